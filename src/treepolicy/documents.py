@@ -1,0 +1,126 @@
+"""YAML that people write: read with limits, and validated with messages that name the key."""
+
+import re
+from collections.abc import Hashable, Iterator
+from typing import Any, TypeVar
+
+import pydantic
+import yaml
+
+from treepolicy.errors import InputError, did_you_mean
+from treepolicy.files import MEGABYTE, PathLike, read_text
+
+MAX_YAML_BYTES = MEGABYTE
+MAX_YAML_NESTING = 32
+MAX_YAML_VALUES = 200_000
+
+Model = TypeVar("Model", bound=pydantic.BaseModel)
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads scalars as YAML 1.2 does: `1e5` is a number, and `on`, `no` and dates are text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' appears twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes whatever `_Loader` would not read back as text."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [entry for entry in entries if entry[0] in (_TAG + "null", _TAG + "merge")]
+    for first, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _kind, _pattern in {
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?[0-9][0-9_]*",
+    "float": r"[-+]?(([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.inf)|\.nan",
+}.items():
+    yaml.add_implicit_resolver(_TAG + _kind, re.compile(f"({_pattern})$"), None, _Loader, _Dumper)
+# PyYAML would read a leading zero as octal.
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
+
+
+def read_yaml(path: PathLike) -> Any:
+    return parse_yaml(read_text(path, max_bytes=MAX_YAML_BYTES), source=str(path))
+
+
+def parse_yaml(text: str, *, source: str) -> Any:
+    try:
+        text = text.expandtabs(4)
+        _check_size(yaml.parse(text, _Loader), source)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line} is not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{source} is not valid YAML: {error}") from error
+
+
+def format_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _check_size(events: Iterator[yaml.Event], source: str) -> None:
+    """Count values with aliases expanded: a few lines of aliases can stand for billions."""
+    total = 0
+    sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+            sizes[event.anchor] = MAX_YAML_VALUES  # An alias to it from inside never ends.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            sizes[anchor] = total - start
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_collections) > MAX_YAML_NESTING:
+            raise InputError(f"{source} is nested deeper than the limit of {MAX_YAML_NESTING}.")
+        if total > MAX_YAML_VALUES:
+            raise InputError(f"{source} holds more than the limit of {MAX_YAML_VALUES:,} values.")
+
+
+class Document(pydantic.BaseModel):
+    """Base of the models for what users write. An unknown key is an error."""
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _name_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                known = f" The keys are {', '.join(cls.model_fields)}."
+                hint = did_you_mean(str(key), cls.model_fields) or known
+                raise InputError(f"unknown key '{key}'.{hint}")
+        return data
+
+
+def validate(model: type[Model], data: Any, *, source: str) -> Model:
+    try:
+        return model.model_validate({} if data is None else data)
+    except pydantic.ValidationError as error:
+        raise InputError(f"{source}: {first_problem(error)}") from error
+
+
+def first_problem(error: pydantic.ValidationError) -> str:
+    """One sentence on the first thing wrong, with its place."""
+    problem = error.errors()[0]
+    place = ".".join(str(part) for part in problem["loc"])
+    message = problem["msg"].removeprefix("Value error, ")
+    if isinstance(problem["input"], str | int | float) and problem["type"] != "json_invalid":
+        message += f" (found {problem['input']!r:.60})"
+    sentence = f"{place}: {message}" if place else message
+    return sentence if sentence.endswith((".", "?")) else sentence + "."

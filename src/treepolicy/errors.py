@@ -1,0 +1,60 @@
+"""The error types. Each is a mistake that the user can mend, so its message says how."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TreePolicyError(ValueError):
+    """Base of every refusal. The command line prints its message and exits with 2."""
+
+
+class InputError(TreePolicyError):
+    """An argument, an observation or a file's content is wrong."""
+
+
+class PolicyError(TreePolicyError):
+    """A policy is missing, damaged, or made for other spaces."""
+
+
+class EnvError(TreePolicyError):
+    """An environment cannot be made, or misbehaves."""
+
+
+class TeacherError(TreePolicyError):
+    """A neural agent cannot be read or reproduced."""
+
+
+class UnsupportedError(TreePolicyError):
+    """The request is well formed, but outside what treepolicy does."""
+
+
+class OutputError(TreePolicyError):
+    """A result cannot be written."""
+
+
+class MissingExtraError(TreePolicyError):
+    """An optional dependency is not installed."""
+
+    @classmethod
+    def of(cls, extra: str, purpose: str) -> "MissingExtraError":
+        return cls(
+            f"{purpose} needs the '{extra}' extra. "
+            f'Run pip install ".[{extra}]" in your treepolicy checkout.'
+        )
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError.of(extra, purpose) from error
+
+
+def did_you_mean(name: str, options: Iterable[str]) -> str:
+    """A sentence, with a leading space, that names the closest option; empty if none is close."""
+    by_folded = {option.casefold(): option for option in options}
+    closest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f" Did you mean '{by_folded[closest[0]]}'?" if closest else ""

@@ -1,0 +1,76 @@
+"""Reading text as people save it, and writing files so that a crash loses nothing."""
+
+import codecs
+import contextlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from treepolicy.errors import InputError, OutputError
+
+PathLike = str | os.PathLike[str]
+
+MEGABYTE = 2**20
+
+
+def read_text(path: PathLike, *, max_bytes: int) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes // MEGABYTE} MB.")
+    return decode_text(data, source=str(path))
+
+
+def decode_text(data: bytes, *, source: str) -> str:
+    """Decode UTF-8, UTF-16 with a BOM or Windows-1252, and make every line end in LF."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
+        with contextlib.suppress(UnicodeDecodeError):
+            text = data.decode(encoding)
+            if "\0" not in text:
+                return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise InputError(f"{source} is not a text file. Save it as UTF-8.")
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Report a failure of the file system, a full disk for one, as an `OutputError`."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is unchanged."
+        ) from error
+
+
+def write_file(path: PathLike, content: str | bytes) -> Path:
+    """Replace `path` in one step, so that a reader finds the old content or the new, whole."""
+    path = Path(path)
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    draft = path.with_name(f".{secrets.token_hex(6)}.draft")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return path
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse now, before any long work, a file that could not be written later."""
+    path = Path(path).absolute()
+    with writing(path):
+        if path.is_dir():
+            raise OutputError(f"Cannot write {path}: it is a folder. Name a file.")
+        nearest = next(parent for parent in path.parents if parent.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
