@@ -1,0 +1,33 @@
+"""`TreePolicy`: its structure, schema, file format, routing and rule syntax."""
+
+from treepolicy.graph.actions import Actions, ContinuousActions, DiscreteActions, OutputRule
+from treepolicy.graph.arrays import Floats, Ints
+from treepolicy.graph.builder import GraphBuilder
+from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.graph.policy import TreePolicy
+from treepolicy.graph.provenance import Provenance, Result
+from treepolicy.graph.schema import Column, Feature, Part, Schema
+from treepolicy.graph.structure import NO, YES, Graph
+
+__all__ = [
+    "NO",
+    "YES",
+    "Actions",
+    "ClassLeaves",
+    "Column",
+    "ContinuousActions",
+    "DiscreteActions",
+    "Feature",
+    "Floats",
+    "Graph",
+    "GraphBuilder",
+    "Ints",
+    "Leaves",
+    "LinearLeaves",
+    "OutputRule",
+    "Part",
+    "Provenance",
+    "Result",
+    "Schema",
+    "TreePolicy",
+]

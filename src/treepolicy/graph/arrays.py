@@ -1,0 +1,31 @@
+"""Array types, and the read-only copies that keep a graph immutable."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treepolicy.errors import PolicyError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Terms = tuple[tuple[int, float], ...]
+
+
+def frozen_floats(values: ArrayLike) -> Floats:
+    array = np.array(values, dtype=np.float64, order="C")
+    if not np.isfinite(array).all():
+        raise PolicyError("The numbers of a policy must be finite, but one is NaN or infinite.")
+    array += 0.0  # Turns -0.0 into 0.0, so that equal rules have equal bytes.
+    array.flags.writeable = False
+    return array
+
+
+def frozen_ints(values: ArrayLike) -> Ints:
+    array = np.array(values, dtype=np.int64, order="C")
+    array.flags.writeable = False
+    return array
+
+
+def terms_of(weights: Floats) -> Terms:
+    """The (column, weight) pairs of a row's non-zero weights, in the order they are added."""
+    columns = np.flatnonzero(weights)
+    return tuple(zip(columns.tolist(), weights[columns].tolist(), strict=True))

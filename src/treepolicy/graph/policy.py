@@ -1,0 +1,160 @@
+"""`TreePolicy`: a graph, the schema that gives it meaning, and its provenance."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import PolicyError
+from treepolicy.files import PathLike, write_file
+from treepolicy.graph.actions import ContinuousActions, DiscreteActions
+from treepolicy.graph.leaves import ClassLeaves
+from treepolicy.graph.provenance import Provenance
+from treepolicy.graph.schema import Schema
+from treepolicy.graph.structure import Graph
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreePolicy:
+    """An immutable policy made of rules. Two policies are equal when their rules are."""
+
+    graph: Graph
+    schema: Schema
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def __post_init__(self) -> None:
+        _check_fit(self.graph, self.schema)
+        result = self.provenance.result
+        if result is not None and result.rules_hash != self.rules_hash:
+            object.__setattr__(
+                self, "provenance", dataclasses.replace(self.provenance, result=None)
+            )
+
+    def act(self, observation: Any) -> Any:
+        """The action for one observation: an int, or an array for continuous actions."""
+        graph, schema = self.graph, self.schema
+        x = schema.encode(observation)
+        return schema.actions.decode_one(graph.leaves.output(graph.leaf_of(x), x))
+
+    def act_batch(self, observations: Any) -> NDArray[Any]:
+        """The action for each observation along the first axis."""
+        return self.schema.actions.decode(
+            self.graph.outputs(self.schema.encode_batch(observations))
+        )
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[Any, Any]:
+        """Stable-Baselines3's interface, for one observation or a batch. Always deterministic."""
+        part, first = self.schema.parts[0], observation
+        if isinstance(observation, Mapping):
+            first = observation.get(part.key)
+        elif self.schema.container == "tuple" and isinstance(observation, tuple) and observation:
+            first = observation[0]
+        is_batch = np.ndim(first) > len(part.shape)
+        return self.act_batch(observation) if is_batch else self.act(observation), state
+
+    @property
+    def n_splits(self) -> int:
+        return self.graph.n_splits
+
+    @property
+    def n_terms(self) -> int:
+        """Non-zero weights, the leaves' included."""
+        return self.graph.n_terms
+
+    @property
+    def depth(self) -> int:
+        return self.graph.depth
+
+    @property
+    def mean_path_length(self) -> float | None:
+        """Splits passed in a step of the stored evaluation, on average."""
+        result = self.provenance.result
+        if result is None or result.visits is None:
+            return None
+        return (
+            sum(map(sum, result.visits)) / max(sum(result.visits[0]), 1) if result.visits else 0.0
+        )
+
+    @cached_property
+    def rules_hash(self) -> str:
+        """Covers all that decides an action, and no name, unit or provenance."""
+        graph, schema, actions = self.graph, self.schema, self.schema.actions
+        meaning = (
+            [(c.source, c.equals, _floats(c.feature.clamp)) for c in schema.columns],
+            [part.key for part in schema.parts],
+            list(map(int, actions.values))
+            if isinstance(actions, DiscreteActions)
+            else (actions.rule, _floats(actions.low), _floats(actions.high)),
+        )
+        digest = hashlib.sha256(repr(meaning).encode())
+        for array in (graph.weights, graph.thresholds, graph.children, *graph.leaves.rule_arrays):
+            digest.update(array.astype("<f8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def with_graph(self, graph: Graph) -> "TreePolicy":
+        """Other rules for the same task. A stored result does not carry over."""
+        return dataclasses.replace(self, graph=graph)
+
+    def with_provenance(self, **changes: Any) -> "TreePolicy":
+        return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))
+
+    def save(self, path: PathLike) -> Path:
+        """Write the policy as JSON."""
+        from treepolicy.graph.storage import to_json
+
+        return write_file(path, to_json(self))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TreePolicy):
+            return NotImplemented
+        return self.rules_hash == other.rules_hash and self.schema == other.schema
+
+    def __hash__(self) -> int:
+        return hash(self.rules_hash)
+
+    def __repr__(self) -> str:
+        return f"TreePolicy(n_splits={self.n_splits}, n_terms={self.n_terms}, depth={self.depth})"
+
+    def __str__(self) -> str:
+        from treepolicy.graph.rules import format_rules
+
+        return format_rules(self)
+
+    def _repr_svg_(self) -> str:
+        from treepolicy.exporters.picture import to_svg
+
+        return to_svg(self)
+
+
+def _floats(values: tuple[float, ...] | None) -> list[float] | None:
+    return None if values is None else [float(value) + 0.0 for value in values]
+
+
+def _check_fit(graph: Graph, schema: Schema) -> None:
+    if graph.n_columns != len(schema.columns):
+        raise PolicyError(
+            f"The rules read {graph.n_columns} features, but the schema has {len(schema.columns)}."
+        )
+    leaves, n_actions = graph.leaves, len(schema.actions.names)
+    if isinstance(leaves, ClassLeaves):
+        fits = (
+            isinstance(schema.actions, DiscreteActions)
+            and 0 <= leaves.classes.min() <= leaves.classes.max() < n_actions
+            and (leaves.distributions is None or leaves.distributions.shape[1] == n_actions)
+        )
+    else:
+        fits = isinstance(schema.actions, ContinuousActions) and leaves.biases.shape[1] == n_actions
+    if not fits:
+        raise PolicyError(f"The leaves do not fit {n_actions} {schema.actions.kind} actions.")

@@ -1,0 +1,33 @@
+"""Where a policy came from and how it did. All of it is optional, and none of it is ever run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Result:
+    """An evaluation of the rules with this hash. `visits` counts each split's (no, yes) edges."""
+
+    rules_hash: str
+    mean_return: float
+    std_return: float
+    episodes: int
+    first_seed: int
+    visits: tuple[tuple[int, int], ...] | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`env_kwargs` is None when the environment took arguments that JSON cannot hold."""
+
+    env: str | None = None
+    env_kwargs: dict[str, Any] | None = field(default_factory=dict)
+    max_episode_steps: int | None = None
+    gym_packages: tuple[str, ...] = ()
+    method: str | None = None
+    seed: int | None = None
+    teacher: str | None = None
+    env_steps: int | None = None
+    commands: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+    result: Result | None = None
