@@ -1,0 +1,8 @@
+# This environment has no time limit: pass --max-episode-steps.
+features:
+  - state
+actions:
+  - up
+  - right
+  - down
+  - left

@@ -1,0 +1,8 @@
+features:
+  - state
+actions:
+  - left
+  - down
+  - right
+  - up
+best_return: 1

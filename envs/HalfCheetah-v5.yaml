@@ -1,0 +1,25 @@
+features:
+  - {name: height, unit: m}
+  - {name: torso_angle, unit: rad}
+  - {name: back_thigh_angle, unit: rad}
+  - {name: back_shin_angle, unit: rad}
+  - {name: back_foot_angle, unit: rad}
+  - {name: front_thigh_angle, unit: rad}
+  - {name: front_shin_angle, unit: rad}
+  - {name: front_foot_angle, unit: rad}
+  - {name: x_velocity, unit: m/s}
+  - {name: z_velocity, unit: m/s}
+  - {name: torso_angular_velocity, unit: rad/s}
+  - {name: back_thigh_angular_velocity, unit: rad/s}
+  - {name: back_shin_angular_velocity, unit: rad/s}
+  - {name: back_foot_angular_velocity, unit: rad/s}
+  - {name: front_thigh_angular_velocity, unit: rad/s}
+  - {name: front_shin_angular_velocity, unit: rad/s}
+  - {name: front_foot_angular_velocity, unit: rad/s}
+actions:
+  - back_thigh_torque
+  - back_shin_torque
+  - back_foot_torque
+  - front_thigh_torque
+  - front_shin_torque
+  - front_foot_torque

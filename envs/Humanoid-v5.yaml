@@ -1,0 +1,367 @@
+features:
+  - {name: height, unit: m}
+  - orientation_w
+  - orientation_x
+  - orientation_y
+  - orientation_z
+  - {name: abdomen_z_angle, unit: rad}
+  - {name: abdomen_y_angle, unit: rad}
+  - {name: abdomen_x_angle, unit: rad}
+  - {name: right_hip_x_angle, unit: rad}
+  - {name: right_hip_z_angle, unit: rad}
+  - {name: right_hip_y_angle, unit: rad}
+  - {name: right_knee_angle, unit: rad}
+  - {name: left_hip_x_angle, unit: rad}
+  - {name: left_hip_z_angle, unit: rad}
+  - {name: left_hip_y_angle, unit: rad}
+  - {name: left_knee_angle, unit: rad}
+  - {name: right_shoulder1_angle, unit: rad}
+  - {name: right_shoulder2_angle, unit: rad}
+  - {name: right_elbow_angle, unit: rad}
+  - {name: left_shoulder1_angle, unit: rad}
+  - {name: left_shoulder2_angle, unit: rad}
+  - {name: left_elbow_angle, unit: rad}
+  - {name: x_velocity, unit: m/s}
+  - {name: y_velocity, unit: m/s}
+  - {name: z_velocity, unit: m/s}
+  - {name: torso_x_angular_velocity, unit: rad/s}
+  - {name: torso_y_angular_velocity, unit: rad/s}
+  - {name: torso_z_angular_velocity, unit: rad/s}
+  - {name: abdomen_z_angular_velocity, unit: rad/s}
+  - {name: abdomen_y_angular_velocity, unit: rad/s}
+  - {name: abdomen_x_angular_velocity, unit: rad/s}
+  - {name: right_hip_x_angular_velocity, unit: rad/s}
+  - {name: right_hip_z_angular_velocity, unit: rad/s}
+  - {name: right_hip_y_angular_velocity, unit: rad/s}
+  - {name: right_knee_angular_velocity, unit: rad/s}
+  - {name: left_hip_x_angular_velocity, unit: rad/s}
+  - {name: left_hip_z_angular_velocity, unit: rad/s}
+  - {name: left_hip_y_angular_velocity, unit: rad/s}
+  - {name: left_knee_angular_velocity, unit: rad/s}
+  - {name: right_shoulder1_angular_velocity, unit: rad/s}
+  - {name: right_shoulder2_angular_velocity, unit: rad/s}
+  - {name: right_elbow_angular_velocity, unit: rad/s}
+  - {name: left_shoulder1_angular_velocity, unit: rad/s}
+  - {name: left_shoulder2_angular_velocity, unit: rad/s}
+  - {name: left_elbow_angular_velocity, unit: rad/s}
+  - torso_inertia_0
+  - torso_inertia_1
+  - torso_inertia_2
+  - torso_inertia_3
+  - torso_inertia_4
+  - torso_inertia_5
+  - torso_inertia_6
+  - torso_inertia_7
+  - torso_inertia_8
+  - torso_inertia_9
+  - lwaist_inertia_0
+  - lwaist_inertia_1
+  - lwaist_inertia_2
+  - lwaist_inertia_3
+  - lwaist_inertia_4
+  - lwaist_inertia_5
+  - lwaist_inertia_6
+  - lwaist_inertia_7
+  - lwaist_inertia_8
+  - lwaist_inertia_9
+  - pelvis_inertia_0
+  - pelvis_inertia_1
+  - pelvis_inertia_2
+  - pelvis_inertia_3
+  - pelvis_inertia_4
+  - pelvis_inertia_5
+  - pelvis_inertia_6
+  - pelvis_inertia_7
+  - pelvis_inertia_8
+  - pelvis_inertia_9
+  - right_thigh_inertia_0
+  - right_thigh_inertia_1
+  - right_thigh_inertia_2
+  - right_thigh_inertia_3
+  - right_thigh_inertia_4
+  - right_thigh_inertia_5
+  - right_thigh_inertia_6
+  - right_thigh_inertia_7
+  - right_thigh_inertia_8
+  - right_thigh_inertia_9
+  - right_shin_inertia_0
+  - right_shin_inertia_1
+  - right_shin_inertia_2
+  - right_shin_inertia_3
+  - right_shin_inertia_4
+  - right_shin_inertia_5
+  - right_shin_inertia_6
+  - right_shin_inertia_7
+  - right_shin_inertia_8
+  - right_shin_inertia_9
+  - right_foot_inertia_0
+  - right_foot_inertia_1
+  - right_foot_inertia_2
+  - right_foot_inertia_3
+  - right_foot_inertia_4
+  - right_foot_inertia_5
+  - right_foot_inertia_6
+  - right_foot_inertia_7
+  - right_foot_inertia_8
+  - right_foot_inertia_9
+  - left_thigh_inertia_0
+  - left_thigh_inertia_1
+  - left_thigh_inertia_2
+  - left_thigh_inertia_3
+  - left_thigh_inertia_4
+  - left_thigh_inertia_5
+  - left_thigh_inertia_6
+  - left_thigh_inertia_7
+  - left_thigh_inertia_8
+  - left_thigh_inertia_9
+  - left_shin_inertia_0
+  - left_shin_inertia_1
+  - left_shin_inertia_2
+  - left_shin_inertia_3
+  - left_shin_inertia_4
+  - left_shin_inertia_5
+  - left_shin_inertia_6
+  - left_shin_inertia_7
+  - left_shin_inertia_8
+  - left_shin_inertia_9
+  - left_foot_inertia_0
+  - left_foot_inertia_1
+  - left_foot_inertia_2
+  - left_foot_inertia_3
+  - left_foot_inertia_4
+  - left_foot_inertia_5
+  - left_foot_inertia_6
+  - left_foot_inertia_7
+  - left_foot_inertia_8
+  - left_foot_inertia_9
+  - right_upper_arm_inertia_0
+  - right_upper_arm_inertia_1
+  - right_upper_arm_inertia_2
+  - right_upper_arm_inertia_3
+  - right_upper_arm_inertia_4
+  - right_upper_arm_inertia_5
+  - right_upper_arm_inertia_6
+  - right_upper_arm_inertia_7
+  - right_upper_arm_inertia_8
+  - right_upper_arm_inertia_9
+  - right_lower_arm_inertia_0
+  - right_lower_arm_inertia_1
+  - right_lower_arm_inertia_2
+  - right_lower_arm_inertia_3
+  - right_lower_arm_inertia_4
+  - right_lower_arm_inertia_5
+  - right_lower_arm_inertia_6
+  - right_lower_arm_inertia_7
+  - right_lower_arm_inertia_8
+  - right_lower_arm_inertia_9
+  - left_upper_arm_inertia_0
+  - left_upper_arm_inertia_1
+  - left_upper_arm_inertia_2
+  - left_upper_arm_inertia_3
+  - left_upper_arm_inertia_4
+  - left_upper_arm_inertia_5
+  - left_upper_arm_inertia_6
+  - left_upper_arm_inertia_7
+  - left_upper_arm_inertia_8
+  - left_upper_arm_inertia_9
+  - left_lower_arm_inertia_0
+  - left_lower_arm_inertia_1
+  - left_lower_arm_inertia_2
+  - left_lower_arm_inertia_3
+  - left_lower_arm_inertia_4
+  - left_lower_arm_inertia_5
+  - left_lower_arm_inertia_6
+  - left_lower_arm_inertia_7
+  - left_lower_arm_inertia_8
+  - left_lower_arm_inertia_9
+  - torso_spin_x
+  - torso_spin_y
+  - torso_spin_z
+  - torso_velocity_x
+  - torso_velocity_y
+  - torso_velocity_z
+  - lwaist_spin_x
+  - lwaist_spin_y
+  - lwaist_spin_z
+  - lwaist_velocity_x
+  - lwaist_velocity_y
+  - lwaist_velocity_z
+  - pelvis_spin_x
+  - pelvis_spin_y
+  - pelvis_spin_z
+  - pelvis_velocity_x
+  - pelvis_velocity_y
+  - pelvis_velocity_z
+  - right_thigh_spin_x
+  - right_thigh_spin_y
+  - right_thigh_spin_z
+  - right_thigh_velocity_x
+  - right_thigh_velocity_y
+  - right_thigh_velocity_z
+  - right_shin_spin_x
+  - right_shin_spin_y
+  - right_shin_spin_z
+  - right_shin_velocity_x
+  - right_shin_velocity_y
+  - right_shin_velocity_z
+  - right_foot_spin_x
+  - right_foot_spin_y
+  - right_foot_spin_z
+  - right_foot_velocity_x
+  - right_foot_velocity_y
+  - right_foot_velocity_z
+  - left_thigh_spin_x
+  - left_thigh_spin_y
+  - left_thigh_spin_z
+  - left_thigh_velocity_x
+  - left_thigh_velocity_y
+  - left_thigh_velocity_z
+  - left_shin_spin_x
+  - left_shin_spin_y
+  - left_shin_spin_z
+  - left_shin_velocity_x
+  - left_shin_velocity_y
+  - left_shin_velocity_z
+  - left_foot_spin_x
+  - left_foot_spin_y
+  - left_foot_spin_z
+  - left_foot_velocity_x
+  - left_foot_velocity_y
+  - left_foot_velocity_z
+  - right_upper_arm_spin_x
+  - right_upper_arm_spin_y
+  - right_upper_arm_spin_z
+  - right_upper_arm_velocity_x
+  - right_upper_arm_velocity_y
+  - right_upper_arm_velocity_z
+  - right_lower_arm_spin_x
+  - right_lower_arm_spin_y
+  - right_lower_arm_spin_z
+  - right_lower_arm_velocity_x
+  - right_lower_arm_velocity_y
+  - right_lower_arm_velocity_z
+  - left_upper_arm_spin_x
+  - left_upper_arm_spin_y
+  - left_upper_arm_spin_z
+  - left_upper_arm_velocity_x
+  - left_upper_arm_velocity_y
+  - left_upper_arm_velocity_z
+  - left_lower_arm_spin_x
+  - left_lower_arm_spin_y
+  - left_lower_arm_spin_z
+  - left_lower_arm_velocity_x
+  - left_lower_arm_velocity_y
+  - left_lower_arm_velocity_z
+  - abdomen_z_actuator_force
+  - abdomen_y_actuator_force
+  - abdomen_x_actuator_force
+  - right_hip_x_actuator_force
+  - right_hip_z_actuator_force
+  - right_hip_y_actuator_force
+  - right_knee_actuator_force
+  - left_hip_x_actuator_force
+  - left_hip_z_actuator_force
+  - left_hip_y_actuator_force
+  - left_knee_actuator_force
+  - right_shoulder1_actuator_force
+  - right_shoulder2_actuator_force
+  - right_elbow_actuator_force
+  - left_shoulder1_actuator_force
+  - left_shoulder2_actuator_force
+  - left_elbow_actuator_force
+  - torso_contact_torque_x
+  - torso_contact_torque_y
+  - torso_contact_torque_z
+  - torso_contact_force_x
+  - torso_contact_force_y
+  - torso_contact_force_z
+  - lwaist_contact_torque_x
+  - lwaist_contact_torque_y
+  - lwaist_contact_torque_z
+  - lwaist_contact_force_x
+  - lwaist_contact_force_y
+  - lwaist_contact_force_z
+  - pelvis_contact_torque_x
+  - pelvis_contact_torque_y
+  - pelvis_contact_torque_z
+  - pelvis_contact_force_x
+  - pelvis_contact_force_y
+  - pelvis_contact_force_z
+  - right_thigh_contact_torque_x
+  - right_thigh_contact_torque_y
+  - right_thigh_contact_torque_z
+  - right_thigh_contact_force_x
+  - right_thigh_contact_force_y
+  - right_thigh_contact_force_z
+  - right_shin_contact_torque_x
+  - right_shin_contact_torque_y
+  - right_shin_contact_torque_z
+  - right_shin_contact_force_x
+  - right_shin_contact_force_y
+  - right_shin_contact_force_z
+  - right_foot_contact_torque_x
+  - right_foot_contact_torque_y
+  - right_foot_contact_torque_z
+  - right_foot_contact_force_x
+  - right_foot_contact_force_y
+  - right_foot_contact_force_z
+  - left_thigh_contact_torque_x
+  - left_thigh_contact_torque_y
+  - left_thigh_contact_torque_z
+  - left_thigh_contact_force_x
+  - left_thigh_contact_force_y
+  - left_thigh_contact_force_z
+  - left_shin_contact_torque_x
+  - left_shin_contact_torque_y
+  - left_shin_contact_torque_z
+  - left_shin_contact_force_x
+  - left_shin_contact_force_y
+  - left_shin_contact_force_z
+  - left_foot_contact_torque_x
+  - left_foot_contact_torque_y
+  - left_foot_contact_torque_z
+  - left_foot_contact_force_x
+  - left_foot_contact_force_y
+  - left_foot_contact_force_z
+  - right_upper_arm_contact_torque_x
+  - right_upper_arm_contact_torque_y
+  - right_upper_arm_contact_torque_z
+  - right_upper_arm_contact_force_x
+  - right_upper_arm_contact_force_y
+  - right_upper_arm_contact_force_z
+  - right_lower_arm_contact_torque_x
+  - right_lower_arm_contact_torque_y
+  - right_lower_arm_contact_torque_z
+  - right_lower_arm_contact_force_x
+  - right_lower_arm_contact_force_y
+  - right_lower_arm_contact_force_z
+  - left_upper_arm_contact_torque_x
+  - left_upper_arm_contact_torque_y
+  - left_upper_arm_contact_torque_z
+  - left_upper_arm_contact_force_x
+  - left_upper_arm_contact_force_y
+  - left_upper_arm_contact_force_z
+  - left_lower_arm_contact_torque_x
+  - left_lower_arm_contact_torque_y
+  - left_lower_arm_contact_torque_z
+  - left_lower_arm_contact_force_x
+  - left_lower_arm_contact_force_y
+  - left_lower_arm_contact_force_z
+actions:
+  - abdomen_y_torque
+  - abdomen_z_torque
+  - abdomen_x_torque
+  - right_hip_x_torque
+  - right_hip_z_torque
+  - right_hip_y_torque
+  - right_knee_torque
+  - left_hip_x_torque
+  - left_hip_z_torque
+  - left_hip_y_torque
+  - left_knee_torque
+  - right_shoulder1_torque
+  - right_shoulder2_torque
+  - right_elbow_torque
+  - left_shoulder1_torque
+  - left_shoulder2_torque
+  - left_elbow_torque

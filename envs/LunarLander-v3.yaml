@@ -1,0 +1,15 @@
+# Positions and velocities are in the environment's own scaled units; the pad is at (0, 0).
+features:
+  - x
+  - y
+  - x_velocity
+  - y_velocity
+  - {name: angle, unit: rad}
+  - angular_velocity
+  - {name: left_leg_contact, kind: flag}
+  - {name: right_leg_contact, kind: flag}
+actions:
+  - do_nothing
+  - fire_left
+  - fire_main
+  - fire_right

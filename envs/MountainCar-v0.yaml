@@ -1,0 +1,7 @@
+features:
+  - position
+  - velocity
+actions:
+  - push_left
+  - coast
+  - push_right

@@ -1,0 +1,5 @@
+features:
+  - position
+  - velocity
+actions:
+  - force

@@ -1,0 +1,32 @@
+features:
+  - {name: shoulder_pan_angle, unit: rad}
+  - {name: shoulder_lift_angle, unit: rad}
+  - {name: upper_arm_roll_angle, unit: rad}
+  - {name: elbow_flex_angle, unit: rad}
+  - {name: forearm_roll_angle, unit: rad}
+  - {name: wrist_flex_angle, unit: rad}
+  - {name: wrist_roll_angle, unit: rad}
+  - {name: shoulder_pan_angular_velocity, unit: rad/s}
+  - {name: shoulder_lift_angular_velocity, unit: rad/s}
+  - {name: upper_arm_roll_angular_velocity, unit: rad/s}
+  - {name: elbow_flex_angular_velocity, unit: rad/s}
+  - {name: forearm_roll_angular_velocity, unit: rad/s}
+  - {name: wrist_flex_angular_velocity, unit: rad/s}
+  - {name: wrist_roll_angular_velocity, unit: rad/s}
+  - {name: tip_x, unit: m}
+  - {name: tip_y, unit: m}
+  - {name: tip_z, unit: m}
+  - {name: object_x, unit: m}
+  - {name: object_y, unit: m}
+  - {name: object_z, unit: m}
+  - {name: goal_x, unit: m}
+  - {name: goal_y, unit: m}
+  - {name: goal_z, unit: m}
+actions:
+  - shoulder_pan_torque
+  - shoulder_lift_torque
+  - upper_arm_roll_torque
+  - elbow_flex_torque
+  - forearm_roll_torque
+  - wrist_flex_torque
+  - wrist_roll_torque

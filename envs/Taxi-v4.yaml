@@ -1,0 +1,9 @@
+features:
+  - state
+actions:
+  - south
+  - north
+  - east
+  - west
+  - pick_up
+  - drop_off

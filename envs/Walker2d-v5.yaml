@@ -1,0 +1,25 @@
+features:
+  - {name: height, unit: m}
+  - {name: torso_angle, unit: rad}
+  - {name: right_thigh_angle, unit: rad}
+  - {name: right_leg_angle, unit: rad}
+  - {name: right_foot_angle, unit: rad}
+  - {name: left_thigh_angle, unit: rad}
+  - {name: left_leg_angle, unit: rad}
+  - {name: left_foot_angle, unit: rad}
+  - {name: x_velocity, unit: m/s}
+  - {name: z_velocity, unit: m/s}
+  - {name: torso_angular_velocity, unit: rad/s}
+  - {name: right_thigh_angular_velocity, unit: rad/s}
+  - {name: right_leg_angular_velocity, unit: rad/s}
+  - {name: right_foot_angular_velocity, unit: rad/s}
+  - {name: left_thigh_angular_velocity, unit: rad/s}
+  - {name: left_leg_angular_velocity, unit: rad/s}
+  - {name: left_foot_angular_velocity, unit: rad/s}
+actions:
+  - right_thigh_torque
+  - right_leg_torque
+  - right_foot_torque
+  - left_thigh_torque
+  - left_leg_torque
+  - left_foot_torque

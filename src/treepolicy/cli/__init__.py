@@ -1,0 +1,84 @@
+"""The command line: parse, call, print. Each command is a module, imported only when it runs."""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from treepolicy.errors import TreePolicyError
+
+COMMANDS = {
+    "train": "Learn a policy, simplify it, test it and print its rules",
+    "evaluate": "Measure returns, or compare several policies on the same episodes",
+    "show": "Print a policy's rules, size and provenance",
+    "export": "Write a policy as a picture, text or code",
+    "simplify": "Make a policy smaller, sparser and rounder",
+    "explain": "Say why a policy takes its action for one observation",
+    "check": "Prove a claim about a policy, or find a counterexample",
+    "replay": "Write a page that shows an episode beside the graph",
+    "report": "Write the evidence for a policy on one page",
+    "fit": "Learn a policy from logged decisions in a CSV file",
+    "sweep": "Train many runs and summarise them",
+    "list": "List the shipped agents, recipes and described environments",
+}
+
+EXIT_MISTAKE = 2
+EXIT_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    _prepare_process()
+    try:
+        args = build_parser(argv[:1]).parse_args(argv)
+        return args.run(args) or 0
+    except TreePolicyError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return EXIT_MISTAKE
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Interrupted.", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Python would fail again flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
+    """A parser that lists every command, and knows the arguments of those in `commands`."""
+    parser = argparse.ArgumentParser(
+        prog="treepolicy", description="Reinforcement-learning policies that people can read."
+    )
+    parser.add_argument(
+        "--version", action=_PrintVersion, nargs=0, help="show the version and exit"
+    )
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary + ".", allow_abbrev=False
+        )
+        if name in commands:
+            module = importlib.import_module(f"treepolicy.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from treepolicy.resources import versions
+
+        print("treepolicy", versions()["treepolicy"])
+        parser.exit()
+
+
+def _prepare_process() -> None:
+    # A scheduler's SIGTERM should save as much as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")

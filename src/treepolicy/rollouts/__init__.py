@@ -1,0 +1,1 @@
+"""Making environments, playing episodes, and the statistics of returns."""

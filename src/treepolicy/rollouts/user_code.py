@@ -1,0 +1,74 @@
+"""Imports code that the user has named, and reports its failures in one line."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from treepolicy.errors import InputError, did_you_mean
+
+
+def names_a_file(reference: str) -> bool:
+    return ".py:" in reference or reference.endswith(".py")
+
+
+def load_callable(reference: str) -> Callable[..., Any]:
+    """The class or function that `file.py:name` refers to."""
+    file, _, name = reference.rpartition(":")
+    if reference.endswith(".py"):
+        raise InputError(f"Say what to take from the file, as in {reference}:Name.")
+    module = _import_file(Path(file))
+    found = getattr(module, name, None)
+    if not callable(found):
+        hint = did_you_mean(name, [key for key, value in vars(module).items() if callable(value)])
+        raise InputError(f"{file} has no class or function '{name}'.{hint}")
+    result: Callable[..., Any] = found
+    return result
+
+
+def import_package(name: str) -> None:
+    """Import a package, from the current folder too: a console script does not look there."""
+    _add_to_path(Path.cwd())
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        raise InputError(f"Cannot import '{name}': {describe_failure(error)}") from error
+
+
+def describe_failure(error: BaseException) -> str:
+    """The error with the place where it was raised, to stand in for a traceback."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "<" not in f.filename]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    path = path.resolve()
+    _add_to_path(path.parent)
+    # Named by content, so that a file edited during a notebook session is read again.
+    name = "_treepolicy_user_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except Exception as error:
+            del sys.modules[name]
+            raise InputError(f"Cannot import {path.name}: {describe_failure(error)}") from error
+        cloudpickle.register_pickle_by_value(module)  # Workers need not see the file.
+    return sys.modules[name]
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

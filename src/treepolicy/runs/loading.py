@@ -1,0 +1,100 @@
+"""What every verb starts with: from POLICY to a `TreePolicy`, and from ENV to its environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from treepolicy.errors import PolicyError, did_you_mean
+from treepolicy.files import MEGABYTE, PathLike, read_text
+from treepolicy.graph import Provenance, TreePolicy
+from treepolicy.graph.storage import from_json
+from treepolicy.resources import shipped_agents
+
+if TYPE_CHECKING:
+    from treepolicy.rollouts.descriptions import Task
+    from treepolicy.rollouts.environment import EnvLike
+
+MAX_POLICY_BYTES = 64 * MEGABYTE
+
+PolicyLike = TreePolicy | PathLike
+
+
+class EnvOptions(TypedDict, total=False):
+    """The keywords that go with `env`, in every function that takes one."""
+
+    env_kwargs: Mapping[str, Any] | None
+    max_episode_steps: int | None
+    gym_packages: Sequence[str]
+    describe: PathLike | Mapping[str, Any] | None
+
+
+def load(
+    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+) -> TreePolicy:
+    """Read a policy.json, a run folder, a rules file, or a shipped agent by name.
+
+    Only rules written from nothing need `env`, which gives them their features and actions.
+    """
+    if isinstance(policy, TreePolicy):
+        return policy
+    path = _find(policy)
+    text = read_text(path, max_bytes=MAX_POLICY_BYTES)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return from_json(text, source=str(path))
+    from treepolicy.runs.rules import read_rules
+
+    return read_rules(text, env, source=str(path), **options)
+
+
+def _find(policy: Any) -> Path:
+    try:
+        path = Path(policy)
+    except TypeError:
+        raise PolicyError(
+            f"A {type(policy).__name__} is not a policy. Pass a TreePolicy, a file, a run folder "
+            "or the name of a shipped agent."
+        ) from None
+    if path.is_file():
+        return path
+    if (path / "policy.json").is_file():
+        return path / "policy.json"
+    agents = shipped_agents()
+    if str(policy) in agents:
+        return agents[str(policy)]
+    if path.is_dir():
+        raise PolicyError(f"The folder {path} holds no policy.json.")
+    hint = did_you_mean(str(policy), agents) or " `treepolicy list` shows the agents."
+    raise PolicyError(f"There is no file, run folder or shipped agent '{policy}'.{hint}")
+
+
+def load_task(
+    env: EnvLike | None, recorded: Provenance | None = None, **options: Unpack[EnvOptions]
+) -> Task:
+    """The environment that the user named, or else the one `recorded`, with its named schema."""
+    from treepolicy.rollouts.descriptions import describe_task
+    from treepolicy.rollouts.environment import resolve_environment
+
+    for key in options.keys() - EnvOptions.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument '{key}'.")
+    environment = resolve_environment(
+        env,
+        env_kwargs=options.get("env_kwargs"),
+        max_episode_steps=options.get("max_episode_steps"),
+        gym_packages=options.get("gym_packages", ()),
+        recorded=recorded,
+    )
+    return describe_task(environment, options.get("describe"))
+
+
+def load_with_task(
+    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+) -> tuple[TreePolicy, Task]:
+    """A policy and the environment to play it in, checked to fit each other."""
+    from treepolicy.rollouts.spaces import check_fits
+
+    loaded = load(policy, env, **options)
+    task = load_task(env, loaded.provenance, **options)
+    check_fits(loaded.schema, task.schema, env=task.environment.name)
+    return loaded, task
