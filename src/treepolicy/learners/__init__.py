@@ -1,0 +1,1 @@
+"""Arrays in, graph out. No learner knows of an environment."""

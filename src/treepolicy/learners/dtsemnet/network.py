@@ -1,0 +1,130 @@
+"""DTSemNet for classes and for numbers, each convertible to and from a graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from treepolicy.errors import InputError
+from treepolicy.graph import ClassLeaves, Graph, LinearLeaves
+from treepolicy.graph.editing import unfold
+from treepolicy.learners.dtsemnet.router import MAX_TREE_SPLITS, Router, as_floats, set_linear
+
+# The logit of a class without a leaf. Finite, so that its probability times its log is 0, not NaN.
+MASKED = -1e9
+
+
+class ClassificationNet(nn.Module):
+    """A class's logit is the best score among its leaves. Leaves get classes in rotation."""
+
+    leaf_classes: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        topology: ArrayLike,
+        *,
+        leaf_classes: ArrayLike | None = None,
+        hidden: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.router = Router(n_features, topology, hidden)
+        self.n_classes = n_classes
+        if leaf_classes is None:
+            check_enough_leaves(self.router.n_leaves, n_classes)
+            leaf_classes = np.arange(self.router.n_leaves) % n_classes
+        self.register_buffer("leaf_classes", torch.tensor(np.asarray(leaf_classes, np.int64)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        scores = self.router.scores(self.router(x))
+        logits = scores.new_full((len(x), self.n_classes), MASKED)
+        return logits.scatter_reduce(1, self.leaf_classes.expand_as(scores), scores, "amax")
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.leaf_classes[self.router.leaves(self.router(x))]
+
+    def to_graph(self) -> Graph:
+        return self.router.to_graph(ClassLeaves(self.leaf_classes.cpu().numpy()))
+
+    @classmethod
+    def from_graph(cls, graph: Graph, n_classes: int) -> "ClassificationNet":
+        tree = as_tree(graph)
+        assert isinstance(tree.leaves, ClassLeaves)
+        net = cls(tree.n_columns, n_classes, tree.children, leaf_classes=tree.leaves.classes)
+        net.router.set_splits(tree.weights, tree.thresholds)
+        return net
+
+
+class RegressionNet(nn.Module):
+    """An affine map in each leaf."""
+
+    def __init__(
+        self, n_features: int, n_outputs: int, topology: ArrayLike, *, hidden: Sequence[int] = ()
+    ) -> None:
+        super().__init__()
+        self.router = Router(n_features, topology, hidden)
+        self.n_outputs = n_outputs
+        self.maps = nn.Linear(n_features, self.router.n_leaves * n_outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Straight-through: the reached leaf's output, with the gradient of the softmax."""
+        return self.mix(x, self.hard_shares(x))
+
+    def mix(self, x: Tensor, shares: Tensor) -> Tensor:
+        """The leaves' outputs, weighted by `shares` of shape (batch, leaves)."""
+        return (self.maps(x).view(len(x), self.n_outputs, -1) * shares.unsqueeze(1)).sum(dim=2)
+
+    def leaf_outputs(self, x: Tensor) -> Tensor:
+        """Every leaf's output, as (batch, leaves, outputs)."""
+        outputs: Tensor = self.maps(x).view(len(x), self.n_outputs, -1)
+        return outputs.transpose(1, 2)
+
+    def hard_shares(self, x: Tensor) -> Tensor:
+        z = self.router(x)
+        hard = z.new_zeros(len(x), self.router.n_leaves).scatter_(
+            1, self.router.leaves(z)[:, None], 1.0
+        )
+        if not z.requires_grad:
+            return hard
+        soft = self.router.scores(z).softmax(dim=1)
+        return hard + (soft - soft.detach())
+
+    def top_k_shares(self, x: Tensor, k: int, temperature: float) -> Tensor:
+        """A softmax over the `k` best leaves (Panda, Genest and Easwaran, 2026)."""
+        scores = self.router.scores(self.router(x))
+        best, leaves = scores.topk(min(k, self.router.n_leaves), dim=1)
+        return torch.zeros_like(scores).scatter(1, leaves, (best / temperature).softmax(dim=1))
+
+    def to_graph(self) -> Graph:
+        shape = (self.n_outputs, self.router.n_leaves)
+        weights = as_floats(self.maps.weight).reshape(*shape, -1).transpose(1, 0, 2)
+        return self.router.to_graph(
+            LinearLeaves(weights, as_floats(self.maps.bias).reshape(shape).T)
+        )
+
+    @classmethod
+    def from_graph(cls, graph: Graph) -> "RegressionNet":
+        tree = as_tree(graph)
+        assert isinstance(tree.leaves, LinearLeaves)
+        net = cls(tree.n_columns, tree.leaves.biases.shape[1], tree.children)
+        net.router.set_splits(tree.weights, tree.thresholds)
+        set_linear(net.maps, tree.leaves.weights.transpose(1, 0, 2), tree.leaves.biases.T)
+        return net
+
+
+def as_tree(graph: Graph, max_splits: int = MAX_TREE_SPLITS) -> Graph:
+    """A tree that acts as `graph` does. A lone leaf is doubled, since a network needs a split."""
+    if graph.n_splits == 0:
+        return Graph(np.eye(1, graph.n_columns), [0.0], [[1, 2]], graph.leaves.take([0, 0]))
+    return unfold(graph, max_splits=max_splits)
+
+
+def check_enough_leaves(n_leaves: int, n_classes: int) -> None:
+    if n_leaves < n_classes:
+        raise InputError(
+            f"A tree with {n_leaves} leaves cannot choose among {n_classes} actions or classes. "
+            f"Use a depth of at least {(n_classes - 1).bit_length()}, or {n_classes - 1} splits."
+        )
