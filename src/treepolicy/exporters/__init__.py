@@ -1,0 +1,1 @@
+"""A policy in; a picture, text or code out."""

@@ -1,0 +1,42 @@
+"""The colours of actions and leaves, the same in every picture, page and plot."""
+
+import colorsys
+
+from treepolicy.graph import ClassLeaves, TreePolicy
+
+INK = "#1f2933"
+MUTED = "#616e7c"
+LINE = "#9aa5b1"
+PAPER = "#f5f7fa"
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then five of Paul Tol's.
+_COLOURS = (
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442",
+    "#332288", "#999933", "#882255", "#44aa99", "#aa4499",
+)  # fmt: skip
+_GOLDEN_RATIO = 0.618033988749895
+
+
+def colour(index: int) -> str:
+    """The colour of action number `index`, or of that leaf where actions are continuous."""
+    if index < len(_COLOURS):
+        return _COLOURS[index]
+    # No palette keeps this many apart for every reader, so a colour never stands without a name.
+    return _as_hex(*colorsys.hls_to_rgb(index * _GOLDEN_RATIO % 1, 0.35 + index % 3 / 10, 0.6))
+
+
+def leaf_colours(policy: TreePolicy) -> list[str]:
+    """For each leaf the colour of its action; a linear leaf has a colour of its own."""
+    leaves = policy.graph.leaves
+    indices = leaves.classes.tolist() if isinstance(leaves, ClassLeaves) else range(len(leaves))
+    return [colour(index) for index in indices]
+
+
+def tint(hex_colour: str, strength: float = 0.25) -> str:
+    """The colour mixed with white, as a background for dark text."""
+    channels = bytes.fromhex(hex_colour.removeprefix("#"))
+    return _as_hex(*(1 - strength * (1 - channel / 255) for channel in channels))
+
+
+def _as_hex(*channels: float) -> str:
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
