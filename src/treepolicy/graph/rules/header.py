@@ -1,0 +1,99 @@
+"""Writes the lines above the rules: the environment, the inputs and the actions."""
+
+import json
+from collections.abc import Iterator
+
+from treepolicy.graph.actions import ContinuousActions, DiscreteActions
+from treepolicy.graph.provenance import Provenance
+from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, quote
+from treepolicy.graph.schema import Feature, Part, Schema
+
+Statement = list[str]
+
+
+def header_statements(schema: Schema, provenance: Provenance) -> Iterator[Statement]:
+    """Each statement in pieces, between which a line may break."""
+    if provenance.env is not None:
+        yield [" ".join(_environment(provenance))]
+    if schema.container != "array" or schema.parts != (Part((len(schema.features),)),):
+        parts = [
+            ("" if part.key is None else quote(part.key) + " ") + _shape(part.shape)
+            for part in schema.parts
+        ]
+        yield _listed(f"observation {schema.container} ", parts)
+    yield from map(_input, schema.features)
+    if isinstance(schema.actions, DiscreteActions):
+        yield _actions(schema.actions)
+    else:
+        yield from _outputs(schema.actions)
+
+
+def _environment(provenance: Provenance) -> Iterator[str]:
+    yield f"environment {quote(str(provenance.env))}"
+    if provenance.env_kwargs is None:
+        yield "with unknown"
+    elif provenance.env_kwargs:
+        yield f"with {json.dumps(provenance.env_kwargs)}"
+    if provenance.max_episode_steps is not None:
+        yield f"for {provenance.max_episode_steps} steps"
+    if provenance.gym_packages:
+        yield "using " + ", ".join(map(quote, provenance.gym_packages))
+
+
+def _input(feature: Feature) -> Statement:
+    words = [f"input {format_name(feature.name)}"]
+    if feature.unit:
+        words.append(f"in {quote(feature.unit)}")
+    if feature.kind == "flag":
+        words.append("as flag")
+    words += _range(feature.low, feature.high)
+    if feature.clamp:
+        words.append("clamped {} to {}".format(*map(format_bound, feature.clamp)))
+    if feature.excluded:
+        words.append("excluded")
+    values = range(feature.start, feature.start + len(feature.categories))
+    if feature.categories and feature.categories == tuple(map(str, values)):
+        return [" ".join([*words, f"as category {values[0]} to {values[-1]}"])]
+    if feature.start:
+        words.append(f"starting at {feature.start}")
+    if not feature.categories:
+        return [" ".join(words)]
+    labels = [format_label(label) for label in feature.categories]
+    return _listed(" ".join([*words, "as category ("]), labels, ")")
+
+
+def _actions(actions: DiscreteActions) -> Statement:
+    names = [format_name(name) for name in actions.names]
+    if actions.values != tuple(range(len(names))):
+        names = [f"{name} = {value}" for name, value in zip(names, actions.values, strict=True)]
+    return _listed("actions ", names)
+
+
+def _outputs(actions: ContinuousActions) -> Iterator[Statement]:
+    for index, name in enumerate(actions.names):
+        words = [f"output {format_name(name)}"]
+        if actions.units and (actions.units[index] or not any(actions.units)):
+            words.append(f"in {quote(actions.units[index])}")
+        low, high = (side[index] if side else None for side in (actions.low, actions.high))
+        words += _range(low, high)
+        if actions.rule == "identity" and actions.low and actions.high:
+            words.append("unclipped")
+        if actions.dtype != "float64":
+            words.append(f"as {actions.dtype}")
+        yield [" ".join(words)]
+    if actions.shape is not None:
+        yield [f"outputs shaped {_shape(actions.shape)}"]
+
+
+def _range(low: float | None, high: float | None) -> list[str]:
+    ends = (("from", low), ("to", high))
+    return [f"{word} {format_bound(value)}" for word, value in ends if value is not None]
+
+
+def _shape(shape: tuple[int, ...]) -> str:
+    return f"({', '.join(map(str, shape))})"
+
+
+def _listed(before: str, items: list[str], after: str = "") -> Statement:
+    pieces = [f"{item}," for item in items[:-1]] + [items[-1] + after]
+    return [before + pieces[0], *pieces[1:]]

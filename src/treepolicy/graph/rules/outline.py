@@ -1,0 +1,74 @@
+"""Arranges a graph for reading: joined conditions, little nesting, shared nodes written once."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from treepolicy.graph.leaves import ClassLeaves
+from treepolicy.graph.structure import Graph
+
+
+class Decision(NamedTuple):
+    """`if questions: then, else: otherwise`. A question is a split and the answer wanted."""
+
+    questions: list[tuple[int, bool]]
+    joiner: str
+    then: int
+    otherwise: int
+
+    def negated(self) -> "Decision":
+        questions = [(split, not holds) for split, holds in self.questions]
+        joiner = "or" if self.joiner == "and" else "and"
+        return Decision(questions, joiner, self.otherwise, self.then)
+
+
+def outline(graph: Graph, *, repeat_leaves: bool) -> tuple[dict[int, Decision], list[int]]:
+    """The decision that starts at each split, and the nodes that need a block of their own."""
+    decisions: dict[int, Decision] = {}
+    joined: set[int] = set()
+    for split in range(graph.n_splits):
+        if split not in joined:
+            options = (_run_towards(graph, split, exit_side) for exit_side in (True, False))
+            decisions[split] = max(options, key=lambda decision: len(decision.questions))
+            joined.update(member for member, _ in decisions[split].questions)
+
+    uses = Counter(node for d in decisions.values() for node in (d.then, d.otherwise))
+    shared = {
+        node
+        for node, count in uses.items()
+        if count > 1 and (node < graph.n_splits or not repeat_leaves)
+    }
+
+    # The flatter side goes first and the other becomes `elif`, so nesting is at most logarithmic.
+    nesting: Counter[int] = Counter()
+    for split, decision in reversed(decisions.items()):
+        first, second = nesting[decision.then], nesting[decision.otherwise]
+        negations = sum(not holds for _, holds in decision.questions)
+        if first > second or (first == second and 2 * negations > len(decision.questions)):
+            decisions[split] = decision.negated()
+        if split not in shared:
+            nesting[split] = max(min(first, second) + 1, first, second)
+    return decisions, sorted(shared)
+
+
+def _run_towards(graph: Graph, split: int, exit_side: bool) -> Decision:
+    """The longest run of splits from `split` that can each leave for the same node."""
+    pair = graph.splits[split][2:]
+    questions, target, onward = [(split, exit_side)], pair[exit_side], pair[not exit_side]
+    while onward != target and onward < graph.n_splits and graph.n_parents[onward] == 1:
+        pair = graph.splits[onward][2:]
+        if target not in pair:
+            break
+        side = pair[True] == target
+        questions.append((onward, side))
+        onward = pair[not side]
+    return Decision(questions, "or", target, onward)
+
+
+def shares_equal_leaves(graph: Graph) -> bool:
+    """Whether each action has a single leaf, which several splits may lead to."""
+    leaves = graph.leaves
+    return (
+        isinstance(leaves, ClassLeaves)
+        and len(set(leaves.classes.tolist())) == len(leaves)
+        and bool(graph.n_parents[graph.n_splits :].max() > 1)
+    )

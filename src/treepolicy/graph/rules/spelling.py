@@ -1,0 +1,45 @@
+"""How one name or number is written, so that it reads back as itself."""
+
+import json
+import re
+
+import numpy as np
+
+WORD = r"[^\W\d]\w*"
+KEYWORDS = frozenset(
+    {"action", "and", "elif", "else", "false", "if", "in", "is", "not", "or", "return", "true"}
+)
+
+
+def format_number(value: float, digits: int | None = None) -> str:
+    """The shortest text that gives `value` again, or `value` to `digits` significant digits."""
+    if digits is not None:
+        value = float(f"{value:.{digits}g}")
+    return re.sub(r"e\+?(-?)0*", r"e\1", repr(float(value) + 0.0).removesuffix(".0"))
+
+
+def format_bound(value: float) -> str:
+    """Environments declare bounds in float32, so 4.800000190734863 is written as in C: 4.8f."""
+    text = format_number(value)
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    short = format_number(float(str(single))) + "f"
+    return short if float(single) == value and len(short) < len(text) else text
+
+
+def format_name(name: str) -> str:
+    is_bare = re.fullmatch(WORD, name) and name.lower() not in KEYWORDS
+    return name if is_bare else quote(name)
+
+
+def format_label(label: str) -> str:
+    """A category, which may also be a bare whole number."""
+    return label if re.fullmatch(r"-?[0-9]{1,15}", label) else format_name(label)
+
+
+def quote(text: str) -> str:
+    """Quotes hold their text verbatim. What no quote can hold is written e"...", as in JSON."""
+    for mark in "\"'":
+        if mark not in text and text.isprintable():
+            return mark + text + mark
+    return "e" + json.dumps(text, ensure_ascii=not text.isprintable())

@@ -1,0 +1,125 @@
+"""The words for one split or leaf, shared by the rule text, the picture and the explanations."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from treepolicy.errors import InputError
+from treepolicy.graph.actions import ContinuousActions
+from treepolicy.graph.arrays import Terms
+from treepolicy.graph.leaves import ClassLeaves
+from treepolicy.graph.policy import TreePolicy
+from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, format_number
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Numbers are exact, or have `digits` significant digits. `quoted` quotes awkward names.
+
+    The `_pieces` methods give the same text as the others, cut where a line may break.
+    """
+
+    policy: TreePolicy
+    digits: int | None = None
+    quoted: bool = False
+
+    def __post_init__(self) -> None:
+        if self.digits is not None and self.digits < 1:
+            raise InputError(f"digits must be at least 1, not {self.digits}.")
+
+    def question(self, split: int, *, holds: bool = True) -> str:
+        """What is true on the split's `yes` side, or without `holds` on its `no` side."""
+        return " ".join(self.question_pieces(split, holds=holds))
+
+    def leaf(self, leaf: int) -> list[str]:
+        """The action's name, or an equation for each continuous action."""
+        return [" ".join(pieces) for pieces in self.leaf_pieces(leaf)]
+
+    def sign(self, split: int) -> int:
+        """-1 if the question is turned round, so that `-x > -3` reads `x < 3`; else 1."""
+        (_, lead), *_ = self.policy.graph.splits[split][0]
+        return 1 if lead > 0 else -1
+
+    def is_yes_or_no(self, split: int) -> bool:
+        """Whether the split simply asks about a flag or a category."""
+        ((column, weight), *others), threshold, _, _ = self.policy.graph.splits[split]
+        is_binary = self.policy.schema.columns[column].is_binary
+        return is_binary and not others and (weight, threshold) == (1, 0.5)
+
+    def question_pieces(self, split: int, *, holds: bool = True) -> list[str]:
+        terms, threshold, _, _ = self.policy.graph.splits[split]
+        if self.is_yes_or_no(split):
+            return [self.column(terms[0][0], holds=holds)]
+        sign = self.sign(split)
+        *pieces, last = self._sum(tuple((column, sign * weight) for column, weight in terms))
+        relation = (">" if holds else "<=") if sign > 0 else ("<" if holds else ">=")
+        return [*pieces, f"{last} {relation} {self.number(sign * threshold)}"]
+
+    def leaf_pieces(self, leaf: int) -> list[list[str]]:
+        leaves, actions = self.policy.graph.leaves, self.policy.schema.actions
+        if isinstance(leaves, ClassLeaves):
+            return [[self.name(actions.names[leaves.classes[leaf]])]]
+        equations = []
+        for output, (terms, bias) in enumerate(leaves.equations[leaf]):
+            pieces = self._sum(terms, bias)
+            before, after = self._output_rule(output, constant=None if terms else bias)
+            pieces[0] = f"{self.name(actions.names[output])} = {before}{pieces[0]}"
+            pieces[-1] += after
+            equations.append(pieces)
+        return equations
+
+    def column(self, index: int, *, holds: bool = True) -> str:
+        """`pole_angle`, `left_leg_contact` or `state is 14`; without `holds`, the opposite."""
+        _, feature, _, equals = self.policy.schema.columns[index]
+        name = self.name(feature.name)
+        if equals is None:
+            return name if holds else f"not {name}"
+        label = feature.categories[equals - feature.start]
+        return (
+            f"{name} {'is' if holds else 'is not'} {format_label(label) if self.quoted else label}"
+        )
+
+    def term(self, column: int, weight: float) -> str:
+        text, factor = self.column(column), self.number(weight)
+        if self.policy.schema.columns[column].equals is not None:
+            text = f"({text})"
+        return {"1": text, "-1": f"-{text}"}.get(factor, f"{factor} * {text}")
+
+    def name(self, name: str) -> str:
+        return format_name(name) if self.quoted else name
+
+    def number(self, value: float) -> str:
+        return format_number(value, self.digits)
+
+    def _sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
+        parts = [(weight, self.term(column, abs(weight))) for column, weight in terms]
+        if bias or not terms:
+            parts.append((bias, self.number(abs(bias))))
+        (lead, first), *rest = parts
+        return [f"-{first}" if lead < 0 else first] + [
+            f"{'-' if value < 0 else '+'} {text}" for value, text in rest
+        ]
+
+    def _output_rule(self, output: int, *, constant: float | None) -> tuple[str, str]:
+        """The text before and after an equation's sum."""
+        actions = self.policy.schema.actions
+        assert isinstance(actions, ContinuousActions)
+        low, high = (float(bound[output]) for bound in actions.bounds)
+        write = format_bound if self.digits is None else self.number
+        if actions.rule == "tanh":
+            middle, half = (high + low) / 2, (high - low) / 2
+            shift = f"{write(middle)} + " if middle else ""
+            return shift + ("tanh(" if half == 1 else f"{write(half)} * tanh("), ")"
+        if actions.rule == "identity" or (constant is not None and low <= constant <= high):
+            return "", ""
+        return "clip(", f", {write(low)}, {write(high)})"
+
+
+def wrap(pieces: Iterable[str], width: int, *, first: str = "", later: str = "") -> list[str]:
+    """Fill lines with whole pieces. The first line starts with `first`, the others with `later`."""
+    lines: list[str] = []
+    for piece in pieces:
+        if lines and len(lines[-1]) + 1 + len(piece) <= width:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append((later if lines else first) + piece)
+    return lines
