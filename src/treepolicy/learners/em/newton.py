@@ -1,0 +1,72 @@
+"""Full-batch EM for linear splits: closed-form leaves, and a Newton step for each split."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from treepolicy.graph import Floats, Ints
+from treepolicy.learners.em.batch import Batch, gram, ridge_matrix, rows_that_matter
+from treepolicy.learners.em.leaves import LeafFitter, LeafModel
+from treepolicy.learners.em.routing import log_reach, log_sigmoid, mass_under_nodes
+
+MAX_HALVINGS = 8
+
+
+@dataclass(frozen=True)
+class SoftTree:
+    """A row goes to a split's `yes` child with probability `σ(splits[i] · x)`.
+
+    The steepness `γ` is part of `splits`.
+    """
+
+    children: Ints
+    splits: Floats
+    leaves: LeafModel
+
+
+def e_step(tree: SoftTree, batch: Batch) -> tuple[Floats, float]:
+    """The responsibilities `h` times the rows' weights, as (leaves, rows); the log-likelihood."""
+    joint = tree.leaves.log_likelihoods(batch)
+    joint += log_reach(tree.children, tree.splits @ batch.x.T)
+    peak = joint.max(axis=0)
+    joint -= peak
+    # The floor keeps out subnormal numbers, which are slow.
+    mass = np.exp(np.maximum(joint, -60.0, out=joint), out=joint)
+    evidence = mass.sum(axis=0)
+    mass *= batch.weights / evidence
+    return mass, float(batch.weights @ (peak + np.log(evidence)))
+
+
+def m_step(
+    tree: SoftTree, batch: Batch, leaf_mass: Floats, fitter: LeafFitter, split_ridge: float
+) -> SoftTree:
+    mass = mass_under_nodes(tree.children, leaf_mass)
+    ridge = ridge_matrix(batch.x.shape[1], split_ridge)
+    splits = [
+        newton_step(split, batch.x, mass[no], mass[yes], ridge)
+        for split, (no, yes) in zip(tree.splits, tree.children.tolist(), strict=True)
+    ]
+    return SoftTree(tree.children, np.array(splits), fitter.fit(batch, leaf_mass))
+
+
+def newton_step(split: Floats, x: Floats, no: Floats, yes: Floats, ridge: Floats) -> Floats:
+    """One step of the logistic regression with masses `no` and `yes`, halved until it helps."""
+    total = no + yes
+    rows = rows_that_matter(total)
+    if len(rows) < len(x):
+        x, no, total = x.take(rows, axis=0), no[rows], total[rows]
+
+    def objective(split: Floats, z: Floats) -> float:
+        return float(total @ log_sigmoid(z) - no @ z - split @ ridge @ split / 2)
+
+    z = x @ split
+    p_no = expit(-z)
+    gradient = (total * p_no - no) @ x - ridge @ split
+    step = np.linalg.solve(gram(x, total * p_no * (1 - p_no)) + ridge, gradient)
+    before, change = objective(split, z), x @ step
+    for length in 0.5 ** np.arange(MAX_HALVINGS):
+        candidate: Floats = split + length * step
+        if objective(candidate, z + length * change) >= before:
+            return candidate
+    return split
