@@ -1,0 +1,152 @@
+"""What the estimators share: scikit-learn's conventions in front, a `TreePolicy` behind.
+
+A subclass stores its parameters, `random_state` among them, and implements `_learn`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from treepolicy.errors import InputError
+from treepolicy.graph import (
+    Actions,
+    ClassLeaves,
+    ContinuousActions,
+    DiscreteActions,
+    Floats,
+    Graph,
+    Ints,
+    Provenance,
+    Schema,
+    TreePolicy,
+)
+from treepolicy.learners.samples import Samples
+from treepolicy.resources import versions
+
+
+class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+    """After `fit`, `graph_` is a `TreePolicy` in the units and with the names of the data."""
+
+    _method: ClassVar[str]
+    random_state: int | np.random.RandomState | None
+
+    @abstractmethod
+    def _learn(self, samples: Samples, seed: int) -> Graph:
+        """The graph for these samples, in their own units. Every weight is above zero."""
+
+    @abstractmethod
+    def _read(self, X: ArrayLike, y: Any) -> tuple[Floats, Floats, Actions]:
+        """The validated rows, their targets, and the targets' names."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        samples, schema = self._prepare(X, y, sample_weight)
+        seed = self._seed()
+        provenance = Provenance(method=self._method, seed=seed, versions=versions())
+        self.graph_ = TreePolicy(self._learn(samples, seed), schema, provenance)
+        return self
+
+    def apply(self, X: ArrayLike) -> Ints:
+        """The leaf that each row reaches."""
+        x = self._rows(X)
+        return self.graph_.graph.route(x)
+
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[Samples, Schema]:
+        x, targets, actions = self._read(X, y)
+        weights = _checked_weights(sample_weight, len(x))
+        kept = weights > 0
+        is_regression = isinstance(actions, ContinuousActions)
+        samples = Samples(x[kept], targets[kept], weights[kept], is_regression)
+        names = getattr(self, "feature_names_in_", [""] * x.shape[1])
+        return samples, Schema.of_numbers(_names(names, "x"), actions)
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _rows(self, X: ArrayLike) -> Floats:
+        """Rows to predict, checked against those that were fitted."""
+        check_is_fitted(self)
+        x: Floats = validate_data(self, X, dtype=np.float64, order="C", reset=False)
+        return x
+
+
+class GraphClassifier(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        x = self._rows(X)
+        labels: NDArray[Any] = self.classes_[self.graph_.graph.outputs(x)]
+        return labels
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """The class distribution of the leaf that each row reaches."""
+        reached, leaves = self.apply(X), self.graph_.graph.leaves
+        assert isinstance(leaves, ClassLeaves)
+        if leaves.distributions is None:
+            return np.eye(len(self.classes_))[leaves.classes[reached]]
+        return leaves.distributions[reached]
+
+    def _read(self, X: ArrayLike, y: Any) -> tuple[Floats, Floats, Actions]:
+        x, y = validate_data(self, X, y, dtype=np.float64, order="C")
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        names = _names(self.classes_, "class_")
+        # Whole-number labels are what the policy and its exports return; others are numbered.
+        is_whole = np.issubdtype(self.classes_.dtype, np.integer)
+        values = self.classes_.tolist() if is_whole else range(len(names))
+        one_hot = Samples.of_labels(x, labels, len(names)).targets
+        return x, one_hot, DiscreteActions(names, tuple(values))
+
+
+class GraphRegressor(RegressorMixin, GraphEstimator):  # type: ignore[misc]
+    def predict(self, X: ArrayLike) -> Floats:
+        x = self._rows(X)
+        return self._shaped(self.graph_.act_batch(x))
+
+    def _shaped(self, outputs: Floats) -> Floats:
+        """One output comes back as a vector, as from scikit-learn's trees."""
+        return outputs[:, 0] if self.n_outputs_ == 1 else outputs
+
+    def _read(self, X: ArrayLike, y: Any) -> tuple[Floats, Floats, Actions]:
+        names = getattr(y, "columns", [getattr(y, "name", None)])
+        x, y = validate_data(
+            self, X, y, dtype=np.float64, order="C", multi_output=True, y_numeric=True
+        )
+        targets = Samples.of_values(x, y).targets
+        self.n_outputs_ = targets.shape[1]
+        if not all(isinstance(name, str) for name in names):
+            names = ["y"] if self.n_outputs_ == 1 else [""] * self.n_outputs_
+        return x, targets, ContinuousActions(_names(names, "y"))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _names(given: Iterable[object], prefix: str) -> tuple[str, ...]:
+    """The names as text. A blank one is named after its place."""
+    names = map(str, given)
+    return tuple(name if name.strip() else f"{prefix}{index}" for index, name in enumerate(names))
+
+
+def _checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights: Floats = check_array(
+        sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise InputError("Sample weights must not be negative, and must not all be zero.")
+    return weights
