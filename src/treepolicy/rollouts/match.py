@@ -1,0 +1,65 @@
+"""`Match`: one player in one task. It plays episodes, and can play any of them again."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from treepolicy.graph import Floats, Schema, TreePolicy
+from treepolicy.rollouts.descriptions import Task
+from treepolicy.rollouts.environment import Env
+from treepolicy.rollouts.measure import measure
+from treepolicy.rollouts.metrics import Metric, MetricRecorder
+from treepolicy.rollouts.play import Episodes, Observer, play
+from treepolicy.rollouts.players import Player
+from treepolicy.rollouts.trace import Trace, TraceRecorder
+
+
+class Outcome(NamedTuple):
+    """`policy` is the player's, with these episodes as its stored result."""
+
+    episodes: Episodes
+    metrics: dict[str, Floats]
+    info_keys: set[Any]
+    policy: TreePolicy | None
+    trace: Trace | None
+
+
+@dataclass(frozen=True)
+class Match:
+    player: Player
+    task: Task
+    metrics: tuple[Metric, ...] = ()
+
+    @property
+    def schema(self) -> Schema:
+        """A policy speaks in the names that it was made with."""
+        return self.player.policy.schema if self.player.policy else self.task.schema
+
+    def play(self, seeds: Iterable[int], *, trace: bool = False) -> Outcome:
+        with self.task.environment.make() as env:
+            return self.play_in(env, seeds, trace=trace)
+
+    def play_in(self, env: Env, seeds: Iterable[int], *, trace: bool = False) -> Outcome:
+        """Without `trace`, nothing is kept of a step."""
+        metrics, steps = MetricRecorder(self.metrics), TraceRecorder(self.metrics)
+        wanted: list[tuple[Observer, object]] = [(metrics, self.metrics), (steps, trace)]
+        observer = _together([observer for observer, is_wanted in wanted if is_wanted])
+        policy, seeds = self.player.policy, self.player.announced(seeds)
+        if policy is None:
+            episodes = play(self.player.act, env, seeds, observer)
+        else:
+            episodes, policy = measure(policy, env, seeds, observer)
+        graph = policy.graph if policy else None
+        recorded = steps.trace(self.schema, graph, episodes) if trace else None
+        return Outcome(episodes, metrics.values(), metrics.keys_seen, policy, recorded)
+
+
+def _together(observers: Sequence[Observer]) -> Observer | None:
+    if len(observers) < 2:
+        return observers[0] if observers else None
+
+    def observe(*step: Any) -> None:
+        for observer in observers:
+            observer(*step)
+
+    return observe

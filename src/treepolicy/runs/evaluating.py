@@ -1,0 +1,84 @@
+"""`evaluate`: one policy or several, on the same episodes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Unpack, overload
+
+from treepolicy.errors import EnvError
+from treepolicy.progress import Advance, progress
+from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.environment import EnvLike
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.match import Match, Outcome
+from treepolicy.rollouts.metrics import check_reported, parse_metrics
+from treepolicy.rollouts.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
+from treepolicy.runs.entries import Entries, Entry, load_players, name_entries
+from treepolicy.runs.loading import EnvOptions
+
+
+class _Options(EnvOptions, total=False):
+    episodes: int
+    seed: int
+    metrics: str | Sequence[str]
+    trace: bool
+    trust: bool
+    quiet: bool
+
+
+@overload
+def evaluate(  # type: ignore[overload-overlap]  # A str is a sequence too.
+    policy: Entry, env: EnvLike | None = None, **options: Unpack[_Options]
+) -> Evaluation: ...
+@overload
+def evaluate(
+    policy: Entries, env: EnvLike | None = None, **options: Unpack[_Options]
+) -> Comparison: ...
+def evaluate(
+    policy: Entry | Entries,
+    env: EnvLike | None = None,
+    *,
+    episodes: int = TEST_EPISODES,
+    seed: int = FIRST_TEST_SEED,
+    metrics: str | Sequence[str] = (),
+    trace: bool = False,
+    trust: bool = False,
+    quiet: bool = False,
+    **options: Unpack[EnvOptions],
+) -> Evaluation | Comparison:
+    """Play `episodes` episodes, with reset seeds counted up from `seed`.
+
+    `policy` is anything that `load` takes, an SB3 model or checkpoint, a function of the
+    observation, "file.py:function", "random" or "constant:ACTION". A list of these, or a dict
+    by name, gives a `Comparison`. Each of `metrics` is a key of `info` and a reduction, as in
+    "energy:sum". `trace` keeps every step; otherwise steps are replayed when asked for. `trust`
+    allows a checkpoint that can only be read by unpickling it.
+    """
+    entries: Entries
+    if isinstance(policy, Sequence | Mapping) and not isinstance(policy, str):
+        entries = policy
+    else:
+        entries = [policy]
+    seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
+    players, task = load_players(name_entries(entries), env, trust=trust, **options)
+    matches = [Match(player, task, wanted) for player in players]
+    with progress("Evaluating", len(matches) * episodes, quiet=quiet) as advance:
+        outcomes = [
+            _play(match, _counted(seeds, place * episodes, advance), trace)
+            for place, match in enumerate(matches)
+        ]
+    keys_seen = {key for outcome in outcomes for key in outcome.info_keys}
+    check_reported(wanted, keys_seen, task.environment.name)
+    evaluations = list(map(Evaluation, matches, outcomes))
+    return Comparison(evaluations) if entries is policy else evaluations[0]
+
+
+def _play(match: Match, seeds: Iterator[int], trace: bool) -> Outcome:
+    try:
+        return match.play(seeds, trace=trace)
+    except EnvError as error:
+        raise EnvError(f"Cannot evaluate '{match.player.name}'. {error}") from error
+
+
+def _counted(seeds: Sequence[int], done_before: int, advance: Advance) -> Iterator[int]:
+    for done, seed in enumerate(seeds, done_before + 1):
+        yield seed
+        advance(done)

@@ -1,0 +1,1 @@
+"""What people look at: plots, the replay page and the report."""
