@@ -7,6 +7,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from treepolicy.errors import InputError, OutputError
 
@@ -48,22 +49,29 @@ def writing(path: PathLike) -> Iterator[None]:
         ) from error
 
 
-def write_file(path: PathLike, content: str | bytes) -> Path:
-    """Replace `path` in one step, so that a reader finds the old content or the new, whole."""
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that replaces `path` in one step: a reader finds the old content or the new, whole."""
     path = Path(path)
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     draft = path.with_name(f".{secrets.token_hex(6)}.draft")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-    return path
+
+
+def write_file(path: PathLike, content: str | bytes) -> Path:
+    with replacing(path) as file:
+        file.write(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )
+    return Path(path)
 
 
 def check_writable(path: PathLike) -> None:

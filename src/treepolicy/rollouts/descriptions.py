@@ -12,7 +12,7 @@ from treepolicy.errors import InputError, did_you_mean
 from treepolicy.files import PathLike
 from treepolicy.graph import DiscreteActions, Feature, Schema
 from treepolicy.resources import data_folder, yaml_files
-from treepolicy.rollouts.environment import Env, Environment
+from treepolicy.rollouts.environment import Environment
 from treepolicy.rollouts.spaces import schema_of_spaces
 
 DescriptionLike = PathLike | Mapping[str, Any]
@@ -50,16 +50,24 @@ class Task:
 def describe_task(environment: Environment, describe: DescriptionLike | None = None) -> Task:
     with environment.make() as env:
         schema = schema_of_spaces(env.observation_space, env.action_space)
-        descriptions = {f"The metadata of {environment.name}": _from_metadata(env)}
+        metadata = {**env.unwrapped.metadata, **env.metadata}
+    schema, best_return = named_schema(schema, environment.name, metadata, describe)
+    if best_return is None and not environment.kwargs and not environment.max_episode_steps:
+        best_return = packaged_description(environment.reference or "").best_return
+    return Task(environment, schema, best_return)
+
+
+def named_schema(
+    schema: Schema, env_name: str, metadata: Mapping[str, Any], describe: DescriptionLike | None
+) -> tuple[Schema, float | None]:
+    """The schema with every description applied, and the best return if the user states one."""
+    descriptions = {f"The metadata of {env_name}": _from_metadata(metadata)}
     if isinstance(describe, Mapping):
         descriptions["describe"] = dict(describe)
     elif describe is not None:
         descriptions[str(describe)] = read_yaml(describe)
 
-    packaged = packaged_description(environment.name)
-    schema = apply_packaged(packaged, schema)
-    is_standard = not environment.kwargs and not environment.max_episode_steps
-    best_return = packaged.best_return if is_standard and environment.reference else None
+    schema, best_return = apply_packaged(packaged_description(env_name), schema), None
     for source, data in descriptions.items():
         description = validate(Description, data, source=source)
         try:
@@ -68,7 +76,7 @@ def describe_task(environment: Environment, describe: DescriptionLike | None = N
             raise InputError(f"{source}: {error}") from error
         if description.best_return is not None:
             best_return = description.best_return
-    return Task(environment, schema, best_return)
+    return schema, best_return
 
 
 def packaged_description(env_id: str) -> Description:
@@ -84,8 +92,7 @@ def apply_packaged(description: Description, schema: Schema) -> Schema:
     return schema
 
 
-def _from_metadata(env: Env) -> dict[str, Any]:
-    metadata = {**env.unwrapped.metadata, **env.metadata}
+def _from_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
     description = {"best_return": metadata.get("best_return")}
     for kind in ("feature", "action"):
         names = list(metadata.get(f"{kind}_names", ()))

@@ -178,24 +178,32 @@ def _resolve(env: EnvLike) -> Environment:
     )
 
 
-def _from_instance(env: Env) -> Environment:
-    """What `gym.make` gave, unchanged, is known by its id. Any other instance is copied."""
-    spec = env.spec
-    if spec is None or spec.id not in gym.registry or spec.additional_wrappers:
-        return Environment(env, type(env.unwrapped).__name__)
+def environment_of_spec(spec: EnvSpec | None) -> Environment | None:
+    """The registered environment that a live one's spec describes, unless wrappers change it."""
+    if spec is None or spec.id not in gym.registry:
+        return None
     registered = gym.registry[spec.id]
+    added = spec.additional_wrappers[len(registered.additional_wrappers) :]
+    if any(wrapper.name not in ("Monitor", "RecordEpisodeStatistics") for wrapper in added):
+        return None
     kwargs = {
         key: value
         for key, value in spec.kwargs.items()
         if key != "render_mode" and repr(value) != repr(registered.kwargs.get(key))
     }
-    limit = (
-        None if spec.max_episode_steps == registered.max_episode_steps else spec.max_episode_steps
+    is_usual = spec.max_episode_steps == registered.max_episode_steps
+    return Environment(
+        registered, spec.id, spec.id, kwargs, None if is_usual else spec.max_episode_steps
     )
-    by_id = Environment(registered, spec.id, spec.id, kwargs, limit)
-    with by_id.make() as fresh:
-        is_unchanged = _settings(fresh).items() <= _settings(env).items()
-    return by_id if is_unchanged else Environment(env, spec.id)
+
+
+def _from_instance(env: Env) -> Environment:
+    """What `gym.make` gave, unchanged, is known by its id. Any other instance is copied."""
+    if by_id := environment_of_spec(env.spec):
+        with by_id.make() as fresh:
+            if _settings(fresh).items() <= _settings(env).items():
+                return by_id
+    return Environment(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
 
 
 def _settings(env: Env) -> dict[str, Any]:

@@ -54,8 +54,12 @@ class ClassificationNet(nn.Module):
         tree = as_tree(graph)
         assert isinstance(tree.leaves, ClassLeaves)
         net = cls(tree.n_columns, n_classes, tree.children, leaf_classes=tree.leaves.classes)
-        net.router.set_splits(tree.weights, tree.thresholds)
+        net.set_graph(tree)
         return net
+
+    def set_graph(self, tree: Graph) -> None:
+        """Take the numbers of a tree with this network's topology and classes."""
+        self.router.set_splits(tree.weights, tree.thresholds)
 
 
 class RegressionNet(nn.Module):
@@ -110,9 +114,14 @@ class RegressionNet(nn.Module):
         tree = as_tree(graph)
         assert isinstance(tree.leaves, LinearLeaves)
         net = cls(tree.n_columns, tree.leaves.biases.shape[1], tree.children)
-        net.router.set_splits(tree.weights, tree.thresholds)
-        set_linear(net.maps, tree.leaves.weights.transpose(1, 0, 2), tree.leaves.biases.T)
+        net.set_graph(tree)
         return net
+
+    def set_graph(self, tree: Graph) -> None:
+        """Take the numbers of a tree with this network's topology."""
+        assert isinstance(tree.leaves, LinearLeaves)
+        self.router.set_splits(tree.weights, tree.thresholds)
+        set_linear(self.maps, tree.leaves.weights.transpose(1, 0, 2), tree.leaves.biases.T)
 
 
 def as_tree(graph: Graph, max_splits: int = MAX_TREE_SPLITS) -> Graph:

@@ -1,0 +1,111 @@
+"""The algorithms by name, and their arguments from the plain values of a recipe."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pydantic
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+from torch import nn
+
+from treepolicy.documents import first_problem
+from treepolicy.errors import InputError, TreePolicyError, did_you_mean
+from treepolicy.sb3.top_k import TopKSAC
+
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
+    "ppo": PPO,
+    "a2c": A2C,
+    "sac": SAC,
+    "topk-sac": TopKSAC,
+    "td3": TD3,
+    "ddpg": DDPG,
+    "dqn": DQN,
+}
+
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "elu": nn.ELU, "silu": nn.SiLU}
+_SET_BY_TRAIN = {"policy", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise"}
+_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf"}
+_SHARES = {"gamma", "gae_lambda", "tau"}
+_COUNTS = {"n_steps", "batch_size", "n_epochs", "buffer_size", "train_freq"}
+
+
+def argument_types(algo: str) -> dict[str, Any]:
+    """What a recipe may set on this algorithm."""
+    parameters = inspect.signature(ALGORITHMS[algo]).parameters
+    types = {name: parameter.annotation for name, parameter in parameters.items()}
+    if "action_noise" in types:
+        types["noise_std"] = float
+    return {
+        name: kind for name, kind in types.items() if name not in _SET_BY_TRAIN and name[0] != "_"
+    }
+
+
+def checked_hyperparams(algo: str, hyperparams: Mapping[str, Any]) -> dict[str, Any]:
+    """The values in their proper types, so that `buffer_size: 1e5` is a whole number."""
+    types = argument_types(algo)
+    checked = {}
+    for name, value in hyperparams.items():
+        if name not in types:
+            raise InputError(f"{algo.upper()} has no setting '{name}'.{did_you_mean(name, types)}")
+        try:
+            checked[name] = _checked(name, value, types[name])
+        except pydantic.ValidationError as error:
+            raise InputError(f"{name}: {first_problem(error)}") from error
+    return checked
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    def as_type(kind: Any, value: Any) -> Any:
+        return pydantic.TypeAdapter(kind, config={"allow_inf_nan": False}).validate_python(value)
+
+    if name in _SCHEDULES and value is not None:
+        number = as_type(pydantic.PositiveFloat, str(value).removeprefix("lin_"))
+        return f"lin_{number}" if str(value).startswith("lin_") else number
+    if name in _SHARES:
+        return as_type(pydantic.confloat(ge=0, le=1), value)
+    if name in _COUNTS:
+        return as_type(pydantic.PositiveInt, value)
+    return as_type(kind, value) if kind in (int, float, bool) else value
+
+
+def make_model(
+    algo: str,
+    venv: VecEnv,
+    hyperparams: Mapping[str, Any],
+    *,
+    tree: Mapping[str, Any] | None,
+    seed: int,
+    device: str,
+) -> BaseAlgorithm:
+    """A model with a tree of the given `TreeOptions`, or an MLP if there are none."""
+    arguments = dict(hyperparams)
+    for name in _SCHEDULES & arguments.keys():
+        if isinstance(arguments[name], str):
+            arguments[name] = LinearSchedule(float(arguments[name].removeprefix("lin_")), 0.0, 1.0)
+    if noise := arguments.pop("noise_std", None):
+        zeros = np.zeros(venv.action_space.shape or ())
+        arguments["action_noise"] = NormalActionNoise(zeros, zeros + noise)
+    try:
+        policy_kwargs = dict(arguments.pop("policy_kwargs", None) or {}) | dict(tree or {})
+        if "activation_fn" in policy_kwargs:
+            policy_kwargs["activation_fn"] = _activation(policy_kwargs["activation_fn"])
+        policy = "MlpPolicy" if tree is None else "DTSemNetPolicy"
+        return ALGORITHMS[algo](
+            policy, venv, policy_kwargs=policy_kwargs, seed=seed, device=device, **arguments
+        )
+    except TreePolicyError:
+        raise
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{algo.upper()} refuses these settings: {error}") from error
+
+
+def _activation(name: str) -> type[nn.Module]:
+    key = str(name).lower().removeprefix("nn.")
+    if key not in _ACTIVATIONS:
+        raise InputError(f"activation_fn must be one of {', '.join(_ACTIVATIONS)}, not '{name}'.")
+    return _ACTIVATIONS[key]

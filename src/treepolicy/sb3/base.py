@@ -1,0 +1,162 @@
+"""What the tree policies of all algorithms share: their options, refusals and optimisers."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
+
+from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.graph import ContinuousActions, Graph, Ints, OutputRule
+from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
+from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
+from treepolicy.rollouts.spaces import Space, schema_of_spaces
+
+Tree = ClassificationNet | RegressionNet
+
+# Leaves start close to the zero map, as the last layer of an MLP actor does.
+_INITIAL_LEAF_SCALE = 0.1
+
+
+@dataclass(frozen=True)
+class TreeOptions:
+    """The `policy_kwargs` that a tree adds. `net_arch` and the other usual ones shape the critic.
+
+    `topology` lists each split's (no, yes) children, for a tree that is not balanced. `hidden`
+    over-parameterises the splits. The critic learns at `critic_lr_scale` times the learning rate.
+    """
+
+    depth: int | None = None
+    topology: Sequence[Sequence[int]] | None = None
+    leaf_classes: Sequence[int] | None = None
+    hidden: Sequence[int] = ()
+    critic_lr_scale: float = 1.0
+
+    def children(self, n_classes: int = 1) -> Ints | Sequence[Sequence[int]]:
+        if self.topology is not None:
+            return self.topology
+        depth = default_depth(n_classes) if self.depth is None else self.depth
+        if not 1 <= depth <= MAX_TREE_DEPTH:
+            raise InputError(f"The depth must be from 1 to {MAX_TREE_DEPTH}, not {depth}.")
+        return balanced_topology(2**depth - 1)
+
+    def classifier(self, n_features: int, n_classes: int) -> ClassificationNet:
+        children = self.children(n_classes)
+        return ClassificationNet(
+            n_features, n_classes, children, leaf_classes=self.leaf_classes, hidden=self.hidden
+        )
+
+    def regressor(self, n_features: int, n_outputs: int) -> RegressionNet:
+        tree = RegressionNet(n_features, n_outputs, self.children(), hidden=self.hidden)
+        with torch.no_grad():
+            for parameter in tree.maps.parameters():
+                parameter.mul_(_INITIAL_LEAF_SCALE)
+        return tree
+
+
+def default_depth(n_classes: int) -> int:
+    """Room for two leaves a class, and no less than depth 3."""
+    return min(max(3, (n_classes - 1).bit_length() + 1), MAX_TREE_DEPTH)
+
+
+class TreeBasePolicy(BasePolicy):
+    """Goes before a stock policy class among the bases of a tree policy."""
+
+    output_rule: OutputRule = "tanh"
+
+    def __init__(
+        self, observation_space: Space, action_space: Space, lr_schedule: Schedule, **kwargs: Any
+    ) -> None:
+        names = [field.name for field in dataclasses.fields(TreeOptions)]
+        self.options = TreeOptions(**{name: kwargs.pop(name) for name in names if name in kwargs})
+        _check_supported(observation_space, action_space, kwargs)
+        is_dict = isinstance(observation_space, spaces.Dict)
+        kwargs["features_extractor_class"] = CombinedExtractor if is_dict else FlattenExtractor
+        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    @property
+    def tree(self) -> Tree:
+        raise NotImplementedError
+
+    def to_graph(self) -> Graph:
+        """The deterministic policy, on the network's inputs and before its output rule."""
+        return self.tree.to_graph()
+
+    def start_from(self, tree: Graph) -> None:
+        """Take the numbers of a tree whose topology and classes this policy was built with."""
+        self.tree.set_graph(tree)
+
+    def hold_actor(self, hold: bool) -> None:
+        """While the actor is held, only the critic learns."""
+        self._actor_group["lr_scale"] = 0.0 if hold else 1.0
+
+    @property
+    def _actor_group(self) -> dict[str, Any]:
+        return self.optimizer.param_groups[0]
+
+    def _make_optimizer(
+        self,
+        lr_schedule: Schedule,
+        *,
+        actor: Iterable[nn.Parameter] = (),
+        critic: Iterable[nn.Parameter] = (),
+    ) -> torch.optim.Optimizer:
+        groups = [
+            {"params": list(actor), "lr_scale": 1.0},
+            {"params": list(critic), "lr_scale": self.options.critic_lr_scale},
+        ]
+        kwargs = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        if self.optimizer_class is torch.optim.Adam and "foreach" not in kwargs:
+            kwargs.setdefault("fused", True)
+        optimizer = self.optimizer_class([group for group in groups if group["params"]], **kwargs)
+        # SB3 overwrites the rate of every group, so the scales apply around each step.
+        optimizer.register_step_pre_hook(_scale_rates)
+        optimizer.register_step_post_hook(_restore_rates)
+        return optimizer
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | dataclasses.asdict(self.options)
+
+
+def _scale_rates(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    for group in optimizer.param_groups:
+        group["unscaled_lr"] = group["lr"]
+        group["lr"] *= group["lr_scale"]
+
+
+def _restore_rates(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = group.pop("unscaled_lr")
+
+
+def _check_supported(observation_space: Space, action_space: Space, kwargs: dict[str, Any]) -> None:
+    check_bounded(schema_of_spaces(observation_space, action_space).actions)
+    if kwargs.get("use_sde"):
+        raise UnsupportedError(
+            "gSDE draws its noise from an MLP's last hidden layer, and a tree has none. "
+            "Set use_sde to false."
+        )
+    if kwargs.get("features_extractor_class") not in (None, FlattenExtractor, CombinedExtractor):
+        raise UnsupportedError(
+            "A tree reads the observation itself: after a features extractor its rules would "
+            "speak of features without a meaning."
+        )
+    if isinstance(action_space, spaces.Discrete) and action_space.start != 0:
+        raise UnsupportedError(
+            f"The actions start at {action_space.start}, but Stable-Baselines3 counts from 0. "
+            "Wrap the environment, or use treepolicy.train, which does."
+        )
+
+
+def check_bounded(actions: object) -> None:
+    if isinstance(actions, ContinuousActions) and actions.low is None:
+        raise UnsupportedError(
+            "The action space is unbounded, but the algorithms clip or squash each action into "
+            "its bounds. Give the Box finite bounds."
+        )

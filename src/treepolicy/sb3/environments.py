@@ -1,0 +1,108 @@
+"""Any task as Stable-Baselines3 needs it: a flat vector in, actions counted from 0, seeded."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from treepolicy.errors import EnvError, InputError
+from treepolicy.graph import DiscreteActions, Floats, Schema
+from treepolicy.learners.samples import spread
+from treepolicy.rollouts.descriptions import Task
+from treepolicy.rollouts.environment import Env
+from treepolicy.rollouts.seeds import derived_seeds
+from treepolicy.rollouts.user_code import describe_failure
+
+# SB3's 1e-8 would swamp the variance of a feature as small as a price of 1e-4.
+_EPSILON = 1e-30
+# Against a count this large, no new observation moves the statistics.
+_FROZEN_COUNT = 1e30
+
+
+class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Shows the network `x`, and uses its own first seed in place of SB3's `seed + index`."""
+
+    def __init__(self, env: Env, schema: Schema, seed: int) -> None:
+        super().__init__(env)
+        self._schema, self._seed = schema, seed
+        self._is_seeded = False
+        space = env.observation_space
+        if not (schema.is_plain and isinstance(space, spaces.Box) and len(space.shape) == 1):
+            self.observation_space = spaces.Box(-np.inf, np.inf, (len(schema.columns),), np.float32)
+        self._values = schema.actions.values if isinstance(schema.actions, DiscreteActions) else ()
+        if self._values:
+            self.action_space = spaces.Discrete(len(self._values))
+
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+        seed, self._is_seeded = None if self._is_seeded else self._seed, True
+        try:
+            observation, _info = self.env.reset(seed=seed)
+            return np.array(self._schema.encode(observation)), {}
+        except Exception as error:
+            raise _failure(error) from error
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        try:
+            step = self.env.step(self._values[action] if self._values else action)
+            observation, reward, terminated, truncated, info = step
+            if not math.isfinite(reward):
+                raise InputError(f"The reward is {reward}; it must be finite.")
+            x = np.array(self._schema.encode(observation))
+        except Exception as error:
+            raise _failure(error) from error
+        # SB3 deep-copies every info, and reads only this key of the environment's.
+        kept = {"is_success": info["is_success"]} if "is_success" in info else {}
+        return x, float(reward), terminated, truncated, kept
+
+
+def _failure(error: Exception) -> EnvError:
+    cause = error if isinstance(error, InputError) else describe_failure(error)
+    return EnvError(f"The environment failed during training. {cause}")
+
+
+def make_training_env(
+    task: Task,
+    *,
+    n_envs: int,
+    seed: int,
+    purpose: str,
+    gamma: float,
+    normalize: bool,
+    normalize_reward: bool,
+) -> VecNormalize:
+    """Without a clip on observations, so that the tree needs no clamp."""
+    envs = [
+        Monitor(EncodedEnv(task.environment.make(), task.schema, env_seed))
+        for env_seed in derived_seeds(seed, purpose, n_envs)
+    ]
+    has_numbers = not all(column.is_binary for column in task.schema.columns)
+    return VecNormalize(
+        DummyVecEnv([lambda env=env: env for env in envs]),  # type: ignore[misc]
+        norm_obs=normalize and has_numbers,
+        norm_reward=normalize_reward,
+        clip_obs=np.inf,
+        gamma=gamma,
+        epsilon=_EPSILON,
+    )
+
+
+def start_statistics(venv: VecNormalize, x: Floats, *, frozen: bool) -> None:
+    """Start from real states. SB3 starts from mean 0 and variance 1, and is slow to forget it."""
+    if venv.norm_obs:
+        moments = venv.obs_rms
+        assert not isinstance(moments, dict)
+        moments.mean, scale = spread(x)
+        moments.var, moments.count = scale**2, _FROZEN_COUNT if frozen else len(x)
+
+
+def statistics_of(venv: VecNormalize) -> tuple[Floats, Floats]:
+    """The mean and scale that the network's inputs are standardised with."""
+    if not venv.norm_obs:
+        shape = venv.observation_space.shape or ()
+        return np.zeros(shape), np.ones(shape)
+    assert not isinstance(venv.obs_rms, dict)
+    return venv.obs_rms.mean, np.sqrt(venv.obs_rms.var + venv.epsilon)

@@ -1,0 +1,77 @@
+"""All that a model needs to go on learning, as arrays and JSON values: no pickle."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+_COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_n_calls", "exploration_rate")
+_REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+def get_state(model: BaseAlgorithm) -> dict[str, Any]:
+    state = {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)}
+    state |= {name: tensor.detach().cpu().numpy() for name, tensor in _tensors(model)}
+    for name, optimizer in _optimizers(model):
+        for index, moments in optimizer.state_dict()["state"].items():
+            state |= {
+                f"{name}/{index}/{key}": value.cpu().numpy() for key, value in moments.items()
+            }
+    for name, moments in _statistics(model):
+        state |= {f"{name}/{key}": np.asarray(value) for key, value in vars(moments).items()}
+    if buffer := getattr(model, "replay_buffer", None):
+        state |= {"replay/pos": buffer.pos, "replay/full": buffer.full}
+        state |= {f"replay/{name}": getattr(buffer, name)[: buffer.size()] for name in _REPLAY}
+    return state
+
+
+@torch.no_grad()
+def set_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
+    for name in state.keys() & _COUNTERS:
+        setattr(model, name, state[name])
+    for name, tensor in _tensors(model):
+        tensor.copy_(torch.as_tensor(state[name]))
+    for name, optimizer in _optimizers(model):
+        moments: dict[int, dict[str, torch.Tensor]] = {}
+        for path, value in _under(name, state):
+            index, key = path.split("/")
+            moments.setdefault(int(index), {})[key] = torch.as_tensor(value)
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    for name, statistics in _statistics(model):
+        vars(statistics).update(_under(name, state))
+    if buffer := getattr(model, "replay_buffer", None):
+        buffer.pos, buffer.full = state["replay/pos"], state["replay/full"]
+        for name in _REPLAY:
+            getattr(buffer, name)[: buffer.size()] = state[f"replay/{name}"]
+        # The episodes in play were cut off: no n-step return may run on into new ones.
+        was_over = buffer.dones[buffer.pos - 1] > 0
+        buffer.timeouts[buffer.pos - 1, ~was_over] = buffer.dones[buffer.pos - 1, ~was_over] = 1
+
+
+def _under(prefix: str, state: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for path, value in state.items():
+        if path.startswith(prefix + "/"):
+            yield path.removeprefix(prefix + "/"), value
+
+
+def _tensors(model: BaseAlgorithm) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, tensor in model.policy.state_dict().items():
+        yield f"policy/{name}", tensor
+    if (log_ent_coef := getattr(model, "log_ent_coef", None)) is not None:
+        yield "log_ent_coef", log_ent_coef
+
+
+def _optimizers(model: BaseAlgorithm) -> Iterator[tuple[str, torch.optim.Optimizer]]:
+    for name in model._get_torch_save_params()[0]:
+        if isinstance(found := operator.attrgetter(name)(model), torch.optim.Optimizer):
+            yield name, found
+
+
+def _statistics(model: BaseAlgorithm) -> Iterator[tuple[str, Any]]:
+    normalizer = model.get_vec_normalize_env()
+    for name in ("obs_rms", "ret_rms"):
+        if normalizer is not None and name in vars(normalizer):
+            yield name, getattr(normalizer, name)
