@@ -1,0 +1,83 @@
+"""Plays the episodes of distillation within its budget of environment steps."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from treepolicy.graph import Actions, DiscreteActions, Floats
+from treepolicy.rollouts.environment import Env
+from treepolicy.rollouts.play import Actor, Observer, play
+
+# A challenger is judged after this many episodes, and again each time that their number doubles.
+_FIRST_HEAT = 4
+# It is dropped when it trails the best so far by this many standard errors.
+_PATIENCE = 0.75
+
+
+class MeteredEnv:
+    """Counts steps. Once it has played, an episode starts only if a longest one would still fit."""
+
+    def __init__(self, env: Env, max_steps: int, *, steps: int = 0, longest: int = 0) -> None:
+        self._env, self._max_steps = env, max_steps
+        self.steps = steps
+        self.longest = max(longest, (env.spec and env.spec.max_episode_steps) or 0)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.steps + self.longest > self._max_steps
+
+    def play(self, actor: Actor, seed: int, observer: Observer | None = None) -> float:
+        episode = play(actor, self._env, [seed], observer)
+        self.steps += episode.steps
+        self.longest = max(self.longest, episode.steps)
+        return episode.mean
+
+    def collect(self, actor: Actor, seeds: Iterable[int], steps: int) -> tuple[list[Any], Floats]:
+        """The observations and returns of whole episodes: enough for `steps`, and at least one."""
+        observations: list[Any] = []
+        returns = []
+        for seed in seeds:
+            returns.append(self.play(actor, seed, lambda seen, *_: observations.append(seen)))
+            if len(observations) >= steps or self.is_spent:
+                break
+        return observations, np.array(returns)
+
+    def race(self, actor: Actor, seeds: Sequence[int], best: Floats | None) -> Floats:
+        """Returns on the first of `seeds`: on all of them, unless `actor` falls behind `best`."""
+        returns: list[float] = []
+        heats = _heats()
+        next_heat = next(heats)
+        for seed in seeds:
+            returns.append(self.play(actor, seed))
+            if self.is_spent:
+                break
+            if best is not None and len(returns) == next_heat:
+                lead = np.array(returns) - best[:next_heat]
+                if lead.mean() + _PATIENCE * lead.std(ddof=1) / np.sqrt(next_heat) <= 0:
+                    break
+                next_heat = next(heats)
+        return np.array(returns)
+
+
+def _heats() -> Iterator[int]:
+    size = _FIRST_HEAT
+    while True:
+        yield size
+        size *= 2
+
+
+def exploring(actor: Actor, actions: Actions, amount: float, rng: np.random.Generator) -> Actor:
+    """`actor` with noise. `amount` is the chance of a random choice, or the deviation of a
+    continuous action as a share of half its range.
+    """
+    if amount == 0:
+        return actor
+    if isinstance(actions, DiscreteActions):
+        values = actions.values
+        return lambda seen: (
+            values[rng.integers(len(values))] if rng.random() < amount else actor(seen)
+        )
+    low, high = (bound.reshape(actions.shape or -1) for bound in actions.bounds)
+    deviation = amount * np.where(np.isfinite(high - low), (high - low) / 2, 1.0)
+    return lambda seen: rng.normal(actor(seen), deviation).clip(low, high).astype(actions.dtype)

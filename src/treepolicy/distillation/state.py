@@ -1,0 +1,56 @@
+"""Where distillation stands after a round, and that as arrays and JSON for resuming."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from treepolicy.distillation.experience import Experience
+from treepolicy.graph import Floats, TreePolicy
+from treepolicy.graph.storage import from_json, to_json
+
+
+@dataclass(frozen=True)
+class State:
+    """`returns` are those of `latest` on the validation episodes that it lasted."""
+
+    rounds: int
+    env_steps: int
+    longest_episode: int
+    experience: Experience
+    latest: TreePolicy
+    returns: Floats
+    best: TreePolicy
+    best_returns: Floats
+
+    @property
+    def is_best(self) -> bool:
+        return self.latest is self.best
+
+    def to_arrays(self) -> dict[str, Any]:
+        return {
+            "rounds": self.rounds,
+            "env_steps": self.env_steps,
+            "longest_episode": self.longest_episode,
+            "x": self.experience.x,
+            "outputs": self.experience.outputs,
+            "round_of_row": self.experience.rounds,
+            "latest": to_json(self.latest),
+            "returns": self.returns,
+            "best": to_json(self.best),
+            "best_returns": self.best_returns,
+        }
+
+    @classmethod
+    def from_arrays(cls, saved: Mapping[str, Any]) -> "State":
+        return cls(
+            rounds=saved["rounds"],
+            env_steps=saved["env_steps"],
+            longest_episode=saved["longest_episode"],
+            experience=Experience(saved["x"], saved["outputs"], saved["round_of_row"]),
+            latest=from_json(saved["latest"]),
+            returns=np.asarray(saved["returns"]),
+            best=from_json(saved["best"]),
+            best_returns=np.asarray(saved["best_returns"]),
+        )

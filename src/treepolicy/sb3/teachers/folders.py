@@ -1,0 +1,111 @@
+"""Finds a model and what was saved beside it: by RL Zoo, on the Hugging Face Hub, or by a run."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from treepolicy.errors import TeacherError
+from treepolicy.files import PathLike
+
+_NOT_MODELS = ("train_eval_metrics.zip",)
+_CHECKPOINT = re.compile(r"(.+)_(\d+_steps)")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """`settings` is the folder of RL Zoo's config.yml, args.yml and env_kwargs.yml."""
+
+    zip: Path
+    settings: Path
+
+    @property
+    def recipe(self) -> Path | None:
+        """The recipe, if treepolicy trained the model."""
+        path = self.zip.with_name("recipe.yaml")
+        return path if path.is_file() else None
+
+    def statistics(self) -> Path | None:
+        """The saved VecNormalize: the one named after the zip, or else the folder's only one."""
+        stem = self.zip.stem
+        own_names = (
+            _CHECKPOINT.sub(r"\1_vecnormalize_\2", stem) + ".pkl",
+            f"{stem}_vecnormalize.pkl",
+            f"{stem}_vec_normalize.pkl",
+        )
+        own = [self.zip.with_name(name) for name in own_names]
+        usual = [self.settings / name for name in ("vecnormalize.pkl", "vec_normalize.pkl")]
+        for path in own + usual:
+            if path.is_file():
+                return path
+        others = sorted(p for p in self.zip.parent.glob("*.pkl") if "norm" in p.name.lower())
+        if len(others) > 1:
+            raise TeacherError(
+                f"Which statistics belong to {self.zip}: {_names(others)}? "
+                f"Rename the right file to {own_names[1]}."
+            )
+        return others[0] if others else None
+
+
+def holds_model(source: PathLike) -> bool:
+    """Whether a path means a neural model. A folder with a policy.json means that policy."""
+    path = Path(source)
+    if path.is_dir():
+        has_model = bool(_zips(path) or _zips(path / "teacher"))
+        return has_model and not (path / "policy.json").is_file()
+    if path.suffix.lower() == ".zip":
+        return True
+    if not path.is_file():
+        return Path(f"{path}.zip").is_file()
+    return _starts_as_zip(path)
+
+
+def find_model(source: PathLike) -> SavedModel:
+    path = Path(source)
+    if path.is_dir():
+        path = _choose_zip(path if _zips(path) else path / "teacher", asked_for=path)
+    elif not path.is_file():
+        path = Path(f"{path}.zip")
+    if not path.is_file():
+        raise TeacherError(f"There is no file or folder '{source}'.")
+    return SavedModel(path, _settings_folder(path))
+
+
+def _starts_as_zip(path: Path) -> bool:
+    """`model.save("lr0.001")` adds no extension."""
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PK\x03\x04"
+    except OSError:
+        return False
+
+
+def _zips(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.zip") if path.name not in _NOT_MODELS)
+
+
+def _choose_zip(folder: Path, *, asked_for: Path) -> Path:
+    """The final model, ahead of the best one so far and of checkpoints."""
+    zips = _zips(folder)
+    finals = [p for p in zips if p.stem != "best_model" and not _CHECKPOINT.fullmatch(p.stem)]
+    named = {stem: [p for p in zips if p.stem == stem] for stem in ("model", "best_model")}
+    candidates = named["model"] or finals or named["best_model"] or zips
+    if not candidates:
+        raise TeacherError(f"The folder {asked_for} holds no model: there is no .zip file in it.")
+    if len(candidates) > 1:
+        raise TeacherError(f"{folder} holds several models: {_names(candidates)}. Name one.")
+    return candidates[0]
+
+
+def _settings_folder(model: Path) -> Path:
+    """RL Zoo uses a subfolder named after the environment; the Hub has them beside the zip."""
+    namesake = model.with_suffix("")
+    if any((namesake / name).is_file() for name in ("config.yml", "vecnormalize.pkl")):
+        return namesake
+    below = [path.parent for path in model.parent.glob("*/config.yml")]
+    return (
+        below[0] if len(below) == 1 and not model.with_name("config.yml").exists() else model.parent
+    )
+
+
+def _names(paths: list[Path]) -> str:
+    return ", ".join(path.name for path in paths[:6]) + (", ..." if len(paths) > 6 else "")
