@@ -1,0 +1,123 @@
+"""Grows and prunes the small tree that is to replace one node."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treepolicy.graph import Floats, Ints
+from treepolicy.learners.em.newton import newton_step
+from treepolicy.learners.samples import spread
+from treepolicy.learners.tnt import kernels
+from treepolicy.learners.tnt.kernels import OBLIQUE, RANK_SHIFT, ROW_MASK, TOLERANCE
+from treepolicy.learners.tnt.problems import Problem
+
+NEWTON_STEPS = 6
+LOGISTIC_RIDGE = 1e-4
+
+# Picking rows out of sorted keys beats sorting them afresh while they are at least this share.
+PICK_FROM_SHARE = 0.2
+
+
+class Question(NamedTuple):
+    """`x[column] > threshold`, or `weights · x > threshold` if the column is `OBLIQUE`."""
+
+    column: int
+    threshold: float
+    weights: Floats | None = None
+
+
+class MicroTree(NamedTuple):
+    """A question with two branches, or else an answer. `cost` includes its splits' price."""
+
+    cost: float
+    answer: Any
+    n_splits: int = 0
+    depth: int = 0
+    question: Question | None = None
+    branches: tuple["MicroTree", ...] = ()
+
+
+class Grower:
+    """CART on subsets of the same rows, which are ranked only once."""
+
+    def __init__(self, x: Floats, *, oblique: bool) -> None:
+        self._x = x
+        self._oblique = oblique
+        self._keys = np.array([_keys_of(column, np.arange(len(x))) for column in x.T])
+        self._sorted_keys = np.sort(self._keys)
+        self._marks = np.zeros(len(x), np.uint8)
+
+    def grow(
+        self, problem: Problem, rows: Ints, price: float, depth: int, keys: Ints | None = None
+    ) -> MicroTree:
+        """The cheapest subtree of the greedy tree. `keys` are those of a superset of `rows`."""
+        answer, cost = problem.fit(rows)
+        leaf = MicroTree(cost, answer)
+        to_beat = cost - price - TOLERANCE
+        if depth <= 0 or to_beat <= 0:
+            return leaf
+        keys = self._sorted(rows, self._sorted_keys if keys is None else keys)
+        question = self._best_question(problem, rows, keys, is_last=depth == 1)
+        if question is None:
+            return leaf
+        holds = self._values(question, rows) > question.threshold
+        no = self.grow(problem, rows[~holds], price, depth - 1, keys)
+        if no.cost >= to_beat:
+            return leaf
+        yes = self.grow(problem, rows[holds], price, depth - 1, keys)
+        if no.cost + yes.cost >= to_beat:
+            return leaf
+        n_splits, depth = 1 + no.n_splits + yes.n_splits, 1 + max(no.depth, yes.depth)
+        return MicroTree(no.cost + yes.cost + price, answer, n_splits, depth, question, (no, yes))
+
+    def _sorted(self, rows: Ints, superset: Ints) -> Ints:
+        if len(rows) >= PICK_FROM_SHARE * superset.shape[1]:
+            return kernels.keep_rows(superset, rows, self._marks)
+        keys = self._keys.take(rows, axis=1)
+        keys.sort()
+        return keys
+
+    def _best_question(
+        self, problem: Problem, rows: Ints, keys: Ints, *, is_last: bool
+    ) -> Question | None:
+        score, column, count = problem.best_cut(keys, is_last)
+        if count == 0:
+            return None
+        question, ordered = Question(column, 0.0), keys[column]
+        if self._oblique and (weights := self._direction(problem, rows)) is not None:
+            slanted = Question(OBLIQUE, 0.0, weights)
+            slanted_keys = np.sort(_keys_of(self._values(slanted, rows), rows))
+            slanted_score, _, slanted_count = problem.best_cut(slanted_keys[None], is_last)
+            if slanted_count and slanted_score > score * (1 + TOLERANCE):
+                question, ordered, count = slanted, slanted_keys, slanted_count
+        low, high = self._values(question, ordered[count - 1 : count + 1] & ROW_MASK).tolist()
+        middle = low / 2 + high / 2  # Between neighbouring floats, this may round up to `high`.
+        return Question(question.column, middle if middle < high else low, question.weights)
+
+    def _direction(self, problem: Problem, rows: Ints) -> Floats | None:
+        """The weights of a logistic regression on the problem's two groups, with a unit lead."""
+        x, leanings = self._x[rows], problem.leanings(rows)
+        varies = np.ptp(x, axis=0) > 0
+        if varies.sum() < 2 or len(rows) <= 2 * varies.sum() or not leanings.any():
+            return None
+        leanings = leanings / np.abs(leanings).sum()
+        mean, scale = spread(x[:, varies], np.abs(leanings))
+        design = np.column_stack([(x[:, varies] - mean) / scale, np.ones(len(x))])
+        no, yes = np.maximum(-leanings, 0), np.maximum(leanings, 0)
+        split, ridge = np.zeros(design.shape[1]), LOGISTIC_RIDGE * np.eye(design.shape[1])
+        for _ in range(NEWTON_STEPS):
+            split = newton_step(split, design, no, yes, ridge)
+        weights = np.zeros(x.shape[1])
+        weights[varies] = split[:-1] / scale
+        terms = weights[weights != 0]
+        return weights / terms[0] if len(terms) else None
+
+    def _values(self, question: Question, rows: Ints) -> Floats:
+        if question.weights is None:
+            return self._x[:, question.column][rows]
+        return kernels.project(question.weights, self._x, rows)
+
+
+def _keys_of(values: Floats, rows: Ints) -> Ints:
+    ranks = np.unique(values, return_inverse=True)[1].astype(np.int64)
+    return ranks << RANK_SHIFT | rows

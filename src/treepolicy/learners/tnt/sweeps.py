@@ -1,0 +1,116 @@
+"""One round of Tree in Tree: sweeps that refit the micro tree at each node, top down."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from treepolicy.graph import Floats, Graph, Ints
+from treepolicy.learners.tnt.draft import Draft
+from treepolicy.learners.tnt.kernels import TOLERANCE
+from treepolicy.learners.tnt.micro_trees import Grower, MicroTree
+from treepolicy.learners.tnt.problems import LeafProblem, Sides
+
+MICRO_DEPTH = 200
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What every round works with. No path may come to pass more than `max_depth` splits."""
+
+    x: Floats
+    problem: LeafProblem
+    grower: Grower
+    max_depth: int
+
+    def draft(self, graph: Graph) -> Draft:
+        return Draft(graph, self.x, self.problem)
+
+    def loss(self, graph: Graph) -> float:
+        return float(self.draft(graph).losses(0, np.arange(len(self.x))).sum())
+
+
+class Round:
+    """A refit is kept only if `loss + price · splits` does not rise.
+
+    Without `grows`, each split stays one split and each leaf a leaf: tree alternating
+    optimisation (TAO).
+    """
+
+    def __init__(self, graph: Graph, workshop: Workshop, price: float, *, grows: bool) -> None:
+        self._workshop, self._price, self._grows = workshop, price, grows
+        self._draft = draft = workshop.draft(graph)
+        self._sides = Sides(len(workshop.x))
+        self._sizes = [int(not draft.is_leaf(site)) for site in range(draft.n_sites)]
+        self._depths = list(self._sizes)
+        self._last_seen: dict[int, int] = {}
+
+    def run(self, sweeps: int) -> Graph:
+        for _ in range(sweeps):
+            if self.sweep() <= TOLERANCE:
+                break
+        return self._draft.to_graph()
+
+    def sweep(self) -> float:
+        """Refit each node after all its parents. Returns what the objective gained."""
+        draft, gain = self._draft, 0.0
+        below, above = self._splits_below(), [0] * draft.n_sites
+        waiting = 0
+        for site, rows in draft.flow():
+            # Sites that no row reaches lie on paths too.
+            for parent in range(waiting, min(site, len(draft.exits))):
+                for child in draft.exits[parent]:
+                    above[child] = max(above[child], above[parent] + self._depths[parent])
+            waiting = site
+            room = self._workshop.max_depth - above[site] - below[site]
+            if draft.is_leaf(site):
+                gain += self._refit_leaf(site, rows, room if self._grows else 0)
+            else:
+                gain += self._refit_split(site, rows, min(room, MICRO_DEPTH) if self._grows else 1)
+        return gain
+
+    def _refit_leaf(self, site: int, rows: Ints, depth: int) -> float:
+        if self._is_unchanged(site, rows):
+            return 0.0
+        draft, workshop = self._draft, self._workshop
+        tree = workshop.grower.grow(workshop.problem, rows, self._price, depth)
+        node = draft.add(tree)
+        saved = draft.losses(site, rows).sum() - draft.losses(node, rows).sum()
+        return self._keep_if_no_worse(site, node, tree, saved)
+
+    def _refit_split(self, site: int, rows: Ints, depth: int) -> float:
+        draft = self._draft
+        no, yes = exits = draft.exits[site]
+        advantages = draft.losses(no, rows) - draft.losses(yes, rows)
+        matters = advantages != 0
+        rows, advantages = rows[matters], advantages[matters]
+        if not len(rows) or self._is_unchanged(site, rows, advantages):
+            return 0.0
+        regret = np.abs(advantages) @ (draft.takes_yes(site, rows, exits) != (advantages > 0))
+        self._sides.advantages[rows] = advantages
+        if regret == 0 and self._sizes[site] == 1:
+            depth = 0  # No tree beats a perfect split. Doing without it still may.
+        tree = self._workshop.grower.grow(self._sides, rows, self._price, depth)
+        saved = regret - (tree.cost - self._price * tree.n_splits)
+        return self._keep_if_no_worse(site, draft.add(tree, exits), tree, saved)
+
+    def _keep_if_no_worse(self, site: int, node: int, tree: MicroTree, saved: float) -> float:
+        gain = float(saved + self._price * (self._sizes[site] - tree.n_splits))
+        if gain < -TOLERANCE * 1e-3:
+            return 0.0
+        self._draft.replace(site, node)
+        self._sizes[site], self._depths[site] = tree.n_splits, tree.depth
+        return gain
+
+    def _is_unchanged(self, site: int, *arrays: Ints | Floats) -> bool:
+        """The same problem as in the last sweep would give the same micro tree."""
+        fingerprint = hash(tuple(array.tobytes() for array in arrays))
+        is_unchanged = self._last_seen.get(site) == fingerprint
+        self._last_seen[site] = fingerprint
+        return is_unchanged
+
+    def _splits_below(self) -> list[int]:
+        """For each site, the most splits on a path from one of its exits."""
+        below = [0] * self._draft.n_sites
+        for site, exits in reversed(list(enumerate(self._draft.exits))):
+            below[site] = max(self._depths[child] + below[child] for child in exits)
+        return below
