@@ -1,0 +1,7 @@
+"""Makes a policy smaller, sparser and rounder, as far as its return allows."""
+
+from treepolicy.simplification.outcome import Outcome
+from treepolicy.simplification.plan import simplify_policy
+from treepolicy.simplification.settings import SimplificationSettings
+
+__all__ = ["Outcome", "SimplificationSettings", "simplify_policy"]

@@ -1,0 +1,114 @@
+"""The order of work: clean, meet the limits, shrink and polish in turns, round."""
+
+import math
+from collections.abc import Callable
+
+from treepolicy.graph import TreePolicy
+from treepolicy.progress import progress
+from treepolicy.rollouts.descriptions import Task
+from treepolicy.rollouts.pool import EpisodePool
+from treepolicy.simplification import goals
+from treepolicy.simplification.descent import drop_excluded, meet_limits, overreach, walk_frontier
+from treepolicy.simplification.outcome import Outcome
+from treepolicy.simplification.polishing import Coordinates, Polisher
+from treepolicy.simplification.referee import Bar, Referee, Scored
+from treepolicy.simplification.search import Search
+from treepolicy.simplification.settings import SimplificationSettings
+from treepolicy.simplification.shrinking import round_off, shrink
+
+_MAX_LOOKS = 5
+_LOOKS_WITHOUT_GAIN = 3
+
+
+def simplify_policy(
+    policy: TreePolicy,
+    task: Task,
+    settings: SimplificationSettings,
+    *,
+    seed: int,
+    workers: int | None = 1,
+    on_best: Callable[[TreePolicy], None] | None = None,
+    quiet: bool = False,
+) -> Outcome:
+    """`on_best` gets each policy that becomes the best so far. Ctrl-C returns the last of them."""
+    from treepolicy.analysis.cleaning import clean
+
+    kept: list[Scored] = []
+
+    def note_best(scored: Scored) -> None:
+        kept.append(scored)
+        if on_best is not None:
+            on_best(scored.policy)
+
+    interrupted = False
+    with (
+        EpisodePool(task.environment, workers) as pool,
+        progress("Simplifying", settings.n_timesteps, quiet=quiet) as advance,
+    ):
+        referee = Referee(pool, seed, advance)
+        try:
+            start = policy if settings.polish_only else clean(policy)
+            _work(Search(start, task, settings, referee, note_best))
+        except KeyboardInterrupt:
+            interrupted = True
+        advance(pool.steps, referee.note)
+
+    before, after = (kept[0], kept[-1]) if kept else (None, None)
+    best = after.policy if after else policy
+    return Outcome(
+        best,
+        pool.steps,
+        interrupted,
+        before,
+        after,
+        bar=goals.bar_for(settings, before, task.best_return) if before else None,
+        unmet=tuple(goals.unmet_goals(best, after.mean if after else None, settings, task.schema)),
+        frontier=goals.best_at_each_size(referee.validated) if settings.frontier else (),
+    )
+
+
+def _work(search: Search) -> None:
+    if search.settings.polish_only:
+        _polish(search, search.spare)
+    else:
+        drop_excluded(search)
+        if search.settings.frontier:
+            walk_frontier(search, 0.7 * search.spare)
+        meet_limits(search)
+        _shrink_and_polish(search)
+    round_off(search)
+
+
+def _shrink_and_polish(search: Search) -> None:
+    """What polishing gains, shrinking may spend. Ends once a whole turn brings nothing."""
+    while search.spare > 0:
+        has_shrunk = shrink(search, search.spare / 2)
+        if search.is_perfect(search.best.mean):
+            return
+        is_last_turn = search.spare < 6 * search.referee.validation_steps
+        has_gained = _polish(search, search.spare if is_last_turn else search.spare / 2)
+        if not (has_shrunk or has_gained or overreach(search, search.spare / 2)):
+            return
+
+
+def _polish(search: Search, steps: float) -> bool:
+    """One run of CMA-ES, validated now and then. Whether the return rose."""
+    referee, start, end = search.referee, search.best, search.spent + steps
+    if search.is_perfect(start.mean) or steps < 2 * referee.validation_steps:
+        return False
+    draft = search.draft
+    coordinates = Coordinates(start.policy, draft.x)
+    if not coordinates.size:
+        return False
+    polisher = Polisher(coordinates, referee, steps, search.settings.polish_step)
+    looks, failures = min(math.ceil(steps / referee.validation_steps / 5), _MAX_LOOKS), 0
+    for looks_left in range(looks, 0, -1):
+        allowance = (end - search.spent) / looks_left - referee.validation_steps
+        candidate = draft.rounded(polisher.run_until(search.spent + allowance))
+        bar = Bar(math.nextafter(search.best.mean, math.inf), search.bar.tail)
+        failures = 0 if search.accept(candidate, bar) else failures + 1
+        if polisher.is_stuck or search.is_perfect(search.best.mean):
+            break
+        if failures == _LOOKS_WITHOUT_GAIN:
+            break
+    return search.best is not start
