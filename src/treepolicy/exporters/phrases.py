@@ -1,0 +1,33 @@
+"""Words that a picture's caption and a program's heading share."""
+
+from treepolicy.graph import TreePolicy
+
+
+def printable(text: str) -> str:
+    """The text as it is, but with escapes for line breaks and other characters without a glyph."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} [{unit}]" if unit else name
+
+
+def size_phrase(policy: TreePolicy) -> str:
+    splits, terms = counted(policy.n_splits, "split"), counted(policy.n_terms, "term")
+    return f"{splits}, {terms}, depth {policy.depth}"
+
+
+def return_phrase(policy: TreePolicy) -> str:
+    """The stored evaluation, or nothing if there is none."""
+    result = policy.provenance.result
+    if result is None:
+        return ""
+    style = ".1f" if abs(result.mean_return) >= 10 else ".3g"
+    return (
+        f"Return {result.mean_return:{style}} ± {result.std_return:{style}} "
+        f"(mean ± s.d. of {counted(result.episodes, 'episode')})"
+    )

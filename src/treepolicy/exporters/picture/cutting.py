@@ -1,0 +1,40 @@
+"""Chooses the part of a big graph that a picture has room for."""
+
+import heapq
+from collections.abc import Sequence
+
+from treepolicy.graph import Graph
+
+_FEWEST_SPLITS, _MOST_SPLITS = 7, 31
+_TERMS_ON_A_PAGE = 700
+
+
+def readable_splits(graph: Graph) -> int:
+    """How many splits fit on a page: fewer, the more terms they and their leaves hold."""
+    fitting = _TERMS_ON_A_PAGE * graph.n_splits // max(graph.n_terms, 1)
+    return min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS)
+
+
+def splits_to_show(graph: Graph, visits: Sequence[int] | None, limit: int) -> list[int]:
+    """Up to `limit` splits joined to the root: the most visited, or else the nearest to it."""
+    shown: set[int] = set()
+    frontier = [(0, 0, 0)] if graph.n_splits else []
+    while frontier and len(shown) < limit:
+        _, depth, split = heapq.heappop(frontier)
+        if split not in shown:
+            shown.add(split)
+            for child in graph.children[split].tolist():
+                if child < graph.n_splits:
+                    heapq.heappush(frontier, (-visits[child] if visits else 0, depth + 1, child))
+    return sorted(shown)
+
+
+def count_hidden(graph: Graph, start: int, shown: Sequence[int]) -> int:
+    """The splits that a box drawn in place of `start` stands for."""
+    seen, waiting = set(shown), [start]
+    while waiting:
+        node = waiting.pop()
+        if node < graph.n_splits and node not in seen:
+            seen.add(node)
+            waiting += graph.children[node].tolist()
+    return len(seen) - len(shown)

@@ -1,0 +1,31 @@
+"""Lays out and draws DOT with the Graphviz inside pygraphviz, so that no program is needed."""
+
+import math
+import threading
+
+from treepolicy.exporters.picture.fonts import load_fonts
+
+PNG_DPI = 200
+MAX_PNG_PIXELS = 30_000_000
+MAX_PNG_SIDE = 16_000
+
+_graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals.
+
+
+def draw(dot: str, format: str) -> bytes:
+    import pygraphviz
+
+    with _graphviz_lock:
+        load_fonts()
+        graph = pygraphviz.AGraph(string=dot)
+        if format == "png":
+            # The first line of the plain format gives the size in inches.
+            width, height = map(float, graph.draw(format="plain", prog="dot").split(None, 4)[2:4])
+            graph = pygraphviz.AGraph(string=dot)
+            graph.graph_attr["dpi"] = _dpi_that_fits(width, height)
+        return bytes(graph.draw(format=format, prog="dot"))
+
+
+def _dpi_that_fits(width: float, height: float) -> float:
+    by_area = math.sqrt(MAX_PNG_PIXELS / (width * height))
+    return min(PNG_DPI, by_area, MAX_PNG_SIDE / max(width, height))

@@ -1,0 +1,47 @@
+"""Graphviz's HTML-like labels. Users' text enters a picture through `text` alone."""
+
+import html
+from collections.abc import Iterable
+
+from treepolicy.exporters.palette import MUTED
+from treepolicy.exporters.phrases import printable
+
+MAX_TEXT_LENGTH = 200
+SMALL_SIZE = 9.5
+
+
+def text(plain: str) -> str:
+    if len(plain) > MAX_TEXT_LENGTH:
+        plain = plain[:MAX_TEXT_LENGTH] + "…"
+    # Graphviz reads `\N` as the node's name.
+    return html.escape(printable(plain).replace("\\", "\\\\"))
+
+
+def bold(markup: str) -> str:
+    return f"<b>{markup}</b>"
+
+
+def small(markup: str) -> str:
+    return f'<font color="{MUTED}" point-size="{SMALL_SIZE}">{markup}</font>'
+
+
+def cell(markup: str = "", **attributes: object) -> str:
+    return f"<td{_attributes(attributes)}>{markup}</td>"
+
+
+def row(*cells: str) -> str:
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def table(rows: Iterable[str], **attributes: object) -> str:
+    settings = {"border": 0, "cellspacing": 0, "cellpadding": 1} | attributes
+    return f"<table{_attributes(settings)}>{''.join(rows)}</table>"
+
+
+def stack(*lines: str, align: str = "center") -> str:
+    """The lines that are not empty, one above the other."""
+    return table(row(cell(line, align=align)) for line in lines if line)
+
+
+def _attributes(attributes: dict[str, object]) -> str:
+    return "".join(f' {name}="{value}"' for name, value in attributes.items())
