@@ -7,13 +7,14 @@ state visited, the student is refitted on all of them, and the best on validatio
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from treepolicy.distillation.episodes import MeteredEnv, exploring
-from treepolicy.distillation.experience import Experience, choice_samples, control_samples
+from treepolicy.distillation.experience import Experience, choice_samples
 from treepolicy.distillation.judging import warn_if_weak
+from treepolicy.distillation.saturation import before_rule, refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.students import Student
@@ -21,6 +22,7 @@ from treepolicy.distillation.teacher import Teacher
 from treepolicy.errors import InputError
 from treepolicy.graph import DiscreteActions, Schema, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
+from treepolicy.learners.samples import Samples
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.seeds import derived_seeds
 
@@ -87,14 +89,19 @@ class Dagger:
     ) -> TreePolicy:
         settings, actions = self.settings, self.schema.actions
         drawn = experience.draw(settings.max_samples, settings.memory, rng)
-        if isinstance(actions, DiscreteActions):
-            samples = choice_samples(drawn, settings)
-        else:
-            samples = control_samples(drawn, self.teacher.actions, actions)
         period = settings.fresh_start_every
         is_fresh = state is None or (period > 0 and state.rounds % period == 0)
         start = None if state is None or is_fresh else state.latest.graph
-        graph = self.student.fit(samples, settings, seed=int(rng.integers(2**31)), start=start)
+        fit = partial(
+            self.student.fit, settings=settings, seed=int(rng.integers(2**31)), start=start
+        )
+        taught = self.teacher.actions
+        if isinstance(actions, DiscreteActions) or isinstance(taught, DiscreteActions):
+            graph = fit(choice_samples(drawn, settings))
+        else:
+            wanted = taught.apply_rule(drawn.outputs)
+            graph = fit(Samples.of_values(drawn.x, before_rule(wanted, actions)))
+            graph = refit_leaves(graph, drawn.x, wanted, actions)
         return TreePolicy(merge_duplicates(with_plain_flags(graph, self.schema)), self.schema)
 
     @cached_property

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.graph import Actions, ContinuousActions, Floats, Ints
+from treepolicy.graph import Floats, Ints
 from treepolicy.learners.samples import Samples
-
-# How far out tanh is followed: tanh(2.5) is 0.987, and beyond it the action hardly changes.
-_TANH_REACH = 2.5
 
 
 @dataclass(frozen=True)
@@ -48,17 +45,3 @@ def choice_samples(experience: Experience, settings: DistillationSettings) -> Sa
         return Samples.of_labels(experience.x, scores.argmax(axis=1), scores.shape[1], weights)
     liking = np.exp(-regrets / (settings.softness * gaps.mean()))
     return Samples.of_probabilities(experience.x, liking / liking.sum(1, keepdims=True), weights)
-
-
-def control_samples(
-    experience: Experience, teacher: Actions, student: ContinuousActions
-) -> Samples:
-    """Targets that the student's output rule turns into the teacher's actions."""
-    assert isinstance(teacher, ContinuousActions)
-    targets = teacher.apply_rule(experience.outputs)
-    if student.rule == "tanh":
-        low, high = student.bounds
-        unit = 2 * (targets - low) / np.where(high > low, high - low, 1.0) - 1
-        limit = np.tanh(_TANH_REACH)
-        targets = np.arctanh(unit.clip(-limit, limit))
-    return Samples.of_values(experience.x, targets)

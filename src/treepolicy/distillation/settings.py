@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from treepolicy.documents import Document
 from treepolicy.learners.em.settings import EMSettings
+from treepolicy.learners.tnt.settings import TnTSettings
 
 Learner = Literal["em", "tnt", "dtsemnet", "viper"]
 
@@ -25,3 +26,4 @@ class DistillationSettings(Document):
     output_rule: Literal["teacher", "clip", "tanh"] = "teacher"
     fresh_start_every: NonNegativeInt = 1
     em: EMSettings = EMSettings()
+    tnt: TnTSettings = TnTSettings()

@@ -1,6 +1,7 @@
 """The learners that distillation can drive. Each is imported when it is asked for."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from treepolicy.distillation.settings import DistillationSettings, Learner
 from treepolicy.graph import Graph
@@ -16,28 +17,21 @@ class Student:
     def fit(
         self, samples: Samples, settings: DistillationSettings, *, seed: int, start: Graph | None
     ) -> Graph:
-        if self.learner == "viper":
-            from treepolicy.learners.cart import fit_cart
+        shared: dict[str, Any] = {"max_splits": self.max_splits, "depth": self.depth, "seed": seed}
+        match self.learner:
+            case "em":
+                from treepolicy.learners.em import fit_em
 
-            return fit_cart(samples, max_splits=self.max_splits, depth=self.depth, seed=seed)
-        return self._fit_function()(
-            samples,
-            max_splits=self.max_splits,
-            depth=self.depth,
-            seed=seed,
-            start=start,
-            **({"settings": settings.em} if self.learner == "em" else {}),
-        )
+                return fit_em(samples, start=start, settings=settings.em, **shared)
+            case "tnt":
+                from treepolicy.learners.tnt import fit_tnt
 
-    def _fit_function(self):
-        if self.learner == "em":
-            from treepolicy.learners.em import fit_em
+                return fit_tnt(samples, start=start, settings=settings.tnt, **shared)
+            case "dtsemnet":
+                from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
 
-            return fit_em
-        if self.learner == "tnt":
-            from treepolicy.learners.tnt import fit_tnt
+                return fit_dtsemnet(samples, start=start, **shared)
+            case "viper":
+                from treepolicy.learners.cart import fit_cart
 
-            return fit_tnt
-        from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
-
-        return fit_dtsemnet
+                return fit_cart(samples, **shared)
