@@ -195,7 +195,7 @@ class Schema:
             )
         if self.is_plain:
             return inputs
-        for source, feature in self._categories:
+        for source, feature in self.categories:
             values, (low, high) = inputs[:, source], feature.bounds
             wrong = values[(values < low) | (values > high) | (values != np.floor(values))]
             if wrong.size:
@@ -208,7 +208,8 @@ class Schema:
         return np.where(np.isnan(equals), x, x == equals)
 
     @cached_property
-    def _categories(self) -> list[tuple[int, Feature]]:
+    def categories(self) -> list[tuple[int, Feature]]:
+        """The inputs that must be whole numbers, each with its place."""
         return [(i, f) for i, f in enumerate(self.features) if f.categories and not f.excluded]
 
     @cached_property
