@@ -1,0 +1,1 @@
+"""Graph in; explanation, proof or an exactly cleaned graph out."""

@@ -1,0 +1,174 @@
+"""Why a policy takes its action for one observation: the path, term by term."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
+from treepolicy.graph.arrays import Terms
+from treepolicy.graph.rules import Wording, format_number
+
+_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Term:
+    """`contribution` is `weight * value`, and `share` its part of all the terms' magnitudes."""
+
+    feature: str
+    value: float
+    weight: float
+    contribution: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """One split, as its question reads. `margin` is how far `value` is from `threshold`."""
+
+    node: int
+    question: str
+    answer: bool
+    value: float
+    threshold: float
+    margin: float
+    terms: tuple[Term, ...]
+    is_yes_or_no: bool
+
+
+@dataclass(frozen=True)
+class Output:
+    """One continuous action. `value` is the equation's sum, before the output rule."""
+
+    name: str
+    equation: str
+    terms: tuple[Term, ...]
+    bias: float
+    value: float
+    action: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`path` lists the nodes from the root to the leaf. `action` is what `act` returns."""
+
+    observation: dict[str, float]
+    steps: tuple[Step, ...]
+    path: tuple[int, ...]
+    leaf: int
+    action: Any
+    action_name: str | None
+    outputs: tuple[Output, ...]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"action": np.asarray(self.action).tolist()}
+
+    def __str__(self) -> str:
+        lines = []
+        for number, step in enumerate(self.steps, 1):
+            lines.append(f"{number}. {step.question}?  {'yes' if step.answer else 'no'}")
+            if not step.is_yes_or_no:
+                lines += [*_table(step.terms), f"    {_against_threshold(step)}"]
+        for output in self.outputs:
+            lines += [output.equation, *_table(output.terms)]
+            if output.terms:
+                lines.append(f"    the sum is {_short(output.value)}")
+        actions = ", ".join(f"{output.name} = {_short(output.action)}" for output in self.outputs)
+        lines.append(f"Action: {actions or f'{self.action_name} ({self.action})'}")
+        return "\n".join([*lines, *self.notes])
+
+    __repr__ = __str__
+
+
+def explain(policy: TreePolicy, observation: Any) -> Explanation:
+    graph, schema = policy.graph, policy.schema
+    x, inputs = schema.encode(observation), schema.flatten(observation).tolist()
+    passed: list[tuple[int, float]] = []
+    leaf = graph.leaf_of(x, passed)
+    action = policy.act(observation)
+    wording = Wording(policy, _DIGITS)
+    is_discrete = isinstance(schema.actions, DiscreteActions)
+    return Explanation(
+        observation={f.name: value for f, value in zip(schema.features, inputs, strict=True)},
+        steps=tuple(_step(wording, split, total, x) for split, total in passed),
+        path=(*(split for split, _ in passed), graph.n_splits + leaf),
+        leaf=leaf,
+        action=action,
+        action_name=wording.leaf(leaf)[0] if is_discrete else None,
+        outputs=_outputs(wording, leaf, x, np.ravel(action).tolist()),
+        notes=_notes(policy, inputs),
+    )
+
+
+def _step(wording: Wording, split: int, total: float, x: list[float]) -> Step:
+    terms, threshold, _, _ = wording.policy.graph.splits[split]
+    sign = wording.sign(split)
+    return Step(
+        node=split,
+        question=wording.question(split),
+        answer=total > threshold,
+        value=sign * total,
+        threshold=sign * threshold,
+        margin=abs(total - threshold),
+        terms=_terms(wording, tuple((column, sign * weight) for column, weight in terms), x),
+        is_yes_or_no=wording.is_yes_or_no(split),
+    )
+
+
+def _outputs(wording: Wording, leaf: int, x: list[float], taken: list[float]) -> tuple[Output, ...]:
+    leaves, names = wording.policy.graph.leaves, wording.policy.schema.actions.names
+    if not isinstance(leaves, LinearLeaves):
+        return ()
+    rows = (names, wording.leaf(leaf), leaves.equations[leaf], leaves.output(leaf, x), taken)
+    return tuple(
+        Output(name, equation, _terms(wording, terms, x), bias, value, action)
+        for name, equation, (terms, bias), value, action in zip(*rows, strict=True)
+    )
+
+
+def _terms(wording: Wording, terms: Terms, x: list[float]) -> tuple[Term, ...]:
+    magnitude = sum(abs(weight * x[column]) for column, weight in terms) or 1.0
+    return tuple(
+        Term(wording.column(c), x[c], weight, weight * x[c], abs(weight * x[c]) / magnitude)
+        for c, weight in terms
+    )
+
+
+def _notes(policy: TreePolicy, inputs: list[float]) -> tuple[str, ...]:
+    notes = []
+    for feature, value in zip(policy.schema.features, inputs, strict=True):
+        low, high = feature.bounds
+        if not low <= value <= high:
+            notes.append(f"{feature.name} is outside its bounds, {_short(low)} to {_short(high)}.")
+        low, high = feature.clamp or (value, value)
+        if not low <= value <= high:
+            notes.append(f"{feature.name} is clamped to {_short(min(max(value, low), high))}.")
+    return tuple(notes)
+
+
+def _against_threshold(step: Step) -> str:
+    subject = "the sum" if len(step.terms) > 1 else "that"
+    if step.margin == 0:
+        return f"{subject} is exactly {_short(step.threshold)}, and a tie means no: margin 0"
+    side = "above" if step.value > step.threshold else "below"
+    value, threshold, margin = map(_short, (step.value, step.threshold, step.margin))
+    return f"{subject} is {value}, {side} {threshold}: margin {margin}"
+
+
+def _table(terms: tuple[Term, ...]) -> list[str]:
+    rows = [
+        (t.feature, _short(t.value), _short(t.weight), _short(t.contribution), f"{t.share:.0%}")
+        for t in terms
+    ]
+    layout = "    {:<{}}  {:>{}} * {:<{}} = {:>{}}  {:>{}}"
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return [
+        layout.format(*(item for pair in zip(row, widths, strict=True) for item in pair))
+        for row in rows
+    ]
+
+
+def _short(value: float) -> str:
+    return format_number(value, _DIGITS)

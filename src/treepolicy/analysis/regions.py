@@ -1,0 +1,170 @@
+"""The set of inputs that give certain answers to linear questions, and what follows without an LP.
+
+Everything here is exact for the router's own floating-point sums, ties included: rounding is
+monotonic, so a sum is least and greatest at corners of a box, and equal terms give equal sums.
+"""
+
+import math
+import struct
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from treepolicy.graph import Column
+from treepolicy.graph.arrays import Terms
+
+Interval = tuple[float, float]
+EVERYTHING: Interval = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Region:
+    """`box` bounds each column and `sums` each sum of several terms; all intervals are closed.
+
+    The columns in `binary` are 0 or 1, and exactly one column of each range in `one_hot` is 1.
+    `point` is a guess at a member. It is always in the box, though it may be fractional.
+    """
+
+    box: tuple[Interval, ...]
+    binary: frozenset[int]
+    one_hot: tuple[range, ...]
+    point: tuple[float, ...]
+    sums: dict[Terms, Interval] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], box: Iterable[Interval], *, flags: bool) -> "Region":
+        """All of `box`. Flags are held to 0 or 1 only if `flags`; categories always are."""
+        one_hot = []
+        for _, run in groupby(range(len(columns)), key=lambda index: columns[index].source):
+            first, *others = run
+            if columns[first].equals is not None:
+                one_hot.append(range(first, first + 1 + len(others)))
+        binary = frozenset(
+            index
+            for index, column in enumerate(columns)
+            if column.equals is not None or (flags and column.is_binary)
+        )
+        whole = cls((), binary, tuple(one_hot), (0.0,) * len(columns))
+        return whole._boxed([(0.0, 1.0) if i in binary else ends for i, ends in enumerate(box)])
+
+    def where(self, terms: Terms, threshold: float, holds: bool) -> "Region | None":
+        """The part in which `terms > threshold` is `holds`; None if that is plainly empty."""
+        wanted = (
+            (math.nextafter(threshold, math.inf), math.inf) if holds else (-math.inf, threshold)
+        )
+        if terms and terms[0][1] < 0:
+            terms = tuple((column, -weight) for column, weight in terms)
+            wanted = (-wanted[1], -wanted[0])
+        known = _meet(self._extent(terms), self.sums.get(terms, EVERYTHING))
+        low, high = _meet(known, wanted)
+        if low > high:
+            return None
+        if (low, high) == known:
+            return self
+        box = self._narrowed_box(terms, wanted)
+        if box is None:
+            ends = _meet(wanted, self.sums.get(terms, EVERYTHING))
+            return replace(self, sums=self.sums | {terms: ends})
+        if any(low > high for low, high in box) or not all(
+            self._open(box, g) for g in self.one_hot
+        ):
+            return None
+        region = self._boxed(box)
+        overlaps = (_meet(region._extent(other), ends) for other, ends in self.sums.items())
+        return None if any(low > high for low, high in overlaps) else region
+
+    def hull(self, other: "Region") -> "Region":
+        """A region that holds both."""
+        sums = {t: _join(ends, other.sums[t]) for t, ends in self.sums.items() if t in other.sums}
+        return replace(self, box=tuple(map(_join, self.box, other.box)), sums=sums)
+
+    def at(self, point: Iterable[float]) -> "Region":
+        pairs = zip(point, self.box, strict=True)
+        return replace(self, point=tuple(min(max(v, low), high) for v, (low, high) in pairs))
+
+    @property
+    def holds_point(self) -> bool:
+        return all(low <= total(t, self.point) <= high for t, (low, high) in self.sums.items())
+
+    def _extent(self, terms: Terms) -> Interval:
+        least = greatest = 0.0
+        for column, weight in terms:
+            least += weight * self.box[column][weight < 0]
+            greatest += weight * self.box[column][weight > 0]
+        return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
+
+    def _narrowed_box(self, terms: Terms, wanted: Interval) -> list[Interval] | None:
+        """The box that answers a question about a single feature; None for other questions."""
+        box, (least, greatest), weights = list(self.box), wanted, dict(terms)
+        for group in self.one_hot:
+            if all(column in group for column in weights):
+                for column in group:
+                    if not least <= weights.get(column, 0.0) <= greatest:
+                        box[column] = (box[column][0], 0.0)
+                return box
+        if len(terms) > 1:
+            return None
+        ((column, weight),) = terms
+        if weight != 1 and least > -math.inf:
+            least = math.nextafter(last_failing(lambda x: weight * x >= wanted[0]), math.inf)
+        if weight != 1 and greatest < math.inf:
+            greatest = last_failing(lambda x: weight * x > wanted[1])
+        low, high = _meet(box[column], (least, greatest))
+        box[column] = (float(low > 0), float(high >= 1)) if column in self.binary else (low, high)
+        return box
+
+    @staticmethod
+    def _open(box: Sequence[Interval], group: range) -> list[int]:
+        return [column for column in group if box[column][1]]
+
+    def _boxed(self, box: list[Interval]) -> "Region":
+        point = list(map(_inside, self.point, box))
+        for group in self.one_hot:
+            first, *others = self._open(box, group)
+            if not others:
+                box[first] = (1.0, 1.0)
+            if sum(point[column] for column in group) != 1:
+                point[group.start : group.stop] = [float(column == first) for column in group]
+        return replace(self, box=tuple(box), point=tuple(point))
+
+
+def total(terms: Terms, x: Sequence[float]) -> float:
+    """Added as the router adds: `sum` would compensate for rounding."""
+    result = 0.0
+    for column, weight in terms:
+        result += weight * x[column]
+    return result
+
+
+def last_failing(test: Callable[[float], bool]) -> float:
+    """The greatest float that fails a test which all greater ones pass; -inf if none fails."""
+
+    def as_float(rank: int) -> float:
+        return math.copysign(struct.unpack("d", struct.pack("q", abs(rank)))[0], rank)
+
+    passing = struct.unpack("q", struct.pack("d", math.inf))[0]
+    failing = -passing
+    while passing - failing > 1:
+        middle = (failing + passing) // 2
+        failing, passing = (failing, middle) if test(as_float(middle)) else (middle, passing)
+    return as_float(failing)
+
+
+def _meet(first: Interval, second: Interval) -> Interval:
+    return max(first[0], second[0]), min(first[1], second[1])
+
+
+def _join(first: Interval, second: Interval) -> Interval:
+    return min(first[0], second[0]), max(first[1], second[1])
+
+
+def _inside(value: float, interval: Interval) -> float:
+    """`value`, or if it is outside the interval, a value well inside."""
+    low, high = interval
+    if low <= value <= high:
+        return value
+    edge = low if value < low else high
+    step = min(max(abs(edge), 1.0), high / 2 - low / 2)
+    moved = edge + step if value < low else edge - step
+    return moved if abs(moved) <= sys.float_info.max else edge

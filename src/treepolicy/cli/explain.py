@@ -1,0 +1,29 @@
+"""`treepolicy explain`."""
+
+import argparse
+import re
+
+from treepolicy.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy(parser)
+    parser.add_argument(
+        "--obs",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="VALUE",
+        help="the observation: its numbers in order, or name=value for each feature",
+    )
+    options.add_env(parser)
+    options.add_json(parser)
+    # argparse takes -0.5 for a value, but -1e-3 and -0.5,0.2 for unknown options.
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from treepolicy.runs.explaining import explain
+
+    explanation = explain(args.policy, args.obs, **options.env_arguments(args))
+    options.print_result(args, explanation, explanation.to_dict())
