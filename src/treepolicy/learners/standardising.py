@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.graph import ClassLeaves, Floats, Graph, LinearLeaves
 from treepolicy.graph.editing import to_raw_units, to_standard_units
 from treepolicy.learners.samples import Samples, spread
+
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,22 @@ class Units:
 
     x_mean: Floats
     x_scale: Floats
+    varies: Flags
     target_mean: Floats
     target_scale: Floats
 
+    def columns(self, x: Floats) -> Floats:
+        return (x - self.x_mean) / self.x_scale * self.varies
+
     def to_raw(self, graph: Graph) -> Graph:
-        graph = to_raw_units(graph, self.x_mean, self.x_scale)
+        """No rule of the result mentions a column that was constant."""
+        leaves = graph.leaves
+        if isinstance(leaves, LinearLeaves):
+            leaves = LinearLeaves(leaves.weights * self.varies, leaves.biases)
+        graph = graph.replace(weights=graph.weights * self.varies, leaves=leaves)
+        return self.to_raw_outputs(to_raw_units(graph, self.x_mean, self.x_scale))
+
+    def to_raw_outputs(self, graph: Graph) -> Graph:
         return _map_outputs(graph, self.target_scale, self.target_mean)
 
     def to_standard(self, graph: Graph) -> Graph:
@@ -28,33 +42,24 @@ class Units:
         return _map_outputs(graph, 1 / self.target_scale, -self.target_mean / self.target_scale)
 
 
-def standardise(samples: Samples) -> tuple[Samples, Units]:
-    """Distinct rows with columns and outputs of mean 0 and deviation 1, and weights of mean 1."""
+def standardise(samples: Samples, *, shared_scale: bool = False) -> tuple[Samples, Units]:
+    """Distinct rows with columns and outputs of mean 0 and deviation 1, and weights of mean 1.
+
+    `shared_scale` treats all columns alike, as the pixels of an image should be.
+    """
     x, targets, weights = _merge_equal_rows(samples)
-    n_targets = targets.shape[1]
-    unchanged = np.zeros(n_targets), np.ones(n_targets)
+    mean, scale = spread(x, weights)
+    varies = np.ptp(x, axis=0) > 0
+    if shared_scale and varies.any():
+        scale = np.full_like(scale, np.sqrt(np.mean(scale[varies] ** 2)))
+    unchanged = np.zeros(targets.shape[1]), np.ones(targets.shape[1])
     units = Units(
-        *spread(x, weights), *(spread(targets, weights) if samples.is_regression else unchanged)
+        mean, scale, varies, *(spread(targets, weights) if samples.is_regression else unchanged)
     )
-    # Exactly 0 where a column is constant, so that no rule comes to mention it.
-    x = (x - units.x_mean) / units.x_scale * (np.ptp(x, axis=0) > 0)
     targets = (targets - units.target_mean) / units.target_scale
-    return Samples(x, targets, weights / weights.mean(), samples.is_regression), units
-
-
-def check_start(start: Graph, samples: Samples) -> None:
-    """Refuse to continue from a graph that was made for other data."""
-    n_columns, n_targets = samples.x.shape[1], samples.targets.shape[1]
-    if isinstance(start.leaves, ClassLeaves):
-        fits = not samples.is_regression and start.leaves.classes.max() < n_targets
-    else:
-        fits = samples.is_regression and start.leaves.biases.shape[1] == n_targets
-    if not fits or start.n_columns != n_columns:
-        kind = "outputs" if samples.is_regression else "classes"
-        raise InputError(
-            f"The tree to start from was not made for data with {n_columns} columns and "
-            f"{n_targets} {kind}. Give it the same kind of data, or start afresh."
-        )
+    return Samples(
+        units.columns(x), targets, weights / weights.mean(), samples.is_regression
+    ), units
 
 
 def _merge_equal_rows(samples: Samples) -> tuple[Floats, Floats, Floats]:

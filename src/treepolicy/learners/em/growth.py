@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from treepolicy.graph import Ints
+from treepolicy.graph import NO, YES, Ints
+from treepolicy.learners.standardising import Flags
 
 Split = TypeVar("Split")
+
+LONE_LEAF: Ints = np.zeros((0, 2), dtype=np.int64)
+STUMP: Ints = np.array([[1, 2]])
+# A stump must save this much loss for each row of the whole data; less is rounding error.
+MIN_GAIN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class Stump(Generic[Split]):
     """A split proposed for a leaf: where it holds among the leaf's rows, and the loss it saves."""
 
     split: Split
-    holds: NDArray[np.bool_]
+    holds: Flags
     gain: float
 
 
@@ -52,8 +57,8 @@ def grow(
             break
         path, stump = max(offers, key=lambda offer: offer[1].gain)
         grown[path], here = stump.split, rows.pop(path)
-        rows[*path, 0], rows[*path, 1] = here[~stump.holds], here[stump.holds]
+        rows[*path, NO], rows[*path, YES] = here[~stump.holds], here[stump.holds]
 
     number = {path: node for node, path in enumerate([*grown, *rows])}
-    pairs = [(number[*path, 0], number[*path, 1]) for path in grown]
+    pairs = [(number[*path, NO], number[*path, YES]) for path in grown]
     return np.array(pairs, dtype=np.int64).reshape(-1, 2), list(grown.values())

@@ -6,6 +6,7 @@ import numpy as np
 
 from treepolicy.graph import ClassLeaves, Floats, Ints, LinearLeaves
 from treepolicy.learners.em.batch import Batch, gram, ridge_matrix
+from treepolicy.learners.samples import Samples
 
 # Added to every class count, so that no row is impossible in any leaf.
 PSEUDO_COUNT = 1e-2
@@ -36,7 +37,7 @@ class Categorical:
         return float(-PSEUDO_COUNT * np.log(self.distributions).sum())
 
     def loss(self, statistics: Floats) -> float:
-        """The cross-entropy of the rows behind `statistics`."""
+        """The cross-entropy of the rows that gave these leaves."""
         return float(-(statistics * np.log(self.distributions)).sum())
 
     def to_leaves(self) -> ClassLeaves:
@@ -81,7 +82,7 @@ class LinearGaussian:
         return float(0.5 * (squares.sum() + PSEUDO_ERROR) / self.variance)
 
     def loss(self, statistics: Floats) -> float:
-        """The squared error, with the ridge penalty, on the rows behind `statistics`."""
+        """The squared error, with the ridge penalty, of the rows that gave these leaves."""
         _, n_outputs, n_columns = self.maps.shape
         return float(self.variance * n_outputs * statistics[:, n_columns - 1, n_columns - 1].sum())
 
@@ -96,8 +97,12 @@ LeafModel = Categorical | LinearGaussian
 class LeafFitter:
     """Fits the kind of leaf that a task needs."""
 
-    kind: type[LeafModel]
+    kind: type[Categorical] | type[LinearGaussian]
     ridge: float
+
+    @classmethod
+    def of(cls, samples: Samples, ridge: float) -> "LeafFitter":
+        return cls(LinearGaussian if samples.is_regression else Categorical, ridge)
 
     def fit(self, batch: Batch, mass: Floats) -> LeafModel:
         return self.kind.maximise(self.kind.statistics(batch, mass), batch.x.shape[1], self.ridge)
@@ -108,3 +113,6 @@ class LeafFitter:
         statistics = np.concatenate([self.kind.statistics(p, p.weights[None]) for p in parts])
         leaves = self.kind.maximise(statistics, batch.x.shape[1], self.ridge)
         return leaves, leaves.loss(statistics)
+
+    def unsplit_loss(self, batch: Batch) -> float:
+        return self.fit_hard(batch, np.zeros(len(batch), dtype=np.int64), 1)[1]

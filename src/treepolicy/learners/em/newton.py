@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from treepolicy.graph import Floats, Ints
 from treepolicy.learners.em.batch import Batch, gram, ridge_matrix, rows_that_matter
 from treepolicy.learners.em.leaves import LeafFitter, LeafModel
-from treepolicy.learners.em.routing import log_reach, log_sigmoid, mass_under_nodes
+from treepolicy.learners.em.routing import log_reach, log_sigmoid, mass_under_nodes, sigmoid
 
 MAX_HALVINGS = 8
 
@@ -28,7 +27,7 @@ class SoftTree:
 def e_step(tree: SoftTree, batch: Batch) -> tuple[Floats, float]:
     """The responsibilities `h` times the rows' weights, as (leaves, rows); the log-likelihood."""
     joint = tree.leaves.log_likelihoods(batch)
-    joint += log_reach(tree.children, tree.splits @ batch.x.T)
+    joint += log_reach(tree.children, tree.splits @ batch.x.T)[len(tree.children) :]
     peak = joint.max(axis=0)
     joint -= peak
     # The floor keeps out subnormal numbers, which are slow.
@@ -61,7 +60,7 @@ def newton_step(split: Floats, x: Floats, no: Floats, yes: Floats, ridge: Floats
         return float(total @ log_sigmoid(z) - no @ z - split @ ridge @ split / 2)
 
     z = x @ split
-    p_no = expit(-z)
+    p_no = sigmoid(-z)
     gradient = (total * p_no - no) @ x - ridge @ split
     step = np.linalg.solve(gram(x, total * p_no * (1 - p_no)) + ridge, gradient)
     before, change = objective(split, z), x @ step

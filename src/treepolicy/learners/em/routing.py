@@ -3,11 +3,16 @@
 import numpy as np
 
 from treepolicy.graph import Floats, Graph, Ints
+from treepolicy.learners.standardising import Flags
 
 
 def splits_of(graph: Graph) -> Floats:
     """The splits as rows `[w, -t]`, for an `x` that ends in a one."""
     return np.column_stack([graph.weights, -graph.thresholds])
+
+
+def sigmoid(z: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(0.5 * z)
 
 
 def log_sigmoid(z: Floats) -> Floats:
@@ -16,20 +21,25 @@ def log_sigmoid(z: Floats) -> Floats:
 
 
 def log_reach(children: Ints, log_odds: Floats) -> Floats:
-    """`log μ`: for each leaf, the log probability that a row arrives there."""
+    """`log μ`: for each node, the log probability that a row arrives there."""
     reach = np.zeros((2 * len(children) + 1, log_odds.shape[1]))
     for split, (no, yes) in enumerate(children.tolist()):
         reach[yes] = reach[split] + log_sigmoid(log_odds[split])
         reach[no] = reach[yes] - log_odds[split]
-    return reach[len(children) :]
+    return reach
 
 
-def hard_reach(children: Ints, holds: np.typing.NDArray[np.bool_]) -> np.typing.NDArray[np.bool_]:
+def hard_reach(children: Ints, holds: Flags) -> Flags:
     """For each node, whether a row passes through it."""
     reach = np.ones((2 * len(children) + 1, holds.shape[1]), dtype=bool)
     for split, (no, yes) in enumerate(children.tolist()):
         reach[yes], reach[no] = reach[split] & holds[split], reach[split] & ~holds[split]
     return reach
+
+
+def hard_leaves(children: Ints, holds: Flags) -> Ints:
+    leaves: Ints = hard_reach(children, holds)[len(children) :].argmax(axis=0)
+    return leaves
 
 
 def mass_under_nodes(children: Ints, leaf_mass: Floats) -> Floats:
@@ -40,11 +50,18 @@ def mass_under_nodes(children: Ints, leaf_mass: Floats) -> Floats:
     return mass
 
 
-def spreads(children: Ints, z: Floats, weights: Floats) -> Floats:
-    """The deviation of each split's value among the rows that reach it; 1 if they have none."""
+def with_steepness(
+    children: Ints, splits: Floats, x: Floats, weights: Floats, steepness: float
+) -> Floats:
+    """The same hard splits, scaled to a deviation of `steepness` among the rows that reach each."""
+    z = splits @ x.T
     mass = hard_reach(children, z > 0)[: len(children)] * weights
     total = mass.sum(axis=1) + 1e-300
     mass *= z
     mean_square = np.einsum("sr,sr->s", mass, z) / total
     variance = mean_square - (mass.sum(axis=1) / total) ** 2
-    return np.sqrt(np.where(variance > 1e-9 * mean_square, variance, 1.0))
+    # Where the rows do not vary, the length of the split stands in for their deviation.
+    fallback = np.square(splits).sum(axis=1) + 1e-300
+    variance = np.where(variance > 1e-9 * mean_square + 1e-300, variance, fallback)
+    scaled: Floats = splits / np.sqrt(variance)[:, None] * steepness
+    return scaled

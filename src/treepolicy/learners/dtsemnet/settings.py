@@ -1,0 +1,28 @@
+"""What can be tuned when a DTSemNet learns from samples."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from treepolicy.documents import Document
+
+Routing = Literal["straight_through", "top_k"]
+
+
+class DTSemNetSettings(Document):
+    """`learning_rate` is the first; it falls to zero. `None` picks one that suits the task."""
+
+    epochs: PositiveInt = 40
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat | None = None
+    l1: NonNegativeFloat = 0.0
+    hidden: tuple[PositiveInt, ...] = ()
+    restarts: PositiveInt = 1
+
+    # For regression.
+    routing: Routing = "straight_through"
+    top_k: PositiveInt = 4
+    temperature: PositiveFloat = 0.5
+
+
+DEFAULTS = DTSemNetSettings()

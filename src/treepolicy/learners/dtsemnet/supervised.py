@@ -1,0 +1,139 @@
+"""A DTSemNet that learns from samples by gradient descent."""
+
+import copy
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from treepolicy.graph import ClassLeaves, Floats, Graph
+from treepolicy.graph.editing import drop_unvisited
+from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, take_step
+from treepolicy.learners.dtsemnet.network import (
+    ClassificationNet,
+    RegressionNet,
+    check_enough_leaves,
+)
+from treepolicy.learners.dtsemnet.router import balanced_topology, set_linear
+from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings
+from treepolicy.learners.dtsemnet.stages import Net, hard_losses, stages_of
+from treepolicy.learners.limits import size_limits, starting_tree
+from treepolicy.learners.samples import Samples
+from treepolicy.learners.standardising import standardise
+
+DEFAULT_DEPTH = 4
+CLASSIFICATION_RATE, REGRESSION_RATE = 0.2, 0.02
+# A graph does not say how sure its splits are. Long ones survive the first, large steps.
+WARM_SPLIT_LENGTH = 8.0
+ROWS_AT_ONCE = 4_096
+
+
+def fit_dtsemnet(
+    samples: Samples,
+    *,
+    max_splits: int | None = None,
+    depth: int | None = None,
+    seed: int = 0,
+    start: Graph | None = None,
+    settings: DTSemNetSettings = DEFAULTS,
+) -> Graph:
+    """The balanced oblique tree within both limits, or `start` retrained, in the samples' units.
+
+    Of all the epochs and restarts, the tree with the lowest hard loss on `samples` is kept.
+    """
+    n_classes = 1 if samples.is_regression else samples.targets.shape[1]
+    default_depth = max(DEFAULT_DEPTH, (n_classes - 1).bit_length())
+    max_splits, depth = size_limits(max_splits, depth, start, default_depth=default_depth)
+    standard, units = standardise(samples)
+    if start is not None:
+        start = units.to_standard(starting_tree(start, samples, max_splits, depth))
+    data = as_tensor(standard.x), as_tensor(standard.targets), as_tensor(standard.weights)
+
+    best, lowest = None, math.inf
+    with seeded(seed):
+        for _ in range(settings.restarts):
+            net = _warm_net(start, standard) if start else _new_net(max_splits, standard, settings)
+            for _ in _train(net, *data, settings):
+                if (loss := _hard_loss(net, *data)) <= lowest:
+                    best, lowest = copy.deepcopy(net), loss
+    assert best is not None
+    graph = drop_unvisited(best.to_graph(), standard.x)
+    return units.to_raw(graph if samples.is_regression else _with_frequencies(graph, standard))
+
+
+def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net:
+    (_, n_columns), n_targets = samples.x.shape, samples.targets.shape[1]
+    topology, n_leaves = balanced_topology(n_splits), n_splits + 1
+    if samples.is_regression:
+        net = RegressionNet(n_columns, n_targets, topology, hidden=settings.hidden)
+        # Every leaf starts as the one linear fit, so that a leaf with few rows stays sensible.
+        slopes = np.repeat(_ridge_slopes(samples), n_leaves, axis=0)
+        set_linear(net.maps, slopes, np.zeros(len(slopes)))
+        return net
+    check_enough_leaves(n_leaves, n_targets)
+    commonest_first = np.argsort(-samples.weights @ samples.targets, kind="stable")
+    classes = np.resize(commonest_first, n_leaves)
+    return ClassificationNet(
+        n_columns, n_targets, topology, leaf_classes=classes, hidden=settings.hidden
+    )
+
+
+def _warm_net(start: Graph, samples: Samples) -> Net:
+    start = start.replace(
+        weights=WARM_SPLIT_LENGTH * start.weights, thresholds=WARM_SPLIT_LENGTH * start.thresholds
+    )
+    if samples.is_regression:
+        return RegressionNet.from_graph(start)
+    return ClassificationNet.from_graph(start, samples.targets.shape[1])
+
+
+def _ridge_slopes(samples: Samples) -> Floats:
+    weighted = samples.x.T * samples.weights
+    moments = weighted @ samples.x + np.eye(len(weighted))
+    slopes: Floats = np.linalg.solve(moments, weighted @ samples.targets).T
+    return slopes
+
+
+def _train(
+    net: Net, x: Tensor, targets: Tensor, weights: Tensor, settings: DTSemNetSettings
+) -> Iterator[None]:
+    """Adam at a rate that falls along a cosine. Yields at the start and after each epoch."""
+    yield
+    first_rate = settings.learning_rate or (
+        REGRESSION_RATE if isinstance(net, RegressionNet) else CLASSIFICATION_RATE
+    )
+    for stage in stages_of(net, settings):
+        net.router.requires_grad_(stage.moves_splits)
+        trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
+        matrices = [parameter for parameter in trained if parameter.ndim == 2]
+        adam = torch.optim.Adam(trained, fused=True)
+        epochs = math.ceil(stage.share * settings.epochs)
+        for epoch in range(epochs):
+            batches = epoch_batches(len(x), settings.batch_size)
+            for step, rows in enumerate(batches):
+                done = (epoch + step / len(batches)) / epochs
+                adam.param_groups[0]["lr"] = first_rate * math.cos(done * math.pi / 2) ** 2
+                loss = stage.row_losses(x[rows], targets[rows]) @ weights[rows] / len(rows)
+                if settings.l1:
+                    loss = loss + settings.l1 * sum(matrix.abs().sum() for matrix in matrices)
+                take_step(adam, loss)
+            yield
+
+
+def _hard_loss(net: Net, x: Tensor, targets: Tensor, weights: Tensor) -> float:
+    pieces = torch.arange(len(x)).split(ROWS_AT_ONCE)
+    return sum(float(hard_losses(net, x[rows], targets[rows]) @ weights[rows]) for rows in pieces)
+
+
+def _with_frequencies(graph: Graph, samples: Samples) -> Graph:
+    """Each leaf gets the class frequencies of its rows, and the commonest as its class."""
+    counts = np.array(
+        [
+            samples.weights[rows] @ samples.targets[rows]
+            for rows in graph.rows_at_nodes(samples.x)[graph.n_splits :]
+        ]
+    )
+    frequencies = counts / counts.sum(axis=1, keepdims=True)
+    return graph.replace(leaves=ClassLeaves(frequencies.argmax(axis=1), frequencies))
