@@ -5,7 +5,6 @@ import numpy as np
 from treepolicy.graph import ClassLeaves, Graph, LinearLeaves
 from treepolicy.graph.editing import drop_unvisited, merge_duplicates, with_unit_leads
 from treepolicy.learners.samples import Samples
-from treepolicy.learners.standardising import check_start
 from treepolicy.learners.tnt.micro_trees import Grower
 from treepolicy.learners.tnt.problems import Classes, Values
 from treepolicy.learners.tnt.settings import TnTSettings
@@ -44,7 +43,6 @@ def fit_tnt(
         answer, _ = problem.fit(np.arange(len(samples.x)))
         graph = Graph(samples.x[:0], [], [], problem.leaves_of(np.array([answer])))
     else:
-        check_start(start, samples)
         graph = _tidy(with_unit_leads(start), workshop)
     if max_splits is not None and settings.split_cost is None:
         price = 0.0
