@@ -2,6 +2,7 @@
 
 from treepolicy.simplification.outcome import Outcome
 from treepolicy.simplification.plan import simplify_policy
+from treepolicy.simplification.referee import Scored
 from treepolicy.simplification.settings import SimplificationSettings
 
-__all__ = ["Outcome", "SimplificationSettings", "simplify_policy"]
+__all__ = ["Outcome", "Scored", "SimplificationSettings", "simplify_policy"]

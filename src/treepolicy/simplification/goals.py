@@ -61,12 +61,17 @@ def unmet_goals(
         yield f"It reads '{policy.schema.columns[column].name}', which is excluded."
 
 
-def best_at_each_size(scores: Iterable[Scored]) -> tuple[Scored, ...]:
-    """Largest first. Among policies with as many splits, more terms must buy more return."""
+def best_at_each_size(scores: Iterable[Scored], result: TreePolicy) -> tuple[Scored, ...]:
+    """Largest first. Among policies with as many splits, more terms must buy more return.
+
+    The `result` always stands for its own size.
+    """
+    at_size: dict[tuple[int, int], Scored] = {}
+    for scored in sorted(scores, key=lambda scored: (scored.policy == result, scored.mean)):
+        at_size[scored.policy.n_splits, scored.policy.n_terms] = scored
     kept: list[Scored] = []
-    for scored in sorted(scores, key=lambda s: (s.policy.n_splits, s.policy.n_terms, -s.mean)):
-        if not kept or kept[-1].policy.n_splits < scored.policy.n_splits:
-            kept.append(scored)
-        elif scored.mean > kept[-1].mean:
+    for _, scored in sorted(at_size.items()):
+        is_first_of_its_splits = not kept or kept[-1].policy.n_splits < scored.policy.n_splits
+        if is_first_of_its_splits or scored.mean > kept[-1].mean or scored.policy == result:
             kept.append(scored)
     return tuple(reversed(kept))

@@ -63,7 +63,7 @@ def simplify_policy(
         after,
         bar=goals.bar_for(settings, before, task.best_return) if before else None,
         unmet=tuple(goals.unmet_goals(best, after.mean if after else None, settings, task.schema)),
-        frontier=goals.best_at_each_size(referee.validated) if settings.frontier else (),
+        frontier=goals.best_at_each_size(referee.validated, best) if settings.frontier else (),
     )
 
 

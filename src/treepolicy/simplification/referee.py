@@ -14,7 +14,7 @@ from treepolicy.rollouts.pool import EpisodePool
 from treepolicy.rollouts.seeds import derived_seeds
 
 MIN_VALIDATION_EPISODES, MAX_VALIDATION_EPISODES = 10, 400
-_LEAST_TIME_LIMIT = 1_000
+_LEAST_TIME_LIMIT = 200
 
 # How many standard errors short of the bar a candidate may be, and still be played further.
 _DOUBT_IN_SCREENING, _DOUBT_IN_VALIDATION = 0.7, 2.0
@@ -114,12 +114,12 @@ class Referee:
         """The policy's score if it clears the bar. `rival` shows how hard each episode is."""
         total = len(self._validation_seeds)
         returns = np.empty(0)
-        for end in np.unique(np.ceil(np.array([0.15, 0.3, 0.6, 1]) * total).astype(int)):
+        for end in sorted({max(total // part, 8) for part in (total, 6, 3, 2, 1)}):
             seeds = self._validation_seeds[len(returns) : end]
             returns = np.append(returns, self.returns([policy], seeds))
             doubt = _DOUBT_IN_VALIDATION * math.sqrt(1 - end / total)
             hope = rival.mean + _hopeful_mean(returns - rival.returns[:end], doubt)
-            if 3 < end < total and (hope < bar.mean or _mean_of_lowest(returns, total) < bar.tail):
+            if end < total and (hope < bar.mean or _mean_of_lowest(returns, total) < bar.tail):
                 return None
         scored = Scored(policy, returns)
         self.validated.append(scored)
@@ -144,10 +144,13 @@ class Referee:
         rounds = math.ceil(math.log2(len(ranking)))
         left = len(ranking)
         while left > 1:
-            count = max(1, round(steps / self.episode_length / rounds / left))
-            returns = self.returns(ranking[:left], self.fresh_seeds(count))
-            for policy, row in zip(ranking, returns, strict=False):
-                totals[policy] += row.sum()
+            # In parts, because a bad candidate's episodes can be far longer than expected.
+            count = max(1, round(steps / self.episode_length / rounds / left / 4))
+            end = self.pool.steps + max(0.9 * steps / rounds, 1)
+            while self.pool.steps < end:
+                returns = self.returns(ranking[:left], self.fresh_seeds(count))
+                for policy, row in zip(ranking, returns, strict=False):
+                    totals[policy] += row.sum()
             ranking[:left] = sorted(ranking[:left], key=lambda policy: -totals[policy])
             left = math.ceil(left / 2)
         return ranking[0]

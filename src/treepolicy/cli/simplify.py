@@ -1,0 +1,70 @@
+import argparse
+
+from treepolicy.cli import EXIT_INTERRUPTED, options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy(parser)
+    parser.add_argument("-o", "--out", required=True, metavar="FILE", help="the .json to write")
+
+    goals = parser.add_argument_group("goals")
+    goals.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="SHARE",
+        help="the share of the validation return that may be given up (default: 0.01)",
+    )
+    goals.add_argument(
+        "--min-return", type=float, metavar="R", help="reach or keep this validation return instead"
+    )
+    goals.add_argument(
+        "--max-splits", type=int, metavar="K", help="at most K splits, whatever that costs"
+    )
+    goals.add_argument(
+        "--max-terms-per-split", type=int, metavar="T", help="at most T terms in each split"
+    )
+    goals.add_argument(
+        "--polish-only", action="store_true", help="tune the numbers and keep the structure"
+    )
+    goals.add_argument(
+        "--frontier", action="store_true", help="also save and plot the best policy at each size"
+    )
+
+    effort = parser.add_argument_group("effort")
+    effort.add_argument(
+        "-n", "--n-timesteps", type=int, metavar="N", help="the step budget (default: 2000000)"
+    )
+    effort.add_argument("--workers", type=int, metavar="N", help="processes (default: every core)")
+    effort.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
+    effort.add_argument(
+        "--polish-step",
+        type=float,
+        metavar="SIZE",
+        help="CMA-ES's first step size, such as 0.1 (default: found by trial)",
+    )
+    options.add_json(parser)
+    options.add_quiet(parser)
+    options.add_env(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from treepolicy.runs.simplifying import simplify
+
+    result = simplify(
+        args.policy,
+        args.out,
+        max_splits=args.max_splits,
+        max_terms_per_split=args.max_terms_per_split,
+        min_return=args.min_return,
+        tolerance=args.tolerance,
+        polish_only=args.polish_only,
+        polish_step=args.polish_step,
+        frontier=args.frontier,
+        n_timesteps=args.n_timesteps,
+        seed=args.seed,
+        workers=args.workers,
+        quiet=args.quiet,
+        **options.env_arguments(args),
+    )
+    options.print_result(args, result, result.to_dict())
+    return EXIT_INTERRUPTED if result.interrupted else 0

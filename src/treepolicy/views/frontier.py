@@ -1,0 +1,51 @@
+"""Return against size, for the policies that a simplification passed through."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from treepolicy.graph import Floats, TreePolicy
+from treepolicy.rollouts.statistics import mean_interval
+from treepolicy.views.style import ACCENT, MUTED, WARNING, new_figure, styled
+
+
+@styled()
+def plot_frontier(
+    points: Sequence[tuple[TreePolicy, Floats]], *, chosen: TreePolicy, floor: float | None
+) -> Figure:
+    """Each point is a policy with its validation returns; `floor` is the least mean allowed."""
+    figure = new_figure()
+    axes = figure.add_subplot()
+    points = sorted(points, key=lambda point: (point[0].n_terms, point[0].n_splits))
+    terms = [policy.n_terms for policy, _ in points]
+    means = [float(returns.mean()) for _, returns in points]
+    lows, highs = zip(*(mean_interval(returns) for _, returns in points), strict=True)
+
+    axes.vlines(terms, lows, highs, color=ACCENT, alpha=0.45, linewidth=2.5)
+    axes.plot(terms, means, "o-", color=ACCENT, linewidth=1, label="mean, with its 95% interval")
+    for (policy, _), mean, high in zip(points, means, highs, strict=True):
+        axes.annotate(
+            str(policy.n_splits),
+            (policy.n_terms, high),
+            xytext=(0, 7),
+            textcoords="offset points",
+            horizontalalignment="center",
+            color=MUTED,
+        )
+        if policy == chosen:
+            ring = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
+            axes.plot(policy.n_terms, mean, color=WARNING, label="the result", **ring)
+    if floor is not None:
+        axes.axhline(floor, color=MUTED, linestyle="--", linewidth=0.8, label="the bar")
+
+    axes.set_xscale("symlog", base=2, linthresh=2, linscale=0.5)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.margins(y=0.12)
+    axes.grid(axis="y")
+    axes.set_title("Return against size")
+    axes.set_xlabel("terms (above each point: splits)")
+    axes.set_ylabel(f"return on {len(points[0][1])} validation episodes")
+    axes.legend(loc="lower right")
+    return figure
