@@ -77,7 +77,7 @@ class Evaluation:
             return self._trace.of_seeds(wanted)
         trace = self._match.play(wanted, trace=True).trace
         assert trace is not None
-        warn_unless_repeated(trace.episodes.returns, [returns[seed] for seed in wanted])
+        confirm_repeated(trace.episodes.returns, [returns[seed] for seed in wanted])
         if seeds is None:
             self._trace = trace
         return trace
@@ -152,14 +152,17 @@ class Evaluation:
         return tables_html(self.tables())
 
 
-def warn_unless_repeated(replayed: Floats, original: Sequence[float]) -> None:
-    if not np.allclose(replayed, original):
+def confirm_repeated(replayed: Floats, original: Sequence[float]) -> bool:
+    """Whether a replay earned the original returns. If not, it warns."""
+    is_repeated = bool(np.allclose(replayed, original))
+    if not is_repeated:
         warnings.warn(
             "The same seeds gave other returns this time, so these are not the steps that were "
             "evaluated: the environment or the player has chance or state that reset(seed=) does "
             "not set. evaluate(..., trace=True) keeps the steps as they are played.",
             stacklevel=3,
         )
+    return is_repeated
 
 
 def results_table(evaluations: Sequence[Evaluation]) -> Table:

@@ -49,8 +49,7 @@ class Match:
             episodes = play(self.player.act, env, seeds, observer)
         else:
             episodes, policy = measure(policy, env, seeds, observer)
-        graph = policy.graph if policy else None
-        recorded = steps.trace(self.schema, graph, episodes) if trace else None
+        recorded = steps.trace(self.schema, policy, episodes) if trace else None
         return Outcome(episodes, metrics.values(), metrics.keys_seen, policy, recorded)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import DiscreteActions, Floats, Graph, Ints, Schema
+from treepolicy.graph import DiscreteActions, Floats, Graph, Ints, Schema, TreePolicy
 from treepolicy.rollouts.metrics import Metric, read_measure
 from treepolicy.rollouts.play import Episodes
 
@@ -24,7 +24,7 @@ class Trace:
     """A row for each step: the observation's `inputs`, the action that answered it, its reward."""
 
     schema: Schema
-    graph: Graph | None
+    policy: TreePolicy | None
     episodes: Episodes
     inputs: Floats
     actions: NDArray[Any]
@@ -38,12 +38,7 @@ class Trace:
     @cached_property
     def leaves(self) -> Ints | None:
         """The leaf that chose each action. None for a player that has no graph."""
-        if self.graph is None:
-            return None
-        leaves = np.zeros(len(self.rewards), dtype=np.int64)
-        for leaf, rows in enumerate(self.graph.rows_at_nodes(self.x)[self.graph.n_splits :]):
-            leaves[rows] = leaf
-        return leaves
+        return None if self.policy is None else leaves_reached(self.policy.graph, self.x)
 
     def per_step(self, values: NDArray[Any]) -> NDArray[Any]:
         """One value for each episode, repeated for each of its steps."""
@@ -92,6 +87,14 @@ class Trace:
         return dict(zip(actions.names, self.actions.T, strict=True))
 
 
+def leaves_reached(graph: Graph, x: Floats) -> Ints:
+    """As `graph.route`, without the wait for its compiler: one plot is too little to repay it."""
+    leaves = np.zeros(len(x), dtype=np.int64)
+    for leaf, rows in enumerate(graph.rows_at_nodes(x)[graph.n_splits :]):
+        leaves[rows] = leaf
+    return leaves
+
+
 class TraceRecorder:
     """An `Observer` that only appends: the arrays are built once, at the end."""
 
@@ -110,11 +113,11 @@ class TraceRecorder:
         for key, values in self._measures.items():
             values.append(read_measure(info, key))
 
-    def trace(self, schema: Schema, graph: Graph | None, episodes: Episodes) -> Trace:
+    def trace(self, schema: Schema, policy: TreePolicy | None, episodes: Episodes) -> Trace:
         actions = np.array(self._actions).reshape(len(self._actions), -1)
         return Trace(
             schema,
-            graph,
+            policy,
             episodes,
             inputs=schema.flatten_batch(self._observations),
             actions=actions[:, 0] if isinstance(schema.actions, DiscreteActions) else actions,

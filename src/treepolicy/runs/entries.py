@@ -29,6 +29,13 @@ Entry = PolicyLike | Actor | Model
 Entries = Sequence[Entry] | Mapping[str, Entry]
 
 
+def as_entries(entries: Entry | Entries) -> Entries:
+    """A list or a mapping as it is, and anything else as a list of one."""
+    if isinstance(entries, Sequence | Mapping) and not isinstance(entries, str):
+        return entries
+    return [entries]
+
+
 def name_entries(entries: Entries) -> dict[str, Entry]:
     """A mapping's keys, or else what each entry was called. Equal names are numbered."""
     if isinstance(entries, Mapping):

@@ -1,6 +1,6 @@
 """`evaluate`: one policy or several, on the same episodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Unpack, overload
 
 from treepolicy.errors import EnvError
@@ -11,7 +11,7 @@ from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.match import Match, Outcome
 from treepolicy.rollouts.metrics import check_reported, parse_metrics
 from treepolicy.rollouts.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
-from treepolicy.runs.entries import Entries, Entry, load_players, name_entries
+from treepolicy.runs.entries import Entries, Entry, as_entries, load_players, name_entries
 from treepolicy.runs.loading import EnvOptions
 
 
@@ -52,11 +52,7 @@ def evaluate(
     "energy:sum". `trace` keeps every step; otherwise steps are replayed when asked for. `trust`
     allows a checkpoint that can only be read by unpickling it.
     """
-    entries: Entries
-    if isinstance(policy, Sequence | Mapping) and not isinstance(policy, str):
-        entries = policy
-    else:
-        entries = [policy]
+    entries = as_entries(policy)
     seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
     players, task = load_players(name_entries(entries), env, trust=trust, **options)
     matches = [Match(player, task, wanted) for player in players]

@@ -11,7 +11,9 @@ import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-INK, MUTED, GRID = "#1f2933", "#66727f", "#e4e8ec"
+from treepolicy.exporters import palette
+
+INK, MUTED, GRID = palette.INK, palette.MUTED, "#e4e8ec"
 ACCENT, WARNING = "#2563a8", "#c8452d"
 SERIES = (ACCENT, "#dd8a1c", "#2a9477", "#9559b0", WARNING, "#4aa8d8", "#8a6d3b", MUTED)
 

@@ -1,0 +1,42 @@
+import argparse
+
+from treepolicy.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy(parser)
+    parser.add_argument("-o", "--out", required=True, metavar="FILE.html", help="the page to write")
+    parser.add_argument(
+        "--seed", type=int, default=50_000, metavar="S", help="the episode's seed (default: 50000)"
+    )
+    parser.add_argument(
+        "--worst", action="store_true", help="show the episode with the lowest return instead"
+    )
+    parser.add_argument(
+        "--episodes",
+        type=int,
+        default=100,
+        metavar="N",
+        help="how many --worst chooses from, starting at --seed (default: 100)",
+    )
+    parser.add_argument(
+        "--no-render", action="store_true", help="plot the features in place of the picture"
+    )
+    options.add_quiet(parser)
+    options.add_env(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from treepolicy.runs.replaying import replay
+
+    page = replay(
+        args.policy,
+        args.out,
+        seed=args.seed,
+        worst=args.worst,
+        episodes=args.episodes,
+        render=not args.no_render,
+        quiet=args.quiet,
+        **options.env_arguments(args),
+    )
+    print(page)

@@ -1,0 +1,37 @@
+import argparse
+
+from treepolicy.cli import options
+from treepolicy.cli.evaluate import ENTRY_HELP, add_episodes, episode_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy(parser)
+    parser.add_argument("-o", "--out", required=True, metavar="FILE.html", help="the page to write")
+    parser.add_argument(
+        "--baseline",
+        "--baselines",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="POLICY",
+        help=f"compare with {ENTRY_HELP}",
+    )
+    parser.add_argument("--claims", metavar="FILE", help="check these claims, as `check` does")
+    add_episodes(parser)
+    options.add_quiet(parser)
+    options.add_env(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from treepolicy.runs.reporting import report
+
+    page = report(
+        args.policy,
+        args.out,
+        baselines=args.baseline,
+        claims=args.claims,
+        quiet=args.quiet,
+        **episode_arguments(args),
+        **options.env_arguments(args),
+    )
+    print(page)

@@ -1,0 +1,85 @@
+"""Films an episode within a budget of bytes, however long it is and whatever it shows."""
+
+import io
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from treepolicy.errors import EnvError
+from treepolicy.rollouts.environment import Env, Environment
+from treepolicy.rollouts.user_code import describe_failure
+
+MAX_FILM_BYTES = 5_000_000  # A third more in base64.
+LARGEST_SIDE = 600
+SMALLEST_SIDE = 240
+
+
+class Film:
+    """`frames[i]` is the WebP picture of step `i * stride`. `problem` says why there is none.
+
+    Over budget, the frames first get smaller and then fewer.
+    """
+
+    def __init__(self, max_bytes: int = MAX_FILM_BYTES) -> None:
+        self.frames: list[bytes] = []
+        self.stride = 1
+        self.problem = ""
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._side = LARGEST_SIDE
+
+    def add(self, pixels: Any) -> None:
+        image = Image.fromarray(np.asarray(pixels, dtype=np.uint8)).convert("RGB")
+        self._side = min(self._side, max(image.size))
+        self.frames.append(self._encode(image))
+        self._bytes += len(self.frames[-1])
+        while self._bytes > self._max_bytes and len(self.frames) > 1:
+            if self._side > SMALLEST_SIDE:
+                self._side = max(self._side * 2 // 3, SMALLEST_SIDE)
+                self.frames = [self._encode(Image.open(io.BytesIO(old))) for old in self.frames]
+            else:
+                self.frames, self.stride = self.frames[::2], self.stride * 2
+            self._bytes = sum(map(len, self.frames))
+
+    def give_up(self, problem: str) -> None:
+        self.frames, self.problem = [], problem
+
+    def _encode(self, image: Image.Image) -> bytes:
+        image.thumbnail((self._side, self._side))
+        buffer = io.BytesIO()
+        image.save(buffer, "WEBP", quality=75, method=0)
+        return buffer.getvalue()
+
+
+def filmed(environment: Environment, film: Film) -> Env:
+    """A fresh environment that adds to `film` before each step, if it can render."""
+    env = environment.make()
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        film.give_up(f"{environment.name} does not render")
+        return env
+    try:
+        rendering = environment.make(render_mode="rgb_array")
+    except EnvError:  # A factory may take no arguments.
+        rendering = env
+    else:
+        env.close()
+    rendering.unwrapped.render_mode = "rgb_array"  # A copied instance has kept its own.
+    return _Camera(rendering, film)
+
+
+class _Camera(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, film: Film) -> None:
+        super().__init__(env)
+        self._film = film
+        self._step = 0
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if not self._film.problem and self._step % self._film.stride == 0:
+            try:
+                self._film.add(self.env.render())
+            except Exception as error:
+                self._film.give_up(f"Rendering failed with {describe_failure(error)}")
+        self._step += 1
+        return self.env.step(action)

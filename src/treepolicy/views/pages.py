@@ -1,0 +1,74 @@
+"""Self-contained HTML. Every value is escaped, unless it is marked as our own markup."""
+
+import base64
+import functools
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from treepolicy.errors import OutputError
+from treepolicy.files import PathLike, check_writable, write_file
+from treepolicy.rollouts.summaries import Table
+
+
+@dataclass(frozen=True, repr=False)
+class Page:
+    """Shows itself in a notebook. `path` is where it was written, if anywhere."""
+
+    html: str
+    summary: str
+    path: Path | None = None
+
+    def save(self, path: PathLike) -> "Page":
+        return Page(self.html, self.summary, write_file(path, self.html))
+
+    def __fspath__(self) -> str:
+        if self.path is None:
+            raise OutputError("This page is in no file. Pass out=, or call save().")
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"{self.summary}." if self.path is None else f"Wrote {self.path}: {self.summary}."
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's ids, styles and keys stay apart from the notebook's.
+        return (
+            f'<iframe title="{html.escape(self.summary)}" sandbox="allow-scripts allow-downloads" '
+            f'style="width:100%;height:820px;border:0" srcdoc="{html.escape(self.html)}"></iframe>'
+        )
+
+
+def check_page_path(path: PathLike) -> None:
+    """Before any episode is played. The suffix keeps a slip from overwriting the policy."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"The page is HTML, so its name must end in .html; {path} does not.")
+    check_writable(path)
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def tables_html(tables: Sequence[Table]) -> str:
+    return render("tables.html", tables=tables)
+
+
+def data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("treepolicy.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates

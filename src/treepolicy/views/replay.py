@@ -1,0 +1,127 @@
+"""The replay page. Every path is worked out here; the page's script only shows it."""
+
+from typing import Any
+
+import numpy as np
+
+from treepolicy.exporters.picture import to_svg
+from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
+from treepolicy.graph.rules import Wording
+from treepolicy.rollouts.trace import Trace
+from treepolicy.views import subjects
+from treepolicy.views.film import Film
+from treepolicy.views.pages import Page, data_url, render
+
+DIGITS = 4
+MAX_FEATURES = 48
+MAX_PICTURED_SPLITS = 63
+
+
+def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
+    """`trace` holds one episode, and `film` its frames."""
+    policy, leaves = subjects.graph_of(trace, "a replay")
+    seed, total = int(trace.episodes.seeds[0]), float(trace.episodes.returns[0])
+    paths = _paths(policy, trace)
+    features = _features(trace)
+    episode = {
+        "nSplits": policy.n_splits,
+        "splits": _splits(policy, {split for path in paths for split, _, _ in path}),
+        "leaves": _leaves(policy, set(leaves.tolist())),
+        "features": features,
+        "steps": {
+            "path": paths,
+            "leaf": leaves.tolist(),
+            "action": _actions(trace),
+            "reward": trace.rewards.tolist(),
+        },
+        "frames": [data_url(frame, "image/webp") for frame in film.frames],
+        "stride": film.stride,
+    }
+    html = render(
+        "replay.html",
+        env=env,
+        seed=seed,
+        total=total,
+        n_steps=len(leaves),
+        note=note,
+        film=film,
+        n_hidden=len(policy.schema.features) - len(features),
+        picture=to_svg(policy, digits=DIGITS, max_splits=MAX_PICTURED_SPLITS),
+        episode=episode,
+    )
+    summary = f"the episode of {env} with seed {seed}, return {total:.5g} in {len(leaves):,} steps"
+    if film.problem:
+        summary += f". {film.problem}, so the page plots the features"
+    return Page(html, summary)
+
+
+def _paths(policy: TreePolicy, trace: Trace) -> list[list[tuple[int, float, int]]]:
+    """For each step and each split passed: the split, its value as worded, and 1 for `yes`."""
+    graph, wording = policy.graph, Wording(policy)
+    paths = []
+    for x in trace.x.tolist():
+        passed: list[tuple[int, float]] = []
+        graph.leaf_of(x, passed)
+        paths.append(
+            [
+                (split, _short(wording.sign(split) * value), int(value > graph.thresholds[split]))
+                for split, value in passed
+            ]
+        )
+    return paths
+
+
+def _splits(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
+    wording = Wording(policy, DIGITS)
+    return {
+        split: {
+            "question": wording.question(split),
+            "threshold": _short(wording.sign(split) * policy.graph.thresholds[split]),
+            "yesIsAbove": wording.sign(split) > 0,
+            "isYesOrNo": wording.is_yes_or_no(split),
+        }
+        for split in visited
+    }
+
+
+def _leaves(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
+    labels, shades = subjects.leaf_labels(policy), subjects.leaf_shades(policy)
+    is_linear = isinstance(policy.graph.leaves, LinearLeaves)
+    return {
+        leaf: {
+            "label": labels[leaf],
+            "colour": shades[leaf],
+            "equations": Wording(policy, DIGITS).leaf(leaf) if is_linear else [],
+        }
+        for leaf in visited
+    }
+
+
+def _features(trace: Trace) -> list[dict[str, Any]]:
+    features = []
+    for place in sorted(subjects.features_by_influence(trace)[:MAX_FEATURES]):
+        feature, values = trace.schema.features[place], trace.inputs[:, place]
+        seen = np.unique(values).astype(int).tolist() if feature.categories else []
+        features.append(
+            {
+                "name": feature.name,
+                "unit": feature.unit,
+                "values": list(map(_short, values)),
+                "categories": {value: feature.categories[value - feature.start] for value in seen},
+            }
+        )
+    return features
+
+
+def _actions(trace: Trace) -> list[str]:
+    actions = trace.schema.actions
+    if isinstance(actions, DiscreteActions):
+        return [actions.names[actions.values.index(value)] for value in trace.actions.tolist()]
+    return [
+        ", ".join(f"{name} = {value:.4g}" for name, value in zip(actions.names, row, strict=True))
+        for row in trace.actions.tolist()
+    ]
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.7g}")

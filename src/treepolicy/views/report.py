@@ -1,0 +1,111 @@
+"""The report: the evidence for one policy, on one page."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from treepolicy.exporters.phrases import counted
+from treepolicy.exporters.picture import to_svg
+from treepolicy.graph import TreePolicy
+from treepolicy.graph.rules import format_rules
+from treepolicy.graph.storage import to_json
+from treepolicy.resources import versions
+from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.summaries import Cell, Estimate, Table
+from treepolicy.rollouts.trace import Trace
+from treepolicy.views import subjects
+from treepolicy.views.pages import Page, data_url, render
+from treepolicy.views.style import figure_bytes
+
+MAX_FEATURE_ROWS = 48
+
+
+class _Plot(NamedTuple):
+    url: str
+    width: int
+    caption: str
+
+
+def report_page(comparison: Comparison, *, claims: Any, commands: Sequence[str]) -> Page:
+    """The first of `comparison` is the policy, and the others are its baselines."""
+    evaluation = comparison[0]
+    trace = evaluation.trace()
+    policy, _ = subjects.graph_of(trace, "a report")
+    mean, interval = Estimate.of(evaluation.returns).texts()
+    html = render(
+        "report.html",
+        evaluation=evaluation,
+        policy=policy,
+        mean=mean,
+        interval=interval,
+        rules=format_rules(policy, header=False),
+        picture=to_svg(policy),
+        results=comparison.tables(),
+        distribution=_plot(comparison.plot(), ""),
+        claims=claims,
+        plots=_behaviour(evaluation),
+        features=_features(trace),
+        provenance=_provenance(policy),
+        commands=commands,
+        policy_url=data_url(to_json(policy).encode(), "application/json"),
+        versions=_listed(versions("gymnasium", "numpy")),
+    )
+    episodes = counted(len(evaluation.seeds), "episode")
+    return Page(html, f"the report on {evaluation.name}, mean return {mean} over {episodes}")
+
+
+def _plot(figure: Figure, caption: str) -> _Plot:
+    url = data_url(figure_bytes(figure, dpi=160), "image/png")
+    return _Plot(url, round(100 * figure.get_figwidth()), caption)
+
+
+def _behaviour(evaluation: Evaluation) -> list[_Plot]:
+    caption = "The worst episode, coloured by the leaf that acted."
+    plots = [_plot(evaluation.plot_trajectory(), caption)]
+    if len(evaluation.seeds) > 1:
+        caption = "A leaf that the worst episodes favour is a place to look for their cause."
+        plots.append(_plot(evaluation.plot_leaf_use(), caption))
+    if len(subjects.features_by_influence(evaluation.trace())) > 1:
+        caption = "The rules, seen over two of the features that sway them most."
+        plots.append(_plot(evaluation.plot_regions(), caption))
+    return plots
+
+
+def _features(trace: Trace) -> Table:
+    """The range of states that the evidence covers."""
+    rows = []
+    for place in sorted(subjects.features_by_influence(trace)[:MAX_FEATURE_ROWS]):
+        feature, values = trace.schema.features[place], trace.inputs[:, place]
+        ranges = ((values.min(), values.max()), feature.bounds)
+        visited, declared = (Cell(f"{low:.4g} to {high:.4g}") for low, high in ranges)
+        clamp = "clamped to [{:.4g}, {:.4g}]".format(*feature.clamp) if feature.clamp else ""
+        rows.append([Cell(feature.name, clamp), Cell(feature.unit), visited, declared])
+    title = "The episodes are evidence only for the states that they visited"
+    if len(rows) < len(trace.schema.features):
+        title += f" ({len(rows)} of {len(trace.schema.features)} features shown)"
+    return Table(title, ["feature", "unit", "visited", "declared"], rows)
+
+
+def _provenance(policy: TreePolicy) -> dict[str, object]:
+    made = policy.provenance
+    facts = {
+        "Method": made.method,
+        "Made on": made.env,
+        "Its arguments": json.dumps(made.env_kwargs, ensure_ascii=False)
+        if made.env_kwargs
+        else None,
+        "Its time limit": made.max_episode_steps,
+        "Training seed": made.seed,
+        "Teacher": made.teacher,
+        "Environment steps": None if made.env_steps is None else f"{made.env_steps:,}",
+        "Made with": _listed(made.versions) or None,
+        "Hash of the rules": policy.rules_hash,
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _listed(packages: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in packages.items())
