@@ -76,7 +76,7 @@ def _outputs(actions: ContinuousActions) -> Iterator[Statement]:
             words.append(f"in {quote(actions.units[index])}")
         low, high = (side[index] if side else None for side in (actions.low, actions.high))
         words += _range(low, high)
-        if actions.rule == "identity" and actions.low and actions.high:
+        if actions.rule == "identity" and (actions.low or actions.high):
             words.append("unclipped")
         if actions.dtype != "float64":
             words.append(f"as {actions.dtype}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from treepolicy.errors import InputError
 from treepolicy.graph.actions import ContinuousActions
@@ -104,7 +105,8 @@ class Wording:
         actions = self.policy.schema.actions
         assert isinstance(actions, ContinuousActions)
         low, high = (float(bound[output]) for bound in actions.bounds)
-        write = format_bound if self.digits is None else self.number
+        # Bounds are the environment's, so a rounded view keeps all that a float32 holds of them.
+        write = format_bound if self.digits is None else partial(format_number, digits=7)
         if actions.rule == "tanh":
             middle, half = (high + low) / 2, (high - low) / 2
             shift = f"{write(middle)} + " if middle else ""

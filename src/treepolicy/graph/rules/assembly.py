@@ -1,0 +1,112 @@
+"""From parsed rules to a graph: a split for each question, and one subgraph for each block."""
+
+import graphlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from treepolicy.errors import PolicyError, did_you_mean
+from treepolicy.graph.arrays import Floats, Terms
+from treepolicy.graph.builder import GraphBuilder
+from treepolicy.graph.rules.conditions import Condition, Question
+from treepolicy.graph.rules.sums import Sum
+from treepolicy.graph.rules.tokens import Statement, Token
+from treepolicy.graph.structure import MAX_WEIGHTS, Graph
+
+
+class Branches(NamedTuple):
+    cases: list[tuple[Condition, "Body"]]
+    otherwise: "Body"
+
+
+class Follow(NamedTuple):
+    statement: Statement
+    token: Token
+    name: str
+
+
+# A leaf is the index of an action, or a sum for each continuous one.
+Body = Branches | Follow | int | list[Sum]
+
+
+class Block(NamedTuple):
+    body: Body
+    statement: Statement
+    token: Token
+
+
+def assemble(main: Body, blocks: dict[str, Block], n_columns: int, *, shares_leaves: bool) -> Graph:
+    assembler = _Assembler(n_columns, shares_leaves=shares_leaves)
+    for name in _followed_first(main, blocks):
+        assembler.blocks[name] = assembler.add(blocks[name].body)
+    return assembler.builder.build(assembler.add(main))
+
+
+def _followed_first(main: Body, blocks: dict[str, Block]) -> list[str]:
+    def followed(body: Body) -> Iterator[str]:
+        if isinstance(body, Follow):
+            if body.name not in blocks:
+                problem = f"there is no block '{body.name}'.{did_you_mean(body.name, blocks)}"
+                raise body.statement.error(problem, body.token)
+            yield body.name
+        elif isinstance(body, Branches):
+            for branch in [*(branch for _, branch in body.cases), body.otherwise]:
+                yield from followed(branch)
+
+    needs = {name: list(followed(block.body)) for name, block in blocks.items()}
+    used = set(followed(main)).union(*needs.values())
+    for name, (_, statement, token) in blocks.items():
+        if name not in used:
+            raise statement.error("no rule follows this block. Use it, or delete it.", token)
+    try:
+        return list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        _, statement, token = blocks[cycle[0]]
+        problem = f"this block leads back to itself: {' -> '.join(cycle)}."
+        raise statement.error(problem, token) from None
+
+
+class _Assembler:
+    def __init__(self, n_columns: int, *, shares_leaves: bool) -> None:
+        self.builder = GraphBuilder(n_columns)
+        self.blocks: dict[str, int] = {}
+        self._n_columns, self._n_weights = n_columns, 0
+        self._shares_leaves = shares_leaves
+        self._leaves: dict[int, int] = {}
+
+    def add(self, body: Body) -> int:
+        if isinstance(body, Follow):
+            return self.blocks[body.name]
+        if isinstance(body, Branches):
+            node = self.add(body.otherwise)
+            for condition, branch in reversed(body.cases):
+                node = self._ask(condition, yes=self.add(branch), no=node)
+            return node
+        if isinstance(body, list):
+            rows = [self._row(equation.terms) for equation in body]
+            return self.builder.linear_leaf(rows, [equation.constant for equation in body])
+        if body not in self._leaves or not self._shares_leaves:
+            self._leaves[body] = self.builder.class_leaf(body)
+        return self._leaves[body]
+
+    def _ask(self, condition: Condition, *, yes: int, no: int) -> int:
+        if isinstance(condition, Question):
+            yes, no = (yes, no) if condition.holds else (no, yes)
+            return self.builder.split(
+                self._row(condition.terms), condition.threshold, yes=yes, no=no
+            )
+        for part in reversed(condition.parts):
+            node = self._ask(part, yes=yes, no=no)
+            yes, no = (node, no) if condition.joiner == "and" else (yes, node)
+        return yes if condition.joiner == "and" else no
+
+    def _row(self, terms: Terms) -> Floats:
+        self._n_weights += self._n_columns
+        if self._n_weights > MAX_WEIGHTS:
+            raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
+        row = np.zeros(self._n_columns)
+        for column, weight in terms:
+            row[column] = weight
+        return row

@@ -1,0 +1,67 @@
+"""The names that an expression may use, and the columns that they stand for."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from treepolicy.errors import did_you_mean
+from treepolicy.graph.actions import DiscreteActions
+from treepolicy.graph.rules.tokens import Statement, Token
+from treepolicy.graph.schema import Schema
+
+Meaning = TypeVar("Meaning")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One column, or from `column` onwards one for each label. An excluded feature has none."""
+
+    column: int | None
+    is_flag: bool = False
+    labels: Sequence[str] = ()
+    values: Sequence[int] = ()
+
+    @classmethod
+    def of_actions(cls, actions: DiscreteActions, column: int = 0) -> "Variable":
+        return cls(column, labels=actions.names, values=actions.values)
+
+    def read_label(self, statement: Statement, what: str) -> int:
+        """The index of the label that comes next, by its name or else by its value."""
+        token = statement.peek()
+        by_value = {str(value): index for index, value in enumerate(self.values)}
+        by_name = {label: index for index, label in enumerate(self.labels)}
+        label = statement.label()
+        if label in by_value and label not in by_name:
+            return by_value[label]
+        return look_up(label, by_name, what, statement, token)
+
+
+def feature_variables(schema: Schema) -> dict[str, Variable]:
+    first = {column.source: index for index, column in reversed(list(enumerate(schema.columns)))}
+    return {
+        f.name: Variable(
+            first.get(source),
+            f.kind == "flag",
+            f.categories,
+            range(f.start, f.start + len(f.categories)),
+        )
+        for source, f in enumerate(schema.features)
+    }
+
+
+def look_up(
+    name: str, known: Mapping[str, Meaning], what: str, statement: Statement, at: Token
+) -> Meaning:
+    # Systems differ in how they store an accented letter.
+    for spelling in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):
+        if spelling in known:
+            return known[spelling]
+    hint = did_you_mean(name, known) or _choices(known)
+    raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
+
+
+def _choices(known: Iterable[str]) -> str:
+    names = list(known)
+    more = ", ..." if len(names) > 12 else "."
+    return f" Choose from {', '.join(names[:12])}{more}" if names else ""

@@ -1,0 +1,211 @@
+"""Cuts rule text into statements of tokens, and words every error with its line and column."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from treepolicy.errors import InputError
+from treepolicy.graph.rules.spelling import KEYWORDS, WORD
+
+Item = TypeVar("Item")
+
+TAB_WIDTH = 4
+
+_TOKEN = re.compile(
+    rf"""(?P<blank>[^\S\n]+|[\ufeff\u200b\x1a]|(\#|//).*|\\[^\S\n]*\n)
+    |(?P<newline>\n)
+    |(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+−]?[0-9]+)?(f\b)?)
+    |(?P<json>e(?=")|(?=\{{))
+    |(?P<quoted>"[^"\n]*"|'[^'\n]*'|“[^”\n]*”|‘[^’\n]*’)
+    |(?P<word>{WORD})
+    |(?P<symbol>[<>=!]=|&&|\|\||[-+*/()<>=:,!−–×·≤≥≠])""",
+    re.VERBOSE,
+)
+# What word processors and C programmers write.
+_SYNONYMS = {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!="}
+_SYNONYMS |= {"&&": "and", "||": "or", "!": "not"}
+_JOINERS = frozenset({"and", "or", "+", "-", "*", "/", ",", "<", "<=", ">", ">="})
+
+
+class Token(NamedTuple):
+    """A `symbol` is an operator or a keyword. `start` and `end` are offsets into the text."""
+
+    kind: Literal["number", "word", "quoted", "json", "symbol", "end"]
+    value: Any
+    start: int
+    end: int
+
+    def matches(self, *texts: str) -> bool:
+        return self.kind in ("word", "symbol") and self.value in texts
+
+
+class Source:
+    def __init__(self, text: str, name: str) -> None:
+        self.text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.name = name
+
+    def error(self, offset: int, problem: str) -> InputError:
+        start = self.text.rfind("\n", 0, offset) + 1
+        line, column = self.text.count("\n", 0, offset) + 1, offset - start + 1
+        start = max(start, offset - 60)
+        shown = self.text[start : offset + 40].partition("\n")[0]
+        shown = "".join(letter if letter.isprintable() else " " for letter in shown)
+        pointer = f"\n    {shown}\n    {' ' * (offset - start)}^" if shown.strip() else ""
+        return InputError(f"{self.name}, line {line}, column {column}: {problem}{pointer}")
+
+    def statements(self) -> list["Statement"]:
+        """A statement goes on over a line break inside brackets, or next to an operator."""
+        statements: list[Statement] = []
+        brackets: list[Token] = []
+        for token, starts_line in self._tokens():
+            if not statements or (
+                starts_line
+                and not brackets
+                and not token.matches(*_JOINERS)
+                and not statements[-1].tokens[-1].matches(*_JOINERS)
+            ):
+                margin = self.text[self.text.rfind("\n", 0, token.start) + 1 : token.start]
+                statements.append(Statement(self, len(margin.expandtabs(TAB_WIDTH))))
+            statements[-1].tokens.append(token)
+            if token.matches("("):
+                brackets.append(token)
+            elif token.matches(")") and brackets:
+                brackets.pop()
+        if brackets:
+            raise self.error(brackets[0].start, "this bracket is never closed.")
+        return statements
+
+    def _tokens(self) -> Iterator[tuple[Token, bool]]:
+        offset, starts_line = 0, True
+        while offset < len(self.text):
+            match = _TOKEN.match(self.text, offset)
+            if match is None:
+                letter = self.text[offset]
+                hint = "Put a name that holds it in quotes."
+                problem = f"{letter!r} has no meaning in rules. {hint}"
+                raise self.error(
+                    offset, "this quote is never closed." if letter in "\"'“‘" else problem
+                )
+            offset = match.end()
+            if match.lastgroup == "newline":
+                starts_line = True
+            elif match.lastgroup != "blank":
+                token = self._token(match)
+                yield token, starts_line
+                offset, starts_line = token.end, False
+
+    def _token(self, match: re.Match[str]) -> Token:
+        text, (start, end) = match.group(), match.span()
+        if match.lastgroup == "number":
+            value = float(text.removesuffix("f").replace("−", "-"))
+            if value > float(np.finfo(np.float32 if text[-1] == "f" else np.float64).max):
+                raise self.error(start, "this number is too large.")
+            return Token(
+                "number", float(np.float32(value)) if text[-1] == "f" else value, start, end
+            )
+        if match.lastgroup == "json":
+            try:
+                data, end = json.JSONDecoder().raw_decode(self.text, end)
+            except (ValueError, RecursionError) as error:
+                raise self.error(start, "this is not valid JSON.") from error
+            return Token("quoted" if text else "json", data, start, end)
+        if match.lastgroup == "quoted":
+            return Token("quoted", text[1:-1], start, end)
+        if match.lastgroup == "word" and text.lower() not in KEYWORDS:
+            return Token("word", text, start, end)
+        return Token("symbol", _SYNONYMS.get(text, text.lower()), start, end)
+
+
+@dataclass
+class Statement:
+    """Its tokens, and how many of them have been read."""
+
+    source: Source
+    indent: int
+    tokens: list[Token] = field(default_factory=list)
+    position: int = 0
+
+    def peek(self, ahead: int = 0) -> Token:
+        if self.position + ahead < len(self.tokens):
+            return self.tokens[self.position + ahead]
+        return Token("end", None, self.tokens[-1].end, self.tokens[-1].end)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.position >= len(self.tokens)
+
+    def take(self) -> Token:
+        token = self.peek()
+        self.position += 1
+        return token
+
+    def accept(self, *texts: str) -> Token | None:
+        return self.take() if self.peek().matches(*texts) else None
+
+    def expect(self, *texts: str) -> Token:
+        if not self.peek().matches(*texts):
+            raise self.expected(" or ".join(f"'{text}'" for text in texts))
+        return self.take()
+
+    def finish(self) -> None:
+        if not self.is_finished:
+            raise self.expected("the end of the line")
+
+    def name(self, what: str = "a name") -> str:
+        if self.peek().kind not in ("word", "quoted"):
+            raise self.expected(what)
+        return str(self.take().value)
+
+    def label(self) -> str:
+        """A name, or a whole number as it is written."""
+        if self.peek().kind != "number" and not self.peek().matches("-"):
+            return self.name("a name or a whole number")
+        sign = "-" if self.accept("-") else ""
+        digits = self.text_of(self.peek(), self.peek())
+        if not re.fullmatch("[0-9]{1,19}", digits):
+            raise self.expected("a whole number")
+        self.take()
+        return sign + digits
+
+    def integer(self) -> int:
+        if self.peek().kind in ("word", "quoted"):
+            raise self.expected("a whole number")
+        return int(self.label())
+
+    def bound(self) -> float:
+        sign = -1.0 if self.accept("-") else 1.0
+        if self.peek().kind != "number" and not self.peek().matches("inf"):
+            raise self.expected("a number")
+        return sign * float(self.take().value)
+
+    def listed(self, read: Callable[[], Item]) -> list[Item]:
+        items = [read()]
+        while self.accept(",") and not self.peek().matches(")"):
+            items.append(read())
+        return items
+
+    def bracketed(self, read: Callable[[], Item]) -> list[Item]:
+        self.expect("(")
+        items = [] if self.peek().matches(")") else self.listed(read)
+        self.expect(")")
+        return items
+
+    def text_of(self, first: Token, last: Token) -> str:
+        return self.source.text[first.start : last.end]
+
+    def error(self, problem: str, at: Token | None = None) -> InputError:
+        return self.source.error((at or self.peek()).start, problem)
+
+    def expected(self, what: str) -> InputError:
+        token, hint = self.peek(), ""
+        found = "the line ends" if self.is_finished else f"found '{self.text_of(token, token):.40}'"
+        if self.position and self.peek(-1).kind == "number":
+            if token.matches(",") and self.peek(1).kind == "number":
+                hint = " Write numbers with a decimal point, and no commas."
+            elif token.kind == "word" and not token.matches("then"):
+                hint = " To multiply, write *. Numbers take no unit."
+        return self.error(f"expected {what}, but {found}.{hint}")
