@@ -2,22 +2,22 @@
 
 import numpy as np
 
+from treepolicy.errors import InputError
 from treepolicy.graph import ClassLeaves, Graph, LinearLeaves
-from treepolicy.graph.editing import drop_unvisited, merge_duplicates, with_unit_leads
+from treepolicy.graph.editing import drop_unvisited, with_unit_leads
+from treepolicy.learners.limits import size_limits
 from treepolicy.learners.samples import Samples
-from treepolicy.learners.tnt.micro_trees import Grower
-from treepolicy.learners.tnt.problems import Classes, Values
-from treepolicy.learners.tnt.settings import TnTSettings
-from treepolicy.learners.tnt.sweeps import Round, Workshop
-from treepolicy.learners.tnt.trimming import trim
+from treepolicy.learners.tnt.budget import grow_to_budget, trim
+from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
+from treepolicy.learners.tnt.sweeps import Round
+from treepolicy.learners.tnt.workshop import Workshop
 
-DEFAULT_SPLIT_COST = 1e-3
-MAX_DEPTH = 200
+PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
+BUDGET_ROUNDS, BUDGET_SWEEPS = 3, 1
 TUNING_SWEEPS = 5
-OVERSHOOT = 1.3
-FIRST = 0.5
-MID_TUNE = 1
-LOG = False
+
+# Micro trees are grown by recursion, which Python limits.
+MAX_DEPTH = 200
 
 
 def fit_tnt(
@@ -27,76 +27,75 @@ def fit_tnt(
     depth: int | None = None,
     seed: int = 0,
     start: Graph | None = None,
-    settings: TnTSettings = TnTSettings(),  # noqa: B008
+    settings: TnTSettings = DEFAULTS,
 ) -> Graph:
-    """Grow a decision graph within both limits, from `start` if given, and fine-tune it."""
-    kept = samples.weights > 0
-    samples = Samples(
-        samples.x[kept], samples.targets[kept], samples.weights[kept], samples.is_regression
-    )
-    problem = Values(samples, settings) if samples.is_regression else Classes(samples)
-    grower = Grower(samples.x, oblique=settings.oblique)
-    workshop = Workshop(
-        samples.x, problem, grower, MAX_DEPTH if depth is None else min(depth, MAX_DEPTH)
-    )
+    """Grow a decision graph within both limits, from `start` if given, and fine-tune it.
+
+    With `max_splits` and no `split_cost`, the price of a split is lowered until the budget is
+    spent. Nothing is random: `seed` is there so that every learner is called alike.
+    """
+    budget, depth = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
+    samples = _rows_that_count(samples)
+    workshop = Workshop(samples, settings, min(depth, MAX_DEPTH))
     if start is None:
-        answer, _ = problem.fit(np.arange(len(samples.x)))
-        graph = Graph(samples.x[:0], [], [], problem.leaves_of(np.array([answer])))
+        graph = workshop.single_leaf()
     else:
-        graph = _tidy(with_unit_leads(start), workshop)
+        _check_start(start, samples, workshop.max_depth)
+        graph = workshop.tidy(with_unit_leads(start))
+
     if max_splits is not None and settings.split_cost is None:
         price = 0.0
-        graph = _grow_to_budget(graph, workshop, max_splits, settings)
+        rounds, sweeps = settings.rounds or BUDGET_ROUNDS, settings.sweeps or BUDGET_SWEEPS
+        graph = grow_to_budget(graph, workshop, budget, rounds=rounds, sweeps=sweeps)
     else:
-        price = DEFAULT_SPLIT_COST if settings.split_cost is None else settings.split_cost
-        for _ in range(settings.rounds or 2):
-            graph = Round(graph, workshop, price, grows=True).run(settings.sweeps or 5)
+        price = PAPER_SPLIT_COST if settings.split_cost is None else settings.split_cost
+        for _ in range(settings.rounds or PAPER_ROUNDS):
+            graph = Round(graph, workshop, price, grows=True).run(settings.sweeps or PAPER_SWEEPS)
             graph = drop_unvisited(graph, samples.x)
-        if max_splits is not None:
-            graph = trim(graph, workshop, max_splits)
+        if graph.n_splits > budget:
+            graph = trim(workshop.tidy(graph), workshop, budget)
     if settings.fine_tune:
-        graph = _tidy(Round(graph, workshop, price, grows=False).run(TUNING_SWEEPS), workshop)
+        graph = workshop.tidy(Round(graph, workshop, price, grows=False).run(TUNING_SWEEPS))
     return _with_distributions(graph, samples)
 
 
-def _grow_to_budget(
-    graph: Graph, workshop: Workshop, max_splits: int, settings: TnTSettings
-) -> Graph:
-    best = trim(graph, workshop, max_splits)
-    best_loss = workshop.loss(best)
-    if max_splits == 0:
-        return best
-    price = FIRST * workshop.problem.fit(np.arange(len(workshop.x)))[1] / max_splits
-    rounds = settings.rounds or 3
-    for _ in range(rounds + 20):
-        graph = _tidy(Round(graph, workshop, price, grows=True).run(settings.sweeps or 1), workshop)
-        size = graph.n_splits
-        if size >= max_splits:
-            graph = trim(graph, workshop, max_splits)
-            if MID_TUNE:
-                graph = _tidy(Round(graph, workshop, 0.0, grows=False).run(MID_TUNE), workshop)
-            rounds -= 1
-        loss = workshop.loss(graph)
-        if LOG:
-            print(
-                f"  price {price:.2e} size {size} -> {graph.n_splits} loss {loss:.4f} depth {graph.depth}"
-            )
-        if loss <= best_loss:
-            best, best_loss = graph, loss
-        if rounds == 0 or loss < 1e-10:
-            break
-        price *= np.clip(size / (OVERSHOOT * max_splits), 0.33, 2.0)
-    return best
+def _rows_that_count(samples: Samples) -> Samples:
+    x, targets, weights = samples.x, samples.targets, samples.weights
+    if not all(np.isfinite(array).all() for array in (x, targets, weights)):
+        raise InputError("The samples hold NaN or infinity. Remove or fill in those rows.")
+    if (weights < 0).any() or not weights.any():
+        raise InputError("Sample weights must not be negative, nor all zero.")
+    # Boosting drives weights so near to zero that their squares would underflow.
+    kept = weights > 1e-100 * weights.max()
+    return Samples(x[kept], targets[kept], weights[kept], samples.is_regression)
 
 
-def _tidy(graph: Graph, workshop: Workshop) -> Graph:
-    return merge_duplicates(drop_unvisited(graph, workshop.x))
+def _check_start(start: Graph, samples: Samples, max_depth: int) -> None:
+    leaves, n_targets = start.leaves, samples.targets.shape[1]
+    if isinstance(leaves, LinearLeaves):
+        suits = samples.is_regression and leaves.biases.shape[1] == n_targets
+    else:
+        suits = not samples.is_regression and leaves.classes.max() < n_targets
+    if not suits or start.n_columns != samples.x.shape[1]:
+        raise InputError(
+            "The graph to start from reads other columns or has other outputs than these samples. "
+            "Give it the same kind of data, or start afresh."
+        )
+    if start.depth > max_depth:
+        raise InputError(
+            f"The graph to start from has depth {start.depth}, more than the limit of "
+            f"{max_depth}. Raise depth, simplify the graph, or start afresh."
+        )
 
 
 def _with_distributions(graph: Graph, samples: Samples) -> Graph:
+    """Give each class leaf the mean target of its rows, and the likeliest class."""
     if isinstance(graph.leaves, LinearLeaves):
         return graph
-    mass = np.zeros((graph.n_leaves, samples.targets.shape[1]))
-    np.add.at(mass, graph.route(samples.x), samples.weights[:, None] * samples.targets)
+    reached = graph.route(samples.x)
+    mass = np.column_stack(
+        [np.bincount(reached, samples.weights * shares) for shares in samples.targets.T]
+    )
+    # Rounded, so that classes which tie do so whatever the order of the rows.
     distributions = (mass / mass.sum(axis=1, keepdims=True)).round(12)
     return graph.replace(leaves=ClassLeaves(distributions.argmax(axis=1), distributions))

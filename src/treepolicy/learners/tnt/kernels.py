@@ -146,17 +146,28 @@ def walk(
     start: int,
     stops: tuple[int, int],
 ) -> Ints:
-    """For each row, the first leaf or stop on its way from `start`."""
-    reached = np.empty(len(rows), np.int64)
-    for index in range(len(rows)):
-        row, node = np.uint64(rows[index]), np.uint64(start)
-        while columns[node] != LEAF and np.int64(node) != stops[0] and np.int64(node) != stops[1]:
+    """For each row, the first leaf or stop on its way from `start`.
+
+    All rows take a step before any takes the next, so the processor can overlap their steps.
+    Unsigned indices spare numba its check for negative ones.
+    """
+    reached = np.full(len(rows), start)
+    moving = np.arange(len(rows)).astype(np.uint64)
+    n_moving = 0 if columns[start] == LEAF or start in stops else len(rows)
+    while n_moving:
+        still_moving = 0
+        for place in range(n_moving):
+            index = moving[np.uint64(place)]
+            node = np.uint64(reached[index])
             if columns[node] == OBLIQUE:
                 value = weighted_sum(weights[node], x, rows[index])
             else:
-                value = x[row, np.uint64(columns[node])]
-            node = np.uint64(children[node, np.uint64(value > thresholds[node])])
-        reached[index] = node
+                value = x[np.uint64(rows[index]), np.uint64(columns[node])]
+            child = reached[index] = children[node, np.uint64(value > thresholds[node])]
+            moving[np.uint64(still_moving)] = index
+            is_split = columns[np.uint64(child)] != LEAF
+            still_moving += is_split & (child != stops[0]) & (child != stops[1])
+        n_moving = still_moving
     return reached
 
 

@@ -61,10 +61,10 @@ class Grower:
         if question is None:
             return leaf
         holds = self._values(question, rows) > question.threshold
-        no = self.grow(problem, rows[~holds], price, depth - 1, keys)
+        no = self.grow(problem, rows.compress(~holds), price, depth - 1, keys)
         if no.cost >= to_beat:
             return leaf
-        yes = self.grow(problem, rows[holds], price, depth - 1, keys)
+        yes = self.grow(problem, rows.compress(holds), price, depth - 1, keys)
         if no.cost + yes.cost >= to_beat:
             return leaf
         n_splits, depth = 1 + no.n_splits + yes.n_splits, 1 + max(no.depth, yes.depth)

@@ -64,19 +64,24 @@ class _LeastSquares:
 
 
 class Classes(_LeastSquares):
-    """A leaf's answer is a class `k`, whose loss on a row is `1 - targets[row, k]`."""
+    """A leaf's answer is a class `k`, whose loss on a row is `1 - targets[row, k]`.
+
+    The part of that loss which no class avoids is left out, so that a perfect graph has none.
+    """
 
     def __init__(self, samples: Samples) -> None:
         self._weights = samples.weights / samples.weights.sum()
         self._unexplained = samples.targets
-        self._losses = self._weights[:, None] * (1 - samples.targets)
+        self._losses = self._weights[:, None] * (
+            samples.targets.max(axis=1, keepdims=True) - samples.targets
+        )
 
     def fit(self, rows: Ints) -> tuple[int, float]:
         mean, impurity = kernels.moments(rows, self._weights, self._unexplained)
         return int(mean.round(12).argmax()), impurity
 
     def losses(self, answers: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
-        losses: Floats = self._losses[rows, answers[leaves]]
+        losses: Floats = self._losses.take(rows * self._losses.shape[1] + answers.take(leaves))
         return losses
 
     def answers_of(self, leaves: Leaves) -> NDArray[Any]:

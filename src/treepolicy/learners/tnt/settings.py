@@ -15,3 +15,6 @@ class TnTSettings(Document):
     oblique: bool = False
     linear_leaves: bool = True
     leaf_ridge: PositiveFloat = 1e-5
+
+
+DEFAULTS = TnTSettings()

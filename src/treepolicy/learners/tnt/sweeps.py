@@ -1,36 +1,16 @@
 """One round of Tree in Tree: sweeps that refit the micro tree at each node, top down."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from treepolicy.graph import Floats, Graph, Ints
-from treepolicy.learners.tnt.draft import Draft
 from treepolicy.learners.tnt.kernels import TOLERANCE
-from treepolicy.learners.tnt.micro_trees import Grower, MicroTree
-from treepolicy.learners.tnt.problems import LeafProblem, Sides
-
-MICRO_DEPTH = 200
-
-
-@dataclass(frozen=True)
-class Workshop:
-    """What every round works with. No path may come to pass more than `max_depth` splits."""
-
-    x: Floats
-    problem: LeafProblem
-    grower: Grower
-    max_depth: int
-
-    def draft(self, graph: Graph) -> Draft:
-        return Draft(graph, self.x, self.problem)
-
-    def loss(self, graph: Graph) -> float:
-        return float(self.draft(graph).losses(0, np.arange(len(self.x))).sum())
+from treepolicy.learners.tnt.micro_trees import MicroTree
+from treepolicy.learners.tnt.problems import Sides
+from treepolicy.learners.tnt.workshop import Workshop
 
 
 class Round:
-    """A refit is kept only if `loss + price · splits` does not rise.
+    """A refit is kept only if `loss + price · splits` falls.
 
     Without `grows`, each split stays one split and each leaf a leaf: tree alternating
     optimisation (TAO).
@@ -65,7 +45,7 @@ class Round:
             if draft.is_leaf(site):
                 gain += self._refit_leaf(site, rows, room if self._grows else 0)
             else:
-                gain += self._refit_split(site, rows, min(room, MICRO_DEPTH) if self._grows else 1)
+                gain += self._refit_split(site, rows, max(room, 1) if self._grows else 1)
         return gain
 
     def _refit_leaf(self, site: int, rows: Ints, depth: int) -> float:
@@ -75,14 +55,14 @@ class Round:
         tree = workshop.grower.grow(workshop.problem, rows, self._price, depth)
         node = draft.add(tree)
         saved = draft.losses(site, rows).sum() - draft.losses(node, rows).sum()
-        return self._keep_if_no_worse(site, node, tree, saved)
+        return self._keep_if_better(site, node, tree, saved)
 
     def _refit_split(self, site: int, rows: Ints, depth: int) -> float:
         draft = self._draft
         no, yes = exits = draft.exits[site]
         advantages = draft.losses(no, rows) - draft.losses(yes, rows)
         matters = advantages != 0
-        rows, advantages = rows[matters], advantages[matters]
+        rows, advantages = rows.compress(matters), advantages.compress(matters)
         if not len(rows) or self._is_unchanged(site, rows, advantages):
             return 0.0
         regret = np.abs(advantages) @ (draft.takes_yes(site, rows, exits) != (advantages > 0))
@@ -91,11 +71,12 @@ class Round:
             depth = 0  # No tree beats a perfect split. Doing without it still may.
         tree = self._workshop.grower.grow(self._sides, rows, self._price, depth)
         saved = regret - (tree.cost - self._price * tree.n_splits)
-        return self._keep_if_no_worse(site, draft.add(tree, exits), tree, saved)
+        return self._keep_if_better(site, draft.add(tree, exits), tree, saved)
 
-    def _keep_if_no_worse(self, site: int, node: int, tree: MicroTree, saved: float) -> float:
+    def _keep_if_better(self, site: int, node: int, tree: MicroTree, saved: float) -> float:
         gain = float(saved + self._price * (self._sizes[site] - tree.n_splits))
-        if gain < -TOLERANCE * 1e-3:
+        # On a tie the old tree stays: it was fitted on more rows, and so generalises better.
+        if gain <= TOLERANCE:
             return 0.0
         self._draft.replace(site, node)
         self._sizes[site], self._depths[site] = tree.n_splits, tree.depth

@@ -1,4 +1,4 @@
-"""Brings a graph down to a number of splits, weakest links first."""
+"""Spends a budget of splits: grow somewhat past it, trim the weakest links, and repeat."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,8 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from treepolicy.graph import Graph
+from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.tnt.draft import Draft
-from treepolicy.learners.tnt.sweeps import Workshop
+from treepolicy.learners.tnt.kernels import TOLERANCE
+from treepolicy.learners.tnt.sweeps import Round
+from treepolicy.learners.tnt.workshop import Workshop
+
+# The first price, as a share of the impurity for each split of the budget. Starting this high
+# takes several rounds to reach the budget, and each round shares more nodes.
+FIRST_PRICE = 0.5
+WARM_PRICE = 0.1
+# The price is steered towards graphs this much larger than the budget, by steps within these.
+OVERSHOOT = 1.3
+PRICE_STEPS = (0.33, 2.0)
+# Below this share of the loss for each split of the budget, nothing is left worth buying.
+LOWEST_PRICE = 1e-3
+
+# One leaf seldom stands in well for more splits than this, and fitting it takes time.
+MAX_COLLAPSED = 7
 
 
 class _Shortcut(NamedTuple):
@@ -19,7 +35,33 @@ class _Shortcut(NamedTuple):
     added_loss: float
 
 
+def grow_to_budget(
+    graph: Graph, workshop: Workshop, max_splits: int, *, rounds: int, sweeps: int
+) -> Graph:
+    """The best graph within the budget. Only the rounds that reach the budget count."""
+    best = trim(graph, workshop, max_splits)
+    if max_splits == 0:
+        return best
+    best_loss = workshop.loss(best)
+    price = FIRST_PRICE * workshop.problem.fit(workshop.rows)[1] / max_splits
+    if graph.n_splits:  # The first price would tear down much of a graph that is already good.
+        price = min(price, WARM_PRICE * best_loss / max_splits)
+    while rounds and best_loss > TOLERANCE:
+        graph = workshop.tidy(Round(graph, workshop, price, grows=True).run(sweeps))
+        price *= float(np.clip(graph.n_splits / (OVERSHOOT * max_splits), *PRICE_STEPS))
+        if graph.n_splits >= max_splits:
+            graph = trim(graph, workshop, max_splits)
+            graph = workshop.tidy(Round(graph, workshop, 0.0, grows=False).run(1))
+            rounds -= 1
+        if (loss := workshop.loss(graph)) < best_loss - TOLERANCE:
+            best, best_loss = graph, loss
+        if price < LOWEST_PRICE * best_loss / max_splits:
+            break
+    return best
+
+
 def trim(graph: Graph, workshop: Workshop, max_splits: int) -> Graph:
+    """Remove the splits that cost the least loss, until `max_splits` are left."""
     while (excess := graph.n_splits - max_splits) > 0:
         draft = workshop.draft(graph)
         # Splits freed beyond the excess are worth nothing.
@@ -27,7 +69,7 @@ def trim(graph: Graph, workshop: Workshop, max_splits: int) -> Graph:
             _shortcuts(draft, workshop), key=lambda s: s.added_loss / min(s.freed, excess)
         )
         # Each shortcut changes what the others cost, so go half the way and measure again.
-        wanted = min(excess, max(excess // 2, max_splits // 25, 1))
+        wanted = min(excess, max(excess // 2, max_splits // 16, 1))
         touched: set[int] = set()
         for site, node, freed, _ in shortcuts:
             if touched.isdisjoint(neighbours := {site, *draft.exits[site]}):
@@ -37,7 +79,7 @@ def trim(graph: Graph, workshop: Workshop, max_splits: int) -> Graph:
                 if wanted <= 0:
                     break
         graph = draft.to_graph()
-    return graph
+    return drop_unvisited(graph, workshop.x)
 
 
 def _shortcuts(draft: Draft, workshop: Workshop) -> Iterator[_Shortcut]:
@@ -53,7 +95,7 @@ def _shortcuts(draft: Draft, workshop: Workshop) -> Iterator[_Shortcut]:
         for kept, dropped, losses in ((no, yes, on_no), (yes, no, on_yes)):
             freed = 1 + (owned[dropped] if n_parents[dropped] == 1 else 0)
             yield _Shortcut(site, kept, freed, float(losses.sum() - loss))
-        if owned[site] <= 7:
+        if owned[site] <= MAX_COLLAPSED:
             leaf = draft.add(workshop.grower.grow(workshop.problem, rows, price=0.0, depth=0))
             yield _Shortcut(site, leaf, owned[site], float(draft.losses(leaf, rows).sum() - loss))
 
