@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from treepolicy.errors import TreePolicyError
@@ -78,6 +79,7 @@ class _PrintVersion(argparse.Action):
 def _prepare_process() -> None:
     # A scheduler's SIGTERM should save as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -55,6 +55,13 @@ def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
     return parsed
 
 
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

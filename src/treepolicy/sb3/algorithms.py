@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pydantic
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
+from stable_baselines3 import A2C, DDPG, DQN, PPO, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.utils import LinearSchedule
@@ -15,12 +15,13 @@ from torch import nn
 
 from treepolicy.documents import first_problem
 from treepolicy.errors import InputError, TreePolicyError, did_you_mean
+from treepolicy.sb3.fused import FusedSAC
 from treepolicy.sb3.top_k import TopKSAC
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     "ppo": PPO,
     "a2c": A2C,
-    "sac": SAC,
+    "sac": FusedSAC,
     "topk-sac": TopKSAC,
     "td3": TD3,
     "ddpg": DDPG,

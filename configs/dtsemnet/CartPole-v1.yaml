@@ -1,0 +1,9 @@
+depth: 2
+n_timesteps: 49_152
+n_envs: 8
+n_steps: 64
+batch_size: 256
+n_epochs: 10
+gamma: 0.98
+gae_lambda: 0.9
+ent_coef: 0

@@ -1,0 +1,11 @@
+depth: 3
+n_timesteps: 200_000
+learning_rate: lin_0.01
+batch_size: 256
+buffer_size: 100_000
+learning_starts: 2_000
+train_freq: 4
+gradient_steps: 4
+n_steps: 3
+target_update_interval: 1_000
+exploration_fraction: 0.2

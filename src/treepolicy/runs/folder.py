@@ -1,0 +1,163 @@
+"""The run folder: who may write in it, and what it holds."""
+
+import contextlib
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+import pydantic
+
+from treepolicy.documents import Document, validate
+from treepolicy.errors import InputError, OutputError, TreePolicyError
+from treepolicy.files import MEGABYTE, PathLike, read_text, write_file, writing
+from treepolicy.graph import Provenance, TreePolicy
+
+VERSION = 1
+_LOCK = ".lock"
+
+
+class RunRecord(Document):
+    """run.json: what was asked for, beyond the recipe, and how far the run has come."""
+
+    version: int = VERSION
+    stage: Literal["teacher", "learning", "simplifying", "finished"] = "learning"
+    policy: str
+    simplify: bool
+    provenance: Provenance
+    describe: dict[str, Any] | None = None
+    has_teacher: bool = False
+    teacher_path: str | None = None
+    device: str = "cpu"
+    tensorboard_log: str | None = None
+    env_steps: dict[str, int] = pydantic.Field(default_factory=dict)
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.record = self.path / "run.json"
+        self.recipe = self.path / "recipe.yaml"
+        self.policy = self.path / "policy.json"
+        self.unsimplified = self.path / "unsimplified.json"
+        self.init = self.path / "init.json"
+        self.evaluation = self.path / "evaluation.json"
+        self.curve = self.path / "curve.csv"
+        self.model = self.path / "model.zip"
+        self.statistics = self.path / "vecnormalize.pkl"
+        self.checkpoint = self.path / "checkpoint" / "state.npz"
+        self.teacher = self.path / "teacher"
+
+    def read_record(self) -> RunRecord:
+        if not self.record.is_file():
+            raise InputError(f"{self.path} is not a run folder: it holds no run.json.")
+        data = read_json(self.record)
+        if isinstance(data.get("version"), int) and data["version"] > VERSION:
+            raise InputError(f"{self.path} was made by a newer treepolicy. Upgrade treepolicy.")
+        return validate(RunRecord, data, source=str(self.record))
+
+    def write_record(self, record: RunRecord) -> None:
+        write_json(self.record, record.model_dump(mode="json"))
+
+    def write_policy(self, policy: TreePolicy) -> None:
+        """The policy with its pictures."""
+        from treepolicy.exporters.picture import to_dot, to_svg
+
+        policy.save(self.policy)
+        write_file(self.policy.with_suffix(".dot"), to_dot(policy))
+        write_file(self.policy.with_suffix(".svg"), to_svg(policy))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator["RunFolder"]:
+        """The system frees the lock when the process ends, however it ends."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        with writing(self.path):
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise OutputError(
+                    f"Another run is using {self.path}. Choose another --out."
+                ) from None
+        try:
+            yield self
+        finally:
+            lock.release()
+
+    def is_unused(self) -> bool:
+        return all(entry.name == _LOCK or entry.suffix == ".draft" for entry in self.path.iterdir())
+
+    def tidy(self) -> None:
+        """Remove what only an unfinished run needs. A killed one may have left drafts."""
+        for folder in (self, RunFolder(self.teacher)):
+            shutil.rmtree(folder.checkpoint.parent, ignore_errors=True)
+        for leftover in self.path.rglob(".*.draft"):
+            leftover.unlink()
+
+    def discard(self) -> None:
+        """Remove this run's own files, and the folder if nothing else is in it."""
+        if self.teacher.is_dir():
+            RunFolder(self.teacher).discard()
+        with contextlib.suppress(OSError):
+            for file in (self.record, self.recipe, self.init, self.path / _LOCK):
+                file.unlink(missing_ok=True)
+            self.path.rmdir()
+
+
+@contextlib.contextmanager
+def new_folder(out: PathLike | None, name: str) -> Iterator[RunFolder]:
+    """`out`, which must be new or empty, or else the first free runs/NAME_N."""
+    folder = RunFolder(numbered_folder(Path("runs"), name) if out is None else out)
+    with writing(folder.path):
+        folder.path.mkdir(parents=True, exist_ok=True)
+        _refuse_if_used(folder)
+    with folder.locked():
+        _refuse_if_used(folder)
+        try:
+            yield folder
+        except TreePolicyError:
+            # Refused before anything was learned: leave the name free for the next try.
+            if not any(folder.path.rglob("curve.csv")):
+                folder.discard()
+            raise
+
+
+def _refuse_if_used(folder: RunFolder) -> None:
+    if not folder.is_unused():
+        remedy = f", or continue it with --resume {folder.path}" if folder.record.exists() else ""
+        raise OutputError(
+            f"{folder.path} is not empty, and a run is never overwritten. Choose another --out{remedy}."
+        )
+
+
+def numbered_folder(parent: Path, name: str) -> Path:
+    """Making a folder is atomic, so two runs started at once get different numbers."""
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                (path := parent / f"{file_name(name)}_{number}").mkdir()
+                break
+    return path
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "-", text).strip("-.")[:120] or "env"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path, max_bytes=16 * MEGABYTE)))
+    except (json.JSONDecodeError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def write_json(path: Path, data: dict[str, Any]) -> None:
+    """One key to a line."""
+    lines = (
+        f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in data.items()
+    )
+    write_file(path, "{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,5 @@
+"""SAC's own update with its gradients written out, for networks too small to hide autograd's cost."""
+
+from treepolicy.sb3.fused.sac import FusedSAC
+
+__all__ = ["FusedSAC"]
