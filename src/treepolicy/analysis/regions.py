@@ -58,7 +58,7 @@ class Region:
             wanted = (-wanted[1], -wanted[0])
         known = _meet(self._extent(terms), self.sums.get(terms, EVERYTHING))
         low, high = _meet(known, wanted)
-        if low > high:
+        if low > high or low == math.inf or high == -math.inf:
             return None
         if (low, high) == known:
             return self

@@ -70,7 +70,11 @@ class Expressions:
                 if call.function.value != "abs" or count >= MAX_ABS:
                     problem = f"a comparison holds no function but abs, {MAX_ABS} times at most."
                     raise self._statement.error(problem, call.function)
-            parts.append(compare(first, relation, second))
+            is_truth = not second.weights and second.constant in (0, 1)
+            if relation.matches("==", "!=") and is_truth and self._is_flag(first):
+                parts.append(Question(first.terms, 0.5, relation.matches("==") == second.constant))
+            else:
+                parts.append(compare(first, relation, second))
         if self._statement.peek().matches("="):
             raise self._statement.error("to compare, write == instead of =.")
         return Joined("and", tuple(parts)) if len(parts) > 1 else parts[0] if parts else left
@@ -122,10 +126,13 @@ class Expressions:
             return value
         if token.kind == "word" and statement.peek(1).matches("("):
             return self._call(statement.take())
-        if self._action and statement.accept("action"):
-            return self._use(self._action, token)
+        if statement.accept("action"):
+            if self._action is None:
+                problem = "'action' means nothing here. Name a feature or, in a claim, an output."
+                raise statement.error(problem, token)
+            return self._action.read_use(statement, token)
         name = statement.name("a feature or a number")
-        return self._use(look_up(name, self._names, "feature", statement, token), token)
+        return look_up(name, self._names, "feature", statement, token).read_use(statement, token)
 
     def _call(self, function: Token) -> Sum:
         count = look_up(function.value, _N_ARGUMENTS, "function", self._statement, function)
@@ -135,55 +142,24 @@ class Expressions:
             raise self._statement.error(f"{function.value} takes {needs}.", function)
         return Sum({Call(function, arguments): 1.0})
 
-    def _use(self, variable: Variable, token: Token) -> Value:
-        statement, column = self._statement, variable.column
-        if column is None:
-            raise statement.error(f"'{token.value}' is excluded, so no rule may read it.", token)
-        if variable.labels and statement.peek().matches("is", "==", "!=", "in", "not"):
-            return self._membership(variable, column, token)
-        if variable.labels:
-            return Sum({column + index: float(v) for index, v in enumerate(variable.values)})
-        after = statement.peek(1)
-        compares_truth = after.matches("true", "false") or (
-            after.kind == "number" and after.value in (0, 1)
+    def _is_flag(self, value: Sum) -> bool:
+        flags = (
+            Sum({v.column: 1.0}) for v in self._names.values() if v.is_flag and v.column is not None
         )
-        if variable.is_flag and (
-            statement.peek().matches("is")
-            or (statement.peek().matches("==", "!=") and compares_truth)
-        ):
-            holds = not (statement.take().matches("!=") or statement.accept("not"))
-            if statement.peek().value not in ("true", "false", 0, 1):
-                raise statement.expected("true or false")
-            return Question(((column, 1.0),), 0.5, holds == (statement.take().value in ("true", 1)))
-        return Sum({column: 1.0})
-
-    def _membership(self, variable: Variable, column: int, token: Token) -> Condition:
-        statement = self._statement
-
-        def question() -> Question:
-            what = "action" if variable is self._action else f"'{token.value}' called"
-            return Question(((column + variable.read_label(statement, what), 1.0),), 0.5)
-
-        relation = statement.take()
-        if relation.matches("not"):
-            statement.expect("in")
-        if relation.matches("in", "not"):
-            among = Joined("or", tuple(statement.bracketed(question)))
-            return among.negated() if relation.matches("not") else among
-        differs = relation.matches("!=") or statement.accept("not")
-        return question().negated() if differs else question()
+        return value in flags
 
     def _as_condition(self, value: Value) -> Condition:
         if not isinstance(value, Sum):
             return value
-        flags = [((v.column, 1.0),) for v in self._names.values() if v.is_flag]
-        if value.terms not in flags or value.constant or value.calls:
+        if not self._is_flag(value):
             raise self._statement.expected("a comparison such as > 0")
         return Question(value.terms, 0.5)
 
     def _as_sum(self, value: Value, start: Token) -> Sum:
         if isinstance(value, Sum):
             return value
+        if value in (ALWAYS, ALWAYS.negated()):
+            return Sum(constant=float(value == ALWAYS))
         if isinstance(value, Question) and value.at is None and value.holds:
             return Sum(dict(value.terms))  # `state is 14` counts as 0 or 1.
         raise self._statement.error("this is a condition, where a number is needed.", start)

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from treepolicy.errors import did_you_mean
 from treepolicy.graph.actions import DiscreteActions
+from treepolicy.graph.rules.conditions import Condition, Joined, Question
+from treepolicy.graph.rules.sums import Sum
 from treepolicy.graph.rules.tokens import Statement, Token
 from treepolicy.graph.schema import Schema
 
@@ -35,6 +37,34 @@ class Variable:
         if label in by_value and label not in by_name:
             return by_value[label]
         return look_up(label, by_name, what, statement, token)
+
+    def read_use(self, statement: Statement, name: Token) -> Sum | Condition:
+        """Its value, or the question that follows its name, such as `is 14` or `in (a, b)`."""
+        if self.column is None:
+            raise statement.error(f"'{name.value}' is excluded, so no rule may read it.", name)
+        if self.labels and statement.peek().matches("is", "==", "!=", "in", "not"):
+            return self._read_membership(statement, self.column, name)
+        if self.labels:
+            return Sum({self.column + index: float(v) for index, v in enumerate(self.values)})
+        if self.is_flag and statement.accept("is"):
+            negated = bool(statement.accept("not"))
+            is_set = statement.expect("true", "false").matches("true")
+            return Question(((self.column, 1.0),), 0.5, is_set != negated)
+        return Sum({self.column: 1.0})
+
+    def _read_membership(self, statement: Statement, first: int, name: Token) -> Condition:
+        def question() -> Question:
+            what = "action" if name.matches("action") else f"'{name.value}' called"
+            return Question(((first + self.read_label(statement, what), 1.0),), 0.5)
+
+        relation = statement.take()
+        if relation.matches("not"):
+            statement.expect("in")
+        if relation.matches("in", "not"):
+            among = Joined("or", tuple(statement.bracketed(question)))
+            return among.negated() if relation.matches("not") else among
+        differs = relation.matches("!=") or statement.accept("not")
+        return question().negated() if differs else question()
 
 
 def feature_variables(schema: Schema) -> dict[str, Variable]:

@@ -1,5 +1,6 @@
 """Cuts rule text into statements of tokens, and words every error with its line and column."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -165,7 +166,7 @@ class Statement:
         if self.peek().kind != "number" and not self.peek().matches("-"):
             return self.name("a name or a whole number")
         sign = "-" if self.accept("-") else ""
-        digits = self.text_of(self.peek(), self.peek())
+        digits = self.text_of(self.peek())
         if not re.fullmatch("[0-9]{1,19}", digits):
             raise self.expected("a whole number")
         self.take()
@@ -194,15 +195,22 @@ class Statement:
         self.expect(")")
         return items
 
-    def text_of(self, first: Token, last: Token) -> str:
-        return self.source.text[first.start : last.end]
+    def text_of(self, token: Token) -> str:
+        return self.source.text[token.start : token.end]
+
+    def as_one_line(self) -> str:
+        """The statement as it was typed, without comments or line breaks."""
+        gaps = [" " * (one.end < other.start) for one, other in itertools.pairwise(self.tokens)]
+        return "".join(
+            self.text_of(t) + gap for t, gap in zip(self.tokens, [*gaps, ""], strict=True)
+        )
 
     def error(self, problem: str, at: Token | None = None) -> InputError:
         return self.source.error((at or self.peek()).start, problem)
 
     def expected(self, what: str) -> InputError:
         token, hint = self.peek(), ""
-        found = "the line ends" if self.is_finished else f"found '{self.text_of(token, token):.40}'"
+        found = "the line ends" if self.is_finished else f"found '{self.text_of(token):.40}'"
         if self.position and self.peek(-1).kind == "number":
             if token.matches(",") and self.peek(1).kind == "number":
                 hint = " Write numbers with a decimal point, and no commas."

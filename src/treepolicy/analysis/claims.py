@@ -1,0 +1,111 @@
+"""Claims about a policy, in the syntax of its rules: `when CONDITION then CONDITION`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from treepolicy.analysis.regions import total
+from treepolicy.graph import DiscreteActions, Floats, Schema
+from treepolicy.graph.rules.conditions import ALWAYS, Condition, Question, questions_of
+from treepolicy.graph.rules.expressions import Expressions
+from treepolicy.graph.rules.names import Variable, feature_variables
+from treepolicy.graph.rules.tokens import Source, Statement
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    when: Condition
+    then: Condition
+
+
+class Vocabulary:
+    """What claims speak of: the observation before any clamp or exclusion, and then the action.
+
+    The action's columns start at `first_action`: one for each choice, or for each number.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        features = tuple(replace(f, clamp=None, excluded=False) for f in schema.features)
+        self.raw = replace(schema, features=features)
+        self.first_action = first = len(self.raw.columns)
+        self._features = feature_variables(self.raw)
+        self._outputs: dict[str, Variable] = {}
+        self._action: Variable | None = None
+        if isinstance(schema.actions, DiscreteActions):
+            self._action = Variable.of_actions(schema.actions, first)
+        else:
+            self._outputs = {n: Variable(first + i) for i, n in enumerate(schema.actions.names)}
+            self._action = Variable(first) if len(self._outputs) == 1 else None
+
+    def claim(self, when: str | None, then: str) -> Claim:
+        if when is None or not when.strip():
+            return Claim(f"always {then.strip()}", ALWAYS, self._alone(then, "then"))
+        text = f"when {when.strip()} then {then.strip()}"
+        return Claim(text, self._alone(when, "when"), self._alone(then, "then"))
+
+    def claims(self, text: str, *, source: str) -> list[Claim]:
+        """One claim a line. Its `then` may start a line of its own."""
+        whole = Source(text, source)
+        statements: list[Statement] = []
+        for statement in whole.statements():
+            if statements and statement.peek().matches("then"):
+                statements[-1].tokens += statement.tokens
+            else:
+                statements.append(statement)
+        if not statements:
+            raise whole.error(0, "there is no claim. Write: when CONDITION then CONDITION")
+        return [self._claim(statement) for statement in statements]
+
+    def mentions_action(self, condition: Condition) -> bool:
+        return any(c >= self.first_action for q in questions_of(condition) for c, _ in q.terms)
+
+    def holds(self, condition: Condition, inputs: Floats, action: Any) -> bool:
+        """The condition's truth for one observation and the action taken."""
+        actions = self.raw.actions
+        taken = np.equal(actions.values, action) if isinstance(actions, DiscreteActions) else action
+        return _holds(condition, self.raw.encode(inputs) + np.ravel(taken).astype(float).tolist())
+
+    def _claim(self, statement: Statement) -> Claim:
+        if statement.peek(1).matches(":"):
+            statement.name("a title")
+            statement.take()
+        when: Condition = ALWAYS
+        if statement.expect("when", "always").matches("when"):
+            when = self._condition(statement, "when")
+            statement.accept(",")
+            statement.expect("then")
+        then = self._condition(statement, "then")
+        statement.finish()
+        return Claim(statement.as_one_line(), when, then)
+
+    def _alone(self, text: str, part: str) -> Condition:
+        source = Source(text, f"--{part}")
+        tokens = [token for statement in source.statements() for token in statement.tokens]
+        if not tokens:
+            raise source.error(0, "expected a condition, but there is none.")
+        statement = Statement(source, 0, tokens)
+        condition = self._condition(statement, part)
+        statement.finish()
+        return condition
+
+    def _condition(self, statement: Statement, part: str) -> Condition:
+        # A feature and an action may have the same name.
+        names = self._outputs | self._features if part == "when" else self._features | self._outputs
+        condition = Expressions(statement, names, self._action).condition()
+        for question in questions_of(condition):
+            columns = [column for column, _ in question.terms]
+            is_mixed = len(columns) > 1 and (bool(self._outputs) or columns[0] < self.first_action)
+            if is_mixed and self.mentions_action(question):
+                problem = "an action is compared with a number, not with features or other actions."
+                raise statement.source.error(question.at or 0, problem)
+        return condition
+
+
+def _holds(condition: Condition, values: Sequence[float]) -> bool:
+    if isinstance(condition, Question):
+        return (total(condition.terms, values) > condition.threshold) == condition.holds
+    join = all if condition.joiner == "and" else any
+    return join(_holds(part, values) for part in condition.parts)

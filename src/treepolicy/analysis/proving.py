@@ -1,0 +1,109 @@
+"""Decides a claim for every observation within the bounds."""
+
+import contextlib
+import math
+from functools import partial
+
+import numpy as np
+
+from treepolicy.analysis.claims import Claim, Vocabulary
+from treepolicy.analysis.search import OutOfBudgetError, Search
+from treepolicy.analysis.verdicts import Counterexample, Status, Verdict
+from treepolicy.graph import Floats, TreePolicy
+from treepolicy.graph.rules import format_number
+from treepolicy.graph.rules.conditions import Condition, Joined
+
+_PLAIN_DIGITS = 12
+_ON_A_BOUNDARY = "It lies within rounding error of a boundary; a little margin may mend the claim."
+_TOO_THIN = "The claim fails or holds only within rounding error. Leave it a little margin."
+
+
+def prove(policy: TreePolicy, claim: Claim, *, budget: int) -> Verdict:
+    """`budget` is the most linear programs to solve."""
+    vocabulary = Vocabulary(policy.schema)
+    search = Search(policy, vocabulary, budget=budget)
+    violation = Joined("and", (claim.when, claim.then.negated()))
+    breaks_claim, meets_when = (_Test(policy, vocabulary, c) for c in (violation, claim.when))
+
+    def verdict(status: Status, note: str = "", inputs: Floats | None = None) -> Verdict:
+        example = None if inputs is None else Counterexample.of(policy, inputs)
+        return Verdict(claim.text, status, example, note, search.solver.n_programs)
+
+    doubt, marginal = "", None
+    try:
+        for candidate in search.candidates(violation, breaks_claim):
+            inputs = breaks_claim.rounded(candidate)
+            if inputs is None:
+                doubt = _TOO_THIN
+            elif _is_plain(inputs):
+                return verdict("counterexample", inputs=inputs)
+            else:
+                marginal = inputs
+    except OutOfBudgetError:
+        doubt = f"The budget of {budget:,} ran out. Raise --budget, or narrow the condition."
+    if marginal is not None:
+        return verdict("counterexample", _ON_A_BOUNDARY, marginal)
+    if doubt:
+        return verdict("undecided", doubt)
+
+    status: Status = "proved"
+    with contextlib.suppress(OutOfBudgetError):  # The claim holds either way.
+        if next(search.candidates(claim.when, meets_when), None) is None:
+            status = "vacuous"
+    if math.isinf(reach := search.solver.least_reach):
+        return verdict(status)
+    limit = format_number(10.0 ** math.floor(math.log10(reach)))
+    return verdict(status, f"This holds for values up to ±{limit}; beyond, rounding may decide.")
+
+
+class _Test:
+    """Whether an observation meets a condition, by running it through `act`."""
+
+    def __init__(self, policy: TreePolicy, vocabulary: Vocabulary, condition: Condition) -> None:
+        self._policy, self._vocabulary, self._condition = policy, vocabulary, condition
+
+    def __call__(self, inputs: Floats) -> bool:
+        with np.errstate(over="ignore"):
+            return bool(np.isfinite(inputs).all()) and self._vocabulary.holds(
+                self._condition, inputs, self._policy.act(inputs)
+            )
+
+    def rounded(self, inputs: Floats) -> Floats | None:
+        """Inputs near these, with as few digits as still pass; None if none pass."""
+        features = self._policy.schema.features
+        low, high = np.array([feature.bounds for feature in features]).T
+        nearby = np.clip([_round(value, _PLAIN_DIGITS) for value in inputs], low, high)
+        best = next(filter(self, (inputs, nearby)), None)
+        if best is None:
+            return None
+        # Environments give float32, so an example that passes as float32 should go on doing so.
+        passes = partial(self._passes, as_single=self._passes(best, as_single=True))
+        numbers = [index for index, feature in enumerate(features) if feature.kind == "number"]
+        for index in numbers * 2:
+            for digits in range(_PLAIN_DIGITS + 1):
+                trial = best.copy()
+                trial[index] = np.clip(_round(best[index], digits), low[index], high[index])
+                if trial[index] == best[index] or passes(trial):
+                    best = trial
+                    break
+        return best
+
+    def _passes(self, inputs: Floats, *, as_single: bool) -> bool:
+        return self(inputs) and (not as_single or self(_as_single(inputs)))
+
+
+def _as_single(inputs: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return inputs.astype(np.float32).astype(np.float64)
+
+
+def _round(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}") if digits else 0.0
+
+
+def _is_plain(inputs: Floats) -> bool:
+    """Whether each value is a short decimal or a float32, as a declared bound is."""
+    return all(
+        value == single or (abs(value) > 1e-300 and value == _round(value, _PLAIN_DIGITS))
+        for value, single in zip(inputs, _as_single(inputs), strict=True)
+    )

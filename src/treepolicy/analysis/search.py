@@ -1,0 +1,156 @@
+"""Searches every path of a policy for observations that may meet a condition."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from treepolicy.analysis.claims import Vocabulary
+from treepolicy.analysis.domain import Case, cases
+from treepolicy.analysis.programs import Solver
+from treepolicy.analysis.regions import Region, last_failing
+from treepolicy.graph import ClassLeaves, ContinuousActions, Floats, TreePolicy
+from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
+
+# Rounding errors grow with the values. A proof must outlast them at least this far.
+REACH = 1e9
+# Many steps need no linear program, and must end too.
+_STEPS_PER_PROGRAM = 50
+
+
+class OutOfBudgetError(Exception):
+    """The search has used all its linear programs or steps."""
+
+
+class Search:
+    def __init__(self, policy: TreePolicy, vocabulary: Vocabulary, *, budget: int) -> None:
+        self.solver = Solver(REACH)
+        self._policy, self._graph, self._vocabulary = policy, policy.graph, vocabulary
+        self._budget, self._steps = budget, 0
+
+    def candidates(
+        self, condition: Condition, is_hit: Callable[[Floats], bool]
+    ) -> Iterator[Floats]:
+        """Inputs from each region that is not proved to miss the condition.
+
+        If there are none, no observation within the bounds meets it. One that fails `is_hit`
+        comes from a region too thin to decide.
+        """
+        vocabulary, parts = self._vocabulary, _conjuncts(condition)
+        early = Joined("and", tuple(p for p in parts if not vocabulary.mentions_action(p)))
+        late = Joined("and", tuple(p for p in parts if vocabulary.mentions_action(p)))
+        mentioned = {column for question in questions_of(condition) for column, _ in question.terms}
+        for case in cases(self._policy.schema, vocabulary.raw, mentioned):
+            at_leaf = cache(partial(self._translate, late, case))
+            for start in self._meeting(case.region, self._translate(early, case, 0)):
+                for region in self._through_graph(start, at_leaf) if late.parts else [start]:
+                    yield from self._whole_points(region, case, is_hit)
+
+    def _through_graph(
+        self, start: Region, at_leaf: Callable[[int], Condition]
+    ) -> Iterator[Region]:
+        # From the leaves up, strike out the nodes from which no path can meet the condition.
+        # Trying each shared node once, on its own, can save trying every path that leads to it.
+        graph = self._graph
+        live = [False] * graph.n_splits + [
+            any(self._meeting(start, at_leaf(leaf))) for leaf in range(graph.n_leaves)
+        ]
+        for split in reversed(range(graph.n_splits)):
+            live[split] = any(live[child] for child in graph.children[split])
+            if graph.n_parents[split] > 1:
+                live[split] = any(self._walk(split, start, live, at_leaf))
+        return self._walk(0, start, live, at_leaf)
+
+    def _walk(
+        self, root: int, start: Region, live: list[bool], at_leaf: Callable[[int], Condition]
+    ) -> Iterator[Region]:
+        graph = self._graph
+        stack: list[tuple[int, Region | None]] = [(root, start)]
+        while stack:
+            node, region = stack.pop()
+            if region is None or not live[node]:
+                continue
+            if node >= graph.n_splits:
+                parts = self._meeting(region, at_leaf(node - graph.n_splits))
+                yield from filter(None, map(self._narrow, parts))
+            elif region := self._narrow(region):
+                terms, threshold, no, yes = graph.splits[node]
+                sides = [(no, region.where(terms, threshold, False))]
+                sides += [(yes, region.where(terms, threshold, True))]
+                # The side that holds the known point needs no program, so it goes first.
+                stack += sorted(sides, key=lambda side: bool(side[1] and side[1].holds_point))
+
+    def _meeting(self, region: Region, condition: Condition) -> Iterator[Region]:
+        """Regions that together are the part of `region` that meets the condition."""
+        stack: list[tuple[Region, tuple[Condition, ...]]] = [(region, (condition,))]
+        while stack:
+            self._step()
+            region, pending = stack.pop()
+            if not pending:
+                yield region
+            elif isinstance(first := pending[0], Question):
+                if part := region.where(first.terms, first.threshold, first.holds):
+                    stack.append((part, pending[1:]))
+            elif first.joiner == "and":
+                stack.append((region, first.parts + pending[1:]))
+            else:
+                stack += [(region, (option, *pending[1:])) for option in reversed(first.parts)]
+
+    def _whole_points(
+        self, start: Region, case: Case, is_hit: Callable[[Floats], bool]
+    ) -> Iterator[Floats]:
+        """Branch and bound: fix flags and categories until the point is a real observation."""
+        stack: list[Region | None] = [start]
+        while stack:
+            if not (region := self._narrow(stack.pop())):
+                continue
+            undecided = [column for column in region.binary if 0 < region.point[column] < 1]
+            if not undecided and not is_hit(case.inputs(region.point)):
+                read = (column for terms in region.sums for column, _ in terms)
+                undecided = [c for c in read if c in region.binary and region.box[c] == (0, 1)]
+            if undecided:
+                stack += [region.where(((min(undecided), 1.0),), 0.5, on) for on in (False, True)]
+            else:
+                yield case.inputs(region.point)
+
+    def _translate(self, condition: Condition, case: Case, leaf: int) -> Condition:
+        """The condition on the region's columns, given that this leaf decides the action."""
+        if isinstance(condition, Joined):
+            parts = tuple(self._translate(part, case, leaf) for part in condition.parts)
+            return Joined(condition.joiner, parts)
+        if not self._vocabulary.mentions_action(condition):
+            return condition._replace(terms=tuple((case.places[c], w) for c, w in condition.terms))
+        weights = {c - self._vocabulary.first_action: weight for c, weight in condition.terms}
+        leaves, actions = self._graph.leaves, self._policy.schema.actions
+        if isinstance(leaves, ClassLeaves):
+            is_above = weights.get(int(leaves.classes[leaf]), 0.0) > condition.threshold
+            return ALWAYS if is_above == condition.holds else ALWAYS.negated()
+
+        # The output rule and the cast are monotonic, so a bound on the action bounds the sum.
+        assert isinstance(actions, ContinuousActions)
+        ((output, weight),) = weights.items()
+        terms, bias = leaves.equations[leaf][output]
+
+        def is_past(total: float) -> bool:
+            action = actions.decode(np.full(len(actions.names), total + bias)).item(output)
+            return bool(weight * action > condition.threshold) == (weight > 0)
+
+        with np.errstate(over="ignore"):
+            return Question(terms, last_failing(is_past), condition.holds == (weight > 0))
+
+    def _narrow(self, region: Region | None) -> Region | None:
+        self._step()
+        if region and self.solver.n_programs >= self._budget and not region.holds_point:
+            raise OutOfBudgetError
+        return self.solver.narrow(region)
+
+    def _step(self) -> None:
+        self._steps += 1
+        if self._steps > _STEPS_PER_PROGRAM * (self._budget + self._graph.n_nodes):
+            raise OutOfBudgetError
+
+
+def _conjuncts(condition: Condition) -> list[Condition]:
+    if isinstance(condition, Question) or condition.joiner == "or":
+        return [condition]
+    return [conjunct for part in condition.parts for conjunct in _conjuncts(part)]

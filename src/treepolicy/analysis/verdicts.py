@@ -1,0 +1,122 @@
+"""The answers that `check` gives."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from treepolicy.graph import DiscreteActions, Floats, TreePolicy
+from treepolicy.graph.rules import format_number
+
+# From worst to best.
+Status = Literal["counterexample", "undecided", "vacuous", "proved"]
+
+_HEADLINES: dict[Status, str] = {
+    "counterexample": "Counterexample:",
+    "undecided": "Undecided.",
+    "vacuous": "No observation within the bounds meets the condition, so the claim says nothing.",
+    "proved": "Proved for every observation within the bounds.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Counterexample:
+    """`act(observation)` gives `action`. `values` is the same observation, by feature name."""
+
+    observation: Any
+    values: dict[str, float]
+    action: Any
+    description: str
+
+    @classmethod
+    def of(cls, policy: TreePolicy, inputs: Floats) -> "Counterexample":
+        schema, actions = policy.schema, policy.schema.actions
+        observation = schema.unflatten(inputs)
+        action = policy.act(observation)
+        values = {f.name: value for f, value in zip(schema.features, inputs.tolist(), strict=True)}
+        given = [
+            f"{f.name}={f.categories[int(v) - f.start] if f.categories else format_number(v)}"
+            for f, v in zip(schema.features, values.values(), strict=True)
+        ]
+        if isinstance(actions, DiscreteActions):
+            taken = actions.names[actions.values.index(action)]
+        else:
+            pairs = zip(actions.names, np.ravel(action).tolist(), strict=True)
+            taken = ", ".join(f"{name} = {format_number(value)}" for name, value in pairs)
+        return cls(observation, values, action, f"{' '.join(given)} gives {taken}.")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer to one claim. `n_programs` counts the linear programs that it took."""
+
+    claim: str
+    status: Status
+    counterexample: Counterexample | None
+    note: str
+    n_programs: int
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "proved"
+
+    @property
+    def answer(self) -> str:
+        example = self.counterexample.description if self.counterexample else ""
+        return " ".join(filter(None, [_HEADLINES[self.status], example, self.note]))
+
+    def to_dict(self) -> dict[str, Any]:
+        example = self.counterexample
+        return {
+            "claim": self.claim,
+            "status": self.status,
+            "answer": self.answer,
+            "counterexample": example and example.values,
+            "action": example and np.asarray(example.action).tolist(),
+            "n_programs": self.n_programs,
+        }
+
+    def __str__(self) -> str:
+        return f"{self.claim}\n    {self.answer}"
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The answers to one or more claims. It is true only if every claim is proved."""
+
+    verdicts: tuple[Verdict, ...]
+
+    @property
+    def status(self) -> Status:
+        """The worst among the claims."""
+        return min((verdict.status for verdict in self), key=get_args(Status).index)
+
+    @property
+    def counterexample(self) -> Counterexample | None:
+        """The first, if there is any."""
+        return next((verdict.counterexample for verdict in self if verdict.counterexample), None)
+
+    @property
+    def n_programs(self) -> int:
+        return sum(verdict.n_programs for verdict in self)
+
+    def to_dict(self) -> dict[str, Any]:
+        claims = [verdict.to_dict() for verdict in self]
+        return {"status": self.status, "n_programs": self.n_programs, "claims": claims}
+
+    def __iter__(self) -> Iterator[Verdict]:
+        return iter(self.verdicts)
+
+    def __bool__(self) -> bool:
+        return all(verdict.holds for verdict in self)
+
+    def __str__(self) -> str:
+        lines = [str(verdict) for verdict in self]
+        if len(lines) > 1:
+            counts = Counter(verdict.status for verdict in self)
+            lines.append(", ".join(f"{status}: {count}" for status, count in counts.items()))
+        return "\n".join(lines)
+
+    __repr__ = __str__
