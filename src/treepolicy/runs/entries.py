@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, Unpack
 
-from treepolicy.errors import EnvError, InputError
+from treepolicy.errors import InputError, TreePolicyError
 from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.rollouts import user_code
 from treepolicy.rollouts.descriptions import Task
@@ -62,7 +63,7 @@ def load_players(
 
 def _default_name(entry: Any) -> str:
     if isinstance(entry, str | os.PathLike):
-        return str(entry)
+        return str(os.fspath(entry))
     if isinstance(entry, TreePolicy):
         return entry.provenance.method or "policy"
     return str(getattr(entry, "__name__", type(entry).__name__)).strip("<>")
@@ -77,34 +78,37 @@ def _kind(entry: Any) -> Literal["tree", "network", "function", "random", "const
         return "random"
     if isinstance(entry, str) and entry.startswith("constant:"):
         return "constant"
-    if user_code.names_a_file(str(entry)):
+    if user_code.names_a_file(os.fspath(entry)):
         return "function"
     return "network" if _is_checkpoint(Path(entry)) else "tree"
 
 
 def _is_checkpoint(path: Path) -> bool:
+    """Decided without `sb3.teachers`, so that evaluating a tree does not import torch."""
     if path.is_dir():
         return not (path / "policy.json").is_file() and any(path.glob("*.zip"))
-    return path.suffix.lower() == ".zip" or (not path.exists() and Path(f"{path}.zip").is_file())
+    archive = path if path.exists() else f"{path}.zip"
+    return path.suffix.lower() == ".zip" or zipfile.is_zipfile(archive)
 
 
 def _recorded(entries: list[Any], env: EnvLike | None, options: EnvOptions) -> Provenance | None:
     """What the first entry that records an environment says of it."""
+    failures = []
     for entry in entries:
         recorded = Provenance()
         if _kind(entry) == "tree":
             try:
                 recorded = load(entry, env, **options).provenance
-            except EnvError:
-                if env is not None or len(entries) == 1:
-                    raise
-                continue  # Rules written from nothing borrow another entry's environment.
+            except TreePolicyError as error:
+                failures.append(error)  # Rules without a header may borrow a later environment.
         elif _kind(entry) == "network" and env is None and isinstance(entry, str | os.PathLike):
             from treepolicy.sb3.teachers import recorded_env
 
             recorded = recorded_env(entry)
         if recorded.env is not None:
             return recorded
+    if failures:
+        raise failures[0]
     return None
 
 
@@ -115,7 +119,7 @@ def _player(name: str, entry: Any, task: Task, trust: bool, options: EnvOptions)
         case "constant":
             return constant_player(name, entry.removeprefix("constant:"), task.schema.actions)
         case "function":
-            function = entry if callable(entry) else user_code.load_callable(str(entry))
+            function = entry if callable(entry) else user_code.load_callable(os.fspath(entry))
             controller = function() if isinstance(function, type) else function
             return function_player(name, controller, task.schema.actions)
         case "network":

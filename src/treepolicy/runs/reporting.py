@@ -1,14 +1,14 @@
 """`report`: the evidence for a policy, as one page for a reviewer."""
 
-import json
-import os
-import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 from treepolicy.files import PathLike
-from treepolicy.rollouts.environment import Environment, EnvLike
+from treepolicy.graph import TreePolicy
+from treepolicy.rollouts.environment import EnvLike
 from treepolicy.rollouts.seeds import FIRST_TEST_SEED, TEST_EPISODES
+from treepolicy.runs.checking import check
+from treepolicy.runs.commands import command_line, env_flags
 from treepolicy.runs.entries import Entries, Entry, as_entries, name_entries
 from treepolicy.runs.evaluating import evaluate
 from treepolicy.runs.loading import EnvOptions, PolicyLike, load_with_task
@@ -37,11 +37,7 @@ def report(
     if out is not None:
         check_page_path(out)
     loaded, task = load_with_task(policy, env, **options)
-    answers = None
-    if claims is not None:
-        from treepolicy.runs.checking import check
-
-        answers = check(loaded, claims=claims)
+    answers = None if claims is None else check(loaded, claims=claims)
     others = name_entries(as_entries(baselines))
     (name,) = name_entries([policy])
     entries = {f"{name} (reported)" if name in others else name: loaded, **others}
@@ -57,42 +53,17 @@ def report(
         describe=options.get("describe"),
     )
 
-    file = _typed(policy, "policy.json")
-    rivals = [_typed(entry, f"<{label}>") for label, entry in others.items()]
-    place = _env_flags(task.environment, options.get("describe"))
-    played = ["--episodes", episodes, "--seed", seed, *_flag("--metric", *comparison[0].metrics)]
-    played += ["--trust"] * trust + place
-    checked = [] if claims is None else ["--claims", claims]
-    commands: list[list[Any]] = [
-        ["evaluate", file, *rivals, *played],
-        ["replay", file, "-o", "worst.html", "--seed", comparison[0].worst_seed, *place],
-        ["report", file, "-o", "report.html", *_flag("--baseline", *rivals), *checked, *played],
+    file = "policy.json" if isinstance(policy, TreePolicy) else policy
+    rivals = list(others.values())
+    place = env_flags(task.environment) | {"describe": options.get("describe")}
+    if isinstance(place["describe"], Mapping):
+        place["describe"] = "<description>"
+    played = {"episodes": episodes, "seed": seed, "metric": list(comparison[0].metrics)}
+    played |= {"trust": trust, **place}
+    commands = [
+        command_line("evaluate", file, *rivals, **played),
+        command_line("replay", file, out="worst.html", seed=comparison[0].worst_seed, **place),
+        command_line("report", file, out="report.html", baseline=rivals, claims=claims, **played),
     ]
-    lines = [shlex.join(["treepolicy", *map(str, command)]) for command in commands]
-    if any(word.startswith("<") for word in (*rivals, *place)):
-        lines.insert(0, "# What stands in <> was a Python object. Put a file in its place.")
-    page = report_page(comparison, claims=answers, commands=lines)
+    page = report_page(comparison, claims=answers, commands=commands)
     return page if out is None else page.save(out)
-
-
-def _typed(argument: object, placeholder: str) -> str:
-    """An argument as it is typed on the command line, if it can be."""
-    return str(argument) if isinstance(argument, str | os.PathLike) else placeholder
-
-
-def _flag(name: str, *values: object) -> list[Any]:
-    return [name, *values] if values else []
-
-
-def _env_flags(
-    environment: Environment, describe: PathLike | Mapping[str, Any] | None
-) -> list[str]:
-    pairs = (
-        f"{key}:{json.dumps(value, default=lambda item: f'<{type(item).__name__}>')}"
-        for key, value in environment.kwargs.items()
-    )
-    flags = ["--env", environment.reference or f"<{environment.name}>"]
-    flags += _flag("--env-kwargs", *pairs) + _flag("--gym-packages", *environment.packages)
-    if environment.max_episode_steps:
-        flags += ["--max-episode-steps", str(environment.max_episode_steps)]
-    return flags if describe is None else [*flags, "--describe", _typed(describe, "<description>")]

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from treepolicy.analysis.verdicts import Verdicts
 from treepolicy.exporters.phrases import counted
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import TreePolicy
@@ -29,7 +30,9 @@ class _Plot(NamedTuple):
     caption: str
 
 
-def report_page(comparison: Comparison, *, claims: Any, commands: Sequence[str]) -> Page:
+def report_page(
+    comparison: Comparison, *, claims: Verdicts | None, commands: Sequence[str]
+) -> Page:
     """The first of `comparison` is the policy, and the others are its baselines."""
     evaluation = comparison[0]
     trace = evaluation.trace()

@@ -1,0 +1,103 @@
+import html
+
+import numpy as np
+import pytest
+from gymnasium.envs.toy_text import BlackjackEnv
+from matplotlib.colors import to_hex
+
+import treepolicy as tp
+from tests.policies import AWKWARD_NAMES, random_graph
+from tests.walk import Noise, Walk, awkward_policy, homing_policy
+from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.graph import ClassLeaves, Graph, TreePolicy
+from treepolicy.runs.loading import load_task
+from treepolicy.views.style import figure_bytes
+from treepolicy.views.subjects import leaf_shades
+
+
+@pytest.fixture(scope="module")
+def homing():
+    return tp.evaluate(homing_policy(), Walk, episodes=5)
+
+
+def test_the_distribution_has_a_dot_for_each_episode():
+    comparison = tp.evaluate([homing_policy(), "random"], Walk, episodes=5, metrics="position:max")
+    returns, positions = comparison.plot().axes
+    for row, evaluation in enumerate(comparison):
+        for axes, values in zip((returns, positions), evaluation.measures.values(), strict=True):
+            assert axes.collections[row].get_offsets()[:, 0].tolist() == values.tolist()
+
+
+def test_a_trajectory_is_coloured_by_leaf(homing):
+    dots = homing.plot_trajectory(50_002, ["position"]).axes[0].collections[-1]
+    left, right = leaf_shades(homing.policy)
+    assert dots.get_offsets()[:, 1].tolist() == [2, 1, 0, 1]
+    assert list(map(to_hex, dots.get_facecolors())) == [left, left, right, left]
+    assert "seed 50004" in homing.plot_trajectory().get_suptitle()
+
+
+def test_leaf_use_sets_the_worst_episodes_against_the_rest(homing):
+    worst, rest = homing.plot_leaf_use(worst=0.2).axes[0].containers
+    # From 4 it only goes left; from 0, 1, 2 and 3 it goes right 2, 2, 1 and 1 times in 4.
+    assert worst.datavalues.tolist() == [1, 0]
+    assert rest.datavalues.tolist() == [10 / 16, 6 / 16]
+
+
+def test_regions_change_colour_at_the_threshold(homing):
+    axes = homing.plot_regions("position", "time").axes[0]
+    image, (low, high, *_) = axes.images[0].get_array(), axes.images[0].get_extent()
+    positions = np.linspace(low, high, image.shape[1])
+    assert (image[:, positions < -0.05] == image[0, 0]).all()
+    assert (image[:, positions > 0.05] == image[0, -1]).all()
+    assert (image[0, 0] != image[0, -1]).any()
+    visited = homing.steps()[["position", "time"]].to_numpy().tolist()
+    assert sorted(axes.collections[0].get_offsets().tolist()) == sorted(visited)
+
+
+def test_regions_hold_other_features_where_they_are_told():
+    graph = Graph([np.eye(9)[0]], [0], [[1, 2]], ClassLeaves([0, 1]))
+    result = tp.evaluate(awkward_policy(graph), Noise, episodes=1)
+    figures = [result.plot_regions("<x>", "*/", at={AWKWARD_NAMES[0]: v}) for v in (-1, 1, 2)]
+    below, above, far_above = (f.axes[0].images[0].get_array()[0, 0].tolist() for f in figures)
+    assert below != above == far_above
+
+
+def test_categories_are_plotted_and_listed():
+    schema = load_task(BlackjackEnv).schema
+    weights = np.eye(len(schema.columns))[[20]]
+    policy = TreePolicy(Graph(weights, [0.5], [[1, 2]], ClassLeaves([1, 0])), schema)
+    result = tp.evaluate(policy, BlackjackEnv, episodes=30)
+    steps = result.steps()
+    assert ((steps["leaf"] == 0) == (steps["obs0"] == 20)).all()
+    assert result.plot_regions("obs0").axes[0].get_xlim() == (-0.5, 31.5)
+
+
+def test_names_are_drawn_as_they_are_written():
+    names = [*AWKWARD_NAMES, r"$\nonsense$", "_private"]
+    comparison = tp.evaluate(dict.fromkeys(names, "random"), Walk, episodes=2)
+    drawing = html.unescape(figure_bytes(comparison.plot(), "svg").decode())
+    assert all(name in drawing for name in names)
+    assert all(html.escape(name) in _one_quote(comparison._repr_html_()) for name in names)
+
+
+def _one_quote(text):
+    return text.replace("&#34;", "&quot;")
+
+
+def test_a_figure_shows_itself_and_saves_outside_the_style():
+    graph = random_graph(np.random.default_rng(0), 3, 9, 2, linear=True)
+    policy = awkward_policy(graph, continuous=True)
+    result = tp.evaluate({r"$\nonsense$": policy}, Noise(continuous=True), episodes=2)[0]
+    result.plot().savefig("returns.png")
+    assert result.plot_trajectory(features="角度 θ")._repr_png_().startswith(b"\x89PNG")
+
+
+def test_mistakes_are_named(homing):
+    with pytest.raises(InputError, match=r"no feature 'positon'\. Did you mean 'position'"):
+        homing.plot_regions("positon")
+    with pytest.raises(InputError, match="two different"):
+        homing.plot_regions("time", "time")
+    with pytest.raises(InputError, match="between 0 and 1"):
+        homing.plot_leaf_use(worst=10)
+    with pytest.raises(UnsupportedError, match="Only a TreePolicy has leaves"):
+        tp.evaluate("random", Walk, episodes=2).plot_leaf_use()
