@@ -44,6 +44,8 @@ class Feature:
             )
         if any(not low <= high for low, high in (self.bounds, self.clamp or (0, 0))):
             raise InputError(f"Feature '{self.name}': the lower bound is above the upper bound.")
+        if not all(map(math.isfinite, self.clamp or ())):
+            raise InputError(f"Feature '{self.name}': both ends of a clamp must be finite.")
 
     @property
     def bounds(self) -> tuple[float, float]:
