@@ -1,11 +1,19 @@
 """Words that a picture's caption and a program's heading share."""
 
+import unicodedata
+
 from treepolicy.graph import TreePolicy
+
+_JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
 
 
 def printable(text: str) -> str:
     """The text as it is, but with escapes for line breaks and other characters without a glyph."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if _is_harmless(char) else ascii(char)[1:-1] for char in text)
+
+
+def _is_harmless(char: str) -> bool:
+    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
 def counted(count: int, noun: str) -> str:

@@ -18,7 +18,7 @@ DEFAULT_DIGITS = 4
 MOST_SPLITS = 1_000
 
 _FONT = {"fontname": FONT_FAMILY, "fontsize": "11", "fontcolor": INK}
-_PAGE = {"nodesep": "0.22", "ranksep": "0.26", "pad": "0.15", "labeljust": "l"}
+_PAGE = {"nodesep": "0.22", "ranksep": "0.26", "pad": "0.15", "margin": "0", "labeljust": "l"}
 _NODE = {"shape": "box", "style": "rounded,filled", "margin": "0.09,0.05", "height": "0.3"}
 _THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0
 
@@ -127,8 +127,10 @@ class _Picture:
 
     def _notes(self) -> list[str]:
         notes = []
-        if self._visits:
-            notes.append("Edge width shows the share of steps.")
+        if self._visits and self._edge_visits:
+            has_dashes = any(0 in self._edge_visits[split] for split in self._shown)
+            dashes = "; a dashed edge was never taken" if has_dashes else ""
+            notes.append(f"Edge width shows the share of steps{dashes}.")
         if self._labels.has_rounded:
             notes.append(f"Numbers are rounded to {counted(self._digits, 'significant digit')}.")
         if any(column.feature.clamp for column in self._policy.schema.columns):

@@ -1,0 +1,7 @@
+"""A policy as a program that runs without treepolicy: Python, C or ONNX."""
+
+from treepolicy.exporters.code.c import to_c
+from treepolicy.exporters.code.onnx import to_onnx
+from treepolicy.exporters.code.python import to_python
+
+__all__ = ["to_c", "to_onnx", "to_python"]

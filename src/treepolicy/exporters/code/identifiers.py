@@ -1,0 +1,30 @@
+"""Turns users' names, which may be any text, into identifiers."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+# C99 tells identifiers apart by 63 characters, and a prefix and a suffix must fit too.
+_MAX_LENGTH = 40
+
+
+class Namespace:
+    """Hands out ASCII identifiers that differ from each other and from the reserved words."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._taken = set(reserved)
+        self._clashes: Counter[str] = Counter()
+
+    def add(self, name: str, fallback: str) -> str:
+        """`fallback` stands in for a name without a letter, and leads one that begins with none."""
+        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+        words = re.findall(r"[A-Za-z0-9]+", plain)
+        if not words or words[0][0].isdigit():
+            words.insert(0, fallback)
+        identifier = stem = "_".join(words)[:_MAX_LENGTH].rstrip("_")
+        while identifier in self._taken:
+            self._clashes[stem] += 1
+            identifier = f"{stem}_{self._clashes[stem] + 1}"
+        self._taken.add(identifier)
+        return identifier

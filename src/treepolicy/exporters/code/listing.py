@@ -1,0 +1,123 @@
+"""Writes a graph as nested conditions. Python and C differ only in their syntax."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from treepolicy.graph import ClassLeaves, TreePolicy
+from treepolicy.graph.arrays import Terms
+from treepolicy.graph.rules import Wording
+
+# Python refuses 100 levels and C99 promises 127; a reader gives up long before.
+MAX_NESTING = 10
+
+LINE_WIDTH = 76
+_INDENT = "    "
+
+
+class Listing(ABC):
+    """Each node is written once. One that is shared or too deep starts a block, which branches
+    jump to. Parents come before their children, so every jump is forwards.
+    """
+
+    def __init__(self, policy: TreePolicy) -> None:
+        self._policy, self.graph, self.schema = policy, policy.graph, policy.schema
+        self.variables: dict[int, str] = {}  # The identifier of each used column.
+
+    @abstractmethod
+    def product(self, weight: float, variable: str) -> str: ...
+
+    @abstractmethod
+    def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def choice(self, action: int) -> list[str]: ...
+
+    @abstractmethod
+    def equations(self, sums: list[list[str]]) -> list[str]: ...
+
+    @abstractmethod
+    def jump(self, node: int) -> list[str]: ...
+
+    @abstractmethod
+    def block(self, node: int, lines: list[str]) -> list[str]: ...
+
+    def rules(self) -> str:
+        lines = self._node(0)
+        for start in sorted(self.block_starts):
+            lines += ["", *self.block(start, self._node(start))]
+        return "\n".join(lines)
+
+    @cached_property
+    def used_columns(self) -> list[int]:
+        is_used, leaves = self.graph.weights.any(axis=0), self.graph.leaves
+        if not isinstance(leaves, ClassLeaves):
+            is_used = is_used | leaves.weights.any(axis=(0, 1))
+        return [int(column) for column in np.flatnonzero(is_used)]
+
+    @cached_property
+    def block_starts(self) -> set[int]:
+        graph, starts = self.graph, set()
+        nesting = [0] * graph.n_nodes
+        # A class leaf is one line, no longer than a jump to it.
+        for node in range(graph.n_splits if self.is_discrete else graph.n_nodes):
+            if graph.n_parents[node] > 1 or nesting[node] == MAX_NESTING:
+                starts.add(node)
+                nesting[node] = 0
+            if node < graph.n_splits:
+                for child in graph.children[node]:
+                    nesting[child] = nesting[node] + 1
+        return starts
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.schema.actions.kind == "discrete"
+
+    def sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
+        """The addends with their signs, in the order in which `act` adds them."""
+        addends = []
+        for column, weight in terms:
+            name = self.variables[column]
+            addends.append((weight, name if abs(weight) == 1 else self.product(abs(weight), name)))
+        if bias or not addends:
+            addends.append((bias, repr(abs(bias))))
+        (lead, first), *rest = addends
+        signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
+        return [f"-{first}" if lead < 0 else first, *signed]
+
+    def _node(self, node: int) -> list[str]:
+        graph, leaves = self.graph, self.graph.leaves
+        if node < graph.n_splits:
+            terms, threshold, no, yes = graph.splits[node]
+            # Negating every number changes no rounding, so `-x > -3` may be written `x < 3`.
+            sign = Wording(self._policy).sign(node)
+            *addends, last = self.sum(tuple((column, sign * weight) for column, weight in terms))
+            condition = [*addends, f"{last} {'>' if sign > 0 else '<'} {sign * threshold + 0.0!r}"]
+            return self.branch(condition, self._child(yes), self._child(no))
+        leaf = node - graph.n_splits
+        if isinstance(leaves, ClassLeaves):
+            return self.choice(leaves.classes.item(leaf))
+        return self.equations([self.sum(*equation) for equation in leaves.equations[leaf]])
+
+    def _child(self, node: int) -> list[str]:
+        return self.jump(node) if node in self.block_starts else self._node(node)
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [_INDENT + line for line in lines]
+
+
+def render(template: str, **values: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["repr"] = repr
+    return templates.get_template(template).render(values)

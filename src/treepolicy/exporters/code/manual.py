@@ -1,0 +1,69 @@
+"""What a program says about itself: its origin, and the order and units of what goes in and out."""
+
+import numpy as np
+
+from treepolicy.exporters.phrases import printable, return_phrase, size_phrase, with_unit
+from treepolicy.graph import DiscreteActions, Feature, Schema, TreePolicy
+from treepolicy.resources import versions
+
+
+def manual(policy: TreePolicy) -> list[str]:
+    """Lines of plain text, none with a line break or a control character."""
+    env, version = policy.provenance.env, versions()["treepolicy"]
+    lines = [
+        f"A policy{f' for {env}' if env else ''}: {size_phrase(policy)}.",
+        *(f"{phrase}." for phrase in [return_phrase(policy)] if phrase),
+        f"Exported by treepolicy {version} from the rules with hash {policy.rules_hash}.",
+        "",
+        "Inputs, in order:",
+        *_input_lines(policy.schema),
+        "",
+        *_action_lines(policy.schema),
+    ]
+    return [printable(line) for line in lines]
+
+
+def _input_lines(schema: Schema) -> list[str]:
+    rows = zip(schema.features, _places(schema), strict=True)
+    return [
+        f"{index:4}  {with_unit(feature.name, feature.unit)}{_remarks(feature)}{place}"
+        for index, (feature, place) in enumerate(rows)
+    ]
+
+
+def _places(schema: Schema) -> list[str]:
+    """Where each input stands in the observation, unless that is one flat vector."""
+    if schema.container == "array" and len(schema.parts[0].shape) < 2:
+        return [""] * len(schema.features)
+    places = []
+    for number, part in enumerate(schema.parts):
+        key = {"array": "", "tuple": f"[{number}]", "dict": f"[{part.key!r}]"}[schema.container]
+        for index in np.ndindex(part.shape):
+            places.append(f", from observation{key}{''.join(f'[{i}]' for i in index)}")
+    return places
+
+
+def _remarks(feature: Feature) -> str:
+    if feature.excluded:
+        return ", not used"
+    if feature.clamp:
+        return ", clamped to [{:g}, {:g}]".format(*feature.clamp)
+    if feature.kind == "category":
+        labels = enumerate(feature.categories, feature.start)
+        named = ", ".join(f"{value} is {label}" for value, label in labels if label != str(value))
+        return ", a whole number from {} to {}".format(*feature.bounds) + (named and f" ({named})")
+    return ", 0 or 1" if feature.kind == "flag" else ""
+
+
+def _action_lines(schema: Schema) -> list[str]:
+    actions = schema.actions
+    if isinstance(actions, DiscreteActions):
+        pairs = zip(actions.values, actions.names, strict=True)
+        return ["The action is one of:", *(f"{value:4}  {name}" for value, name in pairs)]
+    lines = [f"The action holds, in order and as {actions.dtype}:"]
+    units = actions.units or [""] * len(actions.names)
+    for index, (name, unit) in enumerate(zip(actions.names, units, strict=True)):
+        low, high = (bound[index] for bound in actions.bounds)
+        limits = "" if actions.rule == "identity" else f", from {low:g} to {high:g}"
+        lines.append(f"{index:4}  {with_unit(name, unit)}{limits}")
+    return lines

@@ -1,0 +1,72 @@
+"""Puts an ONNX model together, one operation at a time."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from treepolicy.errors import import_extra
+
+# Old enough for every runtime in use.
+OPSET, IR_VERSION = 17, 8
+
+Shape = tuple[int, ...]
+
+
+class ModelBuilder:
+    """Values are passed by name. Inner names hold a slash, which no input's or output's does."""
+
+    def __init__(self) -> None:
+        self._onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
+        self._graph = self._onnx.GraphProto(name="policy")
+
+    def input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
+        self._graph.input.append(self._batch_of(name, dtype, shape))
+        return name
+
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Shape) -> None:
+        self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
+        self._graph.output.append(self._batch_of(name, dtype, shape))
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike = np.float64) -> str:
+        name = f"constant/{len(self._graph.initializer)}"
+        tensor = self._onnx.numpy_helper.from_array(np.asarray(values, dtype=dtype), name)
+        self._graph.initializer.append(tensor)
+        return name
+
+    def integers(self, values: ArrayLike) -> str:
+        return self.constant(values, np.int64)
+
+    def apply(self, operator: str, *values: str, **attributes: Any) -> str:
+        name = f"{operator}/{len(self._graph.node)}"
+        self._graph.node.append(self._onnx.helper.make_node(operator, values, [name], **attributes))
+        return name
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.apply("Cast", value, to=self._element_type(dtype))
+
+    def reshape(self, value: str, shape: Shape) -> str:
+        """Gives each row of the batch this shape."""
+        return self.apply("Reshape", value, self.integers([-1, *shape]))
+
+    def clamp(self, value: str, low: ArrayLike, high: ArrayLike) -> str:
+        return self.apply("Min", self.apply("Max", value, self.constant(low)), self.constant(high))
+
+    def serialise(self, description: str, metadata: dict[str, str]) -> bytes:
+        helper = self._onnx.helper
+        model = helper.make_model(
+            self._graph,
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="treepolicy",
+            doc_string=description,
+        )
+        helper.set_model_props(model, metadata)
+        return bytes(model.SerializeToString())
+
+    def _batch_of(self, name: str, dtype: DTypeLike, shape: Shape) -> Any:
+        element_type = self._element_type(dtype)
+        return self._onnx.helper.make_tensor_value_info(name, element_type, ["batch", *shape])
+
+    def _element_type(self, dtype: DTypeLike) -> int:
+        return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
