@@ -1,0 +1,49 @@
+"""`treepolicy export`."""
+
+import argparse
+
+from treepolicy.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy(parser)
+    parser.add_argument(
+        "-o",
+        "--out",
+        required=True,
+        metavar="FILE",
+        help="ends in .dot .svg .png .pdf .txt .json .py .c or .onnx",
+    )
+    parser.add_argument("--format", metavar="F", help="use this format, whatever the extension")
+    pictures = parser.add_argument_group("pictures")
+    pictures.add_argument("--digits", type=int, metavar="N", help="significant digits (default: 4)")
+    pictures.add_argument(
+        "--max-splits", type=int, metavar="K", help="cut after K splits (default: what fits a page)"
+    )
+    programs = parser.add_argument_group("programs")
+    programs.add_argument(
+        "--self-test", action="store_true", help="include recorded cases to run on the target"
+    )
+    programs.add_argument("--prefix", metavar="NAME", help="of the C names (default: policy)")
+    programs.add_argument(
+        "--input-type", choices=("float32", "float64"), help="of the ONNX model (default: float32)"
+    )
+    options.add_env(parser)
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from treepolicy.runs.exporting import export
+
+    path = export(
+        args.policy,
+        args.out,
+        args.format,
+        digits=args.digits,
+        max_splits=args.max_splits,
+        self_test=args.self_test,
+        prefix=args.prefix,
+        input_type=args.input_type,
+        **options.env_arguments(args),
+    )
+    options.print_result(args, f"Wrote {path}", {"path": str(path)})

@@ -1,0 +1,123 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import treepolicy as tp
+from tests.exporters.programs import import_source
+from tests.exporters.specimens import SPECIMENS, ordinary_inputs
+from tests.policies import cartpole_policy
+from treepolicy.errors import InputError, PolicyError
+
+SIGNATURES = {
+    "dot": b"digraph",
+    "svg": b"<svg",
+    "png": b"\x89PNG",
+    "pdf": b"%PDF",
+    "txt": b"environment",
+    "json": b"{",
+    "py": b'"""',
+    "c": b"//",
+    "onnx": b"\x08",
+}
+
+
+@pytest.fixture
+def saved():
+    return cartpole_policy().save("policy.json")
+
+
+def exported_module(policy, **options):
+    return import_source(tp.export(policy, "out.py", **options).read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(("extension", "signature"), SIGNATURES.items())
+def test_the_extension_chooses_the_format(cli, saved, extension, signature):
+    out = Path("new", f"Policy.{extension.upper()}")
+    assert cli("export", saved, "-o", out) == (0, f"Wrote {out}\n", "")
+    assert out.read_bytes().startswith(signature)
+
+
+def test_a_named_format_wins_over_the_extension(cli, saved):
+    _, out, _ = cli("export", saved, "-o", "out.h", "--format", "c", "--prefix", "cart", "--json")
+    assert "cart_status cart_act(" in Path(json.loads(out)["path"]).read_text()
+
+
+@pytest.mark.parametrize("extension", ["json", "txt"])
+def test_text_loads_again(extension):
+    policy = SPECIMENS["clip tuple"]()
+    assert tp.load(tp.export(policy, f"out.{extension}")) == policy
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "kept.svgz"], "There is no format 'svgz'. Did you mean 'svg'?"),
+        (["-o", "kept"], "kept has no extension."),
+        (["-o", "kept.svg", "--self-test"], "--self-test does not apply to svg, only to: py, c"),
+        (["-o", "kept.c", "--digits", "3"], "--digits does not apply to c"),
+        (["-o", "kept.c", "--prefix", "1"], "cannot begin a C name"),
+        (["-o", "kept.c", "--self-test", "--env", "Acrobot-v1"], "does not fit Acrobot-v1"),
+    ],
+)
+def test_a_mistake_is_named_and_the_old_file_kept(cli, saved, arguments, message):
+    Path(arguments[1]).write_text("old")
+    code, _, err = cli("export", saved, *arguments)
+    assert code == 2
+    assert message in err
+    assert Path(arguments[1]).read_text() == "old"
+
+
+def test_the_python_module_plays_its_environment_and_records_its_self_test_there():
+    module, env = exported_module(cartpole_policy(), self_test=True), gym.make("CartPole-v1")
+    observation, steps, is_done = env.reset(seed=1)[0], 0, False
+    while not is_done:
+        observation, _, terminated, truncated, _ = env.step(module.act(observation))
+        steps, is_done = steps + 1, terminated or truncated
+    assert steps == 500
+    assert module.self_test() == 0
+    assert {action for _, action in module.CASES} == {0, 1}
+    assert max(abs(observation[2]) for observation, _ in module.CASES) < 0.21
+
+
+def test_a_self_test_needs_no_environment():
+    policy = SPECIMENS["tanh"]()
+    module = exported_module(policy, self_test=True)
+    assert len(module.CASES) > 32
+    assert module.self_test() == 0
+    rows = ordinary_inputs(policy, 3)
+    recorded = [observation for observation, _ in exported_module(policy, self_test=rows).CASES]
+    assert all(row in recorded for row in rows.tolist())
+    with pytest.raises(InputError, match="at least one observation"):
+        exported_module(policy, self_test=[])
+
+
+def test_exports_an_estimator_once_it_is_fitted():
+    from treepolicy.estimators import EMTreeClassifier
+
+    estimator = EMTreeClassifier(max_splits=1, random_state=0)
+    with pytest.raises(PolicyError, match="after calling its fit"):
+        tp.export(estimator, "out.py")
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    module = exported_module(estimator.fit(x, np.where(x.sum(axis=1) > 0, "up", "down")))
+    assert [module.ACTIONS[module.act(row)] for row in x] == estimator.predict(x).tolist()
+
+
+def test_needs_no_program_no_utf8_locale_and_no_torch():
+    SPECIMENS["awkward choices"]().save("policy.json")
+    script = (
+        "import sys, treepolicy as tp\n"
+        "for kind in ('dot', 'svg', 'png', 'py', 'c'):\n"
+        "    tp.export('policy.json', f'out.{kind}')\n"
+        "assert 'torch' not in sys.modules"
+    )
+    bare = os.environ | {"PATH": "", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    finished = subprocess.run([sys.executable, "-c", script], env=bare, capture_output=True)
+    assert (finished.returncode, finished.stderr) == (0, b"")
+    for kind in ("dot", "svg", "py", "c"):
+        assert "角度 θ" in Path(f"out.{kind}").read_text(encoding="utf-8")
