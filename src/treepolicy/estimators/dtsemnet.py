@@ -13,31 +13,8 @@ from treepolicy.learners.samples import Samples
 
 class _DTSemNet(ObliqueEstimator):
     _method = "dtsemnet"
-
-    def __init__(
-        self,
-        *,
-        depth: int | None = None,
-        max_splits: int | None = None,
-        epochs: int = DEFAULTS.epochs,
-        batch_size: int = DEFAULTS.batch_size,
-        learning_rate: float | None = DEFAULTS.learning_rate,
-        l1: float = DEFAULTS.l1,
-        hidden: Sequence[int] = DEFAULTS.hidden,
-        restarts: int = DEFAULTS.restarts,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.depth = depth
-        self.max_splits = max_splits
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.l1 = l1
-        self.hidden = hidden
-        self.restarts = restarts
-        self.warm_start = warm_start
-        self.random_state = random_state
+    depth: int | None
+    max_splits: int | None
 
     def _learn(self, samples: Samples, seed: int) -> Graph:
         from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
@@ -53,18 +30,47 @@ class _DTSemNet(ObliqueEstimator):
 
 
 class DTSemNetClassifier(_DTSemNet, GraphClassifier):
-    """A balanced oblique tree, trained by gradient descent on the cross-entropy.
+    """A balanced oblique tree, trained by gradient descent on the generalised cross-entropy.
 
     `depth` and `max_splits` limit its size; with neither, the depth is 4, or more if the classes
     need more leaves. The other parameters are those of `DTSemNetSettings`.
     """
+
+    def __init__(
+        self,
+        *,
+        depth: int | None = None,
+        max_splits: int | None = None,
+        robustness: float = DEFAULTS.robustness,
+        epochs: int = DEFAULTS.epochs,
+        batch_size: int = DEFAULTS.batch_size,
+        learning_rate: float | None = DEFAULTS.learning_rate,
+        l1: float = DEFAULTS.l1,
+        hidden: Sequence[int] = DEFAULTS.hidden,
+        noise: float = DEFAULTS.noise,
+        restarts: int = DEFAULTS.restarts,
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.depth = depth
+        self.max_splits = max_splits
+        self.robustness = robustness
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.l1 = l1
+        self.hidden = hidden
+        self.noise = noise
+        self.restarts = restarts
+        self.warm_start = warm_start
+        self.random_state = random_state
 
 
 class DTSemNetRegressor(_DTSemNet, GraphRegressor):
     """A balanced oblique tree with an affine map in each leaf, for one or more outputs.
 
     `routing` says how gradients reach the splits: "straight_through", or "top_k", which mixes the
-    `top_k` best leaves at `temperature`. The other parameters are those of `DTSemNetClassifier`.
+    `top_k` best leaves at `temperature`. The rest is as for `DTSemNetClassifier`.
     """
 
     def __init__(
@@ -80,22 +86,22 @@ class DTSemNetRegressor(_DTSemNet, GraphRegressor):
         learning_rate: float | None = DEFAULTS.learning_rate,
         l1: float = DEFAULTS.l1,
         hidden: Sequence[int] = DEFAULTS.hidden,
+        noise: float = DEFAULTS.noise,
         restarts: int = DEFAULTS.restarts,
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
-        super().__init__(
-            depth=depth,
-            max_splits=max_splits,
-            epochs=epochs,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            l1=l1,
-            hidden=hidden,
-            restarts=restarts,
-            warm_start=warm_start,
-            random_state=random_state,
-        )
+        self.depth = depth
+        self.max_splits = max_splits
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.l1 = l1
+        self.hidden = hidden
+        self.noise = noise
+        self.restarts = restarts
+        self.warm_start = warm_start
+        self.random_state = random_state
         self.routing = routing
         self.top_k = top_k
         self.temperature = temperature

@@ -1,8 +1,8 @@
 """What can be tuned when a DTSemNet learns from samples."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from treepolicy.documents import Document
 
@@ -17,7 +17,12 @@ class DTSemNetSettings(Document):
     learning_rate: PositiveFloat | None = None
     l1: NonNegativeFloat = 0.0
     hidden: tuple[PositiveInt, ...] = ()
+    # The deviation of noise added to the standardised rows, which widens the splits' margins.
+    noise: NonNegativeFloat = 0.0
     restarts: PositiveInt = 1
+
+    # For classes: `q` in the loss `(1 - p^q) / q`. At 0 it is the cross-entropy.
+    robustness: Annotated[float, Field(ge=0, le=1)] = 0.3
 
     # For regression.
     routing: Routing = "straight_through"

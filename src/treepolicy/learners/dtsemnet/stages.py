@@ -23,7 +23,7 @@ class Stage:
 
 def stages_of(net: Net, settings: DTSemNetSettings) -> list[Stage]:
     if isinstance(net, ClassificationNet):
-        return [Stage(lambda x, targets: _cross_entropy(net(x), targets))]
+        return [Stage(lambda x, targets: _class_loss(net(x), targets, settings.robustness))]
     if settings.routing == "straight_through":
         return [Stage(lambda x, targets: _squared_error(net(x), targets))]
 
@@ -46,9 +46,12 @@ def hard_losses(net: Net, x: Tensor, targets: Tensor) -> Tensor:
     return _squared_error(net(x), targets)
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """A class without a leaf, as a warm start can have, is beyond the splits' help."""
-    return -(targets * (logits > MASKED) * logits.log_softmax(dim=1)).sum(dim=1)
+def _class_loss(logits: Tensor, targets: Tensor, q: float) -> Tensor:
+    """The generalised cross-entropy, which spends less on rows that a small tree cannot win."""
+    log_p = logits.log_softmax(dim=1)
+    gains = (q * log_p).expm1() / q if q else log_p
+    # A class without a leaf, as a warm start can have, is beyond the splits' help.
+    return -(targets * (logits > MASKED) * gains).sum(dim=1)
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

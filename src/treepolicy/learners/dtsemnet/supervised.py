@@ -24,7 +24,6 @@ from treepolicy.learners.samples import Samples
 from treepolicy.learners.standardising import standardise
 
 DEFAULT_DEPTH = 4
-CLASSIFICATION_RATE, REGRESSION_RATE = 0.2, 0.02
 # A graph does not say how sure its splits are. Long ones survive the first, large steps.
 WARM_SPLIT_LENGTH = 8.0
 ROWS_AT_ONCE = 4_096
@@ -101,9 +100,7 @@ def _train(
 ) -> Iterator[None]:
     """Adam at a rate that falls along a cosine. Yields at the start and after each epoch."""
     yield
-    first_rate = settings.learning_rate or (
-        REGRESSION_RATE if isinstance(net, RegressionNet) else CLASSIFICATION_RATE
-    )
+    first_rate = settings.learning_rate or _usual_rate(net, settings)
     for stage in stages_of(net, settings):
         net.router.requires_grad_(stage.moves_splits)
         trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
@@ -115,11 +112,21 @@ def _train(
             for step, rows in enumerate(batches):
                 done = (epoch + step / len(batches)) / epochs
                 adam.param_groups[0]["lr"] = first_rate * math.cos(done * math.pi / 2) ** 2
-                loss = stage.row_losses(x[rows], targets[rows]) @ weights[rows] / len(rows)
+                seen = x[rows]
+                if settings.noise:
+                    seen += settings.noise * torch.randn_like(seen)
+                loss = stage.row_losses(seen, targets[rows]) @ weights[rows] / len(rows)
                 if settings.l1:
                     loss = loss + settings.l1 * sum(matrix.abs().sum() for matrix in matrices)
                 take_step(adam, loss)
             yield
+
+
+def _usual_rate(net: Net, settings: DTSemNetSettings) -> float:
+    """Class scores gain confidence only by large weights, which a product of layers has sooner."""
+    if isinstance(net, RegressionNet):
+        return 0.01
+    return 0.5 / math.sqrt(math.prod(settings.hidden))
 
 
 def _hard_loss(net: Net, x: Tensor, targets: Tensor, weights: Tensor) -> float:
