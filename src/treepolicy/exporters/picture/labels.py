@@ -81,7 +81,9 @@ class Labels:
         )
 
     def _addends(self, values: Floats) -> str:
-        return "".join(_left(self._signed(value) if value else f"{_NO_SIGN}·") for value in values)
+        gap = "   " if len(values) > 1 else ""
+        addends = (self._signed(value) if value else f"{_NO_SIGN}·" for value in values)
+        return "".join(_left(addend + gap) for addend in addends)
 
     def _output_rule(self, actions: ContinuousActions) -> str:
         if actions.rule == "identity":
