@@ -81,7 +81,7 @@ def _force(search: Search, draft: Draft, price: Price, size: int, steps: float) 
     """Race several ways down to `size`, and polish the winner with the rest of the steps."""
     referee, end = search.referee, search.spent + steps
     count = min(max(int(steps / referee.episode_length / 12), 1), ALTERNATIVES)
-    graphs = alternatives(draft.imitation, count, price, size)
+    graphs = alternatives(draft.imitation, draft.imitation.start, count, price, size)
     smaller = search.draft_of(referee.race([draft.candidate(g) for g in graphs], steps / 4))
     coordinates = Coordinates(smaller.policy, smaller.x)
     is_affordable = end - search.spent >= _FEWEST_EPISODES_TO_POLISH * referee.episode_length

@@ -26,18 +26,18 @@ class Draft:
         self.episodes, visited = referee.visit(policy, count)
         self._rng = np.random.default_rng(referee.fresh_seeds(1))
         wanted = min(max(_STATES_PER_TERM * policy.n_terms, _MIN_STATES), _MAX_STATES)
-        self._n_states = min(wanted, math.ceil(_MAX_TABLE_ENTRIES / policy.graph.n_nodes))
-        self.x = self._sample(visited, self._n_states)
-        self._mishaps: list[Floats] = []
+        affordable = math.ceil(_MAX_TABLE_ENTRIES / policy.graph.n_nodes)
+        self.x = self._sample(visited, min(wanted, affordable))
+        self._mishaps = referee.mishaps
 
     @cached_property
     def imitation(self) -> Imitation:
         """Also on the states of failed candidates, as in DAgger: they show what must stay."""
-        astray = self._sample(np.concatenate([self.x[:0], *self._mishaps]), len(self.x) // 2)
-        return Imitation(self.policy, np.concatenate([self.x, astray]))
+        astray = [self._sample(x, len(self.x) // 20) for x in self._mishaps]
+        return Imitation(self.policy, np.concatenate([self.x, *astray]))
 
-    def learn_from(self, mishaps: list[Floats]) -> None:
-        self._mishaps += [self._sample(x, len(self.x) // 4) for x in mishaps]
+    def relearn(self) -> None:
+        """Let `imitation` take in the latest failures."""
         vars(self).pop("imitation", None)
 
     def candidate(self, graph: Graph) -> TreePolicy:

@@ -83,7 +83,7 @@ def _shrink_and_polish(search: Search) -> None:
     """What polishing gains, shrinking may spend. Ends once a whole turn brings nothing."""
     while search.spare > 0:
         has_shrunk = shrink(search, search.spare / 2)
-        if search.is_perfect(search.best.mean):
+        if search.is_perfect(search.best.mean) and not has_shrunk:
             return
         is_last_turn = search.spare < 6 * search.referee.validation_steps
         has_gained = _polish(search, search.spare if is_last_turn else search.spare / 2)

@@ -10,7 +10,7 @@ from treepolicy.graph import Floats, TreePolicy
 from treepolicy.simplification.forms import FormScale, forms_of, scales_of, with_forms
 from treepolicy.simplification.referee import Referee
 
-_STEP_SIZES = (0.4, 0.2, 0.1, 0.05, 0.025, 0.012)
+_STEP_SIZES = (0.2, 0.1, 0.05, 0.025, 0.012)
 _BEARABLE_LOSS = 0.1
 _PROBES = 8
 _MIN_POPULATION, _MAX_POPULATION = 12, 32
@@ -99,7 +99,7 @@ class Polisher:
                 referee.returns([self._coordinates.policy_at(point)], [seed]).item()
                 for point, seed in zip(points, seeds, strict=True)
             ]
-            if np.quantile(centre - returns, 0.65) <= bearable:
+            if np.quantile(centre - returns, 0.75) <= bearable:
                 break
         return step_size
 

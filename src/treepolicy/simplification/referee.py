@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from treepolicy.rollouts.seeds import derived_seeds
 
 MIN_VALIDATION_EPISODES, MAX_VALIDATION_EPISODES = 10, 400
 _LEAST_TIME_LIMIT = 200
+_MISHAPS_KEPT = 6
 
 # How many standard errors short of the bar a candidate may be, and still be played further.
 _DOUBT_IN_SCREENING, _DOUBT_IN_VALIDATION = 0.7, 2.0
@@ -64,6 +66,7 @@ class Referee:
         self.note = ""
         self.episode_length = 1.0
         self.validated: list[Scored] = []
+        self.mishaps: deque[Floats] = deque(maxlen=_MISHAPS_KEPT)
         self._seed = seed
         self._advance = advance
         self._draws = 0
@@ -125,8 +128,8 @@ class Referee:
         self.validated.append(scored)
         return scored if bar.is_cleared_by(scored) else None
 
-    def screen(self, policy: TreePolicy, rival: Episodes, slack: float) -> Floats | None:
-        """None if the policy seems within `slack` of the rival; else the states that it met."""
+    def screen(self, policy: TreePolicy, rival: Episodes, slack: float) -> bool:
+        """Whether the policy seems within `slack` of the rival. If not, its states are noted."""
         seeds, returns, states = rival.seeds.tolist(), np.empty(0), []
         for end in sorted({min(4, len(seeds)), min(12, len(seeds)), len(seeds)}):
             episodes, x = self.pool.visit(policy, seeds[len(returns) : end])
@@ -134,8 +137,9 @@ class Referee:
             returns, states = np.append(returns, episodes.returns), [*states, x]
             doubt = _DOUBT_IN_SCREENING * (1 if end == len(seeds) else 2)
             if _hopeful_mean(returns - rival.returns[:end], doubt) < -slack:
-                return np.concatenate(states)
-        return None
+                self.mishaps.append(np.concatenate(states))
+                return False
+        return True
 
     def race(self, policies: Sequence[TreePolicy], steps: float) -> TreePolicy:
         """The best, by successive halving. Of equals, the earlier wins."""

@@ -46,7 +46,12 @@ class Removal:
 
 
 def ladder(
-    imitation: Imitation, graph: Graph, price: Price = whole_size, down_to: int = 0
+    imitation: Imitation,
+    graph: Graph,
+    price: Price = whole_size,
+    down_to: int = 0,
+    *,
+    terms_only: bool = False,
 ) -> Iterator[Graph]:
     """Ever smaller graphs, each about a tenth less than the last and refitted."""
     visited = drop_unvisited(graph, imitation.x)
@@ -54,7 +59,8 @@ def ladder(
         yield (graph := visited)
     while (size := size_of(graph, price)) > down_to:
         wanted = min(math.ceil(_SHARE_OF_A_STEP * size), size - down_to)
-        chosen = _cheapest(removals(imitation, graph, price), wanted)
+        ranked = removals(imitation, graph, price)
+        chosen = _cheapest([r for r in ranked if r.form is not None or not terms_only], wanted)
         if not chosen:
             return
         graph = remove(imitation, graph, chosen)
@@ -62,15 +68,17 @@ def ladder(
 
 
 def alternatives(
-    imitation: Imitation, count: int, price: Price = whole_size, down_to: int | None = None
-) -> list[Graph]:
+    imitation: Imitation,
+    start: Graph,
+    count: int,
+    price: Price = whole_size,
+    down_to: int | None = None,
+) -> Iterator[Graph]:
     """Graphs that begin with each of the cheapest removals, and go on `down_to` a size."""
-    graphs = []
-    for removal in removals(imitation, imitation.start, price)[:count]:
-        graph = remove(imitation, imitation.start, [removal])
+    for removal in removals(imitation, start, price)[:count]:
+        graph = remove(imitation, start, [removal])
         rungs = [] if down_to is None else ladder(imitation, graph, price, down_to)
-        graphs.append([graph, *rungs][-1])
-    return graphs
+        yield [graph, *rungs][-1]
 
 
 def without_columns(imitation: Imitation, columns: Sequence[int]) -> Graph:

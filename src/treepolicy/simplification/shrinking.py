@@ -1,55 +1,69 @@
 """Removes what the return can spare, and then the digits that it can spare."""
 
-from treepolicy.graph import Floats
+from treepolicy.graph import Graph
 from treepolicy.simplification.draft import WORKING_PRECISION
 from treepolicy.simplification.referee import Bar
 from treepolicy.simplification.removals import alternatives, ladder
 from treepolicy.simplification.search import Search
 
 ALTERNATIVES = 8
-_PATIENCE = 2
 _PRECISIONS = (0.5, 0.2, 0.07, WORKING_PRECISION, 5e-3, 1e-3, 1e-4, 1e-6)
 
 
 def shrink(search: Search, steps: float) -> bool:
-    """Whether anything was removed."""
-    start, end, failures = search.best, search.spent + steps, 0
-    while failures < _PATIENCE and search.spent < end:
-        has_shrunk = _leap(search) or (search.spent < end and _step(search))
-        failures = 0 if has_shrunk else failures + 1
-    return search.best is not start
-
-
-def _leap(search: Search) -> bool:
-    """Bisect the ladder of smaller graphs for the last that holds up, and back off from there."""
+    """Validate the smallest graph that screening passes, and back off. Whether one was kept."""
     draft = search.draft
-    rungs = list(ladder(draft.imitation, draft.imitation.start))
-    passed, failed = 0, len(rungs)
-    mishaps: list[Floats] = []
-    while passed < failed and search.spare > 0:
-        middle = (passed + failed) // 2
-        slack = search.best.mean - search.bar.mean
-        astray = search.referee.screen(draft.candidate(rungs[middle]), draft.episodes, slack)
-        if astray is None:
-            passed = middle + 1
-        else:
-            failed = middle
-            mishaps.append(astray)
+    trail = _Trail(search, search.spent + steps - search.referee.validation_steps)
+    trail.bisect(list(ladder(draft.imitation, trail.last)))
+    # That may have ended at a split that must stay, with many terms still to spare.
+    trail.bisect(list(ladder(draft.imitation, trail.last, terms_only=True)))
+    while trail.take_one_step():
+        pass
+    passed = len(trail.graphs) - 1
     while passed and search.spare > 0:
-        if search.accept(draft.candidate(rungs[passed - 1]), search.bar):
+        if search.accept(draft.candidate(trail.graphs[passed]), search.bar):
             return True
-        passed = passed * 2 // 3
-    draft.learn_from(mishaps)
+        passed = passed * 3 // 4
+    draft.relearn()
     return False
 
 
-def _step(search: Search) -> bool:
-    """Imitation can misjudge what matters, so let episodes choose among single removals."""
-    draft, referee = search.draft, search.referee
-    candidates = [draft.candidate(graph) for graph in alternatives(draft.imitation, ALTERNATIVES)]
-    if not candidates:
+class _Trail:
+    """Ever smaller graphs, of which the last has passed screening."""
+
+    def __init__(self, search: Search, end: float) -> None:
+        self._search, self._draft, self._end = search, search.draft, end
+        self.graphs = [self._draft.imitation.start]
+
+    @property
+    def last(self) -> Graph:
+        return self.graphs[-1]
+
+    def bisect(self, rungs: list[Graph]) -> None:
+        passed, failed = 0, len(rungs)
+        while passed < failed and self._search.spent < self._end:
+            middle = (passed + failed) // 2
+            if self._holds_up(rungs[middle]):
+                passed = middle + 1
+            else:
+                failed = middle
+        self.graphs += rungs[:passed]
+
+    def take_one_step(self) -> bool:
+        """Imitation can misjudge what matters, so try single removals in turn."""
+        for graph in alternatives(self._draft.imitation, self.last, ALTERNATIVES):
+            if self._search.spent >= self._end:
+                break
+            if self._holds_up(graph):
+                self.graphs.append(graph)
+                return True
         return False
-    return search.accept(referee.race(candidates, referee.validation_steps / 2), search.bar)
+
+    def _holds_up(self, graph: Graph) -> bool:
+        slack = self._search.best.mean - self._search.bar.mean
+        return self._search.referee.screen(
+            self._draft.candidate(graph), self._draft.episodes, slack
+        )
 
 
 def round_off(search: Search) -> None:
@@ -61,6 +75,6 @@ def round_off(search: Search) -> None:
     for candidate in dict.fromkeys(draft.rounded(best.policy, each) for each in _PRECISIONS):
         if candidate == best.policy or search.spent >= search.settings.n_timesteps:
             return
-        holds_up = search.referee.screen(candidate, draft.episodes, best.mean - bar.mean) is None
+        holds_up = search.referee.screen(candidate, draft.episodes, best.mean - bar.mean)
         if holds_up and search.accept(candidate, bar):
             return
