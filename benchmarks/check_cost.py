@@ -36,8 +36,11 @@ def full_tree(rng: np.random.Generator, *, linear: bool) -> TreePolicy:
         ]
     children = np.arange(1, 2 * N_SPLITS + 1).reshape(-1, 2)
     if linear:
-        shape = (N_SPLITS + 1, 1)
-        leaves = LinearLeaves(rng.normal(size=(*shape, N_FEATURES)), rng.normal(size=shape))
+        # Each leaf spans about ±1 on its own region and more elsewhere, so every path matters.
+        gains = rng.normal(size=(N_SPLITS + 1, N_FEATURES))
+        outputs = [rows @ gain for rows, gain in zip(samples[N_SPLITS:], gains, strict=True)]
+        middle, half = np.array([(y.mean(), np.ptp(y) / 2) for y in outputs]).T
+        leaves = LinearLeaves((gains / half[:, None])[:, None], (-middle / half)[:, None])
         actions = ContinuousActions(("u",))
     else:
         # Only the last split of each path rules out `on`, so a proof must follow every path.
@@ -51,9 +54,9 @@ def full_tree(rng: np.random.Generator, *, linear: bool) -> TreePolicy:
 
 def proved_bound(policy: TreePolicy) -> float:
     """Raises a bound past each counterexample until it is proved."""
-    bound = 0.0
+    bound = 2.0
     while example := tp.check(policy, when=WHEN, then=f"abs(u) <= {bound}").counterexample:
-        bound = 1.1 * abs(example.action.item())
+        bound = 1.05 * abs(example.action.item())
     return bound
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ def add_pairs(parser: argparse._ActionsContainer, *flags: str, help: str) -> Non
     parser.add_argument(*flags, nargs="+", action="extend", metavar="KEY:VALUE", help=help)
 
 
-def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
+def parse_pairs(pairs: Iterable[str] | None, *, as_lists: bool = False) -> dict[str, Any]:
     """RL Zoo's `key:value` arguments. Values are read as YAML, and never evaluated."""
     from treepolicy.documents import parse_yaml
 
@@ -51,6 +52,8 @@ def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
         key, colon, value = pair.partition(":")
         if not key or not colon:
             raise InputError(f"'{pair}' is not of the form key:value.")
+        if as_lists and not re.fullmatch(r"\[[^][]*\]|\[\[.*\]\]", value):
+            value = f"[{value}]"
         parsed[key] = None if value == "None" else parse_yaml(value, source=f"The value of {key}")
     return parsed
 

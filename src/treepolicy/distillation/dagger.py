@@ -12,9 +12,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from treepolicy.distillation.episodes import MeteredEnv, exploring
-from treepolicy.distillation.experience import Experience, choice_samples
+from treepolicy.distillation.experience import Experience
 from treepolicy.distillation.judging import warn_if_weak
-from treepolicy.distillation.saturation import before_rule, refit_leaves
+from treepolicy.distillation.lessons import choice_samples, control_samples
+from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.students import Student
@@ -22,7 +23,6 @@ from treepolicy.distillation.teacher import Teacher
 from treepolicy.errors import InputError
 from treepolicy.graph import DiscreteActions, Schema, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
-from treepolicy.learners.samples import Samples
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.seeds import derived_seeds
 
@@ -97,10 +97,10 @@ class Dagger:
         )
         taught = self.teacher.actions
         if isinstance(actions, DiscreteActions) or isinstance(taught, DiscreteActions):
-            graph = fit(choice_samples(drawn, settings))
+            graph = fit(choice_samples(drawn.x, drawn.outputs, settings))
         else:
             wanted = taught.apply_rule(drawn.outputs)
-            graph = fit(Samples.of_values(drawn.x, before_rule(wanted, actions)))
+            graph = fit(control_samples(drawn.x, wanted, actions, settings))
             graph = refit_leaves(graph, drawn.x, wanted, actions)
         return TreePolicy(merge_duplicates(with_plain_flags(graph, self.schema)), self.schema)
 

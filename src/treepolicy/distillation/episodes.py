@@ -54,7 +54,7 @@ class MeteredEnv:
                 break
             if best is not None and len(returns) == next_heat:
                 lead = np.array(returns) - best[:next_heat]
-                if lead.mean() + _PATIENCE * lead.std(ddof=1) / np.sqrt(next_heat) <= 0:
+                if lead.mean() + _PATIENCE * lead.std(ddof=1) / np.sqrt(next_heat) < 0:
                     break
                 next_heat = next(heats)
         return np.array(returns)

@@ -1,12 +1,10 @@
-"""The visited states with the teacher's answers, and the weighted samples made of them."""
+"""The visited states with the teacher's answers."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.graph import Floats, Ints
-from treepolicy.learners.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -28,20 +26,3 @@ class Experience:
         keys = rng.gumbel(size=len(self.x)) - self.rounds * np.log(memory)
         rows = np.sort(np.argpartition(keys, -count)[-count:])
         return Experience(self.x[rows], self.outputs[rows], self.rounds[rows])
-
-
-def choice_samples(experience: Experience, settings: DistillationSettings) -> Samples:
-    """VIPER's weights (Bastani, Pu and Solar-Lezama, 2018): a state counts as much as the teacher's
-    best action there beats its worst.
-    """
-    scores = experience.outputs
-    regrets = scores.max(axis=1, keepdims=True) - scores
-    gaps = regrets.max(axis=1)
-    if not gaps.any():
-        return Samples.of_labels(experience.x, scores.argmax(axis=1), scores.shape[1])
-    weights = gaps**settings.gap_power
-    weights /= weights.mean()
-    if settings.softness == 0:
-        return Samples.of_labels(experience.x, scores.argmax(axis=1), scores.shape[1], weights)
-    liking = np.exp(-regrets / (settings.softness * gaps.mean()))
-    return Samples.of_probabilities(experience.x, liking / liking.sum(1, keepdims=True), weights)

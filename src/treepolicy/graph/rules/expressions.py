@@ -62,7 +62,8 @@ class Expressions:
         return self._as_condition(value).negated() if count % 2 else value
 
     def _comparison(self) -> Value:
-        start, left, parts = self._statement.peek(), self._addition(), []
+        parts: list[Condition] = []
+        start, left = self._statement.peek(), self._addition()
         while relation := self._statement.accept(*_RELATIONS):
             first, start = self._as_sum(left, start), self._statement.peek()
             left = second = self._as_sum(self._addition(), start)

@@ -10,12 +10,12 @@ from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.tnt.draft import Draft
 from treepolicy.learners.tnt.kernels import TOLERANCE
 from treepolicy.learners.tnt.sweeps import Round
-from treepolicy.learners.tnt.workshop import Workshop
+from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
 
 # The first price, as a share of the impurity for each split of the budget. Starting this high
 # takes several rounds to reach the budget, and each round shares more nodes.
 FIRST_PRICE = 0.5
-WARM_PRICE = 0.1
+LOW_FIRST_PRICE = 0.05
 # The price is steered towards graphs this much larger than the budget, by steps within these.
 OVERSHOOT = 1.3
 PRICE_STEPS = (0.33, 2.0)
@@ -44,8 +44,9 @@ def grow_to_budget(
         return best
     best_loss = workshop.loss(best)
     price = FIRST_PRICE * workshop.problem.fit(workshop.rows)[1] / max_splits
-    if graph.n_splits:  # The first price would tear down much of a graph that is already good.
-        price = min(price, WARM_PRICE * best_loss / max_splits)
+    # A high price would tear down a good start, or use up a limited depth on a few splits.
+    if graph.n_splits or workshop.max_depth < min(max_splits, MAX_DEPTH):
+        price = min(price, LOW_FIRST_PRICE * best_loss / max_splits)
     while rounds and best_loss > TOLERANCE:
         graph = workshop.tidy(Round(graph, workshop, price, grows=True).run(sweeps))
         price *= float(np.clip(graph.n_splits / (OVERSHOOT * max_splits), *PRICE_STEPS))

@@ -10,14 +10,12 @@ from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.budget import grow_to_budget, trim
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
 from treepolicy.learners.tnt.sweeps import Round
-from treepolicy.learners.tnt.workshop import Workshop
+from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
 
 PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
 BUDGET_ROUNDS, BUDGET_SWEEPS = 3, 1
-TUNING_SWEEPS = 5
-
-# Micro trees are grown by recursion, which Python limits.
-MAX_DEPTH = 200
+TUNING_SWEEPS = 3
+MIN_SAMPLED_ROWS = 20_000
 
 
 def fit_tnt(
@@ -32,7 +30,7 @@ def fit_tnt(
     """Grow a decision graph within both limits, from `start` if given, and fine-tune it.
 
     With `max_splits` and no `split_cost`, the price of a split is lowered until the budget is
-    spent. Nothing is random: `seed` is there so that every learner is called alike.
+    spent. `seed` matters only where there are so many rows that a sample of them guides growth.
     """
     budget, depth = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
     samples = _rows_that_count(samples)
@@ -46,7 +44,14 @@ def fit_tnt(
     if max_splits is not None and settings.split_cost is None:
         price = 0.0
         rounds, sweeps = settings.rounds or BUDGET_ROUNDS, settings.sweeps or BUDGET_SWEEPS
-        graph = grow_to_budget(graph, workshop, budget, rounds=rounds, sweeps=sweeps)
+        enough_rows = max(settings.rows_per_split * budget, MIN_SAMPLED_ROWS)
+        is_sampled = len(samples.x) > 1.5 * enough_rows
+        if is_sampled:
+            smaller = Workshop(_sampled(samples, enough_rows, seed), settings, workshop.max_depth)
+            graph = grow_to_budget(graph, smaller, budget, rounds=rounds, sweeps=sweeps)
+        # A budget left over may yet serve rare rows that the sample missed.
+        if not is_sampled or graph.n_splits < 0.9 * budget:
+            graph = grow_to_budget(graph, workshop, budget, rounds=rounds, sweeps=sweeps)
     else:
         price = PAPER_SPLIT_COST if settings.split_cost is None else settings.split_cost
         for _ in range(settings.rounds or PAPER_ROUNDS):
@@ -68,6 +73,14 @@ def _rows_that_count(samples: Samples) -> Samples:
     # Boosting drives weights so near to zero that their squares would underflow.
     kept = weights > 1e-100 * weights.max()
     return Samples(x[kept], targets[kept], weights[kept], samples.is_regression)
+
+
+def _sampled(samples: Samples, n_rows: int, seed: int) -> Samples:
+    """Up to about `n_rows` rows, the heavy ones more likely, reweighted to stand for all."""
+    chances = np.minimum(n_rows * samples.weights / samples.weights.sum(), 1.0)
+    kept = np.random.default_rng(seed).random(len(chances)) < chances
+    weights = samples.weights[kept] / chances[kept]
+    return Samples(samples.x[kept], samples.targets[kept], weights, samples.is_regression)
 
 
 def _check_start(start: Graph, samples: Samples, max_depth: int) -> None:

@@ -119,19 +119,12 @@ def side_cut(keys: Ints, advantages: Floats, by_error: bool) -> tuple[float, int
 
 
 @numba.njit(cache=True)
-def weighted_sum(weights: Floats, x: Floats, row: int) -> float:
-    """Left to right, as `Graph` adds, so that a row takes the same path here and there."""
-    total = 0.0
-    for column in range(len(weights)):
-        total += weights[column] * x[row, column]
-    return total
-
-
-@numba.njit(cache=True)
 def project(weights: Floats, x: Floats, rows: Ints) -> Floats:
-    values = np.empty(len(rows))
+    """Adds left to right, as `walk` and `Graph` do, so that a row takes one path in all three."""
+    values = np.zeros(len(rows))
     for index, row in enumerate(rows):
-        values[index] = weighted_sum(weights, x, row)
+        for column in range(len(weights)):
+            values[index] += weights[column] * x[row, column]
     return values
 
 
@@ -158,11 +151,13 @@ def walk(
         still_moving = 0
         for place in range(n_moving):
             index = moving[np.uint64(place)]
-            node = np.uint64(reached[index])
+            node, row = np.uint64(reached[index]), np.uint64(rows[index])
             if columns[node] == OBLIQUE:
-                value = weighted_sum(weights[node], x, rows[index])
+                value = 0.0
+                for column in range(x.shape[1]):
+                    value += weights[node, column] * x[row, column]
             else:
-                value = x[np.uint64(rows[index]), np.uint64(columns[node])]
+                value = x[row, np.uint64(columns[node])]
             child = reached[index] = children[node, np.uint64(value > thresholds[node])]
             moving[np.uint64(still_moving)] = index
             is_split = columns[np.uint64(child)] != LEAF

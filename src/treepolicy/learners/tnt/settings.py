@@ -15,6 +15,7 @@ class TnTSettings(Document):
     oblique: bool = False
     linear_leaves: bool = True
     leaf_ridge: PositiveFloat = 1e-5
+    rows_per_split: PositiveInt = 1_000
 
 
 DEFAULTS = TnTSettings()

@@ -10,6 +10,9 @@ from treepolicy.learners.tnt.micro_trees import Grower
 from treepolicy.learners.tnt.problems import Classes, LeafProblem, Values
 from treepolicy.learners.tnt.settings import TnTSettings
 
+# Micro trees are grown by recursion, which Python limits.
+MAX_DEPTH = 200
+
 
 class Workshop:
     """No path may come to pass more than `max_depth` splits."""

@@ -1,0 +1,14 @@
+import argparse
+
+from treepolicy.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from treepolicy.runs.cataloguing import catalog
+
+    found = catalog()
+    options.print_result(args, found, found.to_dict())

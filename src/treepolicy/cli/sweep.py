@@ -1,0 +1,58 @@
+import argparse
+
+from treepolicy.cli import options
+from treepolicy.cli.train import add_learning_arguments, learning_arguments
+
+EXIT_SOME_FAILED = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="YAML with any of these settings")
+    options.add_env(parser, nargs="+")
+    parser.add_argument("--policy", nargs="+", help="dtsemnet (default), em, tnt, viper, mlp")
+    parser.add_argument("--depth", nargs="+", type=int, metavar="D", help="sizes, by depth")
+    parser.add_argument("--max-splits", nargs="+", type=int, metavar="K", help="sizes, by splits")
+    parser.add_argument(
+        "--seeds",
+        nargs="+",
+        type=int,
+        metavar="N",
+        help="how many (default: 3), or the seeds themselves",
+    )
+    parser.add_argument(
+        "--grid", nargs="+", action="extend", metavar="KEY:A,B", help="recipe values to rank"
+    )
+    parser.add_argument("--baseline", action="store_true", default=None, help="add an MLP")
+    add_learning_arguments(parser)
+    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: every core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+    parser.add_argument(
+        "-o", "--out", metavar="DIR", help="the sweep's folder (default: in sweeps/)"
+    )
+    options.add_json(parser)
+    options.add_quiet(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from treepolicy.runs.sweeping import sweep
+
+    names = (
+        "file",
+        "policy",
+        "depth",
+        "max_splits",
+        "baseline",
+        "workers",
+        "scheduler",
+        "out",
+        "quiet",
+    )
+    result = sweep(
+        **{name: getattr(args, name) for name in names},
+        seeds=args.seeds[0] if len(args.seeds or ()) == 1 else args.seeds,
+        grid=options.parse_pairs(args.grid, as_lists=True),
+        **learning_arguments(args),
+        **options.env_arguments(args),
+    )
+    options.print_result(args, result, result.to_dict())
+    return EXIT_SOME_FAILED if result.failures else 0
