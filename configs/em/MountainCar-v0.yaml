@@ -1,0 +1,1 @@
+max_splits: 7
