@@ -15,6 +15,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from treepolicy.documents import Model, validate
 from treepolicy.errors import InputError
 from treepolicy.graph import (
     Actions,
@@ -68,6 +69,11 @@ class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         samples = Samples(x[kept], targets[kept], weights[kept], is_regression)
         names = getattr(self, "feature_names_in_", [""] * x.shape[1])
         return samples, Schema.of_numbers(_names(names, "x"), actions)
+
+    def _settings(self, model: type[Model]) -> Model:
+        parameters = self.get_params(deep=False)
+        chosen = {name: parameters[name] for name in model.model_fields if name in parameters}
+        return validate(model, chosen, source=type(self).__name__)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):

@@ -1,11 +1,10 @@
-"""What the EM tree and DTSemNet estimators share: their settings, and warm starts."""
+"""What the EM tree and DTSemNet estimators share: warm starts."""
 
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treepolicy.documents import Model, validate
 from treepolicy.errors import InputError
 from treepolicy.estimators.base import GraphEstimator
 from treepolicy.graph import Graph
@@ -40,8 +39,3 @@ class ObliqueEstimator(GraphEstimator):
                 f"A warm start needs the classes of the last fit, {self.classes_.tolist()}. "
                 "Give rows of each of them and of no other, or set warm_start=False."
             )
-
-    def _settings(self, model: type[Model]) -> Model:
-        parameters = self.get_params(deep=False)
-        chosen = {name: parameters[name] for name in model.model_fields if name in parameters}
-        return validate(model, chosen, source=type(self).__name__)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from treepolicy.documents import validate
 from treepolicy.estimators.base import GraphClassifier, GraphEstimator, GraphRegressor
 from treepolicy.graph import Graph
 from treepolicy.learners import tnt
@@ -37,8 +36,7 @@ class _TnT(GraphEstimator):
         self.random_state = random_state
 
     def _learn(self, samples: Samples, seed: int) -> Graph:
-        chosen = {k: v for k, v in self.get_params().items() if k in TnTSettings.model_fields}
-        settings = validate(TnTSettings, chosen, source=type(self).__name__)
+        settings = self._settings(TnTSettings)
         return tnt.fit_tnt(
             samples, max_splits=self.max_splits, depth=self.depth, seed=seed, settings=settings
         )

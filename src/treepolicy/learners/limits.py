@@ -1,12 +1,21 @@
-"""How large an oblique tree may be, and whether it can continue from an earlier one."""
+"""What a learner accepts: usable samples, limits on size, and a graph to continue from."""
 
 from numbers import Integral
+
+import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.graph import ClassLeaves, Graph
 from treepolicy.graph.editing import unfold
 from treepolicy.graph.structure import MAX_DEPTH, MAX_SPLITS
 from treepolicy.learners.samples import Samples
+
+
+def check_samples(samples: Samples) -> None:
+    if not all(np.isfinite(array).all() for array in (samples.x, samples.targets, samples.weights)):
+        raise InputError("The samples hold NaN or infinity. Remove or fill in those rows.")
+    if (samples.weights < 0).any() or not samples.weights.any():
+        raise InputError("Sample weights must not be negative, nor all zero.")
 
 
 def size_limits(
@@ -25,8 +34,7 @@ def size_limits(
     return min(2**depth - 1, MAX_SPLITS if max_splits is None else int(max_splits)), depth
 
 
-def starting_tree(start: Graph, samples: Samples, max_splits: int, depth: int) -> Graph:
-    """`start` as a tree, unless it was made for other data or exceeds the limits."""
+def check_start(start: Graph, samples: Samples, depth: int) -> None:
     n_columns, n_targets = samples.x.shape[1], samples.targets.shape[1]
     if isinstance(start.leaves, ClassLeaves):
         fits = not samples.is_regression and start.leaves.classes.max() < n_targets
@@ -35,13 +43,23 @@ def starting_tree(start: Graph, samples: Samples, max_splits: int, depth: int) -
     if not fits or start.n_columns != n_columns:
         kind = "outputs" if samples.is_regression else "classes"
         raise InputError(
-            f"The tree to start from was not made for data with {n_columns} columns and "
+            f"The graph to start from was not made for data with {n_columns} columns and "
             f"{n_targets} {kind}. Give it the same kind of data, or start afresh."
         )
-    tree = unfold(start, max_splits=MAX_SPLITS)
-    if tree.n_splits > max_splits or tree.depth > depth:
+    if start.depth > depth:
         raise InputError(
-            f"The tree to start from has {tree.n_splits} splits and depth {tree.depth}, more than "
-            "was asked for. Raise max_splits or depth, simplify the tree, or start afresh."
+            f"The graph to start from has depth {start.depth}, more than the limit of {depth}. "
+            "Raise depth, simplify the graph, or start afresh."
+        )
+
+
+def starting_tree(start: Graph, samples: Samples, max_splits: int, depth: int) -> Graph:
+    """`start` as a tree, unless it was made for other data or exceeds the limits."""
+    check_start(start, samples, depth)
+    tree = unfold(start, max_splits=MAX_SPLITS)
+    if tree.n_splits > max_splits:
+        raise InputError(
+            f"The tree to start from has {tree.n_splits} splits, more than the limit of "
+            f"{max_splits}. Raise max_splits, simplify the tree, or start afresh."
         )
     return tree

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.errors import InputError
 from treepolicy.graph import ClassLeaves, Floats, Graph, LinearLeaves
 from treepolicy.graph.editing import to_raw_units, to_standard_units
+from treepolicy.learners.limits import check_samples
 from treepolicy.learners.samples import Samples, spread
 
 Flags = NDArray[np.bool_]
@@ -47,6 +47,7 @@ def standardise(samples: Samples, *, shared_scale: bool = False) -> tuple[Sample
 
     `shared_scale` treats all columns alike, as the pixels of an image should be.
     """
+    check_samples(samples)
     x, targets, weights = _merge_equal_rows(samples)
     mean, scale = spread(x, weights)
     varies = np.ptp(x, axis=0) > 0
@@ -65,10 +66,6 @@ def standardise(samples: Samples, *, shared_scale: bool = False) -> tuple[Sample
 def _merge_equal_rows(samples: Samples) -> tuple[Floats, Floats, Floats]:
     """Makes a weight of 2 the same as a repeated row, and the order of the rows irrelevant."""
     table = np.hstack([samples.x, samples.targets]) + 0.0
-    if not (np.isfinite(table).all() and np.isfinite(samples.weights).all()):
-        raise InputError("The samples hold NaN or infinity. Remove or fill in those rows.")
-    if (samples.weights < 0).any() or not samples.weights.any():
-        raise InputError("Sample weights must not be negative, nor all zero.")
     counted = samples.weights > 0
     table = np.ascontiguousarray(table[counted])
     as_bytes = table.view(f"V{table.strides[0]}").ravel()

@@ -2,13 +2,13 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from treepolicy.graph import ClassLeaves, Floats, Graph
+from treepolicy.graph import Floats, Graph
 from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, take_step
 from treepolicy.learners.dtsemnet.network import (
@@ -19,6 +19,7 @@ from treepolicy.learners.dtsemnet.network import (
 from treepolicy.learners.dtsemnet.router import balanced_topology, set_linear
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings
 from treepolicy.learners.dtsemnet.stages import Net, hard_losses, stages_of
+from treepolicy.learners.frequencies import with_class_frequencies
 from treepolicy.learners.limits import size_limits, starting_tree
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.standardising import standardise
@@ -54,12 +55,17 @@ def fit_dtsemnet(
     with seeded(seed):
         for _ in range(settings.restarts):
             net = _warm_net(start, standard) if start else _new_net(max_splits, standard, settings)
-            for _ in _train(net, *data, settings):
+            for _ in _candidates(_train(net, *data, settings), settings):
                 if (loss := _hard_loss(net, *data)) <= lowest:
                     best, lowest = copy.deepcopy(net), loss
     assert best is not None
     graph = drop_unvisited(best.to_graph(), standard.x)
-    return units.to_raw(graph if samples.is_regression else _with_frequencies(graph, standard))
+    return units.to_raw(with_class_frequencies(graph, standard))
+
+
+def _candidates(epochs: Iterator[None], settings: DTSemNetSettings) -> Iterable[None]:
+    """The hard loss knows no penalty and would undo it, so with one only the last epoch counts."""
+    return list(epochs)[-1:] if settings.l1 else epochs
 
 
 def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net:
@@ -132,15 +138,3 @@ def _usual_rate(net: Net, settings: DTSemNetSettings) -> float:
 def _hard_loss(net: Net, x: Tensor, targets: Tensor, weights: Tensor) -> float:
     pieces = torch.arange(len(x)).split(ROWS_AT_ONCE)
     return sum(float(hard_losses(net, x[rows], targets[rows]) @ weights[rows]) for rows in pieces)
-
-
-def _with_frequencies(graph: Graph, samples: Samples) -> Graph:
-    """Each leaf gets the class frequencies of its rows, and the commonest as its class."""
-    counts = np.array(
-        [
-            samples.weights[rows] @ samples.targets[rows]
-            for rows in graph.rows_at_nodes(samples.x)[graph.n_splits :]
-        ]
-    )
-    frequencies = counts / counts.sum(axis=1, keepdims=True)
-    return graph.replace(leaves=ClassLeaves(frequencies.argmax(axis=1), frequencies))

@@ -113,7 +113,9 @@ class Annealer:
         unsplit, enough = self.fitter.unsplit_loss(local.batch), MIN_GAIN * len(self.batch)
         if unsplit <= enough:
             return None
-        candidates = [local._anneal(STUMP, guess[None], 0.5) for guess in local._guesses()]
+        guesses = local._guesses()[:, None]
+        # The guesses compete too: on noisy targets EM can settle on a split that parts no rows.
+        candidates = [*(local._anneal(STUMP, guess, 0.5) for guess in guesses), *guesses]
         losses = [local._hard_loss(STUMP, candidate) for candidate in candidates]
         (split,), gain = candidates[int(np.argmin(losses))], unsplit - min(losses)
         holds = here.x @ split > 0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from treepolicy.errors import InputError
-from treepolicy.graph import ClassLeaves, Graph, LinearLeaves
+from treepolicy.graph import Graph
 from treepolicy.graph.editing import drop_unvisited, with_unit_leads
-from treepolicy.learners.limits import size_limits
+from treepolicy.learners.frequencies import with_class_frequencies
+from treepolicy.learners.limits import check_samples, check_start, size_limits
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.budget import grow_to_budget, trim
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
@@ -38,7 +38,7 @@ def fit_tnt(
     if start is None:
         graph = workshop.single_leaf()
     else:
-        _check_start(start, samples, workshop.max_depth)
+        check_start(start, samples, workshop.max_depth)
         graph = workshop.tidy(with_unit_leads(start))
 
     if max_splits is not None and settings.split_cost is None:
@@ -61,15 +61,12 @@ def fit_tnt(
             graph = trim(workshop.tidy(graph), workshop, budget)
     if settings.fine_tune:
         graph = workshop.tidy(Round(graph, workshop, price, grows=False).run(TUNING_SWEEPS))
-    return _with_distributions(graph, samples)
+    return with_class_frequencies(graph, samples)
 
 
 def _rows_that_count(samples: Samples) -> Samples:
+    check_samples(samples)
     x, targets, weights = samples.x, samples.targets, samples.weights
-    if not all(np.isfinite(array).all() for array in (x, targets, weights)):
-        raise InputError("The samples hold NaN or infinity. Remove or fill in those rows.")
-    if (weights < 0).any() or not weights.any():
-        raise InputError("Sample weights must not be negative, nor all zero.")
     # Boosting drives weights so near to zero that their squares would underflow.
     kept = weights > 1e-100 * weights.max()
     return Samples(x[kept], targets[kept], weights[kept], samples.is_regression)
@@ -81,34 +78,3 @@ def _sampled(samples: Samples, n_rows: int, seed: int) -> Samples:
     kept = np.random.default_rng(seed).random(len(chances)) < chances
     weights = samples.weights[kept] / chances[kept]
     return Samples(samples.x[kept], samples.targets[kept], weights, samples.is_regression)
-
-
-def _check_start(start: Graph, samples: Samples, max_depth: int) -> None:
-    leaves, n_targets = start.leaves, samples.targets.shape[1]
-    if isinstance(leaves, LinearLeaves):
-        suits = samples.is_regression and leaves.biases.shape[1] == n_targets
-    else:
-        suits = not samples.is_regression and leaves.classes.max() < n_targets
-    if not suits or start.n_columns != samples.x.shape[1]:
-        raise InputError(
-            "The graph to start from reads other columns or has other outputs than these samples. "
-            "Give it the same kind of data, or start afresh."
-        )
-    if start.depth > max_depth:
-        raise InputError(
-            f"The graph to start from has depth {start.depth}, more than the limit of "
-            f"{max_depth}. Raise depth, simplify the graph, or start afresh."
-        )
-
-
-def _with_distributions(graph: Graph, samples: Samples) -> Graph:
-    """Give each class leaf the mean target of its rows, and the likeliest class."""
-    if isinstance(graph.leaves, LinearLeaves):
-        return graph
-    reached = graph.route(samples.x)
-    mass = np.column_stack(
-        [np.bincount(reached, samples.weights * shares) for shares in samples.targets.T]
-    )
-    # Rounded, so that classes which tie do so whatever the order of the rows.
-    distributions = (mass / mass.sum(axis=1, keepdims=True)).round(12)
-    return graph.replace(leaves=ClassLeaves(distributions.argmax(axis=1), distributions))
