@@ -1,0 +1,54 @@
+import argparse
+
+from treepolicy.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="a CSV file with a header, plain or gzipped")
+    parser.add_argument("-o", "--out", metavar="FILE", help="the .json to write")
+
+    table = parser.add_argument_group("table")
+    for flag, text in {
+        "--target": "the column of the decision; several for continuous actions",
+        "--features": "the columns that rules may read (default: all the others)",
+        "--ignore": "columns to leave out",
+    }.items():
+        is_needed = flag == "--target"
+        table.add_argument(
+            flag, nargs="+", action="extend", required=is_needed, metavar="COL", help=text
+        )
+    table.add_argument(
+        "--target-kind", choices=("classes", "numbers"), help="(default: by the target's cells)"
+    )
+    table.add_argument("--decimal", metavar="MARK", help=". or , (default: by the numbers)")
+
+    learning = parser.add_argument_group("learning")
+    learning.add_argument("--policy", default="em", help="em (default), tnt or dtsemnet")
+    learning.add_argument("--depth", type=int, metavar="D", help="size of the tree, by depth")
+    learning.add_argument("--max-splits", type=int, metavar="K", help="size of the tree, by splits")
+    options.add_pairs(learning, "--hyperparams", help="the learner's settings")
+    learning.add_argument(
+        "--holdout", type=float, metavar="SHARE", help="of the rows, for scoring (default: 0.25)"
+    )
+    learning.add_argument("--group", metavar="COL", help="hold out whole groups, such as episodes")
+    learning.add_argument("--seed", type=int, metavar="S", help="(default: 0)")
+    options.add_json(parser)
+    options.add_env(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from treepolicy.runs.fitting import fit
+
+    names = ("features", "ignore", "target_kind", "decimal", "holdout", "group", "seed")
+    result = fit(
+        args.data,
+        args.target,
+        args.policy,
+        args.out,
+        depth=args.depth,
+        max_splits=args.max_splits,
+        hyperparams=options.parse_pairs(args.hyperparams),
+        **{name: getattr(args, name) for name in names if getattr(args, name) is not None},
+        **options.env_arguments(args),
+    )
+    options.print_result(args, result, result.to_dict())
