@@ -1,5 +1,7 @@
-depth: 3
-n_timesteps: 200_000
-validations: 12
+depth: 4
+n_timesteps: 300_000
+validations: 8
+validation_episodes: 100
 gae_lambda: 0.94
+critic_lr_scale: 0.1
 ent_coef: 0

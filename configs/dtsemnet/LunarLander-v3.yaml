@@ -1,8 +1,10 @@
 depth: 4
 n_timesteps: 1_000_000
-validations: 20
-validation_episodes: 100
-n_steps: 256
-gamma: 0.999
-gae_lambda: 0.98
-ent_coef: 0.01
+validations: 10
+validation_episodes: 60
+n_envs: 32
+n_steps: 128
+gamma: 0.995
+gae_lambda: 0.96
+critic_lr_scale: 0.1
+ent_coef: 0.003

@@ -36,6 +36,11 @@ class _Loader(yaml.SafeLoader):
 class _Dumper(yaml.SafeDumper):
     """Quotes whatever `_Loader` would not read back as text."""
 
+    def choose_scalar_style(self) -> str:
+        assert isinstance(self.event, yaml.ScalarEvent)
+        # In any other style, an unusual line break would be read back as a space.
+        return super().choose_scalar_style() if self.event.value.isprintable() else '"'
+
 
 _Loader.yaml_implicit_resolvers = {
     first: [entry for entry in entries if entry[0] in (_TAG + "null", _TAG + "merge")]

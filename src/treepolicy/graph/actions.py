@@ -46,7 +46,7 @@ class DiscreteActions:
 
     def decode(self, classes: Any) -> Ints:
         """The environment's actions for a batch of classes."""
-        return np.take(np.array(self.values, dtype=np.int64), classes)
+        return np.array(self.values, dtype=np.int64)[np.asarray(classes, dtype=np.int64)]
 
     def decode_one(self, index: Any) -> int:
         value: int = self.values[index]

@@ -90,7 +90,8 @@ def unfold(graph: Graph, *, max_splits: int) -> Graph:
         )
     if graph.n_splits == 0:
         return graph
-    splits, leaves, children = [0], [], []
+    splits, children = [0], []
+    leaves: list[int] = []
     for split in splits:  # Grows as it goes: a breadth-first walk.
         pair = []
         for child in graph.children[split, (NO, YES)].tolist():

@@ -162,7 +162,7 @@ class Schema:
             except InputError:
                 if self.container != "tuple":
                     raise
-        return self._join([_numbers(value)[None] for value in self._values(observation)])[0]
+        return self._join([_numbers(value)[None] for value in self._values(observation)]).ravel()
 
     def flatten_batch(self, observations: Any) -> Floats:
         """The inputs of a sequence of observations, or of a Dict or Tuple of batched arrays."""

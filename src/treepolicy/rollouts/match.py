@@ -1,6 +1,7 @@
 """`Match`: one player in one task. It plays episodes, and can play any of them again."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ class Match:
         return self.player.policy.schema if self.player.policy else self.task.schema
 
     def play(self, seeds: Iterable[int], *, trace: bool = False) -> Outcome:
-        with self.task.environment.make() as env:
+        with closing(self.task.environment.make()) as env:
             return self.play_in(env, seeds, trace=trace)
 
     def play_in(self, env: Env, seeds: Iterable[int], *, trace: bool = False) -> Outcome:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.graph import Floats, TreePolicy
 from treepolicy.files import write_file
+from treepolicy.graph import Floats, TreePolicy
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.play import play
@@ -62,7 +62,8 @@ class Agent:
             seed=derived_seeds(seed, f"network {attempt}", 1)[0],
             device=device,
         )
-        start_statistics(self.venv, self._first_states(seed), frozen=init is not None)
+        states = self._first_states(seed)
+        start_statistics(self.venv, self.task.schema, states, frozen=init is not None)
         if init is not None:
             starting.start_from(self.model, init, *statistics_of(self.venv))
 

@@ -129,7 +129,8 @@ def _refuse_if_used(folder: RunFolder) -> None:
     if not folder.is_unused():
         remedy = f", or continue it with --resume {folder.path}" if folder.record.exists() else ""
         raise OutputError(
-            f"{folder.path} is not empty, and a run is never overwritten. Choose another --out{remedy}."
+            f"{folder.path} is not empty, and a run is never overwritten. "
+            f"Choose another --out{remedy}."
         )
 
 

@@ -82,9 +82,7 @@ def resolve_recipe(
     layers = [place(layer, "A packaged recipe") for layer in layers]
     layers += [place(written or {}, source), place(overrides, "The arguments")]
 
-    recipe = validate(
-        Recipe, functools.reduce(_overlay, layers, {}) | {"algo": algo}, source=source
-    )
+    recipe = validate(Recipe, functools.reduce(_overlay, layers) | {"algo": algo}, source=source)
     return recipe.model_copy(update={"hyperparams": checked_hyperparams(algo, recipe.hyperparams)})
 
 

@@ -82,4 +82,4 @@ def describe_size(size: Mapping[str, Any]) -> str:
 
 
 def describe_return(result: Mapping[str, Any]) -> str:
-    return f"{result['mean_return']:.5g} (std {result['std_return']:.3g}) over {result['episodes']} episodes"
+    return "{mean_return:.5g} (std {std_return:.3g}) over {episodes} episodes".format_map(result)

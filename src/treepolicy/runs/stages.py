@@ -18,8 +18,8 @@ from treepolicy.files import write_file
 from treepolicy.graph import TreePolicy
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.measure import measure
-from treepolicy.rollouts.play import Episodes, play
-from treepolicy.rollouts.seeds import evaluation_seeds
+from treepolicy.rollouts.play import Actor, Episodes, play
+from treepolicy.rollouts.seeds import derived_seeds, evaluation_seeds
 from treepolicy.rollouts.statistics import mean_interval
 from treepolicy.runs.agent import Agent
 from treepolicy.runs.checkpoints import CheckpointFile
@@ -29,7 +29,6 @@ from treepolicy.runs.folder import RunFolder, RunRecord, file_name, write_json
 from treepolicy.runs.learning import Learning
 from treepolicy.runs.loading import load
 from treepolicy.runs.recipes import Recipe, check_method, recipe_keys
-from treepolicy.runs.selection import Candidate, Selector
 from treepolicy.runs.showing import size_of
 from treepolicy.simplification import simplify_policy
 
@@ -166,13 +165,12 @@ class Stages:
         return dataclasses.replace(outcome.policy, provenance=policy.provenance)
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
-        with self.task.environment.make() as env:
-            selector = Selector(
-                env, seed=self._seed, episodes=self.recipe.validation_episodes, best_return=None
-            )
-            return selector.full_mean(Candidate(policy.act)) < selector.full_mean(
-                Candidate(other.act)
-            )
+        seeds = derived_seeds(self._seed, "validation", self.recipe.validation_episodes)
+        return self._play(policy.act, seeds).mean < self._play(other.act, seeds).mean
+
+    def _play(self, actor: Actor, seeds: list[int]) -> Episodes:
+        with contextlib.closing(self.task.environment.make()) as env:
+            return play(actor, env, seeds)
 
     def _test_trees(self, policy: TreePolicy) -> dict[str, Any]:
         seeds = evaluation_seeds()
@@ -190,10 +188,8 @@ class Stages:
 
     def _test_mlp(self) -> dict[str, Any]:
         network = prepare_teacher(self.folder.path, self.task)
-        with self.task.environment.make() as env:
-            return _figures(play(network.act, env, evaluation_seeds())) | {
-                "n_parameters": network.n_parameters
-            }
+        episodes = self._play(network.act, evaluation_seeds())
+        return _figures(episodes) | {"n_parameters": network.n_parameters}
 
     def _finish(self, result: dict[str, Any]) -> None:
         run = {"env": self.task.environment.name, "policy": self.record.policy, "seed": self._seed}

@@ -113,7 +113,7 @@ def _write_best_recipes(path: Path, jobs: Sequence[Job], ranked: pd.DataFrame) -
     for row in ranked.itertuples():
         job = tuned.get((row.env, row.variant))
         if job is not None and row.seeds and row.env not in files:
-            note = f"# For --policy {job.policy}: the best on validation episodes, at {row.validation_return:.5g}.\n"
+            note = f"# For --policy {job.policy}. Validation return: {row.validation_return:.5g}.\n"
             files[row.env] = write_file(
                 path / f"best_{file_name(row.env)}.yaml", note + format_yaml(job.recipe)
             )

@@ -57,7 +57,7 @@ def train(
     if resume is not None:
         if overrides or config or init or out or seed or not simplify or policy != "dtsemnet":
             raise InputError(
-                "--resume continues a run with the settings that it started with. Leave the others out."
+                "--resume continues a run with its own settings. Leave the others out."
             )
         return _resume(RunFolder(resume), env, teacher, trust=trust, quiet=quiet, **options)
 

@@ -21,7 +21,8 @@ class GaussianTreeActor(SACActor):
     """Each leaf maps the features to the mean and the log deviation of a squashed Gaussian."""
 
     def __init__(self, options: TreeOptions, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"net_arch": []})
+        kwargs["net_arch"] = []
+        super().__init__(**kwargs)
         self.n_actions = math.prod(self.action_space.shape)
         del self.mu, self.log_std
         self.tree = options.regressor(self.features_dim, 2 * self.n_actions)
@@ -48,7 +49,8 @@ class GaussianTreeActor(SACActor):
 
 class DeterministicTreeActor(TD3Actor):
     def __init__(self, options: TreeOptions, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"net_arch": []})
+        kwargs["net_arch"] = []
+        super().__init__(**kwargs)
         tree = options.regressor(self.features_dim, math.prod(self.action_space.shape or ()))
         self.mu = nn.Sequential(tree, nn.Tanh())
 

@@ -1,5 +1,6 @@
-"""SB3's twin MLP critics, computed as one batch: at this size, each call costs more than its sums."""
+"""SB3's twin MLP critics as one batch: at this size, a call costs more than its arithmetic."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor, nn
 
 
 class StackedCritic(ContinuousCritic):
-    def __init__(self, *args: Any, activation_fn: type[nn.Module] = nn.ReLU, **kwargs: Any) -> None:
-        super().__init__(*args, activation_fn=activation_fn, **kwargs)
+    def __init__(self, *, activation_fn: type[nn.Module] = nn.ReLU, **kwargs: Any) -> None:
+        super().__init__(activation_fn=activation_fn, **kwargs)
         networks = [
             [m for m in net.modules() if isinstance(m, nn.Linear)] for net in self.q_networks
         ]
@@ -34,6 +35,7 @@ class StackedCritic(ContinuousCritic):
     def _values(self, obs: Tensor, actions: Tensor, count: int) -> Tensor:
         inputs = torch.cat([self.extract_features(obs, self.features_extractor), actions], dim=1)
         hidden = inputs.expand(count, -1, -1)
+        layers: Iterable[tuple[Tensor, Tensor]]
         layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
         for depth, (weight, bias) in enumerate(layers):
             if actions.requires_grad:  # The actor's loss needs no gradient for the critic.

@@ -90,13 +90,19 @@ def make_training_env(
     )
 
 
-def start_statistics(venv: VecNormalize, x: Floats, *, frozen: bool) -> None:
-    """Start from real states. SB3 starts from mean 0 and variance 1, and is slow to forget it."""
+def start_statistics(venv: VecNormalize, schema: Schema, x: Floats, *, frozen: bool) -> None:
+    """Start from real states. SB3 starts from mean 0 and variance 1, and is slow to forget it.
+
+    Flags stay 0 or 1. Standardised, a rare one is so large an input that the agent learns to
+    avoid it: a lander hovers rather than touch the ground.
+    """
     if venv.norm_obs:
         moments = venv.obs_rms
         assert not isinstance(moments, dict)
-        moments.mean, scale = spread(x)
-        moments.var, moments.count = scale**2, _FROZEN_COUNT if frozen else len(x)
+        is_flag = np.array([column.is_binary for column in schema.columns])
+        mean, scale = spread(x)
+        moments.mean, moments.var = np.where(is_flag, 0, mean), np.where(is_flag, 1, scale**2)
+        moments.count = np.where(is_flag | frozen, _FROZEN_COUNT, len(x))
 
 
 def statistics_of(venv: VecNormalize) -> tuple[Floats, Floats]:

@@ -99,7 +99,7 @@ def _check_trained_without(model: BaseAlgorithm) -> Literal[False]:
             "This model was trained under VecNormalize, whose statistics are not in its zip. "
             "Pass vec_normalize=VecNormalize.load(path, venv)."
         )
-    if model.get_env() is None:
+    if _is_loaded(model):
         warnings.warn(
             f"A saved {type(model).__name__} does not record whether it used VecNormalize; "
             "assuming that it did not. Pass vec_normalize=, or False, to be sure.",
@@ -108,16 +108,21 @@ def _check_trained_without(model: BaseAlgorithm) -> Literal[False]:
     return False
 
 
+def _is_loaded(model: BaseAlgorithm) -> bool:
+    """Loading with an environment clears the last observation."""
+    return model.get_env() is None or model._last_obs is None
+
+
 def _saw_impossible_observations(model: BaseAlgorithm) -> bool:
     """Whether the network last saw something outside the space while the environment did not."""
     space = model.observation_space
-    if not isinstance(space, spaces.Box):
+    if not isinstance(space, spaces.Box) or model.get_env() is not None:
         return False
     seen, original = (
         np.all((space.low <= observations) & (observations <= space.high))
         for observations in (np.asarray(model._last_obs), np.asarray(model._last_original_obs))
     )
-    return bool(original and not seen and model.get_env() is None)
+    return bool(original and not seen)
 
 
 def _schema_and_origin(

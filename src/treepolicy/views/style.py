@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from treepolicy.exporters import palette
 
@@ -42,7 +43,7 @@ def _settings() -> dict[Any, Any]:
         "axes.titleweight": "bold",
         "axes.titlelocation": "left",
         "axes.axisbelow": True,
-        "axes.prop_cycle": mpl.rcsetup.cycler(color=SERIES),
+        "axes.prop_cycle": cycler(color=SERIES),
         "grid.color": GRID,
         "xtick.color": "#b4bcc5",
         "ytick.color": "#b4bcc5",

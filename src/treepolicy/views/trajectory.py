@@ -83,7 +83,7 @@ def _draw_line(axes: Axes, values: Floats, colours: list[str]) -> None:
     points = np.column_stack([np.arange(len(values)), values])
     segments = list(np.stack([points[:-1], points[1:]], axis=1))
     axes.add_collection(LineCollection(segments, colors=colours, linewidths=1.4, capstyle="round"))
-    axes.scatter(*points.T, c=colours, s=9 if len(values) <= 100 else 2, linewidths=0)
+    axes.scatter(points[:, 0], values, c=colours, s=9 if len(values) <= 100 else 2, linewidths=0)
     axes.grid(axis="y")
     axes.margins(x=0.01, y=0.12)
     axes.locator_params(axis="y", nbins=3)

@@ -79,7 +79,8 @@ class RegressionNet(nn.Module):
 
     def mix(self, x: Tensor, shares: Tensor) -> Tensor:
         """The leaves' outputs, weighted by `shares` of shape (batch, leaves)."""
-        return (self.maps(x).view(len(x), self.n_outputs, -1) * shares.unsqueeze(1)).sum(dim=2)
+        outputs: Tensor = self.maps(x).view(len(x), self.n_outputs, -1)
+        return (outputs * shares.unsqueeze(1)).sum(dim=2)
 
     def leaf_outputs(self, x: Tensor) -> Tensor:
         """Every leaf's output, as (batch, leaves, outputs)."""
@@ -87,7 +88,7 @@ class RegressionNet(nn.Module):
         return outputs.transpose(1, 2)
 
     def hard_shares(self, x: Tensor) -> Tensor:
-        z = self.router(x)
+        z: Tensor = self.router(x)
         hard = z.new_zeros(len(x), self.router.n_leaves).scatter_(
             1, self.router.leaves(z)[:, None], 1.0
         )

@@ -1,4 +1,4 @@
-"""Where a sweep's runs run. Each executor yields a run as it ends, with why it failed, if it did."""
+"""Where a sweep's runs run. Each executor yields a run as it ends, with any error."""
 
 import concurrent.futures
 import functools
@@ -8,8 +8,8 @@ from pathlib import Path
 from joblib.externals import loky
 
 from treepolicy.errors import InputError, import_extra
-from treepolicy.rollouts.user_code import describe_failure
 from treepolicy.graph.storage import to_json
+from treepolicy.rollouts.user_code import describe_failure
 from treepolicy.runs.loading import load
 from treepolicy.runs.sweeps.plan import Job
 from treepolicy.runs.sweeps.worker import Files, pack, run_elsewhere, run_in_place, unpack

@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ def _ranking_return(job: Job, path: Path) -> float:
     """On episodes that neither chose the run's checkpoint nor belong to the test."""
     folder = RunFolder(path)
     player = prepare_teacher(path if job.policy == "mlp" else folder.policy, job.task)
-    with job.task.environment.make() as env:
+    with closing(job.task.environment.make()) as env:
         return play(player.act, env, derived_seeds(job.seed, "ranking", RANKING_EPISODES)).mean
 
 

@@ -1,4 +1,4 @@
-"""SAC's own update with its gradients written out, for networks too small to hide autograd's cost."""
+"""SAC's update with its gradients written out, for networks too small to hide autograd's cost."""
 
 from treepolicy.sb3.fused.sac import FusedSAC
 

@@ -29,9 +29,9 @@ class AdamSteps:
 
     def step(self, gradients: Sequence[Array]) -> None:
         rate = self._group["lr"] * self._group.get("lr_scale", 1.0)
-        settings = (rate, *self._group["betas"], self._group["eps"])
-        for slot, gradient in zip(self._slots, gradients, strict=True):
-            _adam(*slot, gradient.ravel(), *settings)
+        (beta1, beta2), eps = self._group["betas"], self._group["eps"]
+        for (count, values, first, second), gradient in zip(self._slots, gradients, strict=True):
+            _adam(count, values, first, second, gradient.ravel(), rate, beta1, beta2, eps)
 
 
 @numba.njit(cache=True, fastmath=True, error_model="numpy")

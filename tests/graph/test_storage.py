@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import treepolicy as tp
+from tests.policies import cartpole_policy, random_graph, random_policy
+from tests.walk import awkward_policy
+from treepolicy.errors import PolicyError
+from treepolicy.graph.storage import from_json, json_schema, to_json
+
+PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/policy.schema.json").read_text("utf-8"))
+
+
+def test_the_published_schema_is_the_one_that_loading_uses():
+    assert json_schema() == PUBLISHED
+
+
+@given(st.integers(0, 2**32), st.sampled_from([None, "identity", "clip", "tanh"]))
+def test_floats_and_shared_nodes_round_trip_exactly(seed, rule):
+    policy = random_policy(np.random.default_rng(seed), rule=rule, shared=True)
+    text = to_json(policy)
+    loaded = from_json(text)
+    jsonschema.Draft202012Validator(PUBLISHED).validate(json.loads(text))
+    assert loaded.graph.weights.tobytes() == policy.graph.weights.tobytes()
+    assert (loaded, to_json(loaded)) == (policy, text)
+
+
+def test_awkward_names_survive_an_editor_that_adds_a_bom_and_crlf():
+    policy = awkward_policy(random_graph(np.random.default_rng(0), 9, 9, 9))
+    Path("p.json").write_bytes(to_json(policy).replace("\n", "\r\n").encode("utf-8-sig"))
+    assert tp.load("p.json") == policy
+
+
+def test_a_stored_result_is_dropped_once_the_rules_are_edited():
+    policy = cartpole_policy()
+    text = to_json(tp.evaluate(policy, episodes=2).policy)
+    assert from_json(text.replace("pole_angle", "tilt")).provenance.result.mean_return == 500
+    assert from_json(text.replace('"threshold": 0.0', '"threshold": 9.0')).provenance.result is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"leaves"', "", "truncated"),
+        ('"version": 1', '"version": 2', "newer treepolicy"),
+        ('"format": "treepolicy"', '"format": "other"', "not a policy file"),
+        ('"yes": 1', '"yes": 0', "cycle"),
+        ('"yes": 1', '"yes": 7', "node 7, which does not exist"),
+        ('"id": 2', '"id": 1', "Two nodes"),
+        ('"threshold": 0.0', '"threshold": NaN', "finite"),
+        ('"threshold": 0.0', '"threshold": 0, "threshold": 1', "appears twice"),
+        ('"pole_angle": ', '"pole_angel": ', "Did you mean 'pole_angle'"),
+        ('"action": "push_left"', '"action": "push_lft"', "Did you mean 'push_left'"),
+        ('"splits": [', '"splits": ' + "[" * 100_000, "not valid JSON"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_damaged_file_is_refused_with_its_cause(old, new, cause, cli):
+    text = to_json(cartpole_policy())
+    assert old in text
+    Path("p.json").write_text(text.replace(old, new) if new else text.partition(old)[0])
+    code, out, err = cli("show", "p.json")
+    assert (code, out) == (2, "")
+    assert cause in err
+
+
+@given(st.integers(0, 2**32), st.sampled_from([None, -1, 1e300, 2**70, "x", [], {}, [[]], True]))
+def test_any_changed_value_gives_a_working_policy_or_a_refusal(seed, value):
+    rng = np.random.default_rng(seed)
+    document = place = json.loads(to_json(random_policy(rng, 3, rule=[None, "tanh"][seed % 2])))
+    while isinstance(place, dict | list) and place:
+        parent, keys = place, list(place if isinstance(place, dict) else range(len(place)))
+        place = parent[key := keys[rng.integers(len(keys))]]
+    parent[key] = value
+    try:
+        policy = from_json(json.dumps(document))
+    except PolicyError:
+        return
+    assert np.isfinite(policy.act(np.zeros(4))).all()

@@ -1,0 +1,56 @@
+import codecs
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from treepolicy.documents import format_yaml, parse_yaml, read_yaml
+from treepolicy.errors import InputError
+
+TEXT = "n_timesteps: 1e5\nname: café\nswitch: on\nlayers: [064, 1_000]\n"
+MEANT = {"n_timesteps": 100_000, "name": "café", "switch": "on", "layers": [64, 1000]}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.encode(),
+        codecs.BOM_UTF8 + TEXT.encode(),
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
+        TEXT.replace(": ", ":\t").encode(),
+        TEXT.encode("utf-16"),
+        TEXT.encode("cp1252"),
+    ],
+)
+def test_a_file_reads_as_meant_however_it_was_saved(saved, tmp_path):
+    (tmp_path / "recipe.yaml").write_bytes(saved)
+    assert read_yaml("recipe.yaml") == MEANT
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: 1\nb: [", "line 2"),
+        ("depth: 1\ndepth: 2", "'depth' appears twice"),
+        ("[" * 5000, "nested deeper"),
+        (BOMB, "more than the limit"),
+        ("a: &a [*a]", "more than the limit"),
+        ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
+    ],
+    ids=["unclosed", "repeated", "deep", "aliases", "recursive", "code"],
+)
+def test_bad_yaml_is_refused_with_its_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_yaml(text, source="recipe.yaml")
+
+
+TRICKY = st.sampled_from(["1e5", "on", "007", "null", "1_0", "2026-01-01", "a\tb", ".5"])
+
+
+@given(st.dictionaries(TRICKY, TRICKY | st.text() | st.integers() | st.floats(allow_nan=False)))
+def test_what_is_written_reads_back(data):
+    assert parse_yaml(format_yaml(data), source="test") == data
