@@ -1,1 +1,2 @@
 max_splits: 1
+validation_episodes: 150

@@ -1,1 +1,3 @@
 max_splits: 7
+rounds: 15
+softness: 0

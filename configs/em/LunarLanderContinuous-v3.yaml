@@ -1,1 +1,3 @@
 max_splits: 3
+rounds: 10
+validation_episodes: 60

@@ -1,1 +1,2 @@
 max_splits: 7
+validation_episodes: 100

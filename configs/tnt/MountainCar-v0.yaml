@@ -1,1 +1,2 @@
 max_splits: 8
+validation_episodes: 100

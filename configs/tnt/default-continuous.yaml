@@ -1,1 +1,3 @@
+# Also for viper.
 max_splits: 16
+rounds: 15

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from treepolicy.documents import Document
+from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.tnt.settings import TnTSettings
 
@@ -27,3 +28,4 @@ class DistillationSettings(Document):
     fresh_start_every: NonNegativeInt = 1
     em: EMSettings = EMSettings()
     tnt: TnTSettings = TnTSettings()
+    dtsemnet: DTSemNetSettings = DTSemNetSettings()

@@ -28,6 +28,14 @@ class State:
     def is_best(self) -> bool:
         return self.latest is self.best
 
+    @property
+    def validation_return(self) -> float:
+        """Of `latest`. If it left the race early, its first episodes may have been easy ones, so
+        it is placed by how far it trailed the best on them.
+        """
+        lead = self.returns - self.best_returns[: len(self.returns)]
+        return float(self.best_returns.mean() + lead.mean())
+
     def to_arrays(self) -> dict[str, Any]:
         return {
             "rounds": self.rounds,

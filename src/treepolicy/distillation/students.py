@@ -30,7 +30,7 @@ class Student:
             case "dtsemnet":
                 from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
 
-                return fit_dtsemnet(samples, start=start, **shared)
+                return fit_dtsemnet(samples, start=start, settings=settings.dtsemnet, **shared)
             case "viper":
                 from treepolicy.learners.cart import fit_cart
 

@@ -58,7 +58,7 @@ def distil_stage(
     with progress("Distilling, round", settings.rounds, quiet=quiet) as advance:
         for state in dagger.rounds(resumed):
             env_steps = state.env_steps
-            on_validation(env_steps, state.latest, float(state.returns.mean()), state.is_best)
+            on_validation(env_steps, state.latest, state.validation_return, state.is_best)
             checkpoint.save(state.to_arrays())
             advance(state.rounds, f"best return {state.best_returns.mean():.1f}")
     return env_steps
