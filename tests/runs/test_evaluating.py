@@ -174,6 +174,17 @@ def test_the_command_compares_every_kind_of_entry(cli):
     ]
 
 
+def test_one_policy_can_be_saved_with_its_result(cli):
+    homing_policy().save("homing.json")
+    flags = ("--env", WALK, "--episodes", 5, "-o", "tested.json")
+    code, _, error = cli("evaluate", "homing.json", "random", *flags)
+    assert code == 2
+    assert "one tree or graph" in error
+    assert cli("evaluate", "homing.json", *flags)[0] == 0
+    assert tp.load("tested.json") == homing_policy()
+    assert tp.load("tested.json").provenance.result.mean_return == np.mean(HOMING_RETURNS)
+
+
 def test_rules_from_nothing_borrow_the_environment_of_another_entry():
     Path("rule.txt").write_text("action = push_left\n")
     rule, _, constant = tp.evaluate(["rule.txt", cartpole_policy(), "constant:0"], episodes=2)

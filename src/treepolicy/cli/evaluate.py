@@ -11,6 +11,7 @@ ENTRY_HELP = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policies", nargs="+", metavar="POLICY", help=ENTRY_HELP)
     add_episodes(parser)
+    parser.add_argument("-o", "--out", metavar="FILE", help="save the policy with this result")
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)
@@ -52,6 +53,7 @@ def run(args: argparse.Namespace) -> None:
 
     result = evaluate(
         args.policies if len(args.policies) > 1 else args.policies[0],
+        out=args.out,
         quiet=args.quiet,
         **episode_arguments(args),
         **options.env_arguments(args),

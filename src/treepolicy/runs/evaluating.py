@@ -1,15 +1,18 @@
 """`evaluate`: one policy or several, on the same episodes."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Unpack, overload
 
-from treepolicy.errors import EnvError
+from treepolicy.errors import EnvError, InputError
+from treepolicy.files import PathLike, check_writable
 from treepolicy.progress import Advance, progress
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.environment import EnvLike
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.match import Match, Outcome
 from treepolicy.rollouts.metrics import check_reported, parse_metrics
+from treepolicy.rollouts.players import Player
 from treepolicy.rollouts.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
 from treepolicy.runs.entries import Entries, Entry, as_entries, load_players, name_entries
 from treepolicy.runs.loading import EnvOptions
@@ -21,6 +24,7 @@ class _Options(EnvOptions, total=False):
     metrics: str | Sequence[str]
     trace: bool
     trust: bool
+    out: PathLike | None
     quiet: bool
 
 
@@ -41,6 +45,7 @@ def evaluate(
     metrics: str | Sequence[str] = (),
     trace: bool = False,
     trust: bool = False,
+    out: PathLike | None = None,
     quiet: bool = False,
     **options: Unpack[EnvOptions],
 ) -> Evaluation | Comparison:
@@ -50,11 +55,14 @@ def evaluate(
     observation, "file.py:function", "random" or "constant:ACTION". A list of these, or a dict
     by name, gives a `Comparison`. Each of `metrics` is a key of `info` and a reduction, as in
     "energy:sum". `trace` keeps every step; otherwise steps are replayed when asked for. `trust`
-    allows a checkpoint that can only be read by unpickling it.
+    allows a checkpoint that can only be read by unpickling it. `out` is a .json file for the
+    policy with this result in its provenance.
     """
     entries = as_entries(policy)
     seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
     players, task = load_players(name_entries(entries), env, trust=trust, **options)
+    if out is not None:
+        _check_savable(players, Path(out))
     matches = [Match(player, task, wanted) for player in players]
     with progress("Evaluating", len(matches) * episodes, quiet=quiet) as advance:
         outcomes = [
@@ -64,7 +72,18 @@ def evaluate(
     keys_seen = {key for outcome in outcomes for key in outcome.info_keys}
     check_reported(wanted, keys_seen, task.environment.name)
     evaluations = list(map(Evaluation, matches, outcomes))
+    if out is not None and (measured := evaluations[0].policy) is not None:
+        measured.save(out)
     return Comparison(evaluations) if entries is policy else evaluations[0]
+
+
+def _check_savable(players: Sequence[Player], out: Path) -> None:
+    if len(players) > 1 or players[0].policy is None or out.suffix.lower() != ".json":
+        raise InputError(
+            "--out saves one tree or graph with its result. Evaluate just that policy, and name "
+            "a file that ends in .json."
+        )
+    check_writable(out)
 
 
 def _play(match: Match, seeds: Iterator[int], trace: bool) -> Outcome:
