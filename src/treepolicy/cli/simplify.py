@@ -32,7 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     effort = parser.add_argument_group("effort")
     effort.add_argument(
-        "-n", "--n-timesteps", type=int, metavar="N", help="the step budget (default: 2000000)"
+        "-n",
+        "--n-timesteps",
+        type=options.count,
+        metavar="N",
+        help="the step budget (default: 2e6)",
     )
     effort.add_argument("--workers", type=int, metavar="N", help="processes (default: every core)")
     effort.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
@@ -41,6 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="SIZE",
         help="CMA-ES's first step size, such as 0.1 (default: found by trial)",
+    )
+    effort.add_argument(
+        "--no-test", action="store_true", help="leave the test episodes for a final choice"
     )
     options.add_json(parser)
     options.add_quiet(parser)
@@ -61,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
         polish_step=args.polish_step,
         frontier=args.frontier,
         n_timesteps=args.n_timesteps,
+        test=not args.no_test,
         seed=args.seed,
         workers=args.workers,
         quiet=args.quiet,

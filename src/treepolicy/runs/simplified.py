@@ -25,7 +25,7 @@ def frontier_plot_path(out: Path) -> Path:
 
 @dataclass(frozen=True, repr=False)
 class Simplified:
-    """`policy` holds its test result, unless the work was `interrupted`."""
+    """`policy` holds its test result, unless the test was left out or the work `interrupted`."""
 
     policy: TreePolicy
     original: TreePolicy

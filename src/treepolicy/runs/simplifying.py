@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
-import shlex
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -16,6 +12,7 @@ from treepolicy.graph import TreePolicy
 from treepolicy.rollouts.environment import EnvLike
 from treepolicy.rollouts.measure import measure
 from treepolicy.rollouts.seeds import check_seed, evaluation_seeds
+from treepolicy.runs.commands import command_line
 from treepolicy.runs.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.runs.simplified import Simplified, frontier_plot_path
 from treepolicy.simplification import SimplificationSettings, simplify_policy
@@ -36,6 +33,7 @@ def simplify(
     polish_step: float | None = None,
     frontier: bool = False,
     n_timesteps: int | None = None,
+    test: bool = True,
     seed: int = 0,
     workers: int | None = None,
     quiet: bool = False,
@@ -46,6 +44,7 @@ def simplify(
 
     By default the validation return may fall by 1%, in the mean and in the lowest tenth of the
     episodes. `out` holds the best policy so far at all times, and Ctrl-C returns it untested.
+    `test=False` leaves the test episodes unseen, for choosing among several results.
     `workers=None` takes every core; the result is the same for any number.
     """
     asked = _given(
@@ -64,7 +63,8 @@ def simplify(
     path = _checked_path(out, frontier)
     loaded, task = load_with_task(policy, env, **options)
 
-    command = _command(policy, out, asked | _given(seed=seed or None, env=env, **options))
+    flags = asked | {"seed": seed or None, "no_test": not test, "env": env, **options}
+    command = command_line("simplify", policy, "-o", out or "FILE.json", **flags)
     commands = (*loaded.provenance.commands, command)
     loaded = loaded.with_provenance(commands=commands, result=None, **task.environment.provenance())
 
@@ -78,7 +78,7 @@ def simplify(
     best, interrupted = outcome.policy, outcome.interrupted
     if best.provenance.env_steps is not None:
         best = best.with_provenance(env_steps=best.provenance.env_steps + outcome.env_steps)
-    if not interrupted:
+    if test and not interrupted:
         try:
             with task.environment.make() as test_env:
                 _, best = measure(best, test_env, evaluation_seeds())
@@ -108,28 +108,3 @@ def _checked_path(out: PathLike | None, frontier: bool) -> Path | None:
 
 def _given(**arguments: Any) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if value is not None}
-
-
-def _command(policy: PolicyLike, out: PathLike | None, arguments: Mapping[str, Any]) -> str:
-    """The command line that does the same. What only Python can pass is named in capitals."""
-    words = ["treepolicy", "simplify", _word(policy, "POLICY"), "-o", _word(out, "FILE")]
-    for key, value in arguments.items():
-        values = list(_words(key, value))
-        if values or value is True:
-            words += ["--" + key.replace("_", "-"), *values]
-    return shlex.join(words)
-
-
-def _words(key: str, value: Any) -> Iterator[str]:
-    if key == "env_kwargs":
-        yield from (f"{name}:{json.dumps(item, default=str)}" for name, item in value.items())
-    elif isinstance(value, list | tuple):
-        yield from value
-    elif isinstance(value, float):
-        yield repr(value).removesuffix(".0")
-    elif not isinstance(value, bool):
-        yield _word(value, key.upper())
-
-
-def _word(value: object, otherwise: str) -> str:
-    return str(value) if isinstance(value, str | int | os.PathLike) else otherwise

@@ -18,7 +18,7 @@ from treepolicy.simplification.removals import (
 from treepolicy.simplification.search import Search
 from treepolicy.simplification.shrinking import ALTERNATIVES
 
-_FEWEST_EPISODES_TO_POLISH = 50
+_FEWEST_EPISODES_TO_POLISH = 100
 _SHARE_LEFT_BY_A_STAGE = 0.7
 _FEW_SPLITS = 8
 
@@ -31,7 +31,10 @@ def drop_excluded(search: Search) -> None:
 
 
 def meet_limits(search: Search) -> None:
-    """Each stage halves the excess. The limits are met even when the budget is spent."""
+    """Each stage halves the excess. The limits are met even when the budget is spent.
+
+    Over half of the steps are left for polishing the policy that comes out.
+    """
     limits = goals.size_limits(search.settings)
     if goals.is_small_enough(search.best.policy, search.settings):
         return
@@ -40,14 +43,16 @@ def meet_limits(search: Search) -> None:
         while (excess := size_of(draft.policy.graph, price) - most) > 0:
             graph = draft.policy.graph
             stages = sum(max(size_of(graph, p) - m, 0).bit_length() for p, m in limits)
-            draft = _force(search, draft, price, most + excess // 2, search.spare / (stages + 3))
+            draft = _force(
+                search, draft, price, most + excess // 2, search.spare / (2 * stages + 2)
+            )
     search.keep(search.referee.score(draft.policy))
 
 
 def overreach(search: Search, steps: float) -> bool:
     """Try a policy that is smaller, and may need polish before it clears the bar."""
     size = size_of(search.best.policy.graph)
-    if size <= 2 or steps < 2 * _FEWEST_EPISODES_TO_POLISH * search.referee.episode_length:
+    if size <= 2 or steps < _FEWEST_EPISODES_TO_POLISH * search.referee.episode_length:
         return False
     draft = _force(search, search.draft, whole_size, math.floor(0.9 * size), steps)
     return search.accept(draft.policy, search.bar)
@@ -78,14 +83,25 @@ def _frontier_stages(graph: Graph) -> Iterator[tuple[Price, int]]:
 
 
 def _force(search: Search, draft: Draft, price: Price, size: int, steps: float) -> Draft:
-    """Race several ways down to `size`, and polish the winner with the rest of the steps."""
-    referee, end = search.referee, search.spent + steps
+    """Race several ways down to `size`. If the winner has clearly lost return, polish it."""
+    referee, end, imitation = search.referee, search.spent + steps, draft.imitation
     count = min(max(int(steps / referee.episode_length / 12), 1), ALTERNATIVES)
-    graphs = alternatives(draft.imitation, draft.imitation.start, count, price, size)
-    smaller = search.draft_of(referee.race([draft.candidate(g) for g in graphs], steps / 4))
-    coordinates = Coordinates(smaller.policy, smaller.x)
+    graphs = alternatives(imitation, imitation.graph_of(draft.policy), count, price, size)
+    winner = referee.race([draft.candidate(graph) for graph in graphs], steps / 3)
+    smaller = search.draft_of(winner, draft.model)
+    coordinates = Coordinates(winner, smaller.x)
     is_affordable = end - search.spent >= _FEWEST_EPISODES_TO_POLISH * referee.episode_length
-    if search.is_perfect(smaller.episodes.mean) or not (coordinates.size and is_affordable):
+    if not (coordinates.size and is_affordable and _has_lost(smaller, draft.model)):
         return smaller
     polisher = Polisher(coordinates, referee, end - search.spent, search.settings.polish_step)
-    return search.draft_of(smaller.rounded(polisher.run_until(end)))
+    polished = smaller.rounded(polisher.run_until(end - steps / 8))
+    if referee.race([winner, polished], steps / 8) == winner:
+        return smaller
+    return search.draft_of(polished)
+
+
+def _has_lost(draft: Draft, model: Draft) -> bool:
+    """By more than a standard error. A short polish does a sound policy more harm than good."""
+    ours, theirs = draft.episodes.returns, model.episodes.returns
+    error = math.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs))
+    return bool(theirs.mean() - ours.mean() > error)

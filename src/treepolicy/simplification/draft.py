@@ -19,10 +19,16 @@ _MAX_TABLE_ENTRIES = 20_000_000
 
 
 class Draft:
-    """Plays `count` fresh episodes, on whose seeds smaller candidates are then screened."""
+    """Plays `count` fresh episodes, on whose seeds smaller candidates are then screened.
 
-    def __init__(self, policy: TreePolicy, referee: Referee, count: int) -> None:
+    With a `model`, candidates imitate that draft instead, so that errors do not add up.
+    """
+
+    def __init__(
+        self, policy: TreePolicy, referee: Referee, count: int, model: "Draft | None" = None
+    ) -> None:
         self.policy = policy
+        self.model: Draft = model or self
         self.episodes, visited = referee.visit(policy, count)
         self._rng = np.random.default_rng(referee.fresh_seeds(1))
         wanted = min(max(_STATES_PER_TERM * policy.n_terms, _MIN_STATES), _MAX_STATES)
@@ -34,7 +40,9 @@ class Draft:
     def imitation(self) -> Imitation:
         """Also on the states of failed candidates, as in DAgger: they show what must stay."""
         astray = [self._sample(x, len(self.x) // 20) for x in self._mishaps]
-        return Imitation(self.policy, np.concatenate([self.x, *astray]))
+        if self.model is not self:
+            astray.append(self.model.x)
+        return Imitation(self.model.policy, np.concatenate([self.x, *astray]))
 
     def relearn(self) -> None:
         """Let `imitation` take in the latest failures."""

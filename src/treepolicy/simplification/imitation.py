@@ -34,7 +34,7 @@ class Imitation:
         self._mean, self._scale = spread(x)
         self.x = (x - self._mean) / self._scale
         self._design = np.column_stack([self.x, np.ones(len(x))])
-        self.start = to_standard_units(policy.graph, self._mean, self._scale)
+        self.start = self.graph_of(policy)
 
         graph, actions = policy.graph, policy.schema.actions
         reached = np.zeros(len(x), dtype=np.int64)
@@ -50,6 +50,9 @@ class Imitation:
                 functools.partial(_act, _only(actions, output), deviation)
                 for output, deviation in enumerate(deviations)
             ]
+
+    def graph_of(self, policy: TreePolicy) -> Graph:
+        return to_standard_units(policy.graph, self._mean, self._scale)
 
     def policy_of(self, graph: Graph) -> TreePolicy:
         graph = to_raw_units(merge_duplicates(graph), self._mean, self._scale)

@@ -81,6 +81,8 @@ def _work(search: Search) -> None:
 
 def _shrink_and_polish(search: Search) -> None:
     """What polishing gains, shrinking may spend. Ends once a whole turn brings nothing."""
+    if search.is_short:
+        _polish(search, search.spare, until_goal=True)
     while search.spare > 0:
         has_shrunk = shrink(search, search.spare / 2)
         if search.is_perfect(search.best.mean) and not has_shrunk:
@@ -91,7 +93,7 @@ def _shrink_and_polish(search: Search) -> None:
             return
 
 
-def _polish(search: Search, steps: float) -> bool:
+def _polish(search: Search, steps: float, *, until_goal: bool = False) -> bool:
     """One run of CMA-ES, validated now and then. Whether the return rose."""
     referee, start, end = search.referee, search.best, search.spent + steps
     if search.is_perfect(start.mean) or steps < 2 * referee.validation_steps:
@@ -109,6 +111,6 @@ def _polish(search: Search, steps: float) -> bool:
         failures = 0 if search.accept(candidate, bar) else failures + 1
         if polisher.is_stuck or search.is_perfect(search.best.mean):
             break
-        if failures == _LOOKS_WITHOUT_GAIN:
+        if failures == _LOOKS_WITHOUT_GAIN or (until_goal and not search.is_short):
             break
     return search.best is not start

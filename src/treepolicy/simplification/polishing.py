@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.graph import Floats, Ints, TreePolicy
 from treepolicy.simplification.forms import FormScale, forms_of, scales_of, with_forms
 from treepolicy.simplification.referee import Referee
 
-_STEP_SIZES = (0.2, 0.1, 0.05, 0.025, 0.012)
-_BEARABLE_LOSS = 0.1
+_STEP_SIZES = (0.2, 0.1, 0.05, 0.025)
+_BEARABLE_LOSS = 0.05
 _PROBES = 8
 _MIN_POPULATION, _MAX_POPULATION = 12, 32
 _MAX_FULL_COVARIANCE = 100
 _MAX_FLAT_GENERATIONS = 3
+_SCOUTS_PER_EPISODE = 5
 
 
 class Coordinates:
@@ -52,6 +53,18 @@ def _directions(form: Floats, scale: FormScale, is_split: bool) -> Floats:
     return directions * scale.size
 
 
+def favour_the_worst(returns: Floats, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """One episode from each of `count` strata, which widen from the worst episode up.
+
+    The weights lie between equal ones and those that would give the plain mean.
+    """
+    widening = np.linspace(0, 1, count) ** 2
+    ends = np.arange(1, count + 1) + np.round(widening * (len(returns) - count)).astype(int)
+    strata = np.split(np.argsort(returns, kind="stable"), ends[:-1])
+    weights = np.sqrt([len(stratum) for stratum in strata])
+    return np.array([rng.choice(stratum) for stratum in strata]), weights / weights.sum()
+
+
 class Polisher:
     """One run of CMA-ES, sized for `steps` in all. A generation shares its fresh seeds."""
 
@@ -64,8 +77,8 @@ class Polisher:
         self._flat_generations = 0
         # More episodes buy both more generations and less noise in each.
         per_generation = 1.2 * math.sqrt(max(steps, 0) / referee.episode_length)
-        population = int(np.clip(per_generation / 4, _MIN_POPULATION, _MAX_POPULATION))
-        self._episodes = max(1, round(per_generation / population))
+        population = int(np.clip(per_generation / 6, _MIN_POPULATION, _MAX_POPULATION))
+        self._episodes = max(1, round(per_generation / (population + _SCOUTS_PER_EPISODE)))
         self._strategy = self._start(step_size or self._find_step_size(), population)
 
     @property
@@ -79,13 +92,26 @@ class Polisher:
         while self._referee.pool.steps < steps and not self.is_stuck:
             points = self._strategy.ask()
             policies = [self._coordinates.policy_at(point[:size]) for point in points]
-            seeds = self._referee.fresh_seeds(self._episodes)
-            returns = self._referee.returns(policies, seeds).mean(axis=1)
+            seeds, weights = self._choose_seeds(self._coordinates.policy_at(means[-1][:size]))
+            returns = self._referee.returns(policies, seeds) @ weights
             self._flat_generations = 0 if np.ptp(returns) else self._flat_generations + 1
             self._strategy.tell(points, (-returns).tolist())
             means.append(np.array(self._strategy.mean))
-        recent = means[-math.ceil(len(means) / 4) :]
+        recent = means[-math.ceil(len(means) / 3) :]
         return self._coordinates.policy_at(np.mean(recent, axis=0)[:size])
+
+    def _choose_seeds(self, centre: TreePolicy) -> tuple[list[int], Floats]:
+        """A generation's seeds and their weights, with more than their share of hard ones.
+
+        CMA-ES sees only ranks. On a few random episodes it would raise the typical return at the
+        price of rare crashes, so the centre scouts more seeds for those that go badly.
+        """
+        if self._episodes == 1:
+            return self._referee.fresh_seeds(1), np.ones(1)
+        seeds = self._referee.fresh_seeds(_SCOUTS_PER_EPISODE * self._episodes)
+        returns = self._referee.returns([centre], seeds)[0]
+        chosen, weights = favour_the_worst(returns, self._episodes, self._rng)
+        return [seeds[place] for place in chosen], weights
 
     def _find_step_size(self) -> float:
         """The largest at which most neighbours still play about as well."""
@@ -99,7 +125,7 @@ class Polisher:
                 referee.returns([self._coordinates.policy_at(point)], [seed]).item()
                 for point, seed in zip(points, seeds, strict=True)
             ]
-            if np.quantile(centre - returns, 0.75) <= bearable:
+            if np.median(centre - returns) <= bearable:
                 break
         return step_size
 

@@ -9,6 +9,8 @@ from treepolicy.simplification.draft import Draft
 from treepolicy.simplification.referee import Bar, Referee, Scored
 from treepolicy.simplification.settings import SimplificationSettings
 
+_MAX_SCREENING_EPISODES = 40
+
 
 class Search:
     """Begins by validating `policy`, which sets the bar."""
@@ -29,7 +31,8 @@ class Search:
         seems_perfect = self.is_perfect(referee.warm_up(policy))
         share = 1 / 40 if settings.frontier else 1 / 7 if seems_perfect else 1 / 16
         baseline = referee.set_baseline(policy, share * settings.n_timesteps)
-        self._screening_episodes = max(4, len(baseline.returns) // (10 if seems_perfect else 4))
+        screening = len(baseline.returns) // (10 if seems_perfect else 4)
+        self._screening_episodes = min(max(screening, 4), _MAX_SCREENING_EPISODES)
         self.goal = goals.bar_for(settings, baseline, task.best_return)
         self.keep(baseline)
 
@@ -53,8 +56,12 @@ class Search:
         self._draft = self._draft or self.draft_of(self.best.policy)
         return self._draft
 
-    def draft_of(self, policy: TreePolicy) -> Draft:
-        return Draft(policy, self.referee, self._screening_episodes)
+    @property
+    def is_short(self) -> bool:
+        return not self.goal.is_cleared_by(self.best)
+
+    def draft_of(self, policy: TreePolicy, model: Draft | None = None) -> Draft:
+        return Draft(policy, self.referee, self._screening_episodes, model)
 
     def is_perfect(self, mean: float) -> bool:
         return goals.is_perfect(mean, self.task.best_return)

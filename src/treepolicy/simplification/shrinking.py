@@ -1,6 +1,8 @@
 """Removes what the return can spare, and then the digits that it can spare."""
 
-from treepolicy.graph import Graph
+from collections.abc import Iterator
+
+from treepolicy.graph import Graph, TreePolicy
 from treepolicy.simplification.draft import WORKING_PRECISION
 from treepolicy.simplification.referee import Bar
 from treepolicy.simplification.removals import alternatives, ladder
@@ -21,7 +23,10 @@ def shrink(search: Search, steps: float) -> bool:
         pass
     passed = len(trail.graphs) - 1
     while passed and search.spare > 0:
-        if search.accept(draft.candidate(trail.graphs[passed]), search.bar):
+        candidate = draft.candidate(trail.graphs[passed])
+        if search.is_perfect(search.best.mean):  # No polish follows, so one validation will do.
+            candidate = next(_roundings(search, candidate, search.bar), candidate)
+        if search.accept(candidate, search.bar):
             return True
         passed = passed * 3 // 4
     draft.relearn()
@@ -68,13 +73,20 @@ class _Trail:
 
 def round_off(search: Search) -> None:
     """Keep the coarsest rounding that clears the bar, and gives up little of what was gained."""
-    best, draft = search.best, search.draft
+    best = search.best
     bar = Bar(
         max(search.bar.mean, Bar.below(best, search.settings.tolerance).mean), search.bar.tail
     )
-    for candidate in dict.fromkeys(draft.rounded(best.policy, each) for each in _PRECISIONS):
-        if candidate == best.policy or search.spent >= search.settings.n_timesteps:
+    for candidate in _roundings(search, best.policy, bar):
+        if search.accept(candidate, bar):
             return
-        holds_up = search.referee.screen(candidate, draft.episodes, best.mean - bar.mean)
-        if holds_up and search.accept(candidate, bar):
+
+
+def _roundings(search: Search, policy: TreePolicy, bar: Bar) -> Iterator[TreePolicy]:
+    """Those that pass screening, the coarsest first."""
+    draft = search.draft
+    for candidate in dict.fromkeys(draft.rounded(policy, each) for each in _PRECISIONS):
+        if candidate == policy or search.spent >= search.settings.n_timesteps:
             return
+        if search.referee.screen(candidate, draft.episodes, search.best.mean - bar.mean):
+            yield candidate
