@@ -17,8 +17,8 @@ from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
 FIRST_PRICE = 0.5
 LOW_FIRST_PRICE = 0.05
 # The price is steered towards graphs this much larger than the budget, by steps within these.
-OVERSHOOT = 1.3
-PRICE_STEPS = (0.33, 2.0)
+OVERSHOOT = 1.1
+PRICE_STEPS = (0.6, 2.0)
 # Below this share of the loss for each split of the budget, nothing is left worth buying.
 LOWEST_PRICE = 1e-3
 

@@ -13,7 +13,7 @@ from treepolicy.learners.tnt.sweeps import Round
 from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
 
 PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
-BUDGET_ROUNDS, BUDGET_SWEEPS = 3, 1
+BUDGET_ROUNDS, BUDGET_SWEEPS = 3, 2
 TUNING_SWEEPS = 3
 MIN_SAMPLED_ROWS = 20_000
 

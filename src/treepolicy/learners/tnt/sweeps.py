@@ -52,10 +52,12 @@ class Round:
         if self._is_unchanged(site, rows):
             return 0.0
         draft, workshop = self._draft, self._workshop
+        loss = draft.losses(site, rows).sum()
+        if loss == 0 and self._sizes[site] == 0:
+            return 0.0
         tree = workshop.grower.grow(workshop.problem, rows, self._price, depth)
         node = draft.add(tree)
-        saved = draft.losses(site, rows).sum() - draft.losses(node, rows).sum()
-        return self._keep_if_better(site, node, tree, saved)
+        return self._keep_if_better(site, node, tree, loss - draft.losses(node, rows).sum())
 
     def _refit_split(self, site: int, rows: Ints, depth: int) -> float:
         draft = self._draft
