@@ -27,16 +27,20 @@ def save_result(name: str, data: dict[str, Any]) -> None:
         print(f"{key}: {value}", flush=True)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def median_ratio(slow: Callable[[], object], fast: Callable[[], object]) -> dict[str, float]:
+def median_ratio(
+    slow: Callable[[], object],
+    fast: Callable[[], object],
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """The time of `slow` over that of `fast`, in alternating turns after one to warm up."""
     slow(), fast()
-    turns = [(seconds(slow), seconds(fast)) for _ in range(TURNS)]
+    turns = [(seconds(slow, clock), seconds(fast, clock)) for _ in range(TURNS)]
     return {
         "ratio": round(statistics.median(first / second for first, second in turns), 3),
         "numerator_seconds": round(statistics.median(first for first, _ in turns), 6),

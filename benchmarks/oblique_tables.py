@@ -10,14 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.metrics import root_mean_squared_error
-from sklearn.model_selection import train_test_split
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.common import save_result
-from benchmarks.datasets import SMALL_SETS, add_data_argument, load_table
+from benchmarks.datasets import SMALL_SETS, Rows, add_data_argument, divide, load_table, summary
 from treepolicy.estimators import DTSemNetClassifier, DTSemNetRegressor, EMTreeClassifier
 
 SEEDS = range(10)
@@ -31,33 +29,20 @@ AILERONS = {"epochs": 20, "noise": 0.1, "l1": 3e-4, "learning_rate": 0.003}
 AILERONS_UNIT = 1e-4
 
 
-class Rows(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-
-
 class Parts(NamedTuple):
     training: Rows
     validation: Rows
     test: Rows
 
 
-def divide(rows: Rows, share: float, seed: int, *, stratify: bool = True) -> tuple[Rows, Rows]:
-    """The rest of the rows, and `share` of them."""
-    x, other_x, y, other_y = train_test_split(
-        *rows, test_size=share, random_state=seed, stratify=rows.y if stratify else None
-    )
-    return Rows(x, y), Rows(other_x, other_y)
-
-
 def parts_by_seed(folder: Path, name: str) -> Iterator[tuple[int, Parts]]:
     if name in SMALL_SETS:
-        table = Rows(*load_table(folder, name))
+        table = load_table(folder, name)
         for seed in SEEDS:
             rest, test = divide(table, 0.25, seed)
             yield seed, Parts(*divide(rest, 1 / 3, seed), test)
     else:
-        rest, test = (Rows(*load_table(folder, f"{name}_{part}")) for part in ("train", "test"))
+        rest, test = (load_table(folder, f"{name}_{part}") for part in ("train", "test"))
         for seed in SEEDS:
             yield seed, Parts(*divide(rest, 0.2, seed, stratify=name != "ailerons"), test)
 
@@ -93,14 +78,6 @@ def em_scores(name: str, parts: Parts, depth: int, random_state: int) -> dict[st
         "hard": score(em, parts.test),
         "soft": score(em.set_params(all_leaves=True), parts.test),
         "cart": score(cart, parts.test),
-    }
-
-
-def summary(runs: list[dict[str, float]]) -> dict[str, Any]:
-    scores = {label: np.array([run[label] for run in runs]) for label in runs[0]}
-    return {
-        label: {"mean": round(values.mean(), 3), "seeds": values.round(3).tolist()}
-        for label, values in scores.items()
     }
 
 

@@ -36,8 +36,10 @@ class _EMTree(ObliqueEstimator):
         iterations: int = DEFAULTS.iterations,
         polish_iterations: int = DEFAULTS.polish_iterations,
         restarts: int = DEFAULTS.restarts,
+        first_steepness: float = DEFAULTS.first_steepness,
         last_steepness: float = DEFAULTS.last_steepness,
         split_ridge: float = DEFAULTS.split_ridge,
+        rows_per_leaf: int = DEFAULTS.rows_per_leaf,
         greedy: bool = DEFAULTS.greedy,
         epochs: int = DEFAULTS.epochs,
         batch_size: int = DEFAULTS.batch_size,
@@ -57,8 +59,10 @@ class _EMTree(ObliqueEstimator):
         self.iterations = iterations
         self.polish_iterations = polish_iterations
         self.restarts = restarts
+        self.first_steepness = first_steepness
         self.last_steepness = last_steepness
         self.split_ridge = split_ridge
+        self.rows_per_leaf = rows_per_leaf
         self.greedy = greedy
         self.epochs = epochs
         self.batch_size = batch_size

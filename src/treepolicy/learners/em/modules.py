@@ -19,6 +19,8 @@ from treepolicy.learners.em.routing import hard_leaves, mass_under_nodes
 from treepolicy.learners.standardising import Units
 
 ROWS_AT_ONCE = 1_024
+# Smaller gradients count as zero: they would turn subnormal, and slow a CNN down tenfold.
+LEAST_GRADIENT = 1e-20
 
 
 def linear_split(n_columns: int, split: Floats | None = None) -> nn.Module:
@@ -55,6 +57,8 @@ class SplitNet(nn.Module):
     def log_reach(self, x: Tensor) -> Tensor:
         """`log μ`, as (leaves, rows)."""
         log_odds = self.steepness * self(x)
+        if log_odds.requires_grad:
+            log_odds.register_hook(lambda slope: nn.functional.hardshrink(slope, LEAST_GRADIENT))
         return self.edges_above @ nn.functional.logsigmoid(torch.cat([-log_odds, log_odds]))
 
     @torch.no_grad()
