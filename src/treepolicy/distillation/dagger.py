@@ -99,7 +99,7 @@ class Dagger:
         if isinstance(actions, DiscreteActions) or isinstance(taught, DiscreteActions):
             graph = fit(choice_samples(drawn.x, drawn.outputs, settings))
         else:
-            wanted = taught.apply_rule(drawn.outputs)
+            wanted = taught.apply_rule(drawn.outputs).clip(*actions.bounds)
             graph = fit(control_samples(drawn.x, wanted, actions, settings))
             graph = refit_leaves(graph, drawn.x, wanted, actions)
         return TreePolicy(merge_duplicates(with_plain_flags(graph, self.schema)), self.schema)

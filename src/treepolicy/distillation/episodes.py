@@ -16,7 +16,7 @@ _PATIENCE = 0.75
 
 
 class MeteredEnv:
-    """Counts steps. Once it has played, an episode starts only if a longest one would still fit."""
+    """Counts steps. A collection or a race plays one episode, and more only while they fit."""
 
     def __init__(self, env: Env, max_steps: int, *, steps: int = 0, longest: int = 0) -> None:
         self._env, self._max_steps = env, max_steps
@@ -25,7 +25,11 @@ class MeteredEnv:
 
     @property
     def is_spent(self) -> bool:
-        return self.steps + self.longest > self._max_steps
+        """Whether it is too late to collect an episode and then validate on another."""
+        return not self._has_room(episodes=2)
+
+    def _has_room(self, episodes: int) -> bool:
+        return self.steps + episodes * self.longest <= self._max_steps
 
     def play(self, actor: Actor, seed: int, observer: Observer | None = None) -> float:
         episode = play(actor, self._env, [seed], observer)
@@ -50,7 +54,7 @@ class MeteredEnv:
         next_heat = next(heats)
         for seed in seeds:
             returns.append(self.play(actor, seed))
-            if self.is_spent:
+            if not self._has_room(episodes=1):
                 break
             if best is not None and len(returns) == next_heat:
                 lead = np.array(returns) - best[:next_heat]

@@ -8,6 +8,7 @@ import numpy as np
 
 from treepolicy.errors import TeacherError
 from treepolicy.graph import Actions, DiscreteActions, Floats, OutputRule, TreePolicy
+from treepolicy.rollouts.players import function_player
 from treepolicy.rollouts.user_code import describe_failure
 from treepolicy.sb3.teachers.inputs import Inputs
 
@@ -60,39 +61,33 @@ class FunctionTeacher:
         self.name = name
         self.actions = actions
         self._function = function
+        self._checked = function_player(name, self._ask, actions).act
 
     def act(self, observation: Any) -> Any:
-        actions = self.actions
+        try:
+            action = self._checked(observation)
+        except TeacherError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise TeacherError(f"The teacher {self.name} gave no action: {error}") from error
+        if isinstance(self.actions, DiscreteActions):
+            return action
+        return self.actions.decode_one(action.ravel())
+
+    def _ask(self, observation: Any) -> Any:
         try:
             answer = self._function(observation)
         except Exception as error:
             cause = describe_failure(error)
             raise TeacherError(f"The teacher {self.name} failed: {cause}") from error
-        numbers = _numbers(answer)
-        if isinstance(actions, DiscreteActions):
-            if numbers.size == 1 and numbers[0] in actions.values:
-                return int(numbers[0])
-            needed = f"one of {list(actions.values)}"
-        else:
-            if numbers.size == len(actions.names) and np.isfinite(numbers).all():
-                return actions.decode_one(numbers)
-            needed = f"{len(actions.names)} finite numbers"
-        raise TeacherError(f"The teacher {self.name} gave {answer!r:.80}; an action is {needed}.")
+        is_from_predict = isinstance(answer, tuple) and len(answer) == 2 and answer[1] is None
+        return answer[0] if is_from_predict else answer
 
     def outputs(self, observations: Sequence[Any]) -> Floats:
         chosen = np.array([self.act(observation) for observation in observations])
         if isinstance(self.actions, DiscreteActions):
             return _one_hot(chosen, self.actions)
         return chosen.reshape(len(chosen), -1).astype(np.float64)
-
-
-def _numbers(answer: Any) -> Floats:
-    if isinstance(answer, tuple) and len(answer) == 2 and answer[1] is None:
-        answer = answer[0]  # The (action, state) that `predict` gives.
-    try:
-        return np.asarray(answer, dtype=np.float64).ravel()
-    except (TypeError, ValueError):
-        return np.empty(0)
 
 
 def _one_hot(chosen: Any, actions: DiscreteActions) -> Floats:

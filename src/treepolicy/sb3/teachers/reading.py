@@ -26,6 +26,7 @@ from treepolicy.sb3.teachers.kinds import FunctionTeacher, Network, NetworkTeach
 from treepolicy.sb3.teachers.mlp import custom_part, read_mlp, squashes
 from treepolicy.sb3.teachers.modules import TorchNetwork, build_own, build_trusted
 from treepolicy.sb3.teachers.records import check_reproducible, config_normalises
+from treepolicy.sb3.teachers.wrappers import check_wrappers, live_wrappers
 
 AnyTeacher = NetworkTeacher | TreeTeacher | FunctionTeacher
 
@@ -110,6 +111,8 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkTe
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
     _refuse_recurrent(policy.state_dict(), f"This {name}")
     own = _own_schema(policy.observation_space, policy.action_space, name)
+    if isinstance(model, BaseAlgorithm):
+        check_wrappers(f"This {name}", live_wrappers(model.get_env()), task.environment)
     schema = _input_schema(own, task, f"This {name}", encoded=False)
     wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
     if (
@@ -119,7 +122,7 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkTe
     ):
         raise TeacherError(
             f"This {name} was trained on normalised observations, but the statistics are missing. "
-            f"Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
+            "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
         )
     network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper))
     return NetworkTeacher(name, network, inputs, task.schema.actions, squashes=network.squashes)

@@ -1,32 +1,36 @@
 """What a model's folder records of its training: the environment, and what wrapped it."""
 
+import json
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
 from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
 from treepolicy.errors import TeacherError
 from treepolicy.files import PathLike, read_text
 from treepolicy.graph import Provenance
-from treepolicy.rollouts.environment import Env, Environment
+from treepolicy.rollouts.environment import Environment
 from treepolicy.rollouts.registry import current_id
+from treepolicy.sb3.teachers.archive import reading
 from treepolicy.sb3.teachers.folders import SavedModel, find_model
-
-# These change neither what a policy sees nor what its actions do.
-_HARMLESS_WRAPPERS = {"Monitor", "VecMonitor", "RecordEpisodeStatistics", "VecCheckNan"}
+from treepolicy.sb3.teachers.wrappers import check_wrappers
 
 
 def recorded_env(path: PathLike) -> Provenance:
     """The environment that a saved model trained on, by today's id; empty if none is recorded."""
     model = find_model(path)
-    settings = _read(model.recipe) if model.recipe else _read(model.settings / "args.yml")
+    if model.recipe:
+        return _recorded_by_run(model.zip.absolute().parent)
+    settings = _read(model.settings / "args.yml")
     env = settings.get("env")
     if not isinstance(env, str):
         # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
         guesses = model.zip.stem, model.zip.stem.partition("-")[2]
         env = next(filter(None, map(current_id, guesses)), None)
-    elif model.recipe is None:
+    else:
         env = current_id(env) or env
     limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
     return Provenance(
@@ -48,27 +52,12 @@ def config_normalises(model: SavedModel) -> bool | None:
 
 
 def check_reproducible(model: SavedModel, environment: Environment) -> None:
-    """Refuse a teacher that saw the environment through something that is not there now."""
+    """Refuse a teacher whose wrappers are missing, and warn if environment arguments are."""
     config = _read(model.settings / "config.yml")
-    needed = [
-        name
-        for key in ("env_wrapper", "vec_env_wrapper")
-        for name in _wrapper_names(config.get(key))
-        if name.rpartition(".")[2] not in _HARMLESS_WRAPPERS
-    ]
-    stack = config.get("frame_stack")
-    if needed or stack not in (None, 1):
-        with environment.make() as env:
-            present = _wrappers_around(env)
-        missing = [f"the wrapper {n}" for n in needed if n.rpartition(".")[2] not in present]
-        if stack not in (None, 1):
-            missing.append(f"a stack of {stack} frames (frame_stack)")
-        if missing:
-            raise TeacherError(
-                f"{model.zip} was trained with {' and '.join(missing)}, which treepolicy cannot "
-                "reproduce. Choose another teacher, or build the wrapped environment yourself and "
-                "name it with --env file.py:function."
-            )
+    wrappers = _wrapper_names([config.get("env_wrapper"), config.get("vec_env_wrapper")])
+    if (frames := config.get("frame_stack")) not in (None, 1):
+        wrappers.append(f"VecFrameStack (frame_stack: {frames})")
+    check_wrappers(str(model.zip), wrappers, environment)
     recorded = recorded_env(model.zip).env_kwargs or {}
     changed = {key: value for key, value in recorded.items() if key not in environment.kwargs}
     if changed and environment.reference:
@@ -77,6 +66,15 @@ def check_reproducible(model: SavedModel, environment: Environment) -> None:
             "does not set. Pass them with --env-kwargs.",
             stacklevel=2,
         )
+
+
+def _recorded_by_run(folder: Path) -> Provenance:
+    record = (folder.parent if folder.name == "teacher" else folder) / "run.json"
+    if not record.is_file():
+        return Provenance()
+    with reading(record, "the record of a run"):
+        written = json.loads(read_text(record, max_bytes=MAX_YAML_BYTES))
+        return pydantic.TypeAdapter(Provenance).validate_python(written["provenance"])
 
 
 def _env_kwargs(model: SavedModel, settings: dict[str, Any]) -> dict[str, Any]:
@@ -97,11 +95,6 @@ def _wrapper_names(setting: Any) -> list[str]:
     if isinstance(setting, dict):
         return list(map(str, setting))
     return [str(setting)] if setting else []
-
-
-def _wrappers_around(env: Env) -> set[str]:
-    inner = getattr(env, "env", None)
-    return set() if inner is None else {type(env).__name__} | _wrappers_around(inner)
 
 
 def _read(path: Path) -> dict[str, Any]:
