@@ -110,10 +110,11 @@ def test_a_resumed_run_repeats_an_unbroken_one_and_another_seed_does_not():
 
 
 def test_a_race_drops_a_clear_loser_early_and_lets_an_equal_finish():
-    env, seeds = MeteredEnv(Sign(), 10_000), range(20)
-    best = env.race(sign, seeds, None)
-    assert len(env.race(lambda seen: 1 - sign(seen), seeds, best)) == 4
-    assert len(env.race(sign, seeds, best)) == 20
+    env, seeds, rng = MeteredEnv(Walk(), 10_000), range(20), np.random.default_rng(0)
+    best = env.validate(lambda _: 0, seeds)
+    np.testing.assert_array_equal(env.race(lambda _: 0, seeds, best, rng), best)
+    first, second = (np.isfinite(env.race(lambda _: 0, seeds, best + 1, rng)) for _ in range(2))
+    assert first.sum() == second.sum() == 4 and (first != second).any()
 
 
 def test_exploration_has_the_stated_amount_and_stays_within_the_bounds():

@@ -76,9 +76,12 @@ class Dagger:
         policy = self._fit(experience, state, rng)
 
         validation = derived_seeds(self.seed, "distillation validation", n_episodes)
-        returns = env.race(policy.act, validation, state.best_returns if state else None)
+        if state is None:
+            returns = env.validate(policy.act, validation)
+        else:
+            returns = env.race(policy.act, validation, state.best_returns, rng)
         best, best_returns = policy, returns
-        if state and (len(returns) < n_episodes or returns.mean() <= state.best_returns.mean()):
+        if state and (np.isnan(returns).any() or returns.mean() <= state.best_returns.mean()):
             best, best_returns = state.best, state.best_returns
         return State(
             number + 1, env.steps, env.longest, experience, policy, returns, best, best_returns

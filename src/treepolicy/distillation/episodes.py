@@ -9,8 +9,8 @@ from treepolicy.graph import Actions, DiscreteActions, Floats
 from treepolicy.rollouts.environment import Env
 from treepolicy.rollouts.play import Actor, Observer, play
 
-# A challenger is judged after this many episodes, and again each time that their number doubles.
-_FIRST_HEAT = 4
+# A challenger is judged after an eighth of the episodes, or this many, and at each doubling.
+_LEAST_HEAT = 4
 # It is dropped when it trails the best so far by this many standard errors.
 _PATIENCE = 0.75
 
@@ -47,28 +47,34 @@ class MeteredEnv:
                 break
         return observations, np.array(returns)
 
-    def race(self, actor: Actor, seeds: Sequence[int], best: Floats | None) -> Floats:
-        """Returns on the first of `seeds`: on all of them, unless `actor` falls behind `best`."""
-        returns: list[float] = []
-        heats = _heats()
-        next_heat = next(heats)
-        for seed in seeds:
-            returns.append(self.play(actor, seed))
-            if not self._has_room(episodes=1):
-                break
-            if best is not None and len(returns) == next_heat:
-                lead = np.array(returns) - best[:next_heat]
-                if lead.mean() + _PATIENCE * lead.std(ddof=1) / np.sqrt(next_heat) < 0:
+    def validate(self, actor: Actor, seeds: Sequence[int]) -> Floats:
+        """Returns on as many of `seeds` as the budget allows."""
+        return np.array(list(self._returns(actor, seeds)))
+
+    def race(
+        self, actor: Actor, seeds: Sequence[int], best: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Returns on `seeds`, with NaN where `actor` did not play because it fell behind `best`.
+
+        In a fixed order, a `best` that was lucky on the first episodes would drop every challenger.
+        """
+        order = rng.permutation(len(seeds))
+        returns = np.full(len(seeds), np.nan)
+        heat = max(_LEAST_HEAT, len(seeds) // 8)
+        for played, value in enumerate(self._returns(actor, [seeds[i] for i in order]), 1):
+            returns[order[played - 1]] = value
+            if played == heat:
+                lead = (returns - best)[order[:heat]]
+                if lead.mean() + _PATIENCE * lead.std(ddof=1) / np.sqrt(heat) < 0:
                     break
-                next_heat = next(heats)
-        return np.array(returns)
+                heat *= 2
+        return returns
 
-
-def _heats() -> Iterator[int]:
-    size = _FIRST_HEAT
-    while True:
-        yield size
-        size *= 2
+    def _returns(self, actor: Actor, seeds: Iterable[int]) -> Iterator[float]:
+        for seed in seeds:
+            yield self.play(actor, seed)
+            if not self._has_room(episodes=1):
+                return
 
 
 def exploring(actor: Actor, actions: Actions, amount: float, rng: np.random.Generator) -> Actor:

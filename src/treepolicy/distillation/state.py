@@ -13,7 +13,7 @@ from treepolicy.graph.storage import from_json, to_json
 
 @dataclass(frozen=True)
 class State:
-    """`returns` are those of `latest` on the validation episodes that it lasted."""
+    """`returns` are those of `latest` on the validation episodes; NaN where it did not play."""
 
     rounds: int
     env_steps: int
@@ -30,11 +30,10 @@ class State:
 
     @property
     def validation_return(self) -> float:
-        """Of `latest`. If it left the race early, its first episodes may have been easy ones, so
+        """Of `latest`. If it left the race early, its episodes may have been easy ones, so
         it is placed by how far it trailed the best on them.
         """
-        lead = self.returns - self.best_returns[: len(self.returns)]
-        return float(self.best_returns.mean() + lead.mean())
+        return float(self.best_returns.mean() + np.nanmean(self.returns - self.best_returns))
 
     def to_arrays(self) -> dict[str, Any]:
         return {
