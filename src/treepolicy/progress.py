@@ -3,8 +3,10 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 10.0
 
@@ -27,16 +29,23 @@ def progress(title: str, total: float, *, quiet: bool = False) -> Iterator[Advan
             yield advance
 
 
+def counting(items: Iterable[T], advance: Advance, done_before: int = 0) -> Iterator[T]:
+    """Reports each item once the next is asked for."""
+    for done, item in enumerate(items, done_before + 1):
+        yield item
+        advance(done)
+
+
 @contextlib.contextmanager
 def _bar(title: str, total: float) -> Iterator[Advance]:
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),
         TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
-        TimeElapsedColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
         TextColumn("{task.fields[note]}", markup=False),
     )
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
@@ -46,15 +55,18 @@ def _bar(title: str, total: float) -> Iterator[Advance]:
 
 @contextlib.contextmanager
 def _lines(title: str, total: float) -> Iterator[Advance]:
-    next_line_at = 0.0
+    start, first_done, next_line_at = time.monotonic(), None, 0.0
     unprinted = ""
 
     def advance(done: float, note: str = "") -> None:
-        nonlocal next_line_at, unprinted
+        nonlocal first_done, next_line_at, unprinted
+        first_done = done if first_done is None else first_done
         unprinted = f"{title}: {done:,.0f}/{total:,.0f} {note}".rstrip()
-        if time.monotonic() >= next_line_at:
-            print(unprinted, file=sys.stderr, flush=True)
-            next_line_at, unprinted = time.monotonic() + SECONDS_BETWEEN_LINES, ""
+        if (now := time.monotonic()) >= next_line_at:
+            left = (now - start) * (total - done) / (done - first_done) if done > first_done else 0
+            estimate = f" (about {left / 60:,.0f} min left)" if left >= 60 else ""
+            print(unprinted + estimate, file=sys.stderr, flush=True)
+            next_line_at, unprinted = now + SECONDS_BETWEEN_LINES, ""
 
     yield advance
     if unprinted:

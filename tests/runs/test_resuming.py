@@ -63,7 +63,7 @@ def test_a_killed_run_keeps_its_best_policy_and_resumes(doom, method, cli):
         text=True,
     )
     assert killed.returncode == (-signal.SIGKILL if "KILL" in doom else 130), killed.stderr
-    assert "KILL" in doom or "--resume run" in killed.stderr
+    assert "KILL" in doom or f"--resume run --env {DOOMED}" in killed.stderr
     check_nothing_is_corrupt()
     saved, first_point = tp.evaluate("run", env=Sign).mean, curve()[0]
     assert saved > 7

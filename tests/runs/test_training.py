@@ -164,6 +164,16 @@ def test_a_recipe_saved_on_windows_reads_as_meant():
     assert repr(settings) == "(100000, 50000, 0.005)"
 
 
+def test_a_small_budget_shrinks_the_packaged_values_but_not_the_users():
+    def sizes(**overrides):
+        recipe = resolve_recipe("dtsemnet", load_task(Sign), overrides=overrides)
+        return recipe.n_envs, recipe.hyperparams["batch_size"], recipe.simplification.n_timesteps
+
+    assert sizes(n_timesteps=10**6) == sizes()
+    assert sizes(n_timesteps=6_000) == (2, 64, 30_000)
+    assert sizes(n_timesteps=6_000, **{"n_envs": 5, "simplification.n_timesteps": 9}) == (5, 64, 9)
+
+
 @pytest.mark.parametrize("method", ["dtsemnet", "em", "tnt", "mlp"])
 def test_every_packaged_recipe_is_valid_for_its_environment(method):
     names = [n for n in yaml_files(data_folder("configs") / method) if not n.startswith("default")]

@@ -62,7 +62,7 @@ class Agent:
             seed=derived_seeds(seed, f"network {attempt}", 1)[0],
             device=device,
         )
-        states = self._first_states(seed)
+        states = self._first_states(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
         start_statistics(self.venv, self.task.schema, states, frozen=init is not None)
         if init is not None:
             starting.start_from(self.model, init, *statistics_of(self.venv))
@@ -74,16 +74,16 @@ class Agent:
             return {"topology": balanced_topology(recipe.max_splits).tolist()}
         return {} if recipe.depth is None else {"depth": recipe.depth}
 
-    def _first_states(self, seed: int) -> Floats:
+    def _first_states(self, seed: int, steps: int) -> Floats:
         """What the given tree visits, or else random actions."""
         states: list[list[float]] = []
-        seeds = derived_seeds(seed, "statistics", _STEPS_FOR_STATISTICS)
+        seeds = derived_seeds(seed, "statistics", steps)
         with self.task.environment.make() as env:
             env.action_space.seed(seeds[0])
             play(
                 self.init.act if self.init else lambda _: env.action_space.sample(),
                 env,
-                itertools.takewhile(lambda _: len(states) < _STEPS_FOR_STATISTICS, seeds),
+                itertools.takewhile(lambda _: len(states) < steps, seeds),
                 lambda observation, *_: states.append(self.task.schema.encode(observation)),
             )
         return np.array(states, dtype=np.float64)

@@ -6,7 +6,7 @@ from typing import Unpack, overload
 
 from treepolicy.errors import EnvError, InputError
 from treepolicy.files import PathLike, check_writable
-from treepolicy.progress import Advance, progress
+from treepolicy.progress import counting, progress
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.environment import EnvLike
 from treepolicy.rollouts.evaluation import Evaluation
@@ -66,7 +66,7 @@ def evaluate(
     matches = [Match(player, task, wanted) for player in players]
     with progress("Evaluating", len(matches) * episodes, quiet=quiet) as advance:
         outcomes = [
-            _play(match, _counted(seeds, place * episodes, advance), trace)
+            _play(match, counting(seeds, advance, place * episodes), trace)
             for place, match in enumerate(matches)
         ]
     keys_seen = {key for outcome in outcomes for key in outcome.info_keys}
@@ -91,9 +91,3 @@ def _play(match: Match, seeds: Iterator[int], trace: bool) -> Outcome:
         return match.play(seeds, trace=trace)
     except EnvError as error:
         raise EnvError(f"Cannot evaluate '{match.player.name}'. {error}") from error
-
-
-def _counted(seeds: Sequence[int], done_before: int, advance: Advance) -> Iterator[int]:
-    for done, seed in enumerate(seeds, done_before + 1):
-        yield seed
-        advance(done)

@@ -65,8 +65,9 @@ class Learning(BaseCallback):
                 episodes=self._recipe.validation_episodes,
                 best_return=agent.task.best_return,
             )
-            self._restore()
             with progress(title, total, quiet=quiet) as self._advance:
+                self._restore()
+                self._advance(model.num_timesteps)
                 self._learn(total - model.num_timesteps)
             if agent.is_tree:
                 self._keep(self._final_tree(env))
@@ -116,9 +117,9 @@ class Learning(BaseCallback):
             self._validate()
             if time.monotonic() >= self._next_checkpoint:
                 self._save_checkpoint()
-        self._report()
 
     def _on_step(self) -> bool:
+        self._report()
         return not self._is_solved
 
     def _validate(self) -> None:
@@ -159,12 +160,10 @@ class Learning(BaseCallback):
         if init is not None:
             # A race can end early, so the given tree gets a full hearing.
             best = max(best, init, key=lambda tree: selector.full_mean(Candidate(tree.act)))
-        states = []
+        states, steps = [], min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps)
         for count, seed in enumerate(selector.seeds, 1):
             states.append(visited_states(best, env, [seed])[1])
-            is_enough = (
-                count >= _EPISODES_FOR_PRUNING or sum(map(len, states)) >= _STEPS_FOR_PRUNING
-            )
+            is_enough = count >= _EPISODES_FOR_PRUNING or sum(map(len, states)) >= steps
             if is_enough and count >= self._recipe.validation_episodes:
                 break
         selector.env_steps += sum(map(len, states))

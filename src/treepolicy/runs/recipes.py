@@ -14,6 +14,7 @@ from treepolicy.graph import DiscreteActions
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.rollouts.descriptions import Task
+from treepolicy.runs.budget import for_budget
 from treepolicy.sb3.algorithms import argument_types, checked_hyperparams
 from treepolicy.simplification.settings import SimplificationSettings
 
@@ -80,9 +81,15 @@ def resolve_recipe(
         layers += [_packaged(folder, default), _packaged(folder, task.environment.name)]
     place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
     layers = [place(layer, "A packaged recipe") for layer in layers]
-    layers += [place(written or {}, source), place(overrides, "The arguments")]
+    asked = _overlay(place(written or {}, source), place(overrides, "The arguments"))
 
-    recipe = validate(Recipe, functools.reduce(_overlay, layers) | {"algo": algo}, source=source)
+    def merged(*more: Layer) -> Recipe:
+        keys = functools.reduce(_overlay, [*layers, *more])
+        return validate(Recipe, keys | {"algo": algo}, source=source)
+
+    recipe = merged(asked)
+    if "n_timesteps" in asked:
+        recipe = merged(for_budget(merged().model_dump(), recipe.n_timesteps), asked)
     return recipe.model_copy(update={"hyperparams": checked_hyperparams(algo, recipe.hyperparams)})
 
 

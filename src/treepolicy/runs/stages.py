@@ -16,6 +16,7 @@ from treepolicy.distillation.teacher import Teacher
 from treepolicy.documents import format_yaml
 from treepolicy.files import write_file
 from treepolicy.graph import TreePolicy
+from treepolicy.progress import counting, progress
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.measure import measure
 from treepolicy.rollouts.play import Actor, Episodes, play
@@ -23,6 +24,7 @@ from treepolicy.rollouts.seeds import derived_seeds, evaluation_seeds
 from treepolicy.rollouts.statistics import mean_interval
 from treepolicy.runs.agent import Agent
 from treepolicy.runs.checkpoints import CheckpointFile
+from treepolicy.runs.commands import command_line
 from treepolicy.runs.curve import Curve
 from treepolicy.runs.distilling import compare_with_teacher, distil_stage, prepare_teacher
 from treepolicy.runs.folder import RunFolder, RunRecord, file_name, write_json
@@ -52,9 +54,12 @@ class Stages:
             if self.folder.policy.exists():
                 self.folder.write_policy(load(self.folder.policy))
                 kept = f"The best policy so far is {self.folder.policy}"
-            raise KeyboardInterrupt(
-                f"Interrupted. {kept}. Continue with: treepolicy train --resume {self.folder.path}"
-            ) from None
+            made_on = self.task.environment
+            file = made_on.reference if ":" in (made_on.reference or "") else None
+            command = command_line(
+                "train", resume=self.folder.path, env=file, gym_packages=made_on.packages
+            )
+            raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {command}") from None
 
     def _run(self) -> None:
         if self.record.stage == "teacher":
@@ -174,12 +179,17 @@ class Stages:
 
     def _test_trees(self, policy: TreePolicy) -> dict[str, Any]:
         seeds = evaluation_seeds()
-        with self.task.environment.make() as env:
-            episodes, unsimplified = measure(load(self.folder.unsimplified), env, seeds)
+        total = len(seeds) * (1 + self.record.simplify)
+        with (
+            self.task.environment.make() as env,
+            progress("Testing", total, quiet=self.quiet) as advance,
+        ):
+            learned = load(self.folder.unsimplified)
+            episodes, unsimplified = measure(learned, env, counting(seeds, advance))
             unsimplified.save(self.folder.unsimplified)
             result = _figures(episodes) | size_of(unsimplified)
             if self.record.simplify:
-                episodes, policy = measure(policy, env, seeds)
+                episodes, policy = measure(policy, env, counting(seeds, advance, len(seeds)))
                 result = _figures(episodes) | size_of(policy) | {"unsimplified": result}
         self.folder.write_policy(policy if self.record.simplify else unsimplified)
         if self.teacher is not None:
