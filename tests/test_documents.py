@@ -19,6 +19,7 @@ MEANT = {"n_timesteps": 100_000, "name": "café", "switch": "on", "layers": [64,
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
         TEXT.replace(": ", ":\t").encode(),
+        TEXT.replace(" ", "\xa0").encode(),
         TEXT.encode("utf-16"),
         TEXT.encode("cp1252"),
     ],
@@ -26,6 +27,11 @@ MEANT = {"n_timesteps": 100_000, "name": "café", "switch": "on", "layers": [64,
 def test_a_file_reads_as_meant_however_it_was_saved(saved, tmp_path):
     (tmp_path / "recipe.yaml").write_bytes(saved)
     assert read_yaml("recipe.yaml") == MEANT
+
+
+def test_a_list_indented_with_tabs():
+    text = "features:\n\t- name: heat\n\t\tunit: K\n"
+    assert parse_yaml(text, source="test") == {"features": [{"name": "heat", "unit": "K"}]}
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

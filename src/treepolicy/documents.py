@@ -17,6 +17,7 @@ MAX_YAML_VALUES = 200_000
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 _TAG = "tag:yaml.org,2002:"
+_LAYOUT = re.compile(r"^[-\s]+|[:,]\s+", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -62,7 +63,8 @@ def read_yaml(path: PathLike) -> Any:
 
 def parse_yaml(text: str, *, source: str) -> Any:
     try:
-        text = text.expandtabs(4)
+        # YAML allows only spaces here. A tab two wide lines up with the dash of a list item.
+        text = _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text).expandtabs(2)
         _check_size(yaml.parse(text, _Loader), source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
