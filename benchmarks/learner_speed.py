@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import median_ratio, save_result
 from benchmarks.datasets import Rows, add_data_argument
-from benchmarks.tnt_tables import BUDGETS, cart, training_and_test
+from benchmarks.tnt_tables import BUDGETS, SETTINGS, cart, training_and_test
 from treepolicy import estimators
 
 FEW_ROWS, MANY_ROWS = 4_000, 40_000
@@ -48,8 +48,8 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return peak
 
 
-def tnt_over_cart(training: Rows) -> dict[str, float]:
-    tnt = estimators.TnTClassifier(max_splits=BUDGETS["avila"]).fit(*training)
+def tnt_over_cart(training: Rows, **settings: float) -> dict[str, float]:
+    tnt = estimators.TnTClassifier(max_splits=BUDGETS["avila"], **settings).fit(*training)
     tree = cart(tnt.graph_.n_splits)
     return median_ratio(lambda: tnt.fit(*training), lambda: tree.fit(*training), time.process_time)
 
@@ -70,7 +70,9 @@ def main() -> None:
     add_data_argument(parser)
     training, _ = training_and_test(parser.parse_args().data, "avila")
     with threadpool_limits(1):
-        save_result("learner_speed", {"tnt over cart": tnt_over_cart(training)})
+        for name, settings in SETTINGS.items():
+            ratio = tnt_over_cart(training, **settings)
+            save_result("learner_speed", {f"tnt over cart, {name}": ratio})
         for name, model in LEARNERS.items():
             save_result("learner_speed", {f"ten times the rows, {name}": cost_of_more_rows(model)})
 

@@ -1,8 +1,8 @@
 """TnT beside CART of the same size, alone and in ensembles.
 
 Pendigits has a test file. The other sets give 33% of their rows to testing, always the same ones:
-the learner's defaults were chosen by cross-validation on the rest. One graph involves no chance,
-so only the ensembles have several seeds.
+both `SETTINGS` were chosen by cross-validation on the rest. One graph involves no chance, so
+only the ensembles have several seeds.
 """
 
 import argparse
@@ -16,7 +16,10 @@ from benchmarks.datasets import Rows, add_data_argument, divide, load_table, sum
 from treepolicy.estimators import TnTClassifier
 
 BUDGETS = {"avila": 248, "pendigits": 125, "letter": 1_200}
-LONG_SEARCH = 10
+SETTINGS: dict[str, dict[str, float]] = {
+    "defaults": {},
+    "thorough": {"first_price": 1.0, "price_step": 0.8, "sweeps": 3, "rounds": 6},
+}
 MEMBERS, MEMBER_SPLITS, SEEDS = 10, 100, range(3)
 
 
@@ -30,8 +33,8 @@ def cart(n_splits: int) -> DecisionTreeClassifier:
     return DecisionTreeClassifier(max_leaf_nodes=n_splits + 1, random_state=0)
 
 
-def single(training: Rows, test: Rows, budget: int, rounds: int | None) -> dict[str, float]:
-    model = TnTClassifier(max_splits=budget, rounds=rounds, random_state=0).fit(*training)
+def single(training: Rows, test: Rows, budget: int, **settings: float) -> dict[str, float]:
+    model = TnTClassifier(max_splits=budget, random_state=0, **settings).fit(*training)
     tree, graph = cart(model.graph_.n_splits).fit(*training), model.graph_.graph
     return {
         "tnt": round(100 * model.score(*test), 2),
@@ -58,8 +61,8 @@ def main() -> None:
     args = parser.parse_args()
     for name, budget in BUDGETS.items():
         rows = training_and_test(args.data, name)
-        for label, rounds in {"defaults": None, f"{LONG_SEARCH} rounds": LONG_SEARCH}.items():
-            save_result("tnt_tables", {f"{name} {label}": single(*rows, budget, rounds)})
+        for label, settings in SETTINGS.items():
+            save_result("tnt_tables", {f"{name} {label}": single(*rows, budget, **settings)})
         runs = [ensembles(*rows, seed) for seed in SEEDS]
         save_result("tnt_tables", {f"{name} ensembles": summary(runs)})
 

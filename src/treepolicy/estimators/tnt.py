@@ -20,6 +20,8 @@ class _TnT(GraphEstimator):
         split_cost: float | None = None,
         rounds: int | None = None,
         sweeps: int | None = None,
+        first_price: float = DEFAULTS.first_price,
+        price_step: float = DEFAULTS.price_step,
         fine_tune: bool = True,
         oblique: bool = False,
         rows_per_split: int = DEFAULTS.rows_per_split,
@@ -30,6 +32,8 @@ class _TnT(GraphEstimator):
         self.split_cost = split_cost
         self.rounds = rounds
         self.sweeps = sweeps
+        self.first_price = first_price
+        self.price_step = price_step
         self.fine_tune = fine_tune
         self.oblique = oblique
         self.rows_per_split = rows_per_split
@@ -66,6 +70,8 @@ class TnTRegressor(_TnT, GraphRegressor):
         split_cost: float | None = None,
         rounds: int | None = None,
         sweeps: int | None = None,
+        first_price: float = DEFAULTS.first_price,
+        price_step: float = DEFAULTS.price_step,
         fine_tune: bool = True,
         oblique: bool = False,
         linear_leaves: bool = False,
@@ -79,6 +85,8 @@ class TnTRegressor(_TnT, GraphRegressor):
             split_cost=split_cost,
             rounds=rounds,
             sweeps=sweeps,
+            first_price=first_price,
+            price_step=price_step,
             fine_tune=fine_tune,
             oblique=oblique,
             rows_per_split=rows_per_split,

@@ -128,6 +128,15 @@ def test_it_spends_its_budget_better_than_cart(kind, limits):
     assert loss(graph, samples) < loss(fit_cart(samples, **limits), samples)
 
 
+def test_a_price_that_falls_slowly_shares_more_nodes():
+    samples = make_samples(2, n_rows=1_500)
+    abrupt, slow = (
+        fit_tnt(samples, max_splits=20, settings=TnTSettings(rounds=1, **schedule))
+        for schedule in ({"first_price": 0.01}, {"first_price": 2, "price_step": 0.8})
+    )
+    assert abrupt.n_parents[: abrupt.n_splits].max() == 1 < slow.n_parents[: slow.n_splits].max()
+
+
 def test_trimming_removes_the_split_that_matters_least():
     x = np.repeat([0.0, 1, 2, 3], [10, 10, 10, 1])[:, None]
     samples = Samples.of_labels(x, x[:, 0], 4)

@@ -9,16 +9,15 @@ from treepolicy.graph import Graph
 from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.tnt.draft import Draft
 from treepolicy.learners.tnt.kernels import TOLERANCE
+from treepolicy.learners.tnt.settings import TnTSettings
 from treepolicy.learners.tnt.sweeps import Round
 from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
 
-# The first price, as a share of the impurity for each split of the budget. Starting this high
-# takes several rounds to reach the budget, and each round shares more nodes.
-FIRST_PRICE = 0.5
+ROUNDS, SWEEPS = 3, 2
 LOW_FIRST_PRICE = 0.05
-# The price is steered towards graphs this much larger than the budget, by steps within these.
+# The price is steered towards graphs this much larger than the budget.
 OVERSHOOT = 1.1
-PRICE_STEPS = (0.6, 2.0)
+MAX_PRICE_RISE = 2.0
 # Below this share of the loss for each split of the budget, nothing is left worth buying.
 LOWEST_PRICE = 1e-3
 
@@ -36,20 +35,22 @@ class _Shortcut(NamedTuple):
 
 
 def grow_to_budget(
-    graph: Graph, workshop: Workshop, max_splits: int, *, rounds: int, sweeps: int
+    graph: Graph, workshop: Workshop, max_splits: int, settings: TnTSettings
 ) -> Graph:
     """The best graph within the budget. Only the rounds that reach the budget count."""
     best = trim(graph, workshop, max_splits)
     if max_splits == 0:
         return best
     best_loss = workshop.loss(best)
-    price = FIRST_PRICE * workshop.problem.fit(workshop.rows)[1] / max_splits
+    rounds, sweeps = settings.rounds or ROUNDS, settings.sweeps or SWEEPS
+    price = settings.first_price * workshop.problem.fit(workshop.rows)[1] / max_splits
     # A high price would tear down a good start, or use up a limited depth on a few splits.
     if graph.n_splits or workshop.max_depth < min(max_splits, MAX_DEPTH):
         price = min(price, LOW_FIRST_PRICE * best_loss / max_splits)
     while rounds and best_loss > TOLERANCE:
         graph = workshop.tidy(Round(graph, workshop, price, grows=True).run(sweeps))
-        price *= float(np.clip(graph.n_splits / (OVERSHOOT * max_splits), *PRICE_STEPS))
+        fullness = graph.n_splits / (OVERSHOOT * max_splits)
+        price *= min(max(fullness, settings.price_step), MAX_PRICE_RISE)
         if graph.n_splits >= max_splits:
             graph = trim(graph, workshop, max_splits)
             graph = workshop.tidy(Round(graph, workshop, 0.0, grows=False).run(1))

@@ -13,7 +13,6 @@ from treepolicy.learners.tnt.sweeps import Round
 from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
 
 PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
-BUDGET_ROUNDS, BUDGET_SWEEPS = 3, 2
 TUNING_SWEEPS = 3
 MIN_SAMPLED_ROWS = 20_000
 
@@ -43,15 +42,14 @@ def fit_tnt(
 
     if max_splits is not None and settings.split_cost is None:
         price = 0.0
-        rounds, sweeps = settings.rounds or BUDGET_ROUNDS, settings.sweeps or BUDGET_SWEEPS
         enough_rows = max(settings.rows_per_split * budget, MIN_SAMPLED_ROWS)
         is_sampled = len(samples.x) > 1.5 * enough_rows
         if is_sampled:
             smaller = Workshop(_sampled(samples, enough_rows, seed), settings, workshop.max_depth)
-            graph = grow_to_budget(graph, smaller, budget, rounds=rounds, sweeps=sweeps)
+            graph = grow_to_budget(graph, smaller, budget, settings)
         # A budget left over may yet serve rare rows that the sample missed.
         if not is_sampled or graph.n_splits < 0.9 * budget:
-            graph = grow_to_budget(graph, workshop, budget, rounds=rounds, sweeps=sweeps)
+            graph = grow_to_budget(graph, workshop, budget, settings)
     else:
         price = PAPER_SPLIT_COST if settings.split_cost is None else settings.split_cost
         for _ in range(settings.rounds or PAPER_ROUNDS):

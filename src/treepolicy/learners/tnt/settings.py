@@ -1,6 +1,8 @@
 """What can be tuned in a TnT graph."""
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from treepolicy.documents import Document
 
@@ -16,6 +18,11 @@ class TnTSettings(Document):
     linear_leaves: bool = True
     leaf_ridge: PositiveFloat = 1e-5
     rows_per_split: PositiveInt = 1_000
+
+    # With a budget. The first price is a share of the impurity for each split of the budget, and
+    # a round lowers it by `price_step` at most. A slow fall takes more rounds, which share nodes.
+    first_price: PositiveFloat = 0.5
+    price_step: Annotated[float, Field(gt=0, le=0.95)] = 0.6
 
 
 DEFAULTS = TnTSettings()
