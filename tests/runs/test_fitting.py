@@ -48,6 +48,7 @@ SAVED = {
     "empty columns": "," + CLEAN.replace("\n", ",,\n,"),
     "row labels": LOG.to_csv(),
     "joined files": CLEAN + "\ufeff" + HEADER + "\n",
+    "no-break space in a label": CLEAN.replace("brake hard", "brake\u00a0hard", 1),
     "typeset minus": CLEAN.replace("-", "−"),
 }
 

@@ -69,7 +69,7 @@ class DecisionReader:
                 f"{listed(actions.names)}, but {len(self.targets)} given."
             )
         if {self.table.find(name) for name in actions.names} == set(self.targets):
-            self.targets = [self.table.named(name) for name in actions.names][:wanted]
+            self.targets = [self.table.named(name) for name in actions.names]
         columns = self._columns_of(schema, env)
         mark = self.mark or decimal_mark(self.table, [*columns.values(), *self.targets])
         inputs = [

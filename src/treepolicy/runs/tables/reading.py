@@ -64,8 +64,9 @@ def _read(path: Path) -> str:
         )
     if data.startswith(_ZIP):
         raise InputError(f"{path} is a workbook or a zip archive. Save the table as CSV.")
-    # Files that were joined have a BOM each, and DOS ended a file with Ctrl-Z.
-    return decode_text(data, source=str(path)).replace("\ufeff", "").rstrip("\x1a")
+    # Joined files have a BOM each, pasted text has no-break spaces, and DOS ended with Ctrl-Z.
+    text = decode_text(data, source=str(path))
+    return text.replace("\ufeff", "").replace("\u00a0", " ").rstrip("\x1a")
 
 
 def _rows(text: str, delimiter: str, source: str) -> Iterator[_Row]:
