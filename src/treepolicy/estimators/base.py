@@ -90,7 +90,7 @@ class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 class GraphClassifier(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         x = self._rows(X)
-        labels: NDArray[Any] = self.classes_[self.graph_.graph.outputs(x)]
+        labels: NDArray[Any] = np.take(self.classes_, self.graph_.graph.outputs(x).astype(int))
         return labels
 
     def predict_proba(self, X: ArrayLike) -> Floats:

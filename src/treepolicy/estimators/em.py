@@ -86,7 +86,7 @@ class _EMTree(ObliqueEstimator):
         if self.split is None:
             return super()._fit(X, y, sample_weight)
         self._grow(self._prepare(X, y, sample_weight)[0], self._seed())
-        vars(self).pop("graph_", None)
+        self.__dict__.pop("graph_", None)
         return self
 
     def _learn(self, samples: Samples, seed: int) -> Graph:

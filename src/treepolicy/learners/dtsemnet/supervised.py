@@ -97,8 +97,7 @@ def _warm_net(start: Graph, samples: Samples) -> Net:
 def _ridge_slopes(samples: Samples) -> Floats:
     weighted = samples.x.T * samples.weights
     moments = weighted @ samples.x + np.eye(len(weighted))
-    slopes: Floats = np.linalg.solve(moments, weighted @ samples.targets).T
-    return slopes
+    return np.asarray(np.linalg.solve(moments, weighted @ samples.targets).T, np.float64)
 
 
 def _train(

@@ -65,7 +65,8 @@ class LinearGaussian:
         maps = np.linalg.solve(xx + ridge_matrix(n_columns, ridge), xy)
         penalised_error = max(np.einsum("loo->", yy) - (maps * xy).sum(), 0.0) + PSEUDO_ERROR
         n_values = xx[:, -1, -1].sum() * yy.shape[1]
-        return cls(maps.transpose(0, 2, 1).copy(), float(penalised_error / n_values), ridge)
+        by_output = np.ascontiguousarray(maps.transpose(0, 2, 1), np.float64)
+        return cls(by_output, float(penalised_error / n_values), ridge)
 
     def log_likelihoods(self, batch: Batch) -> Floats:
         total = np.zeros((len(self.maps), len(batch)))
