@@ -1,3 +1,3 @@
 max_splits: 7
-validation_episodes: 150
-gap_power: 0.5
+rounds: 15
+validation_episodes: 200

@@ -1,3 +1,2 @@
 max_splits: 7
 rounds: 15
-softness: 0

@@ -1,2 +1,3 @@
 max_splits: 7
-validation_episodes: 60
+rounds: 18
+validation_episodes: 120
