@@ -91,6 +91,12 @@ def test_a_file_as_people_save_it(saved):
     assert tp.load("rules.txt", "CartPole-v1") == tp.from_rules(RULES, "CartPole-v1")
 
 
+def test_names_that_look_the_same_are_the_same():
+    header = 'input "room air"\nactions warten, kühlen\n'
+    policy = tp.from_rules(header + 'if "room\xa0air" > 4: ku\u0308hlen\nelse: warten')
+    assert (policy.act([5]), policy.act([3])) == (1, 0)
+
+
 @pytest.mark.parametrize(
     ("rules", "place", "message"),
     [

@@ -83,12 +83,18 @@ def feature_variables(schema: Schema) -> dict[str, Variable]:
 def look_up(
     name: str, known: Mapping[str, Meaning], what: str, statement: Statement, at: Token
 ) -> Meaning:
-    # Systems differ in how they store an accented letter.
-    for spelling in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):
-        if spelling in known:
-            return known[spelling]
+    if name in known:
+        return known[name]
+    alike = [other for other in known if _as_seen(other) == _as_seen(name)]
+    if len(alike) == 1:
+        return known[alike[0]]
     hint = did_you_mean(name, known) or _choices(known)
     raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
+
+
+def _as_seen(name: str) -> str:
+    """Systems differ in how they store an accent, and copied text has no-break spaces."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
 
 
 def _choices(known: Iterable[str]) -> str:

@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 
-WORD = r"[^\W\d]\w*"
+# With the accents and voicing marks that macOS stores apart from their letters.
+WORD = r"[^\W\d][\w\u0300-\u036f\u3099\u309a]*"
 KEYWORDS = frozenset(
     {"action", "and", "elif", "else", "false", "if", "in", "is", "not", "or", "return", "true"}
 )
