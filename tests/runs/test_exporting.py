@@ -73,6 +73,16 @@ def test_a_mistake_is_named_and_the_old_file_kept(cli, saved, arguments, message
     assert Path(arguments[1]).read_text() == "old"
 
 
+@pytest.mark.parametrize("source", ["walk.py", "rules.txt"])
+def test_an_export_never_replaces_what_it_is_made_from(cli, source):
+    files = {"walk.py": "from tests.walk import Walk\n", "rules.txt": "left  # for now\n"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    code, _, err = cli("export", "rules.txt", "--env", "walk.py:Walk", "-o", f"./{source}")
+    assert (code, Path(source).read_text()) == (2, files[source])
+    assert "would replace it" in err
+
+
 def test_the_python_module_plays_its_environment_and_records_its_self_test_there():
     module, env = exported_module(cartpole_policy(), self_test=True), gym.make("CartPole-v1")
     observation, steps, is_done = env.reset(seed=1)[0], 0, False

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
 
-from treepolicy.errors import InputError, PolicyError
+from treepolicy.errors import InputError, OutputError, PolicyError
 from treepolicy.exporters.code.self_test import choose_inputs, random_inputs
 from treepolicy.exporters.formats import choose_format
 from treepolicy.files import PathLike, check_writable, write_file
@@ -54,9 +55,19 @@ def export(
     chosen = choose_format(Path(out), format, list(given))
     check_writable(out)
     loaded = load(_unwrap(policy), env, **options)
+    env_file = str(env or loaded.provenance.env).rpartition(":")[0]
+    _check_not_replaced(Path(out), [policy, env_file, options.get("describe")])
     if "self_test" in given:
         given["self_test"] = choose_inputs(loaded, _recorded(loaded, self_test, env, options))
     return write_file(out, chosen.write(loaded, **given))
+
+
+def _check_not_replaced(out: Path, sources: list[Any]) -> None:
+    """`room.py` is a natural name for the environment and for its exported policy alike."""
+    for source in sources:
+        is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
+        if is_file and out.exists() and out.samefile(source):
+            raise OutputError(f"This export is made from {out}, and would replace it. Change -o.")
 
 
 def _unwrap(policy: Any) -> Any:
