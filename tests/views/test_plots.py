@@ -62,6 +62,16 @@ def test_regions_hold_other_features_where_they_are_told():
     assert below != above == far_above
 
 
+def test_regions_hold_a_category_by_its_name():
+    names = {"name": "ace", "categories": ["hard", "soft"]}
+    describe = {"features": ["total", "dealer", names], "actions": ["stick", "hit"]}
+    policy = tp.from_rules("if ace is soft: hit\nelse: stick", BlackjackEnv, describe=describe)
+    result = tp.evaluate(policy, BlackjackEnv, episodes=1)
+    figures = [result.plot_regions("total", "dealer", at={"ace": v}) for v in ("hard", "soft", 1)]
+    hard, soft, one = (f.axes[0].images[0].get_array()[0, 0].tolist() for f in figures)
+    assert hard != soft == one
+
+
 def test_categories_are_plotted_and_listed():
     schema = load_task(BlackjackEnv).schema
     weights = np.eye(len(schema.columns))[[20]]

@@ -1,10 +1,12 @@
 """Why a policy takes its action for one observation: the path, term by term."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from treepolicy.errors import InputError
 from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.rules import Wording, format_number
@@ -130,6 +132,8 @@ def _outputs(wording: Wording, leaf: int, x: list[float], taken: list[float]) ->
 
 def _terms(wording: Wording, terms: Terms, x: list[float]) -> tuple[Term, ...]:
     magnitude = sum(abs(weight * x[column]) for column, weight in terms) or 1.0
+    if not math.isfinite(magnitude):
+        raise InputError("The observation is so large that a sum overflows. Check its values.")
     return tuple(
         Term(wording.column(c), x[c], weight, weight * x[c], abs(weight * x[c]) / magnitude)
         for c, weight in terms

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from treepolicy.analysis import explanation
+from treepolicy.analysis.values import read_value
 from treepolicy.errors import InputError, did_you_mean
-from treepolicy.graph import Feature, Floats, LinearLeaves, TreePolicy
+from treepolicy.graph import Floats, LinearLeaves, TreePolicy
 from treepolicy.runs.loading import EnvOptions, PolicyLike, load
 
 if TYPE_CHECKING:
     from treepolicy.rollouts.environment import EnvLike
 
-_FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# What NumPy and torch print around the numbers.
+_WRAPPING = re.compile(r"\b(array|tensor|np\.\w+)(?=\()|\bdtype=[\w.]+(?=\))")
 
 
 def explain(
@@ -38,6 +40,7 @@ def explain(
 
 def _from_words(policy: TreePolicy, words: Sequence[str]) -> Floats:
     features = policy.schema.features
+    words = [_WRAPPING.sub("", word) for word in words]
     if any("=" in word for word in words):
         pairs = [pair for word in words for pair in _pairs(word, {f.name for f in features})]
         names = [name for name, _ in pairs]
@@ -49,7 +52,7 @@ def _from_words(policy: TreePolicy, words: Sequence[str]) -> Floats:
     values = re.findall(r"[^\s,;\[\]()]+", " ".join(words))
     if len(values) != len(features):
         policy.schema.flatten(np.zeros(len(values)))  # Refuses, and lists the features.
-    return np.array(list(map(_value, features, values)))
+    return np.array(list(map(read_value, features, values)))
 
 
 def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
@@ -74,7 +77,7 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Floats:
         raise InputError(f"The rules also read {', '.join(missing)}. Give a value for each.")
     return np.array(
         [
-            _value(feature, values[name]) if name in values else np.clip(0.0, *feature.bounds)
+            read_value(feature, values[name]) if name in values else np.clip(0.0, *feature.bounds)
             for name, feature in features.items()
         ]
     )
@@ -86,18 +89,3 @@ def _features_read(policy: TreePolicy) -> list[str]:
     if isinstance(graph.leaves, LinearLeaves):
         is_read = is_read | graph.leaves.weights.any(axis=(0, 1))
     return list(dict.fromkeys(columns[index].feature.name for index in np.flatnonzero(is_read)))
-
-
-def _value(feature: Feature, given: Any) -> float:
-    if isinstance(given, str):
-        if given in feature.categories:
-            return feature.start + feature.categories.index(given)
-        if feature.kind == "flag" and given.lower() in _FLAG_WORDS:
-            return _FLAG_WORDS[given.lower()]
-        given = given.replace("−", "-")
-    try:
-        return float(given)
-    except (TypeError, ValueError):
-        kind = "one of its categories" if feature.categories else "a number"
-        hint = did_you_mean(str(given), feature.categories)
-        raise InputError(f"'{feature.name}' must be {kind}, not '{given}'.{hint}") from None

@@ -3,12 +3,14 @@
 import colorsys
 import textwrap
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
+from treepolicy.analysis.values import read_value
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.exporters import palette
 from treepolicy.graph import Feature, Floats, Ints, TreePolicy
@@ -25,14 +27,16 @@ MAX_CATEGORY_TICKS = 20
 
 @styled()
 def plot_regions(
-    trace: Trace, x: str | None = None, y: str | None = None, at: Mapping[str, float] | None = None
+    trace: Trace, x: str | None = None, y: str | None = None, at: Mapping[str, Any] | None = None
 ) -> Figure:
     """The background is a slice. A dot has the colour of the leaf that its state truly reached."""
     policy, leaves = subjects.graph_of(trace, "decision regions")
     features = policy.schema.features
     across, up = _choose_plane(trace, x, y)
     held = np.quantile(trace.inputs, 0.5, axis=0, method="lower")  # A flag stays 0 or 1.
-    held[subjects.find_features(policy.schema, at or {})] = list((at or {}).values())
+    for name, value in (at or {}).items():
+        (place,) = subjects.find_features(policy.schema, [name])
+        held[place] = read_value(features[place], value)
     (xs, x_span), (ys, y_span) = (_grid(features[i], trace.inputs[:, i]) for i in (across, up))
     regions = _slice(policy, held, (across, xs), (up, ys))
 
