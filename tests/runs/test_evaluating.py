@@ -135,6 +135,19 @@ def test_sb3_models_play_as_they_predict():
     assert saved.to_dict()["n_parameters"] == (4 * 8 + 8) + (8 * 2 + 2)
 
 
+class NeedsGain:
+    def __init__(self, gain):
+        self.gain = gain
+
+
+class FailsToReset:
+    def __call__(self, observation):
+        return 0
+
+    def reset(self):
+        raise RuntimeError("no sensor")
+
+
 @pytest.mark.parametrize(
     ("policy", "options", "error", "message"),
     [
@@ -146,6 +159,9 @@ def test_sb3_models_play_as_they_predict():
         ({"pole": cartpole_policy()}, {}, PolicyError, "'pole' does not fit Walk.*4 features"),
         ({"rule": lambda _: None}, {}, EnvError, "'rule'.*None is not an action"),
         ({"rule": lambda o: o[9]}, {}, EnvError, "'rule'.*IndexError"),
+        (NeedsGain, {}, InputError, "'NeedsGain' cannot be made without arguments.*'gain'"),
+        (FailsToReset, {}, InputError, r"failed in reset\(\): RuntimeError: no sensor"),
+        (object, {}, InputError, "needs a __call__ method"),
         ([], {}, InputError, "nothing to evaluate"),
     ],
 )
@@ -183,6 +199,29 @@ def test_one_policy_can_be_saved_with_its_result(cli):
     assert cli("evaluate", "homing.json", *flags)[0] == 0
     assert tp.load("tested.json") == homing_policy()
     assert tp.load("tested.json").provenance.result.mean_return == np.mean(HOMING_RETURNS)
+
+
+def test_a_saved_result_records_where_it_was_earned():
+    tp.evaluate(cartpole_policy(), episodes=2, max_episode_steps=7, out="short.json")
+    assert tp.load("short.json").provenance.result.mean_return == 7
+    assert tp.evaluate("short.json", episodes=2).mean == 7
+
+
+def test_an_infinite_metric_is_never_dropped_in_silence():
+    class Radar(Walk):
+        def step(self, action):
+            *outcome, _ = super().step(action)
+            return *outcome, {"gap": [None, 3, np.inf, 2][self.time - 1]}
+
+    nearest = tp.evaluate("random", Radar, episodes=2, metrics="gap:min")
+    assert nearest.metrics["gap:min"].tolist() == [2, 2]
+    with pytest.raises(EnvError, match="'gap:max' is inf"):
+        tp.evaluate("random", Radar, episodes=2, metrics="gap:max")
+
+
+def test_one_seed_needs_no_list():
+    steps = walk([homing_policy(), "constant:left"]).steps(50_001)
+    assert steps["position"].tolist() == [1, 0, 1, 0, 1, 0, -1, -2]
 
 
 def test_rules_from_nothing_borrow_the_environment_of_another_entry():

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from treepolicy.errors import did_you_mean
 from treepolicy.graph import Floats
-from treepolicy.rollouts.evaluation import Evaluation, results_table
+from treepolicy.rollouts.evaluation import Evaluation, Seeds, list_seeds, results_table
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
 
 if TYPE_CHECKING:
@@ -41,9 +41,9 @@ class Comparison:
         """A row for each player and episode."""
         return _stack({one.name: one.to_frame() for one in self})
 
-    def steps(self, seeds: Iterable[int] | None = None) -> pd.DataFrame:
+    def steps(self, seeds: Seeds | None = None) -> pd.DataFrame:
         """A row for each player and step, in the episodes with these seeds or in them all."""
-        seeds = None if seeds is None else list(seeds)
+        seeds = None if seeds is None else list_seeds(seeds)
         return _stack({one.name: one.steps(seeds) for one in self})
 
     def differences(self) -> pd.DataFrame:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.graph import Floats, Ints, TreePolicy
+from treepolicy.graph import Floats, Ints, Provenance, TreePolicy
 from treepolicy.rollouts.match import Match, Outcome
 from treepolicy.rollouts.statistics import Interval, mean_interval
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
@@ -18,6 +18,8 @@ from treepolicy.rollouts.trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+Seeds = int | Iterable[int]
 
 
 class Evaluation:
@@ -52,6 +54,12 @@ class Evaluation:
         return int(self.seeds[self.returns.argmin()])
 
     @property
+    def made(self) -> Provenance:
+        """What the policy recorded before this evaluation. `policy` records where it played."""
+        policy = self._match.player.policy
+        return Provenance() if policy is None else policy.provenance
+
+    @property
     def measures(self) -> dict[str, Floats]:
         """The returns and each metric."""
         return {"return": self.returns, **self.metrics}
@@ -65,9 +73,9 @@ class Evaluation:
         n_parameters = self._match.player.n_parameters
         return {} if n_parameters is None else {"n_parameters": n_parameters}
 
-    def trace(self, seeds: Iterable[int] | None = None) -> Trace:
+    def trace(self, seeds: Seeds | None = None) -> Trace:
         """The steps, as arrays, of the episodes with these seeds, or of them all."""
-        wanted = self.seeds.tolist() if seeds is None else list(seeds)
+        wanted = self.seeds.tolist() if seeds is None else list_seeds(seeds)
         returns = dict(zip(self.seeds.tolist(), self.returns.tolist(), strict=True))
         if not wanted or not set(wanted) <= returns.keys():
             raise InputError(
@@ -89,7 +97,7 @@ class Evaluation:
         columns = {"seed": self.seeds, "return": self.returns, "length": self.lengths}
         return pd.DataFrame(columns | self.metrics)
 
-    def steps(self, seeds: Iterable[int] | None = None) -> pd.DataFrame:
+    def steps(self, seeds: Seeds | None = None) -> pd.DataFrame:
         """A row for each step of the episodes with these seeds, or of them all."""
         return self.trace(seeds).to_frame()
 
@@ -105,7 +113,7 @@ class Evaluation:
         """Features over the steps of one episode, the worst by default, coloured by leaf."""
         from treepolicy.views.trajectory import plot_trajectory
 
-        return plot_trajectory(self.trace([self.worst_seed if seed is None else seed]), features)
+        return plot_trajectory(self.trace(self.worst_seed if seed is None else seed), features)
 
     def plot_leaf_use(self, worst: float = 0.1) -> Figure:
         """Each leaf's share of the steps in the `worst` fraction of episodes, and in the rest."""
@@ -114,7 +122,7 @@ class Evaluation:
         return plot_leaf_use(self.trace(), worst)
 
     def plot_regions(
-        self, x: str | None = None, y: str | None = None, at: dict[str, float] | None = None
+        self, x: str | None = None, y: str | None = None, at: Mapping[str, Any] | None = None
     ) -> Figure:
         """The leaf chosen over two features, under the visited states.
 
@@ -150,6 +158,10 @@ class Evaluation:
         from treepolicy.views.pages import tables_html
 
         return tables_html(self.tables())
+
+
+def list_seeds(seeds: Seeds) -> list[int]:
+    return list(seeds) if isinstance(seeds, Iterable) else [seeds]
 
 
 def confirm_repeated(replayed: Floats, original: Sequence[float]) -> bool:

@@ -16,7 +16,7 @@ from treepolicy.rollouts.trace import Trace, TraceRecorder
 
 
 class Outcome(NamedTuple):
-    """`policy` is the player's, with these episodes as its stored result."""
+    """`policy` is the player's, with these episodes as its result and their environment."""
 
     episodes: Episodes
     metrics: dict[str, Floats]
@@ -50,6 +50,7 @@ class Match:
             episodes = play(self.player.act, env, seeds, observer)
         else:
             episodes, policy = measure(policy, env, seeds, observer)
+            policy = policy.with_provenance(**self.task.environment.provenance())
         recorded = steps.trace(self.schema, policy, episodes) if trace else None
         return Outcome(episodes, metrics.values(), metrics.keys_seen, policy, recorded)
 

@@ -37,9 +37,8 @@ def parse_metrics(texts: str | Iterable[str]) -> tuple[Metric, ...]:
 
 def read_measure(info: dict[str, Any], key: str) -> float:
     """The number under `key`, or NaN if this step has none."""
-    if key not in info:
+    if (value := info.get(key)) is None:
         return math.nan
-    value = info[key]
     try:
         return float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):
@@ -67,6 +66,15 @@ class _Running:
     def mean(self) -> float:
         return self.sum / self.count if self.count else math.nan
 
+    def reduced(self, metric: Metric) -> float:
+        value: float = getattr(self, metric.reduction)
+        if self.count and not math.isfinite(value):
+            raise InputError(
+                f"The metric '{metric}' is {value}, so it has no mean over the episodes. "
+                f"Cap info['{metric.key}'], or put None there at steps that have no value."
+            )
+        return value
+
 
 class MetricRecorder:
     """An `Observer`. A step whose info lacks a key does not count towards its metric."""
@@ -85,7 +93,7 @@ class MetricRecorder:
                 running.add(value)
         if done:
             for metric, values in self._values.items():
-                values.append(getattr(self._running[metric.key], metric.reduction))
+                values.append(self._running[metric.key].reduced(metric))
             self._running = {key: _Running() for key in self._running}
 
     def values(self) -> dict[str, Floats]:

@@ -12,6 +12,7 @@ from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, TreePo
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.play import Actor
 from treepolicy.rollouts.seeds import derived_seeds
+from treepolicy.rollouts.user_code import describe_failure
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,28 @@ def constant_player(name: str, action: str, actions: Actions) -> Player:
     return Player(name, lambda _: _continuous_action(values, actions))
 
 
-def function_player(name: str, function: Actor, actions: Actions) -> Player:
-    """A user's controller. If it has a `reset()`, that is called before each episode."""
-    reset = getattr(function, "reset", lambda: None)
+def function_player(name: str, function: Callable[..., Any], actions: Actions) -> Player:
+    """A user's controller, or its class. A `reset()` method is called before each episode."""
+
+    def call(user_code: Callable[[], Any], failure: str) -> Any:
+        try:
+            return user_code()
+        except Exception as error:
+            raise InputError(f"'{name}' {failure}: {describe_failure(error)}") from error
+
+    is_class = isinstance(function, type)
+    controller = call(function, "cannot be made without arguments") if is_class else function
+    if not callable(controller):
+        raise InputError(f"'{name}' needs a __call__ method, from an observation to an action.")
+    reset = getattr(controller, "reset", lambda: None)
 
     def act(observation: Any) -> Any:
-        action = function(observation)
+        action = controller(observation)
         if isinstance(actions, DiscreteActions):
             return _discrete_action(action, actions)
         return _continuous_action(action, actions)
 
-    return Player(name, act, begin=lambda _: reset())
+    return Player(name, act, begin=lambda _: call(reset, "failed in reset()"))
 
 
 def _discrete_action(action: Any, actions: DiscreteActions) -> int:

@@ -120,8 +120,7 @@ def _player(name: str, entry: Any, task: Task, trust: bool, options: EnvOptions)
             return constant_player(name, entry.removeprefix("constant:"), task.schema.actions)
         case "function":
             function = entry if callable(entry) else user_code.load_callable(os.fspath(entry))
-            controller = function() if isinstance(function, type) else function
-            return function_player(name, controller, task.schema.actions)
+            return function_player(name, function, task.schema.actions)
         case "network":
             from treepolicy.sb3.teachers import read_teacher
 
