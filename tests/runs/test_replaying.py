@@ -1,9 +1,13 @@
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import treepolicy as tp
+from tests.policies import cartpole_policy
 from tests.walk import WALK, Walk, homing_policy
 from treepolicy.errors import OutputError
 
@@ -15,6 +19,25 @@ def test_worst_picks_the_lowest_return(cli):
     assert code == 0
     assert "seed 14, return -6 in 4 steps. Walk does not render" in out
     assert "the worst of 5 episodes" in Path("worst.html").read_text(encoding="utf-8")
+
+
+def test_json_names_the_page_and_the_episode(cli):
+    homing_policy().save("policy.json")
+    _, out, _ = cli("replay", "policy.json", "-o", "a.html", "--env", WALK, "--seed", 4, "--json")
+    expected = {"path": "a.html", "env": "Walk", "seed": 4, "return": -6, "length": 4}
+    assert json.loads(out) == expected
+    assert "in the episode with seed 4" in Path("a.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a screen")
+def test_rendering_without_a_screen_prints_no_error(monkeypatch):
+    cartpole_policy().save("policy.json")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+    command = "treepolicy replay policy.json -o a.html --max-episode-steps 2"
+    done = subprocess.run([sys.executable, "-m", *command.split()], capture_output=True, check=True)
+    assert done.stderr == b""
+    assert b"data:image/webp" in Path("a.html").read_bytes()
 
 
 def test_a_thousand_steps_that_do_not_compress_stay_under_ten_megabytes():

@@ -1,9 +1,11 @@
 import html
+import json
 import re
 import shlex
 from pathlib import Path
 
 import treepolicy as tp
+from tests.policies import cartpole_policy
 from tests.walk import WALK, homing_policy
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
 from treepolicy.runs.loading import load_task
@@ -44,6 +46,21 @@ def test_the_commands_on_the_page_make_the_same_page(cli):
     assert "seed 14, return -6" in replayed[1]
     assert reported[0] == 0
     assert Path("report.html").read_text(encoding="utf-8") == page.html
+
+
+def test_the_page_and_its_json_say_where_and_how_the_policy_played(cli):
+    cartpole_policy().save("policy.json")
+    Path("claims.txt").write_text("always action is push_left")
+    setting = ("--env-kwargs", "sutton_barto_reward:true", "--max-episode-steps", 5)
+    flags = ("--episodes", 1, "--claims", "claims.txt", "--json")
+    code, out, _ = cli("report", "policy.json", "-o", "r.html", *setting, *flags)
+    facts = json.loads(out)
+    assert (code, facts["path"], facts["check"]["status"]) == (0, "r.html", "counterexample")
+    assert facts["policies"][0]["returns"] == [0]
+    page = Path("r.html").read_text(encoding="utf-8")
+    played = 'Played on CartPole-v1 with {"sutton_barto_reward": true} for at most 5 steps.'
+    assert played in section(page, "results")
+    assert "Made onCartPole-v1\n" in section(page, "provenance")
 
 
 def test_one_leaf_one_feature_and_one_episode_still_make_both_pages():

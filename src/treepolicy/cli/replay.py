@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-render", action="store_true", help="plot the features in place of the picture"
     )
+    options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)
 
@@ -39,4 +40,4 @@ def run(args: argparse.Namespace) -> None:
         quiet=args.quiet,
         **options.env_arguments(args),
     )
-    print(page)
+    options.print_result(args, page, page.to_dict())

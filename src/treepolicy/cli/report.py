@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--claims", metavar="FILE", help="check these claims, as `check` does")
     add_episodes(parser)
+    options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)
 
@@ -34,4 +35,4 @@ def run(args: argparse.Namespace) -> None:
         **episode_arguments(args),
         **options.env_arguments(args),
     )
-    print(page)
+    options.print_result(args, page, page.to_dict())

@@ -35,6 +35,8 @@ def return_phrase(policy: TreePolicy) -> str:
     if result is None:
         return ""
     style = ".1f" if abs(result.mean_return) >= 10 else ".3g"
+    if result.episodes == 1:
+        return f"Return {result.mean_return:{style}} in the episode with seed {result.first_seed}"
     return (
         f"Return {result.mean_return:{style}} ± {result.std_return:{style}} "
         f"(mean ± s.d. of {counted(result.episodes, 'episode')})"

@@ -1,6 +1,8 @@
 """Films an episode within a budget of bytes, however long it is and whatever it shows."""
 
 import io
+import os
+import sys
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -59,6 +61,10 @@ def filmed(environment: Environment, film: Film) -> Env:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         film.give_up(f"{environment.name} does not render")
         return env
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        # Or pygame looks for a screen and a sound card, and prints errors that are none.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     try:
         rendering = environment.make(render_mode="rgb_array")
     except EnvError:  # A factory may take no arguments.

@@ -4,7 +4,7 @@ import base64
 import functools
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,18 @@ from treepolicy.rollouts.summaries import Table
 
 @dataclass(frozen=True, repr=False)
 class Page:
-    """Shows itself in a notebook. `path` is where it was written, if anywhere."""
+    """Shows itself in a notebook. `facts` are its main figures, and `path` its file, if any."""
 
     html: str
     summary: str
+    facts: dict[str, Any]
     path: Path | None = None
 
     def save(self, path: PathLike) -> "Page":
-        return Page(self.html, self.summary, write_file(path, self.html))
+        return replace(self, path=write_file(path, self.html))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"path": self.path and str(self.path), **self.facts}
 
     def __fspath__(self) -> str:
         if self.path is None:

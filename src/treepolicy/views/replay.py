@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.exporters.phrases import counted
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
 from treepolicy.graph.rules import Wording
@@ -49,10 +50,11 @@ def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
         picture=to_svg(policy, digits=DIGITS, max_splits=MAX_PICTURED_SPLITS),
         episode=episode,
     )
-    summary = f"the episode of {env} with seed {seed}, return {total:.5g} in {len(leaves):,} steps"
+    steps = counted(len(leaves), "step")
+    summary = f"the episode of {env} with seed {seed}, return {total:.5g} in {steps}"
     if film.problem:
         summary += f". {film.problem}, so the page plots the features"
-    return Page(html, summary)
+    return Page(html, summary, {"env": env, "seed": seed, "return": total, "length": len(leaves)})
 
 
 def _paths(policy: TreePolicy, trace: Trace) -> list[list[tuple[int, float, int]]]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from treepolicy.analysis.verdicts import Verdicts
 from treepolicy.exporters.phrases import counted
 from treepolicy.exporters.picture import to_svg
-from treepolicy.graph import TreePolicy
+from treepolicy.graph import Provenance
 from treepolicy.graph.rules import format_rules
 from treepolicy.graph.storage import to_json
 from treepolicy.resources import versions
@@ -51,13 +51,16 @@ def report_page(
         claims=claims,
         plots=_behaviour(evaluation),
         features=_features(trace),
-        provenance=_provenance(policy),
+        provenance=_provenance(evaluation.made, policy.rules_hash),
+        played_on=_setting(policy.provenance.env or evaluation.env, policy.provenance),
         commands=commands,
         policy_url=data_url(to_json(policy).encode(), "application/json"),
         versions=_listed(versions("gymnasium", "numpy")),
     )
     episodes = counted(len(evaluation.seeds), "episode")
-    return Page(html, f"the report on {evaluation.name}, mean return {mean} over {episodes}")
+    summary = f"the report on {evaluation.name}, mean return {mean} over {episodes}"
+    check = None if claims is None else claims.to_dict()
+    return Page(html, summary, comparison.to_dict() | {"check": check})
 
 
 def _plot(figure: Figure, caption: str) -> _Plot:
@@ -92,20 +95,28 @@ def _features(trace: Trace) -> Table:
     return Table(title, ["feature", "unit", "visited", "declared"], rows)
 
 
-def _provenance(policy: TreePolicy) -> dict[str, object]:
-    made = policy.provenance
+def _setting(env: str | None, recorded: Provenance) -> str:
+    """An environment with its arguments and time limit; nothing if there is none."""
+    kwargs, limit = recorded.env_kwargs, recorded.max_episode_steps
+    parts = [env]
+    if kwargs is None:
+        parts.append("with arguments that a file cannot hold")
+    elif kwargs:
+        parts.append(f"with {json.dumps(kwargs, ensure_ascii=False)}")
+    if limit is not None:
+        parts.append(f"for at most {counted(limit, 'step')}")
+    return " ".join(filter(None, parts)) if env else ""
+
+
+def _provenance(made: Provenance, rules_hash: str) -> dict[str, object]:
     facts = {
         "Method": made.method,
-        "Made on": made.env,
-        "Its arguments": json.dumps(made.env_kwargs, ensure_ascii=False)
-        if made.env_kwargs
-        else None,
-        "Its time limit": made.max_episode_steps,
+        "Made on": _setting(made.env, made) or None,
         "Training seed": made.seed,
         "Teacher": made.teacher,
         "Environment steps": None if made.env_steps is None else f"{made.env_steps:,}",
         "Made with": _listed(made.versions) or None,
-        "Hash of the rules": policy.rules_hash,
+        "Hash of the rules": rules_hash,
     }
     return {name: value for name, value in facts.items() if value is not None}
 
