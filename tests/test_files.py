@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ def test_a_write_that_fails_half_way_leaves_the_old_file_and_no_draft(tmp_path):
     assert [(f.name, f.read_text()) for f in tmp_path.iterdir()] == [("a.txt", "old")]
 
 
-@pytest.mark.parametrize("path", [".", "file/below/a.txt"])
+@pytest.mark.parametrize("path", [".", "new/", "file/below/a.txt"])
 def test_an_unwritable_path_is_found_without_writing(path):
     Path("file").touch()
     with pytest.raises(OutputError, match="Cannot write"):
@@ -26,3 +27,15 @@ def test_binary_and_oversized_files_are_refused(data, cause):
     Path("file").write_bytes(data)
     with pytest.raises(InputError, match=cause):
         read_text("file", max_bytes=50)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs POSIX links and pipes")
+def test_a_link_and_a_pipe_are_written_through_and_not_replaced():
+    Path("link").symlink_to("real")
+    write_file("link", "text")
+    assert Path("link").is_symlink() and Path("real").read_text() == "text"
+
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        write_file("pipe", "text")
+        assert Path("pipe").is_fifo() and reader.read() == "text"

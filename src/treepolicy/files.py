@@ -52,9 +52,13 @@ def writing(path: PathLike) -> Iterator[None]:
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` in one step: a reader finds the old content or the new, whole."""
-    path = Path(path)
-    draft = path.with_name(f".{secrets.token_hex(6)}.draft")
     with writing(path):
+        if _is_stream(Path(path)):
+            with Path(path).open("wb") as file:
+                yield file
+            return
+        path = Path(os.path.realpath(path))  # A link stays a link.
+        draft = path.with_name(f".{secrets.token_hex(6)}.draft")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
@@ -64,6 +68,11 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe, such as /dev/null, is written to and never replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def write_file(path: PathLike, content: str | bytes) -> Path:
@@ -76,9 +85,9 @@ def write_file(path: PathLike, content: str | bytes) -> Path:
 
 def check_writable(path: PathLike) -> None:
     """Refuse now, before any long work, a file that could not be written later."""
-    path = Path(path).absolute()
     with writing(path):
-        if path.is_dir():
+        if Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep)):
             raise OutputError(f"Cannot write {path}: it is a folder. Name a file.")
-        nearest = next(parent for parent in path.parents if parent.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        if not _is_stream(Path(path)):
+            parents = Path(os.path.realpath(path)).parents
+            tempfile.TemporaryFile(dir=next(filter(Path.exists, parents))).close()

@@ -79,6 +79,22 @@ def named_schema(
     return schema, best_return
 
 
+def renamed(schema: Schema, describe: DescriptionLike) -> Schema:
+    """A finished policy's schema with the description's names. Its rules keep their columns."""
+    return with_names_of(named_schema(schema, "", {}, describe)[0], schema)
+
+
+def with_names_of(named: Schema, schema: Schema) -> Schema:
+    """Whatever `named` excludes or turns into categories, `x` stays as `schema` encodes it."""
+    features = tuple(
+        dataclasses.replace(described, excluded=feature.excluded)
+        if bool(described.categories) == bool(feature.categories)
+        else dataclasses.replace(feature, name=described.name)
+        for feature, described in zip(schema.features, named.features, strict=True)
+    )
+    return dataclasses.replace(named, features=features)
+
+
 def packaged_description(env_id: str) -> Description:
     file = yaml_files(data_folder("envs")).get(env_id)
     return validate(Description, read_yaml(file), source=file.name) if file else Description()

@@ -1,6 +1,7 @@
 """From Gymnasium spaces to a `Schema` with default names, or to a refusal."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -113,8 +114,22 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
     elif not _actions_fit(schema.actions, needed.actions):
         problem = f"it takes {_moves(schema.actions)}, but {env} has {_moves(needed.actions)}"
     else:
+        ours, theirs = _places(schema), _places(needed)
+        if moved := [key[1] for key, place in ours.items() if theirs.get(key, place) != place]:
+            warnings.warn(
+                f"{policy} has {', '.join(moved)} in other places than {env} has. Features and "
+                "actions are matched by place, not by name: check their order.",
+                stacklevel=2,
+            )
         return
     raise PolicyError(f"{policy} does not fit {env}: {problem}. Check --env and --env-kwargs.")
+
+
+def _places(schema: Schema) -> dict[tuple[str, str], int]:
+    actions = schema.actions
+    values = actions.values if isinstance(actions, DiscreteActions) else range(len(actions.names))
+    places = {("feature", feature.name): place for place, feature in enumerate(schema.features)}
+    return places | {("action", name): at for name, at in zip(actions.names, values, strict=True)}
 
 
 def _observations(schema: Schema) -> object:

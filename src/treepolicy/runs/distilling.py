@@ -13,7 +13,7 @@ from treepolicy.distillation.teacher import Teacher
 from treepolicy.graph import TreePolicy
 from treepolicy.progress import progress
 from treepolicy.rollouts.descriptions import Task
-from treepolicy.runs.loading import load
+from treepolicy.runs.loading import read_policy
 
 __all__ = ["compare_with_teacher", "distil_stage", "prepare_teacher"]
 
@@ -29,7 +29,7 @@ def prepare_teacher(source: Any, task: Task, *, trust: bool = False) -> Teacher:
     from treepolicy.sb3.teachers import holds_model, read_teacher
 
     if isinstance(source, str | os.PathLike) and not holds_model(source):
-        source = load(source, task.environment)
+        source = read_policy(source, task.environment)
     return read_teacher(source, task, trust=trust)
 
 

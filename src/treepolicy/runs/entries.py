@@ -17,7 +17,7 @@ from treepolicy.rollouts.environment import EnvLike
 from treepolicy.rollouts.play import Actor
 from treepolicy.rollouts.players import Player, constant_player, function_player, random_player
 from treepolicy.rollouts.spaces import check_fits
-from treepolicy.runs.loading import EnvOptions, PolicyLike, load, load_task
+from treepolicy.runs.loading import EnvOptions, PolicyLike, load_task, read_policy
 
 
 class Model(Protocol):
@@ -98,7 +98,7 @@ def _recorded(entries: list[Any], env: EnvLike | None, options: EnvOptions) -> P
         recorded = Provenance()
         if _kind(entry) == "tree":
             try:
-                recorded = load(entry, env, **options).provenance
+                recorded = read_policy(entry, env, **options).provenance
             except TreePolicyError as error:
                 failures.append(error)  # Rules without a header may borrow a later environment.
         elif _kind(entry) == "network" and env is None and isinstance(entry, str | os.PathLike):
@@ -127,6 +127,6 @@ def _player(name: str, entry: Any, task: Task, trust: bool, options: EnvOptions)
             teacher = read_teacher(entry, task, trust=trust)
             return Player(name, teacher.act, n_parameters=teacher.n_parameters)
         case "tree":
-            policy = load(entry, task.environment, describe=options.get("describe"))
+            policy = read_policy(entry, task.environment, describe=options.get("describe"))
             check_fits(policy.schema, task.schema, policy=f"'{name}'", env=task.environment.name)
             return Player(name, policy.act, policy)

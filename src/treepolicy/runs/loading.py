@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -35,11 +36,33 @@ def load(
 ) -> TreePolicy:
     """Read a policy.json, a run folder, a rules file, or a shipped agent by name.
 
-    Only rules written from nothing need `env`, which gives them their features and actions.
+    Only rules written from nothing need `env`, which gives them their features and actions. Any
+    other policy is checked to fit it. `describe` gives the policy other names and units.
     """
-    if isinstance(policy, TreePolicy):
-        return policy
-    path = _find(policy)
+    if env is None:
+        return read_policy(policy, None, **options)
+    return load_with_task(policy, env, **options)[0]
+
+
+def read_policy(
+    policy: PolicyLike, env: EnvLike | None, **options: Unpack[EnvOptions]
+) -> TreePolicy:
+    """As `load`, for a caller that makes its own check of the fit."""
+    _check_keywords(options)
+    loaded = policy if isinstance(policy, TreePolicy) else _read(_find(policy), env, **options)
+    if (describe := options.get("describe")) is None:
+        return loaded
+    from treepolicy.rollouts.descriptions import renamed
+
+    return dataclasses.replace(loaded, schema=renamed(loaded.schema, describe))
+
+
+def _check_keywords(options: Mapping[str, Any]) -> None:
+    for key in options.keys() - EnvOptions.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument '{key}'.")
+
+
+def _read(path: Path, env: EnvLike | None, **options: Unpack[EnvOptions]) -> TreePolicy:
     text = read_text(path, max_bytes=MAX_POLICY_BYTES)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         return from_json(text, source=str(path))
@@ -76,8 +99,7 @@ def load_task(
     from treepolicy.rollouts.descriptions import describe_task
     from treepolicy.rollouts.environment import resolve_environment
 
-    for key in options.keys() - EnvOptions.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument '{key}'.")
+    _check_keywords(options)
     environment = resolve_environment(
         env,
         env_kwargs=options.get("env_kwargs"),
@@ -94,7 +116,7 @@ def load_with_task(
     """A policy and the environment to play it in, checked to fit each other."""
     from treepolicy.rollouts.spaces import check_fits
 
-    loaded = load(policy, env, **options)
+    loaded = read_policy(policy, env, **options)
     task = load_task(env, loaded.provenance, **options)
     check_fits(loaded.schema, task.schema, env=task.environment.name)
     return loaded, task

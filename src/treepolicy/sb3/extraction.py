@@ -15,7 +15,12 @@ from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph import ContinuousActions, Provenance, Schema, TreePolicy
 from treepolicy.graph.editing import to_raw_units
 from treepolicy.resources import versions
-from treepolicy.rollouts.descriptions import DescriptionLike, describe_task, named_schema
+from treepolicy.rollouts.descriptions import (
+    DescriptionLike,
+    describe_task,
+    named_schema,
+    with_names_of,
+)
 from treepolicy.rollouts.environment import EnvLike, environment_of_spec, resolve_environment
 from treepolicy.rollouts.spaces import check_fits, schema_of_spaces
 from treepolicy.sb3.base import TreeBasePolicy
@@ -143,15 +148,4 @@ def _schema_and_origin(
         origin = environment.provenance() if environment else {}
     else:
         schema, origin = named_schema(plain, "", {}, describe)[0], {}
-    return _with_columns_of(plain, schema), origin
-
-
-def _with_columns_of(plain: Schema, named: Schema) -> Schema:
-    """The network has read every feature as its space encodes it, whatever a description says."""
-    features = tuple(
-        dataclasses.replace(described, excluded=False)
-        if bool(described.categories) == bool(feature.categories)
-        else dataclasses.replace(feature, name=described.name)
-        for feature, described in zip(plain.features, named.features, strict=True)
-    )
-    return dataclasses.replace(named, features=features)
+    return with_names_of(schema, plain), origin
