@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from treepolicy.graph import Graph
+from treepolicy.graph import Graph, TreePolicy
 from treepolicy.simplification import goals
 from treepolicy.simplification.draft import Draft
 from treepolicy.simplification.polishing import Coordinates, Polisher
+from treepolicy.simplification.referee import Referee
 from treepolicy.simplification.removals import (
     Price,
     alternatives,
@@ -18,7 +19,10 @@ from treepolicy.simplification.removals import (
 from treepolicy.simplification.search import Search
 from treepolicy.simplification.shrinking import ALTERNATIVES
 
-_FEWEST_EPISODES_TO_POLISH = 100
+_EPISODES_IN_A_RACE = 160
+_FEWEST_EPISODES_TO_OVERREACH = 100
+_FEWEST_EPISODES_TO_POLISH = 400
+_REMOVED_ONE_BY_ONE = 4
 _SHARE_LEFT_BY_A_STAGE = 0.7
 _FEW_SPLITS = 8
 
@@ -31,28 +35,32 @@ def drop_excluded(search: Search) -> None:
 
 
 def meet_limits(search: Search) -> None:
-    """Each stage halves the excess. The limits are met even when the budget is spent.
-
-    Over half of the steps are left for polishing the policy that comes out.
-    """
+    """The limits are met even when the budget is spent."""
     limits = goals.size_limits(search.settings)
     if goals.is_small_enough(search.best.policy, search.settings):
         return
     draft = search.draft
     for price, most in limits:
         while (excess := size_of(draft.policy.graph, price) - most) > 0:
-            graph = draft.policy.graph
-            stages = sum(max(size_of(graph, p) - m, 0).bit_length() for p, m in limits)
-            draft = _force(
-                search, draft, price, most + excess // 2, search.spare / (2 * stages + 2)
-            )
+            stages = sum(len(_excesses(size_of(draft.policy.graph, p) - m)) for p, m in limits)
+            steps = search.spare / (stages + 3)
+            draft = _force(search, draft, price, most + _excesses(excess)[0], steps)
     search.keep(search.referee.score(draft.policy))
+
+
+def _excesses(excess: int) -> list[int]:
+    """What each stage leaves. The last removals hurt most, so each gets a race of its own."""
+    left = []
+    while excess > 0:
+        excess = excess // 2 if excess > _REMOVED_ONE_BY_ONE else excess - 1
+        left.append(excess)
+    return left
 
 
 def overreach(search: Search, steps: float) -> bool:
     """Try a policy that is smaller, and may need polish before it clears the bar."""
     size = size_of(search.best.policy.graph)
-    if size <= 2 or steps < _FEWEST_EPISODES_TO_POLISH * search.referee.episode_length:
+    if size <= 2 or steps < _FEWEST_EPISODES_TO_OVERREACH * search.referee.episode_length:
         return False
     draft = _force(search, search.draft, whole_size, math.floor(0.9 * size), steps)
     return search.accept(draft.policy, search.bar)
@@ -83,20 +91,42 @@ def _frontier_stages(graph: Graph) -> Iterator[tuple[Price, int]]:
 
 
 def _force(search: Search, draft: Draft, price: Price, size: int, steps: float) -> Draft:
-    """Race several ways down to `size`. If the winner has clearly lost return, polish it."""
-    referee, end, imitation = search.referee, search.spent + steps, draft.imitation
-    count = min(max(int(steps / referee.episode_length / 12), 1), ALTERNATIVES)
-    graphs = alternatives(imitation, imitation.graph_of(draft.policy), count, price, size)
-    winner = referee.race([draft.candidate(graph) for graph in graphs], steps / 3)
+    """Race several ways down to `size`. If the winner has clearly lost return, repair it."""
+    referee, end = search.referee, search.spent + steps
+    race_steps = min(steps / 3, _EPISODES_IN_A_RACE * referee.episode_length)
+    winner = referee.race(_ways_down(draft, price, size, race_steps, referee), race_steps)
     smaller = search.draft_of(winner, draft.model)
-    coordinates = Coordinates(winner, smaller.x)
-    is_affordable = end - search.spent >= _FEWEST_EPISODES_TO_POLISH * referee.episode_length
-    if not (coordinates.size and is_affordable and _has_lost(smaller, draft.model)):
+    if not _has_lost(smaller, draft.model) or search.spent >= end:
         return smaller
-    polisher = Polisher(coordinates, referee, end - search.spent, search.settings.polish_step)
-    polished = smaller.rounded(polisher.run_until(end - steps / 8))
-    if referee.race([winner, polished], steps / 8) == winner:
-        return smaller
+
+    # Its states show what imitation misjudged, such as an engine left on after landing.
+    referee.mishaps.append(smaller.x)
+    draft.relearn()
+    refitted = smaller.candidate(smaller.imitation.refit(smaller.imitation.graph_of(winner)))
+    rivals = [winner, refitted, *_ways_down(draft, price, size, race_steps, referee)]
+    if (winner := referee.race(rivals, race_steps)) != smaller.policy:
+        smaller = search.draft_of(winner, draft.model)
+    return _polished(search, smaller, end) if _has_lost(smaller, draft.model) else smaller
+
+
+def _ways_down(
+    draft: Draft, price: Price, size: int, steps: float, referee: Referee
+) -> list[TreePolicy]:
+    """As many as a race of `steps` can tell apart."""
+    count = min(max(int(steps / referee.episode_length / 4), 1), ALTERNATIVES)
+    start = draft.imitation.graph_of(draft.policy)
+    return list(map(draft.candidate, alternatives(draft.imitation, start, count, price, size)))
+
+
+def _polished(search: Search, draft: Draft, end: float) -> Draft:
+    referee, steps = search.referee, end - search.spent
+    coordinates = Coordinates(draft.policy, draft.x)
+    if not coordinates.size or steps < _FEWEST_EPISODES_TO_POLISH * referee.episode_length:
+        return draft
+    polisher = Polisher(coordinates, referee, steps, search.settings.polish_step)
+    polished = draft.rounded(polisher.run_until(end - steps / 8))
+    if referee.race([draft.policy, polished], steps / 8) == draft.policy:
+        return draft
     return search.draft_of(polished)
 
 
