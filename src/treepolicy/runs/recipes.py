@@ -72,7 +72,7 @@ def resolve_recipe(
     algo = str(overrides.get("algo") or (written or {}).get("algo") or fallback).lower()
     _check_algorithm(algo, is_discrete)
 
-    if algo != usual:
+    if algo.removeprefix("topk-") != usual:  # Top-k takes every setting of SAC.
         own = {key: own[key] for key in _ANY_ALGORITHM if key in own}
     layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), own]
     if distils:
