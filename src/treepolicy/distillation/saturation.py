@@ -23,7 +23,8 @@ def before_rule(wanted: Floats, actions: ContinuousActions) -> Floats:
     if actions.rule != "tanh":
         return wanted
     limit = np.tanh(_TANH_REACH)
-    return np.arctanh(_in_unit_range(wanted, actions).clip(-limit, limit))
+    outputs: Floats = np.arctanh(_in_unit_range(wanted, actions).clip(-limit, limit))
+    return outputs
 
 
 def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: ContinuousActions) -> Graph:

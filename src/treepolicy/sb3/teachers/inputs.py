@@ -68,7 +68,9 @@ class Inputs:
         return self._normalise(self.schema.encode_batch(observations))
 
     def _normalise(self, x: Floats) -> Floats:
-        return np.minimum(np.maximum((x - self._mean) / self._deviation, -self._clip), self._clip)
+        standard = (x - self._mean) / self._deviation
+        clipped: Floats = np.minimum(np.maximum(standard, -self._clip), self._clip)
+        return clipped
 
     def _adopt(self, normalisation: Normalisation) -> None:
         key_of_input = [part.key for part in self.schema.parts for _ in np.ndindex(part.shape)]
