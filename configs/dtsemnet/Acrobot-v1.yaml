@@ -1,7 +1,10 @@
 depth: 4
-n_timesteps: 300_000
+n_timesteps: 399_360
 validations: 8
 validation_episodes: 100
-gae_lambda: 0.94
-critic_lr_scale: 0.1
+learning_rate: lin_0.01
+n_epochs: 8
+gae_lambda: 0.9
+critic_lr_scale: 0.2
 ent_coef: 0
+hidden: [32]
