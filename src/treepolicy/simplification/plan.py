@@ -18,6 +18,9 @@ from treepolicy.simplification.shrinking import round_off, shrink
 
 _MAX_LOOKS = 5
 _LOOKS_WITHOUT_GAIN = 3
+_TURNS_WITHOUT_GAIN = 2
+# With fewer, CMA-ES only wanders, and the steps are better spent on shrinking.
+_POLISHING_EPISODES_PER_TERM = 40
 
 
 def simplify_policy(
@@ -80,17 +83,25 @@ def _work(search: Search) -> None:
 
 
 def _shrink_and_polish(search: Search) -> None:
-    """What polishing gains, shrinking may spend. Ends once a whole turn brings nothing."""
+    """What polishing gains, shrinking may spend. Ends once whole turns bring nothing."""
     if search.is_short:
         _polish(search, search.spare, until_goal=True)
-    while search.spare > 0:
-        has_shrunk = shrink(search, search.spare / 2)
+    failures = 0
+    while search.spare > 0 and failures < _TURNS_WITHOUT_GAIN:
+        has_shrunk = shrink(search, _share_of_a_phase(search))
         if search.is_perfect(search.best.mean) and not has_shrunk:
             return
-        is_last_turn = search.spare < 6 * search.referee.validation_steps
-        has_gained = _polish(search, search.spare if is_last_turn else search.spare / 2)
-        if not (has_shrunk or has_gained or overreach(search, search.spare / 2)):
-            return
+        steps = _share_of_a_phase(search)
+        episodes = steps / search.referee.episode_length
+        is_worthwhile = episodes >= _POLISHING_EPISODES_PER_TERM * search.best.policy.n_terms
+        has_gained = is_worthwhile and _polish(search, steps)
+        is_fruitful = has_shrunk or has_gained or overreach(search, search.spare / 2)
+        failures = 0 if is_fruitful else failures + 1
+
+
+def _share_of_a_phase(search: Search) -> float:
+    is_last = search.spare < 6 * search.referee.validation_steps
+    return search.spare if is_last else search.spare / 2
 
 
 def _polish(search: Search, steps: float, *, until_goal: bool = False) -> bool:

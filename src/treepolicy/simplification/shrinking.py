@@ -19,7 +19,9 @@ def shrink(search: Search, steps: float) -> bool:
     trail.bisect(list(ladder(draft.imitation, trail.last)))
     # That may have ended at a split that must stay, with many terms still to spare.
     trail.bisect(list(ladder(draft.imitation, trail.last, terms_only=True)))
-    while trail.take_one_step():
+    # Screening lets small losses through, and they add up: validate before going far.
+    far = search.spent + search.referee.validation_steps
+    while search.spent < far and trail.take_one_step():
         pass
     passed = len(trail.graphs) - 1
     while passed and search.spare > 0:
