@@ -1,7 +1,7 @@
 """The three mini-batch optimisers of the EM tree on mnist_5k, at depth 4.
 
-Each trains linear and CNN splits, both after greedy growth and from a random full tree. A fifth
-of the rows, always the same, is for testing, and a fifth for choosing settings.
+Each trains linear and CNN splits from a random full tree, so that greedy growth hides no
+difference. A fifth of the rows, always the same, is for testing, and a fifth for choosing settings.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from benchmarks.common import save_result
 from benchmarks.datasets import Rows, add_data_argument, divide, load_table, summary
 from treepolicy.estimators import EMTreeClassifier
 
-SEEDS = range(3)
+SEEDS = range(2)
 OPTIMISERS = ("moving_average", "leaf_gradient", "likelihood")
 
 
@@ -55,11 +55,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_argument(parser)
     training, _, test = parts(load_table(parser.parse_args().data, "mnist_5k"))
-    for split, greedy, optimiser in itertools.product(SPLITS, (True, False), OPTIMISERS):
-        parameters = SPLITS[split] | {"greedy": greedy, "optimiser": optimiser}
+    for split, optimiser in itertools.product(SPLITS, OPTIMISERS):
+        parameters = SPLITS[split] | {"greedy": False, "optimiser": optimiser}
         runs = [scores(training, test, random_state=seed, **parameters) for seed in SEEDS]
-        start = "greedy" if greedy else "random"
-        save_result("em_optimisers", {f"{split} {start} {optimiser}": summary(runs)})
+        save_result("em_optimisers", {f"{split} {optimiser}": summary(runs)})
 
 
 if __name__ == "__main__":

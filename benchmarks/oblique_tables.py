@@ -24,7 +24,7 @@ DEPTHS = {
     "drybean": 4, "optdigits": 4, "pendigits": 8, "ailerons": 5,
 }  # fmt: skip
 SMALL_SET_CANDIDATES = [{}, {"hidden": (32,)}, {"hidden": (32,), "noise": 0.25}]
-PENDIGITS = {"hidden": (64,), "epochs": 40, "noise": 0.25, "learning_rate": 0.02}
+PENDIGITS = {"hidden": (64,), "epochs": 80, "noise": 0.35, "learning_rate": 0.02, "robustness": 0}
 AILERONS = {"epochs": 20, "noise": 0.1, "l1": 3e-4, "learning_rate": 0.003}
 AILERONS_UNIT = 1e-4
 
