@@ -33,6 +33,14 @@ def test_the_saved_policy_holds_its_test_result_and_a_command_that_makes_it_agai
     assert tp.load("small.json") == saved
 
 
+def test_the_test_episodes_can_be_left_unseen(cli):
+    flags = ("--no-test", "--json", *QUICK, "-n", "1e4")
+    code, out, _ = cli("simplify", "big.json", "-o", "small.json", *flags)
+    saved = tp.load("small.json")
+    assert (code, json.loads(out)["episodes"], saved.provenance.result) == (0, 0, None)
+    assert "--n-timesteps 10000 --no-test" in saved.provenance.commands[-1]
+
+
 def test_an_unmet_goal_is_said_plainly(cli):
     _, out, _ = cli("simplify", "big.json", "-o", "small.json", "--min-return", 11, *QUICK)
     assert "The goal was not met" in out
