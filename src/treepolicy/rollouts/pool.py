@@ -95,13 +95,15 @@ def _start_workers(count: int) -> Any:
 def _play(environment: Environment, job: Job) -> Episodes:
     policy, seeds = job
     with environment.make() as env:
-        return play(policy.act, env, seeds)
+        episodes = play(policy.act, env, seeds)
+    return episodes
 
 
 def _visit(environment: Environment, job: Job) -> tuple[Episodes, Floats]:
     policy, seeds = job
     with environment.make() as env:
-        return visited_states(policy, env, seeds)
+        visited = visited_states(policy, env, seeds)
+    return visited
 
 
 def _cut(seeds: Sequence[int]) -> list[Sequence[int]]:

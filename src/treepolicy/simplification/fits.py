@@ -22,7 +22,7 @@ class SplitFit:
 
     def losses(self, forms: Floats) -> Floats:
         is_wrong = (forms @ self.design.T > 0) != (self.gain > 0)
-        return is_wrong @ np.abs(self.gain)
+        return np.asarray(is_wrong @ np.abs(self.gain))
 
     def curvature(self, form: Floats) -> Floats:
         """How the loss grows as the form changes. States near the boundary count most."""
@@ -107,4 +107,5 @@ def _gram(design: Floats, weights: Floats) -> Floats:
 
 
 def _best(fit: Fit, forms: list[Floats]) -> Floats:
-    return forms[fit.losses(np.array(forms)).argmin()]
+    best: Floats = forms[fit.losses(np.array(forms)).argmin()]
+    return best

@@ -37,7 +37,7 @@ def is_small_enough(policy: TreePolicy, settings: SimplificationSettings) -> boo
 
 def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
     """The columns that the policy reads, although the description now excludes them."""
-    is_read = forms_of(policy.graph)[:, :-1].any(axis=0)
+    is_read = np.count_nonzero(forms_of(policy.graph)[:, :-1], axis=0)
     return [
         index
         for index, column in enumerate(policy.schema.columns)

@@ -108,7 +108,7 @@ class Imitation:
         return with_forms(graph, forms)
 
     def _through(self, form: Floats, sides: Floats) -> Floats:
-        return np.where(self._design @ form > 0, sides[YES], sides[NO])
+        return np.asarray(np.where(self._design @ form > 0, sides[YES], sides[NO]))
 
 
 def columns_of(form: Floats) -> Ints:

@@ -130,7 +130,8 @@ class Referee:
 
     def screen(self, policy: TreePolicy, rival: Episodes, slack: float) -> bool:
         """Whether the policy seems within `slack` of the rival. If not, its states are noted."""
-        seeds, returns, states = rival.seeds.tolist(), np.empty(0), []
+        seeds, returns = rival.seeds.tolist(), np.empty(0)
+        states: list[Floats] = []
         for end in sorted({min(4, len(seeds)), min(12, len(seeds)), len(seeds)}):
             episodes, x = self.pool.visit(policy, seeds[len(returns) : end])
             self._advance(self.pool.steps, self.note)

@@ -27,6 +27,7 @@ class Search:
         self.settings = settings
         self.referee = referee
         self._on_best = on_best
+        self._draft: Draft | None = None
         # A perfect policy needs no polish, but many episodes to show that it never fails.
         seems_perfect = self.is_perfect(referee.warm_up(policy))
         share = 1 / 40 if settings.frontier else 1 / 7 if seems_perfect else 1 / 16
@@ -75,7 +76,7 @@ class Search:
 
     def keep(self, scored: Scored) -> None:
         self.best = scored
-        self._draft: Draft | None = None
+        self._draft = None
         policy = scored.policy
         self.referee.note = (
             f"splits {policy.n_splits}, terms {policy.n_terms}, return {scored.mean:.4g}"

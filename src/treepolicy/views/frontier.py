@@ -1,6 +1,7 @@
 """Return against size, for the policies that a simplification passed through."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
@@ -34,7 +35,12 @@ def plot_frontier(
             color=MUTED,
         )
         if policy == chosen:
-            ring = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
+            ring: dict[str, Any] = {
+                "marker": "o",
+                "markersize": 11,
+                "fillstyle": "none",
+                "linestyle": "",
+            }
             axes.plot(policy.n_terms, mean, color=WARNING, label="the result", **ring)
     if floor is not None:
         axes.axhline(floor, color=MUTED, linestyle="--", linewidth=0.8, label="the bar")
