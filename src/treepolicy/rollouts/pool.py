@@ -5,6 +5,7 @@ import pickle
 import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import closing
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -94,16 +95,14 @@ def _start_workers(count: int) -> Any:
 
 def _play(environment: Environment, job: Job) -> Episodes:
     policy, seeds = job
-    with environment.make() as env:
-        episodes = play(policy.act, env, seeds)
-    return episodes
+    with closing(environment.make()) as env:
+        return play(policy.act, env, seeds)
 
 
 def _visit(environment: Environment, job: Job) -> tuple[Episodes, Floats]:
     policy, seeds = job
-    with environment.make() as env:
-        visited = visited_states(policy, env, seeds)
-    return visited
+    with closing(environment.make()) as env:
+        return visited_states(policy, env, seeds)
 
 
 def _cut(seeds: Sequence[int]) -> list[Sequence[int]]:

@@ -103,9 +103,8 @@ def thinner_forms(fit: Fit, form: Floats) -> Floats:
 
 def _gram(design: Floats, weights: Floats) -> Floats:
     ridge = _RIDGE * weights.sum() + 1e-3 * weights.max(initial=0) + 1e-9
-    return (design.T * weights) @ design + ridge * np.eye(design.shape[1])
+    return np.asarray((design.T * weights) @ design + ridge * np.eye(design.shape[1]))
 
 
 def _best(fit: Fit, forms: list[Floats]) -> Floats:
-    best: Floats = forms[fit.losses(np.array(forms)).argmin()]
-    return best
+    return forms[int(fit.losses(np.array(forms)).argmin())]
