@@ -86,7 +86,7 @@ def sweep() -> Figures:
         folders = (Path(scratch, str(number)) for number in itertools.count())
 
         def run(workers: int) -> None:
-            settings = {"seeds": 4, "n_timesteps": 40_000, "simplify": False, "quiet": True}
+            settings = {"seeds": 4, "n_timesteps": 41_000, "simplify": False, "quiet": True}
             result = tp.sweep("Acrobot-v1", workers=workers, out=next(folders), **settings)
             rules.add(tuple(tp.load(result.path / folder) for folder in result.runs["folder"]))
 

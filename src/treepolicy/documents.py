@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import pydantic
 import yaml
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.files import MEGABYTE, PathLike, read_text
+from treepolicy.phrasing import did_you_mean
 
 MAX_YAML_BYTES = MEGABYTE
 MAX_YAML_NESTING = 32

@@ -1,8 +1,6 @@
 """The error types. Each is a mistake that the user can mend, so its message says how."""
 
-import difflib
 import importlib
-from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -51,10 +49,3 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError.of(extra, purpose) from error
-
-
-def did_you_mean(name: str, options: Iterable[str]) -> str:
-    """A sentence, with a leading space, that names the closest option; empty if none is close."""
-    by_folded = {option.casefold(): option for option in options}
-    closest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
-    return f" Did you mean '{by_folded[closest[0]]}'?" if closest else ""

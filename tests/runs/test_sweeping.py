@@ -127,7 +127,7 @@ def test_a_cluster_needs_no_shared_disk_and_outlives_a_worker(tmp_path):
 
 def test_the_mlp_baseline_stands_beside_the_trees():
     result = tp.sweep(
-        SIGN, seeds=1, n_timesteps=2_048, baseline=True, simplify=False, workers=1, quiet=True
+        SIGN, seeds=1, n_timesteps=256, baseline=True, simplify=False, workers=1, quiet=True
     )
     assert result.table["variant"].tolist() == ["dtsemnet", "mlp"]
     assert result.runs["n_parameters"].iloc[1] > 1_000

@@ -1,5 +1,6 @@
 import json
 import pickle
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,13 @@ def test_the_same_seed_gives_the_same_rules_also_from_the_saved_recipe():
     first = train(seed=3)
     assert train(seed=3, hyperparams=None, config=first.path / "recipe.yaml").policy == first.policy
     assert train(seed=4).policy != first.policy
+
+
+def test_the_recorded_command_repeats_the_run(cli):
+    recipe = {"depth": 1, "n_timesteps": 512, "n_envs": 8, "hyperparams": {"n_steps": 64}}
+    first = train(SIGN, config=recipe, hyperparams={"batch_size": 128})
+    assert cli(*shlex.split(first.policy.provenance.commands[0])[1:], "-o", "again")[0] == 0
+    assert tp.load("again") == first.policy
 
 
 def test_features_on_very_different_scales_and_actions_that_start_below_zero():
@@ -88,7 +96,9 @@ def test_no_episode_of_training_is_a_test_episode():
 def test_each_algorithms_default_recipe_improves_on_its_start(algo):
     env, recipe = (Sign if algo in ("a2c", "dqn") else Track), {"gamma": 0, "validations": 2}
     steps = 4_096 if algo in ("a2c", "ppo") else 1_000
-    if algo not in ("a2c", "ppo"):
+    if algo == "ppo":
+        recipe |= {"n_envs": 8, "batch_size": 128}
+    elif algo != "a2c":
         recipe |= {"learning_starts": 200, "batch_size": 64, "learning_rate": 0.02}
     run = train(env, algo=algo, n_timesteps=steps, hyperparams=recipe)
     curve = np.loadtxt(run.path / "curve.csv", delimiter=",", skiprows=1)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.graph import Feature
+from treepolicy.phrasing import did_you_mean
 
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.exporters.code import to_c, to_onnx, to_python
 from treepolicy.exporters.picture import to_dot, to_pdf, to_png, to_svg
 from treepolicy.graph.rules import format_rules
 from treepolicy.graph.storage import to_json
+from treepolicy.phrasing import did_you_mean
 
 
 class Format(NamedTuple):

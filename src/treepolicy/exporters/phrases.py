@@ -3,6 +3,7 @@
 import unicodedata
 
 from treepolicy.graph import TreePolicy
+from treepolicy.phrasing import counted
 
 _JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
 
@@ -14,10 +15,6 @@ def printable(text: str) -> str:
 
 def _is_harmless(char: str) -> bool:
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def with_unit(name: str, unit: str) -> str:

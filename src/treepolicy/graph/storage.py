@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from treepolicy.documents import first_problem
-from treepolicy.errors import PolicyError, TreePolicyError, did_you_mean
+from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.graph.actions import Actions, DiscreteActions
 from treepolicy.graph.arrays import Floats, Terms
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
@@ -16,6 +16,7 @@ from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.schema import Feature, Part, Schema
 from treepolicy.graph.structure import MAX_SPLITS, MAX_WEIGHTS, Graph
+from treepolicy.phrasing import did_you_mean
 
 FORMAT = "treepolicy"
 VERSION = 1

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.errors import did_you_mean
 from treepolicy.graph import Floats
+from treepolicy.phrasing import did_you_mean
 from treepolicy.rollouts.evaluation import Evaluation, Seeds, list_seeds, results_table
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
 

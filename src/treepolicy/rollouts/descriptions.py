@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from treepolicy.documents import Document, read_yaml, validate
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.files import PathLike
 from treepolicy.graph import DiscreteActions, Feature, Schema
+from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.rollouts.environment import Environment
 from treepolicy.rollouts.spaces import schema_of_spaces

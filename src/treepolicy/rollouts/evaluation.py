@@ -10,6 +10,7 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.graph import Floats, Ints, Provenance, TreePolicy
+from treepolicy.phrasing import counted
 from treepolicy.rollouts.match import Match, Outcome
 from treepolicy.rollouts.statistics import Interval, mean_interval
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
@@ -199,4 +200,4 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
 def _size_text(size: dict[str, Any]) -> str:
     nouns = {"n_splits": "split", "n_terms": "term", "n_parameters": "parameter"}
     counts = ((size[key], noun) for key, noun in nouns.items() if key in size)
-    return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    return ", ".join(counted(count, noun) for count, noun in counts)

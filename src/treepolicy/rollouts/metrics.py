@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.graph import Floats
+from treepolicy.phrasing import did_you_mean
 
 REDUCTIONS = ("sum", "mean", "max", "min", "last")
 

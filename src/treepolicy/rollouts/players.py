@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, TreePolicy
+from treepolicy.phrasing import did_you_mean
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.rollouts.play import Actor
 from treepolicy.rollouts.seeds import derived_seeds

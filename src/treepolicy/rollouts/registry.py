@@ -3,7 +3,8 @@
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from treepolicy.errors import EnvError, did_you_mean
+from treepolicy.errors import EnvError
+from treepolicy.phrasing import did_you_mean
 
 
 def find_spec(env_id: str) -> EnvSpec:

@@ -12,7 +12,8 @@ from typing import Any
 
 import cloudpickle
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
+from treepolicy.phrasing import did_you_mean
 
 
 def names_a_file(reference: str) -> bool:

@@ -10,8 +10,9 @@ import numpy as np
 
 from treepolicy.analysis import explanation
 from treepolicy.analysis.values import read_value
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.graph import Floats, LinearLeaves, TreePolicy
+from treepolicy.phrasing import did_you_mean
 from treepolicy.runs.loading import EnvOptions, PolicyLike, load
 
 if TYPE_CHECKING:

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from treepolicy.errors import PolicyError, did_you_mean
+from treepolicy.errors import PolicyError
 from treepolicy.files import MEGABYTE, PathLike, read_text
 from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.graph.storage import from_json
+from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import shipped_agents
 
 if TYPE_CHECKING:

@@ -8,10 +8,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.documents import Document, read_yaml, validate
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.files import PathLike
 from treepolicy.graph import DiscreteActions
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
+from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.rollouts.descriptions import Task
 from treepolicy.runs.budget import for_budget

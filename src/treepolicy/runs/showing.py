@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import format_rules
+from treepolicy.phrasing import counted
 from treepolicy.runs.loading import EnvOptions, PolicyLike, load
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def size_of(policy: TreePolicy) -> dict[str, Any]:
 
 def describe_size(size: Mapping[str, Any]) -> str:
     counts = ((size["n_splits"], "split"), (size["n_terms"], "term"))
-    text = ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    text = ", ".join(counted(count, noun) for count, noun in counts)
     path = size["mean_path_length"]
     return f"{text}, depth {size['depth']}" + ("" if path is None else f", mean path {path:.3g}")
 

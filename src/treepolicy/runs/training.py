@@ -82,6 +82,9 @@ def train(
 
     is_distilled = has_teacher or method not in ("dtsemnet", "mlp")
     flags = env_flags(task.environment) | {"describe": options.get("describe"), "policy": method}
+    if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
+        hyperparams = {**config, **(hyperparams or {})}
+        config = None
     flags |= {"seed": seed, **sizing, "config": config, "hyperparams": hyperparams}
     flags |= {"teacher": teacher, "init": init, "no_simplify": not simplify}
     earlier = start.provenance if start else Provenance()

@@ -14,7 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from treepolicy.documents import first_problem
-from treepolicy.errors import InputError, TreePolicyError, did_you_mean
+from treepolicy.errors import InputError, TreePolicyError
+from treepolicy.phrasing import did_you_mean
 from treepolicy.sb3.fused import FusedSAC
 from treepolicy.sb3.top_k import TopKSAC
 

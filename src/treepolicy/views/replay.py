@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.exporters.phrases import counted
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
 from treepolicy.graph.rules import Wording
+from treepolicy.phrasing import counted
 from treepolicy.rollouts.trace import Trace
 from treepolicy.views import subjects
 from treepolicy.views.film import Film

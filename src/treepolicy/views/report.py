@@ -7,11 +7,11 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from treepolicy.analysis.verdicts import Verdicts
-from treepolicy.exporters.phrases import counted
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import Provenance
 from treepolicy.graph.rules import format_rules
 from treepolicy.graph.storage import to_json
+from treepolicy.phrasing import counted
 from treepolicy.resources import versions
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.evaluation import Evaluation

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from treepolicy.exporters.phrases import counted, with_unit
+from treepolicy.exporters.phrases import with_unit
 from treepolicy.exporters.picture.markup import bold, cell, row, small, stack, table, text
 from treepolicy.graph import ContinuousActions, Floats, LinearLeaves, TreePolicy
 from treepolicy.graph.rules import Wording
+from treepolicy.phrasing import counted
 
 MAX_TERMS = 32
 MAX_OUTPUTS = 8

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.errors import PolicyError, did_you_mean
+from treepolicy.errors import PolicyError
 from treepolicy.graph.arrays import Floats, Terms
 from treepolicy.graph.builder import GraphBuilder
 from treepolicy.graph.rules.conditions import Condition, Question
 from treepolicy.graph.rules.sums import Sum
 from treepolicy.graph.rules.tokens import Statement, Token
 from treepolicy.graph.structure import MAX_WEIGHTS, Graph
+from treepolicy.phrasing import did_you_mean
 
 
 class Branches(NamedTuple):

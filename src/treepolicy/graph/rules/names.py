@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from treepolicy.errors import did_you_mean
 from treepolicy.graph.actions import DiscreteActions
 from treepolicy.graph.rules.conditions import Condition, Joined, Question
 from treepolicy.graph.rules.sums import Sum
 from treepolicy.graph.rules.tokens import Statement, Token
 from treepolicy.graph.schema import Schema
+from treepolicy.phrasing import did_you_mean
 
 Meaning = TypeVar("Meaning")
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
 from treepolicy.graph import (
     Actions,
     ContinuousActions,
@@ -17,6 +17,7 @@ from treepolicy.graph import (
     Schema,
 )
 from treepolicy.learners.samples import Samples
+from treepolicy.phrasing import did_you_mean
 from treepolicy.runs.tables.numbers import TRUTHS, decimal_mark, numbers_or_nan, read_numbers
 from treepolicy.runs.tables.table import DecimalMark, Table, folded, listed
 

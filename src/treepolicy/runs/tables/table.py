@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from treepolicy.errors import InputError, did_you_mean
+from treepolicy.errors import InputError
+from treepolicy.phrasing import did_you_mean
 
 DecimalMark = Literal[".", ","]
 

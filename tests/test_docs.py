@@ -1,0 +1,54 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import treepolicy as tp
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("agents/**/*.md"))]
+
+
+def blocks(language, text=README):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def commands(text):
+    for line in "".join(blocks("sh", text)).replace("\\\n    ", "").splitlines():
+        words = shlex.split(
+            line.removeprefix("python -m ").partition(" > agents/")[0], comments=True
+        )
+        if words[:1] == ["treepolicy"]:
+            yield words[1:]
+
+
+def test_the_readmes_commands_run(cli):
+    outputs = [cli(*command) for command in commands(README)]
+    assert len(outputs) > 5
+    assert [(code, err) for code, _, err in outputs if code] == []
+    policy = tp.load("runs/CartPole-v1_dtsemnet_1")
+    assert (policy.provenance.result.mean_return, policy.n_splits) == (500, 1)
+    assert policy.n_terms <= 3
+
+
+def test_the_readmes_python_runs():
+    names = {}
+    exec("\n".join(blocks("python")), names)
+    assert names["result"].mean > 200
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_each_pages_commands_parse_and_its_links_lead_somewhere(page):
+    from treepolicy.cli import build_parser
+
+    text = page.read_text(encoding="utf-8")
+    for command in commands(text):
+        build_parser(command[:1]).parse_args(command)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
