@@ -17,9 +17,7 @@ def blocks(language, text=README):
 
 def commands(text):
     for line in "".join(blocks("sh", text)).replace("\\\n    ", "").splitlines():
-        words = shlex.split(
-            line.removeprefix("python -m ").partition(" > agents/")[0], comments=True
-        )
+        words = shlex.split(re.sub(r"^python -m | > \S+$", "", line), comments=True)
         if words[:1] == ["treepolicy"]:
             yield words[1:]
 
