@@ -78,4 +78,4 @@ def _panels(
             axes,
             [(colours[name], name, part) for name, part in rows.groupby("variant", sort=False)],
         )
-        axes.legend()
+        axes.legend(frameon=True)  # Unframed, its marks would pass for data.
