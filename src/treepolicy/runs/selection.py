@@ -10,6 +10,8 @@ from treepolicy.rollouts.play import Actor, play
 from treepolicy.rollouts.seeds import derived_seeds
 
 _BLOCK = 10
+# A gap below this share of the return could be undone by one crash in a few dozen episodes.
+_CLOSE = 0.1
 # If all of these reach the best return, fewer than 1 episode in 100 will miss it (95% confidence).
 _EPISODES_TO_CONVINCE = 300
 
@@ -39,14 +41,21 @@ class Selector:
             for count in range(_BLOCK, self._episodes + _BLOCK, _BLOCK):
                 count = min(count, self._episodes)
                 gains = self.returns(candidate, count) - self.returns(self.best, count)
-                error = gains.std() / np.sqrt(count)
-                # Quicker to refuse than to accept: a later checkpoint gets another chance.
-                if gains.mean() < -error or gains.mean() > 2.5 * error or not gains.any():
+                if self._is_decided(gains, self.best):
                     break
             if gains.mean() < 0:
                 return False
         self.best = candidate
         return True
+
+    def _is_decided(self, gains: Floats, best: Candidate) -> bool:
+        if not gains.any():
+            return True
+        if len(gains) < self._episodes / 2 and abs(gains.mean()) < _CLOSE * abs(best.mean):
+            return False
+        error = gains.std() / np.sqrt(len(gains))
+        # Quicker to refuse than to accept: a later checkpoint gets another chance.
+        return bool(gains.mean() < -error or gains.mean() > 2.5 * error)
 
     def is_perfect(self, candidate: Candidate) -> bool:
         """Whether it convincingly earns the best return that the task allows."""
