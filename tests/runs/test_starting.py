@@ -53,6 +53,12 @@ def test_while_the_critic_warms_up_the_network_acts_as_the_tree(env, rule, algo)
     np.testing.assert_allclose(actions, policy.act_batch(X), atol=1e-4)
 
 
+@pytest.mark.parametrize(("recipe", "weight"), [({}, 0.01), ({"ent_coef": "auto_0.5"}, 0.5)])
+def test_sac_from_a_tree_starts_with_little_reward_for_noise_unless_asked(recipe, weight):
+    agent = agent_from(policy_for(Track, "tanh"), Track, "sac", **recipe)
+    assert agent.model.log_ent_coef.exp().item() == pytest.approx(weight)
+
+
 def test_an_action_without_a_leaf_is_never_tried():
     agent = agent_from(tp.from_rules("wait", env=Sign), Sign, "ppo")
     assert not agent.model.predict(X, deterministic=False)[0].any()

@@ -45,6 +45,9 @@ class Agent:
         hyperparams = dict(recipe.hyperparams)
         if init is not None and "learning_starts" in hyperparams:
             hyperparams["learning_starts"] = 0  # Until then, SB3 would act at random.
+        if init is not None and recipe.algo.endswith("sac"):
+            # From SB3's weight of 1, the first updates would trade the tree's skill for noise.
+            hyperparams.setdefault("ent_coef", "auto_0.01")
         self.venv = make_training_env(
             self.task,
             n_envs=recipe.n_envs,
