@@ -1,7 +1,7 @@
 depth: 4
-n_timesteps: 400_000
+n_timesteps: 500_000
 validations: 16
-validation_episodes: 100
+validation_episodes: 200
 learning_rate: lin_0.003
 net_arch: [96, 96]
 n_critics: 1 # The lower of two critics is so wary of the ground that some seeds only hover.
