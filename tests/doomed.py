@@ -24,6 +24,8 @@ def count_down():
 
 if STAGE == "saving":
     os.fsync = lambda _: count_down()
+if SIGNAL == "SIGINT":  # A process that a shell starts in the background ignores it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Doomed(Sign):
