@@ -1,6 +1,6 @@
-"""Test return and size before and after the simplification that ends `train`.
+"""Test return and size before and after `simplify` with its defaults.
 
-python -m benchmarks.simplification [DIR] [--env ID...]
+python -m benchmarks.simplification [DIR] [--short] [--env ID...]
 
 DIR holds the run folders of `python -m benchmarks.control discrete`.
 """
@@ -14,9 +14,9 @@ from benchmarks.common import save_result
 from treepolicy.documents import read_yaml
 
 
-def before_and_after(run: Path) -> dict[str, object]:
+def before_and_after(run: Path, *, short: bool) -> dict[str, object]:
     before = tp.load(run / "unsimplified.json")
-    settings = read_yaml(run / "recipe.yaml")["simplification"]
+    settings = read_yaml(run / "recipe.yaml")["simplification"] if short else {}
     start = time.process_time()
     result = tp.simplify(before, seed=before.provenance.seed, workers=1, quiet=True, **settings)
     return {
@@ -38,6 +38,7 @@ def figures(policy: tp.TreePolicy) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="?", type=Path, default=Path("sweeps/discrete"))
+    parser.add_argument("--short", action="store_true", help="as at the end of train")
     parser.add_argument("--env", nargs="+", help="only these environments")
     parser.add_argument("--seeds", nargs="+", type=int, help="only these seeds")
     args = parser.parse_args()
@@ -49,9 +50,8 @@ def main() -> None:
         if origin.env in (args.env or [origin.env]) and origin.seed in (
             args.seeds or [origin.seed]
         ):
-            save_result(
-                "simplification", {f"{origin.env} seed {origin.seed}": before_and_after(run)}
-            )
+            label = f"{origin.env} seed {origin.seed}{' short' if args.short else ''}"
+            save_result("simplification", {label: before_and_after(run, short=args.short)})
 
 
 if __name__ == "__main__":
