@@ -45,9 +45,10 @@ def test_the_same_seed_gives_the_same_rules_also_from_the_saved_recipe():
     assert train(seed=4).policy != first.policy
 
 
-def test_the_recorded_command_repeats_the_run(cli):
+@pytest.mark.parametrize("more", [{"batch_size": 128}, {"hyperparams": {"batch_size": 128}}])
+def test_the_recorded_command_repeats_the_run(more, cli):
     recipe = {"depth": 1, "n_timesteps": 512, "n_envs": 8, "hyperparams": {"n_steps": 64}}
-    first = train(SIGN, config=recipe, hyperparams={"batch_size": 128})
+    first = train(SIGN, config=recipe, hyperparams=more)
     assert cli(*shlex.split(first.policy.provenance.commands[0])[1:], "-o", "again")[0] == 0
     assert tp.load("again") == first.policy
 

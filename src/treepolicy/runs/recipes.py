@@ -82,10 +82,10 @@ def resolve_recipe(
         layers += [_packaged(folder, default), _packaged(folder, task.environment.name)]
     place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
     layers = [place(layer, "A packaged recipe") for layer in layers]
-    asked = _overlay(place(written or {}, source), place(overrides, "The arguments"))
+    asked = overlay(place(written or {}, source), place(overrides, "The arguments"))
 
     def merged(*more: Layer) -> Recipe:
-        keys = functools.reduce(_overlay, [*layers, *more])
+        keys = functools.reduce(overlay, [*layers, *more])
         return validate(Recipe, keys | {"algo": algo}, source=source)
 
     recipe = merged(asked)
@@ -152,7 +152,7 @@ def _placed(
             raise InputError(f"{source}: {_why_unknown(path[0], homes, algo, has_teacher)}")
         for name in reversed((*homes[path[0]], *path)):
             value = {name: value}
-        placed = _overlay(placed, value)
+        placed = overlay(placed, value)
     return placed
 
 
@@ -164,11 +164,11 @@ def _why_unknown(key: str, known: Iterable[str], algo: str, has_teacher: bool) -
     )
 
 
-def _overlay(under: Layer, over: Mapping[str, Any]) -> Layer:
+def overlay(under: Layer, over: Mapping[str, Any]) -> Layer:
     """Merge mappings key by key. A size replaces the other kind of size."""
     is_resized = any(over.get(size) is not None for size in _SIZES)
     merged = {key: value for key, value in under.items() if not (is_resized and key in _SIZES)}
     for key, value in over.items():
         both = isinstance(value, Mapping) and isinstance(merged.get(key), dict)
-        merged[key] = _overlay(merged[key], value) if both else value
+        merged[key] = overlay(merged[key], value) if both else value
     return merged

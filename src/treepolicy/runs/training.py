@@ -19,7 +19,7 @@ from treepolicy.runs.curve import check_tensorboard
 from treepolicy.runs.distilling import prepare_teacher
 from treepolicy.runs.folder import RunFolder, RunRecord, new_folder
 from treepolicy.runs.loading import EnvOptions, PolicyLike, load, load_task, load_with_task
-from treepolicy.runs.recipes import Method, check_method, recipe_keys, resolve_recipe
+from treepolicy.runs.recipes import Method, check_method, overlay, recipe_keys, resolve_recipe
 from treepolicy.runs.run import Run
 from treepolicy.runs.stages import Stages
 
@@ -83,7 +83,7 @@ def train(
     is_distilled = has_teacher or method not in ("dtsemnet", "mlp")
     flags = env_flags(task.environment) | {"describe": options.get("describe"), "policy": method}
     if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
-        hyperparams = {**config, **(hyperparams or {})}
+        hyperparams = overlay(dict(config), hyperparams or {})
         config = None
     flags |= {"seed": seed, **sizing, "config": config, "hyperparams": hyperparams}
     flags |= {"teacher": teacher, "init": init, "no_simplify": not simplify}
