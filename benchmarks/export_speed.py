@@ -17,9 +17,9 @@ from stable_baselines3 import PPO
 
 import treepolicy as tp
 from benchmarks.common import TURNS, save_result, seconds
-from treepolicy.rollouts.measure import visited_states
-from treepolicy.rollouts.seeds import derived_seeds
-from treepolicy.runs.loading import load_with_task
+from treepolicy.environments.loading import load_with_task
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.evaluation.measure import visited_states
 
 # Too many states for the processor to learn their branches by heart.
 EPISODES = 100

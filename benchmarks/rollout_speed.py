@@ -1,9 +1,9 @@
 """Steps a second of a policy against the bare environment, and of two workers against one."""
 
 from benchmarks.common import median_ratio, save_result
-from treepolicy.rollouts.play import play
-from treepolicy.rollouts.pool import EpisodePool
-from treepolicy.runs.loading import load_with_task
+from treepolicy.environments.loading import load_with_task
+from treepolicy.evaluation.play import play
+from treepolicy.evaluation.pool import EpisodePool
 
 SEEDS = range(96)
 

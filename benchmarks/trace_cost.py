@@ -7,10 +7,10 @@ import tracemalloc
 
 import treepolicy as tp
 from benchmarks.common import median_ratio, save_result
-from treepolicy.rollouts.match import Match
-from treepolicy.rollouts.players import Player
-from treepolicy.rollouts.seeds import evaluation_seeds
-from treepolicy.runs.loading import load_task
+from treepolicy.environments.loading import load_task
+from treepolicy.environments.seeds import evaluation_seeds
+from treepolicy.evaluation.match import Match
+from treepolicy.evaluation.players import Player
 
 ENV = "LunarLander-v3"
 EPISODES = 15

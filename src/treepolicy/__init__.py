@@ -7,42 +7,42 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from treepolicy.api.catalog import catalog as catalog
+    from treepolicy.api.check import check as check
+    from treepolicy.api.evaluate import evaluate as evaluate
+    from treepolicy.api.explain import explain as explain
+    from treepolicy.api.export import export as export
+    from treepolicy.api.fit import fit as fit
+    from treepolicy.api.from_rules import from_rules as from_rules
+    from treepolicy.api.replay import replay as replay
+    from treepolicy.api.report import report as report
+    from treepolicy.api.show import show as show
+    from treepolicy.api.simplify import simplify as simplify
+    from treepolicy.api.sweep import sweep as sweep
+    from treepolicy.api.train import train as train
+    from treepolicy.environments.loading import load as load
     from treepolicy.errors import TreePolicyError as TreePolicyError
     from treepolicy.graph import TreePolicy as TreePolicy
-    from treepolicy.runs.cataloguing import catalog as catalog
-    from treepolicy.runs.checking import check as check
-    from treepolicy.runs.evaluating import evaluate as evaluate
-    from treepolicy.runs.explaining import explain as explain
-    from treepolicy.runs.exporting import export as export
-    from treepolicy.runs.fitting import fit as fit
-    from treepolicy.runs.loading import load as load
-    from treepolicy.runs.replaying import replay as replay
-    from treepolicy.runs.reporting import report as report
-    from treepolicy.runs.rules import from_rules as from_rules
-    from treepolicy.runs.showing import show as show
-    from treepolicy.runs.simplifying import simplify as simplify
-    from treepolicy.runs.sweeping import sweep as sweep
-    from treepolicy.runs.training import train as train
     from treepolicy.sb3.extraction import extract as extract
 
 _HOMES = {
     "TreePolicy": "graph",
     "TreePolicyError": "errors",
-    "catalog": "runs.cataloguing",
-    "check": "runs.checking",
-    "evaluate": "runs.evaluating",
-    "explain": "runs.explaining",
-    "export": "runs.exporting",
+    "catalog": "api.catalog",
+    "check": "api.check",
+    "evaluate": "api.evaluate",
+    "explain": "api.explain",
+    "export": "api.export",
     "extract": "sb3.extraction",
-    "fit": "runs.fitting",
-    "from_rules": "runs.rules",
-    "load": "runs.loading",
-    "replay": "runs.replaying",
-    "report": "runs.reporting",
-    "show": "runs.showing",
-    "simplify": "runs.simplifying",
-    "sweep": "runs.sweeping",
-    "train": "runs.training",
+    "fit": "api.fit",
+    "from_rules": "api.from_rules",
+    "load": "environments.loading",
+    "replay": "api.replay",
+    "report": "api.report",
+    "show": "api.show",
+    "simplify": "api.simplify",
+    "sweep": "api.sweep",
+    "train": "api.train",
 }
 
 __all__ = list(_HOMES)

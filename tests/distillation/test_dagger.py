@@ -13,11 +13,11 @@ from treepolicy.distillation.judging import compare_with_teacher
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.students import Student
+from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
 from treepolicy.graph import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
-from treepolicy.runs.checkpoints import CheckpointFile
-from treepolicy.runs.distilling import prepare_teacher
-from treepolicy.runs.loading import load_task
+from treepolicy.training.checkpoints import CheckpointFile
+from treepolicy.training.distilling import prepare_teacher
 
 SMALL = {"rounds": 4, "steps_per_round": 80, "validation_episodes": 12}
 

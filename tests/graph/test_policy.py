@@ -7,6 +7,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from tests.policies import cartpole_policy, random_graph, random_policy
 from tests.tasks import OBSERVATION_SPACES
+from treepolicy.environments.spaces import schema_of_spaces
 from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.graph import ClassLeaves, ContinuousActions, Graph, TreePolicy
 from treepolicy.graph.editing import (
@@ -16,7 +17,6 @@ from treepolicy.graph.editing import (
     to_standard_units,
     unfold,
 )
-from treepolicy.rollouts.spaces import schema_of_spaces
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
 

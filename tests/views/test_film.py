@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from tests.walk import Walk
-from treepolicy.rollouts.environment import resolve_environment
-from treepolicy.rollouts.play import play
+from treepolicy.environments.environment import resolve_environment
+from treepolicy.evaluation.play import play
 from treepolicy.views.film import SMALLEST_SIDE, Film, filmed
 
 

@@ -8,9 +8,9 @@ from matplotlib.colors import to_hex
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, random_graph
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
+from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
-from treepolicy.runs.loading import load_task
 from treepolicy.views.style import figure_bytes
 from treepolicy.views.subjects import leaf_shades
 

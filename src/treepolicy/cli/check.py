@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.runs.checking import DEFAULT_BUDGET, check
+    from treepolicy.api.check import DEFAULT_BUDGET, check
 
     verdicts = check(
         args.policy,

@@ -49,7 +49,7 @@ def episode_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.evaluating import evaluate
+    from treepolicy.api.evaluate import evaluate
 
     result = evaluate(
         args.policies if len(args.policies) > 1 else args.policies[0],

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.explaining import explain
+    from treepolicy.api.explain import explain
 
     explanation = explain(args.policy, args.obs, **options.env_arguments(args))
     options.print_result(args, explanation, explanation.to_dict())

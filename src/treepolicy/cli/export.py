@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.exporting import export
+    from treepolicy.api.export import export
 
     path = export(
         args.policy,

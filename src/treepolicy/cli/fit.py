@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.fitting import fit
+    from treepolicy.api.fit import fit
 
     names = ("features", "ignore", "target_kind", "decimal", "holdout", "group", "seed")
     result = fit(

@@ -8,7 +8,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.cataloguing import catalog
+    from treepolicy.api.catalog import catalog
 
     found = catalog()
     options.print_result(args, found, found.to_dict())

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.replaying import replay
+    from treepolicy.api.replay import replay
 
     page = replay(
         args.policy,

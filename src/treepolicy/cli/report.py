@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.reporting import report
+    from treepolicy.api.report import report
 
     page = report(
         args.policy,

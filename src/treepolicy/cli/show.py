@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.showing import show
+    from treepolicy.api.show import show
 
     summary = show(args.policy, **options.env_arguments(args))
     options.print_result(args, summary, summary.to_dict())

@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.runs.simplifying import simplify
+    from treepolicy.api.simplify import simplify
 
     result = simplify(
         args.policy,

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.runs.sweeping import sweep
+    from treepolicy.api.sweep import sweep
 
     names = (
         "file",

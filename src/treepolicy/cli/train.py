@@ -49,7 +49,7 @@ def learning_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.runs.training import train
+    from treepolicy.api.train import train
 
     names = ("policy", "seed", "depth", "max_splits", "init", "out", "resume", "quiet")
     result = train(

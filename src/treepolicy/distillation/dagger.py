@@ -20,11 +20,11 @@ from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.students import Student
 from treepolicy.distillation.teacher import Teacher
+from treepolicy.environments.descriptions import Task
+from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
 from treepolicy.graph import DiscreteActions, Schema, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
-from treepolicy.rollouts.descriptions import Task
-from treepolicy.rollouts.seeds import derived_seeds
 
 # Under a small budget, no one collection or validation may take more than this share of it.
 _LARGEST_SHARE = 0.15

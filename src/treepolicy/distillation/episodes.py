@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.environments.environment import Env
+from treepolicy.evaluation.play import Actor, Observer, play
 from treepolicy.graph import Actions, DiscreteActions, Floats
-from treepolicy.rollouts.environment import Env
-from treepolicy.rollouts.play import Actor, Observer, play
 
 # A challenger is judged after an eighth of the episodes, or this many, and at each doubling.
 _LEAST_HEAT = 4

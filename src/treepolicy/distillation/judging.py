@@ -9,10 +9,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.distillation.episodes import MeteredEnv, exploring
 from treepolicy.distillation.teacher import Teacher
+from treepolicy.environments.descriptions import Task
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.evaluation.play import play
 from treepolicy.graph import DiscreteActions, Floats, TreePolicy
-from treepolicy.rollouts.descriptions import Task
-from treepolicy.rollouts.play import play
-from treepolicy.rollouts.seeds import derived_seeds
 
 _RANDOM_STEPS = 1_000
 _RANDOM_EPISODES = 20

@@ -1,8 +1,9 @@
 """`TreePolicy`: its structure, schema, file format, routing and rule syntax."""
 
-from treepolicy.graph.actions import Actions, ContinuousActions, DiscreteActions, OutputRule
 from treepolicy.graph.arrays import Floats, Ints
 from treepolicy.graph.builder import GraphBuilder
+from treepolicy.graph.controller import Controller, TreeController
+from treepolicy.graph.heads import Actions, ContinuousActions, DiscreteActions, OutputRule
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance, Result
@@ -16,6 +17,7 @@ __all__ = [
     "ClassLeaves",
     "Column",
     "ContinuousActions",
+    "Controller",
     "DiscreteActions",
     "Feature",
     "Floats",
@@ -29,5 +31,6 @@ __all__ = [
     "Provenance",
     "Result",
     "Schema",
+    "TreeController",
     "TreePolicy",
 ]

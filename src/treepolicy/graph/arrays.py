@@ -19,6 +19,11 @@ def frozen_floats(values: ArrayLike) -> Floats:
     return array
 
 
+def plain_floats(values: tuple[float, ...] | None) -> list[float] | None:
+    """Such that equal numbers print alike."""
+    return None if values is None else [float(value) + 0.0 for value in values]
+
+
 def frozen_ints(values: ArrayLike) -> Ints:
     array = np.array(values, dtype=np.int64, order="C")
     array.flags.writeable = False

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import PolicyError
 from treepolicy.files import PathLike, write_file
-from treepolicy.graph.actions import ContinuousActions, DiscreteActions
+from treepolicy.graph.arrays import plain_floats
+from treepolicy.graph.heads import ContinuousActions, DiscreteActions
 from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.schema import Schema
@@ -90,13 +91,11 @@ class TreePolicy:
     @cached_property
     def rules_hash(self) -> str:
         """Covers all that decides an action, and no name, unit or provenance."""
-        graph, schema, actions = self.graph, self.schema, self.schema.actions
+        graph, schema = self.graph, self.schema
         meaning = (
-            [(c.source, c.equals, _floats(c.feature.clamp)) for c in schema.columns],
+            [(c.source, c.equals, plain_floats(c.feature.clamp)) for c in schema.columns],
             [part.key for part in schema.parts],
-            list(map(int, actions.values))
-            if isinstance(actions, DiscreteActions)
-            else (actions.rule, _floats(actions.low), _floats(actions.high)),
+            schema.actions.meaning,
         )
         digest = hashlib.sha256(repr(meaning).encode())
         for array in (graph.weights, graph.thresholds, graph.children, *graph.leaves.rule_arrays):
@@ -136,10 +135,6 @@ class TreePolicy:
         from treepolicy.exporters.picture import to_svg
 
         return to_svg(self)
-
-
-def _floats(values: tuple[float, ...] | None) -> list[float] | None:
-    return None if values is None else [float(value) + 0.0 for value in values]
 
 
 def _check_fit(graph: Graph, schema: Schema) -> None:

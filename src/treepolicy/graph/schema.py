@@ -13,8 +13,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.graph.actions import Actions, check_names
 from treepolicy.graph.arrays import Floats
+from treepolicy.graph.heads import Actions
+from treepolicy.graph.names import check_names
 
 MAX_COLUMNS = 100_000
 

@@ -9,8 +9,8 @@ import pydantic
 
 from treepolicy.documents import first_problem
 from treepolicy.errors import PolicyError, TreePolicyError
-from treepolicy.graph.actions import Actions, DiscreteActions
 from treepolicy.graph.arrays import Floats, Terms
+from treepolicy.graph.heads import Actions, DiscreteActions
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance

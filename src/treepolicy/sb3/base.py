@@ -12,11 +12,11 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
+from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph import ContinuousActions, Graph, Ints, OutputRule
 from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
-from treepolicy.rollouts.spaces import Space, schema_of_spaces
 
 Tree = ClassificationNet | RegressionNet
 

@@ -9,13 +9,13 @@ from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from treepolicy.environments.descriptions import Task
+from treepolicy.environments.environment import Env
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
 from treepolicy.graph import DiscreteActions, Floats, Schema
 from treepolicy.learners.samples import spread
-from treepolicy.rollouts.descriptions import Task
-from treepolicy.rollouts.environment import Env
-from treepolicy.rollouts.seeds import derived_seeds
-from treepolicy.rollouts.user_code import describe_failure
 
 # SB3's 1e-8 would swamp the variance of a feature as small as a price of 1e-4.
 _EPSILON = 1e-30

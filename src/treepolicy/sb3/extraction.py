@@ -11,18 +11,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
-from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import ContinuousActions, Provenance, Schema, TreePolicy
-from treepolicy.graph.editing import to_raw_units
-from treepolicy.resources import versions
-from treepolicy.rollouts.descriptions import (
+from treepolicy.environments.descriptions import (
     DescriptionLike,
     describe_task,
     named_schema,
     with_names_of,
 )
-from treepolicy.rollouts.environment import EnvLike, environment_of_spec, resolve_environment
-from treepolicy.rollouts.spaces import check_fits, schema_of_spaces
+from treepolicy.environments.environment import EnvLike, environment_of_spec, resolve_environment
+from treepolicy.environments.spaces import check_fits, schema_of_spaces
+from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.graph import ContinuousActions, Provenance, Schema, TreePolicy
+from treepolicy.graph.editing import to_raw_units
+from treepolicy.resources import versions
 from treepolicy.sb3.base import TreeBasePolicy
 
 

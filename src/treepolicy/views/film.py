@@ -9,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
+from treepolicy.environments.environment import Env, Environment
+from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError
-from treepolicy.rollouts.environment import Env, Environment
-from treepolicy.rollouts.user_code import describe_failure
 
 MAX_FILM_BYTES = 5_000_000  # A third more in base64.
 LARGEST_SIDE = 600

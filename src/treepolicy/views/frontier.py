@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from treepolicy.evaluation.statistics import mean_interval
 from treepolicy.graph import Floats, TreePolicy
-from treepolicy.rollouts.statistics import mean_interval
 from treepolicy.views.style import ACCENT, MUTED, WARNING, new_figure, styled
 
 

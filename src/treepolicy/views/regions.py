@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 from treepolicy.analysis.values import read_value
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.evaluation.trace import Trace, leaves_reached
 from treepolicy.exporters import palette
 from treepolicy.graph import Feature, Floats, Ints, TreePolicy
-from treepolicy.rollouts.trace import Trace, leaves_reached
 from treepolicy.views import subjects
 from treepolicy.views.style import MUTED, new_figure, styled
 from treepolicy.views.trajectory import add_legend

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
 from treepolicy.graph.rules import Wording
 from treepolicy.phrasing import counted
-from treepolicy.rollouts.trace import Trace
 from treepolicy.views import subjects
 from treepolicy.views.film import Film
 from treepolicy.views.pages import Page, data_url, render

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from treepolicy.analysis.verdicts import Verdicts
+from treepolicy.evaluation.comparison import Comparison
+from treepolicy.evaluation.evaluation import Evaluation
+from treepolicy.evaluation.summaries import Cell, Estimate, Table
+from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import Provenance
 from treepolicy.graph.rules import format_rules
 from treepolicy.graph.storage import to_json
 from treepolicy.phrasing import counted
 from treepolicy.resources import versions
-from treepolicy.rollouts.comparison import Comparison
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.summaries import Cell, Estimate, Table
-from treepolicy.rollouts.trace import Trace
 from treepolicy.views import subjects
 from treepolicy.views.pages import Page, data_url, render
 from treepolicy.views.style import figure_bytes

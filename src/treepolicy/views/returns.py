@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from treepolicy.evaluation.evaluation import Evaluation
+from treepolicy.evaluation.summaries import Estimate
 from treepolicy.graph import Floats
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.summaries import Estimate
 from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled
 from treepolicy.views.subjects import wrapped
 

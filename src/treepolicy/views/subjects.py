@@ -7,11 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
 from treepolicy.exporters.phrases import with_unit
 from treepolicy.graph import ClassLeaves, Feature, Ints, LinearLeaves, Schema, TreePolicy
 from treepolicy.phrasing import did_you_mean
-from treepolicy.rollouts.trace import Trace
 
 _SHADES = (0.0, -0.4, 0.45, -0.65, 0.65)  # Above zero towards white, below towards black.
 

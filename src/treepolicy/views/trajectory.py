@@ -8,9 +8,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
 from treepolicy.graph import DiscreteActions, Floats, Ints
-from treepolicy.rollouts.trace import Trace
 from treepolicy.views import subjects
 from treepolicy.views.style import ACCENT, INK, new_figure, styled
 

@@ -16,9 +16,9 @@ from tests.exporters.specimens import (
     ordinary_inputs,
 )
 from tests.policies import cartpole_policy
+from treepolicy.evaluation.measure import visited_states
 from treepolicy.exporters.code import to_c, to_onnx, to_python
 from treepolicy.graph import Feature
-from treepolicy.rollouts.measure import visited_states
 
 TANH_TOLERANCE = 1e-12
 

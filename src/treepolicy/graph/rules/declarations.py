@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from treepolicy.errors import InputError
-from treepolicy.graph.actions import Actions, ContinuousActions, DiscreteActions
+from treepolicy.graph.heads import Actions, ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.tokens import Statement
 from treepolicy.graph.schema import MAX_COLUMNS, Feature, Part, Schema

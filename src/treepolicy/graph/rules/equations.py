@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from treepolicy.graph.actions import ContinuousActions
+from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.rules.expressions import Expressions
 from treepolicy.graph.rules.names import Variable, look_up
 from treepolicy.graph.rules.spelling import format_name, format_number

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from treepolicy.graph.actions import ContinuousActions, DiscreteActions
+from treepolicy.graph.heads import ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, quote
 from treepolicy.graph.schema import Feature, Part, Schema

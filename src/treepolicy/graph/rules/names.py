@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from treepolicy.graph.actions import DiscreteActions
+from treepolicy.graph.heads import DiscreteActions
 from treepolicy.graph.rules.conditions import Condition, Joined, Question
 from treepolicy.graph.rules.sums import Sum
 from treepolicy.graph.rules.tokens import Statement, Token

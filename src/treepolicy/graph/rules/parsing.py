@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.graph.actions import Actions, DiscreteActions
+from treepolicy.graph.heads import Actions, DiscreteActions
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.assembly import Block, Body, Branches, Follow, assemble

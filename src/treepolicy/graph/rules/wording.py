@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from treepolicy.errors import InputError
-from treepolicy.graph.actions import ContinuousActions
 from treepolicy.graph.arrays import Terms
+from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, format_number

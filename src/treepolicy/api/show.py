@@ -1,0 +1,86 @@
+"""`show`: a policy's rules, size and provenance."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+from treepolicy.environments.loading import EnvOptions, PolicyLike, load
+from treepolicy.graph import TreePolicy
+from treepolicy.graph.rules import format_rules
+from treepolicy.phrasing import counted
+
+if TYPE_CHECKING:
+    from treepolicy.environments.environment import EnvLike
+
+_SHOWN_DIGITS = 5
+
+
+@dataclass(frozen=True)
+class Summary:
+    policy: TreePolicy
+
+    def __repr__(self) -> str:
+        data, origin = self.to_dict(), self.policy.provenance
+        arguments = " ".join(f"{key}:{value}" for key, value in (origin.env_kwargs or {}).items())
+        facts = {
+            "Return": describe_return(data) if origin.result else None,
+            "Size": describe_size(data),
+            "Environment": origin.env and f"{origin.env} {arguments}".rstrip(),
+            "Method": origin.method,
+            "Teacher": origin.teacher,
+            "Seed": origin.seed,
+            "Environment steps": origin.env_steps and f"{origin.env_steps:,}",
+            "Made by": "\n         ".join(origin.commands) or None,
+            "Versions": ", ".join(map(" ".join, origin.versions.items())) or None,
+        }
+        lines = (f"{name}: {fact}" for name, fact in facts.items() if fact is not None)
+        return "\n".join([show_rules(self.policy), *lines])
+
+    def to_dict(self) -> dict[str, Any]:
+        origin = dataclasses.asdict(self.policy.provenance)
+        result = origin.pop("result") or {}
+        kept = {key: result[key] for key in result.keys() - {"visits", "rules_hash"}}
+        rules = format_rules(self.policy, header=False)
+        return {
+            "rules": rules,
+            **size_of(self.policy),
+            **dict(sorted(kept.items())),
+            "provenance": origin,
+        }
+
+
+def show(
+    policy: PolicyLike, *, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+) -> Summary:
+    """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
+    return Summary(load(policy, env, **options))
+
+
+def show_rules(policy: TreePolicy) -> str:
+    """The rules with long numbers cut short, and a note if any was."""
+    rounded = format_rules(policy, header=False, digits=_SHOWN_DIGITS)
+    if rounded == format_rules(policy, header=False):
+        return rounded
+    return (
+        f"{rounded}# Shown to {_SHOWN_DIGITS} digits; `export -o rules.txt` writes them exactly.\n"
+    )
+
+
+def size_of(policy: TreePolicy) -> dict[str, Any]:
+    return {
+        name: getattr(policy, name) for name in ("n_splits", "n_terms", "depth", "mean_path_length")
+    }
+
+
+def describe_size(size: Mapping[str, Any]) -> str:
+    counts = ((size["n_splits"], "split"), (size["n_terms"], "term"))
+    text = ", ".join(counted(count, noun) for count, noun in counts)
+    path = size["mean_path_length"]
+    return f"{text}, depth {size['depth']}" + ("" if path is None else f", mean path {path:.3g}")
+
+
+def describe_return(result: Mapping[str, Any]) -> str:
+    return "{mean_return:.5g} (std {std_return:.3g}) over {episodes} episodes".format_map(result)

@@ -1,0 +1,123 @@
+"""What every verb starts with: from POLICY to a `TreePolicy`, and from ENV to its environment."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from treepolicy.errors import PolicyError
+from treepolicy.files import MEGABYTE, PathLike, read_text
+from treepolicy.graph import Provenance, TreePolicy
+from treepolicy.graph.storage import from_json
+from treepolicy.phrasing import did_you_mean
+from treepolicy.resources import shipped_agents
+
+if TYPE_CHECKING:
+    from treepolicy.environments.descriptions import Task
+    from treepolicy.environments.environment import EnvLike
+
+MAX_POLICY_BYTES = 64 * MEGABYTE
+
+PolicyLike = TreePolicy | PathLike
+
+
+class EnvOptions(TypedDict, total=False):
+    """The keywords that go with `env`, in every function that takes one."""
+
+    env_kwargs: Mapping[str, Any] | None
+    max_episode_steps: int | None
+    gym_packages: Sequence[str]
+    describe: PathLike | Mapping[str, Any] | None
+
+
+def load(
+    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+) -> TreePolicy:
+    """Read a policy.json, a run folder, a rules file, or a shipped agent by name.
+
+    Only rules written from nothing need `env`, which gives them their features and actions. Any
+    other policy is checked to fit it. `describe` gives the policy other names and units.
+    """
+    if env is None:
+        return read_policy(policy, None, **options)
+    return load_with_task(policy, env, **options)[0]
+
+
+def read_policy(
+    policy: PolicyLike, env: EnvLike | None, **options: Unpack[EnvOptions]
+) -> TreePolicy:
+    """As `load`, for a caller that makes its own check of the fit."""
+    _check_keywords(options)
+    loaded = policy if isinstance(policy, TreePolicy) else _read(_find(policy), env, **options)
+    if (describe := options.get("describe")) is None:
+        return loaded
+    from treepolicy.environments.descriptions import renamed
+
+    return dataclasses.replace(loaded, schema=renamed(loaded.schema, describe))
+
+
+def _check_keywords(options: Mapping[str, Any]) -> None:
+    for key in options.keys() - EnvOptions.__annotations__.keys():
+        raise TypeError(f"Unexpected keyword argument '{key}'.")
+
+
+def _read(path: Path, env: EnvLike | None, **options: Unpack[EnvOptions]) -> TreePolicy:
+    text = read_text(path, max_bytes=MAX_POLICY_BYTES)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+        return from_json(text, source=str(path))
+    from treepolicy.api.from_rules import read_rules
+
+    return read_rules(text, env, source=str(path), **options)
+
+
+def _find(policy: Any) -> Path:
+    try:
+        path = Path(policy)
+    except TypeError:
+        raise PolicyError(
+            f"A {type(policy).__name__} is not a policy. Pass a TreePolicy, a file, a run folder "
+            "or the name of a shipped agent."
+        ) from None
+    if path.is_file():
+        return path
+    if (path / "policy.json").is_file():
+        return path / "policy.json"
+    agents = shipped_agents()
+    if str(policy) in agents:
+        return agents[str(policy)]
+    if path.is_dir():
+        raise PolicyError(f"The folder {path} holds no policy.json.")
+    hint = did_you_mean(str(policy), agents) or " `treepolicy list` shows the agents."
+    raise PolicyError(f"There is no file, run folder or shipped agent '{policy}'.{hint}")
+
+
+def load_task(
+    env: EnvLike | None, recorded: Provenance | None = None, **options: Unpack[EnvOptions]
+) -> Task:
+    """The environment that the user named, or else the one `recorded`, with its named schema."""
+    from treepolicy.environments.descriptions import describe_task
+    from treepolicy.environments.environment import resolve_environment
+
+    _check_keywords(options)
+    environment = resolve_environment(
+        env,
+        env_kwargs=options.get("env_kwargs"),
+        max_episode_steps=options.get("max_episode_steps"),
+        gym_packages=options.get("gym_packages", ()),
+        recorded=recorded,
+    )
+    return describe_task(environment, options.get("describe"))
+
+
+def load_with_task(
+    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+) -> tuple[TreePolicy, Task]:
+    """A policy and the environment to play it in, checked to fit each other."""
+    from treepolicy.environments.spaces import check_fits
+
+    loaded = read_policy(policy, env, **options)
+    task = load_task(env, loaded.provenance, **options)
+    check_fits(loaded.schema, task.schema, env=task.environment.name)
+    return loaded, task

@@ -1,0 +1,1 @@
+"""Plays episodes, compares their results, and summarises them."""

@@ -1,0 +1,203 @@
+"""`Evaluation`: how one player did. Its steps are replayed from the seeds when asked for."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treepolicy.errors import InputError
+from treepolicy.evaluation.match import Match, Outcome
+from treepolicy.evaluation.statistics import Interval, mean_interval
+from treepolicy.evaluation.summaries import Cell, Estimate, Table
+from treepolicy.evaluation.trace import Trace
+from treepolicy.graph import Floats, Ints, Provenance, TreePolicy
+from treepolicy.phrasing import counted
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Seeds = int | Iterable[int]
+
+
+class Evaluation:
+    """`seeds`, `returns`, `lengths` and each of `metrics` hold one value for each episode."""
+
+    def __init__(self, match: Match, outcome: Outcome) -> None:
+        self.name: str = match.player.name
+        self.env: str = match.task.environment.name
+        self.policy: TreePolicy | None = outcome.policy
+        self.seeds: Ints = outcome.episodes.seeds
+        self.returns: Floats = outcome.episodes.returns
+        self.lengths: Ints = outcome.episodes.lengths
+        self.metrics: dict[str, Floats] = outcome.metrics
+        self._match = match
+        self._trace = outcome.trace
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    @property
+    def interval(self) -> Interval:
+        """The 95% interval of the mean return."""
+        return mean_interval(self.returns)
+
+    @property
+    def worst_seed(self) -> int:
+        return int(self.seeds[self.returns.argmin()])
+
+    @property
+    def made(self) -> Provenance:
+        """What the policy recorded before this evaluation. `policy` records where it played."""
+        policy = self._match.player.policy
+        return Provenance() if policy is None else policy.provenance
+
+    @property
+    def measures(self) -> dict[str, Floats]:
+        """The returns and each metric."""
+        return {"return": self.returns, **self.metrics}
+
+    @property
+    def size(self) -> dict[str, Any]:
+        """Of a graph or a network; empty for any other player."""
+        if self.policy is not None:
+            names = ("n_splits", "n_terms", "depth", "mean_path_length")
+            return {name: getattr(self.policy, name) for name in names}
+        n_parameters = self._match.player.n_parameters
+        return {} if n_parameters is None else {"n_parameters": n_parameters}
+
+    def trace(self, seeds: Seeds | None = None) -> Trace:
+        """The steps, as arrays, of the episodes with these seeds, or of them all."""
+        wanted = self.seeds.tolist() if seeds is None else list_seeds(seeds)
+        returns = dict(zip(self.seeds.tolist(), self.returns.tolist(), strict=True))
+        if not wanted or not set(wanted) <= returns.keys():
+            raise InputError(
+                f"The episodes have the seeds {self.seeds[0]} to {self.seeds[-1]}, not {wanted}."
+            )
+        if self._trace is not None:
+            return self._trace.of_seeds(wanted)
+        trace = self._match.play(wanted, trace=True).trace
+        assert trace is not None
+        confirm_repeated(trace.episodes.returns, [returns[seed] for seed in wanted])
+        if seeds is None:
+            self._trace = trace
+        return trace
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each episode."""
+        import pandas as pd
+
+        columns = {"seed": self.seeds, "return": self.returns, "length": self.lengths}
+        return pd.DataFrame(columns | self.metrics)
+
+    def steps(self, seeds: Seeds | None = None) -> pd.DataFrame:
+        """A row for each step of the episodes with these seeds, or of them all."""
+        return self.trace(seeds).to_frame()
+
+    def plot(self) -> Figure:
+        """The distribution of the returns and of each metric."""
+        from treepolicy.views.returns import plot_returns
+
+        return plot_returns([self])
+
+    def plot_trajectory(
+        self, seed: int | None = None, features: Sequence[str] | None = None
+    ) -> Figure:
+        """Features over the steps of one episode, the worst by default, coloured by leaf."""
+        from treepolicy.views.trajectory import plot_trajectory
+
+        return plot_trajectory(self.trace(self.worst_seed if seed is None else seed), features)
+
+    def plot_leaf_use(self, worst: float = 0.1) -> Figure:
+        """Each leaf's share of the steps in the `worst` fraction of episodes, and in the rest."""
+        from treepolicy.views.leaf_use import plot_leaf_use
+
+        return plot_leaf_use(self.trace(), worst)
+
+    def plot_regions(
+        self, x: str | None = None, y: str | None = None, at: Mapping[str, Any] | None = None
+    ) -> Figure:
+        """The leaf chosen over two features, under the visited states.
+
+        The other features are held at their medians, or at the values in `at`.
+        """
+        from treepolicy.views.regions import plot_regions
+
+        return plot_regions(self.trace(), x, y, at)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "env": self.env,
+            "mean_return": self.mean,
+            "std_return": self.std,
+            "interval": Estimate.of(self.returns).to_dict()["interval"],
+            "episodes": len(self.seeds),
+            "first_seed": int(self.seeds[0]),
+            "worst_seed": self.worst_seed,
+            "mean_length": float(self.lengths.mean()),
+            **self.size,
+            "metrics": {name: Estimate.of(v).to_dict() for name, v in self.metrics.items()},
+            "returns": self.returns.tolist(),
+        }
+
+    def tables(self) -> list[Table]:
+        return [results_table([self])]
+
+    def __repr__(self) -> str:
+        return str(results_table([self]))
+
+    def _repr_html_(self) -> str:
+        from treepolicy.views.pages import tables_html
+
+        return tables_html(self.tables())
+
+
+def list_seeds(seeds: Seeds) -> list[int]:
+    return list(seeds) if isinstance(seeds, Iterable) else [seeds]
+
+
+def confirm_repeated(replayed: Floats, original: Sequence[float]) -> bool:
+    """Whether a replay earned the original returns. If not, it warns."""
+    is_repeated = bool(np.allclose(replayed, original))
+    if not is_repeated:
+        warnings.warn(
+            "The same seeds gave other returns this time, so these are not the steps that were "
+            "evaluated: the environment or the player has chance or state that reset(seed=) does "
+            "not set. evaluate(..., trace=True) keeps the steps as they are played.",
+            stacklevel=3,
+        )
+    return is_repeated
+
+
+def results_table(evaluations: Sequence[Evaluation]) -> Table:
+    first = evaluations[0]
+    episodes = f"{len(first.seeds):,} episodes, seeds {first.seeds[0]} to {first.seeds[-1]}"
+    title = f"{first.env}, {episodes}: mean [95% interval]"
+    if len(first.seeds) == 1:
+        title = f"{first.env}, the episode with seed {first.seeds[0]}"
+    rows = [
+        [
+            Cell(one.name),
+            *(Cell(*Estimate.of(values).texts()) for values in one.measures.values()),
+            Cell(f"{one.std:.4g}"),
+            Cell(f"{one.returns.min():.5g}"),
+            Cell(_size_text(one.size)),
+        ]
+        for one in evaluations
+    ]
+    return Table(title, ["policy", *first.measures, "return std", "worst return", "size"], rows)
+
+
+def _size_text(size: dict[str, Any]) -> str:
+    nouns = {"n_splits": "split", "n_terms": "term", "n_parameters": "parameter"}
+    counts = ((size[key], noun) for key, noun in nouns.items() if key in size)
+    return ", ".join(counted(count, noun) for count, noun in counts)

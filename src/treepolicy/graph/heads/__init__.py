@@ -1,0 +1,13 @@
+"""Action heads: a named choice, or a vector of numbers.
+
+Both answer the same questions, so that a caller need not ask which one it has. A *leaf output* is
+a class or the numbers before the output rule. *Teacher outputs* are a row of numbers for either
+kind: a score for each choice, or again the numbers before the output rule.
+"""
+
+from treepolicy.graph.heads.continuous import ContinuousActions, OutputRule
+from treepolicy.graph.heads.discrete import DiscreteActions
+
+Actions = DiscreteActions | ContinuousActions
+
+__all__ = ["Actions", "ContinuousActions", "DiscreteActions", "OutputRule"]

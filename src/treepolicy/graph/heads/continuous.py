@@ -1,0 +1,173 @@
+"""The head of a `Box` action. `DiscreteActions` describes the methods that both heads have."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import InputError
+from treepolicy.graph.arrays import Floats, plain_floats
+from treepolicy.graph.names import check_names
+
+OutputRule = Literal["identity", "clip", "tanh"]
+
+# Two actions agree when each number is within this share of its range of the other's.
+AGREEMENT_TOLERANCE = 0.1
+# tanh(2) is 0.96, so little of the action's range lies beyond.
+_TANH_REACH = 2.0
+
+
+@dataclass(frozen=True)
+class ContinuousActions:
+    """A leaf's output `y` becomes `y`, `clip(y, low, high)` or `low + (tanh(y) + 1) * half`,
+    where `half = (high - low) / 2`. The result is cast to `dtype` and laid out as `shape`.
+    """
+
+    names: tuple[str, ...]
+    rule: OutputRule = "identity"
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
+    units: tuple[str, ...] | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: Literal["float32", "float64"] = "float64"
+    kind: Literal["continuous"] = "continuous"
+
+    is_regression: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_names(self.names, "action")
+        size = len(self.names)
+        given = [field for field in (self.low, self.high, self.units) if field is not None]
+        if size == 0 or any(len(field) != size for field in given):
+            raise InputError("Every action needs one name, and one of each bound and unit.")
+        if self.shape is not None and (
+            math.prod(self.shape) != size or min(self.shape, default=1) < 1
+        ):
+            raise InputError(f"The shape {self.shape} does not hold {size} actions.")
+        low, high = self.bounds
+        if self.rule != "identity" and not np.isfinite([low, high]).all():
+            raise InputError(f"The output rule '{self.rule}' needs finite action bounds.")
+        if not (low <= high).all():
+            raise InputError("An action's lower bound is above its upper bound.")
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        unbounded = np.full(len(self.names), np.inf)
+        low = -unbounded if self.low is None else np.array(self.low, dtype=np.float64)
+        return low, unbounded if self.high is None else np.array(self.high, dtype=np.float64)
+
+    def apply_rule(self, outputs: Floats) -> Floats:
+        low, high = self.bounds
+        if self.rule == "tanh":
+            outputs = low + (np.tanh(outputs) + 1) * ((high - low) / 2)
+        # After tanh too, because rescaling can overshoot a bound by a rounding error.
+        return outputs if self.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
+
+    def decode(self, outputs: Any) -> NDArray[np.floating]:
+        """The environment's actions for leaf outputs along the last axis."""
+        actions = self.apply_rule(np.asarray(outputs)).astype(self.dtype)
+        return actions if self.shape is None else actions.reshape(actions.shape[:-1] + self.shape)
+
+    decode_one = decode
+
+    greedy = decode
+
+    def __str__(self) -> str:
+        low, high = (", ".join(f"{value:g}" for value in bound) for bound in self.bounds)
+        return f"{len(self.names)} continuous actions from [{low}] to [{high}]"
+
+    @property
+    def meaning(self) -> object:
+        return self.rule, plain_floats(self.low), plain_floats(self.high)
+
+    @property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def fits(self, needed: object) -> bool:
+        return (
+            isinstance(needed, ContinuousActions)
+            and len(self.names) == len(needed.names)
+            and (self.rule == "identity" or np.allclose(self.bounds, needed.bounds))
+        )
+
+    def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
+        return dataclasses.replace(self, names=names, units=units if any(units) else None)
+
+    def with_rule(self, rule: OutputRule | None) -> Self:
+        return dataclasses.replace(self, rule=rule or self.rule)
+
+    def counted_from_zero(self) -> Self:
+        return self
+
+    def encode(self, actions: Any) -> Floats:
+        return self.as_rows(actions).astype(np.float64)
+
+    def checked(self, action: Any) -> NDArray[np.floating]:
+        values = np.array(action, dtype=self.dtype)
+        if values.size != len(self.names) or not np.isfinite(values).all():
+            raise InputError(
+                f"{action!r:.60} is not an action. "
+                f"An action has one finite number for each of: {', '.join(self.names)}."
+            )
+        return values.reshape(-1 if self.shape is None else self.shape)
+
+    def parse(self, text: str) -> NDArray[np.floating]:
+        low, high = self.bounds
+        try:
+            values = np.broadcast_to(np.array(text.strip("[]").split(","), float), low.shape)
+        except ValueError:
+            values = np.full_like(low, np.nan)
+        if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
+            ranges = zip(self.names, low, high, strict=True)
+            wanted = ", ".join(f"{name} from {least:g} to {most:g}" for name, least, most in ranges)
+            raise InputError(f"'{text}' must give, with commas between them: {wanted}.")
+        return self.checked(values)
+
+    def perturbed(self, actions: Any, amount: float, rng: np.random.Generator) -> Any:
+        """With Gaussian noise, whose deviation is `amount` of half the range."""
+        low, high = (
+            bound.reshape(-1 if self.shape is None else self.shape) for bound in self.bounds
+        )
+        deviation = amount * np.where(np.isfinite(high - low), (high - low) / 2, 1.0)
+        return np.clip(rng.normal(actions, deviation), low, high).astype(self.dtype)
+
+    def targets(self, outputs: Floats, teacher: object, softness: float) -> tuple[Floats, Floats]:
+        """Under a Gaussian policy the gap in log probability is the squared distance to the
+        farthest action allowed. Unbounded actions have no worst one, so all their gaps are equal.
+        """
+        assert isinstance(teacher, ContinuousActions)
+        low, high = self.bounds
+        wanted = teacher.apply_rule(outputs).clip(low, high)
+        gaps = (np.maximum(wanted - low, high - wanted) ** 2).sum(axis=1)
+        return self.before_rule(wanted), gaps if np.isfinite(gaps).all() else np.ones(len(gaps))
+
+    def before_rule(self, actions: Floats) -> Floats:
+        """Leaf outputs that the output rule turns into `actions`, or nearly so at a bound."""
+        if self.rule != "tanh":
+            return actions
+        limit = np.tanh(_TANH_REACH)
+        return np.asarray(np.arctanh(self.in_unit_range(actions).clip(-limit, limit)))
+
+    def in_unit_range(self, actions: Floats) -> Floats:
+        low, high = self.bounds
+        return 2 * (actions - low) / np.where(high > low, high - low, 1.0) - 1
+
+    def agreement(self, ours: Any, theirs: Any) -> dict[str, float]:
+        ours, theirs, (low, high) = self.as_rows(ours), self.as_rows(theirs), self.bounds
+        span = np.where(np.isfinite(high - low), high - low, np.ptp(theirs, axis=0))
+        errors = np.abs(ours - theirs)
+        return {
+            "agreement": float(np.mean(errors <= AGREEMENT_TOLERANCE * span)),
+            "mean_action_error": float(errors.mean()),
+        }
+
+    def as_rows(self, actions: Any) -> NDArray[np.floating]:
+        return np.reshape(actions, (-1, len(self.names)))
+
+    def as_columns(self, rows: Any) -> dict[str, Any]:
+        return dict(zip(self.names, rows.T, strict=True))

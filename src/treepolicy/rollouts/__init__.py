@@ -1,1 +1,0 @@
-"""Making environments, playing episodes, and the statistics of returns."""

@@ -1,0 +1,77 @@
+"""What the settings ask of a policy, and which policies are worth keeping."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from treepolicy.graph import Schema, TreePolicy
+from treepolicy.search.forms import forms_of
+from treepolicy.search.referee import Bar, Scored
+from treepolicy.search.removals import Price, size_of, splits_only, terms_beyond
+from treepolicy.search.settings import SimplificationSettings
+
+
+def bar_for(settings: SimplificationSettings, baseline: Scored, best_return: float | None) -> Bar:
+    if settings.min_return is not None:
+        return Bar(settings.min_return)
+    return Bar.below(baseline, 0 if is_perfect(baseline.mean, best_return) else settings.tolerance)
+
+
+def is_perfect(mean: float, best_return: float | None) -> bool:
+    return best_return is not None and mean >= best_return
+
+
+def size_limits(settings: SimplificationSettings) -> list[tuple[Price, int]]:
+    """Each limit as a price and the most that it may come to."""
+    limits: list[tuple[Price, int]] = []
+    if settings.max_splits is not None:
+        limits.append((splits_only, settings.max_splits))
+    if settings.max_terms_per_split is not None:
+        limits.append((terms_beyond(settings.max_terms_per_split), 0))
+    return limits
+
+
+def is_small_enough(policy: TreePolicy, settings: SimplificationSettings) -> bool:
+    return all(size_of(policy.graph, price) <= most for price, most in size_limits(settings))
+
+
+def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
+    """The columns that the policy reads, although the description now excludes them."""
+    is_read = np.count_nonzero(forms_of(policy.graph)[:, :-1], axis=0)
+    return [
+        index
+        for index, column in enumerate(policy.schema.columns)
+        if is_read[index] and described.features[column.source].excluded
+    ]
+
+
+def unmet_goals(
+    policy: TreePolicy, mean: float | None, settings: SimplificationSettings, described: Schema
+) -> Iterator[str]:
+    longest = np.count_nonzero(policy.graph.weights, axis=1).max(initial=0)
+    if settings.max_splits is not None and policy.n_splits > settings.max_splits:
+        yield f"It has {policy.n_splits} splits, more than {settings.max_splits}."
+    if settings.max_terms_per_split is not None and longest > settings.max_terms_per_split:
+        yield f"A split has {longest} terms, more than {settings.max_terms_per_split}."
+    if settings.min_return is not None and mean is None:
+        yield "Its validation return has not been measured."
+    elif settings.min_return is not None and mean is not None and mean < settings.min_return:
+        yield f"Its validation return is {mean:.6g}, below {settings.min_return:g}."
+    for column in excluded_columns(policy, described):
+        yield f"It reads '{policy.schema.columns[column].name}', which is excluded."
+
+
+def best_at_each_size(scores: Iterable[Scored], result: TreePolicy) -> tuple[Scored, ...]:
+    """Largest first. Among policies with as many splits, more terms must buy more return.
+
+    The `result` always stands for its own size.
+    """
+    at_size: dict[tuple[int, int], Scored] = {}
+    for scored in sorted(scores, key=lambda scored: (scored.policy == result, scored.mean)):
+        at_size[scored.policy.n_splits, scored.policy.n_terms] = scored
+    kept: list[Scored] = []
+    for _, scored in sorted(at_size.items()):
+        is_first_of_its_splits = not kept or kept[-1].policy.n_splits < scored.policy.n_splits
+        if is_first_of_its_splits or scored.mean > kept[-1].mean or scored.policy == result:
+            kept.append(scored)
+    return tuple(reversed(kept))

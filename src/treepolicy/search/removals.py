@@ -1,0 +1,175 @@
+"""Proposes smaller graphs: the removals that change the fewest actions come first."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from treepolicy.graph import Floats, Graph, Ints
+from treepolicy.graph.editing import drop_unvisited, merge_duplicates
+from treepolicy.search.fits import thinner_forms
+from treepolicy.search.forms import forms_of, owners, with_forms
+from treepolicy.search.imitation import Imitation, columns_of
+
+# What each node adds to a graph's size, from its number of terms and whether it is a split.
+Price = Callable[[Ints, Ints], Ints]
+
+_SHARE_OF_A_STEP = 0.1
+
+
+def whole_size(terms: Ints, is_split: Ints) -> Ints:
+    return terms + is_split
+
+
+def splits_only(terms: Ints, is_split: Ints) -> Ints:
+    return is_split
+
+
+def terms_beyond(limit: int) -> Price:
+    return lambda terms, is_split: is_split * np.maximum(terms - limit, 0)
+
+
+def size_of(graph: Graph, price: Price = whole_size) -> int:
+    return int(price(*_node_terms(graph)).sum())
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Gives form number `place` the numbers `form`, or sends node `place`'s states to `target`."""
+
+    loss_per_unit: float
+    saves: int
+    place: int
+    form: Floats | None = None
+    target: int = 0
+
+
+def ladder(
+    imitation: Imitation,
+    graph: Graph,
+    price: Price = whole_size,
+    down_to: int = 0,
+    *,
+    terms_only: bool = False,
+) -> Iterator[Graph]:
+    """Ever smaller graphs, each about a tenth less than the last and refitted."""
+    visited = drop_unvisited(graph, imitation.x)
+    if size_of(visited, price) < size_of(graph, price):
+        yield (graph := visited)
+    while (size := size_of(graph, price)) > down_to:
+        wanted = min(math.ceil(_SHARE_OF_A_STEP * size), size - down_to)
+        ranked = removals(imitation, graph, price)
+        chosen = _cheapest([r for r in ranked if r.form is not None or not terms_only], wanted)
+        if not chosen:
+            return
+        graph = remove(imitation, graph, chosen)
+        yield graph
+
+
+def alternatives(
+    imitation: Imitation,
+    start: Graph,
+    count: int,
+    price: Price = whole_size,
+    down_to: int | None = None,
+) -> Iterator[Graph]:
+    """Graphs that begin with each of the cheapest removals, and go on `down_to` a size."""
+    for removal in removals(imitation, start, price)[:count]:
+        graph = remove(imitation, start, [removal])
+        rungs = [] if down_to is None else ladder(imitation, graph, price, down_to)
+        yield [graph, *rungs][-1]
+
+
+def without_columns(imitation: Imitation, columns: Sequence[int]) -> Graph:
+    forms = forms_of(imitation.start)
+    forms[:, columns] = 0  # In standard units, this puts each column's mean in its place.
+    return imitation.refit(with_forms(imitation.start, forms))
+
+
+def remove(imitation: Imitation, graph: Graph, chosen: Sequence[Removal]) -> Graph:
+    forms = forms_of(graph)
+    for removal in chosen:
+        if removal.form is not None:
+            forms[removal.place] = removal.form
+    targets = {removal.place: removal.target for removal in chosen if removal.form is None}
+    smaller = merge_duplicates(with_forms(graph, forms).redirect(targets))
+    return drop_unvisited(imitation.refit(smaller), imitation.x)
+
+
+def removals(imitation: Imitation, graph: Graph, price: Price) -> list[Removal]:
+    """Every removal that lowers the price, by the loss that it adds for each unit that it saves."""
+    table, rows = imitation.losses(graph), graph.rows_at_nodes(imitation.x)
+    found = [
+        *_node_removals(graph, table, rows, price),
+        *_term_removals(imitation, graph, table, rows, price),
+    ]
+    return sorted(found, key=lambda removal: (removal.loss_per_unit, -removal.saves))
+
+
+def _node_removals(
+    graph: Graph, table: Floats, rows: list[Ints], price: Price
+) -> Iterator[Removal]:
+    """A node gives way to a child, or to the later node that serves its states best."""
+    prices, children = price(*_node_terms(graph)), graph.children.tolist()
+    for node in range(graph.n_nodes - 1):
+        added = table[node:, rows[node]].sum(axis=1) - table[node, rows[node]].sum()
+        own_children = children[node] if node < graph.n_splits else []
+        for target in sorted({*own_children, node + 1 + int(added[1:].argmin())}):
+            saves = int(prices.sum() - prices[_reached(children, node, target)].sum())
+            if saves > 0:
+                yield Removal(added[target - node] / saves, saves, node, target=target)
+
+
+def _term_removals(
+    imitation: Imitation, graph: Graph, table: Floats, rows: list[Ints], price: Price
+) -> Iterator[Removal]:
+    terms, is_split = _node_terms(graph)
+    is_worthwhile = price(terms, is_split) > price(terms - 1, is_split)
+    for place, (form, node) in enumerate(zip(forms_of(graph), owners(graph), strict=True)):
+        columns = columns_of(form)
+        if not is_worthwhile[node] or len(columns) - 1 <= is_split[node]:
+            continue  # A split's last term goes with the split.
+        if is_split[node]:
+            fit = imitation.split_fit(columns, rows[node], table[graph.children[node]])
+        else:
+            fit = imitation.equation_fit(columns, rows[node], place - graph.n_splits)
+        if len(fit.design) == 0:
+            continue  # Nothing depends on this node, so it can go whole.
+        options = thinner_forms(fit, form[columns])
+        added = fit.losses(options) - fit.losses(form[columns])
+        for option, loss in zip(options, added, strict=True):
+            thinner = np.zeros_like(form)
+            thinner[columns] = option
+            saves = len(columns) - len(columns_of(thinner))
+            yield Removal(loss / saves, saves, place, thinner)
+
+
+def _cheapest(ranked: list[Removal], wanted: int) -> list[Removal]:
+    """One removal a place, from the cheaper half of the places, until enough is saved."""
+    best_at: dict[tuple[int, bool], Removal] = {}
+    for removal in ranked:
+        best_at.setdefault((removal.place, removal.form is None), removal)
+    chosen = []
+    for removal in list(best_at.values())[: math.ceil(len(best_at) / 2)]:
+        if wanted > 0:
+            chosen.append(removal)
+            wanted -= removal.saves
+    return chosen
+
+
+def _node_terms(graph: Graph) -> tuple[Ints, Ints]:
+    counts = np.count_nonzero(forms_of(graph)[:, :-1], axis=1)
+    terms = np.bincount(owners(graph), counts, minlength=graph.n_nodes).astype(np.int64)
+    return terms, (np.arange(graph.n_nodes) < graph.n_splits).astype(np.int64)
+
+
+def _reached(children: list[list[int]], node: int, target: int) -> list[int]:
+    """The nodes that are left when every edge into `node` leads to `target`."""
+    reached = {0}
+    for split, pair in enumerate(children):
+        if split in reached and split != node:
+            reached.update(pair)
+        elif split == node:
+            reached.add(target)
+    return list((reached | {target}) - {node})

@@ -1,0 +1,100 @@
+"""Where a sweep's runs run. Each executor yields a run as it ends, with any error."""
+
+import concurrent.futures
+import functools
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from joblib.externals import loky
+
+from treepolicy.environments.loading import load
+from treepolicy.environments.user_code import describe_failure
+from treepolicy.errors import InputError, import_extra
+from treepolicy.graph.storage import to_json
+from treepolicy.sweeps.plan import Job
+from treepolicy.sweeps.worker import Files, pack, run_elsewhere, run_in_place, unpack
+from treepolicy.teachers.sb3 import holds_model
+from treepolicy.teachers.sb3.folders import find_model
+
+Ended = Generator[tuple[Job, str | None], None, None]
+
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_CONNECT_SECONDS = 20
+
+
+def run_locally(jobs: Sequence[Job], out: Path, workers: int | None) -> Ended:
+    """Each worker is a pool of its own, so that a crash takes only its own run with it."""
+    waiting = list(reversed(jobs))
+    running: dict[concurrent.futures.Future[str | None], tuple[Job, loky.ProcessPoolExecutor]] = {}
+
+    def start(pool: loky.ProcessPoolExecutor | None = None) -> None:
+        job = waiting.pop()
+        pool = pool or loky.ProcessPoolExecutor(1, env=_ONE_THREAD)
+        running[pool.submit(run_in_place, job, out.absolute() / job.folder, job.teacher)] = (
+            job,
+            pool,
+        )
+
+    try:
+        for _ in range(min(workers or loky.cpu_count(), len(jobs))):
+            start()
+        while running:
+            future = next(concurrent.futures.as_completed(running))
+            job, pool = running.pop(future)
+            crash = future.exception()
+            if crash or not waiting:
+                pool.shutdown()
+            if waiting:
+                start(None if crash else pool)
+            yield (
+                job,
+                f"Its process died: {' '.join(str(crash).split())}" if crash else future.result(),
+            )
+    finally:
+        for _, pool in running.values():
+            pool.shutdown(kill_workers=True)
+
+
+def run_on_cluster(jobs: Sequence[Job], out: Path, scheduler: str) -> Ended:
+    """Dask repeats, on another worker, a run whose worker has died."""
+    distributed = import_extra("distributed", extra="dask", purpose="--scheduler")
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    with client:
+        teachers = {teacher: _teacher_files(teacher) for teacher in {job.teacher for job in jobs}}
+        futures = {
+            # Behind a partial, so that Dask does not look inside the job for its own keys.
+            client.submit(
+                functools.partial(run_elsewhere, job, *teachers[job.teacher]),
+                pure=False,
+                priority=-order,
+            ): job
+            for order, job in enumerate(jobs)
+        }
+        for future in distributed.as_completed(list(futures), loop=client.loop):
+            job = futures.pop(future)
+            try:
+                result = future.result()
+            except Exception as error:
+                result = describe_failure(error)
+            future.release()
+            if not isinstance(result, str):
+                unpack(result, out / job.folder)
+            yield job, result if isinstance(result, str) else None
+
+
+def _teacher_files(teacher: Path | None) -> tuple[str | None, Files]:
+    """The teacher's path within its folder, and the files that reading it needs."""
+    if teacher is None:
+        return None, {}
+    if not holds_model(teacher):
+        return "policy.json", {"policy.json": to_json(load(teacher)).encode()}
+    model = find_model(teacher).zip.absolute()
+    beside = (
+        file
+        for pattern in ("*.pkl", "*.y*ml", "*/*.pkl", "*/*.y*ml")
+        for file in model.parent.glob(pattern)
+    )
+    return model.relative_to(model.parents[1]).as_posix(), pack(model.parents[1], [model, *beside])

@@ -1,0 +1,157 @@
+"""From a sweep's settings to its runs, each with a folder of its own."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+
+from treepolicy.documents import Document, read_yaml
+from treepolicy.environments.descriptions import Task
+from treepolicy.environments.loading import load_task
+from treepolicy.errors import InputError
+from treepolicy.training.recipes import Method, check_method, recipe_keys, resolve_recipe
+from treepolicy.training.run_folder import file_name
+
+MAX_RUNS = 100_000
+
+T = TypeVar("T")
+OneOrMore = Annotated[
+    list[T],
+    pydantic.BeforeValidator(
+        lambda value: list(value) if isinstance(value, list | tuple | range) else [value]
+    ),
+    pydantic.Field(min_length=1),
+]
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+
+
+class SweepSettings(Document):
+    """The keys of a sweep file. `seeds` is a count, or a list of the seeds themselves."""
+
+    env: OneOrMore[Any]
+    policy: OneOrMore[str] = ["dtsemnet"]
+    seeds: Annotated[int, pydantic.Field(ge=1, le=MAX_RUNS)] | OneOrMore[Seed] = 3
+    depth: OneOrMore[int] | None = None
+    max_splits: OneOrMore[int] | None = None
+    grid: dict[str, OneOrMore[Any]] = {}
+    baseline: bool = False
+    algo: str | None = None
+    n_timesteps: int | None = None
+    config: Path | dict[str, Any] | None = None
+    hyperparams: dict[str, Any] = {}
+    teacher: Path | None = None
+    trust: bool = False
+    simplify: bool = True
+    device: str = "cpu"
+    tensorboard_log: Path | None = None
+    env_kwargs: dict[str, Any] | None = None
+    max_episode_steps: int | None = None
+    gym_packages: list[str] = []
+    describe: Path | dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run. `values` are the sizes and grid values that set it apart from its neighbours."""
+
+    task: Task
+    policy: Method
+    values: dict[str, Any]
+    recipe: dict[str, Any]
+    settings: SweepSettings
+    seed: int = 0
+
+    @property
+    def teacher(self) -> Path | None:
+        return None if self.policy == "mlp" else self.settings.teacher
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.policy, *(f"{key}={value}" for key, value in self.values.items())])
+
+    @property
+    def folder(self) -> Path:
+        """Its name holds a hash of the settings, so that a rerun never mistakes one for another."""
+        environment, settings = self.task.environment, self.settings
+        teacher = self.teacher and self.teacher.parts[-2:]
+        identity = [
+            environment.provenance(),
+            self.recipe,
+            teacher,
+            settings.simplify,
+            settings.describe,
+            self.values,
+        ]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
+        name = f"{file_name(self.label)}_{digest.hexdigest()[:6]}"
+        return Path(file_name(environment.name), name, f"seed_{self.seed}")
+
+
+def plan(settings: SweepSettings) -> list[Job]:
+    """Every recipe is resolved here, so that a mistake is found before the first run."""
+    if isinstance(settings.describe, os.PathLike):
+        settings = settings.model_copy(update={"describe": read_yaml(settings.describe)})
+    seeds = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
+    axes = (
+        settings.env,
+        settings.policy,
+        seeds,
+        settings.depth,
+        settings.max_splits,
+        *settings.grid.values(),
+    )
+    if (count := math.prod(len(axis) for axis in axes if axis)) > MAX_RUNS:
+        raise InputError(f"This sweep has {count:,} runs; the limit is {MAX_RUNS:,}.")
+    options = settings.model_dump(
+        include={"env_kwargs", "max_episode_steps", "gym_packages", "describe"}
+    )
+    tasks = [load_task(env, **options) for env in settings.env]
+    if len({task.environment.name for task in tasks}) < len(tasks):
+        raise InputError("Two of the sweep's environments have the same name.")
+    variants = [variant for task in tasks for variant in _variants(task, settings)]
+    # Seed by seed, so that an interrupted sweep has a little of everything.
+    jobs = (dataclasses.replace(variant, seed=seed) for seed in seeds for variant in variants)
+    return list({job.folder: job for job in jobs}.values())
+
+
+def _variants(task: Task, settings: SweepSettings) -> Iterator[Job]:
+    sizes = [{"depth": depth} for depth in settings.depth or ()]
+    sizes += [{"max_splits": splits} for splits in settings.max_splits or ()]
+    points = [
+        dict(zip(settings.grid, point, strict=True))
+        for point in itertools.product(*settings.grid.values())
+    ]
+    shared = settings.hyperparams | settings.model_dump(
+        include={"algo", "n_timesteps"}, exclude_none=True
+    )
+    methods = [check_method(policy) for policy in settings.policy]
+    for method in methods:
+        has_teacher = settings.teacher is not None and method != "mlp"
+        for size, point in itertools.product(sizes if sizes and method != "mlp" else [{}], points):
+            recipe = resolve_recipe(
+                method,
+                task,
+                config=settings.config,
+                overrides=shared | size | point,
+                has_teacher=has_teacher,
+            )
+            yield Job(
+                task,
+                method,
+                size | point,
+                recipe_keys(recipe, method, has_teacher=has_teacher),
+                settings,
+            )
+    if settings.baseline and "mlp" not in methods:
+        # The trees' settings would not suit an MLP: it gets its own recipe, and the same budget.
+        budget = settings.model_dump(include={"n_timesteps"}, exclude_none=True)
+        recipe = resolve_recipe("mlp", task, overrides=budget)
+        yield Job(task, "mlp", {}, recipe_keys(recipe, "mlp", has_teacher=False), settings)

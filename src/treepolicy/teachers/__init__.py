@@ -1,0 +1,1 @@
+"""Anything that acts, from what a user names to a controller."""

@@ -1,0 +1,91 @@
+"""What a network was fed: the observation flattened, one-hot encoded and normalised."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from treepolicy.errors import TeacherError
+from treepolicy.graph import Floats, Schema
+from treepolicy.teachers.sb3.archive import check_size, reading
+from treepolicy.teachers.sb3.pickles import as_array, as_dict, read_pickle
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """VecNormalize's mean and deviation for each key of a Dict, or for the key None."""
+
+    moments: Mapping[str | None, tuple[Floats, Floats]]
+    clip: float
+    source: str
+
+
+def read_normalisation(path: Path) -> Normalisation | None:
+    """A saved VecNormalize's statistics; None if it left the observations alone."""
+    with reading(path, "a saved VecNormalize"):
+        check_size(path.stat().st_size, path)
+        state = read_pickle(path.read_bytes()).state
+        if not state["norm_obs"]:
+            return None
+        running = state["obs_rms"]
+        by_key = as_dict(running) or {None: running}
+        epsilon = as_array(state["epsilon"])
+        moments = {
+            key: (as_array(one.state["mean"]), np.sqrt(as_array(one.state["var"]) + epsilon))
+            for key, one in by_key.items()
+        }
+        return Normalisation(moments, float(as_array(state["clip_obs"])), str(path))
+
+
+def live_normalisation(wrapper: Any) -> Normalisation | None:
+    if wrapper is None or not wrapper.norm_obs:
+        return None
+    by_key = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
+    moments = {key: (one.mean, np.sqrt(one.var + wrapper.epsilon)) for key, one in by_key.items()}
+    return Normalisation(moments, wrapper.clip_obs, "The model's VecNormalize")
+
+
+class Inputs:
+    """Turns observations into rows of `clip((schema.encode(observation) - mean) / deviation)`."""
+
+    def __init__(self, schema: Schema, normalisation: Normalisation | None) -> None:
+        self.schema = schema
+        size = len(schema.columns)
+        self._mean, self._deviation, self._clip = (
+            np.zeros(size),
+            np.ones(size),
+            np.full(size, np.inf),
+        )
+        if normalisation is not None:
+            self._adopt(normalisation)
+
+    def of_one(self, observation: Any) -> Floats:
+        return self._normalise(np.array(self.schema.encode(observation)))
+
+    def of_many(self, observations: Sequence[Any]) -> Floats:
+        return self._normalise(self.schema.encode_batch(observations))
+
+    def _normalise(self, x: Floats) -> Floats:
+        standard = (x - self._mean) / self._deviation
+        clipped: Floats = np.minimum(np.maximum(standard, -self._clip), self._clip)
+        return clipped
+
+    def _adopt(self, normalisation: Normalisation) -> None:
+        key_of_input = [part.key for part in self.schema.parts for _ in np.ndindex(part.shape)]
+        for key, (mean, deviation) in normalisation.moments.items():
+            columns = [
+                index
+                for index, column in enumerate(self.schema.columns)
+                if key in (None, key_of_input[column.source])
+            ]
+            if not mean.size == deviation.size == len(columns):
+                raise TeacherError(
+                    f"{normalisation.source} holds statistics of {mean.size} values, but the "
+                    f"teacher reads {len(columns)}. Use those that were saved with this model."
+                )
+            if not (np.isfinite(mean).all() and (deviation > 0).all()):
+                raise TeacherError(f"{normalisation.source} holds NaN, so it cannot be applied.")
+            self._mean[columns], self._deviation[columns] = mean.ravel(), deviation.ravel()
+            self._clip[columns] = normalisation.clip

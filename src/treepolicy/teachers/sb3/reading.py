@@ -1,0 +1,175 @@
+"""From any form of teacher to one that plays a task, or to a refusal that says why not."""
+
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+
+from treepolicy.environments.descriptions import Task
+from treepolicy.environments.spaces import check_fits, schema_of_spaces
+from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
+from treepolicy.files import PathLike
+from treepolicy.graph import DiscreteActions, Schema, TreePolicy
+from treepolicy.teachers.sb3.archive import Archive, Space, read_archive, reading
+from treepolicy.teachers.sb3.folders import SavedModel, find_model
+from treepolicy.teachers.sb3.inputs import (
+    Inputs,
+    Normalisation,
+    live_normalisation,
+    read_normalisation,
+)
+from treepolicy.teachers.sb3.kinds import FunctionTeacher, Network, NetworkTeacher, TreeTeacher
+from treepolicy.teachers.sb3.mlp import custom_part, read_mlp, squashes
+from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted
+from treepolicy.teachers.sb3.records import check_reproducible, config_normalises
+from treepolicy.teachers.sb3.wrappers import check_wrappers, live_wrappers
+
+AnyTeacher = NetworkTeacher | TreeTeacher | FunctionTeacher
+
+
+def read_teacher(source: Any, task: Task, *, trust: bool = False) -> AnyTeacher:
+    """A teacher from a saved model's path, a live model, a `TreePolicy` or a function.
+
+    Nothing in a file is run unless `trust` is set and the architecture is a custom one.
+    """
+    actions = task.schema.actions
+    if isinstance(source, TreePolicy):
+        _check_fits(source.schema, task, "The teacher")
+        return TreeTeacher(f"a tree with {source.n_splits} splits", source, actions)
+    if isinstance(source, str | os.PathLike):
+        return _from_files(source, task, trust=trust)
+    owner = getattr(source, "__self__", None)
+    if isinstance(owner, BaseAlgorithm | BasePolicy) and source.__name__ == "predict":
+        source = owner  # On its own, `predict` samples its actions and does not normalise.
+    if isinstance(source, BaseAlgorithm | BasePolicy):
+        return _from_live_model(source, task)
+    function = source if callable(source) else getattr(source, "predict", None)
+    if not callable(function):
+        raise TeacherError(
+            f"A {type(source).__name__} is not a teacher. Pass a path, a Stable-Baselines3 model, "
+            "a TreePolicy, or a function from an observation to an action."
+        )
+    teacher = FunctionTeacher(getattr(source, "__name__", type(source).__name__), function, actions)
+    with task.environment.make() as env:
+        teacher.act(env.reset(seed=2**31)[0])
+    return teacher
+
+
+def _from_files(path: PathLike, task: Task, *, trust: bool) -> NetworkTeacher:
+    model = find_model(path)
+    archive = read_archive(model.zip)
+    with reading(model.zip, "a Stable-Baselines3 model"):
+        _refuse_recurrent(archive.weights, str(model.zip))
+        own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
+        check_reproducible(model, task.environment)
+        schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
+        inputs = Inputs(schema, _saved_normalisation(model, archive))
+        network = _saved_network(archive, trust=trust)
+        if network(np.zeros(len(schema.columns))).shape != (len(own.actions.names),):
+            raise ValueError("its weights do not fit its actions")
+        name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
+        is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
+    return NetworkTeacher(name, network, inputs, task.schema.actions, squashes=is_squashed)
+
+
+def _saved_network(archive: Archive, *, trust: bool) -> Network:
+    custom = custom_part(archive)
+    if custom is None:
+        return read_mlp(archive)
+    if trust:
+        return TorchNetwork(build_trusted(archive))
+    if archive.policy_module == "treepolicy.sb3":
+        return TorchNetwork(build_own(archive))
+    raise TeacherError(
+        f"{archive.path} has a custom architecture ({custom}), and rebuilding it runs code from "
+        "the file. If you trust the file, add --trust (trust=True in Python)."
+    )
+
+
+def _saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
+    was_used = config_normalises(model)
+    if was_used is None or (not was_used and model.statistics()):
+        was_used = archive.was_normalised()
+    if was_used is False:
+        return None
+    if path := model.statistics():
+        return read_normalisation(path)
+    if was_used:
+        raise TeacherError(
+            f"{model.zip} was trained on normalised observations, but the statistics are missing. "
+            "Put its vecnormalize.pkl (from VecNormalize.save) beside it."
+        )
+    return None
+
+
+def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkTeacher:
+    name = type(model).__name__
+    policy = model.policy if isinstance(model, BaseAlgorithm) else model
+    _refuse_recurrent(policy.state_dict(), f"This {name}")
+    own = _own_schema(policy.observation_space, policy.action_space, name)
+    if isinstance(model, BaseAlgorithm):
+        check_wrappers(f"This {name}", live_wrappers(model.get_env()), task.environment)
+    schema = _input_schema(own, task, f"This {name}", encoded=False)
+    wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
+    if (
+        isinstance(model, OnPolicyAlgorithm)
+        and model._last_original_obs is not None
+        and not wrapper
+    ):
+        raise TeacherError(
+            f"This {name} was trained on normalised observations, but the statistics are missing. "
+            "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
+        )
+    network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper))
+    return NetworkTeacher(name, network, inputs, task.schema.actions, squashes=network.squashes)
+
+
+def _refuse_recurrent(weights: dict[str, Any], name: str) -> None:
+    if any("weight_hh" in key for key in weights):
+        raise TeacherError(
+            f"{name} is recurrent: its action depends on a memory, and a tree sees only the "
+            "current observation. Use a teacher with an MlpPolicy."
+        )
+
+
+def _own_schema(observations: Space, actions: Space, name: object) -> Schema:
+    if isinstance(actions, spaces.Discrete) and actions.start != 0:
+        raise TeacherError(
+            f"The teacher {name} was trained on {actions}, whose start Stable-Baselines3 ignores. "
+            "Pass a function that maps its actions to the environment's."
+        )
+    try:
+        return schema_of_spaces(observations, actions)
+    except UnsupportedError as error:
+        raise TeacherError(f"The teacher {name} cannot be distilled. {error}") from error
+
+
+def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schema:
+    """The schema that encodes an observation for the teacher.
+
+    A model of treepolicy's own is `encoded`: it read the task's `x` and counted actions from 0.
+    """
+    if not encoded:
+        _check_fits(own, task, name)
+        return own
+    actions = task.schema.actions
+    if isinstance(actions, DiscreteActions):
+        actions = DiscreteActions.named(actions.names)
+    _check_fits(
+        own, Task(task.environment, Schema.of_numbers(task.schema.column_names, actions)), name
+    )
+    return task.schema
+
+
+def _check_fits(schema: Schema, task: Task, name: str) -> None:
+    try:
+        check_fits(schema, task.schema, policy=name, env=task.environment.name)
+    except PolicyError as error:
+        frames, rest = divmod(len(schema.features), len(task.schema.features))
+        is_stacked = frames > 1 and rest == 0
+        hint = f" It may have been trained on a stack of {frames} frames." if is_stacked else ""
+        raise TeacherError(f"{error}{hint}") from error

@@ -1,0 +1,102 @@
+"""An SB3 model with its training environment, set up from a recipe."""
+
+import dataclasses
+import io
+import itertools
+import pickle
+from typing import Any
+
+import numpy as np
+
+from treepolicy.environments.descriptions import Task
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.evaluation.play import play
+from treepolicy.files import write_file
+from treepolicy.graph import Floats, TreePolicy
+from treepolicy.learners.dtsemnet.router import balanced_topology
+from treepolicy.sb3.algorithms import make_model
+from treepolicy.sb3.base import check_bounded
+from treepolicy.sb3.environments import make_training_env, start_statistics, statistics_of
+from treepolicy.sb3.extraction import tree_of
+from treepolicy.training import warm_start
+from treepolicy.training.recipes import Recipe
+from treepolicy.training.run_folder import RunFolder
+
+_STEPS_FOR_STATISTICS = 1_000
+
+
+class Agent:
+    """`attempt` gives a resumed run other episodes than those that it has already played."""
+
+    def __init__(
+        self,
+        task: Task,
+        recipe: Recipe,
+        *,
+        seed: int,
+        is_tree: bool,
+        init: TreePolicy | None = None,
+        device: str = "cpu",
+        attempt: int = 0,
+    ) -> None:
+        check_bounded(task.schema.actions)
+        self.task = task if init is None else dataclasses.replace(task, schema=init.schema)
+        self.is_tree, self.init = is_tree, init
+        hyperparams = dict(recipe.hyperparams)
+        if init is not None and "learning_starts" in hyperparams:
+            hyperparams["learning_starts"] = 0  # Until then, SB3 would act at random.
+        if init is not None and recipe.algo.endswith("sac"):
+            # From SB3's weight of 1, the first updates would trade the tree's skill for noise.
+            hyperparams.setdefault("ent_coef", "auto_0.01")
+        self.venv = make_training_env(
+            self.task,
+            n_envs=recipe.n_envs,
+            seed=seed,
+            purpose=f"training {attempt}",
+            gamma=hyperparams.get("gamma", 0.99),
+            normalize=recipe.normalize,
+            normalize_reward=recipe.normalize_reward,
+        )
+        self.model = make_model(
+            recipe.algo,
+            self.venv,
+            hyperparams,
+            tree=self._tree_options(recipe) if is_tree else None,
+            seed=derived_seeds(seed, f"network {attempt}", 1)[0],
+            device=device,
+        )
+        states = self._first_states(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
+        start_statistics(self.venv, self.task.schema, states, frozen=init is not None)
+        if init is not None:
+            warm_start.start_from(self.model, init, *statistics_of(self.venv))
+
+    def _tree_options(self, recipe: Recipe) -> dict[str, Any]:
+        if self.init is not None:
+            return warm_start.tree_options(self.init)
+        if recipe.max_splits is not None:
+            return {"topology": balanced_topology(recipe.max_splits).tolist()}
+        return {} if recipe.depth is None else {"depth": recipe.depth}
+
+    def _first_states(self, seed: int, steps: int) -> Floats:
+        """What the given tree visits, or else random actions."""
+        states: list[list[float]] = []
+        seeds = derived_seeds(seed, "statistics", steps)
+        with self.task.environment.make() as env:
+            env.action_space.seed(seeds[0])
+            play(
+                self.init.act if self.init else lambda _: env.action_space.sample(),
+                env,
+                itertools.takewhile(lambda _: len(states) < steps, seeds),
+                lambda observation, *_: states.append(self.task.schema.encode(observation)),
+            )
+        return np.array(states, dtype=np.float64)
+
+    def tree(self) -> TreePolicy:
+        return tree_of(self.model, self.task.schema, *statistics_of(self.venv))
+
+    def save(self, folder: RunFolder) -> None:
+        """The model with the statistics of this very moment, which go on changing."""
+        archive = io.BytesIO()
+        self.model.save(archive)
+        write_file(folder.statistics, pickle.dumps(self.venv))
+        write_file(folder.model, archive.getvalue())

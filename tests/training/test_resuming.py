@@ -1,0 +1,140 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import treepolicy as tp
+from tests.doomed import DOOMED
+from tests.tasks import QUICK, SIGN, Sign, Track, flags
+from treepolicy.environments.loading import load_task
+from treepolicy.errors import InputError, OutputError
+from treepolicy.sb3.state import get_state, set_state
+from treepolicy.training.checkpoints import CheckpointFile
+from treepolicy.training.model import Agent
+from treepolicy.training.recipes import resolve_recipe
+from treepolicy.training.run_folder import RunFolder, new_folder
+
+RUN = RunFolder("run")
+DISTIL = {"max_splits": 1, "rounds": 6, "steps_per_round": 400, "validation_episodes": 10}
+
+
+def check_nothing_is_corrupt():
+    for file in RUN.path.rglob("[!.]*.*"):
+        if file.suffix == ".json":
+            json.loads(file.read_text())
+        elif file.suffix in (".zip", ".npz"):
+            assert zipfile.ZipFile(file).testzip() is None
+
+
+def curve():
+    return np.loadtxt(RUN.curve, delimiter=",", skiprows=1, ndmin=2).tolist()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize(
+    ("doom", "method"),
+    [
+        ("SIGINT learning 3000", "dtsemnet"),
+        ("SIGKILL learning 3000", "dtsemnet"),
+        ("SIGKILL learning 1500", "em"),
+        ("SIGTERM simplifying 1500", "dtsemnet"),
+        ("SIGKILL simplifying 1500", "dtsemnet"),
+        ("SIGKILL saving 13", "dtsemnet"),
+    ],
+)
+def test_a_killed_run_keeps_its_best_policy_and_resumes(doom, method, cli):
+    arguments = flags(QUICK)
+    if method == "em":
+        tp.from_rules("if heat + price > 0:\n  buy\nelse:\n  wait", env=Sign).save("teacher.json")
+        arguments = ["--teacher", "teacher.json", "--no-simplify", *flags(DISTIL)]
+    command = ["train", "--env", DOOMED, "--policy", method, "--out", "run", *arguments]
+    killed = subprocess.run(
+        [sys.executable, "-m", "treepolicy", *command],
+        env=os.environ | {"DOOM": doom, "PYTHONPATH": str(Path(__file__).parents[2])},
+        capture_output=True,
+        text=True,
+    )
+    assert killed.returncode == (-signal.SIGKILL if "KILL" in doom else 130), killed.stderr
+    assert "KILL" in doom or f"--resume run --env {DOOMED}" in killed.stderr
+    check_nothing_is_corrupt()
+    saved, first_point = tp.evaluate("run", env=Sign).mean, curve()[0]
+    assert saved > 7
+
+    code, out, err = cli("train", "--resume", "run", "--env", DOOMED, "--json")
+    assert code == 0, err
+    assert json.loads(out)["mean_return"] >= saved - 0.2
+    assert curve()[0] == first_point
+    assert not list(RUN.path.rglob("*.draft")) and not RUN.checkpoint.exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "algo"), [(Sign, "ppo"), (Sign, "dqn"), (Track, "sac"), (Track, "td3")]
+)
+def test_a_checkpoint_holds_optimiser_statistics_and_replay_buffer(env, algo):
+    task = load_task(env)
+    small = {"n_steps": 32} if algo == "ppo" else {"learning_starts": 16, "gradient_steps": 2}
+    recipe = resolve_recipe("dtsemnet", task, overrides={"algo": algo} | small)
+    first, second = (Agent(task, recipe, seed=seed, is_tree=True) for seed in (0, 1))
+    first.model.learn(128)
+    checkpoint = CheckpointFile(Path("state.npz"))
+    checkpoint.save(get_state(first.model))
+    set_state(second.model, checkpoint.load())
+
+    assert (second.tree(), second.model.num_timesteps) == (first.tree(), first.model.num_timesteps)
+    for name, expected in first.model.get_parameters().items():
+        restored = second.model.get_parameters()[name]
+        if name.endswith("optimizer"):
+            assert expected["state"]
+            expected, restored = (
+                {(i, k): v for i, moments in o["state"].items() for k, v in moments.items()}
+                for o in (expected, restored)
+            )
+        for key, value in expected.items():
+            np.testing.assert_array_equal(restored[key], value)
+    if algo != "ppo":
+        buffers = first.model.replay_buffer, second.model.replay_buffer
+        np.testing.assert_array_equal(*(buffer.observations for buffer in buffers))
+    assert second.model.learn(128, reset_num_timesteps=False).num_timesteps > 128
+
+
+def test_a_full_disk_gives_a_clear_error_and_keeps_what_was_saved(cli, monkeypatch):
+    room = iter(range(12))
+
+    def fsync(_):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        code, _, err = cli("train", "--env", SIGN, "--out", "run", "--no-simplify", *flags(QUICK))
+    assert code == 2 and "No space left" in err
+    check_nothing_is_corrupt()
+    assert tp.load("run").n_splits == 1
+    assert tp.train(SIGN, resume="run", quiet=True).evaluation["mean_return"] > 7.5
+
+
+def test_runs_started_at_once_get_folders_of_their_own():
+    def claim(_):
+        with new_folder(None, "Sign") as folder:
+            return folder.path
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(claim, range(32)))) == 32
+
+
+def test_a_folder_in_use_is_refused():
+    with new_folder("run", "Sign"), pytest.raises(OutputError, match="Another run is using"):
+        tp.train(Sign, out="run")
+
+
+def test_resume_takes_no_other_settings():
+    with pytest.raises(InputError, match="Leave the others out"):
+        tp.train(resume="run", depth=3)
