@@ -1,9 +1,9 @@
 """Routing for big batches. Without fast-math, numba neither reorders nor fuses the sums."""
 
-import numba
 import numpy as np
 
 from treepolicy.graph.arrays import Floats, Ints
+from treepolicy.graph.jit import jit
 
 
 def route(weights: Floats, thresholds: Floats, children: Ints, x: Floats) -> Ints:
@@ -22,7 +22,7 @@ def route(weights: Floats, thresholds: Floats, children: Ints, x: Floats) -> Int
     return leaves
 
 
-@numba.njit(cache=True)
+@jit()
 def _route(
     starts: Ints,
     columns: Ints,

@@ -4,11 +4,11 @@ A *key* holds a row's number in its low half and the rank of the row's value in 
 Sorting keys sorts rows, and a tie shows without a look at the data. `keys` is (columns, rows).
 """
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.graph import Floats, Ints
+from treepolicy.graph.jit import jit
 
 RANK_SHIFT = 32
 ROW_MASK = 2**RANK_SHIFT - 1
@@ -19,7 +19,7 @@ LEAF, OBLIQUE = -1, -2
 TOLERANCE = 1e-10
 
 
-@numba.njit(cache=True)
+@jit()
 def keep_rows(keys: Ints, rows: Ints, marks: NDArray[np.uint8]) -> Ints:
     """The keys of `rows`, in their present order. `marks` is scratch space, all zero."""
     for row in rows:
@@ -34,7 +34,7 @@ def keep_rows(keys: Ints, rows: Ints, marks: NDArray[np.uint8]) -> Ints:
     return kept[:-1].reshape(len(keys), len(rows))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def moments(rows: Ints, weights: Floats, targets: Floats) -> tuple[Floats, float]:
     """The mean target, and the squared error around it: for classes, the Gini impurity."""
     sums = np.zeros(targets.shape[1])
@@ -50,7 +50,7 @@ def moments(rows: Ints, weights: Floats, targets: Floats) -> tuple[Floats, float
     return sums, squares
 
 
-@numba.njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def least_squares_cut(
     keys: Ints, weights: Floats, targets: Floats, min_rows: int
 ) -> tuple[float, int, int]:
@@ -84,7 +84,7 @@ def least_squares_cut(
     return best
 
 
-@numba.njit(cache=True)
+@jit()
 def side_totals(rows: Ints, advantages: Floats) -> tuple[float, float]:
     """What is lost by sending all of `rows` to `no`, and by sending them all to `yes`."""
     on_no = on_yes = 0.0
@@ -94,7 +94,7 @@ def side_totals(rows: Ints, advantages: Floats) -> tuple[float, float]:
     return on_no, on_yes
 
 
-@numba.njit(cache=True, error_model="numpy")
+@jit(error_model="numpy")
 def side_cut(keys: Ints, advantages: Floats, by_error: bool) -> tuple[float, int, int]:
     """As `least_squares_cut`, for rows whose sign is their class and whose size their weight."""
     total = net = 0.0
@@ -118,7 +118,7 @@ def side_cut(keys: Ints, advantages: Floats, by_error: bool) -> tuple[float, int
     return best
 
 
-@numba.njit(cache=True)
+@jit()
 def project(weights: Floats, x: Floats, rows: Ints) -> Floats:
     """Adds left to right, as `walk` and `Graph` do, so that a row takes one path in all three."""
     values = np.zeros(len(rows))
@@ -128,7 +128,7 @@ def project(weights: Floats, x: Floats, rows: Ints) -> Floats:
     return values
 
 
-@numba.njit(cache=True)
+@jit()
 def walk(
     columns: Ints,
     weights: Floats,
@@ -166,7 +166,7 @@ def walk(
     return reached
 
 
-@numba.njit(cache=True)
+@jit()
 def squared_errors(maps: Floats, leaves: Ints, x: Floats, targets: Floats, rows: Ints) -> Floats:
     """The error of each row under its leaf's map, which is (outputs, columns and the bias)."""
     errors = np.zeros(len(rows))

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 import torch
 
+from treepolicy.graph.jit import jit
 from treepolicy.sb3.fused.passes import Array, view
 
 
@@ -34,7 +34,7 @@ class AdamSteps:
             _adam(count, values, first, second, gradient.ravel(), rate, beta1, beta2, eps)
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@jit(fastmath=True, error_model="numpy")
 def _adam(
     count: Array,
     values: Array,

@@ -2,12 +2,12 @@
 
 import math
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
 
+from treepolicy.graph.jit import jit
 from treepolicy.learners.dtsemnet.network import RegressionNet
 from treepolicy.sb3.critic import StackedCritic
 
@@ -58,7 +58,7 @@ class CriticPass:
         return layers
 
 
-@numba.njit(cache=True, fastmath=True)
+@jit(fastmath=True)
 def _add_bias_and_relu(hidden: Array, bias: Array) -> None:
     for critic in range(hidden.shape[0]):
         for row in range(hidden.shape[1]):
@@ -67,7 +67,7 @@ def _add_bias_and_relu(hidden: Array, bias: Array) -> None:
                 hidden[critic, row, unit] = max(total, np.float32(0))
 
 
-@numba.njit(cache=True, fastmath=True)
+@jit(fastmath=True)
 def _zero_where_inactive(gradient: Array, activation: Array) -> None:
     for i in range(len(gradient)):
         gradient[i] = gradient[i] if activation[i] > 0 else np.float32(0)
