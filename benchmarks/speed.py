@@ -1,6 +1,6 @@
 """Speed of training, acting, sweeps and start-up, each as a ratio. Run it on an idle machine.
 
-python -m benchmarks.speed [ppo|sac|act|act_batch|sweep|start_up ...]
+python -m benchmarks.speed [ppo|sac|sac_update|act|act_batch|sweep|start_up ...]
 """
 
 import argparse
@@ -8,6 +8,9 @@ import itertools
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +39,13 @@ def packaged_model(env: str, *, is_tree: bool = True) -> Any:
     return Agent(task, recipe, seed=0, is_tree=is_tree).model
 
 
-def learning_ratio(stock: Any, tree: Any, steps: int) -> Figures:
+def learning_ratio(
+    stock: Any, tree: Any, steps: int, clock: Callable[[], float] = time.perf_counter
+) -> Figures:
     return median_ratio(
         lambda: stock.learn(steps, reset_num_timesteps=False),
         lambda: tree.learn(steps, reset_num_timesteps=False),
+        clock,
     )
 
 
@@ -54,6 +60,16 @@ def sac() -> Figures:
     env = "LunarLanderContinuous-v3"
     tree = packaged_model(env)
     return learning_ratio(SAC("MlpPolicy", env, seed=0), tree.learn(tree.learning_starts), 640)
+
+
+def sac_update() -> Figures:
+    """CPU time of the default SAC recipe's whole loop with `SAC.train`, over that with ours."""
+    stock, fused = (packaged_model("MountainCarContinuous-v0") for _ in range(2))
+    assert fused._is_covered(), "the recipe falls back to the stock update"
+    stock.train = partial(SAC.train, stock)
+    for model in (stock, fused):
+        model.learn(model.learning_starts)
+    return learning_ratio(stock, fused, 1_280, time.process_time)
 
 
 def act() -> Figures:
@@ -107,7 +123,7 @@ def start_up() -> Figures:
 
 
 def main() -> None:
-    measures = {f.__name__: f for f in (ppo, sac, act, act_batch, sweep, start_up)}
+    measures = {f.__name__: f for f in (ppo, sac, sac_update, act, act_batch, sweep, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(measures))
     torch.set_num_threads(1)
