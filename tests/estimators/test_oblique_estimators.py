@@ -48,6 +48,7 @@ def small_cnn(n_columns):
 
 
 @parametrize_with_checks(ESTIMATORS)
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -58,6 +59,7 @@ def test_other_columns_than_those_fitted_are_refused(estimator):
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.slow
 def test_the_graph_predicts_alike_and_every_exporter_takes_it(estimator):
     model = clone(estimator).fit(FRAME, LABELS if is_classifier(estimator) else VALUES)
     policy = tp.load(tp.export(model, "model.json"))

@@ -16,6 +16,7 @@ FRAME = pd.DataFrame({"speed (m/s)": np.arange(40.0), "角度 θ": np.tile([0.0,
 
 
 @parametrize_with_checks([TnTClassifier(split_cost=0.01), TnTRegressor(max_splits=3)])
+@pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -57,6 +58,7 @@ def test_exporters_accept_the_graph(suffix):
     ("ensemble", "member"),
     [(AdaBoostClassifier, TnTClassifier(max_splits=2)), (BaggingClassifier, TnTClassifier())],
 )
+@pytest.mark.slow
 def test_an_ensemble_beats_its_member(ensemble, member):
     train = make_moons(400, noise=0.3, random_state=0)
     test = make_moons(3_000, noise=0.3, random_state=1)

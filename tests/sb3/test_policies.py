@@ -65,18 +65,21 @@ def actions(model, observations=X):
 
 
 @each_algorithm
+@pytest.mark.slow
 def test_it_learns(case):
     env = CASES[case][1]
     assert tp.evaluate(tp.extract(trained(case)), env=env, episodes=20).mean > GOOD_RETURN[env]
 
 
 @each_algorithm
+@pytest.mark.slow
 def test_the_extracted_tree_acts_as_the_model_does(case):
     model = trained(case)
     np.testing.assert_allclose(tp.extract(model).act_batch(X), actions(model), atol=1e-5)
 
 
 @each_algorithm
+@pytest.mark.slow
 def test_it_survives_both_kinds_of_saving_and_goes_on_learning(case):
     model = trained(case)
     model.save("model.zip")
@@ -89,6 +92,7 @@ def test_it_survives_both_kinds_of_saving_and_goes_on_learning(case):
     assert tp.extract(loaded.learn(400)) != tp.extract(model)
 
 
+@pytest.mark.slow
 def test_it_learns_with_32_features_and_30_actions():
     run = tp.train(
         Wide,

@@ -1,10 +1,12 @@
 """What the estimators share: scikit-learn's conventions in front, a `TreePolicy` behind.
 
-A subclass stores its parameters, `random_state` among them, and implements `_learn`.
+A subclass declares its parameters as dataclass fields, and implements `_learn`. Equality and
+`repr` stay scikit-learn's.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -29,15 +31,20 @@ from treepolicy.graph import (
     Schema,
     TreePolicy,
 )
+from treepolicy.learners.limits import check_samples
 from treepolicy.learners.samples import Samples
 from treepolicy.resources import versions
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     """After `fit`, `graph_` is a `TreePolicy` in the units and with the names of the data."""
 
     _method: ClassVar[str]
-    random_state: int | np.random.RandomState | None
+
+    depth: int | None = None
+    max_splits: int | None = None
+    random_state: int | np.random.RandomState | None = None
 
     @abstractmethod
     def _learn(self, samples: Samples, seed: int) -> Graph:
@@ -64,9 +71,9 @@ class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     ) -> tuple[Samples, Schema]:
         x, targets, actions = self._read(X, y)
         weights = _checked_weights(sample_weight, len(x))
+        check_samples(Samples(x, targets, weights))
         kept = weights > 0
-        is_regression = isinstance(actions, ContinuousActions)
-        samples = Samples(x[kept], targets[kept], weights[kept], is_regression)
+        samples = Samples(x[kept], targets[kept], weights[kept], actions.is_regression)
         names = getattr(self, "feature_names_in_", [""] * x.shape[1])
         return samples, Schema.of_numbers(_names(names, "x"), actions)
 
@@ -96,9 +103,7 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
     def predict_proba(self, X: ArrayLike) -> Floats:
         """The class distribution of the leaf that each row reaches."""
         reached, leaves = self.apply(X), self.graph_.graph.leaves
-        assert isinstance(leaves, ClassLeaves)
-        if leaves.distributions is None:
-            return np.eye(len(self.classes_))[leaves.classes[reached]]
+        assert isinstance(leaves, ClassLeaves) and leaves.distributions is not None
         return leaves.distributions[reached]
 
     def _read(self, X: ArrayLike, y: Any) -> tuple[Floats, Floats, Actions]:
@@ -153,6 +158,4 @@ def _checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     )
     if weights.shape != (n_rows,):
         raise InputError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows.")
-    if weights.min() < 0 or not weights.any():
-        raise InputError("Sample weights must not be negative, and must not all be zero.")
     return weights

@@ -1,20 +1,26 @@
 """DTSemNet as scikit-learn estimators. torch is imported by the first `fit`."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from treepolicy.estimators.base import GraphClassifier, GraphRegressor
-from treepolicy.estimators.oblique import ObliqueEstimator
+from treepolicy.estimators.warm_start import WarmStartEstimator
 from treepolicy.graph import Graph
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings, Routing
 from treepolicy.learners.samples import Samples
 
 
-class _DTSemNet(ObliqueEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class _DTSemNet(WarmStartEstimator):
     _method = "dtsemnet"
-    depth: int | None
-    max_splits: int | None
+
+    epochs: int = DEFAULTS.epochs
+    batch_size: int = DEFAULTS.batch_size
+    learning_rate: float | None = DEFAULTS.learning_rate
+    l1: float = DEFAULTS.l1
+    hidden: Sequence[int] = DEFAULTS.hidden
+    noise: float = DEFAULTS.noise
+    restarts: int = DEFAULTS.restarts
 
     def _learn(self, samples: Samples, seed: int) -> Graph:
         from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
@@ -29,6 +35,7 @@ class _DTSemNet(ObliqueEstimator):
         )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DTSemNetClassifier(_DTSemNet, GraphClassifier):
     """A balanced oblique tree, trained by gradient descent on the generalised cross-entropy.
 
@@ -36,36 +43,10 @@ class DTSemNetClassifier(_DTSemNet, GraphClassifier):
     need more leaves. The other parameters are those of `DTSemNetSettings`.
     """
 
-    def __init__(
-        self,
-        *,
-        depth: int | None = None,
-        max_splits: int | None = None,
-        robustness: float = DEFAULTS.robustness,
-        epochs: int = DEFAULTS.epochs,
-        batch_size: int = DEFAULTS.batch_size,
-        learning_rate: float | None = DEFAULTS.learning_rate,
-        l1: float = DEFAULTS.l1,
-        hidden: Sequence[int] = DEFAULTS.hidden,
-        noise: float = DEFAULTS.noise,
-        restarts: int = DEFAULTS.restarts,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.depth = depth
-        self.max_splits = max_splits
-        self.robustness = robustness
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.l1 = l1
-        self.hidden = hidden
-        self.noise = noise
-        self.restarts = restarts
-        self.warm_start = warm_start
-        self.random_state = random_state
+    robustness: float = DEFAULTS.robustness
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DTSemNetRegressor(_DTSemNet, GraphRegressor):
     """A balanced oblique tree with an affine map in each leaf, for one or more outputs.
 
@@ -73,35 +54,6 @@ class DTSemNetRegressor(_DTSemNet, GraphRegressor):
     `top_k` best leaves at `temperature`. The rest is as for `DTSemNetClassifier`.
     """
 
-    def __init__(
-        self,
-        *,
-        depth: int | None = None,
-        max_splits: int | None = None,
-        routing: Routing = DEFAULTS.routing,
-        top_k: int = DEFAULTS.top_k,
-        temperature: float = DEFAULTS.temperature,
-        epochs: int = DEFAULTS.epochs,
-        batch_size: int = DEFAULTS.batch_size,
-        learning_rate: float | None = DEFAULTS.learning_rate,
-        l1: float = DEFAULTS.l1,
-        hidden: Sequence[int] = DEFAULTS.hidden,
-        noise: float = DEFAULTS.noise,
-        restarts: int = DEFAULTS.restarts,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.depth = depth
-        self.max_splits = max_splits
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.l1 = l1
-        self.hidden = hidden
-        self.noise = noise
-        self.restarts = restarts
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.routing = routing
-        self.top_k = top_k
-        self.temperature = temperature
+    routing: Routing = DEFAULTS.routing
+    top_k: int = DEFAULTS.top_k
+    temperature: float = DEFAULTS.temperature

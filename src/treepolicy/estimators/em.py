@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
 from treepolicy.estimators.base import GraphClassifier, GraphRegressor
-from treepolicy.estimators.oblique import ObliqueEstimator
+from treepolicy.estimators.warm_start import WarmStartEstimator
 from treepolicy.graph import Floats, Graph, Ints
 from treepolicy.learners.em import EMSettings, fit_em_tree
 from treepolicy.learners.em.settings import DEFAULTS, Optimiser
@@ -20,57 +21,28 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-class _EMTree(ObliqueEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class _EMTree(WarmStartEstimator):
     _method = "em"
 
-    def __init__(
-        self,
-        *,
-        depth: int | None = None,
-        max_splits: int | None = None,
-        all_leaves: bool = False,
-        split: Callable[[int], nn.Module] | None = None,
-        optimiser: Optimiser | None = None,
-        leaf_ridge: float = DEFAULTS.leaf_ridge,
-        shared_scale: bool = DEFAULTS.shared_scale,
-        iterations: int = DEFAULTS.iterations,
-        polish_iterations: int = DEFAULTS.polish_iterations,
-        restarts: int = DEFAULTS.restarts,
-        first_steepness: float = DEFAULTS.first_steepness,
-        last_steepness: float = DEFAULTS.last_steepness,
-        split_ridge: float = DEFAULTS.split_ridge,
-        rows_per_leaf: int = DEFAULTS.rows_per_leaf,
-        greedy: bool = DEFAULTS.greedy,
-        epochs: int = DEFAULTS.epochs,
-        batch_size: int = DEFAULTS.batch_size,
-        learning_rate: float = DEFAULTS.learning_rate,
-        leaf_learning_rate: float = DEFAULTS.leaf_learning_rate,
-        steepness_step: float = DEFAULTS.steepness_step,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.depth = depth
-        self.max_splits = max_splits
-        self.all_leaves = all_leaves
-        self.split = split
-        self.optimiser = optimiser
-        self.leaf_ridge = leaf_ridge
-        self.shared_scale = shared_scale
-        self.iterations = iterations
-        self.polish_iterations = polish_iterations
-        self.restarts = restarts
-        self.first_steepness = first_steepness
-        self.last_steepness = last_steepness
-        self.split_ridge = split_ridge
-        self.rows_per_leaf = rows_per_leaf
-        self.greedy = greedy
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.leaf_learning_rate = leaf_learning_rate
-        self.steepness_step = steepness_step
-        self.warm_start = warm_start
-        self.random_state = random_state
+    all_leaves: bool = False
+    split: Callable[[int], nn.Module] | None = None
+    optimiser: Optimiser | None = None
+    leaf_ridge: float = DEFAULTS.leaf_ridge
+    shared_scale: bool = DEFAULTS.shared_scale
+    iterations: int = DEFAULTS.iterations
+    polish_iterations: int = DEFAULTS.polish_iterations
+    restarts: int = DEFAULTS.restarts
+    first_steepness: float = DEFAULTS.first_steepness
+    last_steepness: float = DEFAULTS.last_steepness
+    split_ridge: float = DEFAULTS.split_ridge
+    rows_per_leaf: int = DEFAULTS.rows_per_leaf
+    greedy: bool = DEFAULTS.greedy
+    epochs: int = DEFAULTS.epochs
+    batch_size: int = DEFAULTS.batch_size
+    learning_rate: float = DEFAULTS.learning_rate
+    leaf_learning_rate: float = DEFAULTS.leaf_learning_rate
+    steepness_step: float = DEFAULTS.steepness_step
 
     def apply(self, X: ArrayLike) -> Ints:
         """The leaf that each row reaches."""

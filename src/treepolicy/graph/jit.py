@@ -18,19 +18,19 @@ class _OptionalCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with suppress(*_CACHE_FAULTS):
-            return super().load_overload(sig, target_context)
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(*_CACHE_FAULTS):
-            super().save_overload(sig, data)
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
 def jit(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         compiled = numba.njit(**options)(function)
         with suppress(RuntimeError):  # numba found no folder that it can write to.
-            compiled._cache = _OptionalCache(function)
+            compiled._cache = _OptionalCache(function)  # type: ignore[no-untyped-call]
         return cast(Function, compiled)
 
     return decorate

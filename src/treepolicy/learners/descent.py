@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from treepolicy.errors import InputError
 from treepolicy.graph import Floats
@@ -23,6 +24,16 @@ def seeded(seed: int) -> Iterator[None]:
 
 def as_tensor(values: Floats) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)
+
+
+def as_floats(tensor: Tensor) -> Floats:
+    return tensor.detach().cpu().numpy().astype(np.float64)
+
+
+@torch.no_grad()
+def set_linear(layer: nn.Linear, weights: Floats, biases: Floats) -> None:
+    layer.weight.copy_(torch.tensor(weights).reshape(layer.weight.shape))
+    layer.bias.copy_(torch.tensor(biases).reshape(layer.bias.shape))
 
 
 def epoch_batches(n_rows: int, batch_size: int) -> list[Tensor]:

@@ -15,10 +15,8 @@ from torch import nn
 from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph import ContinuousActions, Graph, Ints, OutputRule
-from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
+from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
-
-Tree = ClassificationNet | RegressionNet
 
 # Leaves start close to the zero map, as the last layer of an MLP actor does.
 _INITIAL_LEAF_SCALE = 0.1
@@ -81,7 +79,7 @@ class TreeBasePolicy(BasePolicy):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> DTSemNet:
         raise NotImplementedError
 
     def to_graph(self) -> Graph:

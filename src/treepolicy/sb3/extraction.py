@@ -20,7 +20,7 @@ from treepolicy.environments.descriptions import (
 from treepolicy.environments.environment import EnvLike, environment_of_spec, resolve_environment
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import ContinuousActions, Provenance, Schema, TreePolicy
+from treepolicy.graph import Provenance, Schema, TreePolicy
 from treepolicy.graph.editing import to_raw_units
 from treepolicy.resources import versions
 from treepolicy.sb3.base import TreeBasePolicy
@@ -67,14 +67,12 @@ def tree_of(
 ) -> TreePolicy:
     """The policy of a model whose network reads `clip((x - mean) / scale, ±clip)`."""
     assert isinstance(model.policy, TreeBasePolicy)
-    features, actions = list(schema.features), schema.actions
+    features, actions = list(schema.features), schema.actions.with_rule(model.policy.output_rule)
     reach = clip * scale
     for index in np.flatnonzero(np.isfinite(reach)):
         source = schema.columns[index].source
         clamp = float(mean[index] - reach[index]), float(mean[index] + reach[index])
         features[source] = dataclasses.replace(features[source], clamp=clamp)
-    if isinstance(actions, ContinuousActions):
-        actions = dataclasses.replace(actions, rule=model.policy.output_rule)
     schema = dataclasses.replace(schema, features=tuple(features), actions=actions)
     return TreePolicy(to_raw_units(model.policy.to_graph(), mean, scale), schema)
 

@@ -13,8 +13,8 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor
 
 from treepolicy.graph import OutputRule
-from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
-from treepolicy.sb3.base import Tree, TreeBasePolicy
+from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet
+from treepolicy.sb3.base import TreeBasePolicy
 
 
 class DTSemNetPolicy(TreeBasePolicy, ActorCriticPolicy):
@@ -23,8 +23,8 @@ class DTSemNetPolicy(TreeBasePolicy, ActorCriticPolicy):
     output_rule: OutputRule = "clip"
 
     @property
-    def tree(self) -> Tree:
-        assert isinstance(self.action_net, ClassificationNet | RegressionNet)
+    def tree(self) -> DTSemNet:
+        assert isinstance(self.action_net, DTSemNet)
         return self.action_net
 
     def _build_mlp_extractor(self) -> None:

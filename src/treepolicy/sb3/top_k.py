@@ -55,7 +55,6 @@ class TopKSAC(SAC):
 @torch.no_grad()
 def _one_of_the_best(tree: RegressionNet, x: Tensor, ranks: int) -> Tensor:
     """All the weight on one leaf, drawn evenly from each sample's best `ranks`."""
-    scores = tree.router.scores(tree.router(x))
     drawn = torch.randint(ranks, (len(x), 1), device=x.device)
-    leaves = scores.topk(ranks, dim=1).indices.gather(1, drawn)
-    return torch.zeros_like(scores).scatter_(1, leaves, 1.0)
+    leaves = tree.router.top_k(x, ranks)[1].gather(1, drawn)
+    return x.new_zeros(len(x), tree.router.n_leaves).scatter_(1, leaves, 1.0)

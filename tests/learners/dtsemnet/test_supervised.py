@@ -5,10 +5,10 @@ import torch
 from tests.learners.tasks import error, two_planes, wedges
 from treepolicy.errors import InputError
 from treepolicy.learners.cart import fit_cart
+from treepolicy.learners.dtsemnet.losses import training_phases
 from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
-from treepolicy.learners.dtsemnet.stages import stages_of
 from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
 from treepolicy.learners.samples import Samples
 
@@ -16,6 +16,7 @@ QUICK = DTSemNetSettings(epochs=2)
 
 
 @pytest.mark.parametrize("changes", [{}, {"hidden": (8,), "noise": 0.05}, {"robustness": 0}])
+@pytest.mark.slow
 def test_it_learns_oblique_classes_in_the_units_of_the_data(changes):
     settings = DTSemNetSettings(epochs=12, **changes)
     assert error(fit_dtsemnet(wedges(0), depth=3, settings=settings), wedges(1)) < 0.05
@@ -32,19 +33,19 @@ def test_the_class_loss_is_the_generalised_cross_entropy():
     net, x, labels = ClassificationNet(2, 3, balanced_topology(3)), torch.randn(6, 2), [0, 1, 2] * 2
     chances = net(x).softmax(dim=1)[range(6), labels]
     for q, expected in ((0, -chances.log()), (0.5, 2 * (1 - chances.sqrt()))):
-        (stage,) = stages_of(net, DTSemNetSettings(robustness=q))
-        torch.testing.assert_close(stage.row_losses(x, torch.eye(3)[labels]), expected)
+        (phase,) = training_phases(net, DTSemNetSettings(robustness=q))
+        torch.testing.assert_close(phase.row_losses(x, torch.eye(3)[labels]), expected)
 
 
 def test_top_k_narrows_to_the_leaf_that_the_tree_reaches():
     torch.manual_seed(0)
     net, x = RegressionNet(2, 1, balanced_topology(7)), torch.randn(1, 2)
-    stages, leaves_taught = stages_of(net, DTSemNetSettings(routing="top_k")), []
-    for stage in stages:
+    phases, leaves_taught = training_phases(net, DTSemNetSettings(routing="top_k")), []
+    for phase in phases:
         net.zero_grad()
-        stage.row_losses(x, torch.tensor([[9.0]])).sum().backward()
+        phase.row_losses(x, torch.tensor([[9.0]])).sum().backward()
         leaves_taught.append(net.maps.bias.grad.nonzero().flatten().tolist())
-        assert (net.router.layers[0].weight.grad is not None) == stage.moves_splits
+        assert (net.router.layers[0].weight.grad is not None) == phase.trains_splits
     assert list(map(len, leaves_taught)) == [4, 2, 1]
     assert leaves_taught[-1] == net.router.leaves(net.router(x)).tolist()
 

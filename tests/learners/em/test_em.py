@@ -31,6 +31,7 @@ def test_it_recovers_two_affine_maps():
 @pytest.mark.parametrize("greedy", [True, False])
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 @pytest.mark.parametrize("task", [wedges, two_planes])
+@pytest.mark.slow
 def test_each_mini_batch_optimiser_learns(task, optimiser, greedy):
     settings = EMSettings(optimiser=optimiser, greedy=greedy, epochs=8, learning_rate=0.1)
     depth = 1 if task is two_planes else 2

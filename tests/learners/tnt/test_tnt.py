@@ -13,9 +13,9 @@ from treepolicy.graph.editing import unfold
 from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt import TnTSettings, fit_tnt
-from treepolicy.learners.tnt.budget import trim
-from treepolicy.learners.tnt.sweeps import Round
-from treepolicy.learners.tnt.workshop import Workshop
+from treepolicy.learners.tnt.pruning import prune
+from treepolicy.learners.tnt.rounds import Round
+from treepolicy.learners.tnt.training_set import TrainingSet
 
 seeds = st.integers(0, 10_000)
 kinds = st.sampled_from(["labels", "soft", "values"])
@@ -90,9 +90,9 @@ def test_the_corners_of_a_grid_take_4_splits_where_a_tree_needs_6(points_per_cel
 @given(seeds, kinds, st.booleans(), st.booleans(), st.sampled_from([0.002, 0.01, 0.05]))
 def test_no_sweep_raises_the_objective(seed, kind, oblique, grows, price):
     samples = make_samples(seed, kind, n_rows=100)
-    workshop = Workshop(samples, TnTSettings(oblique=oblique), max_depth=50)
+    data = TrainingSet(samples, TnTSettings(oblique=oblique), max_depth=50)
     start = random_graph(np.random.default_rng(seed), linear=kind == "values", shared=True)
-    sweeping = Round(start, workshop, price, grows=grows)
+    sweeping = Round(start, data, price, grows=grows)
     graphs = [start, *(sweeping.run(sweeps=1) for _ in range(3))]
     objectives = [loss(graph, samples) + price * graph.n_splits for graph in graphs]
     assert np.diff(objectives).max() <= 1e-12
@@ -141,7 +141,7 @@ def test_trimming_removes_the_split_that_matters_least():
     x = np.repeat([0.0, 1, 2, 3], [10, 10, 10, 1])[:, None]
     samples = Samples.of_labels(x, x[:, 0], 4)
     chain = Graph([[1]] * 3, [2.5, 1.5, 0.5], [(1, 6), (2, 5), (3, 4)], ClassLeaves(range(4)))
-    trimmed = trim(chain, Workshop(samples, TnTSettings(), max_depth=9), 2)
+    trimmed = prune(chain, TrainingSet(samples, TnTSettings(), max_depth=9), 2)
     assert sorted(trimmed.thresholds) == [0.5, 1.5]
 
 

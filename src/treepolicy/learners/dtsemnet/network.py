@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from treepolicy.errors import InputError
 from treepolicy.graph import ClassLeaves, Graph, LinearLeaves
 from treepolicy.graph.editing import unfold
-from treepolicy.learners.dtsemnet.router import MAX_TREE_SPLITS, Router, as_floats, set_linear
+from treepolicy.learners.descent import as_floats, set_linear
+from treepolicy.learners.dtsemnet.router import MAX_TREE_SPLITS, Router
 
 # The logit of a class without a leaf. Finite, so that its probability times its log is 0, not NaN.
 MASKED = -1e9
@@ -89,9 +90,7 @@ class RegressionNet(nn.Module):
 
     def hard_shares(self, x: Tensor) -> Tensor:
         z: Tensor = self.router(x)
-        hard = z.new_zeros(len(x), self.router.n_leaves).scatter_(
-            1, self.router.leaves(z)[:, None], 1.0
-        )
+        hard = nn.functional.one_hot(self.router.leaves(z), self.router.n_leaves).to(z.dtype)
         if not z.requires_grad:
             return hard
         soft = self.router.scores(z).softmax(dim=1)
@@ -99,9 +98,9 @@ class RegressionNet(nn.Module):
 
     def top_k_shares(self, x: Tensor, k: int, temperature: float) -> Tensor:
         """A softmax over the `k` best leaves (Panda, Genest and Easwaran, 2026)."""
-        scores = self.router.scores(self.router(x))
-        best, leaves = scores.topk(min(k, self.router.n_leaves), dim=1)
-        return torch.zeros_like(scores).scatter(1, leaves, (best / temperature).softmax(dim=1))
+        scores, leaves = self.router.top_k(x, k)
+        shares = scores.new_zeros(len(x), self.router.n_leaves)
+        return shares.scatter(1, leaves, (scores / temperature).softmax(dim=1))
 
     def to_graph(self) -> Graph:
         shape = (self.n_outputs, self.router.n_leaves)
@@ -123,6 +122,9 @@ class RegressionNet(nn.Module):
         assert isinstance(tree.leaves, LinearLeaves)
         self.router.set_splits(tree.weights, tree.thresholds)
         set_linear(self.maps, tree.leaves.weights.transpose(1, 0, 2), tree.leaves.biases.T)
+
+
+DTSemNet = ClassificationNet | RegressionNet
 
 
 def as_tree(graph: Graph, max_splits: int = MAX_TREE_SPLITS) -> Graph:

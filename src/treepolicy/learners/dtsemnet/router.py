@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from treepolicy.errors import InputError
 from treepolicy.graph import NO, YES, Floats, Graph, Ints, Leaves
+from treepolicy.learners.descent import as_floats, set_linear
 
 MAX_TREE_DEPTH = 12
 MAX_TREE_SPLITS = 2**MAX_TREE_DEPTH - 1
@@ -60,6 +61,10 @@ class Router(nn.Module):
     def scores(self, z: Tensor) -> Tensor:
         return -self._sum_along_paths(torch.cat([z, -z], dim=1).relu())
 
+    def top_k(self, x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The scores and the numbers of each row's `k` best leaves."""
+        return self.scores(self(x)).topk(min(k, self.n_leaves), dim=1)
+
     def leaves(self, z: Tensor) -> Tensor:
         """Hard routing. Unlike an argmax of the scores, it sends a tie to the `no` side."""
         holds = z > 0
@@ -87,16 +92,6 @@ class Router(nn.Module):
 
     def _linear_layers(self) -> list[nn.Linear]:
         return [layer for layer in self.layers if isinstance(layer, nn.Linear)]
-
-
-def as_floats(tensor: Tensor) -> Floats:
-    return tensor.detach().cpu().numpy().astype(np.float64)
-
-
-@torch.no_grad()
-def set_linear(layer: nn.Linear, weights: Floats, biases: Floats) -> None:
-    layer.weight.copy_(torch.tensor(weights).reshape(layer.weight.shape))
-    layer.bias.copy_(torch.tensor(biases).reshape(layer.bias.shape))
 
 
 def _opposing_edges(topology: Ints) -> Ints:

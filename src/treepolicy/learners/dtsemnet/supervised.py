@@ -10,15 +10,16 @@ from torch import Tensor
 
 from treepolicy.graph import Floats, Graph
 from treepolicy.graph.editing import drop_unvisited
-from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, take_step
+from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, set_linear, take_step
+from treepolicy.learners.dtsemnet.losses import hard_losses, training_phases
 from treepolicy.learners.dtsemnet.network import (
     ClassificationNet,
+    DTSemNet,
     RegressionNet,
     check_enough_leaves,
 )
-from treepolicy.learners.dtsemnet.router import balanced_topology, set_linear
+from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings
-from treepolicy.learners.dtsemnet.stages import Net, hard_losses, stages_of
 from treepolicy.learners.frequencies import with_class_frequencies
 from treepolicy.learners.limits import size_limits, starting_tree
 from treepolicy.learners.samples import Samples
@@ -68,7 +69,7 @@ def _candidates(epochs: Iterator[None], settings: DTSemNetSettings) -> Iterable[
     return list(epochs)[-1:] if settings.l1 else epochs
 
 
-def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net:
+def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> DTSemNet:
     (_, n_columns), n_targets = samples.x.shape, samples.targets.shape[1]
     topology, n_leaves = balanced_topology(n_splits), n_splits + 1
     if samples.is_regression:
@@ -85,7 +86,7 @@ def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net
     )
 
 
-def _warm_net(start: Graph, samples: Samples) -> Net:
+def _warm_net(start: Graph, samples: Samples) -> DTSemNet:
     start = start.replace(
         weights=WARM_SPLIT_LENGTH * start.weights, thresholds=WARM_SPLIT_LENGTH * start.thresholds
     )
@@ -101,17 +102,17 @@ def _ridge_slopes(samples: Samples) -> Floats:
 
 
 def _train(
-    net: Net, x: Tensor, targets: Tensor, weights: Tensor, settings: DTSemNetSettings
+    net: DTSemNet, x: Tensor, targets: Tensor, weights: Tensor, settings: DTSemNetSettings
 ) -> Iterator[None]:
     """Adam at a rate that falls along a cosine. Yields at the start and after each epoch."""
     yield
     first_rate = settings.learning_rate or _usual_rate(net, settings)
-    for stage in stages_of(net, settings):
-        net.router.requires_grad_(stage.moves_splits)
+    for phase in training_phases(net, settings):
+        net.router.requires_grad_(phase.trains_splits)
         trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
         matrices = [parameter for parameter in trained if parameter.ndim == 2]
         adam = torch.optim.Adam(trained, fused=True)
-        epochs = math.ceil(stage.share * settings.epochs)
+        epochs = math.ceil(phase.share * settings.epochs)
         for epoch in range(epochs):
             batches = epoch_batches(len(x), settings.batch_size)
             for step, rows in enumerate(batches):
@@ -120,20 +121,20 @@ def _train(
                 seen = x[rows]
                 if settings.noise:
                     seen += settings.noise * torch.randn_like(seen)
-                loss = stage.row_losses(seen, targets[rows]) @ weights[rows] / len(rows)
+                loss = phase.row_losses(seen, targets[rows]) @ weights[rows] / len(rows)
                 if settings.l1:
                     loss = loss + settings.l1 * sum(matrix.abs().sum() for matrix in matrices)
                 take_step(adam, loss)
             yield
 
 
-def _usual_rate(net: Net, settings: DTSemNetSettings) -> float:
+def _usual_rate(net: DTSemNet, settings: DTSemNetSettings) -> float:
     """Class scores gain confidence only by large weights, which a product of layers has sooner."""
     if isinstance(net, RegressionNet):
         return 0.01
     return 0.5 / math.sqrt(math.prod(settings.hidden))
 
 
-def _hard_loss(net: Net, x: Tensor, targets: Tensor, weights: Tensor) -> float:
+def _hard_loss(net: DTSemNet, x: Tensor, targets: Tensor, weights: Tensor) -> float:
     pieces = torch.arange(len(x)).split(ROWS_AT_ONCE)
     return sum(float(hard_losses(net, x[rows], targets[rows]) @ weights[rows]) for rows in pieces)

@@ -113,24 +113,24 @@ class Annealer:
         unsplit, enough = self.fitter.unsplit_loss(local.batch), MIN_GAIN * len(self.batch)
         if unsplit <= enough:
             return None
-        guesses = local._guesses()[:, None]
-        # The guesses compete too: on noisy targets EM can settle on a split that parts no rows.
-        candidates = [*(local._anneal(STUMP, guess, 0.5) for guess in guesses), *guesses]
+        initial = local._initial_splits()[:, None]
+        # The initial splits compete too: on noisy targets EM can settle on one that parts no rows.
+        candidates = [*(local._anneal(STUMP, split, 0.5) for split in initial), *initial]
         losses = [local._hard_loss(STUMP, candidate) for candidate in candidates]
         (split,), gain = candidates[int(np.argmin(losses))], unsplit - min(losses)
         holds = here.x @ split > 0
         return Stump(split, holds, gain) if gain > enough and 0 < holds.sum() < len(rows) else None
 
-    def _guesses(self) -> Floats:
+    def _initial_splits(self) -> Floats:
         """Splits through the mean: by turns along a linear fit of the targets, and at random."""
         batch = self.batch
         moments = LinearGaussian.statistics(batch, batch.weights[None])
         (slopes,) = LinearGaussian.maximise(moments, batch.x.shape[1], ridge=1.0).maps
         mean, deviation = np.average(batch.x, axis=0, weights=batch.weights), batch.x.std(axis=0)
         # Columns count about equally, save those that hardly vary here.
-        guesses = self.rng.normal(size=(self.settings.restarts, len(mean)))
-        guesses *= (deviation > 1e-9) / (deviation + 0.05)
+        splits = self.rng.normal(size=(self.settings.restarts, len(mean)))
+        splits *= (deviation > 1e-9) / (deviation + 0.05)
         if np.abs(slopes[:, :-1]).max() > 1e-9:
-            guesses[::2] = self.rng.normal(size=(len(guesses[::2]), len(slopes))) @ slopes
-        guesses[:, -1] -= guesses @ mean
-        return guesses
+            splits[::2] = self.rng.normal(size=(len(splits[::2]), len(slopes))) @ slopes
+        splits[:, -1] -= splits @ mean
+        return splits

@@ -1,6 +1,6 @@
 """The rows that one EM iteration sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Batch:
         # A draw within each stride, since one common offset could resonate with the rows' order.
         marks = stride * (np.arange(size) + rng.random(size))
         rows, draws = np.unique(cumulative[:-1].searchsorted(marks), return_counts=True)
-        return Batch(self.x.take(rows, axis=0), self.targets.take(rows, axis=0), stride * draws)
+        return replace(self.take(rows), weights=stride * draws)
 
 
 def rows_that_matter(mass: Floats) -> Ints:

@@ -15,7 +15,6 @@ from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.fitted import EMTree
 from treepolicy.learners.em.growth import LONE_LEAF
 from treepolicy.learners.em.leaves import LeafFitter
-from treepolicy.learners.em.routing import splits_of
 from treepolicy.learners.em.settings import DEFAULTS, EMSettings
 from treepolicy.learners.limits import size_limits, starting_tree
 from treepolicy.learners.samples import Samples
@@ -65,7 +64,7 @@ def fit_em_tree(
     if start is not None:
         tree = units.to_standard(starting_tree(start, samples, max_splits, depth))
         tree = drop_unvisited(tree, standard.x)  # Frees dead splits to grow elsewhere.
-        children, splits = tree.children, splits_of(tree)
+        children, splits = tree.children, np.column_stack([tree.weights, -tree.thresholds])
 
     annealer = Annealer(batch, fitter, settings, np.random.default_rng(seed))
     if settings.optimiser in (None, "newton"):

@@ -52,10 +52,10 @@ def grow(
         for path in rows:
             if path not in stumps:
                 stumps[path] = propose(rows[path]) if len(path) < max_depth else None
-        offers = [(path, stump) for path in rows if (stump := stumps[path])]
-        if not offers:
+        candidates = [(path, stump) for path in rows if (stump := stumps[path])]
+        if not candidates:
             break
-        path, stump = max(offers, key=lambda offer: offer[1].gain)
+        path, stump = max(candidates, key=lambda candidate: candidate[1].gain)
         grown[path], here = stump.split, rows.pop(path)
         rows[*path, NO], rows[*path, YES] = here[~stump.holds], here[stump.holds]
 

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from treepolicy.errors import InputError
 from treepolicy.graph import Floats, Graph, Ints, LinearLeaves
 from treepolicy.graph.editing import drop_unvisited
-from treepolicy.learners.descent import as_tensor
-from treepolicy.learners.dtsemnet.router import as_floats, set_linear
+from treepolicy.learners.descent import as_floats, as_tensor, set_linear
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.fitted import EMTree
 from treepolicy.learners.em.leaves import Categorical, LeafFitter, LeafModel

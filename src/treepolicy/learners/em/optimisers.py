@@ -3,8 +3,7 @@
 from torch import Tensor, nn
 
 from treepolicy.graph import Floats
-from treepolicy.learners.descent import as_tensor
-from treepolicy.learners.dtsemnet.router import as_floats
+from treepolicy.learners.descent import as_floats, as_tensor
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.leaves import LeafFitter
 from treepolicy.learners.em.modules import trainable

@@ -35,7 +35,7 @@ def polish_step(
     for split, (no, yes) in reversed(pairs):
         advantage = value[yes] - value[no]
         value[split] = value[no] + p_yes[split] * advantage
-        pull = mass[no] * p_yes[split] * advantage
-        gradient = pull @ batch.x - ridge @ splits[split]
-        moved[split] += STEP * np.linalg.solve(gram(batch.x, np.abs(pull)) + ridge, gradient)
+        slope = mass[no] * p_yes[split] * advantage
+        gradient = slope @ batch.x - ridge @ splits[split]
+        moved[split] += STEP * np.linalg.solve(gram(batch.x, np.abs(slope)) + ridge, gradient)
     return moved

@@ -2,13 +2,8 @@
 
 import numpy as np
 
-from treepolicy.graph import Floats, Graph, Ints
+from treepolicy.graph import Floats, Ints
 from treepolicy.learners.standardising import Flags
-
-
-def splits_of(graph: Graph) -> Floats:
-    """The splits as rows `[w, -t]`, for an `x` that ends in a one."""
-    return np.column_stack([graph.weights, -graph.thresholds])
 
 
 def sigmoid(z: Floats) -> Floats:

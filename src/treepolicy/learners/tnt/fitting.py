@@ -7,10 +7,10 @@ from treepolicy.graph.editing import drop_unvisited, with_unit_leads
 from treepolicy.learners.frequencies import with_class_frequencies
 from treepolicy.learners.limits import check_samples, check_start, size_limits
 from treepolicy.learners.samples import Samples
-from treepolicy.learners.tnt.budget import grow_to_budget, trim
+from treepolicy.learners.tnt.pruning import grow_to_size, prune
+from treepolicy.learners.tnt.rounds import Round
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
-from treepolicy.learners.tnt.sweeps import Round
-from treepolicy.learners.tnt.workshop import MAX_DEPTH, Workshop
+from treepolicy.learners.tnt.training_set import MAX_DEPTH, TrainingSet
 
 PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
 TUNING_SWEEPS = 3
@@ -28,37 +28,37 @@ def fit_tnt(
 ) -> Graph:
     """Grow a decision graph within both limits, from `start` if given, and fine-tune it.
 
-    With `max_splits` and no `split_cost`, the price of a split is lowered until the budget is
-    spent. `seed` matters only where there are so many rows that a sample of them guides growth.
+    With `max_splits` and no `split_cost`, the price of a split is lowered until the graph has
+    that size. `seed` matters only where there are so many rows that a sample of them guides growth.
     """
-    budget, depth = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
+    limit, depth = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
     samples = _rows_that_count(samples)
-    workshop = Workshop(samples, settings, min(depth, MAX_DEPTH))
+    data = TrainingSet(samples, settings, min(depth, MAX_DEPTH))
     if start is None:
-        graph = workshop.single_leaf()
+        graph = data.single_leaf()
     else:
-        check_start(start, samples, workshop.max_depth)
-        graph = workshop.tidy(with_unit_leads(start))
+        check_start(start, samples, data.max_depth)
+        graph = data.cleaned(with_unit_leads(start))
 
     if max_splits is not None and settings.split_cost is None:
         price = 0.0
-        enough_rows = max(settings.rows_per_split * budget, MIN_SAMPLED_ROWS)
+        enough_rows = max(settings.rows_per_split * limit, MIN_SAMPLED_ROWS)
         is_sampled = len(samples.x) > 1.5 * enough_rows
         if is_sampled:
-            smaller = Workshop(_sampled(samples, enough_rows, seed), settings, workshop.max_depth)
-            graph = grow_to_budget(graph, smaller, budget, settings)
-        # A budget left over may yet serve rare rows that the sample missed.
-        if not is_sampled or graph.n_splits < 0.9 * budget:
-            graph = grow_to_budget(graph, workshop, budget, settings)
+            smaller = TrainingSet(_sampled(samples, enough_rows, seed), settings, data.max_depth)
+            graph = grow_to_size(graph, smaller, limit, settings)
+        # Splits left over may yet serve rare rows that the sample missed.
+        if not is_sampled or graph.n_splits < 0.9 * limit:
+            graph = grow_to_size(graph, data, limit, settings)
     else:
         price = PAPER_SPLIT_COST if settings.split_cost is None else settings.split_cost
         for _ in range(settings.rounds or PAPER_ROUNDS):
-            graph = Round(graph, workshop, price, grows=True).run(settings.sweeps or PAPER_SWEEPS)
+            graph = Round(graph, data, price, grows=True).run(settings.sweeps or PAPER_SWEEPS)
             graph = drop_unvisited(graph, samples.x)
-        if graph.n_splits > budget:
-            graph = trim(workshop.tidy(graph), workshop, budget)
+        if graph.n_splits > limit:
+            graph = prune(data.cleaned(graph), data, limit)
     if settings.fine_tune:
-        graph = workshop.tidy(Round(graph, workshop, price, grows=False).run(TUNING_SWEEPS))
+        graph = data.cleaned(Round(graph, data, price, grows=False).run(TUNING_SWEEPS))
     return with_class_frequencies(graph, samples)
 
 

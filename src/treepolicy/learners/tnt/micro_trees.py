@@ -8,8 +8,8 @@ from treepolicy.graph import Floats, Ints
 from treepolicy.learners.em.newton import newton_step
 from treepolicy.learners.samples import spread
 from treepolicy.learners.tnt import kernels
+from treepolicy.learners.tnt.criteria import Criterion
 from treepolicy.learners.tnt.kernels import OBLIQUE, RANK_SHIFT, ROW_MASK, TOLERANCE
-from treepolicy.learners.tnt.problems import Problem
 
 NEWTON_STEPS = 6
 LOGISTIC_RIDGE = 1e-4
@@ -18,7 +18,7 @@ LOGISTIC_RIDGE = 1e-4
 PICK_FROM_SHARE = 0.2
 
 
-class Question(NamedTuple):
+class Split(NamedTuple):
     """`x[column] > threshold`, or `weights · x > threshold` if the column is `OBLIQUE`."""
 
     column: int
@@ -27,17 +27,17 @@ class Question(NamedTuple):
 
 
 class MicroTree(NamedTuple):
-    """A question with two branches, or else an answer. `cost` includes its splits' price."""
+    """A split with two branches, or else a prediction. `cost` includes its splits' price."""
 
     cost: float
-    answer: Any
+    prediction: Any
     n_splits: int = 0
     depth: int = 0
-    question: Question | None = None
+    split: Split | None = None
     branches: tuple["MicroTree", ...] = ()
 
 
-class Grower:
+class TreeBuilder:
     """CART on subsets of the same rows, which are ranked only once."""
 
     def __init__(self, x: Floats, *, oblique: bool) -> None:
@@ -48,27 +48,27 @@ class Grower:
         self._marks = np.zeros(len(x), np.uint8)
 
     def grow(
-        self, problem: Problem, rows: Ints, price: float, depth: int, keys: Ints | None = None
+        self, criterion: Criterion, rows: Ints, price: float, depth: int, keys: Ints | None = None
     ) -> MicroTree:
         """The cheapest subtree of the greedy tree. `keys` are those of a superset of `rows`."""
-        answer, cost = problem.fit(rows)
-        leaf = MicroTree(cost, answer)
+        prediction, cost = criterion.fit(rows)
+        leaf = MicroTree(cost, prediction)
         to_beat = cost - price - TOLERANCE
         if depth <= 0 or to_beat <= 0:
             return leaf
         keys = self._sorted(rows, self._sorted_keys if keys is None else keys)
-        question = self._best_question(problem, rows, keys, is_last=depth == 1)
-        if question is None:
+        split = self._best_split(criterion, rows, keys, is_last=depth == 1)
+        if split is None:
             return leaf
-        holds = self._values(question, rows) > question.threshold
-        no = self.grow(problem, rows.compress(~holds), price, depth - 1, keys)
+        holds = self._values(split, rows) > split.threshold
+        no = self.grow(criterion, rows.compress(~holds), price, depth - 1, keys)
         if no.cost >= to_beat:
             return leaf
-        yes = self.grow(problem, rows.compress(holds), price, depth - 1, keys)
+        yes = self.grow(criterion, rows.compress(holds), price, depth - 1, keys)
         if no.cost + yes.cost >= to_beat:
             return leaf
         n_splits, depth = 1 + no.n_splits + yes.n_splits, 1 + max(no.depth, yes.depth)
-        return MicroTree(no.cost + yes.cost + price, answer, n_splits, depth, question, (no, yes))
+        return MicroTree(no.cost + yes.cost + price, prediction, n_splits, depth, split, (no, yes))
 
     def _sorted(self, rows: Ints, superset: Ints) -> Ints:
         if len(rows) >= PICK_FROM_SHARE * superset.shape[1]:
@@ -77,45 +77,45 @@ class Grower:
         keys.sort()
         return keys
 
-    def _best_question(
-        self, problem: Problem, rows: Ints, keys: Ints, *, is_last: bool
-    ) -> Question | None:
-        score, column, count = problem.best_cut(keys, is_last)
+    def _best_split(
+        self, criterion: Criterion, rows: Ints, keys: Ints, *, is_last: bool
+    ) -> Split | None:
+        score, column, count = criterion.best_cut(keys, is_last)
         if count == 0:
             return None
-        question, ordered = Question(column, 0.0), keys[column]
-        if self._oblique and (weights := self._direction(problem, rows)) is not None:
-            slanted = Question(OBLIQUE, 0.0, weights)
-            slanted_keys = np.sort(_keys_of(self._values(slanted, rows), rows))
-            slanted_score, _, slanted_count = problem.best_cut(slanted_keys[None], is_last)
-            if slanted_count and slanted_score > score * (1 + TOLERANCE):
-                question, ordered, count = slanted, slanted_keys, slanted_count
-        low, high = self._values(question, ordered[count - 1 : count + 1] & ROW_MASK).tolist()
+        split, ordered = Split(column, 0.0), keys[column]
+        if self._oblique and (weights := self._direction(criterion, rows)) is not None:
+            oblique = Split(OBLIQUE, 0.0, weights)
+            oblique_keys = np.sort(_keys_of(self._values(oblique, rows), rows))
+            oblique_score, _, oblique_count = criterion.best_cut(oblique_keys[None], is_last)
+            if oblique_count and oblique_score > score * (1 + TOLERANCE):
+                split, ordered, count = oblique, oblique_keys, oblique_count
+        low, high = self._values(split, ordered[count - 1 : count + 1] & ROW_MASK).tolist()
         middle = low / 2 + high / 2  # Between neighbouring floats, this may round up to `high`.
-        return Question(question.column, middle if middle < high else low, question.weights)
+        return Split(split.column, middle if middle < high else low, split.weights)
 
-    def _direction(self, problem: Problem, rows: Ints) -> Floats | None:
-        """The weights of a logistic regression on the problem's two groups, with a unit lead."""
-        x, leanings = self._x[rows], problem.leanings(rows)
+    def _direction(self, criterion: Criterion, rows: Ints) -> Floats | None:
+        """The weights of a logistic regression on the criterion's two groups, with a unit lead."""
+        x, signed_weights = self._x[rows], criterion.signed_weights(rows)
         varies = np.ptp(x, axis=0) > 0
-        if varies.sum() < 2 or len(rows) <= 2 * varies.sum() or not leanings.any():
+        if varies.sum() < 2 or len(rows) <= 2 * varies.sum() or not signed_weights.any():
             return None
-        leanings = leanings / np.abs(leanings).sum()
-        mean, scale = spread(x[:, varies], np.abs(leanings))
+        signed_weights = signed_weights / np.abs(signed_weights).sum()
+        mean, scale = spread(x[:, varies], np.abs(signed_weights))
         design = np.column_stack([(x[:, varies] - mean) / scale, np.ones(len(x))])
-        no, yes = np.maximum(-leanings, 0), np.maximum(leanings, 0)
-        split, ridge = np.zeros(design.shape[1]), LOGISTIC_RIDGE * np.eye(design.shape[1])
+        no, yes = np.maximum(-signed_weights, 0), np.maximum(signed_weights, 0)
+        fitted, ridge = np.zeros(design.shape[1]), LOGISTIC_RIDGE * np.eye(design.shape[1])
         for _ in range(NEWTON_STEPS):
-            split = newton_step(split, design, no, yes, ridge)
+            fitted = newton_step(fitted, design, no, yes, ridge)
         weights = np.zeros(x.shape[1])
-        weights[varies] = split[:-1] / scale
+        weights[varies] = fitted[:-1] / scale
         terms = weights[weights != 0]
         return weights / terms[0] if len(terms) else None
 
-    def _values(self, question: Question, rows: Ints) -> Floats:
-        if question.weights is None:
-            return self._x[:, question.column][rows]
-        return kernels.project(question.weights, self._x, rows)
+    def _values(self, split: Split, rows: Ints) -> Floats:
+        if split.weights is None:
+            return self._x[:, split.column][rows]
+        return kernels.project(split.weights, self._x, rows)
 
 
 def _keys_of(values: Floats, rows: Ints) -> Ints:

@@ -19,7 +19,7 @@ class TnTSettings(Document):
     leaf_ridge: PositiveFloat = 1e-5
     rows_per_split: PositiveInt = 1_000
 
-    # With a budget. The first price is a share of the impurity for each split of the budget, and
+    # With `max_splits`. The first price `C` is this share of the impurity over `max_splits`, and
     # a round lowers it by `price_step` at most. A slow fall takes more rounds, which share nodes.
     first_price: PositiveFloat = 0.5
     price_step: Annotated[float, Field(gt=0, le=0.95)] = 0.6

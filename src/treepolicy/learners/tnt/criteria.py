@@ -1,4 +1,4 @@
-"""What a micro tree is fitted to: classes or values at a leaf, and "which side" at a split.
+"""The criteria of micro trees: classes or values at a leaf, and "which side" at a split.
 
 Losses are shares. Summed over all rows they are the weighted error rate, or for values the share
 of the variance left unexplained, so one price for a split suits any data.
@@ -15,18 +15,18 @@ from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.settings import TnTSettings
 
 
-class Problem(Protocol):
+class Criterion(Protocol):
     def fit(self, rows: Ints) -> tuple[Any, float]:
-        """The best single answer for these rows, and its cost. Comes before the other two."""
+        """The best single prediction for these rows, and its cost. Comes before the other two."""
 
     def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
         """See `kernels.least_squares_cut`. `is_last` says that no split will follow this one."""
 
-    def leanings(self, rows: Ints) -> Floats:
+    def signed_weights(self, rows: Ints) -> Floats:
         """Two groups for an oblique split to part: the sign is the group, the size the weight."""
 
 
-class Sides:
+class SideCriterion:
     """`advantages[row]` is the loss that a row is spared by going to `yes`, not `no`."""
 
     def __init__(self, n_rows: int) -> None:
@@ -40,7 +40,7 @@ class Sides:
         # The Gini impurity prepares for later splits. The last split can go for the error itself.
         return kernels.side_cut(keys, self.advantages, is_last)
 
-    def leanings(self, rows: Ints) -> Floats:
+    def signed_weights(self, rows: Ints) -> Floats:
         return self.advantages[rows]
 
 
@@ -54,17 +54,17 @@ class _LeastSquares:
     def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
         return kernels.least_squares_cut(keys, self._weights, self._unexplained, self._min_rows)
 
-    def leanings(self, rows: Ints) -> Floats:
+    def signed_weights(self, rows: Ints) -> Floats:
         """Along the direction in which the targets vary most."""
         weights, targets = self._weights[rows], self._unexplained[rows]
         targets -= weights @ targets / weights.sum()
         direction = np.linalg.eigh((targets.T * weights) @ targets).eigenvectors[:, -1]
-        leanings: Floats = weights * (targets @ direction)
-        return leanings
+        signed_weights: Floats = weights * (targets @ direction)
+        return signed_weights
 
 
-class Classes(_LeastSquares):
-    """A leaf's answer is a class `k`, whose loss on a row is `1 - targets[row, k]`.
+class ClassCriterion(_LeastSquares):
+    """A leaf's prediction is a class `k`, whose loss on a row is `1 - targets[row, k]`.
 
     The part of that loss which no class avoids is left out, so that a perfect graph has none.
     """
@@ -80,20 +80,20 @@ class Classes(_LeastSquares):
         mean, impurity = kernels.moments(rows, self._weights, self._unexplained)
         return int(mean.round(12).argmax()), impurity
 
-    def losses(self, answers: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
-        losses: Floats = self._losses.take(rows * self._losses.shape[1] + answers.take(leaves))
+    def losses(self, predictions: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
+        losses: Floats = self._losses.take(rows * self._losses.shape[1] + predictions.take(leaves))
         return losses
 
-    def answers_of(self, leaves: Leaves) -> NDArray[Any]:
+    def predictions_of(self, leaves: Leaves) -> NDArray[Any]:
         assert isinstance(leaves, ClassLeaves)
         return leaves.classes
 
-    def leaves_of(self, answers: NDArray[Any]) -> Leaves:
-        return ClassLeaves(answers)
+    def leaves_of(self, predictions: NDArray[Any]) -> Leaves:
+        return ClassLeaves(predictions)
 
 
-class Values(_LeastSquares):
-    """A leaf's answer is an affine map, as (outputs, columns and the bias)."""
+class RegressionCriterion(_LeastSquares):
+    """A leaf's prediction is an affine map, as (outputs, columns and the bias)."""
 
     def __init__(self, samples: Samples, settings: TnTSettings) -> None:
         self._x, self._targets = samples.x, samples.targets
@@ -111,9 +111,9 @@ class Values(_LeastSquares):
     def fit(self, rows: Ints) -> tuple[Floats, float]:
         weights, targets = self._weights[rows], self._targets[rows]
         shares = weights / weights.sum()
-        answer = np.zeros((targets.shape[1], self._x.shape[1] + 1))
-        answer[:, -1] = shares @ targets
-        targets -= answer[:, -1]
+        prediction = np.zeros((targets.shape[1], self._x.shape[1] + 1))
+        prediction[:, -1] = shares @ targets
+        targets -= prediction[:, -1]
         if self._is_linear and len(rows) >= self._min_rows:
             x = self._x[rows]
             origin = x[0].copy()
@@ -125,21 +125,21 @@ class Values(_LeastSquares):
                 weighted @ x + self._ridge * np.eye(len(mean)), weighted @ targets
             )
             targets -= x @ slopes
-            answer[:, :-1] = slopes.T / self._scale
-            answer[:, -1] -= answer[:, :-1] @ (origin + mean)
+            prediction[:, :-1] = slopes.T / self._scale
+            prediction[:, -1] -= prediction[:, :-1] @ (origin + mean)
         self._unexplained[rows] = targets
-        return answer, float((weights @ targets**2).sum())
+        return prediction, float((weights @ targets**2).sum())
 
-    def losses(self, answers: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
-        errors: Floats = kernels.squared_errors(answers, leaves, self._x, self._targets, rows)
+    def losses(self, predictions: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
+        errors: Floats = kernels.squared_errors(predictions, leaves, self._x, self._targets, rows)
         return errors * self._weights[rows]
 
-    def answers_of(self, leaves: Leaves) -> NDArray[Any]:
+    def predictions_of(self, leaves: Leaves) -> NDArray[Any]:
         assert isinstance(leaves, LinearLeaves)
         return np.dstack([leaves.weights, leaves.biases])
 
-    def leaves_of(self, answers: NDArray[Any]) -> Leaves:
-        return LinearLeaves(answers[:, :, :-1], answers[:, :, -1])
+    def leaves_of(self, predictions: NDArray[Any]) -> Leaves:
+        return LinearLeaves(predictions[:, :, :-1], predictions[:, :, -1])
 
 
-LeafProblem = Classes | Values
+LeafCriterion = ClassCriterion | RegressionCriterion

@@ -3,10 +3,10 @@
 import numpy as np
 
 from treepolicy.graph import Floats, Graph, Ints
+from treepolicy.learners.tnt.criteria import SideCriterion
 from treepolicy.learners.tnt.kernels import TOLERANCE
 from treepolicy.learners.tnt.micro_trees import MicroTree
-from treepolicy.learners.tnt.problems import Sides
-from treepolicy.learners.tnt.workshop import Workshop
+from treepolicy.learners.tnt.training_set import TrainingSet
 
 
 class Round:
@@ -16,11 +16,11 @@ class Round:
     optimisation (TAO).
     """
 
-    def __init__(self, graph: Graph, workshop: Workshop, price: float, *, grows: bool) -> None:
-        self._workshop, self._price, self._grows = workshop, price, grows
-        self._draft = draft = workshop.draft(graph)
-        self._sides = Sides(len(workshop.x))
-        self._sizes = [int(not draft.is_leaf(site)) for site in range(draft.n_sites)]
+    def __init__(self, graph: Graph, data: TrainingSet, price: float, *, grows: bool) -> None:
+        self._data, self._price, self._grows = data, price, grows
+        self._tnt = tnt = data.tree_in_tree(graph)
+        self._sides = SideCriterion(len(data.x))
+        self._sizes = [int(not tnt.is_leaf(site)) for site in range(tnt.n_sites)]
         self._depths = list(self._sizes)
         self._last_seen: dict[int, int] = {}
 
@@ -28,21 +28,21 @@ class Round:
         for _ in range(sweeps):
             if self.sweep() <= TOLERANCE:
                 break
-        return self._draft.to_graph()
+        return self._tnt.to_graph()
 
     def sweep(self) -> float:
         """Refit each node after all its parents. Returns what the objective gained."""
-        draft, gain = self._draft, 0.0
-        below, above = self._splits_below(), [0] * draft.n_sites
+        tnt, gain = self._tnt, 0.0
+        below, above = self._splits_below(), [0] * tnt.n_sites
         waiting = 0
-        for site, rows in draft.flow():
+        for site, rows in tnt.flow():
             # Sites that no row reaches lie on paths too.
-            for parent in range(waiting, min(site, len(draft.exits))):
-                for child in draft.exits[parent]:
+            for parent in range(waiting, min(site, len(tnt.exits))):
+                for child in tnt.exits[parent]:
                     above[child] = max(above[child], above[parent] + self._depths[parent])
             waiting = site
-            room = self._workshop.max_depth - above[site] - below[site]
-            if draft.is_leaf(site):
+            room = self._data.max_depth - above[site] - below[site]
+            if tnt.is_leaf(site):
                 gain += self._refit_leaf(site, rows, room if self._grows else 0)
             else:
                 gain += self._refit_split(site, rows, max(room, 1) if self._grows else 1)
@@ -51,41 +51,41 @@ class Round:
     def _refit_leaf(self, site: int, rows: Ints, depth: int) -> float:
         if self._is_unchanged(site, rows):
             return 0.0
-        draft, workshop = self._draft, self._workshop
-        loss = draft.losses(site, rows).sum()
+        tnt, data = self._tnt, self._data
+        loss = tnt.losses(site, rows).sum()
         if loss == 0 and self._sizes[site] == 0:
             return 0.0
-        tree = workshop.grower.grow(workshop.problem, rows, self._price, depth)
-        node = draft.add(tree)
-        return self._keep_if_better(site, node, tree, loss - draft.losses(node, rows).sum())
+        tree = data.builder.grow(data.criterion, rows, self._price, depth)
+        node = tnt.add(tree)
+        return self._keep_if_better(site, node, tree, loss - tnt.losses(node, rows).sum())
 
     def _refit_split(self, site: int, rows: Ints, depth: int) -> float:
-        draft = self._draft
-        no, yes = exits = draft.exits[site]
-        advantages = draft.losses(no, rows) - draft.losses(yes, rows)
+        tnt = self._tnt
+        no, yes = exits = tnt.exits[site]
+        advantages = tnt.losses(no, rows) - tnt.losses(yes, rows)
         matters = advantages != 0
         rows, advantages = rows.compress(matters), advantages.compress(matters)
         if not len(rows) or self._is_unchanged(site, rows, advantages):
             return 0.0
-        regret = np.abs(advantages) @ (draft.takes_yes(site, rows, exits) != (advantages > 0))
+        regret = np.abs(advantages) @ (tnt.takes_yes(site, rows, exits) != (advantages > 0))
         self._sides.advantages[rows] = advantages
         if regret == 0 and self._sizes[site] == 1:
             depth = 0  # No tree beats a perfect split. Doing without it still may.
-        tree = self._workshop.grower.grow(self._sides, rows, self._price, depth)
+        tree = self._data.builder.grow(self._sides, rows, self._price, depth)
         saved = regret - (tree.cost - self._price * tree.n_splits)
-        return self._keep_if_better(site, draft.add(tree, exits), tree, saved)
+        return self._keep_if_better(site, tnt.add(tree, exits), tree, saved)
 
     def _keep_if_better(self, site: int, node: int, tree: MicroTree, saved: float) -> float:
         gain = float(saved + self._price * (self._sizes[site] - tree.n_splits))
         # On a tie the old tree stays: it was fitted on more rows, and so generalises better.
         if gain <= TOLERANCE:
             return 0.0
-        self._draft.replace(site, node)
+        self._tnt.replace(site, node)
         self._sizes[site], self._depths[site] = tree.n_splits, tree.depth
         return gain
 
     def _is_unchanged(self, site: int, *arrays: Ints | Floats) -> bool:
-        """The same problem as in the last sweep would give the same micro tree."""
+        """The same rows as in the last sweep would give the same micro tree."""
         fingerprint = hash(tuple(array.tobytes() for array in arrays))
         is_unchanged = self._last_seen.get(site) == fingerprint
         self._last_seen[site] = fingerprint
@@ -93,7 +93,7 @@ class Round:
 
     def _splits_below(self) -> list[int]:
         """For each site, the most splits on a path from one of its exits."""
-        below = [0] * self._draft.n_sites
-        for site, exits in reversed(list(enumerate(self._draft.exits))):
+        below = [0] * self._tnt.n_sites
+        for site, exits in reversed(list(enumerate(self._tnt.exits))):
             below[site] = max(self._depths[child] + below[child] for child in exits)
         return below

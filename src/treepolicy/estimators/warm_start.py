@@ -1,5 +1,6 @@
 """What the EM tree and DTSemNet estimators share: warm starts."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +11,11 @@ from treepolicy.estimators.base import GraphEstimator
 from treepolicy.graph import Graph
 
 
-class ObliqueEstimator(GraphEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class WarmStartEstimator(GraphEstimator):
     """With `warm_start`, `fit` continues from the tree of the last `fit`."""
 
-    warm_start: bool
+    warm_start: bool = False
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """A refusal leaves the last fit as it was."""

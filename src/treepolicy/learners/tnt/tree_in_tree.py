@@ -1,4 +1,4 @@
-"""A graph under construction, in which a micro tree can take a node's place at once."""
+"""The paper's central structure: a graph whose nodes each hold a micro tree, until the merge."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,33 +8,33 @@ from numpy.typing import NDArray
 
 from treepolicy.graph import ClassLeaves, Floats, Graph, Ints
 from treepolicy.learners.tnt import kernels
+from treepolicy.learners.tnt.criteria import LeafCriterion
 from treepolicy.learners.tnt.kernels import LEAF, OBLIQUE
 from treepolicy.learners.tnt.micro_trees import MicroTree
-from treepolicy.learners.tnt.problems import LeafProblem
 
 Pair = tuple[int, int]
 
 _NO_STOPS = (-1, -1)
 
 
-class Draft:
+class TreeInTree:
     """The nodes of the original graph are the *sites*, numbered parents first.
 
     `exits[site]` are the two sites that a split's micro tree leads to. Nodes are only ever added;
     `to_graph` leaves behind those that nothing leads to.
     """
 
-    def __init__(self, graph: Graph, x: Floats, problem: LeafProblem) -> None:
-        self._x, self._problem = x, problem
+    def __init__(self, graph: Graph, x: Floats, criterion: LeafCriterion) -> None:
+        self._x, self._criterion = x, criterion
         n_splits, children = graph.n_splits, np.array(graph.children)
-        answers = problem.answers_of(graph.leaves)
+        predictions = criterion.predictions_of(graph.leaves)
         if isinstance(graph.leaves, ClassLeaves) and n_splits:
             # A class leaf costs nothing, so each edge gets its own, to grow or change alone.
             ends = children >= n_splits
-            answers = answers[children[ends] - n_splits]
-            children[ends] = n_splits + np.arange(len(answers))
+            predictions = predictions[children[ends] - n_splits]
+            children[ends] = n_splits + np.arange(len(predictions))
         self.exits: list[Pair] = [(no, yes) for no, yes in children.tolist()]
-        self.n_sites = self._n_nodes = n_splits + len(answers)
+        self.n_sites = self._n_nodes = n_splits + len(predictions)
 
         is_plain = (np.count_nonzero(graph.weights, axis=1) == 1) & (graph.weights.sum(axis=1) == 1)
         self._columns = np.full(self.n_sites, LEAF)
@@ -42,8 +42,8 @@ class Draft:
         self._weights = _padded(graph.weights, self.n_sites)
         self._thresholds = _padded(graph.thresholds, self.n_sites)
         self._children = _padded(children, self.n_sites)
-        self._answers = _padded(answers[:0], self.n_sites)
-        self._answers[n_splits:] = answers
+        self._predictions = _padded(predictions[:0], self.n_sites)
+        self._predictions[n_splits:] = predictions
 
     def is_leaf(self, site: int) -> bool:
         return site >= len(self.exits)
@@ -66,25 +66,25 @@ class Draft:
 
     def losses(self, node: int, rows: Ints) -> Floats:
         """The loss of each row, if it goes on from `node`."""
-        return self._problem.losses(self._answers, self._walk(node, rows, _NO_STOPS), rows)
+        return self._criterion.losses(self._predictions, self._walk(node, rows, _NO_STOPS), rows)
 
     def takes_yes(self, node: int, rows: Ints, exits: Pair) -> NDArray[np.bool_]:
         takes: NDArray[np.bool_] = self._walk(node, rows, exits) == exits[1]
         return takes
 
     def add(self, tree: MicroTree, exits: Pair | None = None) -> int:
-        """The tree's root, as a loose node. With `exits`, its answers are sides, not leaves."""
-        if tree.question is None and exits is not None:
-            return exits[tree.answer]
+        """The tree's root, as a loose node. With `exits`, its predictions are sides, not leaves."""
+        if tree.split is None and exits is not None:
+            return exits[tree.prediction]
         children = [self.add(branch, exits) for branch in tree.branches]
         node = self._new_node()
-        if tree.question is None:
-            self._columns[node], self._answers[node] = LEAF, tree.answer
+        if tree.split is None:
+            self._columns[node], self._predictions[node] = LEAF, tree.prediction
         else:
-            self._columns[node], self._thresholds[node], weights = tree.question
+            self._columns[node], self._thresholds[node], weights = tree.split
             self._children[node] = children
             if weights is None:
-                self._weights[node, tree.question.column] = 1.0
+                self._weights[node, tree.split.column] = 1.0
             else:
                 self._weights[node] = weights
         return node
@@ -108,7 +108,7 @@ class Draft:
             self._weights[splits],
             self._thresholds[splits],
             number[self._children[splits]],
-            self._problem.leaves_of(self._answers[leaves]),
+            self._criterion.leaves_of(self._predictions[leaves]),
             root=int(number[0]),
         )
 
@@ -117,11 +117,11 @@ class Draft:
 
     @property
     def _arrays(self) -> tuple[Ints, Floats, Floats, Ints, NDArray[Any]]:
-        return self._columns, self._weights, self._thresholds, self._children, self._answers
+        return self._columns, self._weights, self._thresholds, self._children, self._predictions
 
     def _new_node(self) -> int:
         if self._n_nodes == len(self._columns):
-            self._columns, self._weights, self._thresholds, self._children, self._answers = (
+            self._columns, self._weights, self._thresholds, self._children, self._predictions = (
                 _padded(array, 2 * self._n_nodes) for array in self._arrays
             )
         self._n_nodes += 1
