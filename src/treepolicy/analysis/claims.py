@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from treepolicy.analysis.regions import total
 from treepolicy.graph import DiscreteActions, Floats, Schema
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Question, questions_of
@@ -64,9 +62,8 @@ class Vocabulary:
 
     def holds(self, condition: Condition, inputs: Floats, action: Any) -> bool:
         """The condition's truth for one observation and the action taken."""
-        actions = self.raw.actions
-        taken = np.equal(actions.values, action) if isinstance(actions, DiscreteActions) else action
-        return _holds(condition, self.raw.encode(inputs) + np.ravel(taken).astype(float).tolist())
+        taken = self.raw.actions.encode([action])[0].tolist()
+        return _holds(condition, self.raw.encode(inputs) + taken)
 
     def _claim(self, statement: Statement) -> Claim:
         if statement.peek(1).matches(":"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
+from treepolicy.graph import TreePolicy
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.rules import Wording, format_number
 
@@ -91,14 +91,13 @@ def explain(policy: TreePolicy, observation: Any) -> Explanation:
     leaf = graph.leaf_of(x, passed)
     action = policy.act(observation)
     wording = Wording(policy, _DIGITS)
-    is_discrete = isinstance(schema.actions, DiscreteActions)
     return Explanation(
         observation={f.name: value for f, value in zip(schema.features, inputs, strict=True)},
         steps=tuple(_step(wording, split, total, x) for split, total in passed),
         path=(*(split for split, _ in passed), graph.n_splits + leaf),
         leaf=leaf,
         action=action,
-        action_name=wording.leaf(leaf)[0] if is_discrete else None,
+        action_name=graph.leaves.action_name(leaf, schema.actions),
         outputs=_outputs(wording, leaf, x, np.ravel(action).tolist()),
         notes=_notes(policy, inputs),
     )
@@ -121,12 +120,12 @@ def _step(wording: Wording, split: int, total: float, x: list[float]) -> Step:
 
 def _outputs(wording: Wording, leaf: int, x: list[float], taken: list[float]) -> tuple[Output, ...]:
     leaves, names = wording.policy.graph.leaves, wording.policy.schema.actions.names
-    if not isinstance(leaves, LinearLeaves):
-        return ()
-    rows = (names, wording.leaf(leaf), leaves.equations[leaf], leaves.output(leaf, x), taken)
+    sums = np.ravel(leaves.output(leaf, x)).tolist()
+    # There is a row for each equation, so a class leaf has none.
+    rows = zip(names, wording.leaf(leaf), leaves.equations[leaf], sums, taken, strict=False)
     return tuple(
         Output(name, equation, _terms(wording, terms, x), bias, value, action)
-        for name, equation, (terms, bias), value, action in zip(*rows, strict=True)
+        for name, equation, (terms, bias), value, action in rows
     )
 
 
@@ -166,12 +165,9 @@ def _table(terms: tuple[Term, ...]) -> list[str]:
         (t.feature, _short(t.value), _short(t.weight), _short(t.contribution), f"{t.share:.0%}")
         for t in terms
     ]
-    layout = "    {:<{}}  {:>{}} * {:<{}} = {:>{}}  {:>{}}"
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    return [
-        layout.format(*(item for pair in zip(row, widths, strict=True) for item in pair))
-        for row in rows
-    ]
+    padded = (map("{:{}{}}".format, row, "<><>>", widths) for row in rows)
+    return ["    {}  {} * {} = {}  {}".format(*cells) for cells in padded]
 
 
 def _short(value: float) -> str:

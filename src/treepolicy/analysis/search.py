@@ -9,7 +9,7 @@ from treepolicy.analysis.claims import Vocabulary
 from treepolicy.analysis.domain import Case, cases
 from treepolicy.analysis.programs import Solver
 from treepolicy.analysis.regions import Region, last_failing
-from treepolicy.graph import ClassLeaves, ContinuousActions, Floats, TreePolicy
+from treepolicy.graph import ClassLeaves, Floats, TreePolicy
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 
 # Rounding errors grow with the values. A proof must outlast them at least this far.
@@ -123,16 +123,15 @@ class Search:
         weights = {c - self._vocabulary.first_action: weight for c, weight in condition.terms}
         leaves, actions = self._graph.leaves, self._policy.schema.actions
         if isinstance(leaves, ClassLeaves):
-            is_above = weights.get(int(leaves.classes[leaf]), 0.0) > condition.threshold
+            is_above = weights.get(leaves.output(leaf, ()), 0.0) > condition.threshold
             return ALWAYS if is_above == condition.holds else ALWAYS.negated()
 
         # The output rule and the cast are monotonic, so a bound on the action bounds the sum.
-        assert isinstance(actions, ContinuousActions)
         ((output, weight),) = weights.items()
         terms, bias = leaves.equations[leaf][output]
 
         def is_past(total: float) -> bool:
-            action = actions.decode(np.full(len(actions.names), total + bias)).item(output)
+            action = actions.decode(np.full(actions.size, total + bias)).item(output)
             return bool(weight * action > condition.threshold) == (weight > 0)
 
         with np.errstate(over="ignore"):

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from treepolicy.graph import DiscreteActions, Floats, TreePolicy
+from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules import format_number
 
 # From worst to best.
@@ -32,7 +32,7 @@ class Counterexample:
 
     @classmethod
     def of(cls, policy: TreePolicy, inputs: Floats) -> "Counterexample":
-        schema, actions = policy.schema, policy.schema.actions
+        schema = policy.schema
         observation = schema.unflatten(inputs)
         action = policy.act(observation)
         values = {f.name: value for f, value in zip(schema.features, inputs.tolist(), strict=True)}
@@ -40,11 +40,7 @@ class Counterexample:
             f"{f.name}={f.categories[int(v) - f.start] if f.categories else format_number(v)}"
             for f, v in zip(schema.features, values.values(), strict=True)
         ]
-        if isinstance(actions, DiscreteActions):
-            taken = actions.names[actions.values.index(action)]
-        else:
-            pairs = zip(actions.names, np.ravel(action).tolist(), strict=True)
-            taken = ", ".join(f"{name} = {format_number(value)}" for name, value in pairs)
+        taken = schema.actions.describe(action, format_number)
         return cls(observation, values, action, f"{' '.join(given)} gives {taken}.")
 
 

@@ -9,15 +9,7 @@ import numpy as np
 from treepolicy.datasets.numbers import TRUTHS, decimal_mark, numbers_or_nan, read_numbers
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.errors import InputError
-from treepolicy.graph import (
-    Actions,
-    ContinuousActions,
-    DiscreteActions,
-    Feature,
-    Floats,
-    Ints,
-    Schema,
-)
+from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Feature, Floats, Schema
 from treepolicy.learners.samples import Samples
 from treepolicy.phrasing import did_you_mean
 
@@ -62,8 +54,7 @@ class DecisionReader:
 
     def read_for(self, schema: Schema, env: str) -> Decisions:
         """With the names and bounds of an environment."""
-        actions = schema.actions
-        wanted = 1 if isinstance(actions, DiscreteActions) else len(actions.names)
+        actions, wanted = schema.actions, schema.actions.size
         if len(self.targets) != wanted:
             raise InputError(
                 f"{env} needs {wanted} --target column{'s' * (wanted > 1)}, for "
@@ -163,7 +154,7 @@ class DecisionReader:
                 self._notes.append(f"Clipped the actions of {beyond:,} rows to their bounds.")
         return Decisions(schema, samples, (*self.table.notes, *self._notes))
 
-    def _choices(self, actions: DiscreteActions, mark: DecimalMark) -> Ints:
+    def _choices(self, actions: DiscreteActions, mark: DecimalMark) -> list[int]:
         """Each row's class, which its cell gives by name or by value."""
         (column,) = self.targets
         cells = self.table.columns[column]
@@ -178,4 +169,4 @@ class DecisionReader:
                 known = listed(map("{1} = {0}".format, actions.names, actions.values))
                 raise self.table.bad_cell(column, place, f"is none of the actions {known}.")
             choices.append(classes[key])
-        return np.array(choices)
+        return choices

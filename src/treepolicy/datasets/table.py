@@ -1,6 +1,7 @@
 """`Table`: named columns of text, which know where each cell came from."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -83,8 +84,6 @@ def no_such_column(source: str, name: str, columns: Iterable[str]) -> InputError
 
 
 def check_distinct(names: Sequence[str], source: str) -> None:
-    seen = set()
-    for name in names:
-        if name in seen:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise InputError(f"{source} has two columns called '{name}'. Rename one.")
-        seen.add(name)

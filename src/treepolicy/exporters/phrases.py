@@ -17,10 +17,6 @@ def _is_harmless(char: str) -> bool:
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
-def with_unit(name: str, unit: str) -> str:
-    return f"{name} [{unit}]" if unit else name
-
-
 def size_phrase(policy: TreePolicy) -> str:
     splits, terms = counted(policy.n_splits, "split"), counted(policy.n_terms, "term")
     return f"{splits}, {terms}, depth {policy.depth}"

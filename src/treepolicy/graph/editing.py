@@ -4,7 +4,6 @@ import numpy as np
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.graph.arrays import Floats
-from treepolicy.graph.leaves import LinearLeaves
 from treepolicy.graph.schema import Schema
 from treepolicy.graph.structure import NO, YES, Graph
 
@@ -32,13 +31,10 @@ def to_standard_units(graph: Graph, mean: Floats, scale: Floats) -> Graph:
 
 def _substitute(graph: Graph, factor: Floats, offset: Floats) -> Graph:
     """Put `factor * x + offset` wherever the graph reads `x`."""
-    leaves = graph.leaves
-    if isinstance(leaves, LinearLeaves):
-        leaves = LinearLeaves(leaves.weights * factor, leaves.biases + leaves.weights @ offset)
     return graph.replace(
         weights=graph.weights * factor,
         thresholds=graph.thresholds - graph.weights @ offset,
-        leaves=leaves,
+        leaves=graph.leaves.substituted(factor, offset),
     )
 
 

@@ -8,10 +8,16 @@ from numpy.typing import ArrayLike
 
 from treepolicy.errors import PolicyError
 from treepolicy.graph.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
+from treepolicy.graph.heads import Actions
 
 
 class ClassLeaves:
-    """`classes[leaf]` is an index into the actions; `distributions` is (leaves, classes)."""
+    """`classes[leaf]` is an index into the actions; `distributions` is (leaves, classes).
+
+    Its methods are described here, for both kinds of leaf.
+    """
+
+    n_terms = 0
 
     def __init__(self, classes: ArrayLike, distributions: ArrayLike | None = None) -> None:
         self.classes = frozen_ints(classes)
@@ -23,12 +29,33 @@ class ClassLeaves:
         return len(self.classes)
 
     @property
-    def n_terms(self) -> int:
-        return 0
-
-    @property
     def rule_arrays(self) -> tuple[Floats | Ints, ...]:
         return (self.classes,)
+
+    @cached_property
+    def equations(self) -> list[list[tuple[Terms, float]]]:
+        """For each leaf the terms and the bias of each output. A class has no equation."""
+        return [[] for _ in self.classes]
+
+    def fits(self, actions: Actions) -> bool:
+        n_classes = len(actions.names)
+        return (
+            not actions.is_regression
+            and 0 <= self.classes.min() <= self.classes.max() < n_classes
+            and (self.distributions is None or self.distributions.shape[1] == n_classes)
+        )
+
+    def action_name(self, leaf: int, actions: Actions) -> str | None:
+        """None if the leaf's action depends on the observation."""
+        return actions.names[self.output(leaf, ())]
+
+    def magnitudes(self, n_columns: int) -> Floats:
+        """How much weight each leaf puts on each column."""
+        return np.zeros((len(self), n_columns))
+
+    def substituted(self, factor: Floats, offset: Floats) -> "ClassLeaves":
+        """With `factor * x + offset` wherever a leaf reads `x`."""
+        return self
 
     def take(self, leaves: Sequence[int] | Ints) -> "ClassLeaves":
         distributions = None if self.distributions is None else self.distributions[leaves]
@@ -43,6 +70,8 @@ class ClassLeaves:
 
 class LinearLeaves:
     """Affine maps: `weights` is (leaves, outputs, columns) and `biases` (leaves, outputs)."""
+
+    distributions = None
 
     def __init__(self, weights: ArrayLike, biases: ArrayLike) -> None:
         self.weights = frozen_floats(weights)
@@ -63,11 +92,22 @@ class LinearLeaves:
 
     @cached_property
     def equations(self) -> list[list[tuple[Terms, float]]]:
-        """For each leaf and output, its terms and its bias."""
         return [
             [(terms_of(row), bias) for row, bias in zip(rows, biases, strict=True)]
             for rows, biases in zip(self.weights, self.biases.tolist(), strict=True)
         ]
+
+    def fits(self, actions: Actions) -> bool:
+        return actions.is_regression and self.biases.shape[1] == actions.size
+
+    def action_name(self, leaf: int, actions: Actions) -> str | None:
+        return None
+
+    def magnitudes(self, n_columns: int) -> Floats:
+        return np.asarray(np.abs(self.weights).sum(axis=1))
+
+    def substituted(self, factor: Floats, offset: Floats) -> "LinearLeaves":
+        return LinearLeaves(self.weights * factor, self.biases + self.weights @ offset)
 
     def take(self, leaves: Sequence[int] | Ints) -> "LinearLeaves":
         return LinearLeaves(self.weights[leaves], self.biases[leaves])

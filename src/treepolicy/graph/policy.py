@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 from treepolicy.errors import PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph.arrays import plain_floats
-from treepolicy.graph.heads import ContinuousActions, DiscreteActions
-from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.schema import Schema
 from treepolicy.graph.structure import Graph
@@ -30,7 +28,11 @@ class TreePolicy:
     provenance: Provenance = field(default_factory=Provenance)
 
     def __post_init__(self) -> None:
-        _check_fit(self.graph, self.schema)
+        read, declared = self.graph.n_columns, len(self.schema.columns)
+        if read != declared:
+            raise PolicyError(f"The rules read {read} features, but the schema has {declared}.")
+        if not self.graph.leaves.fits(actions := self.schema.actions):
+            raise PolicyError(f"The leaves do not fit {len(actions.names)} {actions.kind} actions.")
         result = self.provenance.result
         if result is not None and result.rules_hash != self.rules_hash:
             object.__setattr__(
@@ -135,21 +137,3 @@ class TreePolicy:
         from treepolicy.exporters.picture import to_svg
 
         return to_svg(self)
-
-
-def _check_fit(graph: Graph, schema: Schema) -> None:
-    if graph.n_columns != len(schema.columns):
-        raise PolicyError(
-            f"The rules read {graph.n_columns} features, but the schema has {len(schema.columns)}."
-        )
-    leaves, n_actions = graph.leaves, len(schema.actions.names)
-    if isinstance(leaves, ClassLeaves):
-        fits = (
-            isinstance(schema.actions, DiscreteActions)
-            and 0 <= leaves.classes.min() <= leaves.classes.max() < n_actions
-            and (leaves.distributions is None or leaves.distributions.shape[1] == n_actions)
-        )
-    else:
-        fits = isinstance(schema.actions, ContinuousActions) and leaves.biases.shape[1] == n_actions
-    if not fits:
-        raise PolicyError(f"The leaves do not fit {n_actions} {schema.actions.kind} actions.")

@@ -15,7 +15,7 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Floats
 from treepolicy.graph.heads import Actions
-from treepolicy.graph.names import check_names
+from treepolicy.graph.names import check_names, with_unit
 
 MAX_COLUMNS = 100_000
 
@@ -47,6 +47,10 @@ class Feature:
             raise InputError(f"Feature '{self.name}': the lower bound is above the upper bound.")
         if not all(map(math.isfinite, self.clamp or ())):
             raise InputError(f"Feature '{self.name}': both ends of a clamp must be finite.")
+
+    @property
+    def label(self) -> str:
+        return with_unit(self.name, self.unit)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -206,7 +210,7 @@ class Schema:
                     f"The observation's '{feature.name}' is {wrong[0]:g}; "
                     f"it must be a whole number from {low} to {high}."
                 )
-        sources, low_clamp, high_clamp, equals = self._column_arrays
+        sources, low_clamp, high_clamp, equals = self.column_arrays
         x = np.minimum(np.maximum(inputs[:, sources], low_clamp), high_clamp)
         return np.where(np.isnan(equals), x, x == equals)
 
@@ -216,7 +220,8 @@ class Schema:
         return [(i, f) for i, f in enumerate(self.features) if f.categories and not f.excluded]
 
     @cached_property
-    def _column_arrays(self) -> tuple[Any, Floats, Floats, Floats]:
+    def column_arrays(self) -> tuple[Any, Floats, Floats, Floats]:
+        """Each column's source, the two ends of its clamp, and its category or else NaN."""
         low, high = np.array([c.feature.clamp or (-np.inf, np.inf) for c in self.columns]).T
         equals = np.array([column.equals for column in self.columns], dtype=np.float64)
         return np.array([column.source for column in self.columns]), low, high, equals

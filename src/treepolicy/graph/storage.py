@@ -10,7 +10,7 @@ import pydantic
 from treepolicy.documents import first_problem
 from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.graph.arrays import Floats, Terms
-from treepolicy.graph.heads import Actions, DiscreteActions
+from treepolicy.graph.heads import Actions
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance
@@ -82,15 +82,14 @@ def to_json(policy: TreePolicy) -> str:
         return {names[column]: weight for column, weight in terms}
 
     def leaf_node(leaf: int) -> LeafNode:
-        leaves, node = graph.leaves, LeafNode(id=graph.n_splits + leaf)
-        if isinstance(leaves, LinearLeaves):
-            equations = [Equation(terms=named(t), bias=b) for t, b in leaves.equations[leaf]]
-            node.outputs = dict(zip(schema.actions.names, equations, strict=True))
-        else:
-            node.action = schema.actions.names[leaves.classes[leaf]]
-            if leaves.distributions is not None:
-                node.distribution = leaves.distributions[leaf].tolist()
-        return node
+        leaves, actions, distributions = graph.leaves, schema.actions, graph.leaves.distributions
+        equations = [Equation(terms=named(t), bias=b) for t, b in leaves.equations[leaf]]
+        return LeafNode(
+            id=graph.n_splits + leaf,
+            action=leaves.action_name(leaf, actions),
+            distribution=None if distributions is None else distributions[leaf].tolist(),
+            outputs=dict(zip(actions.names, equations, strict=False)) or None,
+        )
 
     document = PolicyFile.model_construct(
         format=FORMAT,
@@ -167,8 +166,7 @@ def _read_graph(document: PolicyFile, schema: Schema) -> Graph:
     nodes = {node_id: node for node, node_id in enumerate(ids)}
     if len(nodes) < len(ids):
         raise PolicyError(f"Two nodes have the id {Counter(ids).most_common(1)[0][0]}.")
-    is_discrete = isinstance(schema.actions, DiscreteActions)
-    equations = 0 if is_discrete else len(document.leaves) * len(schema.actions.names)
+    equations = sum(len(leaf.outputs or ()) for leaf in document.leaves)
     if (len(document.splits) + equations) * len(schema.columns) > MAX_WEIGHTS:
         raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
     for split in document.splits:
@@ -179,7 +177,7 @@ def _read_graph(document: PolicyFile, schema: Schema) -> Graph:
     weights = _dense([split.terms for split in document.splits], schema)
     thresholds = [split.threshold for split in document.splits]
     children = [(nodes[split.no], nodes[split.yes]) for split in document.splits]
-    read_leaves = _read_class_leaves if is_discrete else _read_linear_leaves
+    read_leaves = _read_linear_leaves if schema.actions.is_regression else _read_class_leaves
     return Graph(weights, thresholds, children, read_leaves(document.leaves, schema))
 
 

@@ -95,6 +95,11 @@ class Graph:
         """For each node, the edges into it. A shared node has more than one."""
         return frozen_ints(np.bincount(self.children.ravel(), minlength=self.n_nodes))
 
+    @property
+    def magnitudes(self) -> Floats:
+        """How much weight each node puts on each column."""
+        return np.vstack([np.abs(self.weights), self.leaves.magnitudes(self.n_columns)])
+
     @cached_property
     def splits(self) -> list[tuple[Terms, float, int, int]]:
         """For each split its terms, threshold, `no` child and `yes` child, as plain Python."""

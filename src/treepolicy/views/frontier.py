@@ -1,10 +1,9 @@
 """Return against size, for the policies that a simplification passed through."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import NullLocator
 
 from treepolicy.evaluation.statistics import mean_interval
 from treepolicy.graph import Floats, TreePolicy
@@ -26,27 +25,15 @@ def plot_frontier(
     axes.vlines(terms, lows, highs, color=ACCENT, alpha=0.45, linewidth=2.5)
     axes.plot(terms, means, "o-", color=ACCENT, linewidth=1, label="mean, with its 95% interval")
     for (policy, _), mean, high in zip(points, means, highs, strict=True):
-        axes.annotate(
-            str(policy.n_splits),
-            (policy.n_terms, high),
-            xytext=(0, 7),
-            textcoords="offset points",
-            horizontalalignment="center",
-            color=MUTED,
-        )
+        label, at = str(policy.n_splits), (policy.n_terms, high)
+        axes.annotate(label, at, (0, 7), textcoords="offset points", ha="center", color=MUTED)
         if policy == chosen:
-            ring: dict[str, Any] = {
-                "marker": "o",
-                "markersize": 11,
-                "fillstyle": "none",
-                "linestyle": "",
-            }
-            axes.plot(policy.n_terms, mean, color=WARNING, label="the result", **ring)
+            axes.plot(at[0], mean, "o", color=WARNING, label="the result", ms=11, fillstyle="none")
     if floor is not None:
         axes.axhline(floor, color=MUTED, linestyle="--", linewidth=0.8, label="the bar")
 
     axes.set_xscale("symlog", base=2, linthresh=2, linscale=0.5)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.xaxis.set_minor_locator(NullLocator())
     axes.margins(y=0.12)
     axes.grid(axis="y")

@@ -110,7 +110,7 @@ def _scattered(feature: Feature, values: Floats, rng: np.random.Generator) -> Fl
 
 
 def _label(axis: Axis, feature: Feature) -> None:
-    axis.set_label_text(subjects.feature_label(feature))
+    axis.set_label_text(feature.label)
     names = ("no", "yes") if feature.kind == "flag" else feature.categories
     if 0 < len(names) <= MAX_CATEGORY_TICKS:
         axis.set_ticks(feature.bounds[0] + np.arange(len(names)), names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
-from treepolicy.graph import DiscreteActions, LinearLeaves, TreePolicy
+from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import Wording
 from treepolicy.phrasing import counted
 from treepolicy.views import subjects
@@ -32,7 +32,7 @@ def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
         "steps": {
             "path": paths,
             "leaf": leaves.tolist(),
-            "action": _actions(trace),
+            "action": [trace.schema.actions.describe(a, "{:.4g}".format) for a in trace.actions],
             "reward": trace.rewards.tolist(),
         },
         "frames": [data_url(frame, "image/webp") for frame in film.frames],
@@ -88,12 +88,12 @@ def _splits(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
 
 def _leaves(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
     labels, shades = subjects.leaf_labels(policy), subjects.leaf_shades(policy)
-    is_linear = isinstance(policy.graph.leaves, LinearLeaves)
+    wording, equations = Wording(policy, DIGITS), policy.graph.leaves.equations
     return {
         leaf: {
             "label": labels[leaf],
             "colour": shades[leaf],
-            "equations": Wording(policy, DIGITS).leaf(leaf) if is_linear else [],
+            "equations": wording.leaf(leaf) if equations[leaf] else [],
         }
         for leaf in visited
     }
@@ -113,16 +113,6 @@ def _features(trace: Trace) -> list[dict[str, Any]]:
             }
         )
     return features
-
-
-def _actions(trace: Trace) -> list[str]:
-    actions = trace.schema.actions
-    if isinstance(actions, DiscreteActions):
-        return [actions.names[actions.values.index(value)] for value in trace.actions.tolist()]
-    return [
-        ", ".join(f"{name} = {value:.4g}" for name, value in zip(actions.names, row, strict=True))
-        for row in trace.actions.tolist()
-    ]
 
 
 def _short(value: float) -> float:

@@ -9,8 +9,7 @@ import numpy as np
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
-from treepolicy.exporters.phrases import with_unit
-from treepolicy.graph import ClassLeaves, Feature, Ints, LinearLeaves, Schema, TreePolicy
+from treepolicy.graph import Ints, Schema, TreePolicy
 from treepolicy.phrasing import did_you_mean
 
 _SHADES = (0.0, -0.4, 0.45, -0.65, 0.65)  # Above zero towards white, below towards black.
@@ -26,10 +25,9 @@ def graph_of(trace: Trace, plot: str) -> tuple[TreePolicy, Ints]:
 
 
 def leaf_labels(policy: TreePolicy) -> list[str]:
-    leaves, names = policy.graph.leaves, policy.schema.actions.names
-    if isinstance(leaves, ClassLeaves):
-        return [f"leaf {leaf}: {names[index]}" for leaf, index in enumerate(leaves.classes)]
-    return [f"leaf {leaf}" for leaf in range(len(leaves))]
+    leaves = policy.graph.leaves
+    names = (leaves.action_name(leaf, policy.schema.actions) for leaf in range(len(leaves)))
+    return [f"leaf {leaf}: {name}" if name else f"leaf {leaf}" for leaf, name in enumerate(names)]
 
 
 def leaf_shades(policy: TreePolicy) -> list[str]:
@@ -45,18 +43,15 @@ def leaf_shades(policy: TreePolicy) -> list[str]:
 
 
 def features_by_influence(trace: Trace) -> list[int]:
-    """Every feature that rules may read, those that sway the visited nodes most coming first."""
+    """Every feature that rules may read, those that weigh most in the visited nodes first."""
     columns = trace.schema.columns
     influence = np.zeros(len(columns))
     if trace.policy is not None:
         graph = trace.policy.graph
-        weights = np.abs(graph.weights)
-        if isinstance(graph.leaves, LinearLeaves):
-            weights = np.vstack([weights, np.abs(graph.leaves.weights).sum(axis=1)])
         visits = np.array([len(rows) + 1 for rows in graph.rows_at_nodes(trace.x)])
-        sway = weights * (trace.x.std(axis=0) + 1e-12)
-        shares = sway / np.maximum(sway.sum(axis=1, keepdims=True), 1e-300)
-        influence = visits[: len(shares)] @ shares
+        effects = graph.magnitudes * (trace.x.std(axis=0) + 1e-12)
+        shares = effects / np.maximum(effects.sum(axis=1, keepdims=True), 1e-300)
+        influence = visits @ shares
     sources = [column.source for column in columns]
     totals = np.bincount(sources, influence)
     return sorted(set(sources), key=lambda source: (-totals[source], source))
@@ -71,10 +66,6 @@ def find_features(schema: Schema, names: Iterable[str]) -> list[int]:
             raise InputError(f"There is no feature '{name}'.{hint}")
         found.append(places[name])
     return found
-
-
-def feature_label(feature: Feature) -> str:
-    return with_unit(feature.name, feature.unit)
 
 
 def wrapped(label: str, width: int = 30) -> str:

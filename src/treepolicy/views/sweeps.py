@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from treepolicy.views.style import SERIES, new_figure, styled
 
@@ -17,17 +17,13 @@ _PANELS_A_ROW = 3
 @styled()
 def plot_learning_curves(curves: pd.DataFrame) -> Figure:
     """`curves` has env, variant, seed, env_steps and validation_return. Bands span the seeds."""
-    figure = _figure(curves)
+    figure = new_figure()
     for axes, variants in _panels(figure, curves, "environment steps", "validation return"):
         for colour, variant, points in variants:
             steps = np.unique(points["env_steps"])
             # A run that stopped early, having solved its task, keeps its last value.
-            seeds = np.array(
-                [
-                    np.interp(steps, run["env_steps"], run["validation_return"])
-                    for _, run in points.groupby("seed")
-                ]
-            )
+            runs = [(r["env_steps"], r["validation_return"]) for _, r in points.groupby("seed")]
+            seeds = np.array([np.interp(steps, *run) for run in runs])
             axes.plot(steps, seeds.mean(axis=0), color=colour, label=variant)
             axes.fill_between(
                 steps, seeds.min(axis=0), seeds.max(axis=0), color=colour, alpha=0.15, linewidth=0
@@ -39,7 +35,7 @@ def plot_learning_curves(curves: pd.DataFrame) -> Figure:
 @styled()
 def plot_return_against_size(runs: pd.DataFrame) -> Figure:
     """A dot for each seed and a diamond for their mean. An MLP has no terms: it is a line."""
-    figure = _figure(runs)
+    figure = new_figure()
     for axes, variants in _panels(figure, runs, "terms", "test return"):
         for colour, variant, seeds in variants:
             returns = seeds["mean_return"]
@@ -52,30 +48,22 @@ def plot_return_against_size(runs: pd.DataFrame) -> Figure:
         low, high = axes.get_xlim()
         if low > 0 and high > 30 * low:
             axes.set_xscale("log")
-            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter(NullFormatter())
     return figure
-
-
-def _figure(frame: pd.DataFrame) -> Figure:
-    count = frame["env"].nunique()
-    return new_figure(5.2 * min(count, _PANELS_A_ROW), 3.6 * math.ceil(count / _PANELS_A_ROW))
 
 
 def _panels(
     figure: Figure, frame: pd.DataFrame, x: str, y: str
 ) -> Iterator[tuple[Axes, list[tuple[str, str, pd.DataFrame]]]]:
     count = frame["env"].nunique()
+    down, across = math.ceil(count / _PANELS_A_ROW), min(count, _PANELS_A_ROW)
+    figure.set_size_inches(5.2 * across, 3.6 * down)
     colours = {name: SERIES[i % len(SERIES)] for i, name in enumerate(frame["variant"].unique())}
     for index, (env, rows) in enumerate(frame.groupby("env", sort=False), 1):
-        axes = figure.add_subplot(
-            math.ceil(count / _PANELS_A_ROW), min(count, _PANELS_A_ROW), index
-        )
+        axes = figure.add_subplot(down, across, index, xlabel=x, ylabel=y)
         axes.set_title(env, loc="left")
-        axes.set(xlabel=x, ylabel=y)
         axes.grid(axis="y")
-        yield (
-            axes,
-            [(colours[name], name, part) for name, part in rows.groupby("variant", sort=False)],
-        )
+        variants = rows.groupby("variant", sort=False)
+        yield axes, [(colours[name], name, part) for name, part in variants]
         axes.legend(frameon=True)  # Unframed, its marks would pass for data.

@@ -56,10 +56,9 @@ def _series(trace: Trace, features: Sequence[str] | None) -> list[tuple[str, Flo
     if features is None:
         chosen = sorted(subjects.features_by_influence(trace)[:DEFAULT_FEATURES])
     else:
-        chosen = subjects.find_features(
-            schema, [features] if isinstance(features, str) else features
-        )
-    series = [(subjects.feature_label(schema.features[i]), trace.inputs[:, i]) for i in chosen]
+        names = [features] if isinstance(features, str) else features
+        chosen = subjects.find_features(schema, names)
+    series = [(schema.features[i].label, trace.inputs[:, i]) for i in chosen]
     if not isinstance(schema.actions, DiscreteActions):
         actions = zip(schema.actions.names[:MAX_ACTIONS], trace.actions.T, strict=False)
         series += [(f"action: {name}", values) for name, values in actions]

@@ -6,7 +6,7 @@ from treepolicy.errors import InputError
 from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.listing import LINE_WIDTH, Listing, indented, render
 from treepolicy.exporters.code.manual import manual
-from treepolicy.exporters.code.self_test import TOLERANCE, expected_actions
+from treepolicy.exporters.code.self_test import TOLERANCE
 from treepolicy.graph import DiscreteActions, Floats, TreePolicy
 from treepolicy.graph.rules import wrap
 
@@ -45,7 +45,7 @@ def to_c(policy: TreePolicy, *, self_test: Floats | None = None, prefix: str = "
     listing = _CListing(policy, prefix.upper())
     cases = []
     if self_test is not None:
-        expected = expected_actions(policy, self_test).reshape(len(self_test), -1)
+        expected = policy.act_batch(self_test).reshape(len(self_test), -1)
         cases = list(zip(self_test.tolist(), expected.tolist(), strict=True))
     return render(
         "policy.c.jinja",
@@ -101,9 +101,10 @@ class _CListing(Listing):
             lines.append(f"const double {name} = {value};")
         return "\n".join(lines or ["(void)inputs;"])
 
-    def product(self, weight: float, variable: str) -> str:
-        self.has_products = True
-        return f"times({weight!r}, {variable})"
+    def term(self, column: int, weight: float) -> str:
+        self.has_products |= weight != 1
+        name = self.variables[column]
+        return name if weight == 1 else f"times({weight!r}, {name})"
 
     def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]:
         opening = [*_statement("if (", condition, ") {"), *indented(yes)]

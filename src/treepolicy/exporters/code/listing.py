@@ -9,7 +9,6 @@ import jinja2
 import numpy as np
 
 from treepolicy.graph import ClassLeaves, TreePolicy
-from treepolicy.graph.arrays import Terms
 from treepolicy.graph.rules import Wording
 
 # Python refuses 100 levels and C99 promises 127; a reader gives up long before.
@@ -19,17 +18,17 @@ LINE_WIDTH = 76
 _INDENT = "    "
 
 
-class Listing(ABC):
+class Listing(Wording, ABC):
     """Each node is written once. One that is shared or too deep starts a block, which branches
     jump to. Parents come before their children, so every jump is forwards.
     """
 
     def __init__(self, policy: TreePolicy) -> None:
-        self._policy, self.graph, self.schema = policy, policy.graph, policy.schema
+        super().__init__(policy)
+        self.graph, self.schema = policy.graph, policy.schema
+        self.is_discrete = not policy.schema.actions.is_regression
+        self.used_columns: list[int] = np.flatnonzero(self.graph.magnitudes.any(axis=0)).tolist()
         self.variables: dict[int, str] = {}  # The identifier of each used column.
-
-    @abstractmethod
-    def product(self, weight: float, variable: str) -> str: ...
 
     @abstractmethod
     def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]: ...
@@ -53,13 +52,6 @@ class Listing(ABC):
         return "\n".join(lines)
 
     @cached_property
-    def used_columns(self) -> list[int]:
-        is_used, leaves = self.graph.weights.any(axis=0), self.graph.leaves
-        if not isinstance(leaves, ClassLeaves):
-            is_used = is_used | leaves.weights.any(axis=(0, 1))
-        return [int(column) for column in np.flatnonzero(is_used)]
-
-    @cached_property
     def block_starts(self) -> set[int]:
         graph, starts = self.graph, set()
         nesting = [0] * graph.n_nodes
@@ -73,31 +65,14 @@ class Listing(ABC):
                     nesting[child] = nesting[node] + 1
         return starts
 
-    @property
-    def is_discrete(self) -> bool:
-        return self.schema.actions.kind == "discrete"
-
-    def sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
-        """The addends with their signs, in the order in which `act` adds them."""
-        addends = []
-        for column, weight in terms:
-            name = self.variables[column]
-            addends.append((weight, name if abs(weight) == 1 else self.product(abs(weight), name)))
-        if bias or not addends:
-            addends.append((bias, repr(abs(bias))))
-        (lead, first), *rest = addends
-        signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
-        return [f"-{first}" if lead < 0 else first, *signed]
+    def number(self, value: float) -> str:
+        return repr(value + 0.0)
 
     def _node(self, node: int) -> list[str]:
         graph, leaves = self.graph, self.graph.leaves
         if node < graph.n_splits:
-            terms, threshold, no, yes = graph.splits[node]
-            # Negating every number changes no rounding, so `-x > -3` may be written `x < 3`.
-            sign = Wording(self._policy).sign(node)
-            *addends, last = self.sum(tuple((column, sign * weight) for column, weight in terms))
-            condition = [*addends, f"{last} {'>' if sign > 0 else '<'} {sign * threshold + 0.0!r}"]
-            return self.branch(condition, self._child(yes), self._child(no))
+            _, _, no, yes = graph.splits[node]
+            return self.branch(self.comparison(node), self._child(yes), self._child(no))
         leaf = node - graph.n_splits
         if isinstance(leaves, ClassLeaves):
             return self.choice(leaves.classes.item(leaf))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from treepolicy.exporters.phrases import printable, return_phrase, size_phrase, with_unit
+from treepolicy.exporters.phrases import printable, return_phrase, size_phrase
 from treepolicy.graph import DiscreteActions, Feature, Schema, TreePolicy
 from treepolicy.resources import versions
 
@@ -26,7 +26,7 @@ def manual(policy: TreePolicy) -> list[str]:
 def _input_lines(schema: Schema) -> list[str]:
     rows = zip(schema.features, _places(schema), strict=True)
     return [
-        f"{index:4}  {with_unit(feature.name, feature.unit)}{_remarks(feature)}{place}"
+        f"{index:4}  {feature.label}{_remarks(feature)}{place}"
         for index, (feature, place) in enumerate(rows)
     ]
 
@@ -61,9 +61,8 @@ def _action_lines(schema: Schema) -> list[str]:
         pairs = zip(actions.values, actions.names, strict=True)
         return ["The action is one of:", *(f"{value:4}  {name}" for value, name in pairs)]
     lines = [f"The action holds, in order and as {actions.dtype}:"]
-    units = actions.units or [""] * len(actions.names)
-    for index, (name, unit) in enumerate(zip(actions.names, units, strict=True)):
+    for index, label in enumerate(actions.labels):
         low, high = (bound[index] for bound in actions.bounds)
         limits = "" if actions.rule == "identity" else f", from {low:g} to {high:g}"
-        lines.append(f"{index:4}  {with_unit(name, unit)}{limits}")
+        lines.append(f"{index:4}  {label}{limits}")
     return lines

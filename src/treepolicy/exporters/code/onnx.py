@@ -16,11 +16,11 @@ from treepolicy.exporters.code.manual import manual
 from treepolicy.exporters.code.onnx_model import ModelBuilder
 from treepolicy.exporters.code.self_test import expected_actions
 from treepolicy.graph import (
-    ClassLeaves,
     ContinuousActions,
+    DiscreteActions,
     Floats,
     Graph,
-    LinearLeaves,
+    Leaves,
     Schema,
     TreePolicy,
 )
@@ -44,16 +44,16 @@ def to_onnx(
     valid = _are_valid(model, schema, inputs)
     x = _encode(model, schema, inputs)
     leaf = _route(model, graph, x, model.cast(valid, np.int64))
-    if isinstance(leaves, ClassLeaves):
-        action = model.apply("Gather", model.integers(actions.decode(leaves.classes)), leaf)
+    if isinstance(actions, DiscreteActions):
+        choices = actions.decode([leaves.output(index, ()) for index in range(len(leaves))])
+        action = model.apply("Gather", model.integers(choices), leaf)
         action = model.apply("Where", valid, action, model.integers(NO_ACTION))
         model.output("action", model.reshape(action, ()), np.int64, ())
     else:
-        assert isinstance(actions, ContinuousActions)
         action = _apply_rule(model, actions, _leaf_outputs(model, leaves, x, leaf))
         valid = model.apply("And", valid, _all(model, _is_finite(model, action)))
         action = model.apply("Where", valid, action, model.constant(np.nan, actions.dtype))
-        shape = (len(actions.names),) if actions.shape is None else actions.shape
+        shape = (actions.size,) if actions.shape is None else actions.shape
         model.output("action", model.reshape(action, shape), actions.dtype, shape)
     model.output("valid", model.reshape(valid, ()), np.bool_, ())
     return model.serialise("\n".join(manual(policy)), _metadata(policy, self_test, input_type))
@@ -85,11 +85,10 @@ def _are_valid(model: ModelBuilder, schema: Schema, inputs: str) -> str:
 def _encode(model: ModelBuilder, schema: Schema, inputs: str) -> str:
     if schema.is_plain:
         return inputs
-    columns = schema.columns
-    x = model.apply("Gather", inputs, model.integers([c.source for c in columns]), axis=1)
-    x = model.clamp(x, *np.transpose([c.feature.clamp or (-np.inf, np.inf) for c in columns]))
-    matches = model.apply("Equal", x, model.constant([c.equals or 0 for c in columns]))
-    is_category = model.constant([c.equals is not None for c in columns], np.bool_)
+    sources, low, high, equals = schema.column_arrays
+    x = model.clamp(model.apply("Gather", inputs, model.integers(sources), axis=1), low, high)
+    matches = model.apply("Equal", x, model.constant(np.nan_to_num(equals)))
+    is_category = model.constant(~np.isnan(equals), np.bool_)
     return model.apply("Where", is_category, model.cast(matches, np.float64), x)
 
 
@@ -109,7 +108,7 @@ def _route(model: ModelBuilder, graph: Graph, x: str, any_integers: str) -> str:
     return model.apply("Sub", node, model.integers(graph.n_splits))
 
 
-def _leaf_outputs(model: ModelBuilder, leaves: LinearLeaves, x: str, leaf: str) -> str:
+def _leaf_outputs(model: ModelBuilder, leaves: Leaves, x: str, leaf: str) -> str:
     outputs = []
     for equations in zip(*leaves.equations, strict=True):
         terms, biases = zip(*equations, strict=True)

@@ -12,7 +12,7 @@ from treepolicy.exporters.code.manual import manual
 from treepolicy.exporters.code.self_test import TOLERANCE, expected_actions
 from treepolicy.graph import ContinuousActions, Floats, Schema, TreePolicy
 from treepolicy.graph.arrays import Terms
-from treepolicy.graph.rules import wrap
+from treepolicy.graph.rules import with_commas, wrap
 
 # What the body of `act` refers to, and the module's own constants.
 _RESERVED = (
@@ -72,7 +72,7 @@ class _PythonListing(Listing):
 
     def preamble(self) -> str:
         """The statements that turn an observation into the variables of the rules."""
-        lines = _enclosed("[", _listed(self.inputs), "] = _read(observation)")
+        lines = _enclosed("[", with_commas(self.inputs), "] = _read(observation)")
         for index, name in self.variables.items():
             column = self.schema.columns[index]
             if column.equals is not None:
@@ -82,12 +82,12 @@ class _PythonListing(Listing):
                 lines.append(f"{name} = min(max({name}, {low!r}), {high!r})")
         return "\n".join(lines)
 
-    def shaped_action(self) -> str:
+    @staticmethod
+    def shaped_action(actions: ContinuousActions) -> str:
         """An expression that lays the list `action` out as the environment takes it."""
-        actions = self.schema.actions
-        if not isinstance(actions, ContinuousActions) or actions.shape is None:
+        if actions.shape is None:
             return "action"
-        items = np.array([f"action[{index}]" for index in range(len(actions.names))])
+        items = np.array([f"action[{index}]" for index in range(actions.size)])
         return str(items.reshape(actions.shape).tolist()).replace("'", "")
 
     def sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
@@ -95,10 +95,11 @@ class _PythonListing(Listing):
         if len(addends) <= _MAX_ADDENDS:
             return addends
         self.has_long_sums = True
-        return ["_add(", *_listed([addend.removeprefix("+ ") for addend in addends]), ")"]
+        return ["_add(", *with_commas([addend.removeprefix("+ ") for addend in addends]), ")"]
 
-    def product(self, weight: float, variable: str) -> str:
-        return f"{weight!r} * {variable}"
+    def term(self, column: int, weight: float) -> str:
+        name = self.variables[column]
+        return name if weight == 1 else f"{weight!r} * {name}"
 
     def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]:
         opening = [*_statement("if ", condition, ":"), *indented(yes)]
@@ -112,17 +113,13 @@ class _PythonListing(Listing):
     def equations(self, sums: list[list[str]]) -> list[str]:
         pairs = zip(self.actions, sums, strict=True)
         lines = [line for name, addends in pairs for line in _statement(f"{name} = ", addends)]
-        return lines + _enclosed("return _to_action(", _listed(self.actions), ")")
+        return lines + _enclosed("return _to_action(", with_commas(self.actions), ")")
 
     def jump(self, node: int) -> list[str]:
         return [f"node = {node}"]
 
     def block(self, node: int, lines: list[str]) -> list[str]:
         return [f"if node == {node}:", *indented(lines)]
-
-
-def _listed(items: list[str]) -> list[str]:
-    return [f"{item}," for item in items[:-1]] + items[-1:]
 
 
 def _enclosed(opening: str, pieces: list[str], closing: str) -> list[str]:

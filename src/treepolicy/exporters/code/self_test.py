@@ -29,7 +29,7 @@ def choose_inputs(policy: TreePolicy, recorded: Floats) -> Floats:
     is_number = np.array([feature.kind == "number" for feature in policy.schema.features])
     ends = np.where(is_number, ends, starts)
     crossing = np.flatnonzero(_leaves(policy, ends) != leaves[chosen])[:MAX_BOUNDARIES]
-    return np.vstack([starts, *_close_in(policy, starts[crossing], ends[crossing])])
+    return np.vstack([starts, *_bisect(policy, starts[crossing], ends[crossing])])
 
 
 def random_inputs(schema: Schema) -> Floats:
@@ -49,12 +49,10 @@ def random_inputs(schema: Schema) -> Floats:
 
 def expected_actions(policy: TreePolicy, inputs: Floats) -> NDArray[Any]:
     """For each row a discrete action, or a flat row of continuous ones."""
-    actions = policy.act_batch(inputs)
-    is_discrete = policy.schema.actions.kind == "discrete"
-    return actions if is_discrete else actions.reshape(len(inputs), -1)
+    return policy.schema.actions.as_rows(policy.act_batch(inputs))
 
 
-def _close_in(policy: TreePolicy, inside: Floats, outside: Floats) -> tuple[Floats, Floats]:
+def _bisect(policy: TreePolicy, inside: Floats, outside: Floats) -> tuple[Floats, Floats]:
     home = _leaves(policy, inside)
     for _ in range(_HALVINGS):
         middle = inside + (outside - inside) / 2

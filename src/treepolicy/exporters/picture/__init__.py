@@ -2,25 +2,23 @@
 it `edge-N-yes` and `edge-N-no`.
 """
 
-from typing import Unpack
-
-from treepolicy.exporters.picture.dot import PictureOptions, to_dot
+from treepolicy.exporters.picture.dot import to_dot
 from treepolicy.exporters.picture.drawing import draw
 from treepolicy.graph import TreePolicy
 
-__all__ = ["PictureOptions", "to_dot", "to_pdf", "to_png", "to_svg"]
+__all__ = ["to_dot", "to_pdf", "to_png", "to_svg"]
 
 
-def to_svg(policy: TreePolicy, **options: Unpack[PictureOptions]) -> str:
+def to_svg(policy: TreePolicy, **options: int) -> str:
     """One `<svg>` element, which stands as a file or inside a page."""
     document = draw(to_dot(policy, **options), "svg").decode()
     # Graphviz writes a hyphen as a character reference, which a search for a name would miss.
     return document[document.index("<svg") :].replace("&#45;", "-")
 
 
-def to_png(policy: TreePolicy, **options: Unpack[PictureOptions]) -> bytes:
+def to_png(policy: TreePolicy, **options: int) -> bytes:
     return draw(to_dot(policy, **options), "png")
 
 
-def to_pdf(policy: TreePolicy, **options: Unpack[PictureOptions]) -> bytes:
+def to_pdf(policy: TreePolicy, **options: int) -> bytes:
     return draw(to_dot(policy, **options), "pdf")

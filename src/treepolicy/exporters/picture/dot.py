@@ -1,7 +1,5 @@
 """The picture in Graphviz's DOT language: nodes, edges and the caption."""
 
-from typing import TypedDict, Unpack
-
 import graphviz
 
 from treepolicy.errors import InputError
@@ -24,18 +22,15 @@ _NODE = {"shape": "box", "style": "rounded,filled", "margin": "0.09,0.05", "heig
 _THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0
 
 
-class PictureOptions(TypedDict, total=False):
-    """Significant `digits` of each number, and how many splits to draw before cutting."""
-
-    digits: int
-    max_splits: int
-
-
-def to_dot(policy: TreePolicy, **options: Unpack[PictureOptions]) -> str:
-    max_splits = options.get("max_splits", readable_splits(policy.graph))
+def to_dot(
+    policy: TreePolicy, *, digits: int = DEFAULT_DIGITS, max_splits: int | None = None
+) -> str:
+    """Numbers have `digits` significant digits, and the picture is cut to `max_splits`."""
+    if max_splits is None:
+        max_splits = readable_splits(policy.graph)
     if not 1 <= max_splits <= MOST_SPLITS:
         raise InputError(f"A picture shows 1 to {MOST_SPLITS:,} splits, not {max_splits:,}.")
-    return _Picture(policy, options.get("digits", DEFAULT_DIGITS), max_splits).source()
+    return _Picture(policy, digits, max_splits).source()
 
 
 class _Picture:

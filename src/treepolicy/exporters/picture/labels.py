@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from treepolicy.exporters.phrases import with_unit
 from treepolicy.exporters.picture.markup import bold, cell, row, small, stack, table, text
 from treepolicy.graph import ContinuousActions, Floats, LinearLeaves, TreePolicy
+from treepolicy.graph.names import with_unit
 from treepolicy.graph.rules import Wording
 from treepolicy.phrasing import counted
 
@@ -58,11 +58,7 @@ class Labels:
         """Each action's sum runs down a column; the features stand once, at the side."""
         weights, biases = leaves.weights[leaf, :MAX_OUTPUTS], leaves.biases[leaf, :MAX_OUTPUTS]
         columns = np.flatnonzero(weights.any(axis=0)).tolist()
-        units = actions.units or [""] * len(actions.names)
-        headings = [
-            f"{text(with_unit(name, unit))} ="
-            for name, unit in zip(actions.names[:MAX_OUTPUTS], units, strict=False)
-        ]
+        headings = [f"{text(label)} =" for label in actions.labels[:MAX_OUTPUTS]]
         if not columns:
             lines = [bold(f"{h} {self._number(b)}") for h, b in zip(headings, biases, strict=True)]
         else:

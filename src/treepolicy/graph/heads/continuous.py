@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Floats, plain_floats
-from treepolicy.graph.names import check_names
+from treepolicy.graph.names import check_names, with_unit
 
 OutputRule = Literal["identity", "clip", "tanh"]
 
@@ -87,6 +88,18 @@ class ContinuousActions:
     @property
     def places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(map(with_unit, self.names, self.units or [""] * self.size))
+
+    def describe(self, action: Any, write: Callable[[float], str]) -> str:
+        pairs = zip(self.names, np.ravel(action).tolist(), strict=True)
+        return ", ".join(f"{name} = {write(value)}" for name, value in pairs)
 
     def fits(self, needed: object) -> bool:
         return (

@@ -1,6 +1,6 @@
 """The head of a `Discrete` action. Its methods are described here, for both kinds of head."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -47,6 +47,15 @@ class DiscreteActions:
     def places(self) -> dict[str, int]:
         """What the environment knows each name by."""
         return dict(zip(self.names, self.values, strict=True))
+
+    @property
+    def size(self) -> int:
+        """How many numbers one action is."""
+        return 1
+
+    def describe(self, action: Any, write: Callable[[float], str]) -> str:
+        """One of the environment's actions in words, with `write` for any number."""
+        return self.names[self.values.index(action)]
 
     def fits(self, needed: object) -> bool:
         """Whether an environment with the `needed` head takes this one's actions."""

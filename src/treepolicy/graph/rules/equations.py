@@ -15,7 +15,7 @@ class Equations:
 
     def __init__(self, actions: ContinuousActions, names: dict[str, Variable]) -> None:
         self._declared, self._names = actions, names
-        self._outputs = {name: index for index, name in enumerate(actions.names)}
+        self._outputs = actions.places
         self._uses_tanh: bool | None = None
 
     @property

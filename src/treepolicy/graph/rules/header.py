@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from treepolicy.graph.heads import ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, quote
+from treepolicy.graph.rules.wording import with_commas
 from treepolicy.graph.schema import Feature, Part, Schema
 
 Statement = list[str]
@@ -95,5 +96,5 @@ def _shape(shape: tuple[int, ...]) -> str:
 
 
 def _listed(before: str, items: list[str], after: str = "") -> Statement:
-    pieces = [f"{item}," for item in items[:-1]] + [items[-1] + after]
-    return [before + pieces[0], *pieces[1:]]
+    first, *rest = with_commas([*items[:-1], items[-1] + after])
+    return [before + first, *rest]

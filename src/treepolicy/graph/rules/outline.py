@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import NamedTuple
 
-from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.structure import Graph
 
 
@@ -62,13 +61,3 @@ def _run_towards(graph: Graph, split: int, exit_side: bool) -> Decision:
         questions.append((onward, side))
         onward = pair[not side]
     return Decision(questions, "or", target, onward)
-
-
-def shares_equal_leaves(graph: Graph) -> bool:
-    """Whether each action has a single leaf, which several splits may lead to."""
-    leaves = graph.leaves
-    return (
-        isinstance(leaves, ClassLeaves)
-        and len(set(leaves.classes.tolist())) == len(leaves)
-        and bool(graph.n_parents[graph.n_splits :].max() > 1)
-    )

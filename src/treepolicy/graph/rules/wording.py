@@ -1,31 +1,25 @@
 """The words for one split or leaf, shared by the rule text, the picture and the explanations."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.heads import ContinuousActions
-from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, format_number
 
 
-@dataclass(frozen=True)
 class Wording:
     """Numbers are exact, or have `digits` significant digits. `quoted` quotes awkward names.
 
     The `_pieces` methods give the same text as the others, cut where a line may break.
     """
 
-    policy: TreePolicy
-    digits: int | None = None
-    quoted: bool = False
-
-    def __post_init__(self) -> None:
-        if self.digits is not None and self.digits < 1:
-            raise InputError(f"digits must be at least 1, not {self.digits}.")
+    def __init__(self, policy: TreePolicy, digits: int | None = None, quoted: bool = False) -> None:
+        if digits is not None and digits < 1:
+            raise InputError(f"digits must be at least 1, not {digits}.")
+        self.policy, self.digits, self.quoted = policy, digits, quoted
 
     def question(self, split: int, *, holds: bool = True) -> str:
         """What is true on the split's `yes` side, or without `holds` on its `no` side."""
@@ -36,7 +30,7 @@ class Wording:
         return [" ".join(pieces) for pieces in self.leaf_pieces(leaf)]
 
     def sign(self, split: int) -> int:
-        """-1 if the question is turned round, so that `-x > -3` reads `x < 3`; else 1."""
+        """-1 if `-x > -3` is turned round to read `x < 3`, which changes no rounding; else 1."""
         (_, lead), *_ = self.policy.graph.splits[split][0]
         return 1 if lead > 0 else -1
 
@@ -47,22 +41,26 @@ class Wording:
         return is_binary and not others and (weight, threshold) == (1, 0.5)
 
     def question_pieces(self, split: int, *, holds: bool = True) -> list[str]:
-        terms, threshold, _, _ = self.policy.graph.splits[split]
         if self.is_yes_or_no(split):
-            return [self.column(terms[0][0], holds=holds)]
+            ((column, _),) = self.policy.graph.splits[split][0]
+            return [self.column(column, holds=holds)]
+        return self.comparison(split, holds=holds)
+
+    def comparison(self, split: int, *, holds: bool = True) -> list[str]:
+        terms, threshold, _, _ = self.policy.graph.splits[split]
         sign = self.sign(split)
-        *pieces, last = self._sum(tuple((column, sign * weight) for column, weight in terms))
+        *pieces, last = self.sum(tuple((column, sign * weight) for column, weight in terms))
         relation = (">" if holds else "<=") if sign > 0 else ("<" if holds else ">=")
         return [*pieces, f"{last} {relation} {self.number(sign * threshold)}"]
 
     def leaf_pieces(self, leaf: int) -> list[list[str]]:
         leaves, actions = self.policy.graph.leaves, self.policy.schema.actions
-        if isinstance(leaves, ClassLeaves):
-            return [[self.name(actions.names[leaves.classes[leaf]])]]
+        if not isinstance(actions, ContinuousActions):
+            return [[self.name(str(leaves.action_name(leaf, actions)))]]
         equations = []
         for output, (terms, bias) in enumerate(leaves.equations[leaf]):
-            pieces = self._sum(terms, bias)
-            before, after = self._output_rule(output, constant=None if terms else bias)
+            pieces = self.sum(terms, bias)
+            before, after = self._output_rule(actions, output, None if terms else bias)
             pieces[0] = f"{self.name(actions.names[output])} = {before}{pieces[0]}"
             pieces[-1] += after
             equations.append(pieces)
@@ -91,19 +89,19 @@ class Wording:
     def number(self, value: float) -> str:
         return format_number(value, self.digits)
 
-    def _sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
+    def sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
+        """The addends with their signs, in the order in which `act` adds them."""
         parts = [(weight, self.term(column, abs(weight))) for column, weight in terms]
         if bias or not terms:
             parts.append((bias, self.number(abs(bias))))
         (lead, first), *rest = parts
-        return [f"-{first}" if lead < 0 else first] + [
-            f"{'-' if value < 0 else '+'} {text}" for value, text in rest
-        ]
+        signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
+        return [f"-{first}" if lead < 0 else first, *signed]
 
-    def _output_rule(self, output: int, *, constant: float | None) -> tuple[str, str]:
+    def _output_rule(
+        self, actions: ContinuousActions, output: int, constant: float | None
+    ) -> tuple[str, str]:
         """The text before and after an equation's sum."""
-        actions = self.policy.schema.actions
-        assert isinstance(actions, ContinuousActions)
         low, high = (float(bound[output]) for bound in actions.bounds)
         # Bounds are the environment's, so a rounded view keeps all that a float32 holds of them.
         write = format_bound if self.digits is None else partial(format_number, digits=7)
@@ -114,6 +112,10 @@ class Wording:
         if actions.rule == "identity" or (constant is not None and low <= constant <= high):
             return "", ""
         return "clip(", f", {write(low)}, {write(high)})"
+
+
+def with_commas(items: list[str]) -> list[str]:
+    return [f"{item}," for item in items[:-1]] + items[-1:]
 
 
 def wrap(pieces: Iterable[str], width: int, *, first: str = "", later: str = "") -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.rules.header import header_statements
-from treepolicy.graph.rules.outline import Decision, outline, shares_equal_leaves
+from treepolicy.graph.rules.outline import Decision, outline
 from treepolicy.graph.rules.wording import Wording, wrap
 
 WIDTH = 100
@@ -16,11 +16,13 @@ INDENT = "    "
 
 def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None = None) -> str:
     """The rules as text. With the header and without `digits`, it loads to an equal policy."""
-    graph = policy.graph
-    merged = shares_equal_leaves(graph)
-    # Without a header to keep the sharing, naming an action again is plainer than a block.
-    repeat_leaves = merged or (not header and isinstance(graph.leaves, ClassLeaves))
-    writer = _Writer(Wording(policy, digits, quoted=True), repeat_leaves=repeat_leaves)
+    graph, merged, repeat_leaves, prefix = policy.graph, False, False, ""
+    if isinstance(graph.leaves, ClassLeaves):
+        has_one_leaf_each = len(set(graph.leaves.classes.tolist())) == graph.n_leaves
+        merged = has_one_leaf_each and bool(graph.n_parents[graph.n_splits :].max() > 1)
+        # Without a header to keep the sharing, naming an action again is plainer than a block.
+        repeat_leaves, prefix = merged or not header, "action = "
+    writer = _Writer(Wording(policy, digits, quoted=True), prefix, repeat_leaves=repeat_leaves)
     lines = []
     if header:
         if digits is not None:
@@ -32,8 +34,8 @@ def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None 
 
 
 class _Writer:
-    def __init__(self, wording: Wording, *, repeat_leaves: bool) -> None:
-        self._wording = wording
+    def __init__(self, wording: Wording, leaf_prefix: str, *, repeat_leaves: bool) -> None:
+        self._wording, self._leaf_prefix = wording, leaf_prefix
         self._graph = wording.policy.graph
         self._decisions, shared = outline(self._graph, repeat_leaves=repeat_leaves)
         self._blocks = dict(zip(shared, _block_names(), strict=False))
@@ -46,7 +48,9 @@ class _Writer:
 
     def _node(self, node: int, indent: str) -> Iterator[str]:
         if node not in self._decisions:
-            yield from self._leaf(node - self._graph.n_splits, indent)
+            first, later = indent + self._leaf_prefix, indent + INDENT
+            for pieces in self._wording.leaf_pieces(node - self._graph.n_splits):
+                yield from wrap(pieces, WIDTH, first=first, later=later)
             return
         for keyword in itertools.chain(["if"], itertools.repeat("elif")):
             decision = self._decisions[node]
@@ -77,11 +81,6 @@ class _Writer:
         for index, pieces in enumerate(questions):
             start = later if index else indent
             yield from wrap(pieces, WIDTH, first=start, later=later + INDENT * (len(whole) > 1))
-
-    def _leaf(self, leaf: int, indent: str) -> Iterator[str]:
-        start = indent + ("action = " if isinstance(self._graph.leaves, ClassLeaves) else "")
-        for pieces in self._wording.leaf_pieces(leaf):
-            yield from wrap(pieces, WIDTH, first=start, later=indent + INDENT)
 
 
 def _block_names() -> Iterator[str]:
