@@ -11,8 +11,8 @@ from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
+from treepolicy.views.leaves import leaf_shades
 from treepolicy.views.style import figure_bytes
-from treepolicy.views.subjects import leaf_shades
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ from treepolicy.analysis.regions import total
 from treepolicy.graph import DiscreteActions, Floats, Schema
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Question, questions_of
 from treepolicy.graph.rules.expressions import Expressions
-from treepolicy.graph.rules.names import Variable, feature_variables
 from treepolicy.graph.rules.tokens import Source, Statement
+from treepolicy.graph.rules.variables import Variable, feature_variables
 
 
 @dataclass(frozen=True)

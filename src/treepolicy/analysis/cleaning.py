@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from treepolicy.analysis.programs import Solver
+from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.regions import EVERYTHING, Region
 from treepolicy.graph import NO, YES, Graph, TreePolicy
 from treepolicy.graph.editing import merge_duplicates
@@ -21,13 +21,13 @@ def clean(policy: TreePolicy) -> TreePolicy:
     everywhere = Region.of(columns, (c.feature.clamp or EVERYTHING for c in columns), flags=False)
     graph, solver = policy.graph, Solver()
     while True:
-        cleaned = merge_duplicates(_Pass(graph, solver).bypass_needless(everywhere))
+        cleaned = merge_duplicates(_PruningPass(graph, solver).bypass_needless(everywhere))
         if cleaned.n_nodes == graph.n_nodes:
             return policy.with_graph(cleaned)
         graph = cleaned
 
 
-class _Pass:
+class _PruningPass:
     """One walk from the root down, which carries to each split the regions that reach it."""
 
     def __init__(self, graph: Graph, solver: Solver) -> None:

@@ -34,7 +34,7 @@ class Case:
         return inputs
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     """What the rules see of one column, and the value itself where that differs."""
 
     seen: Interval
@@ -44,40 +44,41 @@ class _Stretch(NamedTuple):
 def cases(schema: Schema, raw: Schema, mentioned: set[int]) -> Iterator[Case]:
     """`raw` is `schema` without clamps or exclusions; a claim reads its `mentioned` columns."""
     raw_index = {(column.source, column.equals): index for index, column in enumerate(raw.columns)}
-    twins = [raw_index[column.source, column.equals] for column in schema.columns]
+    raw_columns = [raw_index[column.source, column.equals] for column in schema.columns]
     options = [
-        _stretches(c, twin in mentioned) for c, twin in zip(schema.columns, twins, strict=True)
+        _segments(c, raw_column in mentioned)
+        for c, raw_column in zip(schema.columns, raw_columns, strict=True)
     ]
     columns = [
         # A flag that its clamp cuts is no longer 0 or 1.
-        c._replace(feature=replace(c.feature, kind="number")) if stretches[0].actual else c
-        for c, stretches in zip(schema.columns, options, strict=True)
+        c._replace(feature=replace(c.feature, kind="number")) if segments[0].actual else c
+        for c, segments in zip(schema.columns, options, strict=True)
     ]
     columns += [c._replace(source=c.source + len(raw.features)) for c in raw.columns]
     first_raw = len(schema.columns)
     for choice in itertools.product(*options):
-        box = [stretch.seen for stretch in choice] + [c.feature.bounds for c in raw.columns]
+        box = [segment.seen for segment in choice] + [c.feature.bounds for c in raw.columns]
         places = list(range(first_raw, len(columns)))
-        for index, (twin, stretch) in enumerate(zip(twins, choice, strict=True)):
-            if stretch.actual is None:
-                places[twin] = index
+        for index, (raw_column, segment) in enumerate(zip(raw_columns, choice, strict=True)):
+            if segment.actual is None:
+                places[raw_column] = index
             else:
-                box[first_raw + twin] = stretch.actual
+                box[first_raw + raw_column] = segment.actual
         yield Case(Region.of(columns, box, flags=True), places, raw)
 
 
-def _stretches(column: Column, is_mentioned: bool) -> list[_Stretch]:
+def _segments(column: Column, is_mentioned: bool) -> list[_Segment]:
     low, high = column.feature.bounds
     floor, ceiling = column.feature.clamp or EVERYTHING
     seen = (min(max(low, floor), ceiling), min(max(high, floor), ceiling))
     if seen == (low, high) or not (is_mentioned or column.is_binary):
-        return [_Stretch(seen)]
+        return [_Segment(seen)]
     if column.is_binary:
         return [
-            _Stretch((end, end), (flag, flag)) for flag, end in zip((0.0, 1.0), seen, strict=True)
+            _Segment((end, end), (flag, flag)) for flag, end in zip((0.0, 1.0), seen, strict=True)
         ]
-    inside = _Stretch((max(low, floor), min(high, ceiling)))
-    below = _Stretch((floor, floor), (low, min(high, math.nextafter(floor, -math.inf))))
-    above = _Stretch((ceiling, ceiling), (max(low, math.nextafter(ceiling, math.inf)), high))
+    inside = _Segment((max(low, floor), min(high, ceiling)))
+    below = _Segment((floor, floor), (low, min(high, math.nextafter(floor, -math.inf))))
+    above = _Segment((ceiling, ceiling), (max(low, math.nextafter(ceiling, math.inf)), high))
     exists = (low <= ceiling and floor <= high, low < floor, ceiling < high)
     return list(itertools.compress((inside, below, above), exists))

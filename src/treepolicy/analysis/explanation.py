@@ -9,7 +9,7 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.arrays import Terms
-from treepolicy.graph.rules import Wording, format_number
+from treepolicy.graph.rules import NodeFormatter, format_number
 
 _DIGITS = 6
 
@@ -90,51 +90,53 @@ def explain(policy: TreePolicy, observation: Any) -> Explanation:
     passed: list[tuple[int, float]] = []
     leaf = graph.leaf_of(x, passed)
     action = policy.act(observation)
-    wording = Wording(policy, _DIGITS)
+    formatter = NodeFormatter(policy, _DIGITS)
     return Explanation(
         observation={f.name: value for f, value in zip(schema.features, inputs, strict=True)},
-        steps=tuple(_step(wording, split, total, x) for split, total in passed),
+        steps=tuple(_step(formatter, split, total, x) for split, total in passed),
         path=(*(split for split, _ in passed), graph.n_splits + leaf),
         leaf=leaf,
         action=action,
         action_name=graph.leaves.action_name(leaf, schema.actions),
-        outputs=_outputs(wording, leaf, x, np.ravel(action).tolist()),
+        outputs=_outputs(formatter, leaf, x, np.ravel(action).tolist()),
         notes=_notes(policy, inputs),
     )
 
 
-def _step(wording: Wording, split: int, total: float, x: list[float]) -> Step:
-    terms, threshold, _, _ = wording.policy.graph.splits[split]
-    sign = wording.sign(split)
+def _step(formatter: NodeFormatter, split: int, total: float, x: list[float]) -> Step:
+    terms, threshold, _, _ = formatter.policy.graph.splits[split]
+    sign = formatter.sign(split)
     return Step(
         node=split,
-        question=wording.question(split),
+        question=formatter.question(split),
         answer=total > threshold,
         value=sign * total,
         threshold=sign * threshold,
         margin=abs(total - threshold),
-        terms=_terms(wording, tuple((column, sign * weight) for column, weight in terms), x),
-        is_yes_or_no=wording.is_yes_or_no(split),
+        terms=_terms(formatter, tuple((column, sign * weight) for column, weight in terms), x),
+        is_yes_or_no=formatter.is_yes_or_no(split),
     )
 
 
-def _outputs(wording: Wording, leaf: int, x: list[float], taken: list[float]) -> tuple[Output, ...]:
-    leaves, names = wording.policy.graph.leaves, wording.policy.schema.actions.names
+def _outputs(
+    formatter: NodeFormatter, leaf: int, x: list[float], taken: list[float]
+) -> tuple[Output, ...]:
+    leaves, names = formatter.policy.graph.leaves, formatter.policy.schema.actions.names
     sums = np.ravel(leaves.output(leaf, x)).tolist()
     # There is a row for each equation, so a class leaf has none.
-    rows = zip(names, wording.leaf(leaf), leaves.equations[leaf], sums, taken, strict=False)
+    rows = zip(names, formatter.leaf(leaf), leaves.equations[leaf], sums, taken, strict=False)
     return tuple(
-        Output(name, equation, _terms(wording, terms, x), bias, value, action)
+        Output(name, equation, _terms(formatter, terms, x), bias, value, action)
         for name, equation, (terms, bias), value, action in rows
     )
 
 
-def _terms(wording: Wording, terms: Terms, x: list[float]) -> tuple[Term, ...]:
+def _terms(formatter: NodeFormatter, terms: Terms, x: list[float]) -> tuple[Term, ...]:
     magnitude = sum(abs(weight * x[column]) for column, weight in terms) or 1.0
     if not math.isfinite(magnitude):
         raise InputError("The observation is so large that a sum overflows. Check its values.")
     return tuple(
-        Term(wording.column(c), x[c], weight, weight * x[c], abs(weight * x[c]) / magnitude)
+        Term(formatter.column(c), x[c], weight, weight * x[c], abs(weight * x[c]) / magnitude)
         for c, weight in terms
     )
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from treepolicy.analysis.claims import Claim, Vocabulary
-from treepolicy.analysis.search import OutOfBudgetError, Search
+from treepolicy.analysis.paths import OutOfBudgetError, PathSearch
 from treepolicy.analysis.verdicts import Counterexample, Status, Verdict
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules import format_number
@@ -21,30 +21,34 @@ _TOO_THIN = "The claim fails or holds only within rounding error. Leave it a lit
 def prove(policy: TreePolicy, claim: Claim, *, budget: int) -> Verdict:
     """`budget` is the most linear programs to solve."""
     vocabulary = Vocabulary(policy.schema)
-    search = Search(policy, vocabulary, budget=budget)
+    search = PathSearch(policy, vocabulary, budget=budget)
     violation = Joined("and", (claim.when, claim.then.negated()))
-    breaks_claim, meets_when = (_Test(policy, vocabulary, c) for c in (violation, claim.when))
+    breaks_claim, meets_when = (
+        _ConditionCheck(policy, vocabulary, c) for c in (violation, claim.when)
+    )
 
     def verdict(status: Status, note: str = "", inputs: Floats | None = None) -> Verdict:
         example = None if inputs is None else Counterexample.of(policy, inputs)
         return Verdict(claim.text, status, example, note, search.solver.n_programs)
 
-    doubt, marginal = "", None
+    why_undecided, marginal = "", None
     try:
         for candidate in search.candidates(violation, breaks_claim):
             inputs = breaks_claim.rounded(candidate)
             if inputs is None:
-                doubt = _TOO_THIN
+                why_undecided = _TOO_THIN
             elif _is_plain(inputs):
                 return verdict("counterexample", inputs=inputs)
             else:
                 marginal = inputs
     except OutOfBudgetError:
-        doubt = f"The budget of {budget:,} ran out. Raise --budget, or narrow the condition."
+        why_undecided = (
+            f"The budget of {budget:,} ran out. Raise --budget, or narrow the condition."
+        )
     if marginal is not None:
         return verdict("counterexample", _ON_A_BOUNDARY, marginal)
-    if doubt:
-        return verdict("undecided", doubt)
+    if why_undecided:
+        return verdict("undecided", why_undecided)
 
     status: Status = "proved"
     with contextlib.suppress(OutOfBudgetError):  # The claim holds either way.
@@ -56,7 +60,7 @@ def prove(policy: TreePolicy, claim: Claim, *, budget: int) -> Verdict:
     return verdict(status, f"This holds for values up to ±{limit}; beyond, rounding may decide.")
 
 
-class _Test:
+class _ConditionCheck:
     """Whether an observation meets a condition, by running it through `act`."""
 
     def __init__(self, policy: TreePolicy, vocabulary: Vocabulary, condition: Condition) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from treepolicy.datasets.numbers import TRUTHS, decimal_mark, numbers_or_nan, read_numbers
+from treepolicy.datasets.numbers import BOOLEAN_WORDS, decimal_mark, numbers_or_nan, read_numbers
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.errors import InputError
 from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Feature, Floats, Schema
@@ -95,9 +95,9 @@ class DecisionReader:
     def _inputs(self, column: str, feature: Feature, mark: DecimalMark) -> Floats:
         remedy = "Correct it, or leave the column out with --ignore."
         if feature.kind == "number":
-            return read_numbers(self.table, column, mark, TRUTHS, remedy)
+            return read_numbers(self.table, column, mark, BOOLEAN_WORDS, remedy)
         labels = enumerate(feature.categories, feature.start)
-        words = TRUTHS | {label.casefold(): value for value, label in labels}
+        words = BOOLEAN_WORDS | {label.casefold(): value for value, label in labels}
         values, (low, high) = numbers_or_nan(self.table, column, mark, words), feature.bounds
         for place in np.flatnonzero(~np.isin(values, np.arange(low, high + 1)))[:1]:
             problem = f"is no value of {feature.name}, a whole number from {low:g} to {high:g}."
@@ -161,7 +161,7 @@ class DecisionReader:
         classes: dict[object, int] = {folded(name): k for k, name in enumerate(actions.names)}
         classes |= {name: k for k, name in enumerate(actions.names)}
         classes |= {value: k for k, value in enumerate(actions.values)}
-        values = numbers_or_nan(self.table, column, mark, TRUTHS).tolist()
+        values = numbers_or_nan(self.table, column, mark, BOOLEAN_WORDS).tolist()
         choices = []
         for place, (cell, value) in enumerate(zip(cells, values, strict=True)):
             key = cell if cell in classes else value if value in classes else folded(cell)

@@ -11,9 +11,9 @@ import numpy as np
 from treepolicy.datasets.table import DecimalMark, Table
 from treepolicy.graph import Floats
 
-TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+BOOLEAN_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 # Of each column, this many cells with a mark vote on the decimal one.
-VOTERS = 1_000
+SAMPLED_CELLS = 1_000
 
 _SPACES = " \u00a0\u2009\u202f'\u2019"
 
@@ -41,7 +41,7 @@ def decimal_mark(table: Table, columns: Iterable[str]) -> DecimalMark:
     unclear = None
     for column in columns:
         marked = (pair for pair in enumerate(table.columns[column]) if re.search("[.,]", pair[1]))
-        for place, cell in itertools.islice(marked, VOTERS):
+        for place, cell in itertools.islice(marked, SAMPLED_CELLS):
             with_point, with_comma = (not math.isnan(number(cell, mark)) for mark in (".", ","))
             if with_point != with_comma:
                 votes["." if with_point else ","] += 1

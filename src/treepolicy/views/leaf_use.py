@@ -6,8 +6,8 @@ from matplotlib.ticker import PercentFormatter
 
 from treepolicy.errors import InputError
 from treepolicy.evaluation.trace import Trace
-from treepolicy.views import subjects
-from treepolicy.views.style import INK, MUTED, WARNING, new_figure, styled
+from treepolicy.views.leaves import leaf_labels, policy_and_leaves
+from treepolicy.views.style import INK, MUTED, WARNING, new_figure, styled, wrapped
 
 MAX_LEAVES = 16
 
@@ -15,7 +15,7 @@ MAX_LEAVES = 16
 @styled()
 def plot_leaf_use(trace: Trace, worst: float = 0.1) -> Figure:
     """The leaves that the worst episodes favour most come first."""
-    policy, leaves = subjects.graph_of(trace, "leaf use")
+    policy, leaves = policy_and_leaves(trace, "leaf use")
     returns = trace.episodes.returns
     if not 0 < worst < 1:
         raise InputError(f"worst is a fraction of the episodes, between 0 and 1, not {worst}.")
@@ -38,8 +38,8 @@ def plot_leaf_use(trace: Trace, worst: float = 0.1) -> Figure:
         label = f"the {name} {episodes.sum()}, mean return {returns[episodes].mean():.4g}"
         bars = axes.barh(rows + shift, share[shown], height=0.36, color=colour, label=label)
         axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=7.5, color=MUTED)
-    labels = subjects.leaf_labels(policy)
-    axes.set_yticks(rows, [subjects.wrapped(labels[leaf]) for leaf in shown])
+    labels = leaf_labels(policy)
+    axes.set_yticks(rows, [wrapped(labels[leaf]) for leaf in shown])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0, labelcolor=INK)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

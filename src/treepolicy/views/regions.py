@@ -15,7 +15,8 @@ from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.evaluation.trace import Trace, leaves_reached
 from treepolicy.exporters import palette
 from treepolicy.graph import Feature, Floats, Ints, TreePolicy
-from treepolicy.views import subjects
+from treepolicy.views.features import features_by_influence, find_features
+from treepolicy.views.leaves import leaf_labels, leaf_shades, policy_and_leaves
 from treepolicy.views.style import MUTED, new_figure, styled
 from treepolicy.views.trajectory import add_legend
 
@@ -30,17 +31,17 @@ def plot_regions(
     trace: Trace, x: str | None = None, y: str | None = None, at: Mapping[str, Any] | None = None
 ) -> Figure:
     """The background is a slice. A dot has the colour of the leaf that its state truly reached."""
-    policy, leaves = subjects.graph_of(trace, "decision regions")
+    policy, leaves = policy_and_leaves(trace, "decision regions")
     features = policy.schema.features
     across, up = _choose_plane(trace, x, y)
     held = np.quantile(trace.inputs, 0.5, axis=0, method="lower")  # A flag stays 0 or 1.
     for name, value in (at or {}).items():
-        (place,) = subjects.find_features(policy.schema, [name])
+        (place,) = find_features(policy.schema, [name])
         held[place] = read_value(features[place], value)
     (xs, x_span), (ys, y_span) = (_grid(features[i], trace.inputs[:, i]) for i in (across, up))
     regions = _slice(policy, held, (across, xs), (up, ys))
 
-    shades = subjects.leaf_shades(policy)
+    shades = leaf_shades(policy)
     figure = new_figure(8.0, 5.2)
     axes = figure.subplots()
     axes.imshow(_paint(regions, shades), extent=(*x_span, *y_span), origin="lower", aspect="auto")
@@ -52,17 +53,17 @@ def plot_regions(
     axes.set(xlim=x_span, ylim=y_span, title="Decision regions and visited states")
     _label(axes.xaxis, features[across])
     _label(axes.yaxis, features[up])
-    add_legend(figure, np.append(leaves, regions), subjects.leaf_labels(policy), shades)
+    add_legend(figure, np.append(leaves, regions), leaf_labels(policy), shades)
     figure.supxlabel(_caption(policy, held, {across, up}), color=MUTED, fontsize=8)
     return figure
 
 
 def _choose_plane(trace: Trace, x: str | None, y: str | None) -> tuple[int, int]:
     """The features named, or else those with most influence, numbers before flags."""
-    named = subjects.find_features(trace.schema, [name for name in (x, y) if name is not None])
+    named = find_features(trace.schema, [name for name in (x, y) if name is not None])
     if len(set(named)) < len(named):
         raise InputError(f"x and y are both '{x}'. Name two different features.")
-    spare = [place for place in subjects.features_by_influence(trace) if place not in named]
+    spare = [place for place in features_by_influence(trace) if place not in named]
     spare.sort(key=lambda place: trace.schema.features[place].kind != "number")
     if len(named) + len(spare) < 2:
         raise UnsupportedError("Decision regions need two features, but this policy reads one.")

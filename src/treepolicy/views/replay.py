@@ -7,10 +7,11 @@ import numpy as np
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
 from treepolicy.graph import TreePolicy
-from treepolicy.graph.rules import Wording
+from treepolicy.graph.rules import NodeFormatter
 from treepolicy.phrasing import counted
-from treepolicy.views import subjects
+from treepolicy.views.features import features_by_influence
 from treepolicy.views.film import Film
+from treepolicy.views.leaves import leaf_labels, leaf_shades, policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
 
 DIGITS = 4
@@ -20,7 +21,7 @@ MAX_PICTURED_SPLITS = 63
 
 def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
     """`trace` holds one episode, and `film` its frames."""
-    policy, leaves = subjects.graph_of(trace, "a replay")
+    policy, leaves = policy_and_leaves(trace, "a replay")
     seed, total = int(trace.episodes.seeds[0]), float(trace.episodes.returns[0])
     paths = _paths(policy, trace)
     features = _features(trace)
@@ -59,14 +60,14 @@ def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
 
 def _paths(policy: TreePolicy, trace: Trace) -> list[list[tuple[int, float, int]]]:
     """For each step and each split passed: the split, its value as worded, and 1 for `yes`."""
-    graph, wording = policy.graph, Wording(policy)
+    graph, formatter = policy.graph, NodeFormatter(policy)
     paths = []
     for x in trace.x.tolist():
         passed: list[tuple[int, float]] = []
         graph.leaf_of(x, passed)
         paths.append(
             [
-                (split, _short(wording.sign(split) * value), int(value > graph.thresholds[split]))
+                (split, _short(formatter.sign(split) * value), int(value > graph.thresholds[split]))
                 for split, value in passed
             ]
         )
@@ -74,26 +75,26 @@ def _paths(policy: TreePolicy, trace: Trace) -> list[list[tuple[int, float, int]
 
 
 def _splits(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
-    wording = Wording(policy, DIGITS)
+    formatter = NodeFormatter(policy, DIGITS)
     return {
         split: {
-            "question": wording.question(split),
-            "threshold": _short(wording.sign(split) * policy.graph.thresholds[split]),
-            "yesIsAbove": wording.sign(split) > 0,
-            "isYesOrNo": wording.is_yes_or_no(split),
+            "question": formatter.question(split),
+            "threshold": _short(formatter.sign(split) * policy.graph.thresholds[split]),
+            "yesIsAbove": formatter.sign(split) > 0,
+            "isYesOrNo": formatter.is_yes_or_no(split),
         }
         for split in visited
     }
 
 
 def _leaves(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
-    labels, shades = subjects.leaf_labels(policy), subjects.leaf_shades(policy)
-    wording, equations = Wording(policy, DIGITS), policy.graph.leaves.equations
+    labels, shades = leaf_labels(policy), leaf_shades(policy)
+    formatter, equations = NodeFormatter(policy, DIGITS), policy.graph.leaves.equations
     return {
         leaf: {
             "label": labels[leaf],
             "colour": shades[leaf],
-            "equations": wording.leaf(leaf) if equations[leaf] else [],
+            "equations": formatter.leaf(leaf) if equations[leaf] else [],
         }
         for leaf in visited
     }
@@ -101,7 +102,7 @@ def _leaves(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
 
 def _features(trace: Trace) -> list[dict[str, Any]]:
     features = []
-    for place in sorted(subjects.features_by_influence(trace)[:MAX_FEATURES]):
+    for place in sorted(features_by_influence(trace)[:MAX_FEATURES]):
         feature, values = trace.schema.features[place], trace.inputs[:, place]
         seen = np.unique(values).astype(int).tolist() if feature.categories else []
         features.append(

@@ -17,7 +17,8 @@ from treepolicy.graph.rules import format_rules
 from treepolicy.graph.storage import to_json
 from treepolicy.phrasing import counted
 from treepolicy.resources import versions
-from treepolicy.views import subjects
+from treepolicy.views.features import features_by_influence
+from treepolicy.views.leaves import policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
 from treepolicy.views.style import figure_bytes
 
@@ -36,7 +37,7 @@ def report_page(
     """The first of `comparison` is the policy, and the others are its baselines."""
     evaluation = comparison[0]
     trace = evaluation.trace()
-    policy, _ = subjects.graph_of(trace, "a report")
+    policy, _ = policy_and_leaves(trace, "a report")
     mean, interval = Estimate.of(evaluation.returns).texts()
     html = render(
         "report.html",
@@ -74,7 +75,7 @@ def _behaviour(evaluation: Evaluation) -> list[_Plot]:
     if len(evaluation.seeds) > 1:
         caption = "A leaf that the worst episodes favour is a place to look for their cause."
         plots.append(_plot(evaluation.plot_leaf_use(), caption))
-    if len(subjects.features_by_influence(evaluation.trace())) > 1:
+    if len(features_by_influence(evaluation.trace())) > 1:
         caption = "The rules, seen over two of the features that sway them most."
         plots.append(_plot(evaluation.plot_regions(), caption))
     return plots
@@ -83,7 +84,7 @@ def _behaviour(evaluation: Evaluation) -> list[_Plot]:
 def _features(trace: Trace) -> Table:
     """The range of states that the evidence covers."""
     rows = []
-    for place in sorted(subjects.features_by_influence(trace)[:MAX_FEATURE_ROWS]):
+    for place in sorted(features_by_influence(trace)[:MAX_FEATURE_ROWS]):
         feature, values = trace.schema.features[place], trace.inputs[:, place]
         ranges = ((values.min(), values.max()), feature.bounds)
         visited, declared = (Cell(f"{low:.4g} to {high:.4g}") for low, high in ranges)

@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.summaries import Estimate
 from treepolicy.graph import Floats
-from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled
-from treepolicy.views.subjects import wrapped
+from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled, wrapped
 
 MAX_PANELS_ACROSS = 3
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -86,3 +87,8 @@ def figure_bytes(figure: Figure, format: str = "png", dpi: float = 144) -> bytes
     with styled():
         figure.savefig(buffer, format=format, dpi=dpi)
     return buffer.getvalue()
+
+
+def wrapped(label: str, width: int = 30) -> str:
+    """A long name on several lines, so that it leaves room for the plot."""
+    return textwrap.fill(label, width)

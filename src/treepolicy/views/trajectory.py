@@ -11,8 +11,9 @@ from matplotlib.patches import Patch
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
 from treepolicy.graph import DiscreteActions, Floats, Ints
-from treepolicy.views import subjects
-from treepolicy.views.style import ACCENT, INK, new_figure, styled
+from treepolicy.views.features import features_by_influence, find_features
+from treepolicy.views.leaves import leaf_labels, leaf_shades
+from treepolicy.views.style import ACCENT, INK, new_figure, styled, wrapped
 
 DEFAULT_FEATURES = 5
 MAX_ACTIONS = 3
@@ -44,7 +45,7 @@ def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[st
     shown = sorted(present[np.argsort(-counts, kind="stable")[:MAX_LEGEND]])
     figure.legend(
         [Patch(color=colours[group]) for group in shown],
-        [subjects.wrapped(labels[group]) for group in shown],
+        [wrapped(labels[group]) for group in shown],
         title=f"{len(shown)} most used of {len(present)}" if len(shown) < len(present) else None,
         loc="outside right center",
         handlelength=1,
@@ -54,10 +55,10 @@ def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[st
 def _series(trace: Trace, features: Sequence[str] | None) -> list[tuple[str, Floats]]:
     schema = trace.schema
     if features is None:
-        chosen = sorted(subjects.features_by_influence(trace)[:DEFAULT_FEATURES])
+        chosen = sorted(features_by_influence(trace)[:DEFAULT_FEATURES])
     else:
         names = [features] if isinstance(features, str) else features
-        chosen = subjects.find_features(schema, names)
+        chosen = find_features(schema, names)
     series = [(schema.features[i].label, trace.inputs[:, i]) for i in chosen]
     if not isinstance(schema.actions, DiscreteActions):
         actions = zip(schema.actions.names[:MAX_ACTIONS], trace.actions.T, strict=False)
@@ -70,7 +71,7 @@ def _groups(trace: Trace) -> tuple[Ints, list[str], list[str]]:
     """Each step's group, and the groups' labels and colours. Without leaves, actions serve."""
     actions = trace.schema.actions
     if trace.policy is not None and trace.leaves is not None:
-        return trace.leaves, subjects.leaf_labels(trace.policy), subjects.leaf_shades(trace.policy)
+        return trace.leaves, leaf_labels(trace.policy), leaf_shades(trace.policy)
     if isinstance(actions, DiscreteActions):
         indices = np.array([actions.values.index(value) for value in trace.actions.tolist()])
         return indices, list(actions.names), list(map(palette.colour, range(len(actions.names))))

@@ -22,7 +22,7 @@ from treepolicy.graph import (
     TreePolicy,
 )
 from treepolicy.graph.editing import merge_duplicates
-from treepolicy.graph.rules import Wording, format_rules
+from treepolicy.graph.rules import NodeFormatter, format_rules
 
 HEADER = """\
 input t in "°C"
@@ -199,11 +199,11 @@ def test_a_rounded_view_keeps_small_numbers():
 def test_wording_for_a_picture_leaves_names_unquoted():
     policy = cartpole_policy((-1, 0, 0, 0))
     features = (Feature("a<b & c"), *policy.schema.features[1:])
-    wording = Wording(
+    formatter = NodeFormatter(
         TreePolicy(policy.graph, dataclasses.replace(policy.schema, features=features))
     )
-    assert wording.question(0) == "a<b & c < 0"
-    assert wording.question(0, holds=False) == "a<b & c >= 0"
+    assert formatter.question(0) == "a<b & c < 0"
+    assert formatter.question(0, holds=False) == "a<b & c >= 0"
 
 
 def test_writing_rules_imports_nothing_heavy():

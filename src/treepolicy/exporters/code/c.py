@@ -3,9 +3,9 @@
 import re
 
 from treepolicy.errors import InputError
+from treepolicy.exporters.code.generator import LINE_WIDTH, CodeGenerator, indented, render
+from treepolicy.exporters.code.header_comment import header_comment
 from treepolicy.exporters.code.identifiers import Namespace
-from treepolicy.exporters.code.listing import LINE_WIDTH, Listing, indented, render
-from treepolicy.exporters.code.manual import manual
 from treepolicy.exporters.code.self_test import TOLERANCE
 from treepolicy.graph import DiscreteActions, Floats, TreePolicy
 from treepolicy.graph.rules import wrap
@@ -42,16 +42,16 @@ def to_c(policy: TreePolicy, *, self_test: Floats | None = None, prefix: str = "
             f"The prefix '{prefix}' cannot begin a C name. Use a letter, "
             "then up to 15 letters, digits or underscores."
         )
-    listing = _CListing(policy, prefix.upper())
+    generator = _CGenerator(policy, prefix.upper())
     cases = []
     if self_test is not None:
         expected = policy.act_batch(self_test).reshape(len(self_test), -1)
         cases = list(zip(self_test.tolist(), expected.tolist(), strict=True))
     return render(
         "policy.c.jinja",
-        manual=[_comment(line) for line in manual(policy)],
+        header_comment=[_comment(line) for line in header_comment(policy)],
         schema=policy.schema,
-        listing=listing,
+        generator=generator,
         name=prefix,
         NAME=prefix.upper(),
         cases=cases,
@@ -65,7 +65,7 @@ def _comment(line: str) -> str:
     return f"{line} //" if line.endswith(("\\", "??/")) else line
 
 
-class _CListing(Listing):
+class _CGenerator(CodeGenerator):
     def __init__(self, policy: TreePolicy, macro_prefix: str) -> None:
         super().__init__(policy)
         names, macros = Namespace(_RESERVED), Namespace(_OWN_MACROS)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.exporters.code.header_comment import header_comment
 from treepolicy.exporters.code.identifiers import Namespace
-from treepolicy.exporters.code.manual import manual
-from treepolicy.exporters.code.onnx_model import ModelBuilder
+from treepolicy.exporters.code.onnx_builder import ModelBuilder
 from treepolicy.exporters.code.self_test import expected_actions
 from treepolicy.graph import (
     ContinuousActions,
@@ -56,7 +56,9 @@ def to_onnx(
         shape = (actions.size,) if actions.shape is None else actions.shape
         model.output("action", model.reshape(action, shape), actions.dtype, shape)
     model.output("valid", model.reshape(valid, ()), np.bool_, ())
-    return model.serialise("\n".join(manual(policy)), _metadata(policy, self_test, input_type))
+    return model.serialise(
+        "\n".join(header_comment(policy)), _metadata(policy, self_test, input_type)
+    )
 
 
 def _read_inputs(model: ModelBuilder, schema: Schema, input_type: str) -> str:

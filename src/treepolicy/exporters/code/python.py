@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.exporters.code.generator import LINE_WIDTH, CodeGenerator, indented, render
+from treepolicy.exporters.code.header_comment import header_comment
 from treepolicy.exporters.code.identifiers import Namespace
-from treepolicy.exporters.code.listing import LINE_WIDTH, Listing, indented, render
-from treepolicy.exporters.code.manual import manual
 from treepolicy.exporters.code.self_test import TOLERANCE, expected_actions
 from treepolicy.graph import ContinuousActions, Floats, Schema, TreePolicy
 from treepolicy.graph.arrays import Terms
@@ -26,12 +26,12 @@ _MAX_ADDENDS = 200
 
 def to_python(policy: TreePolicy, *, self_test: Floats | None = None) -> str:
     """The module offers `act(observation)`, and `self_test()` if rows of inputs are given."""
-    listing, schema = _PythonListing(policy), policy.schema
+    generator, schema = _PythonGenerator(policy), policy.schema
     return render(
         "policy.py.jinja",
-        manual=manual(policy),
+        header_comment=header_comment(policy),
         schema=schema,
-        listing=listing,
+        generator=generator,
         parts=[
             (index if part.key is None else part.key, math.prod(part.shape))
             for index, part in enumerate(schema.parts)
@@ -55,7 +55,7 @@ def _plain_observation(schema: Schema, inputs: Floats) -> Any:
     )
 
 
-class _PythonListing(Listing):
+class _PythonGenerator(CodeGenerator):
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
         names, columns = Namespace(_RESERVED), self.schema.columns

@@ -3,12 +3,12 @@
 import graphviz
 
 from treepolicy.errors import InputError
+from treepolicy.exporters.captions import return_phrase, size_phrase
 from treepolicy.exporters.palette import INK, LINE, MUTED, PAPER, leaf_colours, tint
-from treepolicy.exporters.phrases import return_phrase, size_phrase
-from treepolicy.exporters.picture.cutting import count_hidden, readable_splits, splits_to_show
 from treepolicy.exporters.picture.fonts import FONT_FAMILY
 from treepolicy.exporters.picture.labels import Labels
 from treepolicy.exporters.picture.markup import SMALL_SIZE, bold, small, stack, text
+from treepolicy.exporters.picture.truncation import count_hidden, readable_splits, splits_to_show
 from treepolicy.graph import NO, YES, TreePolicy
 from treepolicy.phrasing import counted
 

@@ -7,7 +7,7 @@ import numpy as np
 from treepolicy.exporters.picture.markup import bold, cell, row, small, stack, table, text
 from treepolicy.graph import ContinuousActions, Floats, LinearLeaves, TreePolicy
 from treepolicy.graph.names import with_unit
-from treepolicy.graph.rules import Wording
+from treepolicy.graph.rules import NodeFormatter
 from treepolicy.phrasing import counted
 
 MAX_TERMS = 32
@@ -23,19 +23,19 @@ class Labels:
 
     def __init__(self, policy: TreePolicy, digits: int | None) -> None:
         self._graph, self._schema = policy.graph, policy.schema
-        self._wording = Wording(policy, digits)
+        self._formatter = NodeFormatter(policy, digits)
         self.has_rounded = False
 
     def question(self, split: int) -> str:
         """A short sum on one line; a long one as a column, or as two."""
-        wording, (terms, threshold, _, _) = self._wording, self._graph.splits[split]
-        if wording.is_yes_or_no(split):
-            return stack(text(wording.question(split)))
-        sign = wording.sign(split)
+        formatter, (terms, threshold, _, _) = self._formatter, self._graph.splits[split]
+        if formatter.is_yes_or_no(split):
+            return stack(text(formatter.question(split)))
+        sign = formatter.sign(split)
         comparison = f"{text('>' if sign > 0 else '<')} {self._number(sign * threshold)}"
         if len(terms) == 1 and abs(terms[0][1]) == 1:
             column = terms[0][0]
-            name, unit = wording.term(column, 1), self._schema.columns[column].feature.unit
+            name, unit = formatter.term(column, 1), self._schema.columns[column].feature.unit
             return stack(f"{text(name)} {comparison} {text(unit)}".rstrip())
         addends = [
             (self._signed(sign * weight), self._feature(column))
@@ -52,7 +52,7 @@ class Labels:
         leaves, actions = self._graph.leaves, self._schema.actions
         if isinstance(leaves, LinearLeaves) and isinstance(actions, ContinuousActions):
             return self._equations(leaves, leaf, actions)
-        return bold(text(self._wording.leaf(leaf)[0]))
+        return bold(text(self._formatter.leaf(leaf)[0]))
 
     def _equations(self, leaves: LinearLeaves, leaf: int, actions: ContinuousActions) -> str:
         """Each action's sum runs down a column; the features stand once, at the side."""
@@ -94,13 +94,13 @@ class Labels:
 
     def _feature(self, column: int) -> str:
         unit = self._schema.columns[column].feature.unit
-        return text(with_unit(self._wording.term(column, 1), unit))
+        return text(with_unit(self._formatter.term(column, 1), unit))
 
     def _signed(self, value: float) -> str:
         return f"{'−' if value < 0 else '+'} {self._number(abs(value))}"
 
     def _number(self, value: float) -> str:
-        written = self._wording.number(value)
+        written = self._formatter.number(value)
         self.has_rounded |= float(written) != value
         return written.replace("-", "−")
 

@@ -3,8 +3,8 @@
 import html
 from collections.abc import Iterable
 
+from treepolicy.exporters.captions import printable
 from treepolicy.exporters.palette import MUTED
-from treepolicy.exporters.phrases import printable
 
 MAX_TEXT_LENGTH = 200
 SMALL_SIZE = 9.5

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
-from treepolicy.graph.rules.names import Variable, look_up
 from treepolicy.graph.rules.sums import Call, Sum, compare
 from treepolicy.graph.rules.tokens import Statement, Token
+from treepolicy.graph.rules.variables import Variable, look_up
 
 MAX_NESTING = 40
 MAX_ABS = 4

@@ -8,12 +8,12 @@ from treepolicy.errors import InputError, PolicyError
 from treepolicy.graph.heads import Actions, DiscreteActions
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance
-from treepolicy.graph.rules.assembly import Block, Body, Branches, Follow, assemble
-from treepolicy.graph.rules.declarations import Declarations
 from treepolicy.graph.rules.equations import Equations
 from treepolicy.graph.rules.expressions import MAX_NESTING, Expressions
-from treepolicy.graph.rules.names import Variable, feature_variables
+from treepolicy.graph.rules.header_parsing import HeaderParser
+from treepolicy.graph.rules.syntax_tree import Block, Body, Branches, Follow, build_graph
 from treepolicy.graph.rules.tokens import Source, Statement
+from treepolicy.graph.rules.variables import Variable, feature_variables
 from treepolicy.graph.schema import Schema
 
 
@@ -22,7 +22,7 @@ def parse_rules(
 ) -> TreePolicy:
     """`ask_environment` is called with what the header records, if it declares no features."""
     whole = Source(text, source)
-    statements, header = deque(whole.statements()), Declarations()
+    statements, header = deque(whole.statements()), HeaderParser()
     while statements and header.read(statements[0]):
         statements.popleft()
     if not statements:
@@ -34,7 +34,7 @@ def parse_rules(
     parser = _Parser(statements, schema)
     main, blocks = parser.read_all()
     try:
-        graph = assemble(main, blocks, len(schema.columns), shares_leaves=header.shares_leaves)
+        graph = build_graph(main, blocks, len(schema.columns), shares_leaves=header.shares_leaves)
     except PolicyError as error:
         raise PolicyError(f"{source}: {error}") from error
     return TreePolicy(graph, dataclasses.replace(schema, actions=parser.actions), provenance)
@@ -68,7 +68,7 @@ class _Parser:
             elif main is None and statement.indent == first.indent:
                 main = self._body(self._statements.popleft(), 0)
             else:
-                raise _stray(statement)
+                raise _unreachable_line(statement)
         if main is None:
             raise first.error("there are only blocks here. Add the rules.", first.tokens[0])
         return main, blocks
@@ -87,7 +87,7 @@ class _Parser:
                 statement.accept("block")
             body: Body = Follow(statement, statement.peek(), statement.label())
         elif statement.peek().matches("elif", "else"):
-            raise _stray(statement)
+            raise _unreachable_line(statement)
         elif isinstance(self._leaves, Equations):
             return self._leaves.read_leaf(self._equation_lines(statement))
         else:
@@ -106,7 +106,7 @@ class _Parser:
             cases.append((condition, self._after_colon(statement, depth + 1)))
             following = self._statements[0] if self._statements else None
             if following and following.indent > first.indent:
-                raise _stray(following)
+                raise _unreachable_line(following)
             if not (
                 following
                 and following.indent == first.indent
@@ -141,7 +141,7 @@ def _starts(statement: Statement, word: str) -> bool:
     return statement.peek().matches(word) and after.kind != "end" and not after.matches("=")
 
 
-def _stray(statement: Statement) -> InputError:
+def _unreachable_line(statement: Statement) -> InputError:
     if statement.peek().matches("elif", "else"):
         return statement.error(f"this '{statement.peek().value}' lines up with no open 'if'.")
     return statement.error(

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.graph.rules.spelling import KEYWORDS, WORD
+from treepolicy.graph.rules.literals import KEYWORDS, WORD
 
 Item = TypeVar("Item")
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from treepolicy.analysis.claims import Vocabulary
 from treepolicy.analysis.domain import Case, cases
-from treepolicy.analysis.programs import Solver
+from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.regions import Region, last_failing
 from treepolicy.graph import ClassLeaves, Floats, TreePolicy
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 
 # Rounding errors grow with the values. A proof must outlast them at least this far.
-REACH = 1e9
+MIN_PROOF_RANGE = 1e9
 # Many steps need no linear program, and must end too.
 _STEPS_PER_PROGRAM = 50
 
@@ -22,9 +22,9 @@ class OutOfBudgetError(Exception):
     """The search has used all its linear programs or steps."""
 
 
-class Search:
+class PathSearch:
     def __init__(self, policy: TreePolicy, vocabulary: Vocabulary, *, budget: int) -> None:
-        self.solver = Solver(REACH)
+        self.solver = Solver(MIN_PROOF_RANGE)
         self._policy, self._graph, self._vocabulary = policy, policy.graph, vocabulary
         self._budget, self._steps = budget, 0
 

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from treepolicy.graph import ClassLeaves, TreePolicy
-from treepolicy.graph.rules import Wording
+from treepolicy.graph.rules import NodeFormatter
 
 # Python refuses 100 levels and C99 promises 127; a reader gives up long before.
 MAX_NESTING = 10
@@ -18,7 +18,7 @@ LINE_WIDTH = 76
 _INDENT = "    "
 
 
-class Listing(Wording, ABC):
+class CodeGenerator(NodeFormatter, ABC):
     """Each node is written once. One that is shared or too deep starts a block, which branches
     jump to. Parents come before their children, so every jump is forwards.
     """

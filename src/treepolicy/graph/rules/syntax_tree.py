@@ -37,11 +37,13 @@ class Block(NamedTuple):
     token: Token
 
 
-def assemble(main: Body, blocks: dict[str, Block], n_columns: int, *, shares_leaves: bool) -> Graph:
-    assembler = _Assembler(n_columns, shares_leaves=shares_leaves)
+def build_graph(
+    main: Body, blocks: dict[str, Block], n_columns: int, *, shares_leaves: bool
+) -> Graph:
+    compiler = _GraphCompiler(n_columns, shares_leaves=shares_leaves)
     for name in _followed_first(main, blocks):
-        assembler.blocks[name] = assembler.add(blocks[name].body)
-    return assembler.builder.build(assembler.add(main))
+        compiler.blocks[name] = compiler.add(blocks[name].body)
+    return compiler.builder.build(compiler.add(main))
 
 
 def _followed_first(main: Body, blocks: dict[str, Block]) -> list[str]:
@@ -69,7 +71,7 @@ def _followed_first(main: Body, blocks: dict[str, Block]) -> list[str]:
         raise statement.error(problem, token) from None
 
 
-class _Assembler:
+class _GraphCompiler:
     def __init__(self, n_columns: int, *, shares_leaves: bool) -> None:
         self.builder = GraphBuilder(n_columns)
         self.blocks: dict[str, int] = {}

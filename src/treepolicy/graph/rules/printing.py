@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.policy import TreePolicy
-from treepolicy.graph.rules.header import header_statements
-from treepolicy.graph.rules.outline import Decision, outline
-from treepolicy.graph.rules.wording import Wording, wrap
+from treepolicy.graph.rules.formatter import NodeFormatter, wrap
+from treepolicy.graph.rules.header_printing import header_statements
+from treepolicy.graph.rules.layout import Decision, lay_out
 
 WIDTH = 100
 INDENT = "    "
@@ -22,7 +22,9 @@ def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None 
         merged = has_one_leaf_each and bool(graph.n_parents[graph.n_splits :].max() > 1)
         # Without a header to keep the sharing, naming an action again is plainer than a block.
         repeat_leaves, prefix = merged or not header, "action = "
-    writer = _Writer(Wording(policy, digits, quoted=True), prefix, repeat_leaves=repeat_leaves)
+    printer = _Printer(
+        NodeFormatter(policy, digits, quoted=True), prefix, repeat_leaves=repeat_leaves
+    )
     lines = []
     if header:
         if digits is not None:
@@ -30,14 +32,14 @@ def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None 
         for statement in header_statements(policy.schema, policy.provenance):
             lines += wrap(statement, WIDTH, later=INDENT)
         lines += ["leaves shared", ""] if merged else [""]
-    return "\n".join([*lines, *writer.lines()]) + "\n"
+    return "\n".join([*lines, *printer.lines()]) + "\n"
 
 
-class _Writer:
-    def __init__(self, wording: Wording, leaf_prefix: str, *, repeat_leaves: bool) -> None:
-        self._wording, self._leaf_prefix = wording, leaf_prefix
-        self._graph = wording.policy.graph
-        self._decisions, shared = outline(self._graph, repeat_leaves=repeat_leaves)
+class _Printer:
+    def __init__(self, formatter: NodeFormatter, leaf_prefix: str, *, repeat_leaves: bool) -> None:
+        self._formatter, self._leaf_prefix = formatter, leaf_prefix
+        self._graph = formatter.policy.graph
+        self._decisions, shared = lay_out(self._graph, repeat_leaves=repeat_leaves)
         self._blocks = dict(zip(shared, _block_names(), strict=False))
 
     def lines(self) -> Iterator[str]:
@@ -49,7 +51,7 @@ class _Writer:
     def _node(self, node: int, indent: str) -> Iterator[str]:
         if node not in self._decisions:
             first, later = indent + self._leaf_prefix, indent + INDENT
-            for pieces in self._wording.leaf_pieces(node - self._graph.n_splits):
+            for pieces in self._formatter.leaf_pieces(node - self._graph.n_splits):
                 yield from wrap(pieces, WIDTH, first=first, later=later)
             return
         for keyword in itertools.chain(["if"], itertools.repeat("elif")):
@@ -69,7 +71,7 @@ class _Writer:
             yield from self._node(node, indent)
 
     def _condition(self, keyword: str, decision: Decision, indent: str) -> Iterator[str]:
-        questions = [self._wording.question_pieces(s, holds=h) for s, h in decision.questions]
+        questions = [self._formatter.question_pieces(s, holds=h) for s, h in decision.questions]
         for index, pieces in enumerate(questions):
             pieces[0] = f"{decision.joiner if index else keyword} {pieces[0]}"
         questions[-1][-1] += ":"

@@ -7,10 +7,10 @@ from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.policy import TreePolicy
-from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, format_number
+from treepolicy.graph.rules.literals import format_bound, format_label, format_name, format_number
 
 
-class Wording:
+class NodeFormatter:
     """Numbers are exact, or have `digits` significant digits. `quoted` quotes awkward names.
 
     The `_pieces` methods give the same text as the others, cut where a line may break.

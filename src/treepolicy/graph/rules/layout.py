@@ -20,7 +20,7 @@ class Decision(NamedTuple):
         return Decision(questions, joiner, self.otherwise, self.then)
 
 
-def outline(graph: Graph, *, repeat_leaves: bool) -> tuple[dict[int, Decision], list[int]]:
+def lay_out(graph: Graph, *, repeat_leaves: bool) -> tuple[dict[int, Decision], list[int]]:
     """The decision that starts at each split, and the nodes that need a block of their own."""
     decisions: dict[int, Decision] = {}
     joined: set[int] = set()

@@ -85,14 +85,14 @@ def look_up(
 ) -> Meaning:
     if name in known:
         return known[name]
-    alike = [other for other in known if _as_seen(other) == _as_seen(name)]
+    alike = [other for other in known if _normalised(other) == _normalised(name)]
     if len(alike) == 1:
         return known[alike[0]]
     hint = did_you_mean(name, known) or _choices(known)
     raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
 
 
-def _as_seen(name: str) -> str:
+def _normalised(name: str) -> str:
     """Systems differ in how they store an accent, and copied text has no-break spaces."""
     return unicodedata.normalize("NFC", name).replace("\xa0", " ")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from treepolicy.graph.heads import ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
-from treepolicy.graph.rules.spelling import format_bound, format_label, format_name, quote
-from treepolicy.graph.rules.wording import with_commas
+from treepolicy.graph.rules.formatter import with_commas
+from treepolicy.graph.rules.literals import format_bound, format_label, format_name, quote
 from treepolicy.graph.schema import Feature, Part, Schema
 
 Statement = list[str]

@@ -1,4 +1,4 @@
-"""Reads the lines above the rules, which `header` writes."""
+"""Reads the lines above the rules, which `header_printing` writes."""
 
 import contextlib
 import math
@@ -12,7 +12,7 @@ from treepolicy.graph.rules.tokens import Statement
 from treepolicy.graph.schema import MAX_COLUMNS, Feature, Part, Schema
 
 
-class Declarations:
+class HeaderParser:
     """Takes the header's statements one by one."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Declarations:
         lines = [s for word, s in self._seen.items() if word not in ("environment", "leaves")]
         if not lines:
             return None
-        with _blaming(lines[-1]):
+        with _errors_at(lines[-1]):
             if not self._features or bool(self._actions) == bool(self._outputs):
                 raise InputError(
                     "A header needs its 'input' lines, and either 'actions' or 'output' lines. "
@@ -108,7 +108,7 @@ class Declarations:
             else:
                 fields["kind"] = statement.expect("number", "flag", "category").value
                 fields |= self._categories(statement) if fields["kind"] == "category" else {}
-        with _blaming(statement):
+        with _errors_at(statement):
             self._features.append(Feature(**fields))
 
     def _categories(self, statement: Statement) -> dict[str, Any]:
@@ -131,7 +131,7 @@ class Declarations:
             return name
 
         names = tuple(statement.listed(action))
-        with _blaming(statement):
+        with _errors_at(statement):
             self._actions = DiscreteActions(names, tuple(values))
 
     def _output(self, statement: Statement) -> None:
@@ -176,7 +176,7 @@ class Declarations:
 
 
 @contextlib.contextmanager
-def _blaming(statement: Statement) -> Iterator[None]:
+def _errors_at(statement: Statement) -> Iterator[None]:
     try:
         yield
     except InputError as error:

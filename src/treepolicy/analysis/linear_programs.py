@@ -117,10 +117,10 @@ class _Program:
         radius = gap / drift
         # Out there every row would have to be nearly tight, which independent rows forbid.
         if len(rows) >= wide.sum():
-            stiffness = np.linalg.svd(rows[:, wide], compute_uv=False).min()
-            stiffness -= np.linalg.norm(drift / duals + 2 * rounding)
+            least_singular = np.linalg.svd(rows[:, wide], compute_uv=False).min()
+            least_singular -= np.linalg.norm(drift / duals + 2 * rounding)
             offsets = np.abs(limits) + 2 * np.abs(rows[:, bounded]) @ size[bounded]
-            if stiffness * radius > np.linalg.norm(offsets):
+            if least_singular * radius > np.linalg.norm(offsets):
                 return math.inf
         if radius > np.linalg.norm(size[wide]):
             return math.inf

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from treepolicy.exporters.phrases import printable, return_phrase, size_phrase
+from treepolicy.exporters.captions import printable, return_phrase, size_phrase
 from treepolicy.graph import DiscreteActions, Feature, Schema, TreePolicy
 from treepolicy.resources import versions
 
 
-def manual(policy: TreePolicy) -> list[str]:
+def header_comment(policy: TreePolicy) -> list[str]:
     """Lines of plain text, none with a line break or a control character."""
     env, version = policy.provenance.env, versions()["treepolicy"]
     lines = [
