@@ -4,6 +4,7 @@ import math
 import threading
 
 from treepolicy.exporters.picture.fonts import load_fonts
+from treepolicy.files import writing
 
 PNG_DPI = 200
 MAX_PNG_PIXELS = 30_000_000
@@ -15,7 +16,8 @@ _graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals.
 def draw(dot: str, format: str) -> bytes:
     import pygraphviz
 
-    with _graphviz_lock:
+    # The fonts' settings and the DOT source both reach Graphviz through temporary files.
+    with _graphviz_lock, writing("the temporary files that drawing needs"):
         load_fonts()
         graph = pygraphviz.AGraph(string=dot)
         if format == "png":
