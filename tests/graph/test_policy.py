@@ -21,6 +21,7 @@ from treepolicy.graph.editing import (
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
 
 
+@pytest.mark.slow
 def test_routing_matches_scikit_learn_on_its_own_tree():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(5000, 4)).astype(np.float32).astype(float)

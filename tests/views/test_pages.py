@@ -11,6 +11,8 @@ from tests.policies import AWKWARD_NAMES, cartpole_policy, random_graph
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.graph.rules import format_rules
 
+pytestmark = pytest.mark.slow
+
 INJECTION = "</script><img id=injected src=x>"
 
 

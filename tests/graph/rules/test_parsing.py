@@ -153,6 +153,7 @@ def mutated(rng, text):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_damaged_text_is_refused_or_gives_a_policy_that_round_trips(seed):
     rng = np.random.default_rng(seed)
     texts = [
