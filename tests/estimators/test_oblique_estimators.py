@@ -107,6 +107,7 @@ def test_a_warm_start_grows_the_last_tree():
     np.testing.assert_allclose(model.graph_.graph.weights[0], root)
 
 
+@pytest.mark.slow
 def test_a_cnn_split_finds_a_bar_wherever_it_lies():
     rng = np.random.default_rng(0)
     images, is_upright = rng.normal(0, 0.1, (400, 6, 6)), rng.random(400) < 0.5

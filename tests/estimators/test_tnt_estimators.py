@@ -49,6 +49,7 @@ def test_outputs_keep_their_names():
 
 
 @pytest.mark.parametrize("suffix", ["dot", "svg", "txt", "json", "py", "c", "onnx"])
+@pytest.mark.slow
 def test_exporters_accept_the_graph(suffix):
     model = TnTClassifier().fit(FRAME, np.where(FRAME["speed (m/s)"] > 24.7, "brake", "cruise"))
     assert b"brake" in tp.export(model.graph_, f"model.{suffix}").read_bytes()

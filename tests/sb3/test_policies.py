@@ -105,6 +105,7 @@ def test_it_learns_with_32_features_and_30_actions():
 
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])
+@pytest.mark.slow
 def test_extraction_is_exact_beyond_the_clip_of_vec_normalize(algorithm):
     venv = VecNormalize(vectorised(Track, 2), clip_obs=1.5)
     settings = {"n_steps": 32} if algorithm is PPO else REPLAY
@@ -142,6 +143,7 @@ def test_extraction_follows_the_encoding_of_stable_baselines(name):
     assert [policy.act(one) for one in observations] == expected
 
 
+@pytest.mark.slow
 def test_callbacks_and_evaluate_policy_work_as_with_an_mlp():
     callback = EvalCallback(
         Monitor(gym.make("CartPole-v1")), eval_freq=64, best_model_save_path="."

@@ -33,6 +33,7 @@ def dense_scores(z, topology):
 
 
 @given(seeds, sizes)
+@pytest.mark.slow
 def test_network_dense_form_and_graph_choose_the_same_class(seed, n_splits):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng, n_splits)
@@ -44,6 +45,7 @@ def test_network_dense_form_and_graph_choose_the_same_class(seed, n_splits):
 
 
 @given(seeds, sizes)
+@pytest.mark.slow
 def test_a_softmax_loss_has_the_gradients_of_the_dense_form(seed, n_splits):
     rng = np.random.default_rng(seed)
     router = Router(4, random_graph(rng, n_splits).children).double()

@@ -23,6 +23,7 @@ def test_it_learns_oblique_classes_in_the_units_of_the_data(changes):
 
 
 @pytest.mark.parametrize("routing", ["straight_through", "top_k"])
+@pytest.mark.slow
 def test_it_learns_several_outputs(routing):
     settings = DTSemNetSettings(routing=routing, epochs=20, learning_rate=0.1)
     assert error(fit_dtsemnet(two_planes(0), depth=1, settings=settings), two_planes(1)) < 0.05

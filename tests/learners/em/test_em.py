@@ -42,6 +42,7 @@ def test_each_mini_batch_optimiser_learns(task, optimiser, greedy):
 @given(
     st.sampled_from([wedges, two_planes]), st.integers(1, 60), st.integers(0, 6), st.integers(0, 3)
 )
+@pytest.mark.slow
 def test_the_limits_are_true_caps(task, n_rows, max_splits, depth):
     samples = task(n_rows, n_rows)
     graph = fit_em(samples, max_splits=max_splits, depth=depth, settings=QUICK)

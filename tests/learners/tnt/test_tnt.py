@@ -88,6 +88,7 @@ def test_the_corners_of_a_grid_take_4_splits_where_a_tree_needs_6(points_per_cel
 
 
 @given(seeds, kinds, st.booleans(), st.booleans(), st.sampled_from([0.002, 0.01, 0.05]))
+@pytest.mark.slow
 def test_no_sweep_raises_the_objective(seed, kind, oblique, grows, price):
     samples = make_samples(seed, kind, n_rows=100)
     data = TrainingSet(samples, TnTSettings(oblique=oblique), max_depth=50)
@@ -110,6 +111,7 @@ def test_later_rounds_share_nodes_and_lower_the_objective():
 
 
 @given(seeds, kinds, st.integers(0, 12), st.none() | st.integers(0, 5), st.sampled_from([None, 0]))
+@pytest.mark.slow
 def test_the_limits_are_true_caps(seed, kind, max_splits, depth, split_cost):
     samples = make_samples(seed, kind, n_rows=60)
     settings = TnTSettings(split_cost=split_cost)
