@@ -50,9 +50,8 @@ class Region:
 
     def where(self, terms: Terms, threshold: float, holds: bool) -> "Region | None":
         """The part in which `terms > threshold` is `holds`; None if that is plainly empty."""
-        wanted = (
-            (math.nextafter(threshold, math.inf), math.inf) if holds else (-math.inf, threshold)
-        )
+        just_above = math.nextafter(threshold, math.inf)
+        wanted = (just_above, math.inf) if holds else (-math.inf, threshold)
         if terms and terms[0][1] < 0:
             terms = tuple((column, -weight) for column, weight in terms)
             wanted = (-wanted[1], -wanted[0])
@@ -66,9 +65,8 @@ class Region:
         if box is None:
             ends = _meet(wanted, self.sums.get(terms, EVERYTHING))
             return replace(self, sums=self.sums | {terms: ends})
-        if any(low > high for low, high in box) or not all(
-            self._open(box, g) for g in self.one_hot
-        ):
+        has_categories_left = all(self._open(box, group) for group in self.one_hot)
+        if any(low > high for low, high in box) or not has_categories_left:
             return None
         region = self._boxed(box)
         overlaps = (_meet(region._extent(other), ends) for other, ends in self.sums.items())

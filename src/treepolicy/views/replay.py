@@ -61,17 +61,16 @@ def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
 def _paths(policy: TreePolicy, trace: Trace) -> list[list[tuple[int, float, int]]]:
     """For each step and each split passed: the split, its value as worded, and 1 for `yes`."""
     graph, formatter = policy.graph, NodeFormatter(policy)
-    paths = []
-    for x in trace.x.tolist():
+
+    def path(x: list[float]) -> list[tuple[int, float, int]]:
         passed: list[tuple[int, float]] = []
         graph.leaf_of(x, passed)
-        paths.append(
-            [
-                (split, _short(formatter.sign(split) * value), int(value > graph.thresholds[split]))
-                for split, value in passed
-            ]
-        )
-    return paths
+        return [
+            (split, _short(formatter.sign(split) * value), int(value > graph.thresholds[split]))
+            for split, value in passed
+        ]
+
+    return list(map(path, trace.x.tolist()))
 
 
 def _splits(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:

@@ -66,6 +66,10 @@ def _comment(line: str) -> str:
 
 
 class _CGenerator(CodeGenerator):
+    PRODUCT = "times({weight!r}, {variable})"
+    RETURN = "return {action};"
+    JUMP = "goto node_{node};"
+
     def __init__(self, policy: TreePolicy, macro_prefix: str) -> None:
         super().__init__(policy)
         names, macros = Namespace(_RESERVED), Namespace(_OWN_MACROS)
@@ -75,7 +79,6 @@ class _CGenerator(CodeGenerator):
             f"{macro_prefix}_{macros.add(name.upper(), 'ACTION')}"
             for name in self.schema.actions.names
         ]
-        self.has_products = False
 
     @property
     def action_type(self) -> str:
@@ -101,28 +104,17 @@ class _CGenerator(CodeGenerator):
             lines.append(f"const double {name} = {value};")
         return "\n".join(lines or ["(void)inputs;"])
 
-    def term(self, column: int, weight: float) -> str:
-        self.has_products |= weight != 1
-        name = self.variables[column]
-        return name if weight == 1 else f"times({weight!r}, {name})"
-
     def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]:
         opening = [*_statement("if (", condition, ") {"), *indented(yes)]
         if no[0].startswith("if ("):
             return [*opening, f"}} else {no[0]}", *no[1:]]
         return [*opening, "} else {", *indented(no), "}"]
 
-    def choice(self, action: int) -> list[str]:
-        return [f"return {self.actions[action]};"]
-
     def equations(self, sums: list[list[str]]) -> list[str]:
         lines = []
         for name, addends in zip(self.actions, sums, strict=True):
             lines += _statement(f"outputs[{name}] = ", addends, ";")
         return [*lines, "return;"]
-
-    def jump(self, node: int) -> list[str]:
-        return [f"goto node_{node};"]
 
     def block(self, node: int, lines: list[str]) -> list[str]:
         return [f"node_{node}:", *lines]

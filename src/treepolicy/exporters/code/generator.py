@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jinja2
 import numpy as np
@@ -23,24 +23,24 @@ class CodeGenerator(NodeFormatter, ABC):
     jump to. Parents come before their children, so every jump is forwards.
     """
 
+    PRODUCT: ClassVar[str]
+    RETURN: ClassVar[str]
+    JUMP: ClassVar[str]
+
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
         self.graph, self.schema = policy.graph, policy.schema
         self.is_discrete = not policy.schema.actions.is_regression
         self.used_columns: list[int] = np.flatnonzero(self.graph.magnitudes.any(axis=0)).tolist()
         self.variables: dict[int, str] = {}  # The identifier of each used column.
+        self.actions: list[str] = []
+        self.has_products = False
 
     @abstractmethod
     def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]: ...
 
     @abstractmethod
-    def choice(self, action: int) -> list[str]: ...
-
-    @abstractmethod
     def equations(self, sums: list[list[str]]) -> list[str]: ...
-
-    @abstractmethod
-    def jump(self, node: int) -> list[str]: ...
 
     @abstractmethod
     def block(self, node: int, lines: list[str]) -> list[str]: ...
@@ -65,6 +65,12 @@ class CodeGenerator(NodeFormatter, ABC):
                     nesting[child] = nesting[node] + 1
         return starts
 
+    def term(self, column: int, weight: float) -> str:
+        if weight == 1:
+            return self.variables[column]
+        self.has_products = True
+        return self.PRODUCT.format(weight=weight, variable=self.variables[column])
+
     def number(self, value: float) -> str:
         return repr(value + 0.0)
 
@@ -75,11 +81,11 @@ class CodeGenerator(NodeFormatter, ABC):
             return self.branch(self.comparison(node), self._child(yes), self._child(no))
         leaf = node - graph.n_splits
         if isinstance(leaves, ClassLeaves):
-            return self.choice(leaves.classes.item(leaf))
+            return [self.RETURN.format(action=self.actions[leaves.classes.item(leaf)])]
         return self.equations([self.sum(*equation) for equation in leaves.equations[leaf]])
 
     def _child(self, node: int) -> list[str]:
-        return self.jump(node) if node in self.block_starts else self._node(node)
+        return [self.JUMP.format(node=node)] if node in self.block_starts else self._node(node)
 
 
 def indented(lines: Sequence[str]) -> list[str]:

@@ -50,12 +50,16 @@ def _plain_observation(schema: Schema, inputs: Floats) -> Any:
     observation = schema.unflatten(inputs)
     if schema.container == "dict":
         return {key: value.tolist() for key, value in observation.items()}
-    return (
-        [part.tolist() for part in observation] if schema.container == "tuple" else inputs.tolist()
-    )
+    if schema.container == "tuple":
+        return [part.tolist() for part in observation]
+    return inputs.tolist()
 
 
 class _PythonGenerator(CodeGenerator):
+    PRODUCT = "{weight!r} * {variable}"
+    RETURN = "return {action}"
+    JUMP = "node = {node}"
+
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
         names, columns = Namespace(_RESERVED), self.schema.columns
@@ -97,26 +101,16 @@ class _PythonGenerator(CodeGenerator):
         self.has_long_sums = True
         return ["_add(", *with_commas([addend.removeprefix("+ ") for addend in addends]), ")"]
 
-    def term(self, column: int, weight: float) -> str:
-        name = self.variables[column]
-        return name if weight == 1 else f"{weight!r} * {name}"
-
     def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]:
         opening = [*_statement("if ", condition, ":"), *indented(yes)]
         if no[0].startswith("if "):
             return [*opening, f"el{no[0]}", *no[1:]]
         return [*opening, "else:", *indented(no)]
 
-    def choice(self, action: int) -> list[str]:
-        return [f"return {self.actions[action]}"]
-
     def equations(self, sums: list[list[str]]) -> list[str]:
         pairs = zip(self.actions, sums, strict=True)
         lines = [line for name, addends in pairs for line in _statement(f"{name} = ", addends)]
         return lines + _enclosed("return _to_action(", with_commas(self.actions), ")")
-
-    def jump(self, node: int) -> list[str]:
-        return [f"node = {node}"]
 
     def block(self, node: int, lines: list[str]) -> list[str]:
         return [f"if node == {node}:", *indented(lines)]

@@ -26,22 +26,18 @@ def small(markup: str) -> str:
 
 
 def cell(markup: str = "", **attributes: object) -> str:
-    return f"<td{_attributes(attributes)}>{markup}</td>"
+    written = "".join(f' {name}="{value}"' for name, value in attributes.items())
+    return f"<td{written}>{markup}</td>"
 
 
-def row(*cells: str) -> str:
-    return f"<tr>{''.join(cells)}</tr>"
+def row(cells: str) -> str:
+    return f"<tr>{cells}</tr>"
 
 
-def table(rows: Iterable[str], **attributes: object) -> str:
-    settings = {"border": 0, "cellspacing": 0, "cellpadding": 1} | attributes
-    return f"<table{_attributes(settings)}>{''.join(rows)}</table>"
+def table(rows: Iterable[str]) -> str:
+    return f'<table border="0" cellspacing="0" cellpadding="1">{"".join(rows)}</table>'
 
 
 def stack(*lines: str, align: str = "center") -> str:
     """The lines that are not empty, one above the other."""
     return table(row(cell(line, align=align)) for line in lines if line)
-
-
-def _attributes(attributes: dict[str, object]) -> str:
-    return "".join(f' {name}="{value}"' for name, value in attributes.items())
