@@ -94,6 +94,7 @@ def _one_quote(text):
     return text.replace("&#34;", "&quot;")
 
 
+@pytest.mark.slow
 def test_a_figure_shows_itself_and_saves_outside_the_style():
     graph = random_graph(np.random.default_rng(0), 3, 9, 2, linear=True)
     policy = awkward_policy(graph, continuous=True)

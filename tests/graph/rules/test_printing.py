@@ -105,6 +105,7 @@ def test_plain_rules_are_written_as_they_were_typed(text):
     st.booleans(),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_text_loads_to_an_equal_policy(seed, n_splits, rule, shared, merged):
     rng = np.random.default_rng(seed)
     policy = random_policy(rng, n_splits, 9, rule=rule, shared=shared)
