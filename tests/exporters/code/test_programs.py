@@ -61,6 +61,7 @@ def test_python_names_the_missing_part_of_an_observation():
 
 
 @pytest.mark.parametrize("name", ["dict", "clip tuple", "one category"])
+@pytest.mark.slow
 def test_self_tests_pass_as_programs(name):
     policy = SPECIMENS[name]()
     Path("policy.py").write_text(with_self_test(to_python, policy), encoding="utf-8")
@@ -71,6 +72,7 @@ def test_self_tests_pass_as_programs(name):
 
 
 @pytest.mark.parametrize("name", ["tree", "identity"])
+@pytest.mark.slow
 def test_self_tests_notice_a_target_that_keeps_inputs_in_float32(name):
     policy = SPECIMENS[name]()
     narrowed = with_self_test(to_c, policy).replace("= inputs[", "= (float)inputs[")
