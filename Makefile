@@ -1,14 +1,22 @@
-# Each target sets up .venv by itself.
+# Each target sets up its virtual environment by itself.
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
+PYTEST_ARGS ?= -n auto --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-quick test-oldest lint
 
 demo: .venv/.installed
 	$(BIN)/python -m treepolicy train --env CartPole-v1 --policy dtsemnet
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n auto --dist loadfile
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-quick: .venv/.installed-dev
+	$(BIN)/python -m pytest -m "not slow" $(PYTEST_ARGS)
+
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest $(PYTEST_ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -27,4 +35,16 @@ lint: .venv/.installed-dev
 
 .venv/.installed-dev: .venv/.torch pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Each dependency is pinned to its lower bound, on its own, so bounds that conflict fail to install.
+# The test tools have no bounds, and are the newest that fit.
+$(OLDEST)/.installed: pyproject.toml
+	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv
+	$(OLDEST)/bin/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct --no-deps \
+		--extra dask --extra mujoco --extra onnx --extra tensorboard \
+		pyproject.toml > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/bounds.txt \
+		--editable ".[test]"
 	touch $@
