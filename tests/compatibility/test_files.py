@@ -24,6 +24,7 @@ def test_a_policy_acts_as_it_did(file):
     assert policy.schema.features[0].unit == "°C"
 
 
+@pytest.mark.slow
 def test_a_run_folder_opens_whole():
     policy = tp.load(V1 / "run")
     assert policy.provenance.result.mean_return == tp.evaluate(policy, episodes=3).mean == 500
@@ -53,6 +54,7 @@ def test_a_finished_run_opens_whole(name):
         assert returns == pytest.approx(result["returns"][:3])
 
 
+@pytest.mark.filterwarnings("ignore:`n_steps=2` is ignored")
 def test_sb3_loads_a_sac_model():
     statistics = pickle.loads((V1 / "sac/vecnormalize.pkl").read_bytes())
     network = tp.extract(SAC.load(V1 / "sac/model.zip"), vec_normalize=statistics)

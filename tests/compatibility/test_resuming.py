@@ -50,9 +50,9 @@ def curve(folder):
 
 
 def new_steps(folder):
-    """Of the points added to the curve, which must have kept its old ones."""
+    """Of the points added to the curve, which keeps its old ones. The last is measured again."""
     old, new = curve(V1 / folder), curve(Path(folder))
-    assert new[: len(old)] == old
+    assert new[: len(old) - 1] == old[:-1] and new[len(old) - 1][0] == old[-1][0]
     return [steps for steps, _ in new[len(old) :]]
 
 
@@ -79,13 +79,18 @@ def test_learning_goes_on_with_its_weights_statistics_and_buffer(folder, starts)
     assert min(new_steps(folder)) >= steps and max(new_steps(folder)) >= 256
 
 
-@pytest.mark.parametrize("name", ["interrupted_given_teacher", "interrupted_after_teacher"])
-def test_distillation_plays_only_its_remaining_rounds(name, starts):
+@pytest.mark.parametrize(
+    ("name", "finished"),
+    [("interrupted_given_teacher", "sac"), ("interrupted_after_teacher", "distilled")],
+)
+def test_distillation_plays_only_its_remaining_rounds(name, finished, starts):
     shutil.copytree(V1 / "sac", "sac")  # The given teacher, by the path that the run recorded.
     saved, run = checkpoint(name), resume(name)
     assert 0 < len(new_steps(name)) <= DAGGER["rounds"] - saved["rounds"]
     assert min(new_steps(name)) > saved["env_steps"]
-    assert run.evaluation["teacher"]["n_parameters"] > 0 and not starts
+    teacher = json.loads((V1 / finished / "evaluation.json").read_text())
+    mean = teacher.get("teacher", teacher)["mean_return"]
+    assert run.evaluation["teacher"]["mean_return"] == pytest.approx(mean) and not starts
     assert contents(run.path / "teacher") == contents(V1 / name / "teacher")
 
 

@@ -99,14 +99,14 @@ def test_the_keywords_of_sweep():
 
 @pytest.mark.parametrize("algorithm", [PPO, A2C, DQN, SAC, TD3, DDPG, sb3.TopKSAC])
 def test_sb3_takes_the_policy_by_name_with_its_keywords(algorithm):
-    keywords = {"depth": None, "topology": None, "leaf_classes": None, "hidden": ()}
+    keywords = {"depth": 2, "topology": None, "leaf_classes": None, "hidden": ()}
     keywords |= {"critic_lr_scale": 0.5, "net_arch": [4]}
     env = Sign() if algorithm in (PPO, A2C, DQN) else Track()
     buffer = {} if algorithm in (PPO, A2C) else {"buffer_size": 8}
     model = algorithm("DTSemNetPolicy", env, policy_kwargs=keywords, **buffer)
     # A saved model names its policy's class by this module.
     assert type(model.policy).__module__ == "treepolicy.sb3"
-    assert tp.extract(model).depth == 3
+    assert tp.extract(model).depth == 2
 
 
 @pytest.mark.slow

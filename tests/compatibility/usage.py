@@ -106,8 +106,8 @@ def commands():
         "report": [*report, "-o", "report.html"],
         "fit classes": [*fit, "--target", "choice"],
         "fit numbers": [*fit, "--target", "amount"],
+        "sweep with a failed run": [*sweep, *env, BROKEN, "-o", "sweep"],
         "sweep": [*sweep, *env, "-o", "sweep"],
-        "sweep with a failed run": ["sweep", "--env", BROKEN, "--seeds", 1, "-q", "-o", "failed"],
         "list": ["list"],
     }
 
@@ -120,7 +120,7 @@ def outputs():
         codes[name], out = run(*arguments, "--json")
         if out and "failed" not in name:
             printed |= keys(json.loads(out), name)
-    (sweeps_run,) = Path("sweep").rglob("seed_0")
+    (sweeps_run,) = Path("sweep", "Metered").rglob("seed_0")
     folders = {name: Path(name) for name in ("tree", "distilled", "distilled/teacher", "mlp")}
     for name, folder in (folders | {"sweep": Path("sweep"), "sweep/RUN": sweeps_run}).items():
         files = sorted(file for file in folder.glob("[!.]*") if file.is_file())
@@ -169,12 +169,12 @@ def results():
     simplified = tp.simplify(
         policy, n_timesteps=3_000, frontier=True, workers=1, quiet=True, **on_sign
     )
-    measured = tp.load(POLE, **options)
+    measured, out = tp.load(POLE, **options), Path("run").absolute()
     found = {
         "policy": policy,
         "policy.provenance": measured.provenance,
         "policy.provenance.result": measured.provenance.result,
-        "train()": tp.train(hyperparams=PPO, simplify=False, quiet=True, **on_sign),
+        "train()": tp.train(hyperparams=PPO, simplify=False, out=out, quiet=True, **on_sign),
         "evaluate()": tp.evaluate(policy, **played),
         "evaluate([...])": tp.evaluate([policy, "random"], **played),
         "show()": tp.show(policy, **on_sign),
