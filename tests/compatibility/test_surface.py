@@ -106,7 +106,8 @@ def test_sb3_takes_the_policy_by_name_with_its_keywords(algorithm):
     model = algorithm("DTSemNetPolicy", env, policy_kwargs=keywords, **buffer)
     # A saved model names its policy's class by this module.
     assert type(model.policy).__module__ == "treepolicy.sb3"
-    assert tp.extract(model).depth == 2
+    # Under DQN a further split compares the two values of a leaf.
+    assert tp.extract(model).depth == 2 + (algorithm is DQN)
 
 
 @pytest.mark.slow
