@@ -19,7 +19,9 @@ import treepolicy as tp
 from benchmarks.common import TURNS, save_result, seconds
 from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.evaluation.measure import visited_states
+from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.play import play
+from treepolicy.graph import TreeController
 
 # Too many states for the processor to learn their branches by heart.
 EPISODES = 100
@@ -82,7 +84,8 @@ def object_bytes(folder: Path, level: str) -> int:
 def measure(name: str, folder: Path) -> dict[str, object]:
     policy, task = load_with_task(name)
     env = task.environment.make()
-    _, states = visited_states(policy, env, derived_seeds(0, "export speed", EPISODES))
+    played = play(TreeController(policy), env, derived_seeds(0, "export speed", EPISODES), STEPS)
+    states = policy.schema.encode_batch(played.observations)
     states = np.ascontiguousarray(states)
     observations = list(states.astype(env.observation_space.dtype))
     mlp = PPO("MlpPolicy", env, device="cpu", seed=0)  # Training would not change its speed.

@@ -25,7 +25,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.graph import DiscreteActions, Schema, TreePolicy
 from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
-from treepolicy.training.model import Agent
+from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 
 Figures = dict[str, Any]
@@ -36,7 +36,7 @@ def packaged_model(env: str, *, is_tree: bool = True) -> Any:
     recipe = resolve_recipe("dtsemnet", task, overrides={"learning_rate": 1e-3})
     if not is_tree:
         recipe.hyperparams.pop("policy_kwargs")
-    return Agent(task, recipe, seed=0, is_tree=is_tree).model
+    return TrainingModel(task, recipe, seed=0, is_tree=is_tree).model
 
 
 def learning_ratio(

@@ -9,8 +9,8 @@ import treepolicy as tp
 from benchmarks.common import median_ratio, save_result
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.seeds import evaluation_seeds
-from treepolicy.evaluation.match import Match
-from treepolicy.evaluation.players import Player
+from treepolicy.evaluation.episodes import Recording
+from treepolicy.evaluation.evaluator import Evaluator
 
 ENV = "LunarLander-v3"
 EPISODES = 15
@@ -30,9 +30,9 @@ else:
 
 def peak_kilobytes(policy: tp.TreePolicy, steps: int, *, trace: bool) -> float:
     """Of three episodes cut at `steps`. Loading is left out: its own peak would hide theirs."""
-    match = Match(Player("hover", policy.act, policy), load_task(ENV, max_episode_steps=steps))
-    tracemalloc.start()
-    match.play(evaluation_seeds(3), trace=trace)
+    with Evaluator(load_task(ENV, max_episode_steps=steps)) as evaluator:
+        tracemalloc.start()
+        evaluator.play(policy, evaluation_seeds(3), Recording(visits=True, steps=trace))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return round(peak / 1e3, 1)

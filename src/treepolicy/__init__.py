@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from treepolicy.api.explain import explain as explain
     from treepolicy.api.export import export as export
     from treepolicy.api.fit import fit as fit
-    from treepolicy.api.from_rules import from_rules as from_rules
+    from treepolicy.api.load import from_rules as from_rules
+    from treepolicy.api.load import load as load
     from treepolicy.api.replay import replay as replay
     from treepolicy.api.report import report as report
     from treepolicy.api.show import show as show
     from treepolicy.api.simplify import simplify as simplify
     from treepolicy.api.sweep import sweep as sweep
     from treepolicy.api.train import train as train
-    from treepolicy.environments.loading import load as load
     from treepolicy.errors import TreePolicyError as TreePolicyError
     from treepolicy.graph import TreePolicy as TreePolicy
     from treepolicy.sb3.extraction import extract as extract
@@ -35,8 +35,8 @@ _HOMES = {
     "export": "api.export",
     "extract": "sb3.extraction",
     "fit": "api.fit",
-    "from_rules": "api.from_rules",
-    "load": "environments.loading",
+    "from_rules": "api.load",
+    "load": "api.load",
     "replay": "api.replay",
     "report": "api.report",
     "show": "api.show",

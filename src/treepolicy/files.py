@@ -6,6 +6,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +17,31 @@ PathLike = str | os.PathLike[str]
 MEGABYTE = 2**20
 
 
+_output: ContextVar[PathLike | None] = ContextVar("output", default=None)
+
+
+@contextlib.contextmanager
+def reserving(out: PathLike | None) -> Iterator[None]:
+    """Within this, `out` is known to be writable, and is refused as an input."""
+    if out is not None:
+        check_writable(out)
+    token = _output.set(out)
+    try:
+        yield
+    finally:
+        _output.reset(token)
+
+
+def check_not_output(path: PathLike) -> None:
+    """Every reader of a user's file calls this, so that no command replaces what it reads."""
+    out = _output.get()
+    with contextlib.suppress(OSError):
+        if out is not None and Path(path).is_file() and Path(path).samefile(out):
+            raise OutputError(f"The result is made from {out}, and would replace it. Change -o.")
+
+
 def read_text(path: PathLike, *, max_bytes: int) -> str:
+    check_not_output(path)
     try:
         with Path(path).open("rb") as file:
             data = file.read(max_bytes + 1)

@@ -3,10 +3,8 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
+from collections.abc import Iterator
+from typing import Protocol
 
 SECONDS_BETWEEN_LINES = 10.0
 
@@ -27,13 +25,6 @@ def progress(title: str, total: float, *, quiet: bool = False) -> Iterator[Advan
     else:
         with (_bar if sys.stderr.isatty() else _lines)(title, total) as advance:
             yield advance
-
-
-def counting(items: Iterable[T], advance: Advance, done_before: int = 0) -> Iterator[T]:
-    """Reports each item once the next is asked for."""
-    for done, item in enumerate(items, done_before + 1):
-        yield item
-        advance(done)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from scipy import stats
 import treepolicy as tp
 from tests.policies import cartpole_policy
 from tests.walk import WALK, Walk, homing_policy
-from treepolicy.errors import EnvError, InputError, PolicyError
+from treepolicy.errors import EnvError, InputError, PolicyError, TeacherError
 
 # From the positions 0 to 4, in four steps.
 HOMING_RETURNS = [-2, -2, -2, -4, -6]
@@ -96,6 +96,20 @@ def test_a_replay_that_differs_is_flagged():
         result.steps()
 
 
+def test_a_trace_is_the_episode_that_was_evaluated_even_if_it_depends_on_earlier_ones(recwarn):
+    class Tiring(Walk):
+        played = 0
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            self.played += 1
+            return observation, reward - self.played, *rest
+
+    result = tp.evaluate(homing_policy(), Tiring, episodes=5)
+    assert result.steps(50_003)["reward"].sum() == result.returns[3] == -4 - (13 + 14 + 15 + 16)
+    assert not recwarn
+
+
 def test_a_controller_with_memory_is_reset_before_each_episode():
     class RightOnce:
         def reset(self):
@@ -157,11 +171,11 @@ class FailsToReset:
         ("random", {"episodes": 0}, InputError, "at least 1"),
         ("constant:lft", {}, InputError, r"left \(0\), right \(1\)"),
         ({"pole": cartpole_policy()}, {}, PolicyError, "'pole' does not fit Walk.*4 features"),
-        ({"rule": lambda _: None}, {}, EnvError, "'rule'.*None is not an action"),
-        ({"rule": lambda o: o[9]}, {}, EnvError, "'rule'.*IndexError"),
-        (NeedsGain, {}, InputError, "'NeedsGain' cannot be made without arguments.*'gain'"),
-        (FailsToReset, {}, InputError, r"failed in reset\(\): RuntimeError: no sensor"),
-        (object, {}, InputError, "needs a __call__ method"),
+        ({"rule": lambda _: None}, {}, TeacherError, "'rule'.*None is not an action"),
+        ({"rule": lambda o: o[9]}, {}, TeacherError, "'rule'.*IndexError"),
+        (NeedsGain, {}, TeacherError, "'NeedsGain' cannot be made without arguments.*'gain'"),
+        (FailsToReset, {}, TeacherError, r"failed in reset\(\): RuntimeError: no sensor"),
+        (object, {}, TeacherError, "needs a __call__ method"),
         ([], {}, InputError, "nothing to evaluate"),
     ],
 )
@@ -230,6 +244,7 @@ def test_rules_from_nothing_borrow_the_environment_of_another_entry():
     assert rule.returns.tolist() == constant.returns.tolist()
 
 
+@pytest.mark.slow
 def test_the_command_needs_neither_torch_nor_plots():
     cartpole_policy().save("policy.json")
     script = (

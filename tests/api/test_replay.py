@@ -29,6 +29,7 @@ def test_json_names_the_page_and_the_episode(cli):
     assert "in the episode with seed 4" in Path("a.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a screen")
 def test_rendering_without_a_screen_prints_no_error(monkeypatch):
     cartpole_policy().save("policy.json")
@@ -40,6 +41,7 @@ def test_rendering_without_a_screen_prints_no_error(monkeypatch):
     assert b"data:image/webp" in Path("a.html").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_thousand_steps_that_do_not_compress_stay_under_ten_megabytes():
     class Static(Walk):
         def __init__(self, render_mode=None):

@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 import treepolicy as tp
 from tests.policies import cartpole_policy
 from tests.walk import WALK, homing_policy
@@ -17,6 +19,7 @@ def section(page, name):
     return html.unescape(re.sub("<[^>]*>", "", markup))
 
 
+@pytest.mark.slow
 def test_the_commands_on_the_page_make_the_same_page(cli):
     homing_policy().save("my policy.json")
     Path("claims.txt").write_text(
@@ -48,6 +51,7 @@ def test_the_commands_on_the_page_make_the_same_page(cli):
     assert Path("report.html").read_text(encoding="utf-8") == page.html
 
 
+@pytest.mark.slow
 def test_the_page_and_its_json_say_where_and_how_the_policy_played(cli):
     cartpole_policy().save("policy.json")
     Path("claims.txt").write_text("always action is push_left")

@@ -9,7 +9,8 @@ import treepolicy as tp
 from tests.search import quizzes
 from tests.search.quizzes import Quiz, bloated_quiz_policy
 from treepolicy.evaluation.play import play
-from treepolicy.search import plan
+from treepolicy.graph import TreeController
+from treepolicy.search import schedule
 
 QUICK = ("--env", f"{quizzes.__file__}:Quiz", "-n", 10_000, "--workers", 1, "-q")
 
@@ -19,10 +20,11 @@ def _bloated(_in_scratch_folder):
     bloated_quiz_policy().save("big.json")
 
 
+@pytest.mark.slow
 def test_the_saved_policy_holds_its_test_result_and_a_command_that_makes_it_again(cli):
     code, out, _ = cli("simplify", "big.json", "-o", "small.json", "--seed", 3, "--json", *QUICK)
     summary, saved = json.loads(out), tp.load("small.json")
-    test = play(saved.act, Quiz(), range(50_000, 50_100))
+    test = play(TreeController(saved), Quiz(), range(50_000, 50_100))
     assert code == 0
     assert summary["mean_return"] == saved.provenance.result.mean_return == test.mean
     assert (summary["episodes"], summary["n_splits"], summary["before"]["n_splits"]) == (100, 1, 3)
@@ -33,6 +35,7 @@ def test_the_saved_policy_holds_its_test_result_and_a_command_that_makes_it_agai
     assert tp.load("small.json") == saved
 
 
+@pytest.mark.slow
 def test_the_test_episodes_can_be_left_unseen(cli):
     flags = ("--no-test", "--json", *QUICK, "-n", "1e4")
     code, out, _ = cli("simplify", "big.json", "-o", "small.json", *flags)
@@ -41,6 +44,7 @@ def test_the_test_episodes_can_be_left_unseen(cli):
     assert "--n-timesteps 10000 --no-test" in saved.provenance.commands[-1]
 
 
+@pytest.mark.slow
 def test_an_unmet_goal_is_said_plainly(cli):
     _, out, _ = cli("simplify", "big.json", "-o", "small.json", "--min-return", 11, *QUICK)
     assert "The goal was not met" in out
@@ -48,6 +52,7 @@ def test_an_unmet_goal_is_said_plainly(cli):
     assert tp.load("small.json").provenance.result.mean_return > 9
 
 
+@pytest.mark.slow
 def test_the_frontier_is_saved_and_plotted_with_intervals():
     result = tp.simplify(
         "big.json", "small.json", env=Quiz, frontier=True, n_timesteps=20_000, workers=1, quiet=True
@@ -68,12 +73,13 @@ def test_the_frontier_is_saved_and_plotted_with_intervals():
     assert np.allclose(drawn, expected)
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_best_so_far(cli, monkeypatch):
     def interrupt(*_):
         assert tp.load("small.json").n_splits == 1  # Already on disk, should the process be killed.
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(plan, "round_off", interrupt)
+    monkeypatch.setattr(schedule, "round_off", interrupt)
     code, out, _ = cli("simplify", "big.json", "-o", "small.json", *QUICK)
     assert code == 130
     assert "Interrupted" in out

@@ -23,6 +23,7 @@ def policies(result):
     return [tp.load(result.path / folder) for folder in result.runs["folder"]]
 
 
+@pytest.mark.slow
 def test_a_grid_is_ranked_on_validation_and_a_rerun_skips_what_is_finished(cli):
     settings = {"env": SIGN, "seeds": 2, "depth": 1, "simplify": False, "hyperparams": BRIEF}
     Path("plan.yaml").write_text(format_yaml(settings))
@@ -58,6 +59,7 @@ def test_a_grid_is_ranked_on_validation_and_a_rerun_skips_what_is_finished(cli):
     assert written == {file: file.stat().st_mtime_ns for file in folder.rglob("policy.json")}
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_or_crashes_does_not_stop_the_rest():
     # Defined here, as in a notebook cell, so that a worker cannot import them.
     def failing():
@@ -84,6 +86,7 @@ def test_a_run_that_fails_or_crashes_does_not_stop_the_rest():
     assert result.runs["mean_return"].notna().tolist() == [False, False, True]
 
 
+@pytest.mark.slow
 def test_a_cluster_needs_no_shared_disk_and_outlives_a_worker(tmp_path):
     distributed, psutil = map(pytest.importorskip, ["distributed", "psutil"])
     tp.from_rules("if heat + price > 0:\n  buy\nelse:\n  wait", env=Sign).save("teacher.json")
@@ -125,6 +128,7 @@ def test_a_cluster_needs_no_shared_disk_and_outlives_a_worker(tmp_path):
     assert policies(remote)[2] == here.policy
 
 
+@pytest.mark.slow
 def test_the_mlp_baseline_stands_beside_the_trees():
     result = tp.sweep(
         SIGN, seeds=1, n_timesteps=256, baseline=True, simplify=False, workers=1, quiet=True
@@ -137,6 +141,7 @@ def runs_of(name, returns):
     return pd.DataFrame({"env": name, "variant": "tnt", "mean_return": returns, "error": None})
 
 
+@pytest.mark.slow
 def test_the_statistics_over_seeds():
     (row,) = summarise(runs_of("a", [0, 10, 20, 30, 40, 50, 60, 1000])).to_dict("records")
     assert (row["mean"], row["iqm"], row["worst"]) == (151.25, 35, 0)
@@ -156,6 +161,7 @@ def test_users_text_stays_text():
         (["--grid", "gama:0.9,0.99"], "Did you mean 'gamma'"),
         (["--policy", "dtsemnet", "tmt"], "tnt"),
         (["--seeds", "-1"], "seeds"),
+        (["--seeds", "100001"], "100,001 runs"),
         (["--workers", "0"], "--workers"),
         (["--teacher", "missing.zip"], "missing.zip"),
     ],
@@ -164,3 +170,14 @@ def test_a_mistake_is_found_before_the_first_run(arguments, cause, cli):
     code, _, err = cli("sweep", "--env", SIGN, *arguments)
     assert code == 2 and cause in err
     assert not Path("sweeps").exists()
+
+
+@pytest.mark.slow
+def test_each_run_has_a_process_of_its_own():
+    def noting_its_process(log=Path("pids").absolute()):  # noqa: B008
+        with log.open("a") as file:
+            print(os.getpid(), file=file)
+        return Sign()
+
+    tp.sweep(noting_its_process, seeds=2, n_timesteps=64, simplify=False, workers=1, quiet=True)
+    assert len(set(Path("pids").read_text().split()) - {str(os.getpid())}) == 2

@@ -20,6 +20,7 @@ def train(env=Sign, **arguments):
     return tp.train(env, **{"hyperparams": QUICK, "simplify": False, "quiet": True} | arguments)
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_rules_and_writes_the_run_folder(cli):
     code, out, err = cli("train", "--env", SIGN, "--policy", "dtsemnet", *flags(QUICK))
     run = Path("runs/Sign_dtsemnet_1")
@@ -39,12 +40,14 @@ def test_the_command_prints_the_rules_and_writes_the_run_folder(cli):
     np.testing.assert_array_equal(tp.load(run / "unsimplified.json").act_batch(x), played)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_rules_also_from_the_saved_recipe():
     first = train(seed=3)
     assert train(seed=3, hyperparams=None, config=first.path / "recipe.yaml").policy == first.policy
     assert train(seed=4).policy != first.policy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{"batch_size": 128}, {"hyperparams": {"batch_size": 128}}])
 def test_the_recorded_command_repeats_the_run(more, cli):
     recipe = {"depth": 1, "n_timesteps": 512, "n_envs": 8, "hyperparams": {"n_steps": 64}}
@@ -53,6 +56,7 @@ def test_the_recorded_command_repeats_the_run(more, cli):
     assert tp.load("again") == first.policy
 
 
+@pytest.mark.slow
 def test_features_on_very_different_scales_and_actions_that_start_below_zero():
     kwargs = {"centre": [280, 1e-4], "width": [2, 5e-5], "start": -1}
     run = train(SIGN, env_kwargs=kwargs)
@@ -61,12 +65,14 @@ def test_features_on_very_different_scales_and_actions_that_start_below_zero():
     assert tp.evaluate(run, env=SIGN).mean == run.evaluation["mean_return"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", OBSERVATION_SPACES.values(), ids=OBSERVATION_SPACES)
 def test_it_learns_on_every_kind_of_observation(space):
     run = train(Spaces(space), hyperparams=QUICK | {"n_timesteps": 1_536, "validations": 2})
     assert run.evaluation["mean_return"] > 7
 
 
+@pytest.mark.slow
 def test_it_stops_once_validation_is_at_the_best_possible_return():
     env, recipe = Spaces(spaces.MultiBinary(2)), QUICK | {"n_timesteps": 10**5, "validations": 400}
     run = train(env, hyperparams=recipe, describe={"best_return": 8})
@@ -74,11 +80,13 @@ def test_it_stops_once_validation_is_at_the_best_possible_return():
     assert run.evaluation["env_steps"]["learning"] < 5_000
 
 
+@pytest.mark.slow
 def test_branches_that_are_never_used_are_dropped():
     run = train(Spaces(spaces.MultiBinary(1)), depth=4)
     assert run.policy.n_splits == 1
 
 
+@pytest.mark.slow
 def test_no_episode_of_training_is_a_test_episode():
     seeds = []
 
@@ -93,6 +101,7 @@ def test_no_episode_of_training_is_a_test_episode():
     assert set(seeds[first_test:]) == set(range(50_000, 50_100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["a2c", "dqn", "ppo", "sac", "topk-sac", "td3", "ddpg"])
 def test_each_algorithms_default_recipe_improves_on_its_start(algo):
     env, recipe = (Sign if algo in ("a2c", "dqn") else Track), {"gamma": 0, "validations": 2}
@@ -106,6 +115,7 @@ def test_each_algorithms_default_recipe_improves_on_its_start(algo):
     assert curve[1:, 1].max() > curve[0, 1] + 0.5
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_the_usual_names():
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -152,6 +162,7 @@ def test_unbounded_actions_are_refused():
         train(Spaces(spaces.Box(0, 1), spaces.Box(-np.inf, np.inf)), hyperparams=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("part", "cause"), [(0, "'heat' is nan"), (1, "reward is nan")])
 def test_a_nan_during_training_is_named_and_the_best_policy_kept(part, cause):
     class Failing(Sign):

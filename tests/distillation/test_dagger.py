@@ -7,17 +7,19 @@ import pytest
 
 from tests.tasks import LENGTH, Sign, Track
 from tests.walk import Walk
-from treepolicy.distillation.dagger import Dagger
-from treepolicy.distillation.episodes import MeteredEnv, exploring
-from treepolicy.distillation.judging import compare_with_teacher
+from treepolicy.distillation.dagger import Dagger, Student
+from treepolicy.distillation.exploration import Exploring
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
-from treepolicy.distillation.students import Student
+from treepolicy.distillation.teacher_quality import compare_with_teacher
+from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.graph import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
+from treepolicy.learners.registry import LEARNERS
+from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.checkpoints import CheckpointFile
-from treepolicy.training.distilling import prepare_teacher
 
 SMALL = {"rounds": 4, "steps_per_round": 80, "validation_episodes": 12}
 
@@ -34,7 +36,11 @@ def dagger(teacher=sign, env=Sign, student=None, seed=0, **settings):
     task = load_task(env)
     settings = DistillationSettings(**SMALL | settings)
     return Dagger(
-        prepare_teacher(teacher, task), task, student or Student("viper", 3), settings, seed
+        resolve_teacher(teacher, task),
+        Evaluator(task),
+        student or Student("viper", 3),
+        settings,
+        seed,
     )
 
 
@@ -59,7 +65,7 @@ def test_the_teacher_plays_first_then_the_student_and_the_teacher_labels_all():
     log = []
     first, second = dagger(env=watched(Sign, log), rounds=2).rounds()
     played = {tuple(seen): action for episode in reversed(log) for seen, action in episode[1:]}
-    x, outputs, rounds = vars(second.experience).values()
+    x, outputs, rounds = vars(second.dataset).values()
     assert np.bincount(rounds).tolist() == [80, 80]
     assert outputs.argmax(axis=1).tolist() == [sign(row) for row in x]
     actions = np.array([played[tuple(row)] for row in x])
@@ -69,7 +75,7 @@ def test_the_teacher_plays_first_then_the_student_and_the_teacher_labels_all():
     assert min(episode[0] for episode in log) >= 2**31
 
 
-def test_the_best_on_validation_is_kept_and_not_the_last():
+def test_the_best_on_validation_is_kept_and_not_the_last(monkeypatch):
     biases = iter([0.8, 0.0, 1.5, 0.4])
 
     class Scripted:
@@ -78,7 +84,8 @@ def test_the_best_on_validation_is_kept_and_not_the_last():
             yes, no = build.class_leaf(1), build.class_leaf(0)
             return build.build(build.split([1, 1], next(biases), yes=yes, no=no))
 
-    states = list(dagger(student=Scripted()).rounds())
+    monkeypatch.setitem(LEARNERS, "viper", Scripted())
+    states = list(dagger().rounds())
     assert [state.is_best for state in states] == [True, True, False, False]
     assert states[-1].best.graph.thresholds.tolist() == [0]
     assert states[2].validation_return < states[3].validation_return < states[1].validation_return
@@ -93,7 +100,7 @@ def test_the_budget_of_steps_holds_and_every_step_is_counted(budget):
 
 def test_it_stops_at_a_return_that_cannot_be_beaten():
     run = dagger(lambda seen: int(seen[0] <= 0), Walk, rounds=50)
-    run = dataclasses.replace(run, task=dataclasses.replace(run.task, best_return=-6))
+    run.evaluator.task = dataclasses.replace(run.evaluator.task, best_return=-6)
     assert len(list(run.rounds())) == 1
 
 
@@ -109,21 +116,14 @@ def test_a_resumed_run_repeats_an_unbroken_one_and_another_seed_does_not():
     assert next(dataclasses.replace(run, seed=1).rounds()).latest != states[0].latest
 
 
-def test_a_race_drops_a_clear_loser_early_and_lets_an_equal_finish():
-    env, seeds, rng = MeteredEnv(Walk(), 10_000), range(20), np.random.default_rng(0)
-    best = env.validate(lambda _: 0, seeds)
-    np.testing.assert_array_equal(env.race(lambda _: 0, seeds, best, rng), best)
-    first, second = (np.isfinite(env.race(lambda _: 0, seeds, best + 1, rng)) for _ in range(2))
-    assert first.sum() == second.sum() == 4 and (first != second).any()
-
-
 def test_exploration_has_the_stated_amount_and_stays_within_the_bounds():
-    rng = np.random.default_rng(0)
-    choose = exploring(lambda _: 5, DiscreteActions.named("ab", start=5), 0.4, rng)
-    assert np.mean([choose(None) for _ in range(2_000)]) == pytest.approx(5.2, abs=0.03)
+    choose = Exploring(ConstantController("5", DiscreteActions.named("ab", start=5)), 0.4)
+    choose.reset(0)
+    assert np.mean([choose.act(None) for _ in range(2_000)]) == pytest.approx(5.2, abs=0.03)
     actions = ContinuousActions(("a", "b"), "clip", (0, 0), (10, 10))
-    steer = exploring(lambda _: [5, 10], actions, 0.2, rng)
-    steered = np.array([steer(None) for _ in range(2_000)])
+    steer = Exploring(ConstantController("5,10", actions), 0.2)
+    steer.reset(0)
+    steered = np.array([steer.act(None) for _ in range(2_000)])
     assert steered[:, 0].std() == pytest.approx(1, abs=0.05) and steered.max() == 10
 
 
@@ -158,8 +158,8 @@ def test_a_weak_teacher_draws_a_warning_and_a_good_one_does_not(recwarn):
 def test_the_comparison_on_episodes_worked_out_by_hand():
     task, build = load_task(Walk), GraphBuilder(2)
     always_left = TreePolicy(build.build(build.class_leaf(0)), task.schema)
-    teacher = prepare_teacher(lambda seen: "left" if seen[0] > 0 else "right", task)
-    result = compare_with_teacher(always_left, teacher, task, [0, 4])
+    teacher = resolve_teacher(lambda seen: "left" if seen[0] > 0 else "right", task)
+    result = compare_with_teacher(always_left, teacher, Evaluator(task), [0, 4])
     # From 0 the teacher goes right, left, right, left; from 4 it only goes left.
     assert (result["mean_return"], result["agreement"]) == ((-2 - 6) / 2, 6 / 8)
 
@@ -167,7 +167,7 @@ def test_the_comparison_on_episodes_worked_out_by_hand():
 def test_continuous_actions_agree_within_a_tenth_of_their_range():
     run = dagger(track, Track, Student("em", 1))
     student = next(run.rounds()).best
-    shifted = prepare_teacher(lambda seen: np.add(track(seen), [0.45, 0.45]), run.task)
-    result = compare_with_teacher(student, shifted, run.task, range(5))
+    shifted = resolve_teacher(lambda seen: np.add(track(seen), [0.45, 0.45]), run.evaluator.task)
+    result = compare_with_teacher(student, shifted, run.evaluator, range(5))
     assert result["agreement"] == 0.5  # The ranges are 5 and 4.
     assert result["mean_action_error"] == pytest.approx(0.45, abs=0.01)

@@ -11,10 +11,12 @@ from gymnasium import spaces
 from tests.tasks import Spaces
 from tests.walk import WALK, Walk, homing_policy
 from treepolicy.environments.descriptions import packaged_description
-from treepolicy.environments.loading import load_task
+from treepolicy.environments.loading import load_task, load_with_task
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import EnvError, MissingExtraError, TreePolicyError, UnsupportedError
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.evaluation.play import play
+from treepolicy.graph import TreeController
 from treepolicy.resources import data_folder, yaml_files
 
 
@@ -35,7 +37,9 @@ def test_every_form_of_env_plays_the_same_episodes(env, kwargs, monkeypatch):
     task = load_task(env, env_kwargs=kwargs)
     assert task.schema.column_names == ["position", "time"]
     # From 4: to 3 and 2. From 0: to 1 and back.
-    assert play(homing_policy().act, task.environment.make(), [4, 0]).returns.tolist() == [-5, -1]
+    assert play(
+        TreeController(homing_policy()), task.environment.make(), [4, 0]
+    ).returns.tolist() == [-5, -1]
 
 
 def test_an_instance_keeps_what_was_changed_on_it():
@@ -97,9 +101,9 @@ def test_a_policy_file_never_imports_code(cli):
 
 def test_an_episode_that_never_ends_is_stopped():
     with pytest.raises(EnvError, match="--max-episode-steps"):
-        play(lambda _: 0, Walk(length=-1), [0])
+        play(TreeController(homing_policy()), Walk(length=-1), [0])
     limited = load_task(Walk(length=-1), max_episode_steps=7).environment.make()
-    assert play(lambda _: 0, limited, [0]).steps == 7
+    assert play(TreeController(homing_policy()), limited, [0]).steps == 7
 
 
 @pytest.mark.parametrize("env", yaml_files(data_folder("envs")))
@@ -136,3 +140,13 @@ def test_a_wrong_description_is_refused(description, cause):
 def test_no_two_runs_or_purposes_share_a_seed_and_none_is_a_test_seed():
     seeds = [s for run in range(5) for use in "ab" for s in derived_seeds(run, use, 100)]
     assert len(set(seeds)) == 1000 and min(seeds) >= 2**31
+
+
+@pytest.mark.slow
+def test_a_bipedal_walker_episode_depends_on_its_seed_alone():
+    pytest.importorskip("Box2D")
+    policy, task = load_with_task("BipedalWalker-v3", max_episode_steps=300)
+    with Evaluator(task) as evaluator:
+        in_a_row = evaluator.play(policy, range(4)).returns.tolist()
+    with gym.make("BipedalWalker-v3", max_episode_steps=300) as unused:
+        assert play(TreeController(policy), unused, [3]).mean == in_a_row[3]

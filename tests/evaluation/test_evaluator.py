@@ -5,37 +5,58 @@ import threading
 import numpy as np
 import pytest
 
-from tests.policies import cartpole_policy
+import treepolicy as tp
 from tests.search.quizzes import Quiz, bloated_quiz_policy
-from treepolicy.environments.environment import resolve_environment
+from tests.walk import Walk, homing_policy
+from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError
+from treepolicy.evaluation.episodes import Recording
+from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.metrics import parse_metrics
 from treepolicy.evaluation.play import play
-from treepolicy.evaluation.pool import EpisodePool
+from treepolicy.graph import TreeController
 
 
-def test_it_plays_what_the_plain_loop_plays():
-    environment = resolve_environment("CartPole-v1")
-    policies = [cartpole_policy((0, 0, 1, 0)), cartpole_policy((0, 0, 0, 1))]
-    expected = [play(policy.act, environment.make(), range(9)) for policy in policies]
-    with EpisodePool(environment) as pool:
-        played = pool.play(policies, range(9))
-        visited, x = pool.visit(policies[0], range(9))
-    assert [e.returns.tolist() for e in played] == [e.returns.tolist() for e in expected]
-    assert x.shape == (expected[0].steps, 4)
-    assert np.array_equal(visited.returns, expected[0].returns)
-    assert pool.steps == 2 * expected[0].steps + expected[1].steps
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_it_plays_and_records_what_the_plain_loop_does(workers):
+    task = load_task(Walk)
+    policies = [homing_policy(), tp.from_rules("action = left", Walk)]
+    recording = Recording(parse_metrics("position:max"), visits=True, steps=True)
+    with Evaluator(task, workers) as evaluator:
+        played = evaluator.play_all(policies, range(9), recording)
+    for policy, episodes in zip(policies, played, strict=True):
+        expected = play(TreeController(policy), Walk(), range(9), recording)
+        np.testing.assert_equal(vars(episodes), vars(expected))
+    assert (evaluator.steps, evaluator.episodes) == (2 * 9 * 4, 18)
+
+
+@pytest.mark.parametrize(
+    ("budget", "asked", "episodes"),
+    [
+        (0, {}, 1),
+        (23, {}, 5),
+        (23, {"reserve": 1}, 4),
+        (99, {"steps": 8}, 2),
+        (99, {"steps": 9}, 3),
+    ],
+)
+def test_playing_within_the_budget(budget, asked, episodes):
+    with Evaluator(load_task(Walk), max_steps=budget) as evaluator:
+        played = evaluator.play_within_budget(homing_policy(), range(20), **asked)
+    assert played.seeds.tolist() == list(range(episodes))
 
 
 def test_fewer_than_one_worker_is_refused():
     with pytest.raises(InputError, match="--workers must be at least 1"):
-        EpisodePool(resolve_environment("CartPole-v1"), workers=0)
+        Evaluator(load_task("CartPole-v1"), workers=0)
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_sent_names_the_remedy():
     lock = threading.Lock()
-    environment = resolve_environment(lambda: lock and Quiz())
-    with EpisodePool(environment, 2) as pool, pytest.raises(EnvError, match="--workers 1"):
-        pool.play([bloated_quiz_policy()], [0])
+    task = load_task(lambda: lock and Quiz())
+    with Evaluator(task, 2) as evaluator, pytest.raises(EnvError, match="--workers 1"):
+        evaluator.play(bloated_quiz_policy(), [0])
 
 
 SCRIPT = """
@@ -61,11 +82,12 @@ class Tiring(gym.Env):
 print("started")
 policy = TreePolicy(Graph([[1, 2]], [1], [(1, 2)], ClassLeaves([0, 1])), load_task(Tiring).schema)
 for workers in (1, 2):
-    result = tp.simplify(policy, env=Tiring, n_timesteps=1500, workers=workers, quiet=True)
+    result = tp.simplify(policy, env=Tiring, n_timesteps=3000, workers=workers, quiet=True)
     print(result.policy != policy, result.policy.rules_hash, result.outcome.after.mean)
 """
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_from_a_script_without_a_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)

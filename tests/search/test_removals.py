@@ -7,7 +7,7 @@ from tests.policies import random_policy
 from treepolicy.graph import ClassLeaves, Graph
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import (
-    ladder,
+    pruning_path,
     removals,
     size_of,
     splits_only,
@@ -34,37 +34,39 @@ def disagreement(policy, other, x):
     return np.sum(((ours - theirs) / deviations) ** 2)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @cases
 def test_a_node_removal_states_its_true_loss_and_saving(seed, rule, shared):
     policy, x, imitation = make_imitation(seed, rule, shared)
     for removal in removals(imitation, imitation.start, whole_size):
-        if removal.form is None:
+        if removal.coef is None:
             smaller = policy.graph.redirect({removal.place: removal.target})
             assert removal.saves == size_of(policy.graph) - size_of(smaller)
             loss = disagreement(policy, policy.with_graph(smaller), x)
             assert removal.loss_per_unit * removal.saves == pytest.approx(loss, abs=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @cases
 def test_the_ladder_falls_to_nothing_and_never_adds_a_feature(seed, rule, shared):
     policy, _, imitation = make_imitation(seed, rule, shared)
-    rungs = list(ladder(imitation, imitation.start))
-    sizes = [size_of(graph) for graph in [policy.graph, *rungs]]
+    path = list(pruning_path(imitation, imitation.start))
+    sizes = [size_of(graph) for graph in [policy.graph, *path]]
     assert sizes == sorted(set(sizes), reverse=True)
     assert sizes[-1] == 0
     unread = ~policy.graph.weights.any(axis=0)
-    assert not any(graph.weights[:, unread].any() for graph in rungs)
+    assert not any(graph.weights[:, unread].any() for graph in path)
 
 
 @settings(max_examples=10)
 @cases
 def test_a_ladder_with_a_price_ends_within_its_limit(seed, rule, shared):
     _, _, imitation = make_imitation(seed, rule, shared)
-    *_, last = imitation.start, *ladder(imitation, imitation.start, splits_only, 1)
+    *_, last = imitation.start, *pruning_path(imitation, imitation.start, splits_only, 1)
     assert last.n_splits <= 1
-    *_, last = imitation.start, *ladder(imitation, imitation.start, terms_beyond(1))
+    *_, last = imitation.start, *pruning_path(imitation, imitation.start, terms_beyond(1))
     assert (np.count_nonzero(last.weights, axis=1) == 1).all()
 
 
@@ -87,9 +89,9 @@ def test_a_term_goes_for_free_when_its_twin_can_take_over():
     graph = Graph([[1, 1, 0.5, 0]], [0.2], [(1, 2)], ClassLeaves([0, 1]))
     policy = random_policy(rng).with_graph(graph)
     imitation = Imitation(policy, x)
-    thinner = imitation.policy_of(next(ladder(imitation, imitation.start)))
-    assert thinner.n_terms == 2
-    assert disagreement(policy, thinner, x) <= 2
+    sparser = imitation.policy_of(next(pruning_path(imitation, imitation.start)))
+    assert sparser.n_terms == 2
+    assert disagreement(policy, sparser, x) <= 2
 
 
 def test_a_long_split_loses_several_terms_at_once():
@@ -99,6 +101,6 @@ def test_a_long_split_loses_several_terms_at_once():
     imitation = Imitation(
         random_policy(rng, n_columns=64).with_graph(graph), rng.normal(size=(500, 64))
     )
-    rungs = list(ladder(imitation, imitation.start, terms_beyond(2)))
-    assert len(rungs) < 40
-    assert np.flatnonzero(rungs[-1].weights).tolist() == [0, 1]
+    path = list(pruning_path(imitation, imitation.start, terms_beyond(2)))
+    assert len(path) < 40
+    assert np.flatnonzero(path[-1].weights).tolist() == [0, 1]

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from tests.tasks import Sign, Track
 from treepolicy.environments.loading import load_task
-from treepolicy.teachers.sb3 import read_teacher
+from treepolicy.teachers.resolver import resolve_teacher
 
 ALGORITHMS = {
     "PPO": (PPO, [Sign, Track]),
@@ -70,7 +70,7 @@ def write_zoo_yaml(path, **settings):
 
 
 def read(source, env=Sign, **options):
-    return read_teacher(source, load_task(env), **options)
+    return resolve_teacher(source, load_task(env), **options)
 
 
 def assert_plays_as(teacher, model, env=Sign):

@@ -22,7 +22,8 @@ from tests.teachers.models import (
     save,
     write_zoo_yaml,
 )
-from treepolicy.teachers.sb3 import holds_model, recorded_env
+from treepolicy.teachers.model_files import holds_model
+from treepolicy.teachers.sb3.records import recorded_env
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def normalised():
     return make_model(env=off_centre, normalize={})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "model", "statistics"),
     [

@@ -18,6 +18,7 @@ from tests.teachers.models import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "env"), [(name, env) for name, (_, envs) in ALGORITHMS.items() for env in envs]
 )

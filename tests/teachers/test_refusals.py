@@ -171,7 +171,7 @@ def test_weights_that_diverged():
 
 def test_no_model_or_several(model):
     assert "no file or folder 'nowhere.zip'" in refused("nowhere.zip")
-    assert "holds no model" in refused(".")
+    assert "holds no policy.json" in refused(".")
     save(model, "a.zip"), save(model, "b.zip")
     assert "a.zip, b.zip" in refused(".")
 

@@ -28,6 +28,7 @@ def sign(observation):
     return int(observation.sum() > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "least"), [("em", 7.8), ("dtsemnet", 7.6), ("tnt", 6.5), ("viper", 6.3)]
 )
@@ -39,6 +40,7 @@ def test_each_learner_distils_discrete_actions(policy, least):
     assert run.evaluation["teacher"]["agreement"] == run.evaluation["mean_return"] / LENGTH
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["em", "dtsemnet", "tnt"])
 def test_each_learner_distils_continuous_actions(policy):
     run = distil(Track, policy, lambda seen: [2 + seen[0], -1 - seen[1]])
@@ -57,6 +59,7 @@ def test_the_student_of_a_linear_sac_actor_is_that_actor_tanh_included():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The teacher scores badly")
 def test_rules_from_a_normalised_teacher_are_in_the_environments_units():
     model = make_model(env=off_centre, normalize={}, policy_kwargs={"net_arch": []})
@@ -64,6 +67,7 @@ def test_rules_from_a_normalised_teacher_are_in_the_environments_units():
     assert run.policy.n_splits == 1 and run.evaluation["teacher"]["agreement"] > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tuple", "dict", "discrete"])
 def test_structured_observations(name):
     space = OBSERVATION_SPACES[name]
@@ -95,6 +99,7 @@ def test_sb3_evaluates_the_student():
     assert evaluate_policy(run.policy, env, n_eval_episodes=2) == (30, 0)
 
 
+@pytest.mark.slow
 def test_without_a_teacher_one_is_trained_and_kept_for_reuse():
     learning = {"n_timesteps": 2_048, "n_envs": 8, "n_steps": 32, "batch_size": 256, "gamma": 0}
     learning |= {"learning_rate": 0.01, "validations": 2, "validation_episodes": 8}
@@ -141,3 +146,15 @@ def test_every_packaged_recipe_is_valid_and_within_half_a_million_steps(policy):
     for name in [*names, "MountainCarContinuous-v0", "FrozenLake-v1"]:
         recipe = resolve_recipe(policy, load_task(name), overrides={})
         assert recipe.max_splits and recipe.distillation.max_env_steps <= 500_000
+
+
+def test_with_a_teacher_a_small_budget_holds_for_simplifying_too():
+    def steps(**overrides):
+        recipe = resolve_recipe(
+            "em", load_task("CartPole-v1"), overrides=overrides, has_teacher=True
+        )
+        return recipe.simplification.n_timesteps
+
+    assert steps(n_timesteps=2_000) == steps(max_env_steps=2_000) == 10_000
+    assert steps(n_timesteps=2_000, simplification={"n_timesteps": 77}) == 77
+    assert steps() == 500_000

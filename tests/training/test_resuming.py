@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, OutputError
 from treepolicy.sb3.state import get_state, set_state
 from treepolicy.training.checkpoints import CheckpointFile
-from treepolicy.training.model import Agent
+from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 from treepolicy.training.run_folder import RunFolder, new_folder
 
@@ -38,6 +39,7 @@ def curve():
     return np.loadtxt(RUN.curve, delimiter=",", skiprows=1, ndmin=2).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize(
     ("doom", "method"),
@@ -75,6 +77,7 @@ def test_a_killed_run_keeps_its_best_policy_and_resumes(doom, method, cli):
     assert not list(RUN.path.rglob("*.draft")) and not RUN.checkpoint.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "algo"), [(Sign, "ppo"), (Sign, "dqn"), (Track, "sac"), (Track, "td3")]
 )
@@ -82,7 +85,7 @@ def test_a_checkpoint_holds_optimiser_statistics_and_replay_buffer(env, algo):
     task = load_task(env)
     small = {"n_steps": 32} if algo == "ppo" else {"learning_starts": 16, "gradient_steps": 2}
     recipe = resolve_recipe("dtsemnet", task, overrides={"algo": algo} | small)
-    first, second = (Agent(task, recipe, seed=seed, is_tree=True) for seed in (0, 1))
+    first, second = (TrainingModel(task, recipe, seed=seed, is_tree=True) for seed in (0, 1))
     first.model.learn(128)
     checkpoint = CheckpointFile(Path("state.npz"))
     checkpoint.save(get_state(first.model))
@@ -105,6 +108,7 @@ def test_a_checkpoint_holds_optimiser_statistics_and_replay_buffer(env, algo):
     assert second.model.learn(128, reset_num_timesteps=False).num_timesteps > 128
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_keeps_what_was_saved(cli, monkeypatch):
     room = iter(range(12))
 
@@ -136,5 +140,84 @@ def test_a_folder_in_use_is_refused():
 
 
 def test_resume_takes_no_other_settings():
+    interrupted()
     with pytest.raises(InputError, match="Leave the others out"):
         tp.train(resume="run", depth=3)
+
+
+def interrupted(env=Sign, **options):
+    """A run that stopped as it began to learn."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrainingModel, "save", lambda *_: signal.default_int_handler(0, None))
+        brief = QUICK | {"n_timesteps": 256}
+        tp.train(env, hyperparams=brief, simplify=False, out="run", quiet=True, **options)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"max_episode_steps": 3},
+        {"env_kwargs": {"start": 1}},
+        {"describe": {"exclude": ["heat"]}},
+        {"seed": 0},
+        {"policy": "em"},
+        {"teacher": "CartPole-v1"},
+        {"env": "CartPole-v1"},
+    ],
+)
+def test_resume_refuses_what_would_change_the_run(option):
+    interrupted(SIGN, seed=4)
+    with pytest.raises(InputError, match=f"--{next(iter(option)).replace('_', '-')} is not one"):
+        tp.train(**{"env": SIGN} | option, resume="run")
+
+
+def test_resume_keeps_the_settings_of_an_environment_from_python_and_takes_them_again():
+    interrupted(max_episode_steps=3, env_kwargs={"start": 5}, seed=4)
+    run = tp.train(Sign, resume="run", seed=4, quiet=True)
+    assert max(run.evaluation["returns"]) <= 3 == run.policy.provenance.max_episode_steps
+    assert run.policy.act([0, 0]) in (5, 6)
+
+
+@pytest.mark.slow
+def test_resume_applies_the_device_and_the_log():
+    pytest.importorskip("tensorboard")
+    interrupted()
+    with pytest.raises(InputError, match="abacus"):
+        tp.train(Sign, resume="run", device="abacus")
+    tp.train(Sign, resume="run", tensorboard_log="log", quiet=True)
+    assert list(Path("log").rglob("events.*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("room", range(7))
+def test_a_disk_that_fills_at_any_early_file_leaves_a_folder_to_resume_or_reuse(room, monkeypatch):
+    left = iter(range(room))
+
+    def fsync(_):
+        if next(left, None) is None:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+
+    settings = {"hyperparams": QUICK | {"n_timesteps": 256}, "simplify": False, "out": "run"}
+    with monkeypatch.context() as patch, pytest.raises(OutputError):
+        patch.setattr(os, "fsync", fsync)
+        tp.train(Sign, **settings)
+    assert RUN.record.exists() == RUN.policy.exists()
+    assert tp.train(Sign, **({"resume": "run"} if RUN.record.exists() else settings)).policy
+
+
+def test_a_folder_left_before_run_json_is_reused_but_a_users_recipe_is_not_replaced():
+    RUN.path.mkdir()
+    RUN.recipe.write_text("depth: 2")
+    with pytest.raises(OutputError, match="not empty"), new_folder("run", "Sign"):
+        pass
+    (RUN.path / ".lock").touch()
+    RUN.init.touch()
+    with new_folder("run", "Sign"):
+        assert not RUN.init.exists()
+
+
+def test_a_run_keeps_its_policy_when_its_folder_is_deleted():
+    run = tp.train(Sign, hyperparams=QUICK | {"n_timesteps": 256}, simplify=False, quiet=True)
+    saved = tp.load(run)
+    shutil.rmtree(run.path)
+    assert run.policy == saved

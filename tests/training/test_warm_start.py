@@ -11,7 +11,7 @@ from tests.tasks import QUICK, Sign, Track
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import UnsupportedError
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
-from treepolicy.training.model import Agent
+from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 
 SHAPELESS = {key: value for key, value in QUICK.items() if key != "depth"} | {"critic_warmup": 500}
@@ -30,9 +30,10 @@ def policy_for(env, rule=None):
 def agent_from(policy, env, algo, **overrides):
     task = load_task(env)
     recipe = resolve_recipe("dtsemnet", task, overrides={"algo": algo} | overrides)
-    return Agent(task, recipe, seed=0, is_tree=True, init=policy)
+    return TrainingModel(task, recipe, seed=0, is_tree=True, init=policy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "rule", "algo"),
     [
@@ -64,6 +65,7 @@ def test_an_action_without_a_leaf_is_never_tried():
     assert not agent.model.predict(X, deterministic=False)[0].any()
 
 
+@pytest.mark.slow
 def test_a_rough_rule_gets_better_and_keeps_its_shape():
     rough = tp.from_rules("if heat > 0.3:\n    buy\nelse:\n    wait", env=Sign)
     recipe = SHAPELESS | {"n_timesteps": 6_000, "learning_rate": 0.1}
@@ -72,12 +74,14 @@ def test_a_rough_rule_gets_better_and_keeps_its_shape():
     assert run.policy.n_splits == 1
 
 
+@pytest.mark.slow
 def test_the_given_tree_comes_back_if_learning_only_harms_it():
     best = tp.from_rules("if heat + price > 0:\n    buy\nelse:\n    wait", env=Sign)
     run = tp.train(Sign, init=best, hyperparams=SHAPELESS | {"learning_rate": 30}, quiet=True)
     assert run.evaluation["mean_return"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "family"), [("clip", "ppo"), ("tanh", "sac")])
 def test_the_output_rule_picks_the_algorithm_and_the_other_family_is_refused(rule, family):
     policy, other = policy_for(Track, rule), {"ppo": "sac", "sac": "ppo"}[family]

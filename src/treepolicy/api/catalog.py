@@ -5,8 +5,9 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from treepolicy.api.show import describe_size, size_of
-from treepolicy.environments.loading import load
+from treepolicy.api.load import load
+from treepolicy.api.show import describe_size
+from treepolicy.evaluation.summaries import size_of
 from treepolicy.resources import data_folder, shipped_agents, yaml_files
 
 

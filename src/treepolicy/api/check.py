@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Unpack
 from treepolicy.analysis.claims import Vocabulary
 from treepolicy.analysis.proving import prove
 from treepolicy.analysis.verdicts import Verdicts
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load
+from treepolicy.api.load import load
+from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.errors import InputError
 from treepolicy.files import MEGABYTE, PathLike, read_text
 

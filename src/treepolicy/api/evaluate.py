@@ -1,21 +1,31 @@
 """`evaluate`: one policy or several, on the same episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Unpack, overload
+from typing import Any, Unpack, overload
 
 from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions
+from treepolicy.environments.loading import EnvOptions, load_task, updating
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
 from treepolicy.errors import EnvError, InputError
 from treepolicy.evaluation.comparison import Comparison
+from treepolicy.evaluation.episodes import Episodes, Recording
 from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.match import Match, Outcome
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.evaluation.metrics import check_reported, parse_metrics
-from treepolicy.evaluation.players import Player
-from treepolicy.files import PathLike, check_writable
-from treepolicy.progress import counting, progress
-from treepolicy.teachers.resolver import Entries, Entry, as_entries, load_players, name_entries
+from treepolicy.files import PathLike
+from treepolicy.graph import Controller, TreePolicy
+from treepolicy.progress import progress
+from treepolicy.teachers.resolver import (
+    ControllerLike,
+    default_name,
+    kind_of,
+    recorded_environment,
+    resolve_controller,
+)
+
+Entries = Sequence[ControllerLike] | Mapping[str, ControllerLike]
 
 
 class _Options(EnvOptions, total=False):
@@ -30,14 +40,14 @@ class _Options(EnvOptions, total=False):
 
 @overload
 def evaluate(  # type: ignore[overload-overlap]  # A str is a sequence too.
-    policy: Entry, env: EnvLike | None = None, **options: Unpack[_Options]
+    policy: ControllerLike, env: EnvLike | None = None, **options: Unpack[_Options]
 ) -> Evaluation: ...
 @overload
 def evaluate(
     policy: Entries, env: EnvLike | None = None, **options: Unpack[_Options]
 ) -> Comparison: ...
 def evaluate(
-    policy: Entry | Entries,
+    policy: ControllerLike | Entries,
     env: EnvLike | None = None,
     *,
     episodes: int = TEST_EPISODES,
@@ -58,36 +68,67 @@ def evaluate(
     allows a checkpoint that can only be read by unpickling it. `out` is a .json file for the
     policy with this result in its provenance.
     """
-    entries = as_entries(policy)
     seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
-    players, task = load_players(name_entries(entries), env, trust=trust, **options)
-    if out is not None:
-        _check_savable(players, Path(out))
-    matches = [Match(player, task, wanted) for player in players]
-    with progress("Evaluating", len(matches) * episodes, quiet=quiet) as advance:
-        outcomes = [
-            _play(match, counting(seeds, advance, place * episodes), trace)
-            for place, match in enumerate(matches)
+    entries = name_entries(policy)
+    _check_request(entries, env, out)
+    with updating(next(iter(entries.values())), out):
+        task = load_task(env, recorded_environment(entries.values(), env, **options), **options)
+        controllers = [
+            resolve_controller(
+                source, task, name=name, trust=trust, describe=options.get("describe")
+            )
+            for name, source in entries.items()
         ]
-    keys_seen = {key for outcome in outcomes for key in outcome.info_keys}
+    recording = Recording(wanted, visits=True, steps=trace)
+    with (
+        Evaluator(task) as evaluator,
+        progress("Evaluating", len(entries) * episodes, quiet=quiet) as advance,
+    ):
+        evaluator.on_episodes = lambda: advance(evaluator.episodes)
+        played = {one: _play(evaluator, one, seeds, recording) for one in controllers}
+    keys_seen = {key for one in played.values() for key in one.info_keys}
     check_reported(wanted, keys_seen, task.environment.name)
-    evaluations = list(map(Evaluation, matches, outcomes))
+    evaluations = [Evaluation(one, task, played[one], wanted) for one in controllers]
     if out is not None and (measured := evaluations[0].policy) is not None:
         measured.save(out)
-    return Comparison(evaluations) if entries is policy else evaluations[0]
+    return Comparison(evaluations) if _is_several(policy) else evaluations[0]
 
 
-def _check_savable(players: Sequence[Player], out: Path) -> None:
-    if len(players) > 1 or players[0].policy is None or out.suffix.lower() != ".json":
+def name_entries(entries: ControllerLike | Entries) -> dict[str, ControllerLike]:
+    """A mapping's keys, or else what each entry was called. Equal names are numbered."""
+    if isinstance(entries, Mapping):
+        return {str(name): entry for name, entry in entries.items()}
+    listed: Any = entries if _is_several(entries) else [entries]
+    names = list(map(default_name, listed))
+    counts = Counter(names)
+    return {
+        name if counts[name] == 1 else f"{name} #{place}": entry
+        for place, (name, entry) in enumerate(zip(names, listed, strict=True), 1)
+    }
+
+
+def _is_several(entries: object) -> bool:
+    return isinstance(entries, Sequence | Mapping) and not isinstance(entries, str)
+
+
+def _check_request(entries: Mapping[str, object], env: object, out: PathLike | None) -> None:
+    if not entries:
+        raise InputError("There is nothing to evaluate. Name at least one policy.")
+    if isinstance(env, TreePolicy):
+        raise InputError("To compare policies, pass them in one list: evaluate([a, b]).")
+    is_one_tree = list(map(kind_of, entries.values())) == ["tree"]
+    if out is not None and not (is_one_tree and Path(out).suffix.lower() == ".json"):
         raise InputError(
             "--out saves one tree or graph with its result. Evaluate just that policy, and name "
             "a file that ends in .json."
         )
-    check_writable(out)
 
 
-def _play(match: Match, seeds: Iterator[int], trace: bool) -> Outcome:
+def _play(
+    evaluator: Evaluator, controller: Controller, seeds: list[int], recording: Recording
+) -> Episodes:
     try:
-        return match.play(seeds, trace=trace)
+        evaluator.start_afresh()  # So that no player meets what another has left behind.
+        return evaluator.play(controller, seeds, recording)
     except EnvError as error:
-        raise EnvError(f"Cannot evaluate '{match.player.name}'. {error}") from error
+        raise EnvError(f"Cannot evaluate '{controller.name}'. {error}") from error

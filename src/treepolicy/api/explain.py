@@ -10,7 +10,8 @@ import numpy as np
 
 from treepolicy.analysis import explanation
 from treepolicy.analysis.values import read_value
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load
+from treepolicy.api.load import load
+from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.errors import InputError
 from treepolicy.graph import Floats, LinearLeaves, TreePolicy
 from treepolicy.phrasing import did_you_mean

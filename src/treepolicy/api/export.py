@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
 
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load, load_with_task
-from treepolicy.errors import InputError, OutputError, PolicyError
+from treepolicy.api.load import load
+from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
+from treepolicy.errors import InputError, PolicyError
 from treepolicy.exporters.code.self_test import choose_inputs, random_inputs
 from treepolicy.exporters.formats import choose_format
-from treepolicy.files import PathLike, check_writable, write_file
+from treepolicy.files import PathLike, check_not_output, reserving, write_file
 from treepolicy.graph import Floats, TreePolicy
 
 if TYPE_CHECKING:
@@ -53,21 +53,13 @@ def export(
     }
     given = {name: value for name, value in given.items() if value is not None}
     chosen = choose_format(Path(out), format, list(given))
-    check_writable(out)
-    loaded = load(_unwrap(policy), env, **options)
-    env_file = str(env or loaded.provenance.env).rpartition(":")[0]
-    _check_not_replaced(Path(out), [policy, env_file, options.get("describe")])
-    if "self_test" in given:
-        given["self_test"] = choose_inputs(loaded, _recorded(loaded, self_test, env, options))
+    with reserving(out):
+        loaded = load(_unwrap(policy), env, **options)
+        # `room.py` is a natural name for the environment and for its exported policy alike.
+        check_not_output(str(loaded.provenance.env).rpartition(":")[0])
+        if "self_test" in given:
+            given["self_test"] = choose_inputs(loaded, _recorded(loaded, self_test, env, options))
     return write_file(out, chosen.write(loaded, **given))
-
-
-def _check_not_replaced(out: Path, sources: list[Any]) -> None:
-    """`room.py` is a natural name for the environment and for its exported policy alike."""
-    for source in sources:
-        is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
-        if is_file and out.exists() and out.samefile(source):
-            raise OutputError(f"This export is made from {out}, and would replace it. Change -o.")
 
 
 def _unwrap(policy: Any) -> Any:
@@ -95,11 +87,9 @@ def _recorded(
         return random_inputs(policy.schema)
 
     from treepolicy.environments.seeds import derived_seeds
-    from treepolicy.evaluation.play import play
+    from treepolicy.evaluation.episodes import STEPS
+    from treepolicy.evaluation.evaluator import Evaluator
 
-    _, task = load_with_task(policy, env, **options)
-    observations: list[Any] = []
-    with task.environment.make() as world:
-        seeds = derived_seeds(0, "self-test", RECORDED_EPISODES)
-        play(policy.act, world, seeds, lambda observation, *_: observations.append(observation))
-    return policy.schema.flatten_batch(observations)
+    with Evaluator(load_with_task(policy, env, **options)[1]) as evaluator:
+        played = evaluator.play(policy, derived_seeds(0, "self-test", RECORDED_EPISODES), STEPS)
+    return policy.schema.flatten_batch(played.observations)

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import os
-import pkgutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from treepolicy.api.fitted import Fitted
+from treepolicy.api.load import policy_path
+from treepolicy.api.show import describe_size, show_rules
 from treepolicy.datasets.decisions import DecisionReader, TargetKind
 from treepolicy.datasets.reading import read_csv
 from treepolicy.datasets.scores import hold_out, score
-from treepolicy.datasets.table import DecimalMark, Table
+from treepolicy.datasets.table import DecimalMark, Table, listed
 from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.documents import Document, validate
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, load_task
 from treepolicy.environments.seeds import check_seed
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike, check_writable
-from treepolicy.graph import ContinuousActions, Graph, Ints, Provenance, Schema, TreePolicy
+from treepolicy.evaluation.summaries import size_of
+from treepolicy.files import PathLike, check_not_output, reserving
+from treepolicy.graph import Graph, Ints, Provenance, Schema, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
-from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
-from treepolicy.learners.em.settings import EMSettings
+from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import TnTSettings
 from treepolicy.resources import versions
@@ -35,12 +36,6 @@ from treepolicy.training.commands import command_line, env_flags
 if TYPE_CHECKING:
     import pandas as pd
 
-# Each function is imported when it is asked for, so that no learner waits for another's library.
-LEARNERS: dict[str, tuple[type[Document], str]] = {
-    "em": (EMSettings, "treepolicy.learners.em:fit_em"),
-    "tnt": (TnTSettings, "treepolicy.learners.tnt:fit_tnt"),
-    "dtsemnet": (DTSemNetSettings, "treepolicy.learners.dtsemnet.supervised:fit_dtsemnet"),
-}
 # As many as the other two learners have by default.
 TNT_SPLITS = 15
 
@@ -49,7 +44,7 @@ Columns = str | Sequence[str]
 
 class _Request(Document):
     target: Annotated[tuple[str, ...], Field(min_length=1)]
-    policy: Literal["em", "tnt", "dtsemnet"]
+    policy: str
     depth: NonNegativeInt | None
     max_splits: NonNegativeInt | None
     features: tuple[str, ...] = ()
@@ -59,6 +54,51 @@ class _Request(Document):
     decimal: DecimalMark | None = None
     holdout: Annotated[float, Field(ge=0, lt=1)] = 0.25
     seed: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Fitted:
+    """`held_out` and `training` hold `rows`, and `accuracy` or else `rmse` and `r2`.
+
+    `notes` say what was left out of the table, or changed.
+    """
+
+    policy: TreePolicy
+    held_out: dict[str, float] | None
+    training: dict[str, float]
+    notes: tuple[str, ...]
+    path: Path | None
+
+    def __repr__(self) -> str:
+        actions = self.policy.schema.actions
+        kind = "classes" if actions.kind == "discrete" else "numbers"
+        lines = [
+            show_rules(self.policy),
+            f"Target: the {kind} {listed(actions.names)}",
+            f"Held out: {_describe(self.held_out) if self.held_out else 'no rows'}",
+            f"Training: {_describe(self.training)}",
+            f"Size: {describe_size(size_of(self.policy))}",
+            *(f"Note: {note}" for note in self.notes),
+        ]
+        return "\n".join(lines + [f"Wrote {self.path}"] * (self.path is not None))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "held_out": self.held_out,
+            "training": self.training,
+            **size_of(self.policy),
+            "notes": list(self.notes),
+            "path": self.path and str(self.path),
+        }
+
+
+def _describe(scores: dict[str, float]) -> str:
+    if "accuracy" in scores:
+        text, baseline = "accuracy {accuracy:.1%}", "commonest class: {baseline_accuracy:.1%}"
+    else:
+        text = "RMSE {rmse:.4g}" + (", R² {r2:.3f}" if "r2" in scores else "")
+        baseline = "mean: RMSE {baseline_rmse:.4g}"
+    return f"{text} on {{rows:,}} rows (always the {baseline})".format(**scores)
 
 
 def fit(
@@ -91,19 +131,23 @@ def fit(
     sizes = {"policy": policy, "depth": depth, "max_splits": max_splits}
     reading = {"group": group, "target_kind": target_kind, "decimal": decimal, "holdout": holdout}
     request = validate(_Request, asked | sizes | reading | {"seed": seed}, source="fit")
-    settings = validate(LEARNERS[policy][0], hyperparams, source="--hyperparams")
+    learners = {name: learner.settings for name, learner in LEARNERS.items() if learner.settings}
+    if policy not in learners:
+        *others, last = map(repr, learners)
+        raise InputError(f"fit: policy must be {', '.join(others)} or {last}, not '{policy}'.")
+    settings = validate(learners[policy], hyperparams, source="--hyperparams")
     check_seed(request.seed)
-    path = _checked_path(out)
+    path = policy_path(out, "fit")
     _check_env_arguments(env, options, target_kind)
-
-    table = _load_table(data, request.target)
+    with reserving(out):
+        table = _load_table(data, request.target)
+        task = None if env is None else load_task(env, **options)
     reader = _reader(table, request)
     flags = request.model_dump(exclude_defaults=True) | {"hyperparams": hyperparams, "out": out}
     origin: dict[str, Any] = {"method": policy, "seed": request.seed, "versions": versions()}
-    if env is None:
+    if task is None:
         decisions = reader.read(target_kind)
     else:
-        task = load_task(env, **options)
         decisions = reader.read_for(task.schema, task.environment.name)
         flags |= env_flags(task.environment) | {"describe": options.get("describe")}
         origin |= task.environment.provenance()
@@ -118,18 +162,6 @@ def fit(
     return Fitted(result, held_out, score(result, learned, learned), decisions.notes, path)
 
 
-def _checked_path(out: PathLike | None) -> Path | None:
-    if out is None:
-        return None
-    check_writable(out)
-    if Path(out).suffix.lower() != ".json":
-        raise InputError(
-            f"fit writes a policy file, so name one that ends in .json, not {out}. "
-            "`treepolicy export` turns it into other formats."
-        )
-    return Path(out)
-
-
 def _check_env_arguments(env: EnvLike | None, options: EnvOptions, kind: str | None) -> None:
     for key, value in options.items():
         if key not in EnvOptions.__annotations__:
@@ -142,6 +174,7 @@ def _check_env_arguments(env: EnvLike | None, options: EnvOptions, kind: str | N
 
 def _load_table(data: Any, targets: Sequence[str]) -> Table:
     if isinstance(data, str | os.PathLike):
+        check_not_output(data)
         return read_csv(data, holding=targets)
     if not hasattr(data, "notna") or not hasattr(data, "columns"):
         raise InputError(
@@ -182,10 +215,8 @@ def _learn(samples: Samples, schema: Schema, request: _Request, settings: Docume
         None
     }:
         max_splits = TNT_SPLITS
-    learn = pkgutil.resolve_name(LEARNERS[request.policy][1])
-    graph = learn(
-        samples, max_splits=max_splits, depth=request.depth, seed=request.seed, settings=settings
+    graph = LEARNERS[request.policy].fit(
+        samples, settings, max_splits=max_splits, depth=request.depth, seed=request.seed
     )
-    if isinstance(schema.actions, ContinuousActions):
-        graph = refit_leaves(graph, samples.x, samples.targets, schema.actions)
+    graph = refit_leaves(graph, samples.x, samples.targets, schema.actions)
     return merge_duplicates(with_plain_flags(graph, schema))

@@ -1,18 +1,20 @@
 """`replay`: one episode beside the graph, as a page."""
 
+import dataclasses
+import math
 from typing import Unpack
 
 from treepolicy.api.evaluate import evaluate
-from treepolicy.environments.environment import EnvLike
+from treepolicy.environments.environment import Environment, EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES, check_seed
-from treepolicy.evaluation.evaluation import confirm_repeated
-from treepolicy.evaluation.match import Match
-from treepolicy.evaluation.players import Player
-from treepolicy.files import PathLike
-from treepolicy.views.film import Film, filmed
+from treepolicy.evaluation.episodes import Recording
+from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.trace import Trace
+from treepolicy.files import PathLike, reserving
 from treepolicy.views.pages import Page, check_page_path
 from treepolicy.views.replay import replay_page
+from treepolicy.views.video import Video, with_video
 
 
 def replay(
@@ -34,21 +36,28 @@ def replay(
     check_seed(seed)
     if out is not None:
         check_page_path(out)
-    loaded, task = load_with_task(policy, env, **options)
-    note, lowest = "", None
+    with reserving(out):
+        loaded, task = load_with_task(policy, env, **options)
+    note, evaluation = "", None
     if worst:
         evaluation = evaluate(loaded, task.environment, episodes=episodes, seed=seed, quiet=quiet)
-        seed, lowest = evaluation.worst_seed, float(evaluation.returns.min())
+        seed = evaluation.worst_seed
         note = f"the worst of {episodes:,} episodes, whose mean return is {evaluation.mean:.5g}"
 
-    film = Film()
-    if not render:
-        film.give_up("Rendering is switched off")
-    match = Match(Player("policy", loaded.act, loaded), task)
-    with filmed(task.environment, film) if render else task.environment.make() as stage:
-        trace = match.play_in(stage, [seed], trace=True).trace
-    assert trace is not None
-    if lowest is not None and not confirm_repeated(trace.episodes.returns, [lowest]):
-        note = f"the seed of {note}, but it did not repeat its return of {lowest:.5g}"
-    page = replay_page(trace, film, env=task.environment.name, note=note)
+    video, played_in = Video(), task
+    if render:
+        rendering = Environment(lambda: with_video(task.environment, video), task.environment.name)
+        played_in = dataclasses.replace(task, environment=rendering)
+    else:
+        video.give_up("Rendering is switched off")
+    with Evaluator(played_in) as evaluator:
+        played = evaluator.play(loaded, [seed], Recording(visits=True, steps=True))
+    policy = played.recorded_in(loaded.with_provenance(**task.environment.provenance()))
+    trace = Trace.of(played, task.schema, policy)
+    if evaluation is not None and not math.isclose(played.mean, lowest := evaluation.returns.min()):
+        trace = evaluation.trace(seed)
+        video.give_up("This episode cannot be played again from its seed alone")
+        if not math.isclose(trace.episodes.mean, lowest):
+            note = f"the seed of {note}, but it did not repeat its return of {lowest:.5g}"
+    page = replay_page(trace, video, env=task.environment.name, note=note)
     return page if out is None else page.save(out)

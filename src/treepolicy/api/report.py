@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from treepolicy.api.check import check
-from treepolicy.api.evaluate import evaluate
+from treepolicy.api.evaluate import Entries, evaluate, name_entries
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES
-from treepolicy.files import PathLike
+from treepolicy.files import PathLike, reserving
 from treepolicy.graph import TreePolicy
-from treepolicy.teachers.resolver import Entries, Entry, as_entries, name_entries
+from treepolicy.teachers.resolver import ControllerLike
 from treepolicy.training.commands import command_line, env_flags
 from treepolicy.views.pages import Page, check_page_path
 from treepolicy.views.report import report_page
@@ -21,7 +21,7 @@ def report(
     out: PathLike | None = None,
     env: EnvLike | None = None,
     *,
-    baselines: Entry | Entries = (),
+    baselines: ControllerLike | Entries = (),
     claims: PathLike | None = None,
     episodes: int = TEST_EPISODES,
     seed: int = FIRST_TEST_SEED,
@@ -36,9 +36,10 @@ def report(
     """
     if out is not None:
         check_page_path(out)
-    loaded, task = load_with_task(policy, env, **options)
-    answers = None if claims is None else check(loaded, claims=claims)
-    others = name_entries(as_entries(baselines))
+    with reserving(out):
+        loaded, task = load_with_task(policy, env, **options)
+        answers = None if claims is None else check(loaded, claims=claims)
+    others = name_entries(baselines)
     (name,) = name_entries([policy])
     entries = {f"{name} (reported)" if name in others else name: loaded, **others}
     comparison = evaluate(

@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load
+from treepolicy.api.load import load
+from treepolicy.environments.loading import EnvOptions, PolicyLike
+from treepolicy.evaluation.summaries import size_of
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import format_rules
 from treepolicy.phrasing import counted
@@ -67,12 +69,6 @@ def show_rules(policy: TreePolicy) -> str:
     return (
         f"{rounded}# Shown to {_SHOWN_DIGITS} digits; `export -o rules.txt` writes them exactly.\n"
     )
-
-
-def size_of(policy: TreePolicy) -> dict[str, Any]:
-    return {
-        name: getattr(policy, name) for name in ("n_splits", "n_terms", "depth", "mean_path_length")
-    }
 
 
 def describe_size(size: Mapping[str, Any]) -> str:

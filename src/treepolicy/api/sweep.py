@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from treepolicy.api.train import train
 from treepolicy.documents import format_yaml, read_yaml, validate
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike, check_writable, write_file
@@ -17,7 +18,7 @@ from treepolicy.sweeps.executors import run_locally, run_on_cluster
 from treepolicy.sweeps.plan import Job, SweepSettings, plan
 from treepolicy.sweeps.summary import Sweep, run_row, summarise, to_csv, to_markdown
 from treepolicy.sweeps.worker import RECEIPT
-from treepolicy.training.distilling import prepare_teacher
+from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.run_folder import RunFolder, file_name
 
 
@@ -40,11 +41,12 @@ def sweep(
     """
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be at least 1, not {workers}.")
-    jobs = plan(_settings(file, {"env": env, "policy": policy, **settings}))
+    asked = _settings(file, {"env": env, "policy": policy, **settings})
     path = Path(out or Path("sweeps", "sweep" if file is None else Path(file).stem))
+    jobs = plan(asked, path, train)
     check_writable(path / "runs.csv")
     for job in {job.task.environment.name: job for job in jobs if job.teacher}.values():
-        prepare_teacher(job.teacher, job.task, trust=job.settings.trust)
+        resolve_teacher(job.teacher, job.task, trust=job.settings.trust)
 
     rows = {
         job.folder: run_row(job, path) for job in jobs if (path / job.folder / RECEIPT).exists()

@@ -1,34 +1,92 @@
-"""`train`: check the request, claim a folder, and hand both to the stages."""
+"""`train`: check the request, claim a folder, and hand both to the pipeline."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from treepolicy.api.run import Run
-from treepolicy.documents import format_yaml, read_yaml
+from treepolicy.api.load import load
+from treepolicy.api.show import describe_return, describe_size, show_rules
+from treepolicy.documents import format_yaml
 from treepolicy.environments.descriptions import Task
 from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load, load_task, load_with_task
+from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, load_with_task
 from treepolicy.environments.seeds import check_seed
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.resources import versions
+from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training import warm_start
 from treepolicy.training.commands import command_line, env_flags
 from treepolicy.training.curve import check_tensorboard
-from treepolicy.training.distilling import prepare_teacher
-from treepolicy.training.pipeline import Stages
-from treepolicy.training.recipes import Method, check_method, overlay, recipe_keys, resolve_recipe
-from treepolicy.training.run_folder import RunFolder, RunRecord, new_folder
+from treepolicy.training.pipeline import Pipeline
+from treepolicy.training.recipes import (
+    check_method,
+    is_distilled,
+    overlay,
+    recipe_keys,
+    resolve_recipe,
+)
+from treepolicy.training.resuming import description_of, resume_run
+from treepolicy.training.run_folder import RunFolder, RunRecord, new_folder, read_json
+
+
+class Run(os.PathLike[str]):
+    """A finished run. It stands for its folder wherever a path or a POLICY is taken."""
+
+    def __init__(self, path: PathLike) -> None:
+        folder = RunFolder(path)
+        self.path, self.evaluation = folder.path, read_json(folder.evaluation)
+        self._policy = None if self.evaluation["policy"] == "mlp" else load(folder.policy)
+
+    @property
+    def policy(self) -> TreePolicy:
+        if self._policy is None:
+            raise PolicyError(f"{self.path} holds an MLP baseline, which has no rules.")
+        return self._policy
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, mean_return={self.evaluation['mean_return']:.5g})"
+
+    def __str__(self) -> str:
+        result = self.evaluation
+        lines = [f"Test return: {describe_return(result)}"]
+        if "n_splits" in result:
+            lines = [show_rules(self.policy), *lines, f"Size: {describe_size(result)}"]
+        if before := result.get("unsimplified"):
+            lines.append(
+                f"Before simplifying: {before['mean_return']:.5g} with {describe_size(before)}"
+            )
+        if teacher := result.get("teacher"):
+            size = f", {teacher['n_parameters']:,} parameters" if teacher["n_parameters"] else ""
+            lines.append(
+                f"Teacher: {teacher['mean_return']:.5g} on the same episodes{size}; "
+                f"the student agrees on {teacher['agreement']:.1%} of its steps"
+            )
+        return "\n".join([*lines, f"Saved in {self.path}"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"path": str(self.path), **self.evaluation}
+
+
+class _Default:
+    """Marks an argument that was not given, which `resume` then takes from the run."""
+
+
+_POLICY, _SEED, _DEVICE = (
+    type("Default", (_Default, type(value)), {})(value) for value in ("dtsemnet", 0, "cpu")
+)
 
 
 def train(
     env: EnvLike | None = None,
-    policy: str = "dtsemnet",
+    policy: str = _POLICY,
     *,
-    seed: int = 0,
+    seed: int = _SEED,
     depth: int | None = None,
     max_splits: int | None = None,
     algo: str | None = None,
@@ -41,7 +99,7 @@ def train(
     simplify: bool = True,
     out: PathLike | None = None,
     resume: PathLike | None = None,
-    device: str = "cpu",
+    device: str = _DEVICE,
     tensorboard_log: PathLike | None = None,
     quiet: bool = False,
     **options: Unpack[EnvOptions],
@@ -52,17 +110,24 @@ def train(
     policy is distilled; "em" and "tnt" train an MLP teacher if there is none. `init` continues
     reinforcement learning from a tree. `config` and `hyperparams` go over the packaged recipe.
     """
-    sizing = {"depth": depth, "max_splits": max_splits, "algo": algo, "n_timesteps": n_timesteps}
+    sizing: dict[str, Any] = {
+        "depth": depth,
+        "max_splits": max_splits,
+        "algo": algo,
+        "n_timesteps": n_timesteps,
+    }
     overrides = dict(hyperparams or {}) | {k: v for k, v in sizing.items() if v is not None}
     if resume is not None:
-        if overrides or config or init or out or seed or not simplify or policy != "dtsemnet":
-            raise InputError(
-                "--resume continues a run with its own settings. Leave the others out."
-            )
-        return _resume(RunFolder(resume), env, teacher, trust=trust, quiet=quiet, **options)
+        given = sizing | {"policy": policy, "seed": seed, "device": device, "config": config}
+        given |= {"hyperparams": hyperparams or None, "teacher": teacher, "init": init, "out": out}
+        given |= {"simplify": None if simplify else False, "tensorboard_log": tensorboard_log}
+        given = {k: v for k, v in given.items() if not isinstance(v, _Default | None)}
+        resume_run(RunFolder(resume), env, given, trust=trust, quiet=quiet, **options)
+        return Run(resume)
 
     method = check_method(policy)
     check_seed(seed)
+    seed, device = int(seed), str(device)
     if tensorboard_log is not None:
         check_tensorboard(Path(tensorboard_log))
     _check_combination(method, env, teacher, init, overrides)
@@ -78,9 +143,9 @@ def train(
     )
     if start is not None:
         warm_start.check_algorithm(start, recipe.algo)
-    prepared = prepare_teacher(teacher, task, trust=trust) if has_teacher else None
+    prepared = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
 
-    is_distilled = has_teacher or method not in ("dtsemnet", "mlp")
+    distils = is_distilled(method, has_teacher=has_teacher)
     flags = env_flags(task.environment) | {"describe": options.get("describe"), "policy": method}
     if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
         hyperparams = overlay(dict(config), hyperparams or {})
@@ -89,18 +154,18 @@ def train(
     flags |= {"teacher": teacher, "init": init, "no_simplify": not simplify}
     earlier = start.provenance if start else Provenance()
     record = RunRecord(
-        stage="teacher" if is_distilled and not has_teacher else "learning",
+        stage="teacher" if distils and not has_teacher else "learning",
         policy=method,
         simplify=simplify,
         provenance=Provenance(
             **task.environment.provenance(),
-            method=f"{method} ({'distilled' if is_distilled else recipe.algo})",
+            method=f"{method} ({'distilled' if distils else recipe.algo})",
             seed=seed,
             teacher=earlier.teacher,
             commands=(*earlier.commands, command_line("train", **flags)),
             versions=versions("gymnasium", "stable-baselines3", "torch"),
         ),
-        describe=_description(options.get("describe")),
+        describe=description_of(options.get("describe")),
         has_teacher=has_teacher,
         teacher_path=os.fspath(teacher) if isinstance(teacher, str | os.PathLike) else None,
         device=device,
@@ -111,43 +176,12 @@ def train(
         if start is not None:
             start.save(folder.init)
         folder.write_record(record)
-        Stages(folder, record, recipe, task, prepared, start, quiet).run()
-    return Run(folder.path)
-
-
-def _resume(
-    folder: RunFolder,
-    env: EnvLike | None,
-    teacher: Any,
-    *,
-    trust: bool,
-    quiet: bool,
-    **options: Unpack[EnvOptions],
-) -> Run:
-    folder.read_record()  # Before the lock, which would leave a file in a folder that is no run.
-    with folder.locked():
-        record = folder.read_record()
-        if record.stage == "finished":
-            return Run(folder.path)
-        task = load_task(env, record.provenance, **options | {"describe": record.describe})
-        recipe = resolve_recipe(
-            check_method(record.policy),
-            task,
-            config=folder.recipe,
-            overrides={},
-            has_teacher=record.has_teacher,
-        )
-        teacher = record.teacher_path if teacher is None else teacher
-        if record.has_teacher and teacher is None:
-            raise InputError("This run's teacher was a Python object. Pass it again as teacher=.")
-        prepared = prepare_teacher(teacher, task, trust=trust) if record.has_teacher else None
-        start = load(folder.init) if folder.init.exists() else None
-        Stages(folder, record, recipe, task, prepared, start, quiet).run()
+        Pipeline(folder, record, recipe, task, prepared, start, quiet).run()
     return Run(folder.path)
 
 
 def _check_combination(
-    method: Method, env: object, teacher: object, init: object, overrides: Mapping[str, Any]
+    method: str, env: object, teacher: object, init: object, overrides: Mapping[str, Any]
 ) -> None:
     if env is None and init is None:
         raise InputError("Name an environment with --env, such as --env CartPole-v1.")
@@ -168,9 +202,3 @@ def _start_and_task(
         return None, load_task(env, **options)
     start, task = load_with_task(init, env, **options)
     return warm_start.within_bounds(start, task.schema), task
-
-
-def _description(describe: PathLike | Mapping[str, Any] | None) -> dict[str, Any] | None:
-    if describe is None:
-        return None
-    return dict(describe if isinstance(describe, Mapping) else read_yaml(describe) or {})

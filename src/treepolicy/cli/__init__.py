@@ -34,18 +34,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     _prepare_process()
     try:
-        args = build_parser(argv[:1]).parse_args(argv)
-        return args.run(args) or 0
+        try:
+            args = build_parser(argv[:1]).parse_args(argv)
+            return args.run(args) or 0
+        finally:
+            sys.stdout.flush()
     except TreePolicyError as error:
         print(f"error: {error}", file=sys.stderr)
         return EXIT_MISTAKE
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Interrupted.", file=sys.stderr)
         return EXIT_INTERRUPTED
-    except BrokenPipeError:
-        # The reader has gone, as with `| head`. Python would fail again flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has gone, as with `| head`.
+        _drop_unwritten_output()
         return 0
+    except OSError as error:
+        _drop_unwritten_output()
+        place = f" ({error.filename})" if error.filename else ""
+        print(f"error: Cannot write or read: {error.strerror or error}{place}.", file=sys.stderr)
+        return EXIT_MISTAKE
+
+
+def _drop_unwritten_output() -> None:
+    """Or Python would fail again, flushing it at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:

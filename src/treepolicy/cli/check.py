@@ -1,5 +1,3 @@
-"""`treepolicy check`."""
-
 import argparse
 
 from treepolicy.cli import options
@@ -21,15 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.check import DEFAULT_BUDGET, check
+    from treepolicy.api.check import check
 
-    verdicts = check(
-        args.policy,
-        when=args.when,
-        then=args.then,
-        claims=args.claims,
-        budget=DEFAULT_BUDGET if args.budget is None else args.budget,
-        **options.env_arguments(args),
-    )
-    options.print_result(args, verdicts, verdicts.to_dict())
+    verdicts = check(**options.keywords(args))
+    options.print_result(args, verdicts)
     return EXIT_CODES[verdicts.status]

@@ -1,5 +1,3 @@
-"""`treepolicy explain`."""
-
 import argparse
 import re
 
@@ -25,5 +23,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.explain import explain
 
-    explanation = explain(args.policy, args.obs, **options.env_arguments(args))
-    options.print_result(args, explanation, explanation.to_dict())
+    options.print_result(args, explain(**options.keywords(args)))

@@ -1,6 +1,5 @@
-"""`treepolicy export`."""
-
 import argparse
+import json
 
 from treepolicy.cli import options
 
@@ -35,15 +34,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.export import export
 
-    path = export(
-        args.policy,
-        args.out,
-        args.format,
-        digits=args.digits,
-        max_splits=args.max_splits,
-        self_test=args.self_test,
-        prefix=args.prefix,
-        input_type=args.input_type,
-        **options.env_arguments(args),
-    )
-    options.print_result(args, f"Wrote {path}", {"path": str(path)})
+    path = export(**options.keywords(args))
+    print(json.dumps({"path": str(path)}) if args.json else f"Wrote {path}")

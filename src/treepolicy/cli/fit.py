@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     table.add_argument("--decimal", metavar="MARK", help=". or , (default: by the numbers)")
 
     learning = parser.add_argument_group("learning")
-    learning.add_argument("--policy", default="em", help="em (default), tnt or dtsemnet")
+    learning.add_argument("--policy", help="em (default), tnt or dtsemnet")
     learning.add_argument("--depth", type=int, metavar="D", help="size of the tree, by depth")
     learning.add_argument("--max-splits", type=int, metavar="K", help="size of the tree, by splits")
     options.add_pairs(learning, "--hyperparams", help="the learner's settings")
@@ -39,16 +39,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.fit import fit
 
-    names = ("features", "ignore", "target_kind", "decimal", "holdout", "group", "seed")
-    result = fit(
-        args.data,
-        args.target,
-        args.policy,
-        args.out,
-        depth=args.depth,
-        max_splits=args.max_splits,
-        hyperparams=options.parse_pairs(args.hyperparams),
-        **{name: getattr(args, name) for name in names if getattr(args, name) is not None},
-        **options.env_arguments(args),
-    )
-    options.print_result(args, result, result.to_dict())
+    options.print_result(args, fit(**options.keywords(args)))

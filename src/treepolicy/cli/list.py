@@ -10,5 +10,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.catalog import catalog
 
-    found = catalog()
-    options.print_result(args, found, found.to_dict())
+    options.print_result(args, catalog())

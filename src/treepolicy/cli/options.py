@@ -3,7 +3,7 @@
 import argparse
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from treepolicy.errors import InputError
@@ -23,20 +23,17 @@ def add_env(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
         "--max-episode-steps", type=int, metavar="N", help="end episodes after N steps"
     )
     group.add_argument(
-        "--gym-packages", nargs="+", default=(), metavar="NAME", help="import these to register ENV"
+        "--gym-packages", nargs="+", metavar="NAME", help="import these to register ENV"
     )
     group.add_argument("--describe", metavar="FILE", help="YAML with names, units and exclusions")
 
 
-def env_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for what `add_env` added."""
-    return {
-        "env": args.env,
-        "env_kwargs": parse_pairs(args.env_kwargs),
-        "max_episode_steps": args.max_episode_steps,
-        "gym_packages": args.gym_packages,
-        "describe": args.describe,
-    }
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Each flag that was given, as a keyword. The defaults stand in the functions alone."""
+    given = {key: value for key, value in vars(args).items() if value is not None}
+    for key in given.keys() & {"env_kwargs", "hyperparams", "grid"}:
+        given[key] = parse_pairs(given[key], as_lists=key == "grid")
+    return {key: value for key, value in given.items() if key not in ("run", "json")}
 
 
 def add_pairs(parser: argparse._ActionsContainer, *flags: str, help: str) -> None:
@@ -65,6 +62,12 @@ def count(text: str) -> int:
     return int(float(text))
 
 
+def add_switch_off(parser: argparse._ActionsContainer, keyword: str, *, help: str) -> None:
+    parser.add_argument(
+        f"--no-{keyword}", dest=keyword, action="store_false", default=None, help=help
+    )
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -73,5 +76,5 @@ def add_quiet(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
-def print_result(args: argparse.Namespace, text: object, data: Mapping[str, Any]) -> None:
-    print(json.dumps(data, allow_nan=False) if args.json else str(text).rstrip("\n"))
+def print_result(args: argparse.Namespace, result: Any) -> None:
+    print(json.dumps(result.to_dict(), allow_nan=False) if args.json else str(result).rstrip("\n"))

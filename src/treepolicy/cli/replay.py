@@ -6,22 +6,17 @@ from treepolicy.cli import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_policy(parser)
     parser.add_argument("-o", "--out", required=True, metavar="FILE.html", help="the page to write")
-    parser.add_argument(
-        "--seed", type=int, default=50_000, metavar="S", help="the episode's seed (default: 50000)"
-    )
+    parser.add_argument("--seed", type=int, metavar="S", help="the episode's seed (default: 50000)")
     parser.add_argument(
         "--worst", action="store_true", help="show the episode with the lowest return instead"
     )
     parser.add_argument(
         "--episodes",
         type=int,
-        default=100,
         metavar="N",
         help="how many --worst chooses from, starting at --seed (default: 100)",
     )
-    parser.add_argument(
-        "--no-render", action="store_true", help="plot the features in place of the picture"
-    )
+    options.add_switch_off(parser, "render", help="plot the features in place of the picture")
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)
@@ -30,14 +25,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.replay import replay
 
-    page = replay(
-        args.policy,
-        args.out,
-        seed=args.seed,
-        worst=args.worst,
-        episodes=args.episodes,
-        render=not args.no_render,
-        quiet=args.quiet,
-        **options.env_arguments(args),
-    )
-    options.print_result(args, page, page.to_dict())
+    options.print_result(args, replay(**options.keywords(args)))

@@ -1,7 +1,7 @@
 import argparse
 
 from treepolicy.cli import options
-from treepolicy.cli.evaluate import ENTRY_HELP, add_episodes, episode_arguments
+from treepolicy.cli.evaluate import ENTRY_HELP, add_episodes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--baselines",
         action="extend",
         nargs="+",
-        default=[],
+        dest="baselines",
         metavar="POLICY",
         help=f"compare with {ENTRY_HELP}",
     )
@@ -26,13 +26,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.report import report
 
-    page = report(
-        args.policy,
-        args.out,
-        baselines=args.baseline,
-        claims=args.claims,
-        quiet=args.quiet,
-        **episode_arguments(args),
-        **options.env_arguments(args),
-    )
-    options.print_result(args, page, page.to_dict())
+    options.print_result(args, report(**options.keywords(args)))

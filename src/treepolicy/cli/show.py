@@ -12,5 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.show import show
 
-    summary = show(args.policy, **options.env_arguments(args))
-    options.print_result(args, summary, summary.to_dict())
+    options.print_result(args, show(**options.keywords(args)))

@@ -39,16 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the step budget (default: 2e6)",
     )
     effort.add_argument("--workers", type=int, metavar="N", help="processes (default: every core)")
-    effort.add_argument("--seed", type=int, default=0, metavar="S", help="(default: 0)")
+    effort.add_argument("--seed", type=int, metavar="S", help="(default: 0)")
     effort.add_argument(
         "--polish-step",
         type=float,
         metavar="SIZE",
         help="CMA-ES's first step size, such as 0.1 (default: found by trial)",
     )
-    effort.add_argument(
-        "--no-test", action="store_true", help="leave the test episodes for a final choice"
-    )
+    options.add_switch_off(effort, "test", help="leave the test episodes for a final choice")
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)
@@ -57,22 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from treepolicy.api.simplify import simplify
 
-    result = simplify(
-        args.policy,
-        args.out,
-        max_splits=args.max_splits,
-        max_terms_per_split=args.max_terms_per_split,
-        min_return=args.min_return,
-        tolerance=args.tolerance,
-        polish_only=args.polish_only,
-        polish_step=args.polish_step,
-        frontier=args.frontier,
-        n_timesteps=args.n_timesteps,
-        test=not args.no_test,
-        seed=args.seed,
-        workers=args.workers,
-        quiet=args.quiet,
-        **options.env_arguments(args),
-    )
-    options.print_result(args, result, result.to_dict())
+    result = simplify(**options.keywords(args))
+    options.print_result(args, result)
     return EXIT_INTERRUPTED if result.interrupted else 0

@@ -1,7 +1,7 @@
 import argparse
 
 from treepolicy.cli import options
-from treepolicy.cli.train import add_learning_arguments, learning_arguments
+from treepolicy.cli.train import add_learning_arguments
 
 EXIT_SOME_FAILED = 1
 
@@ -36,23 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from treepolicy.api.sweep import sweep
 
-    names = (
-        "file",
-        "policy",
-        "depth",
-        "max_splits",
-        "baseline",
-        "workers",
-        "scheduler",
-        "out",
-        "quiet",
-    )
-    result = sweep(
-        **{name: getattr(args, name) for name in names},
-        seeds=args.seeds[0] if len(args.seeds or ()) == 1 else args.seeds,
-        grid=options.parse_pairs(args.grid, as_lists=True),
-        **learning_arguments(args),
-        **options.env_arguments(args),
-    )
-    options.print_result(args, result, result.to_dict())
+    args.seeds = args.seeds[0] if len(args.seeds or ()) == 1 else args.seeds
+    result = sweep(**options.keywords(args))
+    options.print_result(args, result)
     return EXIT_SOME_FAILED if result.failures else 0

@@ -1,13 +1,12 @@
 import argparse
-from typing import Any
 
 from treepolicy.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_env(parser)
-    parser.add_argument("--policy", default="dtsemnet", help="dtsemnet (default), em or tnt")
-    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same rules")
+    parser.add_argument("--policy", help="dtsemnet (default), em or tnt")
+    parser.add_argument("--seed", type=int, help="the same seed gives the same rules (default: 0)")
     parser.add_argument("--depth", type=int, metavar="D", help="size of the tree, by depth")
     parser.add_argument("--max-splits", type=int, metavar="K", help="size of the tree, by splits")
     add_learning_arguments(parser)
@@ -30,31 +29,15 @@ def add_learning_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--config", metavar="FILE", help="a recipe to lay over the packaged one")
     options.add_pairs(group, "--hyperparams", help="recipe values to lay over that")
     group.add_argument("--teacher", metavar="PATH", help="distil this SB3 checkpoint or policy")
-    group.add_argument("--trust", action="store_true", help="let a custom teacher's file run code")
     group.add_argument(
-        "--no-simplify", action="store_true", help="keep the policy as it was learned"
+        "--trust", action="store_true", default=None, help="let a custom teacher's file run code"
     )
+    options.add_switch_off(group, "simplify", help="keep the policy as it was learned")
     group.add_argument("--device", help="torch device (default: cpu, the fastest for trees)")
     group.add_argument("--tensorboard-log", metavar="DIR", help="write TensorBoard logs here")
-
-
-def learning_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    """Only what was given, so that the defaults stand in one place."""
-    names = ("algo", "n_timesteps", "config", "teacher", "device", "tensorboard_log")
-    given = {name: getattr(args, name) for name in names}
-    given["hyperparams"] = options.parse_pairs(args.hyperparams) or None
-    given["trust"] = args.trust or None
-    given["simplify"] = False if args.no_simplify else None
-    return {name: value for name, value in given.items() if value is not None}
 
 
 def run(args: argparse.Namespace) -> None:
     from treepolicy.api.train import train
 
-    names = ("policy", "seed", "depth", "max_splits", "init", "out", "resume", "quiet")
-    result = train(
-        **{name: getattr(args, name) for name in names},
-        **learning_arguments(args),
-        **options.env_arguments(args),
-    )
-    options.print_result(args, result, result.to_dict())
+    options.print_result(args, train(**options.keywords(args)))

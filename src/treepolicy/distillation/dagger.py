@@ -7,119 +7,140 @@ state visited, the student is refitted on all of them, and the best on validatio
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from treepolicy.distillation.episodes import MeteredEnv, exploring
-from treepolicy.distillation.experience import Experience
-from treepolicy.distillation.judging import warn_if_weak
-from treepolicy.distillation.lessons import choice_samples, control_samples
+from treepolicy.distillation.dataset import Dataset
+from treepolicy.distillation.exploration import Exploring
 from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
-from treepolicy.distillation.students import Student
-from treepolicy.distillation.teacher import Teacher
-from treepolicy.environments.descriptions import Task
+from treepolicy.distillation.teacher_quality import warn_if_weak
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
-from treepolicy.graph import DiscreteActions, Schema, TreePolicy
+from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
+from treepolicy.evaluation.episodes import STEPS, Episodes
+from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.objective import Objective
+from treepolicy.graph import Controller, Floats, Schema, TreeController, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
+from treepolicy.learners.registry import LEARNERS
 
 # Under a small budget, no one collection or validation may take more than this share of it.
 _LARGEST_SHARE = 0.15
+# Another student is a round away, so one that trails is dropped early.
+_PATIENCE = 0.75
+
+
+@dataclass(frozen=True)
+class Student:
+    learner: str
+    max_splits: int | None = None
+    depth: int | None = None
 
 
 @dataclass(frozen=True)
 class Dagger:
-    teacher: Teacher
-    task: Task
+    teacher: Controller
+    evaluator: Evaluator
     student: Student
     settings: DistillationSettings
     seed: int
 
     def rounds(self, state: State | None = None) -> Iterator[State]:
         """The state after each round, from the start or from a saved `state`."""
-        spent = {"steps": state.env_steps, "longest": state.longest_episode} if state else {}
-        with self.task.environment.make() as raw_env:
-            env = MeteredEnv(raw_env, self.settings.max_env_steps, **spent)
-            while state is None or not (env.is_spent or self._is_finished(state)):
-                state = self._round(env, state)
-                yield state
+        evaluator = self.evaluator
+        evaluator.max_steps = self.settings.max_env_steps
+        if state is not None:
+            evaluator.steps, evaluator.longest_episode = state.env_steps, state.longest_episode
+        while state is None or not self._is_finished(state):
+            state = self._round(state)
+            yield state
+
+    @property
+    def _objective(self) -> Objective:
+        return Objective(self.evaluator.task.best_return)
 
     def _is_finished(self, state: State) -> bool:
-        unbeatable = self.task.best_return
-        is_perfect = unbeatable is not None and state.best_returns.min() >= unbeatable
-        return is_perfect or state.rounds >= self.settings.rounds
+        return (
+            state.rounds >= self.settings.rounds
+            or self._objective.is_perfect(state.best_returns)
+            or self.evaluator.affordable_episodes < 2  # One to collect, and one to validate on.
+        )
 
-    def _round(self, env: MeteredEnv, state: State | None) -> State:
-        number = state.rounds if state else 0
+    def _round(self, state: State | None) -> State:
+        evaluator, settings, number = self.evaluator, self.settings, state.rounds if state else 0
         # Randomness of its own for each round, so that a resumed run repeats an unbroken one.
         rng = np.random.default_rng(derived_seeds(self.seed, f"distillation {number}", 1))
-        largest = max(1, int(_LARGEST_SHARE * self.settings.max_env_steps))
-        steps = min(self.settings.steps_per_round, largest)
+        largest = max(1, int(_LARGEST_SHARE * settings.max_env_steps))
+        steps = min(settings.steps_per_round, largest)
         seeds = derived_seeds(self.seed, f"distillation episodes {number}", steps)
+        actor = self.teacher if state is None else TreeController(state.latest)
+        if state is not None and settings.exploration:
+            actor = Exploring(actor, settings.exploration)
+        played = evaluator.play_within_budget(actor, seeds, STEPS, steps=steps, reserve=1)
 
+        x = self.schema.encode_batch(played.observations)
+        new = Dataset(x, self._labels(played), np.full(len(x), number))
+        dataset = state.dataset + new if state else new
         if state is None:
-            observations, returns = env.collect(self.teacher.act, seeds, steps)
-            affordable = largest * len(returns) // len(observations)
-            n_episodes = max(1, min(self.settings.validation_episodes, affordable))
-            warn_if_weak(self.teacher, self.task, returns, env, self.seed)
+            warn_if_weak(played.returns, evaluator, self.seed)
+            affordable = largest * len(played.seeds) // played.steps
+            validation = self._validation(max(1, min(settings.validation_episodes, affordable)))
+            latest = best = validation.complete(validation.enter(self._fit(dataset, state, rng)))
+            latest.returns = latest.returns[np.isfinite(latest.returns)]
         else:
-            actor = exploring(state.latest.act, self.schema.actions, self.settings.exploration, rng)
-            observations, _ = env.collect(actor, seeds, steps)
-            n_episodes = len(state.best_returns)
+            validation = self._validation(len(state.best_returns))
+            best = Candidate(state.best, state.best_returns)
+            latest = validation.enter(self._fit(dataset, state, rng))
+            if (
+                self._objective.race([best, latest], validation, patience=_PATIENCE, rng=rng)
+                is latest
+            ):
+                is_better = validation.complete(latest).returns.mean() > best.mean
+                best = latest if is_better else best
+        spent = (number + 1, evaluator.steps, evaluator.longest_episode)
+        return State(*spent, dataset, latest.policy, latest.returns, best.policy, best.returns)
 
-        x = self.schema.encode_batch(observations)
-        new = Experience(x, self.teacher.outputs(observations), np.full(len(x), number))
-        experience = state.experience + new if state else new
-        policy = self._fit(experience, state, rng)
+    def _validation(self, episodes: int) -> SharedEpisodes:
+        seeds = derived_seeds(self.seed, "distillation validation", episodes)
+        return SharedEpisodes(self.evaluator, seeds, keeps_budget=True)
 
-        validation = derived_seeds(self.seed, "distillation validation", n_episodes)
-        if state is None:
-            returns = env.validate(policy.act, validation)
-        else:
-            returns = env.race(policy.act, validation, state.best_returns, rng)
-        best, best_returns = policy, returns
-        if state and (np.isnan(returns).any() or returns.mean() <= state.best_returns.mean()):
-            best, best_returns = state.best, state.best_returns
-        return State(
-            number + 1, env.steps, env.longest, experience, policy, returns, best, best_returns
-        )
+    def _labels(self, played: Episodes) -> Floats:
+        """Episode by episode, since a teacher may have a memory."""
+        outputs, ends = [], played.lengths.cumsum()
+        for seed, start, end in zip(played.seeds, ends - played.lengths, ends, strict=True):
+            self.teacher.reset(int(seed))
+            outputs.append(self.teacher.outputs(played.observations[start:end]))
+        return np.concatenate(outputs)
 
-    def _fit(
-        self, experience: Experience, state: State | None, rng: np.random.Generator
-    ) -> TreePolicy:
-        settings, actions = self.settings, self.schema.actions
-        drawn = experience.draw(settings.max_samples, settings.memory, rng)
+    def _fit(self, dataset: Dataset, state: State | None, rng: np.random.Generator) -> TreePolicy:
+        settings, student, actions = self.settings, self.student, self.schema.actions
+        drawn = dataset.draw(settings.max_samples, settings.memory, rng)
         period = settings.fresh_start_every
         is_fresh = state is None or (period > 0 and state.rounds % period == 0)
-        start = None if state is None or is_fresh else state.latest.graph
-        fit = partial(
-            self.student.fit, settings=settings, seed=int(rng.integers(2**31)), start=start
+        graph = LEARNERS[student.learner].fit(
+            drawn.samples(actions, self.teacher.actions, settings),
+            getattr(settings, student.learner, None),
+            max_splits=student.max_splits,
+            depth=student.depth,
+            seed=int(rng.integers(2**31)),
+            start=None if state is None or is_fresh else state.latest.graph,
         )
-        taught = self.teacher.actions
-        if isinstance(actions, DiscreteActions) or isinstance(taught, DiscreteActions):
-            graph = fit(choice_samples(drawn.x, drawn.outputs, settings))
-        else:
-            wanted = taught.apply_rule(drawn.outputs).clip(*actions.bounds)
-            graph = fit(control_samples(drawn.x, wanted, actions, settings))
-            graph = refit_leaves(graph, drawn.x, wanted, actions)
+        taught = actions.encode(self.teacher.actions.greedy(drawn.outputs))
+        wanted = taught if actions.rule is None else taught.clip(*actions.bounds)
+        graph = refit_leaves(graph, drawn.x, wanted, actions)
         return TreePolicy(merge_duplicates(with_plain_flags(graph, self.schema)), self.schema)
 
     @cached_property
     def schema(self) -> Schema:
         """The task's, with the student's output rule."""
-        actions, taught = self.task.schema.actions, self.teacher.actions
-        if isinstance(actions, DiscreteActions) or isinstance(taught, DiscreteActions):
-            return self.task.schema
-        rule = self.settings.output_rule
-        if actions.rule == "identity":
+        schema, rule = self.evaluator.task.schema, self.settings.output_rule
+        if schema.actions.rule == "identity":
             if rule != "teacher":
                 raise InputError(f"output_rule: '{rule}' needs bounded actions. Use 'teacher'.")
-            return self.task.schema
+            return schema
         if rule == "teacher":
-            rule = "tanh" if taught.rule == "tanh" else "clip"
-        return dataclasses.replace(
-            self.task.schema, actions=dataclasses.replace(actions, rule=rule)
-        )
+            rule = "tanh" if self.teacher.actions.rule == "tanh" else "clip"
+        return dataclasses.replace(schema, actions=schema.actions.with_rule(rule))

@@ -6,11 +6,9 @@ lies. Here the targets are held near the bounds, and the leaves then refitted on
 
 import numpy as np
 
-from treepolicy.graph import ContinuousActions, Floats, Graph, LinearLeaves
+from treepolicy.graph import Actions, ContinuousActions, Floats, Graph, LinearLeaves
 from treepolicy.learners.samples import spread
 
-# tanh(2) is 0.96, so little of the action's range lies beyond.
-_TANH_REACH = 2.0
 _NEWTON_STEPS = 6
 # Saturated rows have no curvature, and without some a Newton step could be of any length.
 _LEAST_SLOPE = 0.15
@@ -18,22 +16,13 @@ _LEAST_SLOPE = 0.15
 _RIDGE = 1.0
 
 
-def before_rule(wanted: Floats, actions: ContinuousActions) -> Floats:
-    """Leaf outputs that the output rule turns into `wanted`, or nearly so at a bound."""
-    if actions.rule != "tanh":
-        return wanted
-    limit = np.tanh(_TANH_REACH)
-    outputs: Floats = np.arctanh(_in_unit_range(wanted, actions).clip(-limit, limit))
-    return outputs
-
-
-def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: ContinuousActions) -> Graph:
+def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: Actions) -> Graph:
     """Newton steps on the convex loss whose gradient is the error of the action itself."""
     leaves = graph.leaves
-    if actions.rule == "identity" or not isinstance(leaves, LinearLeaves):
+    if actions.rule is None or actions.rule == "identity" or not isinstance(leaves, LinearLeaves):
         return graph
     if actions.rule == "tanh":
-        wanted = _in_unit_range(wanted, actions)
+        wanted = actions.in_unit_range(wanted)
     mean, scale = spread(x)
     design = np.column_stack([(x - mean) / scale, np.ones(len(x))])
     reached, outputs = graph.route(x), np.asarray(graph.outputs(x), np.float64)
@@ -68,8 +57,3 @@ def _correction(
             curvature = (design.T * slope) @ design + ridge
             change[output] += np.linalg.solve(curvature, gradients[output])
     return change
-
-
-def _in_unit_range(values: Floats, actions: ContinuousActions) -> Floats:
-    low, high = actions.bounds
-    return 2 * (values - low) / np.where(high > low, high - low, 1.0) - 1

@@ -9,8 +9,6 @@ from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.tnt.settings import TnTSettings
 
-Learner = Literal["em", "tnt", "dtsemnet", "viper"]
-
 
 class DistillationSettings(Document):
     """docs/distillation.md describes each key."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.distillation.experience import Experience
+from treepolicy.distillation.dataset import Dataset
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.storage import from_json, to_json
 
@@ -18,7 +18,7 @@ class State:
     rounds: int
     env_steps: int
     longest_episode: int
-    experience: Experience
+    dataset: Dataset
     latest: TreePolicy
     returns: Floats
     best: TreePolicy
@@ -40,9 +40,9 @@ class State:
             "rounds": self.rounds,
             "env_steps": self.env_steps,
             "longest_episode": self.longest_episode,
-            "x": self.experience.x,
-            "outputs": self.experience.outputs,
-            "round_of_row": self.experience.rounds,
+            "x": self.dataset.x,
+            "outputs": self.dataset.outputs,
+            "round_of_row": self.dataset.rounds,
             "latest": to_json(self.latest),
             "returns": self.returns,
             "best": to_json(self.best),
@@ -55,7 +55,7 @@ class State:
             rounds=saved["rounds"],
             env_steps=saved["env_steps"],
             longest_episode=saved["longest_episode"],
-            experience=Experience(saved["x"], saved["outputs"], saved["round_of_row"]),
+            dataset=Dataset(saved["x"], saved["outputs"], saved["round_of_row"]),
             latest=from_json(saved["latest"]),
             returns=np.asarray(saved["returns"]),
             best=from_json(saved["best"]),

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from treepolicy.documents import Document, read_yaml, validate
-from treepolicy.environments.environment import Environment
-from treepolicy.environments.spaces import schema_of_spaces
+from treepolicy.environments.environment import Environment, time_limit
+from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
-from treepolicy.graph import DiscreteActions, Feature, Schema
+from treepolicy.graph import Feature, Schema
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 
@@ -45,17 +45,24 @@ class Task:
 
     environment: Environment
     schema: Schema
+    action_space: Space
+    time_limit: int | None = None
     best_return: float | None = None
+
+    def with_time_limit(self, steps: int) -> "Task":
+        environment = dataclasses.replace(self.environment, max_episode_steps=steps)
+        return dataclasses.replace(self, environment=environment, time_limit=steps)
 
 
 def describe_task(environment: Environment, describe: DescriptionLike | None = None) -> Task:
     with environment.make() as env:
         schema = schema_of_spaces(env.observation_space, env.action_space)
         metadata = {**env.unwrapped.metadata, **env.metadata}
+        action_space, limit = env.action_space, time_limit(env)
     schema, best_return = named_schema(schema, environment.name, metadata, describe)
     if best_return is None and not environment.kwargs and not environment.max_episode_steps:
         best_return = packaged_description(environment.reference or "").best_return
-    return Task(environment, schema, best_return)
+    return Task(environment, schema, action_space, limit, best_return)
 
 
 def named_schema(
@@ -139,10 +146,10 @@ def _apply(description: Description, schema: Schema) -> Schema:
     )
     if description.actions:
         _check_count("actions", len(description.actions), len(actions.names))
-        actions = dataclasses.replace(actions, names=tuple(a.name for a in description.actions))
-        if not isinstance(actions, DiscreteActions):
-            units = tuple(action.unit for action in description.actions)
-            actions = dataclasses.replace(actions, units=units if any(units) else None)
+        described = description.actions
+        actions = actions.renamed(
+            tuple(a.name for a in described), tuple(a.unit for a in described)
+        )
     return dataclasses.replace(schema, features=features, actions=actions)
 
 

@@ -15,6 +15,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.environments import user_code
+from treepolicy.environments.box2d import FreshWorld, keeps_its_world
 from treepolicy.environments.registry import find_spec
 from treepolicy.errors import EnvError, MissingExtraError
 from treepolicy.graph import Provenance
@@ -39,7 +40,7 @@ class Environment:
         if render_mode:
             kwargs["render_mode"] = render_mode
         try:
-            env = self._construct(kwargs)
+            env: Env = self._construct(kwargs)
         except Exception as error:
             if isinstance(error, gym.error.DependencyNotInstalled):
                 for extra in ("mujoco", "box2d"):
@@ -51,6 +52,8 @@ class Environment:
             ) from error
         if not isinstance(env, gym.Env):
             raise EnvError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.")
+        if keeps_its_world(env):
+            env = FreshWorld(env)
         if self.max_episode_steps and not isinstance(self.source, EnvSpec):
             return gym.wrappers.TimeLimit(env, self.max_episode_steps)
         return env
@@ -70,13 +73,9 @@ class Environment:
 
     def provenance(self) -> dict[str, Any]:
         """The fields of a `Provenance` that describe this environment."""
-        try:
-            kwargs = json.loads(json.dumps(dict(self.kwargs), allow_nan=False))
-        except (TypeError, ValueError):
-            kwargs = None
         return {
             "env": self.reference,
-            "env_kwargs": kwargs,
+            "env_kwargs": as_json(self.kwargs),
             "max_episode_steps": self.max_episode_steps,
             "gym_packages": self.packages,
         }
@@ -84,6 +83,22 @@ class Environment:
     def __reduce__(self) -> tuple[Any, ...]:
         # By value, so that a worker can make an environment defined in a notebook cell.
         return _unpickle, (self.packages, cloudpickle.dumps(vars(self)))
+
+
+def as_json(kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As a file would give them back, or None if no file can hold them."""
+    try:
+        return dict(json.loads(json.dumps(dict(kwargs), allow_nan=False)))
+    except (TypeError, ValueError):
+        return None
+
+
+def time_limit(env: Env) -> int | None:
+    try:
+        limit: int = env.get_wrapper_attr("_max_episode_steps")
+    except AttributeError:
+        return None
+    return limit
 
 
 def _unpickle(packages: tuple[str, ...], payload: bytes) -> Environment:
@@ -115,7 +130,9 @@ def resolve_environment(
         raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
 
     kwargs, limit = environment.kwargs, environment.max_episode_steps
-    if (env is None or isinstance(env, str)) and _is_same(environment.reference, recorded.env):
+    if (env is None or isinstance(env, str)) and is_same_reference(
+        environment.reference, recorded.env
+    ):
         if recorded.env_kwargs is None and not env_kwargs:
             raise EnvError(
                 f"This policy was made on {recorded.env} with arguments that a file cannot hold. "
@@ -130,7 +147,7 @@ def resolve_environment(
     )
 
 
-def _is_same(reference: str | None, recorded: str | None) -> bool:
+def is_same_reference(reference: str | None, recorded: str | None) -> bool:
     """A file counts as the same wherever it is now."""
     if reference and recorded and user_code.names_a_file(reference):
         reference, recorded = (

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from treepolicy.errors import PolicyError
-from treepolicy.files import MEGABYTE, PathLike, read_text
-from treepolicy.graph import Provenance, TreePolicy
+from treepolicy.files import MEGABYTE, PathLike, check_writable, read_text, reserving
+from treepolicy.graph import Provenance, Schema, TreePolicy
 from treepolicy.graph.storage import from_json
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import shipped_agents
@@ -32,23 +33,10 @@ class EnvOptions(TypedDict, total=False):
     describe: PathLike | Mapping[str, Any] | None
 
 
-def load(
+def read_policy(
     policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
 ) -> TreePolicy:
-    """Read a policy.json, a run folder, a rules file, or a shipped agent by name.
-
-    Only rules written from nothing need `env`, which gives them their features and actions. Any
-    other policy is checked to fit it. `describe` gives the policy other names and units.
-    """
-    if env is None:
-        return read_policy(policy, None, **options)
-    return load_with_task(policy, env, **options)[0]
-
-
-def read_policy(
-    policy: PolicyLike, env: EnvLike | None, **options: Unpack[EnvOptions]
-) -> TreePolicy:
-    """As `load`, for a caller that makes its own check of the fit."""
+    """Only rules without a header need `env`. That the policy fits it is not checked."""
     _check_keywords(options)
     loaded = policy if isinstance(policy, TreePolicy) else _read(_find(policy), env, **options)
     if (describe := options.get("describe")) is None:
@@ -67,9 +55,24 @@ def _read(path: Path, env: EnvLike | None, **options: Unpack[EnvOptions]) -> Tre
     text = read_text(path, max_bytes=MAX_POLICY_BYTES)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         return from_json(text, source=str(path))
-    from treepolicy.api.from_rules import read_rules
-
     return read_rules(text, env, source=str(path), **options)
+
+
+def read_rules(
+    text: str, env: EnvLike | None, *, source: str, **options: Unpack[EnvOptions]
+) -> TreePolicy:
+    from treepolicy.graph.rules.parsing import parse_rules
+
+    def ask_environment(recorded: Provenance) -> tuple[Schema, Provenance]:
+        if env is None and recorded.env is None:
+            raise PolicyError(
+                f"{source}: no header names the features and actions. If this is rule text, "
+                "pass --env (env= in Python) to take them from an environment."
+            )
+        task = load_task(env, recorded, **options)
+        return task.schema, Provenance(**task.environment.provenance())
+
+    return parse_rules(text, source=source, ask_environment=ask_environment)
 
 
 def _find(policy: Any) -> Path:
@@ -91,6 +94,14 @@ def _find(policy: Any) -> Path:
         raise PolicyError(f"The folder {path} holds no policy.json.")
     hint = did_you_mean(str(policy), agents) or " `treepolicy list` shows the agents."
     raise PolicyError(f"There is no file, run folder or shipped agent '{policy}'.{hint}")
+
+
+def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
+    """As `files.reserving`, for a command whose job it is to update a policy file in place."""
+    if out is None or isinstance(policy, TreePolicy) or not Path(out).is_file():
+        return reserving(out)
+    check_writable(out)
+    return reserving(None if _find(policy).samefile(out) else out)
 
 
 def load_task(

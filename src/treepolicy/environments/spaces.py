@@ -111,8 +111,8 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
         for ours, theirs in zip(schema.features, needed.features, strict=True)
     ):
         problem = f"it reads {_summary(schema)}, but {env} gives {_summary(needed)}"
-    elif not _actions_fit(schema.actions, needed.actions):
-        problem = f"it takes {_moves(schema.actions)}, but {env} has {_moves(needed.actions)}"
+    elif not schema.actions.fits(needed.actions):
+        problem = f"it takes {schema.actions}, but {env} has {needed.actions}"
     else:
         ours, theirs = _places(schema), _places(needed)
         if moved := [key[1] for key, place in ours.items() if theirs.get(key, place) != place]:
@@ -126,10 +126,8 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
 
 
 def _places(schema: Schema) -> dict[tuple[str, str], int]:
-    actions = schema.actions
-    values = actions.values if isinstance(actions, DiscreteActions) else range(len(actions.names))
     places = {("feature", feature.name): place for place, feature in enumerate(schema.features)}
-    return places | {("action", name): at for name, at in zip(actions.names, values, strict=True)}
+    return places | {("action", name): at for name, at in schema.actions.places.items()}
 
 
 def _observations(schema: Schema) -> object:
@@ -143,20 +141,3 @@ def _summary(schema: Schema) -> str:
     if schema.container == "dict":
         return f"{text} under the keys {[part.key for part in schema.parts]}"
     return text + (" in a tuple" if schema.container == "tuple" else "")
-
-
-def _actions_fit(ours: Actions, theirs: Actions) -> bool:
-    if isinstance(ours, DiscreteActions) and isinstance(theirs, DiscreteActions):
-        return set(ours.values) == set(theirs.values)
-    if isinstance(ours, ContinuousActions) and isinstance(theirs, ContinuousActions):
-        return len(ours.names) == len(theirs.names) and (
-            ours.rule == "identity" or np.allclose(ours.bounds, theirs.bounds)
-        )
-    return False
-
-
-def _moves(actions: Actions) -> str:
-    if isinstance(actions, DiscreteActions):
-        return f"{len(actions.values)} discrete actions from {min(actions.values)}"
-    low, high = (", ".join(f"{value:g}" for value in bound) for bound in actions.bounds)
-    return f"{len(actions.names)} continuous actions from [{low}] to [{high}]"

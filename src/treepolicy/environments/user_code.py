@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from treepolicy.errors import InputError
+from treepolicy.files import check_not_output
 from treepolicy.phrasing import did_you_mean
 
 
@@ -53,6 +54,7 @@ def describe_failure(error: BaseException) -> str:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    check_not_output(path)
     path = path.resolve()
     _add_to_path(path.parent)
     # Named by content, so that a file edited during a notebook session is read again.

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from treepolicy.environments.descriptions import Task
 from treepolicy.errors import InputError
-from treepolicy.evaluation.match import Match, Outcome
+from treepolicy.evaluation.episodes import Episodes, Recording
+from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.metrics import Metric
 from treepolicy.evaluation.statistics import Interval, mean_interval
-from treepolicy.evaluation.summaries import Cell, Estimate, Table
+from treepolicy.evaluation.summaries import Cell, Estimate, Table, size_of
 from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import Floats, Ints, Provenance, TreePolicy
+from treepolicy.graph import Controller, Floats, Provenance, TreePolicy
 from treepolicy.phrasing import counted
 
 if TYPE_CHECKING:
@@ -22,20 +25,33 @@ if TYPE_CHECKING:
 
 Seeds = int | Iterable[int]
 
+_NOT_REPEATED = (
+    "The same seeds gave other returns this time, so these are not the steps that were "
+    "evaluated: the environment or the player has chance or state that reset(seed=) does "
+    "not set. evaluate(..., trace=True) keeps the steps as they are played."
+)
+
 
 class Evaluation:
     """`seeds`, `returns`, `lengths` and each of `metrics` hold one value for each episode."""
 
-    def __init__(self, match: Match, outcome: Outcome) -> None:
-        self.name: str = match.player.name
-        self.env: str = match.task.environment.name
-        self.policy: TreePolicy | None = outcome.policy
-        self.seeds: Ints = outcome.episodes.seeds
-        self.returns: Floats = outcome.episodes.returns
-        self.lengths: Ints = outcome.episodes.lengths
-        self.metrics: dict[str, Floats] = outcome.metrics
-        self._match = match
-        self._trace = outcome.trace
+    def __init__(
+        self,
+        controller: Controller,
+        task: Task,
+        episodes: Episodes,
+        metrics: tuple[Metric, ...] = (),
+    ) -> None:
+        self.name, self.env = controller.name, task.environment.name
+        self.policy: TreePolicy | None = None
+        if controller.policy is not None:
+            played = controller.policy.with_provenance(**task.environment.provenance())
+            self.policy = episodes.recorded_in(played)
+        self.seeds, self.returns, self.lengths = episodes.seeds, episodes.returns, episodes.lengths
+        self.metrics = episodes.metrics
+        self._controller, self._task, self._wanted_metrics = controller, task, metrics
+        self._summary = episodes.summary()
+        self._trace = Trace.of(episodes, task.schema, self.policy) if episodes.rewards else None
 
     @property
     def mean(self) -> float:
@@ -57,7 +73,7 @@ class Evaluation:
     @property
     def made(self) -> Provenance:
         """What the policy recorded before this evaluation. `policy` records where it played."""
-        policy = self._match.player.policy
+        policy = self._controller.policy
         return Provenance() if policy is None else policy.provenance
 
     @property
@@ -69,9 +85,8 @@ class Evaluation:
     def size(self) -> dict[str, Any]:
         """Of a graph or a network; empty for any other player."""
         if self.policy is not None:
-            names = ("n_splits", "n_terms", "depth", "mean_path_length")
-            return {name: getattr(self.policy, name) for name in names}
-        n_parameters = self._match.player.n_parameters
+            return size_of(self.policy)
+        n_parameters = self._controller.n_parameters
         return {} if n_parameters is None else {"n_parameters": n_parameters}
 
     def trace(self, seeds: Seeds | None = None) -> Trace:
@@ -82,14 +97,22 @@ class Evaluation:
             raise InputError(
                 f"The episodes have the seeds {self.seeds[0]} to {self.seeds[-1]}, not {wanted}."
             )
-        if self._trace is not None:
-            return self._trace.of_seeds(wanted)
-        trace = self._match.play(wanted, trace=True).trace
-        assert trace is not None
-        confirm_repeated(trace.episodes.returns, [returns[seed] for seed in wanted])
-        if seeds is None:
-            self._trace = trace
-        return trace
+        if self._trace is None and seeds is not None:
+            trace = self._replay(wanted)
+            if np.allclose(trace.episodes.returns, [returns[seed] for seed in wanted]):
+                return trace
+        if self._trace is None:
+            # An episode may depend on those before it, so all are played again, in order.
+            self._trace = self._replay(self.seeds.tolist())
+            if not np.allclose(self._trace.episodes.returns, self.returns):
+                warnings.warn(_NOT_REPEATED, stacklevel=2)
+        return self._trace.of_seeds(wanted)
+
+    def _replay(self, seeds: list[int]) -> Trace:
+        with Evaluator(self._task) as evaluator:
+            recording = Recording(self._wanted_metrics, steps=True)
+            episodes = evaluator.play(self._controller, seeds, recording)
+        return Trace.of(episodes, self._task.schema, self.policy)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each episode."""
@@ -137,10 +160,8 @@ class Evaluation:
         return {
             "name": self.name,
             "env": self.env,
-            "mean_return": self.mean,
-            "std_return": self.std,
+            **self._summary,
             "interval": Estimate.of(self.returns).to_dict()["interval"],
-            "episodes": len(self.seeds),
             "first_seed": int(self.seeds[0]),
             "worst_seed": self.worst_seed,
             "mean_length": float(self.lengths.mean()),
@@ -163,19 +184,6 @@ class Evaluation:
 
 def list_seeds(seeds: Seeds) -> list[int]:
     return list(seeds) if isinstance(seeds, Iterable) else [seeds]
-
-
-def confirm_repeated(replayed: Floats, original: Sequence[float]) -> bool:
-    """Whether a replay earned the original returns. If not, it warns."""
-    is_repeated = bool(np.allclose(replayed, original))
-    if not is_repeated:
-        warnings.warn(
-            "The same seeds gave other returns this time, so these are not the steps that were "
-            "evaluated: the environment or the player has chance or state that reset(seed=) does "
-            "not set. evaluate(..., trace=True) keeps the steps as they are played.",
-            stacklevel=3,
-        )
-    return is_repeated
 
 
 def results_table(evaluations: Sequence[Evaluation]) -> Table:

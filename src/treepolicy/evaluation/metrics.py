@@ -78,16 +78,14 @@ class _Running:
 
 
 class MetricRecorder:
-    """An `Observer`. A step whose info lacks a key does not count towards its metric."""
+    """A step whose info lacks a key does not count towards its metric."""
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self.keys_seen: set[Any] = set()
         self._values: dict[Metric, list[float]] = {metric: [] for metric in metrics}
         self._running = {metric.key: _Running() for metric in metrics}
 
-    def __call__(
-        self, observation: Any, action: Any, reward: float, info: dict[str, Any], done: bool, /
-    ) -> None:
+    def add(self, info: dict[str, Any], done: bool) -> None:
         self.keys_seen.update(info)
         for key, running in self._running.items():
             if not math.isnan(value := read_measure(info, key)):

@@ -1,75 +1,104 @@
-"""The one rollout loop."""
+"""The one rollout loop. The `Evaluator` runs it, here or in other processes."""
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from treepolicy.environments.environment import Env
+from treepolicy.environments.environment import Env, time_limit
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError, TreePolicyError
-from treepolicy.graph import Floats, Ints
-
-Actor = Callable[[Any], Any]
+from treepolicy.evaluation.episodes import RETURNS_ONLY, Episodes, Recording
+from treepolicy.evaluation.metrics import MetricRecorder, read_measure
+from treepolicy.graph import Controller, TreePolicy
 
 MAX_EPISODE_STEPS = 100_000
 
 
-class Observer(Protocol):
-    def __call__(
-        self, observation: Any, action: Any, reward: float, info: dict[str, Any], done: bool, /
-    ) -> None:
-        """Called after each step, with the observation that the action answered."""
-
-
-@dataclass(frozen=True)
-class Episodes:
-    seeds: Ints
-    returns: Floats
-    lengths: Ints
-
-    @property
-    def mean(self) -> float:
-        return float(self.returns.mean())
-
-    @property
-    def steps(self) -> int:
-        return int(self.lengths.sum())
-
-
 def play(
-    actor: Actor, env: Env, seeds: Iterable[int], observer: Observer | None = None
+    controller: Controller, env: Env, seeds: Iterable[int], recording: Recording = RETURNS_ONLY
 ) -> Episodes:
-    """Play one episode for each reset seed. `seeds` is read lazily, so it may end on a budget."""
-    played = [(seed, *_play_episode(actor, env, int(seed), observer)) for seed in seeds]
+    """Play one episode for each reset seed."""
+    recorder, visits = _Recorder(recording), None
+    act: Callable[[Any], Any] = controller.act
+    if recording.visits and controller.policy is not None:
+        visits = [[0, 0] for _ in range(controller.policy.n_splits)]
+        act = _counting_visits(controller.policy, visits)
+    played = []
+    for seed in map(int, seeds):
+        controller.reset(seed)
+        wanted = recorder if recording.metrics or recording.steps else None
+        played.append((seed, *_play_episode(act, env, seed, wanted)))
     used, returns, lengths = zip(*played, strict=True) if played else ((), (), ())
-    return Episodes(np.array(used, np.int64), np.array(returns, float), np.array(lengths, np.int64))
+    return Episodes(
+        np.array(used, np.int64),
+        np.array(returns, float),
+        np.array(lengths, np.int64),
+        recorder.metrics.values(),
+        frozenset(recorder.metrics.keys_seen),
+        None if visits is None else np.array(visits, np.int64).reshape(-1, 2),
+        recorder.observations,
+        recorder.actions,
+        recorder.rewards,
+        {key: np.array(values) for key, values in recorder.measures.items()},
+    )
+
+
+class _Recorder:
+    def __init__(self, recording: Recording) -> None:
+        self.keeps_steps = recording.steps
+        self.metrics = MetricRecorder(recording.metrics)
+        self.observations: list[Any] = []
+        self.actions: list[Any] = []
+        self.rewards: list[float] = []
+        self.measures: dict[str, list[float]] = {metric.key: [] for metric in recording.metrics}
+
+    def add(self, action: Any, reward: float, info: dict[str, Any], done: bool) -> None:
+        if self.measures:
+            self.metrics.add(info, done)
+        if self.keeps_steps:
+            self.actions.append(action)
+            self.rewards.append(reward)
+            for key, values in self.measures.items():
+                values.append(read_measure(info, key))
+
+
+def _counting_visits(policy: TreePolicy, visits: list[list[int]]) -> Callable[[Any], Any]:
+    graph, schema, thresholds = policy.graph, policy.schema, policy.graph.thresholds.tolist()
+
+    def act(observation: Any) -> Any:
+        x = schema.encode(observation)
+        path: list[tuple[int, float]] = []
+        leaf = graph.leaf_of(x, path)
+        for split, value in path:
+            visits[split][value > thresholds[split]] += 1
+        return schema.actions.decode_one(graph.leaves.output(leaf, x))
+
+    return act
 
 
 def _play_episode(
-    actor: Actor, env: Env, seed: int, observer: Observer | None
+    act: Callable[[Any], Any], env: Env, seed: int, recorder: _Recorder | None
 ) -> tuple[float, int]:
-    limit = _time_limit(env) or MAX_EPISODE_STEPS
+    limit = time_limit(env) or MAX_EPISODE_STEPS
     total, step, advance = 0.0, 0, env.step
     try:
         observation, _ = env.reset(seed=seed)
         for step in range(1, limit + 1):
-            action = actor(observation)
-            if observer is not None:
-                observation = _snapshot(observation)
-            following, reward, terminated, truncated, info = advance(action)
+            if recorder is not None and recorder.keeps_steps:
+                recorder.observations.append(_snapshot(observation))
+            action = act(observation)
+            observation, reward, terminated, truncated, info = advance(action)
             reward = float(reward)
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
             total += reward
             done = terminated or truncated
-            if observer is not None:
-                observer(observation, action, reward, info, done)
+            if recorder is not None:
+                recorder.add(action, reward, info, done)
             if done:
                 return total, step
-            observation = following
     except InputError as error:
         raise EnvError(f"At step {step} of the episode with seed {seed}: {error}") from error
     except (TreePolicyError, MemoryError):
@@ -80,14 +109,6 @@ def _play_episode(
     raise EnvError(
         f"An episode had not ended after {limit:,} steps. Set a limit with --max-episode-steps."
     )
-
-
-def _time_limit(env: Env) -> int | None:
-    try:
-        limit: int = env.get_wrapper_attr("_max_episode_steps")
-    except AttributeError:
-        return None
-    return limit
 
 
 def _snapshot(observation: Any) -> Any:

@@ -47,6 +47,6 @@ def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) 
 
 def interquartile_mean(values: ArrayLike) -> float:
     """The mean without the lowest and the highest quarter, each rounded down."""
-    ordered = np.sort(np.asarray(values, dtype=np.float64))
-    quarter = len(ordered) // 4
-    return float(ordered[quarter : len(ordered) - quarter].mean())
+    from scipy.stats import trim_mean
+
+    return float(trim_mean(values, 0.25))

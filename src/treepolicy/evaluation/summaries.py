@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treepolicy.evaluation.statistics import mean_interval
-from treepolicy.graph import Floats
+from treepolicy.graph import Floats, TreePolicy
 
 
 @dataclass(frozen=True)
@@ -77,3 +77,8 @@ class Table:
             for line in lines
         )
         return "\n".join([self.title, *(("  " + "   ".join(line)).rstrip() for line in padded)])
+
+
+def size_of(policy: TreePolicy) -> dict[str, Any]:
+    names = ("n_splits", "n_terms", "depth", "mean_path_length")
+    return {name: getattr(policy, name) for name in names}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.evaluation.metrics import Metric, read_measure
-from treepolicy.evaluation.play import Episodes
-from treepolicy.graph import DiscreteActions, Floats, Graph, Ints, Schema, TreePolicy
+from treepolicy.evaluation.episodes import Episodes
+from treepolicy.graph import Floats, Graph, Ints, Schema, TreePolicy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +29,20 @@ class Trace:
     actions: NDArray[Any]
     rewards: Floats
     measures: dict[str, Floats]
+
+    @classmethod
+    def of(cls, episodes: Episodes, schema: Schema, policy: TreePolicy | None) -> Trace:
+        """A policy speaks in the names that it was made with, and any other player in `schema`."""
+        schema = schema if policy is None else policy.schema
+        return cls(
+            schema,
+            policy,
+            Episodes(episodes.seeds, episodes.returns, episodes.lengths),
+            schema.flatten_batch(episodes.observations),
+            schema.actions.as_rows(episodes.actions),
+            np.array(episodes.rewards),
+            episodes.measures,
+        )
 
     @cached_property
     def x(self) -> Floats:
@@ -73,18 +86,12 @@ class Trace:
         if self.leaves is not None:
             columns["leaf"] = self.leaves
         features = {f.name: self.inputs[:, i] for i, f in enumerate(self.schema.features)}
-        groups = {"action": self._action_columns(), "obs": features, "info": self.measures}
+        actions = self.schema.actions.as_columns(self.actions)
+        groups = {"action": actions, "obs": features, "info": self.measures}
         for kind, group in groups.items():
             for name, values in group.items():
                 columns[f"{kind}.{name}" if name in columns else name] = values
         return pd.DataFrame(columns)
-
-    def _action_columns(self) -> dict[str, Any]:
-        actions = self.schema.actions
-        if isinstance(actions, DiscreteActions):
-            names = dict(zip(actions.values, actions.names, strict=True))
-            return {"action": [names[value] for value in self.actions.tolist()]}
-        return dict(zip(actions.names, self.actions.T, strict=True))
 
 
 def leaves_reached(graph: Graph, x: Floats) -> Ints:
@@ -93,34 +100,3 @@ def leaves_reached(graph: Graph, x: Floats) -> Ints:
     for leaf, rows in enumerate(graph.rows_at_nodes(x)[graph.n_splits :]):
         leaves[rows] = leaf
     return leaves
-
-
-class TraceRecorder:
-    """An `Observer` that only appends: the arrays are built once, at the end."""
-
-    def __init__(self, metrics: Iterable[Metric] = ()) -> None:
-        self._observations: list[Any] = []
-        self._actions: list[Any] = []
-        self._rewards: list[float] = []
-        self._measures: dict[str, list[float]] = {metric.key: [] for metric in metrics}
-
-    def __call__(
-        self, observation: Any, action: Any, reward: float, info: dict[str, Any], done: bool, /
-    ) -> None:
-        self._observations.append(observation)
-        self._actions.append(action)
-        self._rewards.append(reward)
-        for key, values in self._measures.items():
-            values.append(read_measure(info, key))
-
-    def trace(self, schema: Schema, policy: TreePolicy | None, episodes: Episodes) -> Trace:
-        actions = np.array(self._actions).reshape(len(self._actions), -1)
-        return Trace(
-            schema,
-            policy,
-            episodes,
-            inputs=schema.flatten_batch(self._observations),
-            actions=actions[:, 0] if isinstance(schema.actions, DiscreteActions) else actions,
-            rewards=np.array(self._rewards),
-            measures={key: np.array(values) for key, values in self._measures.items()},
-        )

@@ -32,28 +32,21 @@ class Controller(ABC):
 
 
 class TreeController(Controller):
-    """Counts in `visits` how often each split's (no, yes) edges were taken since `reset`."""
+    """With the environment's head as `actions`, its teacher outputs are in that head's order."""
 
     policy: TreePolicy
 
-    def __init__(self, policy: TreePolicy, name: str = "policy") -> None:
-        self.name, self.policy, self.actions = name, policy, policy.schema.actions
+    def __init__(self, policy: TreePolicy, actions: Actions | None = None) -> None:
+        own = policy.schema.actions
+        self.name, self.policy = f"a tree with {policy.n_splits} splits", policy
+        self.actions = own if actions is None else actions.with_rule(own.rule)
         self.n_parameters = policy.n_terms
-        self.reset()
-
-    def reset(self, seed: int = 0) -> None:
-        self.visits = [[0, 0] for _ in range(self.policy.n_splits)]
 
     def act(self, observation: Any) -> Any:
-        graph, x = self.policy.graph, self.policy.schema.encode(observation)
-        path: list[tuple[int, float]] = []
-        leaf = graph.leaf_of(x, path)
-        for split, total in path:
-            self.visits[split][total > graph.splits[split][1]] += 1
-        return self.actions.decode_one(graph.leaves.output(leaf, x))
+        return self.policy.act(observation)
 
     def outputs(self, observations: Sequence[Any]) -> Floats:
-        outputs = self.policy.graph.outputs(self.policy.schema.encode_batch(observations))
+        policy = self.policy
         if self.actions.is_regression:
-            return np.asarray(outputs, dtype=np.float64)
-        return self.actions.encode(self.actions.decode(outputs))
+            return np.asarray(policy.graph.outputs(policy.schema.encode_batch(observations)), float)
+        return self.actions.encode(policy.act_batch(observations))

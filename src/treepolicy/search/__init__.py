@@ -1,8 +1,7 @@
 """Makes a policy smaller, sparser and rounder, as far as its return allows."""
 
 from treepolicy.search.outcome import Outcome
-from treepolicy.search.plan import simplify_policy
-from treepolicy.search.referee import Scored
+from treepolicy.search.schedule import simplify_policy
 from treepolicy.search.settings import SimplificationSettings
 
-__all__ = ["Outcome", "Scored", "SimplificationSettings", "simplify_policy"]
+__all__ = ["Outcome", "SimplificationSettings", "simplify_policy"]

@@ -4,21 +4,20 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from treepolicy.evaluation.candidates import Candidate
+from treepolicy.evaluation.objective import Objective
 from treepolicy.graph import Schema, TreePolicy
-from treepolicy.search.forms import forms_of
-from treepolicy.search.referee import Bar, Scored
+from treepolicy.search.coefficients import coefs_of
 from treepolicy.search.removals import Price, size_of, splits_only, terms_beyond
 from treepolicy.search.settings import SimplificationSettings
 
 
-def bar_for(settings: SimplificationSettings, baseline: Scored, best_return: float | None) -> Bar:
+def objective_for(
+    settings: SimplificationSettings, baseline: Candidate, best_return: float | None
+) -> Objective:
     if settings.min_return is not None:
-        return Bar(settings.min_return)
-    return Bar.below(baseline, 0 if is_perfect(baseline.mean, best_return) else settings.tolerance)
-
-
-def is_perfect(mean: float, best_return: float | None) -> bool:
-    return best_return is not None and mean >= best_return
+        return Objective(best_return, min_mean=settings.min_return)
+    return Objective(best_return).within(settings.tolerance, baseline)
 
 
 def size_limits(settings: SimplificationSettings) -> list[tuple[Price, int]]:
@@ -37,7 +36,7 @@ def is_small_enough(policy: TreePolicy, settings: SimplificationSettings) -> boo
 
 def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
     """The columns that the policy reads, although the description now excludes them."""
-    is_read = np.count_nonzero(forms_of(policy.graph)[:, :-1], axis=0)
+    is_read = np.count_nonzero(coefs_of(policy.graph)[:, :-1], axis=0)
     return [
         index
         for index, column in enumerate(policy.schema.columns)
@@ -61,17 +60,19 @@ def unmet_goals(
         yield f"It reads '{policy.schema.columns[column].name}', which is excluded."
 
 
-def best_at_each_size(scores: Iterable[Scored], result: TreePolicy) -> tuple[Scored, ...]:
+def best_at_each_size(scores: Iterable[Candidate], result: TreePolicy) -> tuple[Candidate, ...]:
     """Largest first. Among policies with as many splits, more terms must buy more return.
 
     The `result` always stands for its own size.
     """
-    at_size: dict[tuple[int, int], Scored] = {}
-    for scored in sorted(scores, key=lambda scored: (scored.policy == result, scored.mean)):
-        at_size[scored.policy.n_splits, scored.policy.n_terms] = scored
-    kept: list[Scored] = []
-    for _, scored in sorted(at_size.items()):
-        is_first_of_its_splits = not kept or kept[-1].policy.n_splits < scored.policy.n_splits
-        if is_first_of_its_splits or scored.mean > kept[-1].mean or scored.policy == result:
-            kept.append(scored)
+    at_size: dict[tuple[int, int], Candidate] = {}
+    for candidate in sorted(
+        scores, key=lambda candidate: (candidate.policy == result, candidate.mean)
+    ):
+        at_size[candidate.policy.n_splits, candidate.policy.n_terms] = candidate
+    kept: list[Candidate] = []
+    for _, candidate in sorted(at_size.items()):
+        is_first_of_its_splits = not kept or kept[-1].policy.n_splits < candidate.policy.n_splits
+        if is_first_of_its_splits or candidate.mean > kept[-1].mean or candidate.policy == result:
+            kept.append(candidate)
     return tuple(reversed(kept))

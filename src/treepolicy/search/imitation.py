@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 
+from treepolicy.evaluation.trace import leaves_reached
 from treepolicy.graph import (
     NO,
     YES,
@@ -17,8 +18,8 @@ from treepolicy.graph import (
 )
 from treepolicy.graph.editing import merge_duplicates, to_raw_units, to_standard_units
 from treepolicy.learners.samples import spread
-from treepolicy.search.fits import EquationFit, Fit, SplitFit
-from treepolicy.search.forms import forms_of, output_units, owners, with_forms
+from treepolicy.search.coefficients import coefs_of, output_units, owners, with_coefs
+from treepolicy.search.refitting import EquationFit, Fit, SplitFit
 
 _NEGLIGIBLE_LOSS = 1e-12
 
@@ -37,10 +38,7 @@ class Imitation:
         self.start = self.graph_of(policy)
 
         graph, actions = policy.graph, policy.schema.actions
-        reached = np.zeros(len(x), dtype=np.int64)
-        for leaf, rows in enumerate(graph.rows_at_nodes(x)[graph.n_splits :]):
-            reached[rows] = leaf
-        self._targets = graph.leaves.outputs(reached, x)
+        self._targets = graph.leaves.outputs(leaves_reached(graph, x), x)
         if isinstance(actions, ContinuousActions):
             taken = actions.apply_rule(np.asarray(self._targets, dtype=np.float64))
             deviations = spread(taken)[1]
@@ -64,13 +62,13 @@ class Imitation:
         if isinstance(graph.leaves, ClassLeaves):
             table[graph.n_splits :] = graph.leaves.classes[:, None] != self._targets
         else:
-            equations = forms_of(graph)[graph.n_splits :]
+            equations = coefs_of(graph)[graph.n_splits :]
             for output, act in enumerate(self._acts):
                 actions = act(equations[output :: len(self._acts)] @ self._design.T)
                 table[graph.n_splits :] += (actions - self._targets[:, output]) ** 2
-        forms = forms_of(graph)
+        coefs = coefs_of(graph)
         for split in reversed(range(graph.n_splits)):
-            table[split] = self._through(forms[split], table[graph.children[split]])
+            table[split] = self._through(coefs[split], table[graph.children[split]])
         return table
 
     def split_fit(self, columns: Ints, rows: Ints, sides: Floats) -> Fit:
@@ -86,39 +84,39 @@ class Imitation:
         return EquationFit(design, targets, self._acts[output], self._units[output])
 
     def refit(self, graph: Graph) -> Graph:
-        """One sweep of tree alternating optimisation. No form gains a term."""
+        """One sweep of tree alternating optimisation. No equation gains a term."""
         return self._refit_leaves(self._refit_splits(self._refit_leaves(graph)))
 
     def _refit_splits(self, graph: Graph) -> Graph:
-        forms, rows, table = forms_of(graph), graph.rows_at_nodes(self.x), self.losses(graph)
+        coefs, rows, table = coefs_of(graph), graph.rows_at_nodes(self.x), self.losses(graph)
         for split in reversed(range(graph.n_splits)):
-            columns, sides = columns_of(forms[split]), table[graph.children[split]]
-            _improve(forms[split], columns, self.split_fit(columns, rows[split], sides))
-            table[split] = self._through(forms[split], sides)
-        return with_forms(graph, forms)
+            columns, sides = columns_of(coefs[split]), table[graph.children[split]]
+            _improve(coefs[split], columns, self.split_fit(columns, rows[split], sides))
+            table[split] = self._through(coefs[split], sides)
+        return with_coefs(graph, coefs)
 
     def _refit_leaves(self, graph: Graph) -> Graph:
         if isinstance(graph.leaves, ClassLeaves):
             return graph
-        forms, rows = forms_of(graph), graph.rows_at_nodes(self.x)
+        coefs, rows = coefs_of(graph), graph.rows_at_nodes(self.x)
         for equation, node in enumerate(owners(graph)[graph.n_splits :]):
-            form = forms[graph.n_splits + equation]
-            columns = columns_of(form)
-            _improve(form, columns, self.equation_fit(columns, rows[node], equation))
-        return with_forms(graph, forms)
+            coef = coefs[graph.n_splits + equation]
+            columns = columns_of(coef)
+            _improve(coef, columns, self.equation_fit(columns, rows[node], equation))
+        return with_coefs(graph, coefs)
 
-    def _through(self, form: Floats, sides: Floats) -> Floats:
-        return np.asarray(np.where(self._design @ form > 0, sides[YES], sides[NO]))
-
-
-def columns_of(form: Floats) -> Ints:
-    """The places of a form's terms, and that of its constant."""
-    return np.append(np.flatnonzero(form[:-1]), len(form) - 1)
+    def _through(self, coef: Floats, sides: Floats) -> Floats:
+        return np.asarray(np.where(self._design @ coef > 0, sides[YES], sides[NO]))
 
 
-def _improve(form: Floats, columns: Ints, fit: Fit) -> None:
-    if fit.losses(form[columns]) > _NEGLIGIBLE_LOSS:
-        form[columns] = fit.refit(form[columns])
+def columns_of(coef: Floats) -> Ints:
+    """The places of an equation's terms, and that of its constant."""
+    return np.append(np.flatnonzero(coef[:-1]), len(coef) - 1)
+
+
+def _improve(coef: Floats, columns: Ints, fit: Fit) -> None:
+    if fit.losses(coef[columns]) > _NEGLIGIBLE_LOSS:
+        coef[columns] = fit.refit(coef[columns])
 
 
 def _only(actions: ContinuousActions, output: int) -> ContinuousActions:

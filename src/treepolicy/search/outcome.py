@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from treepolicy.evaluation.candidates import Candidate
+from treepolicy.evaluation.objective import Objective
 from treepolicy.graph import TreePolicy
-from treepolicy.search.referee import Bar, Scored
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`before`, `after` and `bar` are None if it was interrupted before any validation.
+    """`before`, `after` and `objective` are None if it was interrupted before any validation.
 
     `unmet` has a sentence for each goal that `policy` misses. `frontier` is largest first.
     """
@@ -16,8 +17,8 @@ class Outcome:
     policy: TreePolicy
     env_steps: int
     interrupted: bool = False
-    before: Scored | None = None
-    after: Scored | None = None
-    bar: Bar | None = None
+    before: Candidate | None = None
+    after: Candidate | None = None
+    objective: Objective | None = None
     unmet: tuple[str, ...] = ()
-    frontier: tuple[Scored, ...] = ()
+    frontier: tuple[Candidate, ...] = ()

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from treepolicy.graph import Floats, Ints, TreePolicy
-from treepolicy.search.forms import FormScale, forms_of, scales_of, with_forms
-from treepolicy.search.referee import Referee
+from treepolicy.search.coefficients import CoefScale, coefs_of, scales_of, with_coefs
+from treepolicy.search.episodes import SearchEpisodes
 
 _STEP_SIZES = (0.2, 0.1, 0.05, 0.025)
 _BEARABLE_LOSS = 0.05
@@ -24,13 +24,13 @@ class Coordinates:
 
     def __init__(self, policy: TreePolicy, x: Floats) -> None:
         self._policy = policy
-        self._forms = forms_of(policy.graph)
+        self._coefs = coefs_of(policy.graph)
         self._directions: list[Floats] = []
-        for place, (form, scale) in enumerate(zip(self._forms, scales_of(policy, x), strict=True)):
+        for place, (coef, scale) in enumerate(zip(self._coefs, scales_of(policy, x), strict=True)):
             is_split = place < policy.n_splits
             reads = [policy.schema.columns[column] for column in scale.columns]
             is_fixed = is_split and len(reads) == 1 and reads[0].is_binary
-            directions = _directions(form, scale, is_split)
+            directions = _directions(coef, scale, is_split)
             self._directions.append(directions[:0] if is_fixed else directions)
         self._ends = np.cumsum([0, *map(len, self._directions)])
         self.size = int(self._ends[-1])
@@ -38,16 +38,16 @@ class Coordinates:
     def policy_at(self, point: Floats) -> TreePolicy:
         parts = np.split(point, self._ends[1:])
         moves = [part @ along for part, along in zip(parts, self._directions, strict=False)]
-        return self._policy.with_graph(with_forms(self._policy.graph, self._forms + moves))
+        return self._policy.with_graph(with_coefs(self._policy.graph, self._coefs + moves))
 
 
-def _directions(form: Floats, scale: FormScale, is_split: bool) -> Floats:
-    """Changes to a form that are uncorrelated on its states, each as large as the form itself."""
+def _directions(coef: Floats, scale: CoefScale, is_split: bool) -> Floats:
+    """Changes to an equation that are uncorrelated on its states, each as large as itself."""
     root = np.linalg.cholesky(scale.covariance)
     weights = np.linalg.inv(root)
     if is_split:  # Scaling a split changes nothing, so that direction is left out.
-        weights = np.linalg.svd([form[scale.columns] @ root])[2][1:] @ weights
-    directions = np.zeros((len(weights) + 1, len(form)))
+        weights = np.linalg.svd([coef[scale.columns] @ root])[2][1:] @ weights
+    directions = np.zeros((len(weights) + 1, len(coef)))
     directions[:-1, scale.columns] = weights
     directions[:, -1] = np.append(-weights @ scale.centre, 1)
     return directions * scale.size
@@ -69,14 +69,18 @@ class Polisher:
     """One run of CMA-ES, sized for `steps` in all. A generation shares its fresh seeds."""
 
     def __init__(
-        self, coordinates: Coordinates, referee: Referee, steps: float, step_size: float | None
+        self,
+        coordinates: Coordinates,
+        episodes: SearchEpisodes,
+        steps: float,
+        step_size: float | None,
     ) -> None:
         self._coordinates = coordinates
-        self._referee = referee
-        self._rng = np.random.default_rng(referee.fresh_seeds(1))
+        self._search_episodes = episodes
+        self._rng = np.random.default_rng(episodes.fresh_seeds(1))
         self._flat_generations = 0
         # More episodes buy both more generations and less noise in each.
-        per_generation = 1.2 * math.sqrt(max(steps, 0) / referee.episode_length)
+        per_generation = 1.2 * math.sqrt(max(steps, 0) / episodes.episode_length)
         population = int(np.clip(per_generation / 6, _MIN_POPULATION, _MAX_POPULATION))
         self._episodes = max(1, round(per_generation / (population + _SCOUTS_PER_EPISODE)))
         self._strategy = self._start(step_size or self._find_step_size(), population)
@@ -89,11 +93,11 @@ class Polisher:
         """The average of the last means, which is steadier than the very last."""
         size = self._coordinates.size
         means = [np.array(self._strategy.mean)]
-        while self._referee.pool.steps < steps and not self.is_stuck:
+        while self._search_episodes.evaluator.steps < steps and not self.is_stuck:
             points = self._strategy.ask()
             policies = [self._coordinates.policy_at(point[:size]) for point in points]
             seeds, weights = self._choose_seeds(self._coordinates.policy_at(means[-1][:size]))
-            returns = self._referee.returns(policies, seeds) @ weights
+            returns = self._search_episodes.returns(policies, seeds) @ weights
             self._flat_generations = 0 if np.ptp(returns) else self._flat_generations + 1
             self._strategy.tell(points, (-returns).tolist())
             means.append(np.array(self._strategy.mean))
@@ -107,22 +111,22 @@ class Polisher:
         price of rare crashes, so the centre scouts more seeds for those that go badly.
         """
         if self._episodes == 1:
-            return self._referee.fresh_seeds(1), np.ones(1)
-        seeds = self._referee.fresh_seeds(_SCOUTS_PER_EPISODE * self._episodes)
-        returns = self._referee.returns([centre], seeds)[0]
+            return self._search_episodes.fresh_seeds(1), np.ones(1)
+        seeds = self._search_episodes.fresh_seeds(_SCOUTS_PER_EPISODE * self._episodes)
+        returns = self._search_episodes.returns([centre], seeds)[0]
         chosen, weights = favour_the_worst(returns, self._episodes, self._rng)
         return [seeds[place] for place in chosen], weights
 
     def _find_step_size(self) -> float:
         """The largest at which most neighbours still play about as well."""
-        size, referee = self._coordinates.size, self._referee
-        seeds = referee.fresh_seeds(_PROBES)
-        centre = referee.returns([self._coordinates.policy_at(np.zeros(size))], seeds)[0]
+        size, episodes = self._coordinates.size, self._search_episodes
+        seeds = episodes.fresh_seeds(_PROBES)
+        centre = episodes.returns([self._coordinates.policy_at(np.zeros(size))], seeds)[0]
         bearable = _BEARABLE_LOSS * max(abs(centre.mean()), centre.std())
         for step_size in _STEP_SIZES:
             points = step_size * self._rng.standard_normal((_PROBES, size))
             returns = [
-                referee.returns([self._coordinates.policy_at(point)], [seed]).item()
+                episodes.returns([self._coordinates.policy_at(point)], [seed]).item()
                 for point, seed in zip(points, seeds, strict=True)
             ]
             if np.median(centre - returns) <= bearable:

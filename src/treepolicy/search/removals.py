@@ -8,9 +8,9 @@ import numpy as np
 
 from treepolicy.graph import Floats, Graph, Ints
 from treepolicy.graph.editing import drop_unvisited, merge_duplicates
-from treepolicy.search.fits import thinner_forms
-from treepolicy.search.forms import forms_of, owners, with_forms
+from treepolicy.search.coefficients import coefs_of, owners, with_coefs
 from treepolicy.search.imitation import Imitation, columns_of
+from treepolicy.search.refitting import sparser_coefs
 
 # What each node adds to a graph's size, from its number of terms and whether it is a split.
 Price = Callable[[Ints, Ints], Ints]
@@ -36,16 +36,16 @@ def size_of(graph: Graph, price: Price = whole_size) -> int:
 
 @dataclass(frozen=True)
 class Removal:
-    """Gives form number `place` the numbers `form`, or sends node `place`'s states to `target`."""
+    """Gives equation `place` the numbers `coef`, or sends node `place`'s states to `target`."""
 
     loss_per_unit: float
     saves: int
     place: int
-    form: Floats | None = None
+    coef: Floats | None = None
     target: int = 0
 
 
-def ladder(
+def pruning_path(
     imitation: Imitation,
     graph: Graph,
     price: Price = whole_size,
@@ -60,7 +60,7 @@ def ladder(
     while (size := size_of(graph, price)) > down_to:
         wanted = min(math.ceil(_SHARE_OF_A_STEP * size), size - down_to)
         ranked = removals(imitation, graph, price)
-        chosen = _cheapest([r for r in ranked if r.form is not None or not terms_only], wanted)
+        chosen = _cheapest([r for r in ranked if r.coef is not None or not terms_only], wanted)
         if not chosen:
             return
         graph = remove(imitation, graph, chosen)
@@ -77,23 +77,23 @@ def alternatives(
     """Graphs that begin with each of the cheapest removals, and go on `down_to` a size."""
     for removal in removals(imitation, start, price)[:count]:
         graph = remove(imitation, start, [removal])
-        rungs = [] if down_to is None else ladder(imitation, graph, price, down_to)
-        yield [graph, *rungs][-1]
+        path = [] if down_to is None else pruning_path(imitation, graph, price, down_to)
+        yield [graph, *path][-1]
 
 
 def without_columns(imitation: Imitation, columns: Sequence[int]) -> Graph:
-    forms = forms_of(imitation.start)
-    forms[:, columns] = 0  # In standard units, this puts each column's mean in its place.
-    return imitation.refit(with_forms(imitation.start, forms))
+    coefs = coefs_of(imitation.start)
+    coefs[:, columns] = 0  # In standard units, this puts each column's mean in its place.
+    return imitation.refit(with_coefs(imitation.start, coefs))
 
 
 def remove(imitation: Imitation, graph: Graph, chosen: Sequence[Removal]) -> Graph:
-    forms = forms_of(graph)
+    coefs = coefs_of(graph)
     for removal in chosen:
-        if removal.form is not None:
-            forms[removal.place] = removal.form
-    targets = {removal.place: removal.target for removal in chosen if removal.form is None}
-    smaller = merge_duplicates(with_forms(graph, forms).redirect(targets))
+        if removal.coef is not None:
+            coefs[removal.place] = removal.coef
+    targets = {removal.place: removal.target for removal in chosen if removal.coef is None}
+    smaller = merge_duplicates(with_coefs(graph, coefs).redirect(targets))
     return drop_unvisited(imitation.refit(smaller), imitation.x)
 
 
@@ -126,8 +126,8 @@ def _term_removals(
 ) -> Iterator[Removal]:
     terms, is_split = _node_terms(graph)
     is_worthwhile = price(terms, is_split) > price(terms - 1, is_split)
-    for place, (form, node) in enumerate(zip(forms_of(graph), owners(graph), strict=True)):
-        columns = columns_of(form)
+    for place, (coef, node) in enumerate(zip(coefs_of(graph), owners(graph), strict=True)):
+        columns = columns_of(coef)
         if not is_worthwhile[node] or len(columns) - 1 <= is_split[node]:
             continue  # A split's last term goes with the split.
         if is_split[node]:
@@ -136,20 +136,20 @@ def _term_removals(
             fit = imitation.equation_fit(columns, rows[node], place - graph.n_splits)
         if len(fit.design) == 0:
             continue  # Nothing depends on this node, so it can go whole.
-        options = thinner_forms(fit, form[columns])
-        added = fit.losses(options) - fit.losses(form[columns])
+        options = sparser_coefs(fit, coef[columns])
+        added = fit.losses(options) - fit.losses(coef[columns])
         for option, loss in zip(options, added, strict=True):
-            thinner = np.zeros_like(form)
-            thinner[columns] = option
-            saves = len(columns) - len(columns_of(thinner))
-            yield Removal(loss / saves, saves, place, thinner)
+            sparser = np.zeros_like(coef)
+            sparser[columns] = option
+            saves = len(columns) - len(columns_of(sparser))
+            yield Removal(loss / saves, saves, place, sparser)
 
 
 def _cheapest(ranked: list[Removal], wanted: int) -> list[Removal]:
     """One removal a place, from the cheaper half of the places, until enough is saved."""
     best_at: dict[tuple[int, bool], Removal] = {}
     for removal in ranked:
-        best_at.setdefault((removal.place, removal.form is None), removal)
+        best_at.setdefault((removal.place, removal.coef is None), removal)
     chosen = []
     for removal in list(best_at.values())[: math.ceil(len(best_at) / 2)]:
         if wanted > 0:
@@ -159,7 +159,7 @@ def _cheapest(ranked: list[Removal], wanted: int) -> list[Removal]:
 
 
 def _node_terms(graph: Graph) -> tuple[Ints, Ints]:
-    counts = np.count_nonzero(forms_of(graph)[:, :-1], axis=1)
+    counts = np.count_nonzero(coefs_of(graph)[:, :-1], axis=1)
     terms = np.bincount(owners(graph), counts, minlength=graph.n_nodes).astype(np.int64)
     return terms, (np.arange(graph.n_nodes) < graph.n_splits).astype(np.int64)
 

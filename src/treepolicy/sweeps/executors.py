@@ -7,49 +7,35 @@ from pathlib import Path
 
 from joblib.externals import loky
 
-from treepolicy.environments.loading import load
+from treepolicy.environments.loading import read_policy
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import InputError, import_extra
+from treepolicy.evaluation.backends import ONE_THREAD
 from treepolicy.graph.storage import to_json
 from treepolicy.sweeps.plan import Job
 from treepolicy.sweeps.worker import Files, pack, run_elsewhere, run_in_place, unpack
-from treepolicy.teachers.sb3 import holds_model
-from treepolicy.teachers.sb3.folders import find_model
+from treepolicy.teachers.model_files import find_model, holds_model
 
 Ended = Generator[tuple[Job, str | None], None, None]
 
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _CONNECT_SECONDS = 20
 
 
 def run_locally(jobs: Sequence[Job], out: Path, workers: int | None) -> Ended:
-    """Each worker is a pool of its own, so that a crash takes only its own run with it."""
+    """Each run has a process of its own: its memory is freed, and a crash takes no other."""
     waiting = list(reversed(jobs))
     running: dict[concurrent.futures.Future[str | None], tuple[Job, loky.ProcessPoolExecutor]] = {}
-
-    def start(pool: loky.ProcessPoolExecutor | None = None) -> None:
-        job = waiting.pop()
-        pool = pool or loky.ProcessPoolExecutor(1, env=_ONE_THREAD)
-        running[pool.submit(run_in_place, job, out.absolute() / job.folder, job.teacher)] = (
-            job,
-            pool,
-        )
-
     try:
-        for _ in range(min(workers or loky.cpu_count(), len(jobs))):
-            start()
-        while running:
+        while waiting or running:
+            while waiting and len(running) < (workers or loky.cpu_count()):
+                job, pool = waiting.pop(), loky.ProcessPoolExecutor(1, env=ONE_THREAD)
+                future = pool.submit(run_in_place, job, out.absolute() / job.folder, job.teacher)
+                running[future] = job, pool
             future = next(concurrent.futures.as_completed(running))
             job, pool = running.pop(future)
-            crash = future.exception()
-            if crash or not waiting:
-                pool.shutdown()
-            if waiting:
-                start(None if crash else pool)
-            yield (
-                job,
-                f"Its process died: {' '.join(str(crash).split())}" if crash else future.result(),
-            )
+            pool.shutdown()
+            crash = " ".join(str(future.exception() or "").split())
+            yield job, f"Its process died: {crash}" if future.exception() else future.result()
     finally:
         for _, pool in running.values():
             pool.shutdown(kill_workers=True)
@@ -90,7 +76,7 @@ def _teacher_files(teacher: Path | None) -> tuple[str | None, Files]:
     if teacher is None:
         return None, {}
     if not holds_model(teacher):
-        return "policy.json", {"policy.json": to_json(load(teacher)).encode()}
+        return "policy.json", {"policy.json": to_json(read_policy(teacher)).encode()}
     model = find_model(teacher).zip.absolute()
     beside = (
         file

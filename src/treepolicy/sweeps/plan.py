@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,7 +17,8 @@ from treepolicy.documents import Document, read_yaml
 from treepolicy.environments.descriptions import Task
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
-from treepolicy.training.recipes import Method, check_method, recipe_keys, resolve_recipe
+from treepolicy.search import SimplificationSettings
+from treepolicy.training.recipes import check_method, overlay, recipe_keys, resolve_recipe
 from treepolicy.training.run_folder import file_name
 
 MAX_RUNS = 100_000
@@ -38,7 +39,7 @@ class SweepSettings(Document):
 
     env: OneOrMore[Any]
     policy: OneOrMore[str] = ["dtsemnet"]
-    seeds: Annotated[int, pydantic.Field(ge=1, le=MAX_RUNS)] | OneOrMore[Seed] = 3
+    seeds: pydantic.PositiveInt | OneOrMore[Seed] = 3
     depth: OneOrMore[int] | None = None
     max_splits: OneOrMore[int] | None = None
     grid: dict[str, OneOrMore[Any]] = {}
@@ -63,10 +64,11 @@ class Job:
     """One run. `values` are the sizes and grid values that set it apart from its neighbours."""
 
     task: Task
-    policy: Method
+    policy: str
     values: dict[str, Any]
     recipe: dict[str, Any]
     settings: SweepSettings
+    train: Callable[..., object]
     seed: int = 0
 
     @property
@@ -95,7 +97,7 @@ class Job:
         return Path(file_name(environment.name), name, f"seed_{self.seed}")
 
 
-def plan(settings: SweepSettings) -> list[Job]:
+def plan(settings: SweepSettings, out: Path, train: Callable[..., object]) -> list[Job]:
     """Every recipe is resolved here, so that a mistake is found before the first run."""
     if isinstance(settings.describe, os.PathLike):
         settings = settings.model_copy(update={"describe": read_yaml(settings.describe)})
@@ -116,13 +118,25 @@ def plan(settings: SweepSettings) -> list[Job]:
     tasks = [load_task(env, **options) for env in settings.env]
     if len({task.environment.name for task in tasks}) < len(tasks):
         raise InputError("Two of the sweep's environments have the same name.")
-    variants = [variant for task in tasks for variant in _variants(task, settings)]
+    variants = [variant for task in tasks for variant in _variants(task, settings, train)]
+    variants = [_as_begun(variant, out) for variant in variants]
     # Seed by seed, so that an interrupted sweep has a little of everything.
     jobs = (dataclasses.replace(variant, seed=seed) for seed in seeds for variant in variants)
     return list({job.folder: job for job in jobs}.values())
 
 
-def _variants(task: Task, settings: SweepSettings) -> Iterator[Job]:
+def _as_begun(job: Job, out: Path) -> Job:
+    """Version 1 did not shrink a distilled run's simplification to fit `-n`. Its runs count."""
+    if job.teacher and not (out / job.folder.parent).exists():
+        steps = {"simplification": {"n_timesteps": SimplificationSettings().n_timesteps}}
+        earlier = dataclasses.replace(job, recipe=overlay(job.recipe, steps))
+        is_asked = "simplification" in repr((job.settings.hyperparams, job.values))
+        if not is_asked and (out / earlier.folder.parent).exists():
+            return earlier
+    return job
+
+
+def _variants(task: Task, settings: SweepSettings, train: Callable[..., object]) -> Iterator[Job]:
     sizes = [{"depth": depth} for depth in settings.depth or ()]
     sizes += [{"max_splits": splits} for splits in settings.max_splits or ()]
     points = [
@@ -143,15 +157,10 @@ def _variants(task: Task, settings: SweepSettings) -> Iterator[Job]:
                 overrides=shared | size | point,
                 has_teacher=has_teacher,
             )
-            yield Job(
-                task,
-                method,
-                size | point,
-                recipe_keys(recipe, method, has_teacher=has_teacher),
-                settings,
-            )
+            keys = recipe_keys(recipe, method, has_teacher=has_teacher)
+            yield Job(task, method, size | point, keys, settings, train)
     if settings.baseline and "mlp" not in methods:
         # The trees' settings would not suit an MLP: it gets its own recipe, and the same budget.
         budget = settings.model_dump(include={"n_timesteps"}, exclude_none=True)
         recipe = resolve_recipe("mlp", task, overrides=budget)
-        yield Job(task, "mlp", {}, recipe_keys(recipe, "mlp", has_teacher=False), settings)
+        yield Job(task, "mlp", {}, recipe_keys(recipe, "mlp", has_teacher=False), settings, train)

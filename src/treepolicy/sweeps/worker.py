@@ -4,18 +4,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from treepolicy.api.train import train
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import TreePolicyError
-from treepolicy.evaluation.play import play
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.files import write_file
 from treepolicy.sweeps.plan import Job
-from treepolicy.training.distilling import prepare_teacher
+from treepolicy.teachers.resolver import resolve_controller
 from treepolicy.training.run_folder import RunFolder, write_json
 
 # Written last, so it marks a finished run.
@@ -38,7 +36,7 @@ def run_in_place(job: Job, path: Path, teacher: Path | None) -> str | None:
         if log := job.settings.tensorboard_log:
             arguments["tensorboard_log"] = log / job.folder.parent.name
     try:
-        train(job.task.environment, **arguments)
+        job.train(job.task.environment, **arguments)
         receipt = {
             "cpu_seconds": round(time.process_time() - start, 1),
             "peak_megabytes": _peak_megabytes(),
@@ -73,10 +71,9 @@ def unpack(files: Files, root: Path) -> None:
 
 def _ranking_return(job: Job, path: Path) -> float:
     """On episodes that neither chose the run's checkpoint nor belong to the test."""
-    folder = RunFolder(path)
-    player = prepare_teacher(path if job.policy == "mlp" else folder.policy, job.task)
-    with closing(job.task.environment.make()) as env:
-        return play(player.act, env, derived_seeds(job.seed, "ranking", RANKING_EPISODES)).mean
+    with Evaluator(job.task) as evaluator:
+        seeds = derived_seeds(job.seed, "ranking", RANKING_EPISODES)
+        return evaluator.play(resolve_controller(path, job.task), seeds).mean
 
 
 def _peak_megabytes() -> float | None:

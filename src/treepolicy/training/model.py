@@ -2,15 +2,14 @@
 
 import dataclasses
 import io
-import itertools
 import pickle
 from typing import Any
 
-import numpy as np
-
+from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.descriptions import Task
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.evaluation.play import play
+from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.files import write_file
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.learners.dtsemnet.router import balanced_topology
@@ -25,7 +24,7 @@ from treepolicy.training.run_folder import RunFolder
 _STEPS_FOR_STATISTICS = 1_000
 
 
-class Agent:
+class TrainingModel:
     """`attempt` gives a resumed run other episodes than those that it has already played."""
 
     def __init__(
@@ -79,17 +78,11 @@ class Agent:
 
     def _first_states(self, seed: int, steps: int) -> Floats:
         """What the given tree visits, or else random actions."""
-        states: list[list[float]] = []
-        seeds = derived_seeds(seed, "statistics", steps)
-        with self.task.environment.make() as env:
-            env.action_space.seed(seeds[0])
-            play(
-                self.init.act if self.init else lambda _: env.action_space.sample(),
-                env,
-                itertools.takewhile(lambda _: len(states) < steps, seeds),
-                lambda observation, *_: states.append(self.task.schema.encode(observation)),
-            )
-        return np.array(states, dtype=np.float64)
+        player = self.init or RandomController(self.task)
+        with Evaluator(self.task) as evaluator:
+            seeds = derived_seeds(seed, "statistics", steps)
+            played = evaluator.play_within_budget(player, seeds, STEPS, steps=steps)
+        return self.task.schema.encode_batch(played.observations)
 
     def tree(self) -> TreePolicy:
         return tree_of(self.model, self.task.schema, *statistics_of(self.venv))

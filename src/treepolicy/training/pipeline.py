@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,36 +11,38 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
-from treepolicy.api.show import size_of
-from treepolicy.distillation.teacher import Teacher
+from treepolicy.distillation.dagger import Dagger, Student
+from treepolicy.distillation.state import State
+from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.documents import format_yaml
 from treepolicy.environments.descriptions import Task
-from treepolicy.environments.loading import load
+from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import derived_seeds, evaluation_seeds
-from treepolicy.evaluation.measure import measure
-from treepolicy.evaluation.play import Actor, Episodes, play
+from treepolicy.evaluation.episodes import VISITS, Episodes
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.evaluation.statistics import mean_interval
+from treepolicy.evaluation.summaries import size_of
 from treepolicy.files import write_file
-from treepolicy.graph import TreePolicy
-from treepolicy.progress import counting, progress
+from treepolicy.graph import Controller, TreePolicy
+from treepolicy.progress import progress
 from treepolicy.search import simplify_policy
+from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.commands import command_line
 from treepolicy.training.curve import Curve
-from treepolicy.training.distilling import compare_with_teacher, distil_stage, prepare_teacher
-from treepolicy.training.model import Agent
-from treepolicy.training.recipes import Recipe, check_method, recipe_keys
-from treepolicy.training.reinforcement import Learning
+from treepolicy.training.model import TrainingModel
+from treepolicy.training.recipes import Recipe, recipe_keys
+from treepolicy.training.reinforcement import ReinforcementLearning
 from treepolicy.training.run_folder import RunFolder, RunRecord, file_name, write_json
 
 
 @dataclass
-class Stages:
+class Pipeline:
     folder: RunFolder
     record: RunRecord
     recipe: Recipe
     task: Task
-    teacher: Teacher | None
+    teacher: Controller | None
     init: TreePolicy | None
     quiet: bool
 
@@ -52,7 +53,7 @@ class Stages:
         except KeyboardInterrupt:
             kept = "Nothing has been learned yet"
             if self.folder.policy.exists():
-                self.folder.write_policy(load(self.folder.policy))
+                self.folder.write_policy(read_policy(self.folder.policy))
                 kept = f"The best policy so far is {self.folder.policy}"
             made_on = self.task.environment
             file = made_on.reference if ":" in (made_on.reference or "") else None
@@ -70,7 +71,7 @@ class Stages:
             steps = self._reinforce(folder, "Training the teacher", is_tree=False)
             self._enter("learning", teacher=sum(steps.values()))
         if self.teacher is None and self.folder.teacher.exists():
-            self.teacher = prepare_teacher(self.folder.teacher, self.task)
+            self.teacher = resolve_teacher(self.folder.teacher, self.task)
         if self.record.stage == "learning":
             is_tree = self.record.policy != "mlp"
             steps = (
@@ -79,14 +80,11 @@ class Stages:
                 else self._reinforce(self.folder, "Learning", is_tree=is_tree)
             )
             if is_tree:
-                load(self.folder.policy).with_provenance(env_steps=steps["learning"]).save(
+                read_policy(self.folder.policy).with_provenance(env_steps=steps["learning"]).save(
                     self.folder.unsimplified
                 )
             self._enter("simplifying", **steps)
-        if self.record.policy == "mlp":
-            self._finish(self._test_mlp())
-        else:
-            self._finish(self._test_trees(self._simplify()))
+        self._finish(self._test(None if self.record.policy == "mlp" else self._simplify()))
 
     @property
     def _seed(self) -> int:
@@ -109,7 +107,7 @@ class Stages:
         return contextlib.closing(Curve(folder.curve, events))
 
     def _reinforce(self, folder: RunFolder, title: str, *, is_tree: bool) -> dict[str, int]:
-        agent = Agent(
+        agent = TrainingModel(
             self.task,
             self.recipe,
             seed=self._seed,
@@ -118,48 +116,40 @@ class Stages:
             device=self.record.device,
             attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
         )
-        with self._curve(folder) as curve:
-            learning = Learning(agent, self.recipe, folder, curve, self._keep)
-            return learning.run(seed=self._seed, title=title, quiet=self.quiet)
+        with self._curve(folder) as curve, Evaluator(self.task) as evaluator:
+            learning = ReinforcementLearning(
+                agent, self.recipe, folder, curve, self._keep, evaluator, self._seed
+            )
+            return learning.run(title=title, quiet=self.quiet)
 
     def _distil(self) -> dict[str, int]:
-        method = check_method(self.record.policy)
-        assert self.teacher is not None and method != "mlp"
-
-        def on_validation(
-            curve: Curve, steps: int, policy: TreePolicy, mean: float, is_best: bool
-        ) -> None:
-            if is_best:
-                self._keep(policy)
-            curve.add(steps, mean)
-
-        with self._curve(self.folder) as curve:
-            steps = distil_stage(
-                self.teacher,
-                self.task,
-                learner=method,
-                max_splits=self.recipe.max_splits,
-                depth=self.recipe.depth,
-                settings=self.recipe.distillation,
-                seed=self._seed,
-                checkpoint=CheckpointFile(self.folder.checkpoint),
-                on_validation=functools.partial(on_validation, curve),
-                quiet=self.quiet,
-            )
-        return {"learning": steps}
+        assert self.teacher is not None
+        checkpoint, settings = CheckpointFile(self.folder.checkpoint), self.recipe.distillation
+        student = Student(self.record.policy, self.recipe.max_splits, self.recipe.depth)
+        saved = checkpoint.load()
+        with (
+            self._curve(self.folder) as curve,
+            Evaluator(self.task) as evaluator,
+            progress("Distilling, round", settings.rounds, quiet=self.quiet) as advance,
+        ):
+            dagger = Dagger(self.teacher, evaluator, student, settings, self._seed)
+            for state in dagger.rounds(State.from_arrays(saved) if saved else None):
+                if state.is_best:
+                    self._keep(state.latest)
+                curve.add(state.env_steps, state.validation_return)
+                checkpoint.save(state.to_arrays())
+                advance(state.rounds, f"best return {state.best_returns.mean():.1f}")
+        return {"learning": evaluator.steps}
 
     def _simplify(self) -> TreePolicy:
-        policy = load(self.folder.unsimplified)
+        policy = read_policy(self.folder.unsimplified)
         if not self.record.simplify:
             return policy
-        outcome = simplify_policy(
-            policy,
-            self.task,
-            self.recipe.simplification,
-            seed=self._seed,
-            on_best=self._keep,
-            quiet=self.quiet,
-        )
+        with Evaluator(self.task) as evaluator:
+            settings = self.recipe.simplification
+            outcome = simplify_policy(
+                policy, evaluator, settings, seed=self._seed, on_best=self._keep, quiet=self.quiet
+            )
         if outcome.interrupted:
             raise KeyboardInterrupt
         for goal in outcome.unmet:
@@ -171,35 +161,39 @@ class Stages:
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
         seeds = derived_seeds(self._seed, "validation", self.recipe.validation_episodes)
-        return self._play(policy.act, seeds).mean < self._play(other.act, seeds).mean
+        with Evaluator(self.task) as evaluator:
+            ours, theirs = evaluator.play_all([policy, other], seeds)
+        return ours.mean < theirs.mean
 
-    def _play(self, actor: Actor, seeds: list[int]) -> Episodes:
-        with contextlib.closing(self.task.environment.make()) as env:
-            return play(actor, env, seeds)
-
-    def _test_trees(self, policy: TreePolicy) -> dict[str, Any]:
+    def _test(self, policy: TreePolicy | None) -> dict[str, Any]:
+        """Of the tree before and after simplifying, and of its teacher; or of the MLP."""
         seeds = evaluation_seeds()
-        total = len(seeds) * (1 + self.record.simplify)
+        players = 1 + (policy is not None and self.record.simplify) + (self.teacher is not None)
         with (
-            self.task.environment.make() as env,
-            progress("Testing", total, quiet=self.quiet) as advance,
+            Evaluator(self.task) as evaluator,
+            progress("Testing", players * len(seeds), quiet=self.quiet) as advance,
         ):
-            learned = load(self.folder.unsimplified)
-            episodes, unsimplified = measure(learned, env, counting(seeds, advance))
-            unsimplified.save(self.folder.unsimplified)
-            result = _figures(episodes) | size_of(unsimplified)
-            if self.record.simplify:
-                episodes, policy = measure(policy, env, counting(seeds, advance, len(seeds)))
-                result = _figures(episodes) | size_of(policy) | {"unsimplified": result}
-        self.folder.write_policy(policy if self.record.simplify else unsimplified)
-        if self.teacher is not None:
-            result["teacher"] = compare_with_teacher(policy, self.teacher, self.task, seeds)
-        return result
+            evaluator.on_episodes = lambda: advance(evaluator.episodes)
+            if policy is None:
+                network = resolve_teacher(self.folder.path, self.task)
+                return _figures(evaluator.play(network, seeds)) | {
+                    "n_parameters": network.n_parameters
+                }
 
-    def _test_mlp(self) -> dict[str, Any]:
-        network = prepare_teacher(self.folder.path, self.task)
-        episodes = self._play(network.act, evaluation_seeds())
-        return _figures(episodes) | {"n_parameters": network.n_parameters}
+            def tested(tree: TreePolicy) -> tuple[TreePolicy, dict[str, Any]]:
+                episodes = evaluator.play(tree, seeds, VISITS)
+                tree = episodes.recorded_in(tree)
+                return tree, _figures(episodes) | size_of(tree)
+
+            final, result = tested(read_policy(self.folder.unsimplified))
+            final.save(self.folder.unsimplified)
+            if self.record.simplify:
+                final, figures = tested(policy)
+                result = figures | {"unsimplified": result}
+            self.folder.write_policy(final)
+            if self.teacher is not None:
+                result["teacher"] = compare_with_teacher(final, self.teacher, evaluator, seeds)
+        return result
 
     def _finish(self, result: dict[str, Any]) -> None:
         run = {"env": self.task.environment.name, "policy": self.record.policy, "seed": self._seed}
@@ -209,13 +203,8 @@ class Stages:
 
 
 def _figures(episodes: Episodes) -> dict[str, Any]:
-    return {
-        "mean_return": episodes.mean,
-        "std_return": float(episodes.returns.std()),
-        "interval": mean_interval(episodes.returns),
-        "episodes": len(episodes.seeds),
-        "returns": episodes.returns.tolist(),
-    }
+    returns = episodes.returns
+    return episodes.summary() | {"interval": mean_interval(returns), "returns": returns.tolist()}
 
 
 @contextlib.contextmanager

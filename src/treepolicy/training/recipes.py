@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -11,17 +11,22 @@ from treepolicy.documents import Document, read_yaml, validate
 from treepolicy.environments.descriptions import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
-from treepolicy.graph import DiscreteActions
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
+from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.sb3.algorithms import argument_types, checked_hyperparams
 from treepolicy.search.settings import SimplificationSettings
 from treepolicy.training.small_budgets import for_budget
 
-# The last two are baselines: CART in the same distillation loop, and a stock MLP.
-Method = Literal["dtsemnet", "em", "tnt", "viper", "mlp"]
+METHODS = (*LEARNERS, "mlp")  # The last is a baseline: a stock network.
 Layer = dict[str, Any]
+
+# For each kind of action, with the usual one first.
+_ALGORITHMS = {
+    "discrete": ("ppo", "a2c", "dqn"),
+    "continuous": ("sac", "topk-sac", "td3", "ddpg", "ppo", "a2c"),
+}
 
 _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ortho_init")
 _TREE_KWARGS = ("hidden", "critic_lr_scale")
@@ -49,7 +54,7 @@ class Recipe(Document):
 
 
 def resolve_recipe(
-    method: Method,
+    method: str,
     task: Task,
     *,
     config: PathLike | Mapping[str, Any] | None = None,
@@ -62,24 +67,25 @@ def resolve_recipe(
     written = config if isinstance(config, Mapping) or config is None else read_yaml(config)
     if not isinstance(written, Mapping | None):
         raise InputError(f"{source} must hold lines of the form key: value.")
-    distils = has_teacher or method not in ("dtsemnet", "mlp")
+    distils = is_distilled(method, has_teacher=has_teacher)
     family = "mlp" if distils else method
-    is_discrete = isinstance(task.schema.actions, DiscreteActions)
+    kind = task.schema.actions.kind
     own = _packaged(family, task.environment.name)
-    usual = own.get("algo", "ppo" if is_discrete else "sac")
+    usual = own.get("algo", _ALGORITHMS[kind][0])
     fallback = (
         usual if not suitable_algorithms or usual in suitable_algorithms else suitable_algorithms[0]
     )
     algo = str(overrides.get("algo") or (written or {}).get("algo") or fallback).lower()
-    _check_algorithm(algo, is_discrete)
+    if algo not in _ALGORITHMS[kind]:
+        fitting = ", ".join(_ALGORITHMS[kind])
+        raise InputError(f"For {kind} actions the algorithms are {fitting}, not '{algo}'.")
 
     if algo.removeprefix("topk-") != usual:  # Top-k takes every setting of SAC.
         own = {key: own[key] for key in _ANY_ALGORITHM if key in own}
     layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), own]
     if distils:
-        folder = "tnt" if method in ("tnt", "viper") else "em"
-        default = "default-discrete" if is_discrete else "default-continuous"
-        layers += [_packaged(folder, default), _packaged(folder, task.environment.name)]
+        folder = LEARNERS[method].recipes
+        layers += [_packaged(folder, f"default-{kind}"), _packaged(folder, task.environment.name)]
     place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
     layers = [place(layer, "A packaged recipe") for layer in layers]
     asked = overlay(place(written or {}, source), place(overrides, "The arguments"))
@@ -91,35 +97,31 @@ def resolve_recipe(
     recipe = merged(asked)
     if "n_timesteps" in asked:
         recipe = merged(for_budget(merged().model_dump(), recipe.n_timesteps), asked)
+    elif has_teacher and "max_env_steps" in asked.get("distillation", {}):
+        steps = recipe.distillation.max_env_steps
+        recipe = merged(for_budget(merged().model_dump(), steps), asked)
     return recipe.model_copy(update={"hyperparams": checked_hyperparams(algo, recipe.hyperparams)})
 
 
-def recipe_keys(recipe: Recipe, method: Method, *, has_teacher: bool) -> Layer:
+def recipe_keys(recipe: Recipe, method: str, *, has_teacher: bool) -> Layer:
     """The keys that matter to this run, as a file that `--config` takes."""
     keys = {*_SIZES, "simplification"} if method != "mlp" else set()
-    if has_teacher or method not in ("dtsemnet", "mlp"):
+    if is_distilled(method, has_teacher=has_teacher):
         keys.add("distillation")
     if not has_teacher:
         keys |= Recipe.model_fields.keys() - _ANY_ALGORITHM
     return recipe.model_dump(mode="json", include=keys, exclude_none=True)
 
 
-def check_method(method: str) -> Method:
-    methods: tuple[Method, ...] = get_args(Method)
-    for known in methods:
-        if known == str(method).lower():
-            return known
-    hint = did_you_mean(str(method), methods) or f" Choose from {', '.join(methods)}."
-    raise InputError(f"There is no policy '{method}'.{hint}")
+def is_distilled(method: str, *, has_teacher: bool) -> bool:
+    return has_teacher or method not in ("dtsemnet", "mlp")
 
 
-def _check_algorithm(algo: str, is_discrete: bool) -> None:
-    fitting = ["ppo", "a2c", *(["dqn"] if is_discrete else ["sac", "topk-sac", "td3", "ddpg"])]
-    if algo not in fitting:
-        kind = "discrete" if is_discrete else "continuous"
-        raise InputError(
-            f"For {kind} actions the algorithms are {', '.join(fitting)}, not '{algo}'."
-        )
+def check_method(method: str) -> str:
+    if str(method).lower() not in METHODS:
+        hint = did_you_mean(str(method), METHODS) or f" Choose from {', '.join(METHODS)}."
+        raise InputError(f"There is no policy '{method}'.{hint}")
+    return str(method).lower()
 
 
 def _packaged(folder: str, name: str) -> Layer:

@@ -5,45 +5,50 @@ import math
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from treepolicy.environments.environment import Env
-from treepolicy.environments.loading import load
+from treepolicy.environments.loading import read_policy
+from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
-from treepolicy.evaluation.measure import visited_states
-from treepolicy.files import write_file
-from treepolicy.graph import TreePolicy
+from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
+from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.evaluator import Evaluator, Player
+from treepolicy.evaluation.objective import Objective
+from treepolicy.files import write_file, writing
+from treepolicy.graph import Controller, TreePolicy
 from treepolicy.graph.editing import drop_unvisited, merge_duplicates, with_plain_flags
 from treepolicy.progress import Advance, progress, silent
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
-from treepolicy.teachers.sb3 import read_teacher
+from treepolicy.teachers.resolver import resolve_controller
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.curve import Curve
-from treepolicy.training.model import Agent
+from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
-from treepolicy.training.selection import Candidate, Selector
 
 # Checkpoints are skipped while they would take more than this share of the time.
 _CHECKPOINT_SHARE = 0.03
+# If all of these reach the best return, fewer than 1 episode in 100 will miss it (95% confidence).
+_EPISODES_TO_CONVINCE = 300
 _EPISODES_FOR_PRUNING = 200
 _STEPS_FOR_PRUNING = 50_000
 
 
-class Learning(BaseCallback):
+class ReinforcementLearning(BaseCallback):
     """Calls `keep` with each tree that is the best so far. An MLP is kept as model.zip alone."""
 
     def __init__(
         self,
-        agent: Agent,
+        agent: TrainingModel,
         recipe: Recipe,
         folder: RunFolder,
         curve: Curve,
         keep: Callable[[TreePolicy], None],
+        evaluator: Evaluator,
+        seed: int,
     ) -> None:
         super().__init__()
         self._agent, self._recipe, self._folder = agent, recipe, folder
@@ -53,40 +58,47 @@ class Learning(BaseCallback):
         self._next_validation = 0
         self._next_checkpoint = 0.0
         self._is_solved = False
+        self._evaluator, self._objective = evaluator, Objective(agent.task.best_return)
+        count = max(recipe.validation_episodes, _EPISODES_TO_CONVINCE)
+        seeds = derived_seeds(seed, "validation", count)
+        self._all_episodes = SharedEpisodes(evaluator, seeds)
+        self._validation = SharedEpisodes(evaluator, seeds[: recipe.validation_episodes])
+        self._best: Candidate | None = None
 
-    def run(self, *, seed: int, title: str, quiet: bool) -> dict[str, int]:
+    def run(self, *, title: str, quiet: bool) -> dict[str, int]:
         """Learn from the checkpoint, if there is one, and give the environment steps used."""
         agent, model, total = self._agent, self._agent.model, self._recipe.n_timesteps
         model.set_logger(self._curve.logger)
-        with agent.task.environment.make() as env, contextlib.closing(agent.venv):
-            self._selector = Selector(
-                env,
-                seed=seed,
-                episodes=self._recipe.validation_episodes,
-                best_return=agent.task.best_return,
-            )
-            with progress(title, total, quiet=quiet) as self._advance:
-                self._restore()
-                self._advance(model.num_timesteps)
-                self._learn(total - model.num_timesteps)
+        with contextlib.closing(agent.venv), progress(title, total, quiet=quiet) as self._advance:
+            self._restore()
+            self._advance(model.num_timesteps)
+            self._learn(total - model.num_timesteps)
             if agent.is_tree:
-                self._keep(self._final_tree(env))
-        return {"learning": model.num_timesteps, "validation": self._selector.env_steps}
+                self._keep(self._final_tree())
+        return {"learning": model.num_timesteps, "validation": self._evaluator.steps}
 
     def _restore(self) -> None:
         if state := self._checkpoint.load():
             set_state(self._agent.model, state)
-            self._selector.env_steps = state["validation_steps"]
+            self._evaluator.steps = state["validation_steps"]
         # The saved policy may be newer than the checkpoint, so it is the one to beat.
         if self._agent.is_tree and self._folder.policy.exists():
-            self._selector.consider(Candidate(load(self._folder.policy).act))
+            self._challenge(read_policy(self._folder.policy))
         elif self._agent.init is not None:
-            self._selector.consider(Candidate(self._agent.init.act))
+            self._challenge(self._agent.init)
             self._keep(self._agent.init)
         elif not self._agent.is_tree and self._folder.model.exists():
-            self._selector.consider(
-                Candidate(read_teacher(self._folder.path, self._agent.task).act)
-            )
+            self._challenge(resolve_controller(self._folder.path, self._agent.task))
+
+    def _challenge(self, player: Player) -> Candidate:
+        """Race it against the best so far, whose place it takes if it wins."""
+        candidate, validation = self._all_episodes.enter(player), self._validation
+        if self._best is None:
+            validation.returns([candidate], np.arange(min(10, len(validation))))
+            self._best = candidate
+        else:
+            self._best = self._objective.race([self._best, candidate], validation)
+        return candidate
 
     def _learn(self, steps: int) -> None:
         model = self._agent.model
@@ -124,48 +136,51 @@ class Learning(BaseCallback):
 
     def _validate(self) -> None:
         tree = self._agent.tree() if self._agent.is_tree else None
-        candidate = Candidate(self._copy_of_mlp() if tree is None else tree.act)
-        if self._selector.consider(candidate):
+        candidate = self._challenge(self._copy_of_mlp() if tree is None else tree)
+        if candidate is self._best:
             if tree is not None:
                 self._keep(tree)
             self._agent.save(self._folder)
-            self._is_solved = self._selector.is_perfect(candidate)
+            self._is_solved = self._objective.stays_perfect(candidate, self._all_episodes)
         self._curve.add(self._agent.model.num_timesteps, candidate.mean)
         self._report()
 
-    def _copy_of_mlp(self) -> Callable[[Any], Any]:
+    def _copy_of_mlp(self) -> Controller:
         """Read back as any teacher is, which plays it in NumPy, several times faster."""
-        with tempfile.TemporaryDirectory() as scratch:
+        with writing("a temporary folder"), tempfile.TemporaryDirectory() as scratch:
             copy = RunFolder(scratch)
             self._agent.save(copy)
             write_file(copy.recipe, self._folder.recipe.read_bytes())
-            return read_teacher(copy.path, self._agent.task).act
+            return resolve_controller(copy.path, self._agent.task)
 
     def _report(self) -> None:
-        assert self._selector.best is not None
-        note = f"best validation return {self._selector.best.mean:.5g}"
+        assert self._best is not None
+        note = f"best validation return {self._best.mean:.5g}"
         done = min(self._agent.model.num_timesteps, self._recipe.n_timesteps)
         self._advance(done, note + (", the best possible" if self._is_solved else ""))
 
     def _save_checkpoint(self) -> None:
         start = time.monotonic()
         self._checkpoint.save(
-            get_state(self._agent.model) | {"validation_steps": self._selector.env_steps}
+            get_state(self._agent.model) | {"validation_steps": self._evaluator.steps}
         )
         self._next_checkpoint = start + (time.monotonic() - start) / _CHECKPOINT_SHARE
 
-    def _final_tree(self, env: Env) -> TreePolicy:
+    def _final_tree(self) -> TreePolicy:
         """The best tree without the branches that it never uses on the validation episodes."""
-        best, init, selector = load(self._folder.policy), self._agent.init, self._selector
-        if init is not None:
-            # A race can end early, so the given tree gets a full hearing.
-            best = max(best, init, key=lambda tree: selector.full_mean(Candidate(tree.act)))
-        states, steps = [], min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps)
-        for count, seed in enumerate(selector.seeds, 1):
-            states.append(visited_states(best, env, [seed])[1])
-            is_enough = count >= _EPISODES_FOR_PRUNING or sum(map(len, states)) >= steps
-            if is_enough and count >= self._recipe.validation_episodes:
-                break
-        selector.env_steps += sum(map(len, states))
-        graph = drop_unvisited(best.graph, np.concatenate(states))
+        best, validation = read_policy(self._folder.policy), self._validation
+        if self._agent.init is not None:
+            # A race can end early, so the given tree plays every episode.
+            trees = (validation.complete(validation.enter(t)) for t in (best, self._agent.init))
+            best = max(trees, key=lambda candidate: candidate.mean).policy
+        played = self._evaluator.play(best, validation.seeds, STEPS)
+        observations = played.observations
+        steps = min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps) - played.steps
+        if steps > 0 and (
+            seeds := self._all_episodes.seeds[len(validation) : _EPISODES_FOR_PRUNING]
+        ):
+            observations += self._evaluator.play_within_budget(
+                best, seeds, STEPS, steps=steps
+            ).observations
+        graph = drop_unvisited(best.graph, best.schema.encode_batch(observations))
         return best.with_graph(merge_duplicates(with_plain_flags(graph, best.schema)))

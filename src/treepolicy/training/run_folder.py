@@ -87,8 +87,17 @@ class RunFolder:
         finally:
             lock.release()
 
+    def holds_only_settings(self) -> bool:
+        """Whether a run that may have been started here has saved nothing worth keeping."""
+        settings = (self.record.name, self.recipe.name, self.init.name, _LOCK)
+        files = (entry for entry in self.path.rglob("*") if not entry.is_dir())
+        return all(file.name in settings or file.suffix == ".draft" for file in files)
+
     def is_unused(self) -> bool:
-        return all(entry.name == _LOCK or entry.suffix == ".draft" for entry in self.path.iterdir())
+        """Empty, or left by a run that was killed before it wrote run.json."""
+        names = {entry.name for entry in self.path.iterdir()}
+        left = {_LOCK, self.recipe.name, self.init.name} if _LOCK in names else set()
+        return all(name in left or name.endswith(".draft") for name in names)
 
     def tidy(self) -> None:
         """Remove what only an unfinished run needs. A killed one may have left drafts."""
@@ -101,6 +110,7 @@ class RunFolder:
         """Remove this run's own files, and the folder if nothing else is in it."""
         if self.teacher.is_dir():
             RunFolder(self.teacher).discard()
+        self.tidy()
         with contextlib.suppress(OSError):
             for file in (self.record, self.recipe, self.init, self.path / _LOCK):
                 file.unlink(missing_ok=True)
@@ -116,11 +126,12 @@ def new_folder(out: PathLike | None, name: str) -> Iterator[RunFolder]:
         _refuse_if_used(folder)
     with folder.locked():
         _refuse_if_used(folder)
+        folder.init.unlink(missing_ok=True)
         try:
             yield folder
         except TreePolicyError:
             # Refused before anything was learned: leave the name free for the next try.
-            if not any(folder.path.rglob("curve.csv")):
+            if folder.holds_only_settings():
                 folder.discard()
             raise
 

@@ -11,7 +11,7 @@ _SIMPLIFYING_OVER_LEARNING = 5
 def for_budget(recipe: Mapping[str, Any], steps: int) -> dict[str, Any]:
     """The values of a whole `recipe` that are too large for `steps`, made smaller."""
     hyperparams, n_envs = dict(recipe["hyperparams"]), recipe["n_envs"]
-    if recipe["algo"] == "ppo":
+    if recipe["algo"] == "ppo" and hyperparams:
         while n_envs > 1 and n_envs * hyperparams["n_steps"] * _LEAST_ROLLOUTS > steps:
             n_envs //= 2
             hyperparams["batch_size"] //= 2

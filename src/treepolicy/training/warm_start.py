@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import ClassLeaves, ContinuousActions, Floats, Schema, TreePolicy
+from treepolicy.graph import ClassLeaves, Floats, Schema, TreePolicy
 from treepolicy.graph.editing import to_standard_units
 from treepolicy.learners.dtsemnet.network import as_tree
 from treepolicy.sb3.base import TreeBasePolicy
@@ -23,19 +23,14 @@ _EXPLORED_SHARE_OF_RANGE = 0.1
 
 def algorithms_for(policy: TreePolicy) -> tuple[str, ...]:
     """Those that apply the tree's own output rule."""
-    actions = policy.schema.actions
-    squashes = isinstance(actions, ContinuousActions) and actions.rule == "tanh"
+    squashes = policy.schema.actions.rule == "tanh"
     return ("sac", "topk-sac", "td3", "ddpg") if squashes else ("ppo", "a2c")
 
 
 def check_algorithm(policy: TreePolicy, algo: str) -> None:
     if algo not in (fitting := algorithms_for(policy)):
-        actions = policy.schema.actions
-        leaves = (
-            f"the output rule '{actions.rule}'"
-            if isinstance(actions, ContinuousActions)
-            else "one action a leaf"
-        )
+        rule = policy.schema.actions.rule
+        leaves = f"the output rule '{rule}'" if rule else "one action a leaf"
         raise UnsupportedError(
             f"The tree given to --init has {leaves}, which {algo.upper()} would change. "
             f"Use --algo {' or '.join(fitting)}."
@@ -44,8 +39,7 @@ def check_algorithm(policy: TreePolicy, algo: str) -> None:
 
 def within_bounds(policy: TreePolicy, needed: Schema) -> TreePolicy:
     """A tree with no output rule takes the environment's bounds, as the algorithm would impose."""
-    actions = policy.schema.actions
-    if isinstance(actions, ContinuousActions) and actions.rule == "identity":
+    if policy.schema.actions.rule == "identity":
         return dataclasses.replace(
             policy, schema=dataclasses.replace(policy.schema, actions=needed.actions)
         )
@@ -65,7 +59,7 @@ def start_from(model: BaseAlgorithm, policy: TreePolicy, mean: Floats, scale: Fl
         tree.replace(weights=_STEEPNESS * tree.weights, thresholds=_STEEPNESS * tree.thresholds)
     )
     actions = policy.schema.actions
-    if isinstance(actions, ContinuousActions) and actions.rule == "clip":
+    if actions.rule == "clip":
         low, high = actions.bounds
         log_std = np.log(_EXPLORED_SHARE_OF_RANGE * (high - low))
         model.policy.get_parameter("log_std").data.copy_(torch.as_tensor(log_std))

@@ -10,17 +10,17 @@ from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import NodeFormatter
 from treepolicy.phrasing import counted
 from treepolicy.views.features import features_by_influence
-from treepolicy.views.film import Film
 from treepolicy.views.leaves import leaf_labels, leaf_shades, policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
+from treepolicy.views.video import Video
 
 DIGITS = 4
 MAX_FEATURES = 48
 MAX_PICTURED_SPLITS = 63
 
 
-def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
-    """`trace` holds one episode, and `film` its frames."""
+def replay_page(trace: Trace, video: Video, *, env: str, note: str = "") -> Page:
+    """`trace` holds one episode, and `video` its frames."""
     policy, leaves = policy_and_leaves(trace, "a replay")
     seed, total = int(trace.episodes.seeds[0]), float(trace.episodes.returns[0])
     paths = _paths(policy, trace)
@@ -36,8 +36,8 @@ def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
             "action": [trace.schema.actions.describe(a, "{:.4g}".format) for a in trace.actions],
             "reward": trace.rewards.tolist(),
         },
-        "frames": [data_url(frame, "image/webp") for frame in film.frames],
-        "stride": film.stride,
+        "frames": [data_url(frame, "image/webp") for frame in video.frames],
+        "stride": video.stride,
     }
     html = render(
         "replay.html",
@@ -46,15 +46,15 @@ def replay_page(trace: Trace, film: Film, *, env: str, note: str = "") -> Page:
         total=total,
         n_steps=len(leaves),
         note=note,
-        film=film,
+        video=video,
         n_hidden=len(policy.schema.features) - len(features),
         picture=to_svg(policy, digits=DIGITS, max_splits=MAX_PICTURED_SPLITS),
         episode=episode,
     )
     steps = counted(len(leaves), "step")
     summary = f"the episode of {env} with seed {seed}, return {total:.5g} in {steps}"
-    if film.problem:
-        summary += f". {film.problem}, so the page plots the features"
+    if video.problem:
+        summary += f". {video.problem}, so the page plots the features"
     return Page(html, summary, {"env": env, "seed": seed, "return": total, "length": len(leaves)})
 
 

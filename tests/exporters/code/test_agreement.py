@@ -1,9 +1,9 @@
 """Every program against `act`."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
+import treepolicy as tp
 from tests.exporters.programs import run_c, run_onnx, run_python
 from tests.exporters.specimens import (
     MIXED,
@@ -16,7 +16,6 @@ from tests.exporters.specimens import (
     ordinary_inputs,
 )
 from tests.policies import cartpole_policy
-from treepolicy.evaluation.measure import visited_states
 from treepolicy.exporters.code import to_c, to_onnx, to_python
 from treepolicy.graph import Feature
 
@@ -59,7 +58,7 @@ def test_same_leaf_in_random_graphs(run):
 @each_program
 def test_same_action_in_visited_float32_states(run):
     policy = cartpole_policy()
-    states = visited_states(policy, gym.make("CartPole-v1"), [1])[1].astype(np.float32)
+    states = tp.evaluate(policy, "CartPole-v1", episodes=1, seed=1).trace().x.astype(np.float32)
     assert run(policy, states).tolist() == act_on(policy, states).tolist()
 
 

@@ -1,5 +1,6 @@
-"""From any form of teacher to one that plays a task, or to a refusal that says why not."""
+"""From an SB3 model, saved or live, to a controller for a task, or to a refusal."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -13,53 +14,31 @@ from treepolicy.environments.descriptions import Task
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
-from treepolicy.graph import DiscreteActions, Schema, TreePolicy
+from treepolicy.graph import Schema
+from treepolicy.teachers.model_files import SavedModel, find_model
+from treepolicy.teachers.networks import Network, NetworkController
 from treepolicy.teachers.sb3.archive import Archive, Space, read_archive, reading
-from treepolicy.teachers.sb3.folders import SavedModel, find_model
 from treepolicy.teachers.sb3.inputs import (
     Inputs,
     Normalisation,
     live_normalisation,
     read_normalisation,
 )
-from treepolicy.teachers.sb3.kinds import FunctionTeacher, Network, NetworkTeacher, TreeTeacher
 from treepolicy.teachers.sb3.mlp import custom_part, read_mlp, squashes
 from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted
 from treepolicy.teachers.sb3.records import check_reproducible, config_normalises
 from treepolicy.teachers.sb3.wrappers import check_wrappers, live_wrappers
 
-AnyTeacher = NetworkTeacher | TreeTeacher | FunctionTeacher
 
-
-def read_teacher(source: Any, task: Task, *, trust: bool = False) -> AnyTeacher:
-    """A teacher from a saved model's path, a live model, a `TreePolicy` or a function.
-
-    Nothing in a file is run unless `trust` is set and the architecture is a custom one.
-    """
-    actions = task.schema.actions
-    if isinstance(source, TreePolicy):
-        _check_fits(source.schema, task, "The teacher")
-        return TreeTeacher(f"a tree with {source.n_splits} splits", source, actions)
+def read_network(source: Any, task: Task, *, trust: bool) -> NetworkController:
     if isinstance(source, str | os.PathLike):
         return _from_files(source, task, trust=trust)
-    owner = getattr(source, "__self__", None)
-    if isinstance(owner, BaseAlgorithm | BasePolicy) and source.__name__ == "predict":
-        source = owner  # On its own, `predict` samples its actions and does not normalise.
-    if isinstance(source, BaseAlgorithm | BasePolicy):
-        return _from_live_model(source, task)
-    function = source if callable(source) else getattr(source, "predict", None)
-    if not callable(function):
-        raise TeacherError(
-            f"A {type(source).__name__} is not a teacher. Pass a path, a Stable-Baselines3 model, "
-            "a TreePolicy, or a function from an observation to an action."
-        )
-    teacher = FunctionTeacher(getattr(source, "__name__", type(source).__name__), function, actions)
-    with task.environment.make() as env:
-        teacher.act(env.reset(seed=2**31)[0])
-    return teacher
+    if not isinstance(source, BaseAlgorithm | BasePolicy):
+        raise TeacherError(f"A {type(source).__name__} is neither a model nor a model's policy.")
+    return _from_live_model(source, task)
 
 
-def _from_files(path: PathLike, task: Task, *, trust: bool) -> NetworkTeacher:
+def _from_files(path: PathLike, task: Task, *, trust: bool) -> NetworkController:
     model = find_model(path)
     archive = read_archive(model.zip)
     with reading(model.zip, "a Stable-Baselines3 model"):
@@ -73,7 +52,7 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> NetworkTeacher:
             raise ValueError("its weights do not fit its actions")
         name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
         is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
-    return NetworkTeacher(name, network, inputs, task.schema.actions, squashes=is_squashed)
+    return NetworkController(name, network, inputs, task.schema.actions, squashes=is_squashed)
 
 
 def _saved_network(archive: Archive, *, trust: bool) -> Network:
@@ -106,7 +85,7 @@ def _saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation |
     return None
 
 
-def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkTeacher:
+def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkController:
     name = type(model).__name__
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
     _refuse_recurrent(policy.state_dict(), f"This {name}")
@@ -125,7 +104,7 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkTe
             "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
         )
     network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper))
-    return NetworkTeacher(name, network, inputs, task.schema.actions, squashes=network.squashes)
+    return NetworkController(name, network, inputs, task.schema.actions, squashes=network.squashes)
 
 
 def _refuse_recurrent(weights: dict[str, Any], name: str) -> None:
@@ -156,12 +135,8 @@ def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schem
     if not encoded:
         _check_fits(own, task, name)
         return own
-    actions = task.schema.actions
-    if isinstance(actions, DiscreteActions):
-        actions = DiscreteActions.named(actions.names)
-    _check_fits(
-        own, Task(task.environment, Schema.of_numbers(task.schema.column_names, actions)), name
-    )
+    seen = Schema.of_numbers(task.schema.column_names, task.schema.actions.counted_from_zero())
+    _check_fits(own, dataclasses.replace(task, schema=seen), name)
     return task.schema
 
 

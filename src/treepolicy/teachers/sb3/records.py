@@ -14,8 +14,8 @@ from treepolicy.environments.registry import current_id
 from treepolicy.errors import TeacherError
 from treepolicy.files import PathLike, read_text
 from treepolicy.graph import Provenance
+from treepolicy.teachers.model_files import SavedModel, find_model
 from treepolicy.teachers.sb3.archive import reading
-from treepolicy.teachers.sb3.folders import SavedModel, find_model
 from treepolicy.teachers.sb3.wrappers import check_wrappers
 
 

@@ -1,4 +1,4 @@
-"""Films an episode within a budget of bytes, however long it is and whatever it shows."""
+"""Records an episode within a budget of bytes, however long it is and whatever it shows."""
 
 import io
 import os
@@ -13,18 +13,18 @@ from treepolicy.environments.environment import Env, Environment
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError
 
-MAX_FILM_BYTES = 5_000_000  # A third more in base64.
+MAX_VIDEO_BYTES = 5_000_000  # A third more in base64.
 LARGEST_SIDE = 600
 SMALLEST_SIDE = 240
 
 
-class Film:
+class Video:
     """`frames[i]` is the WebP picture of step `i * stride`. `problem` says why there is none.
 
     Over budget, the frames first get smaller and then fewer.
     """
 
-    def __init__(self, max_bytes: int = MAX_FILM_BYTES) -> None:
+    def __init__(self, max_bytes: int = MAX_VIDEO_BYTES) -> None:
         self.frames: list[bytes] = []
         self.stride = 1
         self.problem = ""
@@ -55,11 +55,11 @@ class Film:
         return buffer.getvalue()
 
 
-def filmed(environment: Environment, film: Film) -> Env:
-    """A fresh environment that adds to `film` before each step, if it can render."""
+def with_video(environment: Environment, video: Video) -> Env:
+    """A fresh environment that adds to `video` before each step, if it can render."""
     env = environment.make()
     if "rgb_array" not in env.metadata.get("render_modes", ()):
-        film.give_up(f"{environment.name} does not render")
+        video.give_up(f"{environment.name} does not render")
         return env
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         # Or pygame looks for a screen and a sound card, and prints errors that are none.
@@ -72,20 +72,20 @@ def filmed(environment: Environment, film: Film) -> Env:
     else:
         env.close()
     rendering.unwrapped.render_mode = "rgb_array"  # A copied instance has kept its own.
-    return _Camera(rendering, film)
+    return _FrameRecorder(rendering, video)
 
 
-class _Camera(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, film: Film) -> None:
+class _FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, video: Video) -> None:
         super().__init__(env)
-        self._film = film
+        self._video = video
         self._step = 0
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not self._film.problem and self._step % self._film.stride == 0:
+        if not self._video.problem and self._step % self._video.stride == 0:
             try:
-                self._film.add(self.env.render())
+                self._video.add(self.env.render())
             except Exception as error:
-                self._film.give_up(f"Rendering failed with {describe_failure(error)}")
+                self._video.give_up(f"Rendering failed with {describe_failure(error)}")
         self._step += 1
         return self.env.step(action)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from treepolicy.errors import TeacherError
-from treepolicy.files import PathLike
+from treepolicy.files import PathLike, check_not_output
 
 _NOT_MODELS = ("train_eval_metrics.zip",)
 _CHECKPOINT = re.compile(r"(.+)_(\d+_steps)")
@@ -67,6 +67,7 @@ def find_model(source: PathLike) -> SavedModel:
         path = Path(f"{path}.zip")
     if not path.is_file():
         raise TeacherError(f"There is no file or folder '{source}'.")
+    check_not_output(path)
     return SavedModel(path, _settings_folder(path))
 
 

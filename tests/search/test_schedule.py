@@ -14,6 +14,7 @@ from tests.search.quizzes import (
     quiz_policy,
 )
 from treepolicy.environments.loading import load_task
+from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
 from treepolicy.search import SimplificationSettings, simplify_policy
 
@@ -21,25 +22,28 @@ from treepolicy.search import SimplificationSettings, simplify_policy
 def simplified(policy, env=Quiz, *, describe=None, on_best=None, **settings):
     settings = SimplificationSettings(**{"n_timesteps": 30_000} | settings)
     task = load_task(env, describe=describe)
-    return simplify_policy(policy, task, settings, seed=0, on_best=on_best, quiet=True)
+    return simplify_policy(policy, Evaluator(task), settings, seed=0, on_best=on_best, quiet=True)
 
 
+@pytest.mark.slow
 def test_it_finds_the_rule_behind_a_bloated_tree_and_rounds_it():
     outcome = simplified(bloated_quiz_policy())
     graph = outcome.policy.graph
     assert graph.weights.tolist() == [[1, 0.005, 0, 0]]
     assert graph.thresholds.tolist() == [0.3]
-    assert outcome.bar.mean == pytest.approx(0.99 * outcome.before.mean)
-    assert outcome.after.mean >= outcome.bar.mean
+    assert outcome.objective.min_mean == pytest.approx(0.99 * outcome.before.mean)
+    assert outcome.after.mean >= outcome.objective.min_mean
     assert outcome.env_steps <= 1.05 * 30_000
 
 
+@pytest.mark.slow
 def test_leaves_lose_their_terms_too():
     graph = simplified(bloated_dial_policy(), Dial).policy.graph
     assert (graph.n_splits, graph.n_terms) == (0, 1)
     assert graph.leaves.weights[0, 0, 0] == pytest.approx(0.4, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_dense_cartpole_tree_ends_as_one_short_split_that_never_fails():
     weights = [[0.1, 0.3, 2, 0.7], [0.2, 0.5, 3, 0.6], [0.05, 0.2, 2.5, 1]]
     graph = Graph(weights, [0.01, -0.02, 0.03], [(1, 2), (3, 4), (3, 4)], ClassLeaves([0, 1]))
@@ -47,17 +51,18 @@ def test_a_dense_cartpole_tree_ends_as_one_short_split_that_never_fails():
     outcome = simplified(policy, "CartPole-v1", n_timesteps=60_000)
     assert outcome.policy.n_splits == 1
     assert outcome.policy.n_terms <= 3
-    assert outcome.bar.mean == outcome.after.mean == 500
+    assert outcome.objective.min_mean == outcome.after.mean == 500
 
 
 def test_it_stops_early_when_nothing_is_left_to_gain():
     best = quiz_policy([[1, 0.5, 0, 0]], [0.3])
     task = dataclasses.replace(load_task(Quiz), best_return=10)
-    outcome = simplify_policy(best, task, SimplificationSettings(), seed=0, quiet=True)
+    outcome = simplify_policy(best, Evaluator(task), SimplificationSettings(), seed=0, quiet=True)
     assert outcome.policy == best
     assert outcome.env_steps < 20_000
 
 
+@pytest.mark.slow
 def test_polishing_raises_the_return_and_keeps_the_structure():
     skewed = quiz_policy([[1, 1.2, 0.4, 0]], [-0.3])
     polished = simplified(skewed, polish_only=True).policy
@@ -66,21 +71,24 @@ def test_polishing_raises_the_return_and_keeps_the_structure():
     assert np.array_equal(polished.graph.children, skewed.graph.children)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [1, 20_000])
 def test_limits_are_met_whatever_they_cost_and_whatever_the_budget(budget):
     limits = {"max_splits": 1, "max_terms_per_split": 1}
     outcome = simplified(bloated_quiz_policy(), n_timesteps=budget, **limits)
     assert np.flatnonzero(outcome.policy.graph.weights).tolist() == [0]
-    assert outcome.after.mean < outcome.bar.mean
+    assert outcome.after.mean < outcome.objective.min_mean
     assert not outcome.unmet
 
 
+@pytest.mark.slow
 def test_a_low_min_return_buys_a_smaller_policy():
     outcome = simplified(bloated_quiz_policy(), min_return=8)
     assert outcome.policy.n_terms == 1
     assert outcome.after.mean >= 8
 
 
+@pytest.mark.slow
 def test_a_return_out_of_reach_is_reported_with_the_best_policy_found():
     outcome = simplified(quiz_policy([[1, 1.2, 0.4, 0]], [-0.3]), min_return=11)
     assert len(outcome.unmet) == 1
@@ -102,6 +110,7 @@ class Gamble(Quiz):
         return 1.0 if x[0] >= 1 else -1.0 if self.is_unlucky else 3.0
 
 
+@pytest.mark.slow
 def test_mean_return_is_not_bought_with_a_worse_lowest_tenth():
     cautious = quiz_policy([[1, 0, 0, 0]], [1], env=Gamble)
     assert simplified(cautious, Gamble).after.tail >= 9.9
@@ -132,17 +141,21 @@ def test_an_interruption_returns_the_best_so_far():
 
 
 def test_no_test_episode_is_played_and_the_global_generator_is_left_alone():
-    seeds = []
+    seeds, steps = [], []
 
     class Watched(Quiz):
         def reset(self, *, seed=None, options=None):
             seeds.append(seed)
             return super().reset(seed=seed)
 
+        def step(self, action):
+            steps.append(action)
+            return super().step(action)
+
     state = np.random.get_state()[1].copy()
     outcome = simplified(quiz_policy([[1, 1.2, 0.4, 0]], [-0.3]), Watched, n_timesteps=10_000)
     assert min(seeds) >= 2**31
-    assert outcome.env_steps == 10 * len(seeds)
+    assert outcome.env_steps == len(steps)
     assert np.array_equal(state, np.random.get_state()[1])
 
 

@@ -5,9 +5,11 @@ import pytest
 from PIL import Image
 
 from tests.walk import Walk
+from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.environment import resolve_environment
 from treepolicy.evaluation.play import play
-from treepolicy.views.film import SMALLEST_SIDE, Film, filmed
+from treepolicy.graph import DiscreteActions
+from treepolicy.views.video import SMALLEST_SIDE, Video, with_video
 
 
 class Clock(Walk):
@@ -25,10 +27,10 @@ class Clock(Walk):
         return noise.astype(np.uint8)
 
 
-def shoot(env, film):
-    with filmed(resolve_environment(env), film) as stage:
-        assert play(lambda _: 0, stage, [0]).steps > 0
-    return [Image.open(io.BytesIO(frame)) for frame in film.frames]
+def shoot(env, video):
+    with with_video(resolve_environment(env), video) as stage:
+        assert play(ConstantController("0", DiscreteActions.named("ab")), stage, [0]).steps > 0
+    return [Image.open(io.BytesIO(frame)) for frame in video.frames]
 
 
 def steps_shown(images):
@@ -37,16 +39,16 @@ def steps_shown(images):
 
 @pytest.mark.parametrize("env", [Clock, Clock(), lambda: Clock()])
 def test_a_frame_shows_the_state_that_its_action_answered(env):
-    assert steps_shown(shoot(env, Film())) == [0, 1, 2, 3]
+    assert steps_shown(shoot(env, Video())) == [0, 1, 2, 3]
 
 
 def test_over_budget_the_frames_shrink_and_then_thin_out():
-    film = Film(max_bytes=100_000)
-    images = shoot(Clock(length=50, size=300), film)
-    assert 50_000 < sum(map(len, film.frames)) <= 100_000
+    video = Video(max_bytes=100_000)
+    images = shoot(Clock(length=50, size=300), video)
+    assert 50_000 < sum(map(len, video.frames)) <= 100_000
     assert {image.width for image in images} == {SMALLEST_SIDE}
-    assert film.stride > 1
-    assert steps_shown(images) == list(range(0, 50, film.stride))
+    assert video.stride > 1
+    assert steps_shown(images) == list(range(0, 50, video.stride))
 
 
 def test_a_failure_to_render_does_not_end_the_episode():
@@ -54,6 +56,6 @@ def test_a_failure_to_render_does_not_end_the_episode():
         def render(self):
             return super().render() if self.time < 2 else 1 / 0
 
-    film = Film()
-    assert shoot(Broken, film) == []
-    assert "ZeroDivisionError" in film.problem
+    video = Video()
+    assert shoot(Broken, video) == []
+    assert "ZeroDivisionError" in video.problem

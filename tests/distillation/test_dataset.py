@@ -2,14 +2,23 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from treepolicy.distillation.experience import Experience
-from treepolicy.distillation.lessons import choice_samples, control_samples
+from treepolicy.distillation.dataset import Dataset
 from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.graph import ContinuousActions, Graph, LinearLeaves
+from treepolicy.graph import ContinuousActions, DiscreteActions, Graph, LinearLeaves
 
 X = np.zeros((3, 1))
 SCORES = np.array([[1.0, 4, 2], [5, 5, 5], [0, -9, -1]])  # The gaps are 3, 0 and 9.
+
+
+def choice_samples(x, scores, settings):
+    actions = DiscreteActions.named("abc"[: scores.shape[1]])
+    return Dataset(x, scores, np.zeros(len(x))).samples(actions, actions, settings)
+
+
+def control_samples(x, wanted, actions, settings):
+    teacher = actions.with_rule("identity")
+    return Dataset(x, wanted, np.zeros(len(x))).samples(actions, teacher, settings)
 
 
 def test_a_state_weighs_as_much_as_its_action_gap():
@@ -37,6 +46,7 @@ def test_a_continuous_action_weighs_as_its_squared_distance_from_the_farthest():
     assert (control_samples(X, wanted, ContinuousActions(("a",)), settings).weights == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["clip", "tanh"])
 def test_refitting_finds_the_steep_line_that_least_squares_flattens(rule):
     actions = ContinuousActions(("a",), rule, (-1.0,), (3.0,))
@@ -58,7 +68,7 @@ def test_refitting_finds_the_steep_line_that_least_squares_flattens(rule):
 @pytest.mark.parametrize(("memory", "share_of_new"), [(1.0, 0.5), (0.25, 0.8)])
 def test_drawing_keeps_rows_whole_and_favours_recent_rounds(memory, share_of_new):
     rows = np.arange(40_000.0)[:, None]
-    experience = Experience(rows, -rows, np.repeat([0, 1], 20_000))
-    drawn = experience.draw(1_000, memory, np.random.default_rng(0))
+    dataset = Dataset(rows, -rows, np.repeat([0, 1], 20_000))
+    drawn = dataset.draw(1_000, memory, np.random.default_rng(0))
     assert len(np.unique(drawn.x)) == 1_000 and (drawn.outputs == -drawn.x).all()
     assert drawn.rounds.mean() == pytest.approx(share_of_new, abs=0.05)

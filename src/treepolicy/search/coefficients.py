@@ -1,7 +1,7 @@
 """All the numbers of a graph as one matrix, so that splits and leaves are treated alike.
 
-A *form* is a row of weights with a constant at its end. A split's form is positive on its `yes`
-side. The splits come first, then each output of each linear leaf.
+Each row holds the coefficients of one equation: its weights, then its constant. A split's is
+positive on its `yes` side. The splits come first, then each output of each linear leaf.
 """
 
 from dataclasses import dataclass
@@ -15,24 +15,24 @@ from treepolicy.learners.samples import spread
 _OVERALL_SHARE = 0.1
 
 
-def forms_of(graph: Graph) -> Floats:
-    forms = np.column_stack([graph.weights, -graph.thresholds])
+def coefs_of(graph: Graph) -> Floats:
+    coefs = np.column_stack([graph.weights, -graph.thresholds])
     if isinstance(graph.leaves, LinearLeaves):
         equations = np.dstack([graph.leaves.weights, graph.leaves.biases])
-        return np.vstack([forms, *equations])
-    return forms
+        return np.vstack([coefs, *equations])
+    return coefs
 
 
-def with_forms(graph: Graph, forms: Floats) -> Graph:
-    splits, leaves = forms[: graph.n_splits], graph.leaves
+def with_coefs(graph: Graph, coefs: Floats) -> Graph:
+    splits, leaves = coefs[: graph.n_splits], graph.leaves
     if isinstance(leaves, LinearLeaves):
-        equations = forms[graph.n_splits :].reshape(*leaves.biases.shape, -1)
+        equations = coefs[graph.n_splits :].reshape(*leaves.biases.shape, -1)
         leaves = LinearLeaves(equations[..., :-1], equations[..., -1])
     return graph.replace(weights=splits[:, :-1], thresholds=-splits[:, -1], leaves=leaves)
 
 
 def owners(graph: Graph) -> Ints:
-    """The node that each form belongs to."""
+    """The node that each equation belongs to."""
     n_outputs = graph.leaves.biases.shape[1] if isinstance(graph.leaves, LinearLeaves) else 0
     return np.repeat(np.arange(graph.n_nodes), [1] * graph.n_splits + [n_outputs] * graph.n_leaves)
 
@@ -45,8 +45,8 @@ def output_units(actions: ContinuousActions) -> Floats:
 
 
 @dataclass(frozen=True)
-class FormScale:
-    """The states that a form sees, in the `columns` that it reads, and how much it varies there."""
+class CoefScale:
+    """The states that an equation sees, in its `columns`, and how much it varies there."""
 
     columns: Ints
     centre: Floats
@@ -54,20 +54,20 @@ class FormScale:
     size: float
 
 
-def scales_of(policy: TreePolicy, x: Floats) -> list[FormScale]:
+def scales_of(policy: TreePolicy, x: Floats) -> list[CoefScale]:
     graph, actions = policy.graph, policy.schema.actions
-    forms, rows = forms_of(graph), graph.rows_at_nodes(x)
-    least_sizes = np.zeros(len(forms))
+    coefs, rows = coefs_of(graph), graph.rows_at_nodes(x)
+    least_sizes = np.zeros(len(coefs))
     if isinstance(actions, ContinuousActions):
         least_sizes[graph.n_splits :] = np.tile(output_units(actions) / 2, graph.n_leaves)
     overall = spread(x)[1] ** 2
     scales = []
-    for form, node, least_size in zip(forms, owners(graph), least_sizes, strict=True):
-        columns = np.flatnonzero(form[:-1])
+    for coef, node, least_size in zip(coefs, owners(graph), least_sizes, strict=True):
+        columns = np.flatnonzero(coef[:-1])
         seen = (x[rows[node]] if len(rows[node]) else x)[:, columns]
         centre = seen.mean(axis=0)
         covariance = (seen - centre).T @ (seen - centre) / len(seen)
         covariance += _OVERALL_SHARE * np.diag(overall[columns])
-        size = np.sqrt(form[columns] @ covariance @ form[columns])
-        scales.append(FormScale(columns, centre, covariance, float(max(size, least_size))))
+        size = np.sqrt(coef[columns] @ covariance @ coef[columns])
+        scales.append(CoefScale(columns, centre, covariance, float(max(size, least_size))))
     return scales

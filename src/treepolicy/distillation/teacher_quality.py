@@ -1,0 +1,57 @@
+"""How good the teacher is, and how close the student comes to it."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from treepolicy.environments.baselines import RandomController
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.graph import Controller, Floats, TreePolicy
+
+_RANDOM_STEPS = 1_000
+_RANDOM_EPISODES = 20
+
+
+def warn_if_weak(returns: Floats, evaluator: Evaluator, seed: int) -> None:
+    """Weak is less than halfway from random play to the reward threshold or, if the environment
+    has none, not clearly better than random play.
+    """
+    task = evaluator.task
+    spec = task.environment.source
+    goal = spec.reward_threshold if isinstance(spec, EnvSpec) else None
+    if task.environment.max_episode_steps or task.environment.kwargs:
+        goal = None  # The threshold speaks of the environment as registered.
+    if (goal is not None and returns.mean() >= goal) or evaluator.affordable_episodes < 3:
+        return
+    seeds = derived_seeds(seed, "random play", _RANDOM_EPISODES)
+    random = RandomController(task)
+    chance = evaluator.play_within_budget(random, seeds, steps=_RANDOM_STEPS, reserve=1).returns
+    error = np.sqrt(chance.var() / len(chance) + returns.var() / len(returns))
+    needed = chance.mean() + error if goal is None else (chance.mean() + goal) / 2
+    if returns.mean() <= needed:
+        threshold = "" if goal is None else f", and the reward threshold is {goal:g}"
+        warnings.warn(
+            f"The teacher scores badly on {task.environment.name}: {returns.mean():.1f} over "
+            f"{len(returns)} episodes. Random actions score {chance.mean():.1f}{threshold}. Its "
+            "student will do no better; check the environment and the normalisation statistics.",
+            stacklevel=2,
+        )
+
+
+def compare_with_teacher(
+    student: TreePolicy, teacher: Controller, evaluator: Evaluator, seeds: Sequence[int]
+) -> dict[str, Any]:
+    """The teacher's return on these episodes, its size, and on what share of their steps the
+    student would have done the same.
+    """
+    episodes = evaluator.play(teacher, seeds, STEPS)
+    closeness = teacher.actions.agreement(
+        student.act_batch(episodes.observations), episodes.actions
+    )
+    size = {"name": teacher.name, "n_parameters": teacher.n_parameters}
+    return size | episodes.summary() | closeness

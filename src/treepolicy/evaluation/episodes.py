@@ -1,0 +1,78 @@
+"""`Episodes`: what playing gives, and `Recording`: how much of it to keep."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from treepolicy.evaluation.metrics import Metric
+from treepolicy.graph import Floats, Ints, Result, TreePolicy
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What to keep beside the returns: `metrics` of `info`, a tree's edge `visits`, all `steps`."""
+
+    metrics: tuple[Metric, ...] = ()
+    visits: bool = False
+    steps: bool = False
+
+
+RETURNS_ONLY, VISITS, STEPS = Recording(), Recording(visits=True), Recording(steps=True)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """The arrays and `metrics` hold a value for each episode. The lists and `measures` hold one
+    for each step, if steps were recorded. `visits` counts each split's (no, yes) edges.
+    """
+
+    seeds: Ints
+    returns: Floats
+    lengths: Ints
+    metrics: dict[str, Floats] = field(default_factory=dict)
+    info_keys: frozenset[Any] = frozenset()
+    visits: Ints | None = None
+    observations: list[Any] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    measures: dict[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        def joined(values: list[Any]) -> Any:
+            if isinstance(values[0], dict):
+                return {key: joined([value[key] for value in values]) for key in values[0]}
+            if isinstance(values[0], np.ndarray):
+                return np.concatenate(values)
+            return type(values[0])(itertools.chain.from_iterable(values))
+
+        names = [field.name for field in dataclasses.fields(cls) if field.name != "visits"]
+        visits = [part.visits for part in parts if part.visits is not None]
+        return cls(
+            **{name: joined([getattr(part, name) for part in parts]) for name in names},
+            visits=np.sum(visits, axis=0) if visits else None,
+        )
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
+
+    def summary(self) -> dict[str, Any]:
+        """The return, under the keys that every file and every `--json` gives it."""
+        std = float(self.returns.std())
+        return {"mean_return": self.mean, "std_return": std, "episodes": len(self.seeds)}
+
+    def recorded_in(self, policy: TreePolicy) -> TreePolicy:
+        """The policy that played them, with them as the result in its provenance."""
+        visits = None if self.visits is None else tuple(map(tuple, self.visits.tolist()))
+        first = int(self.seeds[0])
+        result = Result(policy.rules_hash, **self.summary(), first_seed=first, visits=visits)
+        return policy.with_provenance(result=result)

@@ -1,0 +1,98 @@
+"""`Objective`: whether returns are good enough, and which of several candidates is the best."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from treepolicy.evaluation.candidates import Candidate, SharedEpisodes, lowest_tenth
+from treepolicy.graph import Floats
+
+# A gap below this share of the return could be undone by one crash in a few dozen episodes.
+_CLOSE = 0.1
+# Quicker to refuse than to accept: a later challenger gets another chance.
+_ERRORS_TO_DROP_THE_INCUMBENT = 2.5
+
+
+@dataclass(frozen=True)
+class Objective:
+    """No episode can beat `best_return`. The floors are for the mean and the lowest tenth."""
+
+    best_return: float | None = None
+    min_mean: float = -math.inf
+    min_tail: float = -math.inf
+
+    def is_perfect(self, returns: Floats) -> bool:
+        return self.best_return is not None and bool(returns.min() >= self.best_return)
+
+    def is_met_by(self, candidate: Candidate) -> bool:
+        return candidate.mean >= self.min_mean and candidate.tail >= self.min_tail
+
+    def within(self, tolerance: float, of: Candidate) -> Self:
+        """With floors that share below a candidate's return. A perfect one may lose nothing."""
+        allowed = 0 if self.is_perfect(of.returns) else tolerance * abs(of.mean)
+        return dataclasses.replace(self, min_mean=of.mean - allowed, min_tail=of.tail - allowed)
+
+    def lowered_to(self, candidate: Candidate) -> Self:
+        mean, tail = min(self.min_mean, candidate.mean), min(self.min_tail, candidate.tail)
+        return dataclasses.replace(self, min_mean=mean, min_tail=tail)
+
+    def stays_perfect(self, candidate: Candidate, episodes: SharedEpisodes) -> bool:
+        """On all of `episodes`. It stops playing at the first sign that it does not."""
+        return self.best_return is not None and all(
+            self.is_perfect(episodes.returns([candidate], np.arange(count)))
+            for count in _looks(len(episodes))
+        )
+
+    def race(
+        self,
+        candidates: Sequence[Candidate],
+        episodes: SharedEpisodes,
+        *,
+        margin: float = 0.0,
+        patience: float = 1.0,
+        rng: np.random.Generator | None = None,
+        until_steps: float = math.inf,
+    ) -> Candidate:
+        """The sequential test: all play the same episodes, and whoever is clearly behind leaves.
+
+        The first candidate is the incumbent: it concedes `margin` in each episode, and loses a tie.
+        A challenger leaves when it trails by `patience` standard errors. `rng` shuffles the
+        episodes, so that an incumbent that was lucky on the first ones does not drop everyone.
+        """
+        total, incumbent, left = len(episodes), candidates[0], list(candidates)
+        order = np.arange(total) if rng is None else rng.permutation(total)
+        leader = incumbent
+        for count in _looks(total):
+            if len(left) == 1:
+                break
+            returns = episodes.returns(left, order[:count])
+            if np.isnan(returns).any():  # The budget ran out.
+                break
+            is_incumbent = np.array([candidate is incumbent for candidate in left])
+            can_pass = is_incumbent | [lowest_tenth(r, total) >= self.min_tail for r in returns]
+            returns = returns - margin * is_incumbent[:, None]
+            means = np.where(can_pass, returns.mean(axis=1), -np.inf)
+            best = np.lexsort((is_incumbent, -means))[0]
+            leader, gaps = left[best], returns[best] - returns
+            errors = gaps.std(axis=1) / math.sqrt(max(count - 1, 1))
+            allowed = np.where(is_incumbent, _ERRORS_TO_DROP_THE_INCUMBENT, patience) * errors
+            if count < total / 2 and not np.isfinite(leader.returns[:total]).all():
+                allowed = np.maximum(allowed, _CLOSE * abs(means[best]))
+            stays = can_pass & gaps.any(axis=1) & (gaps.mean(axis=1) <= allowed)
+            left = [c for c, does in zip(left, stays, strict=True) if does or c is leader]
+            if episodes.evaluator.steps >= until_steps:
+                break
+        return leader
+
+
+def _looks(total: int) -> Iterator[int]:
+    """After how many episodes to compare: soon, then at growing intervals."""
+    count = min(max(total // 6, 4), 10)
+    while count < total:
+        yield count
+        count = math.ceil(1.5 * count)
+    yield total

@@ -1,0 +1,100 @@
+"""`train --resume`: each option that comes with it is applied, or refused."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+from treepolicy.documents import read_yaml
+from treepolicy.environments.descriptions import DescriptionLike, Task
+from treepolicy.environments.environment import EnvLike, as_json, is_same_reference
+from treepolicy.environments.loading import EnvOptions, load_task, read_policy
+from treepolicy.errors import InputError
+from treepolicy.teachers.resolver import resolve_teacher
+from treepolicy.training.curve import check_tensorboard
+from treepolicy.training.pipeline import Pipeline
+from treepolicy.training.recipes import check_method, resolve_recipe
+from treepolicy.training.run_folder import RunFolder, RunRecord
+
+
+def resume_run(
+    folder: RunFolder,
+    env: EnvLike | None,
+    given: Mapping[str, Any],
+    *,
+    trust: bool,
+    quiet: bool,
+    **options: Unpack[EnvOptions],
+) -> None:
+    """`given` holds those of `train`'s other keywords that the user gave."""
+    folder.read_record()  # Before the lock, which would leave a file in a folder that is no run.
+    with folder.locked():
+        record = folder.read_record()
+        _refuse_changes(record, given, options)
+        if record.stage == "finished" and env is None:
+            return
+        task = _recorded_task(record, env, options)
+        if record.stage == "finished":
+            return
+        method, has_teacher = check_method(record.policy), record.has_teacher
+        recipe = resolve_recipe(
+            method, task, config=folder.recipe, overrides={}, has_teacher=has_teacher
+        )
+        teacher = given.get("teacher", record.teacher_path)
+        if has_teacher and teacher is None:
+            raise InputError("This run's teacher was a Python object. Pass it again as teacher=.")
+        teacher = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
+        if log := given.get("tensorboard_log"):
+            check_tensorboard(Path(log))
+        applied = {key: str(given[key]) for key in given.keys() & {"device", "tensorboard_log"}}
+        start = read_policy(folder.init) if folder.init.exists() else None
+        Pipeline(
+            folder, record.model_copy(update=applied), recipe, task, teacher, start, quiet
+        ).run()
+
+
+def description_of(describe: DescriptionLike | None) -> dict[str, Any] | None:
+    """As run.json holds it."""
+    if describe is None:
+        return None
+    return dict(describe if isinstance(describe, Mapping) else read_yaml(describe) or {})
+
+
+def _refuse_changes(record: RunRecord, given: Mapping[str, Any], options: EnvOptions) -> None:
+    made = record.provenance
+    own: dict[str, Any] = {"policy": record.policy, "seed": made.seed, "simplify": record.simplify}
+    own |= {"describe": record.describe, "max_episode_steps": made.max_episode_steps}
+    own["env_kwargs"] = made.env_kwargs
+    asked = dict(given) | {
+        "describe": description_of(options.get("describe")),
+        "max_episode_steps": options.get("max_episode_steps"),
+    }
+    if made.env_kwargs is not None:
+        kwargs = made.env_kwargs | dict(options.get("env_kwargs") or {})
+        asked["env_kwargs"] = as_json(kwargs) or kwargs
+    free = {"device", "tensorboard_log", *["teacher"] * record.has_teacher}
+    for key, value in asked.items():
+        if key not in free and value is not None and value != own.get(key):
+            raise _changed(key)
+
+
+def _recorded_task(record: RunRecord, env: EnvLike | None, options: EnvOptions) -> Task:
+    made = record.provenance
+    is_instance = hasattr(env, "step") and not isinstance(env, type)
+    options = options | {"describe": record.describe, "max_episode_steps": made.max_episode_steps}
+    if made.env_kwargs and not is_instance:
+        options["env_kwargs"] = made.env_kwargs | dict(options.get("env_kwargs") or {})
+    task = load_task(env, made, **options)
+    now = task.environment.provenance()
+    if now["env"] and made.env and not is_same_reference(now["env"], made.env):
+        raise _changed("env")
+    for key in ("env_kwargs", "max_episode_steps"):
+        if now[key] != getattr(made, key):
+            raise _changed(key)
+    return task
+
+
+def _changed(key: str) -> InputError:
+    return InputError(
+        f"--resume continues a run with its own settings, and --{key.replace('_', '-')} is not one "
+        "of them. Leave the others out, or start a new run."
+    )
