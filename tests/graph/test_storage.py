@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def test_a_stored_result_is_dropped_once_the_rules_are_edited():
     ("old", "new", "cause"),
     [
         ('"leaves"', "", "truncated"),
-        ('"version": 1', '"version": 2', "newer treepolicy"),
+        ('"version": 2', '"version": 3', "newer treepolicy"),
         ('"format": "treepolicy"', '"format": "other"', "not a policy file"),
         ('"yes": 1', '"yes": 0', "cycle"),
         ('"yes": 1', '"yes": 7', "node 7, which does not exist"),
@@ -83,3 +84,11 @@ def test_any_changed_value_gives_a_working_policy_or_a_refusal(seed, value):
     except PolicyError:
         return
     assert np.isfinite(policy.act(np.zeros(4))).all()
+
+
+def test_a_note_stays_with_its_node_however_the_file_numbers_them():
+    noted = dataclasses.replace(cartpole_policy(), notes={0: "Lean", 2: "</b> θ"})
+    document = json.loads(to_json(noted))
+    document["leaves"].reverse()
+    assert from_json(json.dumps(document)).notes == {0: "Lean", 2: "</b> θ"}
+    assert not noted.with_graph(noted.graph).notes

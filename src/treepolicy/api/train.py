@@ -8,10 +8,10 @@ from typing import Any, Unpack
 from treepolicy.api.load import load
 from treepolicy.api.show import describe_return, describe_size, show_rules
 from treepolicy.documents import format_yaml
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, load_with_task
 from treepolicy.environments.seeds import check_seed
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph import Provenance, TreePolicy

@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.task import Task
 from treepolicy.graph import Actions, Controller
 
 

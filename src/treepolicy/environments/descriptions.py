@@ -9,7 +9,8 @@ import pydantic
 
 from treepolicy.documents import Document, read_yaml, validate
 from treepolicy.environments.environment import Environment, time_limit
-from treepolicy.environments.spaces import Space, schema_of_spaces
+from treepolicy.environments.spaces import schema_of_spaces
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
 from treepolicy.graph import Feature, Schema
@@ -37,21 +38,6 @@ class Description(Document):
     actions: tuple[Annotated[ActionDescription, _BARE_NAME], ...] = ()
     exclude: tuple[str, ...] = ()
     best_return: float | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """An environment with its named schema. No episode can beat `best_return`."""
-
-    environment: Environment
-    schema: Schema
-    action_space: Space
-    time_limit: int | None = None
-    best_return: float | None = None
-
-    def with_time_limit(self, steps: int) -> "Task":
-        environment = dataclasses.replace(self.environment, max_episode_steps=steps)
-        return dataclasses.replace(self, environment=environment, time_limit=steps)
 
 
 def describe_task(environment: Environment, describe: DescriptionLike | None = None) -> Task:

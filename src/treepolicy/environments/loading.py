@@ -16,8 +16,8 @@ from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import shipped_agents
 
 if TYPE_CHECKING:
-    from treepolicy.environments.descriptions import Task
     from treepolicy.environments.environment import EnvLike
+    from treepolicy.environments.task import Task
 
 MAX_POLICY_BYTES = 64 * MEGABYTE
 

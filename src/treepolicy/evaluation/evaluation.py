@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from treepolicy.environments.descriptions import Task
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.evaluation.episodes import Episodes, Recording
 from treepolicy.evaluation.evaluator import Evaluator

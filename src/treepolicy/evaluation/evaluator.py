@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Self
 
 from treepolicy.environments.baselines import RandomController
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.evaluation.backends import InProcess, Job, ProcessPool
 from treepolicy.evaluation.episodes import RETURNS_ONLY, STEPS, Episodes, Recording

@@ -21,11 +21,15 @@ from treepolicy.graph.structure import Graph
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TreePolicy:
-    """An immutable policy made of rules. Two policies are equal when their rules are."""
+    """An immutable policy made of rules. Two policies are equal when their rules are.
+
+    `notes` holds text for some nodes, by number: a rule's comment, or the claim that it guards.
+    """
 
     graph: Graph
     schema: Schema
     provenance: Provenance = field(default_factory=Provenance)
+    notes: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         read, declared = self.graph.n_columns, len(self.schema.columns)
@@ -105,8 +109,8 @@ class TreePolicy:
         return digest.hexdigest()[:16]
 
     def with_graph(self, graph: Graph) -> "TreePolicy":
-        """Other rules for the same task. A stored result does not carry over."""
-        return dataclasses.replace(self, graph=graph)
+        """Other rules for the same task. Neither a stored result nor notes carry over."""
+        return dataclasses.replace(self, graph=graph, notes={})
 
     def with_provenance(self, **changes: Any) -> "TreePolicy":
         return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))

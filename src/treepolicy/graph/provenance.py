@@ -18,7 +18,11 @@ class Result:
 
 @dataclass(frozen=True)
 class Provenance:
-    """`env_kwargs` is None when the environment took arguments that JSON cannot hold."""
+    """`env_kwargs` is None when the environment took arguments that JSON cannot hold.
+
+    `requirements` holds the lines of a requirements file. `outside_bounds` holds the range that was
+    seen of each feature that left its declared bounds.
+    """
 
     env: str | None = None
     env_kwargs: dict[str, Any] | None = field(default_factory=dict)
@@ -31,3 +35,7 @@ class Provenance:
     commands: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     result: Result | None = None
+    env_wrapper: tuple[Any, ...] = ()
+    frame_stack: int | None = None
+    requirements: tuple[str, ...] = ()
+    outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from treepolicy.graph.structure import MAX_SPLITS, MAX_WEIGHTS, Graph
 from treepolicy.phrasing import did_you_mean
 
 FORMAT = "treepolicy"
-VERSION = 1
+VERSION = 2
 
 
 class _Strict(pydantic.BaseModel):
@@ -34,6 +34,7 @@ class SplitNode(_Strict):
     threshold: float
     yes: int
     no: int
+    note: str | None = None
 
 
 class Equation(_Strict):
@@ -48,6 +49,7 @@ class LeafNode(_Strict):
     action: str | None = None
     distribution: list[Annotated[float, pydantic.Field(ge=0)]] | None = None
     outputs: dict[str, Equation] | None = None
+    note: str | None = None
 
 
 class Observation(_Strict):
@@ -59,7 +61,7 @@ class PolicyFile(_Strict):
     """A treepolicy policy. The root is the first split, or the only leaf."""
 
     format: Literal["treepolicy"]
-    version: Literal[1]
+    version: Literal[1, 2]
     observation: Observation
     features: tuple[Feature, ...]
     actions: Annotated[Actions, pydantic.Field(discriminator="kind")]
@@ -104,6 +106,9 @@ def to_json(policy: TreePolicy) -> str:
         leaves=[leaf_node(leaf) for leaf in range(graph.n_leaves)],
         provenance=policy.provenance,
     ).model_dump(mode="json", exclude_defaults=True)
+    for node in document["splits"] + document["leaves"]:
+        if node["id"] in policy.notes:
+            node["note"] = policy.notes[node["id"]]
     document["actions"] = {"kind": schema.actions.kind} | document["actions"]
     return _one_item_a_line(document, levels=2) + "\n"
 
@@ -128,7 +133,12 @@ def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
         document = PolicyFile.model_validate_json(text)
         layout = document.observation
         schema = Schema(document.features, document.actions, layout.container, layout.parts)
-        policy = TreePolicy(_read_graph(document, schema), schema, document.provenance)
+        graph = _read_graph(document, schema)
+        written = [split.note for split in document.splits] + [
+            leaf.note for leaf in document.leaves
+        ]
+        notes = {node: note for node, at in enumerate(graph.origins) if (note := written[at])}
+        policy = TreePolicy(graph, schema, document.provenance, notes)
     except pydantic.ValidationError as error:
         raise PolicyError(f"{source} is not a valid policy: {first_problem(error)}") from error
     except TreePolicyError as error:

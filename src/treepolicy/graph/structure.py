@@ -27,6 +27,7 @@ class Graph:
     Nodes `0 .. n_splits - 1` are the splits and leaf `l` is node `n_splits + l`. The constructor
     takes any numbering. It bypasses splits without terms, drops what `root` does not reach, and
     renumbers, so that node 0 is the root, parents come before children, and `yes` before `no`.
+    `origins` holds the number that each node was given under.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Graph:
         ends = [node for node in order if node >= len(children)]
         number = np.zeros(len(children) + len(leaves), dtype=np.int64)
         number[splits + ends] = np.arange(len(order))
+        self.origins = frozen_ints(splits + ends)
         self.weights = frozen_floats(weights[splits])
         self.thresholds = frozen_floats(thresholds[splits])
         self.children = frozen_ints(number[children[splits]])

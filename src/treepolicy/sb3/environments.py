@@ -9,9 +9,9 @@ from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.environment import Env
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
 from treepolicy.graph import DiscreteActions, Floats, Schema

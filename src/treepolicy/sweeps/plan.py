@@ -14,8 +14,8 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from treepolicy.documents import Document, read_yaml
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.loading import load_task
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.search import SimplificationSettings
 from treepolicy.training.recipes import check_method, overlay, recipe_keys, resolve_recipe

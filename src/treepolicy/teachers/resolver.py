@@ -9,10 +9,11 @@ from typing import Any, Literal, Protocol, Unpack
 
 from treepolicy.environments import user_code
 from treepolicy.environments.baselines import ConstantController, RandomController
-from treepolicy.environments.descriptions import DescriptionLike, Task
+from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, read_policy
 from treepolicy.environments.spaces import check_fits
+from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, TreePolicyError
 from treepolicy.graph import Controller, Provenance, TreeController, TreePolicy
 from treepolicy.teachers.functions import FunctionController

@@ -6,8 +6,8 @@ import pickle
 from typing import Any
 
 from treepolicy.environments.baselines import RandomController
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.task import Task
 from treepolicy.evaluation.episodes import STEPS
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.files import write_file

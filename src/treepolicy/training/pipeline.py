@@ -15,9 +15,9 @@ from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.documents import format_yaml
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import derived_seeds, evaluation_seeds
+from treepolicy.environments.task import Task
 from treepolicy.evaluation.episodes import VISITS, Episodes
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.evaluation.statistics import mean_interval

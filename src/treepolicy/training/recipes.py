@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.documents import Document, read_yaml, validate
-from treepolicy.environments.descriptions import Task
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS

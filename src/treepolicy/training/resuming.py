@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from treepolicy.documents import read_yaml
-from treepolicy.environments.descriptions import DescriptionLike, Task
+from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike, as_json, is_same_reference
 from treepolicy.environments.loading import EnvOptions, load_task, read_policy
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.curve import check_tensorboard

@@ -10,8 +10,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from treepolicy.environments.descriptions import Task
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
+from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.graph import Schema

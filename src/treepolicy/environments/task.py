@@ -1,0 +1,22 @@
+"""`Task`: what a policy is learned for and played in."""
+
+import dataclasses
+
+from treepolicy.environments.environment import Environment
+from treepolicy.environments.spaces import Space
+from treepolicy.graph import Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """An environment with its named schema. No episode can beat `best_return`."""
+
+    environment: Environment
+    schema: Schema
+    action_space: Space
+    time_limit: int | None = None
+    best_return: float | None = None
+
+    def with_time_limit(self, steps: int) -> "Task":
+        environment = dataclasses.replace(self.environment, max_episode_steps=steps)
+        return dataclasses.replace(self, environment=environment, time_limit=steps)
