@@ -1,6 +1,6 @@
 features:
-  - {name: player_sum, kind: number}
-  - {name: dealer_card, kind: number}
+  - {name: player_sum, kind: integer}
+  - {name: dealer_card, kind: integer}
   - {name: usable_ace, kind: flag}
 actions:
   - stick

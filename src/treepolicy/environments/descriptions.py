@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 
@@ -14,6 +14,7 @@ from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
 from treepolicy.graph import Feature, Schema
+from treepolicy.graph.schema import Kind
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 
@@ -28,7 +29,7 @@ class ActionDescription(Document):
 
 
 class FeatureDescription(ActionDescription):
-    kind: Literal["number", "flag", "category"] | None = None
+    kind: Kind | None = None
     categories: tuple[str, ...] = ()
     exclude: bool = False
 
@@ -153,7 +154,7 @@ def _described(feature: Feature, description: FeatureDescription) -> Feature:
             )
     elif kind == "category":
         start = int(feature.low or 0)
-    if kind == "number" and feature.kind != "number":
+    if kind in ("number", "integer") and not feature.is_numeric:
         feature = dataclasses.replace(feature, low=float(low), high=float(high))
     return dataclasses.replace(
         feature,

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Feature, Part, Schema
+from treepolicy.graph.schema import Kind
 
 Space = spaces.Space[Any]
 
@@ -63,7 +64,10 @@ def _features(space: Space, name: str) -> tuple[Feature, ...]:
         return tuple(Feature(name, kind="flag") for name in names)
     if isinstance(space, spaces.Box):
         bounds = zip(names, space.low.flat, space.high.flat, strict=True)
-        return tuple(Feature(n, low=_bound(low), high=_bound(high)) for n, low, high in bounds)
+        kind: Kind = "integer" if np.issubdtype(space.dtype, np.integer) else "number"
+        return tuple(
+            Feature(n, kind=kind, low=_bound(low), high=_bound(high)) for n, low, high in bounds
+        )
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     if sum(sizes) > MAX_CATEGORIES:
         raise UnsupportedError(

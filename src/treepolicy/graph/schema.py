@@ -19,6 +19,8 @@ from treepolicy.graph.names import check_names, with_unit
 
 MAX_COLUMNS = 100_000
 
+Kind = Literal["number", "integer", "flag", "category"]
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -26,11 +28,12 @@ class Feature:
 
     `low` and `high` are what the environment declares; nothing enforces them. `clamp` is applied
     before any rule. A category takes the whole numbers from `start`, one for each of `categories`.
+    An integer is a number that is declared to be whole.
     """
 
     name: str
     unit: str = ""
-    kind: Literal["number", "flag", "category"] = "number"
+    kind: Kind = "number"
     low: float | None = None
     high: float | None = None
     clamp: tuple[float, float] | None = None
@@ -53,6 +56,11 @@ class Feature:
         return with_unit(self.name, self.unit)
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether it is a quantity, whole or not, rather than a flag or a category."""
+        return self.kind in ("number", "integer")
+
+    @property
     def bounds(self) -> tuple[float, float]:
         if self.kind == "flag":
             return 0.0, 1.0
@@ -72,7 +80,7 @@ class Column(NamedTuple):
 
     @property
     def is_binary(self) -> bool:
-        return self.feature.kind != "number"
+        return not self.feature.is_numeric
 
 
 @dataclass(frozen=True)

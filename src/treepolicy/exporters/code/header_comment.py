@@ -52,7 +52,7 @@ def _remarks(feature: Feature) -> str:
         labels = enumerate(feature.categories, feature.start)
         named = ", ".join(f"{value} is {label}" for value, label in labels if label != str(value))
         return ", a whole number from {} to {}".format(*feature.bounds) + (named and f" ({named})")
-    return ", 0 or 1" if feature.kind == "flag" else ""
+    return {"flag": ", 0 or 1", "integer": ", a whole number"}.get(feature.kind, "")
 
 
 def _action_lines(schema: Schema) -> list[str]:

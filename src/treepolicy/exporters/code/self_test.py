@@ -37,14 +37,15 @@ def random_inputs(schema: Schema) -> Floats:
     rng, columns = np.random.default_rng(0), []
     for feature in schema.features:
         low, high = feature.bounds
-        if feature.kind != "number":
+        if not feature.is_numeric:
             columns.append(rng.integers(int(low), int(high), _DRAWS, endpoint=True) * 1.0)
         elif np.isfinite(high - low):
             columns.append(rng.uniform(low, high, _DRAWS))
         else:
             sizes = 10 ** rng.uniform(-2, 3, _DRAWS)
             columns.append(np.clip(rng.normal(size=_DRAWS) * sizes, low, high))
-    return np.column_stack(columns)
+    inputs = np.column_stack(columns)
+    return np.where([f.kind == "integer" for f in schema.features], inputs.round(), inputs)
 
 
 def expected_actions(policy: TreePolicy, inputs: Floats) -> NDArray[Any]:

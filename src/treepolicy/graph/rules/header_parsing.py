@@ -3,13 +3,13 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from treepolicy.errors import InputError
 from treepolicy.graph.heads import Actions, ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.tokens import Statement
-from treepolicy.graph.schema import MAX_COLUMNS, Feature, Part, Schema
+from treepolicy.graph.schema import MAX_COLUMNS, Feature, Kind, Part, Schema
 
 
 class HeaderParser:
@@ -106,7 +106,7 @@ class HeaderParser:
                 statement.expect("at")
                 fields["start"] = statement.integer()
             else:
-                fields["kind"] = statement.expect("number", "flag", "category").value
+                fields["kind"] = statement.expect(*get_args(Kind)).value
                 fields |= self._categories(statement) if fields["kind"] == "category" else {}
         with _errors_at(statement):
             self._features.append(Feature(**fields))

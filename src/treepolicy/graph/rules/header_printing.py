@@ -45,8 +45,8 @@ def _input(feature: Feature) -> Statement:
     words = [f"input {format_name(feature.name)}"]
     if feature.unit:
         words.append(f"in {quote(feature.unit)}")
-    if feature.kind == "flag":
-        words.append("as flag")
+    if feature.kind in ("integer", "flag"):
+        words.append(f"as {feature.kind}")
     words += _range(feature.low, feature.high)
     if feature.clamp:
         words.append("clamped {} to {}".format(*map(format_bound, feature.clamp)))
