@@ -1,7 +1,7 @@
 """Claims about a policy, in the syntax of its rules: `when CONDITION then CONDITION`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from treepolicy.analysis.regions import total
@@ -14,9 +14,16 @@ from treepolicy.graph.rules.variables import Variable, feature_variables
 
 @dataclass(frozen=True)
 class Claim:
+    """Two claims are equal when their texts are, wherever they were written."""
+
     text: str
-    when: Condition
-    then: Condition
+    when: Condition = field(compare=False)
+    then: Condition = field(compare=False)
+    title: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.title or self.text
 
 
 class Vocabulary:
@@ -53,8 +60,6 @@ class Vocabulary:
                 statements[-1].tokens += statement.tokens
             else:
                 statements.append(statement)
-        if not statements:
-            raise whole.error(0, "there is no claim. Write: when CONDITION then CONDITION")
         return [self._claim(statement) for statement in statements]
 
     def mentions_action(self, condition: Condition) -> bool:
@@ -66,17 +71,20 @@ class Vocabulary:
         return _holds(condition, self.raw.encode(inputs) + taken)
 
     def _claim(self, statement: Statement) -> Claim:
+        title = ""
         if statement.peek(1).matches(":"):
-            statement.name("a title")
+            title = statement.name("a title")
             statement.take()
         when: Condition = ALWAYS
-        if statement.expect("when", "always").matches("when"):
+        if not statement.peek().matches("when", "always"):
+            raise statement.expected("'when', 'always', 'require' or 'vary'")
+        if statement.take().matches("when"):
             when = self._condition(statement, "when")
             statement.accept(",")
             statement.expect("then")
         then = self._condition(statement, "then")
         statement.finish()
-        return Claim(statement.as_one_line(), when, then)
+        return Claim(statement.as_one_line(), when, then, title)
 
     def _alone(self, text: str, part: str) -> Condition:
         source = Source(text, f"--{part}")

@@ -1,11 +1,13 @@
 """Exact simplification: what can go without changing the action for any input."""
 
+from dataclasses import replace
 from functools import reduce
 
 from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.regions import EVERYTHING, Region
 from treepolicy.graph import NO, YES, Graph, TreePolicy
 from treepolicy.graph.editing import merge_duplicates
+from treepolicy.graph.rules.notes import carried
 
 # Paths multiply in a graph with shared nodes. Past this many at a node, their hull stands in.
 _MAX_PATHS = 16
@@ -19,11 +21,18 @@ def clean(policy: TreePolicy) -> TreePolicy:
     """
     columns = policy.schema.columns
     everywhere = Region.of(columns, (c.feature.clamp or EVERYTHING for c in columns), flags=False)
-    graph, solver = policy.graph, Solver()
+    return clean_within(policy, [everywhere])
+
+
+def clean_within(policy: TreePolicy, regions: list[Region]) -> TreePolicy:
+    """The same, where only the actions within these regions matter. Notes stay on their nodes."""
+    graph, notes, solver = policy.graph, policy.notes, Solver()
     while True:
-        cleaned = merge_duplicates(_PruningPass(graph, solver).bypass_needless(everywhere))
+        pruned = _PruningPass(graph, solver).bypass_needless(regions)
+        cleaned = merge_duplicates(pruned)
+        notes = carried(carried(notes, pruned), cleaned)
         if cleaned.n_nodes == graph.n_nodes:
-            return policy.with_graph(cleaned)
+            return replace(policy, graph=cleaned, notes=notes)
         graph = cleaned
 
 
@@ -33,12 +42,12 @@ class _PruningPass:
     def __init__(self, graph: Graph, solver: Solver) -> None:
         self._graph, self._solver = graph, solver
 
-    def bypass_needless(self, everywhere: Region) -> Graph:
+    def bypass_needless(self, start: list[Region]) -> Graph:
         graph = self._graph
-        arriving, bypasses = {0: [everywhere]}, {}
+        arriving, bypasses = {0: start}, {}
         for split, pair in enumerate(graph.children.tolist()):
             regions = arriving.pop(split, [])
-            if len(regions) > _MAX_PATHS:
+            if len(regions) > _MAX_PATHS * len(start):
                 regions = [reduce(Region.hull, regions)]
             sides = [self._side(split, regions, side) for side in (NO, YES)]
             for kept, other in ((NO, YES), (YES, NO)):

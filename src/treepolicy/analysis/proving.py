@@ -13,12 +13,14 @@ from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules import format_number
 from treepolicy.graph.rules.conditions import Condition, Joined
 
+DEFAULT_BUDGET = 10_000
+
 _PLAIN_DIGITS = 12
 _ON_A_BOUNDARY = "It lies within rounding error of a boundary; a little margin may mend the claim."
 _TOO_THIN = "The claim fails or holds only within rounding error. Leave it a little margin."
 
 
-def prove(policy: TreePolicy, claim: Claim, *, budget: int) -> Verdict:
+def prove(policy: TreePolicy, claim: Claim, *, budget: int = DEFAULT_BUDGET) -> Verdict:
     """`budget` is the most linear programs to solve."""
     vocabulary = Vocabulary(policy.schema)
     search = PathSearch(policy, vocabulary, budget=budget)

@@ -23,12 +23,15 @@ _HEADLINES: dict[Status, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
-    """`act(observation)` gives `action`. `values` is the same observation, by feature name."""
+    """`act(observation)` gives `action`. `values` is the same observation, by feature name,
+    and `given` in words.
+    """
 
     observation: Any
     values: dict[str, float]
     action: Any
     description: str
+    given: str = ""
 
     @classmethod
     def of(cls, policy: TreePolicy, inputs: Floats) -> "Counterexample":
@@ -36,12 +39,12 @@ class Counterexample:
         observation = schema.unflatten(inputs)
         action = policy.act(observation)
         values = {f.name: value for f, value in zip(schema.features, inputs.tolist(), strict=True)}
-        given = [
+        given = " ".join(
             f"{f.name}={f.categories[int(v) - f.start] if f.categories else format_number(v)}"
             for f, v in zip(schema.features, values.values(), strict=True)
-        ]
+        )
         taken = schema.actions.describe(action, format_number)
-        return cls(observation, values, action, f"{' '.join(given)} gives {taken}.")
+        return cls(observation, values, action, f"{given} gives {taken}.", given)
 
 
 @dataclass(frozen=True)

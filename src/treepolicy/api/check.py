@@ -43,4 +43,6 @@ def check(
     if claims is not None:
         text = read_text(claims, max_bytes=MAX_CLAIMS_BYTES)
         parsed += vocabulary.claims(text, source=str(claims))
+        if not parsed:
+            raise InputError(f"{claims}: there is no claim. Write: when CONDITION then CONDITION")
     return Verdicts(tuple(prove(loaded, claim, budget=budget) for claim in parsed))
