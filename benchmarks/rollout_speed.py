@@ -3,7 +3,7 @@
 from benchmarks.common import median_ratio, save_result
 from treepolicy.environments.loading import load_with_task
 from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, Resources
 
 SEEDS = range(96)
 
@@ -20,7 +20,7 @@ def main() -> None:
             for action in actions:
                 env.step(action)
 
-    with Evaluator(task, 1) as one, Evaluator(task, 2) as two:
+    with Evaluator(task, Resources(1)) as one, Evaluator(task, Resources(2)) as two:
         results = {
             "splits": policy.n_splits,
             "steps": sum(map(len, recorded.values())),

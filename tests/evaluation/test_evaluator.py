@@ -11,7 +11,7 @@ from tests.walk import Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError
 from treepolicy.evaluation.episodes import Recording
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.metrics import parse_metrics
 from treepolicy.evaluation.play import play
 from treepolicy.graph import TreeController
@@ -22,7 +22,7 @@ def test_it_plays_and_records_what_the_plain_loop_does(workers):
     task = load_task(Walk)
     policies = [homing_policy(), tp.from_rules("action = left", Walk)]
     recording = Recording(parse_metrics("position:max"), visits=True, steps=True)
-    with Evaluator(task, workers) as evaluator:
+    with Evaluator(task, Resources(workers)) as evaluator:
         played = evaluator.play_all(policies, range(9), recording)
     for policy, episodes in zip(policies, played, strict=True):
         expected = play(TreeController(policy), Walk(), range(9), recording)
@@ -48,14 +48,14 @@ def test_playing_within_the_budget(budget, asked, episodes):
 
 def test_fewer_than_one_worker_is_refused():
     with pytest.raises(InputError, match="--workers must be at least 1"):
-        Evaluator(load_task("CartPole-v1"), workers=0)
+        Resources(workers=0)
 
 
 @pytest.mark.slow
 def test_an_environment_that_cannot_be_sent_names_the_remedy():
     lock = threading.Lock()
     task = load_task(lambda: lock and Quiz())
-    with Evaluator(task, 2) as evaluator, pytest.raises(EnvError, match="--workers 1"):
+    with Evaluator(task, Resources(2)) as evaluator, pytest.raises(EnvError, match="--workers 1"):
         evaluator.play(bloated_quiz_policy(), [0])
 
 

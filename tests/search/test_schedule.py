@@ -155,7 +155,7 @@ def test_no_test_episode_is_played_and_the_global_generator_is_left_alone():
     state = np.random.get_state()[1].copy()
     outcome = simplified(quiz_policy([[1, 1.2, 0.4, 0]], [-0.3]), Watched, n_timesteps=10_000)
     assert min(seeds) >= 2**31
-    assert outcome.env_steps == len(steps)
+    assert outcome.env_steps == len(steps) - 2 * 6 * 4  # Apart from the probe for left-over state.
     assert np.array_equal(state, np.random.get_state()[1])
 
 

@@ -12,7 +12,7 @@ from treepolicy.errors import EnvError, InputError
 from treepolicy.evaluation.comparison import Comparison
 from treepolicy.evaluation.episodes import Episodes, Recording
 from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.metrics import check_reported, parse_metrics
 from treepolicy.files import PathLike
 from treepolicy.graph import Controller, TreePolicy
@@ -35,6 +35,8 @@ class _Options(EnvOptions, total=False):
     trace: bool
     trust: bool
     out: PathLike | None
+    workers: int
+    scheduler: str | None
     quiet: bool
 
 
@@ -56,6 +58,8 @@ def evaluate(
     trace: bool = False,
     trust: bool = False,
     out: PathLike | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
     quiet: bool = False,
     **options: Unpack[EnvOptions],
 ) -> Evaluation | Comparison:
@@ -81,7 +85,7 @@ def evaluate(
         ]
     recording = Recording(wanted, visits=True, steps=trace)
     with (
-        Evaluator(task) as evaluator,
+        Evaluator(task, Resources(workers, scheduler)) as evaluator,
         progress("Evaluating", len(entries) * episodes, quiet=quiet) as advance,
     ):
         evaluator.on_episodes = lambda: advance(evaluator.episodes)
@@ -128,7 +132,7 @@ def _play(
     evaluator: Evaluator, controller: Controller, seeds: list[int], recording: Recording
 ) -> Episodes:
     try:
-        evaluator.start_afresh()  # So that no player meets what another has left behind.
+        evaluator.release_environments()  # So that no player meets what another has left behind.
         return evaluator.play(controller, seeds, recording)
     except EnvError as error:
         raise EnvError(f"Cannot evaluate '{controller.name}'. {error}") from error

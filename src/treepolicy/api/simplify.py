@@ -12,14 +12,16 @@ from treepolicy.api.load import policy_path
 from treepolicy.documents import validate
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task, updating
-from treepolicy.environments.seeds import check_seed, evaluation_seeds
+from treepolicy.environments.seeds import TEST_EPISODES, check_seed, evaluation_seeds
+from treepolicy.environments.vector import VectorEnvLike, resolve_vector_env
 from treepolicy.errors import InputError
 from treepolicy.evaluation.candidates import Candidate
 from treepolicy.evaluation.episodes import VISITS
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.statistics import mean_interval
 from treepolicy.files import PathLike, check_writable, write_file
 from treepolicy.graph import TreePolicy
+from treepolicy.progress import progress
 from treepolicy.search import Outcome, SimplificationSettings, simplify_policy
 from treepolicy.training.commands import command_line
 
@@ -46,6 +48,8 @@ def simplify(
     test: bool = True,
     seed: int = 0,
     workers: int | None = None,
+    scheduler: str | None = None,
+    vector_env: VectorEnvLike | None = None,
     quiet: bool = False,
     env: EnvLike | None = None,
     **options: Unpack[EnvOptions],
@@ -75,7 +79,9 @@ def simplify(
         check_writable(frontier_plot_path(path))
     with updating(policy, out):
         loaded, task = load_with_task(policy, env, **options)
+    resources = Resources(workers, scheduler, resolve_vector_env(vector_env, task.environment))
     flags = asked | {"seed": seed or None, "no_test": not test, "env": env, **options}
+    flags["vector_env"] = vector_env
     command = command_line("simplify", policy, "-o", out or "FILE.json", **flags)
     commands = (*loaded.provenance.commands, command)
     loaded = loaded.with_provenance(commands=commands, result=None, **task.environment.provenance())
@@ -84,14 +90,18 @@ def simplify(
         if path is not None:
             best.save(path)
 
-    with Evaluator(task, workers) as evaluator:
+    with Evaluator(task, resources) as evaluator:
         outcome = simplify_policy(loaded, evaluator, settings, seed=seed, on_best=save, quiet=quiet)
     best, interrupted = outcome.policy, outcome.interrupted
     if best.provenance.env_steps is not None:
         best = best.with_provenance(env_steps=best.provenance.env_steps + outcome.env_steps)
     if test and not interrupted:
         try:
-            with Evaluator(task) as evaluator:
+            with (
+                Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
+                progress("Testing", TEST_EPISODES, quiet=quiet) as advance,
+            ):
+                evaluator.on_episodes = lambda: advance(evaluator.episodes)
                 best = evaluator.play(best, evaluation_seeds(), VISITS).recorded_in(best)
         except KeyboardInterrupt:
             interrupted = True

@@ -12,7 +12,9 @@ from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, load_with_task
 from treepolicy.environments.seeds import check_seed
 from treepolicy.environments.task import Task
+from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vector_env
 from treepolicy.errors import InputError, PolicyError
+from treepolicy.evaluation.evaluator import Resources
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.resources import versions
@@ -101,6 +103,9 @@ def train(
     resume: PathLike | None = None,
     device: str = _DEVICE,
     tensorboard_log: PathLike | None = None,
+    vector_env: VectorEnvLike | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
     quiet: bool = False,
     **options: Unpack[EnvOptions],
 ) -> Run:
@@ -109,6 +114,8 @@ def train(
     `policy` is "dtsemnet", "em" or "tnt", or a baseline: "viper" or "mlp". With a `teacher` the
     policy is distilled; "em" and "tnt" train an MLP teacher if there is none. `init` continues
     reinforcement learning from a tree. `config` and `hyperparams` go over the packaged recipe.
+    `vector_env` is "off", "envpool" or a factory of `num_envs` copies. Other episodes are played by
+    `workers` processes, or on the Dask cluster at `scheduler`.
     """
     sizing: dict[str, Any] = {
         "depth": depth,
@@ -122,7 +129,8 @@ def train(
         given |= {"hyperparams": hyperparams or None, "teacher": teacher, "init": init, "out": out}
         given |= {"simplify": None if simplify else False, "tensorboard_log": tensorboard_log}
         given = {k: v for k, v in given.items() if not isinstance(v, _Default | None)}
-        resume_run(RunFolder(resume), env, given, trust=trust, quiet=quiet, **options)
+        where: Any = {"workers": workers, "scheduler": scheduler, "vector_env": vector_env}
+        resume_run(RunFolder(resume), env, given, trust=trust, quiet=quiet, **where, **options)
         return Run(resume)
 
     method = check_method(policy)
@@ -143,6 +151,7 @@ def train(
     )
     if start is not None:
         warm_start.check_algorithm(start, recipe.algo)
+    resources = Resources(workers, scheduler, resolve_vector_env(vector_env, task.environment))
     prepared = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
 
     distils = is_distilled(method, has_teacher=has_teacher)
@@ -151,7 +160,12 @@ def train(
         hyperparams = overlay(dict(config), hyperparams or {})
         config = None
     flags |= {"seed": seed, **sizing, "config": config, "hyperparams": hyperparams}
-    flags |= {"teacher": teacher, "init": init, "no_simplify": not simplify}
+    flags |= {
+        "teacher": teacher,
+        "init": init,
+        "no_simplify": not simplify,
+        "vector_env": vector_env,
+    }
     earlier = start.provenance if start else Provenance()
     record = RunRecord(
         stage="teacher" if distils and not has_teacher else "learning",
@@ -169,6 +183,7 @@ def train(
         has_teacher=has_teacher,
         teacher_path=os.fspath(teacher) if isinstance(teacher, str | os.PathLike) else None,
         device=device,
+        vector_env=str(vector_env) if vector_env in BUILT_IN else None,
         tensorboard_log=None if tensorboard_log is None else os.fspath(tensorboard_log),
     )
     with new_folder(out, f"{task.environment.name}_{method}") as folder:
@@ -176,7 +191,7 @@ def train(
         if start is not None:
             start.save(folder.init)
         folder.write_record(record)
-        Pipeline(folder, record, recipe, task, prepared, start, quiet).run()
+        Pipeline(folder, record, recipe, task, prepared, start, resources, quiet).run()
     return Run(folder.path)
 
 

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", nargs="+", metavar="POLICY", help=ENTRY_HELP)
     add_episodes(parser)
     parser.add_argument("-o", "--out", metavar="FILE", help="save the policy with this result")
+    options.add_workers(parser, "1")
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)

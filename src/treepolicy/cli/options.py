@@ -28,6 +28,19 @@ def add_env(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
     group.add_argument("--describe", metavar="FILE", help="YAML with names, units and exclusions")
 
 
+def add_workers(parser: argparse._ActionsContainer, default: str) -> None:
+    parser.add_argument("--workers", type=int, metavar="N", help=f"processes (default: {default})")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster instead")
+
+
+def add_vector_env(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--vector-env",
+        metavar="WHICH",
+        help="file.py:factory, envpool or off (default: the environment's vector_entry_point)",
+    )
+
+
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Each flag that was given, as a keyword. The defaults stand in the functions alone."""
     given = {key: value for key, value in vars(args).items() if value is not None}

@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the step budget (default: 2e6)",
     )
-    effort.add_argument("--workers", type=int, metavar="N", help="processes (default: every core)")
+    options.add_workers(effort, "every core")
+    options.add_vector_env(effort)
     effort.add_argument("--seed", type=int, metavar="S", help="(default: 0)")
     effort.add_argument(
         "--polish-step",

@@ -24,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--baseline", action="store_true", default=None, help="add an MLP")
     add_learning_arguments(parser)
-    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: every core)")
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+    options.add_workers(parser, "every core")
     parser.add_argument(
         "-o", "--out", metavar="DIR", help="the sweep's folder (default: in sweeps/)"
     )

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--out", metavar="DIR", help="the run folder (default: a new one in runs/)"
     )
     parser.add_argument("--resume", metavar="DIR", help="continue an interrupted run")
+    options.add_workers(parser, "1")
     options.add_json(parser)
     options.add_quiet(parser)
 
@@ -33,6 +34,7 @@ def add_learning_arguments(parser: argparse.ArgumentParser) -> None:
         "--trust", action="store_true", default=None, help="let a custom teacher's file run code"
     )
     options.add_switch_off(group, "simplify", help="keep the policy as it was learned")
+    options.add_vector_env(group)
     group.add_argument("--device", help="torch device (default: cpu, the fastest for trees)")
     group.add_argument("--tensorboard-log", metavar="DIR", help="write TensorBoard logs here")
 

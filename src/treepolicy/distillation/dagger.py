@@ -5,6 +5,7 @@ state visited, the student is refitted on all of them, and the best on validatio
 """
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ from treepolicy.learners.registry import LEARNERS
 _LARGEST_SHARE = 0.15
 # Another student is a round away, so one that trails is dropped early.
 _PATIENCE = 0.75
+_EPISODES_TO_REPAY_A_CHECK = 100
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Dagger:
         """The state after each round, from the start or from a saved `state`."""
         evaluator = self.evaluator
         evaluator.max_steps = self.settings.max_env_steps
+        if evaluator.affordable_episodes >= _EPISODES_TO_REPAY_A_CHECK:
+            evaluator.trust_vector_env(self.teacher, self.seed)
         if state is not None:
             evaluator.steps, evaluator.longest_episode = state.env_steps, state.longest_episode
         while state is None or not self._is_finished(state):
@@ -65,6 +69,7 @@ class Dagger:
     def _is_finished(self, state: State) -> bool:
         return (
             state.rounds >= self.settings.rounds
+            or state.rounds_without_gain >= (self.settings.patience or math.inf)
             or self._objective.is_perfect(state.best_returns)
             or self.evaluator.affordable_episodes < 2  # One to collect, and one to validate on.
         )
@@ -79,7 +84,9 @@ class Dagger:
         actor = self.teacher if state is None else TreeController(state.latest)
         if state is not None and settings.exploration:
             actor = Exploring(actor, settings.exploration)
-        played = evaluator.play_within_budget(actor, seeds, STEPS, steps=steps, reserve=1)
+        played = evaluator.play_within_budget(
+            actor, seeds, STEPS, steps=steps, reserve=1, fast=True
+        )
 
         x = self.schema.encode_batch(played.observations)
         new = Dataset(x, self._labels(played), np.full(len(x), number))
@@ -101,7 +108,11 @@ class Dagger:
                 is_better = validation.complete(latest).returns.mean() > best.mean
                 best = latest if is_better else best
         spent = (number + 1, evaluator.steps, evaluator.longest_episode)
-        return State(*spent, dataset, latest.policy, latest.returns, best.policy, best.returns)
+        is_gain = state is None or self._objective.is_clear_gain(best.returns, state.best_returns)
+        waited = 0 if state is None or is_gain else state.rounds_without_gain + 1
+        return State(
+            *spent, dataset, latest.policy, latest.returns, best.policy, best.returns, waited
+        )
 
     def _validation(self, episodes: int) -> SharedEpisodes:
         seeds = derived_seeds(self.seed, "distillation validation", episodes)

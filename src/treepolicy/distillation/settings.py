@@ -14,6 +14,7 @@ class DistillationSettings(Document):
     """docs/distillation.md describes each key."""
 
     rounds: PositiveInt = 20
+    patience: NonNegativeInt | None = None
     steps_per_round: PositiveInt = 4_000
     validation_episodes: PositiveInt = 40
     max_env_steps: PositiveInt = 500_000

@@ -23,6 +23,7 @@ class State:
     returns: Floats
     best: TreePolicy
     best_returns: Floats
+    rounds_without_gain: int = 0
 
     @property
     def is_best(self) -> bool:
@@ -47,6 +48,7 @@ class State:
             "returns": self.returns,
             "best": to_json(self.best),
             "best_returns": self.best_returns,
+            "rounds_without_gain": self.rounds_without_gain,
         }
 
     @classmethod
@@ -60,4 +62,5 @@ class State:
             returns=np.asarray(saved["returns"]),
             best=from_json(saved["best"]),
             best_returns=np.asarray(saved["best_returns"]),
+            rounds_without_gain=saved.get("rounds_without_gain", 0),
         )

@@ -3,14 +3,19 @@
 import copy
 from typing import Any
 
+import numpy as np
+
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.graph import Actions, Controller
 
 
 class RandomController(Controller):
+    acts_in_batches = True
+
     def __init__(self, task: Task) -> None:
         self.name, self.actions = "random", task.schema.actions
+        self._schema = task.schema
         self._space = copy.deepcopy(task.action_space)
 
     def reset(self, seed: int = 0) -> None:
@@ -19,6 +24,9 @@ class RandomController(Controller):
 
     def act(self, observation: Any) -> Any:
         return self._space.sample()
+
+    def act_batch(self, observations: Any) -> Any:
+        return np.array([self._space.sample() for _ in self._schema.flatten_batch(observations)])
 
 
 class ConstantController(Controller):

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import shlex
+import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.environments import user_code
 from treepolicy.environments.box2d import FreshWorld, keeps_its_world
+from treepolicy.environments.copies import FirstCopy, VectorEnv
 from treepolicy.environments.registry import find_spec
 from treepolicy.errors import EnvError, MissingExtraError
 from treepolicy.graph import Provenance
@@ -27,20 +29,25 @@ Env = gym.Env[Any, Any]
 class Environment:
     """`reference` is what a policy records: an id or `file.py:Name`, if there is one."""
 
-    source: EnvSpec | Callable[..., Env] | Env
+    source: EnvSpec | Callable[..., Env] | Env | VectorEnv
     name: str
     reference: str | None = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
     packages: tuple[str, ...] = ()
 
+    @functools.cached_property
+    def token(self) -> str:
+        """Travels with it, so that a worker can tell whether it has this one open."""
+        return uuid.uuid4().hex
+
     def make(self, render_mode: str | None = None) -> Env:
         """A fresh environment. It renders only on request: LunarLander is 5 times slower if so."""
-        kwargs = copy.deepcopy(dict(self.kwargs))
-        if render_mode:
-            kwargs["render_mode"] = render_mode
+        kwargs = {"render_mode": render_mode} if render_mode else {}
         try:
-            env: Env = self._construct(kwargs)
+            env: Env = self.construct(**kwargs)
+            if isinstance(env, gym.vector.VectorEnv):
+                env = FirstCopy(env)
         except Exception as error:
             if isinstance(error, gym.error.DependencyNotInstalled):
                 for extra in ("mujoco", "box2d"):
@@ -58,8 +65,15 @@ class Environment:
             return gym.wrappers.TimeLimit(env, self.max_episode_steps)
         return env
 
-    def _construct(self, kwargs: dict[str, Any]) -> Any:
-        if isinstance(self.source, gym.Env):
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether `make` changes what the source gives, so that its vector form would differ."""
+        return False
+
+    def construct(self, **more: Any) -> Any:
+        """What the source gives, as it is."""
+        kwargs = copy.deepcopy(dict(self.kwargs)) | more
+        if isinstance(self.source, gym.Env | gym.vector.VectorEnv):
             return copy.deepcopy(self.source)
         if not isinstance(self.source, EnvSpec):
             return self.source(**kwargs)
@@ -82,7 +96,7 @@ class Environment:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value, so that a worker can make an environment defined in a notebook cell.
-        return _unpickle, (self.packages, cloudpickle.dumps(vars(self)))
+        return _unpickle, (self.packages, cloudpickle.dumps(vars(self) | {"token": self.token}))
 
 
 def as_json(kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -104,10 +118,12 @@ def time_limit(env: Env) -> int | None:
 def _unpickle(packages: tuple[str, ...], payload: bytes) -> Environment:
     for package in packages:
         user_code.import_package(package)
-    return Environment(**cloudpickle.loads(payload))
+    environment = object.__new__(Environment)
+    vars(environment).update(cloudpickle.loads(payload))
+    return environment
 
 
-EnvLike = str | Env | Callable[..., Env] | Environment
+EnvLike = str | Env | VectorEnv | Callable[..., Env] | Environment
 
 
 def resolve_environment(
@@ -126,7 +142,7 @@ def resolve_environment(
         user_code.import_package(package)
     recorded = recorded or Provenance()
     environment = _resolve(_recorded_id(recorded) if env is None else env)
-    if isinstance(environment.source, gym.Env) and env_kwargs:
+    if isinstance(environment.source, gym.Env | gym.vector.VectorEnv) and env_kwargs:
         raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
 
     kwargs, limit = environment.kwargs, environment.max_episode_steps
@@ -184,6 +200,8 @@ def _resolve(env: EnvLike) -> Environment:
         return Environment(
             find_spec(env_id), env_id, env_id, packages=(package,) if package else ()
         )
+    if isinstance(env, gym.vector.VectorEnv):
+        return _from_vector_instance(env)
     if isinstance(env, gym.Env):
         return _from_instance(env)
     if callable(env):
@@ -221,6 +239,17 @@ def _from_instance(env: Env) -> Environment:
             if _settings(fresh).items() <= _settings(env).items():
                 return by_id
     return Environment(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
+
+
+def _from_vector_instance(env: VectorEnv) -> Environment:
+    try:
+        copy.deepcopy(env).close()
+    except Exception as error:
+        raise EnvError(
+            f"This {type(env).__name__} cannot be copied. Pass a function that makes a new one, "
+            f"as in tp.train(lambda: {type(env).__name__}(...))."
+        ) from error
+    return Environment(env, getattr(env.spec, "id", type(env.unwrapped).__name__))
 
 
 def _settings(env: Env) -> dict[str, Any]:

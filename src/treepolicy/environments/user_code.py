@@ -35,6 +35,14 @@ def load_callable(reference: str) -> Callable[..., Any]:
     return result
 
 
+def load_object(reference: str) -> Any:
+    """Whatever `file.py:name` refers to."""
+    file, _, name = reference.rpartition(":")
+    if reference.endswith(".py") or not hasattr(module := _import_file(Path(file)), name):
+        return load_callable(reference)  # It says what is wrong.
+    return getattr(module, name)
+
+
 def import_package(name: str) -> None:
     """Import a package, from the current folder too: a console script does not look there."""
     _add_to_path(Path.cwd())

@@ -46,6 +46,7 @@ class SharedEpisodes:
     seeds: Sequence[int]
     recording: Recording = RETURNS_ONLY
     keeps_budget: bool = False
+    fast: bool = False
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -73,7 +74,7 @@ class SharedEpisodes:
     def _play(self, players: list[Player], seeds: list[int]) -> list[Episodes]:
         evaluator = self.evaluator
         if not self.keeps_budget:
-            return evaluator.play_all(players, seeds, self.recording)
+            return evaluator.play_all(players, seeds, self.recording, fast=self.fast)
         return [
             evaluator.play_within_budget(player, seeds, self.recording)
             for player in players

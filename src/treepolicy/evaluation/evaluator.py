@@ -1,97 +1,176 @@
 """`Evaluator`: controllers and seeds in, episodes out. Nothing else plays or counts episodes."""
 
-import itertools
+from __future__ import annotations
+
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
+from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import InputError
-from treepolicy.evaluation.backends import InProcess, Job, ProcessPool
+from treepolicy.evaluation.backends import BATCHES_PER_WORKER, Backend, InProcess, Job, ProcessPool
+from treepolicy.evaluation.cluster import Cluster
 from treepolicy.evaluation.episodes import RETURNS_ONLY, STEPS, Episodes, Recording
-from treepolicy.graph import Controller, TreeController, TreePolicy
+from treepolicy.graph import Controller, Floats, TreeController, TreePolicy
+
+if TYPE_CHECKING:
+    from treepolicy.evaluation.vector_backend import VectorBackend
 
 Player = Controller | TreePolicy
 
 _EPISODES_PER_FRESH_ENV = 4
 _PROBE_EPISODES, _PROBE_STEPS = 6, 4
+_AGREEMENT_EPISODES, _AGREEMENT_STEPS = (8, 100), 3_000
+# Two mean returns agree within this many standard errors, plus this share of their size.
+_AGREEMENT_ERRORS, _AGREEMENT_SHARE = 3.5, 0.02
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where episodes are played. `workers=None` takes every core."""
+
+    workers: int | None = 1
+    scheduler: str | None = None
+    vector: VectorSource | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"--workers must be at least 1, not {self.workers}.")
+
+    def open(self) -> Backend:
+        if self.scheduler is not None:
+            return Cluster(self.scheduler)
+        workers = self.workers or _count_cores()
+        return ProcessPool(workers) if workers > 1 else InProcess()
+
+
+HERE = Resources()
 
 
 class Evaluator:
-    """`workers=None` takes every core. `on_episodes` is told of each part as it is finished.
+    """`steps` counts all that was played, and `on_episodes` is called as it grows. `max_steps`
+    binds `play_within_budget` alone.
 
-    `steps` counts all that was played. `max_steps` binds `play_within_budget` alone.
+    It plays the user's own environment. Only `fast` episodes, which serve learning and search,
+    go to the vector environment, and only once `trust_vector_env` has passed it.
     """
 
-    def __init__(self, task: Task, workers: int | None = 1, *, max_steps: float = math.inf) -> None:
-        if workers is not None and workers < 1:
-            raise InputError(f"--workers must be at least 1, not {workers}.")
-        self.task, self.max_steps = task, max_steps
+    def __init__(
+        self, task: Task, resources: Resources = HERE, *, max_steps: float = math.inf
+    ) -> None:
+        self.task, self.max_steps, self._source = task, max_steps, resources.vector
         self.steps, self.episodes, self.longest_episode = 0, 0, task.time_limit or 0
         self.on_episodes: Callable[[], None] = lambda: None
-        self._workers = workers or _count_cores()
-        self._needs_fresh_envs = False
-        self._backend = self._open_backend()
-
-    def _open_backend(self) -> InProcess | ProcessPool:
-        environment = self.task.environment
-        return (
-            ProcessPool(environment, self._workers) if self._workers > 1 else InProcess(environment)
-        )
+        self._needs_fresh_envs: bool | None = None
+        self._vector: VectorBackend | None = None
+        self._backend = resources.open()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._backend.close()
+        if self._vector is not None:
+            self._vector.close()
 
-    def start_afresh(self) -> None:
-        """The next episodes in this process get a new environment."""
-        if isinstance(self._backend, InProcess):
-            self._backend.close()
+    def release_environments(self) -> None:
+        """Close what is open. Later episodes get a new environment."""
+        self._backend.release_environments()
 
     def limit_episodes(self, steps: int) -> None:
-        """From now on, cut each episode after this many steps."""
-        self._backend.close()
+        """From now on, cut each episode after this many steps. Comes before `trust_vector_env`."""
         self.task = self.task.with_time_limit(steps)
-        self._backend = self._open_backend()
 
     def isolate_if_needed(self) -> None:
         """If an episode depends on those before it, give every few a fresh environment, so that
-        the results are the same for any number of workers.
+        the results are the same for any number of workers. The probe's few steps are not counted.
         """
-        seeds = derived_seeds(0, "probe", _PROBE_EPISODES)
-        job = Job(RandomController(self.task), seeds, STEPS)
-        with closing(InProcess(self.task.with_time_limit(_PROBE_STEPS).environment)) as backend:
-            jobs = [job, job, job._replace(needs_fresh_env=True)]
-            probes = (self._counted(episodes) for episodes in backend.run(jobs))
+        if self._needs_fresh_envs is not None:
+            return
+        brief, seeds = (
+            self.task.with_time_limit(_PROBE_STEPS),
+            derived_seeds(0, "probe", _PROBE_EPISODES),
+        )
+        job = Job(brief.environment, RandomController(brief), seeds, STEPS)
+        with closing(InProcess()) as backend:
+            probes = backend.run([job, job, job._replace(needs_fresh_env=True)])
             seen = (repr((episodes.observations, episodes.rewards)) for episodes in probes)
             first = next(seen)
             # If a fresh one differs too, that is chance that no seed sets, and nothing helps.
             self._needs_fresh_envs = next(seen) != first and next(seen) == first
 
+    def trust_vector_env(self, player: Player, seed: int, returns: Floats | None = None) -> bool:
+        """Use it if the player earns as much there. `returns` are its own, if they are known."""
+        if (source := self._source) is None:
+            return False
+        from treepolicy.evaluation.vector_backend import VectorBackend
+
+        self._vector = VectorBackend(source, self.task)
+        if source.is_the_task:
+            return True
+        if not as_controller(player).acts_in_batches:
+            player, returns = RandomController(self.task), None
+        fewest, most = _AGREEMENT_EPISODES
+        seeds = derived_seeds(seed, "agreement", most)
+        if returns is None:
+            parts = [self.play(player, seeds[:fewest])]
+            if (steps := _AGREEMENT_STEPS - parts[0].steps) > 0:
+                parts.append(self.play_within_budget(player, seeds[fewest:], steps=steps))
+            returns = Episodes.join(parts).returns
+        theirs = self.play(player, seeds[: len(returns)], fast=True).returns
+        error = math.sqrt(sum(r.var(ddof=1) / len(r) for r in (returns, theirs)))
+        allowed = _AGREEMENT_ERRORS * error + _AGREEMENT_SHARE * abs(returns.mean())
+        if abs(theirs.mean() - returns.mean()) > allowed:
+            warnings.warn(
+                f"The same policy earns {returns.mean():.4g} in {self.task.environment.name}, but "
+                f"{theirs.mean():.4g} in {source.name}. That is more than noise, so the vector "
+                "environment is not used. Check that it is the same task.",
+                stacklevel=2,
+            )
+            self._vector.close()
+            self._vector = None
+        return self._vector is not None
+
     def play(
-        self, player: Player, seeds: Sequence[int], recording: Recording = RETURNS_ONLY
+        self,
+        player: Player,
+        seeds: Sequence[int],
+        recording: Recording = RETURNS_ONLY,
+        *,
+        fast: bool = False,
     ) -> Episodes:
-        return self.play_all([player], seeds, recording)[0]
+        return self.play_all([player], seeds, recording, fast=fast)[0]
 
     def play_all(
-        self, players: Sequence[Player], seeds: Sequence[int], recording: Recording = RETURNS_ONLY
+        self,
+        players: Sequence[Player],
+        seeds: Sequence[int],
+        recording: Recording = RETURNS_ONLY,
+        *,
+        fast: bool = False,
     ) -> list[Episodes]:
         """Each player's episodes on the same seeds."""
-        fresh = self._needs_fresh_envs
-        size = _EPISODES_PER_FRESH_ENV if fresh else max(1, len(seeds) // 100)
+        controllers = list(map(as_controller, players))
+        if fast and self._vector is not None and self._vector.can_play(controllers, recording):
+            return list(map(self._counted, self._vector.run(controllers, seeds, recording)))
+        if not isinstance(self._backend, InProcess):
+            self.isolate_if_needed()
+        fresh, parts = bool(self._needs_fresh_envs), BATCHES_PER_WORKER * self._backend.workers
+        size = _EPISODES_PER_FRESH_ENV if fresh else math.ceil(len(players) * len(seeds) / parts)
         shares = [seeds[start : start + size] for start in range(0, len(seeds), size)]
         jobs = [
-            Job(controller, share, recording, fresh)
-            for controller in map(as_controller, players)
+            Job(self.task.environment, controller, share, recording, fresh)
+            for controller in controllers
             for share in shares
         ]
-        done = map(self._counted, self._backend.run(jobs))
-        return [Episodes.join(list(itertools.islice(done, len(shares)))) for _ in players]
+        done = list(map(self._counted, self._backend.run(jobs)))
+        return [Episodes.join(done[i : i + len(shares)]) for i in range(0, len(done), len(shares))]
 
     def _counted(self, episodes: Episodes) -> Episodes:
         self.steps += episodes.steps
@@ -113,6 +192,7 @@ class Evaluator:
         *,
         steps: float = math.inf,
         reserve: int = 0,
+        fast: bool = False,
     ) -> Episodes:
         """One episode, and more until they hold `steps` or only `reserve` more are affordable."""
         parts: list[Episodes] = []
@@ -123,7 +203,7 @@ class Evaluator:
             if parts and count < 1:
                 return Episodes.join(parts)
             count = max(int(count), 1) if self.longest_episode else 1
-            parts.append(self.play(player, seeds[played : played + count], recording))
+            parts.append(self.play(player, seeds[played : played + count], recording, fast=fast))
             played += count
 
 

@@ -13,6 +13,7 @@ from treepolicy.graph import Floats
 
 # A gap below this share of the return could be undone by one crash in a few dozen episodes.
 _CLOSE = 0.1
+_WORTHWHILE = 0.002
 # Quicker to refuse than to accept: a later challenger gets another chance.
 _ERRORS_TO_DROP_THE_INCUMBENT = 2.5
 
@@ -30,6 +31,12 @@ class Objective:
 
     def is_met_by(self, candidate: Candidate) -> bool:
         return candidate.mean >= self.min_mean and candidate.tail >= self.min_tail
+
+    def is_clear_gain(self, returns: Floats, before: Floats) -> bool:
+        """On the same episodes: beyond their noise, and large enough to be worth more steps."""
+        gains = returns - before
+        noise = gains.std() / math.sqrt(len(gains))
+        return bool(gains.mean() > max(noise, _WORTHWHILE * abs(before.mean())))
 
     def within(self, tolerance: float, of: Candidate) -> Self:
         """With floors that share below a candidate's return. A perfect one may lose nothing."""

@@ -1,5 +1,6 @@
 """The one rollout loop. The `Evaluator` runs it, here or in other processes."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -106,15 +107,15 @@ def _play_episode(
     except Exception as error:
         cause = describe_failure(error)
         raise EnvError(f"Step {step} of the episode with seed {seed} failed: {cause}") from error
-    raise EnvError(
+    raise never_ended(limit)
+
+
+def never_ended(limit: int) -> EnvError:
+    return EnvError(
         f"An episode had not ended after {limit:,} steps. Set a limit with --max-episode-steps."
     )
 
 
 def _snapshot(observation: Any) -> Any:
-    """Some environments write each observation into the same array."""
-    if isinstance(observation, dict):
-        return {key: _snapshot(value) for key, value in observation.items()}
-    if isinstance(observation, tuple):
-        return tuple(map(_snapshot, observation))
-    return observation.copy() if isinstance(observation, np.ndarray) else observation
+    """Some environments write each observation into the same array, list or tensor."""
+    return observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation)

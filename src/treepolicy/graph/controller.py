@@ -18,6 +18,7 @@ class Controller(ABC):
     actions: Actions
     policy: TreePolicy | None = None
     n_parameters: int | None = None
+    acts_in_batches = False  # Whether it has no memory, and an `act_batch`.
 
     def reset(self, seed: int = 0) -> None:  # noqa: B027  # Most have nothing to forget.
         """Called before each episode with its seed, so that it does not depend on those before."""
@@ -25,6 +26,10 @@ class Controller(ABC):
     @abstractmethod
     def act(self, observation: Any) -> Any:
         """What the environment's `step` takes."""
+
+    def act_batch(self, observations: Any) -> Any:
+        """An action for each copy of a vector environment."""
+        raise NotImplementedError
 
     def outputs(self, observations: Sequence[Any]) -> Floats:
         """Its teacher outputs for the observations of one episode, in order, after `reset`."""
@@ -35,6 +40,7 @@ class TreeController(Controller):
     """With the environment's head as `actions`, its teacher outputs are in that head's order."""
 
     policy: TreePolicy
+    acts_in_batches = True
 
     def __init__(self, policy: TreePolicy, actions: Actions | None = None) -> None:
         own = policy.schema.actions
@@ -44,6 +50,9 @@ class TreeController(Controller):
 
     def act(self, observation: Any) -> Any:
         return self.policy.act(observation)
+
+    def act_batch(self, observations: Any) -> Any:
+        return self.policy.act_batch(observations)
 
     def outputs(self, observations: Sequence[Any]) -> Floats:
         policy = self.policy

@@ -21,7 +21,8 @@ class Provenance:
     """`env_kwargs` is None when the environment took arguments that JSON cannot hold.
 
     `requirements` holds the lines of a requirements file. `outside_bounds` holds the range that was
-    seen of each feature that left its declared bounds.
+    seen of each feature that left its declared bounds, and `narrow_ranges` that of each whose spread
+    is small beside its values, so that rounded rules show enough digits.
     """
 
     env: str | None = None
@@ -39,3 +40,4 @@ class Provenance:
     frame_stack: int | None = None
     requirements: tuple[str, ...] = ()
     outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    narrow_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)

@@ -1,20 +1,20 @@
 """Any task as Stable-Baselines3 needs it: a flat vector in, actions counted from 0, seeded."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from treepolicy.environments.environment import Env
-from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
-from treepolicy.graph import DiscreteActions, Floats, Schema
+from treepolicy.graph import Floats, Schema
 from treepolicy.learners.samples import spread
 
 # SB3's 1e-8 would swamp the variance of a feature as small as a price of 1e-4.
@@ -23,19 +23,26 @@ _EPSILON = 1e-30
 _FROZEN_COUNT = 1e30
 
 
+def network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
+    """Observations are floats even if the task's `own` are not: SB3's buffers would truncate."""
+    schema, n_actions = task.schema, len(task.schema.actions.names)
+    is_kept = (
+        schema.is_plain and isinstance(own, spaces.Box) and own.shape == (len(schema.columns),)
+    )
+    if not (is_kept and own.dtype in (np.float32, np.float64)):
+        own = spaces.Box(-np.inf, np.inf, (len(schema.columns),), np.float32)
+    return own, task.action_space if schema.actions.is_regression else spaces.Discrete(n_actions)
+
+
 class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
     """Shows the network `x`, and uses its own first seed in place of SB3's `seed + index`."""
 
-    def __init__(self, env: Env, schema: Schema, seed: int) -> None:
-        super().__init__(env)
-        self._schema, self._seed = schema, seed
+    def __init__(self, task: Task, seed: int) -> None:
+        super().__init__(task.environment.make())
+        self._schema, self._seed = task.schema, seed
         self._is_seeded = False
-        space = env.observation_space
-        if not (schema.is_plain and isinstance(space, spaces.Box) and len(space.shape) == 1):
-            self.observation_space = spaces.Box(-np.inf, np.inf, (len(schema.columns),), np.float32)
-        self._values = schema.actions.values if isinstance(schema.actions, DiscreteActions) else ()
-        if self._values:
-            self.action_space = spaces.Discrete(len(self._values))
+        self.observation_space, self.action_space = network_spaces(task, self.env.observation_space)
+        self._is_choice = isinstance(self.action_space, spaces.Discrete)
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         seed, self._is_seeded = None if self._is_seeded else self._seed, True
@@ -43,45 +50,41 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
             observation, _info = self.env.reset(seed=seed)
             return np.array(self._schema.encode(observation)), {}
         except Exception as error:
-            raise _failure(error) from error
+            raise training_failure(error) from error
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
-            step = self.env.step(self._values[action] if self._values else action)
+            step = self.env.step(
+                self._schema.actions.decode_one(action) if self._is_choice else action
+            )
             observation, reward, terminated, truncated, info = step
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
             x = np.array(self._schema.encode(observation))
         except Exception as error:
-            raise _failure(error) from error
+            raise training_failure(error) from error
         # SB3 deep-copies every info, and reads only this key of the environment's.
         kept = {"is_success": info["is_success"]} if "is_success" in info else {}
         return x, float(reward), terminated, truncated, kept
 
 
-def _failure(error: Exception) -> EnvError:
+def training_failure(error: Exception) -> EnvError:
     cause = error if isinstance(error, InputError) else describe_failure(error)
     return EnvError(f"The environment failed during training. {cause}")
 
 
-def make_training_env(
-    task: Task,
-    *,
-    n_envs: int,
-    seed: int,
-    purpose: str,
-    gamma: float,
-    normalize: bool,
-    normalize_reward: bool,
+def one_at_a_time(task: Task, seeds: Sequence[int]) -> VecEnv:
+    envs = [Monitor(EncodedEnv(task, seed)) for seed in seeds]
+    return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
+
+
+def normalized(
+    venv: VecEnv, schema: Schema, *, gamma: float, normalize: bool, normalize_reward: bool
 ) -> VecNormalize:
     """Without a clip on observations, so that the tree needs no clamp."""
-    envs = [
-        Monitor(EncodedEnv(task.environment.make(), task.schema, env_seed))
-        for env_seed in derived_seeds(seed, purpose, n_envs)
-    ]
-    has_numbers = not all(column.is_binary for column in task.schema.columns)
+    has_numbers = not all(column.is_binary for column in schema.columns)
     return VecNormalize(
-        DummyVecEnv([lambda env=env: env for env in envs]),  # type: ignore[misc]
+        venv,
         norm_obs=normalize and has_numbers,
         norm_reward=normalize_reward,
         clip_obs=np.inf,

@@ -21,7 +21,9 @@ _ERRORS_FORGIVEN_IN_SCREENING = 0.7
 
 
 class SearchEpisodes:
-    """No candidate is fitted, tuned or raced on the validation episodes."""
+    """No candidate is fitted, tuned or raced on the validation episodes, and those are always
+    played in the user's own environment.
+    """
 
     def __init__(self, evaluator: Evaluator, seed: int) -> None:
         self.evaluator = evaluator
@@ -41,11 +43,12 @@ class SearchEpisodes:
 
     def returns(self, policies: Sequence[TreePolicy], seeds: Sequence[int]) -> Floats:
         """(policies, seeds)."""
-        return np.array([played.returns for played in self.evaluator.play_all(policies, seeds)])
+        played = self.evaluator.play_all(policies, seeds, fast=True)
+        return np.array([episodes.returns for episodes in played])
 
     def visit(self, policy: TreePolicy, count: int) -> tuple[Episodes, Floats]:
         """Fresh episodes, and `x` at each of their steps."""
-        played = self.evaluator.play(policy, self.fresh_seeds(count), STEPS)
+        played = self.evaluator.play(policy, self.fresh_seeds(count), STEPS, fast=True)
         self.episode_length = float(played.lengths.mean())
         x = policy.schema.encode_batch(played.observations)
         return Episodes(played.seeds, played.returns, played.lengths), x
@@ -64,7 +67,9 @@ class SearchEpisodes:
         count = min(max(count, MIN_VALIDATION_EPISODES), MAX_VALIDATION_EPISODES)
         seeds = derived_seeds(self._seed, "simplification validation", count)
         self._validation = SharedEpisodes(self.evaluator, seeds)
-        return self.score(policy)
+        baseline = self.score(policy)
+        self.evaluator.trust_vector_env(policy, self._seed, baseline.returns)
+        return baseline
 
     def score(self, policy: TreePolicy) -> Candidate:
         self.validated.append(self._validation.complete(self._validation.enter(policy)))
@@ -87,7 +92,7 @@ class SearchEpisodes:
 
     def screen(self, policy: TreePolicy, rival: TreePolicy, played: Episodes, slack: float) -> bool:
         """Whether the policy seems within `slack` of the rival. If not, its states are noted."""
-        shared = SharedEpisodes(self.evaluator, played.seeds.tolist(), STEPS)
+        shared = SharedEpisodes(self.evaluator, played.seeds.tolist(), STEPS, fast=True)
         candidate, incumbent = shared.enter(policy), Candidate(rival, played.returns)
         winner = Objective().race(
             [incumbent, candidate], shared, margin=slack, patience=_PATIENCE_IN_SCREENING
@@ -104,7 +109,7 @@ class SearchEpisodes:
         """On fresh episodes, for about `steps`. Of equals, the earlier wins."""
         policies = list(dict.fromkeys(policies))
         count = max(1, round(min(2 / len(policies), 1 / 2) * steps / self.episode_length))
-        shared = SharedEpisodes(self.evaluator, self.fresh_seeds(count))
+        shared = SharedEpisodes(self.evaluator, self.fresh_seeds(count), fast=True)
         candidates = list(map(shared.enter, policies))
         # The last is the incumbent, since that one loses a tie.
         candidates.insert(0, candidates.pop())

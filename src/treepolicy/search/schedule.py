@@ -27,6 +27,8 @@ _LOOKS_WITHOUT_GAIN = 3
 _TURNS_WITHOUT_GAIN = 2
 # With fewer, CMA-ES only wanders, and the steps are better spent on shrinking.
 _POLISHING_EPISODES_PER_TERM = 40
+# In one turn. A policy that still gains gets another.
+_MOST_POLISHING_EPISODES_PER_TERM = 600
 
 
 def simplify_policy(
@@ -92,16 +94,25 @@ def _shrink_and_polish(search: SearchState) -> None:
     """What polishing gains, shrinking may spend. Ends once whole turns bring nothing."""
     if search.is_short:
         _polish(search, search.spare, until_goal=True)
-    failures = 0
+    failures, polished = 0, None
     while search.spare > 0 and failures < _TURNS_WITHOUT_GAIN:
         has_shrunk = shrink(search, _share_of_a_phase(search))
         if search.is_perfect and not has_shrunk:
             return
-        steps = _share_of_a_phase(search)
-        episodes = steps / search.episodes.episode_length
-        is_worthwhile = episodes >= _POLISHING_EPISODES_PER_TERM * search.best.policy.n_terms
+        unit = search.episodes.episode_length * max(search.best.policy.n_terms, 1)
+        steps = min(_share_of_a_phase(search), _MOST_POLISHING_EPISODES_PER_TERM * unit)
+        is_worthwhile = steps >= _POLISHING_EPISODES_PER_TERM * unit
+        is_worthwhile &= polished is None or search.goal.is_clear_gain(
+            polished.returns, search.best.returns
+        )
         has_gained = is_worthwhile and _polish(search, steps)
-        is_fruitful = has_shrunk or has_gained or prune_and_repair(search, search.spare / 2)
+        if is_worthwhile and not has_gained:
+            polished = search.best  # Polishing is tried again once shrinking has cost something.
+        elif has_gained:
+            polished = None
+        is_fruitful = (
+            has_shrunk or has_gained or prune_and_repair(search, min(steps, search.spare / 2))
+        )
         failures = 0 if is_fruitful else failures + 1
 
 
@@ -111,7 +122,7 @@ def _share_of_a_phase(search: SearchState) -> float:
 
 
 def _polish(search: SearchState, steps: float, *, until_goal: bool = False) -> bool:
-    """One run of CMA-ES, validated now and then. Whether the return rose."""
+    """One run of CMA-ES, validated now and then. Whether the return clearly rose."""
     episodes, start, end = search.episodes, search.best, search.spent + steps
     if search.is_perfect or steps < 2 * episodes.validation_steps:
         return False
@@ -131,4 +142,4 @@ def _polish(search: SearchState, steps: float, *, until_goal: bool = False) -> b
             break
         if failures == _LOOKS_WITHOUT_GAIN or (until_goal and not search.is_short):
             break
-    return search.best is not start
+    return search.goal.is_clear_gain(search.best.returns, start.returns)

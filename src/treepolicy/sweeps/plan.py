@@ -1,5 +1,6 @@
 """From a sweep's settings to its runs, each with a folder of its own."""
 
+import copy
 import dataclasses
 import hashlib
 import itertools
@@ -18,7 +19,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.search import SimplificationSettings
-from treepolicy.training.recipes import check_method, overlay, recipe_keys, resolve_recipe
+from treepolicy.training.recipes import check_method, recipe_keys, resolve_recipe
 from treepolicy.training.run_folder import file_name
 
 MAX_RUNS = 100_000
@@ -52,6 +53,7 @@ class SweepSettings(Document):
     trust: bool = False
     simplify: bool = True
     device: str = "cpu"
+    vector_env: str | None = None
     tensorboard_log: Path | None = None
     env_kwargs: dict[str, Any] | None = None
     max_episode_steps: int | None = None
@@ -91,6 +93,7 @@ class Job:
             settings.simplify,
             settings.describe,
             self.values,
+            *filter(None, [settings.vector_env]),
         ]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
         name = f"{file_name(self.label)}_{digest.hexdigest()[:6]}"
@@ -126,14 +129,19 @@ def plan(settings: SweepSettings, out: Path, train: Callable[..., object]) -> li
 
 
 def _as_begun(job: Job, out: Path) -> Job:
-    """Version 1 did not shrink a distilled run's simplification to fit `-n`. Its runs count."""
-    if job.teacher and not (out / job.folder.parent).exists():
-        steps = {"simplification": {"n_timesteps": SimplificationSettings().n_timesteps}}
-        earlier = dataclasses.replace(job, recipe=overlay(job.recipe, steps))
-        is_asked = "simplification" in repr((job.settings.hyperparams, job.values))
-        if not is_asked and (out / earlier.folder.parent).exists():
-            return earlier
-    return job
+    """A sweep of version 1 goes on with the defaults that it began with, where they have changed:
+    it had no patience, and did not shrink a distilled run's simplification to fit `-n`.
+    """
+    asked = repr((job.settings.hyperparams, job.settings.config, job.values))
+    recipe = copy.deepcopy(job.recipe)
+    if "patience" not in asked:
+        recipe.pop("patience", None)
+        recipe.get("distillation", {}).pop("patience", None)
+    if job.teacher and "simplification" not in asked:
+        recipe["simplification"]["n_timesteps"] = SimplificationSettings().n_timesteps
+    earlier = dataclasses.replace(job, recipe=recipe)
+    is_begun = (out / earlier.folder.parent).exists() and not (out / job.folder.parent).exists()
+    return earlier if is_begun else job
 
 
 def _variants(task: Task, settings: SweepSettings, train: Callable[..., object]) -> Iterator[Job]:

@@ -27,6 +27,7 @@ def run_in_place(job: Job, path: Path, teacher: Path | None) -> str | None:
     """Start or resume the run in `path`. Gives the reason if it fails."""
     start = time.process_time()
     arguments: dict[str, Any] = {"teacher": teacher, "trust": job.settings.trust, "quiet": True}
+    arguments["vector_env"] = job.settings.vector_env
     if RunFolder(path).record.exists():
         arguments["resume"] = path
     else:

@@ -5,9 +5,13 @@ import io
 import pickle
 from typing import Any
 
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv
+
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
+from treepolicy.environments.vector import VectorSource
 from treepolicy.evaluation.episodes import STEPS
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.files import write_file
@@ -15,8 +19,9 @@ from treepolicy.graph import Floats, TreePolicy
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.sb3.algorithms import make_model
 from treepolicy.sb3.base import check_bounded
-from treepolicy.sb3.environments import make_training_env, start_statistics, statistics_of
+from treepolicy.sb3.environments import normalized, one_at_a_time, start_statistics, statistics_of
 from treepolicy.sb3.extraction import tree_of
+from treepolicy.sb3.vector_env import CopiesVecEnv, ReplaceResetSteps
 from treepolicy.training import warm_start
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
@@ -37,6 +42,7 @@ class TrainingModel:
         init: TreePolicy | None = None,
         device: str = "cpu",
         attempt: int = 0,
+        vector: VectorSource | None = None,
     ) -> None:
         check_bounded(task.schema.actions)
         self.task = task if init is None else dataclasses.replace(task, schema=init.schema)
@@ -47,11 +53,11 @@ class TrainingModel:
         if init is not None and recipe.algo.endswith("sac"):
             # From SB3's weight of 1, the first updates would trade the tree's skill for noise.
             hyperparams.setdefault("ent_coef", "auto_0.01")
-        self.venv = make_training_env(
-            self.task,
-            n_envs=recipe.n_envs,
-            seed=seed,
-            purpose=f"training {attempt}",
+        self.callbacks: list[BaseCallback] = []
+        states = self._first_states(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
+        self.venv = normalized(
+            self._copies(derived_seeds(seed, f"training {attempt}", recipe.n_envs), vector),
+            self.task.schema,
             gamma=hyperparams.get("gamma", 0.99),
             normalize=recipe.normalize,
             normalize_reward=recipe.normalize_reward,
@@ -64,10 +70,19 @@ class TrainingModel:
             seed=derived_seeds(seed, f"network {attempt}", 1)[0],
             device=device,
         )
-        states = self._first_states(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
         start_statistics(self.venv, self.task.schema, states, frozen=init is not None)
         if init is not None:
             warm_start.start_from(self.model, init, *statistics_of(self.venv))
+
+    def _copies(self, seeds: list[int], vector: VectorSource | None) -> VecEnv:
+        if vector is not None:
+            copies = vector.make(self.task.environment, len(seeds), seeds[0])
+            if copies.size >= len(seeds):
+                venv = CopiesVecEnv(copies, self.task, seeds)
+                self.callbacks.append(ReplaceResetSteps(venv, seeds[0]))
+                return venv
+            copies.close()
+        return one_at_a_time(self.task, seeds)
 
     def _tree_options(self, recipe: Recipe) -> dict[str, Any]:
         if self.init is not None:

@@ -15,11 +15,12 @@ from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.documents import format_yaml
+from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import derived_seeds, evaluation_seeds
 from treepolicy.environments.task import Task
 from treepolicy.evaluation.episodes import VISITS, Episodes
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.statistics import mean_interval
 from treepolicy.evaluation.summaries import size_of
 from treepolicy.files import write_file
@@ -44,6 +45,7 @@ class Pipeline:
     task: Task
     teacher: Controller | None
     init: TreePolicy | None
+    resources: Resources
     quiet: bool
 
     def run(self) -> None:
@@ -107,20 +109,27 @@ class Pipeline:
         return contextlib.closing(Curve(folder.curve, events))
 
     def _reinforce(self, folder: RunFolder, title: str, *, is_tree: bool) -> dict[str, int]:
-        agent = TrainingModel(
-            self.task,
-            self.recipe,
-            seed=self._seed,
-            is_tree=is_tree,
-            init=self.init,
-            device=self.record.device,
-            attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
-        )
-        with self._curve(folder) as curve, Evaluator(self.task) as evaluator:
-            learning = ReinforcementLearning(
-                agent, self.recipe, folder, curve, self._keep, evaluator, self._seed
+        with (
+            Evaluator(self.task, self.resources) as evaluator,
+            progress(title, self.recipe.n_timesteps, quiet=self.quiet) as advance,
+        ):
+            player = self.init or RandomController(self.task)
+            is_trusted = evaluator.trust_vector_env(player, self._seed)
+            evaluator.release_environments()
+            agent = TrainingModel(
+                self.task,
+                self.recipe,
+                seed=self._seed,
+                is_tree=is_tree,
+                init=self.init,
+                device=self.record.device,
+                attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
+                vector=self.resources.vector if is_trusted else None,
             )
-            return learning.run(title=title, quiet=self.quiet)
+            with self._curve(folder) as curve:
+                return ReinforcementLearning(
+                    agent, self.recipe, folder, curve, self._keep, evaluator, self._seed
+                ).run(advance)
 
     def _distil(self) -> dict[str, int]:
         assert self.teacher is not None
@@ -129,7 +138,7 @@ class Pipeline:
         saved = checkpoint.load()
         with (
             self._curve(self.folder) as curve,
-            Evaluator(self.task) as evaluator,
+            Evaluator(self.task, self.resources) as evaluator,
             progress("Distilling, round", settings.rounds, quiet=self.quiet) as advance,
         ):
             dagger = Dagger(self.teacher, evaluator, student, settings, self._seed)
@@ -145,7 +154,7 @@ class Pipeline:
         policy = read_policy(self.folder.unsimplified)
         if not self.record.simplify:
             return policy
-        with Evaluator(self.task) as evaluator:
+        with Evaluator(self.task, self.resources) as evaluator:
             settings = self.recipe.simplification
             outcome = simplify_policy(
                 policy, evaluator, settings, seed=self._seed, on_best=self._keep, quiet=self.quiet
@@ -161,7 +170,7 @@ class Pipeline:
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
         seeds = derived_seeds(self._seed, "validation", self.recipe.validation_episodes)
-        with Evaluator(self.task) as evaluator:
+        with Evaluator(self.task, self.resources) as evaluator:
             ours, theirs = evaluator.play_all([policy, other], seeds)
         return ours.mean < theirs.mean
 
@@ -170,7 +179,7 @@ class Pipeline:
         seeds = evaluation_seeds()
         players = 1 + (policy is not None and self.record.simplify) + (self.teacher is not None)
         with (
-            Evaluator(self.task) as evaluator,
+            Evaluator(self.task, self.resources) as evaluator,
             progress("Testing", players * len(seeds), quiet=self.quiet) as advance,
         ):
             evaluator.on_episodes = lambda: advance(evaluator.episodes)

@@ -30,6 +30,7 @@ _ALGORITHMS = {
 
 _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ortho_init")
 _TREE_KWARGS = ("hidden", "critic_lr_scale")
+_VALIDATIONS_WITHOUT_GAIN, _ROUNDS_WITHOUT_GAIN = 4, 5
 _SIZES = ("depth", "max_splits")
 # What still holds when a recipe's algorithm is replaced by another.
 _ANY_ALGORITHM = (*_SIZES, "simplification", "distillation")
@@ -47,6 +48,7 @@ class Recipe(Document):
     normalize_reward: bool = True
     validations: PositiveInt = 25
     validation_episodes: PositiveInt = 60
+    patience: NonNegativeInt | None = None
     critic_warmup: NonNegativeInt = 10_000
     hyperparams: dict[str, Any] = Field(default_factory=dict)
     distillation: DistillationSettings = DistillationSettings()
@@ -83,9 +85,9 @@ def resolve_recipe(
     if algo.removeprefix("topk-") != usual:  # Top-k takes every setting of SAC.
         own = {key: own[key] for key in _ANY_ALGORITHM if key in own}
     layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), own]
+    student = _packaged(LEARNERS[method].recipes, task.environment.name) if distils else {}
     if distils:
-        folder = LEARNERS[method].recipes
-        layers += [_packaged(folder, f"default-{kind}"), _packaged(folder, task.environment.name)]
+        layers += [_packaged(LEARNERS[method].recipes, f"default-{kind}"), student]
     place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
     layers = [place(layer, "A packaged recipe") for layer in layers]
     asked = overlay(place(written or {}, source), place(overrides, "The arguments"))
@@ -94,6 +96,15 @@ def resolve_recipe(
         keys = functools.reduce(overlay, [*layers, *more])
         return validate(Recipe, keys | {"algo": algo}, source=source)
 
+    # A run stops at a plateau unless a recipe for this task, or the user, has set its length.
+    if not has_teacher and "n_timesteps" not in own | asked:
+        layers.insert(0, {"patience": _VALIDATIONS_WITHOUT_GAIN})
+    if (
+        distils
+        and not student
+        and not {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
+    ):
+        layers.insert(0, {"distillation": {"patience": _ROUNDS_WITHOUT_GAIN}})
     recipe = merged(asked)
     if "n_timesteps" in asked:
         recipe = merged(for_budget(merged().model_dump(), recipe.n_timesteps), asked)

@@ -13,26 +13,27 @@ from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
 from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
-from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.episodes import RETURNS_ONLY, VISITS, Episodes
 from treepolicy.evaluation.evaluator import Evaluator, Player
 from treepolicy.evaluation.objective import Objective
 from treepolicy.files import write_file, writing
 from treepolicy.graph import Controller, TreePolicy
-from treepolicy.graph.editing import drop_unvisited, merge_duplicates, with_plain_flags
-from treepolicy.progress import Advance, progress, silent
+from treepolicy.graph.editing import merge_duplicates, with_plain_flags
+from treepolicy.progress import Advance, silent
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
 from treepolicy.teachers.resolver import resolve_controller
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.curve import Curve
 from treepolicy.training.model import TrainingModel
+from treepolicy.training.plateau import Plateau
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
 
 # Checkpoints are skipped while they would take more than this share of the time.
 _CHECKPOINT_SHARE = 0.03
-# If all of these reach the best return, fewer than 1 episode in 100 will miss it (95% confidence).
-_EPISODES_TO_CONVINCE = 300
+# If all of these reach the best return, fewer than 3 episodes in 100 miss it (95% confidence).
+_EPISODES_TO_CONVINCE = 100
 _EPISODES_FOR_PRUNING = 200
 _STEPS_FOR_PRUNING = 50_000
 
@@ -57,19 +58,23 @@ class ReinforcementLearning(BaseCallback):
         self._advance: Advance = silent
         self._next_validation = 0
         self._next_checkpoint = 0.0
-        self._is_solved = False
+        self._is_solved = self._is_finished = False
+        self._seed = seed
         self._evaluator, self._objective = evaluator, Objective(agent.task.best_return)
+        recording = VISITS if agent.is_tree else RETURNS_ONLY
         count = max(recipe.validation_episodes, _EPISODES_TO_CONVINCE)
         seeds = derived_seeds(seed, "validation", count)
-        self._all_episodes = SharedEpisodes(evaluator, seeds)
-        self._validation = SharedEpisodes(evaluator, seeds[: recipe.validation_episodes])
+        self._all_episodes = SharedEpisodes(evaluator, seeds, recording)
+        self._validation = SharedEpisodes(evaluator, seeds[: recipe.validation_episodes], recording)
         self._best: Candidate | None = None
+        self._plateau = Plateau(recipe.patience)
 
-    def run(self, *, title: str, quiet: bool) -> dict[str, int]:
+    def run(self, advance: Advance) -> dict[str, int]:
         """Learn from the checkpoint, if there is one, and give the environment steps used."""
         agent, model, total = self._agent, self._agent.model, self._recipe.n_timesteps
         model.set_logger(self._curve.logger)
-        with contextlib.closing(agent.venv), progress(title, total, quiet=quiet) as self._advance:
+        self._advance = advance
+        with contextlib.closing(agent.venv):
             self._restore()
             self._advance(model.num_timesteps)
             self._learn(total - model.num_timesteps)
@@ -103,8 +108,8 @@ class ReinforcementLearning(BaseCallback):
     def _learn(self, steps: int) -> None:
         model = self._agent.model
         try:
-            model.learn(max(steps, 0), self, reset_num_timesteps=False)
-            if not self._is_solved:
+            model.learn(max(steps, 0), [self, *self._agent.callbacks], reset_num_timesteps=False)
+            if not self._is_finished:
                 self._validate()
         except KeyboardInterrupt:
             self._save_checkpoint()
@@ -129,10 +134,13 @@ class ReinforcementLearning(BaseCallback):
             self._validate()
             if time.monotonic() >= self._next_checkpoint:
                 self._save_checkpoint()
+        self._report()
 
     def _on_step(self) -> bool:
-        self._report()
-        return not self._is_solved
+        for info in self.locals["infos"]:
+            if "episode" in info:
+                self._plateau.add_training_episode(info["episode"]["r"])
+        return not self._is_finished
 
     def _validate(self) -> None:
         tree = self._agent.tree() if self._agent.is_tree else None
@@ -143,6 +151,9 @@ class ReinforcementLearning(BaseCallback):
             self._agent.save(self._folder)
             self._is_solved = self._objective.stays_perfect(candidate, self._all_episodes)
         self._curve.add(self._agent.model.num_timesteps, candidate.mean)
+        assert self._best is not None
+        self._plateau.add_validation(self._best.returns)
+        self._is_finished = self._is_solved or self._plateau.is_reached
         self._report()
 
     def _copy_of_mlp(self) -> Controller:
@@ -157,7 +168,9 @@ class ReinforcementLearning(BaseCallback):
         assert self._best is not None
         note = f"best validation return {self._best.mean:.5g}"
         done = min(self._agent.model.num_timesteps, self._recipe.n_timesteps)
-        self._advance(done, note + (", the best possible" if self._is_solved else ""))
+        if self._is_finished:
+            note += ", the best possible" if self._is_solved else ", and no longer rising"
+        self._advance(done, note)
 
     def _save_checkpoint(self) -> None:
         start = time.monotonic()
@@ -168,19 +181,21 @@ class ReinforcementLearning(BaseCallback):
 
     def _final_tree(self) -> TreePolicy:
         """The best tree without the branches that it never uses on the validation episodes."""
-        best, validation = read_policy(self._folder.policy), self._validation
+        assert self._best is not None
+        best, validation = self._validation.complete(self._best), self._validation
         if self._agent.init is not None:
             # A race can end early, so the given tree plays every episode.
-            trees = (validation.complete(validation.enter(t)) for t in (best, self._agent.init))
-            best = max(trees, key=lambda candidate: candidate.mean).policy
-        played = self._evaluator.play(best, validation.seeds, STEPS)
-        observations = played.observations
+            given = validation.complete(validation.enter(self._agent.init))
+            best = given if given.mean > best.returns[: len(validation)].mean() else best
+        played = Episodes.join(best.played)
         steps = min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps) - played.steps
-        if steps > 0 and (
-            seeds := self._all_episodes.seeds[len(validation) : _EPISODES_FOR_PRUNING]
-        ):
-            observations += self._evaluator.play_within_budget(
-                best, seeds, STEPS, steps=steps
-            ).observations
-        graph = drop_unvisited(best.graph, best.schema.encode_batch(observations))
-        return best.with_graph(merge_duplicates(with_plain_flags(graph, best.schema)))
+        if steps > 0 and (count := _EPISODES_FOR_PRUNING - len(played.seeds)) > 0:
+            seeds = derived_seeds(self._seed, "pruning", count)
+            more = self._evaluator.play_within_budget(best.policy, seeds, VISITS, steps=steps)
+            played = Episodes.join([played, more])
+        assert played.visits is not None
+        graph = best.policy.graph
+        one_way = np.flatnonzero(played.visits.min(axis=1) == 0)
+        taken = graph.children[one_way, played.visits[one_way].argmax(axis=1)]
+        graph = graph.redirect(dict(zip(one_way.tolist(), taken.tolist(), strict=True)))
+        return best.policy.with_graph(merge_duplicates(with_plain_flags(graph, best.policy.schema)))

@@ -9,7 +9,9 @@ from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike, as_json, is_same_reference
 from treepolicy.environments.loading import EnvOptions, load_task, read_policy
 from treepolicy.environments.task import Task
+from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vector_env
 from treepolicy.errors import InputError
+from treepolicy.evaluation.evaluator import Resources
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.curve import check_tensorboard
 from treepolicy.training.pipeline import Pipeline
@@ -23,6 +25,9 @@ def resume_run(
     given: Mapping[str, Any],
     *,
     trust: bool,
+    workers: int,
+    scheduler: str | None,
+    vector_env: VectorEnvLike | None,
     quiet: bool,
     **options: Unpack[EnvOptions],
 ) -> None:
@@ -47,9 +52,19 @@ def resume_run(
         if log := given.get("tensorboard_log"):
             check_tensorboard(Path(log))
         applied = {key: str(given[key]) for key in given.keys() & {"device", "tensorboard_log"}}
+        recorded = record.vector_env if record.vector_env in BUILT_IN else None
+        vector = resolve_vector_env(vector_env or recorded, task.environment)
+        resources = Resources(workers, scheduler, vector)
         start = read_policy(folder.init) if folder.init.exists() else None
         Pipeline(
-            folder, record.model_copy(update=applied), recipe, task, teacher, start, quiet
+            folder,
+            record.model_copy(update=applied),
+            recipe,
+            task,
+            teacher,
+            start,
+            resources,
+            quiet,
         ).run()
 
 

@@ -34,6 +34,8 @@ class RunRecord(Document):
     teacher_path: str | None = None
     device: str = "cpu"
     tensorboard_log: str | None = None
+    # Never code, which the user must name again. Runs of version 1 had none, and go on without.
+    vector_env: str | None = "off"
     env_steps: dict[str, int] = pydantic.Field(default_factory=dict)
 
 

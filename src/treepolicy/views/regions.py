@@ -64,7 +64,7 @@ def _choose_plane(trace: Trace, x: str | None, y: str | None) -> tuple[int, int]
     if len(set(named)) < len(named):
         raise InputError(f"x and y are both '{x}'. Name two different features.")
     spare = [place for place in features_by_influence(trace) if place not in named]
-    spare.sort(key=lambda place: trace.schema.features[place].kind != "number")
+    spare.sort(key=lambda place: not trace.schema.features[place].is_numeric)
     if len(named) + len(spare) < 2:
         raise UnsupportedError("Decision regions need two features, but this policy reads one.")
     first, second = (named + spare)[:2] if named else sorted(spare[:2])
@@ -76,6 +76,8 @@ def _grid(feature: Feature, visited: Floats) -> tuple[Floats, tuple[float, float
     if feature.kind == "number":
         margin = 0.1 * float(np.ptp(visited)) or 0.5
         low, high = visited.min() - margin, visited.max() + margin
+    elif feature.kind == "integer":
+        low, high = visited.min() - 0.5, visited.max() + 0.5
     else:
         low, high = feature.bounds[0] - 0.5, feature.bounds[1] + 0.5
     centres = low + (np.arange(RESOLUTION) + 0.5) * (high - low) / RESOLUTION

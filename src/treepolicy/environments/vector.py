@@ -1,0 +1,147 @@
+"""`--vector-env`: where many copies of a task come from, and whether their spaces are its own."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from treepolicy.environments import user_code
+from treepolicy.environments.copies import Copies, FirstCopy, VectorEnv, copies_of
+from treepolicy.environments.environment import Environment
+from treepolicy.environments.spaces import Space
+from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extra
+
+VectorEnvLike = str | Callable[..., VectorEnv]
+BUILT_IN = ("off", "envpool")
+# From the environment, a number of copies, and a seed for those that take none at reset.
+Factory = Callable[[Environment, int, int], Any]
+
+
+@dataclass(frozen=True)
+class VectorSource:
+    """The user's own batch simulator `is_the_task`, and so needs no check against it."""
+
+    name: str
+    factory: Factory
+    is_the_task: bool = False
+
+    def make(self, environment: Environment, size: int, seed: int) -> Copies:
+        """It may hold another number of copies than `size`."""
+        try:
+            env = self.factory(environment, size, seed)
+        except TreePolicyError:
+            raise
+        except Exception as error:
+            cause = user_code.describe_failure(error)
+            raise EnvError(f"Cannot make {self.name}: {cause}") from error
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise EnvError(f"{self.name} is a {type(env).__name__}, not a gymnasium VectorEnv.")
+        return copies_of(env)
+
+
+def resolve_vector_env(
+    asked: VectorEnvLike | None, environment: Environment
+) -> VectorSource | None:
+    """One that was asked for and does not fit is refused. A default one is then left out."""
+    if asked == "off" or (source := _source(asked, environment)) is None:
+        return None
+    try:
+        if not source.is_the_task:
+            _check_spaces(source, environment)
+    except EnvError as error:
+        if asked is not None:
+            raise
+        warnings.warn(f"{error} Episodes are played one at a time.", stacklevel=2)
+        return None
+    return source
+
+
+def _source(asked: Any, environment: Environment) -> VectorSource | None:
+    spec = environment.source
+    if asked is None:
+        if environment.is_wrapped:
+            return None
+        if isinstance(spec, EnvSpec):
+            is_usable = spec.vector_entry_point and not spec.additional_wrappers
+            return VectorSource(f"the vector form of {spec.id}", _registered) if is_usable else None
+        with environment.make() as env:
+            is_batched = isinstance(env.unwrapped, FirstCopy)
+        return VectorSource(environment.name, _own, is_the_task=True) if is_batched else None
+    if asked == "envpool":
+        if not isinstance(spec, EnvSpec) or environment.is_wrapped:
+            raise InputError("--vector-env envpool needs a Gymnasium id as --env, and no wrappers.")
+        return VectorSource(f"EnvPool's {spec.id}", _envpool)
+    if isinstance(asked, str | os.PathLike) and user_code.names_a_file(os.fspath(asked)):
+        asked = user_code.load_callable(os.fspath(asked))
+    if not callable(asked):
+        raise InputError(
+            "--vector-env takes off, envpool or file.py:factory, where factory(num_envs) gives a "
+            f"gymnasium VectorEnv; {asked!r:.60} is none of these."
+        )
+
+    def make(environment: Environment, size: int, _: int) -> Any:
+        takes_kwargs = takes_keywords(asked, environment.kwargs)
+        return asked(size, **(environment.kwargs if takes_kwargs else {}))
+
+    return VectorSource(f"the vector environment {getattr(asked, '__name__', 'given')}", make)
+
+
+def takes_keywords(factory: Callable[..., Any], keywords: Any) -> bool:
+    try:
+        inspect.signature(factory).bind(1, **keywords)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _own(environment: Environment, *_: int) -> Any:
+    return environment.construct()
+
+
+def _arguments(environment: Environment) -> dict[str, Any]:
+    limit = environment.max_episode_steps
+    return dict(environment.kwargs) | ({"max_episode_steps": limit} if limit else {})
+
+
+def _registered(environment: Environment, size: int, _: int) -> Any:
+    assert isinstance(environment.source, EnvSpec)
+    return gym.make_vec(environment.source, size, "vector_entry_point", **_arguments(environment))
+
+
+def _envpool(environment: Environment, size: int, seed: int) -> Any:
+    envpool = import_extra("envpool", extra="envpool", purpose="--vector-env envpool")
+    if environment.name not in envpool.list_all_envs():
+        raise EnvError(f"EnvPool has no {environment.name}. Leave out --vector-env.")
+    settings = {"num_envs": size, "num_threads": 1, "seed": seed % 2**30}
+    return envpool.make_gymnasium(environment.name, **settings, **_arguments(environment))
+
+
+def _check_spaces(source: VectorSource, environment: Environment) -> None:
+    with environment.make() as env:
+        own = env.observation_space, env.action_space
+    with closing(source.make(environment, 2, 0)) as copies:
+        theirs = copies.env.single_observation_space, copies.env.single_action_space
+    for what, ours, other, is_same in (
+        ("observations", own[0], theirs[0], _layout(own[0]) == _layout(theirs[0])),
+        ("actions", own[1], theirs[1], own[1] == theirs[1]),
+    ):
+        if not is_same:
+            raise EnvError(
+                f"The {what} of {source.name} are {other}, but those of {environment.name} are "
+                f"{ours}."
+            )
+
+
+def _layout(space: Space) -> object:
+    """A Box's bounds and type are left out: EnvPool states others for the same numbers."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _layout(part) for key, part in space.spaces.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(map(_layout, space.spaces))
+    return space.shape if isinstance(space, gym.spaces.Box) else space

@@ -1,0 +1,125 @@
+"""The copies of a vector environment as the `VecEnv` that Stable-Baselines3 collects from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+
+from treepolicy.environments.copies import Copies, Flags
+from treepolicy.environments.task import Task
+from treepolicy.errors import InputError
+from treepolicy.sb3.environments import network_spaces, training_failure
+
+_ROLLOUT = ("observations", "actions", "values", "log_probs", "advantages", "returns")
+_REPLAY = ("observations", "next_observations", "actions", "rewards")
+
+
+class CopiesVecEnv(VecEnv):
+    """Shows the network `x`, for as many of the copies as there are `seeds`.
+
+    SB3 expects a reset within the step. Where a copy spends a step on it, that step is shown as an
+    episode of its own, marked in `was_resetting`, and `ReplaceResetSteps` takes it out again.
+    """
+
+    def __init__(self, copies: Copies, task: Task, seeds: Sequence[int]) -> None:
+        self._copies, self._schema, self._first_seeds = copies, task.schema, seeds
+        self._returns, self._lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
+        self._is_resetting = self.was_resetting = np.zeros(len(seeds), bool)
+        self._is_used = np.arange(copies.size) < len(seeds)
+        super().__init__(len(seeds), *network_spaces(task, copies.env.single_observation_space))
+
+    def reset(self) -> Any:
+        try:
+            return self._encode(self._copies.reset(self._first_seeds))
+        except Exception as error:
+            raise training_failure(error) from error
+
+    def _encode(self, observations: Any) -> Any:
+        return self._schema.encode_batch(observations)[: self.num_envs].astype(
+            self.observation_space.dtype
+        )
+
+    def step_async(self, actions: Any) -> None:
+        if isinstance(self.action_space, spaces.Discrete):
+            actions = self._schema.actions.decode(actions)
+        self._actions = np.resize(actions, (self._copies.size, *actions.shape[1:]))
+
+    def step_wait(self) -> Any:
+        try:
+            step = self._copies.step(self._actions, self._is_used)
+            x, rewards = self._encode(step.observations), step.rewards[: self.num_envs]
+            if not np.isfinite(rewards).all():
+                raise InputError("A reward is not finite.")
+        except Exception as error:
+            raise training_failure(error) from error
+        self.was_resetting = self._is_resetting
+        ended = (step.terminated | step.truncated)[: self.num_envs] & ~self.was_resetting
+        self._is_resetting = ended & self._copies.spends_a_step_on_reset
+        rewards = np.where(self.was_resetting, 0.0, rewards)
+        self._returns += rewards
+        self._lengths += ~self.was_resetting
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for copy in np.flatnonzero(ended):
+            last = x[copy] if step.final is None else self._schema.encode(step.final[copy])
+            infos[copy] = {
+                "terminal_observation": np.array(last, self.observation_space.dtype),
+                "TimeLimit.truncated": not step.terminated[copy],
+                "episode": {"r": self._returns[copy], "l": self._lengths[copy]},
+            }
+            self._returns[copy] = self._lengths[copy] = 0
+        return x, rewards.astype(np.float32), ended | self.was_resetting, infos
+
+    def close(self) -> None:
+        self._copies.close()
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [None] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        return [False] * self.num_envs
+
+    def set_attr(self, *_: Any, **__: Any) -> None:
+        raise NotImplementedError("The copies of a vector environment have no attributes to set.")
+
+    def env_method(self, *_: Any, **__: Any) -> list[Any]:
+        raise NotImplementedError("The copies of a vector environment have no methods to call.")
+
+
+class ReplaceResetSteps(BaseCallback):
+    """Before each update, overwrites every step that only reset a copy with a random real one."""
+
+    def __init__(self, env: CopiesVecEnv, seed: int) -> None:
+        super().__init__()
+        self._env, self._rng = env, np.random.default_rng(seed)
+        self._resets: list[Flags] = []
+
+    def _on_rollout_start(self) -> None:
+        self._resets = []
+
+    def _on_step(self) -> bool:
+        self._resets.append(self._env.was_resetting)
+        return True
+
+    def _on_rollout_end(self) -> None:
+        is_reset, model = np.array(self._resets), self.model
+        is_on_policy = isinstance(model, OnPolicyAlgorithm)
+        buffer = getattr(model, "rollout_buffer" if is_on_policy else "replay_buffer")
+        rows = np.arange(buffer.pos - len(is_reset), buffer.pos) % buffer.buffer_size
+        (step, copy), real = np.nonzero(is_reset), np.argwhere(~is_reset)
+        if not len(step):
+            return
+        if len(real):
+            from_step, from_copy = real[self._rng.integers(len(real), size=len(step))].T
+        else:  # Every copy was reset at once: the steps before were their last real ones.
+            rows, from_step, from_copy = np.append(rows, rows[0] - 1), np.full_like(step, -1), copy
+        target, source = (rows[step], copy), (rows[from_step], from_copy)
+        for name in _ROLLOUT if is_on_policy else _REPLAY:
+            getattr(buffer, name)[target] = getattr(buffer, name)[source]
+        if (
+            not is_on_policy
+        ):  # It stays an episode of one step, cut short unless the real one ended.
+            buffer.timeouts[target] = np.maximum(buffer.timeouts[source], 1 - buffer.dones[source])

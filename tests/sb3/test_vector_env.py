@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from tests.vectors import MODES, Countdown, many
+from treepolicy.environments.loading import load_task
+from treepolicy.environments.vector import resolve_vector_env
+from treepolicy.training.model import TrainingModel
+from treepolicy.training.recipes import resolve_recipe
+
+
+def learned(mode, n_envs, **overrides):
+    task = load_task(Countdown)
+    plain = {"normalize": False, "normalize_reward": False, "n_envs": n_envs}
+    recipe = resolve_recipe("dtsemnet", task, overrides=plain | overrides)
+    vector = resolve_vector_env(many(mode=mode), task.environment)
+    agent = TrainingModel(task, recipe, seed=0, is_tree=True, vector=vector)
+    return agent.model.learn(160, agent.callbacks)
+
+
+@pytest.mark.parametrize("n_envs", [1, 4])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_replay_buffer_holds_real_transitions_alone(mode, n_envs):
+    model = learned(mode, n_envs, algo="dqn", learning_starts=999, train_freq=1, buffer_size=999)
+    buffer = model.replay_buffer
+    before, after, actions, rewards, dones, cut = (
+        getattr(buffer, name)[: buffer.pos].ravel()
+        for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+    )
+    assert len(before) == 160 and before.min() == 1
+    np.testing.assert_array_equal(after, before - 1)
+    np.testing.assert_array_equal(rewards, before * actions)
+    np.testing.assert_array_equal(dones * (1 - cut), after == 0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_rollout_holds_real_states_with_their_own_returns(mode):
+    model = learned(mode, 4, n_steps=40, batch_size=160, gamma=0, n_epochs=1)
+    buffer = model.rollout_buffer
+    left, actions = buffer.observations.ravel(), buffer.actions.ravel()
+    assert left.min() == 1
+    np.testing.assert_allclose(buffer.returns.ravel(), left * actions, atol=1e-5)
+    assert {episode["l"] for episode in model.ep_info_buffer} == {1, 2, 3, 4, 5, 6}
