@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import re
 from xml.etree import ElementTree
@@ -153,3 +154,11 @@ def test_refuses_options_out_of_range(options):
 
 def test_every_action_has_a_colour_of_its_own():
     assert len({palette.colour(action) for action in range(100)}) == 100
+
+
+def test_notes_stand_in_their_nodes_as_text():
+    for name in AWKWARD_NAMES:
+        notes = {0: f"no trip\n{name}", 1: "word " * 200}
+        drawn = groups(dataclasses.replace(cartpole_policy(), notes=notes))
+        assert "no trip" in words(drawn["node-0"]) and name in words(drawn["node-0"])
+    assert 10 < words(drawn["node-1"]).count("word") < 40 and "…" in words(drawn["node-1"])

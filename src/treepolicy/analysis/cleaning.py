@@ -30,7 +30,10 @@ def clean_within(policy: TreePolicy, regions: list[Region]) -> TreePolicy:
     while True:
         pruned = _PruningPass(graph, solver).bypass_needless(regions)
         cleaned = merge_duplicates(pruned)
+        # A note on one of several equal leaves does not describe the leaf that they become.
+        is_merged = cleaned.n_parents > pruned.n_parents[cleaned.origins]
         notes = carried(carried(notes, pruned), cleaned)
+        notes = {n: note for n, note in notes.items() if n < cleaned.n_splits or not is_merged[n]}
         if cleaned.n_nodes == graph.n_nodes:
             return replace(policy, graph=cleaned, notes=notes)
         graph = cleaned

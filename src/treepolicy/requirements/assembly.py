@@ -66,14 +66,18 @@ class Assembly:
             plain = self._class_leaf(leaves.output(leaf, ()), leaf)
         else:
             plain = self._linear_leaf(leaves.weights[leaf], leaves.biases[leaf])
+        self._note_leaf(plain, self._policy.notes.get(graph.n_splits + leaf, ""))
         if plain not in self._guarded_leaves:
-            self._notes[plain] = self._policy.notes.get(graph.n_splits + leaf, "")
             self._guarded_leaves[plain] = (
                 self._guarded_class(leaves.output(leaf, ()), plain)
                 if isinstance(leaves, ClassLeaves)
                 else self._guarded_equations(leaves, leaf, plain)
             )
         return self._guarded_leaves[plain]
+
+    def _note_leaf(self, handle: int, note: str) -> None:
+        """A shared leaf keeps a note only if it is true of every way there."""
+        self._notes[handle] = note if self._notes.get(handle, note) == note else ""
 
     def _guarded_class(self, index: int, plain: int) -> int:
         guard = self._before_leaf((index,))
@@ -153,9 +157,12 @@ class Assembly:
 
     def _constant(self, output: Any) -> int:
         if isinstance(output, int):
-            return self._class_leaf(output, None)
-        weights = np.zeros((len(output), self._policy.graph.n_columns))
-        return self._linear_leaf(weights, np.array(output) + 0.0)
+            handle = self._class_leaf(output, None)
+        else:
+            weights = np.zeros((len(output), self._policy.graph.n_columns))
+            handle = self._linear_leaf(weights, np.array(output) + 0.0)
+        self._note_leaf(handle, "")
+        return handle
 
     def _class_leaf(self, index: int, leaf: int | None) -> int:
         if index not in self._leaves:

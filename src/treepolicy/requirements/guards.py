@@ -5,7 +5,6 @@ chooses, and a guard just before a leaf turns a forbidden action into the neares
 a zone can be given a constant action instead, which takes fewer terms.
 """
 
-import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -121,7 +120,7 @@ class Guards:
         if not self or not free:
             return policy
         policy = clean_within(replace(policy, schema=guards.schema), free)
-        return guards._without_needless(policy, guards.apply, lambda _: True)
+        return guards._without_needless(policy, guards.apply)
 
     def finish(self, policy: TreePolicy) -> TreePolicy:
         """The guarded policy as it is saved, with every claim proved.
@@ -132,11 +131,11 @@ class Guards:
             return policy
         guards = self._for(policy.schema)
         guarded = guards.apply(guards.strip(policy))
-        lean = guards._without_needless(guarded, lambda same: same, self._proves)
-        for candidate in (clean(lean), lean):
-            if self._proves(candidate):
+        lean = guards._without_needless(guarded, lambda same: same)
+        for candidate in (clean(lean), lean, guarded):
+            if (verdict := self._unproved(candidate)) is None:
                 return candidate
-        raise PolicyError(f"A claim is not proved for the guarded policy:\n{self._unproved(lean)}")
+        raise PolicyError(f"A claim is not proved for the guarded policy:\n{verdict}")
 
     @property
     def _identity(self) -> Hashable:
@@ -186,26 +185,18 @@ class Guards:
         verdicts = (prove(policy, claim) for claim in self.claims)
         return next((v for v in verdicts if v.status not in ("proved", "vacuous")), None)
 
-    def _proves(self, policy: TreePolicy) -> bool:
-        return self._unproved(policy) is None
-
     def _without_needless(
-        self,
-        policy: TreePolicy,
-        as_played: Callable[[TreePolicy], TreePolicy],
-        is_acceptable: Callable[[TreePolicy], bool],
+        self, policy: TreePolicy, as_played: Callable[[TreePolicy], TreePolicy]
     ) -> TreePolicy:
         """Bypass splits like those of guards for as long as no action changes."""
         played, region, solver = as_played(policy).graph, every_input(self.schema), Solver()
-        with contextlib.suppress(StopIteration):
-            while True:
-                policy = next(
-                    smaller
-                    for smaller in self._bypasses(policy)
-                    if act_alike(played, as_played(smaller).graph, region, solver)
-                    and is_acceptable(smaller)
-                )
-        return policy
+        while True:
+            for smaller in self._bypasses(policy):
+                if act_alike(played, as_played(smaller).graph, region, solver):
+                    policy = smaller
+                    break
+            else:
+                return policy
 
     def _bypasses(self, policy: TreePolicy) -> Iterator[TreePolicy]:
         """From the leaves up, so that of two equal guards the one on top stays."""

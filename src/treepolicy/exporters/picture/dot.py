@@ -1,5 +1,7 @@
 """The picture in Graphviz's DOT language: nodes, edges and the caption."""
 
+import textwrap
+
 import graphviz
 
 from treepolicy.errors import InputError
@@ -19,6 +21,7 @@ MOST_SPLITS = 1_000
 _FONT = {"fontname": FONT_FAMILY, "fontsize": "11", "fontcolor": INK}
 _PAGE = {"nodesep": "0.22", "ranksep": "0.26", "pad": "0.15", "margin": "0", "labeljust": "l"}
 _NODE = {"shape": "box", "style": "rounded,filled", "margin": "0.09,0.05", "height": "0.3"}
+_NOTE_WIDTH, _NOTE_LINES = 36, 4
 _THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0
 
 
@@ -72,16 +75,32 @@ class _Picture:
     def _add_node(self, node: int) -> None:
         leaf = node - self._graph.n_splits
         if leaf >= 0:
-            label, colour = stack(self._labels.leaf(leaf), self._share(node)), self._colours[leaf]
+            label = stack(*self._note(node), self._labels.leaf(leaf), self._share(node))
+            colour = self._colours[leaf]
             is_table = self._graph.leaves.n_terms > 0
             fill = tint(colour, 0.1) if is_table else tint(colour)
             style = {"color": colour, "fillcolor": fill, "penwidth": "1.4"}
         elif node in self._shown:
             label, style = self._labels.question(node), {}
+            if note := self._note(node):
+                label = stack(*note, label)
         else:
             hidden = counted(count_hidden(self._graph, node, self._shown), "more split")
             label, style = stack(f"<i>{hidden}</i>", self._share(node)), {"style": "rounded,dashed"}
         self._dot.node(str(node), f"<{label}>", id=f"node-{node}", **style)
+
+    def _note(self, node: int) -> list[str]:
+        """The first lines of a node's note, unless all the nodes that lead to it have said it."""
+        notes = self._policy.notes
+        if not (note := notes.get(node)):
+            return []
+        parents = (self._graph.children == node).any(axis=1).nonzero()[0].tolist()
+        if parents and all(notes.get(parent) == note for parent in parents):
+            return []
+        lines = [part for line in note.splitlines() for part in textwrap.wrap(line, _NOTE_WIDTH)]
+        if len(lines) > _NOTE_LINES:
+            lines[_NOTE_LINES - 1 :] = [f"{lines[_NOTE_LINES - 1]} …"]
+        return [small(f"<i>{text(line)}</i>") for line in lines]
 
     def _add_edge(self, split: int, side: int, answer: str) -> None:
         width, style = 1.2, "solid"

@@ -1,4 +1,4 @@
-"""Keeps each note with its node when a graph is numbered anew."""
+"""Notes on nodes: kept when a graph is numbered anew, and written as comments."""
 
 from collections.abc import Mapping
 
@@ -13,3 +13,14 @@ def carried(notes: Mapping[int, str], graph: Graph) -> dict[int, str]:
 def notes_by_node(graph: Graph, by_handle: Mapping[int, str], *, n_splits: int) -> dict[int, str]:
     """For a graph from a `GraphBuilder` that was given `n_splits` splits."""
     return carried({h if h >= 0 else n_splits + ~h: note for h, note in by_handle.items()}, graph)
+
+
+def joined(*notes: str) -> str:
+    """One note that says what these say, each once."""
+    return "\n".join(dict.fromkeys(filter(None, notes)))
+
+
+def as_comments(note: str, indent: str) -> list[str]:
+    """Whatever a note holds, it stays inside its comment."""
+    lines = ("".join(c if c.isprintable() else " " for c in line) for line in note.splitlines())
+    return [f"{indent}# {line}".rstrip() for line in lines]

@@ -11,7 +11,9 @@ from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.equations import Equations
 from treepolicy.graph.rules.expressions import MAX_NESTING, Expressions
 from treepolicy.graph.rules.header_parsing import HeaderParser
-from treepolicy.graph.rules.syntax_tree import Block, Body, Branches, Follow, build_graph
+from treepolicy.graph.rules.notes import joined
+from treepolicy.graph.rules.parameters import take_declarations, with_parameters
+from treepolicy.graph.rules.syntax_tree import Block, Body, Branches, Follow, Noted, build_graph
 from treepolicy.graph.rules.tokens import Source, Statement
 from treepolicy.graph.rules.variables import Variable, feature_variables
 from treepolicy.graph.schema import Schema
@@ -22,7 +24,8 @@ def parse_rules(
 ) -> TreePolicy:
     """`ask_environment` is called with what the header records, if it declares no features."""
     whole = Source(text, source)
-    statements, header = deque(whole.statements()), HeaderParser()
+    declarations, others = take_declarations(whole.statements())
+    statements, header = deque(others), HeaderParser()
     while statements and header.read(statements[0]):
         statements.popleft()
     if not statements:
@@ -31,19 +34,24 @@ def parse_rules(
     schema, provenance = (
         (declared, header.provenance) if declared else ask_environment(header.provenance)
     )
-    parser = _Parser(statements, schema)
+    names = with_parameters(feature_variables(schema), declarations, statements)
+    parser = _Parser(statements, schema, names)
     main, blocks = parser.read_all()
     try:
-        graph = build_graph(main, blocks, len(schema.columns), shares_leaves=header.shares_leaves)
+        graph, notes = build_graph(
+            main, blocks, len(schema.columns), shares_leaves=header.shares_leaves
+        )
     except PolicyError as error:
         raise PolicyError(f"{source}: {error}") from error
-    return TreePolicy(graph, dataclasses.replace(schema, actions=parser.actions), provenance)
+    return TreePolicy(graph, dataclasses.replace(schema, actions=parser.actions), provenance, notes)
 
 
 class _Parser:
-    def __init__(self, statements: deque[Statement], schema: Schema) -> None:
+    def __init__(
+        self, statements: deque[Statement], schema: Schema, names: dict[str, Variable]
+    ) -> None:
         self._statements, self._schema = statements, schema
-        self._names = feature_variables(schema)
+        self._names = names
         actions = schema.actions
         self._leaves = (
             Variable.of_actions(actions)
@@ -64,7 +72,7 @@ class _Parser:
                 token, name = statement.peek(), statement.label()
                 if name in blocks:
                     raise statement.error(f"there is already a block '{name}'.", token)
-                blocks[name] = Block(self._after_colon(statement, 1), statement, token)
+                blocks[name] = Block(self._noted_after_colon(statement, 1), statement, token)
             elif main is None and statement.indent == first.indent:
                 main = self._body(self._statements.popleft(), 0)
             else:
@@ -89,13 +97,14 @@ class _Parser:
         elif statement.peek().matches("elif", "else"):
             raise _unreachable_line(statement)
         elif isinstance(self._leaves, Equations):
-            return self._leaves.read_leaf(self._equation_lines(statement))
+            lines = self._equation_lines(statement)
+            return _noted(self._leaves.read_leaf(lines), *lines)
         else:
             if statement.accept("action"):
                 statement.expect("=")
             else:
                 statement.accept("return")
-            body = self._leaves.read_label(statement, "action")
+            body = _noted(self._leaves.read_label(statement, "action"), statement)
         statement.finish()
         return body
 
@@ -103,7 +112,8 @@ class _Parser:
         statement, cases = first, []
         while statement.take().matches("if", "elif") or statement.accept("if"):
             condition = Expressions(statement, self._names).condition()
-            cases.append((condition, self._after_colon(statement, depth + 1)))
+            note, body = statement.take_note(), self._after_colon(statement, depth + 1)
+            cases.append((condition, body, joined(note, _note_on_follow(body))))
             following = self._statements[0] if self._statements else None
             if following and following.indent > first.indent:
                 raise _unreachable_line(following)
@@ -115,7 +125,18 @@ class _Parser:
                 problem = "this 'if' needs an 'else', so that every observation has an action."
                 raise first.error(problem, first.tokens[0])
             statement = self._statements.popleft()
-        return Branches(cases, self._after_colon(statement, depth + 1))
+        otherwise = self._noted_after_colon(statement, depth + 1)
+        if isinstance(otherwise, Follow):
+            condition, body, note = cases.pop()
+            cases.append(
+                (condition, body, joined(note, statement.take_note(), _note_on_follow(otherwise)))
+            )
+        return Branches(cases, otherwise)
+
+    def _noted_after_colon(self, statement: Statement, depth: int) -> Body:
+        """The comments of an `else` or a `block` line go to the node that follows."""
+        body = self._after_colon(statement, depth)
+        return body if isinstance(body, Follow) else _noted(body, statement)
 
     def _after_colon(self, statement: Statement, depth: int) -> Body:
         statement.expect(":")
@@ -133,6 +154,16 @@ class _Parser:
                 break
             lines.append(self._statements.popleft())
         return lines
+
+
+def _noted(body: Body, *statements: Statement) -> Body:
+    note = joined(*(statement.take_note() for statement in statements))
+    return Noted(body, note) if note else body
+
+
+def _note_on_follow(body: Body) -> str:
+    """It goes to the rule that leads there, since other rules share the block."""
+    return body.statement.take_note() if isinstance(body, Follow) else ""
 
 
 def _starts(statement: Statement, word: str) -> bool:

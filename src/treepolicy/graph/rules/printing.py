@@ -2,13 +2,14 @@
 
 import itertools
 import string
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.rules.formatter import NodeFormatter, wrap
 from treepolicy.graph.rules.header_printing import header_statements
 from treepolicy.graph.rules.layout import Decision, lay_out
+from treepolicy.graph.rules.notes import as_comments
 
 WIDTH = 100
 INDENT = "    "
@@ -16,15 +17,18 @@ INDENT = "    "
 
 def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None = None) -> str:
     """The rules as text. With the header and without `digits`, it loads to an equal policy."""
-    graph, merged, repeat_leaves, prefix = policy.graph, False, False, ""
-    if isinstance(graph.leaves, ClassLeaves):
-        has_one_leaf_each = len(set(graph.leaves.classes.tolist())) == graph.n_leaves
-        merged = has_one_leaf_each and bool(graph.n_parents[graph.n_splits :].max() > 1)
-        # Without a header to keep the sharing, naming an action again is plainer than a block.
-        repeat_leaves, prefix = merged or not header, "action = "
-    printer = _Printer(
-        NodeFormatter(policy, digits, quoted=True), prefix, repeat_leaves=repeat_leaves
-    )
+    graph = policy.graph
+    constants = {
+        graph.n_splits + leaf: tuple(array[leaf].tobytes() for array in graph.leaves.rule_arrays)
+        for leaf, equations in enumerate(graph.leaves.equations)
+        if not any(terms for terms, _ in equations)
+    }
+    has_one_leaf_each = len(set(constants.values())) == len(constants)
+    merged = has_one_leaf_each and any(graph.n_parents[node] > 1 for node in constants)
+    # Without a header to keep the sharing, naming an action again is plainer than a block.
+    repeated = constants if merged or not header else ()
+    prefix = "action = " if isinstance(graph.leaves, ClassLeaves) else ""
+    printer = _Printer(NodeFormatter(policy, digits, quoted=True), prefix, repeated)
     lines = []
     if header:
         if digits is not None:
@@ -36,10 +40,12 @@ def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None 
 
 
 class _Printer:
-    def __init__(self, formatter: NodeFormatter, leaf_prefix: str, *, repeat_leaves: bool) -> None:
+    def __init__(
+        self, formatter: NodeFormatter, leaf_prefix: str, repeated: Container[int]
+    ) -> None:
         self._formatter, self._leaf_prefix = formatter, leaf_prefix
-        self._graph = formatter.policy.graph
-        self._decisions, shared = lay_out(self._graph, repeat_leaves=repeat_leaves)
+        self._graph, self._notes = formatter.policy.graph, formatter.policy.notes
+        self._decisions, shared = lay_out(self._graph, self._notes, repeated=repeated)
         self._blocks = dict(zip(shared, _block_names(), strict=False))
 
     def lines(self) -> Iterator[str]:
@@ -50,12 +56,14 @@ class _Printer:
 
     def _node(self, node: int, indent: str) -> Iterator[str]:
         if node not in self._decisions:
+            yield from as_comments(self._notes.get(node, ""), indent)
             first, later = indent + self._leaf_prefix, indent + INDENT
             for pieces in self._formatter.leaf_pieces(node - self._graph.n_splits):
                 yield from wrap(pieces, WIDTH, first=first, later=later)
             return
         for keyword in itertools.chain(["if"], itertools.repeat("elif")):
             decision = self._decisions[node]
+            yield from as_comments(self._notes.get(node, ""), indent)
             yield from self._condition(keyword, decision, indent)
             yield from self._branch(decision.then, indent + INDENT)
             node = decision.otherwise

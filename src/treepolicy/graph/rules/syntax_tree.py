@@ -10,6 +10,7 @@ from treepolicy.errors import PolicyError
 from treepolicy.graph.arrays import Floats, Terms
 from treepolicy.graph.builder import GraphBuilder
 from treepolicy.graph.rules.conditions import Condition, Question
+from treepolicy.graph.rules.notes import joined, notes_by_node
 from treepolicy.graph.rules.sums import Sum
 from treepolicy.graph.rules.tokens import Statement, Token
 from treepolicy.graph.structure import MAX_WEIGHTS, Graph
@@ -17,8 +18,15 @@ from treepolicy.phrasing import did_you_mean
 
 
 class Branches(NamedTuple):
-    cases: list[tuple[Condition, "Body"]]
+    """Each case has a condition, what follows if it holds, and a note."""
+
+    cases: list[tuple[Condition, "Body", str]]
     otherwise: "Body"
+
+
+class Noted(NamedTuple):
+    body: "Body"
+    note: str
 
 
 class Follow(NamedTuple):
@@ -28,7 +36,7 @@ class Follow(NamedTuple):
 
 
 # A leaf is the index of an action, or a sum for each continuous one.
-Body = Branches | Follow | int | list[Sum]
+Body = Branches | Noted | Follow | int | list[Sum]
 
 
 class Block(NamedTuple):
@@ -39,11 +47,13 @@ class Block(NamedTuple):
 
 def build_graph(
     main: Body, blocks: dict[str, Block], n_columns: int, *, shares_leaves: bool
-) -> Graph:
+) -> tuple[Graph, dict[int, str]]:
+    """The graph, and its notes."""
     compiler = _GraphCompiler(n_columns, shares_leaves=shares_leaves)
     for name in _followed_first(main, blocks):
         compiler.blocks[name] = compiler.add(blocks[name].body)
-    return compiler.builder.build(compiler.add(main))
+    graph = compiler.builder.build(compiler.add(main))
+    return graph, notes_by_node(graph, compiler.notes, n_splits=compiler.n_splits)
 
 
 def _followed_first(main: Body, blocks: dict[str, Block]) -> list[str]:
@@ -53,8 +63,10 @@ def _followed_first(main: Body, blocks: dict[str, Block]) -> list[str]:
                 problem = f"there is no block '{body.name}'.{did_you_mean(body.name, blocks)}"
                 raise body.statement.error(problem, body.token)
             yield body.name
+        elif isinstance(body, Noted):
+            yield from followed(body.body)
         elif isinstance(body, Branches):
-            for branch in [*(branch for _, branch in body.cases), body.otherwise]:
+            for branch in [*(branch for _, branch, _ in body.cases), body.otherwise]:
                 yield from followed(branch)
 
     needs = {name: list(followed(block.body)) for name, block in blocks.items()}
@@ -75,21 +87,39 @@ class _GraphCompiler:
     def __init__(self, n_columns: int, *, shares_leaves: bool) -> None:
         self.builder = GraphBuilder(n_columns)
         self.blocks: dict[str, int] = {}
+        self.notes: dict[int, str] = {}
+        self.n_splits = self._first_asked = 0
         self._n_columns, self._n_weights = n_columns, 0
         self._shares_leaves = shares_leaves
-        self._leaves: dict[int, int] = {}
+        self._leaves: dict[int | tuple[float, ...], int] = {}
 
     def add(self, body: Body) -> int:
         if isinstance(body, Follow):
             return self.blocks[body.name]
+        if isinstance(body, Noted):
+            node = self.add(body.body)
+            # All the splits of a first condition share its note.
+            first = (
+                range(self._first_asked, node + 1) if isinstance(body.body, Branches) else [node]
+            )
+            self.notes |= {n: joined(body.note, self.notes.get(n, "")) for n in first}
+            return node
         if isinstance(body, Branches):
             node = self.add(body.otherwise)
-            for condition, branch in reversed(body.cases):
-                node = self._ask(condition, yes=self.add(branch), no=node)
+            for condition, branch, note in reversed(body.cases):
+                yes = self.add(branch)
+                self._first_asked = self.n_splits
+                node = self._ask(condition, yes=yes, no=node)
+                self.notes |= dict.fromkeys(range(self._first_asked, self.n_splits), note)
             return node
         if isinstance(body, list):
             rows = [self._row(equation.terms) for equation in body]
-            return self.builder.linear_leaf(rows, [equation.constant for equation in body])
+            biases = tuple(equation.constant for equation in body)
+            if any(equation.terms for equation in body):
+                return self.builder.linear_leaf(rows, biases)
+            if biases not in self._leaves or not self._shares_leaves:
+                self._leaves[biases] = self.builder.linear_leaf(rows, biases)
+            return self._leaves[biases]
         if body not in self._leaves or not self._shares_leaves:
             self._leaves[body] = self.builder.class_leaf(body)
         return self._leaves[body]
@@ -97,6 +127,7 @@ class _GraphCompiler:
     def _ask(self, condition: Condition, *, yes: int, no: int) -> int:
         if isinstance(condition, Question):
             yes, no = (yes, no) if condition.holds else (no, yes)
+            self.n_splits += 1
             return self.builder.split(
                 self._row(condition.terms), condition.threshold, yes=yes, no=no
             )

@@ -17,7 +17,8 @@ Item = TypeVar("Item")
 TAB_WIDTH = 4
 
 _TOKEN = re.compile(
-    rf"""(?P<blank>[^\S\n]+|[\ufeff\u200b\x1a]|(\#|//).*|\\[^\S\n]*\n)
+    rf"""(?P<blank>[^\S\n]+|[\ufeff\u200b\x1a]|\\[^\S\n]*\n)
+    |(?:\#|//)[^\S\n]?(?P<comment>.*)
     |(?P<newline>\n)
     |(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+−]?[0-9]+)?(f\b)?)
     |(?P<json>e(?=")|(?=\{{))
@@ -35,7 +36,7 @@ _JOINERS = frozenset({"and", "or", "+", "-", "*", "/", ",", "<", "<=", ">", ">="
 class Token(NamedTuple):
     """A `symbol` is an operator or a keyword. `start` and `end` are offsets into the text."""
 
-    kind: Literal["number", "word", "quoted", "json", "symbol", "end"]
+    kind: Literal["number", "word", "quoted", "json", "symbol", "comment", "end"]
     value: Any
     start: int
     end: int
@@ -62,7 +63,13 @@ class Source:
         """A statement goes on over a line break inside brackets, or next to an operator."""
         statements: list[Statement] = []
         brackets: list[Token] = []
+        above: list[Token] = []
         for token, starts_line in self._tokens():
+            if token.kind == "comment":
+                (above if starts_line else statements[-1].comments).append(token)
+                continue
+            if not statements:
+                above = self._adjoining(above, token)
             if not statements or (
                 starts_line
                 and not brackets
@@ -72,6 +79,8 @@ class Source:
                 margin = self.text[self.text.rfind("\n", 0, token.start) + 1 : token.start]
                 statements.append(Statement(self, len(margin.expandtabs(TAB_WIDTH))))
             statements[-1].tokens.append(token)
+            statements[-1].comments += above
+            above = []
             if token.matches("("):
                 brackets.append(token)
             elif token.matches(")") and brackets:
@@ -79,6 +88,12 @@ class Source:
         if brackets:
             raise self.error(brackets[0].start, "this bracket is never closed.")
         return statements
+
+    def _adjoining(self, comments: list[Token], first: Token) -> list[Token]:
+        """Comments at the top that a blank line sets apart are about the whole file."""
+        pairs = enumerate(itertools.pairwise([*comments, first]), 1)
+        gaps = [i for i, (one, two) in pairs if self.text.count("\n", one.end, two.start) > 1]
+        return comments[max(gaps, default=0) :]
 
     def _tokens(self) -> Iterator[tuple[Token, bool]]:
         offset, starts_line = 0, True
@@ -94,6 +109,8 @@ class Source:
             offset = match.end()
             if match.lastgroup == "newline":
                 starts_line = True
+            elif match.lastgroup == "comment":
+                yield Token("comment", match["comment"].rstrip(), *match.span()), starts_line
             elif match.lastgroup != "blank":
                 token = self._token(match)
                 yield token, starts_line
@@ -123,12 +140,18 @@ class Source:
 
 @dataclass
 class Statement:
-    """Its tokens, and how many of them have been read."""
+    """Its tokens, how many of them have been read, and the comments above and beside it."""
 
     source: Source
     indent: int
     tokens: list[Token] = field(default_factory=list)
     position: int = 0
+    comments: list[Token] = field(default_factory=list)
+
+    def take_note(self) -> str:
+        """Its comments, for the first node that asks: a line may hold a split and a leaf."""
+        comments, self.comments = self.comments, []
+        return "\n".join(comment.value for comment in comments).strip("\n")
 
     def peek(self, ahead: int = 0) -> Token:
         if self.position + ahead < len(self.tokens):
