@@ -1,8 +1,10 @@
 import dataclasses
 import itertools
 import json
+import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -10,6 +12,8 @@ import treepolicy as tp
 from tests.policies import cartpole_policy, random_policy
 from treepolicy.errors import InputError
 from treepolicy.graph import ClassLeaves, Feature, Graph, Schema, TreePolicy
+
+pytestmark = pytest.mark.filterwarnings("ignore:A float32")
 
 LEANING = "pole_angle > 0.1 and pole_angular_velocity > 0"
 
@@ -218,3 +222,114 @@ def test_a_file_of_claims(cli):
 def test_a_mistake_in_a_claim_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         tp.check(cartpole_policy(), **arguments)
+
+
+def many_clamps(condition, n=24):
+    return yes_if(condition, inputs="\n".join(f"input x{i} clamped -10 to 10" for i in range(n)))
+
+
+@pytest.mark.parametrize("each", ["-1 < x{} < 1", "x{} > -1", "-20 < x{} < 20", "abs(x{}) >= 0"])
+def test_clamped_features_do_not_multiply_the_cases(each):
+    policy = many_clamps("x0 > 0 or " + " + ".join(f"x{i}" for i in range(24)) + " > 500")
+    when = " and ".join(each.format(i) for i in range(4 if "abs" in each else 24))
+    assert tp.check(policy, when=f"x0 > 0 and {when}", then="action == yes", budget=40)
+    assert tp.check(policy, when=when, then="action == yes", budget=40).counterexample
+
+
+def test_nor_do_they_in_a_sum():
+    total = " + ".join(f"x{i}" for i in range(12))
+    policy, small = many_clamps(f"{total} > 0"), [f"-1 < x{i} < 1" for i in range(12)]
+    assert tp.check(policy, when=" and ".join([f"{total} > 0", *small]), then="action == yes")
+    found = tp.check(policy, when=f"{total} > 1", then="action == yes").counterexample.observation
+    assert found[:12].sum() > 1 and found[:12].clip(-10, 10).sum() <= 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_clamps_and_whole_numbers_agree_with_trying_a_grid(kind):
+    rng, seen = np.random.default_rng(4), set()
+    axis = np.arange(-3, 3.1, 1 if kind == "integer" else 0.125)
+    grid = np.array(list(itertools.product(axis, repeat=2)))
+    for _ in range(60):
+        base = random_policy(rng, 3, 2, 2)
+        clamps = [[None, (-1.0, 2.0), (-1.5, 0.5)][index] for index in rng.integers(3, size=2)]
+        features = [Feature(n, "", kind, -3, 3, c) for n, c in zip("xy", clamps, strict=True)]
+        policy = TreePolicy(base.graph, Schema(tuple(features), base.schema.actions))
+        lefts = rng.choice(["x", "y", "x + y", "x - 2 * y", "0.5 * x + y"], size=3)
+        parts = [f"{x} {rng.choice(['<', '>=', '>'])} {rng.integers(-5, 6) / 2}" for x in lefts]
+        meets = eval(" & ".join(f"({p})" for p in parts), {"x": grid[:, 0], "y": grid[:, 1]})
+        result = tp.check(policy, when=" and ".join(parts), then="action == a0")
+        seen.add(result.status)
+        if example := result.counterexample:
+            assert eval(" and ".join(parts), dict(example.values)) and example.action == 1
+            assert kind == "number" or not (example.observation % 1).any()
+        else:
+            assert result.status != "undecided" and not policy.act_batch(grid[meets]).any()
+            assert kind == "number" or (result.status == "vacuous") == (not meets.any())
+    assert seen == {"proved", "counterexample", "vacuous"}
+
+
+@pytest.mark.parametrize(
+    ("condition", "when"), [("x >= 17", "x > 16"), ("x + 2 * y >= 4", "x + 2 * y > 3")]
+)
+def test_no_whole_number_lies_between_two_others(condition, when):
+    whole = yes_if(condition, inputs="input x as integer\ninput y as integer")
+    assert tp.check(whole, when=when, then="action == yes").status == "proved"
+    assert tp.check(yes_if(condition), when=when, then="action == yes").counterexample
+
+
+def test_recorded_claims_are_checked_unless_replaced_or_left_out(cli):
+    recorded = ("when x > 1 then action == yes", "require return > 0", "vary mass: 1, 2")
+    yes_if("x > 1").with_provenance(requirements=recorded).save("p.json")
+    Path("other.txt").write_text("always action == yes\nrequire trip:sum == 0\nvary mass: 3\n")
+
+    def checked(*flags):
+        code, out, _ = cli("check", "p.json", *flags, "--json")
+        result = json.loads(out)
+        assert result["requirements_met"] == (code == 0)
+        return code, len(result["claims"]), len(result["unchecked_limits"])
+
+    assert checked() == (0, 1, 1)
+    assert checked("--require", "when x < 0 then action == no", "mean return > 1") == (0, 2, 2)
+    assert checked("--requirements", "other.txt") == (1, 1, 1)
+    assert checked("--claims", "other.txt") == (1, 2, 2)
+    assert checked("--no-requirements", "--then", "true") == (0, 1, 0)
+    assert "treepolicy evaluate" in cli("check", "p.json")[1]
+    code, _, err = cli("check", "p.json", "--no-requirements", "--require", "return > 0")
+    assert code == 2 and "no claim" in err and "treepolicy evaluate" in err
+
+
+def test_a_proof_says_when_observations_have_left_the_bounds():
+    policy = yes_if("x < 0", inputs="input x from 0 to 1")
+    assert "outside" not in str(tp.check(policy, then="action == no"))
+    result = tp.check(policy.with_provenance(outside_bounds={"x": (-1.5, 1)}), then="action == no")
+    assert "outside" in str(result) and "x: seen -1.5 to 1, declared 0 to 1" in str(result)
+    assert result.to_dict()["outside_bounds"] == {"x": [-1.5, 1]}
+
+
+@pytest.mark.parametrize("number", ["0.3", "0.7", "-0.3", "0.5", "0.3f"])
+@pytest.mark.parametrize("relation", ["<", "<=", ">", ">=", "=="])
+def test_a_number_is_warned_of_just_if_a_float32_of_it_gets_another_answer(relation, number):
+    condition, value = f"x {relation} {number}", float(number.removesuffix("f"))
+    policy = yes_if(condition)
+    differs = "f" not in number and policy.act([value, 0]) != policy.act(np.float32([value, 0]))
+    for checked, when, place in ((policy, None, "rules"), (yes_if("y > 0"), condition, "claims")):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            result = tp.check(checked, when=when, then="true")
+        assert [str(w.message) for w in caught] == result.to_dict()["warnings"]
+        assert [f"the {place}: write {number}f" in w for w in result.warnings] == [True] * differs
+
+
+def test_only_inputs_that_may_be_float32_are_warned_of():
+    class Meter(gym.Env):
+        def __init__(self, dtype):
+            self.observation_space = gym.spaces.Box(0, 1, (2,), dtype)
+            self.action_space = gym.spaces.Discrete(2)
+
+    policy = yes_if("x <= 0.3")
+    for dtype in ("float32", "float64"):
+        result = tp.check(policy, then="true", env=Meter, env_kwargs={"dtype": dtype})
+        assert bool(result.warnings) == (dtype == "float32")
+    assert not tp.check(yes_if("x <= 0.3", inputs="input x as integer"), then="true").warnings
+    assert not tp.check(policy.with_provenance(method="tnt"), then="true").warnings

@@ -1,12 +1,13 @@
 """Searches every path of a policy for observations that may meet a condition."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 
 from treepolicy.analysis.claims import Vocabulary
-from treepolicy.analysis.domain import Case, cases
+from treepolicy.analysis.domain import Case, Domain, Segment
 from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.regions import Region, last_failing
 from treepolicy.graph import ClassLeaves, Floats, TreePolicy
@@ -36,15 +37,32 @@ class PathSearch:
         If there are none, no observation within the bounds meets it. One that fails `is_hit`
         comes from a region too thin to decide.
         """
+        vocabulary, read = self._vocabulary, set()
+        if vocabulary.mentions_action(condition):
+            read = set(np.flatnonzero(self._graph.magnitudes.any(axis=0)).tolist())
+        domain = Domain(self._policy.schema, vocabulary.raw, questions_of(condition), read)
+        stack: list[dict[int, Segment]] = [{}]
+        while stack:
+            tied = stack.pop()
+            found = self._in_case(condition, domain.case(tied), is_hit)
+            if len(tied) == len(domain.loose):
+                yield from found
+            elif (first := next(found, None)) is not None:
+                if is_hit(first):
+                    yield first
+                column, segments = domain.loose[len(tied)]
+                stack += [tied | {column: segment} for segment in reversed(segments)]
+
+    def _in_case(
+        self, condition: Condition, case: Case, is_hit: Callable[[Floats], bool]
+    ) -> Iterator[Floats]:
         vocabulary, parts = self._vocabulary, _conjuncts(condition)
         early = Joined("and", tuple(p for p in parts if not vocabulary.mentions_action(p)))
         late = Joined("and", tuple(p for p in parts if vocabulary.mentions_action(p)))
-        mentioned = {column for question in questions_of(condition) for column, _ in question.terms}
-        for case in cases(self._policy.schema, vocabulary.raw, mentioned):
-            at_leaf = cache(partial(self._translate, late, case))
-            for start in self._meeting(case.region, self._translate(early, case, 0)):
-                for region in self._through_graph(start, at_leaf) if late.parts else [start]:
-                    yield from self._whole_points(region, case, is_hit)
+        at_leaf = cache(partial(self._translate, late, case))
+        for start in self._meeting(case.region, self._translate(early, case, 0)):
+            for region in self._through_graph(start, at_leaf) if late.parts else [start]:
+                yield from self._whole_points(region, case, is_hit)
 
     def _through_graph(
         self, start: Region, at_leaf: Callable[[int], Condition]
@@ -99,19 +117,24 @@ class PathSearch:
     def _whole_points(
         self, start: Region, case: Case, is_hit: Callable[[Floats], bool]
     ) -> Iterator[Floats]:
-        """Branch and bound: fix flags and categories until the point is a real observation."""
+        """Branch and bound: on flags, categories and integers, until the point is a real one."""
         stack: list[Region | None] = [start]
         while stack:
             if not (region := self._narrow(stack.pop())):
                 continue
-            undecided = [column for column in region.binary if 0 < region.point[column] < 1]
-            if not undecided and not is_hit(case.inputs(region.point)):
+            whole = region.binary | region.whole
+            undecided = [column for column in whole if region.point[column] % 1]
+            if not undecided and not is_hit(case.inputs(region)):
                 read = (column for terms in region.sums for column, _ in terms)
-                undecided = [c for c in read if c in region.binary and region.box[c] == (0, 1)]
+                undecided = [c for c in read if c in whole and region.box[c][0] < region.box[c][1]]
             if undecided:
-                stack += [region.where(((min(undecided), 1.0),), 0.5, on) for on in (False, True)]
+                column = min(undecided)
+                cut = min(math.floor(region.point[column]), region.box[column][1] - 1) + 0.5
+                # The side nearer to zero goes first, or the search could walk off for ever.
+                sides = (True, False) if column in region.whole and cut > 0 else (False, True)
+                stack += [region.where(((column, 1.0),), cut, above) for above in sides]
             else:
-                yield case.inputs(region.point)
+                yield case.inputs(region)
 
     def _translate(self, condition: Condition, case: Case, leaf: int) -> Condition:
         """The condition on the region's columns, given that this leaf decides the action."""
@@ -119,7 +142,7 @@ class PathSearch:
             parts = tuple(self._translate(part, case, leaf) for part in condition.parts)
             return Joined(condition.joiner, parts)
         if not self._vocabulary.mentions_action(condition):
-            return condition._replace(terms=tuple((case.places[c], w) for c, w in condition.terms))
+            return case.asking(condition)
         weights = {c - self._vocabulary.first_action: weight for c, weight in condition.terms}
         leaves, actions = self._graph.leaves, self._policy.schema.actions
         if isinstance(leaves, ClassLeaves):

@@ -8,6 +8,7 @@ import numpy as np
 
 from treepolicy.analysis.claims import Claim, Vocabulary
 from treepolicy.analysis.paths import OutOfBudgetError, PathSearch
+from treepolicy.analysis.regions import value_range
 from treepolicy.analysis.verdicts import Counterexample, Status, Verdict
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules import format_number
@@ -77,14 +78,14 @@ class _ConditionCheck:
     def rounded(self, inputs: Floats) -> Floats | None:
         """Inputs near these, with as few digits as still pass; None if none pass."""
         features = self._policy.schema.features
-        low, high = np.array([feature.bounds for feature in features]).T
+        low, high = np.array([value_range(feature) for feature in features]).T
         nearby = np.clip([_round(value, _PLAIN_DIGITS) for value in inputs], low, high)
         best = next(filter(self, (inputs, nearby)), None)
         if best is None:
             return None
         # Environments give float32, so an example that passes as float32 should go on doing so.
         passes = partial(self._passes, as_single=self._passes(best, as_single=True))
-        numbers = [index for index, feature in enumerate(features) if feature.kind == "number"]
+        numbers = [index for index, feature in enumerate(features) if feature.is_numeric]
         for index in numbers * 2:
             for digits in range(_PLAIN_DIGITS + 1):
                 trial = best.copy()

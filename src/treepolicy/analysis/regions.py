@@ -9,9 +9,10 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import groupby
 
-from treepolicy.graph import Column
+from treepolicy.graph import Column, Feature
 from treepolicy.graph.arrays import Terms
 
 Interval = tuple[float, float]
@@ -23,6 +24,7 @@ class Region:
     """`box` bounds each column and `sums` each sum of several terms; all intervals are closed.
 
     The columns in `binary` are 0 or 1, and exactly one column of each range in `one_hot` is 1.
+    Those in `whole` are whole numbers.
     `point` is a guess at a member. It is always in the box, though it may be fractional.
     """
 
@@ -31,10 +33,11 @@ class Region:
     one_hot: tuple[range, ...]
     point: tuple[float, ...]
     sums: dict[Terms, Interval] = field(default_factory=dict)
+    whole: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, columns: Sequence[Column], box: Iterable[Interval], *, flags: bool) -> "Region":
-        """All of `box`. Flags are held to 0 or 1 only if `flags`; categories always are."""
+        """All of `box`. Only if `flags` are flags and integers whole; categories always are."""
         one_hot = []
         for _, run in groupby(range(len(columns)), key=lambda index: columns[index].source):
             first, *others = run
@@ -45,8 +48,9 @@ class Region:
             for index, column in enumerate(columns)
             if column.equals is not None or (flags and column.is_binary)
         )
-        whole = cls((), binary, tuple(one_hot), (0.0,) * len(columns))
-        return whole._boxed([(0.0, 1.0) if i in binary else ends for i, ends in enumerate(box)])
+        whole = frozenset(i for i, c in enumerate(columns) if flags and c.feature.kind == "integer")
+        region = cls((), binary, tuple(one_hot), (0.0,) * len(columns), whole=whole)
+        return region._boxed([(0.0, 1.0) if i in binary else ends for i, ends in enumerate(box)])
 
     def where(self, terms: Terms, threshold: float, holds: bool) -> "Region | None":
         """The part in which `terms > threshold` is `holds`; None if that is plainly empty."""
@@ -55,6 +59,8 @@ class Region:
         if terms and terms[0][1] < 0:
             terms = tuple((column, -weight) for column, weight in terms)
             wanted = (-wanted[1], -wanted[0])
+        if self.whole and all(self._is_whole(column) and w % 1 == 0 for column, w in terms):
+            wanted = _whole_part(wanted)
         known = _meet(self._extent(terms), self.sums.get(terms, EVERYTHING))
         low, high = _meet(known, wanted)
         if low > high or low == math.inf or high == -math.inf:
@@ -85,6 +91,9 @@ class Region:
     def holds_point(self) -> bool:
         return all(low <= total(t, self.point) <= high for t, (low, high) in self.sums.items())
 
+    def _is_whole(self, column: int) -> bool:
+        return column in self.whole or column in self.binary
+
     def _extent(self, terms: Terms) -> Interval:
         least = greatest = 0.0
         for column, weight in terms:
@@ -105,10 +114,12 @@ class Region:
             return None
         ((column, weight),) = terms
         if weight != 1 and least > -math.inf:
-            least = math.nextafter(last_failing(lambda x: weight * x >= wanted[0]), math.inf)
+            least = -_last_at_most(weight, -least)
         if weight != 1 and greatest < math.inf:
-            greatest = last_failing(lambda x: weight * x > wanted[1])
+            greatest = _last_at_most(weight, greatest)
         low, high = _meet(box[column], (least, greatest))
+        if column in self.whole:
+            low, high = _whole_part((low, high))
         box[column] = (float(low > 0), float(high >= 1)) if column in self.binary else (low, high)
         return box
 
@@ -125,6 +136,11 @@ class Region:
             if sum(point[column] for column in group) != 1:
                 point[group.start : group.stop] = [float(column == first) for column in group]
         return replace(self, box=tuple(box), point=tuple(point))
+
+
+def value_range(feature: Feature) -> Interval:
+    """The least and the greatest value within its declared bounds."""
+    return _whole_part(feature.bounds) if feature.kind == "integer" else feature.bounds
 
 
 def total(terms: Terms, x: Sequence[float]) -> float:
@@ -147,6 +163,20 @@ def last_failing(test: Callable[[float], bool]) -> float:
         middle = (failing + passing) // 2
         failing, passing = (failing, middle) if test(as_float(middle)) else (middle, passing)
     return as_float(failing)
+
+
+@lru_cache(maxsize=4_096)
+def _last_at_most(weight: float, product: float) -> float:
+    """The greatest x with `weight * x <= product`, for a positive weight."""
+    return last_failing(lambda x: weight * x > product)
+
+
+def _whole_part(interval: Interval) -> Interval:
+    low, high = interval
+    return (
+        float(math.ceil(low)) if math.isfinite(low) else low,
+        float(math.floor(high)) if math.isfinite(high) else high,
+    )
 
 
 def _meet(first: Interval, second: Interval) -> Interval:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -83,9 +83,21 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """The answers to one or more claims. It is true only if every claim is proved."""
+    """The answers to one or more claims. It is true only if every claim is proved.
+
+    `notes` say what the answers do not cover. `warnings` were also issued as Python warnings.
+    """
 
     verdicts: tuple[Verdict, ...]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unchecked_limits: tuple[str, ...] = ()
+    outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+
+    @property
+    def requirements_met(self) -> bool:
+        """Whether no observation within the bounds breaks a claim. Limits are not looked at."""
+        return self.status in ("proved", "vacuous")
 
     @property
     def status(self) -> Status:
@@ -102,8 +114,15 @@ class Verdicts:
         return sum(verdict.n_programs for verdict in self)
 
     def to_dict(self) -> dict[str, Any]:
-        claims = [verdict.to_dict() for verdict in self]
-        return {"status": self.status, "n_programs": self.n_programs, "claims": claims}
+        return {
+            "status": self.status,
+            "n_programs": self.n_programs,
+            "claims": [verdict.to_dict() for verdict in self],
+            "requirements_met": self.requirements_met,
+            "unchecked_limits": list(self.unchecked_limits),
+            "outside_bounds": {name: list(seen) for name, seen in self.outside_bounds.items()},
+            "warnings": [*self.warnings, *self.notes],
+        }
 
     def __iter__(self) -> Iterator[Verdict]:
         return iter(self.verdicts)
@@ -116,6 +135,23 @@ class Verdicts:
         if len(lines) > 1:
             counts = Counter(verdict.status for verdict in self)
             lines.append(", ".join(f"{status}: {count}" for status, count in counts.items()))
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes])
 
     __repr__ = __str__
+
+
+def outside_bounds_note(policy: TreePolicy) -> str:
+    """Empty unless the policy records observations that no proof covers."""
+
+    def span(ends: tuple[float, float]) -> str:
+        return " to ".join(format_number(end, 7) for end in ends)
+
+    declared = {f.name: f", declared {span(f.bounds)}" for f in policy.schema.features}
+    ranges = "".join(
+        f"\n    {name}: seen {span(seen)}{declared.get(name, '')}"
+        for name, seen in policy.provenance.outside_bounds.items()
+    )
+    return ranges and (
+        "Observations were seen outside their declared bounds, where these proofs say nothing. "
+        f"Widen the bounds, and check again.{ranges}"
+    )

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+import contextlib
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
-from treepolicy.analysis.claims import Vocabulary
-from treepolicy.analysis.proving import prove
-from treepolicy.analysis.verdicts import Verdicts
+from treepolicy.analysis.claims import Claim, Vocabulary
+from treepolicy.analysis.precision import float32_warning, may_be_float32
+from treepolicy.analysis.proving import DEFAULT_BUDGET, prove
+from treepolicy.analysis.verdicts import Verdicts, outside_bounds_note
 from treepolicy.api.load import load
-from treepolicy.environments.loading import EnvOptions, PolicyLike
+from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.errors import InputError
-from treepolicy.files import MEGABYTE, PathLike, read_text
+from treepolicy.files import PathLike
+from treepolicy.graph import TreePolicy
+from treepolicy.phrasing import counted
+from treepolicy.requirements.reading import read_requirements
 
 if TYPE_CHECKING:
     from treepolicy.environments.environment import EnvLike
-
-DEFAULT_BUDGET = 10_000
-MAX_CLAIMS_BYTES = MEGABYTE
+    from treepolicy.environments.task import Task
 
 
 def check(
@@ -25,24 +30,74 @@ def check(
     when: str | None = None,
     then: str | None = None,
     claims: PathLike | None = None,
+    requirements: PathLike | None = None,
+    require: Sequence[str] = (),
+    no_requirements: bool = False,
     budget: int = DEFAULT_BUDGET,
     env: EnvLike | None = None,
     **options: Unpack[EnvOptions],
 ) -> Verdicts:
-    """Decide "whenever `when`, `then`", and each claim in the file `claims`.
+    """Decide "whenever `when`, `then`", each claim in the file `claims`, and those required.
 
-    A claim covers every observation within the bounds, and may use `budget` linear programs.
+    The file `requirements` replaces the policy's recorded requirements, `no_requirements` leaves
+    them out, and `require` adds lines. A claim covers every observation within the bounds, and may
+    use `budget` linear programs.
     """
-    if then is None and (claims is None or when is not None):
-        raise InputError("Say what to check: --then with an optional --when, or --claims FILE.")
+    if then is None and when is not None:
+        raise InputError("Say what to check: --when needs a --then.")
     if budget < 1:
         raise InputError(f"--budget must be at least 1, not {budget}.")
-    loaded = load(policy, env, **options)
-    vocabulary = Vocabulary(loaded.schema)
-    parsed = [] if then is None else [vocabulary.claim(when, then)]
-    if claims is not None:
-        text = read_text(claims, max_bytes=MAX_CLAIMS_BYTES)
-        parsed += vocabulary.claims(text, source=str(claims))
-        if not parsed:
-            raise InputError(f"{claims}: there is no claim. Write: when CONDITION then CONDITION")
-    return Verdicts(tuple(prove(loaded, claim, budget=budget) for claim in parsed))
+    task = None
+    if env is None:
+        loaded = load(policy, **options)
+    else:
+        loaded, task = load_with_task(policy, env, **options)
+
+    schema, recorded = loaded.schema, () if no_requirements else loaded.provenance.requirements
+    given = [
+        read_requirements(schema, requirements=claims),
+        read_requirements(schema, requirements=requirements, require=require, recorded=recorded),
+    ]
+    asked = [] if then is None else [Vocabulary(schema).claim(when, then)]
+    asked += given[0].claims
+    asked += [claim for claim in given[1].claims if claim not in asked]
+    limits = tuple(dict.fromkeys(limit.text for read in given for limit in read.limits))
+    if not asked:
+        hint = " Limits need episodes, so give them to `treepolicy evaluate`." if limits else ""
+        raise InputError(
+            "There is no claim. Say what to check: --then with an optional --when, "
+            f"--claims FILE or --requirements FILE.{hint}"
+        )
+
+    if warning := _precision_warning(loaded, asked, task):
+        warnings.warn(warning, stacklevel=2)
+    notes = [outside_bounds_note(loaded)]
+    if limits:
+        notes.append(
+            f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "
+            "which `treepolicy evaluate` plays."
+        )
+    verdicts = tuple(prove(loaded, claim, budget=budget) for claim in asked)
+    return Verdicts(
+        verdicts,
+        notes=tuple(filter(None, notes)),
+        warnings=(warning,) if warning else (),
+        unchecked_limits=limits,
+        outside_bounds=loaded.provenance.outside_bounds,
+    )
+
+
+def _precision_warning(policy: TreePolicy, claims: Sequence[Claim], task: Task | None) -> str:
+    if not float32_warning(policy, claims):
+        return ""
+    if task is None:
+        return float32_warning(policy, claims, inputs=may_be_float32(policy))
+    with contextlib.closing(task.environment.make()) as env:
+        return float32_warning(policy, claims, inputs=_holds_float32(env.observation_space))
+
+
+def _holds_float32(space: Any) -> bool:
+    parts = getattr(space, "spaces", None)
+    if parts is None:
+        return bool(space.dtype == "float32")
+    return any(map(_holds_float32, parts.values() if isinstance(parts, dict) else parts))

@@ -1,0 +1,79 @@
+"""Finds written numbers that a float32 misses, on the side where that changes the answer.
+
+A sensor that reports 0.3 as a float32 reports 0.30000001, so `price <= 0.3` is false for it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from treepolicy.analysis.claims import Claim, Vocabulary
+from treepolicy.graph import Column, TreePolicy
+from treepolicy.graph.arrays import Terms
+from treepolicy.graph.rules import format_number
+from treepolicy.graph.rules.conditions import questions_of
+
+_WRITTEN_DIGITS = 7
+_MOST_LISTED = 5
+
+
+def may_be_float32(policy: TreePolicy) -> bool:
+    """False if the bounds that an environment declared show that it gives wider numbers."""
+    numbers = [f for f in policy.schema.features if f.kind == "number"]
+    is_declared = policy.provenance.env is not None
+    return not is_declared or all(_single(end) == end for f in numbers for end in f.bounds)
+
+
+def float32_warning(policy: TreePolicy, claims: Sequence[Claim], *, inputs: bool = True) -> str:
+    """Empty if no number is in such a gap. `inputs` says whether observations may be float32.
+
+    A learner's thresholds were not written by anyone, and are left out.
+    """
+    vocabulary, actions = Vocabulary(policy.schema), policy.schema.actions
+    places: dict[tuple[str, float], dict[str, None]] = {}
+    if inputs and policy.provenance.method is None:
+        tests = (split[:2] for split in policy.graph.splits)
+        for gap in _gaps(tests, _numbers(policy.schema.columns)):
+            places.setdefault(gap, {})["the rules"] = None
+    names = _numbers(vocabulary.raw.columns) if inputs else {}
+    if getattr(actions, "dtype", None) == "float32":
+        names |= dict(enumerate(actions.names, vocabulary.first_action))
+    for claim in claims:
+        questions = questions_of(claim.when) + questions_of(claim.then)
+        for gap in _gaps((question[:2] for question in questions), names):
+            places.setdefault(gap, {})["the claims"] = None
+    if not places:
+        return ""
+    lines = [
+        f"\n    {name} at {format_number(value)} is {format_number(_single(value), 9)}, and counts "
+        f"as {'above' if _single(value) > value else 'below'} it in {' and '.join(where)}: "
+        f"write {format_number(value)}f."
+        for (name, value), where in places.items()
+    ]
+    if (n_more := len(lines) - _MOST_LISTED) > 0:
+        lines[_MOST_LISTED:] = [f"\n    And {n_more:,} more."]
+    return (
+        "A float32 cannot hold these numbers, so a value that is meant to equal one counts as "
+        f"beyond it. If such a value can occur, write the number as a float32.{''.join(lines)}"
+    )
+
+
+def _numbers(columns: Sequence[Column]) -> dict[int, str]:
+    return {index: c.name for index, c in enumerate(columns) if c.feature.kind == "number"}
+
+
+def _gaps(
+    tests: Iterable[tuple[Terms, float]], names: dict[int, str]
+) -> Iterator[tuple[str, float]]:
+    for terms, threshold in tests:
+        if len(terms) == 1 and terms[0][0] in names:
+            ((column, weight),) = terms
+            value = float(f"{threshold / weight:.15g}")
+            is_written = value == float(f"{value:.{_WRITTEN_DIGITS}g}")
+            if is_written and weight * value <= threshold < weight * _single(value):
+                yield names[column], value
+
+
+def _single(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))
