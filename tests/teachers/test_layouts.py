@@ -152,3 +152,13 @@ def test_environment_arguments_of_the_training_that_are_not_set_give_a_warning()
     write_zoo_yaml("env_kwargs.yml", sutton_barto_reward=True)
     with pytest.warns(UserWarning, match="sutton_barto_reward"):
         read("model.zip", "CartPole-v1")
+
+
+@pytest.mark.parametrize("name", ["Mine-v0", "ppo-Mine-v0", "model"])
+def test_an_older_version_that_still_exists_is_the_one_played(name, monkeypatch):
+    for known in ("Mine-v0", "Mine-v1"):
+        monkeypatch.setitem(gym.registry, known, gym.envs.registration.EnvSpec(known, off_centre))
+    zipfile.ZipFile(f"{name}.zip", "w").close()
+    if name == "model":
+        write_zoo_yaml("args.yml", env="Mine-v0")
+    assert recorded_env(f"{name}.zip").env == "Mine-v0"

@@ -98,3 +98,15 @@ def test_reading_leaves_the_global_random_state_alone():
     np.random.seed(5)
     read(path)
     assert np.random.random() == np.random.RandomState(5).random()
+
+
+def test_a_normalised_integer_part_of_a_dict_keeps_its_fractions():
+    class Stock(Spaces):
+        def mark(self, question, action):
+            return 0
+
+    space = spaces.Dict(stock=spaces.Box(0, 50, (2,), np.int64), z=spaces.Box(0, 1, (1,)))
+    env = functools.partial(Stock, space, Track.action_space)
+    model = make_model(env=env, policy="MultiInputPolicy", normalize={})
+    assert_plays_as(read(model, env), model, env)
+    assert_plays_as(read(save(model, statistics="vecnormalize.pkl"), env), model, env)

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
+import treepolicy as tp
 from tests.policies import cartpole_policy
 from tests.tasks import Sign, Spaces, Track
 from tests.teachers.models import (
@@ -24,6 +25,11 @@ from tests.teachers.models import (
 )
 from treepolicy.errors import TeacherError
 from treepolicy.teachers.sb3 import archive
+
+
+class Level(Spaces):
+    def mark(self, question, action):
+        return 0
 
 
 def refused(source, env=Sign):
@@ -49,9 +55,23 @@ def test_missing_statistics_show_in_the_config(setting, model):
     assert "statistics are missing" in refused(save(model))
 
 
-def test_a_model_that_was_loaded_without_its_statistics():
-    path = save(make_model(normalize={}))
-    assert "statistics are missing" in refused(PPO.load(path, device="cpu"))
+@pytest.mark.parametrize(
+    ("algorithm", "space"),
+    [
+        (PPO, Track.observation_space),
+        (SAC, spaces.Box(100, 101, (2,))),
+        (SAC, spaces.Box(-np.inf, np.inf, (2,), np.float64)),
+        (SAC, spaces.Dict(a=spaces.Box(100, 101, (2,)))),
+    ],
+)
+def test_a_model_that_was_loaded_without_its_statistics(algorithm, space):
+    env = functools.partial(Level, space, Track.action_space)
+    policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
+    path = save(make_model(algorithm, env, policy=policy, normalize={}))
+    for source in (path, algorithm.load(path, device="cpu")):
+        assert "statistics are missing" in refused(source, env)
+    plain = make_model(algorithm, env, policy=policy).learn(32)
+    assert read(algorithm.load(save(plain), device="cpu"), env).name == algorithm.__name__
 
 
 def test_statistics_of_another_size_with_nan_or_of_unclear_ownership():
@@ -119,11 +139,31 @@ def test_the_frame_stack_of_a_live_model_is_named():
     assert "VecFrameStack" in refused(PPO("MlpPolicy", VecFrameStack(DummyVecEnv([Sign]), 3)))
 
 
-def test_recurrent_and_image_teachers():
-    lstm = make_model(RecurrentPPO, policy="MlpLstmPolicy", policy_kwargs={"lstm_hidden_size": 4})
+def test_image_teachers():
     pixels = make_model(env=lambda: Spaces(spaces.Box(0, 255, (3, 8, 8), np.uint8)))
-    for teacher, cause in ((lstm, "recurrent"), (pixels, "image")):
-        assert cause in refused(teacher) and cause in refused(save(teacher))
+    assert "image" in refused(pixels) and "image" in refused(save(pixels))
+
+
+def test_a_model_that_needs_action_masks_is_not_played_without_them():
+    masked = make_model(MaskablePPO)
+    for source in (masked, masked.policy, masked.predict, save(masked)):
+        with pytest.raises(TeacherError, match="action masks"):
+            tp.evaluate(source, Sign, trust=True, quiet=True)
+    remedy = read(lambda seen: masked.predict(seen, action_masks=np.array([False, True])))
+    assert remedy.act(np.zeros(2)) == 1
+
+
+def test_a_plain_wrapper_that_the_environment_lacks_is_named(recwarn):
+    class FrameSkip(gym.Wrapper):
+        def step(self, action):
+            self.env.step(action)
+            return self.env.step(action)
+
+    model = make_model(env=lambda: FrameSkip(gym.make("CartPole-v1")))
+    read(model, lambda: FrameSkip(gym.make("CartPole-v1")))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="the wrapper FrameSkip, which"):
+        read(model, "CartPole-v1")
 
 
 @pytest.mark.parametrize(

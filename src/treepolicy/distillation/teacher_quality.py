@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from scipy.special import stdtrit
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
@@ -15,11 +16,14 @@ from treepolicy.graph import Controller, Floats, TreePolicy
 
 _RANDOM_STEPS = 1_000
 _RANDOM_EPISODES = 20
+_CONFIDENCE = 0.99
+# In standard deviations of random play's returns.
+_LEAST_LEAD = 0.1
 
 
 def warn_if_weak(returns: Floats, evaluator: Evaluator, seed: int) -> None:
     """Weak is less than halfway from random play to the reward threshold or, if the environment
-    has none, not clearly better than random play.
+    has none, hardly better than random play. A shortfall that may be luck draws no warning.
     """
     task = evaluator.task
     spec = task.environment.source
@@ -31,9 +35,11 @@ def warn_if_weak(returns: Floats, evaluator: Evaluator, seed: int) -> None:
     seeds = derived_seeds(seed, "random play", _RANDOM_EPISODES)
     random = RandomController(task)
     chance = evaluator.play_within_budget(random, seeds, steps=_RANDOM_STEPS, reserve=1).returns
-    error = np.sqrt(chance.var() / len(chance) + returns.var() / len(returns))
-    needed = chance.mean() + error if goal is None else (chance.mean() + goal) / 2
-    if returns.mean() <= needed:
+    lead = _LEAST_LEAD * chance.std() if goal is None else (goal - chance.mean()) / 2
+    # The halfway mark moves with half of the error in the random score.
+    error = np.hypot(_standard_error(returns), _standard_error(chance) / (1 if goal is None else 2))
+    freedom = max(min(len(returns), len(chance)) - 1, 2)
+    if returns.mean() + stdtrit(freedom, _CONFIDENCE) * error <= chance.mean() + lead:
         threshold = "" if goal is None else f", and the reward threshold is {goal:g}"
         warnings.warn(
             f"The teacher scores badly on {task.environment.name}: {returns.mean():.1f} over "
@@ -41,6 +47,10 @@ def warn_if_weak(returns: Floats, evaluator: Evaluator, seed: int) -> None:
             "student will do no better; check the environment and the normalisation statistics.",
             stacklevel=2,
         )
+
+
+def _standard_error(returns: Floats) -> float:
+    return float(np.sqrt(returns.var() / max(len(returns) - 1, 1)))
 
 
 def compare_with_teacher(

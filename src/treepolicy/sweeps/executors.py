@@ -8,13 +8,16 @@ from pathlib import Path
 from joblib.externals import loky
 
 from treepolicy.environments.loading import read_policy
-from treepolicy.environments.user_code import describe_failure
+from treepolicy.environments.user_code import describe_failure, names_a_file
 from treepolicy.errors import InputError, import_extra
 from treepolicy.evaluation.backends import ONE_THREAD
 from treepolicy.graph.storage import to_json
 from treepolicy.sweeps.plan import Job
 from treepolicy.sweeps.worker import Files, pack, run_elsewhere, run_in_place, unpack
-from treepolicy.teachers.model_files import find_model, holds_model
+from treepolicy.teachers.model_files import find_model
+from treepolicy.teachers.onnx_models import load_onnx
+from treepolicy.teachers.resolver import kind_of
+from treepolicy.teachers.source_files import files_used_by
 
 Ended = Generator[tuple[Job, str | None], None, None]
 
@@ -75,7 +78,13 @@ def _teacher_files(teacher: Path | None) -> tuple[str | None, Files]:
     """The teacher's path within its folder, and the files that reading it needs."""
     if teacher is None:
         return None, {}
-    if not holds_model(teacher):
+    if names_a_file(str(teacher)):
+        script = Path(str(teacher).rpartition(":")[0]).resolve()
+        name = f"{script.name}:{str(teacher).rpartition(':')[2]}"
+        return name, pack(script.parent, files_used_by(script))
+    if kind_of(teacher) == "onnx":
+        return teacher.name, {teacher.name: load_onnx(teacher).SerializeToString()}
+    if kind_of(teacher) == "tree":
         return "policy.json", {"policy.json": to_json(read_policy(teacher)).encode()}
     model = find_model(teacher).zip.absolute()
     beside = (

@@ -1,29 +1,22 @@
 """A neural network as a controller."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
-from treepolicy.graph import Actions, Controller, Floats
-from treepolicy.teachers.sb3.inputs import Inputs
-
-
-class Network(Protocol):
-    @property
-    def n_parameters(self) -> int: ...
-
-    def __call__(self, x: Floats) -> Floats: ...
+from treepolicy.graph import Controller, Floats
 
 
 class NetworkController(Controller):
-    def __init__(
-        self, name: str, network: Network, inputs: Inputs, actions: Actions, *, squashes: bool
-    ) -> None:
-        self.name, self.n_parameters = name, network.n_parameters
-        self.actions = actions.with_rule("tanh") if squashes else actions
-        self._network, self._inputs = network, inputs
+    """Its outputs are a score for each action, or actions before their output rule."""
+
+    acts_in_batches = True
+
+    @abstractmethod
+    def outputs(self, observations: Sequence[Any]) -> Floats: ...
 
     def act(self, observation: Any) -> Any:
-        return self.actions.greedy(self._network(self._inputs.of_one(observation)))
+        return self.actions.greedy(self.outputs([observation])[0])
 
-    def outputs(self, observations: Sequence[Any]) -> Floats:
-        return self._network(self._inputs.of_many(observations))
+    def act_batch(self, observations: Any) -> Any:
+        return self.actions.greedy(self.outputs(observations))

@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal, Protocol, Unpack
 
 from treepolicy.environments import user_code
@@ -16,8 +17,9 @@ from treepolicy.environments.spaces import check_fits
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, TreePolicyError
 from treepolicy.graph import Controller, Provenance, TreeController, TreePolicy
-from treepolicy.teachers.functions import FunctionController
+from treepolicy.teachers.functions import FunctionController, instance_of
 from treepolicy.teachers.model_files import holds_model
+from treepolicy.teachers.onnx_models import OnnxController
 
 
 class Model(Protocol):
@@ -29,19 +31,28 @@ class Model(Protocol):
 ControllerLike = PolicyLike | Callable[[Any], Any] | Model
 
 
-def kind_of(source: Any) -> Literal["tree", "network", "function", "random", "constant"]:
+Kind = Literal["tree", "network", "module", "onnx", "function", "random", "constant"]
+
+_TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".cleanrl_model")
+
+
+def kind_of(source: Any) -> Kind:
+    """A "network" is Stable-Baselines3's, and a "module" any other of torch."""
     if isinstance(source, TreePolicy):
         return "tree"
     if not isinstance(source, str | os.PathLike):
-        bases = type(_model_behind(source)).__mro__
-        is_sb3 = any(base.__module__.startswith("stable_baselines3.") for base in bases)
-        return "network" if is_sb3 else "function"
+        packages = {base.__module__.split(".")[0] for base in type(_model_behind(source)).__mro__}
+        if "stable_baselines3" in packages:
+            return "network"
+        return "module" if "torch" in packages and hasattr(source, "forward") else "function"
     if source == "random":
         return "random"
     if isinstance(source, str) and source.startswith("constant:"):
         return "constant"
     if user_code.names_a_file(os.fspath(source)):
         return "function"
+    if Path(source).suffix.lower() == ".onnx":
+        return "onnx"
     return "network" if holds_model(source) else "tree"
 
 
@@ -74,15 +85,27 @@ def resolve_controller(
     """
     controller: Controller
     label, actions = name or default_name(source), task.schema.actions
+    if kind_of(source) == "function":
+        is_file = isinstance(source, str | os.PathLike)
+        source = instance_of(user_code.load_object(os.fspath(source)) if is_file else source, label)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix in _TORCH_SUFFIXES:
+        raise TeacherError(
+            f"{source} holds weights, but not the code of their network. Write a function that "
+            "returns the module with its weights loaded, and name it: file.py:name."
+        )
     match kind_of(source):
         case "random":
             controller = RandomController(task)
         case "constant":
             controller = ConstantController(source.removeprefix("constant:"), actions)
         case "function":
-            is_file = isinstance(source, str | os.PathLike)
-            code = user_code.load_callable(os.fspath(source)) if is_file else source
-            controller = FunctionController(code, actions, name=label, clips=as_teacher)
+            controller = FunctionController(source, actions, name=label, clips=as_teacher)
+        case "module":
+            from treepolicy.teachers.torch_modules import read_module
+
+            controller = read_module(source, task, name=label, clips=as_teacher)
+        case "onnx":
+            controller = OnnxController(source, task)
         case "network":
             from treepolicy.teachers.sb3.reading import read_network
 
@@ -101,7 +124,7 @@ def resolve_teacher(source: Any, task: Task, *, trust: bool = False) -> Controll
         teacher = resolve_controller(source, task, trust=trust, as_teacher=True)
     except PolicyError as error:
         raise TeacherError(f"The teacher cannot be used. {error}") from error
-    if kind_of(source) == "function":
+    if isinstance(teacher, FunctionController):
         with task.environment.make() as env:
             teacher.reset()
             teacher.act(env.reset(seed=2**31)[0])

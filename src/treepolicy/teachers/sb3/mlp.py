@@ -11,6 +11,7 @@ from scipy import special
 
 from treepolicy.graph import Floats
 from treepolicy.teachers.sb3.archive import ON_POLICY, Archive
+from treepolicy.teachers.sb3.lstm import Lstm
 
 Array = NDArray[Any]
 
@@ -35,6 +36,7 @@ _ACTOR_PARTS = {
     "stable_baselines3.dqn.policies": ("q_net.q_net",),
     "stable_baselines3.sac.policies": ("actor.latent_pi", "actor.mu"),
     "stable_baselines3.td3.policies": ("actor.mu",),
+    "sb3_contrib.common.recurrent.policies": _ACTOR_CRITIC,
     "sb3_contrib.qrdqn.policies": ("quantile_net.quantile_net",),
     "sb3_contrib.tqc.policies": ("actor.latent_pi", "actor.mu"),
 }
@@ -50,13 +52,25 @@ class Mlp:
     activation: Callable[[Array], Array]
     n_quantiles: int = 1
     clip_mean: float = 0.0
+    lstm: Lstm | None = None
 
     @property
     def n_parameters(self) -> int:
-        return sum(weights.size + biases.size for weights, biases in self.layers)
+        own = sum(weights.size + biases.size for weights, biases in self.layers)
+        return own + (self.lstm.n_parameters if self.lstm else 0)
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.lstm is not None
+
+    def reset(self) -> None:
+        if self.lstm:
+            self.lstm.reset()
 
     def __call__(self, x: Floats) -> Floats:
         values = x.astype(np.float32)
+        if self.lstm:
+            values = self.lstm(values)
         for weights, biases in self.layers[:-1]:
             values = self.activation(values @ weights + biases)
         weights, biases = self.layers[-1]
@@ -98,6 +112,7 @@ def read_mlp(archive: Archive) -> Mlp:
         _activation(archive) or np.tanh,
         n_quantiles=kwargs.get("n_quantiles", 200) if archive.algorithm == "QR-DQN" else 1,
         clip_mean=kwargs.get("clip_mean", 2.0) if clips_mean else 0.0,
+        lstm=Lstm(archive) if "lstm_actor.weight_ih_l0" in archive.weights else None,
     )
 
 

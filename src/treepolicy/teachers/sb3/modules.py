@@ -1,6 +1,7 @@
 """Plays an SB3 policy through torch: a live model's, or one whose code the user trusts."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from stable_baselines3.common.save_util import json_to_data
 
 from treepolicy.errors import TeacherError
 from treepolicy.graph import Floats
-from treepolicy.teachers.sb3.archive import ON_POLICY, Archive
+from treepolicy.teachers.sb3.archive import ON_POLICY, Archive, Space
 from treepolicy.teachers.sb3.pickles import Inert
 
 # Parameters that play no part in a deterministic action.
@@ -32,29 +33,47 @@ class TorchNetwork:
             for name, parameter in policy.named_parameters()
             if not any(word in name for word in _NOT_THE_ACTOR)
         )
+        self.is_recurrent = hasattr(policy, "lstm_actor")
+        self._memory: Any = None
+
+    def reset(self) -> None:
+        self._memory = None
 
     def __call__(self, x: Floats) -> Floats:
         policy, rows = self._policy, np.atleast_2d(x)
         policy.set_training_mode(False)
         with torch.no_grad():
-            observations, _ = policy.obs_to_tensor(self._observations(rows))
-            if isinstance(policy.action_space, spaces.Discrete):
+            observations, _ = policy.obs_to_tensor(_observations(policy.observation_space, rows))
+            is_discrete = isinstance(policy.action_space, spaces.Discrete)
+            if self.is_recurrent:
+                distribution = self._continue_episode(observations, len(rows))
+                outputs = distribution.distribution.logits if is_discrete else distribution.mode()
+            elif is_discrete:
                 outputs = _scores(policy, observations)
             else:
                 outputs = policy._predict(observations, deterministic=True)
-                if policy.squash_output:
-                    outputs = outputs.double().clamp(-_NEARLY_ONE, _NEARLY_ONE).atanh()
+            if policy.squash_output and not is_discrete:
+                outputs = outputs.double().clamp(-_NEARLY_ONE, _NEARLY_ONE).atanh()
         return np.asarray(outputs.cpu().numpy(), np.float64).reshape(*x.shape[:-1], -1)
 
-    def _observations(self, rows: Floats) -> Any:
-        """The policy does its own one-hot encoding, so it gets the observations back."""
-        space = self._policy.observation_space
-        if isinstance(space, spaces.Box):
-            return rows.reshape(-1, *space.shape)
-        each = [spaces.unflatten(space, row) for row in rows]
-        if isinstance(space, spaces.Dict):
-            return {key: np.array([one[key] for one in each]) for key in space.spaces}
-        return np.array(each)
+    def _continue_episode(self, observations: Any, steps: int) -> Any:
+        policy: Any = self._policy
+        zeros = torch.zeros(policy.lstm_hidden_state_shape, device=policy.device)
+        distribution, self._memory = policy.get_distribution(
+            observations, self._memory or (zeros, zeros), torch.zeros(steps, device=policy.device)
+        )
+        return distribution
+
+
+def _observations(space: Space, rows: Floats) -> Any:
+    """The policy does its own one-hot encoding, so it gets the observations back."""
+    if isinstance(space, spaces.Box):
+        return rows.reshape(-1, *space.shape)  # Not cast: normalised integers are fractions.
+    if isinstance(space, spaces.Dict):
+        ends = np.cumsum([spaces.flatdim(member) for member in space.values()])
+        parts = zip(space.items(), np.split(rows, ends[:-1], axis=1), strict=True)
+        return {key: _observations(member, part) for (key, member), part in parts}
+    return np.array([spaces.unflatten(space, row) for row in rows])
 
 
 def _scores(policy: Any, observations: Any) -> Any:
@@ -69,12 +88,25 @@ def _scores(policy: Any, observations: Any) -> Any:
     return torch.nn.functional.one_hot(chosen, int(policy.action_space.n))
 
 
+def refuse_masks(modules: Iterable[str], teacher: str) -> None:
+    """`modules` are those of a policy's class and of its bases."""
+    if any(module.startswith("sb3_contrib.common.maskable") for module in modules):
+        raise TeacherError(
+            f"{teacher} chooses with action masks (MaskablePPO), and without them would take "
+            "forbidden actions. treepolicy does not play with masks: pass a function that works "
+            "them out from the observation, and calls predict(observation, action_masks=...)."
+        )
+
+
 def build_trusted(archive: Archive) -> BasePolicy:
     """Unpickles the policy's class and arguments, which runs whatever code they hold."""
     entries = {key: archive.data.get(key) or {} for key in ("policy_class", "policy_kwargs")}
     try:
         loaded = json_to_data(json.dumps(entries))
+        refuse_masks((base.__module__ for base in loaded["policy_class"].mro()), str(archive.path))
         return _build(archive, loaded["policy_class"], loaded["policy_kwargs"])
+    except TeacherError:
+        raise
     except Exception as error:
         raise TeacherError(
             f"Cannot rebuild the policy in {archive.path} ({type(error).__name__}: {error}). "

@@ -16,8 +16,8 @@ from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.graph import Schema
 from treepolicy.teachers.model_files import SavedModel, find_model
-from treepolicy.teachers.networks import Network, NetworkController
-from treepolicy.teachers.sb3.archive import Archive, Space, read_archive, reading
+from treepolicy.teachers.sb3.archive import Archive, Space, read_archive, reading, shows_normalisation
+from treepolicy.teachers.sb3.controllers import Actor, ActorController
 from treepolicy.teachers.sb3.inputs import (
     Inputs,
     Normalisation,
@@ -25,12 +25,12 @@ from treepolicy.teachers.sb3.inputs import (
     read_normalisation,
 )
 from treepolicy.teachers.sb3.mlp import custom_part, read_mlp, squashes
-from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted
+from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted, refuse_masks
 from treepolicy.teachers.sb3.records import check_reproducible, config_normalises
-from treepolicy.teachers.sb3.wrappers import check_wrappers, live_wrappers
+from treepolicy.teachers.sb3.wrappers import check_live_wrappers
 
 
-def read_network(source: Any, task: Task, *, trust: bool) -> NetworkController:
+def read_network(source: Any, task: Task, *, trust: bool) -> ActorController:
     if isinstance(source, str | os.PathLike):
         return _from_files(source, task, trust=trust)
     if not isinstance(source, BaseAlgorithm | BasePolicy):
@@ -38,11 +38,11 @@ def read_network(source: Any, task: Task, *, trust: bool) -> NetworkController:
     return _from_live_model(source, task)
 
 
-def _from_files(path: PathLike, task: Task, *, trust: bool) -> NetworkController:
+def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
     model = find_model(path)
     archive = read_archive(model.zip)
     with reading(model.zip, "a Stable-Baselines3 model"):
-        _refuse_recurrent(archive.weights, str(model.zip))
+        refuse_masks([archive.policy_module], str(model.zip))
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
         check_reproducible(model, task.environment)
         schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
@@ -52,10 +52,10 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> NetworkController
             raise ValueError("its weights do not fit its actions")
         name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
         is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
-    return NetworkController(name, network, inputs, task.schema.actions, squashes=is_squashed)
+    return ActorController(name, network, inputs, task.schema.actions, squashes=is_squashed)
 
 
-def _saved_network(archive: Archive, *, trust: bool) -> Network:
+def _saved_network(archive: Archive, *, trust: bool) -> Actor:
     custom = custom_part(archive)
     if custom is None:
         return read_mlp(archive)
@@ -85,34 +85,27 @@ def _saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation |
     return None
 
 
-def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> NetworkController:
+def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
     name = type(model).__name__
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
-    _refuse_recurrent(policy.state_dict(), f"This {name}")
+    refuse_masks((base.__module__ for base in type(policy).mro()), f"This {name}")
     own = _own_schema(policy.observation_space, policy.action_space, name)
     if isinstance(model, BaseAlgorithm):
-        check_wrappers(f"This {name}", live_wrappers(model.get_env()), task.environment)
+        check_live_wrappers(f"This {name}", model.get_env(), task.environment)
     schema = _input_schema(own, task, f"This {name}", encoded=False)
     wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
-    if (
-        isinstance(model, OnPolicyAlgorithm)
-        and model._last_original_obs is not None
-        and not wrapper
+    if isinstance(model, BaseAlgorithm) and not wrapper and shows_normalisation(
+        model._last_obs,
+        model._last_original_obs,
+        model.observation_space,
+        is_on_policy=isinstance(model, OnPolicyAlgorithm),
     ):
         raise TeacherError(
             f"This {name} was trained on normalised observations, but the statistics are missing. "
             "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
         )
     network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper))
-    return NetworkController(name, network, inputs, task.schema.actions, squashes=network.squashes)
-
-
-def _refuse_recurrent(weights: dict[str, Any], name: str) -> None:
-    if any("weight_hh" in key for key in weights):
-        raise TeacherError(
-            f"{name} is recurrent: its action depends on a memory, and a tree sees only the "
-            "current observation. Use a teacher with an MlpPolicy."
-        )
+    return ActorController(name, network, inputs, task.schema.actions, squashes=network.squashes)
 
 
 def _own_schema(observations: Space, actions: Space, name: object) -> Schema:

@@ -10,8 +10,8 @@ import pydantic
 
 from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.registry import current_id
-from treepolicy.errors import TeacherError
+from treepolicy.environments.registry import current_id, find_spec
+from treepolicy.errors import EnvError, TeacherError
 from treepolicy.files import PathLike, read_text
 from treepolicy.graph import Provenance
 from treepolicy.teachers.model_files import SavedModel, find_model
@@ -20,7 +20,7 @@ from treepolicy.teachers.sb3.wrappers import check_wrappers
 
 
 def recorded_env(path: PathLike) -> Provenance:
-    """The environment that a saved model trained on, by today's id; empty if none is recorded."""
+    """The environment that a saved model trained on; empty if none is recorded."""
     model = find_model(path)
     if model.recipe:
         return _recorded_by_run(model.zip.absolute().parent)
@@ -29,9 +29,9 @@ def recorded_env(path: PathLike) -> Provenance:
     if not isinstance(env, str):
         # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
         guesses = model.zip.stem, model.zip.stem.partition("-")[2]
-        env = next(filter(None, map(current_id, guesses)), None)
+        env = next(filter(None, map(_playable_id, guesses)), None)
     else:
-        env = current_id(env) or env
+        env = _playable_id(env) or env
     limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
     return Provenance(
         env=env,
@@ -39,6 +39,14 @@ def recorded_env(path: PathLike) -> Provenance:
         max_episode_steps=limit if isinstance(limit, int) else None,
         gym_packages=tuple(map(str, packages)) if isinstance(packages, list) else (),
     )
+
+
+def _playable_id(env_id: str) -> str | None:
+    """The id itself for as long as it can be made, and then its successor."""
+    try:
+        return find_spec(env_id).id
+    except EnvError:
+        return current_id(env_id)
 
 
 def config_normalises(model: SavedModel) -> bool | None:

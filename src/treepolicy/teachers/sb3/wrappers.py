@@ -1,10 +1,12 @@
 """Refuses a teacher that saw the environment through something that is not there now."""
 
+import re
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from treepolicy.environments.environment import Environment
 from treepolicy.errors import TeacherError
@@ -13,17 +15,17 @@ from treepolicy.errors import TeacherError
 _HARMLESS = {
     *("ClipAction", "Monitor", "RecordEpisodeStatistics", "RecordVideo", "TimeLimit"),
     *("VecCheckNan", "VecMonitor", "VecNormalize", "VecVideoRecorder"),
+    *("Autoreset", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker", "RenderCollection"),
+    *("ClipReward", "NormalizeReward", "TransformReward"),
 }
+
+
+_LIBRARIES = ("gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3")
 
 
 def check_wrappers(teacher: str, wrappers: Sequence[str], environment: Environment) -> None:
     """`wrappers` are class names, with or without their module."""
-    needed = {name.rpartition(".")[2]: name for name in wrappers}
-    if needed.keys() <= _HARMLESS:
-        return
-    with environment.make() as env:
-        present = _HARMLESS | {type(wrapper).__name__ for wrapper in _layers(env)}
-    if missing := [name for short, name in needed.items() if short not in present]:
+    if missing := _missing(wrappers, environment):
         raise TeacherError(
             f"{teacher} was trained with the wrapper {' and '.join(missing)}, which treepolicy "
             "cannot reproduce. Choose another teacher, or build the wrapped environment yourself "
@@ -31,16 +33,41 @@ def check_wrappers(teacher: str, wrappers: Sequence[str], environment: Environme
         )
 
 
-def live_wrappers(env: VecEnv | None) -> list[str]:
-    """Those around a live model's environment that are known to change observations or actions."""
-    names = []
+def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environment) -> None:
+    """A plain wrapper of the user's own may only log or shape rewards, so it draws a warning."""
+    layers: list[Any] = []
     while isinstance(env, VecEnvWrapper):
-        if type(env).__module__.startswith("stable_baselines3."):
-            names.append(type(env).__name__)
+        layers.append(env)
         env = env.venv
-    inner = _layers(env.envs[0]) if isinstance(env, DummyVecEnv) else ()
-    changing = gym.ObservationWrapper | gym.ActionWrapper
-    return names + [type(wrapper).__name__ for wrapper in inner if isinstance(wrapper, changing)]
+    if isinstance(env, DummyVecEnv):
+        layers += [one for one in _layers(env.envs[0]) if not isinstance(one, gym.RewardWrapper)]
+    known = [type(one).__name__ for one in layers if _is_known_to_matter(one)]
+    check_wrappers(teacher, known, environment)
+    names = [type(one).__name__ for one in layers if not type(one).__module__.startswith("treepolicy.")]
+    if isinstance(env, SubprocVecEnv) and not env.closed:
+        names += re.findall(r"<(\w+)(?=<(?!\S+-v\d+>))", env.env_method("__str__", indices=0)[0])
+    if missing := _missing(names, environment):
+        warnings.warn(
+            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
+            f"{environment.name} lacks here. If it changes what the teacher sees or what its "
+            "actions do, add it with --env-wrapper (env_wrapper= in Python).",
+            stacklevel=2,
+        )
+
+
+def _is_known_to_matter(wrapper: Any) -> bool:
+    package = type(wrapper).__module__.partition(".")[0]
+    is_changing = isinstance(wrapper, gym.ObservationWrapper | gym.ActionWrapper)
+    return package in _LIBRARIES or is_changing
+
+
+def _missing(wrappers: Sequence[str], environment: Environment) -> list[str]:
+    needed = {name.rpartition(".")[2]: name for name in wrappers}
+    if needed.keys() <= _HARMLESS:
+        return []
+    with environment.make() as env:
+        present = _HARMLESS | {type(wrapper).__name__ for wrapper in _layers(env)}
+    return [name for short, name in needed.items() if short not in present]
 
 
 def _layers(env: Any) -> Iterator[Any]:
