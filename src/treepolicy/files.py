@@ -49,17 +49,25 @@ def read_text(path: PathLike, *, max_bytes: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // MEGABYTE} MB.")
-    return decode_text(data, source=str(path))
+    return decode_text(data, source=str(path))[0]
 
 
-def decode_text(data: bytes, *, source: str) -> str:
-    """Decode UTF-8, UTF-16 with a BOM or Windows-1252, and make every line end in LF."""
+def decode_text(data: bytes, *, source: str, encoding: str | None = None) -> tuple[str, str]:
+    """The text, with LF to end each line, and its encoding: by default UTF-8, UTF-16 with a BOM
+    or Windows-1252.
+    """
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
-        with contextlib.suppress(UnicodeDecodeError):
-            text = data.decode(encoding)
-            if "\0" not in text:
-                return text.replace("\r\n", "\n").replace("\r", "\n")
+    for tried in (encoding,) if encoding else ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
+        try:
+            text = data.decode(tried)
+        except UnicodeError:
+            continue
+        except LookupError:
+            raise InputError(f"There is no encoding '{tried}'. Try cp1251 or shift_jis.") from None
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n"), tried
+    if encoding:
+        raise InputError(f"{source} is not text in the encoding {encoding}.")
     raise InputError(f"{source} is not a text file. Save it as UTF-8.")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,8 @@ from pydantic import Field, NonNegativeInt
 from treepolicy.api.load import policy_path
 from treepolicy.api.show import describe_size, show_rules
 from treepolicy.datasets.decisions import DecisionReader, TargetKind
-from treepolicy.datasets.reading import read_csv
 from treepolicy.datasets.scores import hold_out, score
+from treepolicy.datasets.sources import load_table
 from treepolicy.datasets.table import DecimalMark, Table, listed
 from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.documents import Document, validate
@@ -24,9 +24,10 @@ from treepolicy.environments.loading import EnvOptions, load_task
 from treepolicy.environments.seeds import check_seed
 from treepolicy.errors import InputError
 from treepolicy.evaluation.summaries import size_of
-from treepolicy.files import PathLike, check_not_output, reserving
+from treepolicy.files import PathLike, reserving
 from treepolicy.graph import Graph, Ints, Provenance, Schema, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
+from treepolicy.graph.rules.precision import narrow_ranges
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import TnTSettings
@@ -49,6 +50,8 @@ class _Request(Document):
     max_splits: NonNegativeInt | None
     features: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    encoding: str | None = None
     group: str | None = None
     target_kind: TargetKind | None = None
     decimal: DecimalMark | None = None
@@ -115,22 +118,27 @@ def fit(
     group: str | None = None,
     target_kind: TargetKind | None = None,
     decimal: DecimalMark | None = None,
+    categorical: Columns = (),
+    encoding: str | None = None,
     holdout: float = 0.25,
     seed: int = 0,
     env: EnvLike | None = None,
     **options: Unpack[EnvOptions],
 ) -> Fitted:
-    """Learn the `target` columns of a CSV file or a DataFrame with "em", "tnt" or "dtsemnet".
+    """Learn the `target` columns of a table with "em", "tnt" or "dtsemnet".
+
+    `data` is a CSV, Parquet, .xlsx or .npz file, a DataFrame, or a Minari dataset or its id. Text
+    and the columns in `categorical` are read as categories. `encoding` is that of a CSV file.
 
     The rules read `features`, or else every other column but those in `ignore`. The share
     `holdout` of the rows is kept for scoring; rows that agree in the column `group`, an episode's
     number for example, stay together. With `env` the policy gets its names, units and bounds.
     """
-    columns = {"target": target, "features": features, "ignore": ignore}
-    asked = {key: [names] if isinstance(names, str) else names for key, names in columns.items()}
+    columns = {"target": target, "features": features, "ignore": ignore, "categorical": categorical}
+    asked: dict[str, Any] = {key: _as_names(names) for key, names in columns.items()}
     sizes = {"policy": policy, "depth": depth, "max_splits": max_splits}
     reading = {"group": group, "target_kind": target_kind, "decimal": decimal, "holdout": holdout}
-    request = validate(_Request, asked | sizes | reading | {"seed": seed}, source="fit")
+    request = validate(_Request, asked | sizes | reading | {"seed": seed, "encoding": encoding}, source="fit")
     learners = {name: learner.settings for name, learner in LEARNERS.items() if learner.settings}
     if policy not in learners:
         *others, last = map(repr, learners)
@@ -140,9 +148,9 @@ def fit(
     path = policy_path(out, "fit")
     _check_env_arguments(env, options, target_kind)
     with reserving(out):
-        table = _load_table(data, request.target)
+        table = load_table(data, holding=request.target, encoding=encoding)
         task = None if env is None else load_task(env, **options)
-    reader = _reader(table, request)
+    reader = _reader(table, request, has_env=task is not None)
     flags = request.model_dump(exclude_defaults=True) | {"hyperparams": hyperparams, "out": out}
     origin: dict[str, Any] = {"method": policy, "seed": request.seed, "versions": versions()}
     if task is None:
@@ -153,6 +161,7 @@ def fit(
         origin |= task.environment.provenance()
 
     learned, held = hold_out(decisions.samples, _groups(table, group), holdout, request.seed)
+    origin["narrow_ranges"] = narrow_ranges(decisions.schema, learned.x)
     graph = _learn(learned, decisions.schema, request, settings)
     provenance = Provenance(commands=(command_line("fit", data, **flags),), **origin)
     result = TreePolicy(graph, decisions.schema, provenance)
@@ -172,22 +181,18 @@ def _check_env_arguments(env: EnvLike | None, options: EnvOptions, kind: str | N
         raise InputError("The environment's actions decide the kind of target. Drop --target-kind.")
 
 
-def _load_table(data: Any, targets: Sequence[str]) -> Table:
-    if isinstance(data, str | os.PathLike):
-        check_not_output(data)
-        return read_csv(data, holding=targets)
-    if not hasattr(data, "notna") or not hasattr(data, "columns"):
-        raise InputError(
-            f"fit reads a CSV file or a pandas DataFrame, not a {type(data).__name__}. "
-            "For arrays, use treepolicy.estimators."
-        )
-    return Table.of_frame(data)
+def _as_names(names: Any) -> Any:
+    """A DataFrame's columns may be called 0, 1, 2."""
+    if isinstance(names, str | int):
+        return [str(names)]
+    return [str(n) if isinstance(n, int) else n for n in names] if isinstance(names, Sequence) else names
 
 
-def _reader(table: Table, request: _Request) -> DecisionReader:
-    targets, features, ignored = (
-        [table.named(name) for name in names]
-        for names in (request.target, request.features, request.ignore)
+def _reader(table: Table, request: _Request, *, has_env: bool) -> DecisionReader:
+    if has_env and request.categorical:
+        raise InputError("The environment decides which features are categories. Drop --categorical.")
+    targets, features, ignored, categorical = map(
+        table.all_named, (request.target, request.features, request.ignore, request.categorical)
     )
     roles = targets + features + ignored
     for column in roles:
@@ -195,11 +200,19 @@ def _reader(table: Table, request: _Request) -> DecisionReader:
             raise InputError(f"'{column}' is named twice among --target, --features and --ignore.")
     taken = roles + ([] if request.group is None else [table.named(request.group)])
     others = [column for column in table.columns if column not in taken]
+    notes = table.notes
+    if table.observed and not features:
+        if rest := [c for c in others if c not in (*table.observed, table.group)]:
+            notes += (f"Left out what is not the observation: {listed(rest)}. See --features.",)
+        others = [column for column in others if column in table.observed]
+    table = dataclasses.replace(table, categorical=(*table.categorical, *categorical), notes=notes)
     return DecisionReader(table, features or others, targets, bool(features), request.decimal)
 
 
 def _groups(table: Table, column: str | None) -> Ints:
-    """Without a column, each row is a group of its own."""
+    """Without a column or known episodes, each row is a group of its own."""
+    if column is None and table.group and len(set(table.columns[table.group])) > 1:
+        column = table.group
     if column is None:
         return np.arange(len(table.rows))
     cells = table.columns[table.named(column)]

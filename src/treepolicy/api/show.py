@@ -11,7 +11,7 @@ from treepolicy.api.load import load
 from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.evaluation.summaries import size_of
 from treepolicy.graph import TreePolicy
-from treepolicy.graph.rules import format_rules
+from treepolicy.graph.rules import NodeFormatter, format_rules
 from treepolicy.phrasing import counted
 
 if TYPE_CHECKING:
@@ -64,11 +64,15 @@ def show(
 def show_rules(policy: TreePolicy) -> str:
     """The rules with long numbers cut short, and a note if any was."""
     rounded = format_rules(policy, header=False, digits=_SHOWN_DIGITS)
-    if rounded == format_rules(policy, header=False):
-        return rounded
-    return (
-        f"{rounded}# Shown to {_SHOWN_DIGITS} digits; `export -o rules.txt` writes them exactly.\n"
-    )
+    formatter, notes = NodeFormatter(policy, _SHOWN_DIGITS, quoted=True), []
+    for split in range(policy.n_splits):
+        if moment := formatter.moment(split):
+            notes.append(f"# {formatter.question(split)}: that is {moment}.\n")
+    if rounded != format_rules(policy, header=False):
+        notes.append(
+            f"# Shown to {_SHOWN_DIGITS} digits or more; `export -o rules.txt` writes them exactly.\n"
+        )
+    return rounded + "".join(dict.fromkeys(notes))
 
 
 def describe_size(size: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ from treepolicy.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV file with a header, plain or gzipped")
+    parser.add_argument("data", metavar="DATA", help="a CSV, Parquet, .xlsx or .npz file, or a Minari dataset")
     parser.add_argument("-o", "--out", metavar="FILE", help="the .json to write")
 
     table = parser.add_argument_group("table")
@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target": "the column of the decision; several for continuous actions",
         "--features": "the columns that rules may read (default: all the others)",
         "--ignore": "columns to leave out",
+        "--categorical": "columns to read as categories, beside those of text",
     }.items():
         is_needed = flag == "--target"
         table.add_argument(
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--target-kind", choices=("classes", "numbers"), help="(default: by the target's cells)"
     )
     table.add_argument("--decimal", metavar="MARK", help=". or , (default: by the numbers)")
+    table.add_argument("--encoding", metavar="NAME", help="of a CSV file, such as cp1251")
 
     learning = parser.add_argument_group("learning")
     learning.add_argument("--policy", help="em (default), tnt or dtsemnet")

@@ -1,1 +1,1 @@
-"""Logged decisions: from a CSV file as people save it to samples that a learner takes."""
+"""Logged decisions: from a file as people save it to samples that a learner takes."""

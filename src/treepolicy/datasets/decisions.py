@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from treepolicy.datasets.array_cells import refuse_arrays
+from treepolicy.datasets.features import read_features, twins
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, decimal_mark, numbers_or_nan, read_numbers
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.errors import InputError
@@ -43,14 +45,18 @@ class DecisionReader:
         if not self.features:
             raise InputError(f"{self.table.source} has no column left to learn from.")
         mark = self.mark or decimal_mark(self.table, self.features + self.targets)
-        features = tuple(map(Feature, self.features))
-        inputs = [self._inputs(feature.name, feature, mark) for feature in features]
-        actions: Actions = ContinuousActions(tuple(self.targets))
+        inputs: dict[Feature, Floats] = {}
+        for column in self.features:
+            inputs |= read_features(self.table, column, mark, self._notes)
+        for column in self.targets:
+            refuse_arrays(self.table, column)
+        units = tuple(self.table.units.get(column, "") for column in self.targets)
+        actions: Actions = ContinuousActions(tuple(self.targets), units=units if any(units) else None)
         if len(self.targets) == 1 and kind != "numbers":
             actions = self._classes(mark, is_certain=kind == "classes") or actions
         elif kind == "classes":
             raise InputError("Classes come from one column, so give one --target.")
-        return self._decisions(Schema(features, actions), inputs, mark)
+        return self._decisions(Schema(tuple(inputs), actions), list(inputs.values()), mark)
 
     def read_for(self, schema: Schema, env: str) -> Decisions:
         """With the names and bounds of an environment."""
@@ -94,6 +100,7 @@ class DecisionReader:
 
     def _inputs(self, column: str, feature: Feature, mark: DecimalMark) -> Floats:
         remedy = "Correct it, or leave the column out with --ignore."
+        refuse_arrays(self.table, column)
         if feature.kind == "number":
             return read_numbers(self.table, column, mark, BOOLEAN_WORDS, remedy)
         labels = enumerate(feature.categories, feature.start)
@@ -133,10 +140,8 @@ class DecisionReader:
         cells = self.table.columns[column]
         if "" in cells:
             raise self.table.empty_cell(column, cells.index(""))
-        names, first_with = sorted(set(cells)), dict[str, str]()
-        for name in names:
-            if (twin := first_with.setdefault(folded(name), name)) != name:
-                self._notes.append(f"Kept the labels {listed([twin, name])} as two classes.")
+        names = tuple(sorted(set(cells)))
+        self._notes += [f"Kept the labels {listed(pair)} as two classes." for pair in twins(names)]
         return DiscreteActions.named(names)
 
     def _decisions(self, schema: Schema, inputs: Sequence[Floats], mark: DecimalMark) -> Decisions:

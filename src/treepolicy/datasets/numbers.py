@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from treepolicy.datasets.table import DecimalMark, Table
 from treepolicy.graph import Floats
 
 BOOLEAN_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+MISSING_WORDS = {"", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 # Of each column, this many cells with a mark vote on the decimal one.
 SAMPLED_CELLS = 1_000
 
@@ -33,6 +34,14 @@ def number(cell: str, mark: DecimalMark) -> float:
     """NaN unless the cell is a number."""
     pattern, changes = _SYNTAX[mark]
     return float(cell.translate(changes)) if pattern.fullmatch(cell) else math.nan
+
+
+def holds_numbers(cells: Sequence[str]) -> bool:
+    """Whether at least half of the cells that are not missing are numbers, under either mark."""
+    sample = cells[:: max(len(cells) // SAMPLED_CELLS, 1)]
+    given = [cell for cell in sample if cell.casefold() not in MISSING_WORDS | {"-"}]
+    count = sum(any(syntax.fullmatch(cell) for syntax, _ in _SYNTAX.values()) for cell in given)
+    return 0 < len(given) <= 2 * count
 
 
 def decimal_mark(table: Table, columns: Iterable[str]) -> DecimalMark:

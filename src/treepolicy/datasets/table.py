@@ -1,24 +1,29 @@
 """`Table`: named columns of text, which know where each cell came from."""
 
+import contextlib
+import dataclasses
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, TreePolicyError
 from treepolicy.phrasing import did_you_mean
 
 DecimalMark = Literal[".", ","]
 
 MAX_LISTED = 12
+MAX_CELLS = 30_000_000
 
 
 @dataclass(frozen=True)
 class Table:
     """`rows` are the numbers that a spreadsheet shows. `notes` say what was left out.
 
-    `usual_mark` settles numbers such as 1.234, where the kind of source does.
+    `usual_mark` settles numbers such as 1.234, where the kind of source does. `labels` name the
+    rows. `arrays` holds the columns that an array was spread over. A source may know which columns
+    are `observed` or `categorical`, and which is the `group` that numbers the episodes.
     """
 
     source: str
@@ -26,17 +31,22 @@ class Table:
     rows: Sequence[object]
     notes: tuple[str, ...] = ()
     usual_mark: DecimalMark | None = None
+    labels: Sequence[str] = ()
+    units: dict[str, str] = field(default_factory=dict)
+    arrays: dict[str, list[str]] = field(default_factory=dict)
+    observed: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    group: str | None = None
 
-    @classmethod
-    def of_frame(cls, frame: Any) -> "Table":
-        """From a DataFrame, whose index names the rows."""
-        names = [str(name) for name in frame.columns]
-        check_distinct(names, "The DataFrame")
-        if frame.empty:
-            raise InputError("The DataFrame is empty.")
-        texts = frame.astype(object).where(frame.notna(), "").map(str)
-        cells = [[cell.strip() for cell in column] for column in texts.to_numpy().T]
-        return cls("The DataFrame", dict(zip(names, cells, strict=True)), frame.index, (), ".")
+    def without_rows(self, places: Collection[int], note: str) -> "Table":
+        kept = [place for place in range(len(self.rows)) if place not in places]
+        return dataclasses.replace(
+            self,
+            columns={name: [cells[p] for p in kept] for name, cells in self.columns.items()},
+            rows=[self.rows[place] for place in kept],
+            labels=[self.labels[place] for place in kept if self.labels],
+            notes=(*self.notes, note),
+        )
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs in case or spacing."""
@@ -47,8 +57,17 @@ class Table:
 
     def named(self, name: str) -> str:
         if (column := self.find(name)) is None:
-            raise no_such_column(self.source, name, self.columns)
+            raise no_such_column(self.source, name, {**self.arrays, **self.columns})
         return column
+
+    def all_named(self, names: Iterable[str]) -> list[str]:
+        """An array's name stands for all its columns."""
+        arrays = {folded(name): columns for name, columns in self.arrays.items()}
+        columns = []
+        for name in names:
+            is_array = name not in self.columns and folded(name) in arrays
+            columns += arrays[folded(name)] if is_array else [self.named(name)]
+        return columns
 
     def bad_cell(self, column: str, place: int, problem: str) -> InputError:
         """`problem` continues a sentence that starts with the cell's text."""
@@ -87,3 +106,25 @@ def check_distinct(names: Sequence[str], source: str) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError(f"{source} has two columns called '{name}'. Rename one.")
+
+
+def check_cell_count(count: int, source: str) -> None:
+    if count > MAX_CELLS:
+        raise InputError(
+            f"{source} holds more than the limit of {MAX_CELLS:,} values. Take a sample of its "
+            "rows, or fit an estimator from treepolicy.estimators to arrays."
+        )
+
+
+@contextlib.contextmanager
+def opening(source: object, kind: str) -> Iterator[None]:
+    """Report a library's failure to read a file as a fault of that file."""
+    try:
+        yield
+    except TreePolicyError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"Cannot read {source}: No such file or directory.") from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Cannot read {source} as {kind}: {cause:.200}") from error

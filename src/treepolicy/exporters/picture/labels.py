@@ -31,14 +31,17 @@ class Labels:
         formatter, (terms, threshold, _, _) = self._formatter, self._graph.splits[split]
         if formatter.is_yes_or_no(split):
             return stack(text(formatter.question(split)))
-        sign = formatter.sign(split)
-        comparison = f"{text('>' if sign > 0 else '<')} {self._number(sign * threshold)}"
+        sign, finer = formatter.sign(split), formatter.for_split(split)
+        relation = text(">" if sign > 0 else "<")
+        if moment := formatter.moment(split):
+            return stack(f"{text(formatter.term(terms[0][0], 1))} {relation} {text(moment)}")
+        comparison = f"{relation} {self._number(sign * threshold, finer)}"
         if len(terms) == 1 and abs(terms[0][1]) == 1:
             column = terms[0][0]
             name, unit = formatter.term(column, 1), self._schema.columns[column].feature.unit
             return stack(f"{text(name)} {comparison} {text(unit)}".rstrip())
         addends = [
-            (self._signed(sign * weight), self._feature(column))
+            (self._signed(sign * weight, finer), self._feature(column))
             for column, weight in terms[:MAX_TERMS]
         ]
         line = " ".join(_product(*addend) for addend in addends).removeprefix("+ ")
@@ -59,14 +62,16 @@ class Labels:
         weights, biases = leaves.weights[leaf, :MAX_OUTPUTS], leaves.biases[leaf, :MAX_OUTPUTS]
         columns = np.flatnonzero(weights.any(axis=0)).tolist()
         headings = [f"{text(label)} =" for label in actions.labels[:MAX_OUTPUTS]]
+        finer = [self._formatter.for_sum(*one) for one in leaves.equations[leaf][:MAX_OUTPUTS]]
         if not columns:
-            lines = [bold(f"{h} {self._number(b)}") for h, b in zip(headings, biases, strict=True)]
+            pairs = zip(headings, biases, finer, strict=True)
+            lines = [bold(f"{heading} {self._number(bias, own)}") for heading, bias, own in pairs]
         else:
             rows = [
-                self._addends(weights[:, column]) + _left(f" × {self._feature(column)}")
+                self._addends(weights[:, column], finer) + _left(f" × {self._feature(column)}")
                 for column in columns[:MAX_TERMS]
             ]
-            rows += [self._addends(biases)] if biases.any() else []
+            rows += [self._addends(biases, finer)] if biases.any() else []
             span = 2 if len(headings) == 1 else 1
             heading = "".join(_left(bold(f"{h}  "), colspan=span) for h in headings)
             lines = [table(map(row, [heading, *rows]))]
@@ -77,9 +82,10 @@ class Labels:
             self._output_rule(actions),
         )
 
-    def _addends(self, values: Floats) -> str:
+    def _addends(self, values: Floats, formatters: list[NodeFormatter]) -> str:
         gap = "   " if len(values) > 1 else ""
-        addends = (self._signed(value) if value else f"{_NO_SIGN}·" for value in values)
+        pairs = zip(values, formatters, strict=True)
+        addends = (self._signed(value, own) if value else f"{_NO_SIGN}·" for value, own in pairs)
         return "".join(_left(addend + gap) for addend in addends)
 
     def _output_rule(self, actions: ContinuousActions) -> str:
@@ -87,7 +93,7 @@ class Labels:
             return ""
         verb = "clipped" if actions.rule == "clip" else "tanh, scaled"
         ranges = [
-            f"[{self._number(low)}, {self._number(high)}]"
+            f"[{self._number(low, self._formatter)}, {self._number(high, self._formatter)}]"
             for low, high in zip(*(bound[:MAX_OUTPUTS] for bound in actions.bounds), strict=True)
         ]
         return small(f"then {verb} to {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}")
@@ -96,11 +102,11 @@ class Labels:
         unit = self._schema.columns[column].feature.unit
         return text(with_unit(self._formatter.term(column, 1), unit))
 
-    def _signed(self, value: float) -> str:
-        return f"{'−' if value < 0 else '+'} {self._number(abs(value))}"
+    def _signed(self, value: float, formatter: NodeFormatter) -> str:
+        return f"{'−' if value < 0 else '+'} {self._number(abs(value), formatter)}"
 
-    def _number(self, value: float) -> str:
-        written = self._formatter.number(value)
+    def _number(self, value: float, formatter: NodeFormatter) -> str:
+        written = formatter.number(value)
         self.has_rounded |= float(written) != value
         return written.replace("-", "−")
 

@@ -1,17 +1,21 @@
 """The words for one split or leaf, shared by the rule text, the picture and the explanations."""
 
+import copy
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
+from typing import Self
 
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.policy import TreePolicy
-from treepolicy.graph.rules.literals import format_bound, format_label, format_name, format_number
+from treepolicy.graph.rules.literals import UNIX_TIME, format_bound, format_label, format_name, format_number, format_time
+from treepolicy.graph.rules.precision import Precision
 
 
 class NodeFormatter:
-    """Numbers are exact, or have `digits` significant digits. `quoted` quotes awkward names.
+    """Numbers are exact, or have `digits` significant digits beyond those that a narrow spread
+    leaves constant. `quoted` quotes awkward names.
 
     The `_pieces` methods give the same text as the others, cut where a line may break.
     """
@@ -20,6 +24,27 @@ class NodeFormatter:
         if digits is not None and digits < 1:
             raise InputError(f"digits must be at least 1, not {digits}.")
         self.policy, self.digits, self.quoted = policy, digits, quoted
+
+    def for_sum(self, terms: Terms, constant: float) -> Self:
+        """A formatter whose `number` has the digits that this sum needs."""
+        if self.digits is None or not (extra := self._precision.extra_digits(terms, constant)):
+            return self
+        finer = copy.copy(self)
+        finer.digits = self.digits + extra
+        return finer
+
+    def for_split(self, split: int) -> Self:
+        return self.for_sum(*self.policy.graph.splits[split][:2])
+
+    @cached_property
+    def _precision(self) -> Precision:
+        return Precision(self.policy)
+
+    def moment(self, split: int) -> str | None:
+        """The threshold as a date, if the split asks only about a timestamp."""
+        ((column, weight), *others), threshold, _, _ = self.policy.graph.splits[split]
+        is_time = self.policy.schema.columns[column].feature.unit == UNIX_TIME
+        return format_time(threshold / weight) if is_time and not others else None
 
     def question(self, split: int, *, holds: bool = True) -> str:
         """What is true on the split's `yes` side, or without `holds` on its `no` side."""
@@ -48,10 +73,10 @@ class NodeFormatter:
 
     def comparison(self, split: int, *, holds: bool = True) -> list[str]:
         terms, threshold, _, _ = self.policy.graph.splits[split]
-        sign = self.sign(split)
-        *pieces, last = self.sum(tuple((column, sign * weight) for column, weight in terms))
+        sign, finer = self.sign(split), self.for_split(split)
+        *pieces, last = finer.sum(tuple((column, sign * weight) for column, weight in terms))
         relation = (">" if holds else "<=") if sign > 0 else ("<" if holds else ">=")
-        return [*pieces, f"{last} {relation} {self.number(sign * threshold)}"]
+        return [*pieces, f"{last} {relation} {finer.number(sign * threshold)}"]
 
     def leaf_pieces(self, leaf: int) -> list[list[str]]:
         leaves, actions = self.policy.graph.leaves, self.policy.schema.actions
@@ -59,7 +84,7 @@ class NodeFormatter:
             return [[self.name(str(leaves.action_name(leaf, actions)))]]
         equations = []
         for output, (terms, bias) in enumerate(leaves.equations[leaf]):
-            pieces = self.sum(terms, bias)
+            pieces = self.for_sum(terms, bias).sum(terms, bias)
             before, after = self._output_rule(actions, output, None if terms else bias)
             pieces[0] = f"{self.name(actions.names[output])} = {before}{pieces[0]}"
             pieces[-1] += after

@@ -1,5 +1,6 @@
 """How one name or number is written, so that it reads back as itself."""
 
+import datetime
 import json
 import re
 
@@ -10,11 +11,26 @@ WORD = r"[^\W\d][\w\u0300-\u036f\u3099\u309a]*"
 KEYWORDS = frozenset(
     {"action", "and", "elif", "else", "false", "if", "in", "is", "not", "or", "return", "true"}
 )
+# The unit of a timestamp.
+UNIX_TIME = "s since 1970"
+
+
+def format_time(seconds: float) -> str:
+    """In UTC, and as a number if it lies beyond the calendar."""
+    try:
+        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)
+    except OverflowError:
+        return format_number(seconds)
+    return f"{moment} UTC"
 
 
 def format_number(value: float, digits: int | None = None) -> str:
-    """The shortest text that gives `value` again, or `value` to `digits` significant digits."""
+    """The shortest text that gives `value` again, or `value` to `digits` significant digits.
+
+    Whole digits are kept, since zeros in their place would be no shorter.
+    """
     if digits is not None:
+        digits = max(digits, len(f"{abs(value):.0f}")) if abs(value) < 1e16 else digits
         value = float(f"{value:.{digits}g}")
     return re.sub(r"e\+?(-?)0*", r"e\1", repr(float(value) + 0.0).removesuffix(".0"))
 
