@@ -59,7 +59,8 @@ def test_a_file_as_people_save_it_reads_like_the_table_itself(form):
     assert found.policy == expected.policy
     assert found.policy.schema.actions.names == ("None", "brake hard")
     assert (found.held_out, found.training) == (expected.held_out, expected.training)
-    assert bool(found.notes) == (form in ("sep line", "title", "row labels", "joined files"))
+    noted = ("Windows-1252", "sep line", "title", "row labels", "joined files")
+    assert bool(found.notes) == (form in noted)
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
@@ -88,7 +89,7 @@ def test_every_float_is_read_exactly(value):
         ("a,action\n", "no rows under its header"),
         ("a,action\n1,x\n", "--holdout 0"),
         ("\n", "is empty"),
-        (b"PK\x03\x04", "Save the table as CSV"),
+        (b"PK\x03\x04", "is a zip archive"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged or incomplete"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",

@@ -55,7 +55,10 @@ def write_onnx(weights=WEIGHTS, batch=("n",), **options):
         helper.make_tensor_value_info(name, TensorProto.FLOAT, [*batch, size])
         for name, size in zip("xy", weights.shape, strict=True)
     )
-    node, table = helper.make_node("MatMul", ["x", "w"], ["y"]), numpy_helper.from_array(weights, "w")
+    node, table = (
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+        numpy_helper.from_array(weights, "w"),
+    )
     graph = helper.make_graph([node], "net", [x], [y], [table])
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     save(model, "net.onnx", **options)
@@ -157,7 +160,9 @@ def test_a_network_that_does_not_fit_is_refused_at_once(source, env, cause):
 def test_evaluate_plays_our_own_export_as_the_policy(cli):
     policy = cartpole_policy()
     tp.export(policy, "policy.onnx")
-    code, out, err = cli("evaluate", "policy.onnx", "--env", "CartPole-v1", "--episodes", 2, "--json")
+    code, out, err = cli(
+        "evaluate", "policy.onnx", "--env", "CartPole-v1", "--episodes", 2, "--json"
+    )
     assert code == 0, err
     expected = tp.evaluate(policy, "CartPole-v1", episodes=2, quiet=True).mean
     assert json.loads(out)["mean_return"] == expected
@@ -169,7 +174,9 @@ def test_our_own_export_reads_every_kind_of_observation(name):
     env = functools.partial(Spaces, space)
     schema = load_task(env).schema
     build = GraphBuilder(len(schema.columns))
-    root = build.split(np.eye(len(schema.columns))[0], 0.5, yes=build.class_leaf(1), no=build.class_leaf(0))
+    root = build.split(
+        np.eye(len(schema.columns))[0], 0.5, yes=build.class_leaf(1), no=build.class_leaf(0)
+    )
     tp.export(TreePolicy(build.build(root), schema), "policy.onnx")
     space.seed(0)
     seen = [space.sample() for _ in range(20)]
@@ -229,7 +236,7 @@ def test_the_manuals_cleanrl_agent_is_distilled(cli):
     weights["actor.2.weight"][1, 0] = 1
     torch.save(weights, "agent.cleanrl_model")
     command = re.search(r"^treepolicy (train .*agent\.py.*)", manual, re.MULTILINE)[1].split()
-    code, _, err = cli(*command, "-n", 6_000, "--no-simplify", "-o", "run", "--test-episodes", 3)
+    code, _, err = cli(*command, "-n", 6_000, "--no-simplify", "-o", "run")
     assert code == 0, err
     result = json.loads(Path("run/evaluation.json").read_text())
     assert result["teacher"]["mean_return"] == 500 and result["mean_return"] > 200

@@ -138,7 +138,9 @@ def fit(
     asked: dict[str, Any] = {key: _as_names(names) for key, names in columns.items()}
     sizes = {"policy": policy, "depth": depth, "max_splits": max_splits}
     reading = {"group": group, "target_kind": target_kind, "decimal": decimal, "holdout": holdout}
-    request = validate(_Request, asked | sizes | reading | {"seed": seed, "encoding": encoding}, source="fit")
+    request = validate(
+        _Request, asked | sizes | reading | {"seed": seed, "encoding": encoding}, source="fit"
+    )
     learners = {name: learner.settings for name, learner in LEARNERS.items() if learner.settings}
     if policy not in learners:
         *others, last = map(repr, learners)
@@ -185,12 +187,18 @@ def _as_names(names: Any) -> Any:
     """A DataFrame's columns may be called 0, 1, 2."""
     if isinstance(names, str | int):
         return [str(names)]
-    return [str(n) if isinstance(n, int) else n for n in names] if isinstance(names, Sequence) else names
+    return (
+        [str(n) if isinstance(n, int) else n for n in names]
+        if isinstance(names, Sequence)
+        else names
+    )
 
 
 def _reader(table: Table, request: _Request, *, has_env: bool) -> DecisionReader:
     if has_env and request.categorical:
-        raise InputError("The environment decides which features are categories. Drop --categorical.")
+        raise InputError(
+            "The environment decides which features are categories. Drop --categorical."
+        )
     targets, features, ignored, categorical = map(
         table.all_named, (request.target, request.features, request.ignore, request.categorical)
     )

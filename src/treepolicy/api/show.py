@@ -70,7 +70,7 @@ def show_rules(policy: TreePolicy) -> str:
             notes.append(f"# {formatter.question(split)}: that is {moment}.\n")
     if rounded != format_rules(policy, header=False):
         notes.append(
-            f"# Shown to {_SHOWN_DIGITS} digits or more; `export -o rules.txt` writes them exactly.\n"
+            f"# Shown to {_SHOWN_DIGITS} digits; `export -o rules.txt` writes them exactly.\n"
         )
     return rounded + "".join(dict.fromkeys(notes))
 

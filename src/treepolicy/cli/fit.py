@@ -4,7 +4,9 @@ from treepolicy.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a CSV, Parquet, .xlsx or .npz file, or a Minari dataset")
+    parser.add_argument(
+        "data", metavar="DATA", help="a CSV, Parquet, .xlsx or .npz file, or a Minari dataset"
+    )
     parser.add_argument("-o", "--out", metavar="FILE", help="the .json to write")
 
     table = parser.add_argument_group("table")

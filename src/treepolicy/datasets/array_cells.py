@@ -33,7 +33,9 @@ def with_arrays_spread(table: Table) -> Table:
     for name, cells in table.columns.items():
         first = values_in(cells[0])
         rows = [values_in(cell) or [] for cell in cells] if first else []
-        names = [name] if len(first or ()) == 1 else [f"{name}_{k}" for k in range(len(first or ()))]
+        names = (
+            [name] if len(first or ()) == 1 else [f"{name}_{k}" for k in range(len(first or ()))]
+        )
         is_even = bool(rows) and all(len(row) == len(names) and "..." not in row for row in rows)
         if is_even and not (set(names) - {name}) & table.columns.keys():
             columns.update(zip(names, map(list, zip(*rows, strict=True)), strict=True))

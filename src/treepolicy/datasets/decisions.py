@@ -51,7 +51,9 @@ class DecisionReader:
         for column in self.targets:
             refuse_arrays(self.table, column)
         units = tuple(self.table.units.get(column, "") for column in self.targets)
-        actions: Actions = ContinuousActions(tuple(self.targets), units=units if any(units) else None)
+        actions: Actions = ContinuousActions(
+            tuple(self.targets), units=units if any(units) else None
+        )
         if len(self.targets) == 1 and kind != "numbers":
             actions = self._classes(mark, is_certain=kind == "classes") or actions
         elif kind == "classes":

@@ -61,7 +61,9 @@ def read_minari(data: Any) -> Table:
     with opening(source, "a Minari dataset"):
         for episode in dataset.iterate_episodes():
             steps = len(episode)  # The last observation has no action.
-            seen = {name: part[:steps] for name, part in _parts("observation", episode.observations)}
+            seen = {
+                name: part[:steps] for name, part in _parts("observation", episode.observations)
+            }
             taken = dict(_parts("action", episode.actions))
             episodes.append(seen | taken | {"episode": np.full(steps, episode.id)})
     if not episodes:
@@ -70,7 +72,9 @@ def read_minari(data: Any) -> Table:
     table = _table_of_arrays(arrays, source)
     observed, actions = table.all_named(seen), table.all_named(taken)
     discrete = spaces.Discrete | spaces.MultiDiscrete
-    categorical = [name for name, part in _parts("observation", space) if isinstance(part, discrete)]
+    categorical = [
+        name for name, part in _parts("observation", space) if isinstance(part, discrete)
+    ]
     wholes = dict.fromkeys(("observation", "observations"), observed)
     wholes |= dict.fromkeys(("action", "actions"), actions)
     return dataclasses.replace(
@@ -125,7 +129,9 @@ def _table_of_arrays(arrays: Mapping[str, NDArray[Any]], source: str) -> Table:
         names[name] = [f"{name}_{place}" for place in range(len(flat))] if len(flat) > 1 else [name]
         for column, values in zip(names[name], flat, strict=False):
             is_text = values.dtype.kind in "SM"
-            columns[column] = list(map(as_cell, (values.astype(str) if is_text else values).tolist()))
+            columns[column] = list(
+                map(as_cell, (values.astype(str) if is_text else values).tolist())
+            )
     check_distinct([column for group in names.values() for column in group], source)
     rows = range(len(next(iter(arrays.values()))))
     return Table(source, columns, rows, usual_mark=".", arrays=names)

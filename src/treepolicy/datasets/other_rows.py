@@ -23,7 +23,9 @@ _MAX_LABEL_LENGTH = 60
 def without_units_row(table: Table) -> Table:
     """The first row gives units if it has no number, and text above a column of numbers."""
     first = {name: cells[0] for name, cells in table.columns.items()}
-    units = {name: re.sub(r"^\[(.*)\]$|^\((.*)\)$", r"\1\2", c).strip() for name, c in first.items()}
+    units = {
+        name: re.sub(r"^\[(.*)\]$|^\((.*)\)$", r"\1\2", c).strip() for name, c in first.items()
+    }
     units = {name: "" if unit in ("-", "–", "—") else unit for name, unit in units.items()}
     words = (MISSING_WORDS | BOOLEAN_WORDS.keys()) - {""}
     if any(not _UNIT.fullmatch(unit) or unit.casefold() in words for unit in units.values()):

@@ -19,7 +19,9 @@ def read_workbook(path: PathLike, *, holding: Sequence[str]) -> Table:
     failures = []
     with opening(path, "an .xlsx workbook"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it does not know.
-        with contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        with contextlib.closing(
+            openpyxl.load_workbook(path, read_only=True, data_only=True)
+        ) as book:
             for sheet in book.worksheets:
                 source = f"{path}, sheet '{sheet.title}'"
                 rows = list(_rows(sheet, source))

@@ -9,7 +9,14 @@ from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.policy import TreePolicy
-from treepolicy.graph.rules.literals import UNIX_TIME, format_bound, format_label, format_name, format_number, format_time
+from treepolicy.graph.rules.literals import (
+    UNIX_TIME,
+    format_bound,
+    format_label,
+    format_name,
+    format_number,
+    format_time,
+)
 from treepolicy.graph.rules.precision import Precision
 
 

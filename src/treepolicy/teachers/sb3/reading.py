@@ -16,7 +16,13 @@ from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.graph import Schema
 from treepolicy.teachers.model_files import SavedModel, find_model
-from treepolicy.teachers.sb3.archive import Archive, Space, read_archive, reading, shows_normalisation
+from treepolicy.teachers.sb3.archive import (
+    Archive,
+    Space,
+    read_archive,
+    reading,
+    shows_normalisation,
+)
 from treepolicy.teachers.sb3.controllers import Actor, ActorController
 from treepolicy.teachers.sb3.inputs import (
     Inputs,
@@ -94,11 +100,15 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorCont
         check_live_wrappers(f"This {name}", model.get_env(), task.environment)
     schema = _input_schema(own, task, f"This {name}", encoded=False)
     wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
-    if isinstance(model, BaseAlgorithm) and not wrapper and shows_normalisation(
-        model._last_obs,
-        model._last_original_obs,
-        model.observation_space,
-        is_on_policy=isinstance(model, OnPolicyAlgorithm),
+    if (
+        isinstance(model, BaseAlgorithm)
+        and not wrapper
+        and shows_normalisation(
+            model._last_obs,
+            model._last_original_obs,
+            model.observation_space,
+            is_on_policy=isinstance(model, OnPolicyAlgorithm),
+        )
     ):
         raise TeacherError(
             f"This {name} was trained on normalised observations, but the statistics are missing. "

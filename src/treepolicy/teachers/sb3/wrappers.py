@@ -43,7 +43,9 @@ def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environme
         layers += [one for one in _layers(env.envs[0]) if not isinstance(one, gym.RewardWrapper)]
     known = [type(one).__name__ for one in layers if _is_known_to_matter(one)]
     check_wrappers(teacher, known, environment)
-    names = [type(one).__name__ for one in layers if not type(one).__module__.startswith("treepolicy.")]
+    names = [
+        type(one).__name__ for one in layers if not type(one).__module__.startswith("treepolicy.")
+    ]
     if isinstance(env, SubprocVecEnv) and not env.closed:
         names += re.findall(r"<(\w+)(?=<(?!\S+-v\d+>))", env.env_method("__str__", indices=0)[0])
     if missing := _missing(names, environment):
