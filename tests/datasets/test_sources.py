@@ -67,15 +67,16 @@ def test_an_arrays_name_stands_for_its_columns():
 @pytest.mark.filterwarnings("ignore")
 def test_a_minari_dataset_by_id_folder_or_object(monkeypatch, tmp_path):
     import minari
+    from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    env, rows = minari.DataCollector(gym.make("CartPole-v1", max_episode_steps=10)), []
-    for seed in range(4):
-        seen, is_over = env.reset(seed=seed)[0], False
-        while not is_over:
-            rows.append([*seen.tolist(), int(seen[3] > 0)])
-            seen, _, _, is_over, _ = env.step(rows[-1][-1])
-    dataset = env.create_dataset("cart/rule-v0")
+    episodes, rows = [], []
+    for number, seen in enumerate(np.random.default_rng(0).normal(size=(4, 11, 4)).astype("f4")):
+        taken, never = (seen[:-1, 3] > 0).astype(int), np.zeros(10, bool)
+        ends = {"terminations": never, "truncations": ~never}
+        episodes.append(EpisodeBuffer(number, observations=seen, actions=taken, rewards=taken, **ends))
+        rows += np.column_stack([seen[:-1], taken]).tolist()
+    dataset = minari.create_dataset_from_buffers("cart/rule-v0", episodes, gym.make("CartPole-v1"))
     expected = fit(pd.DataFrame(rows), 4, env="CartPole-v1").policy
     for data in ("cart/rule-v0", "minari/cart/rule-v0", dataset):
         assert fit(data, env="CartPole-v1").policy == expected
@@ -168,10 +169,10 @@ def test_a_timestamp_is_a_time(form):
 
 def test_a_long_log_also_gives_the_local_hour_and_weekday():
     times = pd.date_range("2026-03-20", periods=24 * 15, freq="h", tz="Europe/Berlin")
-    log = pd.DataFrame({"time": times, "action": (times.hour >= 18) & (times.dayofweek != 6)})
+    log = pd.DataFrame({"time": times, "action": (times.hour >= 18) & (times.day_of_week != 6)})
     result = fit(log, max_splits=2)
     assert result.training["accuracy"] == 1
-    assert "time_hour > 17.5" in repr(result) and "Sunday" in repr(result)
+    assert "time_hour <= 17.5 or time_weekday is Sunday" in repr(result)
 
 
 def test_a_time_of_day_is_in_hours():

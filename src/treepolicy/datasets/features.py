@@ -23,7 +23,7 @@ def read_features(
     cells = table.columns[column]
     if column not in table.categorical:
         refuse_arrays(table, column)
-        if holds_numbers(cells) or {cell.casefold() for cell in set(cells)} <= {"", *BOOLEAN_WORDS}:
+        if _is_numeric(cells):
             remedy = "Correct it, or name the column with --ignore or --categorical."
             values = read_numbers(table, column, mark, BOOLEAN_WORDS, remedy)
             return {Feature(column, table.units.get(column, "")): values}
@@ -37,6 +37,13 @@ def read_features(
     feature = _categories(column, set(cells), notes)
     numbers = {label: value for value, label in enumerate(feature.categories, feature.start)}
     return {feature: np.array([numbers[cell] for cell in cells], np.float64)}
+
+
+def _is_numeric(cells: list[str]) -> bool:
+    """Truth words count as numbers, unless they stand among other words."""
+    truths = {cell for cell in set(cells) if cell.casefold() in BOOLEAN_WORDS}
+    others = [cell for cell in cells if cell and cell not in truths]
+    return not others or holds_numbers(others)
 
 
 def _categories(column: str, cells: set[str], notes: list[str]) -> Feature:

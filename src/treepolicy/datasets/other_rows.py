@@ -31,11 +31,11 @@ def without_units_row(table: Table) -> Table:
     if any(not _UNIT.fullmatch(unit) or unit.casefold() in words for unit in units.values()):
         return table
     numeric = [name for name, cells in table.columns.items() if holds_numbers(cells[1:1_000])]
-    if not any(units[name] for name in numeric) or any(
+    if not any(first[name] for name in numeric) or any(
         unit and first[name] in table.columns[name][1:] for name, unit in units.items()
     ):
         return table
-    note = f"Read row {table.rows[0]} as units: {listed(filter(None, units.values()))}."
+    note = f"Read row {table.rows[0]} as units: {listed(filter(None, units.values())) or 'none'}."
     return dataclasses.replace(table.without_rows({0}, note), units=units)
 
 
