@@ -74,7 +74,9 @@ def test_a_minari_dataset_by_id_folder_or_object(monkeypatch, tmp_path):
     for number, seen in enumerate(np.random.default_rng(0).normal(size=(4, 11, 4)).astype("f4")):
         taken, never = (seen[:-1, 3] > 0).astype(int), np.zeros(10, bool)
         ends = {"terminations": never, "truncations": ~never}
-        episodes.append(EpisodeBuffer(number, observations=seen, actions=taken, rewards=taken, **ends))
+        episodes.append(
+            EpisodeBuffer(number, observations=seen, actions=taken, rewards=taken, **ends)
+        )
         rows += np.column_stack([seen[:-1], taken]).tolist()
     dataset = minari.create_dataset_from_buffers("cart/rule-v0", episodes, gym.make("CartPole-v1"))
     expected = fit(pd.DataFrame(rows), 4, env="CartPole-v1").policy

@@ -236,7 +236,9 @@ def test_the_manuals_cleanrl_agent_is_distilled(cli):
     weights["actor.2.weight"][1, 0] = 1
     torch.save(weights, "agent.cleanrl_model")
     command = re.search(r"^treepolicy (train .*agent\.py.*)", manual, re.MULTILINE)[1].split()
-    code, _, err = cli(*command, "--max-episode-steps", 60, "-n", 2_000, "--no-simplify", "-o", "run")
+    code, _, err = cli(
+        *command, "--max-episode-steps", 60, "-n", 2_000, "--no-simplify", "-o", "run"
+    )
     assert code == 0, err
     result = json.loads(Path("run/evaluation.json").read_text())
     assert result["teacher"]["mean_return"] == 60 and result["mean_return"] > 55

@@ -29,7 +29,8 @@ def _is_value(text: str) -> bool:
 
 def with_arrays_spread(table: Table) -> Table:
     """A column for each place. Arrays that are uneven or cut short stay, for a reader to refuse."""
-    columns, arrays, units = {}, dict(table.arrays), dict(table.units)
+    columns: dict[str, list[str]] = {}
+    arrays, units = dict(table.arrays), dict(table.units)
     for name, cells in table.columns.items():
         first = values_in(cells[0])
         rows = [values_in(cell) or [] for cell in cells] if first else []

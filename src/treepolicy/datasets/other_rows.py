@@ -4,11 +4,12 @@ import dataclasses
 import math
 import re
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, MISSING_WORDS, holds_numbers, number
-from treepolicy.datasets.table import Table, listed
+from treepolicy.datasets.table import DecimalMark, Table, listed
 
 _TOTAL = re.compile(
     r"(.+ )?(sub-?)?totals?( .+)?|sum|average|avg|mean|median"
@@ -79,7 +80,9 @@ def _n_sums(table: Table, above: Sequence[int], place: int) -> int:
     """How many of a row's numbers are sums of two or more above them; 0 unless all are."""
     count = 0
     for cells in table.columns.values():
-        marks = [mark for mark in (".", ",") if not math.isnan(number(cells[place], mark))]
+        marks = [
+            mark for mark in get_args(DecimalMark) if not math.isnan(number(cells[place], mark))
+        ]
         for mark in marks:
             values = np.array([number(cells[row], mark) for row in above])
             if math.isclose(values.sum(), number(cells[place], mark), rel_tol=1e-6):

@@ -15,7 +15,8 @@ from treepolicy.environments.task import Task
 def observation_space(task: Task) -> Space:
     """A network saw the environment's own observation, whatever a description makes of it."""
     with task.environment.make() as env:
-        return copy.deepcopy(env.observation_space)
+        space = env.observation_space
+    return copy.deepcopy(space)
 
 
 def parts(space: Space, observations: Any) -> dict[Any, NDArray[Any]]:

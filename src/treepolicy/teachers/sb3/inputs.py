@@ -1,5 +1,6 @@
 """What a network was fed: the observation flattened, one-hot encoded and normalised."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,10 +49,15 @@ def live_normalisation(wrapper: Any) -> Normalisation | None:
 
 
 class Inputs:
-    """Turns observations into rows of `clip((schema.encode(observation) - mean) / deviation)`."""
+    """Turns observations into rows of `clip((schema.encode(observation) - mean) / deviation)`.
 
-    def __init__(self, schema: Schema, normalisation: Normalisation | None) -> None:
-        self.schema = schema
+    For a stack of `frames`, the statistics may be those of one frame, as RL Zoo's are.
+    """
+
+    def __init__(
+        self, schema: Schema, normalisation: Normalisation | None, frames: int = 1
+    ) -> None:
+        self.schema, self._frames, self._pads = schema, frames, False
         size = len(schema.columns)
         self._mean, self._deviation, self._clip = (
             np.zeros(size),
@@ -70,7 +76,14 @@ class Inputs:
     def _normalise(self, x: Floats) -> Floats:
         standard = (x - self._mean) / self._deviation
         clipped: Floats = np.minimum(np.maximum(standard, -self._clip), self._clip)
-        return clipped
+        return np.where(self._is_padding(x), 0.0, clipped) if self._pads else clipped
+
+    def _is_padding(self, x: Floats) -> Any:
+        """The empty frames before an episode's first. They were added after normalising."""
+        each = (np.arange(self._frames).repeat(math.prod(p.shape[1:])) for p in self.schema.parts)
+        frame = np.concatenate(list(each))
+        first = np.where(x != 0, frame, self._frames - 1).min(axis=-1, keepdims=True)
+        return frame < first
 
     def _adopt(self, normalisation: Normalisation) -> None:
         key_of_input = [part.key for part in self.schema.parts for _ in np.ndindex(part.shape)]
@@ -80,6 +93,9 @@ class Inputs:
                 for index, column in enumerate(self.schema.columns)
                 if key in (None, key_of_input[column.source])
             ]
+            if self._frames > 1 and mean.size * self._frames == len(columns):
+                mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)
+                self._pads = True
             if not mean.size == deviation.size == len(columns):
                 raise TeacherError(
                     f"{normalisation.source} holds statistics of {mean.size} values, but the "

@@ -32,8 +32,8 @@ from treepolicy.teachers.sb3.inputs import (
 )
 from treepolicy.teachers.sb3.mlp import custom_part, read_mlp, squashes
 from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted, refuse_masks
-from treepolicy.teachers.sb3.records import check_reproducible, config_normalises
-from treepolicy.teachers.sb3.wrappers import check_live_wrappers
+from treepolicy.teachers.sb3.records import check_reproducible, config_normalises, recorded_frames
+from treepolicy.teachers.sb3.wrappers import check_live_wrappers, live_frames, stacked_frames
 
 
 def read_network(source: Any, task: Task, *, trust: bool) -> ActorController:
@@ -51,8 +51,9 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         refuse_masks([archive.policy_module], str(model.zip))
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
         check_reproducible(model, task.environment)
+        frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
         schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
-        inputs = Inputs(schema, _saved_normalisation(model, archive))
+        inputs = Inputs(schema, _saved_normalisation(model, archive), frames)
         network = _saved_network(archive, trust=trust)
         if network(np.zeros(len(schema.columns))).shape != (len(own.actions.names),):
             raise ValueError("its weights do not fit its actions")
@@ -96,8 +97,9 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorCont
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
     refuse_masks((base.__module__ for base in type(policy).mro()), f"This {name}")
     own = _own_schema(policy.observation_space, policy.action_space, name)
-    if isinstance(model, BaseAlgorithm):
-        check_live_wrappers(f"This {name}", model.get_env(), task.environment)
+    env = model.get_env() if isinstance(model, BaseAlgorithm) else None
+    check_live_wrappers(f"This {name}", env, task.environment)
+    frames = stacked_frames(f"This {name}", live_frames(env), task.environment)
     schema = _input_schema(own, task, f"This {name}", encoded=False)
     wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
     if (
@@ -114,7 +116,7 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorCont
             f"This {name} was trained on normalised observations, but the statistics are missing. "
             "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
         )
-    network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper))
+    network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper), frames)
     return ActorController(name, network, inputs, task.schema.actions, squashes=network.squashes)
 
 
@@ -137,10 +139,21 @@ def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schem
     """
     if not encoded:
         _check_fits(own, task, name)
-        return own
+        return _in_the_shape_of(task.schema, own, name)
     seen = Schema.of_numbers(task.schema.column_names, task.schema.actions.counted_from_zero())
     _check_fits(own, dataclasses.replace(task, schema=seen), name)
     return task.schema
+
+
+def _in_the_shape_of(given: Schema, own: Schema, name: str) -> Schema:
+    """SB3 joins stacked frames end to end, where Gymnasium gives a row for each."""
+    for ours, theirs in zip(own.parts, given.parts, strict=True):
+        if len(ours.shape) > 1 and len(theirs.shape) > 1 and ours.shape != theirs.shape:
+            raise TeacherError(
+                f"{name} reads arrays of shape {ours.shape}, but gets {theirs.shape}. Pass a "
+                "function that arranges them as it needs."
+            )
+    return dataclasses.replace(own, parts=given.parts)
 
 
 def _check_fits(schema: Schema, task: Task, name: str) -> None:
@@ -149,5 +162,5 @@ def _check_fits(schema: Schema, task: Task, name: str) -> None:
     except PolicyError as error:
         frames, rest = divmod(len(schema.features), len(task.schema.features))
         is_stacked = frames > 1 and rest == 0
-        hint = f" It may have been trained on a stack of {frames} frames." if is_stacked else ""
-        raise TeacherError(f"{error}{hint}") from error
+        hint = f" If it was trained on a stack of {frames} frames, add --frame-stack {frames}."
+        raise TeacherError(f"{error}{hint if is_stacked else ''}") from error

@@ -33,8 +33,12 @@ def recorded_env(path: PathLike) -> Provenance:
     else:
         env = _playable_id(env) or env
     limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
+    config = _read(model.settings / "config.yml")
+    wrappers = config.get("env_wrapper") or []
     return Provenance(
         env=env,
+        env_wrapper=tuple(wrappers) if isinstance(wrappers, list) else (wrappers,),
+        frame_stack=recorded_frames(model),
         env_kwargs=_env_kwargs(model, settings),
         max_episode_steps=limit if isinstance(limit, int) else None,
         gym_packages=tuple(map(str, packages)) if isinstance(packages, list) else (),
@@ -47,6 +51,11 @@ def _playable_id(env_id: str) -> str | None:
         return find_spec(env_id).id
     except EnvError:
         return current_id(env_id)
+
+
+def recorded_frames(model: SavedModel) -> int | None:
+    frames = _read(model.settings / "config.yml").get("frame_stack")
+    return frames if isinstance(frames, int) and frames > 1 else None
 
 
 def config_normalises(model: SavedModel) -> bool | None:
@@ -63,8 +72,6 @@ def check_reproducible(model: SavedModel, environment: Environment) -> None:
     """Refuse a teacher whose wrappers are missing, and warn if environment arguments are."""
     config = _read(model.settings / "config.yml")
     wrappers = _wrapper_names([config.get("env_wrapper"), config.get("vec_env_wrapper")])
-    if (frames := config.get("frame_stack")) not in (None, 1):
-        wrappers.append(f"VecFrameStack (frame_stack: {frames})")
     check_wrappers(str(model.zip), wrappers, environment)
     recorded = recorded_env(model.zip).env_kwargs or {}
     changed = {key: value for key, value in recorded.items() if key not in environment.kwargs}

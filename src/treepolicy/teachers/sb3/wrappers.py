@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
+from gymnasium.wrappers import FrameStackObservation
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    unwrap_vec_wrapper,
+)
 
 from treepolicy.environments.environment import Environment
 from treepolicy.errors import TeacherError
@@ -14,7 +22,7 @@ from treepolicy.errors import TeacherError
 # These change neither what a policy sees nor what its actions do, or the reader does the same.
 _HARMLESS = {
     *("ClipAction", "Monitor", "RecordEpisodeStatistics", "RecordVideo", "TimeLimit"),
-    *("VecCheckNan", "VecMonitor", "VecNormalize", "VecVideoRecorder"),
+    *("VecCheckNan", "VecFrameStack", "VecMonitor", "VecNormalize", "VecVideoRecorder"),
     *("Autoreset", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker", "RenderCollection"),
     *("ClipReward", "NormalizeReward", "TransformReward"),
 }
@@ -26,11 +34,30 @@ _LIBRARIES = ("gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3")
 def check_wrappers(teacher: str, wrappers: Sequence[str], environment: Environment) -> None:
     """`wrappers` are class names, with or without their module."""
     if missing := _missing(wrappers, environment):
+        flag = f"--env-wrapper {' '.join(missing)}, with any arguments that it had"
+        is_vector = any(name.rpartition(".")[2].startswith("Vec") for name in missing)
+        remedy = "Pass a function that does the same" if is_vector else f"Add {flag}"
         raise TeacherError(
-            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which treepolicy "
-            "cannot reproduce. Choose another teacher, or build the wrapped environment yourself "
-            "and name it with --env file.py:function."
+            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
+            f"{environment.name} lacks here. {remedy}; or wrap the environment yourself, and name "
+            "it with --env file.py:function."
         )
+
+
+def stacked_frames(teacher: str, needed: int | None, environment: Environment) -> int:
+    """How many frames the teacher gets. `needed` is the size of its VecFrameStack, if known."""
+    with environment.make() as env:
+        stacks = (one for one in _layers(env) if isinstance(one, FrameStackObservation))
+        stack = next(stacks, None)
+    frames = 1 if stack is None else stack.stack_size
+    if needed is None or needed == 1:
+        return frames
+    if stack is None or (frames, stack.padding_type) != (needed, "zero"):
+        raise TeacherError(
+            f"{teacher} was trained with VecFrameStack (frame_stack: {needed}), which starts an "
+            f"episode with frames of zeros. Add --frame-stack {needed} in place of any other stack."
+        )
+    return frames
 
 
 def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environment) -> None:
@@ -41,7 +68,9 @@ def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environme
         env = env.venv
     if isinstance(env, DummyVecEnv):
         layers += [one for one in _layers(env.envs[0]) if not isinstance(one, gym.RewardWrapper)]
-    known = [type(one).__name__ for one in layers if _is_known_to_matter(one)]
+    known = [
+        f"{type(one).__module__}.{type(one).__name__}" for one in layers if _is_known_to_matter(one)
+    ]
     check_wrappers(teacher, known, environment)
     names = [
         type(one).__name__ for one in layers if not type(one).__module__.startswith("treepolicy.")
@@ -55,6 +84,11 @@ def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environme
             "actions do, add it with --env-wrapper (env_wrapper= in Python).",
             stacklevel=2,
         )
+
+
+def live_frames(env: VecEnv | None) -> int | None:
+    stack = env and unwrap_vec_wrapper(env, VecFrameStack)
+    return stack.stacked_obs.n_stack if isinstance(stack, VecFrameStack) else None
 
 
 def _is_known_to_matter(wrapper: Any) -> bool:
