@@ -158,7 +158,11 @@ def _against_threshold(step: Step) -> str:
     if step.margin == 0:
         return f"{subject} is exactly {_short(step.threshold)}, and a tie means no: margin 0"
     side = "above" if step.value > step.threshold else "below"
-    value, threshold, margin = map(_short, (step.value, step.threshold, step.margin))
+    # Enough digits to tell the two apart.
+    apart = (d for d in range(_DIGITS, 17) if f"{step.value:.{d}g}" != f"{step.threshold:.{d}g}")
+    digits = next(apart, 17)
+    value, threshold = (format_number(one, digits) for one in (step.value, step.threshold))
+    margin = _short(step.margin)
     return f"{subject} is {value}, {side} {threshold}: margin {margin}"
 
 
