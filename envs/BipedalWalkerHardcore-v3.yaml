@@ -1,4 +1,4 @@
-# Speeds are in the environment's own scaled units. Knee angles are offset by 1.
+# Speeds are in the environment's own scaled units.
 features:
   - {name: hull_angle, unit: rad}
   - hull_angular_velocity
@@ -6,12 +6,12 @@ features:
   - y_velocity
   - {name: hip1_angle, unit: rad}
   - hip1_speed
-  - {name: knee1_angle, unit: rad}
+  - {name: knee1_angle, unit: rad above -1 rad}
   - knee1_speed
   - {name: foot1_contact, kind: flag}
   - {name: hip2_angle, unit: rad}
   - hip2_speed
-  - {name: knee2_angle, unit: rad}
+  - {name: knee2_angle, unit: rad above -1 rad}
   - knee2_speed
   - {name: foot2_contact, kind: flag}
   - lidar_0

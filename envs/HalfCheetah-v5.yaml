@@ -1,5 +1,5 @@
 features:
-  - {name: height, unit: m}
+  - {name: height, unit: m above 0.7 m}
   - {name: torso_angle, unit: rad}
   - {name: back_thigh_angle, unit: rad}
   - {name: back_shin_angle, unit: rad}

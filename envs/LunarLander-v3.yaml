@@ -6,8 +6,9 @@ features:
   - y_velocity
   - {name: angle, unit: rad}
   - angular_velocity
-  - {name: left_leg_contact, kind: flag}
   - {name: right_leg_contact, kind: flag}
+  - {name: left_leg_contact, kind: flag}
+# fire_left pushes the lander to the left, and fire_right to the right.
 actions:
   - do_nothing
   - fire_left

@@ -6,8 +6,8 @@ features:
   - y_velocity
   - {name: angle, unit: rad}
   - angular_velocity
-  - {name: left_leg_contact, kind: flag}
   - {name: right_leg_contact, kind: flag}
+  - {name: left_leg_contact, kind: flag}
 actions:
   - main_engine
   - side_engines
