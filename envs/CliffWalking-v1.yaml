@@ -1,8 +1,13 @@
 # This environment has no time limit: pass --max-episode-steps.
+# Row 0 is at the top.
 features:
-  - state
+  - name: state
+    digits:
+      - {name: row, size: 4}
+      - {name: column, size: 12}
 actions:
   - up
   - right
   - down
   - left
+best_return: -13

@@ -1,5 +1,9 @@
+# Row 0 is at the top. The sizes are read from the environment, so any map will do.
 features:
-  - state
+  - name: state
+    digits:
+      - {name: row, size: nrow}
+      - {name: column, size: ncol}
 actions:
   - left
   - down

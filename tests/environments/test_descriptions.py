@@ -1,9 +1,16 @@
+import re
+
+import gymnasium as gym
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 import treepolicy as tp
+from tests.exporters.programs import import_source
 from tests.tasks import Spaces
 from treepolicy.environments.loading import load_task
+from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.exporters.code import to_python
 from treepolicy.graph.storage import from_json, to_json
 
 
@@ -20,3 +27,89 @@ def test_an_integer_box_gives_whole_numbers_that_learners_see_as_numbers():
 def test_a_description_declares_a_whole_number():
     total, _, ace = load_task("Blackjack-v1").schema.features
     assert (total.kind, total.bounds, ace.kind) == ("integer", (0, 31), "flag")
+
+
+@pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
+@pytest.mark.parametrize("name", ["LunarLander-v3", "LunarLanderContinuous-v3"])
+def test_the_landers_legs_are_named_for_the_side_that_they_are_on(name):
+    pytest.importorskip("Box2D")
+    env = gym.make(name).unwrapped
+    env.reset(seed=0)
+    for leg in env.legs:
+        for other in env.legs:
+            other.ground_contact = other is leg
+        observation = env.step(np.zeros_like(env.action_space.sample())[()])[0]
+        side = "right" if leg.position.x > env.lander.position.x else "left"
+        for schema in (load_task(name).schema, tp.load(name).schema):
+            (touching,) = np.array(schema.column_names[6:])[observation[6:] == 1]
+            assert touching == f"{side}_leg_contact"
+
+
+@pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
+def test_a_lander_with_the_old_names_acts_as_before_and_is_told_of_them():
+    pytest.importorskip("Box2D")
+    shipped = tp.load("LunarLander-v3")
+    swapped = {"left": "right", "right": "left"}
+    text = re.sub("(left|right)(?=_leg)", lambda side: swapped[side[0]], to_json(shipped))
+    with pytest.warns(UserWarning, match="right leg left_leg_contact"):
+        old = tp.load(from_json(text), "LunarLander-v3")
+    assert old.rules_hash == shipped.rules_hash and old.provenance.result is not None
+
+
+@pytest.mark.parametrize("name", ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5"])
+def test_a_height_is_the_torsos_or_its_unit_says_from_where(name):
+    pytest.importorskip("mujoco")
+    env = gym.make(name).unwrapped
+    height = env.reset(seed=0)[0][0]
+    offset = {"m": 0, "m above 0.7 m": 0.7}[load_task(name).schema.features[0].unit]
+    assert height + offset == pytest.approx(env.data.body("torso").xpos[2], abs=0.01)
+
+
+def test_a_dict_with_integer_keys_is_read_stored_and_exported():
+    space = spaces.Dict({0: spaces.Box(0, 1, (2,)), 7: spaces.Discrete(3)})
+    policy = tp.from_rules("if obs0_1 > 0.5 and obs7 is 2: 1\nelse: 0", Spaces(space))
+    cases = [{0: [0, 0.9], 7: 2}, {0: [0, 0.9], 7: 1}, {0: [0.9, 0], 7: 2}]
+    for same in (policy, tp.from_rules(str(policy)), from_json(to_json(policy))):
+        assert [same.act(case) for case in cases] == [1, 0, 0]
+    assert list(map(import_source(to_python(policy)).act, cases)) == [1, 0, 0]
+    with pytest.raises(UnsupportedError, match="text or whole numbers"):
+        load_task(Spaces(spaces.Dict({(1, 2): spaces.Discrete(2)})))
+
+
+def test_a_number_from_0_to_1_may_stand_alone_as_a_condition_and_others_get_the_remedy():
+    env = Spaces(spaces.Box(np.float32([0, 0]), np.float32([1, 80])))
+    names = {"features": ["running", "tank"]}
+    policy = tp.from_rules("if not running: 1\nelse: 0", env, describe=names)
+    assert policy.act_batch([[0, 5], [1, 5], [0.2, 5]]).tolist() == [1, 0, 0]
+    with pytest.raises(InputError, match=r"'tank' is not declared as a flag.*`kind: flag`"):
+        tp.from_rules("if tank: 1\nelse: 0", env, describe=names)
+
+
+def test_an_infinite_action_bound_leaves_the_others_in_force():
+    actions = spaces.Box(np.float32([0, -1, -np.inf]), np.float32([np.inf, 1, np.inf]))
+    rules = "action_0 = obs\naction_1 = obs\naction_2 = obs"
+    policy = tp.from_rules(rules, Spaces(spaces.Box(-9, 9, (1,)), actions))
+    assert "action_0 = clip(obs, 0, inf)" in str(policy)
+    for same in (policy, tp.from_rules(str(policy)), from_json(to_json(policy))):
+        assert same == policy
+        assert same.act_batch([[-5], [5]]).tolist() == [[0, -1, -5], [5, 1, 5]]
+    assert tp.check(policy, then="action_0 >= 0") and not tp.check(policy, then="action_2 >= 0")
+
+
+def test_a_small_grid_of_codes_is_no_image():
+    class Maze(Spaces):
+        def ask(self):
+            return super().ask() % 4
+
+    schema = load_task(Maze(spaces.Box(0, 255, (5, 5), np.uint8))).schema
+    assert (len(schema.features), schema.features[7].name) == (25, "obs_1_2")
+
+
+def test_highway_names_follow_its_configuration_and_numbered_rules_still_read():
+    pytest.importorskip("highway_env")
+    config = {"observation": {"type": "Kinematics", "features": ["vx", "x"], "vehicles_count": 2}}
+    made = {"env": "highway-fast-v0", "env_kwargs": {"config": config}}
+    named = tp.from_rules("if car1_x < 0.2: slower\nelse: faster", **made)
+    assert named.schema.column_names == ["ego_vx", "ego_x", "car1_vx", "car1_x"]
+    numbered = tp.from_rules("if obs_1_1 < 0.2: action_4\nelse: action_3", **made)
+    assert named.rules_hash == numbered.rules_hash

@@ -13,7 +13,7 @@ from treepolicy.analysis.values import read_value
 from treepolicy.api.load import load
 from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.errors import InputError
-from treepolicy.graph import Floats, LinearLeaves, TreePolicy
+from treepolicy.graph import Floats, LinearLeaves, Schema, TreePolicy
 from treepolicy.phrasing import did_you_mean
 
 if TYPE_CHECKING:
@@ -37,14 +37,16 @@ def explain(
         obs = _from_words(loaded, words)
     elif isinstance(obs, Mapping) and not all(part.key in obs for part in loaded.schema.parts):
         obs = _from_names(loaded, obs)
+    loaded.schema.to_entries(loaded.schema.flatten(obs)[None])  # Refuses digits of no state.
     return explanation.explain(loaded, obs)
 
 
 def _from_words(policy: TreePolicy, words: Sequence[str]) -> Floats:
-    features = policy.schema.features
+    schema, whole = policy.schema, policy.schema.undecoded
     words = [_WRAPPING.sub("", word) for word in words]
     if any("=" in word for word in words):
-        pairs = [pair for word in words for pair in _pairs(word, {f.name for f in features})]
+        known = {feature.name for feature in schema.features + whole.features}
+        pairs = [pair for word in words for pair in _pairs(word, known)]
         names = [name for name, _ in pairs]
         for name in names:
             if names.count(name) > 1:
@@ -52,9 +54,10 @@ def _from_words(policy: TreePolicy, words: Sequence[str]) -> Floats:
         return _from_names(policy, dict(pairs))
     # As a list or an array prints, so that one can be pasted.
     values = re.findall(r"[^\s,;\[\]()]+", " ".join(words))
-    if len(values) != len(features):
-        policy.schema.flatten(np.zeros(len(values)))  # Refuses, and lists the features.
-    return np.array(list(map(read_value, features, values)))
+    if len(values) == len(schema.features):
+        return np.array(list(map(read_value, schema.features, values)))
+    whole.flatten(np.zeros(len(values)))  # Refuses a wrong count, and lists the features.
+    return schema.flatten(np.array(list(map(read_value, whole.features, values))))
 
 
 def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
@@ -71,6 +74,7 @@ def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
 
 def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Floats:
     features = {feature.name: feature for feature in policy.schema.features}
+    values = _with_states_decoded(policy.schema, values)
     for name in values:
         if name not in features:
             hint = did_you_mean(str(name), features) or f" The features are {', '.join(features)}."
@@ -83,6 +87,21 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Floats:
             for name, feature in features.items()
         ]
     )
+
+
+def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A state that is given whole stands for its digits."""
+    decoded = dict(values)
+    for state, digits in zip(schema.undecoded.features, schema.entries, strict=True):
+        if digits[0].digit_of is None or state.name not in decoded:
+            continue
+        if both := [digit.name for digit in digits if digit.name in decoded]:
+            raise InputError(
+                f"The observation gives '{state.name}' and also its digit '{both[0]}'."
+            )
+        inputs = Schema(digits, schema.actions).flatten(read_value(state, decoded.pop(state.name)))
+        decoded |= {digit.name: value for digit, value in zip(digits, inputs, strict=True)}
+    return decoded
 
 
 def _features_read(policy: TreePolicy) -> list[str]:

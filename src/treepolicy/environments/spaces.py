@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Feature, Part, Schema
+from treepolicy.graph.heads import default_action_name
 from treepolicy.graph.schema import Kind
 
 Space = spaces.Space[Any]
@@ -18,25 +19,61 @@ MAX_CATEGORIES = 10_000
 
 # Environments write "unbounded" as infinity or as the largest float32.
 _UNBOUNDED_FROM = 1e30
+# Version 0.1 had these two the wrong way round.
+_LANDER_LEGS = {"left_leg_contact", "right_leg_contact"}
 
 
-def schema_of_spaces(observation_space: Space, action_space: Space) -> Schema:
-    actions = _actions(action_space)
-    if isinstance(observation_space, spaces.Dict):
-        members = {str(key): space for key, space in observation_space.spaces.items()}
-    elif isinstance(observation_space, spaces.Tuple):
-        members = {f"obs{index}": space for index, space in enumerate(observation_space.spaces)}
-    else:
-        name = "state" if isinstance(observation_space, spaces.Discrete) else "obs"
-        features = _features(observation_space, name)
-        return Schema(features, actions, "array", (Part(observation_space.shape or ()),))
+def schema_of_spaces(
+    observation_space: Space, action_space: Space, *, is_symbolic: bool = False
+) -> Schema:
+    """`is_symbolic` says that what is declared as an image holds codes, and not pixels."""
+    actions, members = _actions(action_space), members_of(observation_space)
+    parts: list[Part] = []
+    features: list[Feature] = []
+    for key, space in members.items():
+        part = Part(space.shape or (), key if isinstance(observation_space, spaces.Dict) else None)
+        stem = "state" if isinstance(observation_space, spaces.Discrete) else "obs"
+        name = key if isinstance(key, str) else stem + ("" if key is None else str(key))
+        _check_readable(space, name, is_symbolic=is_symbolic)
+        parts.append(part)
+        features += _features(space, part.default_names(name))
+    if None in members:
+        return Schema(tuple(features), actions, "array", tuple(parts))
     is_dict = isinstance(observation_space, spaces.Dict)
-    features = tuple(f for name, space in members.items() for f in _features(space, name))
-    parts = tuple(Part(s.shape or (), name if is_dict else None) for name, s in members.items())
-    return Schema(features, actions, "dict" if is_dict else "tuple", parts)
+    return Schema(tuple(features), actions, "dict" if is_dict else "tuple", tuple(parts))
 
 
-def _features(space: Space, name: str) -> tuple[Feature, ...]:
+def members_of(space: Space) -> dict[str | int | None, Space]:
+    """A Dict's spaces by key, a Tuple's by place, or any other space under None."""
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    if not isinstance(space, spaces.Dict):
+        return {None: space}
+    return {_plain_key(key): member for key, member in space.spaces.items()}
+
+
+def _plain_key(key: object) -> str | int:
+    """The equal of an enum's member or a NumPy scalar, which a file can hold."""
+    if isinstance(key, str):
+        return "".join(key)
+    if isinstance(key, int | np.integer):
+        return int(key)
+    raise UnsupportedError(
+        f"The observation has the key {key!r:.60}, which a policy file cannot hold. "
+        "Use text or whole numbers as keys."
+    )
+
+
+def is_declared_as_image(space: Space) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and len(space.shape) >= 2
+        and space.dtype == np.uint8
+        and space.high.max() == 255
+    )
+
+
+def _check_readable(space: Space, name: str, *, is_symbolic: bool) -> None:
     if not isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
     ):
@@ -46,20 +83,26 @@ def _features(space: Space, name: str) -> tuple[Feature, ...]:
             "Dict; gymnasium.wrappers.FlattenObservation flattens nested ones."
         )
     shape = space.shape or ()
-    is_image = (
-        len(shape) >= 2
-        and isinstance(space, spaces.Box)
-        and space.dtype == np.uint8
-        and space.high.max() == 255
-    )
-    if is_image or math.prod(shape) > MAX_ARRAY_SIZE:
+    if (is_declared_as_image(space) and not is_symbolic) or math.prod(shape) > MAX_ARRAY_SIZE:
         raise UnsupportedError(
             f"The observation '{name}' of shape {shape} is an image, or has more than "
             f"{MAX_ARRAY_SIZE:,} numbers. Rules over pixels cannot be read: wrap the environment "
             "so that it gives a few meaningful features."
         )
-    names = ["_".join([name, *map(str, index)]) for index in np.ndindex(shape)]
-    names = [name] if len(names) == 1 else names
+    if (count := sum(_sizes(space))) > MAX_CATEGORIES:
+        raise UnsupportedError(
+            f"'{name}' has {count:,} categories; the limit is {MAX_CATEGORIES:,}. "
+            "Declare it as a Box to treat it as a number."
+        )
+
+
+def _sizes(space: Space) -> list[int]:
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
+
+
+def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
     if isinstance(space, spaces.MultiBinary):
         return tuple(Feature(name, kind="flag") for name in names)
     if isinstance(space, spaces.Box):
@@ -68,18 +111,8 @@ def _features(space: Space, name: str) -> tuple[Feature, ...]:
         return tuple(
             Feature(n, kind=kind, low=_bound(low), high=_bound(high)) for n, low, high in bounds
         )
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    if sum(sizes) > MAX_CATEGORIES:
-        raise UnsupportedError(
-            f"'{name}' has {sum(sizes):,} categories; the limit is {MAX_CATEGORIES:,}. "
-            "Declare it as a Box to treat it as a number."
-        )
-    return tuple(
-        Feature(
-            n, kind="category", categories=tuple(map(str, range(start, start + size))), start=start
-        )
-        for n, size, start in zip(names, sizes, np.ravel(space.start).tolist(), strict=True)
-    )
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return tuple(map(Feature.numbered, names, _sizes(space), np.ravel(space.start).tolist()))
 
 
 def _bound(value: Any) -> float | None:
@@ -89,20 +122,18 @@ def _bound(value: Any) -> float | None:
 def _actions(space: Space) -> Actions:
     if isinstance(space, spaces.Discrete):
         values = range(int(space.start), int(space.start + space.n))
-        names = (f"action_{value}".replace("-", "minus_") for value in values)
-        return DiscreteActions.named(names, values.start)
+        return DiscreteActions.named(map(default_action_name, values), values.start)
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
         raise UnsupportedError(
             f"The actions are {space}, but a leaf holds one choice or one linear controller. "
             "Wrap the environment so that its actions are Discrete, or a Box of floats."
         )
-    low, high = (tuple(map(float, bound.flat)) for bound in (space.low, space.high))
-    is_bounded = max(map(abs, low + high)) < _UNBOUNDED_FROM
+    low, high = (tuple(map(_bound, bound.flat)) for bound in (space.low, space.high))
     return ContinuousActions(
-        names=tuple(f"action_{index}" for index in range(len(low))),
-        rule="clip" if is_bounded else "identity",
-        low=low if is_bounded else None,
-        high=high if is_bounded else None,
+        names=tuple(map(default_action_name, range(len(low)))),
+        rule="clip",
+        low=low,
+        high=high,
         shape=None if len(space.shape) == 1 else space.shape,
         dtype="float64" if space.dtype == np.float64 else "float32",
     )
@@ -110,16 +141,31 @@ def _actions(space: Space) -> Actions:
 
 def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", env: str) -> None:
     """Refuse a policy whose observations or actions are not the environment's."""
+    sizes, needed_sizes = (
+        {s.features[source].name: digit.size for source, digit in s.digits.items()}
+        for s in (schema, needed)
+    )
+    schema, needed = schema.undecoded, needed.undecoded
     if _observations(schema) != _observations(needed) or any(
-        ours.categories and ours.bounds != theirs.bounds
+        ours.categories and not (ours.inferred or theirs.inferred) and ours.bounds != theirs.bounds
         for ours, theirs in zip(schema.features, needed.features, strict=True)
     ):
         problem = f"it reads {_summary(schema)}, but {env} gives {_summary(needed)}"
+    elif sizes.keys() == needed_sizes.keys() and sizes != needed_sizes:
+        problem = f"its digits have the sizes {sizes}, but those of {env} have {needed_sizes}"
     elif not schema.actions.fits(needed.actions):
         problem = f"it takes {schema.actions}, but {env} has {needed.actions}"
     else:
         ours, theirs = _places(schema), _places(needed)
-        if moved := [key[1] for key, place in ours.items() if theirs.get(key, place) != place]:
+        moved = [key[1] for key, place in ours.items() if theirs.get(key, place) != place]
+        if set(moved) == _LANDER_LEGS and env.startswith("LunarLander"):
+            warnings.warn(
+                f"{policy} calls the lander's right leg left_leg_contact, and the reverse, as "
+                "version 0.1 did. It acts as it always has. To correct the names, swap them "
+                "everywhere in its file.",
+                stacklevel=2,
+            )
+        elif moved:
             warnings.warn(
                 f"{policy} has {', '.join(moved)} in other places than {env} has. Features and "
                 "actions are matched by place, not by name: check their order.",

@@ -98,11 +98,13 @@ class TreePolicy:
     def rules_hash(self) -> str:
         """Covers all that decides an action, and no name, unit or provenance."""
         graph, schema = self.graph, self.schema
-        meaning = (
+        meaning: tuple[object, ...] = (
             [(c.source, c.equals, plain_floats(c.feature.clamp)) for c in schema.columns],
             [part.key for part in schema.parts],
             schema.actions.meaning,
         )
+        if schema.digits:  # Only then, so that the hashes in older files still match.
+            meaning += ([tuple(digit) for digit in schema.digits.values()],)
         digest = hashlib.sha256(repr(meaning).encode())
         for array in (graph.weights, graph.thresholds, graph.children, *graph.leaves.rule_arrays):
             digest.update(array.astype("<f8").tobytes())

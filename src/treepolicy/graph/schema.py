@@ -2,9 +2,14 @@
 
 An observation is first flattened to *inputs*, one number for each `Feature`. Each feature then
 gives its *columns* of `x`: one, or one for each category, or none if it is excluded.
+An *entry* is one number of the observation as the environment gives it. It is an input as it
+stands, unless it is a numbered state whose digits are the inputs.
 """
 
+import itertools
 import math
+import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +26,8 @@ MAX_COLUMNS = 100_000
 
 Kind = Literal["number", "integer", "flag", "category"]
 
+_EARLIER_FRAME = re.compile(r"(.+)\[-([1-9][0-9]{0,8})\]", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -29,6 +36,10 @@ class Feature:
     `low` and `high` are what the environment declares; nothing enforces them. `clamp` is applied
     before any rule. A category takes the whole numbers from `start`, one for each of `categories`.
     An integer is a number that is declared to be whole.
+
+    Neighbours with the same `digit_of` are the digits of the state of that name, the most
+    significant first. An `inferred` flag or category was recognised from the states seen, so
+    another value is no error: it gives a warning, and is none of the categories.
     """
 
     name: str
@@ -40,6 +51,8 @@ class Feature:
     categories: tuple[str, ...] = ()
     start: int = 0
     excluded: bool = False
+    digit_of: str | None = None
+    inferred: bool = False
 
     def __post_init__(self) -> None:
         if (self.kind == "category") != bool(self.categories) or (self.categories and self.clamp):
@@ -50,6 +63,21 @@ class Feature:
             raise InputError(f"Feature '{self.name}': the lower bound is above the upper bound.")
         if not all(map(math.isfinite, self.clamp or ())):
             raise InputError(f"Feature '{self.name}': both ends of a clamp must be finite.")
+        if self.digit_of is not None and (
+            self.kind == "number" or self.clamp or any(end % 1 != 0 for end in self.bounds)
+        ):
+            raise InputError(
+                f"Feature '{self.name}': a digit is a flag, a category, or an integer with both "
+                "its bounds, and has no clamp."
+            )
+        if self.inferred and (self.is_numeric or self.digit_of is not None):
+            raise InputError(f"Feature '{self.name}': only a flag or a category is inferred.")
+
+    @classmethod
+    def numbered(cls, name: str, size: int, start: int = 0) -> "Feature":
+        """A category whose values have no names."""
+        labels = tuple(map(str, range(start, start + size)))
+        return cls(name, kind="category", categories=labels, start=start)
 
     @property
     def label(self) -> str:
@@ -68,6 +96,32 @@ class Feature:
             return self.start, self.start + len(self.categories) - 1
         low = -math.inf if self.low is None else self.low
         return low, math.inf if self.high is None else self.high
+
+    @property
+    def n_values(self) -> int:
+        """Of a flag, a category or a digit."""
+        low, high = self.bounds
+        return int(high) - int(low) + 1
+
+
+class Digit(NamedTuple):
+    """An input that is `low + state // place % size`, where the state is this `entry`."""
+
+    entry: int
+    place: int
+    size: int
+    low: int
+
+
+def frame_name(name: str, age: int) -> str:
+    """Among stacked frames, `angle` is the latest and `angle[-1]` the one before it."""
+    latest, earlier = split_frame_name(name)
+    return f"{latest}[-{earlier + age}]" if age else name
+
+
+def split_frame_name(name: str) -> tuple[str, int]:
+    found = _EARLIER_FRAME.fullmatch(name)
+    return (found[1], int(found[2])) if found else (name, 0)
 
 
 class Column(NamedTuple):
@@ -88,7 +142,13 @@ class Part:
     """One array of the observation, flattened in row-major order. `key` is its key in a Dict."""
 
     shape: tuple[int, ...]
-    key: str | None = None
+    key: str | int | None = None
+
+    def default_names(self, stem: str) -> list[str]:
+        """`stem` stands in for a key that is no text."""
+        stem = self.key if isinstance(self.key, str) else stem
+        names = ["_".join([stem, *map(str, index)]) for index in np.ndindex(self.shape)]
+        return [stem] if len(names) == 1 else names
 
 
 @dataclass(frozen=True)
@@ -102,8 +162,16 @@ class Schema:
 
     def __post_init__(self) -> None:
         if not self.parts:
-            object.__setattr__(self, "parts", (Part((len(self.features),)),))
-        check_names((feature.name for feature in self.features), "feature")
+            object.__setattr__(self, "parts", (Part((len(self.entries),)),))
+        states = {group[0].digit_of: group for group in self.entries if group[0].digit_of}
+        names = [group[0].digit_of for group in self.entries if group[0].digit_of is not None]
+        check_names([*(feature.name for feature in self.features), *names], "feature")
+        for name, group in states.items():
+            if len(group) < 2 or math.prod(digit.n_values for digit in group) > MAX_COLUMNS:
+                raise InputError(
+                    f"The state '{name}' needs two digits or more, and has at most "
+                    f"{MAX_COLUMNS:,} values."
+                )
         check_names(self.column_names, "feature")
         if not 0 < len(self.columns) <= MAX_COLUMNS:
             raise InputError(
@@ -111,8 +179,8 @@ class Schema:
                 f"but this one would read {len(self.columns):,}."
             )
         sizes = [math.prod(max(length, 0) for length in part.shape) for part in self.parts]
-        if sum(sizes) != len(self.features) or (self.container == "array" and len(sizes) > 1):
-            raise InputError(f"The observation's parts do not hold {len(self.features)} features.")
+        if sum(sizes) != len(self.entries) or (self.container == "array" and len(sizes) > 1):
+            raise InputError(f"The observation's parts do not hold {len(self.entries)} features.")
         if any((part.key is None) == (self.container == "dict") for part in self.parts):
             raise InputError("The parts of a Dict observation need keys, and no others do.")
 
@@ -120,6 +188,57 @@ class Schema:
     def of_numbers(cls, names: Iterable[str], actions: Actions) -> "Schema":
         """The schema of a plain table."""
         return cls(tuple(Feature(name) for name in names), actions)
+
+    @cached_property
+    def entries(self) -> tuple[tuple[Feature, ...], ...]:
+        """For each entry of the observation its one feature, or its digits."""
+        groups: list[list[Feature]] = []
+        for feature in self.features:
+            if (
+                feature.digit_of is not None
+                and groups
+                and groups[-1][0].digit_of == feature.digit_of
+            ):
+                groups[-1].append(feature)
+            else:
+                groups.append([feature])
+        return tuple(map(tuple, groups))
+
+    @cached_property
+    def entry_of(self) -> list[int]:
+        """The entry that each input comes from."""
+        return [entry for entry, group in enumerate(self.entries) for _ in group]
+
+    @cached_property
+    def digits(self) -> dict[int, Digit]:
+        """The inputs that are digits, by their place."""
+        digits, sources = {}, itertools.count()
+        for entry, group in enumerate(self.entries):
+            for index, (feature, source) in enumerate(zip(group, sources, strict=False)):
+                if feature.digit_of is not None:
+                    place = math.prod(later.n_values for later in group[index + 1 :])
+                    digits[source] = Digit(entry, place, feature.n_values, int(feature.bounds[0]))
+        return digits
+
+    @cached_property
+    def undecoded(self) -> "Schema":
+        """The same observation with each state as one category, so that entries are inputs."""
+        if not self.digits:
+            return self
+        features = tuple(map(whole_entry, self.entries))
+        return Schema(features, self.actions, self.container, self.parts)
+
+    @cached_property
+    def default_names(self) -> list[str]:
+        """What each entry is called where nothing describes it."""
+        if self.container == "array":
+            is_state = self.parts[0].shape == () and bool(self.undecoded.features[0].categories)
+            return self.parts[0].default_names("state" if is_state else "obs")
+        return [
+            name
+            for index, part in enumerate(self.parts)
+            for name in part.default_names(f"obs{index if part.key is None else part.key}")
+        ]
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -145,18 +264,32 @@ class Schema:
     @cached_property
     def _plain_shape(self) -> tuple[int, ...] | None:
         shape = self.parts[0].shape
-        return shape if self.is_plain and self.container == "array" and len(shape) == 1 else None
+        is_vector = self.container == "array" and len(shape) == 1
+        return shape if self.is_plain and is_vector and not self.digits else None
+
+    @cached_property
+    def _x_of_states(self) -> dict[int, list[float]]:
+        return {}
 
     def encode(self, observation: Any) -> list[float]:
         """`x` for one observation."""
         if type(observation) is np.ndarray and observation.shape == self._plain_shape:
             x: list[float] = observation.tolist()
             try:
-                if math.isfinite(sum(x)):
+                if math.isfinite(sum(x)) and (
+                    not self.categories or all(x[flag] in (0, 1) for flag, _ in self.categories)
+                ):
                     return x
             except TypeError:
                 pass  # Not numbers: the general path below says so.
-        return list(self.encode_inputs(self.flatten(observation)[None])[0].tolist())
+        # Decoding takes longer than a step of the small worlds that number their states.
+        is_state = bool(self.digits) and isinstance(observation, int | np.integer)
+        if is_state and observation in self._x_of_states:
+            return list(self._x_of_states[observation])
+        x = self.encode_inputs(self.flatten(observation)[None])[0].tolist()
+        if is_state:
+            self._x_of_states[observation] = x
+        return list(x)
 
     def encode_batch(self, observations: Any) -> Floats:
         """`x` for each observation, as rows."""
@@ -164,6 +297,10 @@ class Schema:
 
     def flatten(self, observation: Any) -> Floats:
         """The inputs of one observation. A flat vector of the inputs is accepted as it is."""
+        if self.digits:
+            if _has_shape(observation, (len(self.features),)):
+                return _numbers(observation)
+            return self.decode(self.undecoded.flatten(observation)[None]).ravel()
         if self.container == "array" or isinstance(observation, np.ndarray | list):
             try:
                 inputs = _numbers(observation)
@@ -179,6 +316,10 @@ class Schema:
 
     def flatten_batch(self, observations: Any) -> Floats:
         """The inputs of a sequence of observations, or of a Dict or Tuple of batched arrays."""
+        if self.digits:
+            if _has_shape(observations, (-1, len(self.features))):
+                return _numbers(observations)
+            return self.decode(self.undecoded.flatten_batch(observations))
         if self.container != "array" and not isinstance(observations, np.ndarray):
             if isinstance(observations, Mapping | tuple):
                 return self._join([_numbers(value) for value in self._values(observations)])
@@ -193,6 +334,8 @@ class Schema:
 
     def unflatten(self, inputs: Floats) -> Any:
         """The observation that has these inputs."""
+        if self.digits:
+            return self.undecoded.unflatten(self.to_entries(np.asarray(inputs)[None])[0])
         ends = np.cumsum([math.prod(part.shape) for part in self.parts])
         pieces = zip(np.split(np.asarray(inputs), ends[:-1]), self.parts, strict=True)
         values = [piece.reshape(part.shape) for piece, part in pieces]
@@ -200,24 +343,56 @@ class Schema:
             return {part.key: value for part, value in zip(self.parts, values, strict=True)}
         return tuple(values) if self.container == "tuple" else values[0]
 
-    def encode_inputs(self, inputs: Floats) -> Floats:
-        """`x` for rows of inputs."""
+    def decode(self, entries: Floats) -> Floats:
+        """The inputs for rows of entries."""
+        self.undecoded.check(entries)
+        inputs = entries[:, self.entry_of]
+        for source, (_, place, size, low) in self.digits.items():
+            inputs[:, source] = low + inputs[:, source] // place % size
+        return inputs
+
+    def to_entries(self, inputs: Floats) -> Floats:
+        """The entries for rows of inputs."""
+        values = np.array(inputs, dtype=np.float64)
+        for source, (_, place, size, low) in self.digits.items():
+            if (wrong := values[~np.isin(values[:, source], low + np.arange(size)), source]).size:
+                raise _not_one_of(self.features[source], wrong[0])
+            values[:, source] = (values[:, source] - low) * place
+        firsts = np.searchsorted(self.entry_of, np.arange(len(self.entries)))
+        return np.add.reduceat(values, firsts, axis=1)
+
+    def check(self, inputs: Floats) -> None:
+        """Refuse rows of inputs that no rule can read."""
         if not np.isfinite(inputs).all():
             row, source = np.argwhere(~np.isfinite(inputs))[0]
             name = self.features[source].name
             raise InputError(
                 f"The observation's '{name}' is {inputs[row, source]}; it must be finite."
             )
+        if not self.categories:
+            return
+        sources, low, high = self._category_arrays
+        values = inputs[:, sources]
+        is_wrong = values != np.minimum(np.maximum(np.floor(values), low), high)
+        for index in is_wrong.any(axis=0).nonzero()[0]:
+            feature = self.categories[index][1]
+            first, last = map(int, feature.bounds)
+            if not feature.inferred:
+                raise _not_one_of(feature, values[is_wrong[:, index], index][0])
+            # Without the value, so that Python shows it once and not at every step.
+            warnings.warn(
+                f"'{feature.name}' was taken for a {feature.kind} from the states seen, but now "
+                f"has a value other than the whole numbers from {first} to {last}. "
+                "Proofs do not cover that, and exported programs refuse it. Give the feature "
+                "`kind: number` in a description, and train again.",
+                stacklevel=1,
+            )
+
+    def encode_inputs(self, inputs: Floats) -> Floats:
+        """`x` for rows of inputs."""
+        self.check(inputs)
         if self.is_plain:
             return inputs
-        for source, feature in self.categories:
-            values, (low, high) = inputs[:, source], feature.bounds
-            wrong = values[(values < low) | (values > high) | (values != np.floor(values))]
-            if wrong.size:
-                raise InputError(
-                    f"The observation's '{feature.name}' is {wrong[0]:g}; "
-                    f"it must be a whole number from {low} to {high}."
-                )
         sources, low_clamp, high_clamp, equals = self.column_arrays
         x = np.minimum(np.maximum(inputs[:, sources], low_clamp), high_clamp)
         return np.where(np.isnan(equals), x, x == equals)
@@ -225,7 +400,16 @@ class Schema:
     @cached_property
     def categories(self) -> list[tuple[int, Feature]]:
         """The inputs that must be whole numbers, each with its place."""
-        return [(i, f) for i, f in enumerate(self.features) if f.categories and not f.excluded]
+        return [
+            (source, feature)
+            for source, feature in enumerate(self.features)
+            if (feature.categories or feature.inferred) and not feature.excluded
+        ]
+
+    @cached_property
+    def _category_arrays(self) -> tuple[Any, Floats, Floats]:
+        low, high = np.array([feature.bounds for _, feature in self.categories], np.float64).T
+        return np.array([source for source, _ in self.categories]), low, high
 
     @cached_property
     def column_arrays(self) -> tuple[Any, Floats, Floats, Floats]:
@@ -248,8 +432,9 @@ class Schema:
         rows = batches[0].shape[0] if batches[0].ndim else 1
         for index, (batch, part) in enumerate(zip(batches, self.parts, strict=True)):
             if batch.size != rows * math.prod(part.shape):
+                key = index if part.key is None else part.key
                 raise InputError(
-                    f"Part '{part.key or index}' of the observation has shape {batch.shape[1:]}, "
+                    f"Part '{key}' of the observation has shape {batch.shape[1:]}, "
                     f"but the policy takes {part.shape}."
                 )
         sizes = [math.prod(part.shape) for part in self.parts]
@@ -262,6 +447,30 @@ class Schema:
         return InputError(
             f"{what} has {found}, but the policy takes {len(self.features)}: {names}{more}."
         )
+
+
+def whole_entry(group: tuple[Feature, ...]) -> Feature:
+    """One of `Schema.entries` as a single feature."""
+    if group[0].digit_of is None:
+        return group[0]
+    return Feature.numbered(group[0].digit_of, math.prod(digit.n_values for digit in group))
+
+
+def _not_one_of(feature: Feature, value: float) -> InputError:
+    low, high = map(int, feature.bounds)
+    return InputError(
+        f"The observation's '{feature.name}' is {value:g}; "
+        f"it must be a whole number from {low} to {high}."
+    )
+
+
+def _has_shape(values: Any, shape: tuple[int, ...]) -> bool:
+    """Whether it is an array or a list of numbers of this shape, in which -1 is any length."""
+    try:
+        found = _numbers(values).shape if isinstance(values, np.ndarray | list) else ()
+    except InputError:
+        return False
+    return len(found) == len(shape) and all(b in (a, -1) for a, b in zip(found, shape, strict=True))
 
 
 def _numbers(values: Any) -> Floats:

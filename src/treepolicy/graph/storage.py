@@ -20,6 +20,8 @@ from treepolicy.phrasing import did_you_mean
 
 FORMAT = "treepolicy"
 VERSION = 2
+# Stable-Baselines3 saves every attribute of a model, and so one that holds `schema_to_json`.
+SCHEMA_ATTRIBUTE = "treepolicy_schema"
 
 
 class _Strict(pydantic.BaseModel):
@@ -68,6 +70,18 @@ class PolicyFile(_Strict):
     splits: list[SplitNode] = pydantic.Field(max_length=MAX_SPLITS)
     leaves: list[LeafNode] = pydantic.Field(min_length=1, max_length=MAX_SPLITS + 1)
     provenance: Provenance = Provenance()
+
+
+def schema_to_json(schema: Schema) -> str:
+    """For a network, which cannot be played or trained further without the inputs that it had."""
+    return pydantic.TypeAdapter(Schema).dump_json(schema, exclude_defaults=True).decode()
+
+
+def schema_from_json(text: str, *, source: str) -> Schema:
+    try:
+        return pydantic.TypeAdapter(Schema).validate_json(text)
+    except pydantic.ValidationError as error:
+        raise PolicyError(f"{source} is damaged: {first_problem(error)}") from error
 
 
 def json_schema() -> dict[str, Any]:

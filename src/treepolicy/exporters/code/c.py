@@ -46,11 +46,12 @@ def to_c(policy: TreePolicy, *, self_test: Floats | None = None, prefix: str = "
     cases = []
     if self_test is not None:
         expected = policy.act_batch(self_test).reshape(len(self_test), -1)
-        cases = list(zip(self_test.tolist(), expected.tolist(), strict=True))
+        entries = policy.schema.to_entries(self_test)
+        cases = list(zip(entries.tolist(), expected.tolist(), strict=True))
     return render(
         "policy.c.jinja",
         header_comment=[_comment(line) for line in header_comment(policy)],
-        schema=policy.schema,
+        schema=policy.schema.undecoded,
         generator=generator,
         name=prefix,
         NAME=prefix.upper(),
@@ -69,6 +70,7 @@ class _CGenerator(CodeGenerator):
     PRODUCT = "times({weight!r}, {variable})"
     RETURN = "return {action};"
     JUMP = "goto node_{node};"
+    QUOTIENT = "{} / {}"
 
     def __init__(self, policy: TreePolicy, macro_prefix: str) -> None:
         super().__init__(policy)
@@ -96,7 +98,9 @@ class _CGenerator(CodeGenerator):
         lines = []
         for index, name in self.variables.items():
             _, feature, source, equals = self.schema.columns[index]
-            value = f"inputs[{source}]"
+            value = f"inputs[{self.schema.entry_of[source]}]"
+            if source in self.schema.digits:
+                value = f"(double)({self.digit(f'(long){value}', source)})"
             if equals is not None:
                 value = f"{value} == {float(equals)!r} ? 1.0 : 0.0"
             elif feature.clamp:

@@ -26,6 +26,7 @@ class CodeGenerator(NodeFormatter, ABC):
     PRODUCT: ClassVar[str]
     RETURN: ClassVar[str]
     JUMP: ClassVar[str]
+    QUOTIENT: ClassVar[str]
 
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
@@ -70,6 +71,12 @@ class CodeGenerator(NodeFormatter, ABC):
             return self.variables[column]
         self.has_products = True
         return self.PRODUCT.format(weight=weight, variable=self.variables[column])
+
+    def digit(self, state: str, source: int) -> str:
+        """The input at `source` as a digit of `state`, which is a whole number."""
+        _, place, size, low = self.schema.digits[source]
+        value = self.QUOTIENT.format(state, place) if place > 1 else state
+        return f"{value} % {size}" + (f" {'+' if low > 0 else '-'} {abs(low)}" if low else "")
 
     def number(self, value: float) -> str:
         return repr(value + 0.0)

@@ -24,11 +24,15 @@ def header_comment(policy: TreePolicy) -> list[str]:
 
 
 def _input_lines(schema: Schema) -> list[str]:
-    rows = zip(schema.features, _places(schema), strict=True)
-    return [
-        f"{index:4}  {feature.label}{_remarks(feature)}{place}"
-        for index, (feature, place) in enumerate(rows)
-    ]
+    lines, whole = [], schema.undecoded
+    for index, (feature, place) in enumerate(zip(whole.features, _places(whole), strict=True)):
+        lines.append(f"{index:4}  {feature.label}{_remarks(feature)}{place}")
+        lines += [
+            f"{'':8}{digit.label}, its digit in base {digit.n_values}{_remarks(digit)}"
+            for digit in schema.entries[index]
+            if digit.digit_of is not None
+        ]
+    return lines
 
 
 def _places(schema: Schema) -> list[str]:

@@ -40,9 +40,9 @@ def to_onnx(
         raise InputError(f"The input type is float32 or float64, not '{input_type}'.")
     model, schema, graph = ModelBuilder(), policy.schema, policy.graph
     leaves, actions = graph.leaves, schema.actions
-    inputs = _read_inputs(model, schema, input_type)
-    valid = _are_valid(model, schema, inputs)
-    x = _encode(model, schema, inputs)
+    entries = _read_inputs(model, schema, input_type)
+    valid = _are_valid(model, schema.undecoded, entries)
+    x = _encode(model, schema, _decode(model, schema, entries, valid))
     leaf = _route(model, graph, x, model.cast(valid, np.int64))
     if isinstance(actions, DiscreteActions):
         choices = actions.decode([leaves.output(index, ()) for index in range(len(leaves))])
@@ -82,6 +82,23 @@ def _are_valid(model: ModelBuilder, schema: Schema, inputs: str) -> str:
     within = model.clamp(values, *np.transpose([f.bounds for _, f in schema.categories]))
     nearest = model.cast(model.cast(within, np.int64), np.float64)
     return model.apply("And", valid, _all(model, model.apply("Equal", values, nearest)))
+
+
+def _decode(model: ModelBuilder, schema: Schema, entries: str, valid: str) -> str:
+    if not schema.digits:
+        return entries
+    inputs = model.apply("Gather", entries, model.integers(schema.entry_of), axis=1)
+    is_digit = np.isin(np.arange(len(schema.features)), list(schema.digits))
+    table = np.tile([0, 1, 1, 0], (len(is_digit), 1))
+    table[is_digit] = list(schema.digits.values())
+    _, place, size, low = table.T
+    # Only what is known to be a small whole number is cast to one.
+    is_state = model.apply("And", valid, model.constant(is_digit, np.bool_))
+    states = model.cast(model.apply("Where", is_state, inputs, model.constant(0)), np.int64)
+    quotients = model.apply("Div", states, model.integers(place))
+    digits = model.apply("Mod", quotients, model.integers(size))
+    digits = model.cast(model.apply("Add", digits, model.integers(low)), np.float64)
+    return model.apply("Where", is_state, digits, inputs)
 
 
 def _encode(model: ModelBuilder, schema: Schema, inputs: str) -> str:
@@ -159,7 +176,7 @@ def _all(model: ModelBuilder, holds: str) -> str:
 
 
 def _metadata(policy: TreePolicy, self_test: Floats | None, input_type: str) -> dict[str, str]:
-    schema = policy.schema
+    schema = policy.schema.undecoded
     entries: dict[str, object] = {
         "inputs": [{"name": feature.name, "unit": feature.unit} for feature in schema.features],
         "actions": schema.actions.names,
@@ -167,5 +184,6 @@ def _metadata(policy: TreePolicy, self_test: Floats | None, input_type: str) -> 
     if self_test is not None:
         rows = self_test.astype(input_type).astype(np.float64)
         actions = expected_actions(policy, rows)
-        entries["self_test"] = {"inputs": rows.tolist(), "actions": actions.tolist()}
+        given = policy.schema.to_entries(rows)
+        entries["self_test"] = {"inputs": given.tolist(), "actions": actions.tolist()}
     return {key: json.dumps(value) for key, value in entries.items()}

@@ -16,7 +16,7 @@ from treepolicy.graph.rules import with_commas, wrap
 
 # What the body of `act` refers to, and the module's own constants.
 _RESERVED = (
-    *keyword.kwlist, "float", "max", "min", "node", "observation",
+    *keyword.kwlist, "float", "inf", "max", "min", "node", "observation",
     "ACTIONS", "BOUNDS", "CASES", "CATEGORIES", "INPUTS", "PARTS",
 )  # fmt: skip
 
@@ -26,7 +26,7 @@ _MAX_ADDENDS = 200
 
 def to_python(policy: TreePolicy, *, self_test: Floats | None = None) -> str:
     """The module offers `act(observation)`, and `self_test()` if rows of inputs are given."""
-    generator, schema = _PythonGenerator(policy), policy.schema
+    generator, schema = _PythonGenerator(policy), policy.schema.undecoded
     return render(
         "policy.py.jinja",
         header_comment=header_comment(policy),
@@ -52,18 +52,23 @@ def _plain_observation(schema: Schema, inputs: Floats) -> Any:
         return {key: value.tolist() for key, value in observation.items()}
     if schema.container == "tuple":
         return [part.tolist() for part in observation]
-    return inputs.tolist()
+    return schema.to_entries(inputs[None])[0].tolist()
 
 
 class _PythonGenerator(CodeGenerator):
     PRODUCT = "{weight!r} * {variable}"
     RETURN = "return {action}"
     JUMP = "node = {node}"
+    QUOTIENT = "{} // {}"
 
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
         names, columns = Namespace(_RESERVED), self.schema.columns
-        self.inputs = [names.add(f.name.lower(), "input") for f in self.schema.features]
+        self.entries = [names.add(f.name.lower(), "input") for f in self.schema.undecoded.features]
+        self.inputs = [
+            self.entries[entry] if f.digit_of is None else names.add(f.name.lower(), "input")
+            for f, entry in zip(self.schema.features, self.schema.entry_of, strict=True)
+        ]
         for index in self.used_columns:
             name, _, source, equals = columns[index]
             is_input = equals is None
@@ -76,7 +81,9 @@ class _PythonGenerator(CodeGenerator):
 
     def preamble(self) -> str:
         """The statements that turn an observation into the variables of the rules."""
-        lines = _enclosed("[", with_commas(self.inputs), "] = _read(observation)")
+        lines = _enclosed("[", with_commas(self.entries), "] = _read(observation)")
+        for source, digit in self.schema.digits.items():
+            lines.append(f"{self.inputs[source]} = {self.digit(self.entries[digit.entry], source)}")
         for index, name in self.variables.items():
             column = self.schema.columns[index]
             if column.equals is not None:

@@ -10,4 +10,9 @@ from treepolicy.graph.heads.discrete import DiscreteActions
 
 Actions = DiscreteActions | ContinuousActions
 
-__all__ = ["Actions", "ContinuousActions", "DiscreteActions", "OutputRule"]
+__all__ = ["Actions", "ContinuousActions", "DiscreteActions", "OutputRule", "default_action_name"]
+
+
+def default_action_name(place: int) -> str:
+    """For a choice's value, or a number's place in the vector."""
+    return f"action_{place}".replace("-", "minus_")

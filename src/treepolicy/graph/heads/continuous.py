@@ -26,12 +26,13 @@ _TANH_REACH = 2.0
 class ContinuousActions:
     """A leaf's output `y` becomes `y`, `clip(y, low, high)` or `low + (tanh(y) + 1) * half`,
     where `half = (high - low) / 2`. The result is cast to `dtype` and laid out as `shape`.
+    A bound of None is infinite, which `tanh` does not allow.
     """
 
     names: tuple[str, ...]
     rule: OutputRule = "identity"
-    low: tuple[float, ...] | None = None
-    high: tuple[float, ...] | None = None
+    low: tuple[float | None, ...] | None = None
+    high: tuple[float | None, ...] | None = None
     units: tuple[str, ...] | None = None
     shape: tuple[int, ...] | None = None
     dtype: Literal["float32", "float64"] = "float64"
@@ -49,17 +50,33 @@ class ContinuousActions:
             math.prod(self.shape) != size or min(self.shape, default=1) < 1
         ):
             raise InputError(f"The shape {self.shape} does not hold {size} actions.")
-        low, high = self.bounds
-        if self.rule != "identity" and not np.isfinite([low, high]).all():
+        if self.rule != "identity" and self.low is None and self.high is None:
             raise InputError(f"The output rule '{self.rule}' needs finite action bounds.")
-        if not (low <= high).all():
+        for side, infinity in (("low", -math.inf), ("high", math.inf)):
+            ends = tuple(None if end == infinity else end for end in getattr(self, side) or ())
+            object.__setattr__(self, side, ends if ends.count(None) < len(ends) else None)
+        if self.rule == "tanh" and not self.is_bounded:
+            raise InputError("The output rule 'tanh' needs finite action bounds.")
+        if self.low is None and self.high is None:
+            object.__setattr__(self, "rule", "identity")
+        low, high = self.bounds
+        if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
             raise InputError("An action's lower bound is above its upper bound.")
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
-        unbounded = np.full(len(self.names), np.inf)
-        low = -unbounded if self.low is None else np.array(self.low, dtype=np.float64)
-        return low, unbounded if self.high is None else np.array(self.high, dtype=np.float64)
+        low, high = (
+            np.array(
+                [infinity if end is None else end for end in ends or [None] * self.size], float
+            )
+            for ends, infinity in ((self.low, -np.inf), (self.high, np.inf))
+        )
+        return low, high
+
+    @property
+    def is_bounded(self) -> bool:
+        """On both sides of every action."""
+        return bool(np.isfinite(self.bounds).all())
 
     def apply_rule(self, outputs: Floats) -> Floats:
         low, high = self.bounds
@@ -83,7 +100,8 @@ class ContinuousActions:
 
     @property
     def meaning(self) -> object:
-        return self.rule, plain_floats(self.low), plain_floats(self.high)
+        low, high = (plain_floats(tuple(bound)) for bound in self.bounds)
+        return self.rule, self.low and low, self.high and high
 
     @property
     def places(self) -> dict[str, int]:

@@ -84,7 +84,10 @@ class HeaderParser:
         container = statement.expect("array", "tuple", "dict").value
 
         def part() -> Part:
-            key = statement.name("a key") if container == "dict" else None
+            key: str | int | None = None
+            if container == "dict":
+                is_text = statement.peek().kind in ("word", "quoted")
+                key = statement.name() if is_text else statement.integer()
             return Part(tuple(statement.bracketed(statement.integer)), key)
 
         self._layout = {"container": container, "parts": tuple(statement.listed(part))}
@@ -92,7 +95,9 @@ class HeaderParser:
     def _input(self, statement: Statement) -> None:
         fields: dict[str, Any] = {"name": statement.name()}
         while not statement.is_finished:
-            word = statement.expect("in", "from", "to", "as", "clamped", "excluded", "starting")
+            word = statement.expect(
+                "in", "from", "to", "as", "clamped", "excluded", "starting", "inferred", "digit"
+            )
             if word.matches("in"):
                 fields["unit"] = statement.name("a unit in quotes")
             elif word.matches("from", "to"):
@@ -100,8 +105,11 @@ class HeaderParser:
             elif word.matches("clamped"):
                 low, _, high = _finite(statement), statement.expect("to"), _finite(statement)
                 fields["clamp"] = (low, high)
-            elif word.matches("excluded"):
-                fields["excluded"] = True
+            elif word.matches("excluded", "inferred"):
+                fields[word.value] = True
+            elif word.matches("digit"):
+                statement.expect("of")
+                fields["digit_of"] = statement.name("the name of a state")
             elif word.matches("starting"):
                 statement.expect("at")
                 fields["start"] = statement.integer()

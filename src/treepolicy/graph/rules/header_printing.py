@@ -16,11 +16,8 @@ def header_statements(schema: Schema, provenance: Provenance) -> Iterator[Statem
     """Each statement in pieces, between which a line may break."""
     if provenance.env is not None:
         yield [" ".join(_environment(provenance))]
-    if schema.container != "array" or schema.parts != (Part((len(schema.features),)),):
-        parts = [
-            ("" if part.key is None else quote(part.key) + " ") + _shape(part.shape)
-            for part in schema.parts
-        ]
+    if schema.container != "array" or schema.parts != (Part((len(schema.entries),)),):
+        parts = [_key(part) + _shape(part.shape) for part in schema.parts]
         yield _listed(f"observation {schema.container} ", parts)
     yield from map(_input, schema.features)
     if isinstance(schema.actions, DiscreteActions):
@@ -41,6 +38,12 @@ def _environment(provenance: Provenance) -> Iterator[str]:
         yield "using " + ", ".join(map(quote, provenance.gym_packages))
 
 
+def _key(part: Part) -> str:
+    if part.key is None:
+        return ""
+    return f"{quote(part.key) if isinstance(part.key, str) else part.key} "
+
+
 def _input(feature: Feature) -> Statement:
     words = [f"input {format_name(feature.name)}"]
     if feature.unit:
@@ -52,6 +55,10 @@ def _input(feature: Feature) -> Statement:
         words.append("clamped {} to {}".format(*map(format_bound, feature.clamp)))
     if feature.excluded:
         words.append("excluded")
+    if feature.inferred:
+        words.append("inferred")
+    if feature.digit_of is not None:
+        words.append(f"digit of {format_name(feature.digit_of)}")
     values = range(feature.start, feature.start + len(feature.categories))
     if feature.categories and feature.categories == tuple(map(str, values)):
         return [" ".join([*words, f"as category {values[0]} to {values[-1]}"])]

@@ -1,0 +1,206 @@
+"""Which of an environment's names, units and best return are still true outside a wrapper."""
+
+import itertools
+import math
+import warnings
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from treepolicy.environments import minigrid
+from treepolicy.environments.environment import Env
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.spaces import (
+    MAX_ARRAY_SIZE,
+    is_declared_as_image,
+    members_of,
+    schema_of_spaces,
+)
+from treepolicy.environments.wrapper_probe import Probe, probe
+from treepolicy.errors import UnsupportedError
+from treepolicy.graph import Actions, DiscreteActions, Feature, Floats, Schema
+from treepolicy.graph.schema import frame_name, whole_entry
+
+Wrapper = gym.Wrapper[Any, Any, Any, Any]
+Origins = dict[int, tuple[int, str]]
+
+# These may delay, repeat or record, but every number means what it did.
+_TRANSPARENT = {
+    *("Autoreset", "DelayObservation", "FreshWorld", "HumanRendering", "Monitor"),
+    *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
+    *("RenderCollection", "StickyAction", "TimeLimit"),
+}
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "treepolicy.")
+# A picture has some pixel brighter than this, and a grid of codes has no code so large.
+_LARGEST_CODE = 31
+# Above this, one number is taken to be a function of the other alone.
+_LEAST_CORRELATION = 0.95
+# Noise or rounding moves a number by less than this share of its spread.
+_MOST_NOISE = 0.3
+
+
+def layers_of(env: Env) -> list[Env]:
+    """The bare environment, and then each wrapper from the inside out."""
+    return [*layers_of(env.env), env] if isinstance(env, gym.Wrapper) else [env]
+
+
+def plain_schema(env: Env) -> Schema:
+    """With default names. What is declared as a small image is looked at, as it may be a grid."""
+    space = minigrid.without_mission(env)
+    images = {key: part for key, part in members_of(space).items() if is_declared_as_image(part)}
+    is_symbolic = False
+    if images and all(math.prod(part.shape or ()) <= MAX_ARRAY_SIZE for part in images.values()):
+        seen = env.reset(seed=derived_seeds(0, "first look", 1)[0])[0]
+        is_symbolic = all(np.max(seen if k is None else seen[k]) <= _LARGEST_CODE for k in images)
+    return schema_of_spaces(space, env.action_space, is_symbolic=is_symbolic)
+
+
+def warn_of_running_statistics(env: Env) -> None:
+    for layer in layers_of(env):
+        if isinstance(layer, gym.wrappers.NormalizeReward):
+            warnings.warn(
+                "The environment is wrapped in NormalizeReward, so returns are not in the task's "
+                "units and cannot be compared. Remove the wrapper: training scales rewards itself.",
+                stacklevel=1,
+            )
+        elif isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
+            warnings.warn(
+                "The environment is wrapped in NormalizeObservation, whose statistics go on "
+                "changing and are not saved, so a rule's numbers have no fixed meaning. Remove the "
+                "wrapper: training standardises observations itself.",
+                stacklevel=1,
+            )
+
+
+def through_wrapper(
+    wrapper: Wrapper, inner: Schema | None, best_return: float | None
+) -> tuple[Schema | None, float | None]:
+    """The schema and best return outside the wrapper, from those inside. None is unknown."""
+    kind = type(wrapper)
+    if kind.__name__ in _TRANSPARENT and kind.__module__.startswith(_LIBRARIES):
+        return inner, best_return
+    if isinstance(wrapper, gym.RewardWrapper | gym.wrappers.NormalizeReward):
+        return inner, None
+    if inner is None:
+        return None, best_return
+    try:
+        outer = plain_schema(wrapper)
+    except UnsupportedError:
+        return None, None
+    if isinstance(wrapper, gym.wrappers.FrameStackObservation):
+        return _stacked(inner, outer, wrapper.stack_size), best_return
+    unnamed = plain_schema(wrapper.env)
+    if isinstance(wrapper, gym.wrappers.NormalizeObservation):
+        origins = {place: (place, "scaled") for place in range(len(inner.entries))}
+        features = _features(inner, outer, origins if len(origins) == len(outer.entries) else {})
+        return replace(outer, features=features, actions=inner.actions), best_return
+    if best_return is None and inner == unnamed:
+        return outer, None
+    try:
+        seen = probe(wrapper, inner.undecoded, outer)
+    except Exception as error:  # Anything, since the wrapper is the user's and the data made up.
+        return _unverified(wrapper, inner, outer, error), None
+    features = _features(inner, outer, _origins(seen.inner_entries, seen.outer_entries))
+    if inner.actions != unnamed.actions:
+        outer = replace(outer, actions=_actions(inner.actions, outer.actions, seen))
+    return replace(outer, features=features), best_return if seen.keeps_rewards else None
+
+
+def _stacked(frame: Schema, stack: Schema, size: int) -> Schema:
+    """Each part of the observation holds its own frames, the oldest first."""
+    features, entries = [], iter(frame.entries)
+    for part in frame.parts:
+        own = [f for group in itertools.islice(entries, math.prod(part.shape)) for f in group]
+        for age, f in itertools.product(reversed(range(size)), own):
+            state = f.digit_of and frame_name(f.digit_of, age)
+            features.append(replace(f, name=frame_name(f.name, age), digit_of=state))
+    return replace(stack, features=tuple(features), actions=frame.actions)
+
+
+def _unverified(wrapper: Wrapper, inner: Schema, outer: Schema, error: Exception) -> Schema:
+    """A wrapper that cannot be tried is believed, unless its spaces or its class tell otherwise."""
+    keeps_features = wrapper.observation_space == wrapper.env.observation_space and not isinstance(
+        wrapper, gym.ObservationWrapper
+    )
+    keeps_actions = wrapper.action_space == wrapper.env.action_space and not isinstance(
+        wrapper, gym.ActionWrapper
+    )
+    if keeps_features and not isinstance(wrapper, gym.ActionWrapper):
+        warnings.warn(
+            f"{type(wrapper).__name__} could not be tried out ({type(error).__name__}), so the "
+            "names and units inside it are assumed to hold. If it changes what they mean, give "
+            "the right ones with --describe.",
+            stacklevel=1,
+        )
+    actions = inner.actions if keeps_actions else outer.actions
+    return replace(inner if keeps_features else outer, actions=actions)
+
+
+def _features(inner: Schema, outer: Schema, origins: Origins) -> tuple[Feature, ...]:
+    features: list[Feature] = []
+    for place, own in enumerate(outer.features):
+        source, relation = origins.get(place, (0, None))
+        group = inner.entries[source]
+        whole = whole_entry(group)
+        if relation is None or (len(group) == 1 and whole.name == inner.default_names[source]):
+            features.append(own)
+        elif relation == "scaled":
+            features.append(replace(own, name=_scaled_name(whole.name), excluded=whole.excluded))
+        elif relation == "equal" and (whole.kind, own.kind) != ("number", "number"):
+            features += group
+        else:
+            features.append(replace(own, name=whole.name, unit=whole.unit, excluded=whole.excluded))
+    is_unique = len({feature.name for feature in features}) == len(features)
+    return tuple(features) if is_unique else outer.features
+
+
+def _scaled_name(name: str) -> str:
+    return f"scaled_{name.removeprefix('scaled_')}"
+
+
+def _actions(inner: Actions, outer: Actions, seen: Probe) -> Actions:
+    if inner.kind != outer.kind or not len(seen.inner_actions):
+        return outer
+    names, units = list(outer.names), [""] * len(outer.names)
+    if isinstance(inner, DiscreteActions):
+        known = {value: name for name, value in inner.places.items()}
+        for place, value in enumerate(outer.places.values()):
+            passed = Counter(seen.inner_actions[seen.outer_actions == value].tolist())
+            for usual, count in passed.most_common(1):
+                if 2 * count > passed.total():
+                    names[place] = known.get(usual, names[place])
+    else:
+        for place, (source, relation) in _origins(seen.inner_actions, seen.outer_actions).items():
+            if relation == "scaled":
+                names[place] = _scaled_name(inner.names[source])
+            else:
+                names[place] = inner.names[source]
+                units[place] = inner.units[source] if inner.units else ""
+    return outer.renamed(tuple(names), tuple(units)) if len(set(names)) == len(names) else outer
+
+
+def _origins(inner: Floats, outer: Floats) -> Origins:
+    """For each outer column the inner one that it shows, if any, and whether it is "equal" to it,
+    "near" it or "scaled". No inner column is shown twice.
+    """
+    found: Origins = {}
+    spread = inner.std(axis=0)
+    for place, column in enumerate(outer.T):
+        errors = (inner - column[:, None]) / np.where(spread > 0, spread, 1)
+        distance = np.sqrt(np.mean(errors**2, axis=0))
+        equal = np.flatnonzero(np.isclose(inner, column[:, None], 1e-6, 0).all(axis=0)).tolist()
+        if place in equal or (len(equal) == 1 and spread[equal[0]] > 0):
+            found[place] = place if place in equal else equal[0], "equal"
+        elif column.std() > 0:
+            covariance = (column - column.mean()) @ (inner - inner.mean(axis=0)) / len(column)
+            correlation = np.abs(covariance) / np.where(spread > 0, spread, np.inf) / column.std()
+            source = int(correlation.argmax())
+            if correlation[source] > _LEAST_CORRELATION:
+                is_near = distance[source] < _MOST_NOISE and correlation[source] < 1 - 1e-9
+                found[place] = source, "near" if is_near else "scaled"
+    # Of several that show the same, an equal one wins, and then the last: a stack's latest frame.
+    ranked = sorted(found, key=lambda place: (found[place][1] == "equal", place))
+    return {place: found[place] for place in {found[p][0]: p for p in ranked}.values()}

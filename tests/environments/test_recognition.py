@@ -1,0 +1,76 @@
+"""Flags and categories that are found from the states seen."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import treepolicy as tp
+from tests.exporters.programs import import_source
+from tests.tasks import QUICK, Quiz
+from treepolicy.environments.loading import load_task
+from treepolicy.exporters.code import to_python
+from treepolicy.graph.storage import from_json, to_json
+from treepolicy.training.schemas import with_kinds_recognised
+
+
+class Loose(Quiz):
+    """Everything is declared as a number from 0 to 255. The right action says if `mode` is 2."""
+
+    observation_space = spaces.Box(0, 255, (5,), np.float32)
+    action_space = spaces.Discrete(2)
+    metadata = {"feature_names": ["open", "mode", "clock", "level", "spare"]}
+
+    def ask(self):
+        draw, time = self.np_random, getattr(self, "time", 0)
+        return np.float32([draw.integers(2), draw.integers(1, 4), time, draw.random(), 0])
+
+    def mark(self, question, action):
+        return action == (question[1] == 2)
+
+
+class OneHot(Loose):
+    def ask(self):
+        return np.eye(5, dtype=np.float32)[self.np_random.integers(3)]
+
+
+def kinds(env, describe=None):
+    task = with_kinds_recognised(load_task(env, describe=describe), describe, 20_000)
+    return [feature.kind for feature in task.schema.features]
+
+
+def test_flags_and_categories_are_told_from_counters_quantities_and_constants():
+    assert kinds(Loose) == ["flag", "category", "number", "number", "number"]
+    assert kinds(OneHot) == ["flag"] * 5
+
+
+def test_a_declared_kind_or_a_unit_is_left_alone():
+    features = [{"name": "open", "kind": "number"}, {"name": "mode", "unit": "A"}, "c", "l", "s"]
+    assert kinds(Loose, {"features": features}) == ["number"] * 5
+
+
+@pytest.mark.parametrize(
+    ("header", "name"), [("as flag inferred", "flag"), ("inferred as category 0 to 1", "category")]
+)
+def test_another_value_later_gets_a_warning_and_no_export_takes_it(header, name):
+    policy = tp.from_rules(f"input x {header}\nactions no, yes\nif x == 1: yes\nelse: no")
+    assert tp.from_rules(str(policy)) == from_json(to_json(policy)) == policy
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert [policy.act(np.array([x])) for x in (0.0, 1.0)] == [0, 1]
+    with pytest.warns(UserWarning, match=f"'x' was taken for a {name}.*kind: number"):
+        assert policy.act(np.array([0.3])) == 0
+    with pytest.raises(ValueError, match="'x' must be a whole number from 0 to 1"):
+        import_source(to_python(policy)).act(np.array([0.3]))
+
+
+@pytest.mark.slow
+def test_one_split_learns_a_category_and_the_run_and_its_network_keep_it():
+    run = tp.train(Loose, config=QUICK | {"n_timesteps": 4_096}, simplify=False, quiet=True)
+    # No line through the numbers 1, 2 and 3 has 2 on one side alone.
+    assert run.evaluation["mean_return"] == 8
+    assert tp.evaluate(run.path / "model.zip", Loose, episodes=5, quiet=True).mean == 8
+    recorded = json.loads(json.loads((run.path / "run.json").read_text())["inputs"])
+    assert recorded["features"][1]["categories"] == ["1", "2", "3"]
