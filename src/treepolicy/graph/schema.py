@@ -26,6 +26,8 @@ MAX_COLUMNS = 100_000
 
 Kind = Literal["number", "integer", "flag", "category"]
 
+_MAX_REMEMBERED = 300_000
+_WHOLE_TYPES = (int, np.integer)
 _EARLIER_FRAME = re.compile(r"(.+)\[-([1-9][0-9]{0,8})\]", re.DOTALL)
 
 
@@ -268,7 +270,7 @@ class Schema:
         return shape if self.is_plain and is_vector and not self.digits else None
 
     @cached_property
-    def _x_of_states(self) -> dict[int, list[float]]:
+    def _x_of_states(self) -> dict[Any, list[float]]:
         return {}
 
     def encode(self, observation: Any) -> list[float]:
@@ -282,12 +284,13 @@ class Schema:
                     return x
             except TypeError:
                 pass  # Not numbers: the general path below says so.
-        # Decoding takes longer than a step of the small worlds that number their states.
-        is_state = bool(self.digits) and isinstance(observation, int | np.integer)
+        # Encoding takes longer than a step of the small worlds whose states are whole numbers.
+        values = observation if type(observation) is tuple else (observation,)
+        is_state = all(isinstance(value, _WHOLE_TYPES) for value in values)
         if is_state and observation in self._x_of_states:
             return list(self._x_of_states[observation])
         x = self.encode_inputs(self.flatten(observation)[None])[0].tolist()
-        if is_state:
+        if is_state and len(self._x_of_states) * len(x) < _MAX_REMEMBERED:
             self._x_of_states[observation] = x
         return list(x)
 
