@@ -1,7 +1,8 @@
 """YAML that people write: read with limits, and validated with messages that name the key."""
 
+import json
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import pydantic
@@ -77,6 +78,14 @@ def parse_yaml(text: str, *, source: str) -> Any:
 
 def format_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def as_json(kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """As a file would give them back, or None if no file can hold them."""
+    try:
+        return dict(json.loads(json.dumps(dict(kwargs), allow_nan=False)))
+    except (TypeError, ValueError):
+        return None
 
 
 def _check_size(events: Iterator[yaml.Event], source: str) -> None:

@@ -45,7 +45,7 @@ def sweep(
     path = Path(out or Path("sweeps", "sweep" if file is None else Path(file).stem))
     jobs = plan(asked, path, train)
     check_writable(path / "runs.csv")
-    for job in {job.task.environment.name: job for job in jobs if job.teacher}.values():
+    for job in {id(job.task): job for job in jobs if job.teacher}.values():
         resolve_teacher(job.teacher, job.task, trust=job.settings.trust)
 
     rows = {

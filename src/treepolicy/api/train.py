@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from treepolicy.api.load import load
 from treepolicy.api.show import describe_return, describe_size, show_rules
 from treepolicy.documents import format_yaml
-from treepolicy.environments.environment import EnvLike
+from treepolicy.environments.environment import Environment, EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, load_with_task
 from treepolicy.environments.seeds import check_seed
 from treepolicy.environments.task import Task
@@ -24,12 +24,15 @@ from treepolicy.training.commands import command_line, env_flags
 from treepolicy.training.curve import check_tensorboard
 from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.recipes import (
+    WRAPPING,
     check_method,
     is_distilled,
     overlay,
     recipe_keys,
     resolve_recipe,
+    with_wrapping,
 )
+from treepolicy.training.reinforcement import as_callbacks
 from treepolicy.training.resuming import description_of, resume_run
 from treepolicy.training.run_folder import RunFolder, RunRecord, new_folder, read_json
 
@@ -106,6 +109,7 @@ def train(
     vector_env: VectorEnvLike | None = None,
     workers: int = 1,
     scheduler: str | None = None,
+    callback: Any = None,
     quiet: bool = False,
     **options: Unpack[EnvOptions],
 ) -> Run:
@@ -115,7 +119,8 @@ def train(
     policy is distilled; "em" and "tnt" train an MLP teacher if there is none. `init` continues
     reinforcement learning from a tree. `config` and `hyperparams` go over the packaged recipe.
     `vector_env` is "off", "envpool" or a factory of `num_envs` copies. Other episodes are played by
-    `workers` processes, or on the Dask cluster at `scheduler`.
+    `workers` processes, or on the Dask cluster at `scheduler`. `callback` is what SB3's `learn`
+    takes, and runs during reinforcement learning, be it of the tree or of its teacher.
     """
     sizing: dict[str, Any] = {
         "depth": depth,
@@ -128,6 +133,7 @@ def train(
         given = sizing | {"policy": policy, "seed": seed, "device": device, "config": config}
         given |= {"hyperparams": hyperparams or None, "teacher": teacher, "init": init, "out": out}
         given |= {"simplify": None if simplify else False, "tensorboard_log": tensorboard_log}
+        given |= {"callback": callback}
         given = {k: v for k, v in given.items() if not isinstance(v, _Default | None)}
         where: Any = {"workers": workers, "scheduler": scheduler, "vector_env": vector_env}
         resume_run(RunFolder(resume), env, given, trust=trust, quiet=quiet, **where, **options)
@@ -139,8 +145,11 @@ def train(
     if tensorboard_log is not None:
         check_tensorboard(Path(tensorboard_log))
     _check_combination(method, env, teacher, init, overrides)
-    start, task = _start_and_task(init, env, **options)
     has_teacher = teacher is not None
+    callbacks = as_callbacks(callback, learns=not has_teacher)
+    if not isinstance(env, Environment):  # A sweep's has its wrappers, whose files may be far away.
+        options = with_wrapping(options, config, overrides)
+    start, task = _start_and_task(init, env, **options)
     recipe = resolve_recipe(
         method,
         task,
@@ -155,17 +164,10 @@ def train(
     prepared = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
 
     distils = is_distilled(method, has_teacher=has_teacher)
-    flags = env_flags(task.environment) | {"describe": options.get("describe"), "policy": method}
-    if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
-        hyperparams = overlay(dict(config), hyperparams or {})
-        config = None
-    flags |= {"seed": seed, **sizing, "config": config, "hyperparams": hyperparams}
-    flags |= {
-        "teacher": teacher,
-        "init": init,
-        "no_simplify": not simplify,
-        "vector_env": vector_env,
-    }
+    flags = {"describe": options.get("describe"), "policy": method, "seed": seed, **sizing}
+    flags |= _recipe_flags(config, hyperparams) | {"teacher": teacher, "init": init}
+    flags |= {"no_simplify": not simplify, "vector_env": vector_env}
+    command = command_line("train", **env_flags(task.environment), **flags)
     earlier = start.provenance if start else Provenance()
     record = RunRecord(
         stage="teacher" if distils and not has_teacher else "learning",
@@ -176,7 +178,7 @@ def train(
             method=f"{method} ({'distilled' if distils else recipe.algo})",
             seed=seed,
             teacher=earlier.teacher,
-            commands=(*earlier.commands, command_line("train", **flags)),
+            commands=(*earlier.commands, command),
             versions=versions("gymnasium", "stable-baselines3", "torch"),
         ),
         describe=description_of(options.get("describe")),
@@ -191,8 +193,18 @@ def train(
         if start is not None:
             start.save(folder.init)
         folder.write_record(record)
-        Pipeline(folder, record, recipe, task, prepared, start, resources, quiet).run()
+        Pipeline(folder, record, recipe, task, prepared, start, resources, quiet, callbacks).run()
     return Run(folder.path)
+
+
+def _recipe_flags(
+    config: PathLike | Mapping[str, Any] | None, hyperparams: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    values = dict(hyperparams or {})
+    if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
+        config, values = None, overlay(dict(config), values)
+    values = {key: value for key, value in values.items() if key not in WRAPPING}
+    return {"config": config, "hyperparams": values}
 
 
 def _check_combination(

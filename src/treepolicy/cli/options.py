@@ -25,6 +25,14 @@ def add_env(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
     group.add_argument(
         "--gym-packages", nargs="+", metavar="NAME", help="import these to register ENV"
     )
+    group.add_argument(
+        "--env-wrapper",
+        nargs="*",
+        action="extend",
+        metavar="NAME",
+        help="package.Wrapper or file.py:Wrapper, with arguments as 'NAME: {key: value}'",
+    )
+    group.add_argument("--frame-stack", type=int, metavar="N", help="observe the last N frames")
     group.add_argument("--describe", metavar="FILE", help="YAML with names, units and exclusions")
 
 

@@ -29,7 +29,11 @@ def add_learning_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--config", metavar="FILE", help="a recipe to lay over the packaged one")
     options.add_pairs(group, "--hyperparams", help="recipe values to lay over that")
-    group.add_argument("--teacher", metavar="PATH", help="distil this SB3 checkpoint or policy")
+    group.add_argument(
+        "--teacher",
+        metavar="PATH",
+        help="distil this: an SB3 checkpoint, file.py:name, model.onnx or a policy",
+    )
     group.add_argument(
         "--trust", action="store_true", default=None, help="let a custom teacher's file run code"
     )

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import json
 import shlex
 import uuid
 import warnings
@@ -15,14 +14,17 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from treepolicy.documents import as_json
 from treepolicy.environments import user_code
 from treepolicy.environments.box2d import FreshWorld, keeps_its_world
 from treepolicy.environments.copies import FirstCopy, VectorEnv
 from treepolicy.environments.registry import find_spec
+from treepolicy.environments.wrappers import Wrapper, as_word, recorded_wrappers, resolve_wrappers
 from treepolicy.errors import EnvError, MissingExtraError
 from treepolicy.graph import Provenance
 
 Env = gym.Env[Any, Any]
+MAX_FRAMES = 1_024
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Environment:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
     packages: tuple[str, ...] = ()
+    wrappers: tuple[Wrapper, ...] = ()
+    frame_stack: int | None = None
 
     @functools.cached_property
     def token(self) -> str:
@@ -62,13 +66,17 @@ class Environment:
         if keeps_its_world(env):
             env = FreshWorld(env)
         if self.max_episode_steps and not isinstance(self.source, EnvSpec):
-            return gym.wrappers.TimeLimit(env, self.max_episode_steps)
+            env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        for wrapper in self.wrappers:
+            env = wrapper.around(env)
+        if self.frame_stack:
+            env = gym.wrappers.FrameStackObservation(env, self.frame_stack, padding_type="zero")
         return env
 
     @property
     def is_wrapped(self) -> bool:
         """Whether `make` changes what the source gives, so that its vector form would differ."""
-        return False
+        return bool(self.wrappers or self.frame_stack)
 
     def construct(self, **more: Any) -> Any:
         """What the source gives, as it is."""
@@ -92,19 +100,13 @@ class Environment:
             "env_kwargs": as_json(self.kwargs),
             "max_episode_steps": self.max_episode_steps,
             "gym_packages": self.packages,
+            "env_wrapper": tuple(wrapper.entry for wrapper in self.wrappers),
+            "frame_stack": self.frame_stack,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value, so that a worker can make an environment defined in a notebook cell.
         return _unpickle, (self.packages, cloudpickle.dumps(vars(self) | {"token": self.token}))
-
-
-def as_json(kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """As a file would give them back, or None if no file can hold them."""
-    try:
-        return dict(json.loads(json.dumps(dict(kwargs), allow_nan=False)))
-    except (TypeError, ValueError):
-        return None
 
 
 def time_limit(env: Env) -> int | None:
@@ -132,11 +134,15 @@ def resolve_environment(
     env_kwargs: Mapping[str, Any] | None = None,
     max_episode_steps: int | None = None,
     gym_packages: Sequence[str] = (),
+    env_wrapper: Any = None,
+    frame_stack: int | None = None,
     recorded: Provenance | None = None,
 ) -> Environment:
     """The environment that the user named, with what a policy `recorded` as the defaults."""
     if max_episode_steps is not None and max_episode_steps < 1:
         raise EnvError(f"--max-episode-steps must be at least 1, not {max_episode_steps}.")
+    if frame_stack is not None and frame_stack not in range(1, MAX_FRAMES + 1):
+        raise EnvError(f"--frame-stack must be from 1 to {MAX_FRAMES}, not {frame_stack!r}.")
     packages = (gym_packages,) if isinstance(gym_packages, str) else tuple(gym_packages)
     for package in packages:
         user_code.import_package(package)
@@ -146,6 +152,7 @@ def resolve_environment(
         raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
 
     kwargs, limit = environment.kwargs, environment.max_episode_steps
+    wrappers, frames = environment.wrappers, environment.frame_stack
     if (env is None or isinstance(env, str)) and is_same_reference(
         environment.reference, recorded.env
     ):
@@ -155,11 +162,23 @@ def resolve_environment(
                 "Give them again with --env-kwargs, or in Python pass the environment as env=."
             )
         kwargs, limit = recorded.env_kwargs or {}, recorded.max_episode_steps
+        frames = recorded.frame_stack and min(max(recorded.frame_stack, 1), MAX_FRAMES)
+        if env_wrapper is None:
+            wrappers = recorded_wrappers(recorded.env_wrapper)
+    elif recorded.env_wrapper and env_wrapper is None and isinstance(env, str | type):
+        warnings.warn(
+            f"The policy was made with {', '.join(map(as_word, recorded.env_wrapper))}, and "
+            f"{environment.name} is played without. Add --env-wrapper if it needs them.",
+            stacklevel=2,
+        )
+    frames = frame_stack or frames
     return dataclasses.replace(
         environment,
         kwargs={**kwargs, **(env_kwargs or {})},
         max_episode_steps=max_episode_steps or limit,
         packages=environment.packages + packages,
+        wrappers=wrappers if env_wrapper is None else resolve_wrappers(env_wrapper),
+        frame_stack=int(frames) if frames and frames > 1 else None,
     )
 
 

@@ -30,6 +30,8 @@ class EnvOptions(TypedDict, total=False):
     env_kwargs: Mapping[str, Any] | None
     max_episode_steps: int | None
     gym_packages: Sequence[str]
+    env_wrapper: Any
+    frame_stack: int | None
     describe: PathLike | Mapping[str, Any] | None
 
 
@@ -117,6 +119,8 @@ def load_task(
         env_kwargs=options.get("env_kwargs"),
         max_episode_steps=options.get("max_episode_steps"),
         gym_packages=options.get("gym_packages", ()),
+        env_wrapper=options.get("env_wrapper"),
+        frame_stack=options.get("frame_stack"),
         recorded=recorded,
     )
     return describe_task(environment, options.get("describe"))

@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -15,11 +15,17 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 
 from treepolicy.documents import Document, read_yaml
-from treepolicy.environments.loading import load_task
+from treepolicy.environments.loading import EnvOptions, load_task
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.search import SimplificationSettings
-from treepolicy.training.recipes import check_method, recipe_keys, resolve_recipe
+from treepolicy.training.recipes import (
+    WRAPPING,
+    check_method,
+    recipe_keys,
+    resolve_recipe,
+    with_wrapping,
+)
 from treepolicy.training.run_folder import file_name
 
 MAX_RUNS = 100_000
@@ -58,6 +64,8 @@ class SweepSettings(Document):
     env_kwargs: dict[str, Any] | None = None
     max_episode_steps: int | None = None
     gym_packages: list[str] = []
+    env_wrapper: Any = None
+    frame_stack: int | None = None
     describe: Path | dict[str, Any] | None = None
 
 
@@ -86,8 +94,10 @@ class Job:
         """Its name holds a hash of the settings, so that a rerun never mistakes one for another."""
         environment, settings = self.task.environment, self.settings
         teacher = self.teacher and self.teacher.parts[-2:]
+        made_on = environment.provenance()
         identity = [
-            environment.provenance(),
+            # The recipe holds the wrappers, if there are any.
+            {key: value for key, value in made_on.items() if key not in WRAPPING},
             self.recipe,
             teacher,
             settings.simplify,
@@ -115,10 +125,7 @@ def plan(settings: SweepSettings, out: Path, train: Callable[..., object]) -> li
     )
     if (count := math.prod(len(axis) for axis in axes if axis)) > MAX_RUNS:
         raise InputError(f"This sweep has {count:,} runs; the limit is {MAX_RUNS:,}.")
-    options = settings.model_dump(
-        include={"env_kwargs", "max_episode_steps", "gym_packages", "describe"}
-    )
-    tasks = [load_task(env, **options) for env in settings.env]
+    tasks = [_load(env, settings, settings.hyperparams) for env in settings.env]
     if len({task.environment.name for task in tasks}) < len(tasks):
         raise InputError("Two of the sweep's environments have the same name.")
     variants = [variant for task in tasks for variant in _variants(task, settings, train)]
@@ -126,6 +133,11 @@ def plan(settings: SweepSettings, out: Path, train: Callable[..., object]) -> li
     # Seed by seed, so that an interrupted sweep has a little of everything.
     jobs = (dataclasses.replace(variant, seed=seed) for seed in seeds for variant in variants)
     return list({job.folder: job for job in jobs}.values())
+
+
+def _load(env: Any, settings: SweepSettings, values: Mapping[str, Any]) -> Task:
+    options: Any = {key: getattr(settings, key) for key in EnvOptions.__annotations__}
+    return load_task(env, **with_wrapping(options, settings.config, values))
 
 
 def _as_begun(job: Job, out: Path) -> Job:
@@ -144,6 +156,16 @@ def _as_begun(job: Job, out: Path) -> Job:
     return earlier if is_begun else job
 
 
+def _at_point(task: Task, settings: SweepSettings, point: Mapping[str, Any]) -> Task:
+    """A grid may vary the wrappers, and with them the task."""
+    options: Any = {key: point[key] for key in WRAPPING if key in point}
+    if not options:
+        return task
+    if options.get("env_wrapper", ()) is None:
+        options["env_wrapper"] = ()
+    return load_task(task.environment, describe=settings.describe, **options)
+
+
 def _variants(task: Task, settings: SweepSettings, train: Callable[..., object]) -> Iterator[Job]:
     sizes = [{"depth": depth} for depth in settings.depth or ()]
     sizes += [{"max_splits": splits} for splits in settings.max_splits or ()]
@@ -158,15 +180,16 @@ def _variants(task: Task, settings: SweepSettings, train: Callable[..., object])
     for method in methods:
         has_teacher = settings.teacher is not None and method != "mlp"
         for size, point in itertools.product(sizes if sizes and method != "mlp" else [{}], points):
+            wrapped = _at_point(task, settings, point)
             recipe = resolve_recipe(
                 method,
-                task,
+                wrapped,
                 config=settings.config,
                 overrides=shared | size | point,
                 has_teacher=has_teacher,
             )
             keys = recipe_keys(recipe, method, has_teacher=has_teacher)
-            yield Job(task, method, size | point, keys, settings, train)
+            yield Job(wrapped, method, size | point, keys, settings, train)
     if settings.baseline and "mlp" not in methods:
         # The trees' settings would not suit an MLP: it gets its own recipe, and the same budget.
         budget = settings.model_dump(include={"n_timesteps"}, exclude_none=True)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from treepolicy.environments.environment import Environment
+from treepolicy.environments.wrappers import as_word
 
 
 def command_line(*words: object, **flags: Any) -> str:
@@ -25,6 +26,8 @@ def env_flags(environment: Environment) -> dict[str, Any]:
         "env_kwargs": environment.kwargs,
         "max_episode_steps": environment.max_episode_steps,
         "gym_packages": environment.packages,
+        "env_wrapper": [as_word(wrapper.entry) for wrapper in environment.wrappers],
+        "frame_stack": environment.frame_stack,
     }
 
 

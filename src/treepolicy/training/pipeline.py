@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from treepolicy.distillation.dagger import Dagger, Student
@@ -19,6 +20,7 @@ from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import derived_seeds, evaluation_seeds
 from treepolicy.environments.task import Task
+from treepolicy.environments.wrappers import needs_naming
 from treepolicy.evaluation.episodes import VISITS, Episodes
 from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.statistics import mean_interval
@@ -29,7 +31,7 @@ from treepolicy.progress import progress
 from treepolicy.search import simplify_policy
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.checkpoints import CheckpointFile
-from treepolicy.training.commands import command_line
+from treepolicy.training.commands import command_line, env_flags
 from treepolicy.training.curve import Curve
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe, recipe_keys
@@ -47,6 +49,7 @@ class Pipeline:
     init: TreePolicy | None
     resources: Resources
     quiet: bool
+    callbacks: Sequence[BaseCallback] = ()
 
     def run(self) -> None:
         try:
@@ -57,12 +60,17 @@ class Pipeline:
             if self.folder.policy.exists():
                 self.folder.write_policy(read_policy(self.folder.policy))
                 kept = f"The best policy so far is {self.folder.policy}"
-            made_on = self.task.environment
-            file = made_on.reference if ":" in (made_on.reference or "") else None
-            command = command_line(
-                "train", resume=self.folder.path, env=file, gym_packages=made_on.packages
-            )
+            command = self._resume_command()
             raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {command}") from None
+
+    def _resume_command(self) -> str:
+        """It names again all the code that the run needs."""
+        made_on = self.task.environment
+        flags: dict[str, Any] = {"gym_packages": made_on.packages}
+        if needs_naming(made_on.provenance()["env_wrapper"]):
+            flags["env_wrapper"] = env_flags(made_on)["env_wrapper"]
+        file = made_on.reference if ":" in (made_on.reference or "") else None
+        return command_line("train", resume=self.folder.path, env=file, **flags)
 
     def _run(self) -> None:
         if self.record.stage == "teacher":
@@ -126,6 +134,7 @@ class Pipeline:
                 attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
                 vector=self.resources.vector if is_trusted else None,
             )
+            agent.callbacks += self.callbacks
             with self._curve(folder) as curve:
                 return ReinforcementLearning(
                     agent, self.recipe, folder, curve, self._keep, evaluator, self._seed

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.documents import Document, read_yaml, validate
+from treepolicy.environments.loading import EnvOptions
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
@@ -32,8 +33,9 @@ _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ort
 _TREE_KWARGS = ("hidden", "critic_lr_scale")
 _VALIDATIONS_WITHOUT_GAIN, _ROUNDS_WITHOUT_GAIN = 4, 5
 _SIZES = ("depth", "max_splits")
+WRAPPING = ("env_wrapper", "frame_stack")
 # What still holds when a recipe's algorithm is replaced by another.
-_ANY_ALGORITHM = (*_SIZES, "simplification", "distillation")
+_ANY_ALGORITHM = (*_SIZES, *WRAPPING, "simplification", "distillation")
 
 
 class Recipe(Document):
@@ -41,6 +43,8 @@ class Recipe(Document):
 
     depth: Annotated[int, Field(ge=1, le=MAX_TREE_DEPTH)] | None = None
     max_splits: Annotated[int, Field(ge=1, le=MAX_TREE_SPLITS)] | None = None
+    env_wrapper: Any = None
+    frame_stack: PositiveInt | None = None
     algo: str = "ppo"
     n_timesteps: PositiveInt = 100_000
     n_envs: Annotated[int, Field(ge=1, le=1024)] = 8
@@ -65,10 +69,7 @@ def resolve_recipe(
     suitable_algorithms: tuple[str, ...] | None = None,
 ) -> Recipe:
     """The packaged recipe is used if its algorithm is suitable, and else the first that is."""
-    source = str(config) if config and not isinstance(config, Mapping) else "The recipe"
-    written = config if isinstance(config, Mapping) or config is None else read_yaml(config)
-    if not isinstance(written, Mapping | None):
-        raise InputError(f"{source} must hold lines of the form key: value.")
+    source, written = _written(config)
     distils = is_distilled(method, has_teacher=has_teacher)
     family = "mlp" if distils else method
     kind = task.schema.actions.kind
@@ -77,7 +78,7 @@ def resolve_recipe(
     fallback = (
         usual if not suitable_algorithms or usual in suitable_algorithms else suitable_algorithms[0]
     )
-    algo = str(overrides.get("algo") or (written or {}).get("algo") or fallback).lower()
+    algo = str(overrides.get("algo") or written.get("algo") or fallback).lower()
     if algo not in _ALGORITHMS[kind]:
         fitting = ", ".join(_ALGORITHMS[kind])
         raise InputError(f"For {kind} actions the algorithms are {fitting}, not '{algo}'.")
@@ -90,7 +91,7 @@ def resolve_recipe(
         layers += [_packaged(LEARNERS[method].recipes, f"default-{kind}"), student]
     place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
     layers = [place(layer, "A packaged recipe") for layer in layers]
-    asked = overlay(place(written or {}, source), place(overrides, "The arguments"))
+    asked = overlay(place(written, source), place(overrides, "The arguments"))
 
     def merged(*more: Layer) -> Recipe:
         keys = functools.reduce(overlay, [*layers, *more])
@@ -111,12 +112,37 @@ def resolve_recipe(
     elif has_teacher and "max_env_steps" in asked.get("distillation", {}):
         steps = recipe.distillation.max_env_steps
         recipe = merged(for_budget(merged().model_dump(), steps), asked)
-    return recipe.model_copy(update={"hyperparams": checked_hyperparams(algo, recipe.hyperparams)})
+    wrapping = {key: task.environment.provenance()[key] or None for key in WRAPPING}
+    hyperparams = checked_hyperparams(algo, recipe.hyperparams)
+    return recipe.model_copy(update={"hyperparams": hyperparams, **wrapping})
+
+
+def with_wrapping(
+    options: EnvOptions, config: PathLike | Mapping[str, Any] | None, overrides: Mapping[str, Any]
+) -> EnvOptions:
+    """With the recipe keys that make the task, which is needed first. The flags go over them."""
+    keys: Any = {
+        key: layer[key]
+        for layer in (_written(config)[1], overrides, dict(options))
+        for key in WRAPPING
+        if layer.get(key) is not None
+    }
+    merged: EnvOptions = options | keys
+    return merged
+
+
+def _written(config: PathLike | Mapping[str, Any] | None) -> tuple[str, Mapping[str, Any]]:
+    source = str(config) if config and not isinstance(config, Mapping) else "The recipe"
+    written = config if isinstance(config, Mapping) or config is None else read_yaml(config)
+    if not isinstance(written, Mapping | None):
+        raise InputError(f"{source} must hold lines of the form key: value.")
+    return source, written or {}
 
 
 def recipe_keys(recipe: Recipe, method: str, *, has_teacher: bool) -> Layer:
     """The keys that matter to this run, as a file that `--config` takes."""
     keys = {*_SIZES, "simplification"} if method != "mlp" else set()
+    keys.update(WRAPPING)
     if is_distilled(method, has_teacher=has_teacher):
         keys.add("distillation")
     if not has_teacher:

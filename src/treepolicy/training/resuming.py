@@ -1,21 +1,23 @@
 """`train --resume`: each option that comes with it is applied, or refused."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PureWindowsPath
 from typing import Any, Unpack
 
-from treepolicy.documents import read_yaml
+from treepolicy.documents import as_json, read_yaml
 from treepolicy.environments.descriptions import DescriptionLike
-from treepolicy.environments.environment import EnvLike, as_json, is_same_reference
+from treepolicy.environments.environment import Environment, EnvLike, is_same_reference
 from treepolicy.environments.loading import EnvOptions, load_task, read_policy
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vector_env
+from treepolicy.environments.wrappers import recorded_wrappers, resolve_wrappers
 from treepolicy.errors import InputError
 from treepolicy.evaluation.evaluator import Resources
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.curve import check_tensorboard
 from treepolicy.training.pipeline import Pipeline
-from treepolicy.training.recipes import check_method, resolve_recipe
+from treepolicy.training.recipes import check_method, is_distilled, resolve_recipe
+from treepolicy.training.reinforcement import as_callbacks
 from treepolicy.training.run_folder import RunFolder, RunRecord
 
 
@@ -36,6 +38,11 @@ def resume_run(
     with folder.locked():
         record = folder.read_record()
         _refuse_changes(record, given, options)
+        learns = record.stage == "teacher" or (
+            record.stage == "learning"
+            and not is_distilled(record.policy, has_teacher=record.has_teacher)
+        )
+        callbacks = as_callbacks(given.get("callback"), learns=learns)
         if record.stage == "finished" and env is None:
             return
         task = _recorded_task(record, env, options)
@@ -65,6 +72,7 @@ def resume_run(
             start,
             resources,
             quiet,
+            callbacks,
         ).run()
 
 
@@ -87,10 +95,20 @@ def _refuse_changes(record: RunRecord, given: Mapping[str, Any], options: EnvOpt
     if made.env_kwargs is not None:
         kwargs = made.env_kwargs | dict(options.get("env_kwargs") or {})
         asked["env_kwargs"] = as_json(kwargs) or kwargs
-    free = {"device", "tensorboard_log", *["teacher"] * record.has_teacher}
+    if (wrappers := options.get("env_wrapper")) is not None:
+        asked["env_wrapper"] = _anywhere(wrapper.entry for wrapper in resolve_wrappers(wrappers))
+    own |= {"env_wrapper": _anywhere(made.env_wrapper), "frame_stack": made.frame_stack or 1}
+    asked["frame_stack"] = options.get("frame_stack")
+    free = {"callback", "device", "tensorboard_log", *["teacher"] * record.has_teacher}
     for key, value in asked.items():
         if key not in free and value is not None and value != own.get(key):
             raise _changed(key)
+
+
+def _anywhere(entries: Iterable[Any]) -> list[tuple[str, Any]]:
+    """Wrappers without their files' folders: a file counts as the same wherever it is now."""
+    named = (entry if isinstance(entry, Mapping) else {entry: {}} for entry in entries)
+    return [(PureWindowsPath(name).name, kwargs) for one in named for name, kwargs in one.items()]
 
 
 def _recorded_task(record: RunRecord, env: EnvLike | None, options: EnvOptions) -> Task:
@@ -99,6 +117,9 @@ def _recorded_task(record: RunRecord, env: EnvLike | None, options: EnvOptions) 
     options = options | {"describe": record.describe, "max_episode_steps": made.max_episode_steps}
     if made.env_kwargs and not is_instance:
         options["env_kwargs"] = made.env_kwargs | dict(options.get("env_kwargs") or {})
+    options["frame_stack"] = made.frame_stack
+    if options.get("env_wrapper") is None and not isinstance(env, Environment):
+        options["env_wrapper"] = [one.entry for one in recorded_wrappers(made.env_wrapper)]
     task = load_task(env, made, **options)
     now = task.environment.provenance()
     if now["env"] and made.env and not is_same_reference(now["env"], made.env):

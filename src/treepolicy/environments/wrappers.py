@@ -1,0 +1,123 @@
+"""`--env-wrapper`: wrappers named in RL Zoo's forms, and how a policy records them."""
+
+import inspect
+import json
+import re
+import shlex
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from treepolicy.documents import as_json, parse_yaml
+from treepolicy.environments import user_code
+from treepolicy.errors import EnvError, InputError
+from treepolicy.phrasing import did_you_mean
+
+_PREFIX = "gymnasium.wrappers."
+_GYMNASIUMS: dict[str, Callable[..., Any]] = {
+    name: value
+    for name, value in vars(gym.wrappers).items()
+    if inspect.isclass(value) and issubclass(value, gym.Wrapper)
+}
+# A policy file must not make these write files or open windows.
+_WITH_SIDE_EFFECTS = ("RecordVideo", "HumanRendering")
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    factory: Callable[..., Any]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def entry(self) -> str | dict[str, Any]:
+        """As a recipe names it. One that no file can hold stands as a placeholder."""
+        kwargs = as_json(self.kwargs)
+        if kwargs is None or "<" in self.name:
+            return f"<{self.name.rpartition('.')[2].strip('<>')}>"
+        return {self.name: kwargs} if kwargs else self.name
+
+    def around(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+        try:
+            wrapped = self.factory(env, **self.kwargs)
+        except Exception as error:
+            cause = user_code.describe_failure(error)
+            raise EnvError(f"Cannot apply the wrapper {self.name}: {cause}") from error
+        if not isinstance(wrapped, gym.Env):
+            raise EnvError(f"The wrapper {self.name} gave a {type(wrapped).__name__}, not an Env.")
+        return wrapped
+
+
+def resolve_wrappers(given: Any) -> tuple[Wrapper, ...]:
+    """One entry or a list, innermost first: a name or a class, alone or as {name: arguments}."""
+    entries = given if isinstance(given, list | tuple) else [given]
+    return tuple(_load(*_split(entry)) for entry in entries)
+
+
+def recorded_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
+    """Code is imported only when the user names it, never because a policy file does."""
+    if needs_naming(entries):
+        words = list(map(as_word, entries))
+        raise EnvError(
+            "This policy was made with wrappers whose code is imported only when you name it. "
+            + (
+                f"In Python, pass them again as env_wrapper=: {', '.join(words)}."
+                if any(word.startswith("<") for word in words)
+                else "If you trust that code, run the command again with: "
+                + shlex.join(["--env-wrapper", *words])
+            )
+        )
+    return resolve_wrappers(entries)
+
+
+def needs_naming(entries: Sequence[Any]) -> bool:
+    harmless = {_PREFIX + name for name in _GYMNASIUMS if name not in _WITH_SIDE_EFFECTS}
+    return any(_split(entry)[0] not in harmless for entry in entries)
+
+
+def as_word(entry: Any) -> str:
+    """As `--env-wrapper` takes it."""
+    return entry if isinstance(entry, str) else json.dumps(entry, ensure_ascii=False)
+
+
+def _split(entry: Any) -> tuple[Any, Mapping[str, Any]]:
+    if isinstance(entry, str) and entry.startswith("{"):
+        entry = parse_yaml(entry, source="--env-wrapper")
+    elif isinstance(entry, str) and (found := re.fullmatch(r"(.+?):\s*(\{.*\})", entry, re.S)):
+        entry = {found[1]: parse_yaml(found[2], source="--env-wrapper")}
+    name, kwargs = entry, None
+    if isinstance(entry, Mapping) and len(entry) == 1:
+        ((name, kwargs),) = entry.items()
+    if not (isinstance(name, str) or callable(name)) or not isinstance(kwargs, Mapping | None):
+        raise InputError(
+            f"{entry!r:.80} is not a wrapper. Write NAME or 'NAME: {{key: value}}'; in a recipe, "
+            "indent the arguments under the name."
+        )
+    return name, kwargs or {}
+
+
+def _load(name: Any, kwargs: Mapping[str, Any]) -> Wrapper:
+    factory = name if callable(name) else _find(name)
+    if _GYMNASIUMS.get(short := getattr(factory, "__name__", "")) is factory:
+        name = _PREFIX + short
+    elif callable(name):
+        name = f"{factory.__module__}.{getattr(factory, '__qualname__', '<function>')}"
+    return Wrapper(name, factory, kwargs)
+
+
+def _find(name: str) -> Callable[..., Any]:
+    if user_code.names_a_file(name):
+        return user_code.load_callable(name)
+    package, _, short = name.replace(":", ".").rpartition(".")
+    known: Mapping[str, Any] = _GYMNASIUMS
+    if package:
+        user_code.import_package(package)
+        known = vars(sys.modules[package])
+    if not callable(known.get(short)):
+        hint = did_you_mean(short, known) or " Name it as package.Name or file.py:Name."
+        raise InputError(f"There is no wrapper '{name}'.{hint}")
+    found: Callable[..., Any] = known[short]
+    return found
