@@ -1,5 +1,6 @@
 import functools
 import json
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO, SAC
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
 import treepolicy as tp
 from tests.policies import cartpole_policy
@@ -164,6 +165,10 @@ def test_a_plain_wrapper_that_the_environment_lacks_is_named(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="the wrapper FrameSkip, which"):
         read(model, "CartPole-v1")
+    with closing(SubprocVecEnv([lambda: FrameSkip(gym.make("CartPole-v1"))], "fork")) as remote:
+        model.set_env(remote)
+        with pytest.warns(UserWarning, match="the wrapper FrameSkip, which"):
+            read(model, "CartPole-v1")
 
 
 @pytest.mark.parametrize(

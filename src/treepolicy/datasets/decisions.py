@@ -103,7 +103,7 @@ class DecisionReader:
     def _inputs(self, column: str, feature: Feature, mark: DecimalMark) -> Floats:
         remedy = "Correct it, or leave the column out with --ignore."
         refuse_arrays(self.table, column)
-        if feature.kind == "number":
+        if feature.is_numeric:
             return read_numbers(self.table, column, mark, BOOLEAN_WORDS, remedy)
         labels = enumerate(feature.categories, feature.start)
         words = BOOLEAN_WORDS | {label.casefold(): value for value, label in labels}

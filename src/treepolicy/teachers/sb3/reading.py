@@ -138,7 +138,9 @@ def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schem
     A model of treepolicy's own is `encoded`: it read the task's `x` and counted actions from 0.
     """
     if not encoded:
-        _check_fits(own, task, name)
+        # Its default names, such as obs_3, must not be matched with the task's.
+        numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
+        _check_fits(dataclasses.replace(own, features=tuple(numbered)), task, name)
         return _in_the_shape_of(task.schema, own, name)
     seen = Schema.of_numbers(task.schema.column_names, task.schema.actions.counted_from_zero())
     _check_fits(own, dataclasses.replace(task, schema=seen), name)

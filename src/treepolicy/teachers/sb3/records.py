@@ -33,11 +33,9 @@ def recorded_env(path: PathLike) -> Provenance:
     else:
         env = _playable_id(env) or env
     limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
-    config = _read(model.settings / "config.yml")
-    wrappers = config.get("env_wrapper") or []
     return Provenance(
         env=env,
-        env_wrapper=tuple(wrappers) if isinstance(wrappers, list) else (wrappers,),
+        env_wrapper=_entries(_read(model.settings / "config.yml").get("env_wrapper")),
         frame_stack=recorded_frames(model),
         env_kwargs=_env_kwargs(model, settings),
         max_episode_steps=limit if isinstance(limit, int) else None,
@@ -71,7 +69,7 @@ def config_normalises(model: SavedModel) -> bool | None:
 def check_reproducible(model: SavedModel, environment: Environment) -> None:
     """Refuse a teacher whose wrappers are missing, and warn if environment arguments are."""
     config = _read(model.settings / "config.yml")
-    wrappers = _wrapper_names([config.get("env_wrapper"), config.get("vec_env_wrapper")])
+    wrappers = _entries(config.get("env_wrapper")) + _entries(config.get("vec_env_wrapper"))
     check_wrappers(str(model.zip), wrappers, environment)
     recorded = recorded_env(model.zip).env_kwargs or {}
     changed = {key: value for key, value in recorded.items() if key not in environment.kwargs}
@@ -103,13 +101,9 @@ def _env_kwargs(model: SavedModel, settings: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _wrapper_names(setting: Any) -> list[str]:
+def _entries(setting: Any) -> tuple[Any, ...]:
     """A wrapper is a name or {name: arguments}, and there may be a list of them."""
-    if isinstance(setting, list):
-        return [name for item in setting for name in _wrapper_names(item)]
-    if isinstance(setting, dict):
-        return list(map(str, setting))
-    return [str(setting)] if setting else []
+    return tuple(setting) if isinstance(setting, list) else (setting,) if setting else ()
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Refuses a teacher that saw the environment through something that is not there now."""
 
 import re
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from treepolicy.environments.environment import Environment
+from treepolicy.environments.wrappers import as_word
 from treepolicy.errors import TeacherError
 
 # These change neither what a policy sees nor what its actions do, or the reader does the same.
@@ -31,17 +33,37 @@ _HARMLESS = {
 _LIBRARIES = ("gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3")
 
 
-def check_wrappers(teacher: str, wrappers: Sequence[str], environment: Environment) -> None:
-    """`wrappers` are class names, with or without their module."""
-    if missing := _missing(wrappers, environment):
-        flag = f"--env-wrapper {' '.join(missing)}, with any arguments that it had"
-        is_vector = any(name.rpartition(".")[2].startswith("Vec") for name in missing)
-        remedy = "Pass a function that does the same" if is_vector else f"Add {flag}"
+def check_wrappers(teacher: str, entries: Sequence[Any], environment: Environment) -> None:
+    """Each entry is a class's name or {name: arguments}, as in RL Zoo, innermost first."""
+    wrappers = {name: kwargs for entry in entries for name, kwargs in _named(entry).items()}
+    if missing := _missing(list(wrappers), environment):
+        words = (
+            as_word({n: k} if k else n) for n, k in wrappers.items() if _short(n) not in _HARMLESS
+        )
+        remedy = f"Add {shlex.join(['--env-wrapper', *words])}"
+        if any(_short(name).startswith("Vec") for name in missing):
+            remedy = "Pass a function that does the same"
         raise TeacherError(
             f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
-            f"{environment.name} lacks here. {remedy}; or wrap the environment yourself, and name "
+            f"{environment.name} lacks here. {remedy} or wrap the environment yourself, and name "
             "it with --env file.py:function."
         )
+    given = {_short(wrapper.name): dict(wrapper.kwargs) for wrapper in environment.wrappers}
+    for name, kwargs in wrappers.items():
+        if kwargs and given.get(_short(name), kwargs) != kwargs:
+            warnings.warn(
+                f"{teacher} was trained with {name} and the arguments {kwargs}, but here it has "
+                f"{given[_short(name)]}. Give --env-wrapper {shlex.quote(as_word({name: kwargs}))}",
+                stacklevel=2,
+            )
+
+
+def _named(entry: Any) -> dict[str, Any]:
+    return {str(k): v for k, v in entry.items()} if isinstance(entry, dict) else {str(entry): None}
+
+
+def _short(name: str) -> str:
+    return re.split("[.:]", name)[-1]
 
 
 def stacked_frames(teacher: str, needed: int | None, environment: Environment) -> int:
@@ -71,12 +93,13 @@ def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environme
     known = [
         f"{type(one).__module__}.{type(one).__name__}" for one in layers if _is_known_to_matter(one)
     ]
-    check_wrappers(teacher, known, environment)
+    check_wrappers(teacher, known[::-1], environment)
     names = [
         type(one).__name__ for one in layers if not type(one).__module__.startswith("treepolicy.")
     ]
     if isinstance(env, SubprocVecEnv) and not env.closed:
-        names += re.findall(r"<(\w+)(?=<(?!\S+-v\d+>))", env.env_method("__str__", indices=0)[0])
+        # As in <Monitor<TimeLimit<CartPoleEnv<CartPole-v1>>>>, where the last two are no wrappers.
+        names += re.findall(r"<(\w+)(?=<(?![^<]+-v\d+>))", env.env_method("__str__", indices=0)[0])
     if missing := _missing(names, environment):
         warnings.warn(
             f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
@@ -98,7 +121,7 @@ def _is_known_to_matter(wrapper: Any) -> bool:
 
 
 def _missing(wrappers: Sequence[str], environment: Environment) -> list[str]:
-    needed = {name.rpartition(".")[2]: name for name in wrappers}
+    needed = {_short(name): name for name in wrappers}
     if needed.keys() <= _HARMLESS:
         return []
     with environment.make() as env:
