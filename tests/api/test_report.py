@@ -68,7 +68,7 @@ def test_the_page_and_its_json_say_where_and_how_the_policy_played(cli):
 
 
 def test_one_leaf_one_feature_and_one_episode_still_make_both_pages():
-    schema = load_task("FrozenLake-v1").schema
+    schema = load_task("FrozenLake-v1").schema.undecoded
     graph = Graph([[0] * 16], [1], [[1, 2]], ClassLeaves([1, 1]))
     policy = TreePolicy(graph, schema)
     page = tp.report(policy, env="FrozenLake-v1", episodes=1)

@@ -112,7 +112,9 @@ def test_each_packaged_description_fits_its_environment(env):
         if module.lower() in gym.spec(env).entry_point and not importlib.util.find_spec(module):
             pytest.skip(f"{module} is not installed")
     schema, description = load_task(env).schema, packaged_description(env)
-    assert [f.name for f in schema.features] == [f.name for f in description.features]
+    assert [f.name for f in schema.features] == [
+        digit.name for f in description.features for digit in f.digits or [f]
+    ]
     assert list(schema.actions.names) == [action.name for action in description.actions]
 
 

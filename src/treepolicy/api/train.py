@@ -17,6 +17,7 @@ from treepolicy.errors import InputError, PolicyError
 from treepolicy.evaluation.evaluator import Resources
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph import Provenance, TreePolicy
+from treepolicy.graph.storage import schema_to_json
 from treepolicy.resources import versions
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training import warm_start
@@ -35,6 +36,7 @@ from treepolicy.training.recipes import (
 from treepolicy.training.reinforcement import as_callbacks
 from treepolicy.training.resuming import description_of, resume_run
 from treepolicy.training.run_folder import RunFolder, RunRecord, new_folder, read_json
+from treepolicy.training.schemas import with_kinds_recognised
 
 
 class Run(os.PathLike[str]):
@@ -163,6 +165,10 @@ def train(
     resources = Resources(workers, scheduler, resolve_vector_env(vector_env, task.environment))
     prepared = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
 
+    if start is None:
+        budget = recipe.distillation.max_env_steps if has_teacher else recipe.n_timesteps
+        task = with_kinds_recognised(task, options.get("describe"), budget)
+
     distils = is_distilled(method, has_teacher=has_teacher)
     flags = {"describe": options.get("describe"), "policy": method, "seed": seed, **sizing}
     flags |= _recipe_flags(config, hyperparams) | {"teacher": teacher, "init": init}
@@ -182,6 +188,7 @@ def train(
             versions=versions("gymnasium", "stable-baselines3", "torch"),
         ),
         describe=description_of(options.get("describe")),
+        inputs=schema_to_json(task.schema),
         has_teacher=has_teacher,
         teacher_path=os.fspath(teacher) if isinstance(teacher, str | os.PathLike) else None,
         device=device,

@@ -35,4 +35,5 @@ def run(args: argparse.Namespace) -> None:
     from treepolicy.api.export import export
 
     path = export(**options.keywords(args))
-    print(json.dumps({"path": str(path)}) if args.json else f"Wrote {path}")
+    text = json.dumps({"path": str(path)}) if args.json else f"Wrote {path}"
+    print(text, file=getattr(args, "stdout", None))

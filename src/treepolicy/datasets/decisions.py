@@ -62,6 +62,10 @@ class DecisionReader:
 
     def read_for(self, schema: Schema, env: str) -> Decisions:
         """With the names and bounds of an environment."""
+        if not all(
+            self.table.find(f.name) for f in schema.features if f.digit_of and not f.excluded
+        ):
+            schema = schema.undecoded
         actions, wanted = schema.actions, schema.actions.size
         if len(self.targets) != wanted:
             raise InputError(

@@ -153,7 +153,7 @@ def _check_supported(observation_space: Space, action_space: Space, kwargs: dict
 
 
 def check_bounded(actions: object) -> None:
-    if isinstance(actions, ContinuousActions) and actions.low is None:
+    if isinstance(actions, ContinuousActions) and not actions.is_bounded:
         raise UnsupportedError(
             "The action space is unbounded, but the algorithms clip or squash each action into "
             "its bounds. Give the Box finite bounds."

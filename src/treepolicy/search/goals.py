@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from treepolicy.environments.descriptions import is_excluded
 from treepolicy.evaluation.candidates import Candidate
 from treepolicy.evaluation.objective import Objective
 from treepolicy.graph import Schema, TreePolicy
@@ -40,7 +41,7 @@ def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
     return [
         index
         for index, column in enumerate(policy.schema.columns)
-        if is_read[index] and described.features[column.source].excluded
+        if is_read[index] and is_excluded(column.source, policy.schema, described)
     ]
 
 

@@ -16,6 +16,7 @@ from treepolicy.evaluation.episodes import STEPS
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.files import write_file
 from treepolicy.graph import Floats, TreePolicy
+from treepolicy.graph.storage import SCHEMA_ATTRIBUTE, schema_to_json
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.sb3.algorithms import make_model
 from treepolicy.sb3.base import check_bounded
@@ -105,6 +106,7 @@ class TrainingModel:
     def save(self, folder: RunFolder) -> None:
         """The model with the statistics of this very moment, which go on changing."""
         archive = io.BytesIO()
+        vars(self.model)[SCHEMA_ATTRIBUTE] = schema_to_json(self.task.schema)
         self.model.save(archive)
         write_file(folder.statistics, pickle.dumps(self.venv))
         write_file(folder.model, archive.getvalue())

@@ -19,6 +19,7 @@ from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.recipes import check_method, is_distilled, resolve_recipe
 from treepolicy.training.reinforcement import as_callbacks
 from treepolicy.training.run_folder import RunFolder, RunRecord
+from treepolicy.training.schemas import with_recorded_schema
 
 
 def resume_run(
@@ -62,6 +63,7 @@ def resume_run(
         recorded = record.vector_env if record.vector_env in BUILT_IN else None
         vector = resolve_vector_env(vector_env or recorded, task.environment)
         resources = Resources(workers, scheduler, vector)
+        task = with_recorded_schema(task, record.inputs, record.describe)
         start = read_policy(folder.init) if folder.init.exists() else None
         Pipeline(
             folder,

@@ -30,6 +30,7 @@ class RunRecord(Document):
     simplify: bool
     provenance: Provenance
     describe: dict[str, Any] | None = None
+    inputs: str | None = None  # The schema, as `graph.storage` writes it.
     has_teacher: bool = False
     teacher_path: str | None = None
     device: str = "cpu"

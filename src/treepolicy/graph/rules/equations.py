@@ -1,6 +1,7 @@
 """Reads a leaf's equations, and works out the output rule from how they are written."""
 
 import dataclasses
+import math
 
 from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.rules.expressions import Expressions
@@ -71,7 +72,10 @@ class Equations:
         low, high = (float(bound[output]) for bound in self._declared.bounds)
         found = [value.constant, value.weights[calls[0]], *(end.constant for end in ends)]
         needed = [0, 1, low, high] if ends else [(high + low) / 2, (high - low) / 2]
-        slack = 1e-6 * max(abs(low), abs(high))  # So that 0.4 matches a float32 bound.
+        # So that 0.4 matches a float32 bound.
+        slack = 1e-6 * max((abs(end) for end in (low, high) if math.isfinite(end)), default=0)
+        if function == "tanh" and not self._declared.is_bounded:
+            raise statement.error("tanh needs every action to have finite bounds.", start)
         if any(end.terms for end in ends) or any(
             abs(first - second) > slack for first, second in zip(found, needed, strict=True)
         ):

@@ -7,7 +7,7 @@ from typing import Literal
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.graph.rules.sums import Call, Sum, compare
 from treepolicy.graph.rules.tokens import Statement, Token
-from treepolicy.graph.rules.variables import Variable, look_up
+from treepolicy.graph.rules.variables import Variable, as_condition, look_up
 
 MAX_NESTING = 40
 MAX_ABS = 4
@@ -137,11 +137,19 @@ class Expressions:
 
     def _call(self, function: Token) -> Sum:
         count = look_up(function.value, _N_ARGUMENTS, "function", self._statement, function)
-        arguments = self._statement.bracketed(self.sum)
+        arguments = self._statement.bracketed(self._bound if count > 1 else self.sum)
         if len(arguments) != count or any(argument.calls for argument in arguments):
             needs = "a sum, a lower and an upper bound" if count > 1 else "one sum"
             raise self._statement.error(f"{function.value} takes {needs}.", function)
         return Sum({Call(function, arguments): 1.0})
+
+    def _bound(self) -> Sum:
+        """An argument of `clip`, which may be `inf` or `-inf`."""
+        statement = self._statement
+        ahead = int(statement.peek().matches("-"))
+        if statement.peek(ahead).matches("inf") and "inf" not in self._names:
+            return Sum(constant=statement.bound())
+        return self.sum()
 
     def _is_flag(self, value: Sum) -> bool:
         flags = (
@@ -152,9 +160,7 @@ class Expressions:
     def _as_condition(self, value: Value) -> Condition:
         if not isinstance(value, Sum):
             return value
-        if not self._is_flag(value):
-            raise self._statement.expected("a comparison such as > 0")
-        return Question(value.terms, 0.5)
+        return as_condition(value, self._names, self._statement)
 
     def _as_sum(self, value: Value, start: Token) -> Sum:
         if isinstance(value, Sum):

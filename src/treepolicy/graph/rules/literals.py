@@ -6,8 +6,9 @@ import re
 
 import numpy as np
 
-# With the accents and voicing marks that macOS stores apart from their letters.
-WORD = r"[^\W\d][\w\u0300-\u036f\u3099\u309a]*"
+# With the accents and voicing marks that macOS stores apart from their letters, and the `[-1]` of
+# an earlier frame.
+WORD = r"[^\W\d][\w\u0300-\u036f\u3099\u309a]*(?:\[-[0-9]+\])?"
 KEYWORDS = frozenset(
     {"action", "and", "elif", "else", "false", "if", "in", "is", "not", "or", "return", "true"}
 )

@@ -15,7 +15,7 @@ from treepolicy.graph.rules.notes import joined
 from treepolicy.graph.rules.parameters import take_declarations, with_parameters
 from treepolicy.graph.rules.syntax_tree import Block, Body, Branches, Follow, Noted, build_graph
 from treepolicy.graph.rules.tokens import Source, Statement
-from treepolicy.graph.rules.variables import Variable, feature_variables
+from treepolicy.graph.rules.variables import Variable, as_named_in, feature_variables
 from treepolicy.graph.schema import Schema
 
 
@@ -34,6 +34,7 @@ def parse_rules(
     schema, provenance = (
         (declared, header.provenance) if declared else ask_environment(header.provenance)
     )
+    schema = declared or as_named_in(statements, schema)
     names = with_parameters(feature_variables(schema), declarations, statements)
     parser = _Parser(statements, schema, names)
     main, blocks = parser.read_all()

@@ -15,6 +15,7 @@ from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.graph import Schema
+from treepolicy.graph.storage import SCHEMA_ATTRIBUTE, schema_from_json
 from treepolicy.teachers.model_files import SavedModel, find_model
 from treepolicy.teachers.sb3.archive import (
     Archive,
@@ -52,6 +53,8 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
         check_reproducible(model, task.environment)
         frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
+        if model.recipe is not None:
+            task = _as_trained(archive, task)
         schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
         inputs = Inputs(schema, _saved_normalisation(model, archive), frames)
         network = _saved_network(archive, trust=trust)
@@ -60,6 +63,17 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
         is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
     return ActorController(name, network, inputs, task.schema.actions, squashes=is_squashed)
+
+
+def _as_trained(archive: Archive, task: Task) -> Task:
+    """With the features that a run's own model read. Version 0.1 read every state whole."""
+    schema = task.schema.undecoded
+    if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
+        schema = schema_from_json(recorded, source=str(archive.path))
+        _check_fits(schema, task, f"The teacher {archive.path}")
+    return dataclasses.replace(
+        task, schema=dataclasses.replace(schema, actions=task.schema.actions)
+    )
 
 
 def _saved_network(archive: Archive, *, trust: bool) -> Actor:
