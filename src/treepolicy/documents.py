@@ -1,5 +1,6 @@
 """YAML that people write: read with limits, and validated with messages that name the key."""
 
+import ast
 import json
 import re
 from collections.abc import Hashable, Iterator, Mapping
@@ -74,6 +75,35 @@ def parse_yaml(text: str, *, source: str) -> Any:
         raise InputError(f"{source}{line} is not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {error}") from error
+
+
+def parse_literal(text: str, *, source: str) -> Any:
+    """Python as RL Zoo writes it, such as `dict(net_arch=[64], activation_fn=nn.ReLU)`.
+
+    Nothing is evaluated: a name stays text, and `dict` is the only call.
+    """
+
+    def read(node: ast.expr) -> Any:
+        match node:
+            case ast.Call(ast.Name("dict"), [], keywords) if all(k.arg for k in keywords):
+                return {keyword.arg: read(keyword.value) for keyword in keywords}
+            case ast.Dict(keys, values) if None not in keys:
+                return {read(k): read(v) for k, v in zip(keys, values, strict=True) if k}
+            case ast.List(items) | ast.Tuple(items):
+                return list(map(read, items))
+            case ast.Name(name):
+                return name
+            case ast.Attribute(ast.Name() | ast.Attribute() as owner, name):
+                return f"{read(owner)}.{name}"
+        return ast.literal_eval(node)
+
+    try:
+        return read(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise InputError(
+            f"{source} is never evaluated, and may hold only dict(...), lists, numbers, text and "
+            f"names: {text!r:.80}."
+        ) from error
 
 
 def format_yaml(data: Any) -> str:

@@ -1,13 +1,15 @@
 """`evaluate`: one policy or several, on the same episodes."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack, overload
 
-from treepolicy.environments.environment import EnvLike
+from treepolicy.environments.environment import Environment, EnvLike, is_same_reference
 from treepolicy.environments.loading import EnvOptions, load_task, updating
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
+from treepolicy.environments.settings import describe_settings, settings_of
 from treepolicy.errors import EnvError, InputError
 from treepolicy.evaluation.comparison import Comparison
 from treepolicy.evaluation.episodes import Episodes, Recording
@@ -83,6 +85,7 @@ def evaluate(
             )
             for name, source in entries.items()
         ]
+    _warn_of_other_settings(controllers, task.environment, options)
     recording = Recording(wanted, visits=True, steps=trace)
     with (
         Evaluator(task, Resources(workers, scheduler)) as evaluator,
@@ -126,6 +129,35 @@ def _check_request(entries: Mapping[str, object], env: object, out: PathLike | N
             "--out saves one tree or graph with its result. Evaluate just that policy, and name "
             "a file that ends in .json."
         )
+
+
+def _warn_of_other_settings(
+    controllers: Sequence[Controller], environment: Environment, given: Mapping[str, Any]
+) -> None:
+    """All play one task, whose settings are the first policy's unless the user gave them."""
+    played = environment.provenance()
+
+    def unchosen(fields: Mapping[str, Any]) -> dict[str, Any]:
+        settings = {k: v for k, v in settings_of(fields).items() if given.get(k) is None}
+        chosen = given.get("env_kwargs") or ()
+        kwargs = {k: v for k, v in (fields["env_kwargs"] or {}).items() if k not in chosen}
+        return settings | {"env_kwargs": kwargs}
+
+    made_on = {
+        one.name: vars(one.policy.provenance)
+        for one in controllers
+        if one.policy and is_same_reference(environment.reference, one.policy.provenance.env)
+    }
+    if all(unchosen(made) != unchosen(played) for made in made_on.values()):
+        return  # The settings came from no policy.
+    for name, made in made_on.items():
+        if unchosen(made) != unchosen(played):
+            warnings.warn(
+                f"'{name}' was made {describe_settings(made) or 'with the defaults'}, but all are "
+                f"played {describe_settings(played) or 'with the defaults'}, as the first policy "
+                "was. Choose with --env-kwargs and the other flags of the environment.",
+                stacklevel=3,
+            )
 
 
 def _play(

@@ -209,7 +209,7 @@ def _recipe_flags(
 ) -> dict[str, Any]:
     values = dict(hyperparams or {})
     if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
-        config, values = None, overlay(dict(config), values)
+        values, config = overlay(dict(config), values), None
     values = {key: value for key, value in values.items() if key not in WRAPPING}
     return {"config": config, "hyperparams": values}
 

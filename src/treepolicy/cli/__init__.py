@@ -1,15 +1,17 @@
 """The command line: parse, call, print. Each command is a module, imported only when it runs."""
 
 import argparse
+import contextlib
+import ctypes
 import importlib
 import io
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from treepolicy.errors import TreePolicyError
+from treepolicy.errors import InputError, TreePolicyError
 
 COMMANDS = {
     "train": "Learn a policy, simplify it, test it and print its rules",
@@ -36,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             args = build_parser(argv[:1]).parse_args(argv)
-            return args.run(args) or 0
+            return _run(args)
         finally:
             sys.stdout.flush()
     except TreePolicyError as error:
@@ -53,6 +55,39 @@ def main(argv: Sequence[str] | None = None) -> int:
         place = f" ({error.filename})" if error.filename else ""
         print(f"error: Cannot write or read: {error.strerror or error}{place}.", file=sys.stderr)
         return EXIT_MISTAKE
+
+
+def _run(args: argparse.Namespace) -> int:
+    try:
+        if not getattr(args, "json", False):
+            return args.run(args) or 0
+        args.stdout = io.StringIO()
+        with _printing_to_stderr():
+            code = args.run(args) or 0
+    except SystemExit as stop:
+        from treepolicy.environments.user_code import describe_failure
+
+        cause = describe_failure(stop)
+        raise InputError(f"Your code ended the command before it was done: {cause}.") from stop
+    sys.stdout.write(args.stdout.getvalue())
+    return code
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Whatever an environment prints, also from C or a worker, stays out of the JSON."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _drop_unwritten_output() -> None:

@@ -54,7 +54,7 @@ def keywords(args: argparse.Namespace) -> dict[str, Any]:
     given = {key: value for key, value in vars(args).items() if value is not None}
     for key in given.keys() & {"env_kwargs", "hyperparams", "grid"}:
         given[key] = parse_pairs(given[key], as_lists=key == "grid")
-    return {key: value for key, value in given.items() if key not in ("run", "json")}
+    return {key: value for key, value in given.items() if key not in ("run", "json", "stdout")}
 
 
 def add_pairs(parser: argparse._ActionsContainer, *flags: str, help: str) -> None:
@@ -63,16 +63,17 @@ def add_pairs(parser: argparse._ActionsContainer, *flags: str, help: str) -> Non
 
 def parse_pairs(pairs: Iterable[str] | None, *, as_lists: bool = False) -> dict[str, Any]:
     """RL Zoo's `key:value` arguments. Values are read as YAML, and never evaluated."""
-    from treepolicy.documents import parse_yaml
+    from treepolicy.documents import parse_literal, parse_yaml
 
     parsed = {}
     for pair in pairs or ():
         key, colon, value = pair.partition(":")
         if not key or not colon:
             raise InputError(f"'{pair}' is not of the form key:value.")
-        if as_lists and not re.fullmatch(r"\[[^][]*\]|\[\[.*\]\]", value):
+        parse = parse_literal if re.match(r"\[?dict\(", value) else parse_yaml
+        if as_lists and not re.fullmatch(r"\[[^][]*\]|\[\[.*\]\]|\[dict\(.*\]", value):
             value = f"[{value}]"
-        parsed[key] = None if value == "None" else parse_yaml(value, source=f"The value of {key}")
+        parsed[key] = None if value == "None" else parse(value, source=f"The value of {key}")
     return parsed
 
 
@@ -98,4 +99,5 @@ def add_quiet(parser: argparse.ArgumentParser) -> None:
 
 
 def print_result(args: argparse.Namespace, result: Any) -> None:
-    print(json.dumps(result.to_dict(), allow_nan=False) if args.json else str(result).rstrip("\n"))
+    text = json.dumps(result.to_dict(), allow_nan=False) if args.json else str(result).rstrip("\n")
+    print(text, file=getattr(args, "stdout", None))

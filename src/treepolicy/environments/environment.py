@@ -1,8 +1,11 @@
 """`Environment`: any form of ENV, resolved to something that makes fresh copies anywhere."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
+import numbers
 import shlex
 import uuid
 import warnings
@@ -16,22 +19,26 @@ from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.documents import as_json
 from treepolicy.environments import user_code
+from treepolicy.environments.adapter import Adapter, Simulator
 from treepolicy.environments.box2d import FreshWorld, keeps_its_world
 from treepolicy.environments.copies import FirstCopy, VectorEnv
+from treepolicy.environments.instances import Instance, instance_of, is_unchanged
 from treepolicy.environments.registry import find_spec
+from treepolicy.environments.sharing import share_a_simulator
 from treepolicy.environments.wrappers import Wrapper, as_word, recorded_wrappers, resolve_wrappers
 from treepolicy.errors import EnvError, MissingExtraError
 from treepolicy.graph import Provenance
 
 Env = gym.Env[Any, Any]
 MAX_FRAMES = 1_024
+_UNCOPYABLE = object()
 
 
 @dataclass(frozen=True)
 class Environment:
     """`reference` is what a policy records: an id or `file.py:Name`, if there is one."""
 
-    source: EnvSpec | Callable[..., Env] | Env | VectorEnv
+    source: EnvSpec | Callable[..., Env]
     name: str
     reference: str | None = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -39,6 +46,7 @@ class Environment:
     packages: tuple[str, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()
     frame_stack: int | None = None
+    simulator: Simulator = field(default_factory=Simulator, compare=False, repr=False)
 
     @functools.cached_property
     def token(self) -> str:
@@ -47,30 +55,81 @@ class Environment:
 
     def make(self, render_mode: str | None = None) -> Env:
         """A fresh environment. It renders only on request: LunarLander is 5 times slower if so."""
-        kwargs = {"render_mode": render_mode} if render_mode else {}
-        try:
-            env: Env = self.construct(**kwargs)
-            if isinstance(env, gym.vector.VectorEnv):
-                env = FirstCopy(env)
-        except Exception as error:
-            if isinstance(error, gym.error.DependencyNotInstalled):
-                for extra in ("mujoco", "box2d"):
-                    if extra in str(error).lower():
-                        raise MissingExtraError.of(extra, self.name) from error
-            cause = user_code.describe_failure(error)
-            raise EnvError(
-                f"Cannot make {self.name}. Check it and its arguments: {cause}"
-            ) from error
-        if not isinstance(env, gym.Env):
-            raise EnvError(f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.")
+        build = functools.partial(self._build, render_mode)
+        if self._is_gymnasiums:
+            env = build()
+        else:
+            if self.simulator.open:
+                self.allows_copies()
+            env = self._adapted(build, self.simulator)
         if keeps_its_world(env):
             env = FreshWorld(env)
-        if self.max_episode_steps and not isinstance(self.source, EnvSpec):
-            env = gym.wrappers.TimeLimit(env, self.max_episode_steps)
+        if limit := self._outer_time_limit:
+            env = gym.wrappers.TimeLimit(env, limit)
         for wrapper in self.wrappers:
             env = wrapper.around(env)
         if self.frame_stack:
             env = gym.wrappers.FrameStackObservation(env, self.frame_stack, padding_type="zero")
+        return env
+
+    def allows_copies(self) -> bool:
+        """Whether several can be in an episode at once. If not, those from `make` take turns."""
+        simulator = self.simulator
+        if simulator.is_single is None:
+            simulator.is_single = not self._is_gymnasiums and (
+                self.is_lent
+                or share_a_simulator(
+                    lambda: self._adapted(self._build, Simulator()),
+                    is_one_open=bool(simulator.open),
+                )
+            )
+        return not simulator.is_single
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether it is, or holds, an object of the caller's that cannot be copied."""
+        if isinstance(self.source, Instance):
+            return self.source.is_lent
+        return any(_copied(value) is _UNCOPYABLE for value in self.kwargs.values())
+
+    @property
+    def _is_gymnasiums(self) -> bool:
+        """Those keep to the API and share nothing, so they are played without an adapter."""
+        return str(getattr(self.source, "entry_point", "")).startswith("gymnasium.envs.")
+
+    @property
+    def _outer_time_limit(self) -> int | None:
+        """TimeLimit needs today's API, so it goes around the adapter where it can."""
+        if not isinstance(self.source, EnvSpec):
+            return self.max_episode_steps
+        if self._is_gymnasiums or self.source.additional_wrappers:
+            return None
+        return self.max_episode_steps or self.source.max_episode_steps
+
+    def _adapted(self, build: Callable[[], Env], simulator: Simulator) -> Env:
+        # A copied instance may name the same connection as the original.
+        closes = not (isinstance(self.source, Instance) or self.is_lent)
+        return Adapter(build, simulator, closes=closes, copies_observations=self.is_wrapped)
+
+    def _build(self, render_mode: str | None = None) -> Env:
+        try:
+            env = self.construct(**({"render_mode": render_mode} if render_mode else {}))
+            if isinstance(env, gym.vector.VectorEnv):
+                env = FirstCopy(env)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, gym.error.DependencyNotInstalled):
+                for extra in ("mujoco", "box2d"):
+                    if extra in str(error).lower():
+                        raise MissingExtraError.of(extra, self.name) from error
+            remedy = "Check it and its arguments"
+            if self.simulator.is_single:
+                remedy = "It allows one open instance, so use --workers 1 and close any other"
+            cause = user_code.describe_failure(error)
+            raise EnvError(f"Cannot make {self.name}. {remedy}: {cause}") from error
+        if not isinstance(env, gym.Env):
+            raise EnvError(
+                f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.{_porting_hint(env)}"
+            )
         return env
 
     @property
@@ -80,18 +139,22 @@ class Environment:
 
     def construct(self, **more: Any) -> Any:
         """What the source gives, as it is."""
-        kwargs = copy.deepcopy(dict(self.kwargs)) | more
-        if isinstance(self.source, gym.Env | gym.vector.VectorEnv):
-            return copy.deepcopy(self.source)
+        copies = {key: _copied(value) for key, value in self.kwargs.items()}
+        kwargs = {
+            **self.kwargs,
+            **{k: v for k, v in copies.items() if v is not _UNCOPYABLE},
+            **more,
+        }
         if not isinstance(self.source, EnvSpec):
             return self.source(**kwargs)
         with warnings.catch_warnings():
             # Box2D's bindings crash the interpreter if their warning is turned into an error.
             warnings.filterwarnings("ignore", "builtin type", DeprecationWarning)
-            limit = self.max_episode_steps
-            return gym.make(
-                self.source, max_episode_steps=limit, disable_env_checker=True, **kwargs
-            )
+            limit = -1 if self._outer_time_limit else self.max_episode_steps
+            kwargs |= {"max_episode_steps": limit, "disable_env_checker": True}
+            spec = copy.copy(self.source)
+            spec.order_enforce &= self._is_gymnasiums  # It would pass a seed to an old `reset`.
+            return gym.make(spec, **kwargs)
 
     def provenance(self) -> dict[str, Any]:
         """The fields of a `Provenance` that describe this environment."""
@@ -105,8 +168,29 @@ class Environment:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_lent:
+            raise EnvError(
+                f"{self.name} holds a live object that cannot be sent to another process. Pass a "
+                "function that makes the environment and all it needs, or use one process."
+            )
         # By value, so that a worker can make an environment defined in a notebook cell.
         return _unpickle, (self.packages, cloudpickle.dumps(vars(self) | {"token": self.token}))
+
+
+def _copied(value: Any) -> Any:
+    """So that an environment cannot change the next one's arguments. A socket has no copy."""
+    with contextlib.suppress(Exception):
+        return copy.deepcopy(value)
+    return _UNCOPYABLE
+
+
+def _porting_hint(env: object) -> str:
+    if not (hasattr(env, "step") and hasattr(env, "reset")):
+        return ""
+    return (
+        " If it is written for the old gym package, derive it from gymnasium.Env and use "
+        "gymnasium.spaces: its reset() and step() can stay as they are."
+    )
 
 
 def time_limit(env: Env) -> int | None:
@@ -139,8 +223,6 @@ def resolve_environment(
     recorded: Provenance | None = None,
 ) -> Environment:
     """The environment that the user named, with what a policy `recorded` as the defaults."""
-    if max_episode_steps is not None and max_episode_steps < 1:
-        raise EnvError(f"--max-episode-steps must be at least 1, not {max_episode_steps}.")
     if frame_stack is not None and frame_stack not in range(1, MAX_FRAMES + 1):
         raise EnvError(f"--frame-stack must be from 1 to {MAX_FRAMES}, not {frame_stack!r}.")
     packages = (gym_packages,) if isinstance(gym_packages, str) else tuple(gym_packages)
@@ -148,8 +230,16 @@ def resolve_environment(
         user_code.import_package(package)
     recorded = recorded or Provenance()
     environment = _resolve(_recorded_id(recorded) if env is None else env)
-    if isinstance(environment.source, gym.Env | gym.vector.VectorEnv) and env_kwargs:
+    if isinstance(environment.source, Instance) and env_kwargs:
         raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
+    if env_kwargs and "max_episode_steps" in env_kwargs and not _takes_a_limit(environment.source):
+        env_kwargs = dict(env_kwargs)
+        in_kwargs = env_kwargs.pop("max_episode_steps")  # As gym.make takes it.
+        max_episode_steps = in_kwargs if max_episode_steps is None else max_episode_steps
+    if max_episode_steps is not None and not (
+        isinstance(max_episode_steps, numbers.Real) and max_episode_steps >= 1
+    ):
+        raise EnvError(f"--max-episode-steps must be at least 1, not {max_episode_steps}.")
 
     kwargs, limit = environment.kwargs, environment.max_episode_steps
     wrappers, frames = environment.wrappers, environment.frame_stack
@@ -175,11 +265,21 @@ def resolve_environment(
     return dataclasses.replace(
         environment,
         kwargs={**kwargs, **(env_kwargs or {})},
-        max_episode_steps=max_episode_steps or limit,
+        max_episode_steps=int(max_episode_steps) if max_episode_steps else limit,
         packages=environment.packages + packages,
         wrappers=wrappers if env_wrapper is None else resolve_wrappers(env_wrapper),
         frame_stack=int(frames) if frames and frames > 1 else None,
     )
+
+
+def _takes_a_limit(source: EnvSpec | Callable[..., Env]) -> bool:
+    if isinstance(source, EnvSpec):
+        return False
+    try:
+        inspect.signature(source).bind_partial(max_episode_steps=1)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def is_same_reference(reference: str | None, recorded: str | None) -> bool:
@@ -220,7 +320,8 @@ def _resolve(env: EnvLike) -> Environment:
             find_spec(env_id), env_id, env_id, packages=(package,) if package else ()
         )
     if isinstance(env, gym.vector.VectorEnv):
-        return _from_vector_instance(env)
+        name = getattr(env.spec, "id", type(env.unwrapped).__name__)
+        return Environment(instance_of(env), name)
     if isinstance(env, gym.Env):
         return _from_instance(env)
     if callable(env):
@@ -228,7 +329,7 @@ def _resolve(env: EnvLike) -> Environment:
         return Environment(env, getattr(named, "__name__", "env").strip("<>"))
     raise EnvError(
         f"A {type(env).__name__} is not an environment. Pass a Gymnasium id, 'file.py:Name', "
-        "a gymnasium.Env, its class, or a function that makes one."
+        "a gymnasium.Env, its class, or a function that makes one." + _porting_hint(env)
     )
 
 
@@ -252,29 +353,16 @@ def environment_of_spec(spec: EnvSpec | None) -> Environment | None:
 
 
 def _from_instance(env: Env) -> Environment:
-    """What `gym.make` gave, unchanged, is known by its id. Any other instance is copied."""
-    if by_id := environment_of_spec(env.spec):
-        with by_id.make() as fresh:
-            if _settings(fresh).items() <= _settings(env).items():
+    """What `gym.make` gave, unchanged, is known by its id."""
+    instance = instance_of(env)
+    by_id = environment_of_spec(env.spec)
+    # Another package's simulator may not survive a second one being opened and closed.
+    if by_id and (by_id._is_gymnasiums or not (instance.is_lent or _has_own_close(env))):
+        with contextlib.suppress(EnvError), by_id.make() as fresh:
+            if time_limit(fresh) == time_limit(env) and is_unchanged(instance, fresh):
                 return by_id
-    return Environment(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
+    return Environment(instance, env.spec.id if env.spec else type(env.unwrapped).__name__)
 
 
-def _from_vector_instance(env: VectorEnv) -> Environment:
-    try:
-        copy.deepcopy(env).close()
-    except Exception as error:
-        raise EnvError(
-            f"This {type(env).__name__} cannot be copied. Pass a function that makes a new one, "
-            f"as in tp.train(lambda: {type(env).__name__}(...))."
-        ) from error
-    return Environment(env, getattr(env.spec, "id", type(env.unwrapped).__name__))
-
-
-def _settings(env: Env) -> dict[str, Any]:
-    """Plain attributes, to notice a change such as `env.unwrapped.gravity = 5`."""
-    return {
-        k: v
-        for k, v in vars(env.unwrapped).items()
-        if isinstance(v, int | float) and not isinstance(v, bool)
-    }
+def _has_own_close(env: Env) -> bool:
+    return type(env.unwrapped).close is not gym.Env.close

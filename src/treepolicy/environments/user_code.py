@@ -48,7 +48,7 @@ def import_package(name: str) -> None:
     _add_to_path(Path.cwd())
     try:
         importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Cannot import '{name}': {describe_failure(error)}") from error
 
 
@@ -56,6 +56,8 @@ def describe_failure(error: BaseException) -> str:
     """The error with the place where it was raised, to stand in for a traceback."""
     frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "<" not in f.filename]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({'' if error.code is None else repr(error.code)}){place}"
     return f"{type(error).__name__}: {error}{place}"
 
 
@@ -73,7 +75,7 @@ def _import_file(path: Path) -> ModuleType:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             del sys.modules[name]
             raise InputError(f"Cannot import {path.name}: {describe_failure(error)}") from error
         cloudpickle.register_pickle_by_value(module)  # Workers need not see the file.

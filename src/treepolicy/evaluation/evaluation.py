@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from treepolicy.environments.settings import describe_settings, settings_of
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.evaluation.episodes import Episodes, Recording
@@ -43,6 +44,7 @@ class Evaluation:
         metrics: tuple[Metric, ...] = (),
     ) -> None:
         self.name, self.env = controller.name, task.environment.name
+        self._environment = task.environment
         self.policy: TreePolicy | None = None
         if controller.policy is not None:
             played = controller.policy.with_provenance(**task.environment.provenance())
@@ -160,6 +162,7 @@ class Evaluation:
         return {
             "name": self.name,
             "env": self.env,
+            **settings_of(self._environment.provenance()),
             **self._summary,
             "interval": Estimate.of(self.returns).to_dict()["interval"],
             "first_seed": int(self.seeds[0]),
@@ -189,9 +192,10 @@ def list_seeds(seeds: Seeds) -> list[int]:
 def results_table(evaluations: Sequence[Evaluation]) -> Table:
     first = evaluations[0]
     episodes = f"{len(first.seeds):,} episodes, seeds {first.seeds[0]} to {first.seeds[-1]}"
-    title = f"{first.env}, {episodes}: mean [95% interval]"
+    env = f"{first.env} {describe_settings(first._environment.provenance())}".rstrip()
+    title = f"{env}, {episodes}: mean [95% interval]"
     if len(first.seeds) == 1:
-        title = f"{first.env}, the episode with seed {first.seeds[0]}"
+        title = f"{env}, the episode with seed {first.seeds[0]}"
     rows = [
         [
             Cell(one.name),

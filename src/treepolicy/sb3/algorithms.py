@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
@@ -70,9 +70,24 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         return f"lin_{number}" if str(value).startswith("lin_") else number
     if name in _SHARES:
         return as_type(pydantic.confloat(ge=0, le=1), value)
+    if name == "train_freq" and isinstance(value, list | tuple):
+        count, unit = as_type(tuple[pydantic.PositiveInt, Literal["step", "episode"]], value)
+        return count if unit == "step" else [count, unit]
     if name in _COUNTS:
         return as_type(pydantic.PositiveInt, value)
     return as_type(kind, value) if kind in (int, float, bool) else value
+
+
+def counts_episodes(hyperparams: Mapping[str, Any]) -> bool:
+    """Whether it trains after whole episodes, which SB3 can do with one environment only."""
+    return isinstance(hyperparams.get("train_freq"), list)
+
+
+def for_one_copy(algo: str, hyperparams: Mapping[str, Any], n_envs: int) -> dict[str, Any]:
+    """As many steps between updates from one environment as `n_envs` would have given."""
+    parameters = inspect.signature(ALGORITHMS[algo]).parameters
+    name = "train_freq" if "train_freq" in parameters else "n_steps"
+    return {**hyperparams, name: n_envs * hyperparams.get(name, parameters[name].default)}
 
 
 def make_model(
@@ -89,6 +104,8 @@ def make_model(
     for name in _SCHEDULES & arguments.keys():
         if isinstance(arguments[name], str):
             arguments[name] = LinearSchedule(float(arguments[name].removeprefix("lin_")), 0.0, 1.0)
+    if counts_episodes(arguments):
+        arguments["train_freq"] = tuple(arguments["train_freq"])
     if noise := arguments.pop("noise_std", None):
         zeros = np.zeros(venv.action_space.shape or ())
         arguments["action_noise"] = NormalActionNoise(zeros, zeros + noise)
@@ -107,7 +124,7 @@ def make_model(
 
 
 def _activation(name: str) -> type[nn.Module]:
-    key = str(name).lower().removeprefix("nn.")
+    key = str(name).lower().rpartition("nn.")[2]
     if key not in _ACTIVATIONS:
         raise InputError(f"activation_fn must be one of {', '.join(_ACTIVATIONS)}, not '{name}'.")
     return _ACTIVATIONS[key]

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
+from treepolicy.environments.magnitudes import LARGEST, check_magnitudes
+from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
@@ -44,11 +46,21 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self.observation_space, self.action_space = network_spaces(task, self.env.observation_space)
         self._is_choice = isinstance(self.action_space, spaces.Discrete)
 
+    def reseed(self) -> None:
+        """Where others have seeded the simulator, its next episodes would follow from theirs."""
+        self._seed, self._is_seeded = derived_seeds(self._seed, "restart", 1)[0], False
+
+    def _encode(self, observation: Any) -> Floats:
+        x = self._schema.encode(observation)
+        if math.hypot(*x) > LARGEST:
+            check_magnitudes(x, self._schema)
+        return np.array(x)
+
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         seed, self._is_seeded = None if self._is_seeded else self._seed, True
         try:
             observation, _info = self.env.reset(seed=seed)
-            return np.array(self._schema.encode(observation)), {}
+            return self._encode(observation), {}
         except Exception as error:
             raise training_failure(error) from error
 
@@ -60,7 +72,7 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
             observation, reward, terminated, truncated, info = step
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
-            x = np.array(self._schema.encode(observation))
+            x = self._encode(observation)
         except Exception as error:
             raise training_failure(error) from error
         # SB3 deep-copies every info, and reads only this key of the environment's.

@@ -128,6 +128,11 @@ def plan(settings: SweepSettings, out: Path, train: Callable[..., object]) -> li
     tasks = [_load(env, settings, settings.hyperparams) for env in settings.env]
     if len({task.environment.name for task in tasks}) < len(tasks):
         raise InputError("Two of the sweep's environments have the same name.")
+    for name in (task.environment.name for task in tasks if task.environment.is_lent):
+        raise InputError(
+            f"A sweep's runs are other processes, and {name} holds a live object that cannot be "
+            "sent there. Pass a function that makes the environment and all it needs."
+        )
     variants = [variant for task in tasks for variant in _variants(task, settings, train)]
     variants = [_as_begun(variant, out) for variant in variants]
     # Seed by seed, so that an interrupted sweep has a little of everything.

@@ -45,7 +45,7 @@ def run_in_place(job: Job, path: Path, teacher: Path | None) -> str | None:
         if job.settings.grid:
             receipt["validation_return"] = _ranking_return(job, path)
         write_json(path / RECEIPT, receipt)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return str(error) if isinstance(error, TreePolicyError) else describe_failure(error)
     return None
 

@@ -3,12 +3,15 @@
 import dataclasses
 import io
 import pickle
+import warnings
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from treepolicy.environments.baselines import RandomController
+from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
@@ -18,7 +21,7 @@ from treepolicy.files import write_file
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.storage import SCHEMA_ATTRIBUTE, schema_to_json
 from treepolicy.learners.dtsemnet.router import balanced_topology
-from treepolicy.sb3.algorithms import make_model
+from treepolicy.sb3.algorithms import counts_episodes, for_one_copy, make_model
 from treepolicy.sb3.base import check_bounded
 from treepolicy.sb3.environments import normalized, one_at_a_time, start_statistics, statistics_of
 from treepolicy.sb3.extraction import tree_of
@@ -56,8 +59,13 @@ class TrainingModel:
             hyperparams.setdefault("ent_coef", "auto_0.01")
         self.callbacks: list[BaseCallback] = []
         states = self._first_states(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
+        self._takes_turns = False
+        seeds = derived_seeds(seed, f"training {attempt}", recipe.n_envs)
+        copies = self._copies(seeds, None if counts_episodes(hyperparams) else vector)
+        if copies.num_envs < recipe.n_envs:
+            hyperparams = for_one_copy(recipe.algo, hyperparams, recipe.n_envs)
         self.venv = normalized(
-            self._copies(derived_seeds(seed, f"training {attempt}", recipe.n_envs), vector),
+            copies,
             self.task.schema,
             gamma=hyperparams.get("gamma", 0.99),
             normalize=recipe.normalize,
@@ -83,7 +91,22 @@ class TrainingModel:
                 self.callbacks.append(ReplaceResetSteps(venv, seeds[0]))
                 return venv
             copies.close()
-        return one_at_a_time(self.task, seeds)
+        self._takes_turns = not self.task.environment.allows_copies()
+        if self._takes_turns and len(seeds) > 1:
+            warnings.warn(
+                f"{self.task.environment.name} is a single simulator, so learning uses one copy "
+                f"and not {len(seeds)}. If it runs outside this process, keep to --workers 1.",
+                stacklevel=1,
+            )
+        return one_at_a_time(self.task, seeds[:1] if self._takes_turns else seeds)
+
+    def return_to_learning(self) -> None:
+        """On a single simulator, validation has ended the episode. Comes between two rollouts."""
+        if self._takes_turns:
+            self.venv.env_method("reseed")
+            self.model._last_obs = self.venv.reset()
+            self.model._last_original_obs = self.venv.get_original_obs()
+            self.model._last_episode_starts = np.ones(1, bool)
 
     def _tree_options(self, recipe: Recipe) -> dict[str, Any]:
         if self.init is not None:
@@ -98,7 +121,9 @@ class TrainingModel:
         with Evaluator(self.task) as evaluator:
             seeds = derived_seeds(seed, "statistics", steps)
             played = evaluator.play_within_budget(player, seeds, STEPS, steps=steps)
-        return self.task.schema.encode_batch(played.observations)
+        x = self.task.schema.encode_batch(played.observations)
+        check_magnitudes(x, self.task.schema)
+        return x
 
     def tree(self) -> TreePolicy:
         return tree_of(self.model, self.task.schema, *statistics_of(self.venv))

@@ -27,6 +27,7 @@ from treepolicy.evaluation.statistics import mean_interval
 from treepolicy.evaluation.summaries import size_of
 from treepolicy.files import write_file
 from treepolicy.graph import Controller, TreePolicy
+from treepolicy.graph.rules.precision import narrow_ranges
 from treepolicy.progress import progress
 from treepolicy.search import simplify_policy
 from treepolicy.teachers.resolver import resolve_teacher
@@ -110,6 +111,10 @@ class Pipeline:
         provenance = dataclasses.replace(self.record.provenance, teacher=teacher)
         dataclasses.replace(policy, provenance=provenance).save(self.folder.policy)
 
+    def _note_ranges(self, ranges: dict[str, tuple[float, float]]) -> None:
+        provenance = dataclasses.replace(self.record.provenance, narrow_ranges=ranges)
+        self.record = self.record.model_copy(update={"provenance": provenance})
+
     def _curve(self, folder: RunFolder) -> contextlib.closing[Curve]:
         log = self.record.tensorboard_log
         run = folder.path.absolute().relative_to(self.folder.path.absolute().parent)
@@ -153,6 +158,7 @@ class Pipeline:
             dagger = Dagger(self.teacher, evaluator, student, settings, self._seed)
             for state in dagger.rounds(State.from_arrays(saved) if saved else None):
                 if state.is_best:
+                    self._note_ranges(narrow_ranges(state.latest.schema, state.dataset.x))
                     self._keep(state.latest)
                 curve.add(state.env_steps, state.validation_return)
                 checkpoint.save(state.to_arrays())

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.documents import Document, read_yaml, validate
+from treepolicy.documents import Document, parse_literal, read_yaml, validate
 from treepolicy.environments.loading import EnvOptions
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
@@ -16,7 +16,7 @@ from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
-from treepolicy.sb3.algorithms import argument_types, checked_hyperparams
+from treepolicy.sb3.algorithms import argument_types, checked_hyperparams, counts_episodes
 from treepolicy.search.settings import SimplificationSettings
 from treepolicy.training.small_budgets import for_budget
 
@@ -114,6 +114,12 @@ def resolve_recipe(
         recipe = merged(for_budget(merged().model_dump(), steps), asked)
     wrapping = {key: task.environment.provenance()[key] or None for key in WRAPPING}
     hyperparams = checked_hyperparams(algo, recipe.hyperparams)
+    if counts_episodes(hyperparams):
+        if asked.get("n_envs", 1) != 1:
+            raise InputError("A train_freq in episodes needs n_envs: 1.")
+        # The packaged number suits an update every few steps; -1 makes one for each step played.
+        hyperparams["gradient_steps"] = asked["hyperparams"].get("gradient_steps", -1)
+        recipe = recipe.model_copy(update={"n_envs": 1})
     return recipe.model_copy(update={"hyperparams": hyperparams, **wrapping})
 
 
@@ -185,6 +191,8 @@ def _placed(
     placed: Layer = {}
     for key, value in layer.items():
         path = str(key).split(".")
+        if isinstance(value, str) and key not in WRAPPING and value.startswith(("dict(", "(", "{")):
+            value = parse_literal(value, source=f"{source}: {key}")
         if has_teacher and key == "n_timesteps":
             path = ["max_env_steps"]
         if path[0] not in homes:

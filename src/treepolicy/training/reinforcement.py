@@ -147,6 +147,7 @@ class ReinforcementLearning(BaseCallback):
             interval = math.ceil(self._recipe.n_timesteps / self._recipe.validations)
             self._next_validation = (steps // interval + 1) * interval
             self._validate()
+            self._agent.return_to_learning()
             if time.monotonic() >= self._next_checkpoint:
                 self._save_checkpoint()
         self._report()

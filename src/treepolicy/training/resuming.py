@@ -96,6 +96,8 @@ def _refuse_changes(record: RunRecord, given: Mapping[str, Any], options: EnvOpt
     }
     if made.env_kwargs is not None:
         kwargs = made.env_kwargs | dict(options.get("env_kwargs") or {})
+        if "max_episode_steps" in kwargs.keys() - made.env_kwargs.keys():
+            asked["max_episode_steps"] = kwargs.pop("max_episode_steps")
         asked["env_kwargs"] = as_json(kwargs) or kwargs
     if (wrappers := options.get("env_wrapper")) is not None:
         asked["env_wrapper"] = _anywhere(wrapper.entry for wrapper in resolve_wrappers(wrappers))
