@@ -153,6 +153,7 @@ def test_an_observation_that_is_rewritten_in_place_keeps_its_past(buffer):
     assert stacked.step(0)[0].tolist() == [[4, 0], [3, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "buffer"), [("ppo", "rollout_buffer"), ("dqn", "replay_buffer")])
 def test_whole_numbers_reach_the_buffers_as_floats_do(algo, buffer):
     def stored(dtype):

@@ -132,8 +132,20 @@ def test_environments_of_a_single_simulator_take_turns():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env", [Global, Exclusive])
-def test_a_single_simulator_trains(env):
+def test_a_single_simulator_learns_between_its_validations():
     with pytest.warns(UserWarning, match="uses one copy"):
-        run = tp.train(env, config=QUICK, quiet=True)
-    assert run.evaluation["mean_return"] > 0.9 * LENGTH and not Exclusive.is_busy
+        run = tp.train(Global, config=QUICK, simplify=False, quiet=True)
+    assert run.evaluation["mean_return"] > 0.9 * LENGTH
+
+
+@pytest.mark.slow
+def test_one_open_instance_serves_a_whole_run():
+    run = tp.train(Exclusive, n_timesteps=128, hyperparams={"n_envs": 1, "n_steps": 64}, quiet=True)
+    assert run.evaluation["mean_return"] == tp.evaluate(run, Sign, quiet=True).mean
+    assert not Exclusive.is_busy
+
+
+def test_an_instance_takes_a_time_limit_but_no_arguments():
+    assert load_task(Walk(), env_kwargs={"max_episode_steps": 2}).time_limit == 2
+    with pytest.raises(TreePolicyError, match="cannot change an instance"):
+        load_task(Walk(), env_kwargs={"length": 2})

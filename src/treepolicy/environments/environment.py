@@ -230,8 +230,6 @@ def resolve_environment(
         user_code.import_package(package)
     recorded = recorded or Provenance()
     environment = _resolve(_recorded_id(recorded) if env is None else env)
-    if isinstance(environment.source, Instance) and env_kwargs:
-        raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
     if env_kwargs and "max_episode_steps" in env_kwargs and not _takes_a_limit(environment.source):
         env_kwargs = dict(env_kwargs)
         in_kwargs = env_kwargs.pop("max_episode_steps")  # As gym.make takes it.
@@ -273,7 +271,7 @@ def resolve_environment(
 
 
 def _takes_a_limit(source: EnvSpec | Callable[..., Env]) -> bool:
-    if isinstance(source, EnvSpec):
+    if isinstance(source, EnvSpec | Instance):
         return False
     try:
         inspect.signature(source).bind_partial(max_episode_steps=1)

@@ -32,7 +32,9 @@ class Instance:
     changes: Mapping[str, Any] = field(default_factory=dict)
     is_lent: bool = False
 
-    def __call__(self, **_: Any) -> Any:
+    def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
+        if kwargs:
+            raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
         if self.is_lent:
             return self.env
         twin = copy.deepcopy(self.env)
