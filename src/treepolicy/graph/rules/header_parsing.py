@@ -76,8 +76,18 @@ class HeaderParser:
             statement.expect("steps")
         if statement.accept("using"):
             fields["gym_packages"] = tuple(statement.listed(statement.name))
+        if statement.accept("wrapped"):
+
+            def wrapper() -> Any:
+                is_json = statement.peek().kind == "json"
+                return statement.take().value if is_json else statement.name("a wrapper in quotes")
+
+            fields["env_wrapper"] = tuple(statement.listed(wrapper))
+        if statement.accept("stacking"):
+            fields["frame_stack"] = _positive(statement)
+            statement.expect("frames")
         if not statement.is_finished:
-            raise statement.expected("'with', 'for' or 'using', after the id in quotes")
+            raise statement.expected("'with', 'for', 'using', 'wrapped' or 'stacking', after the id in quotes")
         self.provenance = Provenance(**fields)
 
     def _observation(self, statement: Statement) -> None:
