@@ -96,6 +96,13 @@ def test_an_infinite_action_bound_leaves_the_others_in_force():
     assert tp.check(policy, then="action_0 >= 0") and not tp.check(policy, then="action_2 >= 0")
 
 
+def test_a_header_keeps_the_wrappers_and_the_stack():
+    made = {"env_wrapper": ("a.py:Noise", {"b.Clip": {"most": 1}}), "frame_stack": 3}
+    policy = tp.load("CartPole-v1").with_provenance(**made)
+    again = tp.from_rules(str(policy)).provenance
+    assert (again.env_wrapper, again.frame_stack) == tuple(made.values())
+
+
 def test_a_small_grid_of_codes_is_no_image():
     class Maze(Spaces):
         def ask(self):

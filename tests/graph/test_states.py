@@ -14,6 +14,7 @@ from tests.tasks import Spaces
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.graph.storage import from_json, to_json
+from treepolicy.search.goals import excluded_columns
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TAXI = """
@@ -110,6 +111,13 @@ def test_rules_about_the_whole_state_read_as_they_always_did():
         assert one.act_batch(np.arange(16)).tolist() == [1] * 14 + [2, 1]
 
 
+def test_simplifying_drops_an_excluded_digit_and_leaves_a_whole_state_alone():
+    described = load_task("Taxi-v4", describe={"exclude": ["column"]}).schema
+    assert excluded_columns(tp.from_rules(TAXI, "Taxi-v4"), described) == [1]
+    whole = tp.from_rules("if state is 1: east\nelse: west", "Taxi-v4")
+    assert excluded_columns(whole, described) == []
+
+
 def test_a_description_renames_a_finished_policy_whichever_way_it_reads_the_state():
     policy = tp.from_rules(LAKE, "FrozenLake-v1")
     digits = [{"name": "y", "size": "nrow"}, {"name": "x", "size": "ncol"}]
@@ -139,4 +147,7 @@ def test_a_run_that_read_the_state_whole_resumes_so_and_teaches_a_student_with_d
         quiet=True,
     )
     assert student.policy.schema.column_names == ["row", "column"]
+    own = {"n_timesteps": 64, "n_envs": 1, "n_steps": 32, "batch_size": 32, "validations": 1}
+    network = tp.train("FrozenLake-v1", "mlp", config=own, quiet=True)
+    assert network.evaluation["n_parameters"] == (2 + 1) * 64 + (64 + 1) * 64 + (64 + 1) * 4
     assert student.evaluation["teacher"]["mean_return"] == run.evaluation["teacher"]["mean_return"]
