@@ -1,5 +1,6 @@
 """The replay page. Every path is worked out here; the page's script only shows it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -62,13 +63,16 @@ def _paths(policy: TreePolicy, trace: Trace) -> list[list[tuple[int, float, int]
     """For each step and each split passed: the split, its value as worded, and 1 for `yes`."""
     graph, formatter = policy.graph, NodeFormatter(policy)
 
+    def answer(split: int, value: float) -> tuple[int, float, int]:
+        threshold = graph.thresholds[split]
+        # Rounding could put a near tie on its threshold, or beyond it.
+        kept = value if math.isclose(value, threshold, rel_tol=1e-3) else _short(value)
+        return split, formatter.sign(split) * kept, int(value > threshold)
+
     def path(x: list[float]) -> list[tuple[int, float, int]]:
         passed: list[tuple[int, float]] = []
         graph.leaf_of(x, passed)
-        return [
-            (split, _short(formatter.sign(split) * value), int(value > graph.thresholds[split]))
-            for split, value in passed
-        ]
+        return [answer(split, value) for split, value in passed]
 
     return list(map(path, trace.x.tolist()))
 
@@ -78,9 +82,10 @@ def _splits(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
     return {
         split: {
             "question": formatter.question(split),
-            "threshold": _short(formatter.sign(split) * policy.graph.thresholds[split]),
+            "threshold": formatter.sign(split) * float(policy.graph.thresholds[split]),
             "yesIsAbove": formatter.sign(split) > 0,
             "isYesOrNo": formatter.is_yes_or_no(split),
+            "note": policy.notes.get(split, ""),
         }
         for split in visited
     }
@@ -94,6 +99,7 @@ def _leaves(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
             "label": labels[leaf],
             "colour": shades[leaf],
             "equations": formatter.leaf(leaf) if equations[leaf] else [],
+            "note": policy.notes.get(policy.n_splits + leaf, ""),
         }
         for leaf in visited
     }
@@ -116,4 +122,5 @@ def _features(trace: Trace) -> list[dict[str, Any]]:
 
 
 def _short(value: float) -> float:
-    return float(f"{value:.7g}")
+    """Seven digits, or every whole one."""
+    return float(f"{value:.7g}" if abs(value) < 1e7 else f"{value:.0f}")

@@ -5,17 +5,23 @@ function add(parent, tag, className, text = "") {
   return parent.appendChild(element);
 }
 
-const formatNumber = (value, digits = 4) => String(Number(value.toPrecision(digits)));
+// Whole digits are kept, since zeros in their place would be no shorter.
+function formatNumber(value, digits = 4) {
+  if (Math.abs(value) >= 10 ** digits) return String(Math.round(value));
+  const rounded = Number(value.toPrecision(digits));
+  return rounded && Math.abs(rounded) < 1e-3 ? rounded.toExponential() : String(rounded);
+}
 
 // A name, a chart of `length` steps in which step i spans i to i + 1, and a value.
 function addRow(parent, name, length) {
-  const label = Object.assign(add(parent, "span", "name", name), { title: name });
-  const chart = addSvg(parent, "svg", {
+  const row = add(parent, "div", "row");
+  const label = Object.assign(add(row, "span", "name", name), { title: name });
+  const chart = addSvg(row, "svg", {
     class: "chart",
     viewBox: `0 0 ${length} 1`,
     preserveAspectRatio: "none",
   });
-  return { label, chart, value: add(parent, "span", "value") };
+  return { label, chart, value: add(row, "span", "value") };
 }
 
 function drawCurve(chart, values) {
@@ -28,6 +34,21 @@ function drawCurve(chart, values) {
   const points = values.map((value, step) => `${step + 0.5},${y(value)}`).join(" ");
   addSvg(chart, "polyline", { class: "curve", points });
   addSvg(chart, "title").textContent = `from ${formatNumber(low)} to ${formatNumber(high)}`;
+}
+
+// The chart keeps the pointer until it is released, wherever it wanders.
+function onDrag(chart, moveTo) {
+  const follow = (event) => {
+    const { left, width } = chart.getBoundingClientRect();
+    moveTo((event.clientX - left) / width);
+  };
+  chart.onpointerdown = (event) => {
+    if (event.button) return;
+    getSelection().removeAllRanges(); // Or the browser would drag the selection instead.
+    chart.setPointerCapture(event.pointerId);
+    follow(event);
+  };
+  chart.onpointermove = (event) => chart.hasPointerCapture(event.pointerId) && follow(event);
 }
 
 function drawMarks(chart, steps, colour) {

@@ -9,7 +9,7 @@ function addSvg(parent, tag, attributes = {}) {
 // Plots and timelines call a leaf by its number, so the picture shows those numbers.
 function numberLeaves(picture) {
   for (const node of picture.querySelectorAll(".node")) {
-    const leaf = Number(node.id.replace("node-", "")) - Number(picture.dataset.splits);
+    const leaf = Number(node.id.split("-").pop()) - Number(picture.dataset.splits);
     if (leaf < 0) continue;
     const { x, y } = node.getBBox();
     const badge = addSvg(node, "g", { class: "leaf-number" });
@@ -28,4 +28,7 @@ function whenVisible(element, action) {
   observer.observe(element);
 }
 
-whenVisible(document.querySelector(".picture"), numberLeaves);
+for (const picture of document.querySelectorAll(".picture")) {
+  picture.querySelector("svg").classList.add("drawn");
+  whenVisible(picture, numberLeaves);
+}

@@ -1,5 +1,6 @@
 
 const MAX_LANES = 8;
+const LEAST_LEGIBLE_SCALE = 0.82; // Pixels to a point: the rules are then 9 px high.
 
 const byId = (id) => document.getElementById(id);
 const { nSplits, splits, leaves, features, steps, frames, stride } = JSON.parse(
@@ -20,7 +21,11 @@ function show(wanted) {
 function buildCurve(parent, name, values, describe = formatNumber) {
   const row = addRow(parent, name, length);
   drawCurve(row.chart, values);
-  updates.push((step) => (row.value.textContent = describe(values[step])));
+  const texts = values.map((value) => describe(value));
+  // Room for the longest, so that no unit is cut off and no chart moves.
+  const room = Number(parent.style.getPropertyValue("--longest"));
+  parent.style.setProperty("--longest", texts.reduce((n, text) => Math.max(n, text.length), room));
+  updates.push((step) => (row.value.textContent = texts[step]));
 }
 
 // The most used leaves get a lane each, and the others share the last.
@@ -34,7 +39,7 @@ function buildLanes() {
   for (const [name, members] of lanes) {
     const row = addRow(byId("lanes"), name, length);
     const count = members.reduce((sum, leaf) => sum + visits.get(leaf).length, 0);
-    row.chart.classList.add("lane");
+    row.chart.classList.add("lane", "drawn");
     row.value.textContent = `${((100 * count) / length).toFixed(1)}%`;
     for (const leaf of members) drawMarks(row.chart, visits.get(leaf), leaves[leaf].colour);
     updates.push((step) => row.label.classList.toggle("current", members.includes(steps.leaf[step])));
@@ -53,10 +58,7 @@ function buildCharts() {
   for (const chart of document.querySelectorAll(".chart")) {
     const cursor = addSvg(chart, "line", { class: "cursor", y2: 1 });
     updates.push((step) => cursor.setAttribute("transform", `translate(${step + 0.5})`));
-    chart.onpointerdown = chart.onpointermove = (event) => {
-      const { left, width } = chart.getBoundingClientRect();
-      if (event.buttons) seek(Math.floor(((event.clientX - left) / width) * length));
-    };
+    onDrag(chart, (share) => seek(Math.floor(share * length)));
   }
 }
 
@@ -80,10 +82,12 @@ function lightPath(step) {
   }
 }
 
-// More digits where the usual ones would make the value look like its threshold.
+// As many digits as it takes to tell the value from its threshold.
 function compare(value, { threshold, yesIsAbove }, yes) {
-  const digits = formatNumber(value) === formatNumber(threshold) ? 7 : 4;
-  const relation = yesIsAbove ? (yes ? ">" : "≤") : yes ? "<" : "≥";
+  if (value === threshold) return `${formatNumber(value)} = ${formatNumber(threshold)}: a tie is no`;
+  let digits = 4;
+  while (digits < 17 && formatNumber(value, digits) === formatNumber(threshold, digits)) digits++;
+  const relation = yesIsAbove === Boolean(yes) ? ">" : "<";
   return `${formatNumber(value, digits)} ${relation} ${formatNumber(threshold, digits)}`;
 }
 
@@ -93,21 +97,22 @@ function explainPath(step) {
     const split = splits[id];
     const item = add(byId("path"), "li", "");
     add(item, "span", yes ? "answer yes" : "answer", yes ? "yes" : "no");
-    add(item, "span", "question", split.question);
+    const question = add(item, "span", "question", split.question);
+    if (split.note) add(question, "span", "note", split.note);
     if (split.isYesOrNo) continue;
     addGauge(item, value - split.threshold, split.reach, split.yesIsAbove);
     add(item, "span", "value", compare(value, split, yes));
   }
-  for (const equation of leaves[steps.leaf[step]].equations) {
-    add(add(byId("path"), "li", ""), "span", "equation", equation);
-  }
+  const { equations, note } = leaves[steps.leaf[step]];
+  for (const equation of equations) add(add(byId("path"), "li", ""), "span", "equation", equation);
+  if (note) add(add(byId("path"), "li", ""), "span", "note", note);
   // Never shrink again, or what stands below would jump at every step.
   byId("path").style.minHeight = `${byId("path").offsetHeight}px`;
 }
 
 function showStep(step) {
   byId("step").textContent = step;
-  byId("action").textContent = steps.action[step];
+  byId("action").textContent = byId("brief-action").textContent = steps.action[step];
   byId("leaf").textContent = `leaf ${steps.leaf[step]}`;
   byId("swatch").style.background = leaves[steps.leaf[step]].colour;
   if (frames.length) byId("frame").src = frames[Math.floor(step / stride)];
@@ -132,15 +137,50 @@ function seek(step) {
   show(step);
 }
 
-function nextChangeOfLeaf(direction) {
-  let step = current();
-  while (steps.leaf[step] === steps.leaf[current()]) step += direction;
-  return step;
+// A change is the first step of a new leaf. Where there is none that way, nothing moves.
+function seekChangeOfLeaf(direction) {
+  for (let step = current() + direction; step > 0 && step < length; step += direction) {
+    if (steps.leaf[step] !== steps.leaf[step - 1]) return seek(step);
+  }
 }
 
-function toggleZoom() {
-  byId("zoom").setAttribute("aria-pressed", byId("picture").classList.toggle("zoomed"));
-  document.querySelector(".node.active").scrollIntoView({ block: "nearest", inline: "center" });
+function setZoomed(zoomed) {
+  byId("picture").classList.toggle("zoomed", zoomed);
+  byId("zoom").setAttribute("aria-pressed", zoomed);
+  followLeaf();
+}
+
+const isZoomed = () => byId("picture").classList.contains("zoomed");
+
+function zoomIfIllegible(picture) {
+  const { width, height } = picture.querySelector("svg").viewBox.baseVal;
+  const scale = Math.min(picture.clientWidth / width, picture.clientHeight / height);
+  picture.style.setProperty("--zoomed-width", `${width * Math.max(1.1, 1.5 * scale)}px`);
+  setZoomed(scale < LEAST_LEGIBLE_SCALE);
+}
+
+// Only the graph scrolls, never the page. A cut picture may end before the leaf.
+function followLeaf() {
+  if (!isZoomed()) return;
+  const ids = [...steps.path[current()].map(([id]) => id), nSplits + steps.leaf[current()]];
+  const node = ids.map((id) => byId(`node-${id}`)).findLast(Boolean).getBoundingClientRect();
+  const picture = byId("picture");
+  const { left, top } = picture.getBoundingClientRect();
+  const shift = (start, size, room) =>
+    start >= 0 && start + size <= room ? 0 : start - Math.max(0, (room - size) / 2);
+  picture.scrollBy(
+    shift(node.left - left, node.width, picture.clientWidth),
+    shift(node.top - top, node.height, picture.clientHeight),
+  );
+}
+
+// Whether the key belongs to the browser, or to the control that has the focus.
+function isTaken({ key, target, ctrlKey, altKey, metaKey }) {
+  // Many keyboards type a bracket with AltGr, which arrives as Alt, or as Ctrl and Alt.
+  if (key === "[" || key === "]") return metaKey || (ctrlKey && !altKey);
+  if (ctrlKey || altKey || metaKey) return true;
+  if (key === " ") return target.matches("button, select");
+  return key.startsWith("Arrow") && target === byId("picture") && isZoomed();
 }
 
 function onKey(event) {
@@ -151,11 +191,11 @@ function onKey(event) {
     ArrowRight: () => seek(current() + jump),
     Home: () => seek(0),
     End: () => seek(length - 1),
-    "[": () => seek(nextChangeOfLeaf(-1)),
-    "]": () => seek(nextChangeOfLeaf(1)),
-    z: toggleZoom,
+    "[": () => seekChangeOfLeaf(-1),
+    "]": () => seekChangeOfLeaf(1),
+    z: () => setZoomed(!isZoomed()),
   }[event.key.length > 1 ? event.key : event.key.toLowerCase()];
-  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!action || isTaken(event)) return;
   event.preventDefault();
   action();
 }
@@ -163,10 +203,13 @@ function onKey(event) {
 chooseLayout();
 measureReaches();
 buildCharts();
-updates.push(showStep, lightPath, explainPath);
+updates.push(showStep, lightPath, explainPath, followLeaf);
 scrubber.oninput = () => seek(current());
 byId("play").onclick = () => setPlaying(timer === null);
 byId("speed").onchange = () => setPlaying(timer !== null);
-byId("zoom").onclick = toggleZoom;
+byId("back").onclick = () => seek(current() - 1);
+byId("forward").onclick = () => seek(current() + 1);
+byId("zoom").onclick = () => setZoomed(!isZoomed());
 document.onkeydown = onKey;
 show(0);
+whenVisible(byId("picture"), zoomIfIllegible);
