@@ -3,16 +3,19 @@ import html
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text import BlackjackEnv
+from gymnasium.spaces import Box
 from matplotlib.colors import to_hex
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, random_graph
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.environments.loading import load_task
-from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.errors import EnvError, InputError, UnsupportedError
+from treepolicy.evaluation.trace import step_seconds
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
 from treepolicy.views.leaves import leaf_shades
 from treepolicy.views.style import figure_bytes
+from treepolicy.views.trajectory import LimitLine, plot_trajectory
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +37,48 @@ def test_a_trajectory_is_coloured_by_leaf(homing):
     assert dots.get_offsets()[:, 1].tolist() == [2, 1, 0, 1]
     assert list(map(to_hex, dots.get_facecolors())) == [left, left, right, left]
     assert "seed 50004" in homing.plot_trajectory().get_suptitle()
+
+
+def test_a_choice_has_a_panel_that_names_it(homing):
+    (panel,) = (a for a in homing.plot_trajectory(50_002).axes if a.get_title("left") == "action")
+    names = [label.get_text() for label in panel.get_yticklabels()]
+    taken = [names[int(y)] for y in panel.collections[-1].get_offsets()[:, 1]]
+    assert taken == ["left", "left", "right", "left"]
+
+
+def test_no_motor_is_left_out():
+    env = Noise()
+    env.action_space = Box(-1, 1, (8,))
+    result = tp.evaluate("constant:" + ",".join(f"0.{n}" for n in range(8)), env, episodes=1)
+    panels = [a for a in result.plot_trajectory().axes if a.get_title("left").startswith("action")]
+    levels = sorted(panel.collections[-1].get_offsets()[0, 1] for panel in panels)
+    assert levels == pytest.approx(np.arange(8) / 10)
+
+
+def test_guards_and_limits_are_lines_over_real_time():
+    rules = "# keep in\nif -2 * position < -14: left\nelif time > 1: left\nelse: right"
+    trace = tp.evaluate(tp.from_rules(rules, Walk), Walk, episodes=1).trace()
+    limits = [LimitLine("return", -9, "least")]
+    position, time, _, total = plot_trajectory(trace, limits=limits, step_seconds=900).axes
+    assert [[line.get_ydata()[0] for line in a.lines] for a in (position, time, total)] == [
+        [7],
+        [],
+        [-9],
+    ]
+    assert "7: keep in" in position.get_title("right") and position.get_ylim()[1] > 7
+    assert total.get_xlabel() == "time (min)"
+    assert time.collections[-1].get_offsets()[:, 0].tolist() == [0, 15, 30, 45]
+
+
+def test_a_step_is_as_long_as_the_environment_says():
+    def length(**metadata):
+        env = Walk()
+        env.dt, env.metadata = 0.5, env.metadata | metadata
+        return step_seconds(load_task(env))
+
+    assert (step_seconds(load_task(Walk)), length(), length(step_seconds=60)) == (None, 0.5, 60)
+    with pytest.raises(EnvError, match="step_seconds as '1 min'"):
+        length(step_seconds="1 min")
 
 
 def test_leaf_use_sets_the_worst_episodes_against_the_rest(homing):

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from treepolicy.environments.task import Task
+from treepolicy.errors import EnvError
 from treepolicy.evaluation.episodes import Episodes
 from treepolicy.graph import Floats, Graph, Ints, Schema, TreePolicy
 
@@ -100,3 +102,18 @@ def leaves_reached(graph: Graph, x: Floats) -> Ints:
     for leaf, rows in enumerate(graph.rows_at_nodes(x)[graph.n_splits :]):
         leaves[rows] = leaf
     return leaves
+
+
+def step_seconds(task: Task) -> float | None:
+    """How long a step lasts, if the environment says so."""
+    with task.environment.make() as env:
+        stated = {**env.unwrapped.metadata, **env.metadata}.get("step_seconds")
+        seconds = getattr(env.unwrapped, "dt", None) if stated is None else stated
+    if isinstance(seconds, int | float | np.number) and 0 < seconds < np.inf:
+        return float(seconds)
+    if stated is not None:
+        raise EnvError(
+            f"The metadata of {task.environment.name} gives step_seconds as {stated!r}; "
+            "it must be a number above 0."
+        )
+    return None

@@ -40,5 +40,5 @@ def plot_frontier(
     axes.set_title("Return against size")
     axes.set_xlabel("terms (above each point: splits)")
     axes.set_ylabel(f"return on {len(points[0][1])} validation episodes")
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower center", ncols=3)
     return figure

@@ -36,7 +36,7 @@ def plot_returns(evaluations: Sequence[Evaluation]) -> Figure:
         unused.set_visible(False)
     panels[0].set_yticks(range(len(evaluations)), [wrapped(one.name) for one in evaluations])
     panels[0].set_ylim(len(evaluations) - 0.5, -0.5)
-    caption = "A dot is an episode. The black mark is the mean, with its 95% interval."
+    caption = "A dot is an episode. The diamond is the mean, with its 95% interval."
     figure.supxlabel(caption, color=MUTED, fontsize=8.5)
     return figure
 

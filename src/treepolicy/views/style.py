@@ -53,6 +53,7 @@ def _settings() -> dict[Any, Any]:
         "legend.frameon": False,
         "legend.fontsize": 8.5,
         "savefig.dpi": 144,
+        "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
         "svg.hashsalt": "treepolicy",
     }
 
@@ -85,10 +86,17 @@ def figure_bytes(figure: Figure, format: str = "png", dpi: float = 144) -> bytes
     """The figure as a png, svg or pdf file."""
     buffer = io.BytesIO()
     with styled():
-        figure.savefig(buffer, format=format, dpi=dpi)
+        undated = {"CreationDate": None} if format == "pdf" else None
+        figure.savefig(buffer, format=format, dpi=dpi, metadata=undated)
     return buffer.getvalue()
 
 
 def wrapped(label: str, width: int = 30) -> str:
     """A long name on several lines, so that it leaves room for the plot."""
     return textwrap.fill(label, width)
+
+
+def shortened(label: str, width: int) -> str:
+    """On one line of at most `width` characters."""
+    line = " ".join(label.split())
+    return line if len(line) <= width else line[: width - 1] + "…"

@@ -1,6 +1,8 @@
 """One episode over time, coloured by the leaf that acted."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,33 +12,88 @@ from matplotlib.patches import Patch
 
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
-from treepolicy.graph import DiscreteActions, Floats, Ints
+from treepolicy.graph import DiscreteActions, Floats, Ints, TreePolicy
 from treepolicy.views.features import features_by_influence, find_features
 from treepolicy.views.leaves import leaf_labels, leaf_shades
-from treepolicy.views.style import ACCENT, INK, new_figure, styled, wrapped
+from treepolicy.views.style import ACCENT, INK, WARNING, new_figure, shortened, styled, wrapped
 
 DEFAULT_FEATURES = 5
-MAX_ACTIONS = 3
 MAX_LEGEND = 12
+MAX_PANELS_DOWN = 11
+MAX_NAMED_TICKS = 12
+
+_TIME_UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
+
+
+class LimitLine(NamedTuple):
+    """A line at `value`, in the panel of the feature, action or key of `info` called `name`."""
+
+    name: str
+    value: float
+    label: str
+
+
+class _Panel(NamedTuple):
+    """An action `is_held` until the next step. `ticks` names the values 0, 1, ... of a choice."""
+
+    name: str
+    title: str
+    values: Floats
+    is_held: bool = False
+    ticks: Sequence[str] = ()
+
+    @property
+    def height(self) -> float:
+        return max(0.95, 0.3 + 0.16 * min(len(self.ticks), MAX_NAMED_TICKS))
 
 
 @styled()
-def plot_trajectory(trace: Trace, features: Sequence[str] | None = None) -> Figure:
-    """A panel for each feature, continuous action and measure, then one for the return."""
-    series = _series(trace, features)
+def plot_trajectory(
+    trace: Trace,
+    features: Sequence[str] | None = None,
+    *,
+    limits: Sequence[LimitLine] = (),
+    step_seconds: float | None = None,
+) -> Figure:
+    """A panel for each feature, action and measure, then one for the return.
+
+    The policy's guards are drawn beside `limits`. With `step_seconds` the axis is real time.
+    """
+    limits = [*(guard_lines(trace.policy) if trace.policy else ()), *limits]
+    panels = _panels(trace, features, {limit.name for limit in limits})
     groups, labels, colours = _groups(trace)
-    figure = new_figure(8.5, 1.0 + 0.95 * len(series))
-    panels = figure.subplots(len(series), sharex=True, squeeze=False)[:, 0]
-    for axes, (label, values) in zip(panels, series, strict=True):
-        _draw_line(axes, values, [colours[group] for group in groups])
-        axes.set_title(label, fontsize=8.5, fontweight="normal", color=INK, pad=3)
-    panels[-1].set_xlabel("step")
-    panels[-1].locator_params(axis="x", integer=True)
+    time_label, step = _time_axis(len(groups), step_seconds)
+    across = 1 if len(panels) <= MAX_PANELS_DOWN else 2
+    down = math.ceil(len(panels) / across)
+    heights = [max(panel.height for panel in panels[row::down]) for row in range(down)]
+    figure = new_figure(7.5 + across, 1.0 + sum(heights))
+    grid = figure.subplots(down, across, sharex=True, squeeze=False, height_ratios=heights)
+    places = list(grid.T.flat)
+    for axes, panel in zip(places, panels, strict=False):
+        _draw_line(axes, panel, step, [colours[group] for group in groups])
+        _draw_limits(axes, [limit for limit in limits if limit.name == panel.name])
+        axes.set_title(panel.title, fontsize=8.5, fontweight="normal", color=INK, pad=3)
+    for unused in places[len(panels) :]:
+        unused.set_visible(False)
+    for lowest in (places[down - 1], places[len(panels) - 1]):
+        lowest.set_xlabel(time_label)
+        lowest.tick_params(labelbottom=True)
+        lowest.locator_params(axis="x", integer=step_seconds is None)
     seed, total = trace.episodes.seeds[0], trace.episodes.returns[0]
     figure.suptitle(f"The episode with seed {seed}: return {total:.5g}", x=0.01, ha="left")
     if labels:
         add_legend(figure, groups, labels, colours)
     return figure
+
+
+def guard_lines(policy: TreePolicy) -> list[LimitLine]:
+    """The threshold of each split that has a note and asks about one quantity."""
+    lines = []
+    for split, (((index, weight), *others), threshold, _, _) in enumerate(policy.graph.splits):
+        column = policy.schema.columns[index]
+        if policy.notes.get(split) and not others and not column.is_binary:
+            lines.append(LimitLine(column.name, threshold / weight, policy.notes[split]))
+    return lines
 
 
 def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[str]) -> None:
@@ -52,19 +109,34 @@ def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[st
     )
 
 
-def _series(trace: Trace, features: Sequence[str] | None) -> list[tuple[str, Floats]]:
-    schema = trace.schema
+def _panels(trace: Trace, features: Sequence[str] | None, limited: set[str]) -> list[_Panel]:
+    schema, actions = trace.schema, trace.schema.actions
     if features is None:
-        chosen = sorted(features_by_influence(trace)[:DEFAULT_FEATURES])
+        with_limits = (i for i, feature in enumerate(schema.features) if feature.name in limited)
+        chosen = sorted({*features_by_influence(trace)[:DEFAULT_FEATURES], *with_limits})
     else:
-        names = [features] if isinstance(features, str) else features
-        chosen = find_features(schema, names)
-    series = [(schema.features[i].label, trace.inputs[:, i]) for i in chosen]
-    if not isinstance(schema.actions, DiscreteActions):
-        actions = zip(schema.actions.names[:MAX_ACTIONS], trace.actions.T, strict=False)
-        series += [(f"action: {name}", values) for name, values in actions]
-    series += [(f"info: {key}", values) for key, values in trace.measures.items()]
-    return [*series, ("return so far", trace.rewards.cumsum())]
+        chosen = find_features(schema, [features] if isinstance(features, str) else features)
+    panels = [
+        _Panel(schema.features[i].name, schema.features[i].label, trace.inputs[:, i])
+        for i in chosen
+    ]
+    if isinstance(actions, DiscreteActions):
+        taken = actions.encode(trace.actions).argmax(axis=1).astype(np.float64)
+        panels.append(_Panel("action", "action", taken, True, actions.names))
+    else:
+        outputs = zip(actions.names, actions.labels, trace.actions.T, strict=True)
+        panels += [_Panel(name, f"action: {label}", taken, True) for name, label, taken in outputs]
+    panels += [_Panel(key, f"info: {key}", values) for key, values in trace.measures.items()]
+    return [*panels, _Panel("return", "return so far", trace.rewards.cumsum())]
+
+
+def _time_axis(n_steps: int, step_seconds: float | None) -> tuple[str, float]:
+    """The axis's label, and a step's length on it."""
+    if step_seconds is None:
+        return "step", 1.0
+    fitting = (unit for unit in _TIME_UNITS if n_steps * step_seconds >= 3 * unit[1])
+    name, seconds = next(fitting, ("s", 1))
+    return f"time ({name})", step_seconds / seconds
 
 
 def _groups(trace: Trace) -> tuple[Ints, list[str], list[str]]:
@@ -78,12 +150,35 @@ def _groups(trace: Trace) -> tuple[Ints, list[str], list[str]]:
     return np.zeros(len(trace.rewards), dtype=np.int64), [], [ACCENT]
 
 
-def _draw_line(axes: Axes, values: Floats, colours: list[str]) -> None:
+def _draw_line(axes: Axes, panel: _Panel, step: float, colours: list[str]) -> None:
     """The line from one step to the next has the colour of the leaf that caused the change."""
-    points = np.column_stack([np.arange(len(values)), values])
+    values = panel.values
+    points = np.column_stack([step * np.arange(len(values)), values])
     segments = list(np.stack([points[:-1], points[1:]], axis=1))
+    if panel.is_held:
+        axes.step(*points.T, where="post", color=palette.LINE, linewidth=0.4, zorder=0.8)
+        segments = list(np.stack([points, points + np.array([step, 0])], axis=1))
     axes.add_collection(LineCollection(segments, colors=colours, linewidths=1.4, capstyle="round"))
     axes.scatter(points[:, 0], values, c=colours, s=9 if len(values) <= 100 else 2, linewidths=0)
     axes.grid(axis="y")
     axes.margins(x=0.01, y=0.12)
     axes.locator_params(axis="y", nbins=3)
+    if panel.ticks:
+        taken = np.unique(values).astype(int).tolist()
+        named = list(range(len(panel.ticks))) if len(panel.ticks) <= MAX_NAMED_TICKS else taken
+        named = named[:: math.ceil(len(named) / MAX_NAMED_TICKS)]
+        axes.set_yticks(named, [shortened(panel.ticks[value], 20) for value in named])
+        axes.set_ylim(named[0] - 0.5, max(named[-1], taken[-1]) + 0.5)
+
+
+def _draw_limits(axes: Axes, limits: Sequence[LimitLine]) -> None:
+    """They are named above the panel, where no words cover the data."""
+    by_value = {limit.value: limit.label for limit in limits}
+    for value in by_value:
+        axes.axhline(value, color=WARNING, linestyle="--", linewidth=0.9)
+    if by_value:
+        axes.autoscale(axis="y")
+        room = max(44 // len(by_value), 12)
+        names = (f"{value:g}: {shortened(by_value[value], room)}" for value in sorted(by_value))
+        title = shortened("- - " + ", ".join(names), 70)
+        axes.set_title(title, loc="right", color=WARNING, fontsize=8, fontweight="normal", pad=3)
