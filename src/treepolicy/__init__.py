@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from treepolicy.api.catalog import catalog as catalog
     from treepolicy.api.check import check as check
+    from treepolicy.api.diff import diff as diff
     from treepolicy.api.evaluate import evaluate as evaluate
     from treepolicy.api.explain import explain as explain
     from treepolicy.api.export import export as export
@@ -30,6 +31,7 @@ _HOMES = {
     "TreePolicyError": "errors",
     "catalog": "api.catalog",
     "check": "api.check",
+    "diff": "api.diff",
     "evaluate": "api.evaluate",
     "explain": "api.explain",
     "export": "api.export",

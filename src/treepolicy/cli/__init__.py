@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "Prove a claim about a policy, or find a counterexample",
     "replay": "Write a page that shows an episode beside the graph",
     "report": "Write the evidence for a policy on one page",
+    "diff": "Say what changed from one policy to another",
     "fit": "Learn a policy from logged decisions in a CSV file",
     "sweep": "Train many runs and summarise them",
     "list": "List the shipped agents, recipes and described environments",

@@ -39,6 +39,12 @@ class Estimate:
         interval = "" if math.isnan(self.low) else f"[{self.low:{style}}, {self.high:{style}}]"
         return f"{self.mean:{style}}", interval
 
+    def in_words(self, sign: str = "") -> str:
+        """The mean, with its interval named."""
+        mean, interval = self.texts(sign)
+        ends = interval.strip("[]").replace(", ", " to ")
+        return f"{mean} (95% interval {ends})" if ends else mean
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "mean": None if math.isnan(self.mean) else self.mean,

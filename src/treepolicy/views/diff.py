@@ -1,0 +1,246 @@
+"""`Diff`: what changed from one policy to another, as text, as HTML and as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from treepolicy.analysis.disagreement import TOLERANCE, action_gaps
+from treepolicy.analysis.rule_changes import RuleChange
+from treepolicy.analysis.verdicts import Verdict
+from treepolicy.evaluation.comparison import Comparison
+from treepolicy.evaluation.evaluation import Evaluation
+from treepolicy.evaluation.summaries import Estimate, size_of
+from treepolicy.exporters.captions import printable
+from treepolicy.graph import Feature, TreePolicy
+from treepolicy.graph.rules import format_number
+from treepolicy.phrasing import counted
+from treepolicy.views.pages import render
+
+MAX_LISTED_RULES = 60
+MAX_LISTED_FEATURES = 24
+
+
+class Line(NamedTuple):
+    """`mark` is +, - or ~ for what came, went or changed. A `depth` above 0 is a detail."""
+
+    text: str
+    mark: str = ""
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class ClaimChange:
+    """A verdict is None where the claim uses a name that the policy does not have."""
+
+    claim: str
+    before: Verdict | None
+    after: Verdict | None
+
+    @property
+    def change(self) -> Literal["gained", "lost", "kept", "broken in both", "unknown"]:
+        statuses = [
+            verdict.status if verdict else "undecided" for verdict in (self.before, self.after)
+        ]
+        if "undecided" in statuses:
+            return "unknown"
+        held, holds = (status != "counterexample" for status in statuses)
+        if held:
+            return "kept" if holds else "lost"
+        return "gained" if holds else "broken in both"
+
+    def to_dict(self) -> dict[str, Any]:
+        before, after = (verdict and verdict.to_dict() for verdict in (self.before, self.after))
+        return {"claim": self.claim, "change": self.change, "before": before, "after": after}
+
+
+@dataclass(frozen=True)
+class Example:
+    """A state that the policy `visited_by` reached, with each policy's action there."""
+
+    visited_by: str
+    seed: int
+    step: int
+    observation: dict[str, float]
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """Over the `states` of both policies' episodes, and then over those of each.
+
+    `tolerance` is the share of its range by which a continuous action may differ and still agree.
+    """
+
+    share: float
+    states: int
+    share_before: float
+    share_after: float
+    tolerance: float | None
+    example: Example | None
+
+    @classmethod
+    def of(cls, before: Evaluation, after: Evaluation) -> "Disagreement":
+        """The example is the largest gap. Among equals, it is the first in the episode whose
+        return changed most, which is where the two part.
+        """
+        old, new = before.policy, after.policy
+        assert old is not None and new is not None
+        traces = before.trace(), after.trace()
+        # As the environment gives them, since only one policy may read a state as digits.
+        entries = np.vstack([trace.schema.to_entries(trace.inputs) for trace in traces])
+        gaps, n_before = action_gaps(old, new, entries), len(traces[0].inputs)
+        example = None
+        if gaps.any():
+            moved = np.abs(after.returns - before.returns)
+            stakes = np.concatenate([trace.per_step(moved) for trace in traces])
+            row = int(np.lexsort((-stakes, -gaps))[0])
+            side = int(row >= n_before)
+            seeds = traces[side].per_step(traces[side].episodes.seeds)
+            seed = seeds[row - side * n_before]
+            names = (feature.name for feature in new.schema.features)
+            inputs = new.schema.decode(entries[[row]])[0]
+            observation = new.schema.unflatten(inputs)
+            example = Example(
+                (before, after)[side].name,
+                int(seed),
+                row - side * n_before - int(np.argmax(seeds == seed)),
+                dict(zip(names, inputs.tolist(), strict=True)),
+                *(np.asarray(p.act(observation)).tolist() for p in (old, new)),
+            )
+        differs = gaps > TOLERANCE
+        return cls(
+            float(differs.mean()),
+            len(gaps),
+            float(differs[:n_before].mean()),
+            float(differs[n_before:].mean()),
+            TOLERANCE if old.schema.actions.is_regression else None,
+            example,
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff:
+    """`rules` is None if the graphs are too big to align.
+
+    `comparison` holds the later policy and then the earlier, so its differences are after minus
+    before. It and `disagreement` are None if there was no environment to play.
+    """
+
+    names: tuple[str, str]
+    before: TreePolicy
+    after: TreePolicy
+    rules: list[RuleChange] | None
+    claims: list[ClaimChange]
+    disagreement: Disagreement | None
+    comparison: Comparison | None
+
+    def to_dict(self) -> dict[str, Any]:
+        played = self.comparison.to_dict() if self.comparison else {}
+        after, before = played.get("policies") or (
+            {"name": self.names[1], **size_of(self.after)},
+            {"name": self.names[0], **size_of(self.before)},
+        )
+        rules = [asdict(r) | {"numbers": list(map(asdict, r.numbers))} for r in self.rules or ()]
+        return {
+            "before": before,
+            "after": after,
+            "rules": None if self.rules is None else rules,
+            "disagreement": self.disagreement and asdict(self.disagreement),
+            "differences": played.get("differences", []),
+            "claims": [claim.to_dict() for claim in self.claims],
+        }
+
+    def sections(self) -> dict[str, list[Line]]:
+        sections = {"Rules": list(self._rule_lines()), "Behaviour": list(self._behaviour_lines())}
+        return sections | ({"Claims": list(self._claim_lines())} if self.claims else {})
+
+    def __repr__(self) -> str:
+        lines = ["From {} to {}".format(*self.names)]
+        for title, section in self.sections().items():
+            lines += ["", title]
+            lines += [f"{mark:1} {'    ' * depth}{text}" for text, mark, depth in section]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return render("diff.html", diff=self)
+
+    def _rule_lines(self) -> Iterator[Line]:
+        old, new = self.before, self.after
+        yield Line(
+            f"splits: {old.n_splits} -> {new.n_splits}, terms: {old.n_terms} -> {new.n_terms}"
+        )
+        if not self.rules:
+            is_same = self.rules is not None
+            yield Line(
+                "No rule changed." if is_same else "They are too many to compare one by one."
+            )
+            return
+        for rule in self.rules[:MAX_LISTED_RULES]:
+            if rule.kind == "changed":
+                yield Line(f"was {rule.before}", "~")
+                yield Line(f"now {rule.after}")
+            else:
+                yield Line(rule.after or rule.before or "", "+" if rule.kind == "added" else "-")
+            details = [rule.note and f"# {rule.note}", rule.where and f"where {rule.where}"]
+            yield from (Line(str(text), depth=1) for text in (*details, *rule.numbers) if text)
+        if (more := len(self.rules) - MAX_LISTED_RULES) > 0:
+            yield Line(f"And {counted(more, 'more change')}: --json lists them all.")
+
+    def _behaviour_lines(self) -> Iterator[Line]:
+        if self.comparison is None or (found := self.disagreement) is None:
+            yield Line("Nothing was played: neither policy records an environment. Pass --env.")
+            return
+        after, before = self.comparison
+        episodes = counted(len(after.seeds), "episode")
+        yield Line(f"Each played {episodes} of {after.env}, from seed {after.seeds[0]}.")
+        for measure, values in after.measures.items():
+            was, now = (Estimate.of(one).texts()[0] for one in (before.measures[measure], values))
+            change = Estimate.of(values - before.measures[measure]).in_words(sign="+")
+            yield Line(f"{measure}: {was} -> {now}, a paired difference of {change}")
+        by = f", by over {found.tolerance:.0%} of an action's range" if found.tolerance else ""
+        count = round(found.share * found.states)
+        yield Line(
+            f"They disagree on {count:,} of the {found.states:,} states that they visited "
+            f"({100 * found.share:.3g}%){by}."
+        )
+        if found.example is not None:
+            yield from self._example_lines(found.example)
+
+    def _example_lines(self, example: Example) -> Iterator[Line]:
+        lead = "The largest gap is" if self.after.schema.actions.is_regression else "One is"
+        yield Line(
+            f"{lead} at step {example.step} of seed {example.seed}, in {example.visited_by}:"
+        )
+        values = [
+            f"{feature.name}={_value_text(feature, example.observation[feature.name])}"
+            for feature in self.after.schema.features
+        ]
+        more = ["..."] * (len(values) > MAX_LISTED_FEATURES)
+        yield Line(" ".join(values[:MAX_LISTED_FEATURES] + more), depth=1)
+        for word, policy, action in (
+            ("was", self.before, example.before),
+            ("now", self.after, example.after),
+        ):
+            yield Line(f"{word} {policy.schema.actions.describe(action, '{:.4g}'.format)}", depth=1)
+
+    def _claim_lines(self) -> Iterator[Line]:
+        for claim in self.claims:
+            yield Line(
+                f"{claim.change}: {claim.claim}", {"gained": "+", "lost": "-"}.get(claim.change, "")
+            )
+            for name, verdict in zip(self.names, (claim.before, claim.after), strict=True):
+                if verdict is None:
+                    yield Line(f"{name}: It has other names than the claim uses.", depth=1)
+                elif not verdict.holds:
+                    yield Line(f"{name}: {verdict.answer}", depth=1)
+
+
+def _value_text(feature: Feature, value: float) -> str:
+    """Nine digits tell any two float32 numbers apart."""
+    low, high = feature.bounds
+    if feature.categories and value % 1 == 0 and low <= value <= high:
+        return feature.categories[int(value) - feature.start]
+    return format_number(value, 9)
