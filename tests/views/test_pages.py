@@ -1,18 +1,24 @@
 """Both pages, in headless Chromium."""
 
+import dataclasses
+import io
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, cartpole_policy, random_graph
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
+from treepolicy.graph import Feature
 from treepolicy.graph.rules import format_rules
 
 pytestmark = pytest.mark.slow
 
+PHONE, LAPTOP = {"width": 390, "height": 740}, {"width": 1280, "height": 800}
+A4_TEXT = {"width": 680, "height": 1010}  # In pixels, within the margins.
 INJECTION = "</script><img id=injected src=x>"
 
 
@@ -80,9 +86,9 @@ def test_scrubbing_lights_the_path_that_explain_gives(visit, continuous):
 def test_the_keyboard_and_the_timeline_move_through_the_episode(visit):
     # From 4, the leaf changes at step 4 and at every step after it.
     tab = visit(tp.replay(homing_policy(), "replay.html", Walk(length=20), seed=4))
-    keys = ["ArrowLeft", "]", "[", "Shift+ArrowRight", "ArrowLeft", "End", "ArrowRight", "Home"]
+    keys = ["ArrowLeft", "]", "[", "Shift+ArrowRight", "[", "End", "ArrowRight", "Home"]
     visited = [tab.keyboard.press(key) or int(tab.text_content("#step")) for key in keys]
-    assert visited == [0, 4, 3, 13, 12, 19, 19, 0]
+    assert visited == [0, 4, 4, 14, 13, 19, 19, 0]
     assert tab.locator("#lanes .value").all_text_contents() == ["60.0%", "40.0%", "-3", "-3"]
 
     lane = tab.locator(".lane").first
@@ -113,11 +119,179 @@ def test_the_report_keeps_names_as_text(visit):
         assert all(name in tab.text_content(part) for name in AWKWARD_NAMES)
     assert "<x>:sum" in tab.text_content("#results thead")
     assert tab.text_content("#rules pre") == format_rules(policy, header=False)
-    assert all(INJECTION in tab.text_content(p) for p in ("header", "#provenance", "#reproduce"))
+    assert all(INJECTION in tab.text_content(p) for p in ("header", "#provenance", "#history"))
     assert tab.locator("#injected, x").count() == 0
     assert tab.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)") == [True] * 4
     tab.wait_for_selector(".leaf-number")
-    assert tab.locator(".leaf-number").count() == policy.graph.n_leaves
+    assert tab.locator(".scrolls .leaf-number").count() == policy.graph.n_leaves
     with tab.expect_download() as download:
         tab.click("a[download]")
     assert tp.load(download.value.path()) == policy
+
+
+def step_of(tab):
+    return int(tab.text_content("#step"))
+
+
+def is_within(inner, outer):
+    return all(
+        outer[at] - 1 <= inner[at] and inner[at] + inner[size] <= outer[at] + outer[size] + 1
+        for at, size in (("x", "width"), ("y", "height"))
+    )
+
+
+def spills_sideways(tab):
+    return tab.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def rule_text_pixels(tab, picture):
+    """How high the picture's 11 pt text comes out."""
+    return 11 * tab.eval_on_selector(f"{picture} svg", "svg => svg.getScreenCTM().a")
+
+
+def test_a_drag_may_wander_and_selects_nothing(visit):
+    tab = visit(tp.replay(homing_policy(), "replay.html", Walk(length=20), seed=4))
+    lane = tab.locator(".lane").first.bounding_box()
+    for drift, share, step in ((30, 0.52, 10), (-150, 0.27, 5), (60, 1.05, 19)):
+        tab.mouse.move(lane["x"] + 5, lane["y"] + 5)
+        tab.mouse.down()
+        tab.mouse.move(lane["x"] + share * lane["width"], lane["y"] + drift, steps=3)
+        tab.mouse.up()
+        assert (step_of(tab), tab.evaluate("String(getSelection())")) == (step, "")
+    tab.mouse.move(lane["x"] + 5, lane["y"] + 5)
+    assert step_of(tab) == 19
+
+
+def test_brackets_land_on_the_same_changes_and_buttons_keep_their_space(visit):
+    policy = tp.from_rules("if time > 2.5 and time < 6.5: left\nelse: right", Walk)
+    tab = visit(tp.replay(policy, "replay.html", Walk(length=12)))
+    keys = ["]", "]", "]", "End", "[", "[", "[", "Control+Alt+]", "Alt+[", "Control+]"]
+    assert [tab.keyboard.press(key) or step_of(tab) for key in keys] == [
+        3,
+        7,
+        7,
+        11,
+        7,
+        3,
+        3,
+        7,
+        3,
+        3,
+    ]
+    tab.locator("#zoom").press("Space")
+    assert (tab.get_attribute("#zoom", "aria-pressed"), step_of(tab)) == ("true", 3)
+    assert tab.text_content("#play") == "Play"
+
+
+def test_a_phone_shows_the_scene_with_its_action_and_a_wide_timeline(visit):
+    tab = visit(tp.replay(cartpole_policy(), "replay.html", max_episode_steps=4))
+    tab.set_viewport_size(PHONE)
+    for part in ("#frame", "#brief-action", "#forward", "#scrubber"):
+        assert is_within(tab.locator(part).bounding_box(), {"x": 0, "y": 0, **PHONE})
+    assert tab.locator(".lane").first.bounding_box()["width"] > 300
+    assert [tab.click(name) or step_of(tab) for name in ("#forward", "#forward", "#back")] == [
+        1,
+        2,
+        1,
+    ]
+    assert tab.text_content("#brief-action") == tab.text_content("#action")
+    assert "before the action" in tab.text_content(".scene")
+    assert not spills_sideways(tab)
+
+
+@pytest.fixture(scope="module")
+def big_policy():
+    made = (
+        "treepolicy train --env Noise-v0 " + " ".join(f"--a-long-flag-{n} 1" for n in range(20)),
+    )
+    graph = random_graph(np.random.default_rng(0), 25, 9, 9)
+    return awkward_policy(graph).with_provenance(commands=made)
+
+
+def test_a_big_graph_is_legible_follows_the_leaf_and_scrolls_by_keyboard(visit, big_policy):
+    tab = visit(tp.replay(big_policy, "replay.html", Noise))
+    tab.wait_for_selector("#picture.zoomed")
+    assert rule_text_pixels(tab, "#picture") >= 9
+    places = set()
+    for step in range(6):
+        tab.fill("#scrubber", str(step))
+        leaf = tab.locator(f"#node-{25 + int(tab.text_content('#leaf').split()[1])}")
+        assert is_within(leaf.bounding_box(), tab.locator("#picture").bounding_box())
+        places.add(tab.eval_on_selector("#picture", "picture => picture.scrollLeft"))
+    assert len(places) > 1
+    tab.eval_on_selector("#picture", "picture => picture.scrollTo(0, 0)")
+    tab.locator("#picture").press("ArrowRight")
+    tab.wait_for_function("document.getElementById('picture').scrollLeft > 0")
+    assert step_of(tab) == 5
+
+
+def test_ties_units_and_notes_read_truly(visit):
+    class Tiny(Walk):
+        def reset(self, **given):
+            return np.array([1 + 2e-9, 1.484e-6]), super().reset(**given)[1]
+
+    features = (Feature("position"), Feature("time", "EUR/Wh"))
+    policy = tp.from_rules("if position > 1: right\nelse: left", Walk)
+    schema = dataclasses.replace(policy.schema, features=features)
+    policy = dataclasses.replace(policy, schema=schema, notes={0: INJECTION, 1: "go on"})
+    tab = visit(tp.replay(policy, "replay.html", Tiny, seed=0))
+    assert tab.text_content("#path .value") == "1.000000002 > 1"
+    assert tab.locator("#path .note").all_text_contents() == [INJECTION, "go on"]
+    value = tab.locator("#features .value").last
+    assert value.text_content() == "1.484e-6 EUR/Wh"
+    assert value.evaluate("v => v.scrollWidth <= v.clientWidth && v.clientHeight < 24")
+    tab.click("#forward")
+    assert tab.text_content("#path .value") == "1 = 1: a tie is no"
+
+
+@pytest.fixture(scope="module")
+def big_report(big_policy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    (folder / "claims.txt").write_text('always action is "<x>"')
+    metrics = [f"a<b & c:{how}" for how in ("sum", "mean", "max", "min", "last")]
+    settings = {"baselines": "random", "claims": folder / "claims.txt", "metrics": metrics}
+    return tp.report(big_policy, folder / "report.html", Noise, episodes=2, **settings)
+
+
+@pytest.mark.parametrize("screen", [LAPTOP, PHONE])
+def test_the_report_opens_on_its_verdict_and_cuts_nothing_off(visit, big_report, screen):
+    tab = visit(big_report)
+    tab.set_viewport_size(screen)
+    topics = tab.locator("#verdict dt").all_text_contents()
+    assert topics == ["Claims", "Return", "Against random", "Size"]
+    assert is_within(tab.locator("#verdict").bounding_box(), {"x": 0, "y": 0, **screen})
+    overflows = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
+    assert tab.eval_on_selector_all(".table, td, pre", overflows) == 0
+    assert tab.locator("#results thead").first.is_visible() == (screen == LAPTOP)
+    assert not spills_sideways(tab)
+    assert rule_text_pixels(tab, ".picture.scrolls") >= 9
+
+    last_line = tab.locator("#rules .line").last
+    assert not last_line.is_visible() and "The rules go on" in tab.text_content("#all-rules")
+    tab.click("#all-rules")
+    assert last_line.is_visible()
+
+
+def test_print_keeps_the_nesting_a_legible_picture_and_whole_flags(visit, big_report):
+    tab = visit(big_report)
+    tab.set_viewport_size(A4_TEXT)
+    tab.emulate_media(media="print", color_scheme="dark")
+    heights = "all => [...new Set(all.map(one => Math.round(one.getBoundingClientRect().height)))]"
+    # Every line is shown, and none wraps.
+    assert tab.eval_on_selector_all("#rules .line", heights) == [16]
+    assert tab.eval_on_selector_all(".commands .line span", heights) == [16]
+    assert tab.locator("#history .line").bounding_box()["height"] > 32
+    assert not tab.locator(".picture.on-screen").is_visible()
+    assert "Cut to" in tab.inner_html(".picture.in-print")
+    assert 0.75 * rule_text_pixels(tab, ".picture.in-print") >= 7
+    assert tab.evaluate("getComputedStyle(document.body).color") == "rgb(31, 41, 51)"
+    assert not spills_sideways(tab)
+
+
+@pytest.mark.parametrize("kind", ["replay", "report"])
+def test_both_pages_follow_the_dark_theme(visit, big_report, kind):
+    tab = visit(big_report if kind == "report" else tp.replay(homing_policy(), "r.html", Walk))
+    for theme, is_dark in (("light", False), ("dark", True)):
+        tab.emulate_media(color_scheme=theme)
+        brightness = np.asarray(Image.open(io.BytesIO(tab.screenshot())).convert("L"))
+        assert np.mean(brightness < 60 if is_dark else brightness > 200) > 0.85

@@ -1,19 +1,23 @@
 """`report`: the evidence for a policy, as one page for a reviewer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Unpack
 
 from treepolicy.api.check import check
+from treepolicy.api.diff import diff_of
 from treepolicy.api.evaluate import Entries, evaluate, name_entries
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES
+from treepolicy.evaluation.trace import step_seconds
 from treepolicy.files import PathLike, reserving
-from treepolicy.graph import TreePolicy
+from treepolicy.graph.storage import to_json
 from treepolicy.teachers.resolver import ControllerLike
 from treepolicy.training.commands import command_line, env_flags
+from treepolicy.views.downloads import Downloads
 from treepolicy.views.pages import Page, check_page_path
 from treepolicy.views.report import report_page
+from treepolicy.views.reproduction import carry_entry, carry_flags
 
 
 def report(
@@ -32,13 +36,15 @@ def report(
 ) -> Page:
     """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes.
 
-    The page shows itself in a notebook, and is written to `out` if that is given.
+    The page shows itself in a notebook, and is written to `out` if that is given. It holds every
+    file that this call names, the environment's code included.
     """
     if out is not None:
         check_page_path(out)
     with reserving(out):
         loaded, task = load_with_task(policy, env, **options)
         answers = None if claims is None else check(loaded, claims=claims)
+    seconds = step_seconds(task)
     others = name_entries(baselines)
     (name,) = name_entries([policy])
     entries = {f"{name} (reported)" if name in others else name: loaded, **others}
@@ -54,17 +60,29 @@ def report(
         describe=options.get("describe"),
     )
 
-    file = "policy.json" if isinstance(policy, TreePolicy) else policy
-    rivals = list(others.values())
+    ours, *rivals = comparison
+    downloads = Downloads()
+    assert ours.policy is not None
+    file = downloads.add("policy.json", to_json(ours.policy).encode())
     place = env_flags(task.environment) | {"describe": options.get("describe")}
-    if isinstance(place["describe"], Mapping):
-        place["describe"] = "<description>"
-    played = {"episodes": episodes, "seed": seed, "metric": list(comparison[0].metrics)}
+    place = carry_flags(place, task.environment, options.get("env_kwargs") or {}, downloads)
+    carried = [carry_entry(others[rival.name], rival, downloads) for rival in rivals]
+    claims_file = None if claims is None else downloads.add_file(claims)
+    played = {"episodes": episodes, "seed": seed, "metric": list(ours.metrics)}
     played |= {"trust": trust, **place}
     commands = [
-        command_line("evaluate", file, *rivals, **played),
-        command_line("replay", file, out="worst.html", seed=comparison[0].worst_seed, **place),
-        command_line("report", file, out="report.html", baseline=rivals, claims=claims, **played),
+        command_line("evaluate", file, *carried, **played),
+        command_line("replay", file, out="worst.html", seed=ours.worst_seed, **place),
+        command_line(
+            "report", file, out="report.html", baseline=carried, claims=claims_file, **played
+        ),
     ]
-    page = report_page(comparison, claims=answers, commands=commands)
+    page = report_page(
+        comparison,
+        claims=answers,
+        diffs=[diff_of(rival, ours, claims) for rival in rivals if rival.policy is not None],
+        commands=commands,
+        downloads=downloads,
+        step_seconds=seconds,
+    )
     return page if out is None else page.save(out)

@@ -1,28 +1,39 @@
 """The report: the evidence for one policy, on one page."""
 
-import json
+import itertools
+import re
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 from treepolicy.analysis.verdicts import Verdicts
+from treepolicy.environments.settings import describe_settings
 from treepolicy.evaluation.comparison import Comparison
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.summaries import Cell, Estimate, Table
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
-from treepolicy.graph import Provenance
+from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.graph.rules import format_rules
-from treepolicy.graph.storage import to_json
 from treepolicy.phrasing import counted
 from treepolicy.resources import versions
+from treepolicy.views.diff import Diff
+from treepolicy.views.downloads import Downloads
 from treepolicy.views.features import features_by_influence
+from treepolicy.views.history import linked_history, phrases
 from treepolicy.views.leaves import policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
 from treepolicy.views.style import figure_bytes
+from treepolicy.views.trajectory import LimitLine, plot_trajectory
+from treepolicy.views.verdict import TONES, findings
 
 MAX_FEATURE_ROWS = 48
+
+# In points, within the margins. At this scale the picture's rules are 7 pt high.
+_A4_WIDTH, _A4_HEIGHT, _LEAST_PRINTED_SCALE = 510, 720, 0.64
+_PRINTED_CUTS = (15, 10, 7, 5, 3, 1)
 
 
 class _Plot(NamedTuple):
@@ -32,36 +43,87 @@ class _Plot(NamedTuple):
 
 
 def report_page(
-    comparison: Comparison, *, claims: Verdicts | None, commands: Sequence[str]
+    comparison: Comparison,
+    *,
+    claims: Verdicts | None,
+    diffs: Sequence[Diff],
+    commands: Sequence[str],
+    downloads: Downloads,
+    step_seconds: float | None = None,
+    limits: Sequence[LimitLine] = (),
 ) -> Page:
-    """The first of `comparison` is the policy, and the others are its baselines."""
+    """The first of `comparison` is the policy, and the others are its baselines.
+
+    `commands` make the page again from `downloads`. `limits` are drawn in the trajectory.
+    """
     evaluation = comparison[0]
     trace = evaluation.trace()
     policy, _ = policy_and_leaves(trace, "a report")
-    mean, interval = Estimate.of(evaluation.returns).texts()
+    worst = evaluation.trace(evaluation.worst_seed)
+    trajectory = plot_trajectory(worst, limits=limits, step_seconds=step_seconds)
+    picture = to_svg(policy)
+    unzipping = [shlex.join(["python", "-m", "zipfile", "-e", a, "."]) for a in downloads.archives]
     html = render(
         "report.html",
         evaluation=evaluation,
         policy=policy,
-        mean=mean,
-        interval=interval,
+        findings=findings(policy, comparison, claims),
+        tones=TONES,
         rules=format_rules(policy, header=False),
-        picture=to_svg(policy),
+        picture=picture,
+        printed_picture=_printed_picture(policy, picture),
         results=comparison.tables(),
         distribution=_plot(comparison.plot(), ""),
         claims=claims,
-        plots=_behaviour(evaluation),
+        diffs=diffs,
+        plots=_behaviour(evaluation, trajectory),
         features=_features(trace),
+        least_width=_least_width,
         provenance=_provenance(evaluation.made, policy.rules_hash),
         played_on=_setting(policy.provenance.env or evaluation.env, policy.provenance),
-        commands=commands,
-        policy_url=data_url(to_json(policy).encode(), "application/json"),
+        commands=[*unzipping, *commands],
+        history=linked_history(policy.provenance.commands, downloads.name_of),
+        phrases=phrases,
+        downloads={
+            name: data_url(content, "application/octet-stream")
+            for name, content in downloads.files.items()
+        },
+        left_out=downloads.left_out,
         versions=_listed(versions("gymnasium", "numpy")),
     )
+    mean, _ = Estimate.of(evaluation.returns).texts()
     episodes = counted(len(evaluation.seeds), "episode")
     summary = f"the report on {evaluation.name}, mean return {mean} over {episodes}"
-    check = None if claims is None else claims.to_dict()
-    return Page(html, summary, comparison.to_dict() | {"check": check})
+    if len(downloads.files) > 1:  # The author should know what the page gives away.
+        summary += f". It holds copies of {', '.join(downloads.files)}"
+    facts = comparison.to_dict() | {"check": None if claims is None else claims.to_dict()}
+    return Page(html, summary, facts | {"diffs": [diff.to_dict() for diff in diffs]})
+
+
+def _printed_picture(policy: TreePolicy, whole: str) -> str | None:
+    """`whole` if it is legible on A4, or else the largest cut that is; None if none is."""
+    cuts = (to_svg(policy, max_splits=n) for n in _PRINTED_CUTS if n < policy.n_splits)
+    for svg in itertools.chain([whole], cuts):
+        width, height = map(float, re.findall(r'viewBox="\S+ \S+ (\S+) (\S+)"', svg)[0])
+        if (
+            width * _LEAST_PRINTED_SCALE <= _A4_WIDTH
+            and height * _LEAST_PRINTED_SCALE <= _A4_HEIGHT
+        ):
+            return svg if svg is whole else svg.replace(' id="', ' id="printed-')
+    return None
+
+
+def _least_width(table: Table) -> int:
+    """In characters, with each note under its text. In less room, the page stacks the cells."""
+    widths = []
+    for column, heading in enumerate(table.header):
+        cells = [row[column] for row in table.rows]
+        texts = (heading.replace(":", ": "), *(cell.text for cell in cells))
+        words = (word for text in texts for word in text.split())
+        longest = max(map(len, words), default=0)
+        notes = max((0.75 * len(cell.note) for cell in cells), default=0)
+        widths.append(max(longest if column else min(longest, 16), notes) + 2)
+    return round(sum(widths))
 
 
 def _plot(figure: Figure, caption: str) -> _Plot:
@@ -69,9 +131,9 @@ def _plot(figure: Figure, caption: str) -> _Plot:
     return _Plot(url, round(100 * figure.get_figwidth()), caption)
 
 
-def _behaviour(evaluation: Evaluation) -> list[_Plot]:
+def _behaviour(evaluation: Evaluation, trajectory: Figure) -> list[_Plot]:
     caption = "The worst episode, coloured by the leaf that acted."
-    plots = [_plot(evaluation.plot_trajectory(), caption)]
+    plots = [_plot(trajectory, caption)]
     if len(evaluation.seeds) > 1:
         caption = "A leaf that the worst episodes favour is a place to look for their cause."
         plots.append(_plot(evaluation.plot_leaf_use(), caption))
@@ -98,15 +160,7 @@ def _features(trace: Trace) -> Table:
 
 def _setting(env: str | None, recorded: Provenance) -> str:
     """An environment with its arguments and time limit; nothing if there is none."""
-    kwargs, limit = recorded.env_kwargs, recorded.max_episode_steps
-    parts = [env]
-    if kwargs is None:
-        parts.append("with arguments that a file cannot hold")
-    elif kwargs:
-        parts.append(f"with {json.dumps(kwargs, ensure_ascii=False)}")
-    if limit is not None:
-        parts.append(f"for at most {counted(limit, 'step')}")
-    return " ".join(filter(None, parts)) if env else ""
+    return f"{env} {describe_settings(vars(recorded))}".rstrip() if env else ""
 
 
 def _provenance(made: Provenance, rules_hash: str) -> dict[str, object]:

@@ -1,0 +1,85 @@
+"""The report's first screen: one finding for each question that a reviewer starts with."""
+
+import math
+from typing import Literal, NamedTuple
+
+from treepolicy.analysis.verdicts import Status, Verdicts
+from treepolicy.evaluation.comparison import Comparison
+from treepolicy.evaluation.evaluation import Evaluation
+from treepolicy.evaluation.summaries import Estimate
+from treepolicy.graph import TreePolicy
+from treepolicy.phrasing import counted
+
+Tone = Literal["good", "bad", "unsure", "plain"]
+
+MAX_NAMED_CLAIMS = 3
+
+TONES: dict[Status, Tone] = {
+    "proved": "good",
+    "counterexample": "bad",
+    "undecided": "unsure",
+    "vacuous": "unsure",
+}
+
+
+class Finding(NamedTuple):
+    """`section` is the id of the part of the page that holds its evidence."""
+
+    topic: str
+    answer: str
+    detail: str
+    section: str
+    tone: Tone = "plain"
+
+
+def findings(policy: TreePolicy, comparison: Comparison, claims: Verdicts | None) -> list[Finding]:
+    ours, *baselines = comparison
+    return [
+        *([] if claims is None else [_claims(claims)]),
+        _return(ours),
+        *(_against(ours, baseline) for baseline in baselines),
+        _size(policy),
+    ]
+
+
+def _claims(claims: Verdicts) -> Finding:
+    open_ones = [f"{verdict.status}: {verdict.claim}" for verdict in claims if not verdict.holds]
+    total = len(claims.verdicts)
+    named = open_ones[:MAX_NAMED_CLAIMS] + ["and more"] * (len(open_ones) > MAX_NAMED_CLAIMS)
+    detail = "\n".join(named) or "For every observation within the declared bounds."
+    if claims.outside_bounds:
+        detail += (
+            f"\nSeen outside the bounds, where no proof holds: {', '.join(claims.outside_bounds)}."
+        )
+    answer = f"{total - len(open_ones)} of {total} proved"
+    return Finding("Claims", answer, detail, "claims", TONES[claims.status])
+
+
+def _return(ours: Evaluation) -> Finding:
+    detail = (
+        f"The mean of {len(ours.seeds):,} episodes. "
+        f"The worst gave {ours.returns.min():.5g}, with seed {ours.worst_seed}."
+    )
+    if len(ours.seeds) == 1:
+        detail = f"One episode, with seed {ours.worst_seed}, which gives no interval."
+    return Finding("Return", Estimate.of(ours.returns).in_words(), detail, "results")
+
+
+def _against(ours: Evaluation, baseline: Evaluation) -> Finding:
+    differences = ours.returns - baseline.returns
+    gain = Estimate.of(differences)
+    word = "Too few episodes to tell" if math.isnan(gain.low) else "No clear difference"
+    tone: Tone = "unsure"
+    if gain.excludes_zero:
+        word, tone = ("Higher", "good") if gain.mean > 0 else ("Lower", "bad")
+    answer = f"{word}: {gain.in_words(sign='+')}"
+    if not differences.any():
+        answer, tone = "The same return in every episode", "plain"
+    detail = f"Its return on the same episodes is {Estimate.of(baseline.returns).in_words()}."
+    return Finding(f"Against {baseline.name}", answer, detail, "results", tone)
+
+
+def _size(policy: TreePolicy) -> Finding:
+    answer = f"{counted(policy.n_terms, 'term')}, {counted(policy.n_splits, 'split')}"
+    asked = f"A step passes {policy.mean_path_length or 0:.1f} splits on average."
+    return Finding("Size", answer, f"A term is a non-zero weight. {asked}", "rules")
