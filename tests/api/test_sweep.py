@@ -1,17 +1,29 @@
 import csv
+import itertools
 import json
 import os
 import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import mannwhitneyu
 
 import treepolicy as tp
 from tests.tasks import QUICK, SIGN, Sign
+from tests.walk import Walk
 from treepolicy.documents import format_yaml
-from treepolicy.sweeps.summary import summarise, to_csv, to_markdown
+from treepolicy.environments.environment import Environment
+from treepolicy.environments.loading import load_task
+from treepolicy.files import write_file
+from treepolicy.sweeps.aggregation import aggregate
+from treepolicy.sweeps.plan import Job, SweepSettings
+from treepolicy.sweeps.reporting import write_report
+from treepolicy.sweeps.summary import summarise, to_csv
+from treepolicy.sweeps.tables import summary_tables, to_latex, to_markdown
+from treepolicy.views.sweeps import plot_return_against_size, variant_colours
 
 BRIEF = {key: QUICK[key] for key in QUICK if key != "depth"} | {
     "n_timesteps": 1_024,
@@ -135,10 +147,17 @@ def test_the_mlp_baseline_stands_beside_the_trees():
     )
     assert result.table["variant"].tolist() == ["dtsemnet", "mlp"]
     assert result.runs["n_parameters"].iloc[1] > 1_000
+    spent = result.runs["env_steps"] + result.runs["validation_steps"]
+    assert result.table["total_steps"].tolist() == spent.tolist()
 
 
-def runs_of(name, returns):
-    return pd.DataFrame({"env": name, "variant": "tnt", "mean_return": returns, "error": None})
+def runs_of(name, returns, variant="tnt", **more):
+    columns = {"env": name, "variant": variant, "mean_return": returns, "error": None}
+    return pd.DataFrame(columns | {"seed": range(len(returns))} | more)
+
+
+def written(runs, form=to_markdown):
+    return form(summary_tables(summarise(runs), aggregate(runs, lambda env: 0.0)))
 
 
 @pytest.mark.slow
@@ -149,10 +168,110 @@ def test_the_statistics_over_seeds():
 
 
 def test_users_text_stays_text():
-    table = summarise(runs_of('=cmd|"a,b"', [-1.0]))
-    (row,) = csv.DictReader(to_csv(table).splitlines())
+    runs = runs_of('=cmd|"a,b"', [-1.0], r"[x] a_b--50% \input{$&#~^}")
+    (row,) = csv.DictReader(to_csv(summarise(runs)).splitlines())
     assert (row["env"], row["mean"]) == ('\'=cmd|"a,b"', "-1")
-    assert '| =cmd\\|"a,b" |' in to_markdown(table)
+    assert '| =cmd\\|"a,b" |' in written(runs)
+    assert (
+        r'=cmd\textbar{}"a,b" & {[}x{]} a\_b-{}-50\% \textbackslash{}input\{\$\&\#'
+        r"\textasciitilde{}\textasciicircum{}\} & 1 & $-$1.00 &"
+    ) in written(runs, to_latex)
+
+
+@pytest.fixture(scope="module")
+def two_tasks():
+    """Random actions earn 0 on `big` and -2 on `small`."""
+    tree = {"n_splits": 1, "n_terms": [2, 3, 3], "env_steps": 5_469, "total_steps": 190_000}
+    network = {"n_parameters": 4_610, "env_steps": 8_000, "total_steps": 9_000}
+    return pd.concat(
+        [
+            runs_of("big", [400, 500, 600], **tree),
+            runs_of("big", [100, 400, 550], "mlp", **network),
+            runs_of("small", [-1.5, -1.0, -0.5], **tree),
+            runs_of("small", [-1.0, 0.0, 1.0], "mlp", **network),
+        ],
+        ignore_index=True,
+    )
+
+
+@pytest.mark.slow
+def test_the_table_has_one_precision_both_kinds_of_steps_and_its_caveat(two_tasks):
+    text = written(two_tasks)
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[:6]]
+    columns = {heading: cells for heading, _, *cells in zip(*rows, strict=True)}
+    assert columns["mean [95%]"][::2] == ["500.00 [400.00, 600.00]", "-1.00 [-1.50, -0.50]"]
+    assert (columns["terms"][:2], columns["parameters"][:2]) == (["2.7", ""], ["", "4,610"])
+    assert (columns["steps"][0], columns["all steps"][0]) == ("5,469", "190,000")
+    assert "only their range" in text
+    assert "only their range" not in written(runs_of("a", [1, 2, 3, 4]))
+
+
+def test_environments_are_pooled_on_normalised_returns(two_tasks):
+    found = aggregate(two_tasks, {"big": 0.0, "small": -2.0}.get)
+    assert found.scales.to_numpy().tolist() == [["big", 0, 500], ["small", -2, 0]]
+    # The tree scores 0.8, 1, 1.2 and 0.25, 0.5, 0.75.
+    tree = found.scores.iloc[0]
+    assert (tree["mean"], tree["iqm"]) == pytest.approx((0.75, (0.5 + 0.75 + 0.8 + 1) / 4))
+    means = [
+        (sum(big) + sum(small)) / 6
+        for big in itertools.product([0.8, 1, 1.2], repeat=3)
+        for small in itertools.product([0.25, 0.5, 0.75], repeat=3)
+    ]
+    exact = np.percentile(means, [2.5, 97.5])
+    assert (tree["mean_low"], tree["mean_high"]) == pytest.approx(exact, abs=0.02)
+
+    (pair,) = found.improvement.to_dict("records")
+    groups = [
+        [r["mean_return"] for _, r in rows.groupby("variant")]
+        for _, rows in two_tasks.groupby("env")
+    ]
+    wins = np.mean([mannwhitneyu(mlp, tree).statistic / 9 for mlp, tree in groups])
+    assert (pair["variant"], pair["over"], pair["probability"]) == (
+        "mlp",
+        "tnt",
+        pytest.approx(wins),
+    )
+    assert pair["probability_low"] < wins < pair["probability_high"]
+
+
+def test_what_cannot_be_pooled_is_named(two_tasks):
+    runs = pd.concat([two_tasks, runs_of("big", [900.0], "em")], ignore_index=True)
+    found = aggregate(runs, {"big": 0.0, "small": 5.0}.get)
+    assert found.notes == (
+        "em is left out: it has no finished run on small.",
+        "small has no normalised returns: nothing beat random actions.",
+    )
+    assert found.scores["mean"].tolist() == pytest.approx([1, 0.7])
+
+
+@pytest.mark.slow
+def test_the_report_is_written_from_the_runs(two_tasks):
+    runs = two_tasks.assign(folder=[f"run_{number}" for number in range(len(two_tasks))])
+    for run in runs.itertuples():
+        write_file(f"{run.folder}/curve.csv", f"env_steps,validation_return\n0,0\n9,{run.seed}\n")
+    tasks = [load_task(Environment(Walk, name)) for name in ("big", "small")]
+    jobs = [Job(task, "tnt", {}, {}, SweepSettings(env=Walk), print) for task in tasks]
+    result = write_report(Path(), jobs, runs)
+    assert result.to_dict()["scales"][0]["random"] == tp.evaluate("random", Walk, quiet=True).mean
+    for name in ("learning_curves", "return_against_size", "aggregate"):
+        assert Path(f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("summary.tex").read_text().count(r"\begin{tabular}") == 3
+
+    write_report(Path(), jobs, runs[:1])
+    assert not [*Path().glob("aggregate.*"), *Path().glob("improvement.*")]
+
+
+@pytest.mark.slow
+def test_the_mlp_has_its_interval_and_size_and_the_legend_covers_no_data(two_tasks):
+    colours = variant_colours(["tnt", "mlp"])
+    figure = plot_return_against_size(two_tasks, summarise(two_tasks), colours)
+    figure.draw_without_rendering()
+    big, (legend,) = figure.axes[0], figure.legends
+    band = big.patches[0].get_window_extent().transformed(big.transData.inverted())
+    assert (band.y0, band.y1) == pytest.approx((100, 550))
+    assert big.get_title("right") == "MLP: 4,610 parameters"
+    assert "MLP: 95% interval" in [text.get_text() for text in legend.get_texts()]
+    assert not any(legend.get_window_extent().overlaps(a.get_tightbbox()) for a in figure.axes)
 
 
 @pytest.mark.parametrize(

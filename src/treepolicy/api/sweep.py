@@ -10,16 +10,16 @@ from typing import Any
 import pandas as pd
 
 from treepolicy.api.train import train
-from treepolicy.documents import format_yaml, read_yaml, validate
+from treepolicy.documents import read_yaml, validate
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike, check_writable, write_file
 from treepolicy.progress import progress
 from treepolicy.sweeps.executors import run_locally, run_on_cluster
-from treepolicy.sweeps.plan import Job, SweepSettings, plan
-from treepolicy.sweeps.summary import Sweep, run_row, summarise, to_csv, to_markdown
+from treepolicy.sweeps.plan import SweepSettings, plan
+from treepolicy.sweeps.reporting import write_report
+from treepolicy.sweeps.summary import Sweep, run_row, to_csv
 from treepolicy.sweeps.worker import RECEIPT
 from treepolicy.teachers.resolver import resolve_teacher
-from treepolicy.training.run_folder import RunFolder, file_name
 
 
 def sweep(
@@ -69,7 +69,7 @@ def sweep(
             if error:
                 warnings.warn(f"The run {job.folder} failed: {error}", stacklevel=2)
             advance(len(rows))
-    return _report(path, jobs, runs())
+    return write_report(path, jobs, runs())
 
 
 def _settings(file: PathLike | None, given: Mapping[str, Any]) -> SweepSettings:
@@ -80,43 +80,3 @@ def _settings(file: PathLike | None, given: Mapping[str, Any]) -> SweepSettings:
     if "env" not in merged:
         raise InputError("Name the environments with --env, or in a sweep file.")
     return validate(SweepSettings, merged, source="The sweep" if file is None else os.fspath(file))
-
-
-def _report(path: Path, jobs: Sequence[Job], runs: pd.DataFrame) -> Sweep:
-    from treepolicy.views.style import figure_bytes
-    from treepolicy.views.sweeps import plot_learning_curves, plot_return_against_size
-
-    table = summarise(runs)
-    write_file(path / "runs.csv", to_csv(runs))
-    write_file(path / "summary.csv", to_csv(table))
-    write_file(path / "summary.md", to_markdown(table))
-    finished = runs[runs["error"].isna()]
-    if len(finished):
-        curves = pd.concat(
-            pd.read_csv(RunFolder(path / run.folder).curve).assign(
-                env=run.env, variant=run.variant, seed=run.seed
-            )
-            for run in finished.itertuples()
-        )
-        write_file(path / "learning_curves.png", figure_bytes(plot_learning_curves(curves)))
-        write_file(
-            path / "return_against_size.png", figure_bytes(plot_return_against_size(finished))
-        )
-    return Sweep(path, runs, table, _write_best_recipes(path, jobs, table))
-
-
-def _write_best_recipes(path: Path, jobs: Sequence[Job], ranked: pd.DataFrame) -> dict[str, Path]:
-    tuned = {
-        (job.task.environment.name, job.label): job
-        for job in jobs
-        if job.settings.grid and job.values
-    }
-    files: dict[str, Path] = {}
-    for row in ranked.itertuples():
-        job = tuned.get((row.env, row.variant))
-        if job is not None and row.seeds and row.env not in files:
-            note = f"# For --policy {job.policy}. Validation return: {row.validation_return:.5g}.\n"
-            files[row.env] = write_file(
-                path / f"best_{file_name(row.env)}.yaml", note + format_yaml(job.recipe)
-            )
-    return files

@@ -1,7 +1,7 @@
-"""95% intervals and a robust average. Fewer than two values give the interval (nan, nan)."""
+"""95% intervals and robust statistics. Fewer than two values give the interval (nan, nan)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,3 +50,31 @@ def interquartile_mean(values: ArrayLike) -> float:
     from scipy.stats import trim_mean
 
     return float(trim_mean(values, 0.25))
+
+
+def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Floats]) -> Interval:
+    """The percentile bootstrap, with each stratum resampled by itself (Agarwal et al., 2021).
+
+    `statistic` takes an array for each stratum, and reduces their last axis.
+    """
+    from scipy.stats import bootstrap
+
+    if min(map(len, strata)) < 2:
+        return math.nan, math.nan
+    low, high = bootstrap(
+        strata,
+        lambda *resampled, axis: statistic(*resampled),
+        n_resamples=RESAMPLES,
+        batch=100,
+        vectorized=True,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return float(low), float(high)
+
+
+def probability_of_improvement(ours: Floats, theirs: Floats) -> Floats:
+    """That one of `ours` beats one of `theirs`, along the last axis. A tie counts as half."""
+    signs = np.sign(ours[..., :, None] - theirs[..., None, :])
+    return np.asarray((1 + signs.mean(axis=(-2, -1))) / 2)

@@ -1,8 +1,6 @@
 """`Sweep`: a row for each run, and for each variant its statistics over the seeds."""
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from treepolicy.evaluation.statistics import bootstrap_interval, interquartile_mean
+from treepolicy.sweeps.aggregation import Aggregate
 from treepolicy.sweeps.plan import Job
+from treepolicy.sweeps.tables import summary_tables, to_markdown
 from treepolicy.sweeps.worker import RECEIPT
 from treepolicy.training.run_folder import RunFolder, read_json
 
 _FIGURES = ("mean_return", "std_return", "n_splits", "n_terms", "mean_path_length", "n_parameters")
-_AVERAGED = ("n_splits", "n_terms", "env_steps", "validation_return")
+_AVERAGED = ("n_splits", "n_terms", "env_steps", "validation_return", "n_parameters", "total_steps")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Sweep:
     runs: pd.DataFrame
     table: pd.DataFrame
     recipes: dict[str, Path]
+    aggregate: Aggregate = field(default_factory=Aggregate)
 
     @property
     def failures(self) -> dict[str, str]:
@@ -34,13 +35,13 @@ class Sweep:
         return dict(zip(failed["folder"], failed["error"], strict=True))
 
     def __repr__(self) -> str:
-        lines = [to_markdown(self.table)]
+        lines = [to_markdown(summary_tables(self.table, self.aggregate))]
         lines += [f"Failed: {folder}: {reason}" for folder, reason in self.failures.items()]
         lines += [f"Best recipe for {env}: {file}" for env, file in self.recipes.items()]
         return "\n".join([*lines, f"Saved in {self.path}"])
 
     def to_dict(self) -> dict[str, Any]:
-        frames = {"runs": self.runs, "table": self.table}
+        frames = {"runs": self.runs, "table": self.table, **self.aggregate.frames}
         rows = {
             name: f.astype(object).where(f.notna(), None).to_dict("records")
             for name, f in frames.items()
@@ -61,7 +62,7 @@ def run_row(job: Job, out: Path, error: str | None = None) -> dict[str, Any]:
             }
         steps = result["env_steps"]
         row |= {"env_steps": steps["learning"], "validation_steps": steps.get("validation")}
-        row |= read_json(out / job.folder / RECEIPT)
+        row |= read_json(out / job.folder / RECEIPT) | {"total_steps": sum(steps.values())}
     return row | {"folder": job.folder.as_posix(), "error": error}
 
 
@@ -93,45 +94,6 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values(
         ["env", "failed", "validation_return"], ascending=[True, True, False], ignore_index=True
     )
-
-
-def to_markdown(table: pd.DataFrame) -> str:
-    cells = [_cells(row) for row in table.to_dict("records")]
-    lines: list[Sequence[str]] = [
-        list(cells[0]),
-        ["---"] * len(cells[0]),
-        *(list(row.values()) for row in cells),
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "".join("| " + " | ".join(map(str.ljust, line, widths)) + " |\n" for line in lines)
-
-
-def _cells(row: Mapping[str, Any]) -> dict[str, str]:
-    def number(key: str, style: str = ".5g") -> str:
-        return "" if pd.isna(row.get(key)) else format(row[key], style)
-
-    def with_interval(key: str) -> str:
-        low, high = number(f"{key}_low"), number(f"{key}_high")
-        return number(key) + (f" [{low}, {high}]" if low else "")
-
-    ranking = {"validation": number("validation_return")} if "validation_return" in row else {}
-    return {
-        "environment": _as_markdown_text(row["env"]),
-        "policy": _as_markdown_text(row["variant"]),
-        "seeds": f"{row['seeds']}" + (f" (+{row['failed']} failed)" if row["failed"] else ""),
-        **ranking,
-        "mean [95%]": with_interval("mean"),
-        "IQM [95%]": with_interval("iqm"),
-        "worst": number("worst"),
-        "splits": number("n_splits", ".4g"),
-        "terms": number("n_terms", ".4g"),
-        "steps": number("env_steps", ",.0f"),
-    }
-
-
-def _as_markdown_text(text: str) -> str:
-    """An underscore inside a word is no markup, and stays as it is."""
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
 def to_csv(frame: pd.DataFrame) -> str:
