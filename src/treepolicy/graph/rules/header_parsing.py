@@ -87,7 +87,9 @@ class HeaderParser:
             fields["frame_stack"] = _positive(statement)
             statement.expect("frames")
         if not statement.is_finished:
-            raise statement.expected("'with', 'for', 'using', 'wrapped' or 'stacking', after the id in quotes")
+            raise statement.expected(
+                "'with', 'for', 'using', 'wrapped' or 'stacking', after the id in quotes"
+            )
         self.provenance = Provenance(**fields)
 
     def _observation(self, statement: Statement) -> None:

@@ -38,7 +38,9 @@ def _environment(provenance: Provenance) -> Iterator[str]:
         yield "using " + ", ".join(map(quote, provenance.gym_packages))
     if provenance.env_wrapper:
         entries = provenance.env_wrapper
-        yield "wrapped " + ", ".join(quote(e) if isinstance(e, str) else json.dumps(e) for e in entries)
+        yield "wrapped " + ", ".join(
+            quote(e) if isinstance(e, str) else json.dumps(e) for e in entries
+        )
     if provenance.frame_stack:
         yield f"stacking {provenance.frame_stack} frames"
 

@@ -86,12 +86,12 @@ class Inputs:
         return frame < first
 
     def _adopt(self, normalisation: Normalisation) -> None:
-        key_of_input = [part.key for part in self.schema.parts for _ in np.ndindex(part.shape)]
+        key_of_entry = [part.key for part in self.schema.parts for _ in np.ndindex(part.shape)]
         for key, (mean, deviation) in normalisation.moments.items():
             columns = [
                 index
                 for index, column in enumerate(self.schema.columns)
-                if key in (None, key_of_input[column.source])
+                if key in (None, key_of_entry[self.schema.entry_of[column.source]])
             ]
             if self._frames > 1 and mean.size * self._frames == len(columns):
                 mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)
