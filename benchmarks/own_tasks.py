@@ -1,4 +1,4 @@
-"""Default recipes on numbered states, grids and traffic. Finished runs are kept.
+"""Default recipes on numbered states, grids and traffic. Finished runs are kept, in runs/.
 
 python -m benchmarks.own_tasks [--env ID...] [--seeds S...]
 
@@ -6,27 +6,31 @@ It needs the `minigrid` extra, and `pip install highway-env` for highway-fast-v0
 """
 
 import argparse
-import tempfile
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 import treepolicy as tp
-from benchmarks.common import load_result, save_result
+from benchmarks.common import load_result, save_result, seconds
+from treepolicy.api.train import Run
 
+RUNS = Path("runs/own_tasks")
 FIRST_SEED = 60_000
+VALIDATION = {"episodes": 10, "seed": 3_000_000_000}
 HIGHWAY = "highway-fast-v0"
 # For each environment the policy, and what the environment itself needs.
 TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "Taxi-v4": ("tnt", {}),
-    "CliffWalking-v1": ("dtsemnet", {"max_episode_steps": 100}),
+    "CliffWalking-v1": ("tnt", {"max_episode_steps": 100}),
     "MiniGrid-Empty-Random-6x6-v0": ("tnt", {}),
     "MiniGrid-LavaGapS5-v0": ("tnt", {}),
     "MiniGrid-DoorKey-5x5-v0": ("tnt", {}),
-    HIGHWAY: ("dtsemnet", {"gym_packages": ["highway_env"]}),
+    HIGHWAY: ("tnt", {"gym_packages": ["highway_env"]}),
 }
 
 
@@ -41,25 +45,41 @@ def value_iteration(env: str) -> Callable[[int], np.ndarray]:
     return lambda state: q[state]
 
 
-def train(env: str, seed: int, out: str, **changes: Any) -> Any:
+def train(env: str, seed: int, out: Path, **changes: Any) -> Any:
     policy, options = TASKS[env]
     teacher = value_iteration(env) if env == "Taxi-v4" else None
     arguments = {"policy": policy, "teacher": teacher, **options, **changes}
     return tp.train(env, seed=seed, out=out, quiet=True, **arguments)
 
 
+def finished_run(env: str, seed: int) -> tuple[Run, float]:
+    """With the CPU seconds that it took."""
+    folder = RUNS / f"{env}_{seed}"
+    timing = folder / "cpu_seconds.txt"
+    if not timing.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        timing.write_text(str(seconds(lambda: train(env, seed, folder), time.process_time)))
+    return Run(folder), float(timing.read_text())
+
+
+def best_constant(env: str, actions: Sequence[str]) -> str:
+    constants = [f"constant:{name}" for name in actions]
+    played = tp.evaluate(constants, env, **TASKS[env][1], **VALIDATION, quiet=True)
+    return max(played, key=lambda one: one.mean).name
+
+
 def measure(env: str, seed: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.process_time()
-        run = train(env, seed, folder)
-        seconds = time.process_time() - start
+    run, cpu_seconds = finished_run(env, seed)
     players: dict[str, Any] = {"policy": run.policy}
     if env == "Taxi-v4":
         players["optimum"] = value_iteration(env)
     if env == HIGHWAY:
-        players |= {name: f"constant:{name}" for name in run.policy.schema.actions.names}
+        constant = best_constant(env, run.policy.schema.actions.names)
+        players[constant] = constant
     episodes = 100 if env == HIGHWAY else 1_000
-    test = tp.evaluate(players, env, **TASKS[env][1], episodes=episodes, seed=FIRST_SEED, quiet=True)
+    test = tp.evaluate(
+        players, env, **TASKS[env][1], episodes=episodes, seed=FIRST_SEED, quiet=True
+    )
     figures = test.to_dict()
     return {
         "mean_return": round(test[0].mean, 4),
@@ -67,7 +87,7 @@ def measure(env: str, seed: int) -> dict[str, Any]:
         "episodes": episodes,
         "n_splits": run.policy.n_splits,
         "n_terms": run.policy.n_terms,
-        "cpu_seconds": round(seconds, 1),
+        "cpu_seconds": round(cpu_seconds, 1),
         "env_steps": run.evaluation["env_steps"],
         "others": {one.name: round(one.mean, 4) for one in list(test)[1:]},
         "paired_intervals": {

@@ -1,17 +1,15 @@
-"""Names and units, from envs/, then `env.metadata`, then the user's description."""
+"""Names and units, from envs/, then each layer's `metadata`, then the user's description."""
 
 import contextlib
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
-import pydantic
 
-from treepolicy.documents import Document, read_yaml, validate
+from treepolicy.documents import read_yaml, validate
 from treepolicy.environments import highway, minigrid
+from treepolicy.environments.description_format import Description, apply_description
 from treepolicy.environments.environment import Env, Environment, time_limit
 from treepolicy.environments.inheritance import (
     layers_of,
@@ -19,51 +17,13 @@ from treepolicy.environments.inheritance import (
     through_wrapper,
     warn_of_running_statistics,
 )
-from treepolicy.environments.spaces import MAX_CATEGORIES
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.graph import Feature, Schema
-from treepolicy.graph.schema import Kind, frame_name, split_frame_name, whole_entry
-from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 
 DescriptionLike = PathLike | Mapping[str, Any]
-
-_BARE_NAME = pydantic.BeforeValidator(lambda v: v if isinstance(v, dict) else {"name": v})
-
-
-class ActionDescription(Document):
-    name: str
-    unit: str = ""
-
-
-class DigitDescription(ActionDescription):
-    """`size` is how many values it takes, or an attribute of the environment that says so."""
-
-    size: Annotated[int, pydantic.Field(ge=1, le=MAX_CATEGORIES)] | str | None = None
-    kind: Literal["integer", "flag", "category"] | None = None
-    categories: tuple[str, ...] = ()
-    exclude: bool = False
-
-
-class FeatureDescription(ActionDescription):
-    kind: Kind | None = None
-    categories: tuple[str, ...] = ()
-    exclude: bool = False
-    digits: tuple[DigitDescription, ...] = ()
-
-    def of_frame(self, age: int) -> "FeatureDescription":
-        digits = tuple(d.model_copy(update={"name": frame_name(d.name, age)}) for d in self.digits)
-        return self.model_copy(update={"name": frame_name(self.name, age), "digits": digits})
-
-
-class Description(Document):
-    features: tuple[Annotated[FeatureDescription, _BARE_NAME], ...] = ()
-    actions: tuple[Annotated[ActionDescription, _BARE_NAME], ...] = ()
-    exclude: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
-    best_return: float | None = None
 
 
 def describe_task(environment: Environment, describe: DescriptionLike | None = None) -> Task:
@@ -92,10 +52,8 @@ def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None
                     _built_in(layer, environment.name), plain_schema(layer), layer
                 )
             best_return = _packaged_best_return(environment)
-        inherited, metadata = (
-            metadata,
-            _from_metadata({**layer.unwrapped.metadata, **layer.metadata}),
-        )
+        inherited = metadata
+        metadata = _from_metadata({**layer.unwrapped.metadata, **layer.metadata})
         if own := {key: value for key, value in metadata.items() if value != inherited[key]}:
             waiting = validate(Description, own, source=source)
         # Metadata that does not fit its own layer is meant for what a wrapper makes of it.
@@ -203,7 +161,7 @@ def apply_packaged(description: Description, schema: Schema, env: Env | None = N
     """Arguments can change an environment's spaces, so use only the parts that still fit."""
     for part in ({"features": ()}, {"actions": ()}):
         with contextlib.suppress(InputError):
-            schema = _apply(description.model_copy(update=part), schema, env)
+            schema = apply_description(description.model_copy(update=part), schema, env)
     return schema
 
 
@@ -226,153 +184,6 @@ def _applied(
     source: str, description: Description, schema: Schema, env: Env | None = None
 ) -> Schema:
     try:
-        return _apply(description, schema, env)
+        return apply_description(description, schema, env)
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
-
-
-def _apply(description: Description, schema: Schema, env: Env | None) -> Schema:
-    if description.features:
-        schema = replace(schema, features=_listed(description.features, schema, env))
-    features, actions = list(schema.features), schema.actions
-    for verb, names in (("include", description.include), ("exclude", description.exclude)):
-        for name in names:
-            for place in _places(name, schema, verb):
-                features[place] = replace(features[place], excluded=verb == "exclude")
-    if description.actions:
-        _check_count("actions", len(description.actions), len(actions.names))
-        described = description.actions
-        actions = actions.renamed(
-            tuple(a.name for a in described), tuple(a.unit for a in described)
-        )
-    return replace(schema, features=tuple(features), actions=actions)
-
-
-def _places(name: str, schema: Schema, verb: str) -> list[int]:
-    """Of the feature in every frame, or of a state's digits."""
-    places = [
-        place
-        for place, feature in enumerate(schema.features)
-        for own in (feature.name, feature.digit_of or "")
-        if name in (own, split_frame_name(own)[0])
-    ] or [
-        place for place, entry in enumerate(schema.entry_of) if schema.default_names[entry] == name
-    ]
-    if not places:
-        hint = did_you_mean(name, [feature.name for feature in schema.features])
-        raise InputError(f"there is no feature '{name}' to {verb}.{hint}")
-    return places
-
-
-def _listed(
-    listed: Sequence[FeatureDescription], schema: Schema, env: Env | None
-) -> tuple[Feature, ...]:
-    """A list describes the entries of the observation, or else the digits that it is known by."""
-    if each := _for_each(listed, [group[0].digit_of or group[0].name for group in schema.entries]):
-        features: list[Feature] = []
-        for group, description in zip(schema.entries, each, strict=True):
-            if description.digits:
-                features += _digits(group, description, env)
-            else:
-                features.append(_described(whole_entry(group), description))
-        return tuple(features)
-    if each := _for_each(listed, [feature.name for feature in schema.features]):
-        return tuple(map(_described, schema.features, each))
-    raise InputError(
-        f"it lists {len(listed)} features, but the environment has {len(schema.entries)}."
-    )
-
-
-def _for_each(
-    listed: Sequence[FeatureDescription], names: list[str]
-) -> Sequence[FeatureDescription]:
-    """Empty if the count is wrong. A list for one frame serves every frame of a stack."""
-    if len(listed) == len(names):
-        return listed
-    frames = list(map(split_frame_name, names))
-    latest = [name for name, age in frames if not age]
-    if len(listed) != len(latest) or {name for name, _ in frames} != set(latest):
-        return ()
-    by_name = dict(zip(latest, listed, strict=True))
-    return [by_name[name].of_frame(age) for name, age in frames]
-
-
-def _digits(
-    group: tuple[Feature, ...], state: FeatureDescription, env: Env | None
-) -> list[Feature]:
-    whole, sizes = whole_entry(group), [_size(digit, env) for digit in state.digits]
-    if 0 in sizes:  # Only the environment knows, so a finished policy keeps the sizes that it has.
-        if len(group) != len(sizes):
-            return [replace(whole, name=state.name)]
-        sizes = [digit.n_values for digit in group]
-    count = math.prod(sizes)
-    if whole.kind not in ("category", "integer") or whole.bounds != (0, count - 1):
-        raise InputError(
-            f"the digits of '{state.name}' make the whole numbers from 0 to {count - 1}, but the "
-            "environment declares a {} from {:g} to {:g}.".format(whole.kind, *whole.bounds)
-        )
-    return [
-        _described(
-            Feature.numbered(digit.name, size),
-            FeatureDescription(
-                name=digit.name,
-                unit=digit.unit,
-                kind=digit.kind or ("category" if digit.categories else "integer"),
-                categories=digit.categories,
-                exclude=digit.exclude or state.exclude,
-            ),
-            digit_of=state.name,
-        )
-        for digit, size in zip(state.digits, sizes, strict=True)
-    ]
-
-
-def _size(digit: DigitDescription, env: Env | None) -> int:
-    """0 if it takes an environment to tell."""
-    size: Any = digit.size or len(digit.categories) or 2 * (digit.kind == "flag")
-    if isinstance(size, str):
-        if env is None:
-            return 0
-        size = getattr(env.unwrapped, size, None)
-    if not isinstance(size, int | np.integer) or size < 1:
-        raise InputError(
-            f"the digit '{digit.name}' needs categories, or a size: a whole number, or the name "
-            "of an attribute of the environment that holds one."
-        )
-    return int(size)
-
-
-def _described(
-    feature: Feature, description: FeatureDescription, digit_of: str | None = None
-) -> Feature:
-    kind = description.kind or ("category" if description.categories else feature.kind)
-    categories, start = description.categories or feature.categories, feature.start
-    low, high = feature.bounds
-    if feature.kind == "category":
-        _check_count(
-            f"categories of '{description.name}'", len(categories), len(feature.categories)
-        )
-        if kind == "flag" and (low, high) != (0, 1):
-            raise InputError(
-                f"'{description.name}' takes other values than 0 and 1: it is no flag."
-            )
-    elif kind == "category":
-        start = int(feature.low or 0)
-    if kind in ("number", "integer") and not feature.is_numeric:
-        feature = replace(feature, low=float(low), high=float(high))
-    return replace(
-        feature,
-        name=description.name,
-        unit=description.unit or feature.unit,
-        kind=kind,
-        categories=categories if kind == "category" else (),
-        start=start if kind == "category" else 0,
-        excluded=description.exclude,
-        digit_of=digit_of or feature.digit_of,
-        inferred=feature.inferred and description.kind is None and kind == feature.kind,
-    )
-
-
-def _check_count(what: str, described: int, actual: int) -> None:
-    if described != actual:
-        raise InputError(f"it lists {described} {what}, but the environment has {actual}.")

@@ -22,7 +22,7 @@ from treepolicy.environments.spaces import (
 from treepolicy.environments.wrapper_probe import Probe, probe
 from treepolicy.errors import UnsupportedError
 from treepolicy.graph import Actions, DiscreteActions, Feature, Floats, Schema
-from treepolicy.graph.schema import frame_name, whole_entry
+from treepolicy.graph.features import frame_name, whole_entry
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
 Origins = dict[int, tuple[int, str]]

@@ -9,8 +9,8 @@ from gymnasium import spaces
 
 from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Feature, Part, Schema
+from treepolicy.graph.features import Kind
 from treepolicy.graph.heads import default_action_name
-from treepolicy.graph.schema import Kind
 
 Space = spaces.Space[Any]
 

@@ -3,11 +3,12 @@
 from treepolicy.graph.arrays import Floats, Ints
 from treepolicy.graph.builder import GraphBuilder
 from treepolicy.graph.controller import Controller, TreeController
+from treepolicy.graph.features import Feature
 from treepolicy.graph.heads import Actions, ContinuousActions, DiscreteActions, OutputRule
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance, Result
-from treepolicy.graph.schema import Column, Feature, Part, Schema
+from treepolicy.graph.schema import Column, Part, Schema
 from treepolicy.graph.structure import NO, YES, Graph
 
 __all__ = [

@@ -10,11 +10,12 @@ import pydantic
 from treepolicy.documents import first_problem
 from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.graph.arrays import Floats, Terms
+from treepolicy.graph.features import Feature
 from treepolicy.graph.heads import Actions
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.provenance import Provenance
-from treepolicy.graph.schema import Feature, Part, Schema
+from treepolicy.graph.schema import Part, Schema
 from treepolicy.graph.structure import MAX_SPLITS, MAX_WEIGHTS, Graph
 from treepolicy.phrasing import did_you_mean
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from treepolicy.errors import InputError
+from treepolicy.graph.features import Feature, Kind
 from treepolicy.graph.heads import Actions, ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.tokens import Statement
-from treepolicy.graph.schema import MAX_COLUMNS, Feature, Kind, Part, Schema
+from treepolicy.graph.schema import MAX_COLUMNS, Part, Schema
 
 
 class HeaderParser:

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator
 
+from treepolicy.graph.features import Feature
 from treepolicy.graph.heads import ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.formatter import with_commas
 from treepolicy.graph.rules.literals import format_bound, format_label, format_name, quote
-from treepolicy.graph.schema import Feature, Part, Schema
+from treepolicy.graph.schema import Part, Schema
 
 Statement = list[str]
 

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from treepolicy.graph.features import Digit
 from treepolicy.graph.heads import DiscreteActions, default_action_name
 from treepolicy.graph.rules.conditions import Condition, Joined, Question
 from treepolicy.graph.rules.literals import format_name
 from treepolicy.graph.rules.sums import Sum
 from treepolicy.graph.rules.tokens import Statement, Token
-from treepolicy.graph.schema import Digit, Schema
+from treepolicy.graph.schema import Schema
 from treepolicy.phrasing import did_you_mean
 
 Meaning = TypeVar("Meaning")
