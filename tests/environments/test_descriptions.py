@@ -112,6 +112,7 @@ def test_a_small_grid_of_codes_is_no_image():
     assert (len(schema.features), schema.features[7].name) == (25, "obs_1_2")
 
 
+@pytest.mark.slow
 def test_highway_names_follow_its_configuration_and_numbered_rules_still_read():
     pytest.importorskip("highway_env")
     config = {"observation": {"type": "Kinematics", "features": ["vx", "x"], "vehicles_count": 2}}

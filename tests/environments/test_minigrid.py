@@ -3,6 +3,7 @@ import pytest
 
 import treepolicy as tp
 from treepolicy.environments.loading import load_task
+from treepolicy.training.schemas import with_kinds_recognised
 
 wrappers = pytest.importorskip("minigrid.wrappers")
 
@@ -53,3 +54,12 @@ def test_a_mission_that_changes_gets_a_warning():
 def test_its_pixels_are_still_refused():
     with pytest.raises(tp.TreePolicyError, match="image"):
         load_task(lambda: wrappers.RGBImgPartialObsWrapper(gym.make(DOOR_KEY), tile_size=4))
+
+
+def test_its_one_hot_view_is_recognised_as_flags():
+    def make():
+        view = wrappers.ImgObsWrapper(wrappers.OneHotPartialObsWrapper(gym.make(DOOR_KEY)))
+        return gym.wrappers.FlattenObservation(view)
+
+    features = with_kinds_recognised(load_task(make), None, 1_000).schema.features
+    assert [feature.kind for feature in features] == ["flag"] * 7 * 7 * 20
