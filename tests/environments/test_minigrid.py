@@ -3,6 +3,7 @@ import pytest
 
 import treepolicy as tp
 from treepolicy.environments.loading import load_task
+from treepolicy.environments.minigrid import stackable
 from treepolicy.training.schemas import with_kinds_recognised
 
 wrappers = pytest.importorskip("minigrid.wrappers")
@@ -63,3 +64,10 @@ def test_its_one_hot_view_is_recognised_as_flags():
 
     features = with_kinds_recognised(load_task(make), None, 1_000).schema.features
     assert [feature.kind for feature in features] == ["flag"] * 7 * 7 * 20
+
+
+def test_its_frames_stack_without_the_mission():
+    def make():
+        return gym.wrappers.FrameStackObservation(stackable(gym.make(DOOR_KEY)), 2)
+
+    assert {"front[-1] is wall", "front is wall"} <= set(load_task(make).schema.column_names)

@@ -4,7 +4,7 @@ import itertools
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 if TYPE_CHECKING:
     from treepolicy.environments.environment import Env
@@ -31,6 +31,14 @@ def without_mission(env: "Env") -> spaces.Space[Any]:
             stacklevel=1,
         )
     return spaces.Dict([(key, part) for key, part in space.spaces.items() if key != "mission"])
+
+
+def stackable(env: "Env") -> "Env":
+    """Gymnasium cannot stack the mission's text, so that is left out."""
+    space = without_mission(env)
+    if space is env.observation_space or not isinstance(space, spaces.Dict):
+        return env
+    return wrappers.FilterObservation(env, list(space))
 
 
 def description(env: "Env") -> dict[str, Any] | None:
