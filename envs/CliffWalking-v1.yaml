@@ -1,4 +1,4 @@
-# This environment has no time limit: pass --max-episode-steps.
+# This environment has no time limit: pass --max-episode-steps. It learns with --policy tnt.
 # Row 0 is at the top.
 features:
   - name: state
