@@ -55,9 +55,9 @@ class Variable:
             negated = bool(statement.accept("not"))
             is_set = statement.expect("true", "false").matches("true")
             return Question(((self.column, 1.0),), 0.5, is_set != negated)
-        return self.value()
+        return self.as_sum()
 
-    def value(self) -> Sum:
+    def as_sum(self) -> Sum:
         assert self.column is not None
         return Sum({self.column + i: float(v) for i, v in enumerate(self.values or (1,))})
 
@@ -90,10 +90,10 @@ class State(Variable):
 
     digits: Sequence[tuple[Variable, Digit]] = ()
 
-    def value(self) -> Sum:
+    def as_sum(self) -> Sum:
         total = Sum()
         for variable, digit in self.digits:
-            total.add(variable.value().add(Sum(constant=-digit.low)), digit.place)
+            total.add(variable.as_sum().add(Sum(constant=-digit.low)), digit.place)
         return total
 
     def equals(self, value: int) -> Condition:
@@ -130,7 +130,7 @@ def feature_variables(schema: Schema) -> dict[str, Variable]:
 def as_condition(value: Sum, names: Mapping[str, Variable], statement: Statement) -> Condition:
     """A sum that stands alone where a condition is needed, as in `if running:`."""
     for name, variable in names.items():
-        if variable.column is None or variable.labels or value != variable.value():
+        if variable.column is None or variable.labels or value != variable.as_sum():
             continue
         if variable.is_flag or variable.may_be_flag:
             # As in Python, a number is true unless it is 0.
