@@ -24,6 +24,7 @@ class ColdRoom(gym.Env[Any, Any]):
     metadata: ClassVar[dict[str, Any]] = {
         "feature_names": ["room_temperature", "outside_temperature", "price"],
         "feature_units": ["K", "K", "EUR/Wh"],
+        "step_seconds": 900,
         "action_names": ["off", "half_power", "full_power"],
     }
 

@@ -1,8 +1,13 @@
 """Tiny environments whose best policy is known, and that take seconds to learn."""
 
+import contextlib
+import importlib
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+
+from treepolicy.resources import data_folder, yaml_files
 
 SIGN, TRACK = f"{__file__}:Sign", f"{__file__}:Track"
 LENGTH = 8
@@ -113,3 +118,12 @@ OBSERVATION_SPACES = {
     "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1, (2,))]),
     "dict": spaces.Dict(z=spaces.Box(0, 1, (2,)), a=spaces.Discrete(3)),
 }
+
+
+def installed_tasks_with_a_recipe(method):
+    """Other packages register some of the tasks, and CI does not install them all."""
+    for package in ("minigrid", "highway_env"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(package)
+    names = [n for n in yaml_files(data_folder("configs") / method) if not n.startswith("default")]
+    return [n for n in names if n in gym.registry or not n.startswith(("MiniGrid", "highway"))]

@@ -59,6 +59,7 @@ def test_its_files_agree(name):
     assert f"{policy.n_terms} terms" in (folder / "policy.svg").read_text("utf-8")
 
 
+@pytest.mark.slow
 @each_agent
 @pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
 def test_a_plain_gymnasium_loop_earns_the_recorded_returns(name):

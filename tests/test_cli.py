@@ -22,6 +22,7 @@ assert "torch" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_reading_a_policy_needs_neither_torch_nor_a_system_graphviz():
     cartpole_policy().save("p.json")
     done = subprocess.run([sys.executable, "-c", READING], env={"PATH": ""}, capture_output=True)

@@ -22,6 +22,7 @@ def commands(text):
             yield words[1:]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(cli):
     outputs = [cli(*command) for command in commands(README)]
     assert len(outputs) > 5

@@ -57,6 +57,7 @@ def test_bad_yaml_is_refused_with_its_cause(text, cause):
 TRICKY = st.sampled_from(["1e5", "on", "007", "null", "1_0", "2026-01-01", "a\tb", ".5"])
 
 
+@pytest.mark.slow
 @given(st.dictionaries(TRICKY, TRICKY | st.text() | st.integers() | st.floats(allow_nan=False)))
 def test_what_is_written_reads_back(data):
     assert parse_yaml(format_yaml(data), source="test") == data

@@ -10,7 +10,13 @@ from nbclient import NotebookClient
 ROOT = Path(__file__).parents[1]
 
 each_notebook = pytest.mark.parametrize(
-    "name", ["1_train_and_evaluate", "2_distil_your_agent", "3_your_own_environment"]
+    "name",
+    [
+        "1_train_and_evaluate",
+        "2_distil_your_agent",
+        "3_your_own_environment",
+        "4_requirements_for_a_heat_pump",
+    ],
 )
 
 
@@ -24,6 +30,7 @@ def displayed(notebook):
     return [{kind for out in cell.outputs for kind in out.get("data", ())} for cell in cells]
 
 
+@pytest.mark.slow
 @each_notebook
 def test_it_runs_and_shows_the_kinds_of_output_that_are_stored(name):
     shutil.copytree(ROOT / "envs", "envs")

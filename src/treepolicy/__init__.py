@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from treepolicy.api.simplify import simplify as simplify
     from treepolicy.api.sweep import sweep as sweep
     from treepolicy.api.train import train as train
+    from treepolicy.api.tune import tune as tune
     from treepolicy.errors import TreePolicyError as TreePolicyError
     from treepolicy.graph import TreePolicy as TreePolicy
     from treepolicy.sb3.extraction import extract as extract
@@ -45,6 +46,7 @@ _HOMES = {
     "simplify": "api.simplify",
     "sweep": "api.sweep",
     "train": "api.train",
+    "tune": "api.tune",
 }
 
 __all__ = list(_HOMES)

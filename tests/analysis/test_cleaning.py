@@ -51,6 +51,7 @@ def test_no_action_changes_and_cleaning_again_finds_nothing(seed):
     assert clean(cleaned) == cleaned
 
 
+@pytest.mark.slow
 def test_exactly_the_reachable_leaves_of_a_tree_remain():
     policy = random_policy(np.random.default_rng(3), 40, 2, rule="clip")
     graph, reachable, paths = policy.graph, 0, [(0, [], [])]

@@ -31,6 +31,7 @@ def in_unit_box(policy):
     return TreePolicy(policy.graph, dataclasses.replace(policy.schema, features=features))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [None, "identity", "clip", "tanh"])
 def test_verdicts_agree_with_dense_sampling(rule):
     rng, seen = np.random.default_rng(1), set()
@@ -83,6 +84,7 @@ def test_a_violation_planted_in_a_tiny_simplex_is_found(size, scales):
     assert tp.check(planted(-size), then="action == a0").status == "proved"
 
 
+@pytest.mark.slow
 def test_flags_and_categories_agree_with_trying_them_all():
     features = (
         *(Feature(f"f{index}", kind="flag") for index in range(2)),
@@ -236,6 +238,7 @@ def test_clamped_features_do_not_multiply_the_cases(each):
     assert tp.check(policy, when=when, then="action == yes", budget=40).counterexample
 
 
+@pytest.mark.slow
 def test_nor_do_they_in_a_sum():
     total = " + ".join(f"x{i}" for i in range(12))
     policy, small = many_clamps(f"{total} > 0"), [f"-1 < x{i} < 1" for i in range(12)]

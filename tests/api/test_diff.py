@@ -58,6 +58,7 @@ def test_a_number_that_barely_moved_shows_the_digits_that_differ():
     assert change[2:] == ("threshold: 1 -> 1.00000001",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("rule", [None, "clip"])
 def test_random_edits_are_found_and_nothing_else(shared, rule):

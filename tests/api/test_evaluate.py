@@ -121,6 +121,7 @@ def test_a_controller_with_memory_is_reset_before_each_episode():
     assert walk(RightOnce).returns.tolist() == [-4, -4, -6, -10, -14]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_steps():
     def peak(length):
         tracemalloc.start()
@@ -138,6 +139,7 @@ def test_a_continuous_constant_is_applied():
     assert steps["torque"].tolist() == [-1.5] * 3
 
 
+@pytest.mark.slow
 def test_sb3_models_play_as_they_predict():
     from stable_baselines3 import PPO
 

@@ -83,6 +83,7 @@ def test_an_export_never_replaces_what_it_is_made_from(cli, source):
     assert "would replace it" in err
 
 
+@pytest.mark.slow
 def test_the_python_module_plays_its_environment_and_records_its_self_test_there():
     module, env = exported_module(cartpole_policy(), self_test=True), gym.make("CartPole-v1")
     observation, steps, is_done = env.reset(seed=1)[0], 0, False
@@ -118,6 +119,7 @@ def test_exports_an_estimator_once_it_is_fitted():
     assert [module.ACTIONS[module.act(row)] for row in x] == estimator.predict(x).tolist()
 
 
+@pytest.mark.slow
 def test_needs_no_program_no_utf8_locale_and_no_torch():
     SPECIMENS["awkward choices"]().save("policy.json")
     script = (

@@ -63,6 +63,7 @@ def test_a_file_as_people_save_it_reads_like_the_table_itself(form):
     assert bool(found.notes) == (form in noted)
 
 
+@pytest.mark.slow
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_every_float_is_read_exactly(value):
     assert number(repr(value), ".") == number(repr(value).replace(".", ","), ",") == value
@@ -142,6 +143,7 @@ def test_the_cells_decide_between_classes_and_numbers(cells, kind, names, action
     assert bool(result.notes) == ("Go" in cells)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["em", "tnt", "dtsemnet"])
 def test_each_learner_beats_the_baseline_and_its_command_repeats_it(cli, policy):
     Path("log.csv").write_text(CLEAN, encoding="utf-8")
@@ -172,6 +174,7 @@ def test_held_out_rows_are_not_learned_and_groups_stay_together():
     assert by_episode.held_out["accuracy"] < 0.6
 
 
+@pytest.mark.slow
 def test_a_logged_episode_becomes_a_policy_for_its_environment():
     teacher = tp.fit(balancing_log(), "action", depth=1, env="CartPole-v1").policy
     steps = tp.evaluate(teacher, episodes=2, seed=0, trace=True, quiet=True).trace().to_frame()
@@ -182,6 +185,7 @@ def test_a_logged_episode_becomes_a_policy_for_its_environment():
     assert tp.evaluate("out.json", episodes=2, quiet=True).mean > 200
 
 
+@pytest.mark.slow
 def test_columns_match_an_environment_by_name_or_else_by_order():
     log, options = balancing_log(), {"policy": "tnt", "max_splits": 3, "env": "CartPole-v1"}
     expected = tp.fit(log, "action", **options).policy

@@ -44,6 +44,7 @@ def test_an_input_is_refused_as_the_output(command, cli):
     assert "would replace it" in error
 
 
+@pytest.mark.slow
 def test_evaluate_and_simplify_update_a_policy_in_place():
     tp.evaluate("run", episodes=2, out="run/policy.json")
     assert tp.load("run").provenance.result.episodes == 2

@@ -9,10 +9,19 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 
 import treepolicy as tp
-from tests.tasks import OBSERVATION_SPACES, QUICK, SIGN, TRACK, Sign, Spaces, Track, flags
+from tests.tasks import (
+    OBSERVATION_SPACES,
+    QUICK,
+    SIGN,
+    TRACK,
+    Sign,
+    Spaces,
+    Track,
+    flags,
+    installed_tasks_with_a_recipe,
+)
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, UnsupportedError
-from treepolicy.resources import data_folder, yaml_files
 from treepolicy.training.recipes import resolve_recipe
 
 
@@ -125,6 +134,7 @@ def test_tensorboard_gets_the_usual_names():
     assert {"rollout/ep_rew_mean", "train/value_loss", "time/fps", "eval/mean_reward"} <= set(names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -196,8 +206,8 @@ def test_a_small_budget_shrinks_the_packaged_values_but_not_the_users():
     assert sizes(n_timesteps=6_000, **{"n_envs": 5, "simplification.n_timesteps": 9}) == (5, 64, 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["dtsemnet", "em", "tnt", "mlp"])
 def test_every_packaged_recipe_is_valid_for_its_environment(method):
-    names = [n for n in yaml_files(data_folder("configs") / method) if not n.startswith("default")]
-    for name in ["CartPole-v1", *names]:
+    for name in ["CartPole-v1", *installed_tasks_with_a_recipe(method)]:
         assert resolve_recipe(method, load_task(name), overrides={}).n_timesteps > 0

@@ -51,6 +51,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_each_source_gives_the_policy_of_the_plain_table(source):
     found = fit(SOURCES[source]())

@@ -15,6 +15,7 @@ from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
+from treepolicy.evaluation.episodes import STEPS
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.graph import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
 from treepolicy.learners.registry import LEARNERS
@@ -91,10 +92,14 @@ def test_the_best_on_validation_is_kept_and_not_the_last(monkeypatch):
     assert states[2].validation_return < states[3].validation_return < states[1].validation_return
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [16, 100, 333, 1_001, 1_500, 2_000])
 def test_the_budget_of_steps_holds_and_every_step_is_counted(budget):
     log = []
-    *_, last = dagger(env=watched(Sign, log), rounds=1_000, max_env_steps=budget).rounds()
+    run = dagger(env=watched(Sign, log), rounds=1_000, max_env_steps=budget)
+    run.evaluator.task.environment.allows_copies()
+    log.clear()  # That check plays a few steps, once.
+    *_, last = run.rounds()
     assert budget - 2 * LENGTH < last.env_steps == sum(len(e) - 1 for e in log) <= budget
 
 
@@ -104,6 +109,7 @@ def test_it_stops_at_a_return_that_cannot_be_beaten():
     assert len(list(run.rounds())) == 1
 
 
+@pytest.mark.slow
 def test_a_resumed_run_repeats_an_unbroken_one_and_another_seed_does_not():
     run = dagger(student=Student("em", 2), fresh_start_every=0, exploration=0.1, max_samples=200)
     states = list(run.rounds())
@@ -159,7 +165,9 @@ def test_the_comparison_on_episodes_worked_out_by_hand():
     task, build = load_task(Walk), GraphBuilder(2)
     always_left = TreePolicy(build.build(build.class_leaf(0)), task.schema)
     teacher = resolve_teacher(lambda seen: "left" if seen[0] > 0 else "right", task)
-    result = compare_with_teacher(always_left, teacher, Evaluator(task), [0, 4])
+    result = compare_with_teacher(
+        always_left, teacher, Evaluator(task).play(teacher, [0, 4], STEPS)
+    )
     # From 0 the teacher goes right, left, right, left; from 4 it only goes left.
     assert (result["mean_return"], result["agreement"]) == ((-2 - 6) / 2, 6 / 8)
 
@@ -168,6 +176,6 @@ def test_continuous_actions_agree_within_a_tenth_of_their_range():
     run = dagger(track, Track, Student("em", 1))
     student = next(run.rounds()).best
     shifted = resolve_teacher(lambda seen: np.add(track(seen), [0.45, 0.45]), run.evaluator.task)
-    result = compare_with_teacher(student, shifted, run.evaluator, range(5))
+    result = compare_with_teacher(student, shifted, run.evaluator.play(shifted, range(5), STEPS))
     assert result["agreement"] == 0.5  # The ranges are 5 and 4.
     assert result["mean_action_error"] == pytest.approx(0.45, abs=0.01)

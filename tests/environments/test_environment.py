@@ -99,6 +99,7 @@ def test_a_policy_file_never_imports_code(cli):
     assert not Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_an_episode_that_never_ends_is_stopped():
     with pytest.raises(EnvError, match="--max-episode-steps"):
         play(TreeController(homing_policy()), Walk(length=-1), [0])
@@ -106,6 +107,7 @@ def test_an_episode_that_never_ends_is_stopped():
     assert play(TreeController(homing_policy()), limited, [0]).steps == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", yaml_files(data_folder("envs")))
 def test_each_packaged_description_fits_its_environment(env):
     for module in ("mujoco", "Box2D"):

@@ -29,6 +29,7 @@ def test_each_cell_is_named_for_its_place_in_the_world():
     assert carried == {"key", "empty"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [gym.Wrapper, wrappers.ImgObsWrapper])
 def test_rules_in_words_walk_to_the_goal(wrap):
     def make():
@@ -57,6 +58,7 @@ def test_its_pixels_are_still_refused():
         load_task(lambda: wrappers.RGBImgPartialObsWrapper(gym.make(DOOR_KEY), tile_size=4))
 
 
+@pytest.mark.slow
 def test_its_one_hot_view_is_recognised_as_flags():
     def make():
         view = wrappers.ImgObsWrapper(wrappers.OneHotPartialObsWrapper(gym.make(DOOR_KEY)))

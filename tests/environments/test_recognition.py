@@ -41,6 +41,7 @@ def kinds(env, describe=None):
     return [feature.kind for feature in task.schema.features]
 
 
+@pytest.mark.slow
 def test_flags_and_categories_are_told_from_counters_quantities_and_constants():
     assert kinds(Loose) == ["flag", "category", "number", "number", "number"]
     assert kinds(OneHot) == ["flag"] * 5

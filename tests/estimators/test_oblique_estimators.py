@@ -53,6 +53,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_other_columns_than_those_fitted_are_refused(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
@@ -80,6 +81,7 @@ def test_units_do_not_matter(estimator):
     assert np.mean(predictions[0] == predictions[1]) > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "y"), [(EMTreeClassifier, LABELS), (EMTreeRegressor, VALUES)])
 def test_hard_and_all_leaf_predictions_nearly_agree(kind, y):
     model = kind(depth=2, random_state=0).fit(FRAME, y)
@@ -123,6 +125,7 @@ def test_a_cnn_split_finds_a_bar_wherever_it_lies():
     assert accuracies[0] > 0.95 > 0.8 > accuracies[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [EMTreeClassifier, EMTreeRegressor])
 def test_a_tree_of_modules_reports_its_path_and_refuses_export(kind):
     x, y = make_circles(200, noise=0.05, factor=0.4, random_state=0)

@@ -58,6 +58,7 @@ def test_a_challenger_below_the_floor_of_the_lowest_tenth_loses_whatever_its_mea
     assert winner(100, reckless, objective=Objective(min_tail=99), patience=3)[0] == 0
 
 
+@pytest.mark.slow
 def test_the_best_of_many_noisy_candidates_wins_for_fewer_episodes_than_all():
     wins, steps = 0, 0
     for trial in range(20):

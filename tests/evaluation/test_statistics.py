@@ -10,12 +10,14 @@ from treepolicy.evaluation.summaries import Estimate
 samples = st.lists(st.integers(-1000, 1000), min_size=2, max_size=30, unique=True)
 
 
+@pytest.mark.slow
 @given(samples)
 def test_the_interval_is_that_of_a_t_test(values):
     expected = stats.ttest_1samp(values, 0).confidence_interval(0.95)
     assert mean_interval(values) == pytest.approx(tuple(expected), abs=1e-9)
 
 
+@pytest.mark.slow
 @given(samples)
 def test_the_interquartile_mean_is_a_trimmed_mean(values):
     assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))

@@ -71,6 +71,7 @@ def test_copies_that_take_seeds_play_the_very_episodes_of_the_single_form(mode):
             np.testing.assert_equal(vars(ours), vars(theirs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [None, 3])
 @pytest.mark.parametrize("mode", MODES)
 def test_copies_play_further_episodes_whole_and_without_favouring_short_ones(

@@ -136,6 +136,7 @@ def test_control_characters_are_spelt_out():
     assert {words(groups(policy)[f"node-{n}"]) for n in (1, 2)} == {"two\\nlines", "\\x00"}
 
 
+@pytest.mark.slow
 def test_png_and_pdf_are_drawn_and_a_png_never_outgrows_its_limit(monkeypatch):
     policy = cartpole_policy()
     assert to_pdf(policy).startswith(b"%PDF")

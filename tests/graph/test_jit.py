@@ -61,6 +61,7 @@ def test_a_cache_folder_that_stops_taking_files_is_no_error(import_double):
     assert double(2) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
 @pytest.mark.parametrize("length", [0, 40])
 def test_a_truncated_cache_file_is_no_error(import_double, pattern, length):

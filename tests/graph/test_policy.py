@@ -37,6 +37,7 @@ def test_routing_matches_scikit_learn_on_its_own_tree():
     np.testing.assert_array_equal(graph.outputs(x), model.predict(x))
 
 
+@pytest.mark.slow
 @given(rngs, st.sampled_from([None, "clip", "tanh"]))
 def test_act_and_a_big_batch_agree_exactly_on_the_boundaries_too(rng, rule):
     policy = random_policy(rng, rule=rule, shared=True)
@@ -100,6 +101,7 @@ def test_the_arrays_cannot_be_changed():
         cartpole_policy().graph.weights[0, 0] = 1
 
 
+@pytest.mark.slow
 @given(rngs, st.booleans())
 def test_rewrites_keep_every_output(rng, linear):
     graph = random_graph(rng, 12, linear=linear, shared=True)

@@ -30,6 +30,7 @@ def taxi_actions():
     return [5 if (p, d) == (4, 3) and r > 2 else 2 if c < 2 else 1 for r, c, p, d in states]
 
 
+@pytest.mark.slow
 def test_taxi_is_decoded_as_the_simulator_decodes_it():
     policy = tp.from_rules(TAXI, "Taxi-v4")
     for same in (policy, tp.from_rules(str(policy)), from_json(to_json(policy))):
@@ -111,6 +112,7 @@ def test_rules_about_the_whole_state_read_as_they_always_did():
         assert one.act_batch(np.arange(16)).tolist() == [1] * 14 + [2, 1]
 
 
+@pytest.mark.slow
 def test_simplifying_drops_an_excluded_digit_and_leaves_a_whole_state_alone():
     described = load_task("Taxi-v4", describe={"exclude": ["column"]}).schema
     assert excluded_columns(tp.from_rules(TAXI, "Taxi-v4"), described) == [1]

@@ -22,6 +22,7 @@ def test_the_published_schema_is_the_one_that_loading_uses():
     assert json_schema() == PUBLISHED
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.sampled_from([None, "identity", "clip", "tanh"]))
 def test_floats_and_shared_nodes_round_trip_exactly(seed, rule):
     policy = random_policy(np.random.default_rng(seed), rule=rule, shared=True)

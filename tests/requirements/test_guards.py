@@ -84,6 +84,7 @@ def test_written_rules_become_guards_and_the_rest():
     np.testing.assert_array_equal(finished.act_batch(PLANT), policy.act_batch(PLANT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rules", "claims"),
     [
@@ -161,6 +162,7 @@ def test_any_policy_keeps_any_claims_that_are_accepted(rule, monkeypatch):
     assert n_accepted >= 5
 
 
+@pytest.mark.slow
 def test_a_policy_may_have_other_clamps_and_another_output_rule():
     plain = tp.from_rules(INVERTER + "speed = price")
     header = INVERTER.replace("100", "100 clamped 45 to 55").replace(
@@ -183,6 +185,7 @@ def test_a_bound_on_a_float32_action_is_kept_after_the_cast():
     assert guarded.act([50, 0.9, 0, 0]).item() == np.nextafter(np.float32(0.1), np.float32(0))
 
 
+@pytest.mark.slow
 def test_many_claims_cost_a_term_each():
     inputs = "".join(f"input x{i}\n" for i in range(30))
     policy = tp.from_rules(f"{inputs}actions stop, go\ngo")

@@ -39,6 +39,7 @@ def train_on_the_same_draws(stock, fused, monkeypatch):
         fused.train(GRADIENT_STEPS, BATCH_SIZE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy_kwargs", "interval"), [({}, 1), ({"n_critics": 3, "net_arch": [8]}, 3)]
 )
@@ -58,6 +59,7 @@ def test_the_update_is_that_of_stock_sac(policy_kwargs, interval, monkeypatch):
     assert fused._n_updates == stock._n_updates == 2 * GRADIENT_STEPS
 
 
+@pytest.mark.slow
 def test_a_tree_with_hidden_layers_gets_the_stock_update():
     states = []
     for algorithm in (SAC, FusedSAC):

@@ -60,6 +60,7 @@ def test_the_ladder_falls_to_nothing_and_never_adds_a_feature(seed, rule, shared
     assert not any(graph.weights[:, unread].any() for graph in path)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @cases
 def test_a_ladder_with_a_price_ends_within_its_limit(seed, rule, shared):

@@ -32,6 +32,7 @@ def test_the_threshold_makes_up_for_a_rounded_weight_on_a_feature_far_from_zero(
     assert np.mean(short.act_batch(x) == policy.act_batch(x)) > 0.98
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10_000), st.sampled_from([None, "clip"]))
 def test_rounding_keeps_every_term_and_nearly_every_route(seed, rule):
     rng = np.random.default_rng(seed)

@@ -119,6 +119,7 @@ def test_mean_return_is_not_bought_with_a_worse_lowest_tenth():
     assert reckless.tail < 0
 
 
+@pytest.mark.slow
 def test_a_feature_that_the_description_excludes_is_removed():
     describe = {"exclude": [load_task(Quiz).schema.features[1].name]}
     outcome = simplified(bloated_quiz_policy(), describe=describe, n_timesteps=10_000)
@@ -140,6 +141,7 @@ def test_an_interruption_returns_the_best_so_far():
     assert outcome.policy.n_terms < kept[0].n_terms
 
 
+@pytest.mark.slow
 def test_no_test_episode_is_played_and_the_global_generator_is_left_alone():
     seeds, steps = [], []
 

@@ -244,6 +244,7 @@ def test_the_manuals_cleanrl_agent_is_distilled(cli):
     assert result["teacher"]["mean_return"] == 60 and result["mean_return"] > 55
 
 
+@pytest.mark.slow
 def test_luck_is_not_taken_for_a_bad_teacher(recwarn):
     def basic_strategy(seen):
         total, dealer, has_ace = seen

@@ -56,6 +56,7 @@ def test_missing_statistics_show_in_the_config(setting, model):
     assert "statistics are missing" in refused(save(model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "space"),
     [

@@ -10,10 +10,18 @@ from stable_baselines3.common.monitor import Monitor
 
 import treepolicy as tp
 from tests.policies import cartpole_policy
-from tests.tasks import LENGTH, OBSERVATION_SPACES, SIGN, Sign, Spaces, Track, flags
+from tests.tasks import (
+    LENGTH,
+    OBSERVATION_SPACES,
+    SIGN,
+    Sign,
+    Spaces,
+    Track,
+    flags,
+    installed_tasks_with_a_recipe,
+)
 from tests.teachers.models import make_model, off_centre, save
 from treepolicy.environments.loading import load_task
-from treepolicy.resources import data_folder, yaml_files
 from treepolicy.training.recipes import resolve_recipe
 
 SMALL = {"rounds": 2, "steps_per_round": 400, "validation_episodes": 8}
@@ -48,6 +56,7 @@ def test_each_learner_distils_continuous_actions(policy):
     assert run.evaluation["teacher"]["agreement"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The teacher scores badly")
 def test_the_student_of_a_linear_sac_actor_is_that_actor_tanh_included():
     model = make_model(SAC, Track, policy_kwargs={"net_arch": []})
@@ -75,12 +84,14 @@ def test_structured_observations(name):
     assert run.evaluation["mean_return"] > 7.8
 
 
+@pytest.mark.slow
 def test_an_excluded_feature_is_hidden_from_the_student_but_not_from_the_teacher():
     run = distil(Sign, "em", sign, describe={"exclude": ["price"]})
     assert run.policy.schema.column_names == ["heat"]
     assert run.evaluation["teacher"]["mean_return"] == LENGTH
 
 
+@pytest.mark.slow
 def test_the_command_reports_both_returns_their_agreement_and_both_sizes(cli):
     tp.from_rules("if heat + price > 0:\n  buy\nelse:\n  wait", env=Sign).save("teacher.json")
     command = ["train", "--env", SIGN, "--policy", "viper", "--teacher", "teacher.json"]
@@ -93,6 +104,7 @@ def test_the_command_reports_both_returns_their_agreement_and_both_sizes(cli):
     assert len(Path("run/curve.csv").read_text().splitlines()) == 1 + SMALL["rounds"]
 
 
+@pytest.mark.slow
 def test_sb3_evaluates_the_student():
     env = Monitor(gym.make("CartPole-v1", max_episode_steps=30))
     run = distil("CartPole-v1", "em", cartpole_policy(), max_splits=1, max_episode_steps=30)
@@ -115,6 +127,7 @@ def test_without_a_teacher_one_is_trained_and_kept_for_reuse():
     assert again.policy == first.policy and "teacher" not in again.evaluation["env_steps"]
 
 
+@pytest.mark.slow
 def test_a_kept_teacher_knows_its_environment():
     learning = {"n_timesteps": 64, "n_envs": 1, "n_steps": 64, "batch_size": 64}
     learning |= {"validations": 1, "validation_episodes": 2}
@@ -142,7 +155,7 @@ def test_a_refusal_comes_before_the_run_folder(arguments, cause, cli):
 
 @pytest.mark.parametrize("policy", ["em", "tnt"])
 def test_every_packaged_recipe_is_valid_and_within_half_a_million_steps(policy):
-    names = [name for name in yaml_files(data_folder("configs") / policy) if "default" not in name]
+    names = installed_tasks_with_a_recipe(policy)
     for name in [*names, "MountainCarContinuous-v0", "FrozenLake-v1"]:
         recipe = resolve_recipe(policy, load_task(name), overrides={})
         assert recipe.max_splits and recipe.distillation.max_env_steps <= 500_000

@@ -22,8 +22,14 @@ def test_it_stops_once_neither_return_has_risen_for_a_while():
     flat = [0, 50] + [100] * 8
     assert stops_after(flat, flat) == 6
     assert stops_after([0, 50, 100, 101, 102, 103, 104, 104, 104, 104], flat) == 6
-    assert stops_after([0, 10, 20, 30, 40, 50, 50, 50, 50, 50], flat) == 9
+    slow = [0, 2, 4, 6, 8, 10, 10, 10, 10, 10]  # Beside a validation too noisy to show it.
+    assert stops_after(slow, [0] + [10] * 9) == 9
     assert stops_after(flat, flat, patience=0) is None
+
+
+def test_a_disastrous_start_does_not_hide_later_gains():
+    rising = [-1080, -140, -46, -46, -46, -29, -25, -22, -22, -22, -22]
+    assert stops_after(rising, rising) == 11
 
 
 def test_a_run_that_has_learned_nothing_yet_goes_on():

@@ -171,6 +171,7 @@ def test_resume_refuses_what_would_change_the_run(option):
         tp.train(**{"env": SIGN} | option, resume="run")
 
 
+@pytest.mark.slow
 def test_resume_keeps_the_settings_of_an_environment_from_python_and_takes_them_again():
     interrupted(max_episode_steps=3, env_kwargs={"start": 5}, seed=4)
     run = tp.train(Sign, resume="run", seed=4, quiet=True)
@@ -216,6 +217,7 @@ def test_a_folder_left_before_run_json_is_reused_but_a_users_recipe_is_not_repla
         assert not RUN.init.exists()
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_policy_when_its_folder_is_deleted():
     run = tp.train(Sign, hyperparams=QUICK | {"n_timesteps": 256}, simplify=False, quiet=True)
     saved = tp.load(run)

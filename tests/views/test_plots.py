@@ -46,6 +46,7 @@ def test_a_choice_has_a_panel_that_names_it(homing):
     assert taken == ["left", "left", "right", "left"]
 
 
+@pytest.mark.slow
 def test_no_motor_is_left_out():
     env = Noise()
     env.action_space = Box(-1, 1, (8,))

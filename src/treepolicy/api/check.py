@@ -32,6 +32,7 @@ def check(
     claims: PathLike | None = None,
     requirements: PathLike | None = None,
     require: Sequence[str] = (),
+    vary: Sequence[str] = (),
     no_requirements: bool = False,
     budget: int = DEFAULT_BUDGET,
     env: EnvLike | None = None,
@@ -56,7 +57,9 @@ def check(
     schema, recorded = loaded.schema, () if no_requirements else loaded.provenance.requirements
     given = [
         read_requirements(schema, requirements=claims),
-        read_requirements(schema, requirements=requirements, require=require, recorded=recorded),
+        read_requirements(
+            schema, requirements=requirements, require=require, vary=vary, recorded=recorded
+        ),
     ]
     asked = [] if then is None else [Vocabulary(schema).claim(when, then)]
     asked += given[0].claims

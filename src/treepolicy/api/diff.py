@@ -75,6 +75,7 @@ def diff(
         episodes=episodes,
         seed=seed,
         metrics=metrics,
+        no_requirements=True,
         trace=True,
         quiet=quiet,
         describe=options.get("describe"),

@@ -10,15 +10,16 @@ from treepolicy.environments.environment import Environment, EnvLike, is_same_re
 from treepolicy.environments.loading import EnvOptions, load_task, updating
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
 from treepolicy.environments.settings import describe_settings, settings_of
-from treepolicy.errors import EnvError, InputError
+from treepolicy.errors import InputError
 from treepolicy.evaluation.comparison import Comparison
-from treepolicy.evaluation.episodes import Episodes, Recording
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.evaluator import Evaluator, Resources
-from treepolicy.evaluation.metrics import check_reported, parse_metrics
-from treepolicy.files import PathLike
+from treepolicy.evaluation.metrics import parse_metrics
+from treepolicy.evaluation.testing import evaluate_all
+from treepolicy.files import PathLike, check_writable, write_file
 from treepolicy.graph import Controller, TreePolicy
 from treepolicy.progress import progress
+from treepolicy.requirements.options import RequirementOptions
 from treepolicy.teachers.resolver import (
     ControllerLike,
     default_name,
@@ -34,9 +35,14 @@ class _Options(EnvOptions, total=False):
     episodes: int
     seed: int
     metrics: str | Sequence[str]
+    requirements: PathLike | None
+    require: Sequence[str]
+    vary: Sequence[str]
+    no_requirements: bool
     trace: bool
     trust: bool
     out: PathLike | None
+    plot: PathLike | None
     workers: int
     scheduler: str | None
     quiet: bool
@@ -57,9 +63,14 @@ def evaluate(
     episodes: int = TEST_EPISODES,
     seed: int = FIRST_TEST_SEED,
     metrics: str | Sequence[str] = (),
+    requirements: PathLike | None = None,
+    require: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    no_requirements: bool = False,
     trace: bool = False,
     trust: bool = False,
     out: PathLike | None = None,
+    plot: PathLike | None = None,
     workers: int = 1,
     scheduler: str | None = None,
     quiet: bool = False,
@@ -72,11 +83,16 @@ def evaluate(
     by name, gives a `Comparison`. Each of `metrics` is a key of `info` and a reduction, as in
     "energy:sum". `trace` keeps every step; otherwise steps are replayed when asked for. `trust`
     allows a checkpoint that can only be read by unpickling it. `out` is a .json file for the
-    policy with this result in its provenance.
+    policy with this result in its provenance. All are held to the `requirements` in that file, or
+    else to those that the first policy records, and to the lines `require` and `vary`.
     """
     seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
     entries = name_entries(policy)
     _check_request(entries, env, out)
+    if plot is not None:
+        if Path(plot).suffix.lower() not in (".png", ".pdf"):
+            raise InputError(f"--plot names a file that ends in .png or .pdf, not {plot}.")
+        check_writable(plot)
     with updating(next(iter(entries.values())), out):
         task = load_task(env, recorded_environment(entries.values(), env, **options), **options)
         controllers = [
@@ -85,20 +101,26 @@ def evaluate(
             )
             for name, source in entries.items()
         ]
+        asked = RequirementOptions(requirements, require, vary, no_requirements)
+        required = asked.read(task, controllers[0].policy)
     _warn_of_other_settings(controllers, task.environment, options)
-    recording = Recording(wanted, visits=True, steps=trace)
+    total = len(entries) * episodes * len(required.scenarios)
     with (
         Evaluator(task, Resources(workers, scheduler)) as evaluator,
-        progress("Evaluating", len(entries) * episodes, quiet=quiet) as advance,
+        progress("Evaluating", total, quiet=quiet) as advance,
     ):
         evaluator.on_episodes = lambda: advance(evaluator.episodes)
-        played = {one: _play(evaluator, one, seeds, recording) for one in controllers}
-    keys_seen = {key for one in played.values() for key in one.info_keys}
-    check_reported(wanted, keys_seen, task.environment.name)
-    evaluations = [Evaluation(one, task, played[one], wanted) for one in controllers]
+        evaluations = evaluate_all(
+            controllers, evaluator, seeds, required, metrics=wanted, trace=trace
+        )
     if out is not None and (measured := evaluations[0].policy) is not None:
         measured.save(out)
-    return Comparison(evaluations) if _is_several(policy) else evaluations[0]
+    result = Comparison(evaluations) if _is_several(policy) else evaluations[0]
+    if plot is not None:
+        from treepolicy.views.style import figure_bytes
+
+        write_file(plot, figure_bytes(result.plot(), Path(plot).suffix[1:].lower()))
+    return result
 
 
 def name_entries(entries: ControllerLike | Entries) -> dict[str, ControllerLike]:
@@ -158,13 +180,3 @@ def _warn_of_other_settings(
                 "was. Choose with --env-kwargs and the other flags of the environment.",
                 stacklevel=3,
             )
-
-
-def _play(
-    evaluator: Evaluator, controller: Controller, seeds: list[int], recording: Recording
-) -> Episodes:
-    try:
-        evaluator.release_environments()  # So that no player meets what another has left behind.
-        return evaluator.play(controller, seeds, recording)
-    except EnvError as error:
-        raise EnvError(f"Cannot evaluate '{controller.name}'. {error}") from error

@@ -40,7 +40,14 @@ def replay(
         loaded, task = load_with_task(policy, env, **options)
     note, evaluation = "", None
     if worst:
-        evaluation = evaluate(loaded, task.environment, episodes=episodes, seed=seed, quiet=quiet)
+        evaluation = evaluate(
+            loaded,
+            task.environment,
+            episodes=episodes,
+            seed=seed,
+            no_requirements=True,
+            quiet=quiet,
+        )
         seed = evaluation.worst_seed
         note = f"the worst of {episodes:,} episodes, whose mean return is {evaluation.mean:.5g}"
 

@@ -1,7 +1,8 @@
 """`report`: the evidence for a policy, as one page for a reviewer."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from treepolicy.api.check import check
 from treepolicy.api.diff import diff_of
@@ -9,9 +10,12 @@ from treepolicy.api.evaluate import Entries, evaluate, name_entries
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES
+from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.trace import step_seconds
 from treepolicy.files import PathLike, reserving
 from treepolicy.graph.storage import to_json
+from treepolicy.requirements.options import RequirementOptions
+from treepolicy.requirements.reading import Requirements
 from treepolicy.teachers.resolver import ControllerLike
 from treepolicy.training.commands import command_line, env_flags
 from treepolicy.views.downloads import Downloads
@@ -27,6 +31,10 @@ def report(
     *,
     baselines: ControllerLike | Entries = (),
     claims: PathLike | None = None,
+    requirements: PathLike | None = None,
+    require: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    no_requirements: bool = False,
     episodes: int = TEST_EPISODES,
     seed: int = FIRST_TEST_SEED,
     metrics: str | Sequence[str] = (),
@@ -34,7 +42,8 @@ def report(
     quiet: bool = False,
     **options: Unpack[EnvOptions],
 ) -> Page:
-    """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes.
+    """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes. The
+    requirements are as in `evaluate`.
 
     The page shows itself in a notebook, and is written to `out` if that is given. It holds every
     file that this call names, the environment's code included.
@@ -43,7 +52,14 @@ def report(
         check_page_path(out)
     with reserving(out):
         loaded, task = load_with_task(policy, env, **options)
-        answers = None if claims is None else check(loaded, claims=claims)
+        required = RequirementOptions(requirements, require, vary, no_requirements).read(
+            task, loaded
+        )
+        loaded = loaded.with_provenance(requirements=required.lines)
+        answers = check(loaded, claims=claims) if claims is not None or required.claims else None
+    if answers is not None:  # This page does check the limits.
+        notes = tuple(note for note in answers.notes if not note.startswith("Not checked"))
+        answers = dataclasses.replace(answers, notes=notes, unchecked_limits=())
     seconds = step_seconds(task)
     others = name_entries(baselines)
     (name,) = name_entries([policy])
@@ -72,7 +88,7 @@ def report(
     played |= {"trust": trust, **place}
     commands = [
         command_line("evaluate", file, *carried, **played),
-        command_line("replay", file, out="worst.html", seed=ours.worst_seed, **place),
+        *_replay_of_the_worst(ours, required, file, place),
         command_line(
             "report", file, out="report.html", baseline=carried, claims=claims_file, **played
         ),
@@ -86,3 +102,15 @@ def report(
         step_seconds=seconds,
     )
     return page if out is None else page.save(out)
+
+
+def _replay_of_the_worst(
+    ours: Evaluation, required: Requirements, file: str, place: dict[str, Any]
+) -> list[str]:
+    """No command for a scenario with sensor errors, which `replay` cannot add."""
+    worst = min(ours.scenarios, key=lambda name: ours.scenarios[name].returns.min(), default="")
+    (scenario,) = (one for one in required.scenarios if one.name == worst)
+    if any([*scenario.sensor_bias.values(), *scenario.sensor_noise.values()]):
+        return []
+    place = place | {"env_kwargs": {**place["env_kwargs"], **scenario.env_kwargs}}
+    return [command_line("replay", file, out="worst.html", seed=ours.worst_seed, **place)]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from treepolicy.api.load import load
 from treepolicy.environments.loading import EnvOptions, PolicyLike
+from treepolicy.environments.settings import describe_settings
 from treepolicy.evaluation.summaries import size_of
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import NodeFormatter, format_rules
@@ -27,10 +28,13 @@ class Summary:
     def __repr__(self) -> str:
         data, origin = self.to_dict(), self.policy.provenance
         arguments = " ".join(f"{key}:{value}" for key, value in (origin.env_kwargs or {}).items())
+        wrapping = describe_settings(vars(origin) | {"env_kwargs": {}, "max_episode_steps": None})
+        arguments = f"{arguments} {wrapping}".strip()
         facts = {
             "Return": describe_return(data) if origin.result else None,
             "Size": describe_size(data),
             "Environment": origin.env and f"{origin.env} {arguments}".rstrip(),
+            "Requirements": "".join(f"\n    {line}" for line in origin.requirements) or None,
             "Method": origin.method,
             "Teacher": origin.teacher,
             "Seed": origin.seed,
@@ -38,7 +42,11 @@ class Summary:
             "Made by": "\n         ".join(origin.commands) or None,
             "Versions": ", ".join(map(" ".join, origin.versions.items())) or None,
         }
-        lines = (f"{name}: {fact}" for name, fact in facts.items() if fact is not None)
+        lines = (
+            f"{name}: {fact}".replace(" \n", "\n")
+            for name, fact in facts.items()
+            if fact is not None
+        )
         return "\n".join([show_rules(self.policy), *lines])
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -13,16 +13,23 @@ from treepolicy.documents import validate
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task, updating
 from treepolicy.environments.seeds import TEST_EPISODES, check_seed, evaluation_seeds
+from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorEnvLike, resolve_vector_env
 from treepolicy.errors import InputError
 from treepolicy.evaluation.candidates import Candidate
-from treepolicy.evaluation.episodes import VISITS
+from treepolicy.evaluation.constraints import Constraints
+from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.statistics import mean_interval
+from treepolicy.evaluation.testing import evaluate_all
 from treepolicy.files import PathLike, check_writable, write_file
-from treepolicy.graph import TreePolicy
+from treepolicy.graph import TreeController, TreePolicy
+from treepolicy.graph.rules.formatter import NodeFormatter
 from treepolicy.progress import progress
+from treepolicy.requirements.options import RequirementOptions
+from treepolicy.requirements.reading import Requirements
 from treepolicy.search import Outcome, SimplificationSettings, simplify_policy
+from treepolicy.search.limit_polishing import STEPS_UNDER_LIMITS
 from treepolicy.training.commands import command_line
 
 if TYPE_CHECKING:
@@ -44,8 +51,13 @@ def simplify(
     polish_only: bool = False,
     polish_step: float | None = None,
     frontier: bool = False,
+    requirements: PathLike | None = None,
+    require: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    no_requirements: bool = False,
     n_timesteps: int | None = None,
     test: bool = True,
+    test_episodes: int = TEST_EPISODES,
     seed: int = 0,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -59,7 +71,8 @@ def simplify(
     By default the validation return may fall by 1%, in the mean and in the lowest tenth of the
     episodes. `out` holds the best policy so far at all times, and Ctrl-C returns it untested.
     `test=False` leaves the test episodes unseen, for choosing among several results.
-    `workers=None` takes every core; the result is the same for any number.
+    `workers=None` takes every core; the result is the same for any number. The policy keeps
+    the `requirements` in that file or else its recorded ones, and the lines `require` and `vary`.
     """
     asked = _given(
         max_splits=max_splits,
@@ -77,11 +90,19 @@ def simplify(
     path = policy_path(out, "simplify")
     if path is not None and frontier:
         check_writable(frontier_plot_path(path))
+    seeds, asked_for = (
+        evaluation_seeds(test_episodes),
+        RequirementOptions(requirements, require, vary, no_requirements),
+    )
     with updating(policy, out):
         loaded, task = load_with_task(policy, env, **options)
-    resources = Resources(workers, scheduler, resolve_vector_env(vector_env, task.environment))
+        wanted = asked_for.read(task, loaded)
+    constraints = Constraints(wanted, loaded.schema)
+    if constraints.limits and n_timesteps is None:
+        settings = settings.model_copy(update={"n_timesteps": STEPS_UNDER_LIMITS})
+    vector = resolve_vector_env(vector_env, task.environment, is_varied=wanted.is_varied)
     flags = asked | {"seed": seed or None, "no_test": not test, "env": env, **options}
-    flags["vector_env"] = vector_env
+    flags |= {"vector_env": vector_env, **asked_for.flags()}
     command = command_line("simplify", policy, "-o", out or "FILE.json", **flags)
     commands = (*loaded.provenance.commands, command)
     loaded = loaded.with_provenance(commands=commands, result=None, **task.environment.provenance())
@@ -90,26 +111,42 @@ def simplify(
         if path is not None:
             best.save(path)
 
-    with Evaluator(task, resources) as evaluator:
+    with Evaluator(task, Resources(workers, scheduler, vector), constraints) as evaluator:
         outcome = simplify_policy(loaded, evaluator, settings, seed=seed, on_best=save, quiet=quiet)
     best, interrupted = outcome.policy, outcome.interrupted
     if best.provenance.env_steps is not None:
         best = best.with_provenance(env_steps=best.provenance.env_steps + outcome.env_steps)
+    evaluation = None
     if test and not interrupted:
         try:
-            with (
-                Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
-                progress("Testing", TEST_EPISODES, quiet=quiet) as advance,
-            ):
-                evaluator.on_episodes = lambda: advance(evaluator.episodes)
-                best = evaluator.play(best, evaluation_seeds(), VISITS).recorded_in(best)
+            evaluation = tested(best, task, wanted, seeds, scheduler=scheduler, quiet=quiet)
+            best = evaluation.policy or best
         except KeyboardInterrupt:
             interrupted = True
     save(best)
-    result = Simplified(best, loaded, outcome, path, interrupted)
+    result = Simplified(best, loaded, outcome, path, interrupted, evaluation)
     if path is not None and outcome.frontier:
         result.save_frontier(path)
     return result
+
+
+def tested(
+    policy: TreePolicy,
+    task: Task,
+    requirements: Requirements,
+    seeds: list[int],
+    *,
+    scheduler: str | None,
+    quiet: bool,
+) -> Evaluation:
+    controller = TreeController(policy)
+    controller.name = "test"
+    with (
+        Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
+        progress("Testing", len(seeds) * len(requirements.scenarios), quiet=quiet) as advance,
+    ):
+        evaluator.on_episodes = lambda: advance(evaluator.episodes)
+        return evaluate_all([controller], evaluator, seeds, requirements)[0]
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
@@ -130,6 +167,7 @@ class Simplified:
     outcome: Outcome
     path: Path | None
     interrupted: bool
+    evaluation: Evaluation | None = None
 
     @property
     def goal_met(self) -> bool:
@@ -168,6 +206,7 @@ class Simplified:
             "min_validation_return": outcome.objective and outcome.objective.min_mean,
             "goal_met": self.goal_met,
             "unmet": list(outcome.unmet),
+            **self._requirements(),
             "interrupted": self.interrupted,
             "env_steps": outcome.env_steps,
             "path": self.path and str(self.path),
@@ -176,6 +215,16 @@ class Simplified:
                 | {"path": self.path and str(_frontier_file(self.path, candidate.policy))}
                 for candidate in self.frontier
             ],
+        }
+
+    def _requirements(self) -> dict[str, Any]:
+        """Without a test, the validation episodes speak for the limits."""
+        if not self.policy.provenance.requirements:
+            return {}
+        if self.evaluation is not None:
+            return self.evaluation.requirements_dict()
+        return {
+            "requirements_met": bool(self.outcome.after and not self.outcome.after.violation.amount)
         }
 
     def __str__(self) -> str:
@@ -219,8 +268,21 @@ class Simplified:
                 f"Test return: {test.mean_return:.5g} ± {test.std_return:.3g} "
                 f"(standard deviation) over {test.episodes} episodes."
             )
+        if self.evaluation is not None and (requirements := self.evaluation.requirements_text()):
+            yield f"\n{requirements}"
+        yield from self._removed_unreached()
         if self.interrupted:
             yield "Interrupted: this is the best policy so far, and it has not been tested."
+
+    def _removed_unreached(self) -> Iterator[str]:
+        """A person may have written a rule for a case that simulation never meets."""
+        original, formatter = self.original, NodeFormatter(self.original)
+        if original.provenance.method is None and (gone := self.outcome.removed_unreached):
+            questions = "; ".join(formatter.question(split) for split in gone)
+            yield (
+                f"Removed, since no episode reached one of its sides: {questions}. If it is there "
+                "for safety, state that as a claim, and pass --requirements."
+            )
 
     def _files(self) -> Iterator[str]:
         if self.path is not None:

@@ -1,7 +1,7 @@
 """`train`: check the request, claim a folder, and hand both to the pipeline."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,7 +10,7 @@ from treepolicy.api.show import describe_return, describe_size, show_rules
 from treepolicy.documents import format_yaml
 from treepolicy.environments.environment import Environment, EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, load_with_task
-from treepolicy.environments.seeds import check_seed
+from treepolicy.environments.seeds import TEST_EPISODES, check_seed, evaluation_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vector_env
 from treepolicy.errors import InputError, PolicyError
@@ -18,6 +18,7 @@ from treepolicy.evaluation.evaluator import Resources
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.graph.storage import schema_to_json
+from treepolicy.requirements.options import RequirementOptions
 from treepolicy.resources import versions
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training import warm_start
@@ -68,6 +69,8 @@ class Run(os.PathLike[str]):
             lines.append(
                 f"Before simplifying: {before['mean_return']:.5g} with {describe_size(before)}"
             )
+        if requirements := result.get("requirements"):
+            lines += ["", requirements["text"], ""]
         if teacher := result.get("teacher"):
             size = f", {teacher['n_parameters']:,} parameters" if teacher["n_parameters"] else ""
             lines.append(
@@ -103,7 +106,13 @@ def train(
     teacher: Any = None,
     trust: bool = False,
     init: PolicyLike | None = None,
+    keep_terms: bool = False,
+    requirements: PathLike | None = None,
+    require: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    no_requirements: bool = False,
     simplify: bool = True,
+    test_episodes: int | None = None,
     out: PathLike | None = None,
     resume: PathLike | None = None,
     device: str = _DEVICE,
@@ -119,7 +128,10 @@ def train(
 
     `policy` is "dtsemnet", "em" or "tnt", or a baseline: "viper" or "mlp". With a `teacher` the
     policy is distilled; "em" and "tnt" train an MLP teacher if there is none. `init` continues
-    reinforcement learning from a tree. `config` and `hyperparams` go over the packaged recipe.
+    reinforcement learning from a tree, and `keep_terms` lets none be added. The policy keeps the
+    `requirements` in that file, and the lines `require` and `vary`. `config` and `hyperparams` go
+    over the packaged recipe.
+
     `vector_env` is "off", "envpool" or a factory of `num_envs` copies. Other episodes are played by
     `workers` processes, or on the Dask cluster at `scheduler`. `callback` is what SB3's `learn`
     takes, and runs during reinforcement learning, be it of the tree or of its teacher.
@@ -131,14 +143,21 @@ def train(
         "n_timesteps": n_timesteps,
     }
     overrides = dict(hyperparams or {}) | {k: v for k, v in sizing.items() if v is not None}
+    asked = RequirementOptions(requirements, require, vary, no_requirements)
     if resume is not None:
         given = sizing | {"policy": policy, "seed": seed, "device": device, "config": config}
         given |= {"hyperparams": hyperparams or None, "teacher": teacher, "init": init, "out": out}
         given |= {"simplify": None if simplify else False, "tensorboard_log": tensorboard_log}
-        given |= {"callback": callback}
+        given |= {
+            "callback": callback,
+            "keep_terms": keep_terms or None,
+            "test_episodes": test_episodes,
+        }
         given = {k: v for k, v in given.items() if not isinstance(v, _Default | None)}
         where: Any = {"workers": workers, "scheduler": scheduler, "vector_env": vector_env}
-        resume_run(RunFolder(resume), env, given, trust=trust, quiet=quiet, **where, **options)
+        resume_run(
+            RunFolder(resume), env, given, asked, trust=trust, quiet=quiet, **where, **options
+        )
         return Run(resume)
 
     method = check_method(policy)
@@ -146,23 +165,29 @@ def train(
     seed, device = int(seed), str(device)
     if tensorboard_log is not None:
         check_tensorboard(Path(tensorboard_log))
-    _check_combination(method, env, teacher, init, overrides)
+    _check_combination(method, env, teacher, init, overrides, keep_terms=keep_terms)
+    n_tests = len(evaluation_seeds(TEST_EPISODES if test_episodes is None else test_episodes))
     has_teacher = teacher is not None
     callbacks = as_callbacks(callback, learns=not has_teacher)
     if not isinstance(env, Environment):  # A sweep's has its wrappers, whose files may be far away.
         options = with_wrapping(options, config, overrides)
     start, task = _start_and_task(init, env, **options)
+    required = asked.read(task, start)
+    if required.claims and method == "mlp":
+        raise InputError("Claims are proved from rules, and the MLP baseline has none.")
     recipe = resolve_recipe(
         method,
         task,
         config=config,
         overrides=overrides,
         has_teacher=has_teacher,
+        has_limits=bool(required.limits),
         suitable_algorithms=warm_start.algorithms_for(start) if start else None,
     )
     if start is not None:
         warm_start.check_algorithm(start, recipe.algo)
-    resources = Resources(workers, scheduler, resolve_vector_env(vector_env, task.environment))
+    vector = resolve_vector_env(vector_env, task.environment, is_varied=required.is_varied)
+    resources = Resources(workers, scheduler, vector)
     prepared = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
 
     if start is None:
@@ -172,7 +197,8 @@ def train(
     distils = is_distilled(method, has_teacher=has_teacher)
     flags = {"describe": options.get("describe"), "policy": method, "seed": seed, **sizing}
     flags |= _recipe_flags(config, hyperparams) | {"teacher": teacher, "init": init}
-    flags |= {"no_simplify": not simplify, "vector_env": vector_env}
+    flags |= {"no_simplify": not simplify, "vector_env": vector_env, "keep_terms": keep_terms}
+    flags |= {"test_episodes": test_episodes, **asked.flags()}
     command = command_line("train", **env_flags(task.environment), **flags)
     earlier = start.provenance if start else Provenance()
     record = RunRecord(
@@ -184,12 +210,15 @@ def train(
             method=f"{method} ({'distilled' if distils else recipe.algo})",
             seed=seed,
             teacher=earlier.teacher,
+            requirements=required.lines,
             commands=(*earlier.commands, command),
             versions=versions("gymnasium", "stable-baselines3", "torch"),
         ),
         describe=description_of(options.get("describe")),
         inputs=schema_to_json(task.schema),
         has_teacher=has_teacher,
+        keep_terms=keep_terms,
+        test_episodes=n_tests,
         teacher_path=os.fspath(teacher) if isinstance(teacher, str | os.PathLike) else None,
         device=device,
         vector_env=str(vector_env) if vector_env in BUILT_IN else None,
@@ -215,8 +244,16 @@ def _recipe_flags(
 
 
 def _check_combination(
-    method: str, env: object, teacher: object, init: object, overrides: Mapping[str, Any]
+    method: str,
+    env: object,
+    teacher: object,
+    init: object,
+    overrides: Mapping[str, Any],
+    *,
+    keep_terms: bool,
 ) -> None:
+    if keep_terms and init is None:
+        raise InputError("--keep-terms keeps those of the tree given to --init. Name one.")
     if env is None and init is None:
         raise InputError("Name an environment with --env, such as --env CartPole-v1.")
     if method == "mlp" and teacher is not None:

@@ -19,6 +19,7 @@ COMMANDS = {
     "show": "Print a policy's rules, size and provenance",
     "export": "Write a policy as a picture, text or code",
     "simplify": "Make a policy smaller, sparser and rounder",
+    "tune": "Tune the numbers that a rules file names, and change nothing else",
     "explain": "Say why a policy takes its action for one observation",
     "check": "Prove a claim about a policy, or find a counterexample",
     "replay": "Write a page that shows an episode beside the graph",

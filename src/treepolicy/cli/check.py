@@ -13,15 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--claims", metavar="FILE", help="a file with one 'when ... then ...' on each line"
     )
-    parser.add_argument(
-        "--requirements", metavar="FILE", help="check its claims, in place of the recorded ones"
-    )
-    parser.add_argument(
-        "--require", nargs="+", action="extend", metavar="TEXT", help="further claims"
-    )
-    parser.add_argument(
-        "--no-requirements", action="store_true", help="leave out the claims that POLICY records"
-    )
+    options.add_requirements(parser)
     parser.add_argument("--budget", type=int, metavar="N", help="most linear programs for a claim")
     options.add_env(parser)
     options.add_json(parser)

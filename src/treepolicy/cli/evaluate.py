@@ -11,6 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", nargs="+", metavar="POLICY", help=ENTRY_HELP)
     add_episodes(parser)
     parser.add_argument("-o", "--out", metavar="FILE", help="save the policy with this result")
+    parser.add_argument("--plot", metavar="FILE", help="draw the episodes, as .png or .pdf")
+    options.add_requirements(parser)
     options.add_workers(parser, "1")
     options.add_json(parser)
     options.add_quiet(parser)
@@ -34,8 +36,8 @@ def add_episodes(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     from treepolicy.api.evaluate import evaluate
 
     args.policy = args.policy if len(args.policy) > 1 else args.policy[0]
-    options.print_result(args, evaluate(**options.keywords(args)))
+    return options.print_result(args, evaluate(**options.keywords(args)))

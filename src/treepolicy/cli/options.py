@@ -8,6 +8,8 @@ from typing import Any
 
 from treepolicy.errors import InputError
 
+EXIT_REQUIREMENTS_NOT_MET = 1
+
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -34,6 +36,25 @@ def add_env(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
     )
     group.add_argument("--frame-stack", type=int, metavar="N", help="observe the last N frames")
     group.add_argument("--describe", metavar="FILE", help="YAML with names, units and exclusions")
+
+
+def add_requirements(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("requirements")
+    group.add_argument(
+        "--requirements",
+        metavar="FILE",
+        help="claims, limits and scenarios (default: the policy's)",
+    )
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    group.add_argument("--require", **many, metavar="TEXT", help="further claims and limits")
+    group.add_argument("--vary", **many, metavar="KEY:V,V", help="further scenarios")
+    group.add_argument(
+        "--no-requirements", action="store_true", help="leave out those that the policy records"
+    )
+
+
+def add_test_episodes(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--test-episodes", type=count, metavar="N", help="(default: 100)")
 
 
 def add_workers(parser: argparse._ActionsContainer, default: str) -> None:
@@ -98,6 +119,9 @@ def add_quiet(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
-def print_result(args: argparse.Namespace, result: Any) -> None:
-    text = json.dumps(result.to_dict(), allow_nan=False) if args.json else str(result).rstrip("\n")
+def print_result(args: argparse.Namespace, result: Any) -> int:
+    """Gives the exit code."""
+    data = result.to_dict()
+    text = json.dumps(data, allow_nan=False) if args.json else str(result).rstrip("\n")
     print(text, file=getattr(args, "stdout", None))
+    return EXIT_REQUIREMENTS_NOT_MET if data.get("requirements_met") is False else 0

@@ -17,13 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"compare with {ENTRY_HELP}",
     )
     parser.add_argument("--claims", metavar="FILE", help="check these claims, as `check` does")
+    options.add_requirements(parser)
     add_episodes(parser)
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     from treepolicy.api.report import report
 
-    options.print_result(args, report(**options.keywords(args)))
+    return options.print_result(args, report(**options.keywords(args)))

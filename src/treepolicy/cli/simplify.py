@@ -30,32 +30,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frontier", action="store_true", help="also save and plot the best policy at each size"
     )
 
+    options.add_requirements(parser)
+    add_effort(parser, steps="2e6, or 4e6 under limits").add_argument(
+        "--polish-step",
+        type=float,
+        metavar="SIZE",
+        help="CMA-ES's first step size, such as 0.1 (default: found by trial)",
+    )
+    options.add_json(parser)
+    options.add_quiet(parser)
+    options.add_env(parser)
+
+
+def add_effort(parser: argparse.ArgumentParser, *, steps: str) -> argparse._ArgumentGroup:
+    """`tune` takes these too."""
     effort = parser.add_argument_group("effort")
     effort.add_argument(
         "-n",
         "--n-timesteps",
         type=options.count,
         metavar="N",
-        help="the step budget (default: 2e6)",
+        help=f"the step budget (default: {steps})",
     )
     options.add_workers(effort, "every core")
     options.add_vector_env(effort)
     effort.add_argument("--seed", type=int, metavar="S", help="(default: 0)")
-    effort.add_argument(
-        "--polish-step",
-        type=float,
-        metavar="SIZE",
-        help="CMA-ES's first step size, such as 0.1 (default: found by trial)",
-    )
+    options.add_test_episodes(effort)
     options.add_switch_off(effort, "test", help="leave the test episodes for a final choice")
-    options.add_json(parser)
-    options.add_quiet(parser)
-    options.add_env(parser)
+    return effort
 
 
 def run(args: argparse.Namespace) -> int:
     from treepolicy.api.simplify import simplify
 
     result = simplify(**options.keywords(args))
-    options.print_result(args, result)
-    return EXIT_INTERRUPTED if result.interrupted else 0
+    code = options.print_result(args, result)
+    return EXIT_INTERRUPTED if result.interrupted else code

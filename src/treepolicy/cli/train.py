@@ -11,10 +11,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-splits", type=int, metavar="K", help="size of the tree, by splits")
     add_learning_arguments(parser)
     parser.add_argument("--init", metavar="POLICY", help="continue reinforcement learning from it")
+    parser.add_argument("--keep-terms", action="store_true", help="with --init, add no term")
     parser.add_argument(
         "-o", "--out", metavar="DIR", help="the run folder (default: a new one in runs/)"
     )
     parser.add_argument("--resume", metavar="DIR", help="continue an interrupted run")
+    options.add_requirements(parser)
     options.add_workers(parser, "1")
     options.add_json(parser)
     options.add_quiet(parser)
@@ -38,12 +40,13 @@ def add_learning_arguments(parser: argparse.ArgumentParser) -> None:
         "--trust", action="store_true", default=None, help="let a custom teacher's file run code"
     )
     options.add_switch_off(group, "simplify", help="keep the policy as it was learned")
+    options.add_test_episodes(group)
     options.add_vector_env(group)
     group.add_argument("--device", help="torch device (default: cpu, the fastest for trees)")
     group.add_argument("--tensorboard-log", metavar="DIR", help="write TensorBoard logs here")
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     from treepolicy.api.train import train
 
-    options.print_result(args, train(**options.keywords(args)))
+    return options.print_result(args, train(**options.keywords(args)))

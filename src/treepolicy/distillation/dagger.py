@@ -18,6 +18,7 @@ from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import warn_if_weak
+from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
 from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
@@ -27,6 +28,7 @@ from treepolicy.evaluation.objective import Objective
 from treepolicy.graph import Controller, Floats, Schema, TreeController, TreePolicy
 from treepolicy.graph.editing import merge_duplicates, with_plain_flags
 from treepolicy.learners.registry import LEARNERS
+from treepolicy.requirements.margins import Violation
 
 # Under a small budget, no one collection or validation may take more than this share of it.
 _LARGEST_SHARE = 0.15
@@ -70,7 +72,7 @@ class Dagger:
         return (
             state.rounds >= self.settings.rounds
             or state.rounds_without_gain >= (self.settings.patience or math.inf)
-            or self._objective.is_perfect(state.best_returns)
+            or (self._objective.is_perfect(state.best_returns) and not state.best_violation)
             or self.evaluator.affordable_episodes < 2  # One to collect, and one to validate on.
         )
 
@@ -80,7 +82,7 @@ class Dagger:
         rng = np.random.default_rng(derived_seeds(self.seed, f"distillation {number}", 1))
         largest = max(1, int(_LARGEST_SHARE * settings.max_env_steps))
         steps = min(settings.steps_per_round, largest)
-        seeds = derived_seeds(self.seed, f"distillation episodes {number}", steps)
+        seeds = evaluator.constraints.seeds(self.seed, f"distillation episodes {number}", steps)
         actor = self.teacher if state is None else TreeController(state.latest)
         if state is not None and settings.exploration:
             actor = Exploring(actor, settings.exploration)
@@ -89,33 +91,56 @@ class Dagger:
         )
 
         x = self.schema.encode_batch(played.observations)
-        new = Dataset(x, self._labels(played), np.full(len(x), number))
+        check_magnitudes(x, self.schema)
+        free = evaluator.constraints.free_rows(x)
+        new = Dataset(x[free], self._labels(played)[free], np.full(len(x[free]), number))
         dataset = state.dataset + new if state else new
         if state is None:
+            evaluator.constraints.check_reported(played, evaluator.task)
             warn_if_weak(played.returns, evaluator, self.seed)
-            affordable = largest * len(played.seeds) // played.steps
-            validation = self._validation(max(1, min(settings.validation_episodes, affordable)))
-            latest = best = validation.complete(validation.enter(self._fit(dataset, state, rng)))
-            latest.returns = latest.returns[np.isfinite(latest.returns)]
+        student = self._fit(dataset, state, rng)
+        if state is None:
+            wanted = evaluator.constraints.enough_episodes(settings.validation_episodes)
+            validation = self._validation(
+                max(1, min(wanted, largest * len(played.seeds) // played.steps))
+            )
+            latest = best = validation.complete(validation.enter(student))
+            latest.returns, waited = latest.returns[np.isfinite(latest.returns)], 0
         else:
-            validation = self._validation(len(state.best_returns))
-            best = Candidate(state.best, state.best_returns)
-            latest = validation.enter(self._fit(dataset, state, rng))
-            if (
-                self._objective.race([best, latest], validation, patience=_PATIENCE, rng=rng)
-                is latest
-            ):
-                is_better = validation.complete(latest).returns.mean() > best.mean
-                best = latest if is_better else best
-        spent = (number + 1, evaluator.steps, evaluator.longest_episode)
-        is_gain = state is None or self._objective.is_clear_gain(best.returns, state.best_returns)
-        waited = 0 if state is None or is_gain else state.rounds_without_gain + 1
+            before = Candidate(
+                state.best, state.best_returns, violation=Violation(state.best_violation)
+            )
+            latest, best = self._challenge(before, student, rng)
+            waited = (
+                0 if self._objective.is_clear_gain(best, before) else state.rounds_without_gain + 1
+            )
         return State(
-            *spent, dataset, latest.policy, latest.returns, best.policy, best.returns, waited
+            number + 1,
+            evaluator.steps,
+            evaluator.longest_episode,
+            dataset,
+            latest.policy,
+            latest.returns,
+            best.policy,
+            best.returns,
+            waited,
+            best.violation.amount,
         )
 
+    def _challenge(
+        self, best: Candidate, student: TreePolicy, rng: np.random.Generator
+    ) -> tuple[Candidate, Candidate]:
+        """The student as it did, and whichever is now the best. A tie keeps the earlier."""
+        validation = self._validation(len(best.returns))
+        latest = validation.enter(student)
+        if self._objective.race([best, latest], validation, patience=_PATIENCE, rng=rng) is best:
+            return latest, best
+        mean = validation.complete(latest).returns.mean()  # NaN if the budget ran out.
+        is_better = mean > best.mean or latest.violation.amount < best.violation.amount
+        return latest, latest if is_better else best
+
     def _validation(self, episodes: int) -> SharedEpisodes:
-        seeds = derived_seeds(self.seed, "distillation validation", episodes)
+        seeds = self.evaluator.constraints.seeds(self.seed, "distillation validation", episodes)
         return SharedEpisodes(self.evaluator, seeds, keeps_budget=True)
 
     def _labels(self, played: Episodes) -> Floats:

@@ -24,6 +24,7 @@ class State:
     best: TreePolicy
     best_returns: Floats
     rounds_without_gain: int = 0
+    best_violation: float = 0.0
 
     @property
     def is_best(self) -> bool:
@@ -48,6 +49,7 @@ class State:
             "returns": self.returns,
             "best": to_json(self.best),
             "best_returns": self.best_returns,
+            "best_violation": self.best_violation,
             "rounds_without_gain": self.rounds_without_gain,
         }
 
@@ -62,5 +64,6 @@ class State:
             returns=np.asarray(saved["returns"]),
             best=from_json(saved["best"]),
             best_returns=np.asarray(saved["best_returns"]),
+            best_violation=saved.get("best_violation", 0.0),
             rounds_without_gain=saved.get("rounds_without_gain", 0),
         )

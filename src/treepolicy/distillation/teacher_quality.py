@@ -1,7 +1,6 @@
 """How good the teacher is, and how close the student comes to it."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy.special import stdtrit
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.episodes import Episodes
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.graph import Controller, Floats, TreePolicy
 
@@ -54,12 +53,11 @@ def _standard_error(returns: Floats) -> float:
 
 
 def compare_with_teacher(
-    student: TreePolicy, teacher: Controller, evaluator: Evaluator, seeds: Sequence[int]
+    student: TreePolicy, teacher: Controller, episodes: Episodes
 ) -> dict[str, Any]:
     """The teacher's return on these episodes, its size, and on what share of their steps the
     student would have done the same.
     """
-    episodes = evaluator.play(teacher, seeds, STEPS)
     closeness = teacher.actions.agreement(
         student.act_batch(episodes.observations), episodes.actions
     )

@@ -50,6 +50,7 @@ class Description(Document):
     exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     best_return: float | None = None
+    step_seconds: pydantic.PositiveFloat | None = None
 
 
 def apply_description(description: Description, schema: Schema, env: Env | None) -> Schema:

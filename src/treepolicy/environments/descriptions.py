@@ -30,12 +30,14 @@ def describe_task(environment: Environment, describe: DescriptionLike | None = N
     with environment.make() as env:
         warn_of_running_statistics(env)
         schema, best_return = _of_layers(env, environment)
+        seconds = None
         for source, description in _given(describe):
             schema = _applied(source, description, schema, env)
+            seconds = description.step_seconds or seconds
             if description.best_return is not None:
                 best_return = description.best_return
         action_space, limit = env.action_space, time_limit(env)
-    return Task(environment, schema, action_space, limit, best_return)
+    return Task(environment, schema, action_space, limit, best_return, seconds)
 
 
 def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None]:

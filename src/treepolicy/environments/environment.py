@@ -18,7 +18,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.documents import as_json
-from treepolicy.environments import user_code
+from treepolicy.environments import minigrid, user_code
 from treepolicy.environments.adapter import Adapter, Simulator
 from treepolicy.environments.box2d import FreshWorld, keeps_its_world
 from treepolicy.environments.copies import FirstCopy, VectorEnv
@@ -47,6 +47,8 @@ class Environment:
     wrappers: tuple[Wrapper, ...] = ()
     frame_stack: int | None = None
     simulator: Simulator = field(default_factory=Simulator, compare=False, repr=False)
+    # treepolicy's own wrappers, which go outermost. Each also gets this, without them.
+    around: tuple[Callable[[Env, "Environment"], Env], ...] = ()
 
     @functools.cached_property
     def token(self) -> str:
@@ -69,7 +71,11 @@ class Environment:
         for wrapper in self.wrappers:
             env = wrapper.around(env)
         if self.frame_stack:
-            env = gym.wrappers.FrameStackObservation(env, self.frame_stack, padding_type="zero")
+            env = gym.wrappers.FrameStackObservation(
+                minigrid.stackable(env), self.frame_stack, padding_type="zero"
+            )
+        for wrap in self.around:
+            env = wrap(env, dataclasses.replace(self, around=()))
         return env
 
     def allows_copies(self) -> bool:

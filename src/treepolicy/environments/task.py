@@ -16,6 +16,7 @@ class Task:
     action_space: Space
     time_limit: int | None = None
     best_return: float | None = None
+    step_seconds: float | None = None
 
     def with_time_limit(self, steps: int) -> "Task":
         environment = dataclasses.replace(self.environment, max_episode_steps=steps)

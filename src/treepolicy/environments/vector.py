@@ -46,10 +46,15 @@ class VectorSource:
 
 
 def resolve_vector_env(
-    asked: VectorEnvLike | None, environment: Environment
+    asked: VectorEnvLike | None, environment: Environment, *, is_varied: bool = False
 ) -> VectorSource | None:
     """One that was asked for and does not fit is refused. A default one is then left out."""
-    if asked == "off" or (source := _source(asked, environment)) is None:
+    if is_varied and asked not in (None, "off"):
+        raise InputError(
+            "--vector-env cannot go with 'vary': the copies of a vector environment all play one "
+            "scenario. Leave one out; --workers does spread scenarios."
+        )
+    if asked == "off" or is_varied or (source := _source(asked, environment)) is None:
         return None
     try:
         if not source.is_the_task:

@@ -9,15 +9,22 @@ import numpy as np
 from treepolicy.evaluation.episodes import RETURNS_ONLY, Episodes, Recording
 from treepolicy.evaluation.evaluator import Evaluator, Player, as_controller
 from treepolicy.graph import Floats, Ints, TreePolicy
+from treepolicy.requirements.guards import Guards
+from treepolicy.requirements.margins import Violation
 
 
 @dataclass(eq=False)
 class Candidate:
-    """`returns` has a place for each shared episode, and NaN where it has not played."""
+    """`returns` has a place for each shared episode, and NaN where it has not played.
+
+    `violation` is that of the limits on those that it has played, behind these `guards`.
+    """
 
     player: Player
     returns: Floats
     played: list[Episodes] = field(default_factory=list)
+    violation: Violation = field(default_factory=Violation)
+    guards: Guards | None = None
 
     @property
     def policy(self) -> TreePolicy:
@@ -42,6 +49,8 @@ def lowest_tenth(returns: Floats, total: int) -> float:
 
 @dataclass(frozen=True)
 class SharedEpisodes:
+    """On `fast` episodes, which only steer, returns are less the price of the limits."""
+
     evaluator: Evaluator
     seeds: Sequence[int]
     recording: Recording = RETURNS_ONLY
@@ -52,7 +61,9 @@ class SharedEpisodes:
         return len(self.seeds)
 
     def enter(self, player: Player) -> Candidate:
-        return Candidate(player, np.full(len(self), np.nan))
+        return Candidate(
+            player, np.full(len(self), np.nan), guards=self.evaluator.constraints.guards
+        )
 
     def complete(self, candidate: Candidate) -> Candidate:
         self.returns([candidate], np.arange(len(self)))
@@ -60,6 +71,7 @@ class SharedEpisodes:
 
     def returns(self, candidates: Sequence[Candidate], places: Ints) -> Floats:
         """(candidates, places). Those that lack the same episodes play them together."""
+        constraints = self.evaluator.constraints
         lacking: dict[tuple[int, ...], list[Candidate]] = {}
         for candidate in candidates:
             if missing := tuple(places[np.isnan(candidate.returns[places])].tolist()):
@@ -67,8 +79,11 @@ class SharedEpisodes:
         for missing, group in lacking.items():
             played = self._play([c.player for c in group], [self.seeds[i] for i in missing])
             for candidate, episodes in zip(group, played, strict=False):
-                candidate.returns[list(missing[: len(episodes.seeds)])] = episodes.returns
+                returns = constraints.scores(episodes) if self.fast else episodes.returns
+                candidate.returns[list(missing[: len(returns)])] = returns
                 candidate.played.append(episodes)
+                if not self.fast:
+                    candidate.violation = constraints.violation(candidate.played)
         return np.array([candidate.returns[places] for candidate in candidates])
 
     def _play(self, players: list[Player], seeds: list[int]) -> list[Episodes]:

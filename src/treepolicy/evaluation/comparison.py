@@ -73,7 +73,9 @@ class Comparison:
             for pair in self._pairs()
             for measure, values in pair.differences.items()
         ]
-        return {"policies": [one.to_dict() for one in self], "differences": differences}
+        policies = [one.to_dict() for one in self]
+        verdict = {key: policies[0][key] for key in policies[0].keys() & {"requirements_met"}}
+        return {"policies": policies, "differences": differences, **verdict}
 
     def tables(self) -> list[Table]:
         tables = [results_table(list(self))]
@@ -81,15 +83,16 @@ class Comparison:
             title = "Paired differences: * marks an interval that excludes zero"
             header = ["pair", *self[0].measures, "return higher / same / lower"]
             tables.append(Table(title, header, [_row(pair) for pair in self._pairs()]))
-        return tables
+        return tables + [table for one in self for table in one.scenario_tables()]
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(str, self.tables()))
+        verdicts = (f"{one.name}\n{one.compliance}" for one in self if one.compliance)
+        return "\n\n".join([*map(str, self.tables()), *verdicts])
 
     def _repr_html_(self) -> str:
         from treepolicy.views.pages import tables_html
 
-        return tables_html(self.tables())
+        return tables_html(self.tables() + [t for one in self for t in one.compliance_tables()])
 
     def _pairs(self) -> Iterator[_Pair]:
         first, *others = self

@@ -27,7 +27,8 @@ RETURNS_ONLY, VISITS, STEPS = Recording(), Recording(visits=True), Recording(ste
 @dataclass(frozen=True)
 class Episodes:
     """The arrays and `metrics` hold a value for each episode. The lists and `measures` hold one
-    for each step, if steps were recorded. `visits` counts each split's (no, yes) edges.
+    for each step, if steps were recorded. `visits` counts each split's (no, yes) edges, and
+    `extremes` comes with it: rows of `x` that hold the least and the most of each column.
     """
 
     seeds: Ints
@@ -40,6 +41,7 @@ class Episodes:
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     measures: dict[str, Floats] = field(default_factory=dict)
+    extremes: list[Floats] = field(default_factory=list)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -65,6 +67,11 @@ class Episodes:
     def steps(self) -> int:
         return int(self.lengths.sum())
 
+    @property
+    def by_measure(self) -> dict[str, Floats]:
+        """The return and each metric."""
+        return {"return": self.returns, **self.metrics}
+
     def summary(self) -> dict[str, Any]:
         """The return, under the keys that every file and every `--json` gives it."""
         std = float(self.returns.std())
@@ -75,4 +82,14 @@ class Episodes:
         visits = None if self.visits is None else tuple(map(tuple, self.visits.tolist()))
         first = int(self.seeds[0])
         result = Result(policy.rules_hash, **self.summary(), first_seed=first, visits=visits)
-        return policy.with_provenance(result=result)
+        return policy.with_provenance(result=result, outside_bounds=self._outside_bounds(policy))
+
+    def _outside_bounds(self, policy: TreePolicy) -> dict[str, tuple[float, float]]:
+        """With what the policy has recorded before."""
+        outside = dict(policy.provenance.outside_bounds)
+        for column, seen in zip(policy.schema.columns, np.transpose(self.extremes), strict=False):
+            low, high = column.feature.bounds
+            if column.equals is None and not low <= seen.min() <= seen.max() <= high:
+                ends = [*seen.tolist(), *outside.get(column.name, ())]
+                outside[column.name] = min(ends), max(ends)
+        return outside

@@ -16,13 +16,15 @@ from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.evaluation.metrics import Metric
 from treepolicy.evaluation.statistics import Interval, mean_interval
 from treepolicy.evaluation.summaries import Cell, Estimate, Table, size_of
-from treepolicy.evaluation.trace import Trace
+from treepolicy.evaluation.trace import Trace, step_seconds
 from treepolicy.graph import Controller, Floats, Provenance, TreePolicy
 from treepolicy.phrasing import counted
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+    from treepolicy.evaluation.compliance import Compliance
 
 Seeds = int | Iterable[int]
 
@@ -35,6 +37,9 @@ _NOT_REPEATED = (
 
 class Evaluation:
     """`seeds`, `returns`, `lengths` and each of `metrics` hold one value for each episode."""
+
+    compliance: Compliance | None = None
+    scenarios: Mapping[str, Evaluation] = {}
 
     def __init__(
         self,
@@ -82,6 +87,23 @@ class Evaluation:
     def measures(self) -> dict[str, Floats]:
         """The returns and each metric."""
         return {"return": self.returns, **self.metrics}
+
+    @property
+    def episode_values(self) -> dict[str, Floats]:
+        """As `measures`, with every episode apart even where those are means over scenarios."""
+        return self.measures
+
+    def requirements_dict(self) -> dict[str, Any]:
+        return {}
+
+    def requirements_text(self) -> str:
+        return ""
+
+    def compliance_tables(self) -> list[Table]:
+        return [] if self.compliance is None else [self.compliance.table(self.name)]
+
+    def scenario_tables(self) -> list[Table]:
+        return []
 
     @property
     def size(self) -> dict[str, Any]:
@@ -139,7 +161,8 @@ class Evaluation:
         """Features over the steps of one episode, the worst by default, coloured by leaf."""
         from treepolicy.views.trajectory import plot_trajectory
 
-        return plot_trajectory(self.trace(self.worst_seed if seed is None else seed), features)
+        trace = self.trace(self.worst_seed if seed is None else seed)
+        return plot_trajectory(trace, features, step_seconds=step_seconds(self._task))
 
     def plot_leaf_use(self, worst: float = 0.1) -> Figure:
         """Each leaf's share of the steps in the `worst` fraction of episodes, and in the rest."""
@@ -170,19 +193,21 @@ class Evaluation:
             "mean_length": float(self.lengths.mean()),
             **self.size,
             "metrics": {name: Estimate.of(v).to_dict() for name, v in self.metrics.items()},
+            "ranges": {name: _range(values) for name, values in self.episode_values.items()},
             "returns": self.returns.tolist(),
+            **self.requirements_dict(),
         }
 
     def tables(self) -> list[Table]:
-        return [results_table([self])]
+        return [results_table([self]), *self.scenario_tables()]
 
     def __repr__(self) -> str:
-        return str(results_table([self]))
+        return "\n\n".join(filter(None, [str(results_table([self])), self.requirements_text()]))
 
     def _repr_html_(self) -> str:
         from treepolicy.views.pages import tables_html
 
-        return tables_html(self.tables())
+        return tables_html(self.tables() + self.compliance_tables())
 
 
 def list_seeds(seeds: Seeds) -> list[int]:
@@ -199,14 +224,29 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
     rows = [
         [
             Cell(one.name),
-            *(Cell(*Estimate.of(values).texts()) for values in one.measures.values()),
+            Cell(*Estimate.of(one.returns).texts()),
+            *(_metric_cell(one, name) for name in one.metrics),
             Cell(f"{one.std:.4g}"),
-            Cell(f"{one.returns.min():.5g}"),
+            Cell(f"{one.episode_values['return'].min():.5g}"),
             Cell(_size_text(one.size)),
         ]
         for one in evaluations
     ]
     return Table(title, ["policy", *first.measures, "return std", "worst return", "size"], rows)
+
+
+def _range(values: Floats) -> list[float] | None:
+    known = values[np.isfinite(values)]
+    return [float(known.min()), float(known.max())] if known.size else None
+
+
+def _metric_cell(evaluation: Evaluation, name: str) -> Cell:
+    """With its worst episode. Of a sum or a mean, either end may be the bad one."""
+    mean, note = Estimate.of(evaluation.metrics[name]).texts()
+    if ends := _range(evaluation.episode_values[name]):
+        worst = {"max": "worst {1:.4g}", "min": "worst {0:.4g}"}.get(name.rpartition(":")[2])
+        note = f"{note} ({worst or '{0:.4g} to {1:.4g}'})".format(*ends).lstrip()
+    return Cell(mean, note)
 
 
 def _size_text(size: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,8 +17,11 @@ from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import InputError
 from treepolicy.evaluation.backends import BATCHES_PER_WORKER, Backend, InProcess, Job, ProcessPool
 from treepolicy.evaluation.cluster import Cluster
+from treepolicy.evaluation.constraints import Constraints
 from treepolicy.evaluation.episodes import RETURNS_ONLY, STEPS, Episodes, Recording
 from treepolicy.graph import Controller, Floats, TreeController, TreePolicy
+from treepolicy.requirements.reading import Requirements
+from treepolicy.requirements.scenario_env import in_scenarios
 
 if TYPE_CHECKING:
     from treepolicy.evaluation.vector_backend import VectorBackend
@@ -59,12 +63,20 @@ class Evaluator:
 
     It plays the user's own environment. Only `fast` episodes, which serve learning and search,
     go to the vector environment, and only once `trust_vector_env` has passed it.
+    Under `constraints`, players act behind the guards, and each seed picks a scenario.
     """
 
     def __init__(
-        self, task: Task, resources: Resources = HERE, *, max_steps: float = math.inf
+        self,
+        task: Task,
+        resources: Resources = HERE,
+        constraints: Constraints | None = None,
+        *,
+        max_steps: float = math.inf,
     ) -> None:
-        self.task, self.max_steps, self._source = task, max_steps, resources.vector
+        self.constraints = constraints or Constraints(Requirements(), task.schema)
+        self.task = in_scenarios(task, self.constraints.requirements.scenarios)
+        self.max_steps, self._source = max_steps, resources.vector if self.task is task else None
         self.steps, self.episodes, self.longest_episode = 0, 0, task.time_limit or 0
         self.on_episodes: Callable[[], None] = lambda: None
         self._needs_fresh_envs: bool | None = None
@@ -114,7 +126,7 @@ class Evaluator:
         self._vector = VectorBackend(source, self.task)
         if source.is_the_task:
             return True
-        if not as_controller(player).acts_in_batches:
+        if not self.constraints.guarded(as_controller(player)).acts_in_batches:
             player, returns = RandomController(self.task), None
         fewest, most = _AGREEMENT_EPISODES
         seeds = derived_seeds(seed, "agreement", most)
@@ -156,7 +168,11 @@ class Evaluator:
         fast: bool = False,
     ) -> list[Episodes]:
         """Each player's episodes on the same seeds."""
-        controllers = list(map(as_controller, players))
+        controllers = [self.constraints.guarded(as_controller(player)) for player in players]
+        if metrics := self.constraints.metrics:
+            recording = dataclasses.replace(
+                recording, metrics=tuple(dict.fromkeys(recording.metrics + metrics))
+            )
         if fast and self._vector is not None and self._vector.can_play(controllers, recording):
             return list(map(self._counted, self._vector.run(controllers, seeds, recording)))
         if not isinstance(self._backend, InProcess):

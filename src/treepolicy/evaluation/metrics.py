@@ -10,8 +10,7 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.graph import Floats
 from treepolicy.phrasing import did_you_mean
-
-REDUCTIONS = ("sum", "mean", "max", "min", "last")
+from treepolicy.requirements.limits import REDUCTIONS
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def read_measure(info: dict[str, Any], key: str) -> float:
         ) from None
 
 
-class _Running:
+class Running:
     """Every reduction of the numbers so far, in constant memory."""
 
     def __init__(self) -> None:
@@ -57,8 +56,10 @@ class _Running:
         self.max = self.min = self.last = math.nan
 
     def add(self, value: float) -> None:
-        self.max = max(self.max, value) if self.count else value
-        self.min = min(self.min, value) if self.count else value
+        if not value <= self.max:
+            self.max = value
+        if not value >= self.min:
+            self.min = value
         self.count += 1
         self.sum += value
         self.last = value
@@ -83,17 +84,19 @@ class MetricRecorder:
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self.keys_seen: set[Any] = set()
         self._values: dict[Metric, list[float]] = {metric: [] for metric in metrics}
-        self._running = {metric.key: _Running() for metric in metrics}
+        self._running = {metric.key: Running() for metric in metrics}
 
     def add(self, info: dict[str, Any], done: bool) -> None:
         self.keys_seen.update(info)
         for key, running in self._running.items():
-            if not math.isnan(value := read_measure(info, key)):
+            value = info.get(key)
+            value = value if type(value) is float else read_measure(info, key)
+            if value == value:  # Not NaN, without a call: this runs at every step of a search.
                 running.add(value)
         if done:
             for metric, values in self._values.items():
                 values.append(self._running[metric.key].reduced(metric))
-            self._running = {key: _Running() for key in self._running}
+            self._running = {key: Running() for key in self._running}
 
     def values(self) -> dict[str, Floats]:
         """For each metric, its value in each episode."""

@@ -20,23 +20,31 @@ _ERRORS_TO_DROP_THE_INCUMBENT = 2.5
 
 @dataclass(frozen=True)
 class Objective:
-    """No episode can beat `best_return`. The floors are for the mean and the lowest tenth."""
+    """No episode can beat `best_return`. The floors are for the mean and the lowest tenth.
+
+    Limits come before the return: of two candidates, the one that violates them less is better.
+    """
 
     best_return: float | None = None
     min_mean: float = -math.inf
     min_tail: float = -math.inf
+    max_violation: float = 0.0
 
     def is_perfect(self, returns: Floats) -> bool:
         return self.best_return is not None and bool(returns.min() >= self.best_return)
 
     def is_met_by(self, candidate: Candidate) -> bool:
+        if (violation := candidate.violation.amount) != self.max_violation:
+            return violation < self.max_violation
         return candidate.mean >= self.min_mean and candidate.tail >= self.min_tail
 
-    def is_clear_gain(self, returns: Floats, before: Floats) -> bool:
+    def is_clear_gain(self, candidate: Candidate, before: Candidate) -> bool:
         """On the same episodes: beyond their noise, and large enough to be worth more steps."""
-        gains = returns - before
+        if candidate.violation.amount != before.violation.amount:
+            return candidate.violation.amount < before.violation.amount
+        gains = candidate.returns - before.returns
         noise = gains.std() / math.sqrt(len(gains))
-        return bool(gains.mean() > max(noise, _WORTHWHILE * abs(before.mean())))
+        return bool(gains.mean() > max(noise, _WORTHWHILE * abs(before.mean)))
 
     def within(self, tolerance: float, of: Candidate) -> Self:
         """With floors that share below a candidate's return. A perfect one may lose nothing."""
@@ -45,12 +53,14 @@ class Objective:
 
     def lowered_to(self, candidate: Candidate) -> Self:
         mean, tail = min(self.min_mean, candidate.mean), min(self.min_tail, candidate.tail)
-        return dataclasses.replace(self, min_mean=mean, min_tail=tail)
+        violation = candidate.violation.amount
+        return dataclasses.replace(self, min_mean=mean, min_tail=tail, max_violation=violation)
 
     def stays_perfect(self, candidate: Candidate, episodes: SharedEpisodes) -> bool:
         """On all of `episodes`. It stops playing at the first sign that it does not."""
         return self.best_return is not None and all(
             self.is_perfect(episodes.returns([candidate], np.arange(count)))
+            and (count < len(episodes) or not candidate.violation.amount)
             for count in _looks(len(episodes))
         )
 
@@ -70,6 +80,34 @@ class Objective:
         A challenger leaves when it trails by `patience` standard errors. `rng` shuffles the
         episodes, so that an incumbent that was lucky on the first ones does not drop everyone.
         """
+        options = (episodes, margin, patience, rng, until_steps)
+        if episodes.fast or not episodes.evaluator.constraints.limits:
+            return self._race_on_return(candidates, *options)
+        # A limit shows only on all the episodes, so a race on return can only rule out.
+        best = episodes.complete(candidates[0])
+        for challenger in candidates[1:]:
+            if (
+                not best.violation.amount
+                and self._race_on_return([best, challenger], *options) is best
+            ):
+                continue
+            ours = (
+                episodes.complete(challenger).violation.amount,
+                -challenger.returns[: len(episodes)].mean(),
+            )
+            if ours <= (best.violation.amount, margin - best.mean) and not math.isnan(ours[1]):
+                best = challenger
+        return best
+
+    def _race_on_return(
+        self,
+        candidates: Sequence[Candidate],
+        episodes: SharedEpisodes,
+        margin: float,
+        patience: float,
+        rng: np.random.Generator | None,
+        until_steps: float,
+    ) -> Candidate:
         total, incumbent, left = len(episodes), candidates[0], list(candidates)
         order = np.arange(total) if rng is None else rng.permutation(total)
         leader = incumbent
@@ -79,6 +117,8 @@ class Objective:
             returns = episodes.returns(left, order[:count])
             if np.isnan(returns).any():  # The budget ran out.
                 break
+            if not margin and left[0] is incumbent and _is_all_alike(incumbent, returns, total):
+                return incumbent
             is_incumbent = np.array([candidate is incumbent for candidate in left])
             can_pass = is_incumbent | [lowest_tenth(r, total) >= self.min_tail for r in returns]
             returns = returns - margin * is_incumbent[:, None]
@@ -94,6 +134,12 @@ class Objective:
             if episodes.evaluator.steps >= until_steps:
                 break
         return leader
+
+
+def _is_all_alike(incumbent: Candidate, returns: Floats, total: int) -> bool:
+    """Whether the incumbent earns the same in every episode, and the others about that too."""
+    seen = np.append(incumbent.returns[:total], returns)
+    return bool(0 < np.ptp(seen) < 2 * _WORTHWHILE * abs(seen.mean()))
 
 
 def _looks(total: int) -> Iterator[int]:

@@ -1,31 +1,31 @@
 """The one rollout loop. The `Evaluator` runs it, here or in other processes."""
 
-import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from treepolicy.environments.adapter import snapshot
 from treepolicy.environments.environment import Env, time_limit
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError, TreePolicyError
 from treepolicy.evaluation.episodes import RETURNS_ONLY, Episodes, Recording
 from treepolicy.evaluation.metrics import MetricRecorder, read_measure
-from treepolicy.graph import Controller, TreePolicy
+from treepolicy.graph import Controller, Floats, TreePolicy
 
 MAX_EPISODE_STEPS = 100_000
+_ROWS_KEPT = 64
 
 
 def play(
     controller: Controller, env: Env, seeds: Iterable[int], recording: Recording = RETURNS_ONLY
 ) -> Episodes:
     """Play one episode for each reset seed."""
-    recorder, visits = _Recorder(recording), None
-    act: Callable[[Any], Any] = controller.act
+    recorder, counter = _Recorder(recording), None
     if recording.visits and controller.policy is not None:
-        visits = [[0, 0] for _ in range(controller.policy.n_splits)]
-        act = _counting_visits(controller.policy, visits)
+        counter = _VisitCounter(controller.policy)
+    act = controller.act if counter is None else counter.act
     played = []
     for seed in map(int, seeds):
         controller.reset(seed)
@@ -38,11 +38,12 @@ def play(
         np.array(lengths, np.int64),
         recorder.metrics.values(),
         frozenset(recorder.metrics.keys_seen),
-        None if visits is None else np.array(visits, np.int64).reshape(-1, 2),
+        None if counter is None else np.array(counter.visits, np.int64).reshape(-1, 2),
         recorder.observations,
         recorder.actions,
         recorder.rewards,
         {key: np.array(values) for key, values in recorder.measures.items()},
+        [] if counter is None else list(counter.extremes()),
     )
 
 
@@ -65,18 +66,29 @@ class _Recorder:
                 values.append(read_measure(info, key))
 
 
-def _counting_visits(policy: TreePolicy, visits: list[list[int]]) -> Callable[[Any], Any]:
-    graph, schema, thresholds = policy.graph, policy.schema, policy.graph.thresholds.tolist()
+class _VisitCounter:
+    """Acts as its policy does, and notes the edges taken and the range of each column."""
 
-    def act(observation: Any) -> Any:
-        x = schema.encode(observation)
+    def __init__(self, policy: TreePolicy) -> None:
+        self._graph, self._schema = policy.graph, policy.schema
+        self._thresholds = policy.graph.thresholds.tolist()
+        self.visits = [[0, 0] for _ in range(policy.n_splits)]
+        self._rows: list[list[float]] = []
+
+    def act(self, observation: Any) -> Any:
+        graph, x = self._graph, self._schema.encode(observation)
         path: list[tuple[int, float]] = []
         leaf = graph.leaf_of(x, path)
         for split, value in path:
-            visits[split][value > thresholds[split]] += 1
-        return schema.actions.decode_one(graph.leaves.output(leaf, x))
+            self.visits[split][value > self._thresholds[split]] += 1
+        self._rows.append(x)
+        if len(self._rows) == _ROWS_KEPT:
+            self._rows = self.extremes().tolist()
+        return self._schema.actions.decode_one(graph.leaves.output(leaf, x))
 
-    return act
+    def extremes(self) -> Floats:
+        rows = np.array(self._rows)
+        return np.array([rows.min(axis=0), rows.max(axis=0)])
 
 
 def _play_episode(
@@ -88,7 +100,7 @@ def _play_episode(
         observation, _ = env.reset(seed=seed)
         for step in range(1, limit + 1):
             if recorder is not None and recorder.keeps_steps:
-                recorder.observations.append(_snapshot(observation))
+                recorder.observations.append(snapshot(observation))
             action = act(observation)
             observation, reward, terminated, truncated, info = advance(action)
             reward = float(reward)
@@ -114,8 +126,3 @@ def never_ended(limit: int) -> EnvError:
     return EnvError(
         f"An episode had not ended after {limit:,} steps. Set a limit with --max-episode-steps."
     )
-
-
-def _snapshot(observation: Any) -> Any:
-    """Some environments write each observation into the same array, list or tensor."""
-    return observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation)

@@ -105,7 +105,9 @@ def leaves_reached(graph: Graph, x: Floats) -> Ints:
 
 
 def step_seconds(task: Task) -> float | None:
-    """How long a step lasts, if the environment says so."""
+    """How long a step lasts, if the description or the environment says so."""
+    if task.step_seconds is not None:
+        return task.step_seconds
     with task.environment.make() as env:
         stated = {**env.unwrapped.metadata, **env.metadata}.get("step_seconds")
         seconds = getattr(env.unwrapped, "dt", None) if stated is None else stated

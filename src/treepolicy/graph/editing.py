@@ -3,7 +3,7 @@
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph.arrays import Floats
+from treepolicy.graph.arrays import Floats, Ints
 from treepolicy.graph.schema import Schema
 from treepolicy.graph.structure import NO, YES, Graph
 
@@ -68,7 +68,11 @@ def merge_duplicates(graph: Graph) -> Graph:
 
 def drop_unvisited(graph: Graph, x: Floats) -> Graph:
     """Bypass every split that sends all the rows of `x` one way."""
-    visits = graph.edge_visits(x)
+    return drop_unused_edges(graph, graph.edge_visits(x))
+
+
+def drop_unused_edges(graph: Graph, visits: Ints) -> Graph:
+    """The same, from how often each split's (no, yes) edges were taken."""
     one_way = np.flatnonzero(visits.min(axis=1) == 0)
     taken = graph.children[one_way, visits[one_way].argmax(axis=1)]
     return graph.redirect(dict(zip(one_way.tolist(), taken.tolist(), strict=True)))

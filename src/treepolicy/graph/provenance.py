@@ -21,8 +21,8 @@ class Provenance:
     """`env_kwargs` is None when the environment took arguments that JSON cannot hold.
 
     `requirements` holds the lines of a requirements file. `outside_bounds` holds the range that was
-    seen of each feature that left its declared bounds, and `narrow_ranges` that of each whose spread
-    is small beside its values, so that rounded rules show enough digits.
+    seen of each feature that left its declared bounds, and `narrow_ranges` that of each whose
+    spread is small beside its values, so that rounded rules show enough digits.
     """
 
     env: str | None = None

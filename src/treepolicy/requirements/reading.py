@@ -42,6 +42,10 @@ class Requirements:
     def __bool__(self) -> bool:
         return bool(self.lines)
 
+    @property
+    def is_varied(self) -> bool:
+        return any(scenario.name for scenario in self.scenarios)
+
 
 def read_requirements(
     schema: Schema,

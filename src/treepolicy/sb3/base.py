@@ -67,6 +67,7 @@ class TreeBasePolicy(BasePolicy):
     """Goes before a stock policy class among the bases of a tree policy."""
 
     output_rule: OutputRule = "tanh"
+    has_gradient_hooks = False  # Only autograd runs them.
 
     def __init__(
         self, observation_space: Space, action_space: Space, lr_schedule: Schedule, **kwargs: Any

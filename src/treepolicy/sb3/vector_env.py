@@ -10,6 +10,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from treepolicy.environments.copies import Copies, Flags
+from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.sb3.environments import network_spaces, training_failure
@@ -39,9 +40,9 @@ class CopiesVecEnv(VecEnv):
             raise training_failure(error) from error
 
     def _encode(self, observations: Any) -> Any:
-        return self._schema.encode_batch(observations)[: self.num_envs].astype(
-            self.observation_space.dtype
-        )
+        x = self._schema.encode_batch(observations)[: self.num_envs]
+        check_magnitudes(x, self._schema)
+        return x.astype(self.observation_space.dtype)
 
     def step_async(self, actions: Any) -> None:
         if isinstance(self.action_space, spaces.Discrete):

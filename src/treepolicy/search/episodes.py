@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treepolicy.environments.seeds import derived_seeds
 from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
 from treepolicy.evaluation.episodes import STEPS, Episodes
 from treepolicy.evaluation.evaluator import Evaluator
@@ -13,6 +12,8 @@ from treepolicy.evaluation.objective import Objective
 from treepolicy.graph import Floats, TreePolicy
 
 MIN_VALIDATION_EPISODES, MAX_VALIDATION_EPISODES = 10, 400
+# Where episodes are so short that those hold fewer steps than this, and a mean is mostly noise.
+_LEAST_VALIDATION_STEPS = 4_000
 _LEAST_TIME_LIMIT = 200
 _FAILURES_KEPT = 6
 # How many standard errors short a candidate may be, and still be played further.
@@ -26,7 +27,7 @@ class SearchEpisodes:
     """
 
     def __init__(self, evaluator: Evaluator, seed: int) -> None:
-        self.evaluator = evaluator
+        self.evaluator, self.constraints = evaluator, evaluator.constraints
         self.episode_length = 1.0
         self.validated: list[Candidate] = []
         self.failure_states: deque[Floats] = deque(maxlen=_FAILURES_KEPT)
@@ -39,7 +40,7 @@ class SearchEpisodes:
 
     def fresh_seeds(self, count: int) -> list[int]:
         self._draws += 1
-        return derived_seeds(self._seed, f"simplification race {self._draws}", count)
+        return self.constraints.seeds(self._seed, f"simplification race {self._draws}", count)
 
     def returns(self, policies: Sequence[TreePolicy], seeds: Sequence[int]) -> Floats:
         """(policies, seeds)."""
@@ -51,7 +52,7 @@ class SearchEpisodes:
         played = self.evaluator.play(policy, self.fresh_seeds(count), STEPS, fast=True)
         self.episode_length = float(played.lengths.mean())
         x = policy.schema.encode_batch(played.observations)
-        return Episodes(played.seeds, played.returns, played.lengths), x
+        return Episodes(played.seeds, self.constraints.scores(played), played.lengths), x
 
     def warm_up(self, policy: TreePolicy) -> Floats:
         """Learn how long episodes are, and give the first returns."""
@@ -64,10 +65,13 @@ class SearchEpisodes:
     def set_baseline(self, policy: TreePolicy, steps: float) -> Candidate:
         """Choose as many validation episodes as `steps` pays for, and play them."""
         count = round(steps / self.episode_length)
-        count = min(max(count, MIN_VALIDATION_EPISODES), MAX_VALIDATION_EPISODES)
-        seeds = derived_seeds(self._seed, "simplification validation", count)
+        most = max(MAX_VALIDATION_EPISODES, round(_LEAST_VALIDATION_STEPS / self.episode_length))
+        count = self.constraints.enough_episodes(min(max(count, MIN_VALIDATION_EPISODES), most))
+        seeds = self.constraints.seeds(self._seed, "simplification validation", count)
         self._validation = SharedEpisodes(self.evaluator, seeds)
         baseline = self.score(policy)
+        self.constraints.check_reported(baseline.played[0], self.evaluator.task)
+        self.constraints.update_prices(baseline.played[0])
         self.evaluator.trust_vector_env(policy, self._seed, baseline.returns)
         return baseline
 
@@ -102,7 +106,9 @@ class SearchEpisodes:
         if winner is candidate or gains.mean() >= -_ERRORS_FORGIVEN_IN_SCREENING * error:
             return True
         observations = Episodes.join(candidate.played).observations
-        self.failure_states.append(policy.schema.encode_batch(observations))
+        self.failure_states.append(
+            self.constraints.free_states(policy.schema.encode_batch(observations))
+        )
         return False
 
     def best_of(self, policies: Sequence[TreePolicy], steps: float) -> TreePolicy:

@@ -25,6 +25,7 @@ _FEWEST_EPISODES_TO_POLISH = 400
 _REMOVED_ONE_BY_ONE = 4
 _SHARE_LEFT_BY_A_STAGE = 0.7
 _FEW_SPLITS = 8
+_TUNABLE_SIZE = 14
 
 
 def drop_excluded(search: SearchState) -> None:
@@ -66,6 +67,20 @@ def prune_and_repair(search: SearchState, steps: float) -> bool:
     return search.accept(rollout.policy, search.objective)
 
 
+def prune_to_a_tunable_size(search: SearchState, steps: float) -> None:
+    """A policy that breaks a limit has no return to hold, and fewer numbers polish far better."""
+    rollout, end = search.rollout, search.spent + steps
+    returns = rollout.played.returns
+    while (size := size_of(rollout.policy.graph)) > _TUNABLE_SIZE and search.spent < end:
+        wanted = max(math.floor(size * _SHARE_LEFT_BY_A_STAGE), _TUNABLE_SIZE)
+        smaller = _force(search, rollout, whole_size, wanted, steps / 3, repairs=False)
+        if smaller.played.mean < returns.mean() - returns.std():
+            break  # More than polishing would win back.
+        rollout = smaller
+    if rollout is not search.rollout:
+        search.restart_from(search.episodes.score(rollout.policy))
+
+
 def walk_frontier(search: SearchState, steps: float) -> None:
     """Validate a policy at every size down to the least, and keep the smallest that will do."""
     episodes, end, rollout = search.episodes, search.spent + steps, search.rollout
@@ -90,13 +105,21 @@ def _frontier_stages(graph: Graph) -> Iterator[tuple[Price, int]]:
             yield whole_size, int(size)
 
 
-def _force(search: SearchState, rollout: Rollout, price: Price, size: int, steps: float) -> Rollout:
+def _force(
+    search: SearchState,
+    rollout: Rollout,
+    price: Price,
+    size: int,
+    steps: float,
+    *,
+    repairs: bool = True,
+) -> Rollout:
     """Race several ways down to `size`. If the winner has clearly lost return, repair it."""
     episodes, end = search.episodes, search.spent + steps
     race_steps = min(steps / 3, _EPISODES_IN_A_RACE * episodes.episode_length)
     winner = episodes.best_of(_ways_down(rollout, price, size, race_steps, episodes), race_steps)
     smaller = search.rollout_of(winner, rollout.model)
-    if not _has_lost(smaller, rollout.model) or search.spent >= end:
+    if not (repairs and _has_lost(smaller, rollout.model)) or search.spent >= end:
         return smaller
 
     # Its states show what imitation misjudged, such as an engine left on after landing.

@@ -7,7 +7,8 @@ import numpy as np
 from treepolicy.environments.descriptions import is_excluded
 from treepolicy.evaluation.candidates import Candidate
 from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import Schema, TreePolicy
+from treepolicy.graph import Floats, Schema, TreePolicy
+from treepolicy.graph.editing import with_unit_leads
 from treepolicy.search.coefficients import coefs_of
 from treepolicy.search.removals import Price, size_of, splits_only, terms_beyond
 from treepolicy.search.settings import SimplificationSettings
@@ -46,8 +47,14 @@ def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
 
 
 def unmet_goals(
-    policy: TreePolicy, mean: float | None, settings: SimplificationSettings, described: Schema
+    policy: TreePolicy,
+    validated: Candidate | None,
+    settings: SimplificationSettings,
+    described: Schema,
 ) -> Iterator[str]:
+    mean = None if validated is None else validated.mean
+    if validated and validated.violation.amount:
+        yield f"No policy found keeps this limit with a margin: {validated.violation.limit}"
     longest = np.count_nonzero(policy.graph.weights, axis=1).max(initial=0)
     if settings.max_splits is not None and policy.n_splits > settings.max_splits:
         yield f"It has {policy.n_splits} splits, more than {settings.max_splits}."
@@ -68,7 +75,12 @@ def best_at_each_size(scores: Iterable[Candidate], result: TreePolicy) -> tuple[
     """
     at_size: dict[tuple[int, int], Candidate] = {}
     for candidate in sorted(
-        scores, key=lambda candidate: (candidate.policy == result, candidate.mean)
+        scores,
+        key=lambda candidate: (
+            candidate.policy == result,
+            -candidate.violation.amount,
+            candidate.mean,
+        ),
     ):
         at_size[candidate.policy.n_splits, candidate.policy.n_terms] = candidate
     kept: list[Candidate] = []
@@ -77,3 +89,14 @@ def best_at_each_size(scores: Iterable[Candidate], result: TreePolicy) -> tuple[
         if is_first_of_its_splits or candidate.mean > kept[-1].mean or candidate.policy == result:
             kept.append(candidate)
     return tuple(reversed(kept))
+
+
+def removed_unreached(given: TreePolicy, result: TreePolicy, x: Floats | None) -> tuple[int, ...]:
+    """The splits of `given` that send all the states one way, and that `result` no longer asks."""
+    if x is None:
+        return ()
+    visits = given.graph.edge_visits(x)
+    asked = {question[:2] for question in with_unit_leads(result.graph).splits}
+    questions = with_unit_leads(given.graph).splits
+    one_way = np.flatnonzero((visits.min(axis=1) == 0) & visits.any(axis=1)).tolist()
+    return tuple(split for split in one_way if questions[split][:2] not in asked)

@@ -12,6 +12,7 @@ class Outcome:
     """`before`, `after` and `objective` are None if it was interrupted before any validation.
 
     `unmet` has a sentence for each goal that `policy` misses. `frontier` is largest first.
+    `removed_unreached` holds the given policy's splits that are gone and always went one way.
     """
 
     policy: TreePolicy
@@ -22,3 +23,4 @@ class Outcome:
     objective: Objective | None = None
     unmet: tuple[str, ...] = ()
     frontier: tuple[Candidate, ...] = ()
+    removed_unreached: tuple[int, ...] = ()

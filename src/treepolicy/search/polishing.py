@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,6 +17,14 @@ _MIN_POPULATION, _MAX_POPULATION = 12, 32
 _MAX_FULL_COVARIANCE = 100
 _MAX_FLAT_GENERATIONS = 3
 _SCOUTS_PER_EPISODE = 5
+
+
+class Space(Protocol):
+    """Policies laid out around the one at the origin."""
+
+    size: int
+
+    def policy_at(self, point: Floats) -> TreePolicy: ...
 
 
 class Coordinates:
@@ -70,7 +78,7 @@ class Polisher:
 
     def __init__(
         self,
-        coordinates: Coordinates,
+        coordinates: Space,
         episodes: SearchEpisodes,
         steps: float,
         step_size: float | None,
@@ -110,10 +118,11 @@ class Polisher:
         CMA-ES sees only ranks. On a few random episodes it would raise the typical return at the
         price of rare crashes, so the centre scouts more seeds for those that go badly.
         """
-        if self._episodes == 1:
-            return self._search_episodes.fresh_seeds(1), np.ones(1)
-        seeds = self._search_episodes.fresh_seeds(_SCOUTS_PER_EPISODE * self._episodes)
-        returns = self._search_episodes.returns([centre], seeds)[0]
+        episodes, count = self._search_episodes, self._episodes
+        if count == 1:
+            return episodes.fresh_seeds(1), np.ones(1)
+        seeds = episodes.fresh_seeds(_SCOUTS_PER_EPISODE * count)
+        returns = episodes.returns([centre], seeds)[0]
         chosen, weights = favour_the_worst(returns, self._episodes, self._rng)
         return [seeds[place] for place in chosen], weights
 

@@ -33,7 +33,8 @@ class Rollout:
     ) -> None:
         self.policy = policy
         self.model: Rollout = model or self
-        self.played, visited = episodes.visit(policy, count)
+        self.played, self.all_states = episodes.visit(policy, count)
+        visited = episodes.constraints.free_states(self.all_states)
         self._rng = np.random.default_rng(episodes.fresh_seeds(1))
         wanted = min(max(_STATES_PER_TERM * policy.n_terms, _MIN_STATES), _MAX_STATES)
         affordable = math.ceil(_MAX_TABLE_ENTRIES / policy.graph.n_nodes)

@@ -1,5 +1,7 @@
 """What the phases of a search share: the best policy so far, its objective, and the budget."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 
 from treepolicy.evaluation.candidates import Candidate
@@ -35,6 +37,7 @@ class SearchState:
         screening = len(baseline.returns) // (10 if seems_perfect else 4)
         self._screening_episodes = min(max(screening, 4), _MAX_SCREENING_EPISODES)
         self.goal = goals.objective_for(settings, baseline, self.task.best_return)
+        self._anchor, self._follows_gains = baseline, baseline.violation.amount > 0
         self.keep(baseline)
 
     @property
@@ -52,6 +55,11 @@ class SearchState:
         return self.goal.lowered_to(self.best)
 
     @property
+    def objective_to_beat(self) -> Objective:
+        higher = math.nextafter(self.best.mean, math.inf)
+        return dataclasses.replace(self.objective, min_mean=higher)
+
+    @property
     def rollout(self) -> Rollout:
         """Of the best policy."""
         self._rollout = self._rollout or self.rollout_of(self.best.policy)
@@ -66,7 +74,7 @@ class SearchState:
 
     @property
     def is_perfect(self) -> bool:
-        return self.goal.is_perfect(self.best.returns)
+        return self.goal.is_perfect(self.best.returns) and not self.best.violation.amount
 
     def accept(self, policy: TreePolicy, objective: Objective) -> bool:
         """Keep the policy if it meets the objective on the validation episodes."""
@@ -75,7 +83,20 @@ class SearchState:
             self.keep(candidate)
         return candidate is not None
 
+    def restart_from(self, candidate: Candidate) -> None:
+        """Take it as the best, and its return as the standard, whatever came before."""
+        self._anchor = candidate
+        self.goal = goals.objective_for(self.settings, candidate, self.task.best_return)
+        self.keep(candidate)
+
     def keep(self, candidate: Candidate) -> None:
-        self.best = candidate
+        self.best, anchor = candidate, self._anchor
+        # The return of a start that breaks a limit is no standard: the best that keeps them is.
+        if self._follows_gains and (candidate.violation.amount, anchor.mean) < (
+            anchor.violation.amount,
+            candidate.mean,
+        ):
+            self._anchor = candidate
+            self.goal = goals.objective_for(self.settings, candidate, self.task.best_return)
         self._rollout = None
         self._on_best(candidate)

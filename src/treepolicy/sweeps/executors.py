@@ -9,8 +9,8 @@ from joblib.externals import loky
 
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.user_code import describe_failure, names_a_file
-from treepolicy.errors import InputError, import_extra
 from treepolicy.evaluation.backends import ONE_THREAD
+from treepolicy.evaluation.cluster import connect
 from treepolicy.graph.storage import to_json
 from treepolicy.sweeps.plan import Job
 from treepolicy.sweeps.worker import Files, pack, run_elsewhere, run_in_place, unpack
@@ -20,8 +20,6 @@ from treepolicy.teachers.resolver import kind_of
 from treepolicy.teachers.source_files import files_used_by
 
 Ended = Generator[tuple[Job, str | None], None, None]
-
-_CONNECT_SECONDS = 20
 
 
 def run_locally(jobs: Sequence[Job], out: Path, workers: int | None) -> Ended:
@@ -46,12 +44,9 @@ def run_locally(jobs: Sequence[Job], out: Path, workers: int | None) -> Ended:
 
 def run_on_cluster(jobs: Sequence[Job], out: Path, scheduler: str) -> Ended:
     """Dask repeats, on another worker, a run whose worker has died."""
-    distributed = import_extra("distributed", extra="dask", purpose="--scheduler")
-    try:
-        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
-    with client:
+    with connect(scheduler) as client:
+        from distributed import as_completed
+
         teachers = {teacher: _teacher_files(teacher) for teacher in {job.teacher for job in jobs}}
         futures = {
             # Behind a partial, so that Dask does not look inside the job for its own keys.
@@ -62,7 +57,7 @@ def run_on_cluster(jobs: Sequence[Job], out: Path, scheduler: str) -> Ended:
             ): job
             for order, job in enumerate(jobs)
         }
-        for future in distributed.as_completed(list(futures), loop=client.loop):
+        for future in as_completed(list(futures), loop=client.loop):
             job = futures.pop(future)
             try:
                 result = future.result()

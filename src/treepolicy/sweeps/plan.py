@@ -60,6 +60,7 @@ class SweepSettings(Document):
     simplify: bool = True
     device: str = "cpu"
     vector_env: str | None = None
+    test_episodes: pydantic.PositiveInt | None = None
     tensorboard_log: Path | None = None
     env_kwargs: dict[str, Any] | None = None
     max_episode_steps: int | None = None
@@ -103,7 +104,7 @@ class Job:
             settings.simplify,
             settings.describe,
             self.values,
-            *filter(None, [settings.vector_env]),
+            *filter(None, [settings.vector_env, settings.test_episodes]),
         ]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
         name = f"{file_name(self.label)}_{digest.hexdigest()[:6]}"

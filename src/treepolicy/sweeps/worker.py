@@ -32,7 +32,9 @@ def run_in_place(job: Job, path: Path, teacher: Path | None) -> str | None:
         arguments["resume"] = path
     else:
         RunFolder(path).discard()  # A run killed in its first instant.
-        arguments |= job.settings.model_dump(include={"simplify", "device", "describe"})
+        arguments |= job.settings.model_dump(
+            include={"simplify", "device", "describe", "test_episodes"}, exclude_none=True
+        )
         arguments |= {"policy": job.policy, "seed": job.seed, "config": job.recipe, "out": path}
         if log := job.settings.tensorboard_log:
             arguments["tensorboard_log"] = log / job.folder.parent.name

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from treepolicy.environments.minigrid import without_mission
 from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 
@@ -15,7 +16,7 @@ from treepolicy.environments.task import Task
 def observation_space(task: Task) -> Space:
     """A network saw the environment's own observation, whatever a description makes of it."""
     with task.environment.make() as env:
-        space = env.observation_space
+        space = without_mission(env)
     return copy.deepcopy(space)
 
 

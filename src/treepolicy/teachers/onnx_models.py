@@ -63,8 +63,8 @@ class OnnxController(NetworkController):
         names = [output.name for output in model.graph.output]
         self._output = next((name for name in _OUTPUT_NAMES if name in names), names[0])
         self._space = batches.observation_space(task)
-        self._space.seed(0)
-        trial = [self._space.sample()]
+        with task.environment.make() as env:
+            trial = [env.reset(seed=2**31)[0]]
         self._form = self._fitting_form(trial, task.environment.name)
         self.outputs(trial)
 

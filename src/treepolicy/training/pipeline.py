@@ -18,21 +18,27 @@ from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.documents import format_yaml
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
-from treepolicy.environments.seeds import derived_seeds, evaluation_seeds
+from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.wrappers import needs_naming
-from treepolicy.evaluation.episodes import VISITS, Episodes
+from treepolicy.evaluation.candidates import SharedEpisodes
+from treepolicy.evaluation.constraints import Constraints
+from treepolicy.evaluation.episodes import STEPS, Episodes
+from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.evaluator import Evaluator, Resources
-from treepolicy.evaluation.statistics import mean_interval
-from treepolicy.evaluation.summaries import size_of
+from treepolicy.evaluation.testing import evaluate_all
 from treepolicy.files import write_file
 from treepolicy.graph import Controller, TreePolicy
 from treepolicy.graph.rules.precision import narrow_ranges
 from treepolicy.progress import progress
+from treepolicy.requirements.reading import read_requirements
+from treepolicy.requirements.scenario_env import in_scenarios
 from treepolicy.search import simplify_policy
-from treepolicy.teachers.resolver import resolve_teacher
+from treepolicy.teachers.resolver import resolve_controller, resolve_teacher
+from treepolicy.training import warm_start
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.commands import command_line, env_flags
+from treepolicy.training.constrained_env import constrained
 from treepolicy.training.curve import Curve
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe, recipe_keys
@@ -51,6 +57,17 @@ class Pipeline:
     resources: Resources
     quiet: bool
     callbacks: Sequence[BaseCallback] = ()
+
+    def __post_init__(self) -> None:
+        schema = (self.init or self.task).schema
+        self._requirements = read_requirements(schema, recorded=self.record.provenance.requirements)
+        self._constraints = Constraints(self._requirements, schema)
+        if self.init is not None and (guards := self._constraints.guards) is not None:
+            self._constraints.guards = guards.closest_to(self.init)
+            self.init = self._constraints.guards.strip(self.init)
+
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.task, self.resources, self._constraints)
 
     def run(self) -> None:
         try:
@@ -107,6 +124,9 @@ class Pipeline:
         self.folder.write_record(self.record)
 
     def _keep(self, policy: TreePolicy) -> None:
+        self._save(self._constraints.finished(policy))
+
+    def _save(self, policy: TreePolicy) -> None:
         teacher = self.teacher.name if self.teacher else self.record.provenance.teacher
         provenance = dataclasses.replace(self.record.provenance, teacher=teacher)
         dataclasses.replace(policy, provenance=provenance).save(self.folder.policy)
@@ -123,14 +143,16 @@ class Pipeline:
 
     def _reinforce(self, folder: RunFolder, title: str, *, is_tree: bool) -> dict[str, int]:
         with (
-            Evaluator(self.task, self.resources) as evaluator,
+            self._evaluator() as evaluator,
             progress(title, self.recipe.n_timesteps, quiet=self.quiet) as advance,
         ):
             player = self.init or RandomController(self.task)
-            is_trusted = evaluator.trust_vector_env(player, self._seed)
+            # Guards and penalties act on single environments.
+            task = constrained(evaluator.task, self._constraints)
+            is_trusted = task is self.task and evaluator.trust_vector_env(player, self._seed)
             evaluator.release_environments()
             agent = TrainingModel(
-                self.task,
+                task,
                 self.recipe,
                 seed=self._seed,
                 is_tree=is_tree,
@@ -139,6 +161,8 @@ class Pipeline:
                 attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
                 vector=self.resources.vector if is_trusted else None,
             )
+            if self.record.keep_terms:
+                warm_start.keep_terms(agent.model)
             agent.callbacks += self.callbacks
             with self._curve(folder) as curve:
                 return ReinforcementLearning(
@@ -152,7 +176,7 @@ class Pipeline:
         saved = checkpoint.load()
         with (
             self._curve(self.folder) as curve,
-            Evaluator(self.task, self.resources) as evaluator,
+            self._evaluator() as evaluator,
             progress("Distilling, round", settings.rounds, quiet=self.quiet) as advance,
         ):
             dagger = Dagger(self.teacher, evaluator, student, settings, self._seed)
@@ -169,10 +193,10 @@ class Pipeline:
         policy = read_policy(self.folder.unsimplified)
         if not self.record.simplify:
             return policy
-        with Evaluator(self.task, self.resources) as evaluator:
+        with self._evaluator() as evaluator:
             settings = self.recipe.simplification
             outcome = simplify_policy(
-                policy, evaluator, settings, seed=self._seed, on_best=self._keep, quiet=self.quiet
+                policy, evaluator, settings, seed=self._seed, on_best=self._save, quiet=self.quiet
             )
         if outcome.interrupted:
             raise KeyboardInterrupt
@@ -184,39 +208,45 @@ class Pipeline:
         return dataclasses.replace(outcome.policy, provenance=policy.provenance)
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
-        seeds = derived_seeds(self._seed, "validation", self.recipe.validation_episodes)
-        with Evaluator(self.task, self.resources) as evaluator:
-            ours, theirs = evaluator.play_all([policy, other], seeds)
-        return ours.mean < theirs.mean
+        count = self._constraints.enough_episodes(self.recipe.validation_episodes)
+        with self._evaluator() as evaluator:
+            shared = SharedEpisodes(
+                evaluator, self._constraints.seeds(self._seed, "validation", count)
+            )
+            ours, theirs = (shared.complete(shared.enter(one)) for one in (policy, other))
+        return (ours.violation.amount, theirs.mean) > (theirs.violation.amount, ours.mean)
 
     def _test(self, policy: TreePolicy | None) -> dict[str, Any]:
-        """Of the tree before and after simplifying, and of its teacher; or of the MLP."""
-        seeds = evaluation_seeds()
-        players = 1 + (policy is not None and self.record.simplify) + (self.teacher is not None)
+        """Of the tree after and before simplifying, and of its teacher; or of the MLP."""
+        seeds, scenarios = evaluation_seeds(self.record.test_episodes), self._requirements.scenarios
+        if policy is None:
+            players = [resolve_teacher(self.folder.path, self.task)]
+        else:
+            trees = [policy, *[read_policy(self.folder.unsimplified)] * self.record.simplify]
+            players = [resolve_controller(tree, self.task, name="test") for tree in trees]
+        total = (len(players) + (self.teacher is not None)) * len(seeds) * len(scenarios)
         with (
             Evaluator(self.task, self.resources) as evaluator,
-            progress("Testing", players * len(seeds), quiet=self.quiet) as advance,
+            progress("Testing", total, quiet=self.quiet) as advance,
         ):
             evaluator.on_episodes = lambda: advance(evaluator.episodes)
-            if policy is None:
-                network = resolve_teacher(self.folder.path, self.task)
-                return _figures(evaluator.play(network, seeds)) | {
-                    "n_parameters": network.n_parameters
-                }
-
-            def tested(tree: TreePolicy) -> tuple[TreePolicy, dict[str, Any]]:
-                episodes = evaluator.play(tree, seeds, VISITS)
-                tree = episodes.recorded_in(tree)
-                return tree, _figures(episodes) | size_of(tree)
-
-            final, result = tested(read_policy(self.folder.unsimplified))
-            final.save(self.folder.unsimplified)
+            tests = evaluate_all(players, evaluator, seeds, self._requirements)
+            final, learned = tests[0], tests[-1]
+            result = _figures(final) | final.requirements_dict()
+            if final.policy is None or learned.policy is None:
+                return result
+            learned.policy.save(self.folder.unsimplified)
+            self.folder.write_policy(final.policy)
             if self.record.simplify:
-                final, figures = tested(policy)
-                result = figures | {"unsimplified": result}
-            self.folder.write_policy(final)
+                result["unsimplified"] = _figures(learned)
             if self.teacher is not None:
-                result["teacher"] = compare_with_teacher(final, self.teacher, evaluator, seeds)
+                taught, teacher = [], self._constraints.guarded(self.teacher)
+                for scenario in scenarios:
+                    evaluator.task = in_scenarios(self.task, [scenario])
+                    taught.append(evaluator.play(teacher, seeds, STEPS))
+                result["teacher"] = compare_with_teacher(
+                    final.policy, self.teacher, Episodes.join(taught)
+                )
         return result
 
     def _finish(self, result: dict[str, Any]) -> None:
@@ -226,9 +256,10 @@ class Pipeline:
         self.folder.tidy()
 
 
-def _figures(episodes: Episodes) -> dict[str, Any]:
-    returns = episodes.returns
-    return episodes.summary() | {"interval": mean_interval(returns), "returns": returns.tolist()}
+def _figures(evaluation: Evaluation) -> dict[str, Any]:
+    data = evaluation.to_dict()
+    kept = ("mean_return", "std_return", "interval", "episodes", "returns")
+    return {key: data[key] for key in kept} | evaluation.size
 
 
 @contextlib.contextmanager

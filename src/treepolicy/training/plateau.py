@@ -7,41 +7,53 @@ import numpy as np
 
 from treepolicy.graph import Floats
 
-# A rise counts if it is beyond its noise, and more than this share of all that has been gained.
-_SHARE_OF_THE_GAIN = 0.04
+# A rise counts if it is more than this share of the return, or of all that has been gained if that
+# is less. The gain alone would not do: after a disastrous start, nothing would count.
+_SHARE = 0.04
 _ERRORS = 2.0
 
 
 @dataclass
 class Trend:
-    """Follows one series of mean returns. `since_gain` stays 0 until it has first risen."""
+    """Follows one series of mean returns. `since_gain` stays 0 until it has first clearly risen.
 
+    If it `is_paired`, its means are of the same episodes, so later rises need not beat the noise.
+    """
+
+    is_paired: bool
     first: float = math.nan
     level: float = math.nan
     error: float = 0.0
     since_gain: int = 0
 
+    @property
+    def has_risen(self) -> bool:
+        return self.level > self.first
+
+    @property
+    def worthwhile(self) -> float:
+        return _SHARE * min(self.level - self.first, abs(self.level))
+
     def add(self, mean: float, error: float) -> None:
         if math.isnan(self.first):
             self.first, self.level, self.error = mean, mean, error
-        needed = max(
-            _ERRORS * math.hypot(error, self.error), _SHARE_OF_THE_GAIN * (mean - self.first)
-        )
-        if mean - self.level > needed:
+        noise = 0 if self.is_paired and self.has_risen else _ERRORS * math.hypot(error, self.error)
+        if mean - self.level > max(noise, self.worthwhile):
             self.level, self.error, self.since_gain = mean, error, 0
         else:
-            self.since_gain += self.level > self.first
+            self.since_gain += self.has_risen
 
 
 @dataclass
 class Plateau:
-    """The training episodes are many and show a slow rise; the validation episodes show what the
-    deterministic policy earns. A run that has learned nothing yet is still exploring, and goes on.
+    """The validation episodes show what the deterministic policy earns. Where they are too noisy
+    to show a slow rise, the many training episodes count too. A run that has learned nothing yet is
+    still exploring, and goes on.
     """
 
     patience: int | None
-    _training: Trend = field(default_factory=Trend)
-    _validation: Trend = field(default_factory=Trend)
+    _training: Trend = field(default_factory=lambda: Trend(is_paired=False))
+    _validation: Trend = field(default_factory=lambda: Trend(is_paired=True))
     _returns: list[float] = field(default_factory=list)
 
     def add_training_episode(self, episode_return: float) -> None:
@@ -55,7 +67,10 @@ class Plateau:
 
     @property
     def is_reached(self) -> bool:
-        risen = [one for one in (self._training, self._validation) if one.level > one.first]
+        validation = self._validation
+        is_precise = _ERRORS * validation.error < validation.worthwhile
+        trends = [validation] if is_precise else [self._training, validation]
+        risen = [one for one in trends if one.has_risen]
         return bool(
             self.patience and risen and all(one.since_gain >= self.patience for one in risen)
         )

@@ -17,6 +17,7 @@ from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.sb3.algorithms import argument_types, checked_hyperparams, counts_episodes
+from treepolicy.search.limit_polishing import STEPS_UNDER_LIMITS
 from treepolicy.search.settings import SimplificationSettings
 from treepolicy.training.small_budgets import for_budget
 
@@ -66,6 +67,7 @@ def resolve_recipe(
     config: PathLike | Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any],
     has_teacher: bool = False,
+    has_limits: bool = False,
     suitable_algorithms: tuple[str, ...] | None = None,
 ) -> Recipe:
     """The packaged recipe is used if its algorithm is suitable, and else the first that is."""
@@ -85,7 +87,8 @@ def resolve_recipe(
 
     if algo.removeprefix("topk-") != usual:  # Top-k takes every setting of SAC.
         own = {key: own[key] for key in _ANY_ALGORITHM if key in own}
-    layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), own]
+    limited = _packaged("dtsemnet", f"default-{algo}-limits") if has_limits else {}
+    layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), limited, own]
     student = _packaged(LEARNERS[method].recipes, task.environment.name) if distils else {}
     if distils:
         layers += [_packaged(LEARNERS[method].recipes, f"default-{kind}"), student]
@@ -106,6 +109,8 @@ def resolve_recipe(
         and not {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
     ):
         layers.insert(0, {"distillation": {"patience": _ROUNDS_WITHOUT_GAIN}})
+    if has_limits:
+        layers.insert(0, {"simplification": {"n_timesteps": STEPS_UNDER_LIMITS}})
     recipe = merged(asked)
     if "n_timesteps" in asked:
         recipe = merged(for_budget(merged().model_dump(), recipe.n_timesteps), asked)

@@ -11,15 +11,19 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
 from treepolicy.environments.loading import read_policy
-from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
 from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
-from treepolicy.evaluation.episodes import RETURNS_ONLY, VISITS, Episodes
+from treepolicy.evaluation.episodes import RETURNS_ONLY, STEPS, VISITS, Episodes
 from treepolicy.evaluation.evaluator import Evaluator, Player
 from treepolicy.evaluation.objective import Objective
 from treepolicy.files import write_file, writing
-from treepolicy.graph import Controller, TreePolicy
-from treepolicy.graph.editing import merge_duplicates, with_plain_flags
+from treepolicy.graph import Controller, Graph, TreePolicy
+from treepolicy.graph.editing import (
+    drop_unused_edges,
+    drop_unvisited,
+    merge_duplicates,
+    with_plain_flags,
+)
 from treepolicy.progress import Advance, silent
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
@@ -76,11 +80,14 @@ class ReinforcementLearning(BaseCallback):
         self._is_solved = self._is_finished = False
         self._seed = seed
         self._evaluator, self._objective = evaluator, Objective(agent.task.best_return)
-        recording = VISITS if agent.is_tree else RETURNS_ONLY
-        count = max(recipe.validation_episodes, _EPISODES_TO_CONVINCE)
-        seeds = derived_seeds(seed, "validation", count)
+        recording = (
+            VISITS if agent.is_tree and evaluator.constraints.guards is None else RETURNS_ONLY
+        )
+        self._constraints = evaluator.constraints
+        count = self._constraints.enough_episodes(recipe.validation_episodes)
+        seeds = self._constraints.seeds(seed, "validation", max(count, _EPISODES_TO_CONVINCE))
         self._all_episodes = SharedEpisodes(evaluator, seeds, recording)
-        self._validation = SharedEpisodes(evaluator, seeds[: recipe.validation_episodes], recording)
+        self._validation = SharedEpisodes(evaluator, seeds[:count], recording)
         self._best: Candidate | None = None
         self._plateau = Plateau(recipe.patience)
 
@@ -115,9 +122,11 @@ class ReinforcementLearning(BaseCallback):
         candidate, validation = self._all_episodes.enter(player), self._validation
         if self._best is None:
             validation.returns([candidate], np.arange(min(10, len(validation))))
+            self._constraints.check_reported(candidate.played[0], self._agent.task)
             self._best = candidate
         else:
             self._best = self._objective.race([self._best, candidate], validation)
+        self._constraints.update_prices(Episodes.join(candidate.played))
         return candidate
 
     def _learn(self, steps: int) -> None:
@@ -169,7 +178,8 @@ class ReinforcementLearning(BaseCallback):
         self._curve.add(self._agent.model.num_timesteps, candidate.mean)
         assert self._best is not None
         self._plateau.add_validation(self._best.returns)
-        self._is_finished = self._is_solved or self._plateau.is_reached
+        is_stuck = self._plateau.is_reached and not self._best.violation.amount
+        self._is_finished = self._is_solved or is_stuck
         self._report()
 
     def _copy_of_mlp(self) -> Controller:
@@ -202,16 +212,21 @@ class ReinforcementLearning(BaseCallback):
         if self._agent.init is not None:
             # A race can end early, so the given tree plays every episode.
             given = validation.complete(validation.enter(self._agent.init))
-            best = given if given.mean > best.returns[: len(validation)].mean() else best
+            ours = (best.violation.amount, -best.returns[: len(validation)].mean())
+            best = given if (given.violation.amount, -given.mean) < ours else best
+        graph = self._without_unvisited(best)
+        return best.policy.with_graph(merge_duplicates(with_plain_flags(graph, best.policy.schema)))
+
+    def _without_unvisited(self, best: Candidate) -> Graph:
+        policy, steps = best.policy, min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps)
+        seeds = self._constraints.seeds(self._seed, "pruning", _EPISODES_FOR_PRUNING)
+        if self._constraints.guards is not None:  # Its visits would be those of the guarded graph.
+            played = self._evaluator.play_within_budget(policy, seeds, STEPS, steps=steps)
+            x = self._constraints.free_states(policy.schema.encode_batch(played.observations))
+            return drop_unvisited(policy.graph, x)
         played = Episodes.join(best.played)
-        steps = min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps) - played.steps
-        if steps > 0 and (count := _EPISODES_FOR_PRUNING - len(played.seeds)) > 0:
-            seeds = derived_seeds(self._seed, "pruning", count)
-            more = self._evaluator.play_within_budget(best.policy, seeds, VISITS, steps=steps)
+        if (steps := steps - played.steps) > 0 and (seeds := seeds[len(played.seeds) :]):
+            more = self._evaluator.play_within_budget(policy, seeds, VISITS, steps=steps)
             played = Episodes.join([played, more])
         assert played.visits is not None
-        graph = best.policy.graph
-        one_way = np.flatnonzero(played.visits.min(axis=1) == 0)
-        taken = graph.children[one_way, played.visits[one_way].argmax(axis=1)]
-        graph = graph.redirect(dict(zip(one_way.tolist(), taken.tolist(), strict=True)))
-        return best.policy.with_graph(merge_duplicates(with_plain_flags(graph, best.policy.schema)))
+        return drop_unused_edges(policy.graph, played.visits)

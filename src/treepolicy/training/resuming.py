@@ -13,6 +13,8 @@ from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vect
 from treepolicy.environments.wrappers import recorded_wrappers, resolve_wrappers
 from treepolicy.errors import InputError
 from treepolicy.evaluation.evaluator import Resources
+from treepolicy.requirements.options import RequirementOptions
+from treepolicy.requirements.reading import read_requirements
 from treepolicy.teachers.resolver import resolve_teacher
 from treepolicy.training.curve import check_tensorboard
 from treepolicy.training.pipeline import Pipeline
@@ -26,6 +28,7 @@ def resume_run(
     folder: RunFolder,
     env: EnvLike | None,
     given: Mapping[str, Any],
+    asked: RequirementOptions,
     *,
     trust: bool,
     workers: int,
@@ -61,9 +64,14 @@ def resume_run(
             check_tensorboard(Path(log))
         applied = {key: str(given[key]) for key in given.keys() & {"device", "tensorboard_log"}}
         recorded = record.vector_env if record.vector_env in BUILT_IN else None
-        vector = resolve_vector_env(vector_env or recorded, task.environment)
-        resources = Resources(workers, scheduler, vector)
         task = with_recorded_schema(task, record.inputs, record.describe)
+        required = read_requirements(task.schema, recorded=record.provenance.requirements)
+        if any(asked) and asked.read(task).lines != required.lines:
+            raise _changed("requirements")
+        vector = resolve_vector_env(
+            vector_env or recorded, task.environment, is_varied=required.is_varied
+        )
+        resources = Resources(workers, scheduler, vector)
         start = read_policy(folder.init) if folder.init.exists() else None
         Pipeline(
             folder,
@@ -89,7 +97,11 @@ def _refuse_changes(record: RunRecord, given: Mapping[str, Any], options: EnvOpt
     made = record.provenance
     own: dict[str, Any] = {"policy": record.policy, "seed": made.seed, "simplify": record.simplify}
     own |= {"describe": record.describe, "max_episode_steps": made.max_episode_steps}
-    own["env_kwargs"] = made.env_kwargs
+    own |= {
+        "env_kwargs": made.env_kwargs,
+        "keep_terms": record.keep_terms,
+        "test_episodes": record.test_episodes,
+    }
     asked = dict(given) | {
         "describe": description_of(options.get("describe")),
         "max_episode_steps": options.get("max_episode_steps"),

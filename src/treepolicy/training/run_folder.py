@@ -13,6 +13,7 @@ import filelock
 import pydantic
 
 from treepolicy.documents import Document, validate
+from treepolicy.environments.seeds import TEST_EPISODES
 from treepolicy.errors import InputError, OutputError, TreePolicyError
 from treepolicy.files import MEGABYTE, PathLike, read_text, write_file, writing
 from treepolicy.graph import Provenance, TreePolicy
@@ -32,6 +33,8 @@ class RunRecord(Document):
     describe: dict[str, Any] | None = None
     inputs: str | None = None  # The schema, as `graph.storage` writes it.
     has_teacher: bool = False
+    keep_terms: bool = False
+    test_episodes: pydantic.PositiveInt = TEST_EPISODES
     teacher_path: str | None = None
     device: str = "cpu"
     tensorboard_log: str | None = None

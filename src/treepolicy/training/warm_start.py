@@ -1,6 +1,7 @@
 """`train --init`: from a given tree to a network that acts as it does."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -63,3 +64,12 @@ def start_from(model: BaseAlgorithm, policy: TreePolicy, mean: Floats, scale: Fl
         low, high = actions.bounds
         log_std = np.log(_EXPLORED_SHARE_OF_RANGE * (high - low))
         model.policy.get_parameter("log_std").data.copy_(torch.as_tensor(log_std))
+
+
+def keep_terms(model: BaseAlgorithm) -> None:
+    """A weight that is 0 in the given tree gets no gradient, and so stays 0."""
+    assert isinstance(model.policy, TreeBasePolicy)
+    model.policy.has_gradient_hooks = True
+    for parameter in model.policy.tree.parameters():
+        if parameter.ndim > 1:
+            parameter.register_hook(functools.partial(torch.mul, parameter.detach() != 0))

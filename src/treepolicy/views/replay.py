@@ -109,13 +109,14 @@ def _features(trace: Trace) -> list[dict[str, Any]]:
     features = []
     for place in sorted(features_by_influence(trace)[:MAX_FEATURES]):
         feature, values = trace.schema.features[place], trace.inputs[:, place]
-        seen = np.unique(values).astype(int).tolist() if feature.categories else []
+        labels = dict(enumerate(feature.categories, feature.start))
+        seen = [int(value) for value in np.unique(values) if value in labels]
         features.append(
             {
                 "name": feature.name,
                 "unit": feature.unit,
                 "values": list(map(_short, values)),
-                "categories": {value: feature.categories[value - feature.start] for value in seen},
+                "categories": {value: labels[value] for value in seen},
             }
         )
     return features

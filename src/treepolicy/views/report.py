@@ -59,6 +59,7 @@ def report_page(
     evaluation = comparison[0]
     trace = evaluation.trace()
     policy, _ = policy_and_leaves(trace, "a report")
+    policy = evaluation.policy or policy  # With the visits of all its scenarios.
     worst = evaluation.trace(evaluation.worst_seed)
     trajectory = plot_trajectory(worst, limits=limits, step_seconds=step_seconds)
     picture = to_svg(policy)
@@ -74,6 +75,8 @@ def report_page(
         printed_picture=_printed_picture(policy, picture),
         results=comparison.tables(),
         distribution=_plot(comparison.plot(), ""),
+        compliance=evaluation.compliance,
+        scenarios=evaluation.compliance and _plot(evaluation.plot(), ""),
         claims=claims,
         diffs=diffs,
         plots=_behaviour(evaluation, trajectory),

@@ -11,14 +11,15 @@ from matplotlib.figure import Figure
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.summaries import Estimate
 from treepolicy.graph import Floats
+from treepolicy.requirements.limits import Limit
 from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled, wrapped
 
 MAX_PANELS_ACROSS = 3
 
 
 @styled()
-def plot_returns(evaluations: Sequence[Evaluation]) -> Figure:
-    """A panel for each measure, and in it a row for each player."""
+def plot_returns(evaluations: Sequence[Evaluation], limits: Sequence[Limit] = ()) -> Figure:
+    """A panel for each measure, and in it a row for each player or scenario."""
     measures = list(evaluations[0].measures)
     across = min(len(measures), MAX_PANELS_ACROSS)
     down = math.ceil(len(measures) / across)
@@ -27,6 +28,9 @@ def plot_returns(evaluations: Sequence[Evaluation]) -> Figure:
     for axes, measure in zip(panels, measures, strict=False):
         for row, (evaluation, colour) in enumerate(zip(evaluations, itertools.cycle(SERIES))):
             _draw_row(axes, row, evaluation.measures[measure], colour)
+        ends = {end for one in limits if one.measure == measure for end in (one.low, one.high)}
+        for end in filter(math.isfinite, ends):
+            axes.axvline(end, color=INK, linestyle="--", linewidth=1)
         axes.set_title(wrapped(measure))
         axes.grid(axis="x")
         axes.spines["left"].set_visible(False)
@@ -37,6 +41,10 @@ def plot_returns(evaluations: Sequence[Evaluation]) -> Figure:
     panels[0].set_yticks(range(len(evaluations)), [wrapped(one.name) for one in evaluations])
     panels[0].set_ylim(len(evaluations) - 0.5, -0.5)
     caption = "A dot is an episode. The diamond is the mean, with its 95% interval."
+    if limits:
+        caption += " A dashed line is a limit."
+    elif evaluations[0].scenarios:
+        caption = caption.replace("an episode", "a seed's mean over the scenarios")
     figure.supxlabel(caption, color=MUTED, fontsize=8.5)
     return figure
 

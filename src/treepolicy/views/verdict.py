@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from treepolicy.analysis.verdicts import Status, Verdicts
 from treepolicy.evaluation.comparison import Comparison
+from treepolicy.evaluation.compliance import Compliance
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.summaries import Estimate
 from treepolicy.graph import TreePolicy
@@ -35,11 +36,23 @@ class Finding(NamedTuple):
 def findings(policy: TreePolicy, comparison: Comparison, claims: Verdicts | None) -> list[Finding]:
     ours, *baselines = comparison
     return [
+        *([] if ours.compliance is None else [_requirements(ours.compliance, len(ours.scenarios))]),
         *([] if claims is None else [_claims(claims)]),
         _return(ours),
         *(_against(ours, baseline) for baseline in baselines),
         _size(policy),
     ]
+
+
+def _requirements(compliance: Compliance, n_scenarios: int) -> Finding:
+    if not compliance.is_met:
+        detail = "\n".join(f"In the way: {obstacle}" for obstacle in compliance.obstacles)
+        return Finding("Requirements", "Not met", detail, "requirements", "bad")
+    n_limits = len({evidence.limit for evidence in compliance.limits})
+    where = f" in each of {n_scenarios} scenarios" if n_scenarios > 1 else ""
+    proved = counted(len(compliance.claims), "claim")
+    detail = f"{proved} proved, and {counted(n_limits, 'limit')} kept{where}."
+    return Finding("Requirements", "Met", detail, "requirements", "good")
 
 
 def _claims(claims: Verdicts) -> Finding:
@@ -57,8 +70,8 @@ def _claims(claims: Verdicts) -> Finding:
 
 def _return(ours: Evaluation) -> Finding:
     detail = (
-        f"The mean of {len(ours.seeds):,} episodes. "
-        f"The worst gave {ours.returns.min():.5g}, with seed {ours.worst_seed}."
+        f"The mean of {len(ours.seeds):,} episodes{' in each scenario' * bool(ours.scenarios)}. "
+        f"The worst gave {ours.episode_values['return'].min():.5g}, with seed {ours.worst_seed}."
     )
     if len(ours.seeds) == 1:
         detail = f"One episode, with seed {ours.worst_seed}, which gives no interval."

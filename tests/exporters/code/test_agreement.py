@@ -37,6 +37,7 @@ def onnx_actions(policy, inputs):
 each_program = pytest.mark.parametrize("run", [run_python, c_actions, onnx_actions])
 
 
+@pytest.mark.slow
 @each_program
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_same_action_on_and_next_to_every_boundary(run, name):
@@ -47,6 +48,7 @@ def test_same_action_on_and_next_to_every_boundary(run, name):
     np.testing.assert_allclose(actions, expected, 0, TANH_TOLERANCE if name == "tanh" else 0)
 
 
+@pytest.mark.slow
 @each_program
 def test_same_leaf_in_random_graphs(run):
     for seed in range(10, 16):
@@ -55,6 +57,7 @@ def test_same_leaf_in_random_graphs(run):
         assert run(policy, inputs).tolist() == act_on(policy, inputs).tolist()
 
 
+@pytest.mark.slow
 @each_program
 def test_same_action_in_visited_float32_states(run):
     policy = cartpole_policy()
@@ -62,6 +65,7 @@ def test_same_action_in_visited_float32_states(run):
     assert run(policy, states).tolist() == act_on(policy, states).tolist()
 
 
+@pytest.mark.slow
 @each_program
 def test_a_tie_says_no_and_float32_is_widened_before_it_is_compared(run):
     policy = cartpole_policy((0, 0, 1, 0))
@@ -71,6 +75,7 @@ def test_a_tie_says_no_and_float32_is_widened_before_it_is_compared(run):
         assert run(moved, np.full((1, 4), 0.671, np.float32)).tolist() == [expected]
 
 
+@pytest.mark.slow
 def test_the_boundary_inputs_would_notice_fused_arithmetic():
     policy = SPECIMENS["tree"]()
     inputs = hard_inputs(policy)
@@ -80,6 +85,7 @@ def test_the_boundary_inputs_would_notice_fused_arithmetic():
     assert c_actions(policy, inputs).tolist() == act_on(policy, inputs).tolist()
 
 
+@pytest.mark.slow
 def test_python_takes_the_deepest_graph_and_the_longest_sum():
     wide = discrete(tuple(Feature(f"x{index}") for index in range(4096)), 1, shared=False)
     for policy in (chain(1000, shared=True), wide):
@@ -93,6 +99,7 @@ def test_size_grows_linearly_though_the_paths_grow_exponentially(write):
     assert 2 * small < large < 4.5 * small
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [discrete(MIXED), continuous("clip", MIXED)], ids=repr)
 def test_what_act_refuses_never_becomes_an_action(policy):
     faults = [(0, np.nan), (1, np.nan), (4, np.inf), (5, -np.inf), (2, 2), (2, -2), (2, 0.5)]
@@ -112,6 +119,7 @@ def test_what_act_refuses_never_becomes_an_action(policy):
     assert np.array_equal(actions[-1], policy.act(inputs[-1]))
 
 
+@pytest.mark.slow
 def test_an_action_that_overflows_is_refused():
     policy = continuous("identity", dtype="float32")
     inputs = ordinary_inputs(policy, 1) * 1e60

@@ -82,6 +82,7 @@ def test_self_tests_notice_a_target_that_keeps_inputs_in_float32(name):
     assert module.self_test() > 0
 
 
+@pytest.mark.slow
 def test_two_c_policies_link_into_one_program_each_as_its_own_header():
     Path("up.c").write_text(to_c(cartpole_policy((0, 0, 1, 0)), prefix="up"))
     Path("down.c").write_text(to_c(cartpole_policy((0, 0, -1, 0)), prefix="down"))
@@ -100,6 +101,7 @@ def test_two_c_policies_link_into_one_program_each_as_its_own_header():
     assert subprocess.run([build(main, "program", "up.c", "down.c")]).returncode == 0
 
 
+@pytest.mark.slow
 def test_c_needs_no_library_and_refuses_fast_math():
     Path("policy.c").write_text(to_c(SPECIMENS["dict"]()))
     assert cc("-ffreestanding", "-c", "policy.c").returncode == 0

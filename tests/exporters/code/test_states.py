@@ -58,6 +58,7 @@ def test_every_state_gets_its_action(run):
     assert run(tp.from_rules(RULES), ENTRIES).tolist() == [expected(*row) for row in ENTRIES]
 
 
+@pytest.mark.slow
 def test_what_is_no_state_never_becomes_an_action():
     policy, faulty = tp.from_rules(RULES), np.array([[0, s, 0] for s in (-1, 12, 0.5, 1e300)])
     assert run_c(policy, faulty)[0].tolist() == [2] * 4
@@ -66,6 +67,7 @@ def test_what_is_no_state_never_becomes_an_action():
         by_python(policy, faulty)
 
 
+@pytest.mark.slow
 def test_self_tests_hold_whole_states():
     onnx = pytest.importorskip("onnx")
     policy = tp.from_rules(RULES)

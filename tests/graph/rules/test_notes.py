@@ -45,6 +45,7 @@ def test_a_heading_above_a_blank_line_is_no_note():
     assert policy.notes == {0: "Lean."}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [None, "clip"])
 def test_any_notes_round_trip(rule):
     rng = np.random.default_rng(0)

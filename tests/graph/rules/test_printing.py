@@ -136,6 +136,7 @@ WORDS = ("if", "Not", "action", "block", "follow", "input", "abs", "e", "inf", "
 ODD = ("a\nb", "both \" and '", " padded ", "# x", "“curly”", "\ud800", "e\u0301", "x²")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("linear", [False, True])
 def test_any_name_stays_text(linear):
     names = (*AWKWARD_NAMES, *WORDS, *ODD)
@@ -178,6 +179,7 @@ def test_the_header_keeps_the_schema_and_the_environment(container, parts, env_k
     assert (again, again.provenance) == (policy, provenance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_chain_of_a_thousand_splits_stays_flat(side):
     n = 1000
@@ -207,6 +209,7 @@ def test_wording_for_a_picture_leaves_names_unquoted():
     assert formatter.question(0, holds=False) == "a<b & c >= 0"
 
 
+@pytest.mark.slow
 def test_writing_rules_imports_nothing_heavy():
     code = "import sys, treepolicy.graph.rules; print(*sys.modules)"
     loaded = subprocess.run(

@@ -58,6 +58,7 @@ def test_a_softmax_loss_has_the_gradients_of_the_dense_form(seed, n_splits):
     torch.testing.assert_close(path, dense)
 
 
+@pytest.mark.slow
 @given(seeds, sizes)
 def test_the_regression_network_gives_the_reached_leafs_output(seed, n_splits):
     rng = np.random.default_rng(seed)
@@ -94,6 +95,7 @@ def test_a_tie_goes_to_the_no_side():
     assert router.leaves(torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]])).tolist() == [0, 2, 1]
 
 
+@pytest.mark.slow
 @given(seeds, st.integers(2, 8))
 def test_the_graph_of_an_action_value_tree_takes_the_best_action(seed, n_actions):
     rng = np.random.default_rng(seed)

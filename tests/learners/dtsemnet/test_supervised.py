@@ -60,6 +60,7 @@ def test_weights_decide_between_rows_that_disagree():
         np.testing.assert_allclose(graph.leaves.distributions.max(axis=1), 5 / 6)
 
 
+@pytest.mark.slow
 def test_the_l1_penalty_shrinks_a_useless_column():
     x = np.random.default_rng(0).normal(size=(60, 2))
     samples = Samples.of_values(x, x[:, 0] + 0.1 * x[:, 1])
@@ -70,6 +71,7 @@ def test_the_l1_penalty_shrinks_a_useless_column():
     assert np.abs(slopes[1][:, 0, 1]).max() < 0.02 < np.abs(slopes[0][:, 0, 1]).min()
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_its_shape_and_is_improved():
     start = fit_cart(wedges(0), max_splits=4)
     graph = fit_dtsemnet(wedges(0), start=start, settings=DTSemNetSettings(epochs=10))
@@ -77,6 +79,7 @@ def test_a_warm_start_keeps_its_shape_and_is_improved():
     assert error(graph, wedges(1)) < 0.5 * error(start, wedges(1))
 
 
+@pytest.mark.slow
 def test_the_seed_decides_and_the_callers_random_stream_is_untouched():
     before = torch.get_rng_state()
     first, again, other = (

@@ -65,6 +65,7 @@ def test_all_leaves_mix_by_the_chance_of_reaching_them():
     assert 0 < np.mean((p_yes > 0.1) & (p_yes < 0.9)) < 0.1
 
 
+@pytest.mark.slow
 def test_a_weight_counts_as_repeated_rows():
     samples = wedges(0, 100)
     counts = np.random.default_rng(0).integers(0, 4, 100)
@@ -90,6 +91,7 @@ def test_a_warm_start_is_kept_where_there_is_no_training():
     np.testing.assert_array_equal(graph.route(wedges(1).x), start.route(wedges(1).x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["newton", "moving_average"])
 def test_a_warm_start_is_improved(optimiser):
     start = fit_cart(wedges(0), max_splits=3)

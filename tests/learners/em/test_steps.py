@@ -97,6 +97,7 @@ def test_gaussian_leaves_are_weighted_ridge_regressions():
         np.testing.assert_allclose(leaves.log_likelihoods(batch)[leaf], densities.sum(axis=1))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10_000), st.booleans(), st.sampled_from([0.3, 3, 30]))
 def test_em_never_lowers_the_penalised_log_likelihood(seed, is_regression, steepness):
     rng = np.random.default_rng(seed)

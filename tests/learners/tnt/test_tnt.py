@@ -100,6 +100,7 @@ def test_no_sweep_raises_the_objective(seed, kind, oblique, grows, price):
     assert grows or graphs[-1].n_splits <= start.n_splits
 
 
+@pytest.mark.slow
 def test_later_rounds_share_nodes_and_lower_the_objective():
     samples = make_samples(1, n_rows=1_500)
     tree = fit_tnt(samples, settings=one_round(0.002))
@@ -121,6 +122,7 @@ def test_the_limits_are_true_caps(seed, kind, max_splits, depth, split_cost):
     assert graph.edge_visits(samples.x).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["labels", "soft", "values"])
 @pytest.mark.parametrize("limits", [{"max_splits": 6}, {"max_splits": 24, "depth": 6}])
 def test_it_spends_its_budget_better_than_cart(kind, limits):
@@ -130,6 +132,7 @@ def test_it_spends_its_budget_better_than_cart(kind, limits):
     assert loss(graph, samples) < loss(fit_cart(samples, **limits), samples)
 
 
+@pytest.mark.slow
 def test_a_price_that_falls_slowly_shares_more_nodes():
     samples = make_samples(2, n_rows=1_500)
     abrupt, slow = (
@@ -164,6 +167,7 @@ def test_soft_targets_count_by_their_mass_not_their_votes():
     np.testing.assert_allclose(leaves.distributions, [[0.4, 0.6]])
 
 
+@pytest.mark.slow
 def test_an_oblique_split_finds_a_diagonal_in_any_units():
     x = np.random.default_rng(0).normal(size=(600, 3)) * [1, 1e4, 0] + [0, 0, 7]
     samples = Samples.of_labels(x, x[:, 0] - 2e-4 * x[:, 1] > 0.5, 2)
@@ -186,6 +190,7 @@ def test_neighbouring_floats_are_told_apart():
     assert fit_tnt(Samples.of_labels(x, [0, 1], 2)).outputs(x).tolist() == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["labels", "values"])
 def test_a_start_is_improved_and_trimmed_to_the_budget(kind):
     samples = make_samples(4, kind, n_rows=600)

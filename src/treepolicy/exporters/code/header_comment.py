@@ -20,6 +20,8 @@ def header_comment(policy: TreePolicy) -> list[str]:
         "",
         *_action_lines(policy.schema),
     ]
+    if requirements := policy.provenance.requirements:
+        lines += ["", "Its recorded requirements:", *(f"    {line}" for line in requirements)]
     return [printable(line) for line in lines]
 
 

@@ -34,10 +34,10 @@ class Declaration(NamedTuple):
 
 @dataclass(frozen=True)
 class _Constant(Variable):
-    value: float = 0.0
+    number: float = 0.0
 
     def read_use(self, statement: Statement, name: Token) -> Sum:
-        return Sum(constant=self.value)
+        return Sum(constant=self.number)
 
 
 def parameters_of(text: str, *, source: str = "The rules") -> list[Parameter]:
@@ -92,7 +92,7 @@ def with_parameters(
             hint = did_you_mean(parameter.name, used - features.keys())
             problem = f"no rule uses this param. Use it, or delete it.{hint}"
             raise statement.error(problem, statement.tokens[1])
-        names[parameter.name] = _Constant(None, value=parameter.value)
+        names[parameter.name] = _Constant(None, number=parameter.value)
     return names
 
 

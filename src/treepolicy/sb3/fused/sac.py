@@ -27,6 +27,7 @@ class FusedSAC(SAC):
             and type(self.critic.activation) is nn.ReLU
             and is_plain_adam(self.actor.optimizer)
             and self.ent_coef_optimizer is not None
+            and not getattr(self.policy, "has_gradient_hooks", False)
         )
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:

@@ -1,0 +1,45 @@
+"""The policies that a rules text gives as its `param` numbers move within their ranges."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from treepolicy.graph import Floats, TreePolicy
+from treepolicy.graph.rules.parameters import parameters_of, with_values
+
+
+class ParameterSpace:
+    """A step of 1 spans a range, at whose ends a point is reflected.
+
+    `read` gives None for a text that is not allowed. Such a point is moved back towards the start.
+    """
+
+    def __init__(
+        self, text: str, start: TreePolicy, read: Callable[[str], TreePolicy | None]
+    ) -> None:
+        self._text, self._start, self._read = text, start, functools.lru_cache(1_024)(read)
+        self.parameters = [one for one in parameters_of(text) if one.high > one.low]
+        self.size = len(self.parameters)
+        self._values_by_rules: dict[str, dict[str, float]] = {start.rules_hash: {}}
+
+    def values_of(self, policy: TreePolicy) -> dict[str, float]:
+        return self._values_by_rules[policy.rules_hash]
+
+    def policy_at(self, point: Floats) -> TreePolicy:
+        for share in (1, 0.75, 0.5, 0.25):
+            values = self._values(share * point)
+            if (policy := self._read(with_values(self._text, values))) is not None:
+                self._values_by_rules.setdefault(policy.rules_hash, values)
+                return policy
+        return self._start
+
+    def _values(self, point: Floats) -> dict[str, float]:
+        values = {}
+        for (name, value, low, high), step in zip(self.parameters, point, strict=True):
+            place = 1 - abs(((value - low) / (high - low) + step) % 2 - 1)
+            digits = 2 - math.floor(math.log10(3 * (high - low)))  # About a hundredth of the range.
+            moved = float(np.clip(round(low + place * (high - low), digits), low, high))
+            values[name] = moved if step else value
+        return values
