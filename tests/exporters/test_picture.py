@@ -88,6 +88,21 @@ def test_a_linear_leaf_shows_its_equation_and_output_rule():
     )
 
 
+def test_a_sparse_leaf_reads_as_one_equation_for_each_action():
+    schema = Schema(tuple(map(Feature, "xyz")), ContinuousActions(("a", "b", "c")))
+    leaves = LinearLeaves([[[1, 0, -2], [0, -1, 0], [0, 0, 0]]], [[0, 0.5, -3]])
+    policy = TreePolicy(Graph(np.zeros((0, 3)), [], [], leaves), schema)
+    assert words(groups(policy)["node-0"]) == "a = x − 2 × z b = − y + 0.5 c = −3"
+
+
+def test_a_weight_of_one_is_left_out_of_a_long_sum_too():
+    policy = discrete(tuple(Feature(f"a_long_name_{index}") for index in range(3)), 1, shared=False)
+    graph = policy.graph.replace(weights=[[1, 1, 2.5]], thresholds=[4])
+    assert words(groups(policy.with_graph(graph))["node-0"]) == (
+        "a_long_name_0 + a_long_name_1 + 2.5 × a_long_name_2 > 4"
+    )
+
+
 def test_a_shared_node_is_drawn_once_with_every_edge_into_it():
     graph = (policy := chain(6, shared=True)).graph
     drawn = groups(policy)
@@ -108,9 +123,9 @@ def test_a_huge_tree_is_cut_visibly_and_keeps_its_busiest_splits():
     policy = random_policy(np.random.default_rng(0), 400)
     visits = policy.graph.edge_visits(ordinary_inputs(policy, 500))
     drawn = groups(evaluated(policy, visits.tolist()))
-    assert "Cut to 31 of 400 splits." in words(drawn["graph0"])
+    assert "Cut to 15 of 400 splits." in words(drawn["graph0"])
     hidden = re.findall(r"(\d+) more split", " ".join(map(words, drawn.values())))
-    assert sum(map(int, hidden)) == 400 - 31
+    assert sum(map(int, hidden)) == 400 - 15
     is_shown = np.array([f"edge-{split}-no" in drawn for split in range(400)])
     assert visits[is_shown].sum(axis=1).min() >= visits[~is_shown].sum(axis=1).max()
 
@@ -126,7 +141,7 @@ def test_names_stay_text_in_every_place():
     policy = discrete(features, 8, names=AWKWARD_NAMES, shared=False)
     policy = policy.with_graph(policy.graph.replace(weights=np.ones((8, 9))))
     drawn = groups(policy.with_provenance(env="<b>\\G &lt;"))
-    assert all(f"× {name} [{name}]" in words(drawn["node-0"]) for name in AWKWARD_NAMES)
+    assert all(f"{name} [{name}]" in words(drawn["node-0"]) for name in AWKWARD_NAMES)
     assert tuple(words(drawn[f"node-{8 + leaf}"]) for leaf in range(9)) == AWKWARD_NAMES
     assert words(drawn["graph0"]).startswith("<b>\\G &lt;: ")
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 from treepolicy.api.load import load
 from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.environments.settings import describe_settings
-from treepolicy.evaluation.summaries import size_of
+from treepolicy.evaluation.statistics import mean_margin
+from treepolicy.evaluation.summaries import Estimate, size_of
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import NodeFormatter, format_rules
 from treepolicy.phrasing import counted
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from treepolicy.environments.environment import EnvLike
 
 _SHOWN_DIGITS = 5
+
+_WIDE_INTERVAL = 0.15  # Its half-width over the mean.
 
 
 @dataclass(frozen=True)
@@ -92,3 +95,16 @@ def describe_size(size: Mapping[str, Any]) -> str:
 
 def describe_return(result: Mapping[str, Any]) -> str:
     return "{mean_return:.5g} (std {std_return:.3g}) over {episodes} episodes".format_map(result)
+
+
+def describe_test(result: Mapping[str, Any]) -> str:
+    """The return with its interval, and advice if that is too wide to judge a policy by."""
+    mean, std, episodes = (result[key] for key in ("mean_return", "std_return", "episodes"))
+    text, half_width = f"Test return: {describe_return(result)}", mean_margin(std, episodes)
+    if not half_width > 1e-9 * abs(mean):
+        return text
+    interval = Estimate(mean, mean - half_width, mean + half_width).texts()[1]
+    text += f", 95% interval {interval}"
+    if half_width > _WIDE_INTERVAL * abs(mean):
+        text += f"\nThat is wide. --test-episodes {16 * episodes} would make it a quarter as wide."
+    return text

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from treepolicy.api.load import load
-from treepolicy.api.show import describe_return, describe_size, show_rules
+from treepolicy.api.show import describe_size, describe_test, show_rules
 from treepolicy.documents import format_yaml
 from treepolicy.environments.environment import Environment, EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, load_with_task
@@ -62,7 +62,7 @@ class Run(os.PathLike[str]):
 
     def __str__(self) -> str:
         result = self.evaluation
-        lines = [f"Test return: {describe_return(result)}"]
+        lines = [describe_test(result)]
         if "n_splits" in result:
             lines = [show_rules(self.policy), *lines, f"Size: {describe_size(result)}"]
         if before := result.get("unsimplified"):

@@ -16,14 +16,20 @@ Interval = tuple[float, float]
 
 def mean_interval(values: ArrayLike) -> Interval:
     """Student's interval for the mean."""
-    from scipy.special import stdtrit
-
     sample = np.asarray(values, dtype=np.float64)
     if sample.size < 2:
         return math.nan, math.nan
-    quantile = stdtrit(sample.size - 1, (1 + CONFIDENCE) / 2)
-    half_width = quantile * sample.std(ddof=1) / math.sqrt(sample.size)
+    half_width = mean_margin(float(sample.std()), sample.size)
     return float(sample.mean() - half_width), float(sample.mean() + half_width)
+
+
+def mean_margin(std: float, count: int) -> float:
+    """Half the width of Student's interval. `std` is without Bessel's correction, as in files."""
+    from scipy.special import stdtrit
+
+    if count < 2:
+        return math.nan
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * std / math.sqrt(count - 1))
 
 
 def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) -> Interval:

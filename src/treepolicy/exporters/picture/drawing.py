@@ -7,6 +7,8 @@ from treepolicy.exporters.picture.fonts import load_fonts
 from treepolicy.files import writing
 
 PNG_DPI = 200
+# A wider picture gets fewer dots an inch, down to a screen's.
+PNG_WIDTH, SCREEN_DPI = 4_000, 96
 MAX_PNG_PIXELS = 30_000_000
 MAX_PNG_SIDE = 16_000
 
@@ -30,4 +32,6 @@ def draw(dot: str, format: str) -> bytes:
 
 def _dpi_that_fits(width: float, height: float) -> float:
     by_area = math.sqrt(MAX_PNG_PIXELS / (width * height))
-    return min(PNG_DPI, by_area, MAX_PNG_SIDE / max(width, height))
+    return min(
+        PNG_DPI, max(PNG_WIDTH / width, SCREEN_DPI), by_area, MAX_PNG_SIDE / max(width, height)
+    )

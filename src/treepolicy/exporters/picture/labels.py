@@ -15,6 +15,7 @@ MAX_OUTPUTS = 8
 
 _MAX_LINE_LENGTH = 44
 _MAX_TERMS_IN_A_COLUMN = 12
+_MOST_ROWS_A_FEATURE = 1.5  # Beyond that, separate equations are much taller than one table.
 _NO_SIGN = "   "  # As wide as "+ ".
 
 
@@ -44,12 +45,9 @@ class Labels:
             (self._signed(sign * weight, finer), self._feature(column))
             for column, weight in terms[:MAX_TERMS]
         ]
-        line = " ".join(_product(*addend) for addend in addends).removeprefix("+ ")
-        if len(line) <= _MAX_LINE_LENGTH:
+        if line := _on_one_line(addends):
             return stack(f"{line} {comparison}")
-        addends[0] = (addends[0][0].replace("+ ", _NO_SIGN), addends[0][1])
-        rows = _in_columns([_left(factor) + _left(f" × {name}") for factor, name in addends])
-        return stack(table(rows), _more(len(terms) - MAX_TERMS, "term"), bold(comparison))
+        return stack(_as_table(addends), _more(len(terms) - MAX_TERMS, "term"), bold(comparison))
 
     def leaf(self, leaf: int) -> str:
         leaves, actions = self._graph.leaves, self._schema.actions
@@ -58,22 +56,22 @@ class Labels:
         return bold(text(self._formatter.leaf(leaf)[0]))
 
     def _equations(self, leaves: LinearLeaves, leaf: int, actions: ContinuousActions) -> str:
-        """Each action's sum runs down a column; the features stand once, at the side."""
+        """A sum for each action. Dense ones share a table, with the features at the side."""
         weights, biases = leaves.weights[leaf, :MAX_OUTPUTS], leaves.biases[leaf, :MAX_OUTPUTS]
         columns = np.flatnonzero(weights.any(axis=0)).tolist()
+        shown = columns[:MAX_TERMS]
         headings = [f"{text(label)} =" for label in actions.labels[:MAX_OUTPUTS]]
         finer = [self._formatter.for_sum(*one) for one in leaves.equations[leaf][:MAX_OUTPUTS]]
-        if not columns:
-            pairs = zip(headings, biases, finer, strict=True)
-            lines = [bold(f"{heading} {self._number(bias, own)}") for heading, bias, own in pairs]
+        if len(weights) == 1 or np.count_nonzero(weights) <= _MOST_ROWS_A_FEATURE * len(columns):
+            sums = zip(headings, weights, biases, finer, strict=True)
+            lines = [stack(*(self._equation(*one, shown) for one in sums), align="left")]
         else:
             rows = [
                 self._addends(weights[:, column], finer) + _left(f" × {self._feature(column)}")
-                for column in columns[:MAX_TERMS]
+                for column in shown
             ]
             rows += [self._addends(biases, finer)] if biases.any() else []
-            span = 2 if len(headings) == 1 else 1
-            heading = "".join(_left(bold(f"{h}  "), colspan=span) for h in headings)
+            heading = "".join(_left(bold(f"{heading}  ")) for heading in headings)
             lines = [table(map(row, [heading, *rows]))]
         return stack(
             *lines,
@@ -82,11 +80,25 @@ class Labels:
             self._output_rule(actions),
         )
 
+    def _equation(
+        self, heading: str, weights: Floats, bias: float, finer: NodeFormatter, columns: list[int]
+    ) -> str:
+        addends = [
+            (self._signed(weights[column], finer), self._feature(column))
+            for column in columns
+            if weights[column]
+        ]
+        if not addends:
+            return bold(f"{heading} {self._number(bias, finer)}")
+        addends += [(self._signed(bias, finer), "")] if bias else []
+        if line := _on_one_line(addends):
+            return f"{bold(heading)} {line}"
+        return stack(bold(heading), _as_table(addends), align="left")
+
     def _addends(self, values: Floats, formatters: list[NodeFormatter]) -> str:
-        gap = "   " if len(values) > 1 else ""
         pairs = zip(values, formatters, strict=True)
         addends = (self._signed(value, own) if value else f"{_NO_SIGN}·" for value, own in pairs)
-        return "".join(_left(addend + gap) for addend in addends)
+        return "".join(_left(f"{addend}   ") for addend in addends)
 
     def _output_rule(self, actions: ContinuousActions) -> str:
         if actions.rule == "identity":
@@ -112,12 +124,27 @@ class Labels:
 
 
 def _product(factor: str, name: str) -> str:
+    """A constant has no name."""
     sign, size = factor.split()
+    if not name:
+        return factor
     return f"{sign} {name}" if size == "1" else f"{factor} × {name}"
 
 
-def _left(markup: str, **attributes: object) -> str:
-    return cell(markup, align="left", **attributes)
+def _on_one_line(addends: list[tuple[str, str]]) -> str:
+    """Empty if that would be too long."""
+    line = " ".join(_product(*addend) for addend in addends).removeprefix("+ ")
+    return line if len(line) <= _MAX_LINE_LENGTH else ""
+
+
+def _as_table(addends: list[tuple[str, str]]) -> str:
+    first, *rest = (_product(*addend) for addend in addends)
+    first = _NO_SIGN + first.removeprefix("+ ") if first.startswith("+") else first
+    return table(_in_columns([_left(item) for item in (first, *rest)]))
+
+
+def _left(markup: str) -> str:
+    return cell(markup, align="left")
 
 
 def _more(count: int, noun: str) -> str:

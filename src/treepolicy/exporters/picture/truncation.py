@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from treepolicy.graph import Graph
 
 _FEWEST_SPLITS, _MOST_SPLITS = 7, 31
+_MOST_SPLITS_IF_CUT = 15  # Cut branches all end side by side, so the picture is wide.
 _TERMS_ON_A_PAGE = 700
 
 
 def readable_splits(graph: Graph) -> int:
     """How many splits fit on a page: fewer, the more terms they and their leaves hold."""
     fitting = _TERMS_ON_A_PAGE * graph.n_splits // max(graph.n_terms, 1)
-    return min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS)
+    room = min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS)
+    return room if graph.n_splits <= room else min(room, _MOST_SPLITS_IF_CUT)
 
 
 def splits_to_show(graph: Graph, visits: Sequence[int] | None, limit: int) -> list[int]:
