@@ -16,12 +16,12 @@ from typing import Any
 
 from benchmarks.common import load_result, save_result
 
-# For each environment the policy, and the episodes from seed 60000 that it is scored on.
+# For each environment the policy, and the number and first seed of the episodes that score it.
 TASKS = {
-    "Blackjack-v1": ("tnt", 20_000),
-    "FrozenLake-v1": ("dtsemnet", 1_000),
-    "InvertedDoublePendulum-v5": ("em", 200),
-    "CartPole-v1": ("dtsemnet", 1_000),
+    "Blackjack-v1": ("tnt", 20_000, 60_000),
+    "FrozenLake-v1": ("dtsemnet", 1_000, 70_000),
+    "InvertedDoublePendulum-v5": ("em", 200, 60_000),
+    "CartPole-v1": ("dtsemnet", 1_000, 60_000),
 }
 HERE = Path(__file__).resolve().parents[1]
 
@@ -36,11 +36,11 @@ def treepolicy(checkout: Path, *arguments: object) -> tuple[dict[str, Any], Any]
 
 
 def measure(checkout: Path, env: str, seed: int) -> dict[str, Any]:
-    policy, episodes = TASKS[env]
+    policy, episodes, first = TASKS[env]
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--env", env, "--policy", policy, "--seed", seed, "--out", folder]
         run, used = treepolicy(checkout, "train", *flags)
-        test, _ = treepolicy(checkout, "evaluate", folder, "--episodes", episodes, "--seed", 60_000)
+        test, _ = treepolicy(checkout, "evaluate", folder, "--episodes", episodes, "--seed", first)
     return {
         "cpu_seconds": round(used.ru_utime + used.ru_stime, 1),
         "peak_megabytes": round(used.ru_maxrss / 1000),

@@ -211,3 +211,11 @@ def test_a_small_budget_shrinks_the_packaged_values_but_not_the_users():
 def test_every_packaged_recipe_is_valid_for_its_environment(method):
     for name in ["CartPole-v1", *installed_tasks_with_a_recipe(method)]:
         assert resolve_recipe(method, load_task(name), overrides={}).n_timesteps > 0
+
+
+@pytest.mark.parametrize(
+    ("given", "algo"),
+    [({}, "dqn"), ({"depth": 2}, "dqn"), ({"ent_coef": 0.1}, "ppo"), ({"n_steps": 64}, "ppo")],
+)
+def test_settings_for_frozen_lake_are_still_those_of_ppo(given, algo):
+    assert resolve_recipe("dtsemnet", load_task("FrozenLake-v1"), overrides=given).algo == algo

@@ -75,7 +75,7 @@ def resolve_recipe(
     distils = is_distilled(method, has_teacher=has_teacher)
     family = "mlp" if distils else method
     kind = task.schema.actions.kind
-    own = _packaged(family, task.environment.name)
+    own = _packaged_for(task, family, given={*written, *overrides})
     usual = own.get("algo", _ALGORITHMS[kind][0])
     fallback = (
         usual if not suitable_algorithms or usual in suitable_algorithms else suitable_algorithms[0]
@@ -170,6 +170,13 @@ def check_method(method: str) -> str:
         hint = did_you_mean(str(method), METHODS) or f" Choose from {', '.join(METHODS)}."
         raise InputError(f"There is no policy '{method}'.{hint}")
     return str(method).lower()
+
+
+def _packaged_for(task: Task, family: str, *, given: set[str]) -> Layer:
+    """A recipe that is `only_unchanged` gives way to any setting of the default algorithm."""
+    recipe = _packaged(family, task.environment.name)
+    settings = {"hyperparams", *argument_types(_ALGORITHMS[task.schema.actions.kind][0])}
+    return {} if recipe.pop("only_unchanged", False) and given & settings else recipe
 
 
 def _packaged(folder: str, name: str) -> Layer:
