@@ -125,6 +125,19 @@ def test_simplify_neither_moves_nor_drops_a_guard_that_costs_return(options):
         assert tp.simplify(kept, no_requirements=True, **settings).policy.act([9, 0]) == 1
 
 
+def test_every_limit_that_is_broken_is_named():
+    broken = ["require mean fuel:sum <= -1", "require mean scalded:sum >= 13"]
+    result = tp.simplify(
+        tp.from_rules("action = off", Boiler),
+        env=Boiler,
+        require=[*broken, "require scalded:sum <= 12"],
+        n_timesteps=1,
+        test=False,
+        **QUIET,
+    )
+    assert {text.partition(": ")[2].rstrip(".") for text in result.outcome.unmet} == set(broken)
+
+
 def test_simplify_says_when_it_removes_a_written_rule_that_no_episode_reached():
     rules = tp.from_rules("if level + other > 19.99:\n  off\nelse:\n  on", Boiler)
     result = tp.simplify(rules, env=Boiler, n_timesteps=2_000, test=False, **QUIET)

@@ -60,6 +60,11 @@ class Cell:
     note: str = ""
     is_notable: bool = False
 
+    @property
+    def notes(self) -> list[str]:
+        """A page may put a remark in brackets on a line of its own."""
+        return self.note.replace(" (", "\n(").splitlines()
+
     def __str__(self) -> str:
         return f"{self.text} {self.note}".rstrip()
 

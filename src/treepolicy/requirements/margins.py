@@ -17,10 +17,10 @@ _BREACHES_WEIGHT = 2.0
 
 
 class Violation(NamedTuple):
-    """The sum of the excesses, each as a share of its limit; and the limit with the largest."""
+    """The sum of the excesses, each as a share of its limit; and those limits, the worst first."""
 
     amount: float = 0.0
-    limit: str = ""
+    limits: tuple[str, ...] = ()
 
 
 def violation(
@@ -32,7 +32,8 @@ def violation(
         for scenario in np.unique(scenario_of_episode)
     ]
     broken = [pair for pair in excesses if pair[0] > 0]
-    return Violation(sum(amount for amount, _ in broken), max(broken)[1]) if broken else Violation()
+    texts = dict.fromkeys(text for _, text in sorted(broken, reverse=True))
+    return Violation(sum(amount for amount, _ in broken), tuple(texts))
 
 
 def excess(limit: Limit, values: Floats) -> float:

@@ -53,8 +53,8 @@ def unmet_goals(
     described: Schema,
 ) -> Iterator[str]:
     mean = None if validated is None else validated.mean
-    if validated and validated.violation.amount:
-        yield f"No policy found keeps this limit with a margin: {validated.violation.limit}"
+    for limit in validated.violation.limits if validated else ():
+        yield f"The best policy found does not keep this limit with a margin: {limit}."
     longest = np.count_nonzero(policy.graph.weights, axis=1).max(initial=0)
     if settings.max_splits is not None and policy.n_splits > settings.max_splits:
         yield f"It has {policy.n_splits} splits, more than {settings.max_splits}."

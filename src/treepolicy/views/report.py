@@ -124,7 +124,7 @@ def _least_width(table: Table) -> int:
         texts = (heading.replace(":", ": "), *(cell.text for cell in cells))
         words = (word for text in texts for word in text.split())
         longest = max(map(len, words), default=0)
-        notes = max((0.75 * len(cell.note) for cell in cells), default=0)
+        notes = max((0.75 * len(note) for cell in cells for note in cell.notes), default=0)
         widths.append(max(longest if column else min(longest, 16), notes) + 2)
     return round(sum(widths))
 
