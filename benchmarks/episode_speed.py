@@ -123,9 +123,7 @@ def share_of_bare(policy: tp.TreePolicy, evaluator: Evaluator, env: Any) -> floa
     seeds, before = derived_seeds(0, "speed", env.num_envs // 8), evaluator.steps
     ours = seconds(lambda: evaluator.play_all([policy] * 8, seeds, fast=True), time.process_time)
     steps = evaluator.steps - before
-    population, start = Population([policy]), time.process_time()
-    observations = env.reset()[0]
-    spent = time.process_time() - start
+    population, spent, observations = Population([policy]), 0.0, env.reset()[0]
     for _ in range(steps // env.num_envs):
         actions, start = (
             population.act(observations, np.zeros(env.num_envs, int)),
