@@ -21,6 +21,7 @@ from treepolicy.api.train import Run
 
 RUNS = Path("runs/own_tasks")
 FIRST_SEED = 60_000
+OTHER_FIRST_SEEDS = {"MiniGrid-LavaGapS5-v0": 70_000}  # Its recipe has seen the usual episodes.
 VALIDATION = {"episodes": 10, "seed": 3_000_000_000}
 HIGHWAY = "highway-fast-v0"
 # For each environment the policy, and what the environment itself needs.
@@ -77,9 +78,8 @@ def measure(env: str, seed: int) -> dict[str, Any]:
         constant = best_constant(env, run.policy.schema.actions.names)
         players[constant] = constant
     episodes = 100 if env == HIGHWAY else 1_000
-    test = tp.evaluate(
-        players, env, **TASKS[env][1], episodes=episodes, seed=FIRST_SEED, quiet=True
-    )
+    first = OTHER_FIRST_SEEDS.get(env, FIRST_SEED)
+    test = tp.evaluate(players, env, **TASKS[env][1], episodes=episodes, seed=first, quiet=True)
     figures = test.to_dict()
     return {
         "mean_return": round(test[0].mean, 4),
