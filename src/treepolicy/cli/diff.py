@@ -1,6 +1,7 @@
 import argparse
 
 from treepolicy.cli import options
+from treepolicy.cli.evaluate import add_episodes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,16 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--claims", metavar="FILE", help="check these on both, beside the claims that they record"
     )
-    parser.add_argument("--episodes", type=int, metavar="N", help="how many (default: 100)")
-    parser.add_argument("--seed", type=int, metavar="S", help="the first seed (default: 50000)")
-    parser.add_argument(
-        "--metric",
-        action="extend",
-        nargs="+",
-        dest="metrics",
-        metavar="KEY:HOW",
-        help="also compare this number of the environment's info, as `evaluate` does",
-    )
+    add_episodes(parser)
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)

@@ -10,6 +10,7 @@ ENTRY_HELP = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", nargs="+", metavar="POLICY", help=ENTRY_HELP)
     add_episodes(parser)
+    add_trust(parser)
     parser.add_argument("-o", "--out", metavar="FILE", help="save the policy with this result")
     parser.add_argument("--plot", metavar="FILE", help="draw the episodes, as .png or .pdf")
     options.add_requirements(parser)
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_episodes(parser: argparse.ArgumentParser) -> None:
-    """What to play and measure. `report` takes these too."""
+    """What to play and measure. `report` and `diff` take these too."""
     parser.add_argument("--episodes", type=int, metavar="N", help="how many (default: 100)")
     parser.add_argument("--seed", type=int, metavar="S", help="the first seed (default: 50000)")
     parser.add_argument(
@@ -31,6 +32,9 @@ def add_episodes(parser: argparse.ArgumentParser) -> None:
         metavar="KEY:HOW",
         help="a number in the environment's info, and its sum, mean, max, min or last per episode",
     )
+
+
+def add_trust(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust", action="store_true", help="unpickle a checkpoint if need be, which runs its code"
     )

@@ -1,7 +1,7 @@
 import argparse
 
 from treepolicy.cli import options
-from treepolicy.cli.evaluate import ENTRY_HELP, add_episodes
+from treepolicy.cli.evaluate import ENTRY_HELP, add_episodes, add_trust
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--claims", metavar="FILE", help="check these claims, as `check` does")
     options.add_requirements(parser)
     add_episodes(parser)
+    add_trust(parser)
     options.add_json(parser)
     options.add_quiet(parser)
     options.add_env(parser)

@@ -34,21 +34,7 @@ def mean_margin(std: float, count: int) -> float:
 
 def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) -> Interval:
     """The percentile bootstrap. It is seeded, so the same values give the same interval."""
-    from scipy.stats import bootstrap
-
-    sample = np.asarray(values, dtype=np.float64)
-    if sample.size < 2:
-        return math.nan, math.nan
-    low, high = bootstrap(
-        (sample,),
-        statistic,
-        n_resamples=RESAMPLES,
-        vectorized=False,
-        confidence_level=CONFIDENCE,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
-    return float(low), float(high)
+    return _percentile_interval([np.asarray(values, dtype=np.float64)], statistic, vectorized=False)
 
 
 def interquartile_mean(values: ArrayLike) -> float:
@@ -63,16 +49,28 @@ def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Float
 
     `statistic` takes an array for each stratum, and reduces their last axis.
     """
+    return _percentile_interval(
+        strata, lambda *resampled, axis: statistic(*resampled), vectorized=True, batch=100
+    )
+
+
+def _percentile_interval(
+    samples: Sequence[Floats],
+    statistic: Callable[..., Floats | float],
+    *,
+    vectorized: bool,
+    batch: int | None = None,
+) -> Interval:
     from scipy.stats import bootstrap
 
-    if min(map(len, strata)) < 2:
+    if min(map(len, samples)) < 2:
         return math.nan, math.nan
     low, high = bootstrap(
-        strata,
-        lambda *resampled, axis: statistic(*resampled),
+        samples,
+        statistic,
         n_resamples=RESAMPLES,
-        batch=100,
-        vectorized=True,
+        batch=batch,
+        vectorized=vectorized,
         confidence_level=CONFIDENCE,
         method="percentile",
         rng=np.random.default_rng(0),
