@@ -18,6 +18,7 @@ class SimplificationSettings(Document):
     n_timesteps: pydantic.PositiveInt = 500_000
     tolerance: float = pydantic.Field(default=0.01, ge=0, lt=1)
     min_return: float | None = None
+    max_terms: pydantic.NonNegativeInt | None = None
     max_splits: pydantic.NonNegativeInt | None = None
     max_terms_per_split: pydantic.PositiveInt | None = None
     polish_only: bool = False
