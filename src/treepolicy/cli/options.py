@@ -35,7 +35,13 @@ def add_env(parser: argparse.ArgumentParser, nargs: str | None = None) -> None:
         help="package.Wrapper or file.py:Wrapper, with arguments as 'NAME: {key: value}'",
     )
     group.add_argument("--frame-stack", type=int, metavar="N", help="observe the last N frames")
-    group.add_argument("--describe", metavar="FILE", help="YAML with names, units and exclusions")
+    group.add_argument(
+        "--action-mask",
+        action="store_true",
+        default=None,
+        help="keep to the actions that action_masks() or info['action_mask'] allows",
+    )
+    group.add_argument("--describe", metavar="FILE", help="YAML with names, units and signals")
 
 
 def add_requirements(parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,7 @@ from treepolicy.environments.adapter import Adapter, Simulator
 from treepolicy.environments.box2d import FreshWorld, keeps_its_world
 from treepolicy.environments.copies import FirstCopy, VectorEnv
 from treepolicy.environments.instances import Instance, instance_of, is_unchanged
+from treepolicy.environments.masks import ActionMask
 from treepolicy.environments.registry import find_spec
 from treepolicy.environments.sharing import share_a_simulator
 from treepolicy.environments.wrappers import Wrapper, as_word, recorded_wrappers, resolve_wrappers
@@ -46,6 +47,7 @@ class Environment:
     packages: tuple[str, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()
     frame_stack: int | None = None
+    action_mask: bool = False
     simulator: Simulator = field(default_factory=Simulator, compare=False, repr=False)
     # treepolicy's own wrappers, which go outermost. Each also gets this, without them.
     around: tuple[Callable[[Env, "Environment"], Env], ...] = ()
@@ -74,6 +76,8 @@ class Environment:
             env = gym.wrappers.FrameStackObservation(
                 minigrid.stackable(env), self.frame_stack, padding_type="zero"
             )
+        if self.action_mask:
+            env = ActionMask(env)
         for wrap in self.around:
             env = wrap(env, dataclasses.replace(self, around=()))
         return env
@@ -226,6 +230,7 @@ def resolve_environment(
     gym_packages: Sequence[str] = (),
     env_wrapper: Any = None,
     frame_stack: int | None = None,
+    action_mask: bool = False,
     recorded: Provenance | None = None,
 ) -> Environment:
     """The environment that the user named, with what a policy `recorded` as the defaults."""
@@ -273,6 +278,7 @@ def resolve_environment(
         packages=environment.packages + packages,
         wrappers=wrappers if env_wrapper is None else resolve_wrappers(env_wrapper),
         frame_stack=int(frames) if frames and frames > 1 else None,
+        action_mask=bool(action_mask) or environment.action_mask,
     )
 
 

@@ -29,7 +29,7 @@ Origins = dict[int, tuple[int, str]]
 
 # These may delay, repeat or record, but every number means what it did.
 _TRANSPARENT = {
-    "Adapter",
+    *("ActionMask", "Adapter"),
     *("Autoreset", "DelayObservation", "FreshWorld", "HumanRendering", "Monitor"),
     *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
     *("RenderCollection", "StickyAction", "TimeLimit"),

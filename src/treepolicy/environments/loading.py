@@ -32,6 +32,7 @@ class EnvOptions(TypedDict, total=False):
     gym_packages: Sequence[str]
     env_wrapper: Any
     frame_stack: int | None
+    action_mask: bool
     describe: PathLike | Mapping[str, Any] | None
 
 
@@ -121,6 +122,7 @@ def load_task(
         gym_packages=options.get("gym_packages", ()),
         env_wrapper=options.get("env_wrapper"),
         frame_stack=options.get("frame_stack"),
+        action_mask=options.get("action_mask", False),
         recorded=recorded,
     )
     return describe_task(environment, options.get("describe"))

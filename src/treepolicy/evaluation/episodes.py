@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from treepolicy.environments.masks import Masks
 from treepolicy.evaluation.metrics import Metric
-from treepolicy.graph import Floats, Ints, Result, TreePolicy
+from treepolicy.graph import Controller, Floats, Ints, Result, Schema, TreePolicy
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ RETURNS_ONLY, VISITS, STEPS = Recording(), Recording(visits=True), Recording(ste
 
 @dataclass(frozen=True)
 class Episodes:
-    """The arrays and `metrics` hold a value for each episode. The lists and `measures` hold one
-    for each step, if steps were recorded. `visits` counts each split's (no, yes) edges, and
-    `extremes` comes with it: rows of `x` that hold the least and the most of each column.
+    """The arrays and `metrics` hold a value for each episode. The lists, `measures` and any
+    `masks` hold one for each step, if steps were recorded. `visits` counts each split's (no, yes)
+    edges, and `extremes` comes with it: rows of `x` with the least and the most of each column.
     """
 
     seeds: Ints
@@ -42,10 +43,13 @@ class Episodes:
     rewards: list[float] = field(default_factory=list)
     measures: dict[str, Floats] = field(default_factory=dict)
     extremes: list[Floats] = field(default_factory=list)
+    masks: Masks | None = None
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         def joined(values: list[Any]) -> Any:
+            if values[0] is None:
+                return None
             if isinstance(values[0], dict):
                 return {key: joined([value[key] for value in values]) for key in values[0]}
             if isinstance(values[0], np.ndarray):
@@ -71,6 +75,22 @@ class Episodes:
     def by_measure(self) -> dict[str, Floats]:
         """The return and each metric."""
         return {"return": self.returns, **self.metrics}
+
+    def encoded(self, schema: Schema) -> Floats:
+        """`x` at each step, as a policy with this schema would have read it."""
+        return schema.encode_batch(self.observations)
+
+    def outputs_of(self, teacher: Controller) -> Floats:
+        """The teacher's outputs at each step. One with a memory follows each episode."""
+        outputs = []
+        for seed, steps in zip(self.seeds.tolist(), self._slices(), strict=True):
+            teacher.reset(seed)
+            outputs.append(teacher.outputs(self.observations[steps]))
+        return np.concatenate(outputs)
+
+    def _slices(self) -> list[slice]:
+        ends = self.lengths.cumsum()
+        return list(map(slice, (ends - self.lengths).tolist(), ends.tolist()))
 
     def summary(self) -> dict[str, Any]:
         """The return, under the keys that every file and every `--json` gives it."""
