@@ -19,7 +19,7 @@ from treepolicy.environments.environment import Environment
 from treepolicy.environments.loading import load_task
 from treepolicy.files import write_file
 from treepolicy.sweeps.aggregation import aggregate
-from treepolicy.sweeps.plan import Job, SweepSettings
+from treepolicy.sweeps.plan import Job, SweepSettings, plan
 from treepolicy.sweeps.reporting import write_report
 from treepolicy.sweeps.summary import summarise, to_csv
 from treepolicy.sweeps.tables import summary_tables, to_latex, to_markdown
@@ -300,3 +300,11 @@ def test_each_run_has_a_process_of_its_own():
 
     tp.sweep(noting_its_process, seeds=2, n_timesteps=64, simplify=False, workers=1, quiet=True)
     assert len(set(Path("pids").read_text().split()) - {str(os.getpid())}) == 2
+
+
+def test_max_terms_reaches_the_recipe_of_each_tree():
+    settings = SweepSettings(env=SIGN, policy=["tnt", "mlp"], seeds=1, max_terms=5)
+    tree, mlp = plan(settings, Path("out"), tp.train)
+    assert tree.recipe["simplification"]["max_terms"] == 5 and "simplification" not in mlp.recipe
+    with pytest.raises(tp.TreePolicyError, match="--no-simplify"):
+        tp.sweep(SIGN, max_terms=5, simplify=False)

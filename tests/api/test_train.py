@@ -149,6 +149,9 @@ def test_tensorboard_gets_the_usual_names():
         (["--env", SIGN, "--depth", "99"], "12"),
         (["--env", SIGN, "--depth", "2", "--max-splits", "3"], "not both"),
         (["--env", SIGN, "--seed", "-1"], "seed"),
+        (["--env", SIGN, "--max-terms", "-1"], "max_terms"),
+        (["--env", SIGN, "--max-terms", "3", "--no-simplify"], "--no-simplify"),
+        (["--env", SIGN, "--max-terms", "3", "--policy", "mlp"], "MLP"),
         (["--env", SIGN, "--algo", "sac"], "ppo, a2c, dqn"),
         (["--env", SIGN, "--device", "abacus"], "abacus"),
         (["--env", SIGN, "--out", "file/run"], "Cannot write"),
@@ -219,3 +222,10 @@ def test_every_packaged_recipe_is_valid_for_its_environment(method):
 )
 def test_settings_for_frozen_lake_are_still_those_of_ppo(given, algo):
     assert resolve_recipe("dtsemnet", load_task("FrozenLake-v1"), overrides=given).algo == algo
+
+
+@pytest.mark.slow
+def test_max_terms_is_recorded_in_the_recipe_and_the_command():
+    run = train(SIGN, max_terms=2, simplify=True, test_episodes=2)
+    assert "max_terms: 2" in (run.path / "recipe.yaml").read_text()
+    assert "--max-terms 2" in run.policy.provenance.commands[0]

@@ -89,7 +89,7 @@ def test_the_best_on_validation_is_kept_and_not_the_last(monkeypatch):
     states = list(dagger().rounds())
     assert [state.is_best for state in states] == [True, True, False, False]
     assert states[-1].best.graph.thresholds.tolist() == [0]
-    assert states[2].validation_return < states[3].validation_return < states[1].validation_return
+    assert states[2].validation[0] < states[3].validation[0] < states[1].validation[0]
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ def check_nothing_is_corrupt():
 
 
 def curve():
-    return np.loadtxt(RUN.curve, delimiter=",", skiprows=1, ndmin=2).tolist()
+    return np.loadtxt(RUN.curve, delimiter=",", skiprows=1, usecols=(0, 1), ndmin=2).tolist()
 
 
 @pytest.mark.slow

@@ -26,12 +26,14 @@ from treepolicy.training.commands import command_line, env_flags
 from treepolicy.training.curve import check_tensorboard
 from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.recipes import (
+    MAX_TERMS,
     WRAPPING,
     check_method,
     is_distilled,
     overlay,
     recipe_keys,
     resolve_recipe,
+    term_limit,
     with_wrapping,
 )
 from treepolicy.training.reinforcement import as_callbacks
@@ -99,6 +101,7 @@ def train(
     seed: int = _SEED,
     depth: int | None = None,
     max_splits: int | None = None,
+    max_terms: int | None = None,
     algo: str | None = None,
     n_timesteps: int | None = None,
     config: PathLike | Mapping[str, Any] | None = None,
@@ -130,7 +133,7 @@ def train(
     policy is distilled; "em" and "tnt" train an MLP teacher if there is none. `init` continues
     reinforcement learning from a tree, and `keep_terms` lets none be added. The policy keeps the
     `requirements` in that file, and the lines `require` and `vary`. `config` and `hyperparams` go
-    over the packaged recipe.
+    over the packaged recipe. `max_terms` asks the search for the best policy within that size.
 
     `vector_env` is "off", "envpool" or a factory of `num_envs` copies. Other episodes are played by
     `workers` processes, or on the Dask cluster at `scheduler`. `callback` is what SB3's `learn`
@@ -143,6 +146,7 @@ def train(
         "n_timesteps": n_timesteps,
     }
     overrides = dict(hyperparams or {}) | {k: v for k, v in sizing.items() if v is not None}
+    overrides |= term_limit(max_terms, simplify=simplify)
     asked = RequirementOptions(requirements, require, vary, no_requirements)
     if resume is not None:
         given = sizing | {"policy": policy, "seed": seed, "device": device, "config": config}
@@ -150,6 +154,7 @@ def train(
         given |= {"simplify": None if simplify else False, "tensorboard_log": tensorboard_log}
         given |= {
             "callback": callback,
+            "max_terms": max_terms,
             "keep_terms": keep_terms or None,
             "test_episodes": test_episodes,
         }
@@ -198,7 +203,7 @@ def train(
     flags = {"describe": options.get("describe"), "policy": method, "seed": seed, **sizing}
     flags |= _recipe_flags(config, hyperparams) | {"teacher": teacher, "init": init}
     flags |= {"no_simplify": not simplify, "vector_env": vector_env, "keep_terms": keep_terms}
-    flags |= {"test_episodes": test_episodes, **asked.flags()}
+    flags |= {"max_terms": max_terms, "test_episodes": test_episodes, **asked.flags()}
     command = command_line("train", **env_flags(task.environment), **flags)
     earlier = start.provenance if start else Provenance()
     record = RunRecord(
@@ -258,6 +263,8 @@ def _check_combination(
         raise InputError("Name an environment with --env, such as --env CartPole-v1.")
     if method == "mlp" and teacher is not None:
         raise InputError("The MLP baseline learns from rewards, and takes no --teacher.")
+    if method == "mlp" and MAX_TERMS in overrides:
+        raise InputError("--max-terms limits the size of rules, and the MLP baseline has none.")
     if init is not None and (method != "dtsemnet" or teacher is not None):
         raise InputError(
             "--init continues reinforcement learning: use --policy dtsemnet and no --teacher."

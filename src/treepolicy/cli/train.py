@@ -39,6 +39,9 @@ def add_learning_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--trust", action="store_true", default=None, help="let a custom teacher's file run code"
     )
+    group.add_argument(
+        "--max-terms", type=int, metavar="N", help="the best policy with at most N terms"
+    )
     options.add_switch_off(group, "simplify", help="keep the policy as it was learned")
     options.add_test_episodes(group)
     options.add_vector_env(group)

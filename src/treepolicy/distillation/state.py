@@ -31,11 +31,17 @@ class State:
         return self.latest is self.best
 
     @property
-    def validation_return(self) -> float:
-        """Of `latest`. If it left the race early, its episodes may have been easy ones, so
-        it is placed by how far it trailed the best on them.
+    def validation(self) -> tuple[float, float, int]:
+        """The mean return of `latest`, the deviation that gives its error, and its episodes.
+
+        If it left the race early, those may have been easy ones, so it is placed by how far it
+        trailed the best on them: the difference estimator of two-phase sampling.
         """
-        return float(self.best_returns.mean() + np.nanmean(self.returns - self.best_returns))
+        played = np.isfinite(self.returns)
+        own, share = self.returns[played], played.mean()
+        gaps = own - self.best_returns[played]
+        variance = share * own.var() + (1 - share) * gaps.var()
+        return float(self.best_returns.mean() + gaps.mean()), float(np.sqrt(variance)), len(own)
 
     def to_arrays(self) -> dict[str, Any]:
         return {

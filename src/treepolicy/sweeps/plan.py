@@ -24,6 +24,7 @@ from treepolicy.training.recipes import (
     check_method,
     recipe_keys,
     resolve_recipe,
+    term_limit,
     with_wrapping,
 )
 from treepolicy.training.run_folder import file_name
@@ -49,6 +50,7 @@ class SweepSettings(Document):
     seeds: pydantic.PositiveInt | OneOrMore[Seed] = 3
     depth: OneOrMore[int] | None = None
     max_splits: OneOrMore[int] | None = None
+    max_terms: int | None = None
     grid: dict[str, OneOrMore[Any]] = {}
     baseline: bool = False
     algo: str | None = None
@@ -183,6 +185,9 @@ def _variants(task: Task, settings: SweepSettings, train: Callable[..., object])
         include={"algo", "n_timesteps"}, exclude_none=True
     )
     methods = [check_method(policy) for policy in settings.policy]
+    limit = term_limit(settings.max_terms, simplify=settings.simplify)
+    if limit and set(methods) == {"mlp"}:
+        raise InputError("--max-terms limits the size of rules, and the MLP baseline has none.")
     for method in methods:
         has_teacher = settings.teacher is not None and method != "mlp"
         for size, point in itertools.product(sizes if sizes and method != "mlp" else [{}], points):
@@ -191,7 +196,7 @@ def _variants(task: Task, settings: SweepSettings, train: Callable[..., object])
                 method,
                 wrapped,
                 config=settings.config,
-                overrides=shared | size | point,
+                overrides=shared | limit | size | point,
                 has_teacher=has_teacher,
             )
             keys = recipe_keys(recipe, method, has_teacher=has_teacher)

@@ -1,37 +1,61 @@
 """The learning curve: curve.csv, and TensorBoard under SB3's names."""
 
+import math
 from pathlib import Path
 
+import numpy as np
 from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputFormat
 
 from treepolicy.errors import import_extra
+from treepolicy.evaluation.statistics import mean_margin
 from treepolicy.files import check_writable, write_file
+from treepolicy.graph import Floats
+from treepolicy.phrasing import counted
 
-_HEADER = "env_steps,validation_return"
+_COLUMNS = ("env_steps", "validation_return", "episodes", "low", "high")
 
 
 class Curve:
+    """`low` and `high` bound the 95% interval. Points written by version 0.1 have only a mean."""
+
     def __init__(self, path: Path, tensorboard_folder: Path | None = None) -> None:
         self._path = path
-        rows = path.read_text(encoding="utf-8").split()[1:] if path.exists() else []
-        self._points = {int(steps): float(mean) for steps, mean in (row.split(",") for row in rows)}
+        lines = path.read_text(encoding="utf-8").split()[1:] if path.exists() else []
+        self._rows = [line.split(",") for line in lines]
         outputs: list[KVWriter] = []
         if tensorboard_folder is not None:
             check_tensorboard(tensorboard_folder)
             outputs.append(TensorBoardOutputFormat(str(tensorboard_folder)))
         self.logger = Logger(None, outputs)
 
-    def add(self, env_steps: int, mean_return: float) -> None:
+    def add(self, env_steps: int, mean: float, std: float, episodes: int) -> None:
         """A resumed run repeats the steps after its checkpoint, and replaces their points."""
-        self._points = {steps: mean for steps, mean in self._points.items() if steps < env_steps}
-        self._points[env_steps] = mean_return
-        rows = (f"{steps},{mean:.6g}" for steps, mean in self._points.items())
-        write_file(self._path, "\n".join([_HEADER, *rows]) + "\n")
-        self.logger.record("eval/mean_reward", mean_return)
+        margin = mean_margin(std, episodes)
+        interval = [] if math.isnan(margin) else [f"{mean - margin:.6g}", f"{mean + margin:.6g}"]
+        self._rows = [row for row in self._rows if int(row[0]) < env_steps]
+        self._rows.append([str(env_steps), f"{mean:.6g}", str(episodes), *interval])
+        lines = (
+            ",".join(row) + "," * (len(_COLUMNS) - len(row)) for row in [_COLUMNS, *self._rows]
+        )
+        write_file(self._path, "\n".join(lines) + "\n")
+        self.logger.record("eval/mean_reward", mean)
         self.logger.dump(env_steps)
 
     def close(self) -> None:
         self.logger.close()
+
+
+def moments(returns: Floats) -> tuple[float, float, int]:
+    """The mean, deviation and number of the episodes played. The others are NaN."""
+    played = returns[np.isfinite(returns)]
+    return float(played.mean()), float(played.std()), len(played)
+
+
+def describe_kept(returns: Floats) -> str:
+    """Not "the best return": this estimate moves either way as the policy plays more episodes."""
+    mean, std, episodes = moments(returns)
+    margin = f" +/- {mean_margin(std, episodes):.3g}" if episodes > 1 else ""
+    return f"kept policy: {mean:.5g}{margin} over {counted(episodes, 'episode')}"
 
 
 def check_tensorboard(folder: Path) -> None:

@@ -39,7 +39,7 @@ from treepolicy.training import warm_start
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.commands import command_line, env_flags
 from treepolicy.training.constrained_env import constrained
-from treepolicy.training.curve import Curve
+from treepolicy.training.curve import Curve, describe_kept
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe, recipe_keys
 from treepolicy.training.reinforcement import ReinforcementLearning
@@ -184,9 +184,9 @@ class Pipeline:
                 if state.is_best:
                     self._note_ranges(narrow_ranges(state.latest.schema, state.dataset.x))
                     self._keep(state.latest)
-                curve.add(state.env_steps, state.validation_return)
+                curve.add(state.env_steps, *state.validation)
                 checkpoint.save(state.to_arrays())
-                advance(state.rounds, f"best return {state.best_returns.mean():.1f}")
+                advance(state.rounds, describe_kept(state.best_returns))
         return {"learning": evaluator.steps}
 
     def _simplify(self) -> TreePolicy:

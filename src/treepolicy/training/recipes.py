@@ -34,6 +34,7 @@ _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ort
 _TREE_KWARGS = ("hidden", "critic_lr_scale")
 _VALIDATIONS_WITHOUT_GAIN, _ROUNDS_WITHOUT_GAIN = 4, 5
 _SIZES = ("depth", "max_splits")
+MAX_TERMS = "simplification.max_terms"
 WRAPPING = ("env_wrapper", "frame_stack")
 # What still holds when a recipe's algorithm is replaced by another.
 _ANY_ALGORITHM = (*_SIZES, *WRAPPING, "simplification", "distillation")
@@ -140,6 +141,15 @@ def with_wrapping(
     }
     merged: EnvOptions = options | keys
     return merged
+
+
+def term_limit(max_terms: int | None, *, simplify: bool) -> Layer:
+    """`--max-terms` as a recipe key."""
+    if max_terms is None:
+        return {}
+    if not simplify:
+        raise InputError("--max-terms is met by the search, which --no-simplify skips. Drop one.")
+    return {MAX_TERMS: max_terms}
 
 
 def _written(config: PathLike | Mapping[str, Any] | None) -> tuple[str, Mapping[str, Any]]:

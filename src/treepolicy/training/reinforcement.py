@@ -29,7 +29,7 @@ from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
 from treepolicy.teachers.resolver import resolve_controller
 from treepolicy.training.checkpoints import CheckpointFile
-from treepolicy.training.curve import Curve
+from treepolicy.training.curve import Curve, describe_kept, moments
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.plateau import Plateau
 from treepolicy.training.recipes import Recipe
@@ -175,7 +175,7 @@ class ReinforcementLearning(BaseCallback):
                 self._keep(tree)
             self._agent.save(self._folder)
             self._is_solved = self._objective.stays_perfect(candidate, self._all_episodes)
-        self._curve.add(self._agent.model.num_timesteps, candidate.mean)
+        self._curve.add(self._agent.model.num_timesteps, *moments(candidate.returns))
         assert self._best is not None
         self._plateau.add_validation(self._best.returns)
         is_stuck = self._plateau.is_reached and not self._best.violation.amount
@@ -192,7 +192,7 @@ class ReinforcementLearning(BaseCallback):
 
     def _report(self) -> None:
         assert self._best is not None
-        note = f"best validation return {self._best.mean:.5g}"
+        note = describe_kept(self._best.returns)
         done = min(self._agent.model.num_timesteps, self._recipe.n_timesteps)
         if self._is_finished:
             note += ", the best possible" if self._is_solved else ", and no longer rising"
