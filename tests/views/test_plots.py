@@ -15,7 +15,7 @@ from treepolicy.evaluation.trace import step_seconds
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
 from treepolicy.views.leaves import leaf_shades
 from treepolicy.views.style import figure_bytes
-from treepolicy.views.trajectory import LimitLine, plot_trajectory
+from treepolicy.views.trajectory import plot_trajectory
 
 
 @pytest.fixture(scope="module")
@@ -56,17 +56,17 @@ def test_no_motor_is_left_out():
     assert levels == pytest.approx(np.arange(8) / 10)
 
 
-def test_guards_and_limits_are_lines_over_real_time():
+def test_comments_claims_and_limits_are_lines_over_real_time():
     rules = "# keep in\nif -2 * position < -14: left\nelif time > 1: left\nelse: right"
-    trace = tp.evaluate(tp.from_rules(rules, Walk), Walk, episodes=1).trace()
-    limits = [LimitLine("return", -9, "least")]
-    position, time, _, total = plot_trajectory(trace, limits=limits, step_seconds=900).axes
-    assert [[line.get_ydata()[0] for line in a.lines] for a in (position, time, total)] == [
-        [7],
-        [],
-        [-9],
-    ]
+    require = ['"late": when time > 2 then action == left', "return >= -9"]
+    require += ["position:max <= 6", "mean position:sum <= 20"]
+    result = tp.evaluate(tp.from_rules(rules, Walk), Walk, episodes=1, require=require)
+    position, time, _, each, summed, total = plot_trajectory(result.trace(), step_seconds=900).axes
+    drawn = [line.get_ydata()[0] for a in (position, time, each, summed, total) for line in a.lines]
+    assert drawn == [7, 2, 6, 20, -9]
     assert "7: keep in" in position.get_title("right") and position.get_ylim()[1] > 7
+    assert "2: late" in time.get_title("right") and "on average" in summed.get_title("right")
+    assert summed.collections[-1].get_offsets()[:, 1].tolist() == [1, 3, 4, 4]
     assert total.get_xlabel() == "time (min)"
     assert time.collections[-1].get_offsets()[:, 0].tolist() == [0, 15, 30, 45]
 

@@ -11,7 +11,6 @@ from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES
 from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.trace import step_seconds
 from treepolicy.files import PathLike, reserving
 from treepolicy.graph.storage import to_json
 from treepolicy.requirements.options import RequirementOptions
@@ -60,7 +59,6 @@ def report(
     if answers is not None:  # This page does check the limits.
         notes = tuple(note for note in answers.notes if not note.startswith("Not checked"))
         answers = dataclasses.replace(answers, notes=notes, unchecked_limits=())
-    seconds = step_seconds(task)
     others = name_entries(baselines)
     (name,) = name_entries([policy])
     entries = {f"{name} (reported)" if name in others else name: loaded, **others}
@@ -99,7 +97,6 @@ def report(
         diffs=[diff_of(rival, ours, claims) for rival in rivals if rival.policy is not None],
         commands=commands,
         downloads=downloads,
-        step_seconds=seconds,
     )
     return page if out is None else page.save(out)
 

@@ -1,12 +1,12 @@
 """Which features a plot or a page shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import Schema
+from treepolicy.graph import Feature, Schema
 from treepolicy.phrasing import did_you_mean
 
 
@@ -34,3 +34,8 @@ def find_features(schema: Schema, names: Iterable[str]) -> list[int]:
             raise InputError(f"There is no feature '{name}'.{hint}")
         found.append(places[name])
     return found
+
+
+def value_names(feature: Feature) -> Sequence[str]:
+    """What a flag's or a category's values are called, from the lowest. A number has none."""
+    return ("no", "yes") if feature.kind == "flag" else feature.categories

@@ -15,7 +15,7 @@ from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.evaluation.trace import Trace, leaves_reached
 from treepolicy.exporters import palette
 from treepolicy.graph import Feature, Floats, Ints, TreePolicy
-from treepolicy.views.features import features_by_influence, find_features
+from treepolicy.views.features import features_by_influence, find_features, value_names
 from treepolicy.views.leaves import leaf_labels, leaf_shades, policy_and_leaves
 from treepolicy.views.style import MUTED, new_figure, styled
 from treepolicy.views.trajectory import add_legend
@@ -114,7 +114,7 @@ def _scattered(feature: Feature, values: Floats, rng: np.random.Generator) -> Fl
 
 def _label(axis: Axis, feature: Feature) -> None:
     axis.set_label_text(feature.label)
-    names = ("no", "yes") if feature.kind == "flag" else feature.categories
+    names = value_names(feature)
     if 0 < len(names) <= MAX_CATEGORY_TICKS:
         axis.set_ticks(feature.bounds[0] + np.arange(len(names)), names)
 

@@ -26,7 +26,6 @@ from treepolicy.views.history import linked_history, phrases
 from treepolicy.views.leaves import policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
 from treepolicy.views.style import figure_bytes
-from treepolicy.views.trajectory import LimitLine, plot_trajectory
 from treepolicy.views.verdict import TONES, findings
 
 MAX_FEATURE_ROWS = 48
@@ -49,19 +48,15 @@ def report_page(
     diffs: Sequence[Diff],
     commands: Sequence[str],
     downloads: Downloads,
-    step_seconds: float | None = None,
-    limits: Sequence[LimitLine] = (),
 ) -> Page:
     """The first of `comparison` is the policy, and the others are its baselines.
 
-    `commands` make the page again from `downloads`. `limits` are drawn in the trajectory.
+    `commands` make the page again from `downloads`.
     """
     evaluation = comparison[0]
     trace = evaluation.trace()
     policy, _ = policy_and_leaves(trace, "a report")
     policy = evaluation.policy or policy  # With the visits of all its scenarios.
-    worst = evaluation.trace(evaluation.worst_seed)
-    trajectory = plot_trajectory(worst, limits=limits, step_seconds=step_seconds)
     picture = to_svg(policy)
     unzipping = [shlex.join(["python", "-m", "zipfile", "-e", a, "."]) for a in downloads.archives]
     html = render(
@@ -79,7 +74,7 @@ def report_page(
         scenarios=evaluation.compliance and _plot(evaluation.plot(), ""),
         claims=claims,
         diffs=diffs,
-        plots=_behaviour(evaluation, trajectory),
+        plots=_behaviour(evaluation),
         features=_features(trace),
         least_width=_least_width,
         provenance=_provenance(evaluation.made, policy.rules_hash),
@@ -134,9 +129,9 @@ def _plot(figure: Figure, caption: str) -> _Plot:
     return _Plot(url, round(100 * figure.get_figwidth()), caption)
 
 
-def _behaviour(evaluation: Evaluation, trajectory: Figure) -> list[_Plot]:
+def _behaviour(evaluation: Evaluation) -> list[_Plot]:
     caption = "The worst episode, coloured by the leaf that acted."
-    plots = [_plot(trajectory, caption)]
+    plots = [_plot(evaluation.plot_trajectory(), caption)]
     if len(evaluation.seeds) > 1:
         caption = "A leaf that the worst episodes favour is a place to look for their cause."
         plots.append(_plot(evaluation.plot_leaf_use(), caption))
@@ -152,13 +147,18 @@ def _features(trace: Trace) -> Table:
     for place in sorted(features_by_influence(trace)[:MAX_FEATURE_ROWS]):
         feature, values = trace.schema.features[place], trace.inputs[:, place]
         ranges = ((values.min(), values.max()), feature.bounds)
-        visited, declared = (Cell(f"{low:.4g} to {high:.4g}") for low, high in ranges)
+        visited, declared = (Cell(" to ".join(map(_number, ends))) for ends in ranges)
         clamp = "clamped to [{:.4g}, {:.4g}]".format(*feature.clamp) if feature.clamp else ""
         rows.append([Cell(feature.name, clamp), Cell(feature.unit), visited, declared])
     title = "The episodes are evidence only for the states that they visited"
     if len(rows) < len(trace.schema.features):
         title += f" ({len(rows)} of {len(trace.schema.features)} features shown)"
     return Table(title, ["feature", "unit", "visited", "declared"], rows)
+
+
+def _number(value: float) -> str:
+    """Four digits, or every whole one."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _setting(env: str | None, recorded: Provenance) -> str:

@@ -31,6 +31,11 @@ def plot_returns(evaluations: Sequence[Evaluation], limits: Sequence[Limit] = ()
         ends = {end for one in limits if one.measure == measure for end in (one.low, one.high)}
         for end in filter(math.isfinite, ends):
             axes.axvline(end, color=INK, linestyle="--", linewidth=1)
+        left, right = axes.dataLim.intervalx
+        if (
+            0 <= right - left <= 1e-9 * max(abs(left), 1)
+        ):  # Or the ticks would show rounding errors.
+            axes.set_xlim(left - 1, left + 1)
         axes.set_title(wrapped(measure))
         axes.grid(axis="x")
         axes.spines["left"].set_visible(False)

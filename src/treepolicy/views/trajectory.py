@@ -1,7 +1,7 @@
 """One episode over time, coloured by the leaf that acted."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ from matplotlib.patches import Patch
 
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
-from treepolicy.graph import DiscreteActions, Floats, Ints, TreePolicy
-from treepolicy.views.features import features_by_influence, find_features
+from treepolicy.graph import DiscreteActions, Feature, Floats, Ints
+from treepolicy.views.features import features_by_influence, find_features, value_names
 from treepolicy.views.leaves import leaf_labels, leaf_shades
+from treepolicy.views.limit_lines import LimitLine, limit_lines
 from treepolicy.views.style import ACCENT, INK, WARNING, new_figure, shortened, styled, wrapped
 
 DEFAULT_FEATURES = 5
@@ -25,18 +26,13 @@ MAX_NAMED_TICKS = 12
 _TIME_UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 
 
-class LimitLine(NamedTuple):
-    """A line at `value`, in the panel of the feature, action or key of `info` called `name`."""
-
-    name: str
-    value: float
-    label: str
-
-
 class _Panel(NamedTuple):
-    """An action `is_held` until the next step. `ticks` names the values 0, 1, ... of a choice."""
+    """An action `is_held` until the next step. `ticks` names the values 0, 1, ... of a choice.
 
-    name: str
+    The panel shows the limits on any of `names`.
+    """
+
+    names: Collection[str]
     title: str
     values: Floats
     is_held: bool = False
@@ -52,14 +48,13 @@ def plot_trajectory(
     trace: Trace,
     features: Sequence[str] | None = None,
     *,
-    limits: Sequence[LimitLine] = (),
     step_seconds: float | None = None,
 ) -> Figure:
     """A panel for each feature, action and measure, then one for the return.
 
-    The policy's guards are drawn beside `limits`. With `step_seconds` the axis is real time.
+    The policy's limits are drawn as lines. With `step_seconds` the axis is real time.
     """
-    limits = [*(guard_lines(trace.policy) if trace.policy else ()), *limits]
+    limits = limit_lines(trace.policy) if trace.policy else []
     panels = _panels(trace, features, {limit.name for limit in limits})
     groups, labels, colours = _groups(trace)
     time_label, step = _time_axis(len(groups), step_seconds)
@@ -71,7 +66,7 @@ def plot_trajectory(
     places = list(grid.T.flat)
     for axes, panel in zip(places, panels, strict=False):
         _draw_line(axes, panel, step, [colours[group] for group in groups])
-        _draw_limits(axes, [limit for limit in limits if limit.name == panel.name])
+        _draw_limits(axes, [limit for limit in limits if limit.name in panel.names])
         axes.set_title(panel.title, fontsize=8.5, fontweight="normal", color=INK, pad=3)
     for unused in places[len(panels) :]:
         unused.set_visible(False)
@@ -84,16 +79,6 @@ def plot_trajectory(
     if labels:
         add_legend(figure, groups, labels, colours)
     return figure
-
-
-def guard_lines(policy: TreePolicy) -> list[LimitLine]:
-    """The threshold of each split that has a note and asks about one quantity."""
-    lines = []
-    for split, (((index, weight), *others), threshold, _, _) in enumerate(policy.graph.splits):
-        column = policy.schema.columns[index]
-        if policy.notes.get(split) and not others and not column.is_binary:
-            lines.append(LimitLine(column.name, threshold / weight, policy.notes[split]))
-    return lines
 
 
 def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[str]) -> None:
@@ -116,18 +101,30 @@ def _panels(trace: Trace, features: Sequence[str] | None, limited: set[str]) -> 
         chosen = sorted({*features_by_influence(trace)[:DEFAULT_FEATURES], *with_limits})
     else:
         chosen = find_features(schema, [features] if isinstance(features, str) else features)
-    panels = [
-        _Panel(schema.features[i].name, schema.features[i].label, trace.inputs[:, i])
-        for i in chosen
-    ]
+    panels = [_feature_panel(schema.features[i], trace.inputs[:, i]) for i in chosen]
     if isinstance(actions, DiscreteActions):
         taken = actions.encode(trace.actions).argmax(axis=1).astype(np.float64)
-        panels.append(_Panel("action", "action", taken, True, actions.names))
+        panels.append(_Panel((), "action", taken, True, actions.names))
     else:
         outputs = zip(actions.names, actions.labels, trace.actions.T, strict=True)
-        panels += [_Panel(name, f"action: {label}", taken, True) for name, label, taken in outputs]
-    panels += [_Panel(key, f"info: {key}", values) for key, values in trace.measures.items()]
-    return [*panels, _Panel("return", "return so far", trace.rewards.cumsum())]
+        panels += [_Panel((), f"action: {label}", taken, True) for name, label, taken in outputs]
+    panels += [p for key in trace.measures for p in _measure_panels(key, trace, limited)]
+    return [*panels, _Panel({"return"}, "return so far", trace.rewards.cumsum())]
+
+
+def _feature_panel(feature: Feature, values: Floats) -> _Panel:
+    if not value_names(feature):
+        return _Panel({feature.name}, feature.label, values)
+    return _Panel((), feature.label, values - feature.start, True, value_names(feature))
+
+
+def _measure_panels(key: str, trace: Trace, limited: set[str]) -> list[_Panel]:
+    """A limit on a sum is a line only in a panel that sums."""
+    values, summed = trace.measures[key], f"{key}:sum"
+    others = {name for name in limited - {summed} if name.rpartition(":")[0] == key}
+    each = _Panel(others, f"info: {key}", values)
+    so_far = _Panel({summed}, f"info: {key}, summed so far", np.nancumsum(values))
+    return [each] if summed not in limited else [each, so_far] if others else [so_far]
 
 
 def _time_axis(n_steps: int, step_seconds: float | None) -> tuple[str, float]:
