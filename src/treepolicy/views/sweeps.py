@@ -17,6 +17,7 @@ from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled, wrapp
 
 _PANELS_A_ROW = 3
 _BAND = 0.15
+_LARGEST_DOT = 22
 
 Colours = Mapping[str, str]
 
@@ -28,8 +29,10 @@ def variant_colours(variants: Sequence[str]) -> Colours:
 
 @styled()
 def plot_learning_curves(curves: pd.DataFrame, colours: Colours) -> Figure:
-    """`curves` has env, variant, seed, env_steps and validation_return."""
+    """`curves` has env, variant and seed, and the columns of each run's curve.csv."""
     figure = new_figure()
+    curves = curves.reindex(columns=curves.columns.union(["episodes", "low", "high"]))
+    most_episodes = curves["episodes"].max()
     for axes, rows in _panels(figure, curves, "learning steps", "validation return"):
         for variant, points in rows.groupby("variant", sort=False):
             runs = [(r["env_steps"], r["validation_return"]) for _, r in points.groupby("seed")]
@@ -42,13 +45,27 @@ def plot_learning_curves(curves: pd.DataFrame, colours: Colours) -> Figure:
             axes.fill_between(
                 steps, seeds.min(axis=0), seeds.max(axis=0), color=colour, alpha=_BAND, linewidth=0
             )
+        axes.set_ylim(axes.get_ylim())  # The interval of a few episodes would flatten the curves.
+        _draw_validations(axes, rows.dropna(subset="episodes"), colours, most_episodes)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    marks = {
+    marks: dict[str, Artist] = {
         "mean of the seeds": Line2D([], [], color=MUTED),
         "lowest to highest seed": Patch(color=MUTED, alpha=2 * _BAND, linewidth=0),
     }
+    if pd.notna(most_episodes):
+        counts = dict.fromkeys(f"{n:.0f}" for n in (curves["episodes"].min(), most_episodes))
+        area = f"by size: {' to '.join(counts)} episodes"
+        marks[area] = Line2D([], [], color=MUTED, marker="o", ms=4, ls="", alpha=0.6)
+        marks["95% interval of those"] = Line2D([], [], color=MUTED, marker="|", ms=10, ls="", alpha=0.6)
     _add_legend(figure, curves, colours, marks)
     return figure
+
+
+def _draw_validations(axes: Axes, points: pd.DataFrame, colours: Colours, most: float) -> None:
+    shades, steps = [colours[variant] for variant in points["variant"]], points["env_steps"]
+    areas = _LARGEST_DOT * points["episodes"] / most
+    axes.vlines(steps, points["low"], points["high"], shades, linewidth=0.7, alpha=0.3)
+    axes.scatter(steps, points["validation_return"], areas, shades, alpha=0.5, linewidths=0)
 
 
 @styled()

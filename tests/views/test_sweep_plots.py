@@ -1,0 +1,31 @@
+import numpy as np
+import pandas as pd
+
+from treepolicy.views.sweeps import plot_learning_curves, variant_colours
+
+COLOURS = variant_colours(["em"])
+OLD_CURVE = pd.DataFrame({"env_steps": [100, 200, 300], "validation_return": [9.0, 5.0, 6.0]})
+RUN = {"env": "Walk", "variant": "em", "seed": 0}
+
+
+def legend_of(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+def test_each_point_of_a_curve_shows_its_episodes_and_its_interval():
+    curve = OLD_CURVE.assign(episodes=[1, 2, 40], low=[np.nan, -90, 5.5], high=[np.nan, 100, 6.5])
+    figure = plot_learning_curves(curve.assign(**RUN), COLOURS)
+    (axes,) = figure.axes
+    _, bars, dots = axes.collections
+    assert [bar.tolist() for bar in bars.get_segments()[1:]] == [
+        [[200, -90], [200, 100]],
+        [[300, 5.5], [300, 6.5]],
+    ]
+    assert (40 * dots.get_sizes() / dots.get_sizes().max()).round(6).tolist() == [1, 2, 40]
+    assert 4 < axes.get_ylim()[0] < axes.get_ylim()[1] < 10
+    assert "by size: 1 to 40 episodes" in legend_of(figure)
+
+
+def test_a_curve_of_the_release_has_no_intervals_and_claims_none():
+    figure = plot_learning_curves(OLD_CURVE.assign(**RUN), COLOURS)
+    assert legend_of(figure) == ["em", "mean of the seeds", "lowest to highest seed"]
