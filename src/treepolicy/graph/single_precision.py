@@ -66,16 +66,7 @@ class SinglePrecisionController(Controller):
         self.actions, self.n_parameters = policy.schema.actions, policy.n_terms
 
     def act(self, observation: Any) -> Any:
-        graph, actions, x = self._rounded.graph, self._rounded.schema.actions, self.x(observation)
-        leaf = leaf_of(graph, x)
-        if not isinstance(actions, ContinuousActions):
-            return actions.decode_one(graph.leaves.output(leaf, x))
-        with np.errstate(all="ignore"):
-            outputs = [_sum(terms, x) + bias for terms, bias in graph.leaves.equations[leaf]]
-            action = _apply_rule(actions, np.array(outputs, np.float32))
-        if not np.isfinite(action).all():
-            raise InputError("The observation is so large that the action overflows in float32.")
-        return action.astype(actions.dtype).reshape(-1 if actions.shape is None else actions.shape)
+        return action_at(self._rounded, self.x(observation))
 
     def x(self, observation: Any) -> list[float]:
         """The columns that the rules read, each of them a float32."""
@@ -84,6 +75,20 @@ class SinglePrecisionController(Controller):
             0
         ].tolist()
         return x
+
+
+def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
+    """The environment's action for the columns `x`, under a `rounded` policy."""
+    graph, actions = policy.graph, policy.schema.actions
+    leaf = leaf_of(graph, x)
+    if not isinstance(actions, ContinuousActions):
+        return actions.decode_one(graph.leaves.output(leaf, x))
+    with np.errstate(all="ignore"):
+        outputs = [_sum(terms, x) + bias for terms, bias in graph.leaves.equations[leaf]]
+        action = apply_rule(actions, np.array(outputs, np.float32))
+    if not np.isfinite(action).all():
+        raise InputError("The observation is so large that the action overflows in float32.")
+    return action.astype(actions.dtype).reshape(-1 if actions.shape is None else actions.shape)
 
 
 def leaf_of(graph: Graph, x: Sequence[float]) -> int:
@@ -103,7 +108,7 @@ def _sum(terms: Terms, x: Sequence[float]) -> np.float32:
     return total
 
 
-def _apply_rule(actions: ContinuousActions, outputs: Any) -> Any:
+def apply_rule(actions: ContinuousActions, outputs: Any) -> Any:
     low, high = (bound.astype(np.float32) for bound in actions.bounds)
     if actions.rule == "tanh":
         # By way of float64, so that it does not depend on this machine's tanhf.
