@@ -69,6 +69,7 @@ class SweepSettings(Document):
     gym_packages: list[str] = []
     env_wrapper: Any = None
     frame_stack: int | None = None
+    action_mask: bool = False
     describe: Path | dict[str, Any] | None = None
 
 
@@ -106,7 +107,7 @@ class Job:
             settings.simplify,
             settings.describe,
             self.values,
-            *filter(None, [settings.vector_env, settings.test_episodes]),
+            *filter(None, [settings.vector_env, settings.test_episodes, environment.action_mask]),
         ]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
         name = f"{file_name(self.label)}_{digest.hexdigest()[:6]}"

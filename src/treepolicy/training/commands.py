@@ -28,6 +28,7 @@ def env_flags(environment: Environment) -> dict[str, Any]:
         "gym_packages": environment.packages,
         "env_wrapper": [as_word(wrapper.entry) for wrapper in environment.wrappers],
         "frame_stack": environment.frame_stack,
+        "action_mask": environment.action_mask,
     }
 
 
