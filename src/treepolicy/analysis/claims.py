@@ -1,12 +1,13 @@
 """Claims about a policy, in the syntax of its rules: `when CONDITION then CONDITION`."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from treepolicy.analysis.regions import total
-from treepolicy.graph import DiscreteActions, Floats, Schema
-from treepolicy.graph.rules.conditions import ALWAYS, Condition, Question, questions_of
+from treepolicy.analysis.arithmetic import Arithmetic
+from treepolicy.errors import InputError
+from treepolicy.graph import DiscreteActions, Schema
+from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.graph.rules.expressions import Expressions
 from treepolicy.graph.rules.tokens import Source, Statement
 from treepolicy.graph.rules.variables import Variable, feature_variables
@@ -24,6 +25,18 @@ class Claim:
     @property
     def name(self) -> str:
         return self.title or self.text
+
+    def rounded(self, arithmetic: Arithmetic) -> "Claim":
+        """With its numbers rounded as a rule's are, so that a guard says what its claim says."""
+
+        def question(asked: Question) -> Question:
+            terms = tuple((column, arithmetic.nearest(weight)) for column, weight in asked.terms)
+            threshold = arithmetic.nearest(asked.threshold)
+            if math.isinf(threshold) or not all(0 < abs(w) < math.inf for _, w in terms):
+                raise InputError(f"A number does not fit {arithmetic.name} in: {self.text}")
+            return asked._replace(terms=terms, threshold=threshold)
+
+        return replace(self, when=mapped(self.when, question), then=mapped(self.then, question))
 
 
 class Vocabulary:
@@ -65,11 +78,6 @@ class Vocabulary:
     def mentions_action(self, condition: Condition) -> bool:
         return any(c >= self.first_action for q in questions_of(condition) for c, _ in q.terms)
 
-    def holds(self, condition: Condition, inputs: Floats, action: Any) -> bool:
-        """The condition's truth for one observation and the action taken."""
-        taken = self.raw.actions.encode([action])[0].tolist()
-        return _holds(condition, self.raw.encode(inputs) + taken)
-
     def _claim(self, statement: Statement) -> Claim:
         title = ""
         if statement.peek(1).matches(":"):
@@ -109,8 +117,15 @@ class Vocabulary:
         return condition
 
 
-def _holds(condition: Condition, values: Sequence[float]) -> bool:
+def mapped(condition: Condition, change: Callable[[Question], Condition]) -> Condition:
     if isinstance(condition, Question):
-        return (total(condition.terms, values) > condition.threshold) == condition.holds
+        return change(condition)
+    return Joined(condition.joiner, tuple(mapped(part, change) for part in condition.parts))
+
+
+def holds(condition: Condition, values: Sequence[float], arithmetic: Arithmetic) -> bool:
+    """Its truth where each column has this value."""
+    if isinstance(condition, Question):
+        return (arithmetic.total(condition.terms, values) > condition.threshold) == condition.holds
     join = all if condition.joiner == "and" else any
-    return join(_holds(part, values) for part in condition.parts)
+    return join(holds(part, values, arithmetic) for part in condition.parts)

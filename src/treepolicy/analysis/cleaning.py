@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import reduce
 
+from treepolicy.analysis.arithmetic import EVERYTHING
 from treepolicy.analysis.linear_programs import Solver
-from treepolicy.analysis.regions import EVERYTHING, Region
+from treepolicy.analysis.regions import Region
 from treepolicy.graph import NO, YES, Graph, TreePolicy
 from treepolicy.graph.editing import merge_duplicates
 from treepolicy.graph.rules.notes import carried

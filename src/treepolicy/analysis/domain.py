@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.analysis.regions import EVERYTHING, Interval, Region, value_range
+from treepolicy.analysis.arithmetic import EVERYTHING, Arithmetic, Interval
+from treepolicy.analysis.regions import Region, value_range
 from treepolicy.graph import Column, Floats, Schema
 from treepolicy.graph.rules.conditions import Condition, Joined, Question
 
@@ -45,7 +46,8 @@ class Case:
             return own
         ((column, weight),) = question.terms
         seen, (floor, ceiling) = self.untied[column]
-        if any((weight * end > question.threshold) == question.holds for end in (floor, ceiling)):
+        ends = (self.region.arithmetic.nearest(weight * end) for end in (floor, ceiling))
+        if any((end > question.threshold) == question.holds for end in ends):
             return Joined("and", (own, question._replace(terms=((seen, weight),))))
         # It is met only beyond one end of the clamp, and then the rules see that end.
         sign, end = (-1.0, ceiling) if (weight > 0) == question.holds else (1.0, floor)
@@ -72,14 +74,20 @@ class Domain:
     """
 
     def __init__(
-        self, schema: Schema, raw: Schema, questions: Iterable[Question], read: Set[int]
+        self,
+        schema: Schema,
+        raw: Schema,
+        questions: Iterable[Question],
+        read: Set[int],
+        arithmetic: Arithmetic,
     ) -> None:
+        self._arithmetic = arithmetic
         self._schema, self._raw, self._read = schema, raw, read
         raw_index = {(c.source, c.equals): index for index, c in enumerate(raw.columns)}
         self._raw_columns = [raw_index[column.source, column.equals] for column in schema.columns]
         in_sums = {column for q in questions if len(q.terms) > 1 for column, _ in q.terms}
         self.loose = [
-            (index, _segments(column))
+            (index, _segments(column, arithmetic))
             for index, column in enumerate(schema.columns)
             if index in read
             and _seen(column) != value_range(column.feature)
@@ -104,7 +112,8 @@ class Domain:
             elif index in self._read:
                 untied[raw_column] = (index, column.feature.clamp or EVERYTHING)
         columns += [c._replace(source=c.source + len(raw.features)) for c in raw.columns]
-        return Case(Region.of(columns, box, flags=True), places, untied, raw)
+        region = Region.of(columns, box, flags=True, arithmetic=self._arithmetic)
+        return Case(region, places, untied, raw)
 
 
 def _seen(column: Column) -> Interval:
@@ -113,16 +122,16 @@ def _seen(column: Column) -> Interval:
     return min(max(low, floor), ceiling), min(max(high, floor), ceiling)
 
 
-def _segments(column: Column) -> list[Segment]:
+def _segments(column: Column, arithmetic: Arithmetic) -> list[Segment]:
     if column.is_binary:
         ends = zip((0.0, 1.0), _seen(column), strict=True)
         return [Segment((end, end), (flag, flag)) for flag, end in ends]
     low, high = value_range(column.feature)
     floor, ceiling = first, last = column.feature.clamp or EVERYTHING
-    under, over = math.nextafter(floor, -math.inf), math.nextafter(ceiling, math.inf)
+    under, over = arithmetic.below(floor), arithmetic.above(ceiling)
     if column.feature.kind == "integer":
         first, last = float(math.ceil(floor)), float(math.floor(ceiling))
-        under, over = first - 1, last + 1
+        under, over = float(math.floor(under)), float(math.ceil(over))
     inside = Segment((max(low, first), min(high, last)))
     below = Segment((floor, floor), (low, min(high, under)))
     above = Segment((ceiling, ceiling), (max(low, over), high))

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
+from treepolicy.analysis.arithmetic import EVERYTHING
 from treepolicy.analysis.linear_programs import Solver
-from treepolicy.analysis.regions import EVERYTHING, Region
+from treepolicy.analysis.regions import Region
 from treepolicy.graph import Graph, Schema
 
 _MAX_STEPS = 20_000

@@ -69,10 +69,14 @@ class _Program:
         self._box = box / self._scale[:, None]
         rows = np.vstack([weights * self._scale, np.eye(len(box))[~self._held]])
         ends = np.vstack([list(region.sums.values()), self._box[~self._held]])
+        # The router rounds once for each term and each addition. A bound is not rounded.
+        n_terms = np.append(np.count_nonzero(weights, axis=1), np.zeros((~self._held).sum()))
+        ends += np.outer(n_terms, [-1, 1]) * region.arithmetic.underflow
         rows, limits = np.vstack([rows, -rows]), np.concatenate([ends[:, 0], -ends[:, 1]])
         length = np.linalg.norm(rows, axis=1)
         kept = limits / length > -_TOO_WIDE
         self._rows, self._limits = (rows / length[:, None])[kept], (limits / length)[kept]
+        self._rounding = np.tile(n_terms * region.arithmetic.epsilon, 2)[kept]
 
     def solve(self) -> Solution:
         """Maximises the margin by which a point meets every row; it is negative if none does."""
@@ -99,13 +103,14 @@ class _Program:
     def _empty_within(self, duals: Floats) -> float:
         used = duals > 1e-12
         duals, rows, limits = duals[used], self._rows[used], self._limits[used]
-        rounding = 2 * (sum(rows.shape) + 4) * float(np.finfo(float).eps)
+        # That of the router, and that of the check itself.
+        rounding = self._rounding[used] + 2 * (sum(rows.shape) + 4) * np.finfo(float).eps
         size = np.abs(self._box).max(axis=1)
         bounded = self._held | (size <= _WIDE)
         wide = ~bounded & rows.any(axis=0)
 
         # Every member has `weights · x + errors · |x| >= duals · limits`.
-        weights, errors = duals @ rows, rounding * (duals @ np.abs(rows))
+        weights, errors = duals @ rows, (rounding * duals) @ np.abs(rows)
         gap = duals @ (limits - rounding * np.abs(limits)) - np.finfo(float).tiny
         gap -= self._greatest(weights, bounded) + errors[bounded] @ size[bounded]
         if not gap > 0:

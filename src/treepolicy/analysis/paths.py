@@ -6,15 +6,19 @@ from functools import cache, partial
 
 import numpy as np
 
+from treepolicy.analysis.arithmetic import FLOAT64, Arithmetic, last_failing
 from treepolicy.analysis.claims import Vocabulary
 from treepolicy.analysis.domain import Case, Domain, Segment
 from treepolicy.analysis.linear_programs import Solver
-from treepolicy.analysis.regions import Region, last_failing
+from treepolicy.analysis.regions import Region
 from treepolicy.graph import ClassLeaves, Floats, TreePolicy
+from treepolicy.graph.arrays import Terms
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 
 # Rounding errors grow with the values. A proof must outlast them at least this far.
 MIN_PROOF_RANGE = 1e9
+# One in float32 often does not, and from here on its range is still worth telling.
+_MIN_TOLD_RANGE = 1e3
 # Many steps need no linear program, and must end too.
 _STEPS_PER_PROGRAM = 50
 
@@ -24,10 +28,17 @@ class OutOfBudgetError(Exception):
 
 
 class PathSearch:
-    def __init__(self, policy: TreePolicy, vocabulary: Vocabulary, *, budget: int) -> None:
-        self.solver = Solver(MIN_PROOF_RANGE)
+    """`policy` has the numbers of `arithmetic`. No sum that was relied on overflows in float32
+    for values up to ±`overflow_reach`.
+    """
+
+    def __init__(
+        self, policy: TreePolicy, vocabulary: Vocabulary, arithmetic: Arithmetic, *, budget: int
+    ) -> None:
+        self.solver = Solver(MIN_PROOF_RANGE if arithmetic is FLOAT64 else _MIN_TOLD_RANGE)
+        self.overflow_reach = math.inf
         self._policy, self._graph, self._vocabulary = policy, policy.graph, vocabulary
-        self._budget, self._steps = budget, 0
+        self._arithmetic, self._budget, self._steps = arithmetic, budget, 0
 
     def candidates(
         self, condition: Condition, is_hit: Callable[[Floats], bool]
@@ -40,7 +51,9 @@ class PathSearch:
         vocabulary, read = self._vocabulary, set()
         if vocabulary.mentions_action(condition):
             read = set(np.flatnonzero(self._graph.magnitudes.any(axis=0)).tolist())
-        domain = Domain(self._policy.schema, vocabulary.raw, questions_of(condition), read)
+        domain = Domain(
+            self._policy.schema, vocabulary.raw, questions_of(condition), read, self._arithmetic
+        )
         stack: list[dict[int, Segment]] = [{}]
         while stack:
             tied = stack.pop()
@@ -93,8 +106,8 @@ class PathSearch:
                 yield from filter(None, map(self._narrow, parts))
             elif region := self._narrow(region):
                 terms, threshold, no, yes = graph.splits[node]
-                sides = [(no, region.where(terms, threshold, False))]
-                sides += [(yes, region.where(terms, threshold, True))]
+                sides = [(no, self._where(region, terms, threshold, False))]
+                sides += [(yes, self._where(region, terms, threshold, True))]
                 # The side that holds the known point needs no program, so it goes first.
                 stack += sorted(sides, key=lambda side: bool(side[1] and side[1].holds_point))
 
@@ -107,7 +120,7 @@ class PathSearch:
             if not pending:
                 yield region
             elif isinstance(first := pending[0], Question):
-                if part := region.where(first.terms, first.threshold, first.holds):
+                if part := self._where(region, first.terms, first.threshold, first.holds):
                     stack.append((part, pending[1:]))
             elif first.joiner == "and":
                 stack.append((region, first.parts + pending[1:]))
@@ -153,12 +166,23 @@ class PathSearch:
         ((output, weight),) = weights.items()
         terms, bias = leaves.equations[leaf][output]
 
-        def is_past(total: float) -> bool:
-            action = actions.decode(np.full(actions.size, total + bias)).item(output)
-            return bool(weight * action > condition.threshold) == (weight > 0)
+        near = self._arithmetic.nearest
 
-        with np.errstate(over="ignore"):
-            return Question(terms, last_failing(is_past), condition.holds == (weight > 0))
+        def is_past(total: float) -> bool:
+            action = self._arithmetic.action(actions, output, near(near(total) + bias))
+            return (near(weight * action) > condition.threshold) == (weight > 0)
+
+        return Question(terms, last_failing(is_past), condition.holds == (weight > 0))
+
+    def _where(self, region: Region, terms: Terms, threshold: float, holds: bool) -> Region | None:
+        """A region takes sums to be finite. One term that overflows still compares as it should."""
+        room = self._arithmetic.greatest / 2
+        if self._arithmetic is not FLOAT64 and (len(terms) > 1 or abs(threshold) == 2 * room):
+            sizes = ((abs(w), max(map(abs, region.box[column]))) for column, w in terms)
+            if sum(weight * size for weight, size in sizes) > room:
+                reach = room / sum(abs(weight) for _, weight in terms)
+                self.overflow_reach = min(self.overflow_reach, reach)
+        return region.where(terms, threshold, holds)
 
     def _narrow(self, region: Region | None) -> Region | None:
         self._step()

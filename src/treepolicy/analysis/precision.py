@@ -1,12 +1,12 @@
 """Finds written numbers that a float32 misses, on the side where that changes the answer.
 
 A sensor that reports 0.3 as a float32 reports 0.30000001, so `price <= 0.3` is false for it.
+This is about rules in float64. In float32 the 0.3 is rounded too, and the two are equal.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
+from treepolicy.analysis.arithmetic import FLOAT32
 from treepolicy.analysis.claims import Claim, Vocabulary
 from treepolicy.graph import Column, TreePolicy
 from treepolicy.graph.arrays import Terms
@@ -21,7 +21,7 @@ def may_be_float32(policy: TreePolicy) -> bool:
     """False if the bounds that an environment declared show that it gives wider numbers."""
     numbers = [f for f in policy.schema.features if f.kind == "number"]
     is_declared = policy.provenance.env is not None
-    return not is_declared or all(_single(end) == end for f in numbers for end in f.bounds)
+    return not is_declared or all(FLOAT32.nearest(end) == end for f in numbers for end in f.bounds)
 
 
 def float32_warning(policy: TreePolicy, claims: Sequence[Claim], *, inputs: bool = True) -> str:
@@ -45,9 +45,9 @@ def float32_warning(policy: TreePolicy, claims: Sequence[Claim], *, inputs: bool
     if not places:
         return ""
     lines = [
-        f"\n    {name} at {format_number(value)} is {format_number(_single(value), 9)}, and counts "
-        f"as {'above' if _single(value) > value else 'below'} it in {' and '.join(where)}: "
-        f"write {format_number(value)}f."
+        f"\n    {name} at {format_number(value)} is {format_number(FLOAT32.nearest(value), 9)}, "
+        f"and counts as {'above' if FLOAT32.nearest(value) > value else 'below'} it in "
+        f"{' and '.join(where)}: write {format_number(value)}f."
         for (name, value), where in places.items()
     ]
     if (n_more := len(lines) - _MOST_LISTED) > 0:
@@ -70,10 +70,5 @@ def _gaps(
             ((column, weight),) = terms
             value = float(f"{threshold / weight:.15g}")
             is_written = value == float(f"{value:.{_WRITTEN_DIGITS}g}")
-            if is_written and weight * value <= threshold < weight * _single(value):
+            if is_written and weight * value <= threshold < weight * FLOAT32.nearest(value):
                 yield names[column], value
-
-
-def _single(value: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.float32(value))

@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from treepolicy.analysis.claims import Claim, Vocabulary
-from treepolicy.analysis.paths import OutOfBudgetError, PathSearch
+from treepolicy.analysis.arithmetic import FLOAT32, Arithmetic, arithmetic_of
+from treepolicy.analysis.claims import Claim, Vocabulary, holds
+from treepolicy.analysis.paths import MIN_PROOF_RANGE, OutOfBudgetError, PathSearch
 from treepolicy.analysis.regions import value_range
 from treepolicy.analysis.verdicts import Counterexample, Status, Verdict
+from treepolicy.errors import InputError
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules import format_number
 from treepolicy.graph.rules.conditions import Condition, Joined
@@ -21,17 +23,21 @@ _ON_A_BOUNDARY = "It lies within rounding error of a boundary; a little margin m
 _TOO_THIN = "The claim fails or holds only within rounding error. Leave it a little margin."
 
 
-def prove(policy: TreePolicy, claim: Claim, *, budget: int = DEFAULT_BUDGET) -> Verdict:
-    """`budget` is the most linear programs to solve."""
+def prove(
+    policy: TreePolicy, claim: Claim, *, budget: int = DEFAULT_BUDGET, numbers: str = "float64"
+) -> Verdict:
+    """`budget` is the most linear programs to solve. `numbers` names the policy's arithmetic."""
+    arithmetic = arithmetic_of(numbers)
+    claim, policy = claim.rounded(arithmetic), arithmetic.rounded(policy)
     vocabulary = Vocabulary(policy.schema)
-    search = PathSearch(policy, vocabulary, budget=budget)
+    search = PathSearch(policy, vocabulary, arithmetic, budget=budget)
     violation = Joined("and", (claim.when, claim.then.negated()))
     breaks_claim, meets_when = (
-        _ConditionCheck(policy, vocabulary, c) for c in (violation, claim.when)
+        _ConditionCheck(policy, vocabulary, c, arithmetic) for c in (violation, claim.when)
     )
 
     def verdict(status: Status, note: str = "", inputs: Floats | None = None) -> Verdict:
-        example = None if inputs is None else Counterexample.of(policy, inputs)
+        example = None if inputs is None else Counterexample.of(policy, inputs, arithmetic)
         return Verdict(claim.text, status, example, note, search.solver.n_programs)
 
     why_undecided, marginal = "", None
@@ -57,23 +63,38 @@ def prove(policy: TreePolicy, claim: Claim, *, budget: int = DEFAULT_BUDGET) -> 
     with contextlib.suppress(OutOfBudgetError):  # The claim holds either way.
         if next(search.candidates(claim.when, meets_when), None) is None:
             status = "vacuous"
-    if math.isinf(reach := search.solver.least_reach):
+    if math.isinf(reach := min(search.solver.least_reach, search.overflow_reach)):
         return verdict(status)
     limit = format_number(10.0 ** math.floor(math.log10(reach)))
-    return verdict(status, f"This holds for values up to ±{limit}; beyond, rounding may decide.")
+    cause = "a sum may overflow" if reach == search.overflow_reach else "rounding may decide"
+    note = f"This holds for values up to ±{limit}; beyond, {cause}."
+    if reach < MIN_PROOF_RANGE:
+        return verdict("undecided", f"{note} Declare narrower bounds.")
+    return verdict(status, note)
 
 
 class _ConditionCheck:
     """Whether an observation meets a condition, by running it through `act`."""
 
-    def __init__(self, policy: TreePolicy, vocabulary: Vocabulary, condition: Condition) -> None:
-        self._policy, self._vocabulary, self._condition = policy, vocabulary, condition
+    def __init__(
+        self,
+        policy: TreePolicy,
+        vocabulary: Vocabulary,
+        condition: Condition,
+        arithmetic: Arithmetic,
+    ) -> None:
+        self._policy, self._raw, self._condition = policy, vocabulary.raw, condition
+        self._arithmetic = arithmetic
 
     def __call__(self, inputs: Floats) -> bool:
-        with np.errstate(over="ignore"):
-            return bool(np.isfinite(inputs).all()) and self._vocabulary.holds(
-                self._condition, inputs, self._policy.act(inputs)
-            )
+        inputs = _as_single(inputs) if self._arithmetic is FLOAT32 else inputs
+        try:
+            with np.errstate(over="ignore"):
+                action = self._arithmetic.act(self._policy, inputs)
+        except InputError:  # An input or the action is not finite.
+            return False
+        values = self._raw.encode(inputs) + self._raw.actions.encode([action])[0].tolist()
+        return holds(self._condition, values, self._arithmetic)
 
     def rounded(self, inputs: Floats) -> Floats | None:
         """Inputs near these, with as few digits as still pass; None if none pass."""

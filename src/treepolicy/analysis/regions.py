@@ -5,18 +5,14 @@ monotonic, so a sum is least and greatest at corners of a box, and equal terms g
 """
 
 import math
-import struct
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 
+from treepolicy.analysis.arithmetic import EVERYTHING, FLOAT64, Arithmetic, Interval, last_failing
 from treepolicy.graph import Column, Feature
 from treepolicy.graph.arrays import Terms
-
-Interval = tuple[float, float]
-EVERYTHING: Interval = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class Region:
     The columns in `binary` are 0 or 1, and exactly one column of each range in `one_hot` is 1.
     Those in `whole` are whole numbers.
     `point` is a guess at a member. It is always in the box, though it may be fractional.
+    All values and sums are those of `arithmetic`.
     """
 
     box: tuple[Interval, ...]
@@ -34,9 +31,17 @@ class Region:
     point: tuple[float, ...]
     sums: dict[Terms, Interval] = field(default_factory=dict)
     whole: frozenset[int] = frozenset()
+    arithmetic: Arithmetic = FLOAT64
 
     @classmethod
-    def of(cls, columns: Sequence[Column], box: Iterable[Interval], *, flags: bool) -> "Region":
+    def of(
+        cls,
+        columns: Sequence[Column],
+        box: Iterable[Interval],
+        *,
+        flags: bool,
+        arithmetic: Arithmetic = FLOAT64,
+    ) -> "Region":
         """All of `box`. Only if `flags` are flags and integers whole; categories always are."""
         one_hot = []
         for _, run in groupby(range(len(columns)), key=lambda index: columns[index].source):
@@ -49,19 +54,21 @@ class Region:
             if column.equals is not None or (flags and column.is_binary)
         )
         whole = frozenset(i for i, c in enumerate(columns) if flags and c.feature.kind == "integer")
-        region = cls((), binary, tuple(one_hot), (0.0,) * len(columns), whole=whole)
+        region = cls((), binary, tuple(one_hot), (0.0,) * len(columns), {}, whole, arithmetic)
         return region._boxed([(0.0, 1.0) if i in binary else ends for i, ends in enumerate(box)])
 
     def where(self, terms: Terms, threshold: float, holds: bool) -> "Region | None":
         """The part in which `terms > threshold` is `holds`; None if that is plainly empty."""
-        just_above = math.nextafter(threshold, math.inf)
-        wanted = (just_above, math.inf) if holds else (-math.inf, threshold)
+        arithmetic = self.arithmetic
+        wanted = (arithmetic.above(threshold), math.inf)
+        if not holds:
+            wanted = (-math.inf, arithmetic.at_most(threshold))
         if terms and terms[0][1] < 0:
             terms = tuple((column, -weight) for column, weight in terms)
             wanted = (-wanted[1], -wanted[0])
         if self.whole and all(self._is_whole(column) and w % 1 == 0 for column, w in terms):
             wanted = _whole_part(wanted)
-        known = _meet(self._extent(terms), self.sums.get(terms, EVERYTHING))
+        known = _meet(arithmetic.extent(terms, self.box), self.sums.get(terms, EVERYTHING))
         low, high = _meet(known, wanted)
         if low > high or low == math.inf or high == -math.inf:
             return None
@@ -75,7 +82,7 @@ class Region:
         if any(low > high for low, high in box) or not has_categories_left:
             return None
         region = self._boxed(box)
-        overlaps = (_meet(region._extent(other), ends) for other, ends in self.sums.items())
+        overlaps = (_meet(arithmetic.extent(t, region.box), ends) for t, ends in self.sums.items())
         return None if any(low > high for low, high in overlaps) else region
 
     def hull(self, other: "Region") -> "Region":
@@ -84,22 +91,16 @@ class Region:
         return replace(self, box=tuple(map(_join, self.box, other.box)), sums=sums)
 
     def at(self, point: Iterable[float]) -> "Region":
-        pairs = zip(point, self.box, strict=True)
+        pairs = zip(map(self.arithmetic.nearest, point), self.box, strict=True)
         return replace(self, point=tuple(min(max(v, low), high) for v, (low, high) in pairs))
 
     @property
     def holds_point(self) -> bool:
+        total = self.arithmetic.total
         return all(low <= total(t, self.point) <= high for t, (low, high) in self.sums.items())
 
     def _is_whole(self, column: int) -> bool:
         return column in self.whole or column in self.binary
-
-    def _extent(self, terms: Terms) -> Interval:
-        least = greatest = 0.0
-        for column, weight in terms:
-            least += weight * self.box[column][weight < 0]
-            greatest += weight * self.box[column][weight > 0]
-        return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
 
     def _narrowed_box(self, terms: Terms, wanted: Interval) -> list[Interval] | None:
         """The box that answers a question about a single feature; None for other questions."""
@@ -114,9 +115,9 @@ class Region:
             return None
         ((column, weight),) = terms
         if weight != 1 and least > -math.inf:
-            least = -_last_at_most(weight, -least)
+            least = -_last_at_most(weight, -least, self.arithmetic)
         if weight != 1 and greatest < math.inf:
-            greatest = _last_at_most(weight, greatest)
+            greatest = _last_at_most(weight, greatest, self.arithmetic)
         low, high = _meet(box[column], (least, greatest))
         if column in self.whole:
             low, high = _whole_part((low, high))
@@ -128,7 +129,7 @@ class Region:
         return [column for column in group if box[column][1]]
 
     def _boxed(self, box: list[Interval]) -> "Region":
-        point = list(map(_inside, self.point, box))
+        point = list(map(self._inside, self.point, box))
         for group in self.one_hot:
             first, *others = self._open(box, group)
             if not others:
@@ -137,38 +138,27 @@ class Region:
                 point[group.start : group.stop] = [float(column == first) for column in group]
         return replace(self, box=tuple(box), point=tuple(point))
 
+    def _inside(self, value: float, interval: Interval) -> float:
+        """`value`, or if it is outside the interval, a value well inside."""
+        low, high = interval
+        if low <= value <= high:
+            return value
+        edge = low if value < low else high
+        step = min(max(abs(edge), 1.0), high / 2 - low / 2)
+        moved = self.arithmetic.nearest(edge + step if value < low else edge - step)
+        return moved if math.isfinite(moved) else edge
+
 
 def value_range(feature: Feature) -> Interval:
     """The least and the greatest value within its declared bounds."""
     return _whole_part(feature.bounds) if feature.kind == "integer" else feature.bounds
 
 
-def total(terms: Terms, x: Sequence[float]) -> float:
-    """Added as the router adds: `sum` would compensate for rounding."""
-    result = 0.0
-    for column, weight in terms:
-        result += weight * x[column]
-    return result
-
-
-def last_failing(test: Callable[[float], bool]) -> float:
-    """The greatest float that fails a test which all greater ones pass; -inf if none fails."""
-
-    def as_float(rank: int) -> float:
-        return math.copysign(struct.unpack("d", struct.pack("q", abs(rank)))[0], rank)
-
-    passing = struct.unpack("q", struct.pack("d", math.inf))[0]
-    failing = -passing
-    while passing - failing > 1:
-        middle = (failing + passing) // 2
-        failing, passing = (failing, middle) if test(as_float(middle)) else (middle, passing)
-    return as_float(failing)
-
-
 @lru_cache(maxsize=4_096)
-def _last_at_most(weight: float, product: float) -> float:
+def _last_at_most(weight: float, product: float, arithmetic: Arithmetic) -> float:
     """The greatest x with `weight * x <= product`, for a positive weight."""
-    return last_failing(lambda x: weight * x > product)
+    near = arithmetic.nearest
+    return near(last_failing(lambda x: near(weight * near(x)) > product))
 
 
 def _whole_part(interval: Interval) -> Interval:
@@ -185,14 +175,3 @@ def _meet(first: Interval, second: Interval) -> Interval:
 
 def _join(first: Interval, second: Interval) -> Interval:
     return min(first[0], second[0]), max(first[1], second[1])
-
-
-def _inside(value: float, interval: Interval) -> float:
-    """`value`, or if it is outside the interval, a value well inside."""
-    low, high = interval
-    if low <= value <= high:
-        return value
-    edge = low if value < low else high
-    step = min(max(abs(edge), 1.0), high / 2 - low / 2)
-    moved = edge + step if value < low else edge - step
-    return moved if abs(moved) <= sys.float_info.max else edge

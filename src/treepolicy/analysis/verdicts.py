@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from treepolicy.analysis.arithmetic import Arithmetic
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules import format_number
 
@@ -34,10 +35,10 @@ class Counterexample:
     given: str = ""
 
     @classmethod
-    def of(cls, policy: TreePolicy, inputs: Floats) -> "Counterexample":
+    def of(cls, policy: TreePolicy, inputs: Floats, arithmetic: Arithmetic) -> "Counterexample":
         schema = policy.schema
         observation = schema.unflatten(inputs)
-        action = policy.act(observation)
+        action = arithmetic.act(policy, observation)
         values = {f.name: value for f, value in zip(schema.features, inputs.tolist(), strict=True)}
         given = " ".join(
             f"{f.name}={f.categories[int(v) - f.start] if f.categories else format_number(v)}"
@@ -60,6 +61,11 @@ class Verdict:
     @property
     def holds(self) -> bool:
         return self.status == "proved"
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether no observation within the bounds breaks the claim."""
+        return self.status in ("proved", "vacuous")
 
     @property
     def answer(self) -> str:
@@ -93,11 +99,12 @@ class Verdicts:
     warnings: tuple[str, ...] = ()
     unchecked_limits: tuple[str, ...] = ()
     outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+    numbers: str = "float64"
 
     @property
     def requirements_met(self) -> bool:
         """Whether no observation within the bounds breaks a claim. Limits are not looked at."""
-        return self.status in ("proved", "vacuous")
+        return all(verdict.is_kept for verdict in self)
 
     @property
     def status(self) -> Status:
@@ -116,6 +123,7 @@ class Verdicts:
     def to_dict(self) -> dict[str, Any]:
         return {
             "status": self.status,
+            "numbers": self.numbers,
             "n_programs": self.n_programs,
             "claims": [verdict.to_dict() for verdict in self],
             "requirements_met": self.requirements_met,
@@ -135,6 +143,8 @@ class Verdicts:
         if len(lines) > 1:
             counts = Counter(verdict.status for verdict in self)
             lines.append(", ".join(f"{status}: {count}" for status, count in counts.items()))
+        if self.numbers != "float64":
+            lines.insert(0, f"In {self.numbers}, with every input and every number rounded to it:")
         return "\n".join([*lines, *self.notes])
 
     __repr__ = __str__
@@ -154,4 +164,14 @@ def outside_bounds_note(policy: TreePolicy) -> str:
     return ranges and (
         "Observations were seen outside their declared bounds, where these proofs say nothing. "
         f"Widen the bounds, and check again.{ranges}"
+    )
+
+
+def tanh_note(policy: TreePolicy) -> str:
+    """For proofs in float32. Empty unless a target's own library computes part of the action."""
+    if policy.schema.actions.rule != "tanh":
+        return ""
+    return (
+        "A target's own tanh may differ from the reference in its last digits, and these proofs "
+        "do not cover that."
     )

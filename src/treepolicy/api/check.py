@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 from treepolicy.analysis.claims import Claim, Vocabulary
 from treepolicy.analysis.precision import float32_warning, may_be_float32
 from treepolicy.analysis.proving import DEFAULT_BUDGET, prove
-from treepolicy.analysis.verdicts import Verdicts, outside_bounds_note
+from treepolicy.analysis.verdicts import Verdicts, outside_bounds_note, tanh_note
 from treepolicy.api.load import load
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
 from treepolicy.graph import TreePolicy
+from treepolicy.graph.single_precision import is_single
 from treepolicy.phrasing import counted
 from treepolicy.requirements.reading import read_requirements
 
@@ -35,6 +36,7 @@ def check(
     vary: Sequence[str] = (),
     no_requirements: bool = False,
     budget: int = DEFAULT_BUDGET,
+    numbers: str = "float64",
     env: EnvLike | None = None,
     **options: Unpack[EnvOptions],
 ) -> Verdicts:
@@ -42,13 +44,14 @@ def check(
 
     The file `requirements` replaces the policy's recorded requirements, `no_requirements` leaves
     them out, and `require` adds lines. A claim covers every observation within the bounds, and may
-    use `budget` linear programs.
+    use `budget` linear programs. With `numbers="float32"` it is about the policy as such an export
+    computes it.
     """
     if then is None and when is not None:
         raise InputError("Say what to check: --when needs a --then.")
     if budget < 1:
         raise InputError(f"--budget must be at least 1, not {budget}.")
-    task = None
+    in_float32, task = is_single(numbers), None
     if env is None:
         loaded = load(policy, **options)
     else:
@@ -72,21 +75,22 @@ def check(
             f"--claims FILE or --requirements FILE.{hint}"
         )
 
-    if warning := _precision_warning(loaded, asked, task):
+    if warning := "" if in_float32 else _precision_warning(loaded, asked, task):
         warnings.warn(warning, stacklevel=2)
-    notes = [outside_bounds_note(loaded)]
+    notes = [outside_bounds_note(loaded), tanh_note(loaded) if in_float32 else ""]
     if limits:
         notes.append(
             f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "
             "which `treepolicy evaluate` plays."
         )
-    verdicts = tuple(prove(loaded, claim, budget=budget) for claim in asked)
+    verdicts = tuple(prove(loaded, claim, budget=budget, numbers=numbers) for claim in asked)
     return Verdicts(
         verdicts,
         notes=tuple(filter(None, notes)),
         warnings=(warning,) if warning else (),
         unchecked_limits=limits,
         outside_bounds=loaded.provenance.outside_bounds,
+        numbers=numbers,
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.analysis.regions import last_failing
+from treepolicy.analysis.arithmetic import last_failing
 from treepolicy.errors import UnsupportedError
 from treepolicy.graph import Actions, ContinuousActions, DiscreteActions
 from treepolicy.graph.rules.conditions import Question

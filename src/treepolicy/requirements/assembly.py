@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.analysis.regions import last_failing
+from treepolicy.analysis.arithmetic import last_failing
 from treepolicy.graph import ClassLeaves, Floats, Graph, GraphBuilder, LinearLeaves, TreePolicy
 from treepolicy.graph.rules.notes import notes_by_node
 from treepolicy.requirements.action_cells import Cells, NumberCells

@@ -183,7 +183,7 @@ class Guards:
 
     def _unproved(self, policy: TreePolicy) -> Verdict | None:
         verdicts = (prove(policy, claim) for claim in self.claims)
-        return next((v for v in verdicts if v.status not in ("proved", "vacuous")), None)
+        return next((v for v in verdicts if not v.is_kept), None)
 
     def _without_needless(
         self, policy: TreePolicy, as_played: Callable[[TreePolicy], TreePolicy]

@@ -8,18 +8,17 @@ from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
 
-import numpy as np
-
 from treepolicy.analysis.claims import Claim, Vocabulary
 from treepolicy.analysis.equivalence import every_input
 from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.proving import prove
 from treepolicy.analysis.regions import Region
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import Feature, GraphBuilder, Schema, TreePolicy
+from treepolicy.graph import Feature, Schema
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.requirements.action_cells import Repair, cells_of, mask_of
+from treepolicy.requirements.constants import constant_policy
 
 MAX_PIECES = 4_096
 
@@ -160,8 +159,8 @@ class Partition:
     def _refuse_if_reached(self, answers: dict[Test, bool], allowed_by: list[int]) -> None:
         as_asked = {test: question for question, test in self._test_of.items()}
         here = Joined("and", tuple(as_asked[t]._replace(holds=h) for t, h in answers.items()))
-        verdict = prove(_any_policy(self._vocabulary.raw), Claim("", here, ALWAYS.negated()))
-        if verdict.status in ("proved", "vacuous"):
+        verdict = prove(constant_policy(self._vocabulary.raw), Claim("", here, ALWAYS.negated()))
+        if verdict.is_kept:
             return
         claims = [self.claims[index] for index in self._needed(allowed_by, 0)]
         problem = "This claim leaves no action"
@@ -186,12 +185,3 @@ def _unclamped(schema: Schema, tests: Sequence[Test]) -> Schema:
     hidden = {c.source for c, test in read if c.feature.clamp and hides(c.feature, test)}
     features = (replace(f, clamp=None) if i in hidden else f for i, f in enumerate(schema.features))
     return replace(schema, features=tuple(features)) if hidden else schema
-
-
-def _any_policy(schema: Schema) -> TreePolicy:
-    builder, size = GraphBuilder(len(schema.columns)), schema.actions.size
-    if schema.actions.is_regression:
-        leaf = builder.linear_leaf(np.zeros((size, len(schema.columns))), np.zeros(size))
-    else:
-        leaf = builder.class_leaf(0)
-    return TreePolicy(builder.build(leaf), schema)
