@@ -12,11 +12,12 @@ from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError, InputError
 from treepolicy.evaluation import vector_backend
-from treepolicy.evaluation.episodes import STEPS, Recording
+from treepolicy.evaluation.episodes import RETURNS_ONLY, STEPS, Recording
 from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.metrics import parse_metrics
 from treepolicy.evaluation.population import Population
-from treepolicy.graph import ClassLeaves, Graph, LinearLeaves, TreePolicy
+from treepolicy.evaluation.vector_backend import VectorBackend
+from treepolicy.graph import ClassLeaves, Graph, LinearLeaves, TreeController, TreePolicy
 from treepolicy.resources import data_folder
 
 TANKS = data_folder("envs") / "two_tanks.py"
@@ -181,3 +182,23 @@ def test_envpool_plays_whole_episodes_of_each_policy():
     with trusting("CartPole-v1", "envpool", good, max_episode_steps=60) as evaluator:
         long, short = evaluator.play_all([good, bad], range(600), fast=True)
     assert set(long.returns) == {60} and 8 <= short.returns.min() <= short.returns.max() <= 11
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*precision lowered")
+@pytest.mark.parametrize("env", ["Pendulum-v1", "Hopper-v5", "Swimmer-v5", "HalfCheetah-v5"])
+def test_envpool_gives_the_same_episode_for_the_same_seed(env):
+    pytest.importorskip("envpool")
+    if env != "Pendulum-v1":
+        pytest.importorskip("mujoco")
+    task = load_task(env, max_episode_steps=20)
+    shape = task.schema.actions.size, len(task.schema.columns)
+    leaves = LinearLeaves(np.full((1, *shape), 0.1), np.zeros((1, shape[0])))
+    policy = TreePolicy(Graph(np.zeros((0, shape[1])), [], np.zeros((0, 2)), leaves), task.schema)
+    backend = VectorBackend(resolve_vector_env("envpool", task.environment), task)
+    seeds, players = [2**31 + 5, 2**31 + 9, 2**32 - 1], [TreeController(policy)] * 2
+    first, second = backend.run(players, seeds, RETURNS_ONLY)
+    (backwards,) = backend.run(players[:1], seeds[::-1], RETURNS_ONLY)
+    backend.close()
+    assert len(set(first.returns)) == 3
+    assert first.returns.tolist() == second.returns.tolist() == backwards.returns.tolist()[::-1]

@@ -1,7 +1,7 @@
 """`Copies`: a `VectorEnv` of any autoreset mode, behind one way to step it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -14,6 +14,7 @@ from treepolicy.graph import Floats
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 Flags = NDArray[np.bool_]
+Seeded = Callable[[Sequence[int]], VectorEnv]
 
 
 class Step(NamedTuple):
@@ -83,14 +84,19 @@ class Copies:
 
 
 class EnvPoolCopies(Copies):
-    """EnvPool steps and resets just the copies that it is asked to. It takes no reset seeds."""
+    """EnvPool steps and resets just the copies that it is asked to. It takes seeds only when a
+    pool is made, so each reset calls `seeded` for a new one, if there is such a function.
+    """
 
-    def __init__(self, env: VectorEnv) -> None:
+    def __init__(self, env: VectorEnv, seeded: Seeded | None = None) -> None:
         super().__init__(env)
-        self.spends_a_step_on_reset = False
+        self.spends_a_step_on_reset, self._seeded = False, seeded
         self._pool: Any = env
 
     def reset(self, seeds: Sequence[int]) -> Any:
+        if self._seeded is not None:
+            self.close()
+            self.env = self._pool = self._seeded(np.resize(seeds, self.size).tolist())
         self._observations = self._pool.reset()[0]
         return self._observations
 

@@ -3,16 +3,17 @@
 import inspect
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.environments import user_code
-from treepolicy.environments.copies import Copies, FirstCopy, VectorEnv, copies_of
+from treepolicy.environments.copies import Copies, EnvPoolCopies, FirstCopy, VectorEnv, copies_of
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extra
@@ -20,6 +21,7 @@ from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extr
 VectorEnvLike = str | Callable[..., VectorEnv]
 BUILT_IN = ("off", "envpool")
 # From the environment, a number of copies, and a seed for those that take none at reset.
+# It gives a vector environment, or its `Copies`.
 Factory = Callable[[Environment, int, int], Any]
 
 
@@ -40,6 +42,8 @@ class VectorSource:
         except Exception as error:
             cause = user_code.describe_failure(error)
             raise EnvError(f"Cannot make {self.name}: {cause}") from error
+        if isinstance(env, Copies):
+            return env
         if not isinstance(env, gym.vector.VectorEnv):
             raise EnvError(f"{self.name} is a {type(env).__name__}, not a gymnasium VectorEnv.")
         return copies_of(env)
@@ -123,8 +127,17 @@ def _envpool(environment: Environment, size: int, seed: int) -> Any:
     envpool = import_extra("envpool", extra="envpool", purpose="--vector-env envpool")
     if environment.name not in envpool.list_all_envs():
         raise EnvError(f"EnvPool has no {environment.name}. Leave out --vector-env.")
-    settings = {"num_envs": size, "num_threads": 1, "seed": seed % 2**30}
-    return envpool.make_gymnasium(environment.name, **settings, **_arguments(environment))
+
+    def seeded(seeds: Sequence[int]) -> Any:
+        each = [int(one) % 2**31 for one in seeds]
+        settings = {"num_envs": size, "num_threads": 1, "seed": each, **_arguments(environment)}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            pool = envpool.make_gymnasium(environment.name, **settings)
+            _ = pool.single_observation_space, pool.single_action_space  # Made on first use.
+        return pool
+
+    return EnvPoolCopies(seeded([seed] * size), seeded)
 
 
 def _check_spaces(source: VectorSource, environment: Environment) -> None:
@@ -134,13 +147,22 @@ def _check_spaces(source: VectorSource, environment: Environment) -> None:
         theirs = copies.env.single_observation_space, copies.env.single_action_space
     for what, ours, other, is_same in (
         ("observations", own[0], theirs[0], _layout(own[0]) == _layout(theirs[0])),
-        ("actions", own[1], theirs[1], own[1] == theirs[1]),
+        ("actions", own[1], theirs[1], _are_same_actions(own[1], theirs[1])),
     ):
         if not is_same:
             raise EnvError(
                 f"The {what} of {source.name} are {other}, but those of {environment.name} are "
                 f"{ours}."
             )
+
+
+def _are_same_actions(ours: Space, theirs: Space) -> bool:
+    """Apart from a Box's precision, which EnvPool has higher for MuJoCo."""
+    if isinstance(ours, gym.spaces.Box) and isinstance(theirs, gym.spaces.Box):
+        return ours.shape == theirs.shape and np.allclose(
+            [ours.low, ours.high], [theirs.low, theirs.high]
+        )
+    return ours == theirs
 
 
 def _layout(space: Space) -> object:

@@ -174,7 +174,7 @@ class Evaluator:
                 recording, metrics=tuple(dict.fromkeys(recording.metrics + metrics))
             )
         if fast and self._vector is not None and self._vector.can_play(controllers, recording):
-            return list(map(self._counted, self._vector.run(controllers, seeds, recording)))
+            return list(map(self.count, self._vector.run(controllers, seeds, recording)))
         if not isinstance(self._backend, InProcess):
             self.isolate_if_needed()
         fresh, parts = bool(self._needs_fresh_envs), BATCHES_PER_WORKER * self._backend.workers
@@ -185,10 +185,11 @@ class Evaluator:
             for controller in controllers
             for share in shares
         ]
-        done = list(map(self._counted, self._backend.run(jobs)))
+        done = list(map(self.count, self._backend.run(jobs)))
         return [Episodes.join(done[i : i + len(shares)]) for i in range(0, len(done), len(shares))]
 
-    def _counted(self, episodes: Episodes) -> Episodes:
+    def count(self, episodes: Episodes) -> Episodes:
+        """Book episodes as played."""
         self.steps += episodes.steps
         self.episodes += len(episodes.seeds)
         self.longest_episode = max(self.longest_episode, int(episodes.lengths.max()))
