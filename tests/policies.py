@@ -1,16 +1,22 @@
 """Policies that many tests share."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from treepolicy.graph import (
+    ActionPart,
     ClassLeaves,
     ContinuousActions,
     DiscreteActions,
     Feature,
     Graph,
     LinearLeaves,
+    MultiActions,
+    ProductGraph,
     Provenance,
     Schema,
+    Signal,
     TreePolicy,
 )
 
@@ -63,3 +69,65 @@ def cartpole_policy(weights=(0, 0.1, 1, 0.5)):
     schema = Schema(features, DiscreteActions.named(["push_left", "push_right"]))
     graph = Graph([weights], [0], [[1, 2]], ClassLeaves([0, 1]))
     return TreePolicy(graph, schema, Provenance(env="CartPole-v1"))
+
+
+# Every operation, on the features x0 to x3 and the action's first number.
+EVERY_SIGNAL = (
+    Signal("gap", "x0 - 0.5 * x1 / 3"),
+    Signal("size", "abs(gap) + min(x2, x3) * max(x0, -x1)"),
+    Signal("angle", "atan2(x1, clip(x0, -1, 1))"),
+    Signal("inside", "x0 > 0 and not x1 <= -0.5 or x2 >= 1 or x3 < -1"),
+    Signal("before", "previous(x2)"),
+    Signal("slope", "change(gap + x3)"),
+    Signal("mean", "smooth(x3, 4) - smooth(x2, 1.5)"),
+    Signal("total", "integral(0.3 * x0, -1, 2)"),
+    Signal("steady", "steps_since_change(inside)"),
+    Signal("last", "previous({action}) != 0"),
+    Signal("turn", "change({action}) + smooth({action}, 3) + integral({action} - 0.5, 1, 3)"),
+    Signal("dwell", "min(steps_since_change({action} > 0), 5)"),
+)
+
+SWITCH = DiscreteActions.named(["off", "on"], name="heater")
+FAN = DiscreteActions(("back", "stop", "ahead"), (-1, 0, 1), name="fan")
+VALVES = ContinuousActions(("inlet", "outlet"), "clip", (0, -1), (1, 1), dtype="float32")
+SEVERAL_HEADS = {
+    "multi_discrete": MultiActions((SWITCH, FAN), "array", (ActionPart("multi_discrete", (2,)),)),
+    "multi_binary": MultiActions(
+        (SWITCH, replace(SWITCH, name="cooler")), "array", (ActionPart("multi_binary", (2,)),)
+    ),
+    "tuple": MultiActions((FAN, VALVES), "tuple", (ActionPart("discrete"), ActionPart("box"))),
+    "dict": MultiActions(
+        (SWITCH, FAN, VALVES.with_rule("tanh")),
+        "dict",
+        (ActionPart("multi_discrete", (2,), "switches"), ActionPart("box", key="valves")),
+    ),
+}
+
+
+def random_policy_for(rng, actions, n_splits=5, *, signals=(), separate=False, masked=False):
+    """On the features x0 to x3, for any head. `{action}` in a signal is the first output."""
+    name = actions.output_names[0]
+    signals = tuple(replace(s, expression=s.expression.format(action=name)) for s in signals)
+    schema = Schema.of_numbers(["x0", "x1", "x2", "x3"], actions)
+    schema = replace(schema, signals=signals, masked=masked)
+
+    def graph_for(head):
+        size, width = len(head.names), len(schema.columns)
+        graph = random_graph(rng, n_splits, width, size, linear=head.is_regression, shared=True)
+        if masked:
+            orders = [
+                rng.permutation(size)[: rng.integers(size) + 1] for _ in range(graph.n_leaves)
+            ]
+            return graph.replace(leaves=ClassLeaves.ranked(orders))
+        if not isinstance(head, MultiActions):
+            return graph
+        weights, biases = np.array(graph.leaves.weights), np.array(graph.leaves.biases)
+        for own, at in zip(head.heads, head.slices, strict=True):
+            if not own.is_regression:
+                weights[:, at] = 0
+                biases[:, at.start] = rng.integers(len(own.names), size=graph.n_leaves)
+        return graph.replace(leaves=LinearLeaves(weights, biases))
+
+    if separate:
+        return TreePolicy(ProductGraph(map(graph_for, actions.heads), actions), schema)
+    return TreePolicy(graph_for(actions), schema)

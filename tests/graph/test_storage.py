@@ -9,10 +9,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import treepolicy as tp
-from tests.policies import cartpole_policy, random_graph, random_policy
+from tests.policies import (
+    EVERY_SIGNAL,
+    FAN,
+    SEVERAL_HEADS,
+    cartpole_policy,
+    random_graph,
+    random_policy,
+    random_policy_for,
+)
 from tests.walk import awkward_policy
 from treepolicy.errors import PolicyError
-from treepolicy.graph.storage import from_json, json_schema, to_json
+from treepolicy.graph.storage import (
+    from_json,
+    json_schema,
+    schema_from_json,
+    schema_to_json,
+    to_json,
+)
 
 PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/policy.schema.json").read_text("utf-8"))
 
@@ -93,3 +107,24 @@ def test_a_note_stays_with_its_node_however_the_file_numbers_them():
     document["leaves"].reverse()
     assert from_json(json.dumps(document)).notes == {0: "Lean", 2: "</b> θ"}
     assert not noted.with_graph(noted.graph).notes
+
+
+@pytest.mark.parametrize(
+    ("actions", "options"),
+    [
+        (FAN, {"masked": True}),
+        *(
+            (heads, {"separate": form})
+            for heads in SEVERAL_HEADS.values()
+            for form in (False, True)
+        ),
+    ],
+)
+def test_signals_heads_and_masks_round_trip(actions, options):
+    policy = random_policy_for(np.random.default_rng(0), actions, signals=EVERY_SIGNAL, **options)
+    last = sum(graph.n_nodes for graph in policy.graphs) - 1
+    policy = dataclasses.replace(policy, notes={0: "first", last: "last"})
+    loaded = from_json(text := to_json(policy))
+    assert (loaded, loaded.notes) == (policy, policy.notes)
+    jsonschema.validate(json.loads(text), PUBLISHED)
+    assert schema_from_json(schema_to_json(policy.schema), source="It") == policy.schema

@@ -1,5 +1,7 @@
 """Builds a graph from the leaves up."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,7 +17,7 @@ class GraphBuilder:
         self._weights: list[ArrayLike] = []
         self._thresholds: list[float] = []
         self._children: list[tuple[int, int]] = []
-        self._classes: list[int] = []
+        self._classes: list[list[int]] = []
         self._distributions: list[ArrayLike] = []
         self._leaf_weights: list[ArrayLike] = []
         self._leaf_biases: list[ArrayLike] = []
@@ -26,8 +28,9 @@ class GraphBuilder:
         self._children.append((no, yes))
         return len(self._children) - 1
 
-    def class_leaf(self, index: int, distribution: ArrayLike | None = None) -> int:
-        self._classes.append(index)
+    def class_leaf(self, index: int | Sequence[int], distribution: ArrayLike | None = None) -> int:
+        """For one class, or several in order of preference."""
+        self._classes.append(np.ravel(index).tolist())
         if distribution is not None:
             self._distributions.append(distribution)
         return -len(self._classes)
@@ -43,7 +46,7 @@ class GraphBuilder:
 
         leaves: Leaves
         if self._classes:
-            leaves = ClassLeaves(
+            leaves = ClassLeaves.ranked(
                 self._classes, np.array(self._distributions) if self._distributions else None
             )
         else:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Floats
+from treepolicy.graph.encoders import EpisodeEncoder, encode_episode
 from treepolicy.graph.heads import Actions
 from treepolicy.graph.policy import TreePolicy
 
@@ -24,38 +26,89 @@ class Controller(ABC):
         """Called before each episode with its seed, so that it does not depend on those before."""
 
     @abstractmethod
-    def act(self, observation: Any) -> Any:
-        """What the environment's `step` takes."""
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """What the environment's `step` takes. `mask` says which actions are allowed."""
 
-    def act_batch(self, observations: Any) -> Any:
+    def record(self, action: Any) -> None:  # noqa: B027  # Most do not remember actions.
+        """Called if another action was taken in place of its last answer."""
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """An action for each copy of a vector environment."""
         raise NotImplementedError
 
-    def outputs(self, observations: Sequence[Any]) -> Floats:
-        """Its teacher outputs for the observations of one episode, in order, after `reset`."""
-        return self.actions.encode([self.act(observation) for observation in observations])
+    def outputs(
+        self, observations: Sequence[Any], actions: Any = None, masks: Any = None
+    ) -> Floats:
+        """Its teacher outputs for the observations of one episode, in order, after `reset`.
+
+        `actions` are those that were taken in that episode; by default, its own.
+        """
+        answers = []
+        for step, observation in enumerate(observations):
+            answers.append(self.act(observation, *(() if masks is None else (masks[step],))))
+            if actions is not None:
+                self.record(actions[step])
+        return self.actions.encode(answers)
 
 
 class TreeController(Controller):
-    """With the environment's head as `actions`, its teacher outputs are in that head's order."""
+    """With the environment's head as `actions`, its teacher outputs are in that head's order.
+
+    `x` is the row that the rules last read.
+    """
 
     policy: TreePolicy
-    acts_in_batches = True
 
     def __init__(self, policy: TreePolicy, actions: Actions | None = None) -> None:
         own = policy.schema.actions
         self.name, self.policy = f"a tree with {policy.n_splits} splits", policy
-        self.actions = own if actions is None else actions.with_rule(own.rule)
+        pairs = zip((actions or own).heads, own.heads, strict=True)
+        self.actions = (actions or own).with_heads([h.with_rule(its.rule) for h, its in pairs])
         self.n_parameters = policy.n_terms
+        self.acts_in_batches = not policy.schema.has_memory
+        self.x: list[float] = []
+        self._encoder = EpisodeEncoder(policy.schema)
 
-    def act(self, observation: Any) -> Any:
-        return self.policy.act(observation)
+    def __repr__(self) -> str:
+        return f"{self.policy!r}.controller()"
 
-    def act_batch(self, observations: Any) -> Any:
-        return self.policy.act_batch(observations)
+    def reset(self, seed: int = 0) -> None:
+        self._encoder.reset()
 
-    def outputs(self, observations: Sequence[Any]) -> Floats:
-        policy = self.policy
-        if self.actions.is_regression:
-            return np.asarray(policy.graph.outputs(policy.schema.encode_batch(observations)), float)
-        return self.actions.encode(policy.act_batch(observations))
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        if self.acts_in_batches:
+            self.x = self.policy.schema.encode(observation)
+            return self.policy.decide(self.x, mask)
+        memory = self._encoder.state
+        try:
+            self.x = self._encoder.encode(observation)
+            self._encoder.record(action := self.policy.decide(self.x, mask))
+        except InputError:
+            self._encoder.state = memory  # A step that is refused must leave no trace.
+            raise
+        return action
+
+    def record(self, action: Any) -> None:
+        self._encoder.record(action)
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
+        return self.policy.act_batch(observations, masks)
+
+    def outputs(
+        self, observations: Sequence[Any], actions: Any = None, masks: Any = None
+    ) -> Floats:
+        policy, schema = self.policy, self.policy.schema
+        if actions is None and schema.program.reads_action:
+            given = [None] * len(observations) if masks is None else masks
+            actions = [self.act(*step) for step in zip(observations, given, strict=True)]
+        x = encode_episode(schema, schema.flatten_batch(observations), actions)
+        if not self.actions.is_regression:
+            return self.actions.encode(policy.decide_batch(x, masks))
+        outputs = np.asarray(policy.graph.outputs(x), float)
+        heads = zip(self.actions.heads, schema.actions.heads, self.actions.slices, strict=True)
+        return np.hstack(
+            [
+                outputs[:, at] if head.is_regression else head.encode(own.decode(outputs[:, at]))
+                for head, own, at in heads
+            ]
+        )

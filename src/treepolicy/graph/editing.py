@@ -66,6 +66,23 @@ def merge_duplicates(graph: Graph) -> Graph:
     return graph.redirect(dict(enumerate(same_as)))
 
 
+def skip_repeated_questions(graph: Graph) -> Graph:
+    """Lead each edge past the splits that every path to it has already answered. Exact."""
+    children = np.array(graph.children)
+    answers: dict[int, dict[object, int]] = {0: {}}
+    for split in range(graph.n_splits):
+        if (before := answers.pop(split, None)) is None:
+            continue
+        for side in (NO, YES):
+            known, child = before | {graph.splits[split][:2]: side}, int(children[split, side])
+            while child < graph.n_splits and graph.splits[child][:2] in known:
+                child = int(graph.children[child, known[graph.splits[child][:2]]])
+            children[split, side] = child
+            if child < graph.n_splits:
+                answers[child] = dict(answers.get(child, known).items() & known.items())
+    return graph.replace(children=children)
+
+
 def drop_unvisited(graph: Graph, x: Floats) -> Graph:
     """Bypass every split that sends all the rows of `x` one way."""
     return drop_unused_edges(graph, graph.edge_visits(x))

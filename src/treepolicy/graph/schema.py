@@ -3,24 +3,31 @@
 An observation is first flattened to *inputs*, one number for each `Feature`. Each feature then
 gives its *columns* of `x`: one, or one for each category, or none if it is excluded.
 An *entry* is one number of the observation as the environment gives it. It is an input as it
-stands, unless it is a numbered state whose digits are the inputs.
+stands, unless it is a numbered state whose digits are the inputs. Each signal adds one more column.
 """
 
+import dataclasses
 import itertools
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph.arrays import Floats
 from treepolicy.graph.features import Digit, Feature, whole_entry
-from treepolicy.graph.heads import Actions
+from treepolicy.graph.heads import Actions, DiscreteActions
 from treepolicy.graph.names import check_names
+from treepolicy.graph.signals import Expression, Program, Signal
+from treepolicy.graph.signals.bounds import signal_features
+from treepolicy.graph.signals.expression import NAMED_OPS
+from treepolicy.graph.signals.program import lower
+from treepolicy.graph.signals.scope import Scope
 
 MAX_COLUMNS = 100_000
 
@@ -30,7 +37,7 @@ _WHOLE_TYPES = (int, np.integer)
 
 
 class Column(NamedTuple):
-    """One entry of `x`: input number `source`, or 1 if that input equals `equals` and else 0."""
+    """One entry of `x`: `Schema.sources[source]`, or 1 if that equals `equals` and else 0."""
 
     name: str
     feature: Feature
@@ -58,12 +65,17 @@ class Part:
 
 @dataclass(frozen=True)
 class Schema:
-    """`parts` lists the observation's arrays in feature order; with none it is one flat vector."""
+    """`parts` lists the observation's arrays in feature order; with none it is one flat vector.
+
+    `masked` says that each step also has a mask of the actions that are allowed.
+    """
 
     features: tuple[Feature, ...]
     actions: Actions
     container: Literal["array", "tuple", "dict"] = "array"
     parts: tuple[Part, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    masked: bool = False
 
     def __post_init__(self) -> None:
         if not self.parts:
@@ -71,6 +83,17 @@ class Schema:
         states = {group[0].digit_of: group for group in self.entries if group[0].digit_of}
         names = [group[0].digit_of for group in self.entries if group[0].digit_of is not None]
         check_names([*(feature.name for feature in self.features), *names], "feature")
+        if self.signals:
+            check_names(
+                [*(one.name for one in self.features + self.signals), *names], "feature or signal"
+            )
+            object.__setattr__(
+                self, "signals", self._written(self.expressions, self.features, self.actions)
+            )
+        if self.masked and not isinstance(self.actions, DiscreteActions):
+            raise UnsupportedError(
+                f"A mask chooses among the actions of one Discrete space, not among {self.actions}."
+            )
         for name, group in states.items():
             if len(group) < 2 or math.prod(digit.n_values for digit in group) > MAX_COLUMNS:
                 raise InputError(
@@ -127,11 +150,14 @@ class Schema:
 
     @cached_property
     def undecoded(self) -> "Schema":
-        """The same observation with each state as one category, so that entries are inputs."""
+        """The same observation with each state as one category, so that entries are inputs.
+
+        It has no signals, since they may read the digits.
+        """
         if not self.digits:
             return self
         features = tuple(map(whole_entry, self.entries))
-        return Schema(features, self.actions, self.container, self.parts)
+        return dataclasses.replace(self, features=features, signals=())
 
     @cached_property
     def default_names(self) -> list[str]:
@@ -146,9 +172,81 @@ class Schema:
         ]
 
     @cached_property
+    def expressions(self) -> tuple[Expression, ...]:
+        """Each signal's tree."""
+        if not self.signals:
+            return ()
+        from treepolicy.graph.signals.parsing import read_texts  # The rule syntax needs a schema.
+
+        read_texts(self.signals, scope := Scope(self.features, self.actions))
+        return tuple(scope.expressions)
+
+    def _written(
+        self, expressions: Iterable[Expression], features: Iterable[Feature], actions: Actions
+    ) -> tuple[Signal, ...]:
+        """The signals in their standard spelling, with the names of these features and actions."""
+        from treepolicy.graph.signals.printing import format_expression
+
+        scope, signals = Scope(tuple(features), actions), []
+        for signal, tree in zip(self.signals, expressions, strict=True):
+            signals.append(dataclasses.replace(signal, expression=format_expression(tree, scope)))
+            scope.add_signal(signal.name, tree)
+        return tuple(signals)
+
+    def renamed(
+        self, *, features: Iterable[Feature] | None = None, actions: Actions | None = None
+    ) -> "Schema":
+        """With other names for the same features or actions, in the signals too."""
+        features, actions = tuple(features or self.features), actions or self.actions
+        signals = self._written(self.expressions, features, actions) if self.signals else ()
+        return dataclasses.replace(self, features=features, actions=actions, signals=signals)
+
+    @cached_property
+    def program(self) -> Program:
+        return lower([signal.name for signal in self.signals], self.expressions, self.features)
+
+    @cached_property
+    def has_memory(self) -> bool:
+        return self.program.n_state > 0
+
+    @cached_property
+    def signal_features(self) -> tuple[Feature, ...]:
+        if not self.signals:
+            return ()
+        return signal_features(self.signals, self.expressions, self.features, self.actions)
+
+    @cached_property
+    def sources(self) -> tuple[Feature, ...]:
+        """What columns come from: the features, and then the signals."""
+        return self.features + self.signal_features
+
+    @cached_property
+    def signals_as_inputs(self) -> "Schema":
+        """The same columns, from a flat observation that holds the inputs and then the signals."""
+        return Schema(self.sources, self.actions, masked=self.masked) if self.signals else self
+
+    def signals_read(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> list[int]:
+        """The signals that these columns need, directly or through other signals."""
+        needed = {k for k in range(len(self.signals)) if is_read[self.n_feature_columns + k]}
+        for k, tree in reversed(list(enumerate(self.expressions))):
+            if k in needed:
+                needed.update(node.index for node in tree.walk() if node.op == "signal")
+        return sorted(needed)
+
+    def n_operands(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> int:
+        """How many times those signals name a feature, a signal or an action."""
+        trees = (self.expressions[k] for k in self.signals_read(is_read))
+        return sum(node.op in NAMED_OPS for tree in trees for node in tree.walk())
+
+    @property
+    def n_feature_columns(self) -> int:
+        """The signals' columns come after these."""
+        return len(self.columns) - len(self.signals)
+
+    @cached_property
     def columns(self) -> tuple[Column, ...]:
         columns = []
-        for source, feature in enumerate(self.features):
+        for source, feature in enumerate(self.sources):
             if feature.excluded:
                 continue
             if feature.kind != "category":
@@ -164,38 +262,64 @@ class Schema:
     @cached_property
     def is_plain(self) -> bool:
         """Whether `x` is simply the inputs."""
-        return not any(f.excluded or f.clamp or f.categories for f in self.features)
+        return self._kept_inputs is None and self._has_only_numbers and not self.signals
 
     @cached_property
-    def _plain_shape(self) -> tuple[int, ...] | None:
+    def _has_only_numbers(self) -> bool:
+        """Whether every feature that rules read is a column as it stands."""
+        return not any((f.clamp or f.categories) and not f.excluded for f in self.features)
+
+    @cached_property
+    def _vector_shape(self) -> tuple[int, ...] | None:
+        """The observation's shape, if it is a vector whose numbers need no change."""
         shape = self.parts[0].shape
-        is_vector = self.container == "array" and len(shape) == 1
-        return shape if self.is_plain and is_vector and not self.digits else None
+        is_vector = self.container == "array" and len(shape) == 1 and not self.digits
+        return shape if is_vector and self._has_only_numbers else None
 
     @cached_property
-    def _x_of_states(self) -> dict[Any, list[float]]:
+    def _kept_inputs(self) -> list[int] | None:
+        """None if that is all of them."""
+        kept = [source for source, feature in enumerate(self.features) if not feature.excluded]
+        return kept if len(kept) < len(self.features) else None
+
+    @cached_property
+    def _states_read(self) -> dict[Any, tuple[list[float], list[float]]]:
         return {}
 
     def encode(self, observation: Any) -> list[float]:
-        """`x` for one observation."""
-        if type(observation) is np.ndarray and observation.shape == self._plain_shape:
-            x: list[float] = observation.tolist()
+        """`x` for one observation, if no signal has memory."""
+        inputs, x = self.read(observation)
+        if not self.signals:
+            return x
+        self._refuse_memory()
+        return x + self.program.compute_signals(list(inputs))
+
+    def read(self, observation: Any) -> tuple[list[float], list[float]]:
+        """The inputs of one observation, and the features' columns."""
+        if type(observation) is np.ndarray and observation.shape == self._vector_shape:
+            inputs: list[float] = observation.tolist()
             try:
-                if math.isfinite(sum(x)) and (
-                    not self.categories or all(x[flag] in (0, 1) for flag, _ in self.categories)
+                if math.isfinite(sum(inputs)) and (
+                    not self.categories
+                    or all(inputs[flag] in (0, 1) for flag, _ in self.categories)
                 ):
-                    return x
+                    if self.signals and observation.dtype.kind != "f":
+                        inputs = list(map(float, inputs))  # Python's integers would not round.
+                    kept = self._kept_inputs
+                    return inputs, inputs if kept is None else [inputs[i] for i in kept]
             except TypeError:
                 pass  # Not numbers: the general path below says so.
         # Encoding takes longer than a step of the small worlds whose states are whole numbers.
         values = observation if type(observation) is tuple else (observation,)
         is_state = all(isinstance(value, _WHOLE_TYPES) for value in values)
-        if is_state and observation in self._x_of_states:
-            return list(self._x_of_states[observation])
-        x = self.encode_inputs(self.flatten(observation)[None])[0].tolist()
-        if is_state and len(self._x_of_states) * len(x) < _MAX_REMEMBERED:
-            self._x_of_states[observation] = x
-        return list(x)
+        if is_state and observation in self._states_read:
+            inputs, x = self._states_read[observation]
+        else:
+            row = self.flatten(observation)
+            inputs, x = row.tolist(), self.feature_columns(row[None])[0].tolist()
+            if is_state and len(self._states_read) * len(x) < _MAX_REMEMBERED:
+                self._states_read[observation] = inputs, x
+        return list(inputs), list(x)
 
     def encode_batch(self, observations: Any) -> Floats:
         """`x` for each observation, as rows."""
@@ -295,9 +419,26 @@ class Schema:
             )
 
     def encode_inputs(self, inputs: Floats) -> Floats:
-        """`x` for rows of inputs."""
+        """`x` for rows of inputs, if no signal has memory."""
+        x = self.feature_columns(inputs)
+        if not self.signals:
+            return x
+        self._refuse_memory()
+        places = self.program.compute_rows(inputs, np.empty((len(inputs), 0)))
+        return np.hstack([x, places[self.program.on_arrays.signal_places].T])
+
+    def _refuse_memory(self) -> None:
+        if self.has_memory:
+            raise InputError(
+                "This policy has signals with memory, so one observation does not decide its "
+                "action. Use policy.controller(): call its reset() before each episode, and its "
+                "act(observation) at each step."
+            )
+
+    def feature_columns(self, inputs: Floats) -> Floats:
+        """The columns before the signals', for rows of inputs."""
         self.check(inputs)
-        if self.is_plain:
+        if self._kept_inputs is None and self._has_only_numbers:
             return inputs
         sources, low_clamp, high_clamp, equals = self.column_arrays
         x = np.minimum(np.maximum(inputs[:, sources], low_clamp), high_clamp)
@@ -319,10 +460,12 @@ class Schema:
 
     @cached_property
     def column_arrays(self) -> tuple[Any, Floats, Floats, Floats]:
-        """Each column's source, the two ends of its clamp, and its category or else NaN."""
-        low, high = np.array([c.feature.clamp or (-np.inf, np.inf) for c in self.columns]).T
-        equals = np.array([column.equals for column in self.columns], dtype=np.float64)
-        return np.array([column.source for column in self.columns]), low, high, equals
+        """For the features' columns: the source, the ends of the clamp, the category or NaN."""
+        columns = self.columns[: self.n_feature_columns]
+        clamps = [column.feature.clamp or (-np.inf, np.inf) for column in columns]
+        low, high = np.reshape(clamps, (-1, 2)).T
+        equals = np.array([column.equals for column in columns], dtype=np.float64)
+        return np.array([column.source for column in columns], dtype=np.int64), low, high, equals
 
     def _values(self, observation: Any) -> list[Any]:
         if self.container == "dict":

@@ -11,11 +11,14 @@ from treepolicy.documents import first_problem
 from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.graph.arrays import Floats, Terms
 from treepolicy.graph.features import Feature
-from treepolicy.graph.heads import Actions
+from treepolicy.graph.heads import Actions, MultiActions
+from treepolicy.graph.heads.multi import MAX_HEADS
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
+from treepolicy.graph.product import ProductGraph
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.schema import Part, Schema
+from treepolicy.graph.signals import Signal
 from treepolicy.graph.structure import MAX_SPLITS, MAX_WEIGHTS, Graph
 from treepolicy.phrasing import did_you_mean
 
@@ -33,6 +36,7 @@ class SplitNode(_Strict):
     """Goes to `yes` if the sum of the terms is above `threshold`."""
 
     id: int
+    head: int | None = None
     terms: dict[str, float]
     threshold: float
     yes: int
@@ -46,11 +50,16 @@ class Equation(_Strict):
 
 
 class LeafNode(_Strict):
-    """Holds the name of a discrete action, or an equation for each continuous one."""
+    """Holds the name of a discrete action, with the `alternatives` to try under a mask, or an
+    equation for each continuous one. A leaf that heads share holds `choices` and equations.
+    """
 
     id: int
+    head: int | None = None
     action: str | None = None
+    alternatives: list[str] | None = None
     distribution: list[Annotated[float, pydantic.Field(ge=0)]] | None = None
+    choices: dict[str, str] | None = None
     outputs: dict[str, Equation] | None = None
     note: str | None = None
 
@@ -61,15 +70,20 @@ class Observation(_Strict):
 
 
 class PolicyFile(_Strict):
-    """A treepolicy policy. The root is the first split, or the only leaf."""
+    """A treepolicy policy. The root is the first split, or the only leaf.
+
+    Where each head has a graph of its own, every node gives the number of its `head`.
+    """
 
     format: Literal["treepolicy"]
     version: Literal[1, 2]
     observation: Observation
     features: tuple[Feature, ...]
+    signals: tuple[Signal, ...] = ()
     actions: Annotated[Actions, pydantic.Field(discriminator="kind")]
+    masked: bool = False
     splits: list[SplitNode] = pydantic.Field(max_length=MAX_SPLITS)
-    leaves: list[LeafNode] = pydantic.Field(min_length=1, max_length=MAX_SPLITS + 1)
+    leaves: list[LeafNode] = pydantic.Field(min_length=1, max_length=MAX_SPLITS + MAX_HEADS)
     provenance: Provenance = Provenance()
 
 
@@ -92,40 +106,59 @@ def json_schema() -> dict[str, Any]:
 
 
 def to_json(policy: TreePolicy) -> str:
-    schema, graph = policy.schema, policy.graph
-    names = schema.column_names
-
-    def named(terms: Terms) -> dict[str, float]:
-        return {names[column]: weight for column, weight in terms}
-
-    def leaf_node(leaf: int) -> LeafNode:
-        leaves, actions, distributions = graph.leaves, schema.actions, graph.leaves.distributions
-        equations = [Equation(terms=named(t), bias=b) for t, b in leaves.equations[leaf]]
-        return LeafNode(
-            id=graph.n_splits + leaf,
-            action=leaves.action_name(leaf, actions),
-            distribution=None if distributions is None else distributions[leaf].tolist(),
-            outputs=dict(zip(actions.names, equations, strict=False)) or None,
-        )
+    schema, is_separate = policy.schema, isinstance(policy.graph, ProductGraph)
+    splits: list[SplitNode] = []
+    leaves: list[LeafNode] = []
+    for number, own in enumerate(policy.subpolicies):
+        head, first = number if is_separate else None, len(splits) + len(leaves)
+        for node in range(own.graph.n_nodes):
+            common: dict[str, Any] = {"id": first + node, "head": head, "note": own.notes.get(node)}
+            if node < own.graph.n_splits:
+                terms, threshold, no, yes = own.graph.splits[node]
+                edges = {"yes": first + yes, "no": first + no}
+                splits.append(
+                    SplitNode(terms=_named(terms, schema), threshold=threshold, **edges, **common)
+                )
+            else:
+                leaves.append(LeafNode(**_leaf_fields(own, node - own.graph.n_splits), **common))
 
     document = PolicyFile.model_construct(
         format=FORMAT,
         version=VERSION,
         observation=Observation(container=schema.container, parts=schema.parts),
         features=schema.features,
+        signals=schema.signals,
         actions=schema.actions,
-        splits=[
-            SplitNode(id=split, terms=named(terms), threshold=threshold, yes=yes, no=no)
-            for split, (terms, threshold, no, yes) in enumerate(graph.splits)
-        ],
-        leaves=[leaf_node(leaf) for leaf in range(graph.n_leaves)],
+        masked=schema.masked,
+        splits=splits,
+        leaves=leaves,
         provenance=policy.provenance,
     ).model_dump(mode="json", exclude_defaults=True)
-    for node in document["splits"] + document["leaves"]:
-        if node["id"] in policy.notes:
-            node["note"] = policy.notes[node["id"]]
-    document["actions"] = {"kind": schema.actions.kind} | document["actions"]
+    actions = document["actions"] = {"kind": schema.actions.kind} | document["actions"]
+    if "heads" in actions:
+        pairs = zip(schema.actions.heads, actions["heads"], strict=True)
+        actions["heads"] = [{"kind": head.kind} | written for head, written in pairs]
     return _one_item_a_line(document, levels=2) + "\n"
+
+
+def _named(terms: Terms, schema: Schema) -> dict[str, float]:
+    return {schema.columns[column].name: weight for column, weight in terms}
+
+
+def _leaf_fields(policy: TreePolicy, leaf: int) -> dict[str, Any]:
+    leaves, actions = policy.graph.leaves, policy.schema.actions
+    if isinstance(leaves, ClassLeaves):
+        first, *others = (actions.names[index] for index in leaves.preferences[leaf])
+        shares = None if leaves.distributions is None else leaves.distributions[leaf].tolist()
+        return {"action": first, "alternatives": others or None, "distribution": shares}
+    choices, outputs = {}, {}
+    for head, at in zip(actions.heads, actions.slices, strict=True):
+        for name, (terms, bias) in zip(head.output_names, leaves.equations[leaf][at], strict=True):
+            if head.is_regression:
+                outputs[name] = Equation(terms=_named(terms, policy.schema), bias=bias)
+            else:
+                choices[name] = head.names[int(bias)]
+    return {"choices": choices or None, "outputs": outputs or None}
 
 
 def _one_item_a_line(value: Any, *, levels: int, indent: str = "") -> str:
@@ -147,12 +180,15 @@ def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
     try:
         document = PolicyFile.model_validate_json(text)
         layout = document.observation
-        schema = Schema(document.features, document.actions, layout.container, layout.parts)
-        graph = _read_graph(document, schema)
-        written = [split.note for split in document.splits] + [
-            leaf.note for leaf in document.leaves
-        ]
-        notes = {node: note for node, at in enumerate(graph.origins) if (note := written[at])}
+        schema = Schema(
+            document.features,
+            document.actions,
+            layout.container,
+            layout.parts,
+            document.signals,
+            document.masked,
+        )
+        graph, notes = _read_rules(document, schema)
         policy = TreePolicy(graph, schema, document.provenance, notes)
     except pydantic.ValidationError as error:
         raise PolicyError(f"{source} is not a valid policy: {first_problem(error)}") from error
@@ -186,24 +222,52 @@ def _check_header(text: str, source: str) -> None:
         )
 
 
-def _read_graph(document: PolicyFile, schema: Schema) -> Graph:
-    ids = [split.id for split in document.splits] + [leaf.id for leaf in document.leaves]
-    nodes = {node_id: node for node, node_id in enumerate(ids)}
-    if len(nodes) < len(ids):
-        raise PolicyError(f"Two nodes have the id {Counter(ids).most_common(1)[0][0]}.")
-    equations = sum(len(leaf.outputs or ()) for leaf in document.leaves)
-    if (len(document.splits) + equations) * len(schema.columns) > MAX_WEIGHTS:
+def _read_rules(document: PolicyFile, schema: Schema) -> tuple[Graph, dict[int, str]]:
+    nodes: list[SplitNode | LeafNode] = [*document.splits, *document.leaves]
+    if (repeated := Counter(node.id for node in nodes).most_common(1)[0])[1] > 1:
+        raise PolicyError(f"Two nodes have the id {repeated[0]}.")
+    n_rows = len(document.splits)
+    n_rows += sum(len(leaf.outputs or ()) + len(leaf.choices or ()) for leaf in document.leaves)
+    if n_rows * len(schema.columns) > MAX_WEIGHTS:
         raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
-    for split in document.splits:
+    heads: dict[int | None, Actions] = {None: schema.actions}
+    if isinstance(schema.actions, MultiActions) and nodes[0].head is not None:
+        heads = dict(enumerate(schema.actions.heads))
+    if {node.head for node in nodes} - heads.keys() or heads.keys() - {
+        n.head for n in document.leaves
+    }:
+        raise PolicyError(
+            "Either no node names a head, or all do and each of the action's heads has a leaf."
+        )
+
+    graphs, notes = [], []
+    for number, head in heads.items():
+        splits = [split for split in document.splits if split.head == number]
+        leaves = [leaf for leaf in document.leaves if leaf.head == number]
+        graphs.append(graph := _read_graph(splits, leaves, schema, head))
+        written = [split.note for split in splits] + [leaf.note for leaf in leaves]
+        notes += [written[origin] for origin in graph.origins]
+    graph = graphs[0] if None in heads else ProductGraph(graphs, schema.actions)
+    return graph, {node: note for node, note in enumerate(notes) if note}
+
+
+def _read_graph(
+    splits: list[SplitNode], leaves: list[LeafNode], schema: Schema, actions: Actions
+) -> Graph:
+    ids = [split.id for split in splits] + [leaf.id for leaf in leaves]
+    nodes = {node_id: node for node, node_id in enumerate(ids)}
+    for split in splits:
         for child in (split.yes, split.no):
             if child not in nodes:
                 raise PolicyError(f"Split {split.id} leads to node {child}, which does not exist.")
-
-    weights = _dense([split.terms for split in document.splits], schema)
-    thresholds = [split.threshold for split in document.splits]
-    children = [(nodes[split.no], nodes[split.yes]) for split in document.splits]
-    read_leaves = _read_linear_leaves if schema.actions.is_regression else _read_class_leaves
-    return Graph(weights, thresholds, children, read_leaves(document.leaves, schema))
+    return Graph(
+        _dense([split.terms for split in splits], schema),
+        [split.threshold for split in splits],
+        [(nodes[split.no], nodes[split.yes]) for split in splits],
+        _read_linear_leaves(leaves, schema, actions)
+        if actions.is_regression
+        else _read_class_leaves(leaves, actions),
+    )
 
 
 def _dense(rows: list[dict[str, float]], schema: Schema) -> Floats:
@@ -217,25 +281,41 @@ def _dense(rows: list[dict[str, float]], schema: Schema) -> Floats:
     return weights
 
 
-def _read_class_leaves(nodes: list[LeafNode], schema: Schema) -> Leaves:
-    classes = {name: index for index, name in enumerate(schema.actions.names)}
+def _class_of(name: str | None, actions: Actions, node: LeafNode) -> int:
+    if name not in actions.names:
+        hint = did_you_mean(name or "", actions.names)
+        raise PolicyError(f"Leaf {node.id} must name one of the actions.{hint}")
+    return actions.names.index(name)
+
+
+def _read_class_leaves(nodes: list[LeafNode], actions: Actions) -> Leaves:
+    orders = []
     for node in nodes:
-        if node.action not in classes or node.outputs is not None:
-            hint = did_you_mean(node.action or "", classes)
-            raise PolicyError(f"Leaf {node.id} must name one of the actions.{hint}")
+        first = node.action if node.outputs is None and node.choices is None else None
+        orders.append(
+            [_class_of(name, actions, node) for name in [first, *(node.alternatives or ())]]
+        )
     distributions = [node.distribution for node in nodes if node.distribution is not None]
-    if any(len(distribution) != len(classes) for distribution in distributions):
-        raise PolicyError(f"A leaf's distribution must have {len(classes)} entries.")
-    return ClassLeaves([classes[str(node.action)] for node in nodes], distributions or None)
+    if any(len(distribution) != len(actions.names) for distribution in distributions):
+        raise PolicyError(f"A leaf's distribution must have {len(actions.names)} entries.")
+    return ClassLeaves.ranked(orders, distributions or None)
 
 
-def _read_linear_leaves(nodes: list[LeafNode], schema: Schema) -> Leaves:
-    names = schema.actions.names
+def _read_linear_leaves(nodes: list[LeafNode], schema: Schema, actions: Actions) -> Leaves:
+    numbers = [name for head in actions.heads if head.is_regression for name in head.names]
+    choices = {head.output_names[0]: head for head in actions.heads if not head.is_regression}
     equations = []
     for node in nodes:
-        if node.outputs is None or set(node.outputs) != set(names) or node.action is not None:
-            raise PolicyError(f"Leaf {node.id} needs one equation for each of {', '.join(names)}.")
-        equations += [node.outputs[name] for name in names]
+        found = (set(node.outputs or ()), set(node.choices or ()))
+        if found != (set(numbers), set(choices)) or node.action or node.alternatives:
+            needs = {"one equation": numbers, "a choice": choices}
+            wanted = (f"{what} for each of {', '.join(of)}" for what, of in needs.items() if of)
+            raise PolicyError(f"Leaf {node.id} needs {', and '.join(wanted)}.")
+        given = (node.outputs or {}) | {
+            name: Equation(terms={}, bias=_class_of(label, choices[name], node))
+            for name, label in (node.choices or {}).items()
+        }
+        equations += [given[name] for name in actions.names]
     weights = _dense([equation.terms for equation in equations], schema)
-    biases = np.reshape([equation.bias for equation in equations], (len(nodes), len(names)))
-    return LinearLeaves(weights.reshape(len(nodes), len(names), -1), biases)
+    biases = np.reshape([equation.bias for equation in equations], (len(nodes), actions.size))
+    return LinearLeaves(weights.reshape(len(nodes), actions.size, -1), biases)

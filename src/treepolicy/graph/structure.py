@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from treepolicy.errors import PolicyError
 from treepolicy.graph.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
+from treepolicy.graph.heads import Actions
 from treepolicy.graph.leaves import Leaves, LinearLeaves
 
 NO, YES = 0, 1
@@ -123,6 +124,13 @@ class Graph:
             node = yes if total > threshold else no
         return node - n_splits
 
+    def output(self, x: Sequence[float]) -> Any:
+        """The leaf output for one row."""
+        return self.leaves.output(self.leaf_of(x), x)
+
+    def fits(self, actions: Actions) -> bool:
+        return self.leaves.fits(actions)
+
     def route(self, x: Floats) -> Ints:
         """The leaf that each row reaches."""
         if x.ndim != 2 or x.shape[1] != self.n_columns:
@@ -158,6 +166,17 @@ class Graph:
                 rows[child] = np.concatenate([rows[child], taken])
                 visits[split, side] = len(taken)
         return rows, visits
+
+    def with_columns(self, sources: ArrayLike) -> "Graph":
+        """A copy whose column `i` is this one's `sources[i]`, or a new one where that is -1."""
+
+        def moved(weights: Floats) -> Floats:
+            return np.where(np.asarray(sources) >= 0, weights[..., np.asarray(sources)], 0.0)
+
+        leaves = self.leaves
+        if isinstance(leaves, LinearLeaves):
+            leaves = LinearLeaves(moved(leaves.weights), leaves.biases)
+        return self.replace(weights=moved(self.weights), leaves=leaves)
 
     def replace(self, **arguments: Any) -> "Graph":
         """A copy with some of the constructor's arguments changed."""

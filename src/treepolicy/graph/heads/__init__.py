@@ -1,16 +1,26 @@
-"""Action heads: a named choice, or a vector of numbers.
+"""Action heads: a named choice, a vector of numbers, or several of these.
 
-Both answer the same questions, so that a caller need not ask which one it has. A *leaf output* is
+All answer the same questions, so that a caller need not ask which one it has. A *leaf output* is
 a class or the numbers before the output rule. *Teacher outputs* are a row of numbers for either
 kind: a score for each choice, or again the numbers before the output rule.
 """
 
 from treepolicy.graph.heads.continuous import ContinuousActions, OutputRule
 from treepolicy.graph.heads.discrete import DiscreteActions
+from treepolicy.graph.heads.multi import ActionPart, Head, MultiActions
 
-Actions = DiscreteActions | ContinuousActions
+Actions = DiscreteActions | ContinuousActions | MultiActions
 
-__all__ = ["Actions", "ContinuousActions", "DiscreteActions", "OutputRule", "default_action_name"]
+__all__ = [
+    "ActionPart",
+    "Actions",
+    "ContinuousActions",
+    "DiscreteActions",
+    "Head",
+    "MultiActions",
+    "OutputRule",
+    "default_action_name",
+]
 
 
 def default_action_name(place: int) -> str:

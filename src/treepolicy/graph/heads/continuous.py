@@ -1,4 +1,4 @@
-"""The head of a `Box` action. `DiscreteActions` describes the methods that both heads have."""
+"""The head of a `Box` action. `DiscreteActions` describes the methods that every head has."""
 
 import dataclasses
 import math
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Floats, plain_floats
+from treepolicy.graph.heads.single import SingleHead
 from treepolicy.graph.names import check_names, with_unit
 
 OutputRule = Literal["identity", "clip", "tanh"]
@@ -23,7 +24,7 @@ _TANH_REACH = 2.0
 
 
 @dataclass(frozen=True)
-class ContinuousActions:
+class ContinuousActions(SingleHead):
     """A leaf's output `y` becomes `y`, `clip(y, low, high)` or `low + (tanh(y) + 1) * half`,
     where `half = (high - low) / 2`. The result is cast to `dtype` and laid out as `shape`.
     A bound of None is infinite, which `tanh` does not allow.
@@ -110,6 +111,14 @@ class ContinuousActions:
     @property
     def size(self) -> int:
         return len(self.names)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def is_choice(self) -> NDArray[np.bool_]:
+        return np.zeros(self.size, dtype=bool)
 
     @property
     def labels(self) -> list[str]:

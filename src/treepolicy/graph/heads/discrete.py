@@ -1,24 +1,32 @@
-"""The head of a `Discrete` action. Its methods are described here, for both kinds of head."""
+"""The head of a `Discrete` action. Its methods are described here, for every kind of head."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Floats, Ints
+from treepolicy.graph.heads.single import SingleHead
 from treepolicy.graph.names import check_names
 from treepolicy.phrasing import did_you_mean
 
 
 @dataclass(frozen=True)
-class DiscreteActions:
-    """Class `k` is called `names[k]`, and the environment knows it as `values[k]`."""
+class DiscreteActions(SingleHead):
+    """Class `k` is called `names[k]`, and the environment knows it as `values[k]`.
+
+    `name` is what is being chosen, which matters where there are several heads.
+    """
 
     names: tuple[str, ...]
     values: tuple[int, ...]
     kind: Literal["discrete"] = "discrete"
+    name: str = "action"
 
     rule: ClassVar[None] = None
     is_regression: ClassVar[bool] = False
@@ -31,9 +39,9 @@ class DiscreteActions:
             raise InputError("An action's value must fit in 64 bits.")
 
     @classmethod
-    def named(cls, names: Iterable[str], start: int = 0) -> Self:
+    def named(cls, names: Iterable[str], start: int = 0, name: str = "action") -> Self:
         names = tuple(names)
-        return cls(names, tuple(range(start, start + len(names))))
+        return cls(names, tuple(range(start, start + len(names))), name=name)
 
     def __str__(self) -> str:
         return f"{len(self.values)} discrete actions from {min(self.values)}"
@@ -53,6 +61,35 @@ class DiscreteActions:
         """How many numbers one action is."""
         return 1
 
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """What each of those numbers is called."""
+        return (self.name,)
+
+    @property
+    def is_choice(self) -> NDArray[np.bool_]:
+        return np.ones(1, dtype=bool)
+
+    def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        """One mask or a batch, from the order of the environment's values to the classes'."""
+        try:
+            given = np.asarray(masks)
+        except ValueError:  # Its rows differ in length.
+            given = np.empty(0)
+        allowed = given == 1
+        if given.shape[-1:] != (len(self.names),) or not (allowed | (given == 0)).all():
+            names = ", ".join(self.names[index] for index in np.argsort(self.values))
+            raise InputError(
+                f"{masks!r:.60} is not a mask. A mask has true or false for each of: {names}."
+            )
+        if not allowed.any(axis=-1).all():
+            raise InputError("The mask allows no action. It must allow at least one.")
+        return np.asarray(allowed[..., self._places_in_mask])
+
+    @cached_property
+    def _places_in_mask(self) -> Ints:
+        return np.argsort(np.argsort(self.values))
+
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
         """One of the environment's actions in words, with `write` for any number."""
         return self.names[self.values.index(action)]
@@ -62,14 +99,14 @@ class DiscreteActions:
         return isinstance(needed, DiscreteActions) and set(self.values) == set(needed.values)
 
     def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
-        return type(self)(names, self.values)
+        return dataclasses.replace(self, names=names)
 
     def with_rule(self, rule: str | None) -> Self:
         return self
 
     def counted_from_zero(self) -> Self:
         """The head as Stable-Baselines3 sees it."""
-        return self.named(self.names)
+        return self.named(self.names, name=self.name)
 
     def decode(self, classes: Any) -> Ints:
         """The environment's actions for a batch of leaf outputs."""
@@ -133,4 +170,4 @@ class DiscreteActions:
     def as_columns(self, rows: Any) -> dict[str, Any]:
         """Such rows as a table's columns."""
         names = dict(zip(self.values, self.names, strict=True))
-        return {"action": [names[value] for value in rows.tolist()]}
+        return {self.name: [names[value] for value in rows.tolist()]}

@@ -7,8 +7,8 @@ from treepolicy.graph.heads import ContinuousActions
 from treepolicy.graph.rules.expressions import Expressions
 from treepolicy.graph.rules.literals import format_name, format_number
 from treepolicy.graph.rules.sums import Sum
-from treepolicy.graph.rules.tokens import Statement, Token
-from treepolicy.graph.rules.variables import Variable, look_up
+from treepolicy.graph.rules.tokens import Statement, Token, look_up
+from treepolicy.graph.rules.variables import Variable
 
 
 class Equations:

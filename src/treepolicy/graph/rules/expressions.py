@@ -6,8 +6,8 @@ from typing import Literal
 
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.graph.rules.sums import Call, Sum, compare
-from treepolicy.graph.rules.tokens import Statement, Token
-from treepolicy.graph.rules.variables import Variable, as_condition, look_up
+from treepolicy.graph.rules.tokens import Statement, Token, look_up
+from treepolicy.graph.rules.variables import Variable, as_condition
 
 MAX_NESTING = 40
 MAX_ABS = 4

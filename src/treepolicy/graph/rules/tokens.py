@@ -3,7 +3,8 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.graph.rules.literals import KEYWORDS, WORD
+from treepolicy.phrasing import did_you_mean
 
 Item = TypeVar("Item")
 
@@ -240,3 +242,26 @@ class Statement:
             elif token.kind == "word" and not token.matches("then"):
                 hint = " To multiply, write *. Numbers take no unit."
         return self.error(f"expected {what}, but {found}.{hint}")
+
+
+def look_up(
+    name: str, known: Mapping[str, Item], what: str, statement: Statement, at: Token
+) -> Item:
+    if name in known:
+        return known[name]
+    alike = [other for other in known if _normalised(other) == _normalised(name)]
+    if len(alike) == 1:
+        return known[alike[0]]
+    hint = did_you_mean(name, known) or _choices(known)
+    raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
+
+
+def _normalised(name: str) -> str:
+    """Systems differ in how they store an accent, and copied text has no-break spaces."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
+
+
+def _choices(known: Iterable[str]) -> str:
+    names = list(known)
+    more = ", ..." if len(names) > 12 else "."
+    return f" Choose from {', '.join(names[:12])}{more}" if names else ""

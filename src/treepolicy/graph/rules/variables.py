@@ -1,21 +1,16 @@
 """The names that an expression may use, and the columns that they stand for."""
 
 import math
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from treepolicy.graph.features import Digit
-from treepolicy.graph.heads import DiscreteActions, default_action_name
+from treepolicy.graph.heads import DiscreteActions, MultiActions, default_action_name
 from treepolicy.graph.rules.conditions import Condition, Joined, Question
 from treepolicy.graph.rules.literals import format_name
 from treepolicy.graph.rules.sums import Sum
-from treepolicy.graph.rules.tokens import Statement, Token
+from treepolicy.graph.rules.tokens import Statement, Token, look_up
 from treepolicy.graph.schema import Schema
-from treepolicy.phrasing import did_you_mean
-
-Meaning = TypeVar("Meaning")
 
 
 @dataclass(frozen=True)
@@ -111,7 +106,7 @@ def feature_variables(schema: Schema) -> dict[str, Variable]:
             range(f.start, f.start + len(f.categories)),
             f.is_numeric and f.bounds == (0, 1),
         )
-        for source, f in enumerate(schema.features)
+        for source, f in enumerate(schema.sources)
     }
     states: dict[str, list[tuple[Variable, Digit]]] = {}
     for source, digit in schema.digits.items():
@@ -149,36 +144,14 @@ def as_named_in(statements: Iterable[Statement], schema: Schema) -> Schema:
     """
     words = {t.value for s in statements for t in s.tokens if t.kind in ("word", "quoted")}
     whole, actions = schema.undecoded, schema.actions
-    if words.isdisjoint(feature.name for feature in schema.features):
+    if words.isdisjoint(feature.name for feature in schema.sources):
         if not words.isdisjoint(feature.name for feature in whole.features):
             schema = whole
         elif not words.isdisjoint(schema.default_names):
             named = zip(whole.features, schema.default_names, strict=True)
             schema = replace(whole, features=tuple(replace(f, name=name) for f, name in named))
     numbered = tuple(map(default_action_name, actions.places.values()))
-    if words.isdisjoint(actions.names) and not words.isdisjoint(numbered):
-        return replace(schema, actions=replace(actions, names=numbered))
+    is_numbered = words.isdisjoint(actions.names) and not words.isdisjoint(numbered)
+    if is_numbered and not isinstance(actions, MultiActions):
+        return schema.renamed(actions=replace(actions, names=numbered))
     return schema
-
-
-def look_up(
-    name: str, known: Mapping[str, Meaning], what: str, statement: Statement, at: Token
-) -> Meaning:
-    if name in known:
-        return known[name]
-    alike = [other for other in known if _normalised(other) == _normalised(name)]
-    if len(alike) == 1:
-        return known[alike[0]]
-    hint = did_you_mean(name, known) or _choices(known)
-    raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
-
-
-def _normalised(name: str) -> str:
-    """Systems differ in how they store an accent, and copied text has no-break spaces."""
-    return unicodedata.normalize("NFC", name).replace("\xa0", " ")
-
-
-def _choices(known: Iterable[str]) -> str:
-    names = list(known)
-    more = ", ..." if len(names) > 12 else "."
-    return f" Choose from {', '.join(names[:12])}{more}" if names else ""

@@ -1,0 +1,52 @@
+"""The names that a signal may use, and what each stands for."""
+
+from collections.abc import Mapping, Sequence
+
+from treepolicy.graph.features import Feature
+from treepolicy.graph.heads import Actions, DiscreteActions
+from treepolicy.graph.signals.expression import Expression, number
+
+
+class Scope:
+    """Grows by each signal that is added. A feature or a signal hides an action of its name."""
+
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        actions: Actions,
+        constants: Mapping[str, float] | None = None,
+    ) -> None:
+        self.expressions: list[Expression] = []
+        self.places: dict[str, Expression] = {}
+        self._labels: dict[Expression, dict[str, int]] = {}
+        self._names: dict[Expression, str] = {}
+        self.actions = actions
+        for index, name in enumerate(actions.output_names):
+            self._add(name, Expression("action", index=index))
+        for head, outputs in zip(actions.heads, actions.slices, strict=True):
+            if isinstance(head, DiscreteActions):
+                self._labels[Expression("action", index=outputs.start)] = head.places
+        for index, feature in enumerate(features):
+            self._add(feature.name, place := Expression("input", index=index))
+            self._labels[place] = {
+                label: value for value, label in enumerate(feature.categories, feature.start)
+            }
+        self.places |= {name: number(value) for name, value in (constants or {}).items()}
+
+    def add_signal(self, name: str, expression: Expression) -> None:
+        self._add(name, Expression("signal", index=len(self.expressions)))
+        self.expressions.append(expression)
+
+    def name_of(self, place: Expression) -> str:
+        return self._names[place]
+
+    def labels_of(self, tree: Expression) -> dict[str, int]:
+        """What the values of a category or a choice are called, also as it was a step ago."""
+        if tree.op == "previous":
+            return self.labels_of(tree.operands[0])
+        if tree.op == "signal":
+            return self.labels_of(self.expressions[tree.index])
+        return {} if tree.operands else self._labels.get(tree, {})
+
+    def _add(self, name: str, place: Expression) -> None:
+        self.places[name], self._names[place] = place, name
