@@ -2,6 +2,7 @@
 
 import pkgutil
 from dataclasses import dataclass
+from typing import Protocol
 
 from treepolicy.documents import Document
 from treepolicy.graph import Graph
@@ -9,6 +10,14 @@ from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import TnTSettings
+
+
+class Learn(Protocol):
+    """`Learner.fit` with its settings, depth and seed chosen."""
+
+    def __call__(
+        self, samples: Samples, *, max_splits: int | None, start: Graph | None
+    ) -> Graph: ...
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,30 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from treepolicy.graph import Floats
+from treepolicy.graph import Floats, Ints
 
 
 @dataclass(frozen=True)
 class Samples:
     """`x` is (rows, columns) in the user's units and `weights` is (rows,).
 
-    `targets` is (rows, classes) of probabilities, or (rows, outputs) for regression.
+    `targets` is (rows, classes) of probabilities, or (rows, outputs) for regression. Several heads
+    have theirs side by side. `masks` is (rows, classes), and true where a class was allowed.
     """
 
     x: Floats
     targets: Floats
     weights: Floats
     is_regression: bool = False
+    masks: NDArray[np.bool_] | None = None
+
+    def take(self, rows: Ints | NDArray[np.bool_]) -> "Samples":
+        masks = None if self.masks is None else self.masks[rows]
+        return Samples(
+            self.x[rows], self.targets[rows], self.weights[rows], self.is_regression, masks
+        )
 
     @classmethod
     def of_labels(

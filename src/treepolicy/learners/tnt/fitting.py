@@ -64,10 +64,8 @@ def fit_tnt(
 
 def _rows_that_count(samples: Samples) -> Samples:
     check_samples(samples)
-    x, targets, weights = samples.x, samples.targets, samples.weights
     # Boosting drives weights so near to zero that their squares would underflow.
-    kept = weights > 1e-100 * weights.max()
-    return Samples(x[kept], targets[kept], weights[kept], samples.is_regression)
+    return samples.take(samples.weights > 1e-100 * samples.weights.max())
 
 
 def _sampled(samples: Samples, n_rows: int, seed: int) -> Samples:
