@@ -127,3 +127,63 @@ def installed_tasks_with_a_recipe(method):
             importlib.import_module(package)
     names = [n for n in yaml_files(data_folder("configs") / method) if not n.startswith("default")]
     return [n for n in names if n in gym.registry or not n.startswith(("MiniGrid", "highway"))]
+
+
+class Slots(gym.Env):
+    """Take the highest free slot; a taken one fails. `how` is the way that it shows its mask."""
+
+    observation_space = spaces.MultiBinary(4)
+    action_space = spaces.Discrete(4)
+    metadata = {"feature_names": ["f0", "f1", "f2", "f3"], "action_names": ["a", "b", "c", "d"]}
+
+    def __init__(self, how="method"):
+        self.how, self.free = how, np.ones(4, np.int8)
+        if how == "method":
+            self.action_masks = lambda: self.free
+
+    def draw(self):
+        """Into the same array each time, and with nothing free once the episode is over."""
+        self.free[:] = self.np_random.random(4) < 0.4
+        self.free[self.np_random.integers(4)] = 1
+        self.free *= self.left > 0
+        masks = {"info": self.free, "list": self.free.astype(bool).tolist()}
+        return self.free.copy(), {"action_mask": masks[self.how]} if self.how in masks else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = int(self.np_random.integers(2, 7))
+        return self.draw()
+
+    def step(self, action):
+        assert self.free[action], "a forbidden action"
+        self.left -= 1
+        observation, info = self.draw()
+        return observation, float(action), self.left == 0, False, info
+
+
+class Paid(Quiz):
+    """Any action space, with episodes of several lengths. Each number of the action is paid."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        first = super().reset(seed=seed)
+        self.time = int(self.np_random.integers(LENGTH - 2))
+        return first
+
+    def mark(self, question, action):
+        numbers = spaces.flatten(self.action_space, action)
+        return numbers @ np.arange(1, len(numbers) + 1) * question[0]
+
+
+SEVERAL_HEADS = {
+    "multi_discrete": spaces.MultiDiscrete([2, 3], start=[0, -1]),
+    "multi_binary": spaces.MultiBinary(3),
+    "tuple": spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Discrete(3, start=1)]),
+    "dict": spaces.Dict(
+        valves=spaces.MultiBinary(2), enable=spaces.Discrete(2), speed=spaces.Box(2, 5, (1,))
+    ),
+}

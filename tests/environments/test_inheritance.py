@@ -9,6 +9,7 @@ from gymnasium import spaces, wrappers
 
 import treepolicy as tp
 from tests.tasks import Sign
+from treepolicy.environments.inheritance import trusted_metadata
 from treepolicy.environments.loading import load_task
 
 POLE = [
@@ -156,3 +157,10 @@ def test_stacked_states_keep_their_digits():
     schema = load_task(lambda: stacked("FrozenLake-v1")).schema
     values = dict(zip(schema.column_names, schema.encode(np.array([0, 4, 6])), strict=True))
     assert [values[name] for name in ("row[-1]", "column[-1]", "row", "column")] == [1, 0, 1, 2]
+
+
+def test_a_live_environment_loses_the_names_that_a_wrapper_may_change():
+    flipped = gym.wrappers.TransformObservation(Sign(), np.flip, None)
+    with pytest.warns(UserWarning, match="TransformObservation may change what the features"):
+        assert trusted_metadata(flipped) == {"action_names": ["wait", "buy"]}
+    assert trusted_metadata(gym.wrappers.TimeLimit(Sign(), 3)) == Sign().metadata

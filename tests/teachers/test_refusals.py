@@ -149,7 +149,7 @@ def test_image_teachers():
 def test_a_model_that_needs_action_masks_is_not_played_without_them():
     masked = make_model(MaskablePPO)
     for source in (masked, masked.policy, masked.predict, save(masked)):
-        with pytest.raises(TeacherError, match="action masks"):
+        with pytest.raises(tp.TreePolicyError, match="Action masks need a method"):
             tp.evaluate(source, Sign, trust=True, quiet=True)
     remedy = read(lambda seen: masked.predict(seen, action_masks=np.array([False, True])))
     assert remedy.act(np.zeros(2)) == 1

@@ -18,6 +18,7 @@ from treepolicy.evaluation.metrics import parse_metrics
 from treepolicy.evaluation.testing import evaluate_all
 from treepolicy.files import PathLike, check_writable, write_file
 from treepolicy.graph import Controller, TreePolicy
+from treepolicy.graph.single_precision import Numbers, SinglePrecisionController, is_single
 from treepolicy.progress import progress
 from treepolicy.requirements.options import RequirementOptions
 from treepolicy.teachers.resolver import (
@@ -26,6 +27,7 @@ from treepolicy.teachers.resolver import (
     kind_of,
     recorded_environment,
     resolve_controller,
+    with_masks_for,
 )
 
 Entries = Sequence[ControllerLike] | Mapping[str, ControllerLike]
@@ -39,6 +41,7 @@ class _Options(EnvOptions, total=False):
     require: Sequence[str]
     vary: Sequence[str]
     no_requirements: bool
+    numbers: Numbers
     trace: bool
     trust: bool
     out: PathLike | None
@@ -67,6 +70,7 @@ def evaluate(
     require: Sequence[str] = (),
     vary: Sequence[str] = (),
     no_requirements: bool = False,
+    numbers: Numbers = "float64",
     trace: bool = False,
     trust: bool = False,
     out: PathLike | None = None,
@@ -84,11 +88,12 @@ def evaluate(
     "energy:sum". `trace` keeps every step; otherwise steps are replayed when asked for. `trust`
     allows a checkpoint that can only be read by unpickling it. `out` is a .json file for the
     policy with this result in its provenance. All are held to the `requirements` in that file, or
-    else to those that the first policy records, and to the lines `require` and `vary`.
+    else to those that the first policy records, and to the lines `require` and `vary`. With
+    `numbers="float32"`, rules are played and proved as their single-precision exports compute.
     """
     seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
     entries = name_entries(policy)
-    _check_request(entries, env, out)
+    _check_request(entries, env, out, numbers)
     if plot is not None:
         if Path(plot).suffix.lower() not in (".png", ".pdf"):
             raise InputError(f"--plot names a file that ends in .png or .pdf, not {plot}.")
@@ -101,6 +106,9 @@ def evaluate(
             )
             for name, source in entries.items()
         ]
+        task = with_masks_for(task, controllers)
+        if is_single(numbers):
+            controllers = list(map(_in_single_precision, controllers))
         asked = RequirementOptions(requirements, require, vary, no_requirements)
         required = asked.read(task, controllers[0].policy)
     _warn_of_other_settings(controllers, task.environment, options)
@@ -140,17 +148,34 @@ def _is_several(entries: object) -> bool:
     return isinstance(entries, Sequence | Mapping) and not isinstance(entries, str)
 
 
-def _check_request(entries: Mapping[str, object], env: object, out: PathLike | None) -> None:
+def _check_request(
+    entries: Mapping[str, object], env: object, out: PathLike | None, numbers: str
+) -> None:
     if not entries:
         raise InputError("There is nothing to evaluate. Name at least one policy.")
     if isinstance(env, TreePolicy):
         raise InputError("To compare policies, pass them in one list: evaluate([a, b]).")
-    is_one_tree = list(map(kind_of, entries.values())) == ["tree"]
-    if out is not None and not (is_one_tree and Path(out).suffix.lower() == ".json"):
+    kinds = list(map(kind_of, entries.values()))
+    if is_single(numbers) and "tree" not in kinds:
+        raise InputError("--numbers float32 changes how rules compute, and no policy here has any.")
+    if is_single(numbers) and out is not None:
+        raise InputError(
+            "A policy stores its result in float64. Leave out --out, or --numbers float32."
+        )
+    if out is not None and not (kinds == ["tree"] and Path(out).suffix.lower() == ".json"):
         raise InputError(
             "--out saves one tree or graph with its result. Evaluate just that policy, and name "
             "a file that ends in .json."
         )
+
+
+def _in_single_precision(controller: Controller) -> Controller:
+    """A player without rules stays as it is."""
+    if controller.policy is None:
+        return controller
+    single = SinglePrecisionController(controller.policy)
+    single.name = controller.name
+    return single
 
 
 def _warn_of_other_settings(

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", nargs="+", metavar="POLICY", help=ENTRY_HELP)
     add_episodes(parser)
     add_trust(parser)
+    options.add_numbers(parser)
     parser.add_argument("-o", "--out", metavar="FILE", help="save the policy with this result")
     parser.add_argument("--plot", metavar="FILE", help="draw the episodes, as .png or .pdf")
     options.add_requirements(parser)

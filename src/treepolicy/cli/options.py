@@ -59,6 +59,12 @@ def add_requirements(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_numbers(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--numbers", choices=("float64", "float32"), help="the rules' arithmetic (default: float64)"
+    )
+
+
 def add_test_episodes(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--test-episodes", type=count, metavar="N", help="(default: 100)")
 

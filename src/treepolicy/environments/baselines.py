@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.environments.copies import batched
+from treepolicy.environments.masks import masked
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.graph import Actions, Controller
@@ -22,17 +24,23 @@ class RandomController(Controller):
         # With the reset seed itself, the actions would repeat the environment's own draws.
         self._space.seed(derived_seeds(seed % 2**32, "random actions", 1)[0])
 
-    def act(self, observation: Any) -> Any:
-        return self._space.sample()
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        return self._space.sample(None if mask is None else np.asarray(mask, np.int8))
 
-    def act_batch(self, observations: Any) -> Any:
-        return np.array([self._space.sample() for _ in self._schema.flatten_batch(observations)])
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
+        if masks is None:
+            masks = [None] * len(self._schema.flatten_batch(observations))
+        return batched(self._space, [self.act(None, mask) for mask in masks])
 
 
 class ConstantController(Controller):
+    """Where a mask forbids its action, it takes the first that is allowed, as a leaf does."""
+
     def __init__(self, action: str, actions: Actions) -> None:
         self.name, self.actions = f"constant:{action}", actions
         self._action = actions.parse(action)
 
-    def act(self, observation: Any) -> Any:
-        return copy.copy(self._action)
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        if mask is None:
+            return copy.deepcopy(self._action)
+        return self.actions.greedy(masked(self.actions.encode([self._action]), [mask])[0])

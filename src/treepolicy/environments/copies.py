@@ -1,16 +1,19 @@
 """`Copies`: a `VectorEnv` of any autoreset mode, behind one way to step it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from treepolicy.graph import Floats
+from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, NO_MASK, Masks, maskable_actions
+from treepolicy.errors import InputError
+from treepolicy.graph import DiscreteActions, Floats
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 Flags = NDArray[np.bool_]
@@ -38,35 +41,78 @@ class Copies:
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.spends_a_step_on_reset = self._mode is AutoresetMode.NEXT_STEP
         self._takes_a_seed_each = True
+        self._info: dict[str, Any] = {}
+        self._reset_info: tuple[Flags, dict[str, Any]] | None = None
+        self._last: Step | None = None
 
     def reset(self, seeds: Sequence[int]) -> Any:
         """Where copies cannot be seeded one by one, the first seed serves them all."""
+        observations, self._info = self._seeded_reset(seeds)
+        self._last = self._reset_info = None
+        return observations
+
+    def _seeded_reset(self, seeds: Sequence[int]) -> tuple[Any, dict[str, Any]]:
         if self._takes_a_seed_each:
             with contextlib.suppress(Exception):
                 each: Any = np.resize(seeds, self.size).tolist()
-                return self.env.reset(seed=each)[0]
+                return self.env.reset(seed=each)
             self._takes_a_seed_each = False
-        return self.env.reset(seed=int(seeds[0]))[0]
+        return self.env.reset(seed=int(seeds[0]))
 
     def step(self, actions: Any, playing: Flags | None = None) -> Step:
         """The results of the copies that are not `playing` mean nothing."""
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-        final = None
+        final = self._reset_info = None
         if self._mode is AutoresetMode.SAME_STEP:
             final = info.get("final_obs")
         elif self._mode is AutoresetMode.DISABLED and (ended := terminated | truncated).any():
             # Copied, since a reset may write into the arrays of the step.
             final, info = self.each(observations), {key: _copied(v) for key, v in info.items()}
             rewards, terminated, truncated = map(np.array, (rewards, terminated, truncated))
-            observations = self.env.reset(options={"reset_mask": ended})[0]
-        return Step(observations, np.asarray(rewards, float), terminated, truncated, info, final)
+            observations, reset_info = self.env.reset(options={"reset_mask": ended})
+            self._reset_info = ended, reset_info
+        step = Step(observations, np.asarray(rewards, float), terminated, truncated, info, final)
+        self._info, self._last = info, step
+        return step
+
+    def masks(self) -> Masks:
+        """What each copy allows now. One that is about to be reset allows everything."""
+        masks = np.array(self._given_masks()).reshape(self.size, -1)
+        if self.spends_a_step_on_reset and self._last is not None:
+            masks[self._last.terminated | self._last.truncated] = True
+        return self._maskable.allowed(masks)
+
+    @functools.cached_property
+    def _maskable(self) -> DiscreteActions:
+        return maskable_actions(self.env.single_action_space)
+
+    @functools.cached_property
+    def _mask_method(self) -> Any:
+        """The vector environment's own, or that of the single ones within it."""
+        bare: Any = self.env.unwrapped
+        if method := getattr(self.env, MASK_METHOD, None) or getattr(bare, MASK_METHOD, None):
+            return method
+        if hasattr(bare, "call") and all(bare.call("has_wrapper_attr", MASK_METHOD)):
+            return functools.partial(bare.call, MASK_METHOD)
+        return None
+
+    def _given_masks(self) -> Any:
+        if self._mask_method is not None:
+            return self._mask_method()
+        if self._reset_info is None:
+            return _masks_in(self._info)
+        ended, info = self._reset_info
+        if ended.all():
+            return _masks_in(info)
+        return np.where(ended[:, None], _masks_in(info), _masks_in(self._info))
 
     def each(self, observations: Any) -> Any:
         """A copy of a batch, as a sequence of observations."""
-        if isinstance(observations, np.ndarray):
-            return observations.copy()
-        return list(iterate(self.env.observation_space, _copied(observations)))
+        return _unbatched(self.env.observation_space, observations)
+
+    def each_action(self, actions: Any) -> Any:
+        return _unbatched(self.env.action_space, actions)
 
     def measure(self, step: Step, key: str) -> Floats:
         """Each copy's `info[key]` for this step, and NaN where it has none."""
@@ -127,6 +173,26 @@ def copies_of(env: VectorEnv) -> Copies:
     return EnvPoolCopies(env) if is_envpool else Copies(env)
 
 
+def batched(space: gym.spaces.Space[Any], values: Sequence[Any]) -> Any:
+    """Members of `space`, as a vector environment takes them."""
+    return concatenate(space, values, create_empty_array(space, len(values)))
+
+
+def _unbatched(space: gym.spaces.Space[Any], batch: Any) -> Any:
+    return batch.copy() if isinstance(batch, np.ndarray) else list(iterate(space, _copied(batch)))
+
+
+def _masks_in(info: dict[str, Any]) -> Any:
+    if MASK_KEY not in info:
+        raise InputError(NO_MASK)
+    masks = np.asarray(info[MASK_KEY])
+    if masks.dtype != object:
+        return masks
+    # Gymnasium leaves lists as they are, with None for a copy that gave no mask.
+    size = max(len(mask) for mask in masks if mask is not None)
+    return np.array([[False] * size if mask is None else mask for mask in masks])
+
+
 def _copied(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _copied(part) for key, part in value.items()}
@@ -150,7 +216,7 @@ class FirstCopy(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         copies = self._copies
-        step = copies.step(np.repeat(np.asarray(action)[None], copies.size, axis=0), self._first)
+        step = copies.step(batched(self.action_space, [action] * copies.size), self._first)
         has_ended = bool(step.terminated[0] or step.truncated[0])
         is_reset = has_ended and step.final is not None
         observation = step.final[0] if is_reset else copies.each(step.observations)[0]

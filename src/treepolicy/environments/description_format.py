@@ -10,21 +10,43 @@ import pydantic
 
 from treepolicy.documents import Document
 from treepolicy.environments.environment import Env
-from treepolicy.environments.spaces import MAX_CATEGORIES
+from treepolicy.environments.members import MAX_CATEGORIES
 from treepolicy.errors import InputError
-from treepolicy.graph import Feature, Schema
+from treepolicy.graph import (
+    Actions,
+    ContinuousActions,
+    DiscreteActions,
+    Feature,
+    MultiActions,
+    Schema,
+    Signal,
+)
 from treepolicy.graph.features import Kind, frame_name, split_frame_name, whole_entry
 from treepolicy.phrasing import did_you_mean
 
 _BARE_NAME = pydantic.BeforeValidator(lambda v: v if isinstance(v, dict) else {"name": v})
+_BARE_EXPRESSION = pydantic.BeforeValidator(
+    lambda v: v if isinstance(v, dict) else {"expression": v}
+)
 
 
-class ActionDescription(Document):
+class Named(Document):
     name: str
     unit: str = ""
 
 
-class DigitDescription(ActionDescription):
+class ActionDescription(Named):
+    """`choices` names the values of one head among several."""
+
+    choices: tuple[str, ...] = ()
+
+
+class SignalDescription(Document):
+    expression: str
+    unit: str = ""
+
+
+class DigitDescription(Named):
     """`size` is how many values it takes, or an attribute of the environment that says so."""
 
     size: Annotated[int, pydantic.Field(ge=1, le=MAX_CATEGORIES)] | str | None = None
@@ -33,7 +55,7 @@ class DigitDescription(ActionDescription):
     exclude: bool = False
 
 
-class FeatureDescription(ActionDescription):
+class FeatureDescription(Named):
     kind: Kind | None = None
     categories: tuple[str, ...] = ()
     exclude: bool = False
@@ -47,6 +69,7 @@ class FeatureDescription(ActionDescription):
 class Description(Document):
     features: tuple[Annotated[FeatureDescription, _BARE_NAME], ...] = ()
     actions: tuple[Annotated[ActionDescription, _BARE_NAME], ...] = ()
+    signals: dict[str, Annotated[SignalDescription, _BARE_EXPRESSION]] = {}
     exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     best_return: float | None = None
@@ -54,20 +77,71 @@ class Description(Document):
 
 
 def apply_description(description: Description, schema: Schema, env: Env | None) -> Schema:
+    """`schema` has no signals yet, since they are written in the names that this gives."""
+    features = list(schema.features)
     if description.features:
-        schema = replace(schema, features=_listed(description.features, schema, env))
-    features, actions = list(schema.features), schema.actions
+        features = list(_listed(description.features, schema, env))
+    # Where rules read only signals, no schema can hold the exclusions without them.
+    unhidden = replace(schema, features=_with_the_first_included(features))
     for verb, names in (("include", description.include), ("exclude", description.exclude)):
         for name in names:
-            for place in _places(name, schema, verb):
+            if name in description.signals:
+                raise InputError(f"'{name}' is a signal, and only a feature can be {verb}d.")
+            for place in _places(name, unhidden, verb):
                 features[place] = replace(features[place], excluded=verb == "exclude")
-    if description.actions:
-        _check_count("actions", len(description.actions), len(actions.names))
-        described = description.actions
-        actions = actions.renamed(
-            tuple(a.name for a in described), tuple(a.unit for a in described)
+    signals = (Signal(name, s.expression, s.unit) for name, s in description.signals.items())
+    return replace(
+        schema,
+        features=tuple(features),
+        actions=_named_actions(description.actions, schema.actions),
+        signals=tuple(signals),
+    )
+
+
+def without_signals(schema: Schema) -> Schema:
+    """For naming alone: it may include a feature that `schema` excludes."""
+    if not schema.signals:
+        return schema
+    return replace(schema, features=_with_the_first_included(schema.features), signals=())
+
+
+def _with_the_first_included(features: Sequence[Feature]) -> tuple[Feature, ...]:
+    return replace(features[0], excluded=False), *features[1:]
+
+
+def _named_actions(listed: Sequence[ActionDescription], actions: Actions) -> Actions:
+    if not listed:
+        return actions
+    if not isinstance(actions, MultiActions) and any(one.choices for one in listed):
+        raise InputError(
+            "`choices` is for one of several heads. Name the choices of a Discrete action "
+            "directly, as in `actions: [off, on]`."
         )
-    return replace(schema, features=tuple(features), actions=actions)
+    _check_count("actions", len(listed), len(actions.names))
+    if not isinstance(actions, MultiActions):
+        return actions.renamed(tuple(a.name for a in listed), tuple(a.unit for a in listed))
+    heads = [
+        _named_choice(listed[own][0], head)
+        if isinstance(head, DiscreteActions)
+        else _named_numbers(listed[own], head)
+        for head, own in zip(actions.heads, actions.slices, strict=True)
+    ]
+    return actions.with_heads(heads)
+
+
+def _named_choice(description: ActionDescription, head: DiscreteActions) -> DiscreteActions:
+    choices = description.choices or head.names
+    _check_count(f"choices of '{description.name}'", len(choices), len(head.names))
+    return replace(head, name=description.name, names=choices)
+
+
+def _named_numbers(
+    listed: Sequence[ActionDescription], head: ContinuousActions
+) -> ContinuousActions:
+    for description in listed:
+        if description.choices:
+            raise InputError(f"'{description.name}' is a number, so it has no choices.")
+    return head.renamed(tuple(a.name for a in listed), tuple(a.unit for a in listed))
 
 
 def _places(name: str, schema: Schema, verb: str) -> list[int]:

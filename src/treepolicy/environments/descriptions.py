@@ -9,7 +9,11 @@ import gymnasium as gym
 
 from treepolicy.documents import read_yaml, validate
 from treepolicy.environments import highway, minigrid
-from treepolicy.environments.description_format import Description, apply_description
+from treepolicy.environments.description_format import (
+    Description,
+    apply_description,
+    without_signals,
+)
 from treepolicy.environments.environment import Env, Environment, time_limit
 from treepolicy.environments.inheritance import (
     layers_of,
@@ -37,6 +41,7 @@ def describe_task(environment: Environment, describe: DescriptionLike | None = N
             if description.best_return is not None:
                 best_return = description.best_return
         action_space, limit = env.action_space, time_limit(env)
+    schema = replace(schema, masked=environment.action_mask)
     return Task(environment, schema, action_space, limit, best_return, seconds)
 
 
@@ -118,8 +123,13 @@ def named_schema(
 
 
 def renamed(schema: Schema, describe: DescriptionLike) -> Schema:
-    """A finished policy's schema with the description's names. Its rules keep their columns."""
-    return with_names_of(named_schema(schema, "", {}, describe)[0], schema)
+    """A finished policy's schema with the description's names. Its rules keep their columns,
+    and so their signals, whichever the description has.
+    """
+    ((source, description),) = _given(describe)
+    names_only = description.model_copy(update={"signals": {}, "exclude": (), "include": ()})
+    _applied(source, description, without_signals(schema))  # Only to show its mistakes.
+    return with_names_of(_applied(source, names_only, without_signals(schema)), schema)
 
 
 def with_names_of(named: Schema, schema: Schema) -> Schema:
@@ -138,11 +148,13 @@ def with_names_of(named: Schema, schema: Schema) -> Schema:
             else replace(feature, name=described.name, digit_of=described.digit_of)
             for feature, described in zip(ours, theirs, strict=True)
         ]
-    return replace(named, features=tuple(features))
+    return schema.renamed(features=tuple(features), actions=named.actions)
 
 
 def is_excluded(source: int, schema: Schema, described: Schema) -> bool:
     """Whether `described` excludes an input of `schema`. They need not decode the same states."""
+    if source >= len(schema.features):
+        return False  # A signal, which may read what is excluded.
     entry = schema.entry_of[source]
     ours, theirs = schema.entries[entry], described.entries[entry]
     if len(ours) == len(theirs):

@@ -136,6 +136,11 @@ class Environment:
                 remedy = "It allows one open instance, so use --workers 1 and close any other"
             cause = user_code.describe_failure(error)
             raise EnvError(f"Cannot make {self.name}. {remedy}: {cause}") from error
+        if self.action_mask and isinstance(env, FirstCopy):
+            raise EnvError(
+                f"{self.name} has only a batched form, whose other copies would get forbidden "
+                "actions. With masks, give a single form as --env, and this as --vector-env."
+            )
         if not isinstance(env, gym.Env):
             raise EnvError(
                 f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.{_porting_hint(env)}"

@@ -12,16 +12,16 @@ import numpy as np
 
 from treepolicy.environments import minigrid
 from treepolicy.environments.environment import Env
+from treepolicy.environments.members import members_of
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.spaces import (
     MAX_ARRAY_SIZE,
     is_declared_as_image,
-    members_of,
     schema_of_spaces,
 )
 from treepolicy.environments.wrapper_probe import Probe, probe
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import Actions, DiscreteActions, Feature, Floats, Schema
+from treepolicy.graph import Actions, DiscreteActions, Feature, Floats, MultiActions, Schema
 from treepolicy.graph.features import frame_name, whole_entry
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
@@ -80,8 +80,7 @@ def through_wrapper(
     wrapper: Wrapper, inner: Schema | None, best_return: float | None
 ) -> tuple[Schema | None, float | None]:
     """The schema and best return outside the wrapper, from those inside. None is unknown."""
-    kind = type(wrapper)
-    if kind.__name__ in _TRANSPARENT and kind.__module__.startswith(_LIBRARIES):
+    if _is_transparent(wrapper):
         return inner, best_return
     if isinstance(wrapper, gym.RewardWrapper | gym.wrappers.NormalizeReward):
         return inner, None
@@ -121,14 +120,46 @@ def _stacked(frame: Schema, stack: Schema, size: int) -> Schema:
     return replace(stack, features=tuple(features), actions=frame.actions)
 
 
+def trusted_metadata(env: Env) -> dict[str, Any]:
+    """Of an environment that is in use, so that its wrappers cannot be tried out. Names and units
+    are left out, with a warning, where a wrapper may have changed what they mean.
+    """
+    metadata: dict[str, Any] = {}
+    inherited: dict[str, Any] = {}
+    for layer in layers_of(env):
+        if isinstance(layer, gym.Wrapper) and not _is_transparent(layer):
+            for kind, is_kept in zip(("feature", "action"), _seems_to_keep(layer), strict=True):
+                if not is_kept and metadata.pop(f"{kind}_names", None) is not None:
+                    metadata.pop(f"{kind}_units", None)
+                    warnings.warn(
+                        f"{type(layer).__name__} may change what the {kind}s mean, so their names "
+                        "are left out. Pass env= to have it tried out, or describe=.",
+                        stacklevel=1,
+                    )
+        metadata |= {k: v for k, v in layer.metadata.items() if v is not inherited.get(k)}
+        inherited = layer.metadata
+    return metadata
+
+
+def _is_transparent(wrapper: Wrapper) -> bool:
+    return type(wrapper).__name__ in _TRANSPARENT and type(wrapper).__module__.startswith(
+        _LIBRARIES
+    )
+
+
+def _seems_to_keep(wrapper: Wrapper) -> tuple[bool, bool]:
+    """The features, and the actions, as far as its spaces and its class tell."""
+    return (
+        wrapper.observation_space == wrapper.env.observation_space
+        and not isinstance(wrapper, gym.ObservationWrapper),
+        wrapper.action_space == wrapper.env.action_space
+        and not isinstance(wrapper, gym.ActionWrapper),
+    )
+
+
 def _unverified(wrapper: Wrapper, inner: Schema, outer: Schema, error: Exception) -> Schema:
     """A wrapper that cannot be tried is believed, unless its spaces or its class tell otherwise."""
-    keeps_features = wrapper.observation_space == wrapper.env.observation_space and not isinstance(
-        wrapper, gym.ObservationWrapper
-    )
-    keeps_actions = wrapper.action_space == wrapper.env.action_space and not isinstance(
-        wrapper, gym.ActionWrapper
-    )
+    keeps_features, keeps_actions = _seems_to_keep(wrapper)
     if keeps_features and not isinstance(wrapper, gym.ActionWrapper):
         warnings.warn(
             f"{type(wrapper).__name__} could not be tried out ({type(error).__name__}), so the "
@@ -165,6 +196,9 @@ def _scaled_name(name: str) -> str:
 def _actions(inner: Actions, outer: Actions, seen: Probe) -> Actions:
     if inner.kind != outer.kind or not len(seen.inner_actions):
         return outer
+    if isinstance(inner, MultiActions):
+        is_kept = inner.fits(outer) and np.array_equal(seen.inner_actions, seen.outer_actions)
+        return inner if is_kept else outer
     names, units = list(outer.names), [""] * len(outer.names)
     if isinstance(inner, DiscreteActions):
         known = {value: name for name, value in inner.places.items()}

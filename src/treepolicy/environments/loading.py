@@ -137,4 +137,4 @@ def load_with_task(
     loaded = read_policy(policy, env, **options)
     task = load_task(env, loaded.provenance, **options)
     check_fits(loaded.schema, task.schema, env=task.environment.name)
-    return loaded, task
+    return loaded, task.with_masks() if loaded.schema.masked else task

@@ -5,58 +5,36 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.graph import DiscreteActions, Floats
 
 Masks = NDArray[np.bool_]
 
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 NO_MASK = (
-    "--action-mask needs a method action_masks(), or info['action_mask'] from reset() and step(), "
+    "Action masks need a method action_masks(), or info['action_mask'] from reset() and step(), "
     "and the environment has neither."
 )
 
 
-class MaskLayout:
-    """As in sb3-contrib: a flag for each choice of each head, end to end."""
+def maskable_actions(space: gym.spaces.Space[Any]) -> DiscreteActions:
+    """In the environment's order, which is that of its masks."""
+    if not isinstance(space, gym.spaces.Discrete):
+        raise UnsupportedError(f"An action mask needs Discrete actions, and these are {space}.")
+    return DiscreteActions.named(map(str, range(space.n)))
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        if isinstance(space, spaces.Discrete):
-            sizes = [int(space.n)]
-        elif isinstance(space, spaces.MultiDiscrete):
-            sizes = space.nvec.ravel().tolist()
-        elif isinstance(space, spaces.MultiBinary):
-            sizes = [2] * int(np.prod(space.shape))
-        else:
-            raise UnsupportedError(
-                "--action-mask needs Discrete, MultiDiscrete or MultiBinary actions, and these "
-                f"are {space}."
-            )
-        self.size, self._starts = sum(sizes), np.cumsum([0, *sizes[:-1]])
 
-    def checked(self, mask: Any) -> Masks:
-        """A copy. It may come as Gymnasium's tuple, with an array for each head."""
-        try:
-            values = np.hstack(mask) if isinstance(mask, tuple | list) else np.asarray(mask)
-        except ValueError:
-            values = np.zeros(0)
-        flags = values.ravel().astype(bool)
-        if flags.size != self.size or (values.dtype != bool and (flags != values.ravel()).any()):
-            raise InputError(
-                f"The action mask must hold {self.size} flags, each true or false, 1 or 0, but "
-                f"it is {mask!r:.60}."
-            )
-        self.check_not_empty(flags)
-        return flags
+def masked(scores: Floats, masks: Any) -> Floats:
+    """Rows of scores, in which a forbidden action is just below the worst that is allowed.
 
-    def check_not_empty(self, masks: Masks) -> None:
-        if not np.logical_or.reduceat(masks, self._starts, axis=-1).all():
-            raise InputError(
-                "The action mask is empty: it allows no action. End the episode there, or allow "
-                "an action that does nothing."
-            )
+    With -inf there, its state would weigh more than all the others in a student's fit.
+    """
+    if masks is None:
+        return scores
+    worst = np.where(masks, scores, np.inf).min(axis=-1, keepdims=True)
+    return np.where(masks, scores, np.nextafter(worst - 1, -np.inf))
 
 
 class ActionMask(gym.Wrapper[Any, Any, Any, Any]):
@@ -64,8 +42,8 @@ class ActionMask(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
-        self._layout = MaskLayout(env.action_space)
-        self._mask = self._everything = np.ones(self._layout.size, bool)
+        self._actions = maskable_actions(env.action_space)
+        self._mask = self._everything = np.ones(len(self._actions.names), bool)
 
     def action_masks(self) -> Masks:
         return self._mask
@@ -84,8 +62,7 @@ class ActionMask(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, {**info, MASK_KEY: self._mask}
 
     def _read(self, info: Mapping[str, Any]) -> Masks:
-        if callable(self._method):
-            return self._layout.checked(self._method())
-        if MASK_KEY not in info:
+        mask = self._method() if callable(self._method) else info.get(MASK_KEY)
+        if mask is None:
             raise InputError(NO_MASK)
-        return self._layout.checked(info[MASK_KEY])
+        return self._actions.allowed(mask).reshape(self._everything.shape)

@@ -2,23 +2,19 @@
 
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from treepolicy.environments.action_spaces import actions_of
+from treepolicy.environments.members import MAX_CATEGORIES, bound_of, members_of, sizes_of
+from treepolicy.environments.members import Space as Space
 from treepolicy.errors import PolicyError, UnsupportedError
-from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Feature, Part, Schema
+from treepolicy.graph import Feature, Part, Schema
 from treepolicy.graph.features import Kind
-from treepolicy.graph.heads import default_action_name
-
-Space = spaces.Space[Any]
 
 MAX_ARRAY_SIZE = 4_096
-MAX_CATEGORIES = 10_000
 
-# Environments write "unbounded" as infinity or as the largest float32.
-_UNBOUNDED_FROM = 1e30
 # Version 0.1 had these two the wrong way round.
 _LANDER_LEGS = {"left_leg_contact", "right_leg_contact"}
 
@@ -27,7 +23,7 @@ def schema_of_spaces(
     observation_space: Space, action_space: Space, *, is_symbolic: bool = False
 ) -> Schema:
     """`is_symbolic` says that what is declared as an image holds codes, and not pixels."""
-    actions, members = _actions(action_space), members_of(observation_space)
+    actions, members = actions_of(action_space), members_of(observation_space)
     parts: list[Part] = []
     features: list[Feature] = []
     for key, space in members.items():
@@ -41,27 +37,6 @@ def schema_of_spaces(
         return Schema(tuple(features), actions, "array", tuple(parts))
     is_dict = isinstance(observation_space, spaces.Dict)
     return Schema(tuple(features), actions, "dict" if is_dict else "tuple", tuple(parts))
-
-
-def members_of(space: Space) -> dict[str | int | None, Space]:
-    """A Dict's spaces by key, a Tuple's by place, or any other space under None."""
-    if isinstance(space, spaces.Tuple):
-        return dict(enumerate(space.spaces))
-    if not isinstance(space, spaces.Dict):
-        return {None: space}
-    return {_plain_key(key): member for key, member in space.spaces.items()}
-
-
-def _plain_key(key: object) -> str | int:
-    """The equal of an enum's member or a NumPy scalar, which a file can hold."""
-    if isinstance(key, str):
-        return "".join(key)
-    if isinstance(key, int | np.integer):
-        return int(key)
-    raise UnsupportedError(
-        f"The observation has the key {key!r:.60}, which a policy file cannot hold. "
-        "Use text or whole numbers as keys."
-    )
 
 
 def is_declared_as_image(space: Space) -> bool:
@@ -89,17 +64,11 @@ def _check_readable(space: Space, name: str, *, is_symbolic: bool) -> None:
             f"{MAX_ARRAY_SIZE:,} numbers. Rules over pixels cannot be read: wrap the environment "
             "so that it gives a few meaningful features."
         )
-    if (count := sum(_sizes(space))) > MAX_CATEGORIES:
+    if (count := sum(sizes_of(space))) > MAX_CATEGORIES:
         raise UnsupportedError(
             f"'{name}' has {count:,} categories; the limit is {MAX_CATEGORIES:,}. "
             "Declare it as a Box to treat it as a number."
         )
-
-
-def _sizes(space: Space) -> list[int]:
-    if isinstance(space, spaces.Discrete):
-        return [int(space.n)]
-    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
 
 
 def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
@@ -109,34 +78,10 @@ def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
         bounds = zip(names, space.low.flat, space.high.flat, strict=True)
         kind: Kind = "integer" if np.issubdtype(space.dtype, np.integer) else "number"
         return tuple(
-            Feature(n, kind=kind, low=_bound(low), high=_bound(high)) for n, low, high in bounds
+            Feature(n, kind=kind, low=bound_of(low), high=bound_of(high)) for n, low, high in bounds
         )
     assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return tuple(map(Feature.numbered, names, _sizes(space), np.ravel(space.start).tolist()))
-
-
-def _bound(value: Any) -> float | None:
-    return float(value) if abs(float(value)) < _UNBOUNDED_FROM else None
-
-
-def _actions(space: Space) -> Actions:
-    if isinstance(space, spaces.Discrete):
-        values = range(int(space.start), int(space.start + space.n))
-        return DiscreteActions.named(map(default_action_name, values), values.start)
-    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-        raise UnsupportedError(
-            f"The actions are {space}, but a leaf holds one choice or one linear controller. "
-            "Wrap the environment so that its actions are Discrete, or a Box of floats."
-        )
-    low, high = (tuple(map(_bound, bound.flat)) for bound in (space.low, space.high))
-    return ContinuousActions(
-        names=tuple(map(default_action_name, range(len(low)))),
-        rule="clip",
-        low=low,
-        high=high,
-        shape=None if len(space.shape) == 1 else space.shape,
-        dtype="float64" if space.dtype == np.float64 else "float32",
-    )
+    return tuple(map(Feature.numbered, names, sizes_of(space), np.ravel(space.start).tolist()))
 
 
 def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", env: str) -> None:

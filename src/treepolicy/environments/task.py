@@ -3,7 +3,8 @@
 import dataclasses
 
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.spaces import Space
+from treepolicy.environments.masks import maskable_actions
+from treepolicy.environments.members import Space
 from treepolicy.graph import Schema
 
 
@@ -21,3 +22,14 @@ class Task:
     def with_time_limit(self, steps: int) -> "Task":
         environment = dataclasses.replace(self.environment, max_episode_steps=steps)
         return dataclasses.replace(self, environment=environment, time_limit=steps)
+
+    def with_masks(self) -> "Task":
+        """As `--action-mask` makes it."""
+        if self.environment.action_mask:
+            return self
+        maskable_actions(self.action_space)
+        return dataclasses.replace(
+            self,
+            environment=dataclasses.replace(self.environment, action_mask=True),
+            schema=dataclasses.replace(self.schema, masked=True),
+        )

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from treepolicy.environments import user_code
 from treepolicy.environments.copies import Copies, EnvPoolCopies, FirstCopy, VectorEnv, copies_of
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.spaces import Space
+from treepolicy.environments.members import Space
 from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extra
 
 VectorEnvLike = str | Callable[..., VectorEnv]
@@ -145,6 +145,8 @@ def _check_spaces(source: VectorSource, environment: Environment) -> None:
         own = env.observation_space, env.action_space
     with closing(source.make(environment, 2, 0)) as copies:
         theirs = copies.env.single_observation_space, copies.env.single_action_space
+        if environment.action_mask and own[1] == theirs[1]:
+            _check_masks(copies, source)
     for what, ours, other, is_same in (
         ("observations", own[0], theirs[0], _layout(own[0]) == _layout(theirs[0])),
         ("actions", own[1], theirs[1], _are_same_actions(own[1], theirs[1])),
@@ -163,6 +165,14 @@ def _are_same_actions(ours: Space, theirs: Space) -> bool:
             [ours.low, ours.high], [theirs.low, theirs.high]
         )
     return ours == theirs
+
+
+def _check_masks(copies: Copies, source: VectorSource) -> None:
+    copies.reset([2**31])
+    try:
+        copies.masks()
+    except InputError as error:
+        raise EnvError(f"In {source.name}: {error}") from error
 
 
 def _layout(space: Space) -> object:

@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 
 from treepolicy.environments.environment import Env
+from treepolicy.environments.members import members_of
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.environments.spaces import members_of
 from treepolicy.graph import DiscreteActions, Feature, Floats, Schema
 
 # Two unrelated flags agree this often once in a million million tries.

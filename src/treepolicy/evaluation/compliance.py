@@ -9,6 +9,7 @@ from treepolicy.analysis.verdicts import Verdict
 from treepolicy.evaluation.episodes import Episodes
 from treepolicy.evaluation.summaries import Cell, Table
 from treepolicy.graph import TreePolicy
+from treepolicy.graph.single_precision import Numbers
 from treepolicy.requirements.evidence import Evidence
 from treepolicy.requirements.reading import Requirements, read_requirements
 
@@ -26,7 +27,11 @@ class Compliance:
 
     @classmethod
     def of(
-        cls, requirements: Requirements, policy: TreePolicy | None, played: Mapping[str, Episodes]
+        cls,
+        requirements: Requirements,
+        policy: TreePolicy | None,
+        played: Mapping[str, Episodes],
+        numbers: Numbers = "float64",
     ) -> Self:
         """`played` holds the episodes of each scenario, by name."""
         evidence = tuple(
@@ -38,12 +43,13 @@ class Compliance:
             return cls(requirements.lines, (), evidence, tuple(c.text for c in requirements.claims))
         # Read again, since this policy may encode the observation in a way of its own.
         claims = read_requirements(policy.schema, recorded=requirements.lines).claims
-        return cls(requirements.lines, tuple(prove(policy, claim) for claim in claims), evidence)
+        verdicts = tuple(prove(policy, claim, numbers=numbers) for claim in claims)
+        return cls(requirements.lines, verdicts, evidence)
 
     @property
     def obstacles(self) -> list[str]:
         """Each claim that is not proved, and each limit that is not met."""
-        claims = [one.claim for one in self.claims if one.status not in ("proved", "vacuous")]
+        claims = [one.claim for one in self.claims if not one.is_kept]
         limits = [one.limit.text for one in self.limits if not one.is_met]
         return list(dict.fromkeys([*claims, *self.unprovable, *limits]))
 

@@ -9,7 +9,7 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.evaluation.episodes import Episodes
 from treepolicy.evaluation.metrics import Metric, check_reported, parse_metrics
-from treepolicy.graph import Controller, Floats, Schema, TreeController, TreePolicy
+from treepolicy.graph import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.requirements.guards import Guards
 from treepolicy.requirements.margins import Violation, violation
 from treepolicy.requirements.penalties import Penalties
@@ -89,10 +89,18 @@ class _Guarded(Controller):
     def __init__(self, controller: Controller, guards: Guards) -> None:
         self.name, self.actions = controller.name, controller.actions
         self._controller, self._guards = controller, guards
+        self._encoder = EpisodeEncoder(guards.schema)
 
     def reset(self, seed: int = 0) -> None:
         self._controller.reset(seed)
+        self._encoder.reset()
 
-    def act(self, observation: Any) -> Any:
-        x = self._guards.schema.encode(observation)
-        return self._guards.override(x, self._controller.act(observation))
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        x = self._encoder.encode(observation)
+        action = self._guards.override(x, self._controller.act(observation, mask), mask)
+        self.record(action)
+        return action
+
+    def record(self, action: Any) -> None:
+        self._encoder.record(action)
+        self._controller.record(action)

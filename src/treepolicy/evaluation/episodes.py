@@ -10,7 +10,16 @@ import numpy as np
 
 from treepolicy.environments.masks import Masks
 from treepolicy.evaluation.metrics import Metric
-from treepolicy.graph import Controller, Floats, Ints, Result, Schema, TreePolicy
+from treepolicy.graph import (
+    BatchEncoder,
+    Controller,
+    Feature,
+    Floats,
+    Ints,
+    Result,
+    Schema,
+    TreePolicy,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,8 @@ RETURNS_ONLY, VISITS, STEPS = Recording(), Recording(visits=True), Recording(ste
 class Episodes:
     """The arrays and `metrics` hold a value for each episode. The lists, `measures` and any
     `masks` hold one for each step, if steps were recorded. `visits` counts each split's (no, yes)
-    edges, and `extremes` comes with it: rows of `x` with the least and the most of each column.
+    edges, and `extremes` comes with it: rows with the least and the most of each number that
+    `observed_features` lists.
     """
 
     seeds: Ints
@@ -78,19 +88,35 @@ class Episodes:
 
     def encoded(self, schema: Schema) -> Floats:
         """`x` at each step, as a policy with this schema would have read it."""
-        return schema.encode_batch(self.observations)
+        inputs = schema.flatten_batch(self.observations)
+        return self.encoded_inputs(schema, inputs, self.actions)
+
+    def encoded_inputs(self, schema: Schema, inputs: Floats, actions: Any) -> Floats:
+        """The same, from the steps of these episodes where they are kept elsewhere."""
+        if not schema.has_memory:
+            return schema.encode_inputs(inputs)
+        # All the episodes advance together, as the copies of a vector environment do.
+        x, rows = np.empty((len(inputs), len(schema.columns))), schema.actions.as_rows(actions)
+        encoder, starts = (
+            BatchEncoder(schema, len(self.lengths)),
+            self.lengths.cumsum() - self.lengths,
+        )
+        for step in range(self.lengths.max()):
+            running = np.flatnonzero(self.lengths > step)
+            at = starts[running] + step
+            x[at] = encoder.encode_inputs(inputs[at], running)
+            encoder.record(rows[at], running)
+        return x
 
     def outputs_of(self, teacher: Controller) -> Floats:
         """The teacher's outputs at each step. One with a memory follows each episode."""
-        outputs = []
-        for seed, steps in zip(self.seeds.tolist(), self._slices(), strict=True):
+        outputs, ends = [], self.lengths.cumsum()
+        for seed, start, end in zip(self.seeds.tolist(), ends - self.lengths, ends, strict=True):
             teacher.reset(seed)
-            outputs.append(teacher.outputs(self.observations[steps]))
+            observations, actions = self.observations[start:end], self.actions[start:end]
+            masks = None if self.masks is None else self.masks[start:end]
+            outputs.append(teacher.outputs(observations, actions, masks))
         return np.concatenate(outputs)
-
-    def _slices(self) -> list[slice]:
-        ends = self.lengths.cumsum()
-        return list(map(slice, (ends - self.lengths).tolist(), ends.tolist()))
 
     def summary(self) -> dict[str, Any]:
         """The return, under the keys that every file and every `--json` gives it."""
@@ -107,9 +133,24 @@ class Episodes:
     def _outside_bounds(self, policy: TreePolicy) -> dict[str, tuple[float, float]]:
         """With what the policy has recorded before."""
         outside = dict(policy.provenance.outside_bounds)
-        for column, seen in zip(policy.schema.columns, np.transpose(self.extremes), strict=False):
-            low, high = column.feature.bounds
-            if column.equals is None and not low <= seen.min() <= seen.max() <= high:
-                ends = [*seen.tolist(), *outside.get(column.name, ())]
-                outside[column.name] = min(ends), max(ends)
+        features = observed_features(policy.schema)
+        for feature, seen in zip(features, np.transpose(self.extremes), strict=False):
+            low, high = feature.bounds
+            if not feature.categories and not low <= seen.min() <= seen.max() <= high:
+                ends = [*seen.tolist(), *outside.get(feature.name, ())]
+                outside[feature.name] = min(ends), max(ends)
         return outside
+
+
+def observed_features(schema: Schema) -> list[Feature]:
+    """The feature of each column before the signals, and then those that only signals read."""
+    columns = schema.columns[: schema.n_feature_columns]
+    return [column.feature for column in columns] + [
+        schema.features[source] for source in read_by_signals_alone(schema)
+    ]
+
+
+def read_by_signals_alone(schema: Schema) -> list[int]:
+    parts = (part for expression in schema.expressions for part in expression.walk())
+    read = {part.index for part in parts if part.op == "input"}
+    return sorted(source for source in read if schema.features[source].excluded)

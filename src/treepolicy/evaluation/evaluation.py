@@ -18,6 +18,7 @@ from treepolicy.evaluation.statistics import Interval, mean_interval
 from treepolicy.evaluation.summaries import Cell, Estimate, Table, size_of
 from treepolicy.evaluation.trace import Trace, step_seconds
 from treepolicy.graph import Controller, Floats, Provenance, TreePolicy
+from treepolicy.graph.single_precision import Numbers, SinglePrecisionController
 from treepolicy.phrasing import counted
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Evaluation:
     ) -> None:
         self.name, self.env = controller.name, task.environment.name
         self._environment = task.environment
+        is_single = isinstance(controller, SinglePrecisionController)
+        self.numbers: Numbers = "float32" if is_single else "float64"
         self.policy: TreePolicy | None = None
         if controller.policy is not None:
             played = controller.policy.with_provenance(**task.environment.provenance())
@@ -186,6 +189,8 @@ class Evaluation:
             "name": self.name,
             "env": self.env,
             **settings_of(self._environment.provenance()),
+            **({"action_mask": True} if self._environment.action_mask else {}),
+            **({"numbers": self.numbers} if self.numbers == "float32" else {}),
             **self._summary,
             "interval": Estimate.of(self.returns).to_dict()["interval"],
             "first_seed": int(self.seeds[0]),
@@ -218,6 +223,8 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
     first = evaluations[0]
     episodes = f"{len(first.seeds):,} episodes, seeds {first.seeds[0]} to {first.seeds[-1]}"
     env = f"{first.env} {describe_settings(first._environment.provenance())}".rstrip()
+    env += ", with action masks" * first._environment.action_mask
+    env += ", rules in float32" * any(one.numbers == "float32" for one in evaluations)
     title = f"{env}, {episodes}: mean [95% interval]"
     if len(first.seeds) == 1:
         title = f"{env}, the episode with seed {first.seeds[0]}"

@@ -126,7 +126,7 @@ class Evaluator:
         self._vector = VectorBackend(source, self.task)
         if source.is_the_task:
             return True
-        if not self.constraints.guarded(as_controller(player)).acts_in_batches:
+        if not self._vector.can_play([self.constraints.guarded(as_controller(player))]):
             player, returns = RandomController(self.task), None
         fewest, most = _AGREEMENT_EPISODES
         seeds = derived_seeds(seed, "agreement", most)

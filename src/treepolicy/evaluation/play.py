@@ -8,14 +8,16 @@ import numpy as np
 
 from treepolicy.environments.adapter import snapshot
 from treepolicy.environments.environment import Env, time_limit
+from treepolicy.environments.inheritance import layers_of
+from treepolicy.environments.masks import MASK_KEY, ActionMask, Masks
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError, TreePolicyError
 from treepolicy.evaluation.episodes import RETURNS_ONLY, Episodes, Recording
 from treepolicy.evaluation.metrics import MetricRecorder, read_measure
-from treepolicy.graph import Controller, Floats, TreePolicy
+from treepolicy.evaluation.visits import VisitCounter
+from treepolicy.graph import Controller
 
 MAX_EPISODE_STEPS = 100_000
-_ROWS_KEPT = 64
 
 
 def play(
@@ -24,13 +26,13 @@ def play(
     """Play one episode for each reset seed."""
     recorder, counter = _Recorder(recording), None
     if recording.visits and controller.policy is not None:
-        counter = _VisitCounter(controller.policy)
-    act = controller.act if counter is None else counter.act
+        controller = counter = VisitCounter(controller, controller.policy)
+    is_masked = any(isinstance(layer, ActionMask) for layer in layers_of(env))
     played = []
     for seed in map(int, seeds):
         controller.reset(seed)
         wanted = recorder if recording.metrics or recording.steps else None
-        played.append((seed, *_play_episode(act, env, seed, wanted)))
+        played.append((seed, *_play_episode(controller.act, env, seed, wanted, is_masked)))
     used, returns, lengths = zip(*played, strict=True) if played else ((), (), ())
     return Episodes(
         np.array(used, np.int64),
@@ -38,12 +40,13 @@ def play(
         np.array(lengths, np.int64),
         recorder.metrics.values(),
         frozenset(recorder.metrics.keys_seen),
-        None if counter is None else np.array(counter.visits, np.int64).reshape(-1, 2),
+        None if counter is None else counter.visits(),
         recorder.observations,
         recorder.actions,
         recorder.rewards,
         {key: np.array(values) for key, values in recorder.measures.items()},
-        [] if counter is None else list(counter.extremes()),
+        [] if counter is None else counter.extremes(),
+        np.array(recorder.masks) if is_masked and recording.steps else None,
     )
 
 
@@ -52,9 +55,15 @@ class _Recorder:
         self.keeps_steps = recording.steps
         self.metrics = MetricRecorder(recording.metrics)
         self.observations: list[Any] = []
+        self.masks: list[Masks] = []
         self.actions: list[Any] = []
         self.rewards: list[float] = []
         self.measures: dict[str, list[float]] = {metric.key: [] for metric in recording.metrics}
+
+    def add_choice(self, observation: Any, mask: Masks | None) -> None:
+        self.observations.append(snapshot(observation))
+        if mask is not None:
+            self.masks.append(mask)
 
     def add(self, action: Any, reward: float, info: dict[str, Any], done: bool) -> None:
         if self.measures:
@@ -66,42 +75,18 @@ class _Recorder:
                 values.append(read_measure(info, key))
 
 
-class _VisitCounter:
-    """Acts as its policy does, and notes the edges taken and the range of each column."""
-
-    def __init__(self, policy: TreePolicy) -> None:
-        self._graph, self._schema = policy.graph, policy.schema
-        self._thresholds = policy.graph.thresholds.tolist()
-        self.visits = [[0, 0] for _ in range(policy.n_splits)]
-        self._rows: list[list[float]] = []
-
-    def act(self, observation: Any) -> Any:
-        graph, x = self._graph, self._schema.encode(observation)
-        path: list[tuple[int, float]] = []
-        leaf = graph.leaf_of(x, path)
-        for split, value in path:
-            self.visits[split][value > self._thresholds[split]] += 1
-        self._rows.append(x)
-        if len(self._rows) == _ROWS_KEPT:
-            self._rows = self.extremes().tolist()
-        return self._schema.actions.decode_one(graph.leaves.output(leaf, x))
-
-    def extremes(self) -> Floats:
-        rows = np.array(self._rows)
-        return np.array([rows.min(axis=0), rows.max(axis=0)])
-
-
 def _play_episode(
-    act: Callable[[Any], Any], env: Env, seed: int, recorder: _Recorder | None
+    act: Callable[..., Any], env: Env, seed: int, recorder: _Recorder | None, is_masked: bool
 ) -> tuple[float, int]:
     limit = time_limit(env) or MAX_EPISODE_STEPS
     total, step, advance = 0.0, 0, env.step
     try:
-        observation, _ = env.reset(seed=seed)
+        observation, info = env.reset(seed=seed)
         for step in range(1, limit + 1):
+            mask = info[MASK_KEY] if is_masked else None
             if recorder is not None and recorder.keeps_steps:
-                recorder.observations.append(snapshot(observation))
-            action = act(observation)
+                recorder.add_choice(observation, mask)
+            action = act(observation, mask) if is_masked else act(observation)
             observation, reward, terminated, truncated, info = advance(action)
             reward = float(reward)
             if not math.isfinite(reward):

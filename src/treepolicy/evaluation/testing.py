@@ -111,7 +111,7 @@ class RequirementsEvaluation(Evaluation):
         super().__init__(
             controller, task, _averaged(parts) if "" not in played else parts[0], metrics
         )
-        self.compliance = Compliance.of(requirements, controller.policy, played)
+        self.compliance = Compliance.of(requirements, controller.policy, played, self.numbers)
         self.scenarios = {
             name: Evaluation(controller, tasks[name], episodes, metrics)
             for name, episodes in played.items()
@@ -177,7 +177,10 @@ class RequirementsEvaluation(Evaluation):
 
 def _averaged(parts: Sequence[Episodes]) -> Episodes:
     joined = Episodes.join(
-        [dataclasses.replace(part, observations=[], actions=[], rewards=[]) for part in parts]
+        [
+            dataclasses.replace(part, observations=[], actions=[], rewards=[], masks=None)
+            for part in parts
+        ]
     )
 
     def mean(values: Any) -> Any:

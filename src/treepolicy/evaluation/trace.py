@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from treepolicy.environments.masks import Masks
 from treepolicy.environments.task import Task
 from treepolicy.errors import EnvError
 from treepolicy.evaluation.episodes import Episodes
@@ -31,6 +32,7 @@ class Trace:
     actions: NDArray[Any]
     rewards: Floats
     measures: dict[str, Floats]
+    masks: Masks | None = None
 
     @classmethod
     def of(cls, episodes: Episodes, schema: Schema, policy: TreePolicy | None) -> Trace:
@@ -44,11 +46,17 @@ class Trace:
             schema.actions.as_rows(episodes.actions),
             np.array(episodes.rewards),
             episodes.measures,
+            episodes.masks,
         )
 
     @cached_property
     def x(self) -> Floats:
-        return self.schema.encode_inputs(self.inputs)
+        return self.episodes.encoded_inputs(self.schema, self.inputs, self.actions)
+
+    @property
+    def signals(self) -> dict[str, Floats]:
+        first = self.schema.n_feature_columns
+        return {one.name: self.x[:, at] for at, one in enumerate(self.schema.signals, first)}
 
     @cached_property
     def leaves(self) -> Ints | None:
@@ -73,10 +81,11 @@ class Trace:
             actions=self.actions[rows],
             rewards=self.rewards[rows],
             measures={key: values[rows] for key, values in self.measures.items()},
+            masks=None if self.masks is None else self.masks[rows],
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A feature, action or measure whose name is taken gets its kind in front."""
+        """A feature, signal, action or measure whose name is taken gets its kind in front."""
         import pandas as pd
 
         seeds, lengths = self.episodes.seeds, self.episodes.lengths
@@ -89,7 +98,11 @@ class Trace:
             columns["leaf"] = self.leaves
         features = {f.name: self.inputs[:, i] for i, f in enumerate(self.schema.features)}
         actions = self.schema.actions.as_columns(self.actions)
-        groups = {"action": actions, "obs": features, "info": self.measures}
+        groups = {"action": actions, "obs": features, "signal": self.signals, "info": self.measures}
+        if self.masks is not None:
+            places = self.schema.actions.places
+            names = sorted(places, key=places.__getitem__)  # In the order of a mask.
+            groups["mask"] = {f"allows.{n}": m for n, m in zip(names, self.masks.T, strict=True)}
         for kind, group in groups.items():
             for name, values in group.items():
                 columns[f"{kind}.{name}" if name in columns else name] = values

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from treepolicy.environments.copies import Copies, Flags, Step
+from treepolicy.environments.masks import Masks
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import EnvError, InputError, TreePolicyError
-from treepolicy.evaluation.episodes import Episodes, Recording
+from treepolicy.evaluation.episodes import RETURNS_ONLY, Episodes, Recording
 from treepolicy.evaluation.play import MAX_EPISODE_STEPS, never_ended
 from treepolicy.evaluation.population import Population
 from treepolicy.graph import Controller, Floats, Ints
@@ -21,6 +22,8 @@ _SIZES_KEPT_OPEN = 8
 # What a copy does when it plays no episode: nothing that counts, or the step that resets it.
 _IDLE, _RESETTING = -1, -2
 
+_BatchActor = Callable[[Any, Masks | None], Any]
+
 
 class VectorBackend:
     """Episodes are matched by seed only if the copies can be seeded one by one."""
@@ -30,7 +33,7 @@ class VectorBackend:
         self._open: dict[int, Copies] = {}
 
     @staticmethod
-    def can_play(controllers: Sequence[Controller], recording: Recording) -> bool:
+    def can_play(controllers: Sequence[Controller], recording: Recording = RETURNS_ONLY) -> bool:
         if recording.visits:
             return False
         if all(controller.policy is not None for controller in controllers):
@@ -43,7 +46,7 @@ class VectorBackend:
     ) -> list[Episodes]:
         copies = self._copies(min(len(controllers) * len(seeds), MAX_COPIES), seeds[0])
         ledger = _Ledger(len(controllers), seeds, copies, recording)
-        act = _batch_actor(controllers, seeds[0])
+        act = _batch_actor(controllers, ledger, self._task.environment.action_mask, seeds[0])
         try:
             while ledger.begun < len(ledger.returns):
                 self._play(act, copies, ledger)
@@ -55,14 +58,15 @@ class VectorBackend:
             raise EnvError(f"{self.source.name} failed: {describe_failure(error)}") from error
         return ledger.episodes()
 
-    def _play(self, act: Callable[[Any, Ints], Any], copies: Copies, ledger: "_Ledger") -> None:
+    def _play(self, act: _BatchActor, copies: Copies, ledger: "_Ledger") -> None:
         """From one reset, until no copy has an episode left."""
         observations = copies.reset(ledger.begin())
         limit = self._task.time_limit or MAX_EPISODE_STEPS + 1
         while ledger.n_playing:
-            actions = act(observations, ledger.controller_of_copy)
+            masks = copies.masks() if self._task.environment.action_mask else None
+            actions = act(observations, masks)
             if ledger.recording.steps:
-                ledger.note_choices(observations, actions)
+                ledger.note_choices(observations, masks, actions)
             is_full = ledger.n_playing == copies.size
             step = copies.step(actions, None if is_full else ledger.episode_of_copy >= 0)
             ledger.note(step, limit)
@@ -85,11 +89,21 @@ class VectorBackend:
             self._open.popitem()[1].close()
 
 
-def _batch_actor(controllers: Sequence[Controller], seed: int) -> Callable[[Any, Ints], Any]:
-    if policies := [c.policy for c in controllers if c.policy is not None]:
-        return Population(policies).act
-    controllers[0].reset(seed)
-    return lambda observations, _: controllers[0].act_batch(observations)
+def _batch_actor(
+    controllers: Sequence[Controller], ledger: "_Ledger", is_masked: bool, seed: int
+) -> _BatchActor:
+    if not (policies := [c.policy for c in controllers if c.policy is not None]):
+        controllers[0].reset(seed)
+        return controllers[0].act_batch
+    population = Population(policies, is_masked=is_masked)
+    has_memory = policies[0].schema.has_memory
+
+    def act(observations: Any, masks: Masks | None) -> Any:
+        if has_memory:
+            population.reset(ledger.without_history())
+        return population.act(observations, ledger.controller_of_copy, masks)
+
+    return act
 
 
 class _Ledger:
@@ -122,9 +136,16 @@ class _Ledger:
         self.begun += self.n_playing
         return list(self._seeds[episodes % len(self._seeds)].tolist())
 
-    def note_choices(self, observations: Any, actions: Any) -> None:
-        self._keep(episodes=self.episode_of_copy.copy(), actions=np.array(actions))
+    def without_history(self) -> Flags:
+        """The copies that are at the start of an episode, or in none."""
+        episodes = self.episode_of_copy
+        return np.asarray((episodes < 0) | (self.lengths[np.maximum(episodes, 0)] == 0))
+
+    def note_choices(self, observations: Any, masks: Masks | None, actions: Any) -> None:
+        self._keep(episodes=self.episode_of_copy.copy(), actions=self._copies.each_action(actions))
         self._keep(observations=self._copies.each(observations))
+        if masks is not None:
+            self._keep(masks=masks)
 
     def _keep(self, **batches: Any) -> None:
         playing = np.flatnonzero(self.episode_of_copy >= 0)
@@ -178,6 +199,7 @@ class _Ledger:
                 actions=steps.get("actions", []),
                 rewards=steps.get("rewards", []),
                 measures={key: np.array(steps.get(f"info {key}", [])) for key in self._keys},
+                masks=np.array(steps["masks"]) if "masks" in steps else None,
             )
 
         return [of_controller(first) for first in range(0, len(self.returns), size)]

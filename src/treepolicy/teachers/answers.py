@@ -4,32 +4,37 @@ from typing import Any
 
 import numpy as np
 
+from treepolicy.environments.masks import masked
 from treepolicy.errors import InputError
-from treepolicy.graph import Actions, DiscreteActions, Floats
+from treepolicy.graph import Actions, Floats
 
 
 def as_numpy(answer: Any) -> Any:
     """Tensors become arrays, and a distribution its logits or its mode. Torch is not imported."""
     if hasattr(answer, "log_prob"):
         answer = answer.logits if type(answer).__name__ == "Categorical" else answer.mode
-    if isinstance(answer, list):
-        return list(map(as_numpy, answer))
+    if type(answer) in (list, tuple):
+        return type(answer)(map(as_numpy, answer))
+    if isinstance(answer, dict):
+        return {key: as_numpy(part) for key, part in answer.items()}
     return answer.detach().cpu().numpy() if hasattr(answer, "detach") else answer
 
 
 def as_scores(answer: Any, actions: Actions, rows: int = 1) -> Floats | None:
-    """Rows of logits or Q-values; None unless the answer has a number for each action."""
-    if not isinstance(actions, DiscreteActions) or isinstance(answer, str | tuple):
+    """Rows of logits or Q-values, head after head; None unless there is one for each choice."""
+    if not all(actions.is_choice) or isinstance(answer, str | tuple | dict):
         return None  # A tuple is more likely (action, value) than two scores.
-    count = len(actions.names)
-    if count == 1 or np.shape(answer)[-1:] != (count,) or np.size(answer) != rows * count:
+    count = sum(len(head.names) for head in actions.heads)
+    if (
+        count == actions.size
+        or np.shape(answer)[-1:] != (count,)
+        or np.size(answer) != rows * count
+    ):
         return None
     scores = np.array(answer, np.float64).reshape(rows, count)
     if not np.isfinite(scores.max(axis=1)).all():
         raise InputError("its scores are NaN or infinite.")
-    # An action ruled out by -inf must not make its state weigh more than all the others.
-    worst = np.where(np.isfinite(scores), scores, np.inf).min(axis=1, keepdims=True)
-    return np.where(np.isfinite(scores), scores, worst - 1)
+    return masked(scores, np.isfinite(scores))
 
 
 def as_outputs(answer: Any, actions: Actions, rows: int) -> Floats:

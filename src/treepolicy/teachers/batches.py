@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from treepolicy.environments.members import Space
 from treepolicy.environments.minigrid import without_mission
-from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 
 

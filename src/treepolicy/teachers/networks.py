@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from treepolicy.environments.masks import masked
 from treepolicy.graph import Controller, Floats
 
 
@@ -13,10 +14,16 @@ class NetworkController(Controller):
     acts_in_batches = True
 
     @abstractmethod
-    def outputs(self, observations: Sequence[Any]) -> Floats: ...
+    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
+        """Its outputs without a mask."""
 
-    def act(self, observation: Any) -> Any:
-        return self.actions.greedy(self.outputs([observation])[0])
+    def outputs(
+        self, observations: Sequence[Any], actions: Any = None, masks: Any = None
+    ) -> Floats:
+        return masked(self.forward(observations, actions), masks)
 
-    def act_batch(self, observations: Any) -> Any:
-        return self.actions.greedy(self.outputs(observations))
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        return self.actions.greedy(masked(self.forward([observation])[0], mask))
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
+        return self.actions.greedy(self.outputs(observations, masks=masks))

@@ -68,7 +68,7 @@ class OnnxController(NetworkController):
         self._form = self._fitting_form(trial, task.environment.name)
         self.outputs(trial)
 
-    def outputs(self, observations: Sequence[Any]) -> Floats:
+    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
         arrays = self._arrays(self._form, observations)
         total = len(arrays[0])
         rows = total if all(given.takes_batches for given in self._inputs) else 1

@@ -13,12 +13,13 @@ from treepolicy.environments.baselines import ConstantController, RandomControll
 from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, read_policy
+from treepolicy.environments.masks import MASK_KEY
 from treepolicy.environments.spaces import check_fits
 from treepolicy.environments.task import Task
-from treepolicy.errors import PolicyError, TeacherError, TreePolicyError
+from treepolicy.errors import PolicyError, TeacherError, TreePolicyError, UnsupportedError
 from treepolicy.graph import Controller, Provenance, TreeController, TreePolicy
 from treepolicy.teachers.functions import FunctionController, instance_of
-from treepolicy.teachers.model_files import holds_model
+from treepolicy.teachers.model_files import find_model, holds_model
 from treepolicy.teachers.onnx_models import OnnxController
 
 
@@ -125,10 +126,23 @@ def resolve_teacher(source: Any, task: Task, *, trust: bool = False) -> Controll
     except PolicyError as error:
         raise TeacherError(f"The teacher cannot be used. {error}") from error
     if isinstance(teacher, FunctionController):
-        with task.environment.make() as env:
-            teacher.reset()
-            teacher.act(env.reset(seed=2**31)[0])
+        environment = with_masks_for(task, [teacher]).environment
+        with environment.make() as env:
+            observation, info = env.reset(seed=2**31)
+        teacher.reset()
+        teacher.act(observation, info[MASK_KEY] if environment.action_mask else None)
     return teacher
+
+
+def with_masks_for(task: Task, controllers: Iterable[Controller]) -> Task:
+    """With masks if any of them was made with masks, or cannot be called without one."""
+    for one in controllers:
+        if one.policy.schema.masked if one.policy else getattr(one, "needs_mask", False):
+            try:
+                return task.with_masks()
+            except UnsupportedError as error:
+                raise TeacherError(f"'{one.name}' plays with action masks. {error}") from error
+    return task
 
 
 def recorded_environment(
@@ -143,10 +157,12 @@ def recorded_environment(
                 recorded = read_policy(source, env, **options).provenance
             except TreePolicyError as error:
                 failures.append(error)  # Rules without a header may borrow a later environment.
-        elif kind_of(source) == "network" and env is None and isinstance(source, str | os.PathLike):
+        elif kind_of(source) == "network" and isinstance(source, str | os.PathLike):
             from treepolicy.teachers.sb3.records import recorded_env
 
-            recorded = recorded_env(source)
+            # What others saved beside a model is a guess, and gives way to the user's word.
+            if env is None or find_model(source).recipe:
+                recorded = recorded_env(source)
         if recorded.env is not None:
             return recorded
     if failures:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from treepolicy.environments.spaces import Space
+from treepolicy.environments.members import Space
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError
 from treepolicy.graph import Actions, Controller, Floats
@@ -33,7 +33,7 @@ class ModuleController(NetworkController):
         self.name, self.actions, self.n_parameters = name, actions, _count_parameters(module)
         self._module, self._form, self._space = module, form, space
 
-    def outputs(self, observations: Sequence[Any]) -> Floats:
+    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
         batch = self._form(self._space, observations)
         rows = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
         answer = call(_forward, f"'{self.name}' failed", self._module, self.actions, batch, rows)

@@ -35,6 +35,7 @@ _ALGORITHM_BY_SETTING = {
     "gae_lambda": "A2C",
 }
 ON_POLICY = ("PPO", "A2C", "TRPO")
+MASKABLE = "sb3_contrib.common.maskable"
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ class Archive:
     @property
     def policy_module(self) -> str:
         return str(self.data["policy_class"].get("__module__"))
+
+    @property
+    def is_maskable(self) -> bool:
+        """Its buffer tells, whatever its policy's class."""
+        buffer = self.data.get("rollout_buffer_class") or {}
+        return any(
+            module.startswith(MASKABLE)
+            for module in (self.policy_module, buffer.get("__module__", ""))
+        )
 
     @property
     def policy_kwargs(self) -> dict[str, Any]:

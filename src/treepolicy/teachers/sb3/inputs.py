@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from treepolicy.errors import TeacherError
-from treepolicy.graph import Floats, Schema
+from treepolicy.graph import EpisodeEncoder, Floats, Schema, encode_episode
 from treepolicy.teachers.sb3.archive import check_size, reading
 from treepolicy.teachers.sb3.pickles import as_array, as_dict, read_pickle
 
@@ -49,7 +49,7 @@ def live_normalisation(wrapper: Any) -> Normalisation | None:
 
 
 class Inputs:
-    """Turns observations into rows of `clip((schema.encode(observation) - mean) / deviation)`.
+    """Turns observations into rows of `clip((x - mean) / deviation)`.
 
     For a stack of `frames`, the statistics may be those of one frame, as RL Zoo's are.
     """
@@ -58,7 +58,7 @@ class Inputs:
         self, schema: Schema, normalisation: Normalisation | None, frames: int = 1
     ) -> None:
         self.schema, self._frames, self._pads = schema, frames, False
-        size = len(schema.columns)
+        self.encoder, size = EpisodeEncoder(schema), len(schema.columns)
         self._mean, self._deviation, self._clip = (
             np.zeros(size),
             np.ones(size),
@@ -68,10 +68,12 @@ class Inputs:
             self._adopt(normalisation)
 
     def of_one(self, observation: Any) -> Floats:
-        return self._normalise(np.array(self.schema.encode(observation)))
+        return self._normalise(np.array(self.encoder.encode(observation)))
 
-    def of_many(self, observations: Sequence[Any]) -> Floats:
-        return self._normalise(self.schema.encode_batch(observations))
+    def of_many(self, observations: Sequence[Any], actions: Any = None) -> Floats:
+        """With memory, they are those of one episode, in which these `actions` were taken."""
+        inputs = self.schema.flatten_batch(observations)
+        return self._normalise(encode_episode(self.schema, inputs, actions))
 
     def _normalise(self, x: Floats) -> Floats:
         standard = (x - self._mean) / self._deviation
@@ -91,7 +93,7 @@ class Inputs:
             columns = [
                 index
                 for index, column in enumerate(self.schema.columns)
-                if key in (None, key_of_entry[self.schema.entry_of[column.source]])
+                if key is None or key == key_of_entry[self.schema.entry_of[column.source]]
             ]
             if self._frames > 1 and mean.size * self._frames == len(columns):
                 mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)

@@ -36,9 +36,11 @@ _ACTOR_PARTS = {
     "stable_baselines3.dqn.policies": ("q_net.q_net",),
     "stable_baselines3.sac.policies": ("actor.latent_pi", "actor.mu"),
     "stable_baselines3.td3.policies": ("actor.mu",),
+    "sb3_contrib.common.maskable.policies": _ACTOR_CRITIC,
     "sb3_contrib.common.recurrent.policies": _ACTOR_CRITIC,
     "sb3_contrib.qrdqn.policies": ("quantile_net.quantile_net",),
     "sb3_contrib.tqc.policies": ("actor.latent_pi", "actor.mu"),
+    "treepolicy.sb3.mixed": _ACTOR_CRITIC,
 }
 _STOCK_EXTRACTOR = re.compile(r"<class 'stable_baselines3\.[\w.]+\.(Flatten|Combined)Extractor'>")
 _TORCH_ACTIVATION = re.compile(r"<class 'torch\.nn\.modules\.activation\.(\w+)'>")

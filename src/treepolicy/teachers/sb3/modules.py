@@ -1,7 +1,6 @@
 """Plays an SB3 policy through torch: a live model's, or one whose code the user trusts."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from stable_baselines3.common.save_util import json_to_data
 
 from treepolicy.errors import TeacherError
 from treepolicy.graph import Floats
-from treepolicy.teachers.sb3.archive import ON_POLICY, Archive, Space
+from treepolicy.teachers.sb3.archive import MASKABLE, ON_POLICY, Archive, Space
 from treepolicy.teachers.sb3.pickles import Inert
 
 # Parameters that play no part in a deterministic action.
@@ -34,6 +33,7 @@ class TorchNetwork:
             if not any(word in name for word in _NOT_THE_ACTOR)
         )
         self.is_recurrent = hasattr(policy, "lstm_actor")
+        self.has_unit_range = _has_mixed_heads(policy)
         self._memory: Any = None
 
     def reset(self) -> None:
@@ -44,10 +44,12 @@ class TorchNetwork:
         policy.set_training_mode(False)
         with torch.no_grad():
             observations, _ = policy.obs_to_tensor(_observations(policy.observation_space, rows))
-            is_discrete = isinstance(policy.action_space, spaces.Discrete)
+            is_discrete = not isinstance(policy.action_space, spaces.Box)
             if self.is_recurrent:
                 distribution = self._continue_episode(observations, len(rows))
-                outputs = distribution.distribution.logits if is_discrete else distribution.mode()
+                outputs = _logits(distribution) if is_discrete else distribution.mode()
+            elif self.has_unit_range:
+                outputs = _before_distribution(policy, observations)
             elif is_discrete:
                 outputs = _scores(policy, observations)
             else:
@@ -76,10 +78,26 @@ def _observations(space: Space, rows: Floats) -> Any:
     return np.array([spaces.unflatten(space, row) for row in rows])
 
 
+def _has_mixed_heads(policy: BasePolicy) -> bool:
+    """Only treepolicy's own policies have both choices and numbers."""
+    is_own = type(policy).__module__.startswith("treepolicy.")
+    return is_own and bool(policy._get_constructor_parameters().get("heads"))
+
+
+def _before_distribution(policy: Any, observations: Any) -> Any:
+    features = BasePolicy.extract_features(policy, observations, policy.pi_features_extractor)
+    return policy.action_net(policy.mlp_extractor.forward_actor(features))
+
+
+def _logits(distribution: Any) -> Any:
+    """Of each head, side by side."""
+    heads = getattr(distribution, "distributions", None) or distribution.distribution
+    return torch.hstack([head.logits for head in heads]) if type(heads) is list else heads.logits
+
+
 def _scores(policy: Any, observations: Any) -> Any:
-    if isinstance(policy, ActorCriticPolicy):
-        categorical: Any = policy.get_distribution(observations).distribution
-        return categorical.logits
+    if isinstance(policy, ActorCriticPolicy) or is_maskable(type(policy)):
+        return _logits(policy.get_distribution(observations))
     if hasattr(policy, "quantile_net"):
         return policy.quantile_net(observations).mean(dim=1)
     if hasattr(policy, "q_net"):
@@ -88,14 +106,8 @@ def _scores(policy: Any, observations: Any) -> Any:
     return torch.nn.functional.one_hot(chosen, int(policy.action_space.n))
 
 
-def refuse_masks(modules: Iterable[str], teacher: str) -> None:
-    """`modules` are those of a policy's class and of its bases."""
-    if any(module.startswith("sb3_contrib.common.maskable") for module in modules):
-        raise TeacherError(
-            f"{teacher} chooses with action masks (MaskablePPO), and without them would take "
-            "forbidden actions. treepolicy does not play with masks: pass a function that works "
-            "them out from the observation, and calls predict(observation, action_masks=...)."
-        )
+def is_maskable(policy_class: type) -> bool:
+    return any(base.__module__.startswith(MASKABLE) for base in policy_class.__mro__)
 
 
 def build_trusted(archive: Archive) -> BasePolicy:
@@ -103,10 +115,7 @@ def build_trusted(archive: Archive) -> BasePolicy:
     entries = {key: archive.data.get(key) or {} for key in ("policy_class", "policy_kwargs")}
     try:
         loaded = json_to_data(json.dumps(entries))
-        refuse_masks((base.__module__ for base in loaded["policy_class"].mro()), str(archive.path))
         return _build(archive, loaded["policy_class"], loaded["policy_kwargs"])
-    except TeacherError:
-        raise
     except Exception as error:
         raise TeacherError(
             f"Cannot rebuild the policy in {archive.path} ({type(error).__name__}: {error}). "
@@ -129,7 +138,7 @@ def build_own(archive: Archive) -> BasePolicy:
 
 def _build(archive: Archive, policy_class: Any, kwargs: dict[str, Any]) -> BasePolicy:
     kwargs = {key: value for key, value in kwargs.items() if key != "device"}
-    if archive.algorithm in ON_POLICY:
+    if archive.algorithm in ON_POLICY and not is_maskable(policy_class):
         kwargs["use_sde"] = archive.data.get("use_sde", False)
     both_spaces = archive.space("observation_space"), archive.space("action_space")
     with torch.random.fork_rng(devices=[]):

@@ -32,7 +32,7 @@ from treepolicy.teachers.sb3.inputs import (
     read_normalisation,
 )
 from treepolicy.teachers.sb3.mlp import custom_part, read_mlp, squashes
-from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted, refuse_masks
+from treepolicy.teachers.sb3.modules import TorchNetwork, build_own, build_trusted, is_maskable
 from treepolicy.teachers.sb3.records import check_reproducible, config_normalises, recorded_frames
 from treepolicy.teachers.sb3.wrappers import check_live_wrappers, live_frames, stacked_frames
 
@@ -49,7 +49,6 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
     model = find_model(path)
     archive = read_archive(model.zip)
     with reading(model.zip, "a Stable-Baselines3 model"):
-        refuse_masks([archive.policy_module], str(model.zip))
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
         check_reproducible(model, task.environment)
         frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
@@ -58,22 +57,27 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
         inputs = Inputs(schema, _saved_normalisation(model, archive), frames)
         network = _saved_network(archive, trust=trust)
-        if network(np.zeros(len(schema.columns))).shape != (len(own.actions.names),):
-            raise ValueError("its weights do not fit its actions")
-        name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
         is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
-    return ActorController(name, network, inputs, task.schema.actions, squashes=is_squashed)
+        return ActorController(
+            f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}",
+            network,
+            inputs,
+            task.schema.actions,
+            squashes=is_squashed,
+            needs_mask=archive.is_maskable,
+            has_unit_range=model.recipe is not None and bool(archive.policy_kwargs.get("heads")),
+        )
 
 
 def _as_trained(archive: Archive, task: Task) -> Task:
-    """With the features that a run's own model read. Version 0.1 read every state whole."""
-    schema = task.schema.undecoded
+    """With the features and signals that a run's own model read. Version 0.1 read every state whole."""
     if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
         schema = schema_from_json(recorded, source=str(archive.path))
         _check_fits(schema, task, f"The teacher {archive.path}")
-    return dataclasses.replace(
-        task, schema=dataclasses.replace(schema, actions=task.schema.actions)
-    )
+    else:
+        schema = dataclasses.replace(task.schema, signals=()).undecoded
+    named = schema.renamed(features=schema.features, actions=task.schema.actions)
+    return dataclasses.replace(task, schema=named)
 
 
 def _saved_network(archive: Archive, *, trust: bool) -> Actor:
@@ -109,7 +113,6 @@ def _saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation |
 def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
     name = type(model).__name__
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
-    refuse_masks((base.__module__ for base in type(policy).mro()), f"This {name}")
     own = _own_schema(policy.observation_space, policy.action_space, name)
     env = model.get_env() if isinstance(model, BaseAlgorithm) else None
     check_live_wrappers(f"This {name}", env, task.environment)
@@ -131,11 +134,18 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorCont
             "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
         )
     network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper), frames)
-    return ActorController(name, network, inputs, task.schema.actions, squashes=network.squashes)
+    return ActorController(
+        name,
+        network,
+        inputs,
+        task.schema.actions,
+        squashes=network.squashes,
+        needs_mask=is_maskable(type(policy)),
+    )
 
 
 def _own_schema(observations: Space, actions: Space, name: object) -> Schema:
-    if isinstance(actions, spaces.Discrete) and actions.start != 0:
+    if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete) and np.any(actions.start):
         raise TeacherError(
             f"The teacher {name} was trained on {actions}, whose start Stable-Baselines3 ignores. "
             "Pass a function that maps its actions to the environment's."
@@ -156,7 +166,10 @@ def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schem
         numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
         _check_fits(dataclasses.replace(own, features=tuple(numbered)), task, name)
         return _in_the_shape_of(task.schema, own, name)
-    seen = Schema.of_numbers(task.schema.column_names, task.schema.actions.counted_from_zero())
+    actions = task.schema.actions
+    # Several heads were one flat space for it. Its recorded schema has been checked for those.
+    flat = own.actions if actions.kind == "multi" else actions.counted_from_zero()
+    seen = Schema.of_numbers(task.schema.column_names, flat)
     _check_fits(own, dataclasses.replace(task, schema=seen), name)
     return task.schema
 

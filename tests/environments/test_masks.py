@@ -1,0 +1,102 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import treepolicy as tp
+from tests.tasks import Slots, Track
+from treepolicy.environments.loading import load_task, load_with_task
+from treepolicy.errors import EnvError, TeacherError, UnsupportedError
+from treepolicy.evaluation.episodes import STEPS
+from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.graph import ClassLeaves, Graph, TreePolicy
+from treepolicy.teachers.resolver import resolve_teacher
+
+
+def highest_first(schema):
+    leaves = ClassLeaves.ranked([(3, 2, 1)])
+    return TreePolicy(Graph(np.zeros((0, len(schema.columns))), [], [], leaves), schema)
+
+
+def evaluated(player, env=Slots, **options):
+    return tp.evaluate(player, env, episodes=8, trace=True, quiet=True, **options).trace()
+
+
+def highest_free(trace):
+    return [np.flatnonzero(free)[-1] for free in trace.inputs]
+
+
+@pytest.mark.parametrize("how", ["method", "info", "list"])
+def test_a_masked_policy_gets_its_masks_without_the_flag(how):
+    policy = highest_first(load_task(Slots, action_mask=True).schema)
+    trace = evaluated(policy, env_kwargs={"how": how})
+    assert trace.actions.tolist() == highest_free(trace)
+    np.testing.assert_array_equal(trace.masks, trace.inputs)
+    assert trace.to_frame()["allows.c"].tolist() == (trace.inputs[:, 2] == 1).tolist()
+    assert load_with_task(policy, Slots)[1].environment.action_mask
+
+
+def takes_the_mask(observation, action_masks):
+    return np.flatnonzero(action_masks)[-1]
+
+
+@pytest.mark.parametrize(
+    ("player", "options"), [(takes_the_mask, {}), (lambda _: [0, 1, 2, 3], {"action_mask": True})]
+)
+def test_a_function_takes_the_mask_or_gives_scores(player, options):
+    trace = evaluated(player, **options)
+    assert trace.actions.tolist() == highest_free(trace)
+
+
+def test_baselines_and_plain_rules_keep_to_the_mask():
+    drawn = evaluated("random", action_mask=True)
+    assert set(drawn.actions) == {0, 1, 2, 3}
+    for player in ("constant:c", tp.from_rules("c", Slots)):
+        trace = evaluated(player, action_mask=True)
+        assert trace.actions.tolist() == [2 if free[2] else free.argmax() for free in trace.inputs]
+
+
+def test_a_function_that_ignores_the_mask_is_stopped():
+    with pytest.raises((TeacherError, EnvError), match="chose d, which the action mask forbids"):
+        evaluated(lambda _: 3, action_mask=True)
+
+
+def test_a_teacher_ranks_forbidden_actions_last_at_each_recorded_step():
+    task = load_task(Slots, action_mask=True)
+    with Evaluator(task) as evaluator:
+        played = evaluator.play(resolve_teacher("random", task), range(5), STEPS)
+    outputs = played.outputs_of(resolve_teacher(lambda _: [4.0, 3.0, 2.0, 1e30], task))
+    assert np.isfinite(outputs).all()
+    for row, mask in zip(outputs, played.masks, strict=True):
+        assert row[mask].min() > row[~mask].max(initial=-np.inf)
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"), [([0, 0, 0, 0], "allows no|empty"), ([1, 1], "mask"), (None, "neither")]
+)
+def test_a_wrong_mask_is_an_error_that_names_the_step(mask, message):
+    def make():
+        env = Slots()
+        env.action_masks = lambda: mask
+        return env
+
+    with pytest.raises(EnvError, match=f"At step 0 .*({message})"):
+        evaluated("random", make, action_mask=True)
+
+
+def test_only_discrete_actions_have_masks():
+    with pytest.raises(UnsupportedError, match="needs Discrete actions"):
+        load_task(Track, action_mask=True)
+
+
+def test_masks_pass_through_wrappers_and_stacks():
+    wrappers = {"env_wrapper": gym.wrappers.RecordEpisodeStatistics, "frame_stack": 2}
+    trace = evaluated("random", action_mask=True, **wrappers)
+    np.testing.assert_array_equal(trace.masks, trace.inputs[:, 4:])
+
+
+def test_taxi_takes_no_illegal_action_under_the_flag(cli):
+    flags = ["--env", "Taxi-v4", "--episodes", 2, "--json"]
+    assert '"action_mask": true' in cli("evaluate", "random", *flags, "--action-mask")[1]
+    assert evaluated("random", "Taxi-v4", max_episode_steps=30).rewards.min() == -10
+    masked = evaluated("random", "Taxi-v4", max_episode_steps=30, action_mask=True)
+    assert masked.rewards.min() == -1
