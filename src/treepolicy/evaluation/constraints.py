@@ -97,7 +97,8 @@ class _Guarded(Controller):
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         x = self._encoder.encode(observation)
-        action = self._guards.override(x, self._controller.act(observation, mask), mask)
+        given = () if mask is None else (mask,)
+        action = self._guards.override(x, self._controller.act(observation, *given), *given)
         self.record(action)
         return action
 

@@ -27,7 +27,8 @@ class VisitCounter(Controller):
         self._encoder.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        action, row = self._controller.act(observation, mask), self._encoder.encode(observation)
+        action = self._controller.act(observation, *(() if mask is None else (mask,)))
+        row = self._encoder.encode(observation)
         self._encoder.record(action)
         if self._hidden:
             row = row + self._schema.flatten(observation)[self._hidden].tolist()
