@@ -1,13 +1,26 @@
 """The float32 reference, against exact fractions that are rounded after every step."""
 
+import pickle
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from tests.policies import cartpole_policy, random_policy
+from tests.policies import (
+    EVERY_SIGNAL,
+    FAN,
+    SEVERAL_HEADS,
+    cartpole_policy,
+    random_policy,
+    random_policy_for,
+)
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.graph.single_precision import SinglePrecisionController, rounded
+from treepolicy.graph import Signal
+from treepolicy.graph.single_precision import (
+    SinglePrecisionController,
+    SinglePrecisionEncoder,
+    rounded,
+)
 
 
 def to_24_bits(value):
@@ -69,3 +82,36 @@ def test_refuses_what_overflows():
         SinglePrecisionController(policy).act(np.full(4, 1e39))
     with pytest.raises(InputError, match="overflows"):
         SinglePrecisionController(policy).act(np.full(4, 3.4e38))
+
+
+def test_the_memory_is_rounded_at_every_step_in_a_worker_too():
+    rng = np.random.default_rng(0)
+    signals = [Signal("total", "integral(0.3 * x0 / 7, -100, 100)")]
+    schema = rounded(random_policy_for(rng, FAN, signals=signals)).schema
+    encoder, total = pickle.loads(pickle.dumps(SinglePrecisionEncoder(schema))), 0
+    for x in rng.normal(size=(50, 4)):
+        total = to_24_bits(total + to_24_bits(exact_sum([(0, 0.3)], x) / 7))
+        assert encoder.encode(x)[-1] == total
+
+
+@pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.parametrize("space", SEVERAL_HEADS)
+def test_episodes_with_several_heads_stay_close_to_float64(space, separate):
+    rng, actions = np.random.default_rng(1), SEVERAL_HEADS[space]
+    policy = random_policy_for(rng, actions, signals=EVERY_SIGNAL, separate=separate)
+    single, double = SinglePrecisionController(policy), policy.controller()
+    for episode in rng.normal(size=(2, 15, 4)):
+        single.reset(), double.reset()
+        ours, theirs = (actions.as_rows(list(map(c.act, episode))) for c in (single, double))
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_obeys_a_mask_and_forgets_a_step_that_it_refuses():
+    rng = np.random.default_rng(2)
+    policy = random_policy_for(rng, FAN, signals=EVERY_SIGNAL, masked=True)
+    single, double = SinglePrecisionController(policy), policy.controller()
+    for x in rng.normal(size=(30, 4)):
+        mask = rng.permutation([True, False, rng.random() < 0.5])
+        with pytest.raises(InputError, match="allows no action"):
+            single.act(-x, [False] * 3)
+        assert single.act(x, mask) == double.act(x, mask)

@@ -6,13 +6,17 @@ then those of `TreePolicy.act`, in its order, and each result is rounded to floa
     split   ((w0 * x0) + (w1 * x1)) + ... > threshold      non-zero weights only, by column
     leaf    (((w0 * x0) + (w1 * x1)) + ...) + bias
     tanh    low + (tanh(y) + 1) * ((high - low) / 2), then clipped
+    signal  each operation of `schema.program`
 
-A sum may overflow. NaN is above no threshold, and an action that is not finite is an error.
+tanh and atan2 are the float64 functions, rounded. A sum may overflow. NaN is above no threshold,
+and a signal or an action that is not finite is an error.
 """
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -21,10 +25,15 @@ from numpy.typing import ArrayLike
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.graph.arrays import Floats, Terms
 from treepolicy.graph.controller import Controller
+from treepolicy.graph.encoders import EpisodeEncoder
 from treepolicy.graph.features import Feature
-from treepolicy.graph.heads import Actions, ContinuousActions
-from treepolicy.graph.leaves import LinearLeaves
+from treepolicy.graph.heads import Actions, ContinuousActions, Head
+from treepolicy.graph.leaves import ClassLeaves, LinearLeaves
 from treepolicy.graph.policy import TreePolicy
+from treepolicy.graph.schema import Schema
+from treepolicy.graph.signals import Expression, Program
+from treepolicy.graph.signals.arithmetic import ON_NUMBERS
+from treepolicy.graph.signals.program import Interpreter
 from treepolicy.graph.structure import Graph
 
 Numbers = Literal["float64", "float32"]
@@ -47,12 +56,14 @@ def nearest(values: ArrayLike) -> Floats:
 
 def rounded(policy: TreePolicy) -> TreePolicy:
     """The policy with each number rounded to float32. Nodes keep their numbers and notes."""
+    heads = policy.schema.actions.heads
     schema = dataclasses.replace(
         policy.schema,
         features=tuple(map(_rounded_feature, policy.schema.features)),
-        actions=_rounded_actions(policy.schema.actions),
+        actions=policy.schema.actions.with_heads(list(map(_rounded_head, heads))),
     )
-    return dataclasses.replace(policy, graph=_rounded_graph(policy.graph), schema=schema)
+    graph = policy.with_graphs(map(_rounded_graph, policy.graphs)).graph
+    return dataclasses.replace(policy, graph=graph, schema=schema)
 
 
 class SinglePrecisionController(Controller):
@@ -64,31 +75,88 @@ class SinglePrecisionController(Controller):
         self.policy, self._rounded = policy, rounded(policy)
         self.name = f"a tree with {policy.n_splits} splits, in float32"
         self.actions, self.n_parameters = policy.schema.actions, policy.n_terms
+        self._encoder = SinglePrecisionEncoder(self._rounded.schema)
 
-    def act(self, observation: Any) -> Any:
-        return action_at(self._rounded, self.x(observation))
+    def reset(self, seed: int = 0) -> None:
+        self._encoder.reset()
 
-    def x(self, observation: Any) -> list[float]:
-        """The columns that the rules read, each of them a float32."""
-        schema = self._rounded.schema
-        x: list[float] = schema.encode_inputs(nearest(schema.flatten(observation))[None])[
-            0
-        ].tolist()
-        return x
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        memory = self._encoder.state
+        try:
+            action = action_at(self._rounded, self._encoder.encode(observation), mask)
+            self._encoder.record(action)
+        except InputError:
+            self._encoder.state = memory  # A step that is refused must leave no trace.
+            raise
+        return action
+
+    def record(self, action: Any) -> None:
+        self._encoder.record(action)
+
+
+class SinglePrecisionEncoder(EpisodeEncoder):
+    """For the schema of a `rounded` policy. Every number of `x` and of the memory is a float32."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        program = schema.program
+        values, updates = (
+            tuple((name, _rounded_expression(tree)) for name, tree in assignments)
+            for assignments in (program.values, program.updates)
+        )
+        self._program = _SinglePrecisionProgram(program.n_inputs, values, program.signals, updates)
+
+    def encode(self, observation: Any) -> list[float]:
+        inputs = nearest(self._schema.flatten(observation))
+        x: list[float] = self._schema.feature_columns(inputs[None])[0].tolist()
+        return x + self.signals(inputs.tolist())
+
+    def record(self, action: Any) -> None:
+        if self._program.reads_action:
+            super().record(nearest(self._schema.actions.as_rows(action)))
+
+
+class _SinglePrecisionProgram(Program):
+    @cached_property
+    def on_numbers(self) -> Interpreter:
+        # float64 has over twice the digits, so its + - * /, rounded again, are those of float32.
+        def then_round(operation: Callable[..., float]) -> Callable[..., float]:
+            return lambda *operands: array("f", [operation(*operands)])[0]
+
+        return Interpreter(self, {op: then_round(each) for op, each in ON_NUMBERS.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), super().__reduce__()[1]
 
 
 def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
     """The environment's action for the columns `x`, under a `rounded` policy."""
-    graph, actions = policy.graph, policy.schema.actions
-    leaf = leaf_of(graph, x)
-    if not isinstance(actions, ContinuousActions):
-        return actions.decode_one(graph.leaves.output(leaf, x))
+    actions = policy.schema.actions
+    if mask is not None or policy.schema.masked:
+        leaves, allowed = policy._under_masks(mask, ())
+        return actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist()))
+    if not actions.is_regression:
+        return actions.decode_one(policy.graph.leaves.output(leaf_of(policy.graph, x), x))
     with np.errstate(all="ignore"):
-        outputs = [_sum(terms, x) + bias for terms, bias in graph.leaves.equations[leaf]]
-        action = apply_rule(actions, np.array(outputs, np.float32))
-    if not np.isfinite(action).all():
+        outputs = np.hstack([_leaf_outputs(graph, x) for graph in policy.graphs])
+        for head, at in zip(actions.heads, actions.slices, strict=True):
+            if isinstance(head, ContinuousActions):
+                outputs[at] = apply_rule(head, outputs[at].astype(np.float32))
+    if not np.isfinite(outputs).all():
         raise InputError("The observation is so large that the action overflows in float32.")
-    return action.astype(actions.dtype).reshape(-1 if actions.shape is None else actions.shape)
+    return _without_rules(actions).decode_one(outputs)
+
+
+def _leaf_outputs(graph: Graph, x: Sequence[float]) -> list[float]:
+    leaf = leaf_of(graph, x)
+    if isinstance(graph.leaves, ClassLeaves):
+        return [float(graph.leaves.output(leaf, x))]
+    return [float(_sum(terms, x) + bias) for terms, bias in graph.leaves.equations[leaf]]
+
+
+@lru_cache(maxsize=16)
+def _without_rules(actions: Actions) -> Actions:
+    return actions.with_rule("identity")
 
 
 def leaf_of(graph: Graph, x: Sequence[float]) -> int:
@@ -120,9 +188,9 @@ def apply_rule(actions: ContinuousActions, outputs: Any) -> Any:
 def _rounded_graph(graph: Graph) -> Graph:
     leaves = graph.leaves
     if isinstance(leaves, LinearLeaves):
-        leaves = LinearLeaves(_weights(leaves.weights), _constants(leaves.biases))
+        leaves = LinearLeaves(_factors(leaves.weights), _constants(leaves.biases))
     return graph.replace(
-        weights=_weights(graph.weights), thresholds=_constants(graph.thresholds), leaves=leaves
+        weights=_factors(graph.weights), thresholds=_constants(graph.thresholds), leaves=leaves
     )
 
 
@@ -135,13 +203,18 @@ def _rounded_feature(feature: Feature) -> Feature:
     )
 
 
-def _rounded_actions(actions: Actions) -> Actions:
+def _rounded_head(actions: Head) -> Head:
     if not isinstance(actions, ContinuousActions):
         return actions
     if actions.rule == "tanh":
         _constants([*actions.bounds, actions.bounds[1] - actions.bounds[0]])
     low, high = (ends and tuple(map(_bound, ends)) for ends in (actions.low, actions.high))
     return dataclasses.replace(actions, low=low, high=high)
+
+
+def _rounded_expression(tree: Expression) -> Expression:
+    operands = tuple(map(_rounded_expression, tree.operands))
+    return dataclasses.replace(tree, operands=operands, value=_factors([tree.value]).item())
 
 
 def _bound(value: float | None) -> float | None:
@@ -156,8 +229,9 @@ def _constants(values: ArrayLike) -> Floats:
     return near
 
 
-def _weights(values: Floats) -> Floats:
-    near = _constants(values)
-    if (lost := values[(near == 0) & (values != 0)]).size:
-        raise PolicyError(f"The weight {lost[0]:g} of this policy is too small for float32.")
+def _factors(values: ArrayLike) -> Floats:
+    """These must not vanish either."""
+    near, given = _constants(values), np.asarray(values)
+    if (lost := given[(near == 0) & (given != 0)]).size:
+        raise PolicyError(f"The number {lost[0]:g} of this policy is too small for float32.")
     return near
