@@ -75,10 +75,12 @@ def show(
 def show_rules(policy: TreePolicy) -> str:
     """The rules with long numbers cut short, and a note if any was."""
     rounded = format_rules(policy, header=False, digits=_SHOWN_DIGITS)
-    formatter, notes = NodeFormatter(policy, _SHOWN_DIGITS, quoted=True), []
-    for split in range(policy.n_splits):
-        if moment := formatter.moment(split):
-            notes.append(f"# {formatter.question(split)}: that is {moment}.\n")
+    notes = []
+    for own in policy.subpolicies:
+        formatter = NodeFormatter(own, _SHOWN_DIGITS, quoted=True)
+        for split in range(own.n_splits):
+            if moment := formatter.moment(split):
+                notes.append(f"# {formatter.question(split)}: that is {moment}.\n")
     if rounded != format_rules(policy, header=False):
         notes.append(
             f"# Shown to {_SHOWN_DIGITS} digits; `export -o rules.txt` writes them exactly.\n"

@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -55,6 +57,15 @@ class TreePolicy:
             object.__setattr__(
                 self, "provenance", dataclasses.replace(self.provenance, result=None)
             )
+
+    @classmethod
+    def of_subpolicies(cls, policies: Sequence["TreePolicy"], schema: Schema) -> "TreePolicy":
+        """From a policy for each head, with their notes and the first one's provenance."""
+        graph = ProductGraph((policy.graph for policy in policies), schema.actions)
+        firsts = itertools.accumulate((policy.graph.n_nodes for policy in policies), initial=0)
+        pairs = zip(policies, firsts, strict=False)
+        notes = {first + node: note for own, first in pairs for node, note in own.notes.items()}
+        return cls(graph, schema, policies[0].provenance, notes)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """What the environment's `step` takes for one observation.
@@ -240,14 +251,19 @@ class TreePolicy:
         return dataclasses.replace(self, graph=graph, schema=schema)
 
     def without_unread_signals(self) -> "TreePolicy":
-        """It acts as before, and so keeps its stored result."""
+        """Those that its requirements name stay. It acts as before, and keeps its result."""
         schema, result = self.schema, self.provenance.result
-        # A schema needs a column, even for rules that read none.
-        kept = schema.signals_read(self.read_columns) or [0] * (not schema.n_feature_columns)
+        if not schema.signals:
+            return self
+        required = "\n".join(self.provenance.requirements)
+        is_named = [
+            re.search(rf"(?<!\w){re.escape(name)}(?!\w)", required) is not None
+            for name in schema.column_names
+        ]
+        kept = schema.signals_read(self.read_columns | is_named)
         if len(kept) == len(schema.signals):
             return self
-        signals = tuple(schema.signals[k] for k in kept)
-        policy = self.with_schema(dataclasses.replace(schema, signals=signals))
+        policy = self.with_schema(schema.with_signals(schema.signals[k] for k in kept))
         result = result and dataclasses.replace(result, rules_hash=policy.rules_hash)
         return policy.with_provenance(result=result)
 

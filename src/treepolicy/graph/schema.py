@@ -84,8 +84,9 @@ class Schema:
         names = [group[0].digit_of for group in self.entries if group[0].digit_of is not None]
         check_names([*(feature.name for feature in self.features), *names], "feature")
         if self.signals:
+            read = [feature for feature in self.features if not feature.excluded]
             check_names(
-                [*(one.name for one in self.features + self.signals), *names], "feature or signal"
+                [*(one.name for one in (*read, *self.signals)), *names], "feature or signal"
             )
             object.__setattr__(
                 self, "signals", self._written(self.expressions, self.features, self.actions)
@@ -223,7 +224,19 @@ class Schema:
     @cached_property
     def signals_as_inputs(self) -> "Schema":
         """The same columns, from a flat observation that holds the inputs and then the signals."""
-        return Schema(self.sources, self.actions, masked=self.masked) if self.signals else self
+        if not self.signals:
+            return self
+        taken = {signal.name for signal in self.signals}
+        features = (
+            dataclasses.replace(f, name=f"observed {f.name}") if f.name in taken else f
+            for f in self.features
+        )
+        return Schema((*features, *self.signal_features), self.actions, masked=self.masked)
+
+    def with_signals(self, signals: Iterable[Signal]) -> "Schema":
+        """With these in place of its own. If it would then have no column, its first one stays."""
+        signals = tuple(signals) or self.signals[: self.n_feature_columns == 0]
+        return self if signals is self.signals else dataclasses.replace(self, signals=signals)
 
     def signals_read(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> list[int]:
         """The signals that these columns need, directly or through other signals."""

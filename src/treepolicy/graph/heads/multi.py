@@ -60,6 +60,7 @@ class MultiActions:
     def __post_init__(self) -> None:
         if not 0 < len(self.heads) <= MAX_HEADS:
             raise InputError(f"An action has 1 to {MAX_HEADS} heads, not {len(self.heads):,}.")
+        object.__setattr__(self, "heads", tuple(map(_without_flat_shape, self.heads)))
         check_names(self.names, "action")
         counts = [part.n_heads for part in self.parts]
         is_array = self.container == "array"
@@ -343,3 +344,10 @@ def _batch_of(head: Head, rows: Floats) -> NDArray[Any]:
         return rows[:, 0].astype(np.int64)
     shape = (head.size,) if head.shape is None else head.shape
     return rows.astype(head.dtype).reshape(len(rows), *shape)
+
+
+def _without_flat_shape(head: Head) -> Head:
+    """A vector is flat without saying so, and equal heads must compare equal."""
+    if isinstance(head, ContinuousActions) and head.shape == (head.size,):
+        return dataclasses.replace(head, shape=None)
+    return head

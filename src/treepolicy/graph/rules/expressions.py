@@ -8,6 +8,7 @@ from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Questio
 from treepolicy.graph.rules.sums import Call, Sum, compare
 from treepolicy.graph.rules.tokens import Statement, Token, look_up
 from treepolicy.graph.rules.variables import Variable, as_condition
+from treepolicy.graph.signals.parsing import FUNCTIONS
 
 MAX_NESTING = 40
 MAX_ABS = 4
@@ -136,6 +137,11 @@ class Expressions:
         return look_up(name, self._names, "feature", statement, token).read_use(statement, token)
 
     def _call(self, function: Token) -> Sum:
+        if function.value in FUNCTIONS and function.value not in _N_ARGUMENTS:
+            problem = f"give it a name above the rules: signal NAME = {function.value}(...)"
+            raise self._statement.error(
+                f"only a signal can use this function, so {problem}.", function
+            )
         count = look_up(function.value, _N_ARGUMENTS, "function", self._statement, function)
         arguments = self._statement.bracketed(self._bound if count > 1 else self.sum)
         if len(arguments) != count or any(argument.calls for argument in arguments):

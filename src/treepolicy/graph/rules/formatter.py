@@ -7,7 +7,8 @@ from typing import Self
 
 from treepolicy.errors import InputError
 from treepolicy.graph.arrays import Terms
-from treepolicy.graph.heads import ContinuousActions
+from treepolicy.graph.heads import ContinuousActions, Head
+from treepolicy.graph.leaves import ClassLeaves
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.rules.literals import (
     UNIX_TIME,
@@ -58,7 +59,7 @@ class NodeFormatter:
         return " ".join(self.question_pieces(split, holds=holds))
 
     def leaf(self, leaf: int) -> list[str]:
-        """The action's name, or an equation for each continuous action."""
+        """The names of the actions that it lists, or an equation for each output."""
         return [" ".join(pieces) for pieces in self.leaf_pieces(leaf)]
 
     def sign(self, split: int) -> int:
@@ -87,16 +88,23 @@ class NodeFormatter:
 
     def leaf_pieces(self, leaf: int) -> list[list[str]]:
         leaves, actions = self.policy.graph.leaves, self.policy.schema.actions
-        if not isinstance(actions, ContinuousActions):
-            return [[self.name(str(leaves.action_name(leaf, actions)))]]
-        equations = []
-        for output, (terms, bias) in enumerate(leaves.equations[leaf]):
-            pieces = self.for_sum(terms, bias).sum(terms, bias)
-            before, after = self._output_rule(actions, output, None if terms else bias)
-            pieces[0] = f"{self.name(actions.names[output])} = {before}{pieces[0]}"
-            pieces[-1] += after
-            equations.append(pieces)
-        return equations
+        if isinstance(leaves, ClassLeaves):
+            return [with_commas([self.name(actions.names[k]) for k in leaves.preferences[leaf]])]
+        return [
+            self._equation(head, output, terms, bias)
+            for head, at in zip(actions.heads, actions.slices, strict=True)
+            for output, (terms, bias) in enumerate(leaves.equations[leaf][at])
+        ]
+
+    def _equation(self, head: Head, output: int, terms: Terms, bias: float) -> list[str]:
+        name = self.name(head.output_names[output])
+        if not isinstance(head, ContinuousActions):
+            return [f"{name} = {self.name(head.names[int(bias)])}"]
+        pieces = self.for_sum(terms, bias).sum(terms, bias)
+        before, after = self._output_rule(head, output, None if terms else bias)
+        pieces[0] = f"{name} = {before}{pieces[0]}"
+        pieces[-1] += after
+        return pieces
 
     def column(self, index: int, *, holds: bool = True) -> str:
         """`pole_angle`, `left_leg_contact` or `state is 14`; without `holds`, the opposite."""

@@ -1,30 +1,31 @@
 """Reads the lines above the rules, which `header_printing` writes."""
 
-import contextlib
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any, get_args
 
 from treepolicy.errors import InputError
 from treepolicy.graph.features import Feature, Kind
-from treepolicy.graph.heads import Actions, ContinuousActions, DiscreteActions
 from treepolicy.graph.provenance import Provenance
+from treepolicy.graph.rules.action_lines import ActionLines
+from treepolicy.graph.rules.signal_lines import SignalLines
 from treepolicy.graph.rules.tokens import Statement
 from treepolicy.graph.schema import MAX_COLUMNS, Part, Schema
+
+_DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
 
 
 class HeaderParser:
     """Takes the header's statements one by one."""
 
-    def __init__(self) -> None:
+    def __init__(self, parameters: Mapping[str, float]) -> None:
         self.provenance = Provenance()
         self.shares_leaves = False
+        self.signal_lines, self._action_lines = SignalLines(parameters), ActionLines()
         self._features: list[Feature] = []
         self._n_categories = 0
         self._layout: dict[str, Any] = {}
-        self._actions: DiscreteActions | None = None
-        self._outputs: list[dict[str, Any]] = []
-        self._shape: tuple[int, ...] | None = None
         self._seen: dict[str, Statement] = {}
 
     def read(self, statement: Statement) -> bool:
@@ -33,17 +34,17 @@ class HeaderParser:
             "environment": self._environment,
             "observation": self._observation,
             "input": self._input,
-            "actions": self._discrete,
-            "output": self._output,
-            "outputs": self._output_shape,
+            "signal": self.signal_lines.read,
+            "actions": self._action_lines.read_actions,
+            "output": self._action_lines.read_output,
+            "outputs": self._action_lines.read_layout,
+            "mask": self._mask,
             "leaves": self._leaves,
         }
-        # Alone or before `=`, the word is the name of an action.
-        if len(statement.tokens) == 1 or statement.peek(1).matches("="):
+        if not statement.starts_with(*readers):
             return False
-        if not (word := statement.accept(*readers)):
-            return False
-        if word.value in self._seen and not word.matches("input", "output"):
+        word = statement.take()
+        if word.value in self._seen and not word.matches("input", "signal", "output"):
             raise statement.error(f"there is already a line that starts with '{word.value}'.", word)
         self._seen[word.value] = statement
         readers[word.value](statement)
@@ -52,18 +53,25 @@ class HeaderParser:
 
     def schema(self) -> Schema | None:
         """None if the header leaves the features and actions to an environment."""
-        lines = [s for word, s in self._seen.items() if word not in ("environment", "leaves")]
+        lines = [statement for word, statement in self._seen.items() if word in _DECLARATIONS]
         if not lines:
             return None
-        with _errors_at(lines[-1]):
-            if not self._features or bool(self._actions) == bool(self._outputs):
+        with lines[-1].locating_errors():
+            if not self._features or (actions := self._action_lines.actions()) is None:
                 raise InputError(
                     "A header needs its 'input' lines, and either 'actions' or 'output' lines. "
                     "Add them, or leave them all out and pass --env."
                 )
-            return Schema(
-                tuple(self._features), self._actions or self._continuous(), **self._layout
-            )
+        signals = self.signal_lines.signals(self._features, actions)
+        with lines[-1].locating_errors():
+            return Schema(tuple(self._features), actions, signals=signals, **self._layout)
+
+    def with_mask(self, schema: Schema) -> Schema:
+        """If the header asks for one."""
+        if "mask" not in self._seen:
+            return schema
+        with self._seen["mask"].locating_errors():
+            return dataclasses.replace(schema, masked=True)
 
     def _environment(self, statement: Statement) -> None:
         fields: dict[str, Any] = {"env": statement.name("the environment's id in quotes")}
@@ -97,11 +105,8 @@ class HeaderParser:
         container = statement.expect("array", "tuple", "dict").value
 
         def part() -> Part:
-            key: str | int | None = None
-            if container == "dict":
-                is_text = statement.peek().kind in ("word", "quoted")
-                key = statement.name() if is_text else statement.integer()
-            return Part(tuple(statement.bracketed(statement.integer)), key)
+            key = statement.key() if container == "dict" else None
+            return Part(statement.shape(), key)
 
         self._layout = {"container": container, "parts": tuple(statement.listed(part))}
 
@@ -129,7 +134,7 @@ class HeaderParser:
             else:
                 fields["kind"] = statement.expect(*get_args(Kind)).value
                 fields |= self._categories(statement) if fields["kind"] == "category" else {}
-        with _errors_at(statement):
+        with statement.locating_errors():
             self._features.append(Feature(**fields))
 
     def _categories(self, statement: Statement) -> dict[str, Any]:
@@ -142,66 +147,11 @@ class HeaderParser:
             raise statement.error(f"a policy has 1 to {MAX_COLUMNS:,} categories.", token)
         return {"categories": tuple(map(str, range(first, last + 1))), "start": first}
 
-    def _discrete(self, statement: Statement) -> None:
-        values: list[int] = []
-
-        def action() -> str:
-            name = statement.name("the name of an action")
-            following = values[-1] + 1 if values else 0
-            values.append(statement.integer() if statement.accept("=") else following)
-            return name
-
-        names = tuple(statement.listed(action))
-        with _errors_at(statement):
-            self._actions = DiscreteActions(names, tuple(values))
-
-    def _output(self, statement: Statement) -> None:
-        fields: dict[str, Any] = {"name": statement.name()}
-        while not statement.is_finished:
-            word = statement.expect("in", "from", "to", "as", "unclipped").value
-            if word == "in":
-                fields[word] = statement.name("a unit in quotes")
-            elif word == "as":
-                fields[word] = statement.expect("float32", "float64").value
-            else:
-                fields[word] = word == "unclipped" or statement.bound()
-        self._outputs.append(fields)
-
-    def _output_shape(self, statement: Statement) -> None:
-        statement.expect("shaped")
-        self._shape = tuple(statement.bracketed(statement.integer))
+    def _mask(self, statement: Statement) -> None:
+        statement.expect("required")
 
     def _leaves(self, statement: Statement) -> None:
         self.shares_leaves = bool(statement.expect("shared"))
-
-    def _continuous(self) -> Actions:
-        def each(word: str, default: Any = None) -> Any:
-            is_given = any(word in output for output in self._outputs)
-            return (
-                tuple(output.get(word, default) for output in self._outputs) if is_given else None
-            )
-
-        for word in ("as", "unclipped"):
-            if len(set(each(word) or ())) > 1:
-                raise InputError(f"'{word}' must be the same on every 'output' line.")
-        low, high = each("from", -math.inf), each("to", math.inf)
-        return ContinuousActions(
-            names=each("name"),
-            rule="clip" if (low or high) and not each("unclipped") else "identity",
-            low=low,
-            high=high,
-            units=each("in", ""),
-            shape=self._shape,
-            dtype=self._outputs[0].get("as", "float64"),
-        )
-
-
-@contextlib.contextmanager
-def _errors_at(statement: Statement) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise statement.error(str(error), statement.tokens[0]) from error
 
 
 def _positive(statement: Statement) -> int:

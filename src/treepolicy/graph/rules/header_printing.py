@@ -1,14 +1,17 @@
-"""Writes the lines above the rules: the environment, the inputs and the actions."""
+"""Writes the lines above the rules: the environment, the inputs, the actions and the signals."""
 
+import itertools
 import json
 from collections.abc import Iterator
 
 from treepolicy.graph.features import Feature
-from treepolicy.graph.heads import ContinuousActions, DiscreteActions
+from treepolicy.graph.heads import ActionPart, ContinuousActions, DiscreteActions, MultiActions
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.formatter import with_commas
 from treepolicy.graph.rules.literals import format_bound, format_label, format_name, quote
+from treepolicy.graph.rules.tokens import Source
 from treepolicy.graph.schema import Part, Schema
+from treepolicy.graph.signals import Signal
 
 Statement = list[str]
 
@@ -21,10 +24,29 @@ def header_statements(schema: Schema, provenance: Provenance) -> Iterator[Statem
         parts = [_key(part) + _shape(part.shape) for part in schema.parts]
         yield _listed(f"observation {schema.container} ", parts)
     yield from map(_input, schema.features)
-    if isinstance(schema.actions, DiscreteActions):
-        yield _actions(schema.actions)
-    else:
-        yield from _outputs(schema.actions)
+    actions = schema.actions
+    if isinstance(actions, DiscreteActions) and actions.name == "action":
+        yield _listed("actions ", _labels(actions))
+        return
+    for head in actions.heads:
+        if isinstance(head, ContinuousActions):
+            yield from _outputs(head)
+        else:
+            yield _listed(f"output {format_name(head.name)} as choice (", _labels(head), ")")
+    if isinstance(actions, MultiActions):
+        yield _listed(f"outputs {actions.container} ", list(_action_parts(actions)))
+    elif isinstance(actions, ContinuousActions) and actions.shape is not None:
+        yield [f"outputs shaped {_shape(actions.shape)}"]
+
+
+def signal_statement(signal: Signal) -> Statement:
+    text, unit = signal.expression, f" in {quote(signal.unit)}" if signal.unit else ""
+    (parsed,) = Source(text, signal.name).statements()
+    breaks = [
+        t.start for t in parsed.tokens if t.matches("+", "-", "and", "or") and text[t.end] == " "
+    ]
+    first, *rest = (text[a:b].rstrip() for a, b in itertools.pairwise([0, *breaks, None]))
+    return [f"signal {format_name(signal.name)}{unit} = {first}", *rest]
 
 
 def _environment(provenance: Provenance) -> Iterator[str]:
@@ -46,7 +68,7 @@ def _environment(provenance: Provenance) -> Iterator[str]:
         yield f"stacking {provenance.frame_stack} frames"
 
 
-def _key(part: Part) -> str:
+def _key(part: Part | ActionPart) -> str:
     if part.key is None:
         return ""
     return f"{quote(part.key) if isinstance(part.key, str) else part.key} "
@@ -78,11 +100,21 @@ def _input(feature: Feature) -> Statement:
     return _listed(" ".join([*words, "as category ("]), labels, ")")
 
 
-def _actions(actions: DiscreteActions) -> Statement:
+def _labels(actions: DiscreteActions) -> list[str]:
     names = [format_name(name) for name in actions.names]
     if actions.values != tuple(range(len(names))):
         names = [f"{name} = {value}" for name, value in zip(names, actions.values, strict=True)]
-    return _listed("actions ", names)
+    return names
+
+
+def _action_parts(actions: MultiActions) -> Iterator[str]:
+    boxes = (head for head in actions.heads if isinstance(head, ContinuousActions))
+    for part in actions.parts:
+        shape = part.shape
+        if part.space == "box":
+            box = next(boxes)
+            shape = (box.size,) if box.shape is None else box.shape
+        yield _key(part) + part.space + ("" if part.space == "discrete" else f" {_shape(shape)}")
 
 
 def _outputs(actions: ContinuousActions) -> Iterator[Statement]:
@@ -97,8 +129,6 @@ def _outputs(actions: ContinuousActions) -> Iterator[Statement]:
         if actions.dtype != "float64":
             words.append(f"as {actions.dtype}")
         yield [" ".join(words)]
-    if actions.shape is not None:
-        yield [f"outputs shaped {_shape(actions.shape)}"]
 
 
 def _range(low: float | None, high: float | None) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from treepolicy.errors import InputError
 from treepolicy.graph.rules.literals import format_number
 from treepolicy.graph.rules.sums import Sum
-from treepolicy.graph.rules.tokens import Source, Statement, Token
+from treepolicy.graph.rules.tokens import Source, Statement, Token, names_in
 from treepolicy.graph.rules.variables import Variable
 from treepolicy.phrasing import did_you_mean
 
@@ -68,9 +68,8 @@ def take_declarations(statements: Iterable[Statement]) -> tuple[list[Declaration
     declarations: dict[str, Declaration] = {}
     others = []
     for statement in statements:
-        # Alone or before `=`, the word is the name of an action.
         after = statement.peek(1)
-        if statement.peek().matches("param") and after.kind != "end" and not after.matches("="):
+        if statement.starts_with("param"):
             declaration = _declaration(statement)
             if declarations.setdefault(declaration.parameter.name, declaration) is not declaration:
                 raise statement.error(f"there is already a param '{after.value}'.", after)
@@ -83,7 +82,7 @@ def with_parameters(
     features: Mapping[str, Variable], declarations: list[Declaration], rules: Iterable[Statement]
 ) -> dict[str, Variable]:
     """The names that these rules may use."""
-    used = {t.value for rule in rules for t in rule.tokens if t.kind in ("word", "quoted")}
+    used = names_in(rules)
     names = dict(features)
     for parameter, statement, _, _ in declarations:
         if parameter.name in features:

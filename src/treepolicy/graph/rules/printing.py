@@ -4,12 +4,15 @@ import itertools
 import string
 from collections.abc import Container, Iterator
 
-from treepolicy.graph.leaves import ClassLeaves
+from treepolicy.graph.heads import DiscreteActions
 from treepolicy.graph.policy import TreePolicy
-from treepolicy.graph.rules.formatter import NodeFormatter, wrap
-from treepolicy.graph.rules.header_printing import header_statements
+from treepolicy.graph.rules.formatter import NodeFormatter, with_commas, wrap
+from treepolicy.graph.rules.header_printing import header_statements, signal_statement
 from treepolicy.graph.rules.layout import Decision, lay_out
+from treepolicy.graph.rules.literals import format_name
 from treepolicy.graph.rules.notes import as_comments
+from treepolicy.graph.schema import Schema
+from treepolicy.graph.structure import Graph
 
 WIDTH = 100
 INDENT = "    "
@@ -17,39 +20,78 @@ INDENT = "    "
 
 def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None = None) -> str:
     """The rules as text. With the header and without `digits`, it loads to an equal policy."""
-    graph = policy.graph
-    constants = {
+    constants = [_constant_leaves(graph) for graph in policy.graphs]
+    merged = all(len(set(own.values())) == len(own) for own in constants) and any(
+        graph.n_parents[node] > 1
+        for graph, own in zip(policy.graphs, constants, strict=True)
+        for node in own
+    )
+    paragraphs = [_header(policy, digits, merged)] if header else []
+    paragraphs += [_signals(policy.schema), _mask(policy.schema)]
+    names = _block_names()
+    for own, leaves in zip(policy.subpolicies, constants, strict=True):
+        # Without a header to keep the sharing, naming an action again is plainer than a block.
+        repeated = leaves if merged or not header else ()
+        printer = _Printer(NodeFormatter(own, digits, quoted=True), repeated, names)
+        paragraphs.append(list(printer.lines(is_one_of_several=own is not policy)))
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
+
+
+def _constant_leaves(graph: Graph) -> dict[int, object]:
+    """The content of each leaf that reads nothing, by its node."""
+    return {
         graph.n_splits + leaf: tuple(array[leaf].tobytes() for array in graph.leaves.rule_arrays)
         for leaf, equations in enumerate(graph.leaves.equations)
         if not any(terms for terms, _ in equations)
     }
-    has_one_leaf_each = len(set(constants.values())) == len(constants)
-    merged = has_one_leaf_each and any(graph.n_parents[node] > 1 for node in constants)
-    # Without a header to keep the sharing, naming an action again is plainer than a block.
-    repeated = constants if merged or not header else ()
-    prefix = "action = " if isinstance(graph.leaves, ClassLeaves) else ""
-    printer = _Printer(NodeFormatter(policy, digits, quoted=True), prefix, repeated)
+
+
+def _header(policy: TreePolicy, digits: int | None, shares_leaves: bool) -> list[str]:
     lines = []
-    if header:
-        if digits is not None:
-            lines.append(f"# Rounded to {digits} digits, so these rules may act differently.")
-        for statement in header_statements(policy.schema, policy.provenance):
-            lines += wrap(statement, WIDTH, later=INDENT)
-        lines += ["leaves shared", ""] if merged else [""]
-    return "\n".join([*lines, *printer.lines()]) + "\n"
+    if digits is not None:
+        lines.append(f"# Rounded to {digits} digits, so these rules may act differently.")
+    for statement in header_statements(policy.schema, policy.provenance):
+        lines += wrap(statement, WIDTH, later=INDENT)
+    return lines + ["leaves shared"] * shares_leaves
+
+
+def _signals(schema: Schema) -> list[str]:
+    lines = []
+    for signal in schema.signals:
+        lines += as_comments(signal.note, "") + wrap(signal_statement(signal), WIDTH, later=INDENT)
+    return lines
+
+
+def _mask(schema: Schema) -> list[str]:
+    if not schema.masked:
+        return []
+    rule = "A rule takes the first of its actions that is allowed, and failing those the first of:"
+    names = with_commas([format_name(name) for name in schema.actions.names])
+    return [*wrap([rule, *names], WIDTH, first="# ", later="# "), "mask required"]
 
 
 class _Printer:
+    """Of one graph."""
+
     def __init__(
-        self, formatter: NodeFormatter, leaf_prefix: str, repeated: Container[int]
+        self, formatter: NodeFormatter, repeated: Container[int], block_names: Iterator[str]
     ) -> None:
-        self._formatter, self._leaf_prefix = formatter, leaf_prefix
+        self._formatter, self._actions = formatter, formatter.policy.schema.actions
         self._graph, self._notes = formatter.policy.graph, formatter.policy.notes
         self._decisions, shared = lay_out(self._graph, self._notes, repeated=repeated)
-        self._blocks = dict(zip(shared, _block_names(), strict=False))
+        self._blocks = dict(zip(shared, block_names, strict=False))
+        self._leaf_prefix = ""
+        if isinstance(self._actions, DiscreteActions):
+            name = self._actions.name
+            self._leaf_prefix = f"{name if name == 'action' else format_name(name)} = "
 
-    def lines(self) -> Iterator[str]:
-        yield from self._node(0, "")
+    def lines(self, *, is_one_of_several: bool) -> Iterator[str]:
+        if is_one_of_several:
+            names = with_commas([format_name(name) for name in self._actions.output_names])
+            yield from wrap(
+                [*names[:-1], f"{names[-1]}:"], WIDTH, first="decide ", later=2 * INDENT
+            )
+        yield from self._node(0, INDENT * is_one_of_several)
         for node, name in self._blocks.items():
             yield from ("", f"block {name}:")
             yield from self._node(node, INDENT)

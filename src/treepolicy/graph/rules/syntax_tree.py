@@ -35,8 +35,14 @@ class Follow(NamedTuple):
     name: str
 
 
-# A leaf is the index of an action, or a sum for each continuous one.
-Body = Branches | Noted | Follow | int | list[Sum]
+class Choice(NamedTuple):
+    """The classes that a leaf lists, in order of preference."""
+
+    classes: tuple[int, ...]
+
+
+# A leaf is a choice, or a sum for each output.
+Body = Branches | Noted | Follow | Choice | list[Sum]
 
 
 class Block(NamedTuple):
@@ -91,7 +97,7 @@ class _GraphCompiler:
         self.n_splits = self._first_asked = 0
         self._n_columns, self._n_weights = n_columns, 0
         self._shares_leaves = shares_leaves
-        self._leaves: dict[int | tuple[float, ...], int] = {}
+        self._leaves: dict[Choice | tuple[float, ...], int] = {}
 
     def add(self, body: Body) -> int:
         if isinstance(body, Follow):
@@ -121,7 +127,7 @@ class _GraphCompiler:
                 self._leaves[biases] = self.builder.linear_leaf(rows, biases)
             return self._leaves[biases]
         if body not in self._leaves or not self._shares_leaves:
-            self._leaves[body] = self.builder.class_leaf(body)
+            self._leaves[body] = self.builder.class_leaf(body.classes)
         return self._leaves[body]
 
     def _ask(self, condition: Condition, *, yes: int, no: int) -> int:

@@ -1,5 +1,6 @@
 """Cuts rule text into statements of tokens, and words every error with its line and column."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -10,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph.rules.literals import KEYWORDS, WORD
 from treepolicy.phrasing import did_you_mean
 
@@ -164,6 +165,11 @@ class Statement:
     def is_finished(self) -> bool:
         return self.position >= len(self.tokens)
 
+    def starts_with(self, *words: str) -> bool:
+        """Alone, or before `=` or a comma, such a word is the name of an action instead."""
+        after = self.peek(1)
+        return self.peek().matches(*words) and after.kind != "end" and not after.matches("=", ",")
+
     def take(self) -> Token:
         token = self.peek()
         self.position += 1
@@ -220,6 +226,21 @@ class Statement:
         self.expect(")")
         return items
 
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.bracketed(self.integer))
+
+    def key(self) -> str | int:
+        """Of a Dict."""
+        return self.name() if self.peek().kind in ("word", "quoted") else self.integer()
+
+    @contextlib.contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """An error from within points at this statement."""
+        try:
+            yield
+        except (InputError, UnsupportedError) as error:
+            raise self.error(str(error), self.tokens[0]) from error
+
     def text_of(self, token: Token) -> str:
         return self.source.text[token.start : token.end]
 
@@ -242,6 +263,10 @@ class Statement:
             elif token.kind == "word" and not token.matches("then"):
                 hint = " To multiply, write *. Numbers take no unit."
         return self.error(f"expected {what}, but {found}.{hint}")
+
+
+def names_in(statements: Iterable[Statement]) -> set[str]:
+    return {t.value for s in statements for t in s.tokens if t.kind in ("word", "quoted")}
 
 
 def look_up(

@@ -9,7 +9,7 @@ from treepolicy.graph.heads import DiscreteActions, MultiActions, default_action
 from treepolicy.graph.rules.conditions import Condition, Joined, Question
 from treepolicy.graph.rules.literals import format_name
 from treepolicy.graph.rules.sums import Sum
-from treepolicy.graph.rules.tokens import Statement, Token, look_up
+from treepolicy.graph.rules.tokens import Statement, Token, look_up, names_in
 from treepolicy.graph.schema import Schema
 
 
@@ -142,14 +142,14 @@ def as_named_in(statements: Iterable[Statement], schema: Schema) -> Schema:
     """An environment's schema for rules without a header, which may ignore its description:
     they may speak of a whole state and not its digits, or of `obs_3` and `action_1`.
     """
-    words = {t.value for s in statements for t in s.tokens if t.kind in ("word", "quoted")}
+    words = names_in(statements)
     whole, actions = schema.undecoded, schema.actions
     if words.isdisjoint(feature.name for feature in schema.sources):
         if not words.isdisjoint(feature.name for feature in whole.features):
             schema = whole
         elif not words.isdisjoint(schema.default_names):
             named = zip(whole.features, schema.default_names, strict=True)
-            schema = replace(whole, features=tuple(replace(f, name=name) for f, name in named))
+            schema = whole.renamed(features=(replace(f, name=name) for f, name in named))
     numbered = tuple(map(default_action_name, actions.places.values()))
     is_numbered = words.isdisjoint(actions.names) and not words.isdisjoint(numbered)
     if is_numbered and not isinstance(actions, MultiActions):

@@ -1,7 +1,7 @@
 """A signal as it is declared, and the tree that its text is parsed to."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 COMPARISONS = (">", ">=", "<", "<=", "==", "!=")
 TRUTH_OPS = (*COMPARISONS, "and", "or", "not")
@@ -16,6 +16,7 @@ class Signal:
     name: str
     expression: str
     unit: str = ""
+    note: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

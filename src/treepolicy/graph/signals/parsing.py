@@ -186,7 +186,9 @@ class _Parser:
     def _named(self, token: Token) -> Expression:
         statement, places = self._statement, self._scope.places
         name = statement.name("a feature or a number")
-        if name in self._later and name not in places:
+        # A signal may read the excluded feature or the action whose name it takes.
+        is_other = name in places and (name == self._name or places[name].op == "action")
+        if name in self._later and not is_other:
             if cycle := _path_between(name, self._name, self._later):
                 problem = f"the signals form a cycle: {' -> '.join([self._name, *cycle])}."
             else:

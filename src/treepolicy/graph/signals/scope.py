@@ -8,14 +8,9 @@ from treepolicy.graph.signals.expression import Expression, number
 
 
 class Scope:
-    """Grows by each signal that is added. A feature or a signal hides an action of its name."""
+    """Grows by each signal that is added. A name hides an earlier one, and the actions come first."""
 
-    def __init__(
-        self,
-        features: Sequence[Feature],
-        actions: Actions,
-        constants: Mapping[str, float] | None = None,
-    ) -> None:
+    def __init__(self, features: Sequence[Feature], actions: Actions) -> None:
         self.expressions: list[Expression] = []
         self.places: dict[str, Expression] = {}
         self._labels: dict[Expression, dict[str, int]] = {}
@@ -31,7 +26,9 @@ class Scope:
             self._labels[place] = {
                 label: value for value, label in enumerate(feature.categories, feature.start)
             }
-        self.places |= {name: number(value) for name, value in (constants or {}).items()}
+
+    def add_constants(self, constants: Mapping[str, float]) -> None:
+        self.places |= {name: number(value) for name, value in constants.items()}
 
     def add_signal(self, name: str, expression: Expression) -> None:
         self._add(name, Expression("signal", index=len(self.expressions)))
