@@ -89,18 +89,19 @@ class TreePolicy:
         graph, schema = self.graph, self.schema
         if mask is None and not schema.masked:
             return schema.actions.decode_one(graph.output(x))
-        leaves, allowed = self._under_masks(mask, ())
+        leaves, allowed = self.under_masks(mask, ())
         return schema.actions.decode_one(leaves.choose(graph.leaf_of(x), allowed.tolist()))
 
     def decide_batch(self, x: Floats, masks: Any = None) -> Any:
         graph, schema = self.graph, self.schema
         if masks is None and not schema.masked:
             return schema.actions.decode(graph.outputs(x))
-        leaves, allowed = self._under_masks(masks, (len(x),))
+        leaves, allowed = self.under_masks(masks, (len(x),))
         orders = leaves.orders(allowed.shape[1])[graph.route(x)]
         return schema.actions.decode(first_allowed(orders, allowed))
 
-    def _under_masks(self, masks: Any, rows: tuple[int, ...]) -> tuple[ClassLeaves, NDArray[Any]]:
+    def under_masks(self, masks: Any, rows: tuple[int, ...]) -> tuple[ClassLeaves, NDArray[Any]]:
+        """Its leaves, and the classes that checked masks allow. `rows` is the batch's shape."""
         actions = self.schema.actions
         if not isinstance(actions, DiscreteActions):
             raise InputError(f"A mask needs one discrete choice, but this policy has {actions}.")

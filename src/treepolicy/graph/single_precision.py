@@ -133,7 +133,7 @@ def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
     """The environment's action for the columns `x`, under a `rounded` policy."""
     actions = policy.schema.actions
     if mask is not None or policy.schema.masked:
-        leaves, allowed = policy._under_masks(mask, ())
+        leaves, allowed = policy.under_masks(mask, ())
         return actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist()))
     if not actions.is_regression:
         return actions.decode_one(policy.graph.leaves.output(leaf_of(policy.graph, x), x))

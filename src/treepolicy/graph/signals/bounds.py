@@ -31,10 +31,15 @@ def signal_features(
     actions: Actions,
 ) -> tuple[Feature, ...]:
     """Each signal as a feature, with the bounds that hold while the inputs keep to theirs."""
-    places = {"input": list(map(_of_input, features)), "action": _of_actions(actions), "signal": []}
+    places = places_of(features, actions)
     for expression in expressions:
-        places["signal"].append(_interval(expression, places))
+        places["signal"].append(interval_of(expression, places))
     return tuple(map(_as_feature, signals, places["signal"]))
+
+
+def places_of(features: Sequence[Feature], actions: Actions) -> dict[str, list[Interval]]:
+    """The range of what signals read, before any signal is added."""
+    return {"input": list(map(_of_input, features)), "action": _of_actions(actions), "signal": []}
 
 
 def _as_feature(signal: Signal, interval: Interval) -> Feature:
@@ -68,18 +73,21 @@ def _of_actions(actions: Actions) -> list[Interval]:
     return intervals
 
 
-def _interval(tree: Expression, places: dict[str, list[Interval]]) -> Interval:
+def interval_of(
+    tree: Expression, places: dict[str, list[Interval]], nearest: Callable[[float], float] = float
+) -> Interval:
+    """`nearest` rounds each number and each result, for a narrower type than float64."""
     if tree.op == "number":
-        return _of_number(tree.value)
+        return _of_number(nearest(tree.value))
     if not tree.operands:
         return places[tree.op][tree.index]
     if tree.op in TRUTH_OPS:
         return Interval(0, 1, True)
-    operands = [_interval(operand, places) for operand in tree.operands]
+    operands = [interval_of(operand, places, nearest) for operand in tree.operands]
     if tree.op in ("previous", "change", "smooth") and tree.operands[0].reads_action:
         operands[0] = operands[0].with_zero()
-    low, high, is_whole = _RULES[tree.op](*operands)
-    sign = _sign_of_squares(tree)
+    low, high, is_whole = RULES[tree.op](*operands)
+    low, high, sign = nearest(low), nearest(high), _sign_of_squares(tree)
     low, high = (max(low, 0.0) if sign > 0 else low), (min(high, 0.0) if sign < 0 else high)
     # An end that overflowed, or is infinity minus infinity, bounds nothing.
     return Interval(
@@ -129,7 +137,7 @@ def _clip(x: Interval, low: Interval, high: Interval) -> Interval:
     return _least(_greatest(x, low), high)
 
 
-_RULES: dict[str, Callable[..., Interval]] = {
+RULES: dict[str, Callable[..., Interval]] = {
     "+": _add,
     "-": lambda a, b: _add(a, _negate(b)),
     "*": _multiply,

@@ -8,7 +8,7 @@ from treepolicy.graph.signals.expression import Expression, number
 
 
 class Scope:
-    """Grows by each signal that is added. A name hides an earlier one, and the actions come first."""
+    """Grows by each signal. A name hides an earlier one, and the actions come first."""
 
     def __init__(self, features: Sequence[Feature], actions: Actions) -> None:
         self.expressions: list[Expression] = []
