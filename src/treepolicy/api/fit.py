@@ -13,11 +13,13 @@ from pydantic import Field, NonNegativeInt
 
 from treepolicy.api.load import policy_path
 from treepolicy.api.show import describe_size, show_rules
-from treepolicy.datasets.decisions import DecisionReader, TargetKind
-from treepolicy.datasets.scores import hold_out, score
+from treepolicy.datasets.decisions import DecisionReader
+from treepolicy.datasets.groups import number_groups
+from treepolicy.datasets.masks import mask_columns
+from treepolicy.datasets.scores import Scores, describe_scores, hold_out, score
 from treepolicy.datasets.sources import load_table
 from treepolicy.datasets.table import DecimalMark, Table, listed
-from treepolicy.distillation.saturation import refit_leaves
+from treepolicy.datasets.targets import TargetKind
 from treepolicy.documents import Document, validate
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, load_task
@@ -25,9 +27,9 @@ from treepolicy.environments.seeds import check_seed
 from treepolicy.errors import InputError
 from treepolicy.evaluation.summaries import size_of
 from treepolicy.files import PathLike, reserving
-from treepolicy.graph import Graph, Ints, Provenance, Schema, TreePolicy
-from treepolicy.graph.editing import merge_duplicates, with_plain_flags
+from treepolicy.graph import Ints, Schema, TreePolicy
 from treepolicy.graph.rules.precision import narrow_ranges
+from treepolicy.learners.policies import fit_policy
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import TnTSettings
@@ -63,23 +65,24 @@ class _Request(Document):
 class Fitted:
     """`held_out` and `training` hold `rows`, and `accuracy` or else `rmse` and `r2`.
 
+    Several heads have those under `heads`, by name.
     `notes` say what was left out of the table, or changed.
     """
 
     policy: TreePolicy
-    held_out: dict[str, float] | None
-    training: dict[str, float]
+    held_out: Scores | None
+    training: Scores
     notes: tuple[str, ...]
     path: Path | None
 
     def __repr__(self) -> str:
         actions = self.policy.schema.actions
-        kind = "classes" if actions.kind == "discrete" else "numbers"
+        kind = {"discrete": "classes", "continuous": "numbers", "multi": "heads"}[actions.kind]
         lines = [
             show_rules(self.policy),
             f"Target: the {kind} {listed(actions.names)}",
-            f"Held out: {_describe(self.held_out) if self.held_out else 'no rows'}",
-            f"Training: {_describe(self.training)}",
+            f"Held out: {describe_scores(self.held_out) if self.held_out else 'no rows'}",
+            f"Training: {describe_scores(self.training)}",
             f"Size: {describe_size(size_of(self.policy))}",
             *(f"Note: {note}" for note in self.notes),
         ]
@@ -93,15 +96,6 @@ class Fitted:
             "notes": list(self.notes),
             "path": self.path and str(self.path),
         }
-
-
-def _describe(scores: dict[str, float]) -> str:
-    if "accuracy" in scores:
-        text, baseline = "accuracy {accuracy:.1%}", "commonest class: {baseline_accuracy:.1%}"
-    else:
-        text = "RMSE {rmse:.4g}" + (", R² {r2:.3f}" if "r2" in scores else "")
-        baseline = "mean: RMSE {baseline_rmse:.4g}"
-    return f"{text} on {{rows:,}} rows (always the {baseline})".format(**scores)
 
 
 def fit(
@@ -133,6 +127,9 @@ def fit(
     The rules read `features`, or else every other column but those in `ignore`. The share
     `holdout` of the rows is kept for scoring; rows that agree in the column `group`, an episode's
     number for example, stay together. With `env` the policy gets its names, units and bounds.
+
+    The signals of `describe` are computed within each `group`, in the order of the rows. With
+    `action_mask`, the table also says which actions were allowed.
     """
     columns = {"target": target, "features": features, "ignore": ignore, "categorical": categorical}
     asked: dict[str, Any] = {key: _as_names(names) for key, names in columns.items()}
@@ -152,32 +149,38 @@ def fit(
     with reserving(out):
         table = load_table(data, holding=request.target, encoding=encoding)
         task = None if env is None else load_task(env, **options)
-    reader = _reader(table, request, has_env=task is not None)
+    is_masked, describe = bool(options.get("action_mask")), options.get("describe")
+    reader = _reader(table, request, has_env=task is not None, is_masked=is_masked)
     flags = request.model_dump(exclude_defaults=True) | {"hyperparams": hyperparams, "out": out}
+    flags |= {"action_mask": is_masked, "describe": describe}
     origin: dict[str, Any] = {"method": policy, "seed": request.seed, "versions": versions()}
     if task is None:
-        decisions = reader.read(target_kind)
+        decisions = reader.read(target_kind, describe)
     else:
         decisions = reader.read_for(task.schema, task.environment.name)
-        flags |= env_flags(task.environment) | {"describe": options.get("describe")}
+        flags |= env_flags(task.environment)
         origin |= task.environment.provenance()
 
-    learned, held = hold_out(decisions.samples, _groups(table, group), holdout, request.seed)
-    origin["narrow_ranges"] = narrow_ranges(decisions.schema, learned.x)
-    graph = _learn(learned, decisions.schema, request, settings)
-    provenance = Provenance(commands=(command_line("fit", data, **flags),), **origin)
-    result = TreePolicy(graph, decisions.schema, provenance)
+    groups = _groups(reader.table, is_named=group is not None)
+    learned, held = hold_out(decisions.samples, groups, holdout, request.seed)
+    result = _learn(learned, decisions.schema, request, settings)
+    held_out = score(result, held, learned) if len(held.x) else None
+    training = score(result, learned, learned)
+    result = result.with_provenance(
+        commands=(command_line("fit", data, **flags),),
+        narrow_ranges=narrow_ranges(decisions.schema, learned.x),
+        **origin,
+    ).without_unread_signals()
     if path is not None:
         result.save(path)
-    held_out = score(result, held, learned) if len(held.x) else None
-    return Fitted(result, held_out, score(result, learned, learned), decisions.notes, path)
+    return Fitted(result, held_out, training, decisions.notes, path)
 
 
 def _check_env_arguments(env: EnvLike | None, options: EnvOptions, kind: str | None) -> None:
     for key, value in options.items():
         if key not in EnvOptions.__annotations__:
             raise TypeError(f"Unexpected keyword argument '{key}'.")
-        if value and env is None:
+        if value and env is None and key not in ("describe", "action_mask"):
             raise InputError(f"--{key.replace('_', '-')} needs --env.")
     if env is not None and kind is not None:
         raise InputError("The environment's actions decide the kind of target. Drop --target-kind.")
@@ -194,7 +197,7 @@ def _as_names(names: Any) -> Any:
     )
 
 
-def _reader(table: Table, request: _Request, *, has_env: bool) -> DecisionReader:
+def _reader(table: Table, request: _Request, *, has_env: bool, is_masked: bool) -> DecisionReader:
     if has_env and request.categorical:
         raise InputError(
             "The environment decides which features are categories. Drop --categorical."
@@ -206,38 +209,43 @@ def _reader(table: Table, request: _Request, *, has_env: bool) -> DecisionReader
     for column in roles:
         if roles.count(column) > 1:
             raise InputError(f"'{column}' is named twice among --target, --features and --ignore.")
-    taken = roles + ([] if request.group is None else [table.named(request.group)])
+    masks = mask_columns(table) if is_masked else []
+    group = table.group if request.group is None else table.named(request.group)
+    taken = [*roles, *masks, group]
     others = [column for column in table.columns if column not in taken]
     notes = table.notes
     if table.observed and not features:
         if rest := [c for c in others if c not in (*table.observed, table.group)]:
             notes += (f"Left out what is not the observation: {listed(rest)}. See --features.",)
         others = [column for column in others if column in table.observed]
-    table = dataclasses.replace(table, categorical=(*table.categorical, *categorical), notes=notes)
-    return DecisionReader(table, features or others, targets, bool(features), request.decimal)
+    table = dataclasses.replace(
+        table, categorical=(*table.categorical, *categorical), notes=notes, group=group
+    )
+    return DecisionReader(
+        table, features or others, targets, masks, bool(features), request.decimal
+    )
 
 
-def _groups(table: Table, column: str | None) -> Ints:
-    """Without a column or known episodes, each row is a group of its own."""
-    if column is None and table.group and len(set(table.columns[table.group])) > 1:
-        column = table.group
-    if column is None:
-        return np.arange(len(table.rows))
-    cells = table.columns[table.named(column)]
-    if "" in cells:
-        raise table.empty_cell(table.named(column), cells.index(""))
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(cell, len(numbers)) for cell in cells])
+def _groups(table: Table, *, is_named: bool) -> Ints:
+    """Without a column or several known episodes, each row is a group of its own."""
+    groups = None if table.group is None else number_groups(table, table.group)
+    return (
+        groups if groups is not None and (is_named or groups.any()) else np.arange(len(table.rows))
+    )
 
 
-def _learn(samples: Samples, schema: Schema, request: _Request, settings: Document) -> Graph:
+def _learn(samples: Samples, schema: Schema, request: _Request, settings: Document) -> TreePolicy:
     max_splits = request.max_splits
     if isinstance(settings, TnTSettings) and {max_splits, request.depth, settings.split_cost} == {
         None
     }:
         max_splits = TNT_SPLITS
-    graph = LEARNERS[request.policy].fit(
-        samples, settings, max_splits=max_splits, depth=request.depth, seed=request.seed
+    return fit_policy(
+        request.policy,
+        samples,
+        schema,
+        settings,
+        max_splits=max_splits,
+        depth=request.depth,
+        seed=request.seed,
     )
-    graph = refit_leaves(graph, samples.x, samples.targets, schema.actions)
-    return merge_duplicates(with_plain_flags(graph, schema))

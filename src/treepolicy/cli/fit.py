@@ -11,10 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     table = parser.add_argument_group("table")
     for flag, text in {
-        "--target": "the column of the decision; several for continuous actions",
+        "--target": "the column of the decision; several for several actuators",
         "--features": "the columns that rules may read (default: all the others)",
         "--ignore": "columns to leave out",
-        "--categorical": "columns to read as categories, beside those of text",
+        "--categorical": "features and targets to read as categories, beside those of text",
     }.items():
         is_needed = flag == "--target"
         table.add_argument(
@@ -34,7 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     learning.add_argument(
         "--holdout", type=float, metavar="SHARE", help="of the rows, for scoring (default: 0.25)"
     )
-    learning.add_argument("--group", metavar="COL", help="hold out whole groups, such as episodes")
+    learning.add_argument(
+        "--group",
+        metavar="COL",
+        help="the episode: signals restart with it, and it is held out whole",
+    )
     learning.add_argument("--seed", type=int, metavar="S", help="(default: 0)")
     options.add_json(parser)
     options.add_env(parser)

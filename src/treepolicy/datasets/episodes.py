@@ -65,7 +65,9 @@ def read_minari(data: Any) -> Table:
                 name: part[:steps] for name, part in _parts("observation", episode.observations)
             }
             taken = dict(_parts("action", episode.actions))
-            episodes.append(seen | taken | {"episode": np.full(steps, episode.id)})
+            infos = episode.infos or {}
+            masks = {key: infos[key][:steps] for key in ("action_mask",) if key in infos}
+            episodes.append(seen | taken | masks | {"episode": np.full(steps, episode.id)})
     if not episodes:
         raise InputError(f"{source} holds no episodes.")
     arrays = {name: np.concatenate([one[name] for one in episodes]) for name in episodes[0]}
@@ -74,6 +76,11 @@ def read_minari(data: Any) -> Table:
     discrete = spaces.Discrete | spaces.MultiDiscrete
     categorical = [
         name for name, part in _parts("observation", space) if isinstance(part, discrete)
+    ]
+    categorical += [
+        name
+        for name, part in _parts("action", dataset.action_space)
+        if isinstance(part, discrete | spaces.MultiBinary)
     ]
     wholes = dict.fromkeys(("observation", "observations"), observed)
     wholes |= dict.fromkeys(("action", "actions"), actions)
