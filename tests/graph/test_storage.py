@@ -128,3 +128,16 @@ def test_signals_heads_and_masks_round_trip(actions, options):
     assert (loaded, loaded.notes) == (policy, policy.notes)
     jsonschema.validate(json.loads(text), PUBLISHED)
     assert schema_from_json(schema_to_json(policy.schema), source="It") == policy.schema
+
+
+@pytest.mark.parametrize("suffix", ["json", "txt"])
+def test_stored_signals_heads_and_masks_act_as_they_did(suffix):
+    folder = Path(__file__).parents[1] / "fixtures/v2"
+    pump, game = (tp.load(folder / f"{name}.{suffix}") for name in ("heads", "mask"))
+    assert (pump.rules_hash, game.rules_hash) == ("7c78d7b4c8049642", "e9b3b395e6aecf6a")
+    controller = pump.controller()
+    actions = [controller.act([tank, 0]) for tank in (47, 53, 53, 53, 49)]
+    assert [action["enable"] for action in actions] == [1, 1, 1, 0, 0]
+    assert [action["speed"][0] for action in actions] == [0.75, 0, 0, 0, 0.25]
+    controller = game.controller()
+    assert [controller.act([distance], [1, 1, 0]) for distance in (5, 4, 4)] == [0, 1, 0]

@@ -1,10 +1,13 @@
 """The text of signals, of several heads and of masks."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import treepolicy as tp
+from benchmarks.pi_rules import compare
 from tests.policies import (
     AWKWARD_NAMES,
     EVERY_SIGNAL,
@@ -23,6 +26,8 @@ from treepolicy.graph.rules.parameters import with_values
 from treepolicy.graph.rules.parsing import parse_rules
 from treepolicy.graph.storage import from_json, to_json
 
+ROOT = Path(__file__).parents[3]
+HEAT_PUMP = f"{ROOT}/envs/heat_pump/heat_pump.py:HeatPump"
 CARTPOLE = cartpole_policy().schema
 PUMP = """\
 input tank in "degC" from 0 to 100
@@ -194,3 +199,30 @@ def test_a_long_signal_is_wrapped():
 def test_mistakes_are_named(text, problem):
     with pytest.raises(InputError, match=problem):
         parse(text)
+
+
+def test_the_pi_rules_act_as_the_pi_controller():
+    gaps = compare(range(3))
+    assert gaps["share_between_limits"] > 0.1
+    assert gaps["max_gap_same_observations"] < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("page", "marker", "env", "actuator"),
+    [
+        ("signals", "signal spin", "CartPole-v1", None),
+        ("signals", "signal running", HEAT_PUMP, "staged"),
+        ("signals", "param kp", HEAT_PUMP, "inverter"),
+        ("actions", "if tank", HEAT_PUMP, "mixed"),
+        ("actions", "decide", HEAT_PUMP, "mixed"),
+        ("actions", "mask required", "Taxi-v4", None),
+    ],
+)
+def test_the_manuals_rules_play(page, marker, env, actuator):
+    blocks = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8").split("```")
+    text = next(block for block in blocks if block.startswith(f"text\n{marker}"))
+    options = {"env_kwargs": {"actuator": actuator}} if actuator else {}
+    if marker == "signal running":
+        options["describe"] = {"exclude": ["running", "dwell"]}
+    policy = tp.from_rules(text.removeprefix("text"), env, **options)
+    assert np.isfinite(tp.evaluate(policy, env, episodes=1, **options).mean)
