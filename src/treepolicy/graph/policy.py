@@ -171,7 +171,7 @@ class TreePolicy:
     @property
     def read_columns(self) -> NDArray[np.bool_]:
         """Whether any rule reads each column."""
-        return np.any([graph.magnitudes.any(axis=0) for graph in self.graphs], axis=0)
+        return np.asarray(np.vstack([graph.magnitudes for graph in self.graphs]).any(axis=0))
 
     @property
     def n_splits(self) -> int:

@@ -84,10 +84,8 @@ class Schema:
         names = [group[0].digit_of for group in self.entries if group[0].digit_of is not None]
         check_names([*(feature.name for feature in self.features), *names], "feature")
         if self.signals:
-            read = [feature for feature in self.features if not feature.excluded]
-            check_names(
-                [*(one.name for one in (*read, *self.signals)), *names], "feature or signal"
-            )
+            names += [feature.name for feature in self.features if not feature.excluded]
+            check_names([*names, *(signal.name for signal in self.signals)], "feature or signal")
             object.__setattr__(
                 self, "signals", self._written(self.expressions, self.features, self.actions)
             )

@@ -115,10 +115,8 @@ def to_json(policy: TreePolicy) -> str:
             common: dict[str, Any] = {"id": first + node, "head": head, "note": own.notes.get(node)}
             if node < own.graph.n_splits:
                 terms, threshold, no, yes = own.graph.splits[node]
-                edges = {"yes": first + yes, "no": first + no}
-                splits.append(
-                    SplitNode(terms=_named(terms, schema), threshold=threshold, **edges, **common)
-                )
+                common |= {"yes": first + yes, "no": first + no}
+                splits.append(SplitNode(terms=_named(terms, schema), threshold=threshold, **common))
             else:
                 leaves.append(LeafNode(**_leaf_fields(own, node - own.graph.n_splits), **common))
 

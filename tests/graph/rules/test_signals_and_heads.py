@@ -224,5 +224,7 @@ def test_the_manuals_rules_play(page, marker, env, actuator):
     options = {"env_kwargs": {"actuator": actuator}} if actuator else {}
     if marker == "signal running":
         options["describe"] = {"exclude": ["running", "dwell"]}
+    if actuator == "mixed":
+        options["describe"] = {"actions": [{"name": "enable", "choices": ["off", "on"]}, "speed"]}
     policy = tp.from_rules(text.removeprefix("text"), env, **options)
     assert np.isfinite(tp.evaluate(policy, env, episodes=1, **options).mean)

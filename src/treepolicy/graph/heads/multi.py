@@ -255,7 +255,7 @@ class MultiActions:
             pairs = zip(self._layout, self._values(actions), strict=True)
             arrays = [np.reshape(value, (-1, at.stop - at.start)) for (_, _, at), value in pairs]
             return np.hstack(arrays, dtype=np.float64)
-        if np.iterable(actions) and len(actions) and self._is_container(actions[0]):
+        if np.iterable(actions) and self._is_container(next(iter(actions), None)):
             return np.vstack([self.as_rows(action) for action in actions])
         return np.asarray(actions, dtype=np.float64).reshape(-1, self.size)
 
@@ -311,7 +311,9 @@ class MultiActions:
         return tuple(values) if self.container == "tuple" else values[0]
 
     def _is_container(self, action: Any) -> bool:
-        return isinstance(action, {"dict": Mapping, "tuple": tuple, "array": ()}[self.container])
+        if self.container == "dict":
+            return isinstance(action, Mapping)
+        return self.container == "tuple" and isinstance(action, tuple)
 
     def _is_one(self, actions: Any) -> bool:
         if self.container != "array" and not self._is_container(actions):
