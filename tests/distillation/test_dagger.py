@@ -66,7 +66,7 @@ def test_the_teacher_plays_first_then_the_student_and_the_teacher_labels_all():
     log = []
     first, second = dagger(env=watched(Sign, log), rounds=2).rounds()
     played = {tuple(seen): action for episode in reversed(log) for seen, action in episode[1:]}
-    x, outputs, rounds = vars(second.dataset).values()
+    x, outputs, rounds, _ = vars(second.dataset).values()
     assert np.bincount(rounds).tolist() == [80, 80]
     assert outputs.argmax(axis=1).tolist() == [sign(row) for row in x]
     actions = np.array([played[tuple(row)] for row in x])

@@ -3,9 +3,9 @@ import pytest
 from scipy.special import softmax
 
 from treepolicy.distillation.dataset import Dataset
-from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.graph import ContinuousActions, DiscreteActions, Graph, LinearLeaves
+from treepolicy.learners.saturation import refit_leaves
 
 X = np.zeros((3, 1))
 SCORES = np.array([[1.0, 4, 2], [5, 5, 5], [0, -9, -1]])  # The gaps are 3, 0 and 9.
@@ -37,6 +37,17 @@ def test_soft_targets_do_not_depend_on_the_scale_of_the_scores(scale):
 def test_a_teacher_without_a_preference_still_gives_usable_samples():
     samples = choice_samples(X, np.ones((3, 2)), DistillationSettings(softness=0.5))
     assert (samples.weights == 1).all() and np.isfinite(samples.targets).all()
+
+
+@pytest.mark.parametrize("softness", [0, 0.5])
+def test_a_masked_action_has_no_part_in_a_target_or_a_gap(softness):
+    allowed = np.array([[1, 0, 1], [0, 0, 1], [1, 0, 1]], bool)
+    actions, settings = DiscreteActions.named("abc"), DistillationSettings(softness=softness)
+    samples = Dataset(X, SCORES, np.zeros(3), allowed).samples(actions, actions, settings)
+    np.testing.assert_allclose(samples.weights, [1.5, 0, 1.5], atol=1e-12)
+    np.testing.assert_allclose(samples.targets.sum(axis=1), 1)
+    assert samples.targets.argmax(axis=1).tolist() == [2, 2, 0]
+    assert not samples.targets[~allowed].any()
 
 
 def test_a_continuous_action_weighs_as_its_squared_distance_from_the_farthest():

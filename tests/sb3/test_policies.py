@@ -182,7 +182,7 @@ BOX = spaces.Box(-1, 1, (2,))
     [
         (PPO, BOX, BOX, {"use_sde": True}, "gSDE"),
         (SAC, BOX, BOX, {"use_sde": True}, "gSDE"),
-        (PPO, BOX, spaces.MultiDiscrete([2, 2]), {}, "MultiDiscrete"),
+        (PPO, BOX, spaces.MultiDiscrete([2, 2], start=[0, 1]), {}, "start at"),
         (DQN, BOX, spaces.Discrete(9), {}, "at most 8 actions"),
         (PPO, BOX, spaces.Discrete(3, start=-1), {}, "start at -1"),
         (PPO, spaces.Box(0, 255, (36, 36, 3), np.uint8), BOX, {}, "image"),

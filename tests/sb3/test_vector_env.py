@@ -8,8 +8,8 @@ from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 
 
-def learned(mode, n_envs, **overrides):
-    task = load_task(Countdown)
+def learned(mode, n_envs, describe=None, **overrides):
+    task = load_task(Countdown, describe=describe)
     plain = {"normalize": False, "normalize_reward": False, "n_envs": n_envs}
     recipe = resolve_recipe("dtsemnet", task, overrides=plain | overrides)
     vector = resolve_vector_env(many(mode=mode), task.environment)
@@ -40,3 +40,17 @@ def test_a_rollout_holds_real_states_with_their_own_returns(mode):
     assert left.min() == 1
     np.testing.assert_allclose(buffer.returns.ravel(), left * actions, atol=1e-5)
     assert {episode["l"] for episode in model.ep_info_buffer} == {1, 2, 3, 4, 5, 6}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_signals_start_afresh_with_each_episode_of_each_copy(mode):
+    signals = {"total": "integral(left, 0, 99)", "last": "previous(action)"}
+    settings = {"algo": "dqn", "learning_starts": 999, "train_freq": 1, "buffer_size": 999}
+    buffer = learned(mode, 4, {"signals": signals}, **settings).replay_buffer
+    before, after = (
+        x[: buffer.pos].reshape(-1, 3) for x in (buffer.observations, buffer.next_observations)
+    )
+    np.testing.assert_array_equal(after[:, 1], before[:, 1] + after[:, 0])
+    np.testing.assert_array_equal(after[:, 2], 3 + buffer.actions[: buffer.pos].ravel())
+    first = before[before[:, 2] == 0]
+    assert len(first) > 30 and (first[:, 0] == first[:, 1]).all()

@@ -20,7 +20,7 @@ from treepolicy.graph import Provenance, TreePolicy
 from treepolicy.graph.storage import schema_to_json
 from treepolicy.requirements.options import RequirementOptions
 from treepolicy.resources import versions
-from treepolicy.teachers.resolver import resolve_teacher
+from treepolicy.teachers.resolver import resolve_teacher, with_masks_for
 from treepolicy.training import warm_start
 from treepolicy.training.commands import command_line, env_flags
 from treepolicy.training.curve import check_tensorboard
@@ -194,6 +194,7 @@ def train(
     vector = resolve_vector_env(vector_env, task.environment, is_varied=required.is_varied)
     resources = Resources(workers, scheduler, vector)
     prepared = resolve_teacher(teacher, task, trust=trust) if has_teacher else None
+    task = with_masks_for(task, [prepared]) if prepared else task
 
     if start is None:
         budget = recipe.distillation.max_env_steps if has_teacher else recipe.n_timesteps
@@ -279,4 +280,4 @@ def _start_and_task(
     if init is None:
         return None, load_task(env, **options)
     start, task = load_with_task(init, env, **options)
-    return warm_start.within_bounds(start, task.schema), task
+    return warm_start.adapted(start, task.schema), task

@@ -14,7 +14,6 @@ import numpy as np
 
 from treepolicy.distillation.dataset import Dataset
 from treepolicy.distillation.exploration import Exploring
-from treepolicy.distillation.saturation import refit_leaves
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import warn_if_weak
@@ -25,9 +24,8 @@ from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
 from treepolicy.evaluation.episodes import STEPS, Episodes
 from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import Controller, Floats, Schema, TreeController, TreePolicy
-from treepolicy.graph.editing import merge_duplicates, with_plain_flags
-from treepolicy.learners.registry import LEARNERS
+from treepolicy.graph import Controller, Schema, TreeController, TreePolicy
+from treepolicy.learners.policies import fit_policy
 from treepolicy.requirements.margins import Violation
 
 # Under a small budget, no one collection or validation may take more than this share of it.
@@ -90,10 +88,7 @@ class Dagger:
             actor, seeds, STEPS, steps=steps, reserve=1, fast=True
         )
 
-        x = self.schema.encode_batch(played.observations)
-        check_magnitudes(x, self.schema)
-        free = evaluator.constraints.free_rows(x)
-        new = Dataset(x[free], self._labels(played)[free], np.full(len(x[free]), number))
+        new = self._labelled(played, number)
         dataset = state.dataset + new if state else new
         if state is None:
             evaluator.constraints.check_reported(played, evaluator.task)
@@ -143,31 +138,34 @@ class Dagger:
         seeds = self.evaluator.constraints.seeds(self.seed, "distillation validation", episodes)
         return SharedEpisodes(self.evaluator, seeds, keeps_budget=True)
 
-    def _labels(self, played: Episodes) -> Floats:
-        """Episode by episode, since a teacher may have a memory."""
-        outputs, ends = [], played.lengths.cumsum()
-        for seed, start, end in zip(played.seeds, ends - played.lengths, ends, strict=True):
-            self.teacher.reset(int(seed))
-            outputs.append(self.teacher.outputs(played.observations[start:end]))
-        return np.concatenate(outputs)
+    def _labelled(self, played: Episodes, number: int) -> Dataset:
+        """Without the states at which guards decide."""
+        x = played.encoded(self.schema)
+        check_magnitudes(x, self.schema)
+        allowed = None if played.masks is None else self.schema.actions.allowed(played.masks)
+        dataset = Dataset(x, played.outputs_of(self.teacher), np.full(len(x), number), allowed)
+        return dataset.take(self.evaluator.constraints.free_rows(x))
 
     def _fit(self, dataset: Dataset, state: State | None, rng: np.random.Generator) -> TreePolicy:
         settings, student, actions = self.settings, self.student, self.schema.actions
         drawn = dataset.draw(settings.max_samples, settings.memory, rng)
         period = settings.fresh_start_every
         is_fresh = state is None or (period > 0 and state.rounds % period == 0)
-        graph = LEARNERS[student.learner].fit(
+        taught = actions.encode(self.teacher.actions.greedy(drawn.outputs))
+        for head, outputs in zip(actions.heads, actions.output_slices, strict=True):
+            if head.rule is not None:
+                taught[:, outputs] = taught[:, outputs].clip(*head.bounds)
+        return fit_policy(
+            student.learner,
             drawn.samples(actions, self.teacher.actions, settings),
+            self.schema,
             getattr(settings, student.learner, None),
             max_splits=student.max_splits,
             depth=student.depth,
             seed=int(rng.integers(2**31)),
-            start=None if state is None or is_fresh else state.latest.graph,
+            start=None if state is None or is_fresh else state.latest,
+            wanted=taught,
         )
-        taught = actions.encode(self.teacher.actions.greedy(drawn.outputs))
-        wanted = taught if actions.rule is None else taught.clip(*actions.bounds)
-        graph = refit_leaves(graph, drawn.x, wanted, actions)
-        return TreePolicy(merge_duplicates(with_plain_flags(graph, self.schema)), self.schema)
 
     @cached_property
     def schema(self) -> Schema:

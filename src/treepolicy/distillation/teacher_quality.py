@@ -58,8 +58,7 @@ def compare_with_teacher(
     """The teacher's return on these episodes, its size, and on what share of their steps the
     student would have done the same.
     """
-    closeness = teacher.actions.agreement(
-        student.act_batch(episodes.observations), episodes.actions
-    )
+    ours = student.decide_batch(episodes.encoded(student.schema), episodes.masks)
+    closeness = teacher.actions.agreement(ours, episodes.actions)
     size = {"name": teacher.name, "n_parameters": teacher.n_parameters}
     return size | episodes.summary() | closeness

@@ -1,5 +1,8 @@
 """The algorithms by name, and their arguments from the plain values of a recipe."""
 
+from treepolicy.graph import Schema
+from treepolicy.sb3.actions import NetworkActions
+from treepolicy.sb3.heads import MixedMlpPolicy
 import inspect
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -14,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from treepolicy.documents import first_problem
-from treepolicy.errors import InputError, TreePolicyError
+from treepolicy.errors import InputError, TreePolicyError, import_extra
 from treepolicy.phrasing import did_you_mean
 from treepolicy.sb3.fused import FusedSAC
 from treepolicy.sb3.top_k import TopKSAC
@@ -96,10 +99,12 @@ def make_model(
     hyperparams: Mapping[str, Any],
     *,
     tree: Mapping[str, Any] | None,
+    schema: Schema,
     seed: int,
     device: str,
 ) -> BaseAlgorithm:
     """A model with a tree of the given `TreeOptions`, or an MLP if there are none."""
+    algorithm = maskable_ppo() if schema.masked else ALGORITHMS[algo]
     arguments = dict(hyperparams)
     for name in _SCHEDULES & arguments.keys():
         if isinstance(arguments[name], str):
@@ -113,14 +118,23 @@ def make_model(
         policy_kwargs = dict(arguments.pop("policy_kwargs", None) or {}) | dict(tree or {})
         if "activation_fn" in policy_kwargs:
             policy_kwargs["activation_fn"] = _activation(policy_kwargs["activation_fn"])
-        policy = "MlpPolicy" if tree is None else "DTSemNetPolicy"
-        return ALGORITHMS[algo](
+        policy: Any = "MlpPolicy" if tree is None else "DTSemNetPolicy"
+        if (actions := NetworkActions(schema.actions)).is_mixed:
+            policy_kwargs["heads"] = actions.shapes
+            policy = MixedMlpPolicy if tree is None else policy
+        return algorithm(
             policy, venv, policy_kwargs=policy_kwargs, seed=seed, device=device, **arguments
         )
     except TreePolicyError:
         raise
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{algo.upper()} refuses these settings: {error}") from error
+
+
+def maskable_ppo() -> type[BaseAlgorithm]:
+    contrib = import_extra("sb3_contrib", extra="contrib", purpose="Learning with --action-mask")
+    algorithm: type[BaseAlgorithm] = contrib.MaskablePPO
+    return algorithm
 
 
 def _activation(name: str) -> type[nn.Module]:

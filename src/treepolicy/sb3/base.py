@@ -1,10 +1,11 @@
 """What the tree policies of all algorithms share: their options, refusals and optimisers."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
@@ -12,11 +13,14 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from treepolicy.environments.spaces import Space, schema_of_spaces
+from treepolicy.environments.members import Space
+from treepolicy.environments.spaces import schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import ContinuousActions, Graph, Ints, OutputRule
+from treepolicy.graph import Actions, ContinuousActions, Graph, Ints, OutputRule
 from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
+from treepolicy.sb3.heads import HeadShape
+from treepolicy.sb3.preferences import PreferenceNet
 
 # Leaves start close to the zero map, as the last layer of an MLP actor does.
 _INITIAL_LEAF_SCALE = 0.1
@@ -28,6 +32,8 @@ class TreeOptions:
 
     `topology` lists each split's (no, yes) children, for a tree that is not balanced. `hidden`
     over-parameterises the splits. The critic learns at `critic_lr_scale` times the learning rate.
+    `per_head` holds, for each head's tree, the options in which it differs. `heads` says that a Box
+    action stands for choices and numbers, as in `MixedDistribution`.
     """
 
     depth: int | None = None
@@ -35,6 +41,14 @@ class TreeOptions:
     leaf_classes: Sequence[int] | None = None
     hidden: Sequence[int] = ()
     critic_lr_scale: float = 1.0
+    per_head: Sequence[Mapping[str, Any]] | None = None
+    heads: Sequence[HeadShape] | None = None
+
+    def each(self, n_heads: int) -> list["TreeOptions"]:
+        changes = self.per_head or [{}] * n_heads
+        if len(changes) != n_heads:
+            raise InputError(f"per_head has {len(changes)} entries, for {n_heads} heads.")
+        return [dataclasses.replace(self, **change) for change in changes]
 
     def children(self, n_classes: int = 1) -> Ints | Sequence[Sequence[int]]:
         if self.topology is not None:
@@ -68,6 +82,7 @@ class TreeBasePolicy(BasePolicy):
 
     output_rule: OutputRule = "tanh"
     has_gradient_hooks = False  # Only autograd runs them.
+    takes_masks = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, lr_schedule: Schedule, **kwargs: Any
@@ -80,16 +95,23 @@ class TreeBasePolicy(BasePolicy):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     @property
-    def tree(self) -> DTSemNet:
+    def trees(self) -> Sequence[DTSemNet | PreferenceNet]:
+        """One, or one for each head."""
         raise NotImplementedError
 
-    def to_graph(self) -> Graph:
-        """The deterministic policy, on the network's inputs and before its output rule."""
-        return self.tree.to_graph()
+    @property
+    def tree(self) -> DTSemNet | PreferenceNet:
+        (tree,) = self.trees
+        return tree
 
-    def start_from(self, tree: Graph) -> None:
-        """Take the numbers of a tree whose topology and classes this policy was built with."""
-        self.tree.set_graph(tree)
+    def to_graphs(self) -> list[Graph]:
+        """The deterministic policy, on the network's inputs and before its output rule."""
+        return [tree.to_graph() for tree in self.trees]
+
+    def start_from(self, graphs: Sequence[Graph]) -> None:
+        """Take the numbers of the trees whose topology and classes this policy was built with."""
+        for tree, graph in zip(self.trees, graphs, strict=True):
+            tree.set_graph(graph)
 
     def hold_actor(self, hold: bool) -> None:
         """While the actor is held, only the critic learns."""
@@ -146,15 +168,15 @@ def _check_supported(observation_space: Space, action_space: Space, kwargs: dict
             "A tree reads the observation itself: after a features extractor its rules would "
             "speak of features without a meaning."
         )
-    if isinstance(action_space, spaces.Discrete) and action_space.start != 0:
+    if np.any(start := getattr(action_space, "start", 0)):
         raise UnsupportedError(
-            f"The actions start at {action_space.start}, but Stable-Baselines3 counts from 0. "
+            f"The actions start at {start}, but Stable-Baselines3 counts from 0. "
             "Wrap the environment, or use treepolicy.train, which does."
         )
 
 
-def check_bounded(actions: object) -> None:
-    if isinstance(actions, ContinuousActions) and not actions.is_bounded:
+def check_bounded(actions: Actions) -> None:
+    if any(isinstance(head, ContinuousActions) and not head.is_bounded for head in actions.heads):
         raise UnsupportedError(
             "The action space is unbounded, but the algorithms clip or squash each action into "
             "its bounds. Give the Box finite bounds."

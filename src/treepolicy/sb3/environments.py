@@ -11,13 +11,16 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from treepolicy.environments.magnitudes import LARGEST, check_magnitudes
+from treepolicy.environments.masks import MASK_KEY
+from treepolicy.environments.members import Space
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
-from treepolicy.graph import Floats, Schema
+from treepolicy.graph import EpisodeEncoder, Floats, Schema
 from treepolicy.learners.samples import spread
+from treepolicy.requirements.guards import Guards
+from treepolicy.sb3.actions import NetworkActions
 
 # SB3's 1e-8 would swamp the variance of a feature as small as a price of 1e-4.
 _EPSILON = 1e-30
@@ -27,52 +30,63 @@ _FROZEN_COUNT = 1e30
 
 def network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
     """Observations are floats even if the task's `own` are not: SB3's buffers would truncate."""
-    schema, n_actions = task.schema, len(task.schema.actions.names)
+    schema = task.schema
     is_kept = (
         schema.is_plain and isinstance(own, spaces.Box) and own.shape == (len(schema.columns),)
     )
     if not (is_kept and own.dtype in (np.float32, np.float64)):
         own = spaces.Box(-np.inf, np.inf, (len(schema.columns),), np.float32)
-    return own, task.action_space if schema.actions.is_regression else spaces.Discrete(n_actions)
+    return own, NetworkActions(schema.actions).space(task.action_space)
 
 
 class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Shows the network `x`, and uses its own first seed in place of SB3's `seed + index`."""
+    """Shows the network `x`, and uses its own first seed in place of SB3's `seed + index`.
 
-    def __init__(self, task: Task, seed: int) -> None:
+    `guards` overrule the network's action, and the signals remember the action that was taken.
+    """
+
+    def __init__(self, task: Task, seed: int, guards: Guards | None = None) -> None:
         super().__init__(task.environment.make())
-        self._schema, self._seed = task.schema, seed
+        self._schema, self._seed, self._guards = task.schema, seed, guards
+        self._encoder, self._actions = (
+            EpisodeEncoder(task.schema),
+            NetworkActions(task.schema.actions),
+        )
         self._is_seeded = False
         self.observation_space, self.action_space = network_spaces(task, self.env.observation_space)
-        self._is_choice = isinstance(self.action_space, spaces.Discrete)
+
+    def action_masks(self) -> Any:
+        return self._schema.actions.allowed(self._mask)
 
     def reseed(self) -> None:
         """Where others have seeded the simulator, its next episodes would follow from theirs."""
         self._seed, self._is_seeded = derived_seeds(self._seed, "restart", 1)[0], False
 
-    def _encode(self, observation: Any) -> Floats:
-        x = self._schema.encode(observation)
-        if math.hypot(*x) > LARGEST:
-            check_magnitudes(x, self._schema)
-        return np.array(x)
+    def _observe(self, observation: Any, info: dict[str, Any]) -> Floats:
+        self._x = self._encoder.encode(observation)
+        self._mask = info[MASK_KEY] if self._schema.masked else None
+        if math.hypot(*self._x) > LARGEST:
+            check_magnitudes(self._x, self._schema)
+        return np.array(self._x)
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         seed, self._is_seeded = None if self._is_seeded else self._seed, True
         try:
-            observation, _info = self.env.reset(seed=seed)
-            return self._encode(observation), {}
+            self._encoder.reset()
+            return self._observe(*self.env.reset(seed=seed)), {}
         except Exception as error:
             raise training_failure(error) from error
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
-            step = self.env.step(
-                self._schema.actions.decode_one(action) if self._is_choice else action
-            )
-            observation, reward, terminated, truncated, info = step
+            action = self._actions.decode_one(action)
+            if self._guards is not None:
+                action = self._guards.override(self._x, action, *[self._mask] * self._schema.masked)
+            self._encoder.record(action)
+            observation, reward, terminated, truncated, info = self.env.step(action)
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
-            x = self._encode(observation)
+            x = self._observe(observation, info)
         except Exception as error:
             raise training_failure(error) from error
         # SB3 deep-copies every info, and reads only this key of the environment's.
@@ -85,8 +99,8 @@ def training_failure(error: Exception) -> EnvError:
     return EnvError(f"The environment failed during training. {cause}")
 
 
-def one_at_a_time(task: Task, seeds: Sequence[int]) -> VecEnv:
-    envs = [Monitor(EncodedEnv(task, seed)) for seed in seeds]
+def one_at_a_time(task: Task, seeds: Sequence[int], guards: Guards | None = None) -> VecEnv:
+    envs = [Monitor(EncodedEnv(task, seed, guards)) for seed in seeds]
     return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from treepolicy.environments.descriptions import (
     DescriptionLike,
@@ -18,11 +18,13 @@ from treepolicy.environments.descriptions import (
     with_names_of,
 )
 from treepolicy.environments.environment import EnvLike, environment_of_spec, resolve_environment
+from treepolicy.environments.inheritance import trusted_metadata
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.graph import Provenance, Schema, TreePolicy
 from treepolicy.graph.editing import to_raw_units
 from treepolicy.resources import versions
+from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
 
 
@@ -73,8 +75,11 @@ def tree_of(
         source = schema.columns[index].source
         clamp = float(mean[index] - reach[index]), float(mean[index] + reach[index])
         features[source] = dataclasses.replace(features[source], clamp=clamp)
-    schema = dataclasses.replace(schema, features=tuple(features), actions=actions)
-    return TreePolicy(to_raw_units(model.policy.to_graph(), mean, scale), schema)
+    schema = dataclasses.replace(
+        schema, features=tuple(features), actions=actions, masked=model.policy.takes_masks
+    )
+    graphs = [to_raw_units(graph, mean, scale) for graph in model.policy.to_graphs()]
+    return TreePolicy(NetworkActions(actions).from_network(graphs), schema)
 
 
 def _undo_normalisation(schema: Schema, normalizer: VecNormalize | None) -> tuple[Any, Any, Any]:
@@ -138,8 +143,13 @@ def _schema_and_origin(
         check_fits(plain, task.schema, policy="The model", env=task.environment.name)
         schema, origin = task.schema, task.environment.provenance()
     elif venv is not None and venv.get_attr("observation_space", 0)[0] == model.observation_space:
-        spec, metadata = venv.get_attr("spec", 0)[0], venv.get_attr("metadata", 0)[0]
-        environment = environment_of_spec(spec)
+        environment = environment_of_spec(venv.get_attr("spec", 0)[0])
+        inner = venv.unwrapped
+        metadata = (
+            trusted_metadata(inner.envs[0])
+            if isinstance(inner, DummyVecEnv)
+            else venv.get_attr("metadata", 0)[0]
+        )
         schema, _ = named_schema(
             plain, environment.name if environment else "the environment", metadata, describe
         )

@@ -1,5 +1,6 @@
 """The tree policies of SAC, TD3, DDPG and DQN."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,8 @@ class _TreeActorMlpCritic(TreeBasePolicy):
     critic_kwargs: dict[str, Any]
 
     @property
-    def tree(self) -> RegressionNet:
-        tree: RegressionNet = self.actor.tree
-        return tree
+    def trees(self) -> list[RegressionNet]:
+        return [self.actor.tree]
 
     @property
     def _actor_group(self) -> dict[str, Any]:
@@ -57,21 +57,21 @@ class DTSemNetSACPolicy(_TreeActorMlpCritic, SACPolicy):
         kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
         return GaussianTreeActor(self.options, **kwargs).to(self.device)
 
-    def to_graph(self) -> Graph:
-        graph, means = super().to_graph(), slice(self.actor.n_actions)
+    def to_graphs(self) -> list[Graph]:
+        graph, means = self.tree.to_graph(), slice(self.actor.n_actions)
         assert isinstance(graph.leaves, LinearLeaves)
-        return graph.replace(
-            leaves=LinearLeaves(graph.leaves.weights[:, means], graph.leaves.biases[:, means])
-        )
+        leaves = LinearLeaves(graph.leaves.weights[:, means], graph.leaves.biases[:, means])
+        return [graph.replace(leaves=leaves)]
 
-    def start_from(self, tree: Graph) -> None:
+    def start_from(self, graphs: Sequence[Graph]) -> None:
+        (tree,) = graphs
         assert isinstance(tree.leaves, LinearLeaves)
         weights, biases = tree.leaves.weights, tree.leaves.biases
         leaves = LinearLeaves(
             np.hstack([weights, np.zeros_like(weights)]),
             np.hstack([biases, np.full_like(biases, _LOG_STD_AROUND_A_TREE)]),
         )
-        super().start_from(tree.replace(leaves=leaves))
+        super().start_from([tree.replace(leaves=leaves)])
 
 
 class DTSemNetTD3Policy(_TreeActorMlpCritic, TD3Policy):
@@ -81,8 +81,8 @@ class DTSemNetTD3Policy(_TreeActorMlpCritic, TD3Policy):
         kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
         return DeterministicTreeActor(self.options, **kwargs).to(self.device)
 
-    def start_from(self, tree: Graph) -> None:
-        super().start_from(tree)
+    def start_from(self, graphs: Sequence[Graph]) -> None:
+        super().start_from(graphs)
         self.actor_target.load_state_dict(self.actor.state_dict())
 
 
@@ -90,10 +90,10 @@ class DTSemNetDQNPolicy(TreeBasePolicy, DQNPolicy):
     """An action-value tree: each leaf holds a linear value for every action."""
 
     @property
-    def tree(self) -> RegressionNet:
+    def trees(self) -> list[RegressionNet]:
         tree = self.q_net.q_net[0]
         assert isinstance(tree, RegressionNet)
-        return tree
+        return [tree]
 
     def make_q_net(self) -> QNetwork:
         network = super().make_q_net()
@@ -110,5 +110,5 @@ class DTSemNetDQNPolicy(TreeBasePolicy, DQNPolicy):
         super()._build(lr_schedule)
         self.optimizer = self._make_optimizer(lr_schedule, actor=self.q_net.parameters())
 
-    def to_graph(self) -> Graph:
-        return argmax_graph(super().to_graph())
+    def to_graphs(self) -> list[Graph]:
+        return [argmax_graph(self.tree.to_graph())]

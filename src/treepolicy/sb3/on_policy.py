@@ -1,31 +1,42 @@
-"""The tree actor of PPO and A2C."""
+"""The tree actor of PPO, A2C and TRPO."""
+
+from typing import Any
 
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.distributions import (
+    BernoulliDistribution,
     CategoricalDistribution,
-    DiagGaussianDistribution,
     Distribution,
+    MultiCategoricalDistribution,
 )
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from torch import Tensor
+from torch import Tensor, nn
+from torch.distributions import Categorical, Normal
 
 from treepolicy.graph import OutputRule
-from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet
+from treepolicy.learners.dtsemnet.network import RegressionNet
 from treepolicy.sb3.base import TreeBasePolicy
+from treepolicy.sb3.heads import HeadTrees, MixedDistribution, head_shapes
 
 
-class DTSemNetPolicy(TreeBasePolicy, ActorCriticPolicy):
-    """A classification tree for Discrete actions, a regression tree for a Box; an MLP critic."""
+class TreeActorCritic(TreeBasePolicy):
+    """Puts a tree in the place of a stock actor-critic policy's actor. The critic stays an MLP."""
 
     output_rule: OutputRule = "clip"
+    action_net: Any
+    activation_fn: type[nn.Module]
+    features_dim: int
+    net_arch: Any
 
     @property
-    def tree(self) -> DTSemNet:
-        assert isinstance(self.action_net, DTSemNet)
-        return self.action_net
+    def trees(self) -> list[Any]:
+        actor = self.action_net
+        return list(actor) if isinstance(actor, HeadTrees) else [actor]
+
+    def _make_actor(self) -> nn.Module:
+        raise NotImplementedError
 
     def _build_mlp_extractor(self) -> None:
         critic = self.net_arch.get("vf", []) if isinstance(self.net_arch, dict) else self.net_arch
@@ -36,29 +47,46 @@ class DTSemNetPolicy(TreeBasePolicy, ActorCriticPolicy):
 
     def _build(self, lr_schedule: Schedule) -> None:
         # The tree goes in afterwards, out of reach of the orthogonal initialisation.
-        super()._build(lr_schedule)
-        if isinstance(self.action_space, spaces.Discrete):
-            self.action_net = self.options.classifier(self.features_dim, int(self.action_space.n))
-            actor = list(self.action_net.parameters())
-        else:
-            self.action_net = self.options.regressor(self.features_dim, len(self.log_std))
-            actor = [*self.action_net.parameters(), self.log_std]
-        critic = [*self.mlp_extractor.parameters(), *self.value_net.parameters()]
+        super()._build(lr_schedule)  # type: ignore[misc]
+        self.action_net = self._make_actor()
+        actor = [*self.action_net.parameters(), *self.parameters(recurse=False)]  # Any log_std.
+        critic = [*self.mlp_extractor.parameters(), *self.get_submodule("value_net").parameters()]
         self.optimizer = self._make_optimizer(lr_schedule, actor=actor, critic=critic)
 
+
+class DTSemNetPolicy(TreeActorCritic, ActorCriticPolicy):
+    """A classification tree for each choice, and a regression tree for a Box."""
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        if self.options.heads is not None:
+            self.action_dist = MixedDistribution(self.options.heads)
+        super()._build(lr_schedule)
+
+    def _make_actor(self) -> nn.Module:
+        shapes = self.options.heads or head_shapes(self.action_space)
+        trees = [
+            (options.classifier if kind == "choice" else options.regressor)(self.features_dim, size)
+            for (kind, size), options in zip(shapes, self.options.each(len(shapes)), strict=True)
+        ]
+        return trees[0] if len(trees) == 1 else HeadTrees(trees)
+
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
+        output, distribution = self.action_net(latent_pi), self.action_dist
+        if isinstance(distribution, MixedDistribution):
+            return distribution.proba_distribution(output, self.log_std)
+        if isinstance(distribution, BernoulliDistribution):
+            return distribution.proba_distribution(output[:, 1::2] - output[:, ::2])
         # torch's checks of these arguments would take longer than the tree does.
-        output = self.action_net(latent_pi)
-        if isinstance(self.action_dist, CategoricalDistribution):
-            self.action_dist.distribution = torch.distributions.Categorical(
-                logits=output, validate_args=False
-            )
+        if isinstance(distribution, MultiCategoricalDistribution):
+            distribution.distribution = [
+                Categorical(logits=logits, validate_args=False)
+                for logits in output.split(list(distribution.action_dims), dim=1)
+            ]
+        elif isinstance(distribution, CategoricalDistribution):
+            distribution.distribution = Categorical(logits=output, validate_args=False)
         else:
-            assert isinstance(self.action_dist, DiagGaussianDistribution)
-            self.action_dist.distribution = torch.distributions.Normal(
-                output, self.log_std.exp(), validate_args=False
-            )
-        return self.action_dist
+            distribution.distribution = Normal(output, self.log_std.exp(), validate_args=False)
+        return distribution
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         if not deterministic:
@@ -68,10 +96,11 @@ class DTSemNetPolicy(TreeBasePolicy, ActorCriticPolicy):
         return actions.reshape(-1, *(self.action_space.shape or ())), values, log_prob
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
-        if deterministic and isinstance(self.tree, ClassificationNet):
-            # An argmax of the probabilities would break ties differently from the tree.
-            features = super(ActorCriticPolicy, self).extract_features(
-                observation, self.pi_features_extractor
-            )
-            return self.tree.predict(features)
-        return super()._predict(observation, deterministic)
+        if not deterministic or isinstance(self.action_net, RegressionNet):
+            return super()._predict(observation, deterministic)
+        # An argmax of the probabilities would break ties differently from the tree.
+        features = BasePolicy.extract_features(self, observation, self.pi_features_extractor)
+        actions: Tensor = self.action_net.predict(features)
+        if isinstance(self.action_dist, BernoulliDistribution):
+            actions = actions.to(torch.float32)
+        return actions.reshape(len(features), *(self.action_space.shape or ()))

@@ -1,15 +1,17 @@
 """The copies of a vector environment as the `VecEnv` that Stable-Baselines3 collects from."""
 
+from treepolicy.environments.masks import MASK_METHOD
+from treepolicy.graph import BatchEncoder, Ints
+from treepolicy.sb3.actions import NetworkActions
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from treepolicy.environments.copies import Copies, Flags
+from treepolicy.environments.copies import Copies, Flags, Step
 from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
@@ -30,49 +32,62 @@ class CopiesVecEnv(VecEnv):
         self._copies, self._schema, self._first_seeds = copies, task.schema, seeds
         self._returns, self._lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
         self._is_resetting = self.was_resetting = np.zeros(len(seeds), bool)
+        self._encoder = BatchEncoder(task.schema, len(seeds))
+        self._network_actions = NetworkActions(task.schema.actions)
         self._is_used = np.arange(copies.size) < len(seeds)
         super().__init__(len(seeds), *network_spaces(task, copies.env.single_observation_space))
 
     def reset(self) -> Any:
         try:
+            self._encoder.reset()
             return self._encode(self._copies.reset(self._first_seeds))
         except Exception as error:
             raise training_failure(error) from error
 
     def _encode(self, observations: Any) -> Any:
-        x = self._schema.encode_batch(observations)[: self.num_envs]
+        x = self._encoder.encode_inputs(self._schema.flatten_batch(observations)[: self.num_envs])
         check_magnitudes(x, self._schema)
         return x.astype(self.observation_space.dtype)
 
     def step_async(self, actions: Any) -> None:
-        if isinstance(self.action_space, spaces.Discrete):
-            actions = self._schema.actions.decode(actions)
-        self._actions = np.resize(actions, (self._copies.size, *actions.shape[1:]))
+        self._encoder.record(self._network_actions.decode(actions))
+        for_all = np.resize(actions, (self._copies.size, *actions.shape[1:]))
+        self._actions = self._network_actions.decode(for_all)
 
     def step_wait(self) -> Any:
         try:
             step = self._copies.step(self._actions, self._is_used)
-            x, rewards = self._encode(step.observations), step.rewards[: self.num_envs]
+            ended = (step.terminated | step.truncated)[: self.num_envs] & ~self._is_resetting
+            x, last = self._next_and_last(step, np.flatnonzero(ended))
+            rewards = step.rewards[: self.num_envs]
             if not np.isfinite(rewards).all():
                 raise InputError("A reward is not finite.")
         except Exception as error:
             raise training_failure(error) from error
         self.was_resetting = self._is_resetting
-        ended = (step.terminated | step.truncated)[: self.num_envs] & ~self.was_resetting
         self._is_resetting = ended & self._copies.spends_a_step_on_reset
         rewards = np.where(self.was_resetting, 0.0, rewards)
         self._returns += rewards
         self._lengths += ~self.was_resetting
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for copy in np.flatnonzero(ended):
-            last = x[copy] if step.final is None else self._schema.encode(step.final[copy])
+        for copy, terminal in zip(np.flatnonzero(ended), last, strict=True):
             infos[copy] = {
-                "terminal_observation": np.array(last, self.observation_space.dtype),
+                "terminal_observation": np.array(terminal, self.observation_space.dtype),
                 "TimeLimit.truncated": not step.terminated[copy],
                 "episode": {"r": self._returns[copy], "l": self._lengths[copy]},
             }
             self._returns[copy] = self._lengths[copy] = 0
         return x, rewards.astype(np.float32), ended | self.was_resetting, infos
+
+    def _next_and_last(self, step: Step, ended: Ints) -> tuple[Any, Any]:
+        """`x` of each copy, and the last `x` of each episode that has ended."""
+        if step.final is None or not len(ended):
+            self._encoder.reset(self._is_resetting)
+            x = self._encode(step.observations)
+            return x, x[ended]
+        last = self._encoder.encode([step.final[copy] for copy in ended], ended)
+        self._encoder.reset(ended)
+        return self._encode(step.observations), last
 
     def close(self) -> None:
         self._copies.close()
@@ -86,8 +101,10 @@ class CopiesVecEnv(VecEnv):
     def set_attr(self, *_: Any, **__: Any) -> None:
         raise NotImplementedError("The copies of a vector environment have no attributes to set.")
 
-    def env_method(self, *_: Any, **__: Any) -> list[Any]:
-        raise NotImplementedError("The copies of a vector environment have no methods to call.")
+    def env_method(self, method_name: str, *_: Any, **__: Any) -> list[Any]:
+        if method_name != MASK_METHOD:
+            raise NotImplementedError("The copies of a vector environment give only their masks.")
+        return list(self._schema.actions.allowed(self._copies.masks()[: self.num_envs]))
 
 
 class ReplaceResetSteps(BaseCallback):
@@ -118,7 +135,8 @@ class ReplaceResetSteps(BaseCallback):
         else:  # Every copy was reset at once: the steps before were their last real ones.
             rows, from_step, from_copy = np.append(rows, rows[0] - 1), np.full_like(step, -1), copy
         target, source = (rows[step], copy), (rows[from_step], from_copy)
-        for name in _ROLLOUT if is_on_policy else _REPLAY:
+        masks = ("action_masks",) * hasattr(buffer, "action_masks")
+        for name in _ROLLOUT + masks if is_on_policy else _REPLAY:
             getattr(buffer, name)[target] = getattr(buffer, name)[source]
         if (
             not is_on_policy

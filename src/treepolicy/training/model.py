@@ -1,5 +1,8 @@
 """An SB3 model with its training environment, set up from a recipe."""
 
+from treepolicy.evaluation.constraints import Constraints
+from treepolicy.requirements.reading import Requirements
+from treepolicy.training.penalised_env import penalised
 import dataclasses
 import io
 import pickle
@@ -16,7 +19,7 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, as_controller
 from treepolicy.files import write_file
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.storage import SCHEMA_ATTRIBUTE, schema_to_json
@@ -47,9 +50,12 @@ class TrainingModel:
         device: str = "cpu",
         attempt: int = 0,
         vector: VectorSource | None = None,
+        constraints: Constraints | None = None,
     ) -> None:
         check_bounded(task.schema.actions)
-        self.task = task if init is None else dataclasses.replace(task, schema=init.schema)
+        task = task if init is None else dataclasses.replace(task, schema=init.schema)
+        self._constraints = constraints or Constraints(Requirements(), task.schema)
+        self.task = penalised(task, self._constraints)
         self.is_tree, self.init = is_tree, init
         hyperparams = dict(recipe.hyperparams)
         if init is not None and "learning_starts" in hyperparams:
@@ -76,6 +82,7 @@ class TrainingModel:
             self.venv,
             hyperparams,
             tree=self._tree_options(recipe) if is_tree else None,
+            schema=self.task.schema,
             seed=derived_seeds(seed, f"network {attempt}", 1)[0],
             device=device,
         )
@@ -98,7 +105,8 @@ class TrainingModel:
                 f"and not {len(seeds)}. If it runs outside this process, keep to --workers 1.",
                 stacklevel=1,
             )
-        return one_at_a_time(self.task, seeds[:1] if self._takes_turns else seeds)
+        seeds = seeds[:1] if self._takes_turns else seeds
+        return one_at_a_time(self.task, seeds, self._constraints.guards)
 
     def return_to_learning(self) -> None:
         """On a single simulator, validation has ended the episode. Comes between two rollouts."""
@@ -117,11 +125,11 @@ class TrainingModel:
 
     def _first_states(self, seed: int, steps: int) -> Floats:
         """What the given tree visits, or else random actions."""
-        player = self.init or RandomController(self.task)
+        player = self._constraints.guarded(as_controller(self.init or RandomController(self.task)))
         with Evaluator(self.task) as evaluator:
             seeds = derived_seeds(seed, "statistics", steps)
             played = evaluator.play_within_budget(player, seeds, STEPS, steps=steps)
-        x = self.task.schema.encode_batch(played.observations)
+        x = played.encoded(self.task.schema)
         check_magnitudes(x, self.task.schema)
         return x
 

@@ -38,7 +38,6 @@ from treepolicy.teachers.resolver import resolve_controller, resolve_teacher
 from treepolicy.training import warm_start
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.commands import command_line, env_flags
-from treepolicy.training.constrained_env import constrained
 from treepolicy.training.curve import Curve, describe_kept
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe, recipe_keys
@@ -129,7 +128,8 @@ class Pipeline:
     def _save(self, policy: TreePolicy) -> None:
         teacher = self.teacher.name if self.teacher else self.record.provenance.teacher
         provenance = dataclasses.replace(self.record.provenance, teacher=teacher)
-        dataclasses.replace(policy, provenance=provenance).save(self.folder.policy)
+        policy = dataclasses.replace(policy, provenance=provenance)
+        policy.without_unread_signals().save(self.folder.policy)
 
     def _note_ranges(self, ranges: dict[str, tuple[float, float]]) -> None:
         provenance = dataclasses.replace(self.record.provenance, narrow_ranges=ranges)
@@ -148,11 +148,12 @@ class Pipeline:
         ):
             player = self.init or RandomController(self.task)
             # Guards and penalties act on single environments.
-            task = constrained(evaluator.task, self._constraints)
-            is_trusted = task is self.task and evaluator.trust_vector_env(player, self._seed)
+            constraints = self._constraints
+            is_free = constraints.guards is None and not constraints.limits
+            is_trusted = is_free and evaluator.trust_vector_env(player, self._seed)
             evaluator.release_environments()
             agent = TrainingModel(
-                task,
+                evaluator.task,
                 self.recipe,
                 seed=self._seed,
                 is_tree=is_tree,
@@ -160,6 +161,7 @@ class Pipeline:
                 device=self.record.device,
                 attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
                 vector=self.resources.vector if is_trusted else None,
+                constraints=constraints,
             )
             if self.record.keep_terms:
                 warm_start.keep_terms(agent.model)
@@ -195,8 +197,11 @@ class Pipeline:
             return policy
         with self._evaluator() as evaluator:
             settings = self.recipe.simplification
+            # The search may find a use for signals that the learned rules do not read.
+            signals = (self.init or self.task).schema.signals
+            start = policy.with_schema(policy.schema.with_signals(signals))
             outcome = simplify_policy(
-                policy, evaluator, settings, seed=self._seed, on_best=self._save, quiet=self.quiet
+                start, evaluator, settings, seed=self._seed, on_best=self._save, quiet=self.quiet
             )
         if outcome.interrupted:
             raise KeyboardInterrupt
@@ -205,7 +210,8 @@ class Pipeline:
         self._enter("simplifying", simplification=outcome.env_steps)
         if self.init is not None and self._validates_worse(outcome.policy, self.init):
             return policy
-        return dataclasses.replace(outcome.policy, provenance=policy.provenance)
+        simplified = dataclasses.replace(outcome.policy, provenance=policy.provenance)
+        return simplified.without_unread_signals()
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
         count = self._constraints.enough_episodes(self.recipe.validation_episodes)

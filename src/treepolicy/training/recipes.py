@@ -1,5 +1,6 @@
 """Recipes: the defaults in configs/, then the user's file, then the user's flags."""
 
+from treepolicy.graph import MultiActions, Schema
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
@@ -28,6 +29,8 @@ Layer = dict[str, Any]
 _ALGORITHMS = {
     "discrete": ("ppo", "a2c", "dqn"),
     "continuous": ("sac", "topk-sac", "td3", "ddpg", "ppo", "a2c"),
+    "multi-head": ("ppo", "a2c"),
+    "masked": ("ppo",),
 }
 
 _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ortho_init")
@@ -75,12 +78,11 @@ def resolve_recipe(
     source, written = _written(config)
     distils = is_distilled(method, has_teacher=has_teacher)
     family = "mlp" if distils else method
-    kind = task.schema.actions.kind
+    kind = _kind_of_actions(task.schema)
     own = _packaged_for(task, family, given={*written, *overrides})
     usual = own.get("algo", _ALGORITHMS[kind][0])
-    fallback = (
-        usual if not suitable_algorithms or usual in suitable_algorithms else suitable_algorithms[0]
-    )
+    suitable = suitable_algorithms or _ALGORITHMS[kind]
+    fallback = usual if usual in suitable else suitable[0]
     algo = str(overrides.get("algo") or written.get("algo") or fallback).lower()
     if algo not in _ALGORITHMS[kind]:
         fitting = ", ".join(_ALGORITHMS[kind])
@@ -92,7 +94,8 @@ def resolve_recipe(
     layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), limited, own]
     student = _packaged(LEARNERS[method].recipes, task.environment.name) if distils else {}
     if distils:
-        layers += [_packaged(LEARNERS[method].recipes, f"default-{kind}"), student]
+        leaves = "discrete" if all(task.schema.actions.is_choice) else "continuous"
+        layers += [_packaged(LEARNERS[method].recipes, f"default-{leaves}"), student]
     place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
     layers = [place(layer, "A packaged recipe") for layer in layers]
     asked = overlay(place(written, source), place(overrides, "The arguments"))
@@ -127,6 +130,15 @@ def resolve_recipe(
         hyperparams["gradient_steps"] = asked["hyperparams"].get("gradient_steps", -1)
         recipe = recipe.model_copy(update={"n_envs": 1})
     return recipe.model_copy(update={"hyperparams": hyperparams, **wrapping})
+
+
+def _kind_of_actions(schema: Schema) -> str:
+    """Heads that are all numbers are one vector to an algorithm."""
+    if schema.masked:
+        return "masked"
+    if not any(schema.actions.is_choice):
+        return "continuous"
+    return "multi-head" if isinstance(schema.actions, MultiActions) else "discrete"
 
 
 def with_wrapping(
@@ -185,7 +197,7 @@ def check_method(method: str) -> str:
 def _packaged_for(task: Task, family: str, *, given: set[str]) -> Layer:
     """A recipe that is `only_unchanged` gives way to any setting of the default algorithm."""
     recipe = _packaged(family, task.environment.name)
-    settings = {"hyperparams", *argument_types(_ALGORITHMS[task.schema.actions.kind][0])}
+    settings = {"hyperparams", *argument_types(_ALGORITHMS[_kind_of_actions(task.schema)][0])}
     return {} if recipe.pop("only_unchanged", False) and given & settings else recipe
 
 

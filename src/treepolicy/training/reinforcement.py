@@ -24,6 +24,8 @@ from treepolicy.graph.editing import (
     merge_duplicates,
     with_plain_flags,
 )
+from treepolicy.graph.preferences import shorten_preferences
+from treepolicy.graph.product import smaller_form
 from treepolicy.progress import Advance, silent
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
@@ -80,9 +82,11 @@ class ReinforcementLearning(BaseCallback):
         self._is_solved = self._is_finished = False
         self._seed = seed
         self._evaluator, self._objective = evaluator, Objective(agent.task.best_return)
-        recording = (
-            VISITS if agent.is_tree and evaluator.constraints.guards is None else RETURNS_ONLY
+        # Visits would be those of the guarded graph, and do not show which preferences are used.
+        self._prunes_by_visits = (
+            evaluator.constraints.guards is None and not agent.task.schema.masked
         )
+        recording = VISITS if agent.is_tree and self._prunes_by_visits else RETURNS_ONLY
         self._constraints = evaluator.constraints
         count = self._constraints.enough_episodes(recipe.validation_episodes)
         seeds = self._constraints.seeds(seed, "validation", max(count, _EPISODES_TO_CONVINCE))
@@ -214,19 +218,28 @@ class ReinforcementLearning(BaseCallback):
             given = validation.complete(validation.enter(self._agent.init))
             ours = (best.violation.amount, -best.returns[: len(validation)].mean())
             best = given if (given.violation.amount, -given.mean) < ours else best
-        graph = self._without_unvisited(best)
-        return best.policy.with_graph(merge_duplicates(with_plain_flags(graph, best.policy.schema)))
+        schema, graphs = best.policy.schema, self._without_unvisited(best)
+        policy = best.policy.with_graphs(
+            [merge_duplicates(with_plain_flags(graph, schema)) for graph in graphs]
+        )
+        return policy.with_graph(smaller_form(policy.graph, schema.actions))
 
-    def _without_unvisited(self, best: Candidate) -> Graph:
+    def _without_unvisited(self, best: Candidate) -> list[Graph]:
         policy, steps = best.policy, min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps)
         seeds = self._constraints.seeds(self._seed, "pruning", _EPISODES_FOR_PRUNING)
-        if self._constraints.guards is not None:  # Its visits would be those of the guarded graph.
+        if not self._prunes_by_visits:
             played = self._evaluator.play_within_budget(policy, seeds, STEPS, steps=steps)
-            x = self._constraints.free_states(policy.schema.encode_batch(played.observations))
-            return drop_unvisited(policy.graph, x)
+            x = played.encoded(policy.schema)
+            free = self._constraints.free_rows(x)
+            graphs = [drop_unvisited(graph, x[free]) for graph in policy.graphs]
+            if played.masks is None:
+                return graphs
+            allowed = policy.schema.actions.allowed(played.masks[free])
+            return [shorten_preferences(graph, x[free], allowed) for graph in graphs]
         played = Episodes.join(best.played)
         if (steps := steps - played.steps) > 0 and (seeds := seeds[len(played.seeds) :]):
             more = self._evaluator.play_within_budget(policy, seeds, VISITS, steps=steps)
             played = Episodes.join([played, more])
         assert played.visits is not None
-        return drop_unused_edges(policy.graph, played.visits)
+        ends = np.cumsum([graph.n_splits for graph in policy.graphs])
+        return list(map(drop_unused_edges, policy.graphs, np.split(played.visits, ends[:-1])))

@@ -1,5 +1,6 @@
 """`train --resume`: each option that comes with it is applied, or refused."""
 
+from treepolicy.graph.storage import schema_from_json
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Unpack
@@ -115,10 +116,15 @@ def _refuse_changes(record: RunRecord, given: Mapping[str, Any], options: EnvOpt
         asked["env_wrapper"] = _anywhere(wrapper.entry for wrapper in resolve_wrappers(wrappers))
     own |= {"env_wrapper": _anywhere(made.env_wrapper), "frame_stack": made.frame_stack or 1}
     asked["frame_stack"] = options.get("frame_stack")
+    own["action_mask"], asked["action_mask"] = _is_masked(record), options.get("action_mask") or None
     free = {"callback", "device", "tensorboard_log", *["teacher"] * record.has_teacher}
     for key, value in asked.items():
         if key not in free and value is not None and value != own.get(key):
             raise _changed(key)
+
+
+def _is_masked(record: RunRecord) -> bool:
+    return record.inputs is not None and schema_from_json(record.inputs, source="run.json").masked
 
 
 def _anywhere(entries: Iterable[Any]) -> list[tuple[str, Any]]:
@@ -133,7 +139,7 @@ def _recorded_task(record: RunRecord, env: EnvLike | None, options: EnvOptions) 
     options = options | {"describe": record.describe, "max_episode_steps": made.max_episode_steps}
     if made.env_kwargs and not is_instance:
         options["env_kwargs"] = made.env_kwargs | dict(options.get("env_kwargs") or {})
-    options["frame_stack"] = made.frame_stack
+    options["frame_stack"], options["action_mask"] = made.frame_stack, _is_masked(record)
     if options.get("env_wrapper") is None and not isinstance(env, Environment):
         options["env_wrapper"] = [one.entry for one in recorded_wrappers(made.env_wrapper)]
     task = load_task(env, made, **options)

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from torch import nn
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import ClassLeaves, Floats, Schema, TreePolicy
+from treepolicy.graph import ClassLeaves, Floats, Graph, Schema, TreePolicy
 from treepolicy.graph.editing import to_standard_units
 from treepolicy.learners.dtsemnet.network import as_tree
+from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
 
 MAX_UNFOLDED_SPLITS = 1_023
@@ -24,8 +27,13 @@ _EXPLORED_SHARE_OF_RANGE = 0.1
 
 def algorithms_for(policy: TreePolicy) -> tuple[str, ...]:
     """Those that apply the tree's own output rule."""
-    squashes = policy.schema.actions.rule == "tanh"
-    return ("sac", "topk-sac", "td3", "ddpg") if squashes else ("ppo", "a2c")
+    rules = {head.rule for head in policy.schema.actions.heads}
+    if "tanh" in rules and len(rules) > 1:
+        raise UnsupportedError(
+            "The tree given to --init has the output rule 'tanh' beside other heads. PPO would "
+            "clip those numbers, and SAC takes numbers alone. Use simplify --polish-only."
+        )
+    return ("sac", "topk-sac", "td3", "ddpg") if "tanh" in rules else ("ppo", "a2c")
 
 
 def check_algorithm(policy: TreePolicy, algo: str) -> None:
@@ -38,31 +46,57 @@ def check_algorithm(policy: TreePolicy, algo: str) -> None:
         )
 
 
-def within_bounds(policy: TreePolicy, needed: Schema) -> TreePolicy:
-    """A tree with no output rule takes the environment's bounds, as the algorithm would impose."""
-    if policy.schema.actions.rule == "identity":
-        return dataclasses.replace(
-            policy, schema=dataclasses.replace(policy.schema, actions=needed.actions)
+def adapted(policy: TreePolicy, needed: Schema) -> TreePolicy:
+    """With the task's masks and further signals. A head with no output rule takes the task's
+    bounds, as the algorithm would impose.
+    """
+    own = policy.schema
+    pairs = zip(own.actions.heads, needed.actions.heads, strict=True)
+    heads = [
+        its.renamed(head.names, head.units or ()) if head.rule == "identity" else head
+        for head, its in pairs
+    ]
+    further = tuple(signal for signal in needed.signals if signal.name not in own.column_names)
+    return policy.with_schema(
+        dataclasses.replace(
+            own,
+            actions=own.actions.with_heads(heads),
+            signals=own.signals + further,
+            masked=needed.masked,
         )
-    return policy
+    )
 
 
 def tree_options(policy: TreePolicy) -> dict[str, Any]:
-    tree = as_tree(policy.graph, max(MAX_UNFOLDED_SPLITS, policy.n_splits))
-    classes = tree.leaves.classes.tolist() if isinstance(tree.leaves, ClassLeaves) else None
-    return {"topology": tree.children.tolist(), "leaf_classes": classes, "hidden": ()}
+    shapes = [
+        {
+            "topology": tree.children.tolist(),
+            "leaf_classes": tree.leaves.classes.tolist()
+            if isinstance(tree.leaves, ClassLeaves)
+            else None,
+        }
+        for tree in _trees(policy)
+    ]
+    return {"hidden": (), **(shapes[0] if len(shapes) == 1 else {"per_head": shapes})}
+
+
+def _trees(policy: TreePolicy) -> list[Graph]:
+    graphs = NetworkActions(policy.schema.actions).for_network(policy.graph)
+    return [as_tree(graph, max(MAX_UNFOLDED_SPLITS, graph.n_splits)) for graph in graphs]
 
 
 def start_from(model: BaseAlgorithm, policy: TreePolicy, mean: Floats, scale: Floats) -> None:
     assert isinstance(model.policy, TreeBasePolicy)
-    tree = to_standard_units(as_tree(policy.graph), mean, scale)
+    trees = (to_standard_units(tree, mean, scale) for tree in _trees(policy))
     model.policy.start_from(
-        tree.replace(weights=_STEEPNESS * tree.weights, thresholds=_STEEPNESS * tree.thresholds)
+        [
+            tree.replace(weights=_STEEPNESS * tree.weights, thresholds=_STEEPNESS * tree.thresholds)
+            for tree in trees
+        ]
     )
-    actions = policy.schema.actions
-    if actions.rule == "clip":
-        low, high = actions.bounds
-        log_std = np.log(_EXPLORED_SHARE_OF_RANGE * (high - low))
+    if isinstance(space := model.action_space, spaces.Box) and model.policy.output_rule == "clip":
+        ranges = (space.high - space.low).ravel()[~policy.schema.actions.is_choice]
+        log_std = np.log(_EXPLORED_SHARE_OF_RANGE * ranges)
         model.policy.get_parameter("log_std").data.copy_(torch.as_tensor(log_std))
 
 
@@ -70,6 +104,6 @@ def keep_terms(model: BaseAlgorithm) -> None:
     """A weight that is 0 in the given tree gets no gradient, and so stays 0."""
     assert isinstance(model.policy, TreeBasePolicy)
     model.policy.has_gradient_hooks = True
-    for parameter in model.policy.tree.parameters():
-        if parameter.ndim > 1:
-            parameter.register_hook(functools.partial(torch.mul, parameter.detach() != 0))
+    for layer in nn.ModuleList(model.policy.trees).modules():
+        if isinstance(layer, nn.Linear):
+            layer.weight.register_hook(functools.partial(torch.mul, layer.weight.detach() != 0))

@@ -1,4 +1,4 @@
-"""The environment as reinforcement learning meets it under requirements."""
+"""The environment as reinforcement learning meets it under limits."""
 
 import dataclasses
 import math
@@ -13,18 +13,18 @@ from treepolicy.evaluation.metrics import Running, read_measure
 from treepolicy.requirements.penalties import Price
 
 
-def constrained(task: Task, constraints: Constraints) -> Task:
+def penalised(task: Task, constraints: Constraints) -> Task:
     """`task` is in its scenarios already."""
-    if constraints.guards is None and not constraints.limits:
+    if not constraints.limits:
         return task
-    around = (*task.environment.around, lambda env, _: ConstrainedEnv(env, constraints))
+    around = (*task.environment.around, lambda env, _: PenalisedEnv(env, constraints))
     environment = dataclasses.replace(task.environment, around=around)
     return dataclasses.replace(task, environment=environment)
 
 
-class ConstrainedEnv(gym.Wrapper[Any, Any, Any, Any]):
-    """Guards overrule the action. A step pays for what it adds to the episode's penalty, so the
-    learner feels a start or a trip when it causes one, and not at the episode's end.
+class PenalisedEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """A step pays for what it adds to the episode's penalty, so the learner feels a start or a
+    trip when it causes one, and not at the episode's end.
     """
 
     def __init__(self, env: Env, constraints: Constraints) -> None:
@@ -32,18 +32,16 @@ class ConstrainedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._constraints = constraints
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        self._observation, info = self.env.reset(**arguments)
+        observation, info = self.env.reset(**arguments)
         constraints = self._constraints
         scenario = self.env.get_wrapper_attr("scenario") if constraints.n_scenarios > 1 else 0
         self._charges = [_Charge(one) for one in constraints.penalties.by_scenario[scenario]]
-        return self._observation, info
+        return observation, info
 
     def step(self, action: Any) -> Any:
-        if (guards := self._constraints.guards) is not None:
-            action = guards.override(guards.schema.encode(self._observation), action)
-        self._observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
         penalty = sum(charge.of_step(float(reward), info) for charge in self._charges)
-        return self._observation, float(reward) - penalty, terminated, truncated, info
+        return observation, float(reward) - penalty, terminated, truncated, info
 
 
 class _Charge:
