@@ -12,6 +12,7 @@ from scipy import stats
 
 import treepolicy as tp
 from tests.policies import cartpole_policy
+from tests.tasks import Sign
 from tests.walk import WALK, Walk, homing_policy
 from treepolicy.errors import EnvError, InputError, PolicyError, TeacherError
 
@@ -257,3 +258,34 @@ def test_the_command_needs_neither_torch_nor_plots():
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     expected = {"mean_return": 500, "std_return": 0, "episodes": 1, "n_splits": 1, "n_terms": 3}
     assert json.loads(out).items() >= (expected | {"interval": None}).items()
+
+
+def test_float32_plays_and_proves_what_is_deployed(cli):
+    """In float32 the threshold is 16777216, and so is every reading."""
+    options = {"env_kwargs": {"centre": [2**24 + 0.5, 0], "width": [0.2, 1]}}
+    policy = tp.from_rules("if heat > 16777216.1:\n  buy\nelse:\n  wait", Sign, **options)
+    double, single = (
+        tp.evaluate(
+            policy, Sign, episodes=2, numbers=n, require=["always action == buy"], **options
+        )
+        for n in ("float64", "float32")
+    )
+    assert set(double.steps()["action"]) == {"buy"} and double.compliance.is_met
+    assert set(single.steps()["action"]) == {"wait"} and not single.compliance.is_met
+    assert single.to_dict()["numbers"] == "float32" and "numbers" not in double.to_dict()
+    assert (
+        "in float32" in cli("evaluate", "CartPole-v1", "--episodes", 1, "--numbers", "float32")[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "message"),
+    [
+        ("random", {"numbers": "float32"}, "no policy here has any"),
+        ("CartPole-v1", {"numbers": "float32", "out": "p.json"}, "result in float64"),
+        ("CartPole-v1", {"numbers": "half"}, "float64 or float32"),
+    ],
+)
+def test_float32_is_refused_where_it_would_mislead(policy, options, message):
+    with pytest.raises(tp.TreePolicyError, match=message):
+        tp.evaluate(policy, "CartPole-v1", **options)

@@ -7,9 +7,6 @@ import treepolicy as tp
 from tests.tasks import SEVERAL_HEADS, Paid
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.resources import data_folder
-
-PLANT = f"{data_folder('envs') / 'heat_pump' / 'heat_pump.py'}:HeatPump"
 
 
 def paid(kind):
@@ -94,14 +91,3 @@ def test_names_of_heads_pass_only_a_wrapper_that_keeps_the_actions():
 
     assert through(np.copy) == ("fan", "pump", "lamp")
     assert through(np.flip) == ("action_0", "action_1", "action_2")
-
-
-def test_the_mixed_heat_pump_earns_what_the_inverter_does_at_the_same_speeds():
-    def mixed(observation):
-        return {"enable": int(observation[0] < 50), "speed": [0.5]}
-
-    returns = [
-        tp.evaluate(player, PLANT, env_kwargs={"actuator": name}, episodes=2, quiet=True).returns
-        for name, player in {"mixed": mixed, "inverter": lambda o: [0.5 * (o[0] < 50)]}.items()
-    ]
-    np.testing.assert_array_equal(*returns)

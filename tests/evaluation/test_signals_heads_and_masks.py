@@ -157,7 +157,7 @@ def test_a_description_renames_what_signals_read_and_adds_none():
     ("describe", "message"),
     [
         ({"signals": {"a": "change(haet)"}}, "haet"),
-        ({"signals": {"a": "heat"}, "exclude": ["a"]}, "'a' is a signal"),
+        ({"signals": {"a": "heat"}, "exclude": ["a"]}, "no feature 'a' to exclude"),
         ({"signals": {"a": {"expresion": "heat"}}}, "unknown key 'expresion'"),
         ({"signals": ["heat"]}, "signals"),
     ],

@@ -175,7 +175,8 @@ def copies_of(env: VectorEnv) -> Copies:
 
 def batched(space: gym.spaces.Space[Any], values: Sequence[Any]) -> Any:
     """Members of `space`, as a vector environment takes them."""
-    return concatenate(space, values, create_empty_array(space, len(values)))
+    empty: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, empty)
 
 
 def _unbatched(space: gym.spaces.Space[Any], batch: Any) -> Any:

@@ -85,8 +85,6 @@ def apply_description(description: Description, schema: Schema, env: Env | None)
     unhidden = replace(schema, features=_with_the_first_included(features))
     for verb, names in (("include", description.include), ("exclude", description.exclude)):
         for name in names:
-            if name in description.signals:
-                raise InputError(f"'{name}' is a signal, and only a feature can be {verb}d.")
             for place in _places(name, unhidden, verb):
                 features[place] = replace(features[place], excluded=verb == "exclude")
     signals = (Signal(name, s.expression, s.unit) for name, s in description.signals.items())

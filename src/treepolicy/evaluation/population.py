@@ -20,6 +20,8 @@ from treepolicy.graph import (
 from treepolicy.graph.jit import jit
 from treepolicy.graph.leaves import first_allowed
 
+_Arrays = tuple[Ints, Ints, Ints, Any, Any, Floats, Floats, Ints]
+
 
 class Population:
     """Its policies share a schema. Each sum is added in the order of `TreePolicy.act`."""
@@ -56,7 +58,7 @@ class Population:
         return actions
 
 
-def _packed(policies: Sequence[TreePolicy], *, numbers_leaves: bool) -> tuple[Any, ...]:
+def _packed(policies: Sequence[TreePolicy], *, numbers_leaves: bool) -> _Arrays:
     """The arrays that `_evaluate` takes: a row for each split, and for each output of each leaf.
 
     With `numbers_leaves`, a class leaf gives its number among all the leaves, and not its class.

@@ -85,7 +85,7 @@ class Trace:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A feature, signal, action or measure whose name is taken gets its kind in front."""
+        """An action, signal, feature or measure whose name is taken gets its kind in front."""
         import pandas as pd
 
         seeds, lengths = self.episodes.seeds, self.episodes.lengths
@@ -98,7 +98,7 @@ class Trace:
             columns["leaf"] = self.leaves
         features = {f.name: self.inputs[:, i] for i, f in enumerate(self.schema.features)}
         actions = self.schema.actions.as_columns(self.actions)
-        groups = {"action": actions, "obs": features, "signal": self.signals, "info": self.measures}
+        groups = {"action": actions, "signal": self.signals, "obs": features, "info": self.measures}
         if self.masks is not None:
             places = self.schema.actions.places
             names = sorted(places, key=places.__getitem__)  # In the order of a mask.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treepolicy.evaluation.episodes import read_by_signals_alone
-from treepolicy.graph import Controller, EpisodeEncoder, Floats, Ints, TreePolicy
+from treepolicy.graph import Controller, EpisodeEncoder, Floats, Ints, TreeController, TreePolicy
 
 _ROWS_AT_ONCE = 1_024
 
@@ -17,6 +17,7 @@ class VisitCounter(Controller):
         self.name, self.actions = controller.name, controller.actions
         self._controller, self._graphs, self._schema = controller, policy.graphs, policy.schema
         self._encoder = EpisodeEncoder(policy.schema)
+        self._tree = controller if isinstance(controller, TreeController) else None
         self._hidden = read_by_signals_alone(policy.schema)
         self._visits = np.zeros((policy.n_splits, 2), np.int64)
         self._rows: list[list[float]] = []
@@ -27,9 +28,12 @@ class VisitCounter(Controller):
         self._encoder.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        action = self._controller.act(observation, *(() if mask is None else (mask,)))
-        row = self._encoder.encode(observation)
-        self._encoder.record(action)
+        action = self._controller.act(observation, mask)
+        if self._tree is not None:
+            row = self._tree.x
+        else:
+            row = self._encoder.encode(observation)
+            self._encoder.record(action)
         if self._hidden:
             row = row + self._schema.flatten(observation)[self._hidden].tolist()
         self._rows.append(row)

@@ -6,7 +6,7 @@ import numpy as np
 
 from treepolicy.environments.masks import masked
 from treepolicy.errors import InputError
-from treepolicy.graph import Actions, Floats
+from treepolicy.graph import Actions, Floats, MultiActions
 
 
 def as_numpy(answer: Any) -> Any:
@@ -44,4 +44,10 @@ def as_outputs(answer: Any, actions: Actions, rows: int) -> Floats:
     if np.size(answer) != rows * actions.size:
         found = np.shape(answer)
         raise InputError(f"its output for {rows} has shape {found}, and there are {actions}.")
-    return actions.encode([actions.checked(row) for row in np.reshape(answer, (rows, -1))])
+    each = np.reshape(answer, (rows, -1))
+    if isinstance(actions, MultiActions):
+        for head, own in zip(actions.heads, actions.slices, strict=True):
+            for value in each[:, own]:
+                head.checked(value)
+        return actions.encode(each)
+    return actions.encode([actions.checked(row) for row in each])

@@ -14,16 +14,17 @@ class NetworkController(Controller):
     acts_in_batches = True
 
     @abstractmethod
-    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
-        """Its outputs without a mask."""
+    def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
+        """As `outputs`, but it need not keep to the masks."""
 
     def outputs(
         self, observations: Sequence[Any], actions: Any = None, masks: Any = None
     ) -> Floats:
-        return masked(self.forward(observations, actions), masks)
+        return masked(self.forward(observations, actions, masks), masks)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        return self.actions.greedy(masked(self.forward([observation])[0], mask))
+        masks = None if mask is None else [mask]
+        return self.actions.greedy(self.outputs([observation], masks=masks)[0])
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         return self.actions.greedy(self.outputs(observations, masks=masks))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError, import_extra
 from treepolicy.files import PathLike, check_not_output
-from treepolicy.graph import Floats
+from treepolicy.graph import Actions, Floats
 from treepolicy.teachers import batches
 from treepolicy.teachers.answers import as_outputs
 from treepolicy.teachers.functions import call
@@ -43,7 +43,11 @@ class _Input(NamedTuple):
 
 
 class OnnxController(NetworkController):
-    """It holds the model as bytes, since a session cannot be sent to another process."""
+    """It holds the model as bytes, since a session cannot be sent to another process.
+
+    As treepolicy's own exports do, it may take a `mask`, take a `state` and give a `next_state`,
+    and give an output for each of several actuators.
+    """
 
     def __init__(self, path: PathLike, task: Task) -> None:
         onnx, model = _extra("onnx"), load_onnx(path)
@@ -51,7 +55,7 @@ class OnnxController(NetworkController):
         self._model: bytes = model.SerializeToString()
         weights = {tensor.name: tensor for tensor in model.graph.initializer}
         self.n_parameters = sum(math.prod(tensor.dims) for tensor in weights.values()) or None
-        self._inputs = [
+        inputs = [
             _Input(
                 given.name,
                 onnx.helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type),
@@ -61,21 +65,34 @@ class OnnxController(NetworkController):
             if given.name not in weights
         ]
         names = [output.name for output in model.graph.output]
-        self._output = next((name for name in _OUTPUT_NAMES if name in names), names[0])
+        self._outputs = _action_outputs(names, self.actions)
+        own = {given.name: given for given in inputs} if "valid" in names else {}
+        self._mask = own["mask"] if "mask" in own and own["mask"].dtype == np.bool_ else None
+        self._state = own.get("state") if "next_state" in names else None
+        self._inputs = [given for given in inputs if given not in (self._mask, self._state)]
+        self.needs_mask, self.acts_in_batches = self._mask is not None, self._state is None
+        self.reset()
         self._space = batches.observation_space(task)
         with task.environment.make() as env:
             trial = [env.reset(seed=2**31)[0]]
         self._form = self._fitting_form(trial, task.environment.name)
-        self.outputs(trial)
+        self.outputs(trial, masks=self._mask and np.ones((1, self._mask.size), bool))
+        self.reset()
 
-    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
+    def reset(self, seed: int = 0) -> None:
+        self._memory = self._state and self._state.filled(np.zeros(self._state.size))
+
+    def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
         arrays = self._arrays(self._form, observations)
         total = len(arrays[0])
-        rows = total if all(given.takes_batches for given in self._inputs) else 1
+        is_batched = self.acts_in_batches and all(given.takes_batches for given in self._inputs)
+        rows = total if is_batched else 1
         outputs = []
         for start in range(0, total, rows):
             pairs = zip(self._inputs, arrays, strict=True)
             feed = {given.name: given.filled(part[start : start + rows]) for given, part in pairs}
+            if self._mask is not None:
+                feed[self._mask.name] = self._mask.filled(np.array(masks[start : start + rows]))
             answer = call(self._run, f"'{self.name}' failed", feed)
             try:
                 outputs.append(as_outputs(answer, self.actions, rows))
@@ -84,7 +101,13 @@ class OnnxController(NetworkController):
         return np.vstack(outputs)
 
     def _run(self, feed: dict[str, NDArray[Any]]) -> Any:
-        return _session(self._model).run([self._output], feed)[0]
+        session = _session(self._model)
+        if self._state is None:
+            answers = session.run(self._outputs, feed)
+        else:
+            feed = feed | {self._state.name: self._memory}
+            *answers, self._memory = session.run([*self._outputs, "next_state"], feed)
+        return answers[0] if len(answers) == 1 else np.column_stack(answers)
 
     def _arrays(self, form: str, observations: Sequence[Any]) -> list[NDArray[Any]]:
         if form != "parts":
@@ -103,6 +126,12 @@ class OnnxController(NetworkController):
             f"{batches.joined(self._space, trial).size}. Check --env and --env-kwargs. If it needs "
             "more than the observation, pass a function that calls it: file.py:name."
         )
+
+
+def _action_outputs(names: list[str], actions: Actions) -> list[str]:
+    if actions.kind == "multi" and names[actions.size : actions.size + 1] == ["valid"]:
+        return names[: actions.size]
+    return [next((name for name in _OUTPUT_NAMES if name in names), names[0])]
 
 
 def load_onnx(path: PathLike) -> Any:

@@ -33,7 +33,7 @@ class ModuleController(NetworkController):
         self.name, self.actions, self.n_parameters = name, actions, _count_parameters(module)
         self._module, self._form, self._space = module, form, space
 
-    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
+    def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
         batch = self._form(self._space, observations)
         rows = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
         answer = call(_forward, f"'{self.name}' failed", self._module, self.actions, batch, rows)

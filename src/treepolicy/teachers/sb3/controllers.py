@@ -61,7 +61,7 @@ class ActorController(NetworkController):
     def record(self, action: Any) -> None:
         self._inputs.encoder.record(action)
 
-    def forward(self, observations: Sequence[Any], actions: Any = None) -> Floats:
+    def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
         return self._outputs(self._inputs.of_many(observations, actions))
 
     def _outputs(self, x: Floats) -> Floats:

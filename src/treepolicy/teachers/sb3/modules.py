@@ -96,6 +96,8 @@ def _logits(distribution: Any) -> Any:
 
 
 def _scores(policy: Any, observations: Any) -> Any:
+    if getattr(policy, "takes_masks", False):  # A tree's distribution mixes its leaves.
+        return _before_distribution(policy, observations)
     if isinstance(policy, ActorCriticPolicy) or is_maskable(type(policy)):
         return _logits(policy.get_distribution(observations))
     if hasattr(policy, "quantile_net"):
