@@ -8,7 +8,14 @@ import pytest
 from PIL import Image
 
 from tests.exporters.specimens import SPECIMENS, chain, continuous, discrete, ordinary_inputs
-from tests.policies import AWKWARD_NAMES, cartpole_policy, random_policy
+from tests.policies import (
+    AWKWARD_NAMES,
+    FAN,
+    SEVERAL_HEADS,
+    cartpole_policy,
+    random_policy,
+    random_policy_for,
+)
 from treepolicy.errors import InputError
 from treepolicy.exporters import palette
 from treepolicy.exporters.picture import drawing, to_dot, to_pdf, to_png, to_svg
@@ -20,6 +27,7 @@ from treepolicy.graph import (
     LinearLeaves,
     Result,
     Schema,
+    Signal,
     TreePolicy,
 )
 
@@ -178,3 +186,42 @@ def test_notes_stand_in_their_nodes_as_text():
         drawn = groups(dataclasses.replace(cartpole_policy(), notes=notes))
         assert "no trip" in words(drawn["node-0"]) and name in words(drawn["node-0"])
     assert 10 < words(drawn["node-1"]).count("word") < 40 and "…" in words(drawn["node-1"])
+
+
+def test_each_head_stands_under_its_name_with_its_own_visits():
+    policy = random_policy_for(np.random.default_rng(1), SEVERAL_HEADS["dict"], 2, separate=True)
+    x = np.random.default_rng(0).normal(size=(200, 4))
+    drawn = groups(evaluated(policy, np.vstack([g.edge_visits(x) for g in policy.graphs]).tolist()))
+    titles = [words(group) for group in drawn.values() if group.get("class") == "cluster"]
+    assert titles == ["", "heater", "fan", "inlet, outlet"]
+    heater, fan, _ = policy.graphs
+    for leaf, choice in enumerate(fan.leaves.classes):
+        node = drawn[f"node-{heater.n_nodes + fan.n_splits + leaf}"]
+        assert words(node) == f"{FAN.names[choice]} {np.mean(fan.route(x) == leaf):.0%} of steps"
+        assert f"leaf-{heater.n_leaves + leaf}" in node.get("class").split()
+    assert "Cut to 3 of 6 splits" in words(groups(policy, max_splits=3)["graph0"])
+
+
+def test_a_shared_leaf_names_every_actuator():
+    policy = random_policy_for(np.random.default_rng(0), SEVERAL_HEADS["tuple"], 1)
+    choice = FAN.names[int(policy.graph.leaves.biases[0, 0])]
+    assert re.fullmatch(
+        f"fan = {choice} inlet =.*outlet =.*clipped.*", words(groups(policy)["node-1"])
+    )
+
+
+def test_preferences_signals_and_guards_are_shown():
+    signals = (Signal("<b>", "change(x0)", "m/s"),)
+    policy = random_policy_for(np.random.default_rng(0), FAN, 1, signals=signals, masked=True)
+    policy = policy.with_graph(
+        Graph([[1, 0, 0, 0, 0]], [1], [[1, 2]], ClassLeaves.ranked([[1], [2, 1]]))
+    )
+    policy = dataclasses.replace(policy, notes={0: "too far"})
+    drawn = groups(
+        policy.with_provenance(requirements=('"too far": when x0 > 1 then fan != back',))
+    )
+    assert [words(drawn[f"node-{n}"]) for n in (1, 2)] == ["ahead else stop", "stop"]
+    for expected in ("<b> [m/s] = change(x0)", "first allowed of: back, stop, ahead", "a guard"):
+        assert expected in words(drawn["graph0"])
+    assert drawn["node-0"].find("{*}polygon").get("stroke") == palette.GUARD
+    assert "guard" not in words(groups(policy)["graph0"])

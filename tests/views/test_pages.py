@@ -11,6 +11,7 @@ from PIL import Image
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, cartpole_policy, random_graph
+from tests.views.plants import Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.graph import Feature
 from treepolicy.graph.rules import format_rules
@@ -295,3 +296,56 @@ def test_both_pages_follow_the_dark_theme(visit, big_report, kind):
         tab.emulate_media(color_scheme=theme)
         brightness = np.asarray(Image.open(io.BytesIO(tab.screenshot())).convert("L"))
         assert np.mean(brightness < 60 if is_dark else brightness > 200) > 0.85
+
+
+def test_a_replay_shows_signals_guards_and_a_path_for_each_head(visit):
+    tab = visit(tp.replay(room_policy(), "replay.html", Room, seed=0))
+    tab.fill("#scrubber", "2")  # The warmth has gone 0, 1, 2 under the heater.
+    assert tab.text_content("#action") == "heater = on, vent = 0.5"
+    assert tab.locator(".definition").all_text_contents() == [
+        "= change(warmth)",
+        "= previous(heater == on)",
+    ]
+    assert tab.locator("#features .value").all_text_contents() == ["2 degC", "2", "1 K", "yes"]
+    assert tab.locator("#path .head b").all_text_contents() == ["heater", "vent"]
+    assert tab.locator("#path .answer").all_text_contents() == ["no", "yes", "yes", "yes"]
+    assert tab.locator("#path .guard").all_text_contents() == ["Guard: no frost"]
+    assert tab.locator(".active .leaf-number").all_text_contents() == ["1", "3"]
+    assert tab.locator("#lanes .current").all_text_contents() == [
+        "leaf 1: heater = on",
+        "leaf 3: vent",
+    ]
+    assert tab.locator("#lanes .value").all_text_contents()[5:7] == ["on", "0.5 m"]
+    # The heater's leaf changes at step 3, and at step 4 neither does.
+    assert [tab.keyboard.press("]") or step_of(tab) for _ in range(2)] == [3, 6]
+    tab.set_viewport_size(PHONE)
+    assert not spills_sideways(tab)
+
+
+def test_a_replay_shows_what_the_mask_allowed_and_what_the_leaf_preferred(visit):
+    tab = visit(tp.replay(gated_policy(), "replay.html", Gated, seed=4))
+    shown = []
+    for step in "01":
+        tab.fill("#scrubber", step)
+        parts = (".preferences b", ".preferences s", ".allowed")
+        shown.append([tab.locator(part).all_text_contents() for part in parts])
+    assert shown == [
+        [["left"], [], ["allowed: left, right"]],
+        [["right"], ["left"], ["allowed: right"]],
+    ]
+    assert tab.locator("#lanes .name").all_text_contents()[1] == "allowed: left"
+    assert tab.locator("#lanes .value").all_text_contents()[1] == "50.0%"
+
+
+def test_a_report_on_heads_and_signals_fits_a_phone_and_a_sheet(visit):
+    policy = room_policy().with_provenance(requirements=())
+    tab = visit(tp.report(policy, "report.html", Room, episodes=2))
+    assert "signal heating = previous(heater == on)" in tab.text_content("#rules pre")
+    assert tab.locator("#behaviour td:first-child").all_text_contents()[2:] == ["rise", "heating"]
+    tab.wait_for_selector(".leaf-number")
+    assert sorted(tab.locator(".scrolls .leaf-number").all_text_contents()) == list("01234")
+    for screen, media in ((PHONE, "screen"), (A4_TEXT, "print")):
+        tab.set_viewport_size(screen)
+        tab.emulate_media(media=media)
+        assert not spills_sideways(tab)
+        assert rule_text_pixels(tab, ".picture.scrolls") >= 9

@@ -8,6 +8,7 @@ from matplotlib.colors import to_hex
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, random_graph
+from tests.views.plants import Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError, UnsupportedError
@@ -158,3 +159,33 @@ def test_mistakes_are_named(homing):
         homing.plot_leaf_use(worst=10)
     with pytest.raises(UnsupportedError, match="Only a TreePolicy has leaves"):
         tp.evaluate("random", Walk, episodes=2).plot_leaf_use()
+
+
+def panel_of(figure, title):
+    (axes,) = (axes for axes in figure.axes if axes.get_title("left").startswith(title))
+    return axes
+
+
+def test_each_signal_and_head_has_a_panel_and_a_head_the_colours_of_its_own_leaves():
+    policy = room_policy().with_provenance(requirements=())
+    result = tp.evaluate(policy, Room(length=5), episodes=2, seed=0)
+    figure, shades = result.plot_trajectory(0), leaf_shades(policy)
+    titles = ("rise [K] = change(warmth)", "action: heater", "action: vent [m]")
+    rise, heater, vent = (panel_of(figure, title).collections[-1] for title in titles)
+    assert rise.get_offsets()[:, 1].tolist() == [0, 1, 1, 1, -1]
+    assert heater.get_offsets()[:, 1].tolist() == [1, 1, 1, 0, 0]
+    assert vent.get_offsets()[:, 1].tolist() == [0, 0.25, 0.5, 0.75, 0]
+    assert list(map(to_hex, heater.get_facecolors())) == [shades[n] for n in (0, 1, 1, 2, 2)]
+    assert list(map(to_hex, vent.get_facecolors())) == [shades[n] for n in (4, 3, 3, 3, 4)]
+
+    bars = result.plot_leaf_use().axes[0].containers[0]
+    assert sum(bar.get_width() for bar in bars) == pytest.approx(2)
+    _, regions = result.plot_regions("warmth", "rise").axes
+    cells = regions.images[0].get_array()
+    assert (cells[0] == cells[0, 0]).all() and (cells[0, 0] != cells[-1, 0]).any()
+
+
+def test_what_a_mask_forbids_is_grey():
+    figure = tp.evaluate(gated_policy(), Gated, episodes=1).plot_trajectory()
+    grey = ~panel_of(figure, "action (grey").collections[-1].get_array().mask
+    assert grey.tolist() == [[False, True, False, True], [False] * 4]

@@ -20,7 +20,8 @@ from treepolicy.files import PathLike
 from treepolicy.graph import TreePolicy
 from treepolicy.requirements.reading import read_requirements
 from treepolicy.teachers.resolver import default_name, kind_of, recorded_environment
-from treepolicy.views.diff import ClaimChange, Diff, Disagreement
+from treepolicy.views.diff import ClaimChange, Diff
+from treepolicy.views.disagreement import Disagreement
 
 
 def diff(

@@ -1,6 +1,7 @@
 """The colours of actions and leaves, the same in every picture, page and plot."""
 
 import colorsys
+from collections.abc import Iterable
 
 from treepolicy.graph import ClassLeaves, TreePolicy
 
@@ -8,6 +9,7 @@ INK = "#1f2933"
 MUTED = "#616e7c"
 LINE = "#9aa5b1"
 PAPER = "#f5f7fa"
+GUARD = "#c8452d"
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then five of Paul Tol's.
 _COLOURS = (
@@ -26,10 +28,17 @@ def colour(index: int) -> str:
 
 
 def leaf_colours(policy: TreePolicy) -> list[str]:
-    """For each leaf the colour of its action; a linear leaf has a colour of its own."""
-    leaves = policy.graph.leaves
-    indices = leaves.classes.tolist() if isinstance(leaves, ClassLeaves) else range(len(leaves))
-    return [colour(index) for index in indices]
+    """For each leaf, through all the graphs. Leaves that choose alike have the same colour."""
+    indices: list[int] = []
+    for graph in policy.graphs:
+        leaves, first = graph.leaves, max(indices, default=-1) + 1
+        own: Iterable[int] = range(len(leaves))
+        if isinstance(leaves, ClassLeaves) and policy.schema.masked:
+            own = map(sorted(set(leaves.preferences)).index, leaves.preferences)
+        elif isinstance(leaves, ClassLeaves):
+            own = leaves.classes.tolist()
+        indices += [first + index for index in own]
+    return list(map(colour, indices))
 
 
 def tint(hex_colour: str, strength: float = 0.25) -> str:

@@ -4,18 +4,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
-from treepolicy.analysis.disagreement import TOLERANCE, action_gaps
 from treepolicy.analysis.rule_changes import RuleChange
 from treepolicy.analysis.verdicts import Verdict
 from treepolicy.evaluation.comparison import Comparison
-from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.summaries import Estimate, size_of
 from treepolicy.exporters.captions import printable
 from treepolicy.graph import Feature, TreePolicy
 from treepolicy.graph.rules import format_number
 from treepolicy.phrasing import counted
+from treepolicy.views.disagreement import Disagreement, Example
 from treepolicy.views.pages import render
 
 MAX_LISTED_RULES = 60
@@ -28,6 +25,14 @@ class Line(NamedTuple):
     text: str
     mark: str = ""
     depth: int = 0
+
+
+class SignalChange(NamedTuple):
+    """Its expression in each policy, or None where it has none."""
+
+    name: str
+    before: str | None
+    after: str | None
 
 
 @dataclass(frozen=True)
@@ -55,72 +60,6 @@ class ClaimChange:
         return {"claim": self.claim, "change": self.change, "before": before, "after": after}
 
 
-@dataclass(frozen=True)
-class Example:
-    """A state that the policy `visited_by` reached, with each policy's action there."""
-
-    visited_by: str
-    seed: int
-    step: int
-    observation: dict[str, float]
-    before: Any
-    after: Any
-
-
-@dataclass(frozen=True)
-class Disagreement:
-    """Over the `states` of both policies' episodes, and then over those of each.
-
-    `tolerance` is the share of its range by which a continuous action may differ and still agree.
-    """
-
-    share: float
-    states: int
-    share_before: float
-    share_after: float
-    tolerance: float | None
-    example: Example | None
-
-    @classmethod
-    def of(cls, before: Evaluation, after: Evaluation) -> "Disagreement":
-        """The example is the largest gap. Among equals, it is the first in the episode whose
-        return changed most, which is where the two part.
-        """
-        old, new = before.policy, after.policy
-        assert old is not None and new is not None
-        traces = before.trace(), after.trace()
-        # As the environment gives them, since only one policy may read a state as digits.
-        entries = np.vstack([trace.schema.to_entries(trace.inputs) for trace in traces])
-        gaps, n_before = action_gaps(old, new, entries), len(traces[0].inputs)
-        example = None
-        if gaps.any():
-            moved = np.abs(after.returns - before.returns)
-            stakes = np.concatenate([trace.per_step(moved) for trace in traces])
-            row = int(np.lexsort((-stakes, -gaps))[0])
-            side = int(row >= n_before)
-            seeds = traces[side].per_step(traces[side].episodes.seeds)
-            seed = seeds[row - side * n_before]
-            names = (feature.name for feature in new.schema.features)
-            inputs = new.schema.decode(entries[[row]])[0]
-            observation = new.schema.unflatten(inputs)
-            example = Example(
-                (before, after)[side].name,
-                int(seed),
-                row - side * n_before - int(np.argmax(seeds == seed)),
-                dict(zip(names, inputs.tolist(), strict=True)),
-                *(np.asarray(p.act(observation)).tolist() for p in (old, new)),
-            )
-        differs = gaps > TOLERANCE
-        return cls(
-            float(differs.mean()),
-            len(gaps),
-            float(differs[:n_before].mean()),
-            float(differs[n_before:].mean()),
-            TOLERANCE if old.schema.actions.is_regression else None,
-            example,
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff:
     """`rules` is None if the graphs are too big to align.
@@ -137,6 +76,15 @@ class Diff:
     disagreement: Disagreement | None
     comparison: Comparison | None
 
+    @property
+    def signals(self) -> list[SignalChange]:
+        old, new = (
+            {signal.name: signal.expression for signal in policy.schema.signals}
+            for policy in (self.before, self.after)
+        )
+        both = (SignalChange(name, old.get(name), new.get(name)) for name in old | new)
+        return [change for change in both if change.before != change.after]
+
     def to_dict(self) -> dict[str, Any]:
         played = self.comparison.to_dict() if self.comparison else {}
         after, before = played.get("policies") or (
@@ -148,14 +96,20 @@ class Diff:
             "before": before,
             "after": after,
             "rules": None if self.rules is None else rules,
+            "signals": [change._asdict() for change in self.signals],
             "disagreement": self.disagreement and asdict(self.disagreement),
             "differences": played.get("differences", []),
             "claims": [claim.to_dict() for claim in self.claims],
         }
 
     def sections(self) -> dict[str, list[Line]]:
-        sections = {"Rules": list(self._rule_lines()), "Behaviour": list(self._behaviour_lines())}
-        return sections | ({"Claims": list(self._claim_lines())} if self.claims else {})
+        sections = {
+            "Signals": list(self._signal_lines()),
+            "Rules": list(self._rule_lines()),
+            "Behaviour": list(self._behaviour_lines()),
+            "Claims": list(self._claim_lines()),
+        }
+        return {title: lines for title, lines in sections.items() if lines}
 
     def __repr__(self) -> str:
         lines = ["From {} to {}".format(*self.names)]
@@ -167,11 +121,21 @@ class Diff:
     def _repr_html_(self) -> str:
         return render("diff.html", diff=self)
 
+    def _signal_lines(self) -> Iterator[Line]:
+        for name, before, after in self.signals:
+            if before and after:
+                yield Line(f"was {name} = {before}", "~")
+                yield Line(f"now {name} = {after}")
+            else:
+                yield Line(f"{name} = {before or after}", "+" if after else "-")
+
     def _rule_lines(self) -> Iterator[Line]:
         old, new = self.before, self.after
         yield Line(
             f"splits: {old.n_splits} -> {new.n_splits}, terms: {old.n_terms} -> {new.n_terms}"
         )
+        if old.schema.masked != new.schema.masked:
+            yield Line("It takes a mask.", "+" if new.schema.masked else "-")
         if not self.rules:
             is_same = self.rules is not None
             yield Line(
@@ -210,7 +174,7 @@ class Diff:
             yield from self._example_lines(found.example)
 
     def _example_lines(self, example: Example) -> Iterator[Line]:
-        lead = "The largest gap is" if self.after.schema.actions.is_regression else "One is"
+        lead = "One is" if self.after.schema.actions.is_choice.all() else "The largest gap is"
         yield Line(
             f"{lead} at step {example.step} of seed {example.seed}, in {example.visited_by}:"
         )
@@ -220,6 +184,10 @@ class Diff:
         ]
         more = ["..."] * (len(values) > MAX_LISTED_FEATURES)
         yield Line(" ".join(values[:MAX_LISTED_FEATURES] + more), depth=1)
+        if signals := [f"{n}={format_number(v, 9)}" for n, v in example.signals.items()]:
+            yield Line(f"signals: {' '.join(signals)}", depth=1)
+        if example.allowed is not None:
+            yield Line(f"allowed: {', '.join(example.allowed)}", depth=1)
         for word, policy, action in (
             ("was", self.before, example.before),
             ("now", self.after, example.after),

@@ -1,4 +1,4 @@
-"""Which features a plot or a page shows."""
+"""Which features and signals a plot or a page shows, by their places in `Schema.sources`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,27 +6,39 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import Feature, Schema
+from treepolicy.graph import Feature, Floats, Schema
 from treepolicy.phrasing import did_you_mean
+
+# What a signal reads gets this share of its influence, so that the signal comes first.
+_PASSED_ON = 0.5
+
+
+def source_values(trace: Trace) -> Floats:
+    """For each step the features as they were observed, and then the signals."""
+    return np.hstack([trace.inputs, trace.x[:, trace.schema.n_feature_columns :]])
 
 
 def features_by_influence(trace: Trace) -> list[int]:
-    """Every feature that rules may read, those that weigh most in the visited nodes first."""
-    columns = trace.schema.columns
-    influence = np.zeros(len(columns))
-    if trace.policy is not None:
-        graph = trace.policy.graph
+    """All that rules or signals may read, what weighs most in the visited nodes first."""
+    schema = trace.schema
+    influence = np.zeros(len(schema.columns))
+    for graph in trace.policy.graphs if trace.policy else ():
         visits = np.array([len(rows) + 1 for rows in graph.rows_at_nodes(trace.x)])
         effects = graph.magnitudes * (trace.x.std(axis=0) + 1e-12)
-        shares = effects / np.maximum(effects.sum(axis=1, keepdims=True), 1e-300)
-        influence = visits @ shares
-    sources = [column.source for column in columns]
-    totals = np.bincount(sources, influence)
-    return sorted(set(sources), key=lambda source: (-totals[source], source))
+        influence += visits @ (effects / np.maximum(effects.sum(axis=1, keepdims=True), 1e-300))
+    sources = [column.source for column in schema.columns]
+    totals, shown = np.bincount(sources, influence), set(sources)
+    first = len(schema.features)
+    for signal, tree in reversed(list(enumerate(schema.expressions, first))):
+        named = (node for node in tree.walk() if node.op in ("input", "signal"))
+        read = list({node.index + first * (node.op == "signal") for node in named})
+        totals[read] += _PASSED_ON * totals[signal]
+        shown.update(read)
+    return sorted(shown, key=lambda source: (-totals[source], source))
 
 
 def find_features(schema: Schema, names: Iterable[str]) -> list[int]:
-    places = {feature.name: place for place, feature in enumerate(schema.features)}
+    places = {feature.name: place for place, feature in enumerate(schema.sources)}
     found = []
     for name in names:
         if name not in places:
@@ -34,6 +46,12 @@ def find_features(schema: Schema, names: Iterable[str]) -> list[int]:
             raise InputError(f"There is no feature '{name}'.{hint}")
         found.append(places[name])
     return found
+
+
+def definition(schema: Schema, place: int) -> str:
+    """A signal's expression. A feature has none."""
+    signal = place - len(schema.features)
+    return schema.signals[signal].expression if signal >= 0 else ""
 
 
 def value_names(feature: Feature) -> Sequence[str]:

@@ -24,8 +24,9 @@ def plot_leaf_use(trace: Trace, worst: float = 0.1) -> Figure:
     n_worst = min(max(round(worst * len(returns)), 1), len(returns) - 1)
     is_worst = np.isin(np.arange(len(returns)), returns.argsort(kind="stable")[:n_worst])
     groups = {"worst": is_worst, "other": ~is_worst}
-    used = [leaves[trace.per_step(episodes)] for episodes in groups.values()]
-    shares = np.array([np.bincount(u, minlength=policy.graph.n_leaves) / len(u) for u in used])
+    labels = leaf_labels(policy)
+    used = [leaves[:, trace.per_step(episodes)] for episodes in groups.values()]
+    shares = np.array([np.bincount(u.ravel(), minlength=len(labels)) / u.shape[1] for u in used])
     excess = shares[0] - shares[1]
     visited = np.unique(leaves)
     shown = visited[np.argsort(-np.abs(excess[visited]), kind="stable")[:MAX_LEAVES]]
@@ -38,7 +39,6 @@ def plot_leaf_use(trace: Trace, worst: float = 0.1) -> Figure:
         label = f"the {name} {episodes.sum()}, mean return {returns[episodes].mean():.4g}"
         bars = axes.barh(rows + shift, share[shown], height=0.36, color=colour, label=label)
         axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=7.5, color=MUTED)
-    labels = leaf_labels(policy)
     axes.set_yticks(rows, [wrapped(labels[leaf]) for leaf in shown])
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0, labelcolor=INK)

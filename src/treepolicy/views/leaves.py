@@ -1,28 +1,39 @@
-"""The leaves as plots and pages show them: their labels and their colours."""
+"""The leaves as plots and pages show them: numbered through all graphs, with labels and colours."""
 
 from collections import Counter
 
+import numpy as np
+
 from treepolicy.errors import UnsupportedError
-from treepolicy.evaluation.trace import Trace
+from treepolicy.evaluation.trace import Trace, leaves_reached
 from treepolicy.exporters import palette
-from treepolicy.graph import Ints, TreePolicy
+from treepolicy.exporters.subgraphs import subgraphs
+from treepolicy.graph import Floats, Ints, TreePolicy
 
 _SHADES = (0.0, -0.4, 0.45, -0.65, 0.65)  # Above zero towards white, below towards black.
 
 
 def policy_and_leaves(trace: Trace, plot: str) -> tuple[TreePolicy, Ints]:
-    """The policy and its leaf at each step, or a refusal to draw `plot`."""
-    if trace.policy is None or trace.leaves is None:
+    """The policy and its `leaves_at` the steps, or a refusal to draw `plot`."""
+    if trace.policy is None:
         raise UnsupportedError(
             f"Only a TreePolicy has leaves, so only its evaluation can plot {plot}."
         )
-    return trace.policy, trace.leaves
+    return trace.policy, leaves_at(trace.policy, trace.x)
+
+
+def leaves_at(policy: TreePolicy, x: Floats) -> Ints:
+    """The leaf that each row reaches in each graph, as (graphs, rows)."""
+    return np.array([part.first_leaf + leaves_reached(part.graph, x) for part in subgraphs(policy)])
 
 
 def leaf_labels(policy: TreePolicy) -> list[str]:
-    leaves = policy.graph.leaves
-    names = (leaves.action_name(leaf, policy.schema.actions) for leaf in range(len(leaves)))
-    return [f"leaf {leaf}: {name}" if name else f"leaf {leaf}" for leaf, name in enumerate(names)]
+    labels = []
+    for part in subgraphs(policy):
+        for leaf in range(part.graph.n_leaves):
+            name = ", ".join(part.choices(leaf)) or part.title
+            labels.append(f"leaf {part.first_leaf + leaf}{': ' if name else ''}{name}")
+    return labels
 
 
 def leaf_shades(policy: TreePolicy) -> list[str]:

@@ -25,9 +25,10 @@ def limit_lines(policy: TreePolicy) -> list[LimitLine]:
     required = read_requirements(policy.schema, recorded=policy.provenance.requirements)
     noted = (
         line
-        for split, (terms, threshold, _, _) in enumerate(policy.graph.splits)
-        if policy.notes.get(split)
-        for line in _threshold(policy.schema, terms, threshold, policy.notes[split])
+        for part in policy.subpolicies
+        for split, (terms, threshold, _, _) in enumerate(part.graph.splits)
+        if part.notes.get(split)
+        for line in _threshold(policy.schema, terms, threshold, part.notes[split])
     )
     claimed = (line for claim in required.claims for line in _of_claim(policy.schema, claim))
     return [*noted, *claimed, *(line for limit in required.limits for line in _of_limit(limit))]

@@ -12,15 +12,22 @@ from matplotlib.figure import Figure
 
 from treepolicy.analysis.values import read_value
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.evaluation.trace import Trace, leaves_reached
+from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
+from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.graph import Feature, Floats, Ints, TreePolicy
-from treepolicy.views.features import features_by_influence, find_features, value_names
-from treepolicy.views.leaves import leaf_labels, leaf_shades, policy_and_leaves
+from treepolicy.views.features import (
+    features_by_influence,
+    find_features,
+    source_values,
+    value_names,
+)
+from treepolicy.views.leaves import leaf_labels, leaf_shades, leaves_at, policy_and_leaves
 from treepolicy.views.style import MUTED, new_figure, styled
 from treepolicy.views.trajectory import add_legend
 
 RESOLUTION = 400
+MAX_PANELS = 4
 MAX_DOTS = 3_000
 MAX_NAMED = 8
 MAX_CATEGORY_TICKS = 20
@@ -30,45 +37,60 @@ MAX_CATEGORY_TICKS = 20
 def plot_regions(
     trace: Trace, x: str | None = None, y: str | None = None, at: Mapping[str, Any] | None = None
 ) -> Figure:
-    """The background is a slice. A dot has the colour of the leaf that its state truly reached."""
+    """The background is a slice. A dot has the colour of the leaf that its state truly reached.
+
+    A signal is an axis like any feature. The graphs of the first few heads have a panel each.
+    """
     policy, leaves = policy_and_leaves(trace, "decision regions")
-    features = policy.schema.features
-    across, up = _choose_plane(trace, x, y)
-    held = np.quantile(trace.inputs, 0.5, axis=0, method="lower")  # A flag stays 0 or 1.
+    features, observed = policy.schema.sources, source_values(trace)
+    plane = _choose_plane(trace, policy, x, y)
+    held = np.quantile(observed, 0.5, axis=0, method="lower")  # A flag stays 0 or 1.
     for name, value in (at or {}).items():
         (place,) = find_features(policy.schema, [name])
         held[place] = read_value(features[place], value)
-    (xs, x_span), (ys, y_span) = (_grid(features[i], trace.inputs[:, i]) for i in (across, up))
+    across, up = plane
+    (xs, x_span), (ys, y_span) = (_grid(features[i], observed[:, i]) for i in plane)
     regions = _slice(policy, held, (across, xs), (up, ys))
 
-    shades = leaf_shades(policy)
-    figure = new_figure(8.0, 5.2)
-    axes = figure.subplots()
-    axes.imshow(_paint(regions, shades), extent=(*x_span, *y_span), origin="lower", aspect="auto")
+    shades, parts = leaf_shades(policy), subgraphs(policy)[:MAX_PANELS]
     rng = np.random.default_rng(0)
-    dots = rng.permutation(len(leaves))[:MAX_DOTS]
-    places = [_scattered(features[i], trace.inputs[dots, i], rng) for i in (across, up)]
-    colours = [shades[leaf] for leaf in leaves[dots]]
-    axes.scatter(places[0], places[1], c=colours, s=7, alpha=0.8, linewidths=0)
-    axes.set(xlim=x_span, ylim=y_span, title="Decision regions and visited states")
-    _label(axes.xaxis, features[across])
-    _label(axes.yaxis, features[up])
-    add_legend(figure, np.append(leaves, regions), leaf_labels(policy), shades)
-    figure.supxlabel(_caption(policy, held, {across, up}), color=MUTED, fontsize=8)
+    dots = rng.permutation(len(observed))[:MAX_DOTS]
+    places = [_scattered(features[i], observed[dots, i], rng) for i in plane]
+    figure = new_figure(8.0, 2.4 + 2.8 * len(parts))
+    panels = figure.subplots(len(parts), sharex=True, squeeze=False)[:, 0]
+    for axes, part, cells, reached in zip(panels, parts, regions, leaves, strict=False):
+        axes.imshow(_paint(cells, shades), extent=(*x_span, *y_span), origin="lower", aspect="auto")
+        colours = [shades[leaf] for leaf in reached[dots]]
+        axes.scatter(places[0], places[1], c=colours, s=7, alpha=0.8, linewidths=0)
+        title = f"Decision regions of {part.title}" if part.title else "Decision regions"
+        axes.set(xlim=x_span, ylim=y_span, title=f"{title} and visited states")
+        _label(axes.yaxis, features[up])
+    _label(panels[-1].xaxis, features[across])
+    present = np.append(leaves[: len(parts)], regions[: len(parts)])
+    add_legend(figure, present, leaf_labels(policy), shades)
+    figure.supxlabel(_caption(policy, held, set(plane)), color=MUTED, fontsize=8)
     return figure
 
 
-def _choose_plane(trace: Trace, x: str | None, y: str | None) -> tuple[int, int]:
+def _choose_plane(
+    trace: Trace, policy: TreePolicy, x: str | None, y: str | None
+) -> tuple[int, int]:
     """The features named, or else those with most influence, numbers before flags."""
     named = find_features(trace.schema, [name for name in (x, y) if name is not None])
     if len(set(named)) < len(named):
         raise InputError(f"x and y are both '{x}'. Name two different features.")
-    spare = [place for place in features_by_influence(trace) if place not in named]
-    spare.sort(key=lambda place: not trace.schema.features[place].is_numeric)
+    sources, read = trace.schema.sources, _read_by_splits(policy)
+    spare = [p for p in features_by_influence(trace) if p not in named and not sources[p].excluded]
+    spare.sort(key=lambda place: (not sources[place].is_numeric, place not in read))
     if len(named) + len(spare) < 2:
         raise UnsupportedError("Decision regions need two features, but this policy reads one.")
     first, second = (named + spare)[:2] if named else sorted(spare[:2])
     return (second, first) if x is None and y is not None else (first, second)
+
+
+def _read_by_splits(policy: TreePolicy) -> set[int]:
+    weights = np.vstack([graph.weights for graph in policy.graphs])
+    return {policy.schema.columns[i].source for i in np.flatnonzero(weights.any(axis=0))}
 
 
 def _grid(feature: Feature, visited: Floats) -> tuple[Floats, tuple[float, float]]:
@@ -87,14 +109,14 @@ def _grid(feature: Feature, visited: Floats) -> tuple[Floats, tuple[float, float
 def _slice(
     policy: TreePolicy, held: Floats, across: tuple[int, Floats], up: tuple[int, Floats]
 ) -> Ints:
-    """The leaf of each cell, a row at a time: a whole grid of one-hot columns may not fit."""
+    """Each graph's leaf in each cell, a row at a time: a grid of one-hot columns may not fit."""
     inputs = np.tile(held, (len(across[1]), 1))
     inputs[:, across[0]] = across[1]
     rows = []
     for height in up[1]:
         inputs[:, up[0]] = height
-        rows.append(leaves_reached(policy.graph, policy.schema.encode_inputs(inputs)))
-    return np.array(rows)
+        rows.append(leaves_at(policy, policy.schema.signals_as_inputs.encode_inputs(inputs)))
+    return np.stack(rows, axis=1)
 
 
 def _paint(regions: Ints, shades: list[str]) -> Floats:
@@ -120,8 +142,7 @@ def _label(axis: Axis, feature: Feature) -> None:
 
 
 def _caption(policy: TreePolicy, held: Floats, plane: set[int]) -> str:
-    columns, features = policy.schema.columns, policy.schema.features
-    read = {columns[i].source for i in np.flatnonzero(policy.graph.weights.any(axis=0))}
+    features, read = policy.schema.sources, _read_by_splits(policy)
     others = [f"{features[i].name}={held[i]:.3g}" for i in sorted(read - plane)]
     if not others:
         return "The splits read no other feature, so the regions are exact."

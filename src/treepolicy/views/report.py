@@ -1,6 +1,7 @@
 """The report: the evidence for one policy, on one page."""
 
 import itertools
+import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from treepolicy.phrasing import counted
 from treepolicy.resources import versions
 from treepolicy.views.diff import Diff
 from treepolicy.views.downloads import Downloads
-from treepolicy.views.features import features_by_influence
+from treepolicy.views.features import features_by_influence, source_values
 from treepolicy.views.history import linked_history, phrases
 from treepolicy.views.leaves import policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
@@ -130,12 +131,12 @@ def _plot(figure: Figure, caption: str) -> _Plot:
 
 
 def _behaviour(evaluation: Evaluation) -> list[_Plot]:
-    caption = "The worst episode, coloured by the leaf that acted."
+    caption = "The worst episode. A colour is the leaf that acted."
     plots = [_plot(evaluation.plot_trajectory(), caption)]
     if len(evaluation.seeds) > 1:
         caption = "A leaf that the worst episodes favour is a place to look for their cause."
         plots.append(_plot(evaluation.plot_leaf_use(), caption))
-    if len(features_by_influence(evaluation.trace())) > 1:
+    if len({column.source for column in evaluation.trace().schema.columns}) > 1:
         caption = "The rules, seen over two of the features that sway them most."
         plots.append(_plot(evaluation.plot_regions(), caption))
     return plots
@@ -143,22 +144,23 @@ def _behaviour(evaluation: Evaluation) -> list[_Plot]:
 
 def _features(trace: Trace) -> Table:
     """The range of states that the evidence covers."""
-    rows = []
+    rows, sources, observed = [], trace.schema.sources, source_values(trace)
     for place in sorted(features_by_influence(trace)[:MAX_FEATURE_ROWS]):
-        feature, values = trace.schema.features[place], trace.inputs[:, place]
+        feature, values = sources[place], observed[:, place]
         ranges = ((values.min(), values.max()), feature.bounds)
-        visited, declared = (Cell(" to ".join(map(_number, ends))) for ends in ranges)
+        visited, declared = (Cell(_range(*ends)) for ends in ranges)
         clamp = "clamped to [{:.4g}, {:.4g}]".format(*feature.clamp) if feature.clamp else ""
         rows.append([Cell(feature.name, clamp), Cell(feature.unit), visited, declared])
     title = "The episodes are evidence only for the states that they visited"
-    if len(rows) < len(trace.schema.features):
-        title += f" ({len(rows)} of {len(trace.schema.features)} features shown)"
+    if len(rows) < len(sources):
+        title += f" ({len(rows)} of {len(sources)} features shown)"
     return Table(title, ["feature", "unit", "visited", "declared"], rows)
 
 
-def _number(value: float) -> str:
+def _range(low: float, high: float) -> str:
     """Four digits, or every whole one."""
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    ends = (f"{end:.0f}" if 1e4 <= abs(end) < 1e12 else f"{end:.4g}" for end in (low, high))
+    return "any" if (low, high) == (-math.inf, math.inf) else " to ".join(ends)
 
 
 def _setting(env: str | None, recorded: Provenance) -> str:

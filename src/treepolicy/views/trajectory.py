@@ -7,16 +7,36 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
 from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
-from treepolicy.graph import DiscreteActions, Feature, Floats, Ints
-from treepolicy.views.features import features_by_influence, find_features, value_names
-from treepolicy.views.leaves import leaf_labels, leaf_shades
+from treepolicy.graph import Floats, Ints, Schema
+from treepolicy.graph.names import with_unit
+from treepolicy.views.actuators import Actuator, actuators
+from treepolicy.views.features import (
+    definition,
+    features_by_influence,
+    find_features,
+    source_values,
+    value_names,
+)
+from treepolicy.views.leaves import leaf_labels, leaf_shades, leaves_at
 from treepolicy.views.limit_lines import LimitLine, limit_lines
-from treepolicy.views.style import ACCENT, INK, WARNING, new_figure, shortened, styled, wrapped
+from treepolicy.views.style import (
+    ACCENT,
+    GRID,
+    INK,
+    MUTED,
+    WARNING,
+    new_figure,
+    shortened,
+    styled,
+    wrapped,
+)
 
 DEFAULT_FEATURES = 5
 MAX_LEGEND = 12
@@ -29,7 +49,8 @@ _TIME_UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 class _Panel(NamedTuple):
     """An action `is_held` until the next step. `ticks` names the values 0, 1, ... of a choice.
 
-    The panel shows the limits on any of `names`.
+    The panel shows the limits on any of `names`. An action has its `head`, and under a mask what
+    was `allowed`.
     """
 
     names: Collection[str]
@@ -37,6 +58,8 @@ class _Panel(NamedTuple):
     values: Floats
     is_held: bool = False
     ticks: Sequence[str] = ()
+    head: int | None = None
+    allowed: NDArray[np.bool_] | None = None
 
     @property
     def height(self) -> float:
@@ -50,14 +73,14 @@ def plot_trajectory(
     *,
     step_seconds: float | None = None,
 ) -> Figure:
-    """A panel for each feature, action and measure, then one for the return.
+    """A panel for each feature, signal, actuator and measure, then one for the return.
 
     The policy's limits are drawn as lines. With `step_seconds` the axis is real time.
     """
     limits = limit_lines(trace.policy) if trace.policy else []
     panels = _panels(trace, features, {limit.name for limit in limits})
     groups, labels, colours = _groups(trace)
-    time_label, step = _time_axis(len(groups), step_seconds)
+    time_label, step = _time_axis(len(trace.rewards), step_seconds)
     across = 1 if len(panels) <= MAX_PANELS_DOWN else 2
     down = math.ceil(len(panels) / across)
     heights = [max(panel.height for panel in panels[row::down]) for row in range(down)]
@@ -65,7 +88,8 @@ def plot_trajectory(
     grid = figure.subplots(down, across, sharex=True, squeeze=False, height_ratios=heights)
     places = list(grid.T.flat)
     for axes, panel in zip(places, panels, strict=False):
-        _draw_line(axes, panel, step, [colours[group] for group in groups])
+        own = 0 if len(groups) == 1 else panel.head  # No one graph accounts for a feature.
+        _draw_line(axes, panel, step, [MUTED] if own is None else [colours[g] for g in groups[own]])
         _draw_limits(axes, [limit for limit in limits if limit.name in panel.names])
         axes.set_title(panel.title, fontsize=8.5, fontweight="normal", color=INK, pad=3)
     for unused in places[len(panels) :]:
@@ -95,27 +119,32 @@ def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[st
 
 
 def _panels(trace: Trace, features: Sequence[str] | None, limited: set[str]) -> list[_Panel]:
-    schema, actions = trace.schema, trace.schema.actions
+    schema, observed = trace.schema, source_values(trace)
     if features is None:
-        with_limits = (i for i, feature in enumerate(schema.features) if feature.name in limited)
+        with_limits = (i for i, feature in enumerate(schema.sources) if feature.name in limited)
         chosen = sorted({*features_by_influence(trace)[:DEFAULT_FEATURES], *with_limits})
     else:
         chosen = find_features(schema, [features] if isinstance(features, str) else features)
-    panels = [_feature_panel(schema.features[i], trace.inputs[:, i]) for i in chosen]
-    if isinstance(actions, DiscreteActions):
-        taken = actions.encode(trace.actions).argmax(axis=1).astype(np.float64)
-        panels.append(_Panel((), "action", taken, True, actions.names))
-    else:
-        outputs = zip(actions.names, actions.labels, trace.actions.T, strict=True)
-        panels += [_Panel((), f"action: {label}", taken, True) for name, label, taken in outputs]
+    panels = [_feature_panel(schema, place, observed[:, place]) for place in chosen]
+    panels += map(_action_panel, actuators(trace))
     panels += [p for key in trace.measures for p in _measure_panels(key, trace, limited)]
     return [*panels, _Panel({"return"}, "return so far", trace.rewards.cumsum())]
 
 
-def _feature_panel(feature: Feature, values: Floats) -> _Panel:
+def _feature_panel(schema: Schema, place: int, values: Floats) -> _Panel:
+    feature, expression = schema.sources[place], definition(schema, place)
+    title = f"{feature.label} = {shortened(expression, 44)}" if expression else feature.label
     if not value_names(feature):
-        return _Panel({feature.name}, feature.label, values)
-    return _Panel((), feature.label, values - feature.start, True, value_names(feature))
+        return _Panel({feature.name}, title, values)
+    return _Panel((), title, values - feature.start, True, value_names(feature))
+
+
+def _action_panel(actuator: Actuator) -> _Panel:
+    head, name, unit, values, choices, allowed = actuator
+    title = "action" if name == "action" and choices else f"action: {with_unit(name, unit)}"
+    if allowed is not None:
+        title += " (grey: not allowed)"
+    return _Panel((), title, values, True, choices, head, allowed)
 
 
 def _measure_panels(key: str, trace: Trace, limited: set[str]) -> list[_Panel]:
@@ -137,14 +166,18 @@ def _time_axis(n_steps: int, step_seconds: float | None) -> tuple[str, float]:
 
 
 def _groups(trace: Trace) -> tuple[Ints, list[str], list[str]]:
-    """Each step's group, and the groups' labels and colours. Without leaves, actions serve."""
-    actions = trace.schema.actions
-    if trace.policy is not None and trace.leaves is not None:
-        return trace.leaves, leaf_labels(trace.policy), leaf_shades(trace.policy)
-    if isinstance(actions, DiscreteActions):
-        indices = np.array([actions.values.index(value) for value in trace.actions.tolist()])
-        return indices, list(actions.names), list(map(palette.colour, range(len(actions.names))))
-    return np.zeros(len(trace.rewards), dtype=np.int64), [], [ACCENT]
+    """Each step's group in each graph, with labels and colours. Without leaves, actions serve."""
+    if trace.policy is not None:
+        return (
+            leaves_at(trace.policy, trace.x),
+            leaf_labels(trace.policy),
+            leaf_shades(trace.policy),
+        )
+    first, *others = actuators(trace)
+    if first.choices and not others:
+        colours = list(map(palette.colour, range(len(first.choices))))
+        return first.values[None].astype(np.int64), list(first.choices), colours
+    return np.zeros((1, len(trace.rewards)), dtype=np.int64), [], [ACCENT]
 
 
 def _draw_line(axes: Axes, panel: _Panel, step: float, colours: list[str]) -> None:
@@ -166,6 +199,10 @@ def _draw_line(axes: Axes, panel: _Panel, step: float, colours: list[str]) -> No
         named = named[:: math.ceil(len(named) / MAX_NAMED_TICKS)]
         axes.set_yticks(named, [shortened(panel.ticks[value], 20) for value in named])
         axes.set_ylim(named[0] - 0.5, max(named[-1], taken[-1]) + 0.5)
+    if panel.allowed is not None:
+        edges = step * np.arange(len(values) + 1), np.arange(len(panel.ticks) + 1) - 0.5
+        forbidden = np.ma.masked_equal(~panel.allowed.T, False)
+        axes.pcolormesh(*edges, forbidden, cmap=ListedColormap([GRID]), zorder=0.4, rasterized=True)
 
 
 def _draw_limits(axes: Axes, limits: Sequence[LimitLine]) -> None:

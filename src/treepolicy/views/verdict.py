@@ -95,4 +95,5 @@ def _against(ours: Evaluation, baseline: Evaluation) -> Finding:
 def _size(policy: TreePolicy) -> Finding:
     answer = f"{counted(policy.n_terms, 'term')}, {counted(policy.n_splits, 'split')}"
     asked = f"A step passes {policy.mean_path_length or 0:.1f} splits on average."
-    return Finding("Size", answer, f"A term is a non-zero weight. {asked}", "rules")
+    term = "A term is a non-zero weight" + ", or a name in a signal" * bool(policy.schema.signals)
+    return Finding("Size", answer, f"{term}. {asked}", "rules")

@@ -1,5 +1,5 @@
 """A policy as a picture for a paper. In SVG, node N has the id `node-N`, and the edges that leave
-it `edge-N-yes` and `edge-N-no`.
+it `edge-N-yes` and `edge-N-no`. Leaf L has the class `leaf-L`.
 """
 
 from treepolicy.exporters.picture.dot import to_dot

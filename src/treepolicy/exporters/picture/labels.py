@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from treepolicy.exporters.picture.markup import bold, cell, row, small, stack, table, text
-from treepolicy.graph import ContinuousActions, Floats, LinearLeaves, TreePolicy
+from treepolicy.exporters.picture.markup import bold, cell, more, row, small, stack, table, text
+from treepolicy.exporters.subgraphs import Subgraph
+from treepolicy.graph import ContinuousActions, Floats, LinearLeaves
 from treepolicy.graph.names import with_unit
 from treepolicy.graph.rules import NodeFormatter
-from treepolicy.phrasing import counted
 
 MAX_TERMS = 32
 MAX_OUTPUTS = 8
@@ -22,9 +22,9 @@ _NO_SIGN = "   "  # As wide as "+ ".
 class Labels:
     """Writes labels as markup, and notes whether any number in them was rounded."""
 
-    def __init__(self, policy: TreePolicy, digits: int | None) -> None:
-        self._graph, self._schema = policy.graph, policy.schema
-        self._formatter = NodeFormatter(policy, digits)
+    def __init__(self, part: Subgraph, digits: int | None) -> None:
+        self._part, self._graph, self._schema = part, part.graph, part.policy.schema
+        self._formatter = NodeFormatter(part.policy, digits)
         self.has_rounded = False
 
     def question(self, split: int) -> str:
@@ -47,21 +47,39 @@ class Labels:
         ]
         if line := _on_one_line(addends):
             return stack(f"{line} {comparison}")
-        return stack(_as_table(addends), _more(len(terms) - MAX_TERMS, "term"), bold(comparison))
+        return stack(_as_table(addends), more(len(terms) - MAX_TERMS, "term"), bold(comparison))
 
     def leaf(self, leaf: int) -> str:
+        """The choices, and then the equations of each head that has numbers."""
         leaves, actions = self._graph.leaves, self._schema.actions
-        if isinstance(leaves, LinearLeaves) and isinstance(actions, ContinuousActions):
-            return self._equations(leaves, leaf, actions)
-        return bold(text(self._formatter.leaf(leaf)[0]))
+        if not isinstance(leaves, LinearLeaves):
+            first, *others = map(text, self._part.preferences(leaf))
+            rest = (f"else {bold(name)}" for name in others[: MAX_OUTPUTS - 1])
+            return (
+                stack(bold(first), *rest, more(len(others) + 1 - MAX_OUTPUTS, "action"))
+                if others
+                else bold(first)
+            )
+        lines = [bold(text(choice)) for choice in self._part.choices(leaf)]
+        lines += [
+            self._equations(leaves, leaf, head, own)
+            for head, own in zip(actions.heads, actions.slices, strict=True)
+            if isinstance(head, ContinuousActions)
+        ]
+        if len(lines) == 1:
+            return lines[0]
+        return stack(*lines[:MAX_OUTPUTS], more(len(lines) - MAX_OUTPUTS, "head"), align="left")
 
-    def _equations(self, leaves: LinearLeaves, leaf: int, actions: ContinuousActions) -> str:
+    def _equations(
+        self, leaves: LinearLeaves, leaf: int, actions: ContinuousActions, own: slice
+    ) -> str:
         """A sum for each action. Dense ones share a table, with the features at the side."""
-        weights, biases = leaves.weights[leaf, :MAX_OUTPUTS], leaves.biases[leaf, :MAX_OUTPUTS]
+        outputs = slice(own.start, min(own.stop, own.start + MAX_OUTPUTS))
+        weights, biases = leaves.weights[leaf, outputs], leaves.biases[leaf, outputs]
         columns = np.flatnonzero(weights.any(axis=0)).tolist()
         shown = columns[:MAX_TERMS]
         headings = [f"{text(label)} =" for label in actions.labels[:MAX_OUTPUTS]]
-        finer = [self._formatter.for_sum(*one) for one in leaves.equations[leaf][:MAX_OUTPUTS]]
+        finer = [self._formatter.for_sum(*one) for one in leaves.equations[leaf][outputs]]
         if len(weights) == 1 or np.count_nonzero(weights) <= _MOST_ROWS_A_FEATURE * len(columns):
             sums = zip(headings, weights, biases, finer, strict=True)
             lines = [stack(*(self._equation(*one, shown) for one in sums), align="left")]
@@ -73,11 +91,16 @@ class Labels:
             rows += [self._addends(biases, finer)] if biases.any() else []
             heading = "".join(_left(bold(f"{heading}  ")) for heading in headings)
             lines = [table(map(row, [heading, *rows]))]
+        constants = leaves.biases[leaf, own]
+        is_as_written = (
+            not leaves.weights[leaf, own].any()
+            and (actions.apply_rule(constants) == constants).all()
+        )
         return stack(
             *lines,
-            _more(len(columns) - MAX_TERMS, "feature"),
-            _more(len(actions.names) - MAX_OUTPUTS, "action"),
-            self._output_rule(actions),
+            more(len(columns) - MAX_TERMS, "feature"),
+            more(len(actions.names) - MAX_OUTPUTS, "action"),
+            "" if is_as_written else self._output_rule(actions),
         )
 
     def _equation(
@@ -145,10 +168,6 @@ def _as_table(addends: list[tuple[str, str]]) -> str:
 
 def _left(markup: str) -> str:
     return cell(markup, align="left")
-
-
-def _more(count: int, noun: str) -> str:
-    return f"<i>… and {counted(count, f'more {noun}')}</i>" if count > 0 else ""
 
 
 def _in_columns(items: list[str]) -> list[str]:

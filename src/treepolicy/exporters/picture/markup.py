@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from treepolicy.exporters.captions import printable
 from treepolicy.exporters.palette import MUTED
+from treepolicy.phrasing import counted
 
 MAX_TEXT_LENGTH = 200
 SMALL_SIZE = 9.5
@@ -41,3 +42,8 @@ def table(rows: Iterable[str]) -> str:
 def stack(*lines: str, align: str = "center") -> str:
     """The lines that are not empty, one above the other."""
     return table(row(cell(line, align=align)) for line in lines if line)
+
+
+def more(count: int, noun: str) -> str:
+    """Says what was left out, if anything was."""
+    return f"<i>… and {counted(count, f'more {noun}')}</i>" if count > 0 else ""

@@ -10,7 +10,23 @@ _MOST_SPLITS_IF_CUT = 15  # Cut branches all end side by side, so the picture is
 _TERMS_ON_A_PAGE = 700
 
 
-def readable_splits(graph: Graph) -> int:
+def split_limits(graphs: Sequence[Graph], max_splits: int | None) -> list[int]:
+    """How many splits of each graph to show. The largest are cut first, and none to nothing."""
+    if max_splits is None:
+        wanted, max_splits = (
+            [min(g.n_splits, _readable_splits(g)) for g in graphs],
+            2 * _MOST_SPLITS,
+        )
+    else:
+        wanted = [graph.n_splits for graph in graphs]
+    fitting = (
+        most for most in range(max_splits, 0, -1) if sum(min(n, most) for n in wanted) <= max_splits
+    )
+    most = next(fitting, 1)
+    return [min(n, most) for n in wanted]
+
+
+def _readable_splits(graph: Graph) -> int:
     """How many splits fit on a page: fewer, the more terms they and their leaves hold."""
     fitting = _TERMS_ON_A_PAGE * graph.n_splits // max(graph.n_terms, 1)
     room = min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS)

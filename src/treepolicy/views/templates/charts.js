@@ -24,14 +24,16 @@ function addRow(parent, name, length) {
   return { label, chart, value: add(row, "span", "value") };
 }
 
-function drawCurve(chart, values) {
+// A choice `isHeld` until the next step.
+function drawCurve(chart, values, isHeld) {
   const low = values.reduce((a, b) => Math.min(a, b));
   const high = values.reduce((a, b) => Math.max(a, b));
   const y = (value) => (high > low ? 0.92 - (0.84 * (value - low)) / (high - low) : 0.5);
   if (low < 0 && high > 0) {
     addSvg(chart, "line", { class: "zero", x2: values.length, y1: y(0), y2: y(0) });
   }
-  const points = values.map((value, step) => `${step + 0.5},${y(value)}`).join(" ");
+  const offsets = isHeld ? [0, 1] : [0.5];
+  const points = values.flatMap((value, step) => offsets.map((at) => `${step + at},${y(value)}`)).join(" ");
   addSvg(chart, "polyline", { class: "curve", points });
   addSvg(chart, "title").textContent = `from ${formatNumber(low)} to ${formatNumber(high)}`;
 }

@@ -8,9 +8,8 @@ function addSvg(parent, tag, attributes = {}) {
 
 // Plots and timelines call a leaf by its number, so the picture shows those numbers.
 function numberLeaves(picture) {
-  for (const node of picture.querySelectorAll(".node")) {
-    const leaf = Number(node.id.split("-").pop()) - Number(picture.dataset.splits);
-    if (leaf < 0) continue;
+  for (const node of picture.querySelectorAll(".node[class*='leaf-']")) {
+    const leaf = Number(node.getAttribute("class").match(/leaf-(\d+)/)[1]);
     const { x, y } = node.getBBox();
     const badge = addSvg(node, "g", { class: "leaf-number" });
     addSvg(badge, "circle", { cx: x + 2, cy: y + 1, r: leaf < 100 ? 6.5 : 9 });

@@ -1,15 +1,19 @@
 
 const MAX_LANES = 8;
+const MAX_ACTUATORS = 12;
 const LEAST_LEGIBLE_SCALE = 0.82; // Pixels to a point: the rules are then 9 px high.
 
 const byId = (id) => document.getElementById(id);
-const { nSplits, splits, leaves, features, steps, frames, stride } = JSON.parse(
+// There is a route for each graph, with its path and its leaf at each step.
+const { routes, splits, leaves, features, actuators, actions, rewards, frames, stride } = JSON.parse(
   byId("episode").textContent,
 );
-const length = steps.leaf.length;
+const length = rewards.length;
+const masked = actuators.find((actuator) => actuator.allowed);
 const scrubber = byId("scrubber");
 const updates = []; // Each is called with the step to show.
 let timer = null;
+let followed = routes[0];
 
 const current = () => Number(scrubber.value);
 
@@ -18,43 +22,67 @@ function show(wanted) {
   for (const update of updates) update(current());
 }
 
-function buildCurve(parent, name, values, describe = formatNumber) {
+function buildCurve(parent, name, values, describe = formatNumber, isHeld = false) {
   const row = addRow(parent, name, length);
-  drawCurve(row.chart, values);
+  drawCurve(row.chart, values, isHeld);
   const texts = values.map((value) => describe(value));
   // Room for the longest, so that no unit is cut off and no chart moves.
   const room = Number(parent.style.getPropertyValue("--longest"));
   parent.style.setProperty("--longest", texts.reduce((n, text) => Math.max(n, text.length), room));
   updates.push((step) => (row.value.textContent = texts[step]));
+  return row;
+}
+
+function buildQuantity(parent, { name, unit, values, categories, definition }) {
+  const describe = (value) => categories[value] ?? `${formatNumber(value)} ${unit}`.trim();
+  const { label } = buildCurve(parent, name, values, describe, Object.keys(categories).length > 0);
+  if (definition) add(label, "small", "definition", `= ${definition}`).title = definition;
+}
+
+// `marks` pairs some steps with their colour.
+function buildLane(name, marks, isCurrent) {
+  const row = addRow(byId("lanes"), name, length);
+  const count = marks.reduce((sum, [steps]) => sum + steps.length, 0);
+  row.chart.classList.add("lane", "drawn");
+  row.value.textContent = `${((100 * count) / length).toFixed(1)}%`;
+  for (const [steps, colour] of marks) drawMarks(row.chart, steps, colour);
+  updates.push((step) => row.label.classList.toggle("current", isCurrent(step)));
 }
 
 // The most used leaves get a lane each, and the others share the last.
-function buildLanes() {
-  const visits = new Map(Object.keys(leaves).map((leaf) => [Number(leaf), []]));
-  steps.leaf.forEach((leaf, step) => visits.get(leaf).push(step));
+function buildLeafLanes(route) {
+  const most = Math.max(3, Math.ceil(MAX_LANES / routes.length));
+  const visits = new Map(route.leaf.map((leaf) => [leaf, []]));
+  route.leaf.forEach((leaf, step) => visits.get(leaf).push(step));
   const byUse = [...visits.keys()].sort((a, b) => visits.get(b).length - visits.get(a).length);
-  const others = byUse.splice(byUse.length > MAX_LANES ? MAX_LANES - 1 : MAX_LANES);
+  const others = byUse.splice(byUse.length > most ? most - 1 : most);
   const lanes = byUse.sort((a, b) => a - b).map((leaf) => [leaves[leaf].label, [leaf]]);
   if (others.length) lanes.push([`${others.length} other leaves`, others]);
   for (const [name, members] of lanes) {
-    const row = addRow(byId("lanes"), name, length);
-    const count = members.reduce((sum, leaf) => sum + visits.get(leaf).length, 0);
-    row.chart.classList.add("lane", "drawn");
-    row.value.textContent = `${((100 * count) / length).toFixed(1)}%`;
-    for (const leaf of members) drawMarks(row.chart, visits.get(leaf), leaves[leaf].colour);
-    updates.push((step) => row.label.classList.toggle("current", members.includes(steps.leaf[step])));
+    const marks = members.map((leaf) => [visits.get(leaf), leaves[leaf].colour]);
+    buildLane(name, marks, (step) => members.includes(route.leaf[step]));
+  }
+}
+
+// A lane for each action that was ever forbidden, if there is room for them all.
+function buildMaskLanes({ categories, allowed }) {
+  const lanes = categories
+    .map((name, choice) => [name, choice, [...allowed.keys()].filter((step) => allowed[step].includes(choice))])
+    .filter(([, , steps]) => steps.length < length);
+  if (lanes.length > MAX_ACTUATORS) return;
+  for (const [name, choice, steps] of lanes) {
+    buildLane(`allowed: ${name}`, [[steps, "var(--muted)"]], (step) => allowed[step].includes(choice));
   }
 }
 
 function buildCharts() {
   let total = 0;
-  buildLanes();
-  buildCurve(byId("lanes"), "reward", steps.reward);
-  buildCurve(byId("lanes"), "return so far", steps.reward.map((reward) => (total += reward)));
-  for (const { name, unit, values, categories } of features) {
-    const describe = (value) => categories[value] ?? `${formatNumber(value)} ${unit}`.trim();
-    buildCurve(byId("features"), name, values, describe);
-  }
+  routes.slice(0, MAX_ACTUATORS).forEach(buildLeafLanes);
+  if (masked) buildMaskLanes(masked);
+  for (const actuator of actuators.slice(0, MAX_ACTUATORS)) buildQuantity(byId("lanes"), actuator);
+  buildCurve(byId("lanes"), "reward", rewards);
+  buildCurve(byId("lanes"), "return so far", rewards.map((reward) => (total += reward)));
+  for (const feature of features) buildQuantity(byId("features"), feature);
   for (const chart of document.querySelectorAll(".chart")) {
     const cursor = addSvg(chart, "line", { class: "cursor", y2: 1 });
     updates.push((step) => cursor.setAttribute("transform", `translate(${step + 0.5})`));
@@ -68,15 +96,18 @@ function chooseLayout() {
 }
 
 function measureReaches() {
-  for (const [id, value] of steps.path.flat()) {
+  for (const [id, value] of routes.flatMap((route) => route.path.flat())) {
     const split = splits[id];
     split.reach = Math.max(split.reach ?? 0, Math.abs(value - split.threshold));
   }
 }
 
 function lightPath(step) {
-  const ids = steps.path[step].flatMap(([id, , yes]) => [`node-${id}`, `edge-${id}-${yes ? "yes" : "no"}`]);
-  const active = new Set([...ids, `node-${nSplits + steps.leaf[step]}`]);
+  const ids = routes.flatMap(({ path, leaf }) => [
+    ...path[step].flatMap(([id, , yes]) => [`node-${id}`, `edge-${id}-${yes ? "yes" : "no"}`]),
+    `node-${leaves[leaf[step]].node}`,
+  ]);
+  const active = new Set(ids);
   for (const element of document.querySelectorAll(".node, .edge")) {
     element.classList.toggle("active", active.has(element.id));
   }
@@ -91,30 +122,64 @@ function compare(value, { threshold, yesIsAbove }, yes) {
   return `${formatNumber(value, digits)} ${relation} ${formatNumber(threshold, digits)}`;
 }
 
-function explainPath(step) {
-  byId("path").replaceChildren();
-  for (const [id, value, yes] of steps.path[step]) {
+const addLine = () => add(byId("path"), "li", "");
+
+function addNote(parent, { note, isGuard }) {
+  add(parent, "span", isGuard ? "note guard" : "note", isGuard ? `Guard: ${note}` : note);
+}
+
+function explainRoute({ title, path, leaf }, step) {
+  const reached = leaves[leaf[step]];
+  if (title) {
+    const heading = add(addLine(), "span", "head");
+    add(heading, "span", "swatch drawn").style.background = reached.colour;
+    add(heading, "b", "", title);
+    add(heading, "span", "muted", `leaf ${leaf[step]}`);
+  }
+  for (const [id, value, yes] of path[step]) {
     const split = splits[id];
-    const item = add(byId("path"), "li", "");
+    const item = addLine();
     add(item, "span", yes ? "answer yes" : "answer", yes ? "yes" : "no");
     const question = add(item, "span", "question", split.question);
-    if (split.note) add(question, "span", "note", split.note);
+    if (split.note) addNote(question, split);
     if (split.isYesOrNo) continue;
     addGauge(item, value - split.threshold, split.reach, split.yesIsAbove);
     add(item, "span", "value", compare(value, split, yes));
   }
-  const { equations, note } = leaves[steps.leaf[step]];
-  for (const equation of equations) add(add(byId("path"), "li", ""), "span", "equation", equation);
-  if (note) add(add(byId("path"), "li", ""), "span", "note", note);
+  for (const equation of reached.equations) add(addLine(), "span", "equation", equation);
+  if (masked) explainMask(reached.preferences, step);
+  if (reached.note) addNote(addLine(), reached);
+}
+
+// What the mask forbids is struck out, and what was taken is bold.
+function explainMask(preferences, step) {
+  const allowed = masked.allowed[step].map((choice) => masked.categories[choice]);
+  const line = add(addLine(), "span", "equation preferences", "prefers ");
+  preferences.forEach((name, place) => {
+    if (place) line.append(", else ");
+    add(line, name === actions[step] ? "b" : allowed.includes(name) ? "span" : "s", "", name);
+  });
+  if (!preferences.includes(actions[step])) {
+    line.append(", else the first allowed: ");
+    add(line, "b", "", actions[step]);
+  }
+  add(addLine(), "span", "equation allowed", `allowed: ${allowed.join(", ")}`);
+}
+
+function explainStep(step) {
+  byId("path").replaceChildren();
+  for (const route of routes) explainRoute(route, step);
   // Never shrink again, or what stands below would jump at every step.
   byId("path").style.minHeight = `${byId("path").offsetHeight}px`;
 }
 
 function showStep(step) {
+  const [{ title, leaf }] = routes;
   byId("step").textContent = step;
-  byId("action").textContent = byId("brief-action").textContent = steps.action[step];
-  byId("leaf").textContent = `leaf ${steps.leaf[step]}`;
-  byId("swatch").style.background = leaves[steps.leaf[step]].colour;
+  byId("action").textContent = byId("brief-action").textContent = actions[step];
+  byId("leaf").textContent = `leaf ${leaf[step]}`;
+  byId("swatch").style.background = leaves[leaf[step]].colour;
+  byId("leaf").hidden = byId("swatch").hidden = Boolean(title);
   if (frames.length) byId("frame").src = frames[Math.floor(step / stride)];
 }
 
@@ -140,7 +205,7 @@ function seek(step) {
 // A change is the first step of a new leaf. Where there is none that way, nothing moves.
 function seekChangeOfLeaf(direction) {
   for (let step = current() + direction; step > 0 && step < length; step += direction) {
-    if (steps.leaf[step] !== steps.leaf[step - 1]) return seek(step);
+    if (routes.some(({ leaf }) => leaf[step] !== leaf[step - 1])) return seek(step);
   }
 }
 
@@ -159,10 +224,13 @@ function zoomIfIllegible(picture) {
   setZoomed(scale < LEAST_LEGIBLE_SCALE);
 }
 
-// Only the graph scrolls, never the page. A cut picture may end before the leaf.
+// Only the graph scrolls, never the page. Of several graphs, it follows the one whose leaf changed.
+// A cut picture may end before the leaf.
 function followLeaf() {
   if (!isZoomed()) return;
-  const ids = [...steps.path[current()].map(([id]) => id), nSplits + steps.leaf[current()]];
+  const step = current();
+  followed = routes.find(({ leaf }) => step && leaf[step] !== leaf[step - 1]) ?? followed;
+  const ids = [...followed.path[step].map(([id]) => id), leaves[followed.leaf[step]].node];
   const node = ids.map((id) => byId(`node-${id}`)).findLast(Boolean).getBoundingClientRect();
   const picture = byId("picture");
   const { left, top } = picture.getBoundingClientRect();
@@ -203,7 +271,7 @@ function onKey(event) {
 chooseLayout();
 measureReaches();
 buildCharts();
-updates.push(showStep, lightPath, explainPath, followLeaf);
+updates.push(showStep, lightPath, explainStep, followLeaf);
 scrubber.oninput = () => seek(current());
 byId("play").onclick = () => setPlaying(timer === null);
 byId("speed").onchange = () => setPlaying(timer !== null);

@@ -1,0 +1,127 @@
+"""The nodes and edges of one graph in the picture."""
+
+import textwrap
+from collections.abc import Sequence
+
+import graphviz
+
+from treepolicy.exporters.palette import GUARD, tint
+from treepolicy.exporters.picture.labels import Labels
+from treepolicy.exporters.picture.markup import small, stack, text
+from treepolicy.exporters.picture.truncation import count_hidden, splits_to_show
+from treepolicy.exporters.subgraphs import Subgraph
+from treepolicy.graph import NO, YES
+from treepolicy.phrasing import counted
+
+_NOTE_WIDTH, _NOTE_LINES = 36, 4
+_THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0
+
+
+class Nodes:
+    """`colours` and `visits` are those of all the policy's leaves and splits."""
+
+    def __init__(
+        self,
+        part: Subgraph,
+        colours: Sequence[str],
+        visits: Sequence[Sequence[int]] | None,
+        digits: int,
+        max_splits: int,
+    ) -> None:
+        self._part, self._graph, self._colours = part, part.graph, colours
+        self.labels = Labels(part, digits)
+        own = (visits or ())[part.first_split :][: self._graph.n_splits]
+        self._edge_visits = own if own and any(own[0]) else None
+        self._visits = self._node_visits()
+        self.shown = splits_to_show(self._graph, self._visits, max_splits)
+        self._drawn = sorted({0, *self._graph.children[self.shown].ravel().tolist()})
+        self.title, self.root = part.title, self._name(0)
+        self.ends = [self._name(node) for node in self._drawn if node not in self.shown]
+
+    @property
+    def has_visits(self) -> bool:
+        return self._edge_visits is not None
+
+    @property
+    def has_unused_edges(self) -> bool:
+        visits = self._edge_visits
+        return visits is not None and any(0 in visits[split] for split in self.shown)
+
+    def add_to(self, dot: graphviz.Digraph) -> None:
+        for node in self._drawn:
+            label, style = self._node(node)
+            dot.node(self._name(node), f"<{label}>", id=f"node-{self._name(node)}", **style)
+        for split in self.shown:
+            self._add_edge(dot, split, YES, "yes")
+            self._add_edge(dot, split, NO, "no")
+
+    def _name(self, node: int) -> str:
+        return str(self._part.first_node + node)
+
+    def _node_visits(self) -> list[int] | None:
+        if self._edge_visits is None:
+            return None
+        visits = [sum(self._edge_visits[0])] + [0] * (self._graph.n_nodes - 1)
+        for children, counts in zip(self._graph.children.tolist(), self._edge_visits, strict=True):
+            for child, count in zip(children, counts, strict=True):
+                visits[child] += count
+        return visits
+
+    def _node(self, node: int) -> tuple[str, dict[str, str]]:
+        """Its label and its style."""
+        leaf = node - self._graph.n_splits
+        if leaf >= 0:
+            number = self._part.first_leaf + leaf
+            colour, is_table = self._colours[number], self._graph.leaves.n_terms > 0
+            fill = tint(colour, 0.1) if is_table else tint(colour)
+            style = {
+                "color": colour,
+                "fillcolor": fill,
+                "penwidth": "1.4",
+                "class": f"leaf-{number}",
+            }
+            return stack(*self._note(node), self.labels.leaf(leaf), self._share(node)), style
+        if node not in self.shown:
+            hidden = counted(count_hidden(self._graph, node, self.shown), "more split")
+            return stack(f"<i>{hidden}</i>", self._share(node)), {"style": "rounded,dashed"}
+        label, note = self.labels.question(node), self._note(node)
+        guard = {"color": GUARD, "penwidth": "1.4", "style": "filled"}
+        return stack(*note, label) if note else label, guard if self._part.is_guard(node) else {}
+
+    def _note(self, node: int) -> list[str]:
+        """The first lines of a node's note, unless all the nodes that lead to it have said it."""
+        notes = self._part.policy.notes
+        if not (note := notes.get(node)):
+            return []
+        parents = (self._graph.children == node).any(axis=1).nonzero()[0].tolist()
+        if parents and all(notes.get(parent) == note for parent in parents):
+            return []
+        lines = [part for line in note.splitlines() for part in textwrap.wrap(line, _NOTE_WIDTH)]
+        if len(lines) > _NOTE_LINES:
+            lines[_NOTE_LINES - 1 :] = [f"{lines[_NOTE_LINES - 1]} …"]
+        return [small(f"<i>{text(line)}</i>") for line in lines]
+
+    def _add_edge(self, dot: graphviz.Digraph, split: int, side: int, answer: str) -> None:
+        width, style = 1.2, "solid"
+        if self._visits and self._edge_visits:
+            share = self._edge_visits[split][side] / self._visits[0]
+            width = _THINNEST_EDGE + share * (_THICKEST_EDGE - _THINNEST_EDGE)
+            style = "solid" if share else "dashed"
+        dot.edge(
+            self._name(split),
+            self._name(self._graph.children[split, side]),
+            label=f"{' ' * (2 + int(width / 2))}{answer} ",
+            id=f"edge-{self._name(split)}-{answer}",
+            penwidth=f"{width:.2f}",
+            style=style,
+            arrowsize="0.55",
+        )
+
+    def _share(self, node: int) -> str:
+        if self._visits is None:
+            return ""
+        share = self._visits[node] / self._visits[0]
+        if not share:
+            return small("not visited")
+        percent = "<1%" if share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+        return small(text(f"{percent} of steps"))
