@@ -107,6 +107,8 @@ def test_the_command_gives_states_returns_and_claims(cli):
     # A earns -2, -2, -2, -4 and -6, and B -6, -6, -6, -6 and -8.
     assert facts["differences"][0]["mean"] == pytest.approx(-3.2)
     assert found["example"] == {
+        "signals": {},
+        "allowed": None,
         **{"visited_by": "a.json", "seed": 50_000, "step": 1, "before": 0, "after": 1},
         "observation": {"position": 1, "time": 1},
     }

@@ -316,8 +316,8 @@ def test_a_replay_shows_signals_guards_and_a_path_for_each_head(visit):
         "leaf 3: vent",
     ]
     assert tab.locator("#lanes .value").all_text_contents()[5:7] == ["on", "0.5 m"]
-    # The heater's leaf changes at step 3, and at step 4 neither does.
-    assert [tab.keyboard.press("]") or step_of(tab) for _ in range(2)] == [3, 6]
+    # The heater's leaf changes at steps 3 and 6, and the vent's at step 4.
+    assert [tab.keyboard.press("]") or step_of(tab) for _ in range(3)] == [3, 4, 6]
     tab.set_viewport_size(PHONE)
     assert not spills_sideways(tab)
 
