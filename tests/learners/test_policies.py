@@ -94,6 +94,13 @@ def test_a_number_keeps_its_one_equation_beside_a_choice():
     assert (enable, speed[0]) == (1, pytest.approx(0.5, abs=0.01))
 
 
+@each_learner
+def test_every_learner_takes_a_choice_beside_a_number(learner):
+    taken = np.column_stack([X[:, 0] > 0, np.sign(X[:, 0])])
+    policy = fit(learner, PUMP, taken, max_splits=1)
+    assert np.mean(np.abs(PUMP.as_rows(policy.act_batch(X)) - taken) < 0.2) > 0.95
+
+
 def random_masks(rows):
     masks = np.random.default_rng(1).random((rows, 4)) < (0.7, 0.7, 0.7, 0.2)
     masks[~masks.any(axis=1), 2] = True

@@ -20,6 +20,7 @@ from treepolicy.learners.dtsemnet.network import (
 )
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings
+from treepolicy.learners.em import fit_em
 from treepolicy.learners.frequencies import with_class_frequencies
 from treepolicy.learners.limits import size_limits, starting_tree
 from treepolicy.learners.samples import Samples
@@ -47,6 +48,8 @@ def fit_dtsemnet(
     n_classes = 1 if samples.is_regression else samples.targets.shape[1]
     default_depth = max(DEFAULT_DEPTH, (n_classes - 1).bit_length())
     max_splits, depth = size_limits(max_splits, depth, start, default_depth=default_depth)
+    if max_splits == 0:  # One leaf has a closed form, and no network.
+        return fit_em(samples, max_splits=0)
     standard, units = standardise(samples)
     if start is not None:
         start = units.to_standard(starting_tree(start, samples, max_splits, depth))
