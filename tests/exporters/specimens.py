@@ -98,7 +98,7 @@ def ordinary_inputs(policy, rows=150):
     return inputs
 
 
-def boundary_inputs(policy, inputs, per_split=4):
+def boundary_inputs(policy, inputs, per_split=4, dtype=np.float64):
     """Rows moved onto each split that they reach, and up to two floats to either side."""
     graph, columns = policy.graph, policy.schema.columns
     x, moved = policy.schema.encode_inputs(inputs), []
@@ -109,7 +109,7 @@ def boundary_inputs(policy, inputs, per_split=4):
             value = (threshold - sum(w * x[row, c] for c, w in terms if c != column)) / weight
             for step in range(-2, 3):
                 moved.append(inputs[row].copy())
-                moved[-1][columns[column].source] = value + step * np.spacing(value)
+                moved[-1][columns[column].source] = dtype(value) + step * np.spacing(dtype(value))
     return np.reshape(moved, (-1, inputs.shape[1]))
 
 

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         required=True,
         metavar="FILE",
-        help="ends in .dot .svg .png .pdf .txt .json .py .c or .onnx",
+        help="ends in .dot .svg .png .pdf .txt .json .py .c .st or .onnx",
     )
     parser.add_argument("--format", metavar="F", help="use this format, whatever the extension")
     pictures = parser.add_argument_group("pictures")
@@ -23,7 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     programs.add_argument(
         "--self-test", action="store_true", help="include recorded cases to run on the target"
     )
-    programs.add_argument("--prefix", metavar="NAME", help="of the C names (default: policy)")
+    programs.add_argument(
+        "--numbers",
+        choices=("float64", "float32"),
+        help="the arithmetic (default: float64, but float32 in .st)",
+    )
+    programs.add_argument(
+        "--fallback", metavar="ACTION", help="for an input that is not finite or outside its bounds"
+    )
+    programs.add_argument(
+        "--prefix", metavar="NAME", help="of the C names, or the function block's name"
+    )
     programs.add_argument(
         "--input-type", choices=("float32", "float64"), help="of the ONNX model (default: float32)"
     )

@@ -5,21 +5,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treepolicy.errors import InputError
-from treepolicy.exporters.code import to_c, to_onnx, to_python
+from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
 from treepolicy.exporters.picture import to_dot, to_pdf, to_png, to_svg
 from treepolicy.graph.rules import format_rules
+from treepolicy.graph.single_precision import Numbers
 from treepolicy.graph.storage import to_json
 from treepolicy.phrasing import did_you_mean
 
 
 class Format(NamedTuple):
-    """`write` takes a policy, and any of the keywords in `options`."""
+    """`write` takes a policy, and any of the keywords in `options`. `numbers` is its default."""
 
     write: Callable[..., str | bytes]
     options: tuple[str, ...] = ()
+    numbers: Numbers = "float64"
 
 
 _PICTURE = ("digits", "max_splits")
+_PROGRAM = ("self_test", "numbers", "fallback")
 
 FORMATS = {
     "dot": Format(to_dot, _PICTURE),
@@ -28,9 +31,10 @@ FORMATS = {
     "pdf": Format(to_pdf, _PICTURE),
     "txt": Format(format_rules),
     "json": Format(to_json),
-    "py": Format(to_python, ("self_test",)),
-    "c": Format(to_c, ("self_test", "prefix")),
-    "onnx": Format(to_onnx, ("self_test", "input_type")),
+    "py": Format(to_python, _PROGRAM),
+    "c": Format(to_c, (*_PROGRAM, "prefix")),
+    "st": Format(to_structured_text, (*_PROGRAM, "prefix"), "float32"),
+    "onnx": Format(to_onnx, (*_PROGRAM, "input_type")),
 }
 _OTHER_NAMES = {"gv": "dot", "text": "txt", "python": "py"}
 

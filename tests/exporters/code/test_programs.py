@@ -14,7 +14,6 @@ from tests.exporters.specimens import NAMES, SPECIMENS, act_on, ordinary_inputs
 from tests.policies import AWKWARD_NAMES, cartpole_policy
 from treepolicy.errors import InputError, MissingExtraError
 from treepolicy.exporters.code import to_c, to_onnx, to_python
-from treepolicy.exporters.code.self_test import choose_inputs
 
 onnx = pytest.importorskip("onnx")
 
@@ -24,7 +23,7 @@ def onnx_description(policy):
 
 
 def with_self_test(write, policy):
-    return write(policy, self_test=choose_inputs(policy, ordinary_inputs(policy)))
+    return write(policy, self_test=ordinary_inputs(policy))
 
 
 @pytest.mark.parametrize("write", [to_python, to_c, onnx_description])
@@ -47,7 +46,9 @@ def test_python_keeps_every_name_and_imports_only_the_standard_library():
 
 def test_python_reads_like_the_rules_and_takes_any_sequence():
     source = to_python(cartpole_policy((0, 0, -1, -0.5)))
-    assert "if pole_angle + 0.5 * pole_angular_velocity < 0.0:\n        return PUSH_RIGHT" in source
+    assert (
+        "if pole_angle + 0.5 * pole_angular_velocity < 0.0:\n        action = PUSH_RIGHT" in source
+    )
     act = import_source(source).act
     for observation in ([0, 0, -1, 0], (0, 0, -1, 0), np.array([0, 0, -1, 0])):
         assert act(observation) == 1

@@ -1,14 +1,15 @@
-"""A policy as one C99 file, with no heap and no state."""
+"""A policy as one C99 file, with no heap. Its memory, if it has any, belongs to the caller."""
 
 import re
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from treepolicy.errors import InputError
-from treepolicy.exporters.code.generator import LINE_WIDTH, CodeGenerator, indented, render
-from treepolicy.exporters.code.header_comment import header_comment
+from treepolicy.exporters.code.deployment import Deployment, Output, Status
+from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.identifiers import Namespace
-from treepolicy.exporters.code.self_test import TOLERANCE
-from treepolicy.graph import DiscreteActions, Floats, TreePolicy
-from treepolicy.graph.rules import wrap
+from treepolicy.exporters.code.self_test import Case, SelfTest
+from treepolicy.graph import ContinuousActions, Floats, TreePolicy
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char complex const constexpr continue default do double
@@ -25,104 +26,187 @@ _CPP_KEYWORDS = """
     wchar_t xor xor_eq
 """
 _LOWER_CASE_MACROS = "errno i386 linux math_errhandling mips stderr stdin stdout sun unix"
-_OWN_NAMES = "clamp inputs outputs times"
+_RESERVED = f"{_KEYWORDS} {_CPP_KEYWORDS} {_LOWER_CASE_MACROS}".split()
 
-_RESERVED = f"{_KEYWORDS} {_CPP_KEYWORDS} {_LOWER_CASE_MACROS} {_OWN_NAMES}".split()
-_OWN_MACROS = (
-    "BAD_CATEGORY", "CHECK_RESULT", "DECLARATIONS_ONLY", "DECLARED", "INEXACT_DOUBLES", "MAIN",
-    "NOT_FINITE", "N_ACTIONS", "N_INPUTS", "OK", "OVERFLOW",
-)  # fmt: skip
-_INT_MAX = 32_767  # All that C promises.
+_OWN_NAMES = """
+    action all_finite angle_of clamp greater inputs is_finite is_whole is_within lesser magnitude
+    mask state tanh tanhf times
+"""
+_OWN_MACROS = """
+    BAD_CATEGORY CHECK_RESULT DECLARATIONS_ONLY DECLARED INEXACT_DOUBLES MAIN NOT_FINITE N_ACTIONS
+    N_INPUTS OK OVERFLOW
+"""
+# All that C promises.
+_INT_MAX, _LONG_MAX = 2**15 - 1, 2**31 - 1
 
 
-def to_c(policy: TreePolicy, *, self_test: Floats | None = None, prefix: str = "policy") -> str:
-    """The file offers `PREFIX_act`, and `PREFIX_self_test` if rows of inputs are given."""
+def to_c(
+    policy: TreePolicy,
+    *,
+    self_test: Floats | None = None,
+    prefix: str = "policy",
+    numbers: str = "float64",
+    fallback: Any = None,
+) -> str:
+    """The file offers `PREFIX_act`, and `PREFIX_self_test` if recorded inputs are given."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,15}", prefix):
         raise InputError(
             f"The prefix '{prefix}' cannot begin a C name. Use a letter, "
             "then up to 15 letters, digits or underscores."
         )
-    generator = _CGenerator(policy, prefix.upper())
-    cases = []
-    if self_test is not None:
-        expected = policy.act_batch(self_test).reshape(len(self_test), -1)
-        entries = policy.schema.to_entries(self_test)
-        cases = list(zip(entries.tolist(), expected.tolist(), strict=True))
-    return render(
-        "policy.c.jinja",
-        header_comment=[_comment(line) for line in header_comment(policy)],
-        schema=policy.schema.undecoded,
-        generator=generator,
-        name=prefix,
-        NAME=prefix.upper(),
-        cases=cases,
-        tolerance=TOLERANCE,
-    )
-
-
-def _comment(line: str) -> str:
-    # A backslash, or its trigraph, would pull the next line into the comment.
-    line = f"// {line}".rstrip()
-    return f"{line} //" if line.endswith(("\\", "??/")) else line
+    deployment = Deployment(policy, numbers, fallback)
+    test = None if self_test is None else SelfTest(deployment, self_test)
+    return _CGenerator(deployment, prefix).render(name=prefix, NAME=prefix.upper(), test=test)
 
 
 class _CGenerator(CodeGenerator):
-    PRODUCT = "times({weight!r}, {variable})"
-    RETURN = "return {action};"
-    JUMP = "goto node_{node};"
-    QUOTIENT = "{} / {}"
+    TEMPLATE = "policy.c.jinja"
+    ASSIGN = "{} = {};"
+    IF, ELIF, ELSE, END = "if ({}) {{", "}} else if ({}) {{", "} else {", ("}",)
+    AND, OR, NOT = " && ", " || ", "!{}"
 
-    def __init__(self, policy: TreePolicy, macro_prefix: str) -> None:
-        super().__init__(policy)
-        names, macros = Namespace(_RESERVED), Namespace(_OWN_MACROS)
-        for index in self.used_columns:
-            self.variables[index] = names.add(self.schema.columns[index].name.lower(), "input")
-        self.actions = [
-            f"{macro_prefix}_{macros.add(name.upper(), 'ACTION')}"
-            for name in self.schema.actions.names
+    def __init__(self, deployment: Deployment, prefix: str) -> None:
+        super().__init__(deployment, Namespace([*_RESERVED, *_OWN_NAMES.split()]))
+        self._prefix = prefix.upper()
+        self.real = "float" if self.is_single else "double"
+        self.kind = self.schema.actions.kind
+        self.entries = [f"inputs[{entry}]" for entry in range(len(self.schema.entries))]
+        self.allowed = [f"mask[{place}]" for place in deployment.mask_places]
+        self.results = [
+            self.names.add("choice" if self.kind == "discrete" else output.name.lower(), "output")
+            for output in self.outputs
+        ]
+        self.state_members = _members(name for name, _ in self.program.updates)
+        self.slots = [f"state->{member}" for member in self.state_members]
+        self.action_members = _members(output.name for output in self.outputs)
+
+        own = [*_OWN_MACROS.split(), *(status.name for status in deployment.statuses)]
+        self._macro_names = Namespace(own + ["INEXACT_FLOATS"] * self.is_single)
+        self.macros: dict[str, int] = {}
+        self.choices = [
+            [self._macro(name, value) for name, value in self.named_choices(output).items()]
+            for output in self.outputs
+        ]
+        self._targets = {
+            "discrete": lambda: ["action[0]"],
+            "continuous": lambda: [f"action[{self._macro(o.name, o.place)}]" for o in self.outputs],
+            "multi": lambda: [f"action->{member}" for member in self.action_members],
+        }[self.kind]()
+
+    def _macro(self, name: str, value: int) -> str:
+        macro = f"{self._prefix}_{self._macro_names.add(name.upper(), 'ACTION')}"
+        self.macros[macro] = value
+        return macro
+
+    def type_of(self, output: Output) -> str:
+        if isinstance(output.head, ContinuousActions):
+            return "float" if output.head.dtype == "float32" else self.real
+        return "int" if max(map(abs, output.choices.values())) <= _INT_MAX else "long long"
+
+    @property
+    def whole_type(self) -> str:
+        """Holds every category. The shorter one is much cheaper on a small processor."""
+        ends = (end for _, f in self.schema.undecoded.categories for end in f.bounds)
+        return "long" if max(map(abs, ends)) <= _LONG_MAX else "long long"
+
+    def literal(self, value: float) -> str:
+        return super().literal(value) + "f" * self.is_single
+
+    def comment_lines(self, lines: Sequence[str]) -> list[str]:
+        # A backslash, or its trigraph, would pull the next line into the comment.
+        comments = (f"// {line}".rstrip() for line in lines)
+        return [f"{line} //" if line.endswith(("\\", "??/")) else line for line in comments]
+
+    def operation(self, op: str) -> str:
+        zero, one = self.literal(0), self.literal(1)
+        return {
+            "*": "times({}, {})",
+            "abs": "magnitude({})",
+            "min": "lesser({}, {})",
+            "max": "greater({}, {})",
+            "clip": "clamp({}, {}, {})",
+            "atan2": "angle_of({}, {})",
+            # avr-libc's tanhf is a macro for its 32-bit tanh, whose type is not float.
+            "tanh": "(float)tanhf({})" if self.is_single else "tanh({})",
+            "truth": f"({{}} ? {one} : {zero})",
+            "select": "({} ? {} : {})",
+            "finite": "is_finite({})",
+            "all finite": "all_finite({})",
+            "within": "is_within({}, {}, {})",
+            "whole": "is_whole({})",
+            "digit": f"({self.real})((long){{}} / {{}} % {{}})",
+            "narrow": "(float){}",
+        }.get(op, f"{{}} {op} {{}}")
+
+    def declare(self, name: str, choice: Output | None = None) -> None:
+        self.lines.append(f"{self.type_of(choice) if choice else self.real} {name};")
+
+    def define(self, hint: str, value: str) -> str:
+        name = self.names.add(hint.lower(), "value")
+        self.lines += self.assign(f"const {self.real} {name}", value)
+        return name
+
+    def read_entry(self, entry: int) -> str:
+        return self.define(self.schema.entries[entry][0].name, self.entries[entry])
+
+    def inputs_are_finite(self) -> list[str]:
+        return [self.call("all finite", ["inputs"])]
+
+    def as_number(self, name: str, choice: Output) -> str:
+        return f"({self.real}){name}"
+
+    def jump(self, node: int) -> list[str]:
+        return [f"goto node_{node};"]
+
+    def with_blocks(self, opening: list[str], blocks: dict[int, list[str]]) -> list[str]:
+        lines, end = opening, f"after_node_{max(blocks)}"
+        for node, body in blocks.items():
+            lines += [f"goto {end};", "", f"node_{node}:", *body]
+        return [*lines, f"{end}:;"]
+
+    def finish(self, status: Status, action: Sequence[str] | None) -> list[str]:
+        lines = []
+        for target, output, value in zip(self._targets, self.outputs, action or (), strict=False):
+            is_narrower = self.type_of(output) == "float" and not self.is_single
+            lines += self.assign(target, f"(float){value}" if is_narrower else value)
+        return [*lines, f"return {self._prefix}_{status.name};"]
+
+    # The self-test
+
+    def row(self, entries: list[float], case: Case) -> str:
+        """The initialiser of a case."""
+        status, action, state = case.expected
+        expected = [
+            str(int(value)) if output.choices else self._as_literal(output, value)
+            for output, value in zip(self.outputs, action, strict=True)
+        ]
+        groups = [
+            map(self.literal, entries),
+            map(str, map(int, case.mask or ())),
+            [_braced(expected)] if self.kind == "multi" else expected,
+            map(self.literal, case.state),
+            map(self.literal, state),
+        ]
+        members = [text for text in map(_braced, groups) if text != "{}"]
+        return _braced([*members, f"{self._prefix}_{status.name}"])
+
+    def _as_literal(self, output: Output, value: float) -> str:
+        return self.literal(value) + "f" * (self.type_of(output) != self.real)
+
+    def comparisons(self, test: SelfTest) -> list[str]:
+        """The conditions under which the action and the memory are as expected."""
+        pairs = [(target, f"test.{target}") for target in self._targets]
+        pairs += [(f"state.{member}", f"test.after.{member}") for member in self.state_members]
+        return [
+            f"is_near({got}, {wanted}, {self.literal(margin)})" if margin else f"{got} == {wanted}"
+            for (got, wanted), margin in zip(pairs, test.margins, strict=True)
         ]
 
-    @property
-    def action_type(self) -> str:
-        actions = self.schema.actions
-        if isinstance(actions, DiscreteActions):
-            return "int" if max(map(abs, actions.values)) <= _INT_MAX else "long long"
-        return "float" if actions.dtype == "float32" else "double"
 
-    @property
-    def has_clamps(self) -> bool:
-        return any(self.schema.columns[index].feature.clamp for index in self.used_columns)
-
-    def preamble(self) -> str:
-        """The declarations that turn the inputs into the variables of the rules."""
-        lines = []
-        for index, name in self.variables.items():
-            _, feature, source, equals = self.schema.columns[index]
-            value = f"inputs[{self.schema.entry_of[source]}]"
-            if source in self.schema.digits:
-                value = f"(double)({self.digit(f'(long){value}', source)})"
-            if equals is not None:
-                value = f"{value} == {float(equals)!r} ? 1.0 : 0.0"
-            elif feature.clamp:
-                value = "clamp({}, {!r}, {!r})".format(value, *map(float, feature.clamp))
-            lines.append(f"const double {name} = {value};")
-        return "\n".join(lines or ["(void)inputs;"])
-
-    def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]:
-        opening = [*_statement("if (", condition, ") {"), *indented(yes)]
-        if no[0].startswith("if ("):
-            return [*opening, f"}} else {no[0]}", *no[1:]]
-        return [*opening, "} else {", *indented(no), "}"]
-
-    def equations(self, sums: list[list[str]]) -> list[str]:
-        lines = []
-        for name, addends in zip(self.actions, sums, strict=True):
-            lines += _statement(f"outputs[{name}] = ", addends, ";")
-        return [*lines, "return;"]
-
-    def block(self, node: int, lines: list[str]) -> list[str]:
-        return [f"node_{node}:", *lines]
+def _members(names: Iterable[str]) -> list[str]:
+    members = Namespace(_RESERVED)
+    return [members.add(name.lower(), "value") for name in names]
 
 
-def _statement(opening: str, pieces: list[str], closing: str) -> list[str]:
-    return wrap([*pieces[:-1], pieces[-1] + closing], LINE_WIDTH, first=opening, later=" " * 8)
+def _braced(items: Iterable[str]) -> str:
+    return "{" + ", ".join(items) + "}"

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 # C99 tells identifiers apart by 63 characters, and a prefix and a suffix must fit too.
 _MAX_LENGTH = 40
@@ -12,8 +12,9 @@ _MAX_LENGTH = 40
 class Namespace:
     """Hands out ASCII identifiers that differ from each other and from the reserved words."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self._taken = set(reserved)
+    def __init__(self, reserved: Iterable[str], *, ignore_case: bool = False) -> None:
+        self._key: Callable[[str], str] = str.upper if ignore_case else str
+        self._taken = set(map(self._key, reserved))
         self._clashes: Counter[str] = Counter()
 
     def add(self, name: str, fallback: str) -> str:
@@ -23,8 +24,8 @@ class Namespace:
         if not words or words[0][0].isdigit():
             words.insert(0, fallback)
         identifier = stem = "_".join(words)[:_MAX_LENGTH].rstrip("_")
-        while identifier in self._taken:
+        while self._key(identifier) in self._taken:
             self._clashes[stem] += 1
             identifier = f"{stem}_{self._clashes[stem] + 1}"
-        self._taken.add(identifier)
+        self._taken.add(self._key(identifier))
         return identifier

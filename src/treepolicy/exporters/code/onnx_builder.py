@@ -14,9 +14,13 @@ Shape = tuple[int, ...]
 
 
 class ModelBuilder:
-    """Values are passed by name. Inner names hold a slash, which no input's or output's does."""
+    """Values are passed by name. Inner names hold a slash, which no input's or output's does.
 
-    def __init__(self) -> None:
+    `real` is the type of the arithmetic.
+    """
+
+    def __init__(self, real: str) -> None:
+        self.real = real
         self._onnx = import_extra("onnx", extra="onnx", purpose="Exporting to ONNX")
         self._graph = self._onnx.GraphProto(name="policy")
 
@@ -28,9 +32,9 @@ class ModelBuilder:
         self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
         self._graph.output.append(self._batch_of(name, dtype, shape))
 
-    def constant(self, values: ArrayLike, dtype: DTypeLike = np.float64) -> str:
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> str:
         name = f"constant/{len(self._graph.initializer)}"
-        tensor = self._onnx.numpy_helper.from_array(np.asarray(values, dtype=dtype), name)
+        tensor = self._onnx.numpy_helper.from_array(np.asarray(values, dtype or self.real), name)
         self._graph.initializer.append(tensor)
         return name
 
@@ -49,8 +53,26 @@ class ModelBuilder:
         """Gives each row of the batch this shape."""
         return self.apply("Reshape", value, self.integers([-1, *shape]))
 
+    def columns(self, value: str, places: ArrayLike) -> str:
+        return self.apply("Gather", value, self.integers(places), axis=1)
+
+    def least(self, a: str, b: str) -> str:
+        """As Python's `min`. Runtimes differ on what Min makes of NaN."""
+        return self.apply("Where", self.apply("Less", b, a), b, a)
+
+    def greatest(self, a: str, b: str) -> str:
+        return self.apply("Where", self.apply("Greater", b, a), b, a)
+
     def clamp(self, value: str, low: ArrayLike, high: ArrayLike) -> str:
-        return self.apply("Min", self.apply("Max", value, self.constant(low)), self.constant(high))
+        return self.least(self.greatest(value, self.constant(low)), self.constant(high))
+
+    def all(self, holds: str) -> str:
+        """For each row whether all its entries hold, as (batch, 1)."""
+        return self.cast(self.apply("ReduceMin", self.cast(holds, np.int32), axes=[1]), np.bool_)
+
+    def all_finite(self, values: str) -> str:
+        difference = self.apply("Sub", values, values)  # NaN for infinity too.
+        return self.all(self.apply("Equal", difference, difference))
 
     def serialise(self, description: str, metadata: dict[str, str]) -> bytes:
         helper = self._onnx.helper

@@ -2,125 +2,164 @@
 
 import keyword
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from treepolicy.exporters.code.generator import LINE_WIDTH, CodeGenerator, indented, render
-from treepolicy.exporters.code.header_comment import header_comment
+from treepolicy.exporters.code.deployment import MEANINGS, Deployment, Output, Status
+from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.identifiers import Namespace
-from treepolicy.exporters.code.self_test import TOLERANCE, expected_actions
-from treepolicy.graph import ContinuousActions, Floats, Schema, TreePolicy
-from treepolicy.graph.arrays import Terms
+from treepolicy.exporters.code.self_test import Case, SelfTest
+from treepolicy.exporters.code.syntax import LINE_WIDTH, indented
+from treepolicy.graph import ContinuousActions, Floats, MultiActions, TreePolicy
+from treepolicy.graph.heads import Head
 from treepolicy.graph.rules import with_commas, wrap
 
-# What the body of `act` refers to, and the module's own constants.
-_RESERVED = (
-    *keyword.kwlist, "float", "inf", "max", "min", "node", "observation",
-    "ACTIONS", "BOUNDS", "CASES", "CATEGORIES", "INPUTS", "PARTS",
-)  # fmt: skip
+# What a step refers to, and the module's own constants.
+_OWN_NAMES = """
+    abs allowed atan2 float isfinite mask max min node observation self tanh
+    ACTIONS BOUNDS CASES CATEGORIES INPUTS PARTS
+"""
 
 # The compiler recurses once for each `+` of an expression, and gives up at about a thousand.
 _MAX_ADDENDS = 200
 
 
-def to_python(policy: TreePolicy, *, self_test: Floats | None = None) -> str:
-    """The module offers `act(observation)`, and `self_test()` if rows of inputs are given."""
-    generator, schema = _PythonGenerator(policy), policy.schema.undecoded
-    return render(
-        "policy.py.jinja",
-        header_comment=header_comment(policy),
-        schema=schema,
-        generator=generator,
+def to_python(
+    policy: TreePolicy,
+    *,
+    self_test: Floats | None = None,
+    numbers: str = "float64",
+    fallback: Any = None,
+) -> str:
+    """The module offers `act` and `Controller`, and `self_test()` if recorded inputs are given."""
+    deployment = Deployment(policy, numbers, fallback)
+    return _PythonGenerator(deployment).render(
         parts=[
             (index if part.key is None else part.key, math.prod(part.shape))
-            for index, part in enumerate(schema.parts)
+            for index, part in enumerate(policy.schema.parts)
         ],
-        cases=[] if self_test is None else _cases(policy, self_test),
-        tolerance=TOLERANCE,
+        test=None if self_test is None else SelfTest(deployment, self_test),
     )
 
 
-def _cases(policy: TreePolicy, rows: Floats) -> list[tuple[Any, Any]]:
-    observations = [_plain_observation(policy.schema, row) for row in rows]
-    return list(zip(observations, expected_actions(policy, rows).tolist(), strict=True))
-
-
-def _plain_observation(schema: Schema, inputs: Floats) -> Any:
-    observation = schema.unflatten(inputs)
-    if schema.container == "dict":
-        return {key: value.tolist() for key, value in observation.items()}
-    if schema.container == "tuple":
-        return [part.tolist() for part in observation]
-    return schema.to_entries(inputs[None])[0].tolist()
-
-
 class _PythonGenerator(CodeGenerator):
-    PRODUCT = "{weight!r} * {variable}"
-    RETURN = "return {action}"
-    JUMP = "node = {node}"
-    QUOTIENT = "{} // {}"
+    TEMPLATE = "policy.py.jinja"
+    ASSIGN = "{} = {}"
+    IF, ELIF, ELSE, END = "if {}:", "elif {}:", "else:", ()
+    AND, OR, NOT = " and ", " or ", "not {}"
 
-    def __init__(self, policy: TreePolicy) -> None:
-        super().__init__(policy)
-        names, columns = Namespace(_RESERVED), self.schema.columns
+    def __init__(self, deployment: Deployment) -> None:
+        names = Namespace([*keyword.kwlist, *_OWN_NAMES.split()])
+        super().__init__(deployment, names)
+        self.is_in_controller = self.schema.has_memory or deployment.fallback is not None
         self.entries = [names.add(f.name.lower(), "input") for f in self.schema.undecoded.features]
-        self.inputs = [
-            self.entries[entry] if f.digit_of is None else names.add(f.name.lower(), "input")
-            for f, entry in zip(self.schema.features, self.schema.entry_of, strict=True)
+        self.results = [names.add(output.name.lower(), "action") for output in self.outputs]
+        self.choices = [
+            [names.add(name.upper(), "ACTION") for name in self.named_choices(output)]
+            for output in self.outputs
         ]
-        for index in self.used_columns:
-            name, _, source, equals = columns[index]
-            is_input = equals is None
-            self.variables[index] = (
-                self.inputs[source] if is_input else names.add(name.lower(), "input")
-            )
-        case = str.upper if self.is_discrete else str.lower
-        self.actions = [names.add(case(name), case("action")) for name in self.schema.actions.names]
-        self.has_long_sums = False
+        self.allowed = [f"allowed[{place}]" for place in deployment.mask_places]
+        keys = Namespace(())
+        self.state_keys = [keys.add(name, "value") for name, _ in self.program.updates]
+        self.slots = [f'self.state["{key}"]' for key in self.state_keys]
 
-    def preamble(self) -> str:
-        """The statements that turn an observation into the variables of the rules."""
-        lines = _enclosed("[", with_commas(self.entries), "] = _read(observation)")
-        for source, digit in self.schema.digits.items():
-            lines.append(f"{self.inputs[source]} = {self.digit(self.entries[digit.entry], source)}")
-        for index, name in self.variables.items():
-            column = self.schema.columns[index]
-            if column.equals is not None:
-                lines.append(f"{name} = float({self.inputs[column.source]} == {column.equals})")
-            elif column.feature.clamp:
-                low, high = map(float, column.feature.clamp)
-                lines.append(f"{name} = min(max({name}, {low!r}), {high!r})")
-        return "\n".join(lines)
+        self.lines += _enclosed("[", with_commas(self.entries), "] = _read(observation)")
+        self.lines += ["allowed = _read_mask(mask)"] * self.schema.masked
 
-    @staticmethod
-    def shaped_action(actions: ContinuousActions) -> str:
-        """An expression that lays the list `action` out as the environment takes it."""
-        if actions.shape is None:
-            return "action"
-        items = np.array([f"action[{index}]" for index in range(actions.size)])
-        return str(items.reshape(actions.shape).tolist()).replace("'", "")
+    def literal(self, value: float) -> str:
+        return repr(float(self.deployment.number(value)) + 0)  # All digits: Python reads float64.
 
-    def sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
-        addends = super().sum(terms, bias)
-        if len(addends) <= _MAX_ADDENDS:
-            return addends
-        self.has_long_sums = True
-        return ["_add(", *with_commas([addend.removeprefix("+ ") for addend in addends]), ")"]
+    def comment_lines(self, lines: Sequence[str]) -> list[str]:
+        return [f"# {line}".rstrip() for line in lines]
 
-    def branch(self, condition: list[str], yes: list[str], no: list[str]) -> list[str]:
-        opening = [*_statement("if ", condition, ":"), *indented(yes)]
-        if no[0].startswith("if "):
-            return [*opening, f"el{no[0]}", *no[1:]]
-        return [*opening, "else:", *indented(no)]
+    def operation(self, op: str) -> str:
+        pattern = {
+            "abs": "abs({})",
+            "min": "min({}, {})",
+            "max": "max({}, {})",
+            "clip": "min(max({}, {}), {})",
+            "atan2": "atan2({} + 0.0, {} + 0.0)",  # So that a zero has no sign.
+            "tanh": "tanh({})",
+            "truth": "float({})",
+            "select": "({1} if {0} else {2})",
+            "finite": "isfinite({})",
+            "within": "{1} <= {0} <= {2}",
+            "whole": "{}.is_integer()",
+            "digit": "{} // {} % {}",
+            "narrow": "_float32({})",
+        }.get(op, f"{{}} {op} {{}}")
+        is_rounded = self.is_single and op in ("+", "-", "*", "/", "atan2", "tanh")
+        return f"_float32({pattern})" if is_rounded else pattern
 
-    def equations(self, sums: list[list[str]]) -> list[str]:
-        pairs = zip(self.actions, sums, strict=True)
-        lines = [line for name, addends in pairs for line in _statement(f"{name} = ", addends)]
-        return lines + _enclosed("return _to_action(", with_commas(self.actions), ")")
+    def statement(self, pattern: str, *parts: str) -> list[str]:
+        """Parentheses are added only if the expression takes several lines."""
+        *others, expression = parts
+        lines = super().statement(pattern, *parts)
+        return lines if len(lines) == 1 else super().statement(pattern, *others, f"({expression})")
 
-    def block(self, node: int, lines: list[str]) -> list[str]:
-        return [f"if node == {node}:", *indented(lines)]
+    def add_up(self, addends: list[str]) -> str:
+        if len(addends) == 1 or (len(addends) <= _MAX_ADDENDS and not self.is_single):
+            return super().add_up(addends)
+        self.used.add("add")
+        return f"_add({', '.join(addends)})"
+
+    def declare(self, name: str, choice: Output | None = None) -> None:
+        pass
+
+    def as_number(self, name: str, choice: Output) -> str:
+        return f"_float32({name})" if self.is_single else f"float({name})"
+
+    def check_inputs(self) -> None:
+        if self.deployment.fallback is not None:  # Else `_read` does, and names the input.
+            super().check_inputs()
+
+    def finish(self, status: Status, action: Sequence[str] | None) -> list[str]:
+        if action is None:
+            meaning = "An action or a signal overflows." if status == Status.OVERFLOW else None
+            return [f'raise ValueError("{meaning or MEANINGS[status]}")']
+        lines = [f'self.status = "{status.name.lower()}"'] * self.is_in_controller
+        return [*lines, f"return {self._as_action(action)}"]
+
+    def _as_action(self, values: Sequence[str]) -> str:
+        """An expression that lays the outputs out as the environment takes them."""
+        actions, remaining = self.schema.actions, iter(values)
+
+        def laid_out(shape: tuple[int, ...]) -> str:
+            if not shape:
+                return next(remaining)
+            return f"[{', '.join(laid_out(shape[1:]) for _ in range(shape[0]))}]"
+
+        if not isinstance(actions, MultiActions):
+            return laid_out(_shape(actions))
+        items, first_head = [], 0
+        for part in actions.parts:
+            value = laid_out(part.shape or _shape(actions.heads[first_head]))
+            items.append(f"{part.key!r}: {value}" if actions.container == "dict" else value)
+            first_head += part.n_heads
+        alone = "," if len(items) == 1 else ""
+        pattern = {"array": "{}", "tuple": f"({{}}{alone})", "dict": "{{{}}}"}[actions.container]
+        return pattern.format(", ".join(items))
+
+    def row(self, case: Case) -> tuple[Any, ...]:
+        """A case of the self-test, with only what this policy needs."""
+        schema, (_, action, state) = self.schema, case.expected
+        observation = schema.unflatten(case.inputs)
+        if schema.container == "dict":
+            observation = {key: value.tolist() for key, value in observation.items()}
+        elif schema.container == "tuple":
+            observation = [part.tolist() for part in observation]
+        else:
+            observation = np.ravel(observation).tolist()
+        expected = action + state if state or schema.actions.is_regression else action[0]
+        return observation, *filter(None, [case.mask, case.state]), expected
+
+
+def _shape(head: Head) -> tuple[int, ...]:
+    if not isinstance(head, ContinuousActions):
+        return ()
+    return (head.size,) if head.shape is None else head.shape
 
 
 def _enclosed(opening: str, pieces: list[str], closing: str) -> list[str]:
@@ -128,10 +167,3 @@ def _enclosed(opening: str, pieces: list[str], closing: str) -> list[str]:
     return (
         [opening + lines[0] + closing] if len(lines) == 1 else [opening, *indented(lines), closing]
     )
-
-
-def _statement(opening: str, pieces: list[str], closing: str = "") -> list[str]:
-    """Parentheses are added only if the expression takes several lines."""
-    if len(wrap(pieces, LINE_WIDTH)) > 1:
-        opening, closing = f"{opening}(", f"){closing}"
-    return _enclosed(opening, pieces, closing)
