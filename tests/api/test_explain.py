@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from tests.policies import cartpole_policy, random_policy
+from tests.policies import (
+    EVERY_SIGNAL,
+    SEVERAL_HEADS,
+    cartpole_policy,
+    random_policy,
+    random_policy_for,
+)
 from treepolicy.errors import InputError
 
 ROOM = """\
@@ -97,3 +103,61 @@ def test_flags_categories_and_clamps(obs):
 def test_a_wrong_observation_is_named(obs, message):
     with pytest.raises(InputError, match=message):
         tp.explain(cartpole_policy(), obs)
+
+
+TIMER = """\
+input t from 0 to 40
+input unused
+signal slope = change(t)
+signal ahead = t + 3 * slope
+signal dwell = steps_since_change(action)
+actions off, on
+if ahead < 20 and dwell >= 1: on
+else: off
+"""
+
+
+def test_signals_come_from_the_past_or_are_given(cli):
+    tp.from_rules(TIMER).save("p.json")
+
+    def signals(*flags):
+        result = json.loads(cli("explain", "p.json", "--obs", *flags, "--json")[1])
+        return [one["value"] for one in result["signals"]], result["action"], len(result["notes"])
+
+    assert signals("t=21") == ([0, 21, 0], 0, 1)
+    assert signals("t=21", "--past", "25", "0", "--past", "t=23") == ([-2, 15, 1], 1, 0)
+    assert signals("t=21", "slope=-1", "dwell=7") == ([-1, 18, 7], 1, 0)
+    assert signals("ahead=3", "dwell=7") == ([3, 7], 1, 0)
+    text = cli("explain", "p.json", "--obs", "t=21", "slope=-1")[1]
+    assert text.startswith("slope = -1, as given\nahead = 18, from t + 3 * slope\n")
+    assert "first step" in text
+    assert "also read t" in cli("explain", "p.json", "--obs", "slope=1")[2]
+
+
+@pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.parametrize("heads", SEVERAL_HEADS)
+def test_every_step_of_an_episode_is_explained_with_the_action_taken(heads, separate):
+    rng, actions = np.random.default_rng(0), SEVERAL_HEADS[heads]
+    policy = random_policy_for(rng, actions, 3, signals=EVERY_SIGNAL, separate=separate)
+    controller, episode = policy.controller(), rng.normal(size=(4, 4))
+    for step, observation in enumerate(episode):
+        explanation = tp.explain(policy, observation, past=episode[:step])
+        taken = actions.as_rows(controller.act(observation))
+        written = json.loads(json.dumps(explanation.to_dict()))["action"]
+        np.testing.assert_array_equal(actions.as_rows(actions.checked(written)), taken)
+        assert [o.action for o in explanation.outputs] == taken[0, ~actions.is_choice].tolist()
+    first = actions.names[0]
+    assert (f"\n{first}:\n    1. " in str(explanation)) == separate
+    assert f"Action: {first} = " in str(explanation)
+
+
+@pytest.mark.parametrize(
+    "mask", ["a, b", ["1", "1", "0"], "[ True  True False]", np.array([1, 1, 0])]
+)
+def test_a_mask_by_name_or_by_truth_values(mask):
+    policy = tp.from_rules("input t\nactions a, b, c\nmask required\naction = c, b")
+    assert str(tp.explain(policy, [0], mask=mask)) == "Not allowed: c\nAction: b (1)"
+    assert "Action: c (2)\nEvery action was taken" in str(tp.explain(policy, [0]))
+    for wrong, message in (("1 0", "each of the 3"), ("d", "not an action"), ([0, 0, 0], "mask")):
+        with pytest.raises(InputError, match=message):
+            tp.explain(policy, [0], mask=wrong)

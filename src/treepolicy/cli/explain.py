@@ -12,7 +12,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         required=True,
         metavar="VALUE",
-        help="the observation: its numbers in order, or name=value for each feature",
+        help="the observation: its numbers in order, or name=value for each feature or signal",
+    )
+    parser.add_argument(
+        "--past",
+        nargs="+",
+        action="append",
+        metavar="VALUE",
+        help="an earlier observation of the episode; repeat it for each step, from the first",
+    )
+    parser.add_argument(
+        "--mask",
+        nargs="+",
+        action="extend",
+        metavar="ACTION",
+        help="the actions that are allowed, or a 0 or 1 for each action",
     )
     options.add_env(parser)
     options.add_json(parser)
