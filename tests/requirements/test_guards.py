@@ -13,6 +13,7 @@ from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.graph import TreePolicy
 from treepolicy.requirements.guards import Guards
 from treepolicy.requirements.reading import read_requirements
+from treepolicy.requirements.zone_guards import ZoneGuards
 
 INPUTS = """input tank from 0 to 100
 input price from 0 to 1
@@ -222,7 +223,7 @@ def test_a_claim_that_cannot_be_guarded_is_refused(header, claim, error, message
 def test_finishing_never_returns_a_policy_with_an_unproved_claim(monkeypatch):
     policy = tp.from_rules(STAGED + "high")
     guards = guards_of(policy, CLAIMS)
-    monkeypatch.setattr(Guards, "apply", lambda _, policy: policy)
+    monkeypatch.setattr(ZoneGuards, "apply", lambda _, policy: policy)
     with pytest.raises(PolicyError, match="no trip"):
         guards.finish(policy)
 

@@ -1,11 +1,12 @@
 """Which node of one graph became which node of another: a top-down tree edit distance."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.graph import NO, YES, ClassLeaves, Floats, Graph, TreePolicy
+from treepolicy.graph import NO, YES, ClassLeaves, Floats, Graph, Schema, TreePolicy
+from treepolicy.graph.leaves import full_order
 
 MAX_PAIRS = 5_000_000
 
@@ -29,25 +30,37 @@ class Unmatched(NamedTuple):
     side: int
 
 
-def align(before: TreePolicy, after: TreePolicy) -> list[Match | Unmatched]:
-    """The cheapest edits, from the root down. Both policies must read the same observation."""
-    return list(_Alignment(before, after).edits())
+def align(
+    before: TreePolicy, after: TreePolicy, keys: Sequence[list[Hashable]]
+) -> list[Match | Unmatched]:
+    """The cheapest edits, from the root down. `keys` has the `column_keys` of both."""
+    return list(_Alignment(before, after, keys).edits())
 
 
-def column_keys(policy: TreePolicy) -> list[Hashable]:
-    """What each column is, whatever it is called and whichever others are excluded."""
-    schema = policy.schema
+def column_keys(schema: Schema) -> list[Hashable]:
+    """What each column is, whichever others there are. Only a signal goes by its name."""
+    features = schema.columns[: schema.n_feature_columns]
     return [
-        (schema.entry_of[c.source], schema.digits.get(c.source), c.equals) for c in schema.columns
+        *((schema.entry_of[c.source], schema.digits.get(c.source), c.equals) for c in features),
+        *(signal.name for signal in schema.signals),
     ]
 
 
+def preferences(policy: TreePolicy, leaf: int) -> list[int]:
+    """The environment's actions that a class leaf may take, best first."""
+    leaves, actions = policy.graph.leaves, policy.schema.actions
+    assert isinstance(leaves, ClassLeaves)
+    order = full_order(leaves.preferences[leaf], len(actions.names))
+    return list(map(actions.decode_one, order if policy.schema.masked else order[:1]))
+
+
 class _Alignment:
-    def __init__(self, before: TreePolicy, after: TreePolicy) -> None:
+    def __init__(
+        self, before: TreePolicy, after: TreePolicy, keys: Sequence[list[Hashable]]
+    ) -> None:
         self._old, self._new = old, new = before.graph, after.graph
-        keys = dict.fromkeys(column_keys(before) + column_keys(after))
-        places = {key: place for place, key in enumerate(keys)}
-        columns = [[places[key] for key in column_keys(one)] for one in (before, after)]
+        places = {key: place for place, key in enumerate(dict.fromkeys(keys[0] + keys[1]))}
+        columns = [[places[key] for key in own] for own in keys]
         self._old_sizes, self._new_sizes = _sizes(old), _sizes(new)
         old_splits, new_splits = (
             _laid_out(graph.weights, graph.thresholds, where, len(places))
@@ -132,8 +145,12 @@ def _laid_out(weights: Floats, constants: Floats, columns: list[int], width: int
 def _leaf_numbers(policy: TreePolicy, columns: list[int], width: int) -> Floats:
     leaves, actions = policy.graph.leaves, policy.schema.actions
     if isinstance(leaves, ClassLeaves):
-        values = np.sort(list(actions.places.values()))
-        return np.asarray(actions.decode(leaves.classes)[:, None] == values, dtype=np.float64)
+        values = sorted(actions.places.values())
+        numbers = np.zeros((len(leaves), len(values)))
+        for leaf, row in enumerate(numbers):
+            for rank, action in enumerate(preferences(policy, leaf), 1):
+                row[values.index(action)] = 1 / rank
+        return numbers
     return _laid_out(leaves.weights, leaves.biases, columns, width).reshape(len(leaves), -1)
 
 

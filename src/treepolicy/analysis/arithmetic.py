@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.graph import ContinuousActions, Floats, TreePolicy, single_precision
+from treepolicy.graph import (
+    ContinuousActions,
+    EpisodeEncoder,
+    Floats,
+    Schema,
+    TreePolicy,
+    single_precision,
+)
 from treepolicy.graph.arrays import Terms
 
 Interval = tuple[float, float]
@@ -65,9 +72,13 @@ class Arithmetic:
         with np.errstate(all="ignore"):
             return float(self._ruled(head, np.full(head.size, value)).astype(head.dtype)[output])
 
-    def act(self, policy: TreePolicy, observation: Any) -> Any:
-        """The running policy's own answer."""
-        return policy.act(observation)
+    def encoder(self, schema: Schema) -> EpisodeEncoder:
+        """For the schema of a `rounded` policy."""
+        return EpisodeEncoder(schema)
+
+    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
+        """The action of a `rounded` policy for one row."""
+        return policy.decide(x, mask)
 
     def _ruled(self, head: ContinuousActions, outputs: Floats) -> Any:
         return head.apply_rule(outputs)
@@ -116,8 +127,11 @@ class _SinglePrecision(Arithmetic):
     def rounded(self, policy: TreePolicy) -> TreePolicy:
         return single_precision.rounded(policy)
 
-    def act(self, policy: TreePolicy, observation: Any) -> Any:
-        return single_precision.SinglePrecisionController(policy).act(observation)
+    def encoder(self, schema: Schema) -> EpisodeEncoder:
+        return single_precision.SinglePrecisionEncoder(schema)
+
+    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
+        return single_precision.action_at(policy, x, mask)
 
     def _ruled(self, head: ContinuousActions, outputs: Floats) -> Any:
         return single_precision.apply_rule(head, outputs.astype(np.float32))

@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import reduce
 
 from treepolicy.analysis.arithmetic import EVERYTHING
+from treepolicy.analysis.forms import from_heads
 from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.regions import Region
-from treepolicy.graph import NO, YES, Graph, TreePolicy
+from treepolicy.graph import NO, YES, Graph, ProductGraph, TreePolicy
 from treepolicy.graph.editing import merge_duplicates
 from treepolicy.graph.rules.notes import carried
 
@@ -18,15 +19,19 @@ def clean(policy: TreePolicy) -> TreePolicy:
     """Remove unreachable branches, redundant splits and duplicate subgraphs.
 
     Declared bounds are not relied on, since nothing enforces them; clamps and categories are.
+    A signal is taken to be any number.
     A branch that only rounding can reach stays. Only a sum that overflows can tell the difference.
     """
     columns = policy.schema.columns
     everywhere = Region.of(columns, (c.feature.clamp or EVERYTHING for c in columns), flags=False)
+    if isinstance(policy.graph, ProductGraph):
+        heads = [clean_within(head, [everywhere]) for head in policy.subpolicies]
+        return from_heads(heads, policy)
     return clean_within(policy, [everywhere])
 
 
 def clean_within(policy: TreePolicy, regions: list[Region]) -> TreePolicy:
-    """The same, where only the actions within these regions matter. Notes stay on their nodes."""
+    """The same for one graph, where only these regions matter. Notes stay on their nodes."""
     graph, notes, solver = policy.graph, policy.notes, Solver()
     while True:
         pruned = _PruningPass(graph, solver).bypass_needless(regions)

@@ -54,7 +54,7 @@ class Case:
         return Joined("and", (own, Question(((seen, sign),), sign * end, holds=False)))
 
     def inputs(self, region: Region) -> Floats:
-        """The observation at the point of a part of the region."""
+        """The inputs of `raw` at the point of a part of the region."""
         inputs = np.zeros(len(self.raw.features))
         for index, (column, place) in enumerate(zip(self.raw.columns, self.places, strict=True)):
             value = region.point[place]

@@ -16,6 +16,8 @@ from treepolicy.graph import Floats
 # Bounds beyond the first would swamp a proof's margin, and beyond the second the solver.
 _WIDE = 1e6
 _TOO_WIDE = 1e15
+# What a point pays for missing an equation, against 1 for its margin.
+_EQUATION_PRICE = 1e4
 _TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
@@ -39,7 +41,7 @@ class Solver:
         """None if the region is proved empty; else the region, at the best point found."""
         if region is None or region.holds_point:
             return region
-        key = (region.box, frozenset(region.sums.items()))
+        key = (region.box, frozenset(region.sums.items()), region.equations)
         if key not in self._solved:
             self.n_programs += 1
             with np.errstate(all="ignore"):
@@ -55,7 +57,8 @@ class _Program:
     """`rows @ (x / scale) >= limits` over the columns that the region's sums read."""
 
     def __init__(self, region: Region) -> None:
-        read = {column for terms in region.sums for column, _ in terms}
+        sums = [*region.sums.items(), *((t, (value, value)) for t, value in region.equations)]
+        read = {column for terms, _ in sums for column, _ in terms}
         groups = [group for group in region.one_hot if not read.isdisjoint(group)]
         self._region = region
         self._columns = sorted(read.union(*groups))
@@ -64,40 +67,48 @@ class _Program:
         # These keep to their box. The bounds of the others are rows, so the point keeps clear.
         self._held = np.isin(self._columns, list(region.binary)) | (box[:, 0] == box[:, 1])
 
-        weights = np.array([[dict(t).get(c, 0.0) for c in self._columns] for t in region.sums])
+        weights = np.array([[dict(t).get(c, 0.0) for c in self._columns] for t, _ in sums])
         self._scale = np.where(self._held, 1.0, 1 / np.abs(weights).max(axis=0))
         self._box = box / self._scale[:, None]
         rows = np.vstack([weights * self._scale, np.eye(len(box))[~self._held]])
-        ends = np.vstack([list(region.sums.values()), self._box[~self._held]])
-        # The router rounds once for each term and each addition. A bound is not rounded.
-        n_terms = np.append(np.count_nonzero(weights, axis=1), np.zeros((~self._held).sum()))
-        ends += np.outer(n_terms, [-1, 1]) * region.arithmetic.underflow
+        ends = np.vstack([[ends for _, ends in sums], self._box[~self._held]])
+        # Each term is rounded at most once for each term of its sum. A bound is not rounded.
+        roundings, is_equation = np.zeros((2, len(rows)))
+        roundings[: len(sums)] = np.count_nonzero(weights, axis=1)
+        is_equation[len(region.sums) : len(sums)] = 1
+        underflow = region.arithmetic.underflow * max(np.abs(weights).max(), 1)
+        ends += np.outer(roundings * underflow, [-1, 1])
         rows, limits = np.vstack([rows, -rows]), np.concatenate([ends[:, 0], -ends[:, 1]])
         length = np.linalg.norm(rows, axis=1)
         kept = limits / length > -_TOO_WIDE
         self._rows, self._limits = (rows / length[:, None])[kept], (limits / length)[kept]
-        self._rounding = np.tile(n_terms * region.arithmetic.epsilon, 2)[kept]
+        self._rounding = np.tile(roundings * region.arithmetic.epsilon, 2)[kept]
+        self._is_equation = np.tile(is_equation, 2)[kept]
 
     def solve(self) -> Solution:
-        """Maximises the margin by which a point meets every row; it is negative if none does."""
+        """Maximises the margin by which a point meets every row; it is negative if none does.
+
+        An equation has no margin. It has a slack instead, so that there is always a solution.
+        """
         from scipy.optimize import linprog
 
         point = np.array(self._region.point)
-        n_rows, n_columns = self._rows.shape
+        n_columns = len(self._columns)
         if not (np.isfinite(self._rows).all() and np.isfinite(self._limits).all()):
             return Solution(self._region.point, 0.0)
+        ranges = np.where(self._held[:, None], self._box, [-np.inf, np.inf])
         result = linprog(
-            np.append(np.zeros(n_columns), -1.0),
-            A_ub=np.column_stack([-self._rows, np.ones(n_rows)]),
+            np.append(np.zeros(n_columns), [-1.0, _EQUATION_PRICE]),
+            A_ub=np.column_stack([-self._rows, 1 - self._is_equation, -self._is_equation]),
             b_ub=-self._limits,
-            A_eq=np.array([np.append(g, 0.0) for g in self._groups]).reshape(-1, n_columns + 1),
+            A_eq=np.array([np.append(g, [0, 0]) for g in self._groups]).reshape(-1, n_columns + 2),
             b_eq=np.ones(len(self._groups)),
-            bounds=[*np.where(self._held[:, None], self._box, [-np.inf, np.inf]), (-np.inf, 1)],
+            bounds=[*ranges, (-np.inf, 1), (0, np.inf)],
             options=_TOLERANCES,
         )
         if result.status != 0:
             return Solution(self._region.point, 0.0)
-        point[self._columns] = result.x[:-1] * self._scale
+        point[self._columns] = result.x[:n_columns] * self._scale
         return Solution(tuple(point.tolist()), self._empty_within(-result.ineqlin.marginals))
 
     def _empty_within(self, duals: Floats) -> float:

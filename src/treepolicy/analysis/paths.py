@@ -6,14 +6,18 @@ from functools import cache, partial
 
 import numpy as np
 
-from treepolicy.analysis.arithmetic import FLOAT64, Arithmetic, last_failing
-from treepolicy.analysis.claims import Vocabulary
+from treepolicy.analysis.arithmetic import FLOAT64
+from treepolicy.analysis.claims import Vocabulary, mapped
 from treepolicy.analysis.domain import Case, Domain, Segment
 from treepolicy.analysis.linear_programs import Solver
+from treepolicy.analysis.outcomes import Outcomes, deciding
 from treepolicy.analysis.regions import Region
-from treepolicy.graph import ClassLeaves, Floats, TreePolicy
+from treepolicy.analysis.signal_relations import SignalRelations, halving, open_question, tightened
+from treepolicy.analysis.signal_values import SignalValues
+from treepolicy.analysis.witnesses import Candidate, Witnesses
+from treepolicy.graph import Graph, TreePolicy
 from treepolicy.graph.arrays import Terms
-from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
+from treepolicy.graph.rules.conditions import Condition, Joined, Question, questions_of
 
 # Rounding errors grow with the values. A proof must outlast them at least this far.
 MIN_PROOF_RANGE = 1e9
@@ -21,6 +25,9 @@ MIN_PROOF_RANGE = 1e9
 _MIN_TOLD_RANGE = 1e3
 # Many steps need no linear program, and must end too.
 _STEPS_PER_PROGRAM = 50
+# The operands of products are halved this often on the way to one point, and this often in all.
+_HALVINGS_IN_A_ROW = 16
+_HALVINGS = 400
 
 
 class OutOfBudgetError(Exception):
@@ -28,36 +35,41 @@ class OutOfBudgetError(Exception):
 
 
 class PathSearch:
-    """`policy` has the numbers of `arithmetic`. No sum that was relied on overflows in float32
-    for values up to ±`overflow_reach`.
-    """
+    """`policy` has the numbers of the signals' arithmetic."""
 
     def __init__(
-        self, policy: TreePolicy, vocabulary: Vocabulary, arithmetic: Arithmetic, *, budget: int
+        self, policy: TreePolicy, vocabulary: Vocabulary, signals: SignalValues, *, budget: int
     ) -> None:
-        self.solver = Solver(MIN_PROOF_RANGE if arithmetic is FLOAT64 else _MIN_TOLD_RANGE)
-        self.overflow_reach = math.inf
-        self._policy, self._graph, self._vocabulary = policy, policy.graph, vocabulary
-        self._arithmetic, self._budget, self._steps = arithmetic, budget, 0
+        self._policy, self._vocabulary, self._signals = policy, vocabulary, signals
+        self._arithmetic = signals.arithmetic
+        self.solver = Solver(MIN_PROOF_RANGE if self._arithmetic is FLOAT64 else _MIN_TOLD_RANGE)
+        self.budget, self._halvings_left = budget, _HALVINGS
+        self._steps_left = _STEPS_PER_PROGRAM * (budget + sum(g.n_nodes for g in policy.graphs))
+        self._overflow_reach = math.inf if self._arithmetic is FLOAT64 else signals.overflow_reach()
 
-    def candidates(
-        self, condition: Condition, is_hit: Callable[[Floats], bool]
-    ) -> Iterator[Floats]:
-        """Inputs from each region that is not proved to miss the condition.
+    @property
+    def reach(self) -> float:
+        """What was ruled out so far is ruled out for values up to this size."""
+        return min(self.solver.least_reach, self._overflow_reach)
+
+    def candidates(self, is_hit: Witnesses) -> Iterator[Candidate]:
+        """A point of each region that is not proved to miss the witnesses' condition.
 
         If there are none, no observation within the bounds meets it. One that fails `is_hit`
-        comes from a region too thin to decide.
+        comes from a region too thin to decide, or has a product that its operands do not give.
         """
-        vocabulary, read = self._vocabulary, set()
-        if vocabulary.mentions_action(condition):
-            read = set(np.flatnonzero(self._graph.magnitudes.any(axis=0)).tolist())
-        domain = Domain(
-            self._policy.schema, vocabulary.raw, questions_of(condition), read, self._arithmetic
-        )
+        vocabulary, condition = self._vocabulary, is_hit.condition
+        heads = vocabulary.heads_in(condition)
+        graph = deciding(self._policy.graph, heads, vocabulary)
+        read = self._signals.columns_read
+        if heads:
+            read = read.union(np.flatnonzero(graph.magnitudes.any(axis=0)).tolist())
+        questions = questions_of(condition)
+        domain = Domain(self._signals.flat, vocabulary.raw, questions, read, self._arithmetic)
         stack: list[dict[int, Segment]] = [{}]
         while stack:
             tied = stack.pop()
-            found = self._in_case(condition, domain.case(tied), is_hit)
+            found = self._in_case(graph, domain.case(tied), is_hit)
             if len(tied) == len(domain.loose):
                 yield from found
             elif (first := next(found, None)) is not None:
@@ -66,36 +78,43 @@ class PathSearch:
                 column, segments = domain.loose[len(tied)]
                 stack += [tied | {column: segment} for segment in reversed(segments)]
 
-    def _in_case(
-        self, condition: Condition, case: Case, is_hit: Callable[[Floats], bool]
-    ) -> Iterator[Floats]:
-        vocabulary, parts = self._vocabulary, _conjuncts(condition)
+    def _in_case(self, graph: Graph, case: Case, is_hit: Witnesses) -> Iterator[Candidate]:
+        vocabulary, parts = self._vocabulary, _conjuncts(is_hit.condition)
         early = Joined("and", tuple(p for p in parts if not vocabulary.mentions_action(p)))
         late = Joined("and", tuple(p for p in parts if vocabulary.mentions_action(p)))
-        at_leaf = cache(partial(self._translate, late, case))
-        for start in self._meeting(case.region, self._translate(early, case, 0)):
-            for region in self._through_graph(start, at_leaf) if late.parts else [start]:
-                yield from self._whole_points(region, case, is_hit)
+        outcomes, relations = (
+            Outcomes(graph, vocabulary, case),
+            SignalRelations(self._signals, case),
+        )
+        at_leaf = cache(
+            partial(outcomes.possible if is_hit.any_action else outcomes.preferred, late)
+        )
+        for start in self._meeting(relations.region, mapped(early, case.asking)):
+            for region in self._through_graph(graph, start, at_leaf) if late.parts else [start]:
+                yield from self._points(region, relations, is_hit)
 
     def _through_graph(
-        self, start: Region, at_leaf: Callable[[int], Condition]
+        self, graph: Graph, start: Region, at_leaf: Callable[[int], Condition]
     ) -> Iterator[Region]:
         # From the leaves up, strike out the nodes from which no path can meet the condition.
         # Trying each shared node once, on its own, can save trying every path that leads to it.
-        graph = self._graph
         live = [False] * graph.n_splits + [
             any(self._meeting(start, at_leaf(leaf))) for leaf in range(graph.n_leaves)
         ]
         for split in reversed(range(graph.n_splits)):
             live[split] = any(live[child] for child in graph.children[split])
             if graph.n_parents[split] > 1:
-                live[split] = any(self._walk(split, start, live, at_leaf))
-        return self._walk(0, start, live, at_leaf)
+                live[split] = any(self._walk(graph, split, start, live, at_leaf))
+        return self._walk(graph, 0, start, live, at_leaf)
 
     def _walk(
-        self, root: int, start: Region, live: list[bool], at_leaf: Callable[[int], Condition]
+        self,
+        graph: Graph,
+        root: int,
+        start: Region,
+        live: list[bool],
+        at_leaf: Callable[[int], Condition],
     ) -> Iterator[Region]:
-        graph = self._graph
         stack: list[tuple[int, Region | None]] = [(root, start)]
         while stack:
             node, region = stack.pop()
@@ -127,52 +146,30 @@ class PathSearch:
             else:
                 stack += [(region, (option, *pending[1:])) for option in reversed(first.parts)]
 
-    def _whole_points(
-        self, start: Region, case: Case, is_hit: Callable[[Floats], bool]
-    ) -> Iterator[Floats]:
-        """Branch and bound: on flags, categories and integers, until the point is a real one."""
-        stack: list[Region | None] = [start]
+    def _points(
+        self, start: Region, relations: SignalRelations, is_hit: Witnesses
+    ) -> Iterator[Candidate]:
+        """Branch and bound until the point is a real one: on the pieces of signals, on flags,
+        categories and integers, and last on the operands of products.
+        """
+        definitions = relations.needed_in(start)
+        stack: list[tuple[Region | None, int]] = [(start, 0)]
         while stack:
-            if not (region := self._narrow(stack.pop())):
+            region, halvings = stack.pop()
+            if not (region := self._narrow(tightened(region, definitions))):
                 continue
-            whole = region.binary | region.whole
-            undecided = [column for column in whole if region.point[column] % 1]
-            if not undecided and not is_hit(case.inputs(region)):
-                read = (column for terms in region.sums for column, _ in terms)
-                undecided = [c for c in read if c in whole and region.box[c][0] < region.box[c][1]]
-            if undecided:
-                column = min(undecided)
-                cut = min(math.floor(region.point[column]), region.box[column][1] - 1) + 0.5
-                # The side nearer to zero goes first, or the search could walk off for ever.
-                sides = (True, False) if column in region.whole and cut > 0 else (False, True)
-                stack += [region.where(((column, 1.0),), cut, above) for above in sides]
+            question = open_question(region, definitions) or _on_a_fraction(region)
+            if not question and not is_hit(candidate := relations.candidate(region)):
+                if self._halvings_left and halvings < _HALVINGS_IN_A_ROW:
+                    question = halving(region, definitions, halvings)
+                if question:
+                    halvings, self._halvings_left = halvings + 1, self._halvings_left - 1
+                question = question or _on_a_whole_number(region)
+            if question:
+                sides = (not question.holds, question.holds)
+                stack += [(self._where(region, *question[:2], side), halvings) for side in sides]
             else:
-                yield case.inputs(region)
-
-    def _translate(self, condition: Condition, case: Case, leaf: int) -> Condition:
-        """The condition on the region's columns, given that this leaf decides the action."""
-        if isinstance(condition, Joined):
-            parts = tuple(self._translate(part, case, leaf) for part in condition.parts)
-            return Joined(condition.joiner, parts)
-        if not self._vocabulary.mentions_action(condition):
-            return case.asking(condition)
-        weights = {c - self._vocabulary.first_action: weight for c, weight in condition.terms}
-        leaves, actions = self._graph.leaves, self._policy.schema.actions
-        if isinstance(leaves, ClassLeaves):
-            is_above = weights.get(leaves.output(leaf, ()), 0.0) > condition.threshold
-            return ALWAYS if is_above == condition.holds else ALWAYS.negated()
-
-        # The output rule and the cast are monotonic, so a bound on the action bounds the sum.
-        ((output, weight),) = weights.items()
-        terms, bias = leaves.equations[leaf][output]
-
-        near = self._arithmetic.nearest
-
-        def is_past(total: float) -> bool:
-            action = self._arithmetic.action(actions, output, near(near(total) + bias))
-            return (near(weight * action) > condition.threshold) == (weight > 0)
-
-        return Question(terms, last_failing(is_past), condition.holds == (weight > 0))
+                yield candidate
 
     def _where(self, region: Region, terms: Terms, threshold: float, holds: bool) -> Region | None:
         """A region takes sums to be finite. One term that overflows still compares as it should."""
@@ -181,19 +178,38 @@ class PathSearch:
             sizes = ((abs(w), max(map(abs, region.box[column]))) for column, w in terms)
             if sum(weight * size for weight, size in sizes) > room:
                 reach = room / sum(abs(weight) for _, weight in terms)
-                self.overflow_reach = min(self.overflow_reach, reach)
+                self._overflow_reach = min(self._overflow_reach, reach)
         return region.where(terms, threshold, holds)
 
     def _narrow(self, region: Region | None) -> Region | None:
         self._step()
-        if region and self.solver.n_programs >= self._budget and not region.holds_point:
+        if region and self.solver.n_programs >= self.budget and not region.holds_point:
             raise OutOfBudgetError
         return self.solver.narrow(region)
 
     def _step(self) -> None:
-        self._steps += 1
-        if self._steps > _STEPS_PER_PROGRAM * (self._budget + self._graph.n_nodes):
+        self._steps_left -= 1
+        if self._steps_left < 0:
             raise OutOfBudgetError
+
+
+def _on_a_fraction(region: Region) -> Question | None:
+    return _parting(region, [c for c in region.binary | region.whole if region.point[c] % 1])
+
+
+def _on_a_whole_number(region: Region) -> Question | None:
+    whole, read = region.binary | region.whole, (c for terms in region.sums for c, _ in terms)
+    return _parting(region, [c for c in read if c in whole and region.box[c][0] < region.box[c][1]])
+
+
+def _parting(region: Region, columns: list[int]) -> Question | None:
+    """Between two whole numbers of the first column. It holds on the side to try first."""
+    if not columns:
+        return None
+    column = min(columns)
+    cut = min(math.floor(region.point[column]), region.box[column][1] - 1) + 0.5
+    # The side nearer to zero goes first, or the search could walk off for ever.
+    return Question(((column, 1.0),), cut, not (column in region.whole and cut > 0))
 
 
 def _conjuncts(condition: Condition) -> list[Condition]:

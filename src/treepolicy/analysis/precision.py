@@ -29,15 +29,16 @@ def float32_warning(policy: TreePolicy, claims: Sequence[Claim], *, inputs: bool
 
     A learner's thresholds were not written by anyone, and are left out.
     """
-    vocabulary, actions = Vocabulary(policy.schema), policy.schema.actions
+    vocabulary, heads = Vocabulary(policy.schema), policy.schema.actions.heads
     places: dict[tuple[str, float], dict[str, None]] = {}
     if inputs and policy.provenance.method is None:
-        tests = (split[:2] for split in policy.graph.splits)
-        for gap in _gaps(tests, _numbers(policy.schema.columns)):
+        tests = (split[:2] for graph in policy.graphs for split in graph.splits)
+        for gap in _gaps(tests, _numbers(policy.schema.columns[: policy.schema.n_feature_columns])):
             places.setdefault(gap, {})["the rules"] = None
-    names = _numbers(vocabulary.raw.columns) if inputs else {}
-    if getattr(actions, "dtype", None) == "float32":
-        names |= dict(enumerate(actions.names, vocabulary.first_action))
+    names = _numbers(vocabulary.raw.columns[: vocabulary.first_signal]) if inputs else {}
+    for column, (index, place) in vocabulary.action_columns.items():
+        if getattr(heads[index], "dtype", None) == "float32":
+            names[column] = heads[index].names[place]
     for claim in claims:
         questions = questions_of(claim.when) + questions_of(claim.then)
         for gap in _gaps((question[:2] for question in questions), names):

@@ -22,7 +22,8 @@ class Region:
     The columns in `binary` are 0 or 1, and exactly one column of each range in `one_hot` is 1.
     Those in `whole` are whole numbers.
     `point` is a guess at a member. It is always in the box, though it may be fractional.
-    All values and sums are those of `arithmetic`.
+    All values and sums are those of `arithmetic`. The terms of each of `equations` add up to its
+    number, but for rounding; only a linear program uses them.
     """
 
     box: tuple[Interval, ...]
@@ -32,6 +33,7 @@ class Region:
     sums: dict[Terms, Interval] = field(default_factory=dict)
     whole: frozenset[int] = frozenset()
     arithmetic: Arithmetic = FLOAT64
+    equations: tuple[tuple[Terms, float], ...] = ()
 
     @classmethod
     def of(
@@ -68,7 +70,7 @@ class Region:
             wanted = (-wanted[1], -wanted[0])
         if self.whole and all(self._is_whole(column) and w % 1 == 0 for column, w in terms):
             wanted = _whole_part(wanted)
-        known = _meet(arithmetic.extent(terms, self.box), self.sums.get(terms, EVERYTHING))
+        known = self.extent(terms)
         low, high = _meet(known, wanted)
         if low > high or low == math.inf or high == -math.inf:
             return None
@@ -85,6 +87,26 @@ class Region:
         overlaps = (_meet(arithmetic.extent(t, region.box), ends) for t, ends in self.sums.items())
         return None if any(low > high for low, high in overlaps) else region
 
+    def within(self, column: int, interval: Interval) -> "Region | None":
+        terms, (low, high) = ((column, 1.0),), interval
+        part = self.where(terms, high, False)
+        if part and low > part.box[column][0]:
+            return part.where(terms, self.arithmetic.below(low), True)
+        return part
+
+    def extent(self, terms: Terms) -> Interval:
+        """What is known of this sum without a linear program."""
+        if terms and terms[0][1] < 0:
+            low, high = self.extent(tuple((column, -weight) for column, weight in terms))
+            return -high, -low
+        return _meet(self.arithmetic.extent(terms, self.box), self.sums.get(terms, EVERYTHING))
+
+    def with_columns(self, box: Iterable[Interval], *, whole: Iterable[int]) -> "Region":
+        """More columns, after its own."""
+        longer = [*self.box, *box]
+        point = self.point + (0.0,) * (len(longer) - len(self.box))
+        return replace(self, point=point, whole=self.whole.union(whole))._boxed(longer)
+
     def hull(self, other: "Region") -> "Region":
         """A region that holds both."""
         sums = {t: _join(ends, other.sums[t]) for t, ends in self.sums.items() if t in other.sums}
@@ -97,7 +119,8 @@ class Region:
     @property
     def holds_point(self) -> bool:
         total = self.arithmetic.total
-        return all(low <= total(t, self.point) <= high for t, (low, high) in self.sums.items())
+        in_sums = (low <= total(t, self.point) <= high for t, (low, high) in self.sums.items())
+        return not self.equations and all(in_sums)
 
     def _is_whole(self, column: int) -> bool:
         return column in self.whole or column in self.binary

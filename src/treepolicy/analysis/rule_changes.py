@@ -1,10 +1,18 @@
 """What changed in the rules, in words: numbers that moved, and rules that came and went."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from treepolicy.analysis.alignment import MAX_PAIRS, Match, Unmatched, align, column_keys
+from treepolicy.analysis.alignment import (
+    MAX_PAIRS,
+    Match,
+    Unmatched,
+    align,
+    column_keys,
+    preferences,
+)
+from treepolicy.analysis.forms import by_head
 from treepolicy.graph import NO, YES, TreePolicy
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.rules import NodeFormatter, format_number
@@ -45,34 +53,47 @@ class RuleChange:
 
 
 def rule_changes(before: TreePolicy, after: TreePolicy) -> list[RuleChange] | None:
-    """None if the graphs are too big to align. No change means the same action everywhere."""
+    """None if the graphs are too big to align. With the same signals, no change means the same
+    action everywhere. If either has a graph for each head, they are compared head by head.
+    """
     if before.rules_hash == after.rules_hash:
         return []
-    if before.graph.n_nodes * after.graph.n_nodes > MAX_PAIRS:
+    keys = [column_keys(before.schema), column_keys(after.schema)]
+    is_shared = len(before.graphs) == len(after.graphs) == 1
+    pairs = (
+        [(before, after)] if is_shared else list(zip(by_head(before), by_head(after), strict=True))
+    )
+    if any(old.graph.n_nodes * new.graph.n_nodes > MAX_PAIRS for old, new in pairs):
         return None
-    old, new, edits = _Wording(before), _Wording(after), align(before, after)
+    changes = list(_changed_clamps(before, after))
+    for old, new in pairs:
+        head = "" if is_shared else ", ".join(new.schema.actions.output_names)
+        changes += _graph_changes(_Wording(old, keys[0], head), _Wording(new, keys[1], head))
+    return list(dict.fromkeys(changes))
+
+
+def _graph_changes(old: "_Wording", new: "_Wording") -> Iterator[RuleChange]:
+    edits = align(old.policy, new.policy, (old.keys, new.keys))
     old.told = {edit.before for edit in edits if isinstance(edit, Match)}
     new.told = {edit.after for edit in edits if isinstance(edit, Match)}
     for edit in edits:
         if isinstance(edit, Unmatched):
             (new if edit.is_added else old).told.add(edit.split)
-    changes = list(_changed_clamps(before, after))
     for edit in edits:
         if isinstance(edit, Match):
-            changes += _changed(old, new, edit)
+            yield from _changed(old, new, edit)
         else:
-            changes += _came_or_went(new if edit.is_added else old, edit)
-    return list(dict.fromkeys(changes))
+            yield from _came_or_went(new if edit.is_added else old, edit)
 
 
 class _Wording:
     """One policy's nodes in words. `told` holds those that some change already accounts for."""
 
-    def __init__(self, policy: TreePolicy) -> None:
+    def __init__(self, policy: TreePolicy, keys: list[Hashable], head: str) -> None:
         self.policy, self.graph = policy, policy.graph
         self.formatter = NodeFormatter(policy, _DIGITS)
         self.told: set[int] = set()
-        self._keys = column_keys(policy)
+        self.keys, self._head = keys, head
         self._ways_in: dict[int, list[tuple[int, int]]] = {}
         for split, children in enumerate(self.graph.children.tolist()):
             for side, child in enumerate(children):
@@ -82,7 +103,8 @@ class _Wording:
         return self.formatter.question(split, holds=side == YES)
 
     def where(self, node: int) -> str:
-        return " or ".join(self.question(*way) for way in self._ways_in.get(node, ()))
+        ways = " or ".join(self.question(*way) for way in self._ways_in.get(node, ()))
+        return ", ".join(filter(None, [ways, self._head and f"deciding {self._head}"]))
 
     def note(self, node: int) -> str:
         return self.policy.notes.get(node, "")
@@ -95,7 +117,7 @@ class _Wording:
 
     def numbers(self, terms: Terms, constant: str, value: float, sign: int = 1) -> _Numbers:
         weights: _Numbers = {
-            self._keys[column]: (f"weight of {self.formatter.column(column)}", sign * weight)
+            self.keys[column]: (f"weight of {self.formatter.column(column)}", sign * weight)
             for column, weight in terms
         }
         return weights | {constant: (constant, sign * value)}
@@ -124,18 +146,26 @@ def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]
     ours, theirs = old.policy.schema.actions, new.policy.schema.actions
     texts = list(zip(old.formatter.leaf(a), new.formatter.leaf(b), strict=True))
     if not ours.is_regression:
-        was, now = old.graph.leaves.output(a, ()), new.graph.leaves.output(b, ())
-        if ours.decode_one(was) != theirs.decode_one(now):
+        if preferences(old.policy, a) != preferences(new.policy, b):
             yield RuleChange("changed", *texts[0], (), where, note)
         return
     equations = zip(
         texts, old.graph.leaves.equations[a], new.graph.leaves.equations[b], strict=True
     )
-    for pair, (terms, bias), (later_terms, later) in equations:
+    heads = [
+        pair for pair in zip(ours.heads, theirs.heads, strict=True) for _ in range(pair[0].size)
+    ]
+    for (pair, (terms, bias), (later_terms, later)), (was, now) in zip(
+        equations, heads, strict=True
+    ):
+        if not was.is_regression:
+            if was.decode_one(int(bias)) != now.decode_one(int(later)):
+                yield RuleChange("changed", *pair, (), where, note)
+            continue
         moved = _moved(
             old.numbers(terms, "constant", bias), new.numbers(later_terms, "constant", later)
         )
-        if moved or ours.meaning != theirs.meaning:
+        if moved or was.meaning != now.meaning:
             yield RuleChange("changed", *pair, moved, where, note)
 
 

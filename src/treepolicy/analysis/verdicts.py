@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-import numpy as np
-
-from treepolicy.analysis.arithmetic import Arithmetic
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.analysis.values import plain
+from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import format_number
 
 # From worst to best.
@@ -24,8 +22,11 @@ _HEADLINES: dict[Status, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
-    """`act(observation)` gives `action`. `values` is the same observation, by feature name,
-    and `given` in words.
+    """The policy takes `action` for `observation`, under `mask` and after the observations `past`.
+
+    `values` is the same observation by feature name, and `given` in words. If it
+    `may_be_unreachable`, each of `signals` is within its range, but no episode was found in which
+    they have these values together.
     """
 
     observation: Any
@@ -33,19 +34,10 @@ class Counterexample:
     action: Any
     description: str
     given: str = ""
-
-    @classmethod
-    def of(cls, policy: TreePolicy, inputs: Floats, arithmetic: Arithmetic) -> "Counterexample":
-        schema = policy.schema
-        observation = schema.unflatten(inputs)
-        action = arithmetic.act(policy, observation)
-        values = {f.name: value for f, value in zip(schema.features, inputs.tolist(), strict=True)}
-        given = " ".join(
-            f"{f.name}={f.categories[int(v) - f.start] if f.categories else format_number(v)}"
-            for f, v in zip(schema.features, values.values(), strict=True)
-        )
-        taken = schema.actions.describe(action, format_number)
-        return cls(observation, values, action, f"{given} gives {taken}.", given)
+    signals: dict[str, float] = field(default_factory=dict)
+    past: tuple[Any, ...] = ()
+    mask: tuple[bool, ...] | None = None
+    may_be_unreachable: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +62,10 @@ class Verdict:
     @property
     def answer(self) -> str:
         example = self.counterexample.description if self.counterexample else ""
-        return " ".join(filter(None, [_HEADLINES[self.status], example, self.note]))
+        headline = _HEADLINES[self.status]
+        if self.counterexample and self.counterexample.may_be_unreachable:
+            headline = "Counterexample, which may be unreachable:"
+        return " ".join(filter(None, [headline, example, self.note]))
 
     def to_dict(self) -> dict[str, Any]:
         example = self.counterexample
@@ -79,7 +74,11 @@ class Verdict:
             "status": self.status,
             "answer": self.answer,
             "counterexample": example and example.values,
-            "action": example and np.asarray(example.action).tolist(),
+            "action": example and plain(example.action),
+            "signals": example and example.signals,
+            "past": example and plain(example.past),
+            "mask": example and example.mask and list(example.mask),
+            "may_be_unreachable": example and example.may_be_unreachable,
             "n_programs": self.n_programs,
         }
 
@@ -167,11 +166,12 @@ def outside_bounds_note(policy: TreePolicy) -> str:
     )
 
 
-def tanh_note(policy: TreePolicy) -> str:
+def library_note(policy: TreePolicy) -> str:
     """For proofs in float32. Empty unless a target's own library computes part of the action."""
-    if policy.schema.actions.rule != "tanh":
-        return ""
-    return (
-        "A target's own tanh may differ from the reference in its last digits, and these proofs "
-        "do not cover that."
+    used = {head.rule for head in policy.schema.actions.heads}
+    used |= {node.op for tree in policy.schema.expressions for node in tree.walk()}
+    functions = " or ".join(name for name in ("tanh", "atan2") if name in used)
+    return functions and (
+        f"A target's own {functions} may differ from the reference in its last digits, and these "
+        "proofs do not cover that."
     )

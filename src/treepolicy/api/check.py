@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from treepolicy.analysis.claims import Claim, Vocabulary
 from treepolicy.analysis.precision import float32_warning, may_be_float32
 from treepolicy.analysis.proving import DEFAULT_BUDGET, prove
-from treepolicy.analysis.verdicts import Verdicts, outside_bounds_note, tanh_note
+from treepolicy.analysis.verdicts import Verdicts, library_note, outside_bounds_note
 from treepolicy.api.load import load
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
 from treepolicy.errors import InputError
@@ -18,7 +18,7 @@ from treepolicy.files import PathLike
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.single_precision import is_single
 from treepolicy.phrasing import counted
-from treepolicy.requirements.reading import read_requirements
+from treepolicy.requirements.reading import read_requirements, with_signals_of
 
 if TYPE_CHECKING:
     from treepolicy.environments.environment import EnvLike
@@ -57,7 +57,8 @@ def check(
     else:
         loaded, task = load_with_task(policy, env, **options)
 
-    schema, recorded = loaded.schema, () if no_requirements else loaded.provenance.requirements
+    schema = with_signals_of(task.schema if task else None, loaded.schema)
+    recorded = () if no_requirements else loaded.provenance.requirements
     given = [
         read_requirements(schema, requirements=claims),
         read_requirements(
@@ -75,9 +76,9 @@ def check(
             f"--claims FILE or --requirements FILE.{hint}"
         )
 
-    if warning := "" if in_float32 else _precision_warning(loaded, asked, task):
+    if warning := "" if in_float32 else _precision_warning(loaded.with_schema(schema), asked, task):
         warnings.warn(warning, stacklevel=2)
-    notes = [outside_bounds_note(loaded), tanh_note(loaded) if in_float32 else ""]
+    notes = [outside_bounds_note(loaded), library_note(loaded) if in_float32 else ""]
     if limits:
         notes.append(
             f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.analysis.arithmetic import last_failing
+from treepolicy.analysis.arithmetic import FLOAT32, FLOAT64, Arithmetic, Interval, last_failing
+from treepolicy.analysis.claims import holds
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import Actions, ContinuousActions, DiscreteActions
+from treepolicy.graph import Actions, DiscreteActions
 from treepolicy.graph.rules.conditions import Question
 
 MAX_CELLS = 729
@@ -78,16 +79,28 @@ class NumberCells:
 
     Interval `k` of an output is above `cuts[output][k - 1]` and at most `cuts[output][k]`.
     `edges[output][k]` holds its least and its greatest action, as outputs with few digits.
+    `single_ranges[output][k]` has the outputs that are in it also when all is computed in float32.
+    Among several heads a choice is an output too, with an interval for each class.
     """
 
-    def __init__(self, actions: ContinuousActions, questions: Iterable[Question]) -> None:
+    def __init__(self, actions: Actions, questions: Sequence[Question]) -> None:
         self._actions = actions
-        self._cut_of = {q[:2]: self._cut(q) for q in questions}
-        found = [(terms[0][0], cut) for (terms, _), cut in self._cut_of.items()]
+        self._outputs = [(head, place) for head in actions.heads for place in range(head.size)]
+        # For each of a question's columns: its output, and for a choice the class that it asks for.
+        self._columns = [
+            (at.start + place, None) if head.is_regression else (at.start, place)
+            for head, at in zip(actions.heads, actions.slices, strict=True)
+            for place in range(len(head.names))
+        ]
+        on_numbers = [q for q in questions if self._columns[q.terms[0][0]][1] is None]
+        self._cut_of = {q[:2]: self._cut(q, FLOAT64) for q in on_numbers}
+        found = [(self._columns[terms[0][0]][0], cut) for (terms, _), cut in self._cut_of.items()]
+        found += [(output, k - 0.5) for output, k in self._columns if k]
         self.cuts = [
             sorted({cut for of, cut in found if of == output and abs(cut) < np.finfo(float).max})
             for output in range(actions.size)
         ]
+        self.single_ranges = [self._single_ranges(i, on_numbers) for i in range(actions.size)]
         self.shape = [len(cuts) + 1 for cuts in self.cuts]
         if (count := math.prod(self.shape)) > MAX_CELLS:
             raise UnsupportedError(
@@ -105,7 +118,10 @@ class NumberCells:
         }
 
     def meeting(self, question: Question) -> int:
-        ((output, weight),) = question.terms
+        (column, weight), *_ = question.terms
+        output, asked_class = self._columns[column]
+        if asked_class is not None:
+            return mask_of(c for c in range(len(self.intervals)) if self._choices_meet(question, c))
         cut, ends = self._cut_of[question[:2]], [*self.cuts[output], np.finfo(float).max]
         return mask_of(
             cell
@@ -147,56 +163,99 @@ class NumberCells:
         return towards(min(members(allowed), key=cost))
 
     def cell_of(self, action: Any) -> int:
-        cell, values = 0, np.asarray(action, self._actions.dtype).ravel().tolist()
-        for value, cuts in zip(values, self._action_cuts, strict=True):
+        cell = 0
+        for value, cuts in zip(self._values(action), self._action_cuts, strict=True):
             cell = cell * (len(cuts) + 1) + bisect_left(cuts, value)
         return cell
 
     def repaired(self, action: Any, repair: Any) -> Any:
-        result = np.array(action, self._actions.dtype)
-        for output, constant in enumerate(repair):
+        """Among several heads, it is a row."""
+        result = np.array(action, getattr(self._actions, "dtype", np.float64))
+        for output, (constant, (head, _)) in enumerate(zip(repair, self._outputs, strict=True)):
             if constant is not None:
                 if (output, constant) not in self._action_of:
                     self._action_of[output, constant] = self._act(output, constant)
-                result.flat[output] = self._action_of[output, constant]
+                value = self._action_of[output, constant]
+                result.flat[output] = value if head.is_regression else head.decode_one(int(value))
         return result
 
     def output_for(self, action: Any) -> Repair:
-        return tuple(self._plainest(i, value) for i, value in enumerate(np.ravel(action).tolist()))
+        return tuple(self._plainest(i, value) for i, value in enumerate(self._values(action)))
+
+    def _values(self, action: Any) -> list[float]:
+        """Each number after its cast, and each choice's class."""
+        row = self._actions.as_rows(action).ravel().tolist()
+        return [
+            head.values.index(value)
+            if isinstance(head, DiscreteActions)
+            else FLOAT32.nearest(value)
+            if head.dtype == "float32"
+            else value
+            for (head, _), value in zip(self._outputs, row, strict=True)
+        ]
+
+    def _choices_meet(self, question: Question, cell: int) -> bool:
+        taken = [float(self.intervals[cell][output] == k) for output, k in self._columns]
+        return holds(question, taken, FLOAT64)
 
     def _corners(self, cell: int) -> list[tuple[float, float]]:
         return [edges[k] for edges, k in zip(self.edges, self.intervals[cell], strict=True)]
 
-    def _act(self, output: int, value: float) -> float:
-        with np.errstate(over="ignore"):
-            return float(self._actions.decode(np.full(self._actions.size, value)).item(output))
+    def _act(self, output: int, value: float, arithmetic: Arithmetic = FLOAT64) -> float:
+        head, place = self._outputs[output]
+        return value if isinstance(head, DiscreteActions) else arithmetic.action(head, place, value)
 
-    def _cut(self, question: Question) -> float:
-        ((output, weight),) = question.terms
-        return last_failing(
-            lambda y: (weight * self._act(output, y) > question.threshold) == (weight > 0)
-        )
+    def _cut(self, question: Question, arithmetic: Arithmetic) -> float:
+        ((column, weight),), near = question.terms, arithmetic.nearest
 
-    def _edges(self, output: int) -> list[tuple[float, float]]:
+        def is_past(value: float) -> bool:
+            action = self._act(self._columns[column][0], value, arithmetic)
+            return (near(near(weight) * action) > near(question.threshold)) == (weight > 0)
+
+        return near(last_failing(is_past))
+
+    def _single_ranges(self, output: int, questions: Sequence[Question]) -> list[Interval]:
+        own = (q for q in questions if self._columns[q.terms[0][0]][0] == output)
+        pairs = [(self._cut_of[q[:2]], self._cut(q, FLOAT32)) for q in own]
+        return [
+            (
+                max((FLOAT32.above(one) for cut, one in pairs if cut < end), default=-math.inf),
+                min((one for cut, one in pairs if cut >= end), default=math.inf),
+            )
+            for end in [*self.cuts[output], np.finfo(float).max]
+        ]
+
+    def _edges(self, output: int) -> list[Interval]:
         cuts = self.cuts[output]
+        if not self._outputs[output][0].is_regression:
+            return [(float(k), float(k)) for k in range(len(cuts) + 1)]
         if not cuts:
             return [(-math.inf, math.inf)]
         starts = [-math.inf, *(math.nextafter(cut, math.inf) for cut in cuts)]
-        plain = [
-            [self._plainest(output, self._act(output, end)) for end in ends]
-            for ends in (starts, [*cuts, math.inf])
+        return [
+            (self._edge(output, k, start), self._edge(output, k, end))
+            for k, (start, end) in enumerate(zip(starts, [*cuts, math.inf], strict=True))
         ]
-        return list(zip(*plain, strict=True))
+
+    def _edge(self, output: int, interval: int, end: float) -> float:
+        """Moved inwards where float32 would take it out of its interval, as with `speed > 0.3`."""
+        edge = self._plainest(output, self._act(output, end))
+        low, high = self.single_ranges[output][interval]
+        if math.isinf(edge) or low <= FLOAT32.nearest(edge) <= high or low > high:
+            return edge
+        inner = float(str(np.float32(low if edge < low else high)))
+        return inner if bisect_left(self.cuts[output], inner) == interval else edge
 
     def _plainest(self, output: int, action: float) -> float:
         """An output with few digits that gives this action, or else the next action up."""
-        if math.isinf(action):
+        head, _ = self._outputs[output]
+        if math.isinf(action) or isinstance(head, DiscreteActions):
             return action
         first = math.nextafter(last_failing(lambda y: self._act(output, y) >= action), math.inf)
         last = last_failing(lambda y: self._act(output, y) > action)
         # Where the action saturates, all outputs beyond some point give it.
         middle = last - 1 if first < -1e300 else first + 1 if last > 1e300 else (first + last) / 2
-        written = float(str(np.dtype(self._actions.dtype).type(action)))
+        written = float(str(np.dtype(head.dtype).type(action)))
         tries = [written, *(float(f"{middle:.{digits}g}") for digits in range(1, 18))]
         return next((y for y in tries if first <= y <= last), first)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.analysis.arithmetic import last_failing
+from treepolicy.analysis.arithmetic import FLOAT32, last_failing
 from treepolicy.graph import ClassLeaves, Floats, Graph, GraphBuilder, LinearLeaves, TreePolicy
+from treepolicy.graph.leaves import full_order
 from treepolicy.graph.rules.notes import notes_by_node
 from treepolicy.requirements.action_cells import Cells, NumberCells
 from treepolicy.requirements.diagrams import Diagram
@@ -63,13 +64,16 @@ class Assembly:
         graph = self._policy.graph
         leaves = graph.leaves
         if isinstance(leaves, ClassLeaves):
-            plain = self._class_leaf(leaves.output(leaf, ()), leaf)
+            order, schema = leaves.preferences[leaf], self._policy.schema
+            if schema.masked:
+                order = tuple(full_order(order, len(schema.actions.names)))
+            plain = self._class_leaf(order, leaf)
         else:
             plain = self._linear_leaf(leaves.weights[leaf], leaves.biases[leaf])
         self._note_leaf(plain, self._policy.notes.get(graph.n_splits + leaf, ""))
         if plain not in self._guarded_leaves:
             self._guarded_leaves[plain] = (
-                self._guarded_class(leaves.output(leaf, ()), plain)
+                self._guarded_class(order, plain)
                 if isinstance(leaves, ClassLeaves)
                 else self._guarded_equations(leaves, leaf, plain)
             )
@@ -79,8 +83,8 @@ class Assembly:
         """A shared leaf keeps a note only if it is true of every way there."""
         self._notes[handle] = note if self._notes.get(handle, note) == note else ""
 
-    def _guarded_class(self, index: int, plain: int) -> int:
-        guard = self._before_leaf((index,))
+    def _guarded_class(self, order: tuple[int, ...], plain: int) -> int:
+        guard = self._before_leaf(order)
         labels: list[Any] = guard.labels
         ends = [plain if repairs is None else self._constant(repairs[0]) for repairs in labels]
         return self._copy(guard.graph, guard.notes, ends)
@@ -139,7 +143,8 @@ class Assembly:
     ) -> tuple[int, float]:
         """Where a sum enters this interval: above the threshold, or with sign -1, at it.
 
-        A side that gets a constant may reach a little into the other, which saves digits.
+        A side that gets a constant may reach a little into the other, which saves digits and lets
+        the claim hold in float32 too.
         """
         cells = self._cells
         assert isinstance(cells, NumberCells)
@@ -150,29 +155,38 @@ class Assembly:
                 for edge in (edges[interval][0], edges[interval - 1][1])
             )
             if moves_above and (moves_below or greatest + bias <= cut):
-                return 1, greatest
+                top = cells.single_ranges[output][interval - 1][1]
+                return 1, greatest if moves_below else _short_of(greatest, bias, top)
             if moves_below and least + bias > cut:
-                return -1, least
+                bottom = cells.single_ranges[output][interval][0]
+                return -1, -_short_of(-least, -bias, -bottom)
         return 1, min(last_failing(lambda total: total + bias > cut), math.nextafter(math.inf, 0))
 
     def _constant(self, output: Any) -> int:
-        if isinstance(output, int):
-            handle = self._class_leaf(output, None)
+        if isinstance(self._policy.graph.leaves, ClassLeaves):
+            handle = self._class_leaf((output,) if isinstance(output, int) else output, None)
         else:
             weights = np.zeros((len(output), self._policy.graph.n_columns))
             handle = self._linear_leaf(weights, np.array(output) + 0.0)
         self._note_leaf(handle, "")
         return handle
 
-    def _class_leaf(self, index: int, leaf: int | None) -> int:
-        if index not in self._leaves:
+    def _class_leaf(self, order: tuple[int, ...], leaf: int | None) -> int:
+        if order not in self._leaves:
             known, distribution = self._policy.graph.leaves.distributions, None
             if known is not None:
-                distribution = np.eye(known.shape[1])[index] if leaf is None else known[leaf]
-            self._leaves[index] = self._builder.class_leaf(index, distribution)
-        return self._leaves[index]
+                distribution = np.eye(known.shape[1])[order[0]] if leaf is None else known[leaf]
+            self._leaves[order] = self._builder.class_leaf(order, distribution)
+        return self._leaves[order]
 
     def _linear_leaf(self, weights: Floats, biases: Floats) -> int:
         if (key := (weights.tobytes(), biases.tobytes())) not in self._leaves:
             self._leaves[key] = self._builder.linear_leaf(weights, biases)
         return self._leaves[key]
+
+
+def _short_of(threshold: float, bias: float, top: float) -> float:
+    """Lowered, if a little will do, until a sum up to it gives at most `top` in float32."""
+    near, step = FLOAT32.nearest, FLOAT32.epsilon * max(abs(threshold), abs(bias))
+    tries = (threshold, *(float(f"{threshold - k * step:.8g}") for k in (1, 2, 4, 8)))
+    return next((one for one in tries if near(near(one) + near(bias)) <= top), threshold)

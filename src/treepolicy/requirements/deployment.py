@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from treepolicy.analysis.claims import Claim
 from treepolicy.analysis.proving import prove
-from treepolicy.analysis.verdicts import tanh_note
+from treepolicy.analysis.verdicts import library_note
 from treepolicy.errors import PolicyError
-from treepolicy.graph import Schema, TreePolicy
+from treepolicy.graph import DiscreteActions, Schema, TreePolicy
 from treepolicy.graph.rules import format_number
 from treepolicy.graph.single_precision import is_single
 from treepolicy.requirements.constants import constant_policy
@@ -41,7 +39,7 @@ def _prove_in_float32(policy: TreePolicy, claims: Sequence[Claim]) -> list[str]:
             "\n".join(["In float32, not every recorded claim is proved.", *failed, remedy])
         )
     pairs = zip(claims, verdicts, strict=True)
-    return [*(f"'{c.name}' in float32: {v.note}" for c, v in pairs if v.note), tanh_note(policy)]
+    return [*(f"'{c.name}' in float32: {v.note}" for c, v in pairs if v.note), library_note(policy)]
 
 
 def _fallback_warning(schema: Schema, claims: Sequence[Claim], action: Any, numbers: str) -> str:
@@ -51,9 +49,12 @@ def _fallback_warning(schema: Schema, claims: Sequence[Claim], action: Any, numb
         replace(f, low=None, high=None) if f.is_numeric and f.digit_of is None else f
         for f in schema.features
     )
-    outputs = np.ravel(action).tolist() if actions.is_regression else [actions.values.index(action)]
     anywhere = replace(schema, features=features, actions=actions.with_rule("identity"))
-    fallback = constant_policy(anywhere, outputs)
+    row = actions.as_rows(action).ravel().tolist()
+    for head, at in zip(actions.heads, actions.slices, strict=True):
+        if isinstance(head, DiscreteActions):
+            row[at.start] = head.values.index(row[at.start])
+    fallback = constant_policy(replace(anywhere, masked=False), row)
     broken = [c.name for c in claims if not prove(fallback, c, numbers=numbers).is_kept]
     if not broken:
         return ""

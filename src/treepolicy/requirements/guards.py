@@ -1,54 +1,52 @@
 """Guards: rules around a learned policy that make claims hold, whatever it has learned.
 
-Where the claims leave one action, a guard on top takes it. Where they leave several, the policy
-chooses, and a guard just before a leaf turns a forbidden action into the nearest allowed one. Such
-a zone can be given a constant action instead, which takes fewer terms.
+Heads that no claim relates are guarded apart, so that a guard costs terms only in its own graph.
 """
 
-import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.analysis.claims import Claim
-from treepolicy.analysis.cleaning import clean, clean_within
-from treepolicy.analysis.equivalence import act_alike, every_input, leaves_reached
-from treepolicy.analysis.linear_programs import Solver
+from treepolicy.analysis.claims import Claim, with_claimed_signals
+from treepolicy.analysis.cleaning import clean
+from treepolicy.analysis.forms import in_smaller_form
 from treepolicy.analysis.proving import prove
 from treepolicy.analysis.verdicts import Verdict
-from treepolicy.errors import PolicyError
-from treepolicy.graph import Floats, Schema, TreePolicy
-from treepolicy.graph.rules.notes import carried
-from treepolicy.requirements.action_cells import Repair
-from treepolicy.requirements.assembly import Assembly
-from treepolicy.requirements.diagrams import UNREACHED, Diagram, separate
-from treepolicy.requirements.partition import Partition, Zone
+from treepolicy.errors import PolicyError, TreePolicyError
+from treepolicy.graph import Floats, MultiActions, Schema, TreePolicy
+from treepolicy.requirements.head_groups import HeadGroups
+from treepolicy.requirements.observation_tests import without_hiding_clamps
+from treepolicy.requirements.partition import Partition
+from treepolicy.requirements.zone_guards import ZoneGuards
 
 
 class Guards:
-    """False if there is no claim. Each `x` is an observation as `guards.schema` encodes it.
+    """False if there is no claim. Each `x` is a row as an encoder of `guards.schema` gives it.
 
-    That schema, like a guarded policy's, lacks any clamp that would hide what a claim reads. A
-    policy may have other clamps, or another output rule, than the schema that was given.
+    That schema, like a guarded policy's, has the signals that the claims name, and lacks any clamp
+    that would hide what a claim reads. A policy may have other clamps, other signals or another
+    output rule than the schema that was given.
     """
 
-    def __init__(self, partition: Partition, chosen: Mapping[Zone, Repair]) -> None:
-        self._partition, self._chosen = partition, dict(chosen)
-        self.claims, self.schema = partition.claims, partition.schema
-        only = {zone: partition.cells.only(zone.allowed) for zone in partition.zones}
-        self._open = [zone for zone in partition.zones if zone.claims and only[zone] is None]
-        self._constants = only | self._chosen
-        self._leaf_guards: dict[tuple[int, ...], Diagram] = {}
+    def __init__(self, groups: HeadGroups, guards: Iterable[ZoneGuards]) -> None:
+        """`guards` has those of each group."""
+        self._groups, self._guards = groups, tuple(guards)
+        self.claims, self.schema = groups.claims, groups.schema
         self._adapted: dict[Schema, Guards] = {}
 
     @classmethod
     def of(cls, claims: Sequence[Claim], schema: Schema) -> "Guards":
         """Refuses claims that leave no action for some observation within the bounds."""
-        return cls(Partition(claims, schema), {})
+        schema = with_claimed_signals(schema, claims)
+        claims = [claim.on(schema) for claim in claims]
+        groups = HeadGroups(claims, without_hiding_clamps(schema, claims))
+        partitions = (Partition(group.claims, group.schema, groups.schema) for group in groups)
+        return cls(groups, (ZoneGuards(partition, {}) for partition in partitions))
 
     def __bool__(self) -> bool:
         return bool(self.claims)
@@ -61,151 +59,109 @@ class Guards:
 
     def apply(self, policy: TreePolicy) -> TreePolicy:
         """The policy behind the guards, with each guard's claim in its notes."""
-        if not self:
-            return policy
-        guards = self._for(policy.schema)
-        assembly = Assembly(policy, guards._partition.cells, guards._before_leaf)
-        graph, notes = assembly.behind(guards._top)
-        return TreePolicy(graph, guards.schema, policy.provenance, notes)
+        return self._by_group(policy, ZoneGuards.apply)
 
-    def override(self, x: Sequence[float], action: Any) -> Any:
+    def override(self, x: Sequence[float], action: Any, mask: Any = None) -> Any:
         """What the guarded policy does where the policy alone takes this environment's action."""
-        partition, zones = self._partition, self._zones
-        zone: Any = zones.labels[zones.graph.leaf_of(x)]
-        if zone is None:
-            return action
-        repair = self._constants[zone]
-        if repair is None:
-            repair = partition.repair(partition.cells.cell_of(action), zone)
-        return action if repair is None else partition.cells.repaired(action, repair)
+        actions = self.schema.actions
+        if not isinstance(actions, MultiActions):
+            return self._guards[0].override(x, action, mask) if self else action
+        row = actions.as_rows(action)[0].copy()
+        for group, guards in zip(self._groups, self._guards, strict=True):
+            own = row[group.outputs]
+            is_choice = not group.schema.actions.is_regression
+            row[group.outputs] = guards.override(x, int(own[0]) if is_choice else own)
+        return actions.from_row(row)
 
     def is_free(self, x: Floats) -> NDArray[np.bool_]:
         """For each row, whether the policy's own choice matters."""
-        graph, free = self._top.graph, np.zeros(len(x), dtype=np.bool_)
-        at_leaves = graph.rows_at_nodes(x)[graph.n_splits :]
-        for rows, label in zip(at_leaves, self._top.labels, strict=True):
-            free[rows] = label is None
-        return free
+        if not self._groups.cover_every_head:
+            return np.ones(len(x), dtype=np.bool_)
+        return np.any([guards.is_free(x) for guards in self._guards], axis=0)
 
     def variants(self) -> list["Guards"]:
         """The guards that differ in one zone with several actions: a constant, or the policy."""
-        others = (
-            self._choosing(zone, choice)
-            for zone in self._open
-            for choice in (None, *self._partition.cells.constants(zone.allowed))
-            if choice != self._chosen.get(zone)
-        )
-        return [guards for guards in others if None in guards._constants.values()]
+        return [
+            Guards(self._groups, [*self._guards[:index], other, *self._guards[index + 1 :]])
+            for index, guards in enumerate(self._guards)
+            for other in guards.variants()
+        ]
 
     def closest_to(self, policy: TreePolicy) -> "Guards":
         """With a constant in each zone where the policy has one, and its own choice elsewhere."""
-        partition = self._for(policy.schema)._partition
-        best, solver = Guards(partition, {}), Solver()
-        graph = best.apply(policy).graph
-        for zone in best._open:
-            regions = [piece.region for piece in partition.pieces if piece.zone == zone]
-            leaves = list(itertools.islice(leaves_reached(graph, regions, solver), 2))
-            if len(leaves) == 1 and not graph.magnitudes[graph.n_splits + leaves[0]].any():
-                output = graph.leaves.output(leaves[0], ())
-                other = best._choosing(zone, output if isinstance(output, int) else tuple(output))
-                if other._n_terms(policy) <= best._n_terms(policy):
-                    best = other
-        return best
+        own = self._for(policy.schema)
+        parts = own._groups.parts(own._on_schema(policy))
+        return Guards(own._groups, map(ZoneGuards.closest_to, own._guards, parts))
 
     def strip(self, policy: TreePolicy) -> TreePolicy:
         """The policy without the rules that the guards make needless; guarded, it acts the same."""
-        guards = self._for(policy.schema)
-        pieces = guards._partition.pieces
-        free = [piece.region for piece in pieces if guards._constants[piece.zone] is None]
-        if not self or not free:
+        if not self:
             return policy
-        policy = clean_within(replace(policy, schema=guards.schema), free)
-        return guards._without_needless(policy, guards.apply)
+        whole = self._for(policy.schema)._on_schema(policy)
+        return min(self._by_group(policy, ZoneGuards.strip), whole, key=lambda one: one.n_terms)
 
     def finish(self, policy: TreePolicy) -> TreePolicy:
         """The guarded policy as it is saved, with every claim proved.
 
-        A guard goes only if no action changes and every claim stays proved without it.
+        A guard goes only if no action changes and every claim stays proved without it, in float32
+        too if it was so before.
         """
         if not self:
             return policy
-        guards = self._for(policy.schema)
-        guarded = guards.apply(guards.strip(policy))
-        lean = guards._without_needless(guarded, lambda same: same)
-        for candidate in (clean(lean), lean, guarded):
+        guarded = self._by_group(policy, lambda guards, part: guards.apply(guards.strip(part)))
+        lean = self._by_group(guarded, ZoneGuards.without_needless_guards)
+        forms = (in_smaller_form(clean(lean)), lean, guarded)
+        candidates = dict.fromkeys(map(self._without_unused_signals, forms))
+        proved = []
+        for candidate in candidates:
             if (verdict := self._unproved(candidate)) is None:
-                return candidate
-        raise PolicyError(f"A claim is not proved for the guarded policy:\n{verdict}")
+                proved.append(candidate)
+                with contextlib.suppress(TreePolicyError):  # Its numbers may not fit float32.
+                    if self._unproved(candidate, "float32") is None:
+                        return candidate
+        if not proved:
+            raise PolicyError(f"A claim is not proved for the guarded policy:\n{verdict}")
+        return proved[0]
 
     @property
     def _identity(self) -> Hashable:
-        return self.claims, self.schema, frozenset(self._chosen.items())
+        chosen = tuple(frozenset(guards.chosen.items()) for guards in self._guards)
+        return self.claims, self.schema, chosen
 
-    @cached_property
-    def _top(self) -> Diagram:
-        return separate(self._partition, self._partition.labelled(self._constants.get))
+    def _by_group(
+        self, policy: TreePolicy, change: Callable[[ZoneGuards, TreePolicy], TreePolicy]
+    ) -> TreePolicy:
+        if not self:
+            return policy
+        own = self._for(policy.schema)
+        changes = [partial(change, guards) for guards in own._guards]
+        return own._groups.changed(own._on_schema(policy), changes)
 
-    @cached_property
-    def _zones(self) -> Diagram:
-        labels = self._partition.labelled(lambda zone: zone if zone.claims else None)
-        return separate(self._partition, labels)
-
-    def _before_leaf(self, cells: tuple[int, ...]) -> Diagram:
-        def label(zone: Zone) -> Hashable:
-            if self._constants[zone] is not None:
-                return UNREACHED
-            repairs = tuple(self._partition.repair(cell, zone) for cell in cells)
-            return None if all(repair is None for repair in repairs) else repairs
-
-        if cells not in self._leaf_guards:
-            self._leaf_guards[cells] = separate(self._partition, self._partition.labelled(label))
-        return self._leaf_guards[cells]
-
-    def _choosing(self, zone: Zone, choice: Repair | None) -> "Guards":
-        chosen = self._chosen | {zone: choice}
-        return Guards(self._partition, {z: c for z, c in chosen.items() if c is not None})
+    def _on_schema(self, policy: TreePolicy) -> TreePolicy:
+        if policy.schema is self.schema:
+            return policy
+        if policy.schema.signals == self.schema.signals:
+            return replace(policy, schema=self.schema)
+        return policy.with_schema(self.schema)
 
     def _for(self, schema: Schema) -> "Guards":
-        """These guards for a policy with other clamps, or another output rule."""
+        """These guards for a policy with other clamps, other signals or another output rule."""
         if schema is self.schema or schema == self.schema:
             return self
         if schema not in self._adapted:
-            partition, chosen = Partition(self.claims, schema), {}
-            for zone in self._chosen.keys() & partition.zones:
-                output = partition.cells.output_for(self.schema.actions.decode(self._chosen[zone]))
-                if zone.allowed >> partition.cells.cell_of(schema.actions.decode(output)) & 1:
-                    chosen[zone] = output
-            self._adapted[schema] = Guards(partition, chosen)
+            new = Guards.of(
+                self.claims, replace(schema, masked=schema.masked or self.schema.masked)
+            )
+            chosen = map(ZoneGuards.choosing_as, new._guards, self._guards)
+            self._adapted[schema] = Guards(new._groups, chosen)
         return self._adapted[schema]
 
-    def _n_terms(self, policy: TreePolicy) -> int:
-        return self.apply(self.strip(policy)).n_terms
+    def _without_unused_signals(self, policy: TreePolicy) -> TreePolicy:
+        """Those that a claim names must stay, or it could not be read again."""
+        lines = policy.provenance.requirements
+        claiming = policy.with_provenance(requirements=tuple(c.text for c in self.claims))
+        return claiming.without_unread_signals().with_provenance(requirements=lines)
 
-    def _unproved(self, policy: TreePolicy) -> Verdict | None:
-        verdicts = (prove(policy, claim) for claim in self.claims)
-        return next((v for v in verdicts if not v.is_kept), None)
-
-    def _without_needless(
-        self, policy: TreePolicy, as_played: Callable[[TreePolicy], TreePolicy]
-    ) -> TreePolicy:
-        """Bypass splits like those of guards for as long as no action changes."""
-        played, region, solver = as_played(policy).graph, every_input(self.schema), Solver()
-        while True:
-            for smaller in self._bypasses(policy):
-                if act_alike(played, as_played(smaller).graph, region, solver):
-                    policy = smaller
-                    break
-            else:
-                return policy
-
-    def _bypasses(self, policy: TreePolicy) -> Iterator[TreePolicy]:
-        """From the leaves up, so that of two equal guards the one on top stays."""
-        graph = policy.graph
-        sums = {terms for equations in graph.leaves.equations for terms, _ in equations}
-        sums |= {tuple((column, -weight) for column, weight in terms) for terms in sums}
-        for split in reversed(range(graph.n_splits)):
-            terms, threshold, no, yes = graph.splits[split]
-            if terms in sums or (terms, threshold) in self._partition.tests:
-                for child in (no, yes):
-                    smaller = graph.redirect({split: child})
-                    yield replace(policy, graph=smaller, notes=carried(policy.notes, smaller))
+    def _unproved(self, policy: TreePolicy, numbers: str = "float64") -> Verdict | None:
+        verdicts = (prove(policy, claim, numbers=numbers) for claim in self.claims)
+        return next((verdict for verdict in verdicts if not verdict.is_kept), None)

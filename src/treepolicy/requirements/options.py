@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from treepolicy.environments.task import Task
 from treepolicy.files import PathLike
 from treepolicy.graph import TreePolicy
-from treepolicy.requirements.reading import Requirements, read_requirements
+from treepolicy.requirements.reading import Requirements, read_requirements, with_signals_of
 from treepolicy.requirements.scenario_env import check_scenarios
 
 
@@ -20,7 +20,7 @@ class RequirementOptions(NamedTuple):
         """A file replaces what the policy records, and single lines add to either."""
         recorded = () if policy is None or self.no_requirements else policy.provenance.requirements
         requirements = read_requirements(
-            task.schema if policy is None else policy.schema,
+            task.schema if policy is None else with_signals_of(task.schema, policy.schema),
             requirements=self.requirements,
             require=self.require,
             vary=self.vary,

@@ -1,9 +1,7 @@
 """Cuts the observations into pieces, in each of which the claims allow the same actions."""
 
 import itertools
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
@@ -14,22 +12,28 @@ from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.proving import prove
 from treepolicy.analysis.regions import Region
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import Feature, Schema
-from treepolicy.graph.arrays import Terms
+from treepolicy.graph import Schema
 from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.requirements.action_cells import Repair, cells_of, mask_of
 from treepolicy.requirements.constants import constant_policy
+from treepolicy.requirements.observation_tests import Test, tests_of
 
 MAX_PIECES = 4_096
 
-Test = tuple[Terms, float]
-
 
 class Zone(NamedTuple):
-    """The cells of actions that are allowed somewhere, and the claims that rule out the others."""
+    """The cells of actions that are allowed somewhere, and the claims that rule out the others.
+
+    Under a mask, `nested` has what each claim allows, from the least to the most.
+    """
 
     allowed: int
     claims: tuple[int, ...]
+    nested: tuple[int, ...] = ()
+
+    def rank(self, cell: int) -> int:
+        """How many of those rule it out."""
+        return sum(not allowed >> cell & 1 for allowed in self.nested)
 
 
 class Piece(NamedTuple):
@@ -40,14 +44,14 @@ class Piece(NamedTuple):
 class Partition:
     """`tests` are the claims' questions about the observation, on the columns of `schema`.
 
-    That is the given schema, less any clamp that would hide from a guard what its claim reads.
-    Declared bounds are not relied on, so guards work beyond them too.
+    Declared bounds are not relied on, so guards work beyond them too. Nor is what ties a signal to
+    the features; `whole` has that, and only excuses claims that would contradict each other.
     """
 
-    def __init__(self, claims: Sequence[Claim], schema: Schema) -> None:
-        self.claims = tuple(claims)
-        self._vocabulary = vocabulary = Vocabulary(schema)
-        self._rules = [Joined("or", (claim.when.negated(), claim.then)) for claim in claims]
+    def __init__(self, claims: Sequence[Claim], schema: Schema, whole: Schema) -> None:
+        self.claims, self.schema, self._whole = tuple(claims), schema, whole
+        vocabulary = Vocabulary(schema)
+        self._rules = [claim.rule for claim in claims]
         asked = [questions_of(rule) for rule in self._rules]
 
         on_action = {
@@ -57,17 +61,10 @@ class Partition:
         }
         self.cells = cells_of(schema.actions, list(on_action.values()))
         self._meeting = {q: self.cells.meeting(shifted) for q, shifted in on_action.items()}
-        self._test_of = {
-            q: self._test(q, claim, schema)
-            for claim, questions in zip(claims, asked, strict=True)
-            for q in questions
-            if q not in on_action
-        }
+        tests = [tests_of(claim, vocabulary) for claim in claims]
+        self._test_of = {question: test for own in tests for question, test in own.items()}
         self.tests = list(dict.fromkeys(self._test_of.values()))
-        self.tests_of_claims = [
-            {self._test_of[q] for q in questions if q not in on_action} for questions in asked
-        ]
-        self.schema = _unclamped(schema, self.tests)
+        self.tests_of_claims = [set(own.values()) for own in tests]
         self._solver = Solver()
         self.pieces = list(self._cut())
         self.zones = list(dict.fromkeys(piece.zone for piece in self.pieces))
@@ -85,17 +82,6 @@ class Partition:
 
     def names(self, claims: Sequence[int]) -> str:
         return "\n".join(dict.fromkeys(self.claims[index].name for index in claims))
-
-    def _test(self, question: Question, claim: Claim, schema: Schema) -> Test:
-        places = {(c.source, c.equals): index for index, c in enumerate(schema.columns)}
-        read = [(self._vocabulary.raw.columns[column], w) for column, w in question.terms]
-        for column, _ in read:
-            if (column.source, column.equals) not in places:
-                raise UnsupportedError(
-                    f"The claim '{claim.name}' reads '{column.feature.name}', which is excluded, "
-                    "so no guard can read it. Include the feature, or change the claim."
-                )
-        return tuple((places[c.source, c.equals], w) for c, w in read), question.threshold
 
     def _sides(self, test: Test) -> tuple[int, int]:
         """The pieces in which the test may fail, and those in which it may hold."""
@@ -117,19 +103,24 @@ class Partition:
                 )
             region, answers = stack.pop()
             states = [self._state(rule, answers) for rule in self._rules]
-            surely, maybe = (
-                reduce(and_, (state[end] for state in states), self.cells.everything)
-                for end in (0, 1)
+            allowed_by = [state[1] for state in states]
+            maybe = reduce(and_, allowed_by, self.cells.everything)
+            # Under a mask each claim counts, even where the others already leave one action.
+            undecided = (
+                test
+                for sure, own, test in states
+                if test and (own if self.schema.masked else maybe) & ~sure
             )
             if not maybe:
-                self._refuse_if_reached(answers, [state[1] for state in states])
-            elif surely == maybe:
-                yield Piece(region, Zone(maybe, self._needed([s[1] for s in states], maybe)))
-            else:
-                test = next(test for sure, _, test in states if test and maybe & ~sure)
+                self._refuse_contradiction(answers, allowed_by)
+            elif (test := next(undecided, None)) is not None:
                 for holds in (False, True):
                     if part := self._solver.narrow(region.where(*test, holds)):
                         stack.append((part, answers | {test: holds}))
+            elif self.schema.masked:
+                yield Piece(region, self._nested_zone(answers, allowed_by, maybe))
+            else:
+                yield Piece(region, Zone(maybe, self._needed(allowed_by, maybe)))
 
     def _state(self, rule: Condition, answers: dict[Test, bool]) -> tuple[int, int, Test | None]:
         """The cells that surely meet it, those that may, and the next test that would tell."""
@@ -156,32 +147,44 @@ class Partition:
                 needed.remove(claim)
         return tuple(needed)
 
-    def _refuse_if_reached(self, answers: dict[Test, bool], allowed_by: list[int]) -> None:
-        as_asked = {test: question for question, test in self._test_of.items()}
-        here = Joined("and", tuple(as_asked[t]._replace(holds=h) for t, h in answers.items()))
-        verdict = prove(constant_policy(self._vocabulary.raw), Claim("", here, ALWAYS.negated()))
-        if verdict.is_kept:
+    def _nested_zone(self, answers: dict[Test, bool], allowed_by: list[int], allowed: int) -> Zone:
+        """One order of preference serves several claims only if what they allow is nested."""
+        limiting = [i for i, own in enumerate(allowed_by) if own != self.cells.everything]
+        for one, other in itertools.combinations(limiting, 2):
+            is_nested = allowed_by[one] & allowed_by[other] in (allowed_by[one], allowed_by[other])
+            if not is_nested and (place := self._place(answers)):
+                raise UnsupportedError(
+                    f"Under a mask, these claims cannot both be kept {place}: it could allow just "
+                    f"two actions, of which each claim forbids another.{self._listed([one, other])}"
+                    "\nNarrow their conditions, and give the overlap one claim of its own."
+                )
+        nested = sorted({allowed_by[claim] for claim in limiting}, key=int.bit_count)
+        return Zone(allowed, tuple(limiting), tuple(nested))
+
+    def _refuse_contradiction(self, answers: dict[Test, bool], allowed_by: list[int]) -> None:
+        if not (place := self._place(answers)):
             return
-        claims = [self.claims[index] for index in self._needed(allowed_by, 0)]
+        claims = self._needed(allowed_by, 0)
         problem = "This claim leaves no action"
         if len(claims) > 1:
             problem = "These claims contradict each other: they leave no action"
-        example = verdict.counterexample
-        place = f"at {example.given}" if example else "within rounding error of their boundaries"
-        listed = "".join(f"\n    {claim.text}" for claim in claims)
         remedy = "Narrow a 'when', or allow another action."
-        if getattr(self.schema.actions, "dtype", None) == "float32":
+        if any(getattr(head, "dtype", None) == "float32" for head in self.schema.actions.heads):
             remedy += " Actions are float32, so one can equal 0.3f, but never 0.3."
-        raise InputError(f"{problem} {place}.{listed}\n{remedy}")
+        raise InputError(f"{problem} {place}.{self._listed(claims)}\n{remedy}")
 
+    def _place(self, answers: dict[Test, bool]) -> str:
+        """Where the tests have these answers, in words; empty if that is nowhere within bounds."""
+        as_asked = {test: question for question, test in self._test_of.items()}
+        here = Joined("and", tuple(as_asked[t]._replace(holds=h) for t, h in answers.items()))
+        verdict = prove(
+            constant_policy(self._whole), Claim("", here, ALWAYS.negated(), self._whole)
+        )
+        if verdict.is_kept:
+            return ""
+        if (example := verdict.counterexample) is None:
+            return "within rounding error of their boundaries"
+        return f"at {example.given}" + " (which may be unreachable)" * example.may_be_unreachable
 
-def _unclamped(schema: Schema, tests: Sequence[Test]) -> Schema:
-    def hides(feature: Feature, test: Test) -> bool:
-        ((_, weight), *others), threshold = test
-        low, high = feature.clamp or (-math.inf, math.inf)
-        return bool(others) or (weight * low > threshold) == (weight * high > threshold)
-
-    read = ((schema.columns[column], test) for test in tests for column, _ in test[0])
-    hidden = {c.source for c, test in read if c.feature.clamp and hides(c.feature, test)}
-    features = (replace(f, clamp=None) if i in hidden else f for i, f in enumerate(schema.features))
-    return replace(schema, features=tuple(features)) if hidden else schema
+    def _listed(self, claims: Iterable[int]) -> str:
+        return "".join(f"\n    {self.claims[index].text}" for index in claims)

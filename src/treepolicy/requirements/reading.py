@@ -1,5 +1,6 @@
 """Reads requirements: a claims file that may also hold `require` and `vary` lines."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,6 +87,16 @@ def read_requirements(
         tuple(item for item in items if isinstance(item, Limit)),
         scenarios_of([item for item in items if isinstance(item, Variation)]),
     )
+
+
+def with_signals_of(task: Schema | None, policy: Schema) -> Schema:
+    """What claims on a policy may name: also the task's signals that its rules do not read."""
+    taken = {signal.name for signal in policy.signals}
+    for signal in task.signals if task else ():
+        if signal.name not in taken:
+            with contextlib.suppress(InputError):  # The policy has other names for its features.
+                policy = policy.with_signals((*policy.signals, signal))
+    return policy
 
 
 def _each(texts: Sequence[str] | None) -> Sequence[str]:

@@ -77,6 +77,12 @@ def parse_variation(body: str, schema: Schema) -> Variation:
 
     names = [feature.name for feature in schema.features]
     name = match["feature"] if match["feature"] in names else match["feature"][1:-1]
+    unquoted = match["feature"].strip("\"'")
+    if name not in names and unquoted in (signal.name for signal in schema.signals):
+        raise InputError(
+            f"'{unquoted}' is a signal, which the policy computes. Vary the sensor of a feature "
+            "that it reads."
+        )
     if name not in names or (name != match["feature"] and match["feature"][0] not in "\"'"):
         raise InputError(
             f"there is no feature '{match['feature']:.80}'.{did_you_mean(match['feature'], names)}"

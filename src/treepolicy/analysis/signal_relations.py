@@ -1,0 +1,309 @@
+"""What ties a region's signals to its other columns.
+
+Each operation gets a column. Linear and piecewise linear ones are tied exactly: by the intervals
+that rounding gives, and by an equation for the linear programs. A product or an `atan2` is only
+kept within the range that its operands allow.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from treepolicy.analysis.arithmetic import Arithmetic, Interval, last_failing
+from treepolicy.analysis.domain import Case
+from treepolicy.analysis.regions import Region
+from treepolicy.analysis.signal_values import SignalValues
+from treepolicy.analysis.witnesses import Candidate
+from treepolicy.graph.arrays import Terms
+from treepolicy.graph.rules.conditions import ALWAYS, Condition, Joined, Question, questions_of
+from treepolicy.graph.signals import Expression, bounds
+from treepolicy.graph.signals.expression import MEMORY_OPS, TRUTH_OPS, apply, number
+
+
+class Linear(NamedTuple):
+    """`(terms + bias) / divisor`, with the terms added as the router adds, and `divisor > 0`."""
+
+    terms: Terms
+    bias: float = 0.0
+    divisor: float = 1.0
+
+
+class Piecewise(NamedTuple):
+    """The column is `yes` where the condition holds, and `no` elsewhere."""
+
+    column: int
+    yes: Linear
+    no: Linear = Linear(())
+    condition: Condition = ALWAYS
+
+    @property
+    def operands(self) -> set[int]:
+        sums = (self.yes, self.no, *questions_of(self.condition))
+        return {column for one in sums for column, _ in one.terms}
+
+
+class Nonlinear(NamedTuple):
+    column: int
+    op: str
+    operands: tuple[int, ...]
+
+
+Definition = Piecewise | Nonlinear
+
+
+class SignalRelations:
+    """`region` is the case's, with the operations' columns after its own."""
+
+    def __init__(self, signals: SignalValues, case: Case) -> None:
+        self._signals, self._case = signals, case
+        self._definitions: list[Definition] = []
+        self._columns: dict[Expression, int] = {}
+        self._ranges: list[bounds.Interval] = []
+        self._unknowns: dict[Expression, int] = {}
+        self._first_signal = signals.schema.n_feature_columns
+        for column, tree in enumerate(signals.trees, self._first_signal):
+            self._definitions.append(Piecewise(column, self._linear(tree)))
+        counts = (c for tree, c in self._unknowns.items() if signals.range_of(tree).is_whole)
+        self.region = case.region.with_columns((ends[:2] for ends in self._ranges), whole=counts)
+
+    def candidate(self, region: Region) -> Candidate:
+        """What the point of a part of the region stands for."""
+        inputs = self._case.inputs(region)[: len(self._signals.schema.features)]
+        return Candidate(inputs, {tree: region.point[c] for tree, c in self._unknowns.items()})
+
+    def needed_in(self, region: Region) -> list[Definition]:
+        """The definitions behind the signals that something was asked of, operands first."""
+        needed = {column for terms in region.sums for column, _ in terms}
+        needed |= {c for c, ends in enumerate(region.box) if ends != self.region.box[c]}
+        found = []
+        for definition in reversed(self._definitions):
+            if definition.column in needed:
+                needed.update(definition.operands)
+                found.append(definition)
+        return found[::-1]
+
+    def _column(self, tree: Expression) -> int:
+        if tree.op == "signal":
+            return self._first_signal + tree.index
+        if tree not in self._columns:
+            is_input = tree.op == "input"
+            self._columns[tree] = self._input(tree) if is_input else self._operation(tree)
+        return self._columns[tree]
+
+    def _input(self, tree: Expression) -> int:
+        """The rules' column has the clamp. An excluded feature has only the claim's."""
+        feature = self._signals.schema.features[tree.index]
+        columns = (self._case.raw if feature.excluded else self._signals.schema).columns
+        own = [
+            (self._case.places[index] if feature.excluded else index, column.equals)
+            for index, column in enumerate(columns)
+            if column.source == tree.index
+        ]
+        if feature.categories:
+            return self._define(tree, Linear(tuple((c, float(v)) for c, v in own if v)))
+        column = own[0][0]
+        if feature.excluded and feature.clamp:
+            for sign, end in zip((-1.0, 1.0), feature.clamp, strict=True):
+                beyond, inside = Question(((column, sign),), sign * end), Linear(((column, 1.0),))
+                column = self._define(None, Linear((), end), inside, beyond)
+        return column
+
+    def _operation(self, tree: Expression) -> int:
+        if self._signals.constant(tree) is not None:
+            return self._define(tree, self._linear(tree))
+        if tree.op in MEMORY_OPS:
+            self._unknowns[tree] = self._add_column(tree)
+            return self._unknowns[tree]
+        if tree.op in TRUTH_OPS:
+            return self._define(tree, Linear((), 1.0), Linear(()), self._condition(tree))
+        if tree.op in ("abs", "min", "max"):
+            b = tree.operands[-1]
+            a = apply("neg", b) if tree.op == "abs" else tree.operands[0]
+            is_b = self._above(a, b) if tree.op == "min" else self._above(b, a)
+            return self._define(tree, self._linear(b), self._linear(a), is_b)
+        if tree.op == "atan2" or (tree.op == "*" and self._factor(tree) is None):
+            operands = tuple(map(self._column, tree.operands))
+            column = self._unknowns[tree] = self._add_column(tree)
+            self._definitions.append(Nonlinear(column, tree.op, operands))
+            return column
+        return self._define(tree, self._linear(tree))
+
+    def _linear(self, tree: Expression) -> Linear:
+        constant = self._signals.constant
+        if (value := constant(tree)) is not None:
+            return Linear((), value)
+        if tree.op == "/" and (divisor := constant(tree.operands[1])):
+            terms = _times(self._terms(tree.operands[0]), math.copysign(1.0, divisor))
+            return Linear(terms, 0.0, abs(divisor))
+        if tree.op in ("+", "-"):
+            (left, right), sign = tree.operands, 1.0 if tree.op == "+" else -1.0
+            if (value := constant(right)) is not None:
+                return Linear(self._terms(left), sign * value)
+            if (value := constant(left)) is not None:
+                return Linear(_times(self._terms(right), sign), value)
+        return Linear(self._terms(tree))
+
+    def _terms(self, tree: Expression) -> Terms:
+        """As many terms as the router would round alike, so that a rule's sum is recognised."""
+        is_sum = tree.op in ("+", "-")
+        if not is_sum or any(self._signals.constant(part) is not None for part in tree.operands):
+            return self._term(tree)
+        left, right = self._terms(tree.operands[0]), self._term(tree.operands[1])
+        if len(left) > 1 and right[0][0] <= left[-1][0]:
+            left = ((self._column(tree.operands[0]), 1.0),)
+        if left[0][0] == right[0][0]:
+            right = ((self._define(tree.operands[1], Linear(right)), 1.0),)
+        return tuple(sorted(left + _times(right, 1.0 if tree.op == "+" else -1.0)))
+
+    def _term(self, tree: Expression) -> Terms:
+        if tree.op == "neg":
+            return _times(self._term(tree.operands[0]), -1.0)
+        weight, operand = (tree.op == "*" and self._factor(tree)) or (1.0, tree)
+        return ((self._column(operand), weight),)
+
+    def _factor(self, product: Expression) -> tuple[float, Expression] | None:
+        """The number, other than 0, and what it multiplies."""
+        for one, other in (product.operands, product.operands[::-1]):
+            if weight := self._signals.constant(one):
+                return weight, other
+        return None
+
+    def _condition(self, tree: Expression) -> Condition:
+        if tree.op not in TRUTH_OPS:
+            return self._condition(apply("!=", tree, number(0)))
+        if tree.op == "not":
+            return self._condition(tree.operands[0]).negated()
+        if tree.op in ("and", "or"):
+            parts = tuple(map(self._condition, tree.operands))
+            return Joined("and" if tree.op == "and" else "or", parts)
+        above, below = self._above(*tree.operands), self._above(*tree.operands[::-1])
+        differs = Joined("or", (above, below))
+        plain: dict[str, Condition] = {">": above, "<": below, "!=": differs}
+        opposite = {"<=": ">", ">=": "<", "==": "!="}
+        return plain[tree.op] if tree.op in plain else plain[opposite[tree.op]].negated()
+
+    def _above(self, a: Expression, b: Expression) -> Question:
+        """Two numbers differ just if their rounded difference is not 0."""
+        if (value := self._signals.constant(b)) is not None:
+            return Question(self._terms(a), value)
+        if (value := self._signals.constant(a)) is not None:
+            return Question(_times(self._terms(b), -1.0), -value)
+        if a == apply("neg", b) or b == apply("neg", a):
+            return Question(self._terms(a), 0.0)
+        return Question(self._terms(apply("-", a, b)), 0.0)
+
+    def _define(
+        self,
+        tree: Expression | None,
+        yes: Linear,
+        no: Linear | None = None,
+        condition: Condition = ALWAYS,
+    ) -> int:
+        column = self._add_column(tree)
+        self._definitions.append(Piecewise(column, yes, no or yes, condition))
+        return column
+
+    def _add_column(self, tree: Expression | None) -> int:
+        unbounded = bounds.Interval(-math.inf, math.inf)
+        self._ranges.append(unbounded if tree is None else self._signals.range_of(tree))
+        return len(self._case.region.box) + len(self._ranges) - 1
+
+
+def tightened(region: Region | None, definitions: Sequence[Definition]) -> Region | None:
+    """With all that the definitions add to it; None if they leave nothing."""
+    equations = {}
+    for definition in [*reversed(definitions), *definitions] * 2:
+        if region is None:
+            return None
+        if (linear := _linear_in(region, definition)) is not None:
+            terms = (*linear.terms, (definition.column, -linear.divisor))
+            equations[definition.column] = (terms, -linear.bias)
+            region = _tied(region, definition.column, linear)
+        elif isinstance(definition, Nonlinear):
+            region = region.within(definition.column, _range_in(region, definition))
+    return region and replace(region, equations=tuple(equations.values()))
+
+
+def open_question(region: Region, definitions: Iterable[Definition]) -> Question | None:
+    """One whose answer would make another definition linear."""
+    answers = (_answer(region, d.condition) for d in definitions if isinstance(d, Piecewise))
+    return next((answer for answer in answers if isinstance(answer, Question)), None)
+
+
+def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Question | None:
+    """One that narrows the range of a product or an `atan2`. Their operands take turns."""
+    loose = (d for d in definitions if _linear_in(region, d) is None)
+    columns = sorted({c for d in loose for c in d.operands if region.box[c][0] < region.box[c][1]})
+    if not columns:
+        return None
+    low, high = region.box[column := columns[turn % len(columns)]]
+    middle = low / 2 + high / 2
+    if not math.isfinite(middle):
+        middle = 0.0 if low < 0 < high else 2 * low + 1 if low >= 0 else 2 * high - 1
+    return Question(((column, 1.0),), middle)
+
+
+def _linear_in(region: Region, definition: Definition) -> Linear | None:
+    if isinstance(definition, Piecewise):
+        answer = _answer(region, definition.condition)
+        return None if isinstance(answer, Question) else definition.yes if answer else definition.no
+    for one, other in (definition.operands, definition.operands[::-1]):
+        low, high = region.box[one]
+        if definition.op == "*" and low == high:
+            return Linear(((other, low),) if low else ())
+    return None
+
+
+def _answer(region: Region, condition: Condition) -> bool | Question:
+    """The condition's truth throughout the region, or else a question that it waits for."""
+    if isinstance(condition, Question):
+        low, high = region.extent(condition.terms)
+        is_open = low <= condition.threshold < high
+        return condition if is_open else (low > condition.threshold) == condition.holds
+    answers = [_answer(region, part) for part in condition.parts]
+    if (decisive := condition.joiner == "or") in answers:
+        return decisive
+    return next((answer for answer in answers if isinstance(answer, Question)), not decisive)
+
+
+def _tied(region: Region, column: int, linear: Linear) -> Region | None:
+    """Narrows the column to what the sum allows, and the sum to what the column allows."""
+    terms, bias, divisor = linear
+    arithmetic = region.arithmetic
+    least, greatest = (_finished(end, bias, divisor, arithmetic) for end in region.extent(terms))
+    low, high = region.box[column]
+    part = region.within(column, (least, greatest))
+    if part and least < low:
+        part = part.where(
+            terms, _last_up_to(arithmetic.below(low), bias, divisor, arithmetic), True
+        )
+    if part and high < greatest:
+        part = part.where(terms, _last_up_to(high, bias, divisor, arithmetic), False)
+    return part
+
+
+def _finished(total: float, bias: float, divisor: float, arithmetic: Arithmetic) -> float:
+    near = arithmetic.nearest
+    return near(near(near(total) + bias) / divisor)
+
+
+@lru_cache(maxsize=4_096)
+def _last_up_to(result: float, bias: float, divisor: float, arithmetic: Arithmetic) -> float:
+    return last_failing(lambda total: _finished(total, bias, divisor, arithmetic) > result)
+
+
+def _range_in(region: Region, definition: Nonlinear) -> Interval:
+    first, second = (bounds.Interval(*region.box[column]) for column in definition.operands)
+    low, high, _ = bounds.RULES[definition.op](first, second)
+    if definition.op == "atan2" and (second.low > 0 or first.low > 0 or first.high < 0):
+        # Away from its jump it is least and greatest at corners. Libraries differ a little.
+        corners = [math.atan2(y, x) for y in first[:2] for x in second[:2]]
+        margin = 16 * region.arithmetic.epsilon
+        low, high = min(corners) - margin, max(corners) + margin
+    return region.arithmetic.nearest(low), region.arithmetic.nearest(high)
+
+
+def _times(terms: Terms, sign: float) -> Terms:
+    return tuple((column, sign * weight) for column, weight in terms)
