@@ -15,10 +15,11 @@ from treepolicy.graph.heads import (
     OutputRule,
 )
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.graph.observation import Part
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.product import ProductGraph
 from treepolicy.graph.provenance import Provenance, Result
-from treepolicy.graph.schema import Column, Part, Schema
+from treepolicy.graph.schema import Column, Schema
 from treepolicy.graph.signals import Signal
 from treepolicy.graph.structure import NO, YES, Graph
 

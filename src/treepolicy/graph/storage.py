@@ -14,10 +14,11 @@ from treepolicy.graph.features import Feature
 from treepolicy.graph.heads import Actions, MultiActions
 from treepolicy.graph.heads.multi import MAX_HEADS
 from treepolicy.graph.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.graph.observation import Part
 from treepolicy.graph.policy import TreePolicy
 from treepolicy.graph.product import ProductGraph
 from treepolicy.graph.provenance import Provenance
-from treepolicy.graph.schema import Part, Schema
+from treepolicy.graph.schema import Schema
 from treepolicy.graph.signals import Signal
 from treepolicy.graph.structure import MAX_SPLITS, MAX_WEIGHTS, Graph
 from treepolicy.phrasing import did_you_mean

@@ -7,11 +7,12 @@ from typing import Any, get_args
 
 from treepolicy.errors import InputError
 from treepolicy.graph.features import Feature, Kind
+from treepolicy.graph.observation import Part
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.action_lines import ActionLines
 from treepolicy.graph.rules.signal_lines import SignalLines
 from treepolicy.graph.rules.tokens import Statement
-from treepolicy.graph.schema import MAX_COLUMNS, Part, Schema
+from treepolicy.graph.schema import MAX_COLUMNS, Schema
 
 _DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
 

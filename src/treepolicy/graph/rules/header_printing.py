@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from treepolicy.graph.features import Feature
 from treepolicy.graph.heads import ActionPart, ContinuousActions, DiscreteActions, MultiActions
+from treepolicy.graph.observation import Part
 from treepolicy.graph.provenance import Provenance
 from treepolicy.graph.rules.formatter import with_commas
 from treepolicy.graph.rules.literals import format_bound, format_label, format_name, quote
 from treepolicy.graph.rules.tokens import Source
-from treepolicy.graph.schema import Part, Schema
+from treepolicy.graph.schema import Schema
 from treepolicy.graph.signals import Signal
 
 Statement = list[str]
