@@ -72,7 +72,14 @@ class TreePolicy:
 
         `mask` says which actions are allowed. A policy with memory acts through `controller()`.
         """
+        if mask is None and self._is_plain:  # The same, without three calls that cost a tenth.
+            graph, (_, x) = self.graph, self.schema.read(observation)
+            return self.schema.actions.decode_one(graph.leaves.output(graph.leaf_of(x), x))
         return self.decide(self.schema.encode(observation), mask)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not (self.schema.signals or self.schema.masked or len(self.graphs) > 1)
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """The action for each observation along the first axis."""
