@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.graph import NO, YES, ClassLeaves, Floats, Graph, Schema, TreePolicy
+from treepolicy.graph import (
+    NO,
+    YES,
+    ClassLeaves,
+    DiscreteActions,
+    Floats,
+    Graph,
+    Schema,
+    TreePolicy,
+)
 from treepolicy.graph.leaves import full_order
 
 MAX_PAIRS = 5_000_000
@@ -49,7 +58,7 @@ def column_keys(schema: Schema) -> list[Hashable]:
 def preferences(policy: TreePolicy, leaf: int) -> list[int]:
     """The environment's actions that a class leaf may take, best first."""
     leaves, actions = policy.graph.leaves, policy.schema.actions
-    assert isinstance(leaves, ClassLeaves)
+    assert isinstance(leaves, ClassLeaves) and isinstance(actions, DiscreteActions)
     order = full_order(leaves.preferences[leaf], len(actions.names))
     return list(map(actions.decode_one, order if policy.schema.masked else order[:1]))
 

@@ -40,8 +40,8 @@ class Piecewise(NamedTuple):
 
     @property
     def operands(self) -> set[int]:
-        sums = (self.yes, self.no, *questions_of(self.condition))
-        return {column for one in sums for column, _ in one.terms}
+        sums = [self.yes.terms, self.no.terms, *(q.terms for q in questions_of(self.condition))]
+        return {column for terms in sums for column, _ in terms}
 
 
 class Nonlinear(NamedTuple):

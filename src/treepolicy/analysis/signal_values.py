@@ -4,7 +4,7 @@ A memory is an unknown within its range. Only `change(x)` is tied to it, as `x -
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from treepolicy.analysis.arithmetic import Arithmetic
@@ -63,16 +63,18 @@ class SignalValues:
                 return reach
         return 1.0
 
-    def _ranges_within(self, reach: float) -> Iterator[bounds.Interval]:
+    def _ranges_within(self, reach: float) -> list[bounds.Interval]:
+        """Of the operations, where no input or memory is beyond ±`reach`."""
         signals: list[bounds.Interval] = []
         found: list[bounds.Interval] = []
+        near = self.arithmetic.nearest
 
         def within(tree: Expression) -> bounds.Interval:
             if tree.op == "signal":
                 return signals[tree.index]
             if tree.op in bounds.RULES and tree.op not in MEMORY_OPS:
                 low, high, _ = bounds.RULES[tree.op](*map(within, tree.operands))
-                found.append(bounds.Interval(*map(self.arithmetic.nearest, (low, high))))
+                found.append(bounds.Interval(near(low), near(high)))
                 return found[-1]
             if tree.op not in MEMORY_OPS:
                 for operand in tree.operands:
@@ -82,7 +84,7 @@ class SignalValues:
 
         for tree in self.trees:
             signals.append(within(tree))
-        return iter(found)
+        return found
 
     def _value(
         self,

@@ -168,7 +168,7 @@ def outside_bounds_note(policy: TreePolicy) -> str:
 
 def library_note(policy: TreePolicy) -> str:
     """For proofs in float32. Empty unless a target's own library computes part of the action."""
-    used = {head.rule for head in policy.schema.actions.heads}
+    used: set[str | None] = {head.rule for head in policy.schema.actions.heads}
     used |= {node.op for tree in policy.schema.expressions for node in tree.walk()}
     functions = " or ".join(name for name in ("tanh", "atan2") if name in used)
     return functions and (

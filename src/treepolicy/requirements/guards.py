@@ -77,7 +77,7 @@ class Guards:
         """For each row, whether the policy's own choice matters."""
         if not self._groups.cover_every_head:
             return np.ones(len(x), dtype=np.bool_)
-        return np.any([guards.is_free(x) for guards in self._guards], axis=0)
+        return np.asarray(np.any([guards.is_free(x) for guards in self._guards], axis=0))
 
     def variants(self) -> list["Guards"]:
         """The guards that differ in one zone with several actions: a constant, or the policy."""

@@ -54,12 +54,8 @@ class ZoneGuards:
         zone: Any = zones.labels[zones.graph.leaf_of(x)]
         if zone is None:
             return action
-        if isinstance(actions := self._schema.actions, DiscreteActions) and self._schema.masked:
-            own = partition.cells.cell_of(action)
-            allowed = (
-                range(len(actions.names)) if mask is None else actions.allowed(mask).nonzero()[0]
-            )
-            return actions.values[min(allowed, key=lambda k: (zone.rank(k), abs(k - own)))]
+        if self._schema.masked:
+            return self._best_allowed(zone, action, mask)
         repair = self._constants[zone]
         if repair is None:
             repair = partition.repair(partition.cells.cell_of(action), zone)
@@ -136,6 +132,15 @@ class ZoneGuards:
         if cells not in self._leaf_guards:
             self._leaf_guards[cells] = separate(self._partition, self._partition.labelled(label))
         return self._leaf_guards[cells]
+
+    def _best_allowed(self, zone: Zone, action: int, mask: Any) -> int:
+        """Of the allowed actions that break the fewest claims, the nearest."""
+        actions = self._schema.actions
+        assert isinstance(actions, DiscreteActions)
+        own, classes = actions.values.index(action), list(range(len(actions.names)))
+        if mask is not None:
+            classes = np.flatnonzero(actions.allowed(mask)).tolist()
+        return actions.values[min(classes, key=lambda k: (zone.rank(k), abs(k - own)))]
 
     def _choosing(self, zone: Zone, choice: Repair | None) -> "ZoneGuards":
         chosen = self.chosen | {zone: choice}
