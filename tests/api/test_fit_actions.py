@@ -131,6 +131,12 @@ def test_several_columns_of_whole_numbers_are_numbers_unless_they_are_called_cla
     assert kinds == ["continuous", "multi"]
 
 
+def test_numbers_with_units_do_not_become_the_choices_of_a_head():
+    log = PLANT.assign(fan=["1.5", *(f"{value:.2f} kW" for value in PLANT["fan"][1:])])
+    with pytest.raises(InputError, match=r"row 1, column 'fan': '\S+ kW' is not a number"):
+        tp.fit(log, ["heater", "fan"])
+
+
 def game_log():
     masks = RNG.random((200, 3)) < 0.6
     masks[~masks.any(axis=1), 1] = True
@@ -163,6 +169,7 @@ def test_masks_in_the_table_give_preferences(log):
     [
         (GAME, "does not say which actions were allowed"),
         (AS_ARRAY.assign(action_mask="[0 0 1]"), "column 'action': '.' is not allowed by the mask"),
+        (AS_ARRAY.assign(action_mask="all"), "'all' is no mask"),
         (AS_ARRAY.assign(action_mask="[1 1 2]"), "'2' is no part of a mask"),
         (AS_ARRAY.assign(action=BY_NAME["action"]), "Nothing says which place"),
         (BY_NAME.drop(columns="Allows.fold"), "'fold' is none of the actions"),

@@ -31,7 +31,7 @@ def read_features(
             features = read_times(table, column)
             notes.append(f"Read '{column}' as times: {listed(f.label for f in features)}.")
             return features
-        _check_few(table, column)
+        check_few(table, column)
     if "" in cells:
         raise table.empty_cell(column, cells.index(""))
     feature = _categories(column, set(cells), notes)
@@ -66,14 +66,18 @@ def twins(labels: tuple[str, ...]) -> list[tuple[str, str]]:
     return [(first, label) for first, label in pairs if first != label]
 
 
-def _check_few(table: Table, column: str) -> None:
+def check_few(table: Table, column: str) -> None:
+    """Many different texts are no categories, but names, remarks or numbers with a fault."""
     cells = table.columns[column]
     count = len(set(cells))
     if count <= _FEW_CATEGORIES:
         return
     remedy = "name the column with --ignore or --categorical."
     if _QUANTITY.match(cells[0]):
-        raise table.bad_cell(column, 0, f"is not a number. Remove any unit from it, or {remedy}")
+        place = next((at for at, cell in enumerate(cells) if not holds_numbers([cell])), 0)
+        raise table.bad_cell(
+            column, place, f"is not a number. Remove any unit from it, or {remedy}"
+        )
     if count > min(MAX_CATEGORIES, len(cells) / 2):
         problem = f"is one of {count:,} different texts, too many for categories: {remedy}"
         raise table.bad_cell(column, 0, problem)

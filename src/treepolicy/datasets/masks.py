@@ -26,6 +26,7 @@ def mask_columns(table: Table) -> list[str]:
             return sorted(spread, key=lambda column: int(folded(column)[len(wanted) :] or 0))
         for column in spread:
             refuse_arrays(table, column)
+            raise table.bad_cell(column, 0, "is no mask. Write one as [1, 0, 1].")
     raise InputError(
         f"--action-mask: {table.source} does not say which actions were allowed. Give it a column "
         f"'{_NAMED}NAME' for each action, or an array 'action_mask' in the order of their values."

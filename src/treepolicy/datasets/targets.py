@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from treepolicy.datasets.array_cells import refuse_arrays
-from treepolicy.datasets.features import twins
+from treepolicy.datasets.features import check_few, twins
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan, read_numbers
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.errors import InputError
@@ -44,6 +44,8 @@ def actions_of(
         refuse_arrays(table, column)
         is_certain = kind == "classes" or column in table.categorical
         is_text = np.isfinite(numbers_or_nan(table, column, mark, {})).mean() < 0.5
+        if is_text and kind is None and not is_certain and len(columns) > 1:
+            check_few(table, column)
         if kind != "numbers" and (is_certain or is_text or len(columns) == 1):
             choices[column] = _classes(table, column, mark, notes, is_certain=is_certain or is_text)
     if not any(choices.values()):
