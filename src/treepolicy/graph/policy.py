@@ -72,14 +72,18 @@ class TreePolicy:
 
         `mask` says which actions are allowed. A policy with memory acts through `controller()`.
         """
-        if mask is None and self._is_plain:  # The same, without three calls that cost a tenth.
-            graph, (_, x) = self.graph, self.schema.read(observation)
-            return self.schema.actions.decode_one(graph.leaves.output(graph.leaf_of(x), x))
+        if mask is None and (actions := self._fixed_actions):
+            return actions[self.graph.leaf_of(self.schema.read(observation)[1])]
         return self.decide(self.schema.encode(observation), mask)
 
     @cached_property
-    def _is_plain(self) -> bool:
-        return not (self.schema.signals or self.schema.masked or len(self.graphs) > 1)
+    def _fixed_actions(self) -> list[Any]:
+        """Each leaf's action, for a plain choice. That is so quick that every call counts."""
+        schema = self.schema
+        if schema.signals or schema.masked or schema.actions.is_regression:
+            return []
+        leaves = range(self.graph.n_leaves)
+        return [schema.actions.decode_one(self.graph.leaves.output(leaf, ())) for leaf in leaves]
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """The action for each observation along the first axis."""

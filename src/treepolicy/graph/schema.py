@@ -221,11 +221,13 @@ class Schema(ObservationLayout):
         return not any((f.clamp or f.categories) and not f.excluded for f in self.features)
 
     @cached_property
-    def _vector_shape(self) -> tuple[int, ...] | None:
-        """The observation's shape, if it is a vector whose numbers need no change."""
-        shape = self.parts[0].shape
+    def _fast_path(self) -> tuple[tuple[int, ...] | None, list[int], list[int] | None]:
+        """The observation's shape, if it is a vector whose numbers need no change; the inputs
+        that must be 0 or 1; and `_kept_inputs`. They are one tuple, since each look-up counts.
+        """
+        shape, flags = self.parts[0].shape, [source for source, _ in self.categories]
         is_vector = self.container == "array" and len(shape) == 1 and not self.digits
-        return shape if is_vector and self._has_only_numbers else None
+        return shape if is_vector and self._has_only_numbers else None, flags, self._kept_inputs
 
     @cached_property
     def _kept_inputs(self) -> list[int] | None:
@@ -247,19 +249,19 @@ class Schema(ObservationLayout):
 
     def read(self, observation: Any) -> tuple[list[float], list[float]]:
         """The inputs of one observation, and the features' columns."""
-        if type(observation) is np.ndarray and observation.shape == self._vector_shape:
+        shape, flags, kept = self._fast_path
+        if type(observation) is np.ndarray and observation.shape == shape:
             inputs: list[float] = observation.tolist()
             try:
-                if math.isfinite(sum(inputs)) and (
-                    not self.categories
-                    or all(inputs[flag] in (0, 1) for flag, _ in self.categories)
-                ):
-                    if self.signals and observation.dtype.kind != "f":
-                        inputs = list(map(float, inputs))  # Python's integers would not round.
-                    kept = self._kept_inputs
-                    return inputs, inputs if kept is None else [inputs[i] for i in kept]
+                is_usual = math.isfinite(sum(inputs))
             except TypeError:
-                pass  # Not numbers: the general path below says so.
+                is_usual = False  # Not numbers: the general path below says so.
+            for flag in flags:
+                is_usual = is_usual and inputs[flag] in (0.0, 1.0)
+            if is_usual:
+                if self.signals and observation.dtype.kind != "f":
+                    inputs = list(map(float, inputs))  # Python's integers would not round.
+                return inputs, inputs if kept is None else [inputs[i] for i in kept]
         # Encoding takes longer than a step of the small worlds whose states are whole numbers.
         values = observation if type(observation) is tuple else (observation,)
         is_state = all(isinstance(value, _WHOLE_TYPES) for value in values)
