@@ -23,6 +23,7 @@ SIGNATURES = {
     "json": b"{",
     "py": b'"""',
     "c": b"//",
+    "st": b"(*",
     "onnx": b"\x08",
 }
 
@@ -61,6 +62,9 @@ def test_text_loads_again(extension):
         (["-o", "kept"], "kept has no extension."),
         (["-o", "kept.svg", "--self-test"], "--self-test does not apply to svg, only to: py, c"),
         (["-o", "kept.c", "--digits", "3"], "--digits does not apply to c"),
+        (["-o", "kept.svg", "--numbers", "float32"], "only to: py, c, st, onnx."),
+        (["-o", "kept.st", "--fallback", "push_lef"], "Did you mean 'push_left'?"),
+        (["-o", "kept.onnx", "--numbers", "float32", "--input-type", "float64"], "takes float32"),
         (["-o", "kept.c", "--prefix", "1"], "cannot begin a C name"),
         (["-o", "kept.c", "--self-test", "--env", "Acrobot-v1"], "does not fit Acrobot-v1"),
     ],
@@ -106,6 +110,53 @@ def test_a_self_test_needs_no_environment():
     assert all(row in recorded for row in rows.tolist())
     with pytest.raises(InputError, match="at least one observation"):
         exported_module(policy, self_test=[])
+    with pytest.raises(InputError, match="must be finite"):
+        exported_module(cartpole_policy(), self_test=[[np.inf, 0, 0, 0]], fallback=0)
+
+
+THERMOSTAT = """
+input tank from 0 to 100
+output heat from 0 to 1
+heat = clip(5 - 0.1 * tank, 0, 1)
+"""
+
+
+def test_a_disconnected_probe_gives_the_fallback_only_if_there_is_one(cli):
+    Path("rules.txt").write_text(THERMOSTAT)
+    assert exported_module("rules.txt").act([-127]) == [1]
+    assert cli("export", "rules.txt", "-o", "safe.py", "--fallback", "0")[0] == 0
+    controller = import_source(Path("safe.py").read_text()).Controller()
+    assert (controller.act([-127]), controller.status) == ([0], "fallback")
+    assert (controller.act([0]), controller.status) == ([1], "ok")
+
+
+@pytest.mark.parametrize("fallback", [2, [-0.5], "1.5", np.nan, [0, 0], {}])
+def test_the_fallback_must_be_an_action(fallback):
+    with pytest.raises(InputError, match="The fallback"):
+        tp.export(tp.from_rules(THERMOSTAT), "out.c", fallback=fallback)
+
+
+def test_warns_of_a_fallback_that_comes_never_or_too_often():
+    with pytest.warns(UserWarning, match="No input declares bounds"):
+        tp.export(SPECIMENS["tree"](), "out.c", fallback=0)
+    strays = tp.from_rules(THERMOSTAT).with_provenance(outside_bounds={"tank": (0, 103)})
+    with pytest.warns(UserWarning, match="left their declared bounds: tank"):
+        tp.export(strays, "out.c", fallback=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("out", "options"), [("out.c", {"numbers": "float32"}), ("out.st", {})])
+def test_refuses_a_recorded_claim_that_float32_breaks(out, options):
+    # In float32 the small addend is lost.
+    rules = "input a from 0 to 1\ninput b from 0 to 1\nactions off, on\n"
+    policy = tp.from_rules(rules + "if 1000000000 * a + b > 1000000000: on\nelse: off")
+    broken = policy.with_provenance(requirements=("when a >= 1 and b > 0.5 then action == on",))
+    assert tp.export(broken, "float64.c").exists()
+    with pytest.raises(PolicyError, match="In float32"):
+        tp.export(broken, out, **options)
+    assert not Path(out).exists()
+    kept = policy.with_provenance(requirements=("when a < 0.5 then action == off",))
+    assert tp.export(kept, out, **options).exists()
 
 
 def test_exports_an_estimator_once_it_is_fitted():

@@ -16,7 +16,7 @@ from tests.exporters.specimens import (
     ordinary_inputs,
 )
 from tests.policies import cartpole_policy
-from treepolicy.exporters.code import to_c, to_onnx, to_python
+from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
 from treepolicy.graph import Feature
 
 TANH_TOLERANCE = 1e-12
@@ -88,12 +88,12 @@ def test_the_boundary_inputs_would_notice_fused_arithmetic():
 @pytest.mark.slow
 def test_python_takes_the_deepest_graph_and_the_longest_sum():
     wide = discrete(tuple(Feature(f"x{index}") for index in range(4096)), 1, shared=False)
-    for policy in (chain(1000, shared=True), wide):
+    for policy in (chain(1000, shared=True), chain(1000, shared=False), wide):
         inputs = ordinary_inputs(policy, 20)
         assert run_python(policy, inputs).tolist() == act_on(policy, inputs).tolist()
 
 
-@pytest.mark.parametrize("write", [to_python, to_c, to_onnx])
+@pytest.mark.parametrize("write", [to_python, to_c, to_structured_text, to_onnx])
 def test_size_grows_linearly_though_the_paths_grow_exponentially(write):
     small, large = (len(write(chain(length, shared=True))) for length in (60, 240))
     assert 2 * small < large < 4.5 * small

@@ -9,11 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import treepolicy as tp
 from tests.exporters.programs import build, cc, import_source, load_c, onnx_session, run_onnx
 from tests.exporters.specimens import NAMES, SPECIMENS, act_on, ordinary_inputs
-from tests.policies import AWKWARD_NAMES, cartpole_policy
+from tests.policies import (
+    AWKWARD_NAMES,
+    EVERY_SIGNAL,
+    SEVERAL_HEADS,
+    cartpole_policy,
+    random_policy_for,
+)
 from treepolicy.errors import InputError, MissingExtraError
-from treepolicy.exporters.code import to_c, to_onnx, to_python
+from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
 
 onnx = pytest.importorskip("onnx")
 
@@ -107,6 +114,89 @@ def test_c_needs_no_library_and_refuses_fast_math():
     Path("policy.c").write_text(to_c(SPECIMENS["dict"]()))
     assert cc("-ffreestanding", "-c", "policy.c").returncode == 0
     assert "without -ffast-math" in cc("-ffast-math", "-c", "policy.c").stderr
+
+
+@pytest.mark.slow
+def test_c_in_float64_refuses_single_precision_constants():
+    Path("policy.c").write_text(to_c(cartpole_policy()))
+    printed = cc("-fsingle-precision-constant", "-c", "policy.c").stderr
+    if "not supported" in printed:
+        pytest.skip("This compiler has no such flag.")
+    assert "refuses_fsingle_precision_constant" in printed
+
+
+COMMENTED = """
+input tank in "degC" from 0 to 100
+input price
+# The rate of heating.
+signal rise = change(tank)
+actions off, low
+# Never run into the trip.
+if tank > 58 or rise > 2:
+    action = off
+# Cheap energy: charge.
+elif price < 0.2:
+    # Gently.
+    action = low
+else:
+    action = off
+"""
+
+
+@pytest.mark.parametrize("write", [to_python, to_c, to_structured_text, onnx_description])
+def test_keeps_the_comments_in_their_order(write):
+    text = write(tp.from_rules(COMMENTED))
+    comments = [line.strip("# ") for line in COMMENTED.splitlines() if "#" in line]
+    places = [text.index(comment) for comment in comments]
+    assert places == sorted(places)
+
+
+def test_structured_text_reads_like_the_rules():
+    text = to_structured_text(tp.from_rules(COMMENTED), prefix="Boiler")
+    assert "FUNCTION_BLOCK Boiler\nVAR_INPUT\n    tank : REAL; (* tank [degC] *)\n" in text
+    assert (
+        "(* Never run into the trip. *)\n"
+        "IF tank > 58.0 OR rise > 2.0 THEN\n"
+        "    next_action := OFF;\n"
+        "(* Cheap energy: charge. *)\n"
+        "ELSIF price < 0.2 THEN\n"
+    ) in text
+
+
+@pytest.mark.parametrize("prefix", ["step", "a__b", "a_", "2"])
+def test_structured_text_refuses_a_name_that_no_block_can_have(prefix):
+    with pytest.raises(InputError, match="cannot name a function block"):
+        to_structured_text(cartpole_policy(), prefix=prefix)
+
+
+def test_python_with_memory_acts_only_through_a_controller():
+    module = import_source(to_python(tp.from_rules(COMMENTED)))
+    with pytest.raises(TypeError, match="Controller"):
+        module.act([50, 0.1])
+    controller = module.Controller()
+    assert [controller.act([tank, 0.1]) for tank in (50, 53, 54)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("space", SEVERAL_HEADS)
+def test_python_gives_several_heads_as_the_environment_takes_them(space):
+    policy = random_policy_for(np.random.default_rng(0), SEVERAL_HEADS[space])
+    action, expected = import_source(to_python(policy)).act([1, 2, 3, 4]), policy.act([1, 2, 3, 4])
+    assert isinstance(action, list if space.startswith("multi") else type(expected))
+    np.testing.assert_equal(action, expected)
+
+
+def test_onnx_in_float32_holds_no_float64_and_names_each_actuator():
+    policy = random_policy_for(
+        np.random.default_rng(0), SEVERAL_HEADS["dict"], signals=EVERY_SIGNAL
+    )
+    model = onnx.load_from_string(to_onnx(policy, numbers="float32", fallback="off,stop,0,0"))
+    onnx.checker.check_model(model, full_check=True)
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    types = {value.type.tensor_type.elem_type for value in graph.value_info}
+    types |= {tensor.data_type for tensor in graph.initializer}
+    assert onnx.TensorProto.FLOAT in types and onnx.TensorProto.DOUBLE not in types
+    names = ["heater", "fan", "inlet", "outlet", "valid", "status", "next_state"]
+    assert [output.name for output in graph.output] == names
 
 
 def test_c_refuses_a_prefix_that_is_no_identifier():

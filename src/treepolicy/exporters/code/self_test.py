@@ -47,7 +47,7 @@ class SelfTest:
     ) -> None:
         self._deployment, self._rng = deployment, np.random.default_rng(0)
         self._input_type = np.dtype(input_type or deployment.numbers).type
-        recorded = self._as_inputs(recorded)
+        deployment.schema.check(recorded := self._as_inputs(recorded))
         if in_order:
             chosen = self._played(recorded[: MAX_RECORDED + 2 * MAX_BOUNDARIES])
         else:

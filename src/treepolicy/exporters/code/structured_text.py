@@ -151,7 +151,9 @@ class _StructuredTextGenerator(CodeGenerator):
     def table(self, name: str, kind: str, values: Sequence[Any]) -> str:
         """The declaration of one column of the self-test's cases."""
         write = {"BOOL": lambda value: str(value).upper(), self.real: self.literal}
-        items = with_commas([write.get(kind, "{:.0f}".format)(value) for value in values])
+        items = with_commas(
+            [write.get(kind, lambda whole: str(int(whole)))(value) for value in values]
+        )
         opening = f"{name} : ARRAY[1..{len(values)}] OF {kind} := ["
         return "\n".join(wrap([*items[:-1], items[-1] + "];"], 92, first=opening, later="    "))
 
