@@ -73,7 +73,8 @@ def test_init_improves_rules_without_adding_a_term():
     recipe = SHAPELESS | {"n_timesteps": 6_000}
     run = learn(Actuators, init=rough, keep_terms=True, hyperparams=recipe)
     assert run.evaluation["mean_return"] > tp.evaluate(rough, env=Actuators, episodes=30).mean + 1
-    assert run.policy.n_terms <= rough.n_terms
+    reads = [graph.weights.any(axis=0).tolist() for graph in run.policy.graphs]
+    assert reads == [[True, False]] * len(reads) and run.policy.n_terms <= 4
 
 
 @pytest.mark.parametrize("method", ["dtsemnet", "mlp"])

@@ -62,8 +62,12 @@ def test_a_claim_on_a_signal_is_kept(method):
 
 def test_the_network_remembers_the_action_that_the_guards_took():
     task = load_task(Rising, describe=RISING)
-    required = RequirementOptions(None, ["when level > 0 then action == rose"], (), False).read(task)
-    recipe = resolve_recipe("dtsemnet", task, overrides=QUICK | {"normalize": False, "n_envs": 1})
+    required = RequirementOptions(None, ["when level > 0 then action == rose"], (), False).read(
+        task
+    )
+    recipe = resolve_recipe(
+        "dtsemnet", task, overrides=QUICK | {"normalize": False, "n_envs": 1, "batch_size": 32}
+    )
     constraints = Constraints(required, task.schema)
     venv = TrainingModel(task, recipe, seed=0, is_tree=True, constraints=constraints).venv
     level, slope, last = np.vstack([venv.reset(), *(venv.step([0])[0] for _ in range(7))]).T

@@ -81,7 +81,7 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         try:
             action = self._actions.decode_one(action)
             if self._guards is not None:
-                action = self._guards.override(self._x, action, *[self._mask] * self._schema.masked)
+                action = self._guards.override(self._x, action, self._mask)
             self._encoder.record(action)
             observation, reward, terminated, truncated, info = self.env.step(action)
             if not math.isfinite(reward):
