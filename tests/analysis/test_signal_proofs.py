@@ -75,11 +75,14 @@ def test_a_counterexample_with_memory_is_played_or_called_unsure(cli):
     taken = [controller.act(one) for one in (*example.past, example.observation)]
     assert (taken, example.may_be_unreachable) == ([1, 0], False)
 
-    yes_if("dwell < 3", "dwell = steps_since_change(action)").save("p.json")
+    timer = check(yes_if("dwell < 3", "dwell = steps_since_change(action)"), None)
+    assert "dwell=3 gives no, after 3 steps with the same observation" in timer.answer
+
+    yes_if("dwell < 300", "dwell = steps_since_change(action)").save("p.json")
     code, out, _ = cli("check", "p.json", "--then", "action == yes")
     assert code == 1 and "may be unreachable" in out
     (claim,) = json.loads(cli("check", "p.json", "--then", "action == yes", "--json")[1])["claims"]
-    assert claim["may_be_unreachable"] and claim["signals"]["dwell"] >= 3
+    assert claim["may_be_unreachable"] and claim["signals"]["dwell"] >= 300
 
 
 def test_a_true_claim_that_needs_more_than_ranges_is_not_refuted_for_sure():
@@ -128,13 +131,14 @@ def soundness_trial(rng, numbers):
     axis = np.arange(-2, 2.1, 0.25)
     grid = rng.permutation(list(itertools.product(axis, axis, [0, 1])))
     when, rows = f"{question()} and {question()}", []
+    meets = compile(when, "when", "eval")
     for step, observation in enumerate(np.vstack([grid, grid.clip(0, 1), np.sort(grid, 0)])):
         if step % 40 == 0:
             encoder.reset()
         row = encoder.encode(observation)
         encoder.record(action := decide(played, row))
         values = np.array([*observation, *row[3:]], numbers)
-        if eval(when, dict(zip([*names, "s", "t"], values, strict=True))):
+        if eval(meets, dict(zip([*names, "s", "t"], values, strict=True))):
             rows.append(action)
     usual = int(np.mean(rows or [0]) > 0.5)
     verdict = check(policy, when, f"action == {usual}", numbers=numbers, budget=300)

@@ -80,6 +80,8 @@ class SignalValues:
                 for operand in tree.operands:
                     within(operand)
             low, high, _ = self.range_of(tree)
+            if tree.op == "steps_since_change":
+                high = 2 / self.arithmetic.epsilon  # There, adding 1 changes nothing.
             return bounds.Interval(min(max(low, -reach), high), max(min(high, reach), low))
 
         for tree in self.trees:

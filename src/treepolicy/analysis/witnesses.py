@@ -20,8 +20,11 @@ from treepolicy.graph.rules.conditions import Condition
 from treepolicy.graph.signals import Expression
 from treepolicy.graph.signals.expression import MEMORY_OPS
 from treepolicy.graph.single_precision import nearest
+from treepolicy.phrasing import counted
 
 _PLAIN_DIGITS = 12
+# How long an observation is held, to see whether timers and integrals then meet the condition.
+_MOST_REPEATS = 50
 
 
 class Candidate(NamedTuple):
@@ -69,14 +72,24 @@ class Witnesses:
         return None
 
     def _ways(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Step]]:
-        yield self._first_step
+        yield partial(self._repeated, 0)
         if any(map(_is_previous_input, candidate.assumed)):
             yield self._second_step
+        if self._schema.has_memory and (count := self._repeats_needed(candidate)):
+            yield partial(self._repeated, count)
         if candidate.assumed:
             yield from (self._remembering, self._assuming)
 
-    def _first_step(self, candidate: Candidate) -> Step:
-        return self._played((), candidate.inputs)
+    def _repeated(self, count: int, candidate: Candidate) -> Step:
+        *_, last = self._played([candidate.inputs] * (count + 1))
+        return last
+
+    def _repeats_needed(self, candidate: Candidate) -> int | None:
+        with contextlib.suppress(InputError), np.errstate(all="ignore"):
+            for count, step in enumerate(self._played([candidate.inputs] * _MOST_REPEATS)):
+                if self._outcome(step) is not None:
+                    return count
+        return None
 
     def _second_step(self, candidate: Candidate) -> Step:
         before = candidate.inputs.copy()
@@ -84,7 +97,8 @@ class Witnesses:
             source = tree.operands[0].index
             ends = value_range(self._schema.features[source])
             before[source] = np.clip(candidate.assumed[tree], *ends)
-        return self._played((before,), candidate.inputs)
+        _, second = self._played([before, candidate.inputs])
+        return second
 
     def _remembering(self, candidate: Candidate) -> Step:
         memories = {tree: v for tree, v in candidate.assumed.items() if tree.op in MEMORY_OPS}
@@ -94,15 +108,15 @@ class Witnesses:
         inputs = self._as_read(candidate.inputs).tolist()
         return Step(candidate.inputs, self._signals.at(inputs, candidate.assumed), None)
 
-    def _played(self, past: tuple[Floats, ...], inputs: Floats) -> Step:
-        schema = self._schema
-        if not schema.signals:
-            return Step(inputs, [], past)
-        encoder = self._arithmetic.encoder(schema)
+    def _played(self, episode: Sequence[Floats]) -> Iterator[Step]:
+        """From its first step on. Nothing is masked in the past."""
+        schema, encoder = self._schema, self._arithmetic.encoder(self._schema)
         unmasked = [True] * len(schema.actions.names) if schema.masked else None
-        for one in past:
-            encoder.record(self._arithmetic.decide(self._policy, encoder.encode(one), unmasked))
-        return Step(inputs, encoder.encode(inputs)[schema.n_feature_columns :], past)
+        for count, inputs in enumerate(episode):
+            x = encoder.encode(inputs)
+            yield Step(inputs, x[schema.n_feature_columns :], tuple(episode[:count]))
+            if schema.program.reads_action:
+                encoder.record(self._arithmetic.decide(self._policy, x, unmasked))
 
     def _as_read(self, inputs: Floats) -> Floats:
         return nearest(inputs) if self._arithmetic is FLOAT32 else inputs
@@ -179,7 +193,9 @@ class Witnesses:
             pairs = zip(sorted(schema.actions.places.values()), mask, strict=True)
             allowed = (schema.actions.describe(value, str) for value, is_set in pairs if is_set)
             text += f", if the mask allows only {', '.join(allowed)}"
-        if step.past:
+        if step.past and np.array_equal(step.past[0], step.inputs):
+            text += f", after {counted(len(step.past), 'step')} with the same observation"
+        elif step.past:
             text += f", on the step after a first one with {written(schema.features, step.past[0])}"
         elif schema.has_memory and step.past is not None:
             text += ", on an episode's first step"

@@ -15,9 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_requirements(parser)
     parser.add_argument("--budget", type=int, metavar="N", help="most linear programs for a claim")
-    parser.add_argument(
-        "--numbers", choices=["float64", "float32"], help="the arithmetic that the proofs are about"
-    )
+    options.add_numbers(parser)
     options.add_env(parser)
     options.add_json(parser)
 
