@@ -13,6 +13,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError, InputError
 from treepolicy.evaluation import vector_backend
+from treepolicy.evaluation.constraints import Constraints
 from treepolicy.evaluation.episodes import STEPS, VISITS
 from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.vector_backend import VectorBackend
@@ -23,6 +24,8 @@ from treepolicy.graph import (
     TreePolicy,
 )
 from treepolicy.graph.product import shared
+from treepolicy.requirements.reading import read_requirements
+from treepolicy.teachers.resolver import resolve_teacher
 
 MEMORY = {"signals": {"total": "integral(left, 0, 12)", "worked": "previous(action == work)"}}
 HEAT = {"exclude": ["heat", "price"], "signals": {"rise": "change(heat)"}}
@@ -176,3 +179,21 @@ def test_workers_play_the_same_episodes(name):
     with Evaluator(task) as here, Evaluator(task, Resources(workers=2)) as pool:
         ours, theirs = (one.play(policy, range(6), STEPS) for one in (pool, here))
     np.testing.assert_equal(vars(ours), vars(theirs))
+
+
+def played_behind(claim, task, player):
+    constraints = Constraints(read_requirements(task.schema, require=[claim]), task.schema)
+    with Evaluator(task, constraints=constraints) as evaluator:
+        return evaluator.play(resolve_teacher(player, task), range(8), STEPS)
+
+
+def test_a_guard_around_a_function_remembers_the_action_that_it_put_in_its_place():
+    task = load_task(Countdown, describe=MEMORY)
+    played = played_behind("when worked then action == rest", task, lambda _: "work")
+    assert played.actions == [4 - step % 2 for length in played.lengths for step in range(length)]
+
+
+def test_a_guard_around_a_function_keeps_to_the_mask():
+    task = load_task(Slots, action_mask=True)
+    played = played_behind("always action != d", task, lambda _: [0, 1, 2, 3])
+    assert (np.array(played.actions) == 3).tolist() == (~played.masks[:, :3].any(axis=1)).tolist()

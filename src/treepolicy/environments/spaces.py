@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from treepolicy.environments.action_spaces import actions_of
-from treepolicy.environments.members import MAX_CATEGORIES, bound_of, members_of, sizes_of
-from treepolicy.environments.members import Space as Space
+from treepolicy.environments.members import MAX_CATEGORIES, Space, bound_of, members_of, sizes_of
 from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.graph import Feature, Part, Schema
 from treepolicy.graph.features import Kind

@@ -97,8 +97,7 @@ class _Guarded(Controller):
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         x = self._encoder.encode(observation)
-        given = () if mask is None else (mask,)
-        action = self._guards.override(x, self._controller.act(observation, *given), *given)
+        action = self._guards.override(x, self._controller.act(observation, mask), mask)
         self.record(action)
         return action
 

@@ -22,7 +22,7 @@ _SIZES_KEPT_OPEN = 8
 # What a copy does when it plays no episode: nothing that counts, or the step that resets it.
 _IDLE, _RESETTING = -1, -2
 
-_BatchActor = Callable[..., Any]
+_BatchActor = Callable[[Any, Masks | None], Any]
 
 
 class VectorBackend:
@@ -64,7 +64,7 @@ class VectorBackend:
         limit = self._task.time_limit or MAX_EPISODE_STEPS + 1
         while ledger.n_playing:
             masks = copies.masks() if self._task.environment.action_mask else None
-            actions = act(observations) if masks is None else act(observations, masks)
+            actions = act(observations, masks)
             if ledger.recording.steps:
                 ledger.note_choices(observations, masks, actions)
             is_full = ledger.n_playing == copies.size
@@ -98,7 +98,7 @@ def _batch_actor(
     population = Population(policies, is_masked=is_masked)
     has_memory = policies[0].schema.has_memory
 
-    def act(observations: Any, masks: Masks | None = None) -> Any:
+    def act(observations: Any, masks: Masks | None) -> Any:
         if has_memory:
             population.reset(ledger.without_history())
         return population.act(observations, ledger.controller_of_copy, masks)

@@ -156,6 +156,7 @@ def _session(model: bytes) -> Any:
     runtime = _extra("onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1  # A step is too small to share among threads.
+    options.log_severity_level = 3  # Its warnings are about a model's tidiness.
     return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
