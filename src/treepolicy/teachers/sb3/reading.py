@@ -70,7 +70,7 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
 
 
 def _as_trained(archive: Archive, task: Task) -> Task:
-    """With the features and signals that a run's own model read. Version 0.1 read every state whole."""
+    """With the columns that a run's own model read. Version 0.1 read every state whole."""
     if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
         schema = schema_from_json(recorded, source=str(archive.path))
         _check_fits(schema, task, f"The teacher {archive.path}")
