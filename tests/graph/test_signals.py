@@ -73,7 +73,7 @@ def play(policy, observations):
         ("b + (mode is eco) - mode", [0.5] * 5),
         ("1 - a - 1 + 2 * -a / 4", [-1.5, -4.5, -4.5, -4.5, 3]),
         ("0 < a < 3 or not a + 2", [1, 0, 0, 0, 1]),
-        ("max(a, 0, 2)", [2, 3, 3, 3, 2]),
+        (f"max(a{', 2' * 30})", [2, 3, 3, 3, 2]),
         ("atan2(0 * a, -1)", [math.pi] * 5),
     ],
 )
@@ -233,6 +233,8 @@ def test_bounds_are_tight(expression, kind, bounds):
         ({"a": "b"}, "name 'a' is used 2 times"),
         ({"s": "(" * 17 + "a" + ")" * 17}, "nests at most 16"),
         ({"s": "+".join("a" * 101)}, "at most 200 names"),
+        ({"s": "(" * 12 + "a" + " in (0, 1, 2))" * 12}, "at most 200 names"),
+        ({"s": f"a in {tuple(range(60))}".replace(", ", ",")}, "at most 200 names"),
         ({f"s{i}": "a" for i in range(201)}, "at most 200 signals"),
     ],
 )
@@ -286,3 +288,14 @@ def test_rules_may_read_nothing_but_signals():
     assert schema.encode(np.array([3.0])) == schema.encode([3]) == [9]
     assert schema.encode_batch([[2], [3]]).tolist() == [[4], [9]]
     assert schema.signals_as_inputs.columns == schema.columns
+
+
+def test_a_controller_remembers_the_action_that_overruled_its_own():
+    graph = Graph(np.zeros((0, 4)), [], [], ClassLeaves([1]))
+    controller = TreePolicy(graph, schema_with(s="previous(action)")).controller()
+    controller.act([0, 0, 1])
+    with pytest.raises(InputError, match="is not an action"):
+        controller.record(7)
+    controller.record("high")
+    controller.act([0, 0, 1])
+    assert controller.x[-1] == 2

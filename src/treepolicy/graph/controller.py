@@ -89,7 +89,8 @@ class TreeController(Controller):
         return action
 
     def record(self, action: Any) -> None:
-        self._encoder.record(action)
+        if self.policy.schema.program.reads_action:
+            self._encoder.record(self.policy.schema.actions.checked(action))
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         return self.policy.act_batch(observations, masks)

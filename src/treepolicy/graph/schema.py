@@ -69,9 +69,11 @@ class Schema(ObservationLayout):
         if self.signals:
             names += [feature.name for feature in self.features if not feature.excluded]
             check_names([*names, *(signal.name for signal in self.signals)], "feature or signal")
-            object.__setattr__(
-                self, "signals", self._written(self.expressions, self.features, self.actions)
-            )
+            written = self._written(self.expressions, self.features, self.actions)
+            if written != self.signals:
+                object.__setattr__(self, "signals", written)
+                # It is this spelling that is saved, so it too must be within the limits.
+                self._parsed_signals()
         if self.masked and not isinstance(self.actions, DiscreteActions):
             raise UnsupportedError(
                 f"A mask chooses among the actions of one Discrete space, not among {self.actions}."
@@ -113,8 +115,9 @@ class Schema(ObservationLayout):
     @cached_property
     def expressions(self) -> tuple[Expression, ...]:
         """Each signal's tree."""
-        if not self.signals:
-            return ()
+        return self._parsed_signals() if self.signals else ()
+
+    def _parsed_signals(self) -> tuple[Expression, ...]:
         from treepolicy.graph.signals.parsing import read_texts  # The rule syntax needs a schema.
 
         read_texts(self.signals, scope := Scope(self.features, self.actions))

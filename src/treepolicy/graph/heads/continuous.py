@@ -79,10 +79,14 @@ class ContinuousActions(SingleHead):
         """On both sides of every action."""
         return bool(np.isfinite(self.bounds).all())
 
+    @cached_property
+    def _half_range(self) -> Floats:
+        return (self.bounds[1] - self.bounds[0]) / 2
+
     def apply_rule(self, outputs: Floats) -> Floats:
         low, high = self.bounds
         if self.rule == "tanh":
-            outputs = low + (np.tanh(outputs) + 1) * ((high - low) / 2)
+            outputs = low + (np.tanh(outputs) + 1) * self._half_range
         # After tanh too, because rescaling can overshoot a bound by a rounding error.
         return outputs if self.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
@@ -91,7 +95,17 @@ class ContinuousActions(SingleHead):
         actions = self.apply_rule(np.asarray(outputs)).astype(self.dtype)
         return actions if self.shape is None else actions.reshape(actions.shape[:-1] + self.shape)
 
-    decode_one = decode
+    def decode_one(self, outputs: Any) -> NDArray[np.floating]:
+        if self.rule != "clip" or self.shape is not None:
+            return self.decode(outputs)
+        # For a few numbers Python is quicker than NumPy.
+        pairs = zip(outputs, self._plain_bounds, strict=True)
+        clipped = [low if y < low else high if y > high else y for y, (low, high) in pairs]
+        return np.array(clipped, self.dtype)
+
+    @cached_property
+    def _plain_bounds(self) -> list[list[float]]:
+        return list(np.transpose(self.bounds).tolist())
 
     greedy = decode
 

@@ -1,6 +1,7 @@
 """Parses a signal's text by recursive descent. Nothing is ever evaluated as Python."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -21,6 +22,7 @@ from treepolicy.graph.signals.scope import Scope
 MAX_SIGNALS = 200
 MAX_NESTING = 16
 MAX_TOKENS = 200
+_TOO_LONG = f"a signal has at most {MAX_TOKENS} names, numbers and symbols. Make it several."
 
 # The arguments of each function. Those in capitals are numbers.
 FUNCTIONS = {
@@ -68,9 +70,7 @@ class _Parser:
     def read(self) -> Expression:
         statement, start = self._statement, self._statement.peek()
         if len(statement.tokens) - statement.position > MAX_TOKENS:
-            raise statement.error(
-                f"a signal has at most {MAX_TOKENS} names, numbers and symbols. Make it several."
-            )
+            raise statement.error(_TOO_LONG)
         tree = self._either()
         statement.finish()
         for node in tree.walk():
@@ -97,7 +97,11 @@ class _Parser:
     def _negation(self) -> Expression:
         if self._statement.accept("not"):
             return apply("not", self._nested(self._negation))
-        return self._comparison()
+        start, tree = self._statement.peek(), self._comparison()
+        # `in` and chained comparisons repeat an operand, so a short text can make a large tree.
+        if next(itertools.islice(tree.walk(), MAX_TOKENS, None), None):
+            raise self._statement.error(_TOO_LONG, start)
+        return tree
 
     def _comparison(self) -> Expression:
         statement, left = self._statement, self._sum()

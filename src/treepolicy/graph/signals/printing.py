@@ -19,7 +19,10 @@ def format_expression(tree: Expression, scope: Scope) -> str:
     if not tree.operands:
         return _name(tree, scope)
     if tree.op not in _PRECEDENCE:
-        return f"{tree.op}({', '.join(operand(node, 0) for node in tree.operands)})"
+        arguments = list(tree.operands)
+        while tree.op in ("min", "max") and arguments[0].op == tree.op:
+            arguments[:1] = arguments[0].operands
+        return f"{tree.op}({', '.join(operand(node, 0) for node in arguments)})"
     level, left, right = _PRECEDENCE[tree.op], tree.operands[0], tree.operands[-1]
     if tree.op in ("not", "neg"):
         return ("not " if tree.op == "not" else "-") + operand(left, level)
