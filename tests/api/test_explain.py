@@ -149,6 +149,7 @@ def test_every_step_of_an_episode_is_explained_with_the_action_taken(heads, sepa
     first = actions.names[0]
     assert (f"\n{first}:\n    1. " in str(explanation)) == separate
     assert f"Action: {first} = " in str(explanation)
+    assert (f"\n    {first} = {explanation.choices[first]}\n" in str(explanation)) == separate
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from treepolicy.analysis.situations import Situation, parts_needed
 from treepolicy.analysis.values import plain
 from treepolicy.errors import InputError
-from treepolicy.graph import ClassLeaves, Schema, TreePolicy
+from treepolicy.graph import ClassLeaves, DiscreteActions, Schema, TreePolicy
 from treepolicy.graph.arrays import Terms
 from treepolicy.graph.leaves import full_order
 from treepolicy.graph.rules import NodeFormatter, format_number
@@ -80,6 +80,7 @@ class Explanation:
 
     Where each head has its own graph, `path` goes through one after another, and `leaf` is that of
     the first. Under a mask, `passed_over` names the actions that the leaf would rather have taken.
+    `choices` has what each head with choices takes.
     """
 
     observation: dict[str, float]
@@ -93,6 +94,7 @@ class Explanation:
     description: str = ""
     signals: tuple[SignalValue, ...] = ()
     passed_over: tuple[str, ...] = ()
+    choices: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"action": plain(self.action)}
@@ -118,6 +120,8 @@ class Explanation:
             lines += [output.equation, *_table(output.terms)]
             if output.terms:
                 lines.append(f"    the sum is {_short(output.value)}")
+        if head in self.choices:
+            lines.append(f"{head} = {self.choices[head]}")
         return lines
 
 
@@ -164,6 +168,11 @@ def explain(policy: TreePolicy, situation: Situation) -> Explanation:
         description=description,
         signals=_signals(policy, situation, x),
         passed_over=tuple(passed_over),
+        choices={
+            head.name: head.describe(taken[head.name], _short)
+            for head in actions.heads
+            if isinstance(head, DiscreteActions)
+        },
     )
 
 
