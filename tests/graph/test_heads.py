@@ -147,3 +147,11 @@ def test_leaves_answer_for_their_kind():
     assert [linear.fits(head) for head in (GEARS, FREE)] == [False, True]
     assert not ClassLeaves([3]).fits(GEARS)
     assert not ClassLeaves([0]).fits(FREE)
+
+
+def test_a_float32_bound_is_accepted_as_it_is_printed():
+    least = float(np.float32(0.3))
+    speed = ContinuousActions(("speed",), "clip", (least,), (1,), dtype="float32")
+    assert speed.parse("0.3").tolist() == [least]
+    with pytest.raises(InputError, match=r"speed from 0\.3 to 1"):
+        speed.parse("0.2999")

@@ -176,6 +176,8 @@ class ContinuousActions(SingleHead):
             values = np.broadcast_to(np.array(text.strip("[]").split(","), float), low.shape)
         except ValueError:
             values = np.full_like(low, np.nan)
+        with np.errstate(over="ignore"):  # In the action's own type, 0.3 meets a bound of 0.3f.
+            values, low, high = np.array([values, low, high], self.dtype)
         if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
             ranges = zip(self.names, low, high, strict=True)
             wanted = ", ".join(f"{name} from {least:g} to {most:g}" for name, least, most in ranges)
