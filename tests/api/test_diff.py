@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 import treepolicy as tp
 from tests.policies import random_policy
-from tests.views.plants import Gated, gated_policy
+from tests.views.plants import ROOM_RULES, Gated, Room, gated_policy, room_policy
 from tests.walk import WALK, Noise, Walk, homing_policy
 from treepolicy.analysis import rule_changes as module
 from treepolicy.analysis.rule_changes import rule_changes
@@ -174,3 +174,18 @@ def test_under_a_mask_only_the_actions_taken_can_disagree():
     result = tp.diff(gated_policy("left"), gated_policy("right"), Gated, episodes=1, quiet=True)
     assert result.disagreement.share == 0.5
     assert result.disagreement.example.allowed == ["left", "right"]
+
+
+def test_a_signal_that_changed_is_told_and_each_policy_reads_its_own():
+    edited = ROOM_RULES.replace("change(warmth)", "change(damp)")
+    old, new = room_policy(), room_policy(edited)
+    result = tp.diff(old, new, Room(length=7), episodes=1, seed=0, quiet=True)
+    assert result.to_dict()["signals"] == [
+        {"name": "rise", "before": "change(warmth)", "after": "change(damp)"}
+    ]
+    # The warmth goes 0 1 2 3 2 1 0, and the damp 0 1 2 3 0 1 2: they part at the last two steps.
+    found = result.disagreement
+    assert (found.share, found.example.step) == (pytest.approx(2 / 7), 6)
+    assert found.example.signals == {"rise": 1, "heating": 0}
+    assert "~ was rise = change(warmth)" in repr(result)
+    assert "was heater = on, vent = 0\n      now heater = on, vent = 0.5" in repr(result)

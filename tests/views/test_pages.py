@@ -338,8 +338,7 @@ def test_a_replay_shows_what_the_mask_allowed_and_what_the_leaf_preferred(visit)
 
 
 def test_a_report_on_heads_and_signals_fits_a_phone_and_a_sheet(visit):
-    policy = room_policy().with_provenance(requirements=())
-    tab = visit(tp.report(policy, "report.html", Room, episodes=2))
+    tab = visit(tp.report(room_policy(), "report.html", Room, episodes=2))
     assert "signal heating = previous(heater == on)" in tab.text_content("#rules pre")
     assert tab.locator("#behaviour td:first-child").all_text_contents()[2:] == ["rise", "heating"]
     tab.wait_for_selector(".leaf-number")

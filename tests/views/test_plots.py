@@ -167,7 +167,7 @@ def panel_of(figure, title):
 
 
 def test_each_signal_and_head_has_a_panel_and_a_head_the_colours_of_its_own_leaves():
-    policy = room_policy().with_provenance(requirements=())
+    policy = room_policy()
     result = tp.evaluate(policy, Room(length=5), episodes=2, seed=0)
     figure, shades = result.plot_trajectory(0), leaf_shades(policy)
     titles = ("rise [K] = change(warmth)", "action: heater", "action: vent [m]")

@@ -6,7 +6,7 @@ lies. Here the targets are held near the bounds, and the leaves then refitted on
 
 import numpy as np
 
-from treepolicy.graph import Actions, ContinuousActions, Floats, Graph, LinearLeaves
+from treepolicy.graph import ContinuousActions, Floats, Graph, Head, LinearLeaves
 from treepolicy.learners.samples import spread
 
 _NEWTON_STEPS = 6
@@ -16,7 +16,7 @@ _LEAST_SLOPE = 0.15
 _RIDGE = 1.0
 
 
-def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: Actions) -> Graph:
+def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: Head) -> Graph:
     """Newton steps on the convex loss whose gradient is the error of the action itself."""
     leaves = graph.leaves
     if actions.rule is None or actions.rule == "identity" or not isinstance(leaves, LinearLeaves):
