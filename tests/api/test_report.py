@@ -14,6 +14,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import treepolicy as tp
 from tests.policies import cartpole_policy
+from tests.views.plants import ROOM_NAMES, room_policy
 from tests.walk import WALK, homing_policy
 from treepolicy.files import write_file
 from treepolicy.views import downloads
@@ -108,6 +109,19 @@ def test_the_commands_run_in_an_empty_folder_and_give_the_same_figures(cli, tmp_
     for part in ("results", "claims", "changes"):
         figures = [re.findall(r"-?\d+\.\d+", section(one, part)) for one in (page.html, again)]
         assert figures[0] == figures[1] != []
+
+
+@pytest.mark.slow
+def test_heads_signals_and_requirements_travel_too(cli, tmp_path):
+    write_file("room.py", "from tests.views.plants import Room")
+    describe = ROOM_NAMES | {"signals": {"unread": "smooth(damp, 3)"}}
+    page = tp.report(room_policy(), env="room.py:Room", describe=describe, episodes=2)
+    assert unpacked(page.html, tmp_path / "reviewer") == ["describe.yaml", "policy.json", "room.py"]
+    run_commands(section(page.html, "reproduce"), cli)
+    again = Path("report.html").read_text(encoding="utf-8")
+    assert "heater == on Proved" in " ".join(section(again, "claims").split())
+    for part in ("rules", "claims", "behaviour"):
+        assert section(again, part) == section(page.html, part)
 
 
 @pytest.mark.slow

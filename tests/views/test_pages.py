@@ -318,6 +318,7 @@ def test_a_replay_shows_signals_guards_and_a_path_for_each_head(visit):
     assert tab.locator("#lanes .value").all_text_contents()[5:7] == ["on", "0.5 m"]
     # The heater's leaf changes at steps 3 and 6, and the vent's at step 4.
     assert [tab.keyboard.press("]") or step_of(tab) for _ in range(3)] == [3, 4, 6]
+    assert max(name.bounding_box()["height"] for name in tab.locator("#features .name").all()) <= 26
     tab.set_viewport_size(PHONE)
     assert not spills_sideways(tab)
 
@@ -340,7 +341,10 @@ def test_a_replay_shows_what_the_mask_allowed_and_what_the_leaf_preferred(visit)
 def test_a_report_on_heads_and_signals_fits_a_phone_and_a_sheet(visit):
     tab = visit(tp.report(room_policy(), "report.html", Room, episodes=2))
     assert "signal heating = previous(heater == on)" in tab.text_content("#rules pre")
-    assert tab.locator("#behaviour td:first-child").all_text_contents()[2:] == ["rise", "heating"]
+    assert tab.locator("#behaviour td:first-child").all_text_contents()[2:] == [
+        "rise [K]",
+        "heating",
+    ]
     tab.wait_for_selector(".leaf-number")
     assert sorted(tab.locator(".scrolls .leaf-number").all_text_contents()) == list("01234")
     for screen, media in ((PHONE, "screen"), (A4_TEXT, "print")):

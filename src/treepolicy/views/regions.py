@@ -141,9 +141,13 @@ def _label(axis: Axis, feature: Feature) -> None:
         axis.set_ticks(feature.bounds[0] + np.arange(len(names)), names)
 
 
+def _value(feature: Feature, value: float) -> str:
+    return dict(enumerate(feature.categories, feature.start)).get(int(value), f"{value:.3g}")
+
+
 def _caption(policy: TreePolicy, held: Floats, plane: set[int]) -> str:
     features, read = policy.schema.sources, _read_by_splits(policy)
-    others = [f"{features[i].name}={held[i]:.3g}" for i in sorted(read - plane)]
+    others = [f"{features[i].name}={_value(features[i], held[i])}" for i in sorted(read - plane)]
     if not others:
         return "The splits read no other feature, so the regions are exact."
     named = ", ".join(others[:MAX_NAMED]) + (", …" if len(others) > MAX_NAMED else "")

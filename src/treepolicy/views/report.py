@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from treepolicy.analysis.verdicts import Verdicts
@@ -149,12 +150,15 @@ def _features(trace: Trace) -> Table:
         feature, values = sources[place], observed[:, place]
         ranges = ((values.min(), values.max()), feature.bounds)
         visited, declared = (Cell(_range(*ends)) for ends in ranges)
+        if feature.categories:
+            visited = Cell(counted(len(np.unique(values)), "value"))
+            declared = Cell(counted(len(feature.categories), "value"))
         clamp = "clamped to [{:.4g}, {:.4g}]".format(*feature.clamp) if feature.clamp else ""
-        rows.append([Cell(feature.name, clamp), Cell(feature.unit), visited, declared])
+        rows.append([Cell(feature.label, clamp), visited, declared])
     title = "The episodes are evidence only for the states that they visited"
     if len(rows) < len(sources):
         title += f" ({len(rows)} of {len(sources)} features shown)"
-    return Table(title, ["feature", "unit", "visited", "declared"], rows)
+    return Table(title, ["feature", "visited", "declared"], rows)
 
 
 def _range(low: float, high: float) -> str:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
 from treepolicy.exporters.captions import return_phrase, size_phrase
 from treepolicy.exporters.picture.markup import bold, more, small, stack, text
@@ -21,7 +22,8 @@ _LINES_OF_A_SIGNAL = 4
 def caption(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> str:
     """Comes after the nodes, whose labels note whether they rounded a number."""
     n_shown = sum(len(part.shown) for part in parts)
-    size, env = size_phrase(policy), policy.provenance.env
+    size, env = size_phrase(policy), policy.provenance.env or ""
+    env = PurePath(env).name if ".py:" in env else env  # Its folder would widen the picture.
     is_cut = n_shown < policy.n_splits
     notes = (line for note in _notes(policy, parts, digits) for line in textwrap.wrap(note, _WIDTH))
     return stack(
