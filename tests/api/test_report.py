@@ -14,11 +14,12 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import treepolicy as tp
 from tests.policies import cartpole_policy
-from tests.views.plants import ROOM_NAMES, room_policy
+from tests.views.plants import ROOM_NAMES, Gated, gated_policy, room_policy
 from tests.walk import WALK, homing_policy
 from treepolicy.files import write_file
 from treepolicy.views import downloads
 from treepolicy.views.history import linked_history
+from treepolicy.views.verdict import findings
 
 
 def section(page, name):
@@ -197,3 +198,18 @@ def test_one_leaf_one_feature_and_one_episode_still_make_both_pages():
     assert "One episode, with seed 50000, which gives no interval." in page.html
     assert page.html.count("data:image/png") == 2
     assert "leaf 0: right" in tp.replay(policy, env=env, render=False).html
+
+
+def test_the_verdict_says_what_a_mask_or_a_memory_leaves_open():
+    def detail(policy, env, claim):
+        comparison = tp.evaluate([policy], env, episodes=1, no_requirements=True)
+        return findings(policy, comparison, tp.check(policy, when=claim[0], then=claim[1]))[
+            0
+        ].detail
+
+    assert "each mask that allows" in detail(
+        gated_policy(), Gated, ("position > 1", "action is left")
+    )
+    rules = "signal count = integral(1, 0, 1000)\nif count > 500: left\nelse: right"
+    late = detail(tp.from_rules(rules, Gated), Gated, (None, "action is right"))
+    assert late.startswith("counterexample, which may be unreachable")

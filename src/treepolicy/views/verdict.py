@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from treepolicy.analysis.verdicts import Status, Verdicts
+from treepolicy.analysis.verdicts import Status, Verdict, Verdicts
 from treepolicy.evaluation.comparison import Comparison
 from treepolicy.evaluation.compliance import Compliance
 from treepolicy.evaluation.evaluation import Evaluation
@@ -37,7 +37,7 @@ def findings(policy: TreePolicy, comparison: Comparison, claims: Verdicts | None
     ours, *baselines = comparison
     return [
         *([] if ours.compliance is None else [_requirements(ours.compliance, len(ours.scenarios))]),
-        *([] if claims is None else [_claims(claims)]),
+        *([] if claims is None else [_claims(claims, is_masked=policy.schema.masked)]),
         _return(ours),
         *(_against(ours, baseline) for baseline in baselines),
         _size(policy),
@@ -55,17 +55,24 @@ def _requirements(compliance: Compliance, n_scenarios: int) -> Finding:
     return Finding("Requirements", "Met", detail, "requirements", "good")
 
 
-def _claims(claims: Verdicts) -> Finding:
-    open_ones = [f"{verdict.status}: {verdict.claim}" for verdict in claims if not verdict.holds]
+def _claims(claims: Verdicts, *, is_masked: bool) -> Finding:
+    open_ones = [f"{_status(verdict)}: {verdict.claim}" for verdict in claims if not verdict.holds]
     total = len(claims.verdicts)
     named = open_ones[:MAX_NAMED_CLAIMS] + ["and more"] * (len(open_ones) > MAX_NAMED_CLAIMS)
     detail = "\n".join(named) or "For every observation within the declared bounds."
+    if is_masked:
+        detail += "\nA proof covers each mask that allows some action which keeps the claim."
     if claims.outside_bounds:
         detail += (
             f"\nSeen outside the bounds, where no proof holds: {', '.join(claims.outside_bounds)}."
         )
     answer = f"{total - len(open_ones)} of {total} proved"
     return Finding("Claims", answer, detail, "claims", TONES[claims.status])
+
+
+def _status(verdict: Verdict) -> str:
+    is_unsure = verdict.counterexample is not None and verdict.counterexample.may_be_unreachable
+    return verdict.status + ", which may be unreachable" * is_unsure
 
 
 def _return(ours: Evaluation) -> Finding:
