@@ -43,7 +43,7 @@ $(OLDEST)/.installed: pyproject.toml
 	test -x $(OLDEST)/bin/python || $(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
 	$(OLDEST)/bin/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct --no-deps \
-		--extra dask --extra mujoco --extra onnx --extra tensorboard \
+		--extra contrib --extra dask --extra mujoco --extra onnx --extra tensorboard \
 		pyproject.toml > $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/bounds.txt \
 		--editable ".[test]"

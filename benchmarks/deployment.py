@@ -105,7 +105,8 @@ def on_atmega328p(name: str, folder: Path, **options: str) -> dict[str, object]:
     build(folder, FIRMWARE)
     text, data, bss = map(int, run(folder, "avr-size", "program").splitlines()[1].split()[:3])
 
-    visited = tp.evaluate(policy, episodes=10, seed=FIRST_SEED, trace=True, quiet=True).trace().x
+    played = tp.evaluate(policy, episodes=10, seed=FIRST_SEED, trace=True, quiet=True)
+    visited = played.trace().inputs
     states = np.float32(visited[np.linspace(0, len(visited) - 1, STATES).astype(int)])
     rows = ("{" + ", ".join(f"{value!s}f" for value in row) + "}" for row in states)
     build(folder, METER.replace("TABLE", ",\n".join(rows)))

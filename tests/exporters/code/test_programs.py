@@ -208,6 +208,8 @@ def test_onnx_is_valid_and_has_an_input_for_each_part():
     for name in ("tanh", "one leaf", "dict"):
         model = to_onnx(SPECIMENS[name]())
         onnx.checker.check_model(model, full_check=True)
+        graph = onnx.load_from_string(model).graph  # onnxruntime warns of an unused constant.
+        assert {c.name for c in graph.initializer} <= {i for node in graph.node for i in node.input}
     declared = [(i.name, i.type, i.shape) for i in onnx_session(model).get_inputs()]
     assert declared == [
         ("z", "tensor(float)", ["batch", 2]),

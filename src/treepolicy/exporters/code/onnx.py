@@ -168,11 +168,9 @@ class _Step:
 
     def _write(self, action: list[str], updated: str) -> None:
         model, actions, outputs = self._model, self._schema.actions, self._deployment.outputs
-        status = model.integers(Status.FALLBACK)
         if self._mask:
             is_possible = model.cast(model.apply("ReduceMax", self._mask, axes=[1]), np.bool_)
             self._valid = model.apply("And", self._valid, is_possible)
-            status = model.apply("Where", is_possible, status, model.integers(Status.EMPTY_MASK))
         action = [
             model.apply("Where", self._valid, v, self._otherwise(k)) for k, v in enumerate(action)
         ]
@@ -193,6 +191,11 @@ class _Step:
             self._output("action", action[0], "int64")
         self._output("valid", self._valid, "bool")
         if self._deployment.fallback is not None:
+            status = model.integers(Status.FALLBACK)
+            if self._mask:
+                status = model.apply(
+                    "Where", is_possible, status, model.integers(Status.EMPTY_MASK)
+                )
             status = model.apply("Where", self._valid, model.integers(Status.OK), status)
             self._output("status", status, "int64")
         if updated:

@@ -13,7 +13,7 @@ from treepolicy.graph.signals import Expression
 LINE_WIDTH = 80
 INDENT = "    "
 
-_BREAKS = re.compile(r"[()]| (?=(?:(&&|\|\||and|or|AND|OR|if|else)|[-+]) )")
+_BREAKS = re.compile(r"[()]|(?<=,) | (?=(?:&&|\|\||and|or|AND|OR|if|else|[?:]|([-+])) )")
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
 _RELATIONS = (">", ">=", "<", "<=", "==", "!=")
 _CONNECTIVES = ("and", "or", "not")
@@ -131,7 +131,7 @@ def _pieces(text: str) -> list[str]:
     for found in _BREAKS.finditer(text):
         depth += {"(": 1, ")": -1}.get(found[0], 0)
         if found[0] == " ":
-            ranks[found.start()] = (depth, not found[1])
+            ranks[found.start()] = (depth, bool(found[1]))
     if len(text) <= LINE_WIDTH - 2 * len(INDENT) or not ranks:
         return [text]
     loosest = min(ranks.values())
