@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
+from tests.policies import SEVERAL_HEADS, random_policy_for
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.graph.single_precision import SinglePrecisionController
 from treepolicy.requirements.deployment import prove_deployed
@@ -128,3 +129,13 @@ def test_an_export_is_refused_if_a_recorded_claim_is_lost():
     (warning,) = prove_deployed(kept, fallback=0)
     assert "The fallback, no," in warning and warning.endswith("hot")
     assert prove_deployed(recording("when x > 100 then action == yes"), fallback=0)
+
+
+def test_a_fallback_for_several_heads_is_judged_claim_by_claim():
+    actions = SEVERAL_HEADS["tuple"]
+    claims = ('"turns": when x0 > 0 then fan == back', '"open": when x0 > 0 then inlet >= 0.5')
+    policy = random_policy_for(np.random.default_rng(0), actions)
+    policy = policy.with_provenance(requirements=claims)
+    assert prove_deployed(policy, fallback=actions.parse("back,0.5,0")) == ()
+    (warning,) = prove_deployed(policy, fallback=actions.parse("back,0.25,0"))
+    assert "open" in warning and "turns" not in warning

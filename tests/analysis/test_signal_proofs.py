@@ -1,10 +1,12 @@
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import treepolicy as tp
+from tests.training.plants import RISING, Rising
 from treepolicy.analysis.claims import Vocabulary
 from treepolicy.analysis.proving import prove
 from treepolicy.graph import EpisodeEncoder, TreePolicy
@@ -153,3 +155,15 @@ def test_nothing_that_an_episode_breaks_is_proved(numbers):
     rng = np.random.default_rng(0)
     seen = {soundness_trial(rng, numbers) for _ in range(14)}
     assert {"proved", "counterexample", "vacuous"} <= seen
+
+
+def test_a_claim_may_name_a_signal_that_only_the_description_has():
+    Path("rules.txt").write_text("if level > 0: rose\nelse: fell")
+    task = {"env": Rising, "describe": RISING}
+    assert check("rules.txt", "slope > 1.5", "action == rose", **task).status == "proved"
+    assert check("rules.txt", "slope > 0.5", "action == rose", **task).counterexample.past
+
+
+def test_a_signal_hides_the_excluded_feature_of_its_name():
+    policy = yes_if("x > 1", "x = x + 5", inputs="input x from 0 to 1 excluded\n")
+    assert check(policy, "x >= 5").status == "proved"

@@ -8,14 +8,15 @@ import pytest
 import treepolicy as tp
 from tests.requirements.boiler import BOILER, FUEL, NO_HEAT_WHEN_HOT, Boiler
 from tests.tasks import QUICK
+from tests.training.plants import Cards
 from tests.vectors import many
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.evaluation.constraints import Constraints
 from treepolicy.graph import TreePolicy
 from treepolicy.requirements.reading import read_requirements
-from treepolicy.training.constrained_env import constrained
 from treepolicy.training.model import TrainingModel
+from treepolicy.training.penalised_env import penalised
 
 BRIEF = QUICK | {"n_timesteps": 1_024, "validations": 2, "simplification.n_timesteps": 2_000}
 DISTIL = {"rounds": 2, "steps_per_round": 200, "validation_episodes": 6, "max_splits": 1}
@@ -77,7 +78,7 @@ def test_a_step_pays_for_what_it_adds_to_the_episodes_penalty():
     )
     mean, every = constraints.penalties.by_scenario[0]
     mean.per_unit, every.per_unit = 0.5, 10.0
-    ours, plain = constrained(task, constraints).environment.make(), Boiler()
+    ours, plain = penalised(task, constraints).environment.make(), Boiler()
     ours.reset(seed=1), plain.reset(seed=1)
     paid = [plain.step(1)[1] - ours.step(1)[1] for _ in range(12)]
     assert paid == pytest.approx([0.5] * 9 + [10.5] * 3)
@@ -201,3 +202,18 @@ def test_tune_refuses_with_the_remedy(text, error, message):
     with pytest.raises(error, match=message):
         tp.tune("rules.txt", "tuned.txt", env=Boiler, require=NO_HEAT_WHEN_HOT)
     assert not Path("tuned.txt").exists()
+
+
+@pytest.mark.slow
+def test_a_claim_holds_under_masks_while_the_policy_learns_and_after():
+    class Strict(Cards):
+        def mark(self, question, action):
+            breaches.append(question[0] > 0.5 and action == 3)  # The hand always has two cards.
+            return super().mark(question, action)
+
+    breaches, claim = [], "when trend > 0.5 then action != ace"
+    run = tp.train(
+        Strict, action_mask=True, require=[claim], hyperparams=BRIEF, simplify=False, **QUIET
+    )
+    assert breaches and not any(breaches) and tp.check(run.policy).status == "proved"
+    assert run.policy.act([0.9], mask=[1, 0, 0, 1]) == 0
