@@ -9,6 +9,7 @@ import treepolicy as tp
 from tests.training.plants import RISING, Rising
 from treepolicy.analysis.claims import Vocabulary
 from treepolicy.analysis.proving import prove
+from treepolicy.errors import PolicyError
 from treepolicy.graph import EpisodeEncoder, TreePolicy
 from treepolicy.graph.single_precision import SinglePrecisionEncoder, action_at, rounded
 
@@ -167,3 +168,9 @@ def test_a_claim_may_name_a_signal_that_only_the_description_has():
 def test_a_signal_hides_the_excluded_feature_of_its_name():
     policy = yes_if("x > 1", "x = x + 5", inputs="input x from 0 to 1 excluded\n")
     assert check(policy, "x >= 5").status == "proved"
+
+
+@pytest.mark.parametrize("signal", ["x / 1e-60", "1e60 * x"])
+def test_a_signal_that_does_not_fit_float32_is_refused(signal):
+    with pytest.raises(PolicyError, match="for float32"):
+        check(yes_if("s > 0", f"s = {signal}"), None, numbers="float32")

@@ -8,11 +8,12 @@ import numpy as np
 
 from treepolicy.analysis.arithmetic import FLOAT64
 from treepolicy.analysis.claims import Vocabulary, mapped
+from treepolicy.analysis.definitions import halving, open_question, tightened
 from treepolicy.analysis.domain import Case, Domain, Segment
 from treepolicy.analysis.linear_programs import Solver
 from treepolicy.analysis.outcomes import Outcomes, deciding
 from treepolicy.analysis.regions import Region
-from treepolicy.analysis.signal_relations import SignalRelations, halving, open_question, tightened
+from treepolicy.analysis.signal_relations import SignalRelations
 from treepolicy.analysis.signal_values import SignalValues
 from treepolicy.analysis.witnesses import Candidate, Witnesses
 from treepolicy.graph import Graph, TreePolicy

@@ -22,6 +22,7 @@ class SignalValues:
 
     def __init__(self, schema: Schema, arithmetic: Arithmetic) -> None:
         self.schema, self.arithmetic = schema, arithmetic
+        arithmetic.encoder(schema)  # Refuses a number that does not fit.
         self.trees = [_in_fewer_operations(tree) for tree in schema.expressions]
         self._places = bounds.places_of(schema.features, schema.actions)
         for tree in self.trees:
