@@ -89,6 +89,29 @@ def test_a_minari_dataset_by_id_folder_or_object(monkeypatch, tmp_path):
         fit("cart/other-v0")
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_minari_dataset_gives_its_masks_and_its_heads(monkeypatch, tmp_path):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    rng = np.random.default_rng(0)
+    seen, never = rng.normal(size=(41, 2)).astype("f4"), np.zeros(40, bool)
+    masks = np.column_stack([np.ones(41, "i1"), rng.integers(2, size=41, dtype="i1")])
+
+    def dataset(name, space, actions, **more):
+        ends = {"rewards": 1.0 * never, "terminations": never, "truncations": ~never}
+        episode = EpisodeBuffer(0, observations=seen, actions=actions, **ends, **more)
+        spaces = {"action_space": space, "observation_space": gym.spaces.Box(-9, 9, (2,))}
+        return minari.create_dataset_from_buffers(name, [episode], **spaces)
+
+    game = dataset("game-v0", gym.spaces.Discrete(2), masks[:-1, 1], infos={"action_mask": masks})
+    assert fit(game, action_mask=True).policy.graph.leaves.preferences == [(1,)]
+    plant = dataset("plant-v0", gym.spaces.MultiBinary(2), (seen[:-1] > 0).astype("i1"))
+    assert fit(plant).policy.act([2, -2]) == {"action_0": 1, "action_1": 0}
+
+
 @pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.npz"])
 def test_a_damaged_or_missing_file_is_named(name):
     with pytest.raises(InputError, match=f"Cannot read {name}: No such file"):

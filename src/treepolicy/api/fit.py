@@ -146,18 +146,19 @@ def fit(
     check_seed(request.seed)
     path = policy_path(out, "fit")
     _check_env_arguments(env, options, target_kind)
+    is_masked, describe = bool(options.get("action_mask")), options.get("describe")
     with reserving(out):
         table = load_table(data, holding=request.target, encoding=encoding)
         task = None if env is None else load_task(env, **options)
-    is_masked, describe = bool(options.get("action_mask")), options.get("describe")
-    reader = _reader(table, request, has_env=task is not None, is_masked=is_masked)
+        reader = _reader(table, request, has_env=task is not None, is_masked=is_masked)
+        if task is None:
+            decisions = reader.read(target_kind, describe)
+        else:
+            decisions = reader.read_for(task.schema, task.environment.name)
     flags = request.model_dump(exclude_defaults=True) | {"hyperparams": hyperparams, "out": out}
     flags |= {"action_mask": is_masked, "describe": describe}
     origin: dict[str, Any] = {"method": policy, "seed": request.seed, "versions": versions()}
-    if task is None:
-        decisions = reader.read(target_kind, describe)
-    else:
-        decisions = reader.read_for(task.schema, task.environment.name)
+    if task is not None:
         flags |= env_flags(task.environment)
         origin |= task.environment.provenance()
 

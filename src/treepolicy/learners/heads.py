@@ -17,6 +17,7 @@ from treepolicy.graph import (
 )
 from treepolicy.graph.editing import unfold
 from treepolicy.graph.heads import Head
+from treepolicy.graph.structure import MAX_DEPTH
 from treepolicy.learners.limits import size_limits
 from treepolicy.learners.partition import with_blank_leaves
 from treepolicy.learners.registry import Learn
@@ -25,8 +26,8 @@ from treepolicy.learners.saturation import refit_leaves
 
 # A policy fits as well as the best if its loss is within this factor, or this margin for each head.
 LOSS_FACTOR, LOSS_MARGIN = 1.05, 0.002
-# Up to 2 to this power combinations of choices are learned as classes.
-_JOINT_DEPTH = 6
+# The most combinations of choices that are learned as classes.
+_MOST_COMBINATIONS = 64
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,9 @@ class HeadSamples:
             losses = ((given - self.wanted) ** 2).sum(axis=1)
             mean = np.average(self.wanted, axis=0, weights=weights)
             constant = weights @ ((self.wanted - mean) ** 2).sum(axis=1)
-        return (
-            float(weights @ losses / constant)
-            if np.ptp(self.wanted, axis=0).any() and constant
-            else 0.0
-        )
+        if not constant or not np.ptp(self.wanted, axis=0).any():
+            return 0.0
+        return float(weights @ losses / constant)
 
 
 def fit_separate(
@@ -113,8 +112,8 @@ def fit_shared(
         yield _with_all_heads(learn, graph, heads)
     choices = [head.samples for head in heads if not head.samples.is_regression]
     if len(choices) > 1:
-        most_splits, _ = size_limits(max_splits, depth, None, default_depth=_JOINT_DEPTH)
-        joint = _combinations(choices, min(most_splits + 1, 2**_JOINT_DEPTH))
+        most_splits, _ = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
+        joint = _combinations(choices, min(most_splits + 1, _MOST_COMBINATIONS))
         yield _with_all_heads(learn, learn(joint, max_splits=max_splits, start=None), heads)
 
 

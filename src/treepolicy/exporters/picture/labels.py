@@ -53,13 +53,7 @@ class Labels:
         """The choices, and then the equations of each head that has numbers."""
         leaves, actions = self._graph.leaves, self._schema.actions
         if not isinstance(leaves, LinearLeaves):
-            first, *others = map(text, self._part.preferences(leaf))
-            rest = (f"else {bold(name)}" for name in others[: MAX_OUTPUTS - 1])
-            return (
-                stack(bold(first), *rest, more(len(others) + 1 - MAX_OUTPUTS, "action"))
-                if others
-                else bold(first)
-            )
+            return _preferences(self._part.preferences(leaf))
         lines = [bold(text(choice)) for choice in self._part.choices(leaf)]
         lines += [
             self._equations(leaves, leaf, head, own)
@@ -144,6 +138,15 @@ class Labels:
         written = formatter.number(value)
         self.has_rounded |= float(written) != value
         return written.replace("-", "−")
+
+
+def _preferences(names: list[str]) -> str:
+    first, *others = (bold(text(name)) for name in names[:MAX_OUTPUTS])
+    if not others:
+        return first
+    return stack(
+        first, *(f"else {name}" for name in others), more(len(names) - MAX_OUTPUTS, "action")
+    )
 
 
 def _product(factor: str, name: str) -> str:
