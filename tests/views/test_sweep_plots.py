@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
+import pytest
 
-from treepolicy.views.sweeps import plot_learning_curves, variant_colours
+from treepolicy.sweeps.summary import summarise
+from treepolicy.views.sweeps import plot_learning_curves, plot_return_against_size, variant_colours
 
 COLOURS = variant_colours(["em"])
 OLD_CURVE = pd.DataFrame({"env_steps": [100, 200, 300], "validation_return": [9.0, 5.0, 6.0]})
@@ -29,3 +31,10 @@ def test_each_point_of_a_curve_shows_its_episodes_and_its_interval():
 def test_a_curve_of_the_release_has_no_intervals_and_claims_none():
     figure = plot_learning_curves(OLD_CURVE.assign(**RUN), COLOURS)
     assert legend_of(figure) == ["em", "mean of the seeds", "lowest to highest seed"]
+
+
+@pytest.mark.parametrize(("seeds", "name"), [(3, "range of the seeds"), (5, "95% interval")])
+def test_the_interval_of_three_seeds_is_called_their_range(seeds, name):
+    figures = {"mean_return": np.arange(seeds), "n_terms": 4, "error": None}
+    runs = pd.DataFrame(RUN | figures)
+    assert f"mean, {name}" in legend_of(plot_return_against_size(runs, summarise(runs), COLOURS))
