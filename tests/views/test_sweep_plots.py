@@ -33,8 +33,9 @@ def test_a_curve_of_the_release_has_no_intervals_and_claims_none():
     assert legend_of(figure) == ["em", "mean of the seeds", "lowest to highest seed"]
 
 
-@pytest.mark.parametrize(("seeds", "name"), [(3, "range of the seeds"), (5, "95% interval")])
-def test_the_interval_of_three_seeds_is_called_their_range(seeds, name):
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_the_interval_of_three_seeds_is_called_their_range(seeds):
     figures = {"mean_return": np.arange(seeds), "n_terms": 4, "error": None}
     runs = pd.DataFrame(RUN | figures)
-    assert f"mean, {name}" in legend_of(plot_return_against_size(runs, summarise(runs), COLOURS))
+    legend = legend_of(plot_return_against_size(runs, summarise(runs), COLOURS))
+    assert ("(up to 3 seeds: their range)" in legend) == (seeds == 3)

@@ -75,8 +75,6 @@ def plot_return_against_size(runs: pd.DataFrame, table: pd.DataFrame, colours: C
     """`table` summarises `runs`. A network has no terms, so it is a line across the panel."""
     figure, marks = new_figure(), dict[str, Artist]()
     summaries = {(row["env"], row["variant"]): row for row in table.to_dict("records")}
-    # The bootstrap of two or three seeds gives only their range.
-    interval = "95% interval" if table["seeds"].max() > 3 else "range of the seeds"
     for axes, rows in _panels(figure, runs, "terms", "test return"):
         networks = []
         for variant, seeds in rows.groupby("variant", sort=False):
@@ -91,14 +89,16 @@ def plot_return_against_size(runs: pd.DataFrame, table: pd.DataFrame, colours: C
             axes.vlines(row["n_terms"], row["mean_low"], row["mean_high"], color=colour)
             axes.scatter(row["n_terms"], row["mean"], color=colour, marker="D")
             marks["one seed"] = Line2D([], [], color=MUTED, marker="o", ms=3.5, ls="", alpha=0.6)
-            marks[f"mean, {interval}"] = Line2D([], [], color=MUTED, marker="D", ms=5)
+            marks["mean, 95% interval"] = Line2D([], [], color=MUTED, marker="D", ms=5)
         if networks:
             marks["MLP: mean"] = Line2D([], [], color=MUTED, linestyle="--")
-            marks[f"MLP: {interval}"] = Patch(color=MUTED, alpha=2 * _BAND, linewidth=0)
+            marks["MLP: 95% interval"] = Patch(color=MUTED, alpha=2 * _BAND, linewidth=0)
         if sizes := sorted({f"{n:,.0f}" for n in networks if pd.notna(n)}):
             size = f"MLP: {' or '.join(sizes)} parameters"
             axes.set_title(size, loc="right", fontsize=8, fontweight="normal", color=MUTED)
         _scale_terms(axes, rows["n_terms"].dropna().tolist() if "n_terms" in rows else [])
+    if table["seeds"].between(2, 3).any():
+        marks["(up to 3 seeds: their range)"] = Line2D([], [], linestyle="")
     _add_legend(figure, runs, colours, marks)
     return figure
 
