@@ -21,8 +21,10 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.population import Population
+from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
-from treepolicy.search.polishing import Coordinates, Polisher
+from treepolicy.search.journal import JournalledEvaluator
+from treepolicy.search.tuning import POLISHING, tune
 
 TANKS = "envs/two_tanks.py:TwoTanks"
 # For each task: the start, its environment, and its vector form.
@@ -35,23 +37,24 @@ TASKS = {
 }
 
 
-def prepared(name: str, *, vector: bool = True) -> tuple[tp.TreePolicy, Evaluator]:
+def prepared(name: str, *, vector: bool = True) -> tuple[tp.TreePolicy, JournalledEvaluator]:
     rules, env, vector_env = TASKS[name]
     policy, task = load_with_task(tp.from_rules(rules, env) if rules else name, env)
     source = resolve_vector_env(vector_env if vector else "off", task.environment)
-    evaluator = Evaluator(task, Resources(vector=source))
+    evaluator = JournalledEvaluator(task, Resources(vector=source))
     assert evaluator.trust_vector_env(policy, 0) == vector
     return policy, evaluator
 
 
 def polishing_rate(name: str, budget: float, steps: float, *, vector: bool) -> float:
-    """Of `steps` of a polish that is sized for `budget`: CMA-ES, its scouts and its episodes."""
+    """Of `steps` of a polish that is sized for `budget`: with its scouts."""
     policy, evaluator = prepared(name, vector=vector)
     with evaluator:
-        episodes = SearchEpisodes(evaluator, 0)
-        coordinates = Coordinates(policy, episodes.visit(policy, 4)[1])
-        polisher, before = Polisher(coordinates, episodes, budget, 0.05), evaluator.steps
-        spent = seconds(lambda: polisher.run_until(before + steps), time.process_time)
+        episodes = SearchEpisodes(evaluator, 0, budget)
+        episodes.warm_up(policy)
+        start = PolicyDistribution.around(policy, episodes.visit(policy, 4)[1].x)
+        before = evaluator.steps
+        spent = seconds(lambda: tune(start, episodes, steps, POLISHING), time.process_time)
         return (evaluator.steps - before) / spent
 
 

@@ -79,7 +79,7 @@ def test_ctrl_c_keeps_the_best_so_far(cli, monkeypatch):
         assert tp.load("small.json").n_splits == 1  # Already on disk, should the process be killed.
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(schedule, "round_off", interrupt)
+    monkeypatch.setattr(schedule, "tidy", interrupt)
     code, out, _ = cli("simplify", "big.json", "-o", "small.json", *QUICK)
     assert code == 130
     assert "Interrupted" in out

@@ -308,3 +308,14 @@ def test_max_terms_reaches_the_recipe_of_each_tree():
     assert tree.recipe["simplification"]["max_terms"] == 5 and "simplification" not in mlp.recipe
     with pytest.raises(tp.TreePolicyError, match="--no-simplify"):
         tp.sweep(SIGN, max_terms=5, simplify=False)
+
+
+def test_a_long_sweep_keeps_the_shorter_search_that_it_began_with():
+    def job(**settings):
+        return plan(SweepSettings(env=SIGN, n_timesteps=600_000, **settings), Path(), tp.train)[0]
+
+    earlier = job(hyperparams={"simplification.n_timesteps": 500_000}).folder
+    assert job().folder != earlier
+    earlier.mkdir(parents=True)
+    assert job().folder == earlier
+    assert job(hyperparams={"simplification.n_timesteps": 900_000}).folder != earlier

@@ -204,7 +204,7 @@ def test_a_small_budget_shrinks_the_packaged_values_but_not_the_users():
         recipe = resolve_recipe("dtsemnet", load_task(Sign), overrides=overrides)
         return recipe.n_envs, recipe.hyperparams["batch_size"], recipe.simplification.n_timesteps
 
-    assert sizes(n_timesteps=10**6) == sizes()
+    assert sizes(n_timesteps=400_000) == sizes()
     assert sizes(n_timesteps=6_000) == (2, 64, 30_000)
     assert sizes(n_timesteps=6_000, **{"n_envs": 5, "simplification.n_timesteps": 9}) == (5, 64, 9)
 
@@ -228,4 +228,32 @@ def test_settings_for_frozen_lake_are_still_those_of_ppo(given, algo):
 def test_max_terms_is_recorded_in_the_recipe_and_the_command():
     run = train(SIGN, max_terms=2, simplify=True, test_episodes=2)
     assert "max_terms: 2" in (run.path / "recipe.yaml").read_text()
-    assert "--max-terms 2" in run.policy.provenance.commands[0]
+    assert "--max-terms 2" in run.policy.provenance.commands[0] and run.policy.n_terms <= 2
+
+
+@pytest.mark.slow
+def test_the_search_is_that_of_simplify_and_a_longer_one_is_suggested(cli):
+    whole = train(SIGN, seed=2, simplify=True, test_episodes=2)
+    learned = train(SIGN, seed=2, test_episodes=2)
+    settings = {"n_timesteps": QUICK["simplification.n_timesteps"], "workers": 1, "test": False}
+    assert tp.simplify(learned, env=SIGN, seed=2, quiet=True, **settings).policy == whole.policy
+
+    assert "search longer" not in str(learned)
+    command = shlex.split(str(whole).partition("search longer: treepolicy")[2])
+    assert cli(*command, "-n", 3_000, "--workers", 1, "--no-test")[0] == 0
+    assert tp.load("small.json").n_terms < whole.policy.n_terms
+
+
+@pytest.mark.parametrize(
+    ("overrides", "steps"),
+    [
+        ({}, 500_000),
+        ({"n_timesteps": 500_000}, 1_800_000),
+        ({"simplification.max_terms": 9}, 5_000_000),
+        ({"simplification.max_terms": 9, "n_timesteps": 1_000}, 5_000),
+        ({"simplification": {"max_terms": 9, "n_timesteps": 7}}, 7),
+    ],
+)
+def test_the_budget_of_the_search(overrides, steps):
+    recipe = resolve_recipe("dtsemnet", load_task(Sign), overrides=overrides)
+    assert recipe.simplification.n_timesteps == steps

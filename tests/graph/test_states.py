@@ -14,7 +14,7 @@ from tests.tasks import Spaces
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.graph.storage import from_json, to_json
-from treepolicy.search.goals import excluded_columns
+from treepolicy.search.sizes import excluded_columns
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TAXI = """

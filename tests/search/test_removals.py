@@ -14,6 +14,7 @@ from treepolicy.search.removals import (
     terms_beyond,
     whole_size,
 )
+from treepolicy.search.states import States
 
 cases = given(st.integers(0, 10_000), st.sampled_from([None, "clip", "tanh"]), st.booleans())
 
@@ -22,7 +23,7 @@ def make_imitation(seed, rule, shared):
     rng = np.random.default_rng(seed)
     policy = random_policy(rng, n_splits=4, n_outputs=2, rule=rule, shared=shared)
     x = rng.normal(size=(200, 4)) * [1, 3, 0.2, 1] + [0, 1, 0, -1]
-    return policy, x, Imitation(policy, x)
+    return policy, x, Imitation(policy, States(x))
 
 
 def disagreement(policy, other, x):
@@ -50,7 +51,7 @@ def test_a_node_removal_states_its_true_loss_and_saving(seed, rule, shared):
 @pytest.mark.slow
 @settings(max_examples=10)
 @cases
-def test_the_ladder_falls_to_nothing_and_never_adds_a_feature(seed, rule, shared):
+def test_the_path_falls_to_nothing_and_never_adds_a_feature(seed, rule, shared):
     policy, _, imitation = make_imitation(seed, rule, shared)
     path = list(pruning_path(imitation, imitation.start))
     sizes = [size_of(graph) for graph in [policy.graph, *path]]
@@ -63,7 +64,7 @@ def test_the_ladder_falls_to_nothing_and_never_adds_a_feature(seed, rule, shared
 @pytest.mark.slow
 @settings(max_examples=10)
 @cases
-def test_a_ladder_with_a_price_ends_within_its_limit(seed, rule, shared):
+def test_a_path_with_a_price_ends_within_its_limit(seed, rule, shared):
     _, _, imitation = make_imitation(seed, rule, shared)
     *_, last = imitation.start, *pruning_path(imitation, imitation.start, splits_only, 1)
     assert last.n_splits <= 1
@@ -77,7 +78,7 @@ def test_refitting_never_adds_loss(seed, rule, shared):
     policy, x, imitation = make_imitation(seed, rule, shared)
     bent = imitation.start.replace(thresholds=imitation.start.thresholds + 0.3)
     before, after = (
-        disagreement(policy, imitation.policy_of(graph), x)
+        disagreement(policy, policy.with_graph(imitation.in_raw_units(graph)), x)
         for graph in (bent, imitation.refit(bent))
     )
     assert after <= before + 1e-6
@@ -89,8 +90,10 @@ def test_a_term_goes_for_free_when_its_twin_can_take_over():
     x[:, 1] = 2 * x[:, 0]
     graph = Graph([[1, 1, 0.5, 0]], [0.2], [(1, 2)], ClassLeaves([0, 1]))
     policy = random_policy(rng).with_graph(graph)
-    imitation = Imitation(policy, x)
-    sparser = imitation.policy_of(next(pruning_path(imitation, imitation.start)))
+    imitation = Imitation(policy, States(x))
+    sparser = policy.with_graph(
+        imitation.in_raw_units(next(pruning_path(imitation, imitation.start)))
+    )
     assert sparser.n_terms == 2
     assert disagreement(policy, sparser, x) <= 2
 
@@ -100,7 +103,7 @@ def test_a_long_split_loses_several_terms_at_once():
     weights = np.append([3, -2], rng.normal(size=62) * 1e-3)
     graph = Graph([weights], [0], [(1, 2)], ClassLeaves([0, 1]))
     imitation = Imitation(
-        random_policy(rng, n_columns=64).with_graph(graph), rng.normal(size=(500, 64))
+        random_policy(rng, n_columns=64).with_graph(graph), States(rng.normal(size=(500, 64)))
     )
     path = list(pruning_path(imitation, imitation.start, terms_beyond(2)))
     assert len(path) < 40

@@ -14,15 +14,16 @@ from tests.search.quizzes import (
     quiz_policy,
 )
 from treepolicy.environments.loading import load_task
-from treepolicy.evaluation.evaluator import Evaluator
 from treepolicy.graph import ClassLeaves, Graph, TreePolicy
-from treepolicy.search import SimplificationSettings, simplify_policy
+from treepolicy.search import JournalledEvaluator, SimplificationSettings, simplify_policy
 
 
 def simplified(policy, env=Quiz, *, describe=None, on_best=None, **settings):
     settings = SimplificationSettings(**{"n_timesteps": 30_000} | settings)
     task = load_task(env, describe=describe)
-    return simplify_policy(policy, Evaluator(task), settings, seed=0, on_best=on_best, quiet=True)
+    return simplify_policy(
+        policy, JournalledEvaluator(task), settings, seed=0, on_best=on_best, quiet=True
+    )
 
 
 @pytest.mark.slow
@@ -31,7 +32,7 @@ def test_it_finds_the_rule_behind_a_bloated_tree_and_rounds_it():
     graph = outcome.policy.graph
     assert graph.weights.tolist() == [[1, 0.005, 0, 0]]
     assert graph.thresholds.tolist() == [0.3]
-    assert outcome.objective.min_mean == pytest.approx(0.99 * outcome.before.mean)
+    assert outcome.objective.min_mean >= 0.99 * outcome.before.mean - 1e-9
     assert outcome.after.mean >= outcome.objective.min_mean
     assert outcome.env_steps <= 1.05 * 30_000
 
@@ -57,7 +58,9 @@ def test_a_dense_cartpole_tree_ends_as_one_short_split_that_never_fails():
 def test_it_stops_early_when_nothing_is_left_to_gain():
     best = quiz_policy([[1, 0.5, 0, 0]], [0.3])
     task = dataclasses.replace(load_task(Quiz), best_return=10)
-    outcome = simplify_policy(best, Evaluator(task), SimplificationSettings(), seed=0, quiet=True)
+    outcome = simplify_policy(
+        best, JournalledEvaluator(task), SimplificationSettings(), seed=0, quiet=True
+    )
     assert outcome.policy == best
     assert outcome.env_steps < 20_000
 

@@ -74,6 +74,8 @@ def test_a_killed_run_keeps_its_best_policy_and_resumes(doom, method, cli):
     assert code == 0, err
     assert json.loads(out)["mean_return"] >= saved - 0.2
     assert curve()[0] == first_point
+    if "simplifying" in doom:
+        assert tp.load("run") == tp.train(DOOMED, hyperparams=QUICK, quiet=True).policy
     assert not list(RUN.path.rglob("*.draft")) and not RUN.checkpoint.exists()
 
 

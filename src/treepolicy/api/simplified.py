@@ -16,7 +16,6 @@ from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.statistics import mean_interval
 from treepolicy.files import write_file
 from treepolicy.graph import TreePolicy
-from treepolicy.graph.rules.formatter import NodeFormatter
 from treepolicy.search import Outcome
 
 if TYPE_CHECKING:
@@ -140,12 +139,12 @@ class Simplified:
         yield from self._removed_unreached()
         if self.interrupted:
             yield "Interrupted: this is the best policy so far, and it has not been tested."
+            if self.path is not None:
+                yield "The same command goes on from where it was."
 
     def _removed_unreached(self) -> Iterator[str]:
         """A person may have written a rule for a case that simulation never meets."""
-        original, formatter = self.original, NodeFormatter(self.original)
-        if original.provenance.method is None and (gone := self.outcome.removed_unreached):
-            questions = "; ".join(formatter.question(split) for split in gone)
+        if questions := "; ".join(self.outcome.removed_unreached):
             yield (
                 f"Removed, since no episode reached one of its sides: {questions}. If it is there "
                 "for safety, state that as a claim, and pass --requirements."
@@ -153,7 +152,9 @@ class Simplified:
 
     def _files(self) -> Iterator[str]:
         if self.path is not None:
-            yield f"Saved {self.path} after {self.outcome.env_steps:,} steps."
+            resumed = self.outcome.resumed_steps
+            earlier = f", of which {resumed:,} were played before an interruption" * bool(resumed)
+            yield f"Saved {self.path} after {self.outcome.env_steps:,} steps{earlier}."
             if self.frontier:
                 yield f"Saved the frontier in {frontier_plot_path(self.path).parent}."
 

@@ -22,11 +22,11 @@ from treepolicy.graph import TreeController, TreePolicy
 from treepolicy.progress import progress
 from treepolicy.requirements.options import RequirementOptions
 from treepolicy.requirements.reading import Requirements
-from treepolicy.search import SimplificationSettings, simplify_policy
-from treepolicy.search.limit_polishing import STEPS_UNDER_LIMITS
+from treepolicy.search import JournalledEvaluator, SimplificationSettings, simplify_policy
+from treepolicy.search.journal import journal_beside
+from treepolicy.search.settings import STEPS_FOR_MAX_TERMS, STEPS_UNDER_LIMITS
 from treepolicy.training.commands import command_line
 
-# Four times the short simplification that ends `train`.
 DEFAULT_STEPS = 2_000_000
 
 
@@ -34,6 +34,7 @@ def simplify(
     policy: PolicyLike,
     out: PathLike | None = None,
     *,
+    max_terms: int | None = None,
     max_splits: int | None = None,
     max_terms_per_split: int | None = None,
     min_return: float | None = None,
@@ -59,12 +60,15 @@ def simplify(
     """Make a policy smaller, sparser and rounder, and test it.
 
     By default the validation return may fall by 1%, in the mean and in the lowest tenth of the
-    episodes. `out` holds the best policy so far at all times, and Ctrl-C returns it untested.
+    episodes. `max_terms` asks for the best return within that size instead.
+    `out` holds the best policy so far at all times, and Ctrl-C returns it untested.
+    After an interruption or a kill, the same call goes on from where it was.
     `test=False` leaves the test episodes unseen, for choosing among several results.
     `workers=None` takes every core; the result is the same for any number. The policy keeps
     the `requirements` in that file or else its recorded ones, and the lines `require` and `vary`.
     """
     asked = _given(
+        max_terms=max_terms,
         max_splits=max_splits,
         max_terms_per_split=max_terms_per_split,
         min_return=min_return,
@@ -74,7 +78,7 @@ def simplify(
         frontier=frontier,
         n_timesteps=n_timesteps,
     )
-    defaults = {"n_timesteps": DEFAULT_STEPS}
+    defaults = {"n_timesteps": DEFAULT_STEPS if max_terms is None else STEPS_FOR_MAX_TERMS}
     settings = validate(SimplificationSettings, defaults | asked, source="simplify")
     check_seed(seed)
     path = policy_path(out, "simplify")
@@ -88,7 +92,7 @@ def simplify(
         loaded, task = load_with_task(policy, env, **options)
         wanted = asked_for.read(task, loaded)
     constraints = Constraints(wanted, loaded.schema)
-    if constraints.limits and n_timesteps is None:
+    if constraints.limits and n_timesteps is None and max_terms is None:
         settings = settings.model_copy(update={"n_timesteps": STEPS_UNDER_LIMITS})
     vector = resolve_vector_env(vector_env, task.environment, is_varied=wanted.is_varied)
     flags = asked | {"seed": seed or None, "no_test": not test, "env": env, **options}
@@ -101,7 +105,8 @@ def simplify(
         if path is not None:
             best.save(path)
 
-    with Evaluator(task, Resources(workers, scheduler, vector), constraints) as evaluator:
+    resources, journal = Resources(workers, scheduler, vector), path and journal_beside(path)
+    with JournalledEvaluator(task, resources, constraints, journal=journal) as evaluator:
         outcome = simplify_policy(loaded, evaluator, settings, seed=seed, on_best=save, quiet=quiet)
     best, interrupted = outcome.policy, outcome.interrupted
     if best.provenance.env_steps is not None:
@@ -114,6 +119,8 @@ def simplify(
         except KeyboardInterrupt:
             interrupted = True
     save(best)
+    if not interrupted:
+        evaluator.delete_journal()
     result = Simplified(best, loaded, outcome, path, interrupted, evaluation)
     if path is not None and outcome.frontier:
         result.save_frontier(path)

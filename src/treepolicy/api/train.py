@@ -79,7 +79,11 @@ class Run(os.PathLike[str]):
                 f"Teacher: {teacher['mean_return']:.5g} on the same episodes{size}; "
                 f"the student agrees on {teacher['agreement']:.1%} of its steps"
             )
-        return "\n".join([*lines, f"Saved in {self.path}"])
+        lines.append(f"Saved in {self.path}")
+        if flags := RunFolder(self.path).read_record().longer_search:
+            command = command_line("simplify", self.path, "-o", "small.json", **flags)
+            lines.append(f"For a smaller policy, search longer: {command}")
+        return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
         return {"path": str(self.path), **self.evaluation}

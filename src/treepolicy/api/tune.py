@@ -18,7 +18,7 @@ from treepolicy.environments.vector import VectorEnvLike, resolve_vector_env
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.evaluation.constraints import Constraints
 from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.evaluator import Evaluator, Resources
+from treepolicy.evaluation.evaluator import Resources
 from treepolicy.files import PathLike, read_text, write_file
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import format_number
@@ -26,7 +26,8 @@ from treepolicy.graph.rules.parameters import parameters_of, with_values
 from treepolicy.graph.rules.parsing import parse_rules
 from treepolicy.requirements.options import RequirementOptions
 from treepolicy.requirements.reading import Requirements
-from treepolicy.search import Outcome, SimplificationSettings, simplify_policy
+from treepolicy.search import JournalledEvaluator, Outcome, SimplificationSettings, simplify_policy
+from treepolicy.search.journal import journal_beside
 from treepolicy.search.parameters import ParameterSpace
 
 DEFAULT_STEPS = 2_300_000
@@ -92,14 +93,24 @@ def tune(
         scheduler,
         resolve_vector_env(vector_env, task.environment, is_varied=wanted.is_varied),
     )
-    with Evaluator(task, resources, Constraints(wanted, start.schema, guarded=False)) as evaluator:
+    constraints = Constraints(wanted, start.schema, guarded=False)
+    journal = None if out is None else journal_beside(Path(out))
+    with JournalledEvaluator(task, resources, constraints, journal=journal) as evaluator:
         outcome = simplify_policy(
-            start, evaluator, settings, seed=seed, on_best=save, space=space, quiet=quiet
+            start,
+            evaluator,
+            settings,
+            seed=seed,
+            on_best=save,
+            only_within=space.distribution(_FIRST_STEP),
+            quiet=quiet,
         )
     save(outcome.policy)
     evaluation = None
     if test and not outcome.interrupted:
         evaluation = tested(outcome.policy, task, wanted, seeds, scheduler=scheduler, quiet=quiet)
+    if not outcome.interrupted:
+        evaluator.delete_journal()
     values = space.values_of(outcome.policy)
     changes = {
         one.name: (one.value, values.get(one.name, one.value)) for one in parameters_of(text)

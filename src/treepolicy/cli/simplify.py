@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     goals.add_argument(
         "--min-return", type=float, metavar="R", help="reach or keep this validation return instead"
     )
+    goals.add_argument("--max-terms", type=int, metavar="N", help="the best policy within N terms")
     goals.add_argument(
         "--max-splits", type=int, metavar="K", help="at most K splits, whatever that costs"
     )

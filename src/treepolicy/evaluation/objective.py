@@ -14,6 +14,7 @@ from treepolicy.graph import Floats
 # A gap below this share of the return could be undone by one crash in a few dozen episodes.
 _CLOSE = 0.1
 _WORTHWHILE = 0.002
+_EPISODES_TO_FORGIVE_ONE = 60  # One in ten would hardly ever show as a single failure.
 # Quicker to refuse than to accept: a later challenger gets another chance.
 _ERRORS_TO_DROP_THE_INCUMBENT = 2.5
 
@@ -21,6 +22,9 @@ _ERRORS_TO_DROP_THE_INCUMBENT = 2.5
 @dataclass(frozen=True)
 class Objective:
     """No episode can beat `best_return`. The floors are for the mean and the lowest tenth.
+
+    Among many episodes the very worst does not count against the lowest tenth's floor, since
+    whoever set that floor may have been spared a rare failure by luck. It does count in the mean.
 
     Limits come before the return: of two candidates, the one that violates them less is better.
     """
@@ -36,7 +40,14 @@ class Objective:
     def is_met_by(self, candidate: Candidate) -> bool:
         if (violation := candidate.violation.amount) != self.max_violation:
             return violation < self.max_violation
-        return candidate.mean >= self.min_mean and candidate.tail >= self.min_tail
+        returns = candidate.returns
+        return candidate.mean >= self.min_mean and self._keeps_tail(returns, len(returns))
+
+    def _keeps_tail(self, returns: Floats, total: int) -> bool:
+        forgiven = total >= _EPISODES_TO_FORGIVE_ONE and not self.is_perfect(
+            np.array(self.min_tail)
+        )
+        return lowest_tenth(np.sort(returns)[int(forgiven) :], total) >= self.min_tail
 
     def is_clear_gain(self, candidate: Candidate, before: Candidate) -> bool:
         """On the same episodes: beyond their noise, and large enough to be worth more steps."""
@@ -120,7 +131,7 @@ class Objective:
             if not margin and left[0] is incumbent and _is_all_alike(incumbent, returns, total):
                 return incumbent
             is_incumbent = np.array([candidate is incumbent for candidate in left])
-            can_pass = is_incumbent | [lowest_tenth(r, total) >= self.min_tail for r in returns]
+            can_pass = is_incumbent | [self._keeps_tail(r, total) for r in returns]
             returns = returns - margin * is_incumbent[:, None]
             means = np.where(can_pass, returns.mean(axis=1), -np.inf)
             best = np.lexsort((is_incumbent, -means))[0]

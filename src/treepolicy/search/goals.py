@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from treepolicy.environments.descriptions import is_excluded
 from treepolicy.evaluation.candidates import Candidate
 from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import Floats, Schema, TreePolicy
+from treepolicy.graph import TreePolicy
 from treepolicy.graph.editing import with_unit_leads
-from treepolicy.search.coefficients import coefs_of
-from treepolicy.search.removals import Price, size_of, splits_only, terms_beyond
+from treepolicy.graph.rules.formatter import NodeFormatter
+from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.settings import SimplificationSettings
 
 
@@ -19,53 +18,21 @@ def objective_for(
 ) -> Objective:
     if settings.min_return is not None:
         return Objective(best_return, min_mean=settings.min_return)
-    return Objective(best_return).within(settings.tolerance, baseline)
+    objective = Objective(best_return).within(settings.tolerance, baseline)
+    if settings.max_terms is None:
+        return objective
+    return Objective(best_return, min_mean=objective.min_mean)  # The best is the best on average.
 
 
-def size_limits(settings: SimplificationSettings) -> list[tuple[Price, int]]:
-    """Each limit as a price and the most that it may come to."""
-    limits: list[tuple[Price, int]] = []
-    if settings.max_splits is not None:
-        limits.append((splits_only, settings.max_splits))
-    if settings.max_terms_per_split is not None:
-        limits.append((terms_beyond(settings.max_terms_per_split), 0))
-    return limits
-
-
-def is_small_enough(policy: TreePolicy, settings: SimplificationSettings) -> bool:
-    return all(size_of(policy.graph, price) <= most for price, most in size_limits(settings))
-
-
-def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
-    """The columns that the policy reads, although the description now excludes them."""
-    is_read = np.count_nonzero(coefs_of(policy.graph)[:, :-1], axis=0)
-    return [
-        index
-        for index, column in enumerate(policy.schema.columns)
-        if is_read[index] and is_excluded(column.source, policy.schema, described)
-    ]
-
-
-def unmet_goals(
-    policy: TreePolicy,
-    validated: Candidate | None,
-    settings: SimplificationSettings,
-    described: Schema,
-) -> Iterator[str]:
-    mean = None if validated is None else validated.mean
+def unmet_goals(validated: Candidate | None, settings: SimplificationSettings) -> Iterator[str]:
     for limit in validated.violation.limits if validated else ():
         yield f"The best policy found does not keep this limit with a margin: {limit}."
-    longest = np.count_nonzero(policy.graph.weights, axis=1).max(initial=0)
-    if settings.max_splits is not None and policy.n_splits > settings.max_splits:
-        yield f"It has {policy.n_splits} splits, more than {settings.max_splits}."
-    if settings.max_terms_per_split is not None and longest > settings.max_terms_per_split:
-        yield f"A split has {longest} terms, more than {settings.max_terms_per_split}."
-    if settings.min_return is not None and mean is None:
+    if settings.min_return is None:
+        return
+    if validated is None:
         yield "Its validation return has not been measured."
-    elif settings.min_return is not None and mean is not None and mean < settings.min_return:
-        yield f"Its validation return is {mean:.6g}, below {settings.min_return:g}."
-    for column in excluded_columns(policy, described):
-        yield f"It reads '{policy.schema.columns[column].name}', which is excluded."
+    elif validated.mean < settings.min_return:
+        yield f"Its validation return is {validated.mean:.6g}, below {settings.min_return:g}."
 
 
 def best_at_each_size(scores: Iterable[Candidate], result: TreePolicy) -> tuple[Candidate, ...]:
@@ -91,12 +58,27 @@ def best_at_each_size(scores: Iterable[Candidate], result: TreePolicy) -> tuple[
     return tuple(reversed(kept))
 
 
-def removed_unreached(given: TreePolicy, result: TreePolicy, x: Floats | None) -> tuple[int, ...]:
-    """The splits of `given` that send all the states one way, and that `result` no longer asks."""
-    if x is None:
-        return ()
-    visits = given.graph.edge_visits(x)
-    asked = {question[:2] for question in with_unit_leads(result.graph).splits}
-    questions = with_unit_leads(given.graph).splits
-    one_way = np.flatnonzero((visits.min(axis=1) == 0) & visits.any(axis=1)).tolist()
-    return tuple(split for split in one_way if questions[split][:2] not in asked)
+def unreached(given: TreePolicy, episodes: SearchEpisodes) -> set[int]:
+    """The splits of a person's own rules that send all the states one way."""
+    if given.provenance.method is not None or not given.n_splits:
+        return set()
+    x = episodes.visit(given, episodes.n_screening)[1].x
+    visits = np.concatenate([graph.edge_visits(x) for graph in given.graphs])
+    return set(np.flatnonzero((visits.min(axis=1) == 0) & visits.any(axis=1)).tolist())
+
+
+def no_longer_asked(given: TreePolicy, result: TreePolicy, splits: set[int]) -> tuple[str, ...]:
+    """The questions of those splits of `given` that `result` does not ask."""
+    before, after = _questions(given), _questions(result)
+    asked = {question for both_sides in after for question in both_sides}
+    return tuple(before[split][0] for split in sorted(splits) if before[split][0] not in asked)
+
+
+def _questions(policy: TreePolicy) -> list[tuple[str, str]]:
+    """Of each split's two sides, in a form that does not depend on its scale."""
+    parts = (part.with_graph(with_unit_leads(part.graph)) for part in policy.subpolicies)
+    return [
+        (formatter.question(split), formatter.question(split, holds=False))
+        for formatter in map(NodeFormatter, parts)
+        for split in range(formatter.policy.n_splits)
+    ]

@@ -1,11 +1,9 @@
 """How closely a smaller graph acts like a policy on the states that it visits. No episodes."""
 
-import dataclasses
 import functools
 
 import numpy as np
 
-from treepolicy.evaluation.trace import leaves_reached
 from treepolicy.graph import (
     NO,
     YES,
@@ -18,58 +16,69 @@ from treepolicy.graph import (
 )
 from treepolicy.graph.editing import merge_duplicates, to_raw_units, to_standard_units
 from treepolicy.learners.samples import spread
-from treepolicy.search.coefficients import coefs_of, output_units, owners, with_coefs
+from treepolicy.search.coefficients import coefs_of, number_heads, output_unit, owners, with_coefs
 from treepolicy.search.refitting import EquationFit, Fit, SplitFit
+from treepolicy.search.states import States, reach
 
 _NEGLIGIBLE_LOSS = 1e-12
 
 
 class Imitation:
-    """Its graphs are in standard units: they begin as `start`, and `policy_of` ends them.
+    """`policy` has one graph. The imitation's graphs are in standard units: they begin as `start`,
+    and `in_raw_units` ends them.
 
-    A state's loss is 1 for another class, or the squared error of its standardised actions.
+    A state's loss is 1 for each other choice, plus the squared error of its standardised numbers.
+    A `ridge` keeps the leaves' weights small.
     """
 
-    def __init__(self, policy: TreePolicy, x: Floats) -> None:
-        self._policy = policy
-        self._mean, self._scale = spread(x)
-        self.x = (x - self._mean) / self._scale
-        self._design = np.column_stack([self.x, np.ones(len(x))])
-        self.start = self.graph_of(policy)
+    def __init__(self, policy: TreePolicy, states: States, *, ridge: float = 0.0) -> None:
+        self._mean, self._scale, self._ridge = states.x.mean(axis=0), reach(states.x), ridge
+        self.x, self._allowed = (states.x - self._mean) / self._scale, states.allowed
+        self._design = np.column_stack([self.x, np.ones(len(self.x))])
+        self.start = self.in_standard_units(policy.graph)
+        self.numbers = number_heads(policy.schema.actions)
 
-        graph, actions = policy.graph, policy.schema.actions
-        self._targets = graph.leaves.outputs(leaves_reached(graph, x), x)
-        if isinstance(actions, ContinuousActions):
-            taken = actions.apply_rule(np.asarray(self._targets, dtype=np.float64))
-            deviations = spread(taken)[1]
-            self._targets = taken / deviations
-            self._units = output_units(actions)
-            self._acts = [
-                functools.partial(_act, _only(actions, output), deviation)
-                for output, deviation in enumerate(deviations)
-            ]
+        graph, reached = policy.graph, np.zeros(len(self.x), np.int64)
+        for leaf, rows in enumerate(graph.rows_at_nodes(states.x)[graph.n_splits :]):
+            reached[rows] = leaf
+        if isinstance(graph.leaves, ClassLeaves):
+            self._targets = self._choices(graph.leaves)[reached, np.arange(len(reached)), None]
+            return
+        outputs = graph.leaves.outputs(reached, states.x)
+        self._acts = [
+            functools.partial(_act, number, spread(_act(number, 1.0, given))[1] if number else 1.0)
+            for number, given in zip(self.numbers, outputs.T, strict=True)
+        ]
+        self._targets = np.column_stack(
+            [act(given) for act, given in zip(self._acts, outputs.T, strict=True)]
+        )
 
-    def graph_of(self, policy: TreePolicy) -> Graph:
-        return to_standard_units(policy.graph, self._mean, self._scale)
+    def in_standard_units(self, graph: Graph) -> Graph:
+        return to_standard_units(graph, self._mean, self._scale)
 
-    def policy_of(self, graph: Graph) -> TreePolicy:
-        graph = to_raw_units(merge_duplicates(graph), self._mean, self._scale)
-        return self._policy.with_graph(graph)
+    def in_raw_units(self, graph: Graph) -> Graph:
+        return to_raw_units(merge_duplicates(graph), self._mean, self._scale)
 
     def losses(self, graph: Graph) -> Floats:
         """(nodes, states): each state's loss, were it to enter the graph at each node."""
-        table = np.zeros((graph.n_nodes, len(self.x)))
+        table, coefs = np.zeros((graph.n_nodes, len(self.x))), coefs_of(graph)
         if isinstance(graph.leaves, ClassLeaves):
-            table[graph.n_splits :] = graph.leaves.classes[:, None] != self._targets
+            table[graph.n_splits :] = self._choices(graph.leaves) != self._targets[:, 0]
         else:
-            equations = coefs_of(graph)[graph.n_splits :]
-            for output, act in enumerate(self._acts):
-                actions = act(equations[output :: len(self._acts)] @ self._design.T)
-                table[graph.n_splits :] += (actions - self._targets[:, output]) ** 2
-        coefs = coefs_of(graph)
+            for output, (act, number) in enumerate(zip(self._acts, self.numbers, strict=True)):
+                equations = coefs[graph.n_splits + output :: len(self._acts)]
+                errors = act(equations @ self._design.T) - self._targets[:, output]
+                table[graph.n_splits :] += errors**2 if number else errors != 0
         for split in reversed(range(graph.n_splits)):
             table[split] = self._through(coefs[split], table[graph.children[split]])
         return table
+
+    def _choices(self, leaves: ClassLeaves) -> Ints:
+        """(leaves, states): the class that each leaf would choose."""
+        if self._allowed is None:
+            return np.broadcast_to(leaves.classes[:, None], (len(leaves), len(self.x)))
+        orders = leaves.orders(self._allowed.shape[1])
+        return np.array([order[self._allowed[:, order].argmax(axis=1)] for order in orders])
 
     def split_fit(self, columns: Ints, rows: Ints, sides: Floats) -> Fit:
         """`sides` holds the losses of the split's two children."""
@@ -79,9 +88,10 @@ class Imitation:
 
     def equation_fit(self, columns: Ints, rows: Ints, equation: int) -> Fit:
         output = equation % len(self._acts)
-        targets = np.asarray(self._targets[rows, output], dtype=np.float64)
-        design = self._design[rows][:, columns]
-        return EquationFit(design, targets, self._acts[output], self._units[output])
+        number, design = self.numbers[output], self._design[rows][:, columns]
+        assert number is not None
+        targets, act = self._targets[rows, output], self._acts[output]
+        return EquationFit(design, targets, act, output_unit(number), self._ridge)
 
     def refit(self, graph: Graph) -> Graph:
         """One sweep of tree alternating optimisation. No equation gains a term."""
@@ -101,8 +111,9 @@ class Imitation:
         coefs, rows = coefs_of(graph), graph.rows_at_nodes(self.x)
         for equation, node in enumerate(owners(graph)[graph.n_splits :]):
             coef = coefs[graph.n_splits + equation]
-            columns = columns_of(coef)
-            _improve(coef, columns, self.equation_fit(columns, rows[node], equation))
+            if self.numbers[equation % len(self.numbers)] is not None:
+                columns = columns_of(coef)
+                _improve(coef, columns, self.equation_fit(columns, rows[node], equation))
         return with_coefs(graph, coefs)
 
     def _through(self, coef: Floats, sides: Floats) -> Floats:
@@ -119,10 +130,5 @@ def _improve(coef: Floats, columns: Ints, fit: Fit) -> None:
         coef[columns] = fit.refit(coef[columns])
 
 
-def _only(actions: ContinuousActions, output: int) -> ContinuousActions:
-    low, high = (tuple(bound[[output]]) for bound in actions.bounds)
-    return dataclasses.replace(actions, names=("a",), low=low, high=high, units=None, shape=None)
-
-
-def _act(action: ContinuousActions, deviation: float, outputs: Floats) -> Floats:
-    return action.apply_rule(outputs) / deviation
+def _act(number: ContinuousActions | None, deviation: Floats | float, outputs: Floats) -> Floats:
+    return outputs if number is None else number.apply_rule(outputs) / deviation

@@ -1,6 +1,6 @@
 """Tunes the numbers of a policy under limits, by sequential quadratic programming.
 
-CMA-ES sees only ranks on a few shared episodes, which show neither a mean in each scenario nor a
+An evolution strategy sees a few shared episodes, which show neither a mean in each scenario nor a
 rare large cost. Here mirrored pairs of policies, each on episodes of its own, estimate the gradient
 of the return and of every limit. A step then follows the return as far as the limits allow.
 """
@@ -12,12 +12,12 @@ import numpy as np
 from scipy.optimize import nnls
 
 from treepolicy.evaluation.episodes import Episodes
-from treepolicy.graph import Floats, Ints, TreePolicy
+from treepolicy.graph import Floats, Ints
 from treepolicy.requirements.margins import scale_of
+from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
-from treepolicy.search.polishing import Space
+from treepolicy.search.gaussian import Gaussian
 
-STEPS_UNDER_LIMITS = 4_000_000  # A limit takes many episodes to show, in each scenario.
 _PAIRS, _EPISODES_A_PAIR = 6, 3
 _FIRST_SPREAD, _LAST_OVER_FIRST = 0.13, 0.5
 _MOMENTUM = 0.85
@@ -41,22 +41,25 @@ class _Generation(NamedTuple):
 class LimitPolisher:
     """One run, sized for `steps` in all."""
 
-    is_stuck = False
-
     def __init__(
-        self, space: Space, episodes: SearchEpisodes, steps: float, step_size: float | None
+        self,
+        start: PolicyDistribution,
+        episodes: SearchEpisodes,
+        steps: float,
+        step_size: float | None,
     ) -> None:
-        self._space, self._episodes, self._limits = space, episodes, episodes.constraints.limits
+        size = start.gaussian.n_directions
+        self._origin, self._episodes, self._limits = start, episodes, episodes.constraints.limits
         self._rng = np.random.default_rng(episodes.fresh_seeds(1))
         self._start, self._steps = episodes.evaluator.steps, max(steps, 1)
-        self._first_spread = step_size or _FIRST_SPREAD / max(1, space.size / 10) ** 0.5
+        self._first_spread = step_size or _FIRST_SPREAD / max(1, size / 10) ** 0.5
         self._margin, self._tolerated = _MARGIN, _BREACHES_OF_PAIRS
-        self._point = np.zeros(space.size)
-        self._gradients = np.zeros((1 + len(self._limits), space.size))
+        self._point = np.zeros(size)
+        self._gradients = np.zeros((1 + len(self._limits), size))
         self._offsets = np.zeros(len(self._limits))
         self._history: list[_Generation] = []
 
-    def run_until(self, steps: float) -> TreePolicy:
+    def run_until(self, steps: float) -> PolicyDistribution:
         evaluator = self._episodes.evaluator
         while evaluator.steps < steps:
             done = min((evaluator.steps - self._start) / self._steps, 1)
@@ -64,7 +67,11 @@ class LimitPolisher:
             self._measure(spread)
             self._point = self._point + self._step(_STEP * spread, done)
         points = [self._point, *(generation.point for generation in self._recent)]
-        return self._space.policy_at(np.mean(points, axis=0))
+        gaussian, mean = self._origin.gaussian, self._numbers_at(np.mean(points, axis=0))
+        return self._origin.with_gaussian(Gaussian(mean, gaussian.factor, gaussian.step))
+
+    def _numbers_at(self, point: Floats) -> Floats:
+        return np.asarray(self._origin.gaussian.centre + self._origin.gaussian.factor @ point)
 
     def tighten(self) -> None:
         """Validation has found its result short of a limit."""
@@ -75,11 +82,11 @@ class LimitPolisher:
         return self._history[-max(3, int(_RECENT * len(self._history))) :]
 
     def _measure(self, spread: float) -> None:
-        directions = self._rng.standard_normal((_PAIRS, self._space.size))
+        directions = self._rng.standard_normal((_PAIRS, len(self._point)))
         pairs = [
             self._episodes.evaluator.play_all(
                 [
-                    self._space.policy_at(self._point + side * direction)
+                    self._origin.space.policy_at(self._numbers_at(self._point + side * direction))
                     for side in (spread, -spread)
                 ],
                 self._episodes.fresh_seeds(_EPISODES_A_PAIR),

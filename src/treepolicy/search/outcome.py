@@ -12,7 +12,8 @@ class Outcome:
     """`before`, `after` and `objective` are None if it was interrupted before any validation.
 
     `unmet` has a sentence for each goal that `policy` misses. `frontier` is largest first.
-    `removed_unreached` holds the given policy's splits that are gone and always went one way.
+    `removed_unreached` holds the questions of a person's rules that are gone and had one answer.
+    `resumed_steps` is the part of `env_steps` that was played before an interruption.
     """
 
     policy: TreePolicy
@@ -23,4 +24,5 @@ class Outcome:
     objective: Objective | None = None
     unmet: tuple[str, ...] = ()
     frontier: tuple[Candidate, ...] = ()
-    removed_unreached: tuple[int, ...] = ()
+    removed_unreached: tuple[str, ...] = ()
+    resumed_steps: int = 0

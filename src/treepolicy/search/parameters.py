@@ -8,6 +8,8 @@ import numpy as np
 
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.rules.parameters import parameters_of, with_values
+from treepolicy.search.distribution import PolicyDistribution
+from treepolicy.search.gaussian import Gaussian
 
 
 class ParameterSpace:
@@ -21,8 +23,15 @@ class ParameterSpace:
     ) -> None:
         self._text, self._start, self._read = text, start, functools.lru_cache(1_024)(read)
         self.parameters = [one for one in parameters_of(text) if one.high > one.low]
-        self.size = len(self.parameters)
+        self.importance = np.zeros(len(self.parameters))
         self._values_by_rules: dict[str, dict[str, float]] = {start.rules_hash: {}}
+
+    def distribution(self, step: float) -> PolicyDistribution:
+        size = len(self.parameters)
+        return PolicyDistribution(self, Gaussian(np.zeros(size), np.eye(size), step))
+
+    def readable(self, policy: TreePolicy) -> TreePolicy:
+        return policy
 
     def values_of(self, policy: TreePolicy) -> dict[str, float]:
         return self._values_by_rules[policy.rules_hash]

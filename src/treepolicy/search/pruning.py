@@ -1,97 +1,133 @@
-"""Removes what the return can spare, and then the digits that it can spare."""
+"""One step down in size. Cheap estimates propose removals, and real episodes choose among them."""
 
-import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Hashable, Iterator, Set
+from dataclasses import dataclass
 
-from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import Graph, TreePolicy
-from treepolicy.search.removals import alternatives, pruning_path
-from treepolicy.search.rollout import WORKING_PRECISION
+import numpy as np
+
+from treepolicy.analysis.forms import by_head, from_heads
+from treepolicy.graph import TreePolicy
+from treepolicy.search.distribution import PolicyDistribution
+from treepolicy.search.imitation import Imitation
+from treepolicy.search.removals import constant_leaves, pruning_path, removals, remove, whole_size
+from treepolicy.search.rounding import WORKING_PRECISION, rounded
 from treepolicy.search.state import SearchState
+from treepolicy.search.states import States
 
-ALTERNATIVES = 8
-_PRECISIONS = (0.5, 0.2, 0.07, WORKING_PRECISION, 5e-3, 1e-3, 1e-4, 1e-6)
-
-
-def shrink(search: SearchState, steps: float) -> bool:
-    """Validate the smallest graph that screening passes, and back off. Whether one was kept."""
-    rollout = search.rollout
-    screened = _ScreenedPath(search, search.spent + steps - search.episodes.validation_steps)
-    screened.bisect(list(pruning_path(rollout.imitation, screened.last)))
-    # That may have ended at a split that must stay, with many terms still to spare.
-    screened.bisect(list(pruning_path(rollout.imitation, screened.last, terms_only=True)))
-    # Screening lets small losses through, and they add up: validate before going far.
-    far = search.spent + search.episodes.validation_steps
-    while search.spent < far and screened.take_one_step():
-        pass
-    passed = len(screened.graphs) - 1
-    while passed and search.spare > 0:
-        candidate = rollout.candidate(screened.graphs[passed])
-        if search.is_perfect:  # No polish follows, so one validation will do.
-            candidate = next(_roundings(search, candidate, search.objective), candidate)
-        if search.accept(candidate, search.objective):
-            return True
-        passed = passed * 3 // 4
-    rollout.relearn()
-    return False
+_MIN_TERMS_PLAYED, _MAX_TERMS_PLAYED = 8, 20
+_NODES_PLAYED, _CONSTANT_LEAVES_PLAYED, _TERMS_REFITTED = 4, 2, 4
+# Of the return. Any removal is taken to cost this much, and the later in its ranking the more.
+_PRIOR_LOSS = 0.002
 
 
-class _ScreenedPath:
-    """Ever smaller graphs, of which the last has passed screening."""
+@dataclass(frozen=True)
+class Move:
+    """`term` is the place that it sets to zero in the distribution, if it does no more."""
 
-    def __init__(self, search: SearchState, end: float) -> None:
-        self._search, self._rollout, self._end = search, search.rollout, end
-        self.graphs = [self._rollout.imitation.start]
+    name: Hashable
+    policy: TreePolicy
+    rank: float
+    term: int | None = None
 
-    @property
-    def last(self) -> Graph:
-        return self.graphs[-1]
 
-    def bisect(self, path: list[Graph]) -> None:
-        passed, failed = 0, len(path)
-        while passed < failed and self._search.spent < self._end:
-            middle = (passed + failed) // 2
-            if self._holds_up(path[middle]):
-                passed = middle + 1
-            else:
-                failed = middle
-        self.graphs += path[:passed]
+def pruned(
+    search: SearchState, current: PolicyDistribution, n_terms: int, failed: Set[Hashable]
+) -> tuple[PolicyDistribution, set[Hashable]] | None:
+    """About `n_terms` fewer, by moves that have not `failed`, and their names. None if none is."""
+    states = search.visit(current.policy)
+    size = _size(current.policy)
+    moves = list(_term_moves(current, n_terms, failed))
+    # Those keep what tuning has learned of the covariance, so they are preferred where it tunes.
+    counts = {"node": _NODES_PLAYED, "term": 0 if moves and search.can_tune else _TERMS_REFITTED}
+    for form in _forms(current.policy):
+        moves += _structure_moves(form, search.with_failures(states), n_terms, counts, failed)
+    moves = list({move.policy: move for move in moves[::-1] if _size(move.policy) < size}.values())
+    if not moves:
+        return None
+    ranked = _ranked(search, current.policy, moves)
+    if (first := ranked[0]).term is None:
+        step = current.gaussian.step
+        return PolicyDistribution.around(first.policy, states.x, step), {first.name}
+    names: set[Hashable] = set()
+    for move in ranked:
+        if len(names) < n_terms and move.term in current.weakest_terms():
+            current = current.without_term(move.term)
+            names.add(move.name)
+    return current, names
 
-    def take_one_step(self) -> bool:
-        """Imitation can misjudge what matters, so try single removals in turn."""
-        for graph in alternatives(self._rollout.imitation, self.last, ALTERNATIVES):
-            if self._search.spent >= self._end:
-                break
-            if self._holds_up(graph):
-                self.graphs.append(graph)
-                return True
-        return False
 
-    def _holds_up(self, graph: Graph) -> bool:
-        slack = self._search.best.mean - self._search.objective.min_mean
-        rollout = self._rollout
-        return self._search.episodes.screen(
-            rollout.candidate(graph), rollout.policy, rollout.played, slack
+def _forms(policy: TreePolicy) -> list[TreePolicy]:
+    """Where heads share their splits, a split may matter to only some of them."""
+    if len(policy.schema.actions.heads) == len(policy.graphs):
+        return [policy]
+    return [policy, from_heads(by_head(policy), policy)]
+
+
+def _size(policy: TreePolicy) -> float:
+    return policy.n_terms + policy.n_splits / 2
+
+
+def _ranked(search: SearchState, policy: TreePolicy, moves: list[Move]) -> list[Move]:
+    """By the return that each loses for a term that it saves. The better half plays again."""
+    if search.spare <= 0:
+        return sorted(
+            moves, key=lambda move: (1 + move.rank) / (_size(policy) - _size(move.policy))
         )
+    episodes, count = search.episodes, math.ceil(search.episodes.n_screening / 24)
+    losses: dict[Hashable, list[float]] = {move.name: [] for move in moves}
+
+    def cost(move: Move) -> float:
+        prior = _PRIOR_LOSS * search.scale * (1 + move.rank)
+        loss = max(float(np.mean(losses[move.name])), 0) + prior
+        return loss / (_size(policy) - _size(move.policy))
+
+    left_out: list[Move] = []
+    for _ in range(2):
+        policies = [policy, *(move.policy for move in moves)]
+        returns = episodes.returns(policies, episodes.fresh_seeds(count))
+        # The policy itself may be unlucky, so the good ones among all set the level.
+        level = np.maximum(returns[0], np.quantile(returns, 0.7, axis=0))
+        for move, own in zip(moves, returns[1:], strict=True):
+            losses[move.name].append(float(np.mean(level - own)))
+        moves, half = sorted(moves, key=cost), math.ceil(len(moves) / 2)
+        moves, left_out = moves[:half], moves[half:] + left_out
+    return moves + left_out
 
 
-def round_off(search: SearchState) -> None:
-    """Keep the coarsest rounding that meets the objective, and gives up little of the gains."""
-    best = search.best
-    kept = search.goal.within(search.settings.tolerance, best).min_mean
-    objective = dataclasses.replace(search.objective, min_mean=max(search.objective.min_mean, kept))
-    for candidate in _roundings(search, best.policy, objective):
-        if search.accept(candidate, objective):
-            return
+def _term_moves(current: PolicyDistribution, n_terms: int, failed: Set[Hashable]) -> Iterator[Move]:
+    count = min(max(2 * n_terms, _MIN_TERMS_PLAYED), _MAX_TERMS_PLAYED)
+    places = [place for place in current.weakest_terms() if place not in failed]
+    for rank, place in enumerate(places[:count]):
+        policy = current.space.policy_at(current.gaussian.given_zero(place).mean)
+        yield Move(place, policy, 2 * rank / count, place)
 
 
-def _roundings(
-    search: SearchState, policy: TreePolicy, objective: Objective
-) -> Iterator[TreePolicy]:
-    """Those that pass screening, the coarsest first."""
-    rollout, slack = search.rollout, search.best.mean - objective.min_mean
-    for candidate in dict.fromkeys(rollout.rounded(policy, each) for each in _PRECISIONS):
-        if candidate == policy or search.spent >= search.settings.n_timesteps:
-            return
-        if search.episodes.screen(candidate, rollout.policy, rollout.played, slack):
-            yield candidate
+def _structure_moves(
+    policy: TreePolicy, states: States, n_terms: int, counts: dict[str, int], failed: Set[Hashable]
+) -> Iterator[Move]:
+    """Those that imitation ranks first: a split dropped or two leaves merged, a leaf made constant,
+    a term dropped with all else refitted, and as many of these as save `n_terms`.
+    """
+    for index, part in enumerate(policy.subpolicies):
+        owner = index, len(policy.graphs)
+        imitation = Imitation(part, states)
+        start, ranked = imitation.start, removals(imitation, imitation.start, whole_size)
+        graphs = {}
+        for kind, count in counts.items():
+            group = [one for one in ranked if (one.coef is None) == (kind == "node")]
+            named = {(owner, kind, number): one for number, one in enumerate(group)}
+            for rank, name in enumerate([name for name in named if name not in failed][:count]):
+                graphs[name] = remove(imitation, start, [named[name]]), 1 + rank
+        for leaf, graph in constant_leaves(imitation, start, _CONSTANT_LEAVES_PLAYED):
+            graphs[owner, "constant", leaf] = graph, 2
+        if n_terms > 1:
+            size = max(start.n_terms + start.n_splits - n_terms, 0)
+            path = [start, *pruning_path(imitation, start, down_to=size)]
+            graphs[owner, "path", n_terms] = path[-1], 2 * n_terms
+        for name, (graph, rank) in graphs.items():
+            if name not in failed:
+                changed = [*policy.graphs]
+                changed[index] = imitation.in_raw_units(graph)
+                smaller = rounded(policy.with_graphs(changed), states.x, WORKING_PRECISION)
+                yield Move(name, smaller, rank)

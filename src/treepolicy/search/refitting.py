@@ -52,23 +52,29 @@ class EquationFit:
     targets: Floats
     act: Callable[[Floats], Floats]
     unit: float
+    ridge: float = 0.0
 
     def losses(self, coefs: Floats) -> Floats:
         errors = self.act(coefs @ self.design.T) - self.targets
-        return np.asarray((errors**2).sum(axis=-1))
+        return np.asarray((errors**2).sum(axis=-1) + coefs**2 @ self._penalties)
 
     def curvature(self, coef: Floats) -> Floats:
-        return _gram(self.design, self._slopes(coef) ** 2)
+        return _gram(self.design, self._slopes(coef) ** 2) + np.diag(self._penalties)
 
     def refit(self, coef: Floats) -> Floats:
         """Gauss-Newton steps, so that a state whose action is saturated anyway pulls at nothing."""
         tried = [coef]
         for _ in range(_GAUSS_NEWTON_STEPS):
             errors = self.act(self.design @ coef) - self.targets
-            gradient = self.design.T @ (self._slopes(coef) * errors)
+            gradient = self.design.T @ (self._slopes(coef) * errors) + self._penalties * coef
             coef = coef - np.linalg.solve(self.curvature(coef), gradient)
             tried.append(coef)
         return _best(self, tried)
+
+    @property
+    def _penalties(self) -> Floats:
+        n_rows, n_columns = self.design.shape
+        return np.append(np.full(n_columns - 1, self.ridge * n_rows / self.unit**2), 0)
 
     def _slopes(self, coef: Floats) -> Floats:
         outputs, step = self.design @ coef, self.unit / 4

@@ -22,6 +22,10 @@ def whole_size(terms: Ints, is_split: Ints) -> Ints:
     return terms + is_split
 
 
+def terms_only(terms: Ints, is_split: Ints) -> Ints:
+    return terms
+
+
 def splits_only(terms: Ints, is_split: Ints) -> Ints:
     return is_split
 
@@ -51,7 +55,7 @@ def pruning_path(
     price: Price = whole_size,
     down_to: int = 0,
     *,
-    terms_only: bool = False,
+    keeps_nodes: bool = False,
 ) -> Iterator[Graph]:
     """Ever smaller graphs, each about a tenth less than the last and refitted."""
     visited = drop_unvisited(graph, imitation.x)
@@ -60,28 +64,30 @@ def pruning_path(
     while (size := size_of(graph, price)) > down_to:
         wanted = min(math.ceil(_SHARE_OF_A_STEP * size), size - down_to)
         ranked = removals(imitation, graph, price)
-        chosen = _cheapest([r for r in ranked if r.coef is not None or not terms_only], wanted)
+        chosen = _cheapest([r for r in ranked if r.coef is not None or not keeps_nodes], wanted)
         if not chosen:
             return
         graph = remove(imitation, graph, chosen)
         yield graph
 
 
-def alternatives(
-    imitation: Imitation,
-    start: Graph,
-    count: int,
-    price: Price = whole_size,
-    down_to: int | None = None,
-) -> Iterator[Graph]:
-    """Graphs that begin with each of the cheapest removals, and go on `down_to` a size."""
-    for removal in removals(imitation, start, price)[:count]:
-        graph = remove(imitation, start, [removal])
-        path = [] if down_to is None else pruning_path(imitation, graph, price, down_to)
-        yield [graph, *path][-1]
+def constant_leaves(imitation: Imitation, graph: Graph, count: int) -> list[tuple[int, Graph]]:
+    """The leaves that lose least by each term when they become constant, and the graph for each."""
+    nodes, rows = owners(graph), graph.rows_at_nodes(imitation.x)
+    loss, found = imitation.losses(graph)[0].sum(), []
+    for node in range(graph.n_splits, graph.n_nodes if graph.n_splits else 0):
+        coefs, own = coefs_of(graph), nodes == node
+        if (saves := np.count_nonzero(coefs[own, :-1])) > 1 and len(rows[node]):
+            coefs[own, -1] += coefs[own, :-1] @ imitation.x[rows[node]].mean(axis=0)
+            coefs[own, :-1] = 0
+            constant = with_coefs(graph, coefs)
+            found.append(((imitation.losses(constant)[0].sum() - loss) / saves, node, constant))
+    return [(node, imitation.refit(constant)) for _, node, constant in sorted(found)[:count]]
 
 
 def without_columns(imitation: Imitation, columns: Sequence[int]) -> Graph:
+    if not columns:
+        return imitation.start
     coefs = coefs_of(imitation.start)
     coefs[:, columns] = 0  # In standard units, this puts each column's mean in its place.
     return imitation.refit(with_coefs(imitation.start, coefs))

@@ -1,10 +1,14 @@
 """Rounds each number to the fewest digits that its feature's spread allows."""
 
+import math
+
 import numpy as np
 
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.graph import Floats, Graph, TreePolicy
 from treepolicy.graph.editing import with_plain_flags, with_unit_leads
-from treepolicy.search.coefficients import coefs_of, scales_of, with_coefs
+from treepolicy.search.coefficients import all_coefs, scales_of, with_all_coefs
+
+WORKING_PRECISION = 0.015
 
 
 def rounded(policy: TreePolicy, x: Floats, precision: float) -> TreePolicy:
@@ -12,20 +16,46 @@ def rounded(policy: TreePolicy, x: Floats, precision: float) -> TreePolicy:
 
     No term vanishes, so the structure stays as it is.
     """
-    policy = policy.with_graph(with_unit_leads(policy.graph))
-    coefs = coefs_of(policy.graph)
+    policy = policy.with_graphs([with_unit_leads(graph) for graph in policy.graphs])
+    coefs = all_coefs(policy)
     for coef, scale in zip(coefs, scales_of(policy, x), strict=True):
+        if scale.is_fixed or (scale.is_split and _is_one_whole_number(x[:, scale.columns])):
+            continue
         allowed = precision * scale.size / np.sqrt(len(scale.columns) + 1)
         exact = coef[scale.columns]
-        errors = allowed / np.sqrt(scale.covariance.diagonal())
-        coef[scale.columns] = list(map(shortest_within, exact, errors))
+        coef[scale.columns] = list(map(shortest_within, exact, allowed / scale.deviations))
         # The constant takes up what rounding the weights has shifted.
         constant = coef[-1] + (exact - coef[scale.columns]) @ scale.centre
         coef[-1] = 0.0 if abs(constant) <= allowed else shortest_within(constant, allowed)
-    return policy.with_graph(with_plain_flags(with_coefs(policy.graph, coefs), policy.schema))
+        if not len(scale.columns) and scale.number is not None and scale.number.rule == "clip":
+            coef[-1] = np.clip(coef[-1], *scale.number.bounds)[0]
+    graphs = with_all_coefs(policy, coefs).graphs
+    return policy.with_graphs(
+        [_with_whole_thresholds(with_plain_flags(g, policy.schema), policy, x) for g in graphs]
+    )
 
 
 def shortest_within(value: float, error: float) -> float:
     """`value` with the fewest significant digits that keep it within `error`."""
     shorter = (float(f"{value:.{digits}g}") for digits in range(1, 17))
     return next((short for short in shorter if abs(short - value) <= error), value)
+
+
+def _is_one_whole_number(x: Floats) -> bool:
+    return x.shape[1] == 1 and bool((x % 1 == 0).all())
+
+
+def _with_whole_thresholds(graph: Graph, policy: TreePolicy, x: Floats) -> Graph:
+    """`total > 16.3` becomes `total < 17` with its sides exchanged, which reads `total >= 17`."""
+    weights, thresholds, children = map(np.array, (graph.weights, graph.thresholds, graph.children))
+    for split, (terms, threshold, no, yes) in enumerate(graph.splits):
+        column, weight = terms[0]
+        is_flag = policy.schema.columns[column].is_binary
+        if len(terms) > 1 or is_flag or not _is_one_whole_number(x[:, [column]]):
+            continue
+        if weight > 0:
+            weights[split, column], thresholds[split] = -1, -(math.floor(threshold) + 1)
+            children[split] = yes, no
+        else:
+            thresholds[split] = math.floor(threshold)
+    return graph.replace(weights=weights, thresholds=thresholds + 0.0, children=children)

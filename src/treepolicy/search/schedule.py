@@ -1,86 +1,86 @@
-"""The order of work: clean, meet the limits, shrink and polish in turns, round."""
+"""The order of work: clean, race the starts, prune and tune in turns, polish, tidy."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
+from treepolicy.analysis.forms import in_smaller_form
 from treepolicy.evaluation.candidates import Candidate
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.graph import TreePolicy
+from treepolicy.graph import Schema, TreePolicy
 from treepolicy.progress import progress
 from treepolicy.search import goals
+from treepolicy.search.descent import improve, prune_to, shrink, swapped
+from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
-from treepolicy.search.forced_pruning import (
-    drop_excluded,
-    meet_limits,
-    prune_and_repair,
-    prune_to_a_tunable_size,
-    walk_frontier,
-)
 from treepolicy.search.guard_moves import choose_guards
-from treepolicy.search.limit_polishing import LimitPolisher
+from treepolicy.search.journal import JournalledEvaluator
 from treepolicy.search.outcome import Outcome
-from treepolicy.search.polishing import Coordinates, Polisher, Space
-from treepolicy.search.pruning import round_off, shrink
+from treepolicy.search.polishing import polish
+from treepolicy.search.pruning import pruned
 from treepolicy.search.settings import SimplificationSettings
+from treepolicy.search.sizes import Sizes
+from treepolicy.search.starts import best_start
 from treepolicy.search.state import SearchState
+from treepolicy.search.tidying import tidy
 
-_MAX_LOOKS = 5
-_LOOKS_WITHOUT_GAIN = 3
+_SHARE_OF_POLISHING, _SHARE_OF_A_TURN = 0.17, 0.3  # Of the budget.
+_POLISHES_OF_A_START = 3
 _TURNS_WITHOUT_GAIN = 2
-# With fewer, CMA-ES only wanders, and the steps are better spent on shrinking.
-_POLISHING_EPISODES_PER_TERM = 40
-# In one turn. A policy that still gains gets another.
-_MOST_POLISHING_EPISODES_PER_TERM = 600
+_TUNABLE_UNDER_LIMITS = 11  # Terms.
 
 
 def simplify_policy(
     policy: TreePolicy,
-    evaluator: Evaluator,
+    evaluator: JournalledEvaluator,
     settings: SimplificationSettings,
     *,
     seed: int,
     on_best: Callable[[TreePolicy], None] | None = None,
-    space: Space | None = None,
+    only_within: PolicyDistribution | None = None,
     quiet: bool = False,
 ) -> Outcome:
     """`on_best` gets each policy that becomes the best so far. Ctrl-C returns the last of them.
 
-    With a `space`, the search only moves within that.
+    With `only_within`, the search polishes that distribution and does nothing else.
     """
-    constraints, episodes = evaluator.constraints, SearchEpisodes(evaluator, seed)
+    constraints = evaluator.constraints
+    episodes = SearchEpisodes(evaluator, seed, settings.n_timesteps)
     kept: list[Candidate] = []
-    first_states = None
 
     def finished(candidate: Candidate) -> Candidate:
-        return dataclasses.replace(
-            candidate, player=constraints.finished(candidate.policy, candidate.guards)
-        )
+        policy = constraints.finished(candidate.policy, candidate.guards)
+        if not settings.polish_only:
+            policy = in_smaller_form(policy).without_unread_signals()
+        return dataclasses.replace(candidate, player=policy)
 
     def note_best(candidate: Candidate) -> None:
         kept.append(finished(candidate))
         if on_best is not None:
             on_best(kept[-1].policy)
 
-    interrupted, search, title = False, None, "Tuning" if space else "Simplifying"
+    def show_progress() -> None:
+        if evaluator.steps > evaluator.replayed_steps:  # Or the time left would seem too short.
+            advance(evaluator.steps, _note(kept[-1]) if kept else "")
+
+    interrupted, search, unreached = False, None, set[int]()
+    title = "Tuning" if only_within else "Simplifying"
     with progress(title, settings.n_timesteps, quiet=quiet) as advance:
-        evaluator.on_episodes = lambda: advance(evaluator.steps, _note(kept[-1]) if kept else "")
+        evaluator.on_episodes = show_progress
         try:
-            start, own_settings = _without_guards(policy, settings, constraints)
-            search = SearchState(start, own_settings, episodes, note_best)
-            first_states = search.rollout.all_states
-            if space is None:
+            start = _without_guards(policy, settings, evaluator)
+            search = SearchState(start, settings, episodes, note_best)
+            unreached = goals.unreached(policy, episodes)
+            if only_within is None:
                 _work(search)
-            else:
-                _polish(search, search.spare, space=space)
+            elif not search.is_perfect:
+                polish(search, only_within, search.spare)
         except KeyboardInterrupt:
             interrupted = True
         evaluator.on_episodes()
 
-    before, after = (kept[0], kept[-1]) if kept else (None, None)
+    before, after = (finished(search.baseline), finished(search.best)) if search else (None, None)
     best = after.policy if after else constraints.finished(policy)
     validated = map(finished, episodes.validated)
+    too_large = Sizes(settings, constraints, evaluator.task.schema).unmet(best)
     return Outcome(
         best,
         evaluator.steps,
@@ -88,27 +88,33 @@ def simplify_policy(
         before,
         after,
         objective=search.goal if search else None,
-        unmet=tuple(goals.unmet_goals(best, after, settings, evaluator.task.schema)),
-        removed_unreached=goals.removed_unreached(policy, best, first_states),
+        unmet=(*goals.unmet_goals(after, settings), *too_large),
+        removed_unreached=goals.no_longer_asked(policy, best, unreached),
         frontier=goals.best_at_each_size(validated, best) if settings.frontier else (),
+        resumed_steps=evaluator.replayed_steps,
     )
 
 
 def _without_guards(
-    policy: TreePolicy, settings: SimplificationSettings, constraints: Constraints
-) -> tuple[TreePolicy, SimplificationSettings]:
-    """The part that the search may change, and the splits that the guards leave for it."""
+    policy: TreePolicy, settings: SimplificationSettings, evaluator: JournalledEvaluator
+) -> TreePolicy:
+    """The part that the search may change."""
     from treepolicy.analysis.cleaning import clean
 
-    policy = policy if settings.polish_only else clean(policy)
-    if constraints.guards is None:
-        return policy, settings
-    guards = constraints.guards = constraints.guards.closest_to(policy)
-    policy = guards.strip(policy)
-    if settings.max_splits is None:
-        return policy, settings
-    left = settings.max_splits - (guards.apply(policy).n_splits - policy.n_splits)
-    return policy, settings.model_copy(update={"max_splits": max(left, 0)})
+    if not settings.polish_only:
+        policy = _with_signals_of(evaluator.task.schema, in_smaller_form(clean(policy)))
+    if (constraints := evaluator.constraints).guards is None:
+        return policy
+    constraints.guards = constraints.guards.closest_to(policy)
+    return constraints.guards.strip(policy)
+
+
+def _with_signals_of(described: Schema, policy: TreePolicy) -> TreePolicy:
+    """The search may find a use for signals that the rules do not read yet."""
+    own = policy.schema.signals
+    names = {signal.name for signal in own}
+    others = [signal for signal in described.signals if signal.name not in names]
+    return policy.with_schema(policy.schema.with_signals([*own, *others])) if others else policy
 
 
 def _note(best: Candidate) -> str:
@@ -118,78 +124,110 @@ def _note(best: Candidate) -> str:
 
 def _work(search: SearchState) -> None:
     if search.settings.polish_only:
-        _polish(search, search.spare)
+        if not search.is_perfect:
+            polish(search, search.around(search.given), search.spare)
     else:
-        drop_excluded(search)
         if not search.best.violation.amount:
             choose_guards(search)
+        current = best_start(search)
         if search.settings.frontier:
-            walk_frontier(search, 0.7 * search.spare)
-        meet_limits(search)
-        _shrink_and_polish(search)
-    round_off(search)
+            current = _walk_frontier(search, current)
+        if search.settings.max_terms is None:
+            _find_the_smallest(search, current)
+        else:
+            _find_the_best_within(search, current, search.settings.max_terms)
+    tidy(search)
 
 
-def _shrink_and_polish(search: SearchState) -> None:
-    """What polishing gains, shrinking may spend. Ends once whole turns bring nothing."""
+def _before_polishing(search: SearchState) -> float:
+    return search.spare - _SHARE_OF_POLISHING * search.settings.n_timesteps
+
+
+def _walk_frontier(search: SearchState, current: PolicyDistribution) -> PolicyDistribution:
+    """Down to one term. Gives the best that it has met."""
+    search.consider(current.policy)
+    prune_to(search, current, 1, 0.8 * _before_polishing(search), search.consider)
+    return search.around(search.best.policy)
+
+
+def _find_the_best_within(search: SearchState, current: PolicyDistribution, n_terms: int) -> None:
+    share = 0.3 if search.has_limits else 0.9
+    current = prune_to(search, current, n_terms, share * _before_polishing(search))
+    search.propose(current.policy)
+    if not (search.has_limits or search.is_perfect):
+        current = improve(search, current, n_terms, _before_polishing(search))
+    if not search.is_perfect:
+        polish(search, current, search.spare)
+    choose_guards(search)
+
+
+def _find_the_smallest(search: SearchState, current: PolicyDistribution) -> None:
+    """In turns: shrink on the word of screening, polish, and validate."""
+    current, failures = _first_validated(search, current), 0
+    while search.spare > 0 and failures < (1 if search.is_perfect else _TURNS_WITHOUT_GAIN):
+        before, steps = search.best, _steps_of_a_turn(search)
+        end = search.spent + steps
+        path = shrink(search, current, (0.55 if search.can_tune else 0.3) * steps / (1 + failures))
+        if not search.can_tune:
+            current, path = _last_that_passes(search, path) or current, []
+        elif not path and failures:
+            current = swapped(search, current, search.sizes.terms(current.policy))
+        polished = [current, *path][-1]
+        if not search.is_perfect:
+            polished = polish(search, polished, end - search.spent)
+        if polished.policy == search.best.policy:
+            current = polished
+        else:
+            current = _last_that_passes(search, path) or current
+        has_shrunk = search.sizes.whole(search.best.policy) < search.sizes.whole(before.policy)
+        failures = 0 if has_shrunk or search.has_gained_on(before) else failures + 1
+
+
+def _steps_of_a_turn(search: SearchState) -> float:
+    turns = round(search.spare / (_SHARE_OF_A_TURN * search.settings.n_timesteps))
+    return search.spare / max(turns, 1)
+
+
+def _first_validated(search: SearchState, start: PolicyDistribution) -> PolicyDistribution:
+    """The start, once it is good enough to be the best. If it never is, the best stays."""
+    if not search.sizes.allows(search.best.policy):
+        search.propose(start.policy)
     if search.best.violation.amount:
-        prune_to_a_tunable_size(search, search.spare / 6)
-        _polish(search, 0.8 * search.spare)
+        start = polish(search, _tunable(search, start), 0.8 * search.spare)
         choose_guards(search)
-    if search.is_short:
-        _polish(search, search.spare, until_goal=True)
-    failures, polished = 0, None
-    while search.spare > 0 and failures < _TURNS_WITHOUT_GAIN:
-        has_shrunk = shrink(search, _share_of_a_phase(search))
-        if search.is_perfect and not has_shrunk:
-            return
-        unit = search.episodes.episode_length * max(search.best.policy.n_terms, 1)
-        steps = min(_share_of_a_phase(search), _MOST_POLISHING_EPISODES_PER_TERM * unit)
-        is_worthwhile = steps >= _POLISHING_EPISODES_PER_TERM * unit
-        is_worthwhile &= polished is None or search.goal.is_clear_gain(polished, search.best)
-        has_gained = is_worthwhile and _polish(search, steps)
-        if is_worthwhile and not has_gained:
-            polished = search.best  # Polishing is tried again once shrinking has cost something.
-        elif has_gained:
-            polished = None
-        is_fruitful = (
-            has_shrunk or has_gained or prune_and_repair(search, min(steps, search.spare / 2))
-        )
-        failures = 0 if is_fruitful else failures + 1
+    elif start.policy == search.best.policy and not search.goal.is_met_by(search.best):
+        start = improve(search, start, None, _before_polishing(search) * 2 / 3)
+        is_near = search.shortfall(start.policy) <= 0
+        start = polish(search, start, search.spare * (1 / 4 if is_near else 3 / 4))
+    for _ in range(_POLISHES_OF_A_START):
+        is_promising = search.shortfall(start.policy) <= 0 or not search.can_tune
+        if start.policy == search.best.policy or (is_promising and search.propose(start.policy)):
+            return start
+        if not search.has_limits:
+            start = polish(search, start, _SHARE_OF_POLISHING * search.settings.n_timesteps)
+    return start if start.policy == search.best.policy else search.around(search.best.policy)
 
 
-def _share_of_a_phase(search: SearchState) -> float:
-    is_last = search.spare < 6 * search.episodes.validation_steps
-    return search.spare if is_last else search.spare / 2
+def _last_that_passes(
+    search: SearchState, path: list[PolicyDistribution]
+) -> PolicyDistribution | None:
+    """Screening lets small losses through, and they add up."""
+    while path and search.spare > -search.episodes.validation_steps:
+        if search.propose(path[-1].policy):
+            return path[-1]
+        search.note_failure(path[-1].policy)
+        path = path[: 2 * len(path) // 3]
+    return None
 
 
-def _polish(
-    search: SearchState, steps: float, *, until_goal: bool = False, space: Space | None = None
-) -> bool:
-    """One run of a polisher, validated now and then. Whether the return clearly rose."""
-    episodes, start, end = search.episodes, search.best, search.spent + steps
-    if search.is_perfect or steps < 2 * episodes.validation_steps:
-        return False
-    rollout = search.rollout
-    coordinates = space or Coordinates(start.policy, rollout.x)
-    if not coordinates.size:
-        return False
-    kind = LimitPolisher if episodes.constraints.limits else Polisher
-    polisher = kind(coordinates, episodes, steps, search.settings.polish_step)
-    looks, failures = min(math.ceil(steps / episodes.validation_steps / 5), _MAX_LOOKS), 0
-    if episodes.constraints.limits:  # A point near a limit passes only some of the time.
-        looks = min(math.ceil(steps / episodes.validation_steps / 3), _MAX_LOOKS + 1)
-    for looks_left in range(looks, 0, -1):
-        allowance = (end - search.spent) / looks_left - episodes.validation_steps
-        candidate = polisher.run_until(search.spent + allowance)
-        candidate = candidate if space else rollout.rounded(candidate)
-        failures = 0 if search.accept(candidate, search.objective_to_beat) else failures + 1
-        if polisher.is_stuck or search.is_perfect:
-            break
-        if search.best.violation.amount:
-            if isinstance(polisher, LimitPolisher) and looks_left <= looks / 2 + 1:
-                polisher.tighten()
-            continue  # Nothing is gained by stopping short of a limit.
-        if failures >= _LOOKS_WITHOUT_GAIN or (until_goal and not search.is_short):
-            break
-    return search.goal.is_clear_gain(search.best, start)
+def _tunable(search: SearchState, current: PolicyDistribution) -> PolicyDistribution:
+    """A policy that breaks a limit has no return to hold, and fewer numbers polish far better."""
+    returns, end = search.episodes.screen(current.policy).returns, search.spent + search.spare / 6
+    while (size := current.policy.n_terms) > _TUNABLE_UNDER_LIMITS and search.spent < end:
+        step = pruned(search, current, min(round(0.3 * size), size - _TUNABLE_UNDER_LIMITS), set())
+        if step is None or search.screened(step[0].policy) < returns.mean() - returns.std():
+            break  # More than polishing would win back.
+        current = step[0]
+    if current.policy != search.best.policy:
+        search.restart_from(search.episodes.score(current.policy))
+    return current

@@ -7,12 +7,15 @@ import pydantic
 from treepolicy.documents import Document
 from treepolicy.errors import InputError
 
+STEPS_FOR_MAX_TERMS = 5_000_000
+STEPS_UNDER_LIMITS = 4_000_000  # A limit takes many episodes to show, in each scenario.
+
 
 class SimplificationSettings(Document):
     """The defaults give the short simplification that ends `train`.
 
     `tolerance` is the share of the validation return that may be given up; `min_return` takes its
-    place. `polish_step` is CMA-ES's first step size, which is otherwise found by trial.
+    place. `polish_step` is the first step size of tuning.
     """
 
     n_timesteps: pydantic.PositiveInt = 500_000
@@ -27,10 +30,10 @@ class SimplificationSettings(Document):
 
     @pydantic.model_validator(mode="after")
     def _refuse_contradiction(self) -> Self:
-        limits = (self.max_splits, self.max_terms_per_split)
-        if self.polish_only and (self.frontier or limits != (None, None)):
+        limits = (self.max_terms, self.max_splits, self.max_terms_per_split)
+        if self.polish_only and (self.frontier or limits != (None, None, None)):
             raise InputError(
-                "--polish-only keeps the structure, so it cannot go with --max-splits, "
-                "--max-terms-per-split or --frontier. Leave one out."
+                "--polish-only keeps the structure, so it cannot go with --max-terms, "
+                "--max-splits, --max-terms-per-split or --frontier. Leave one out."
             )
         return self

@@ -150,19 +150,39 @@ def _load(env: Any, settings: SweepSettings, values: Mapping[str, Any]) -> Task:
 
 
 def _as_begun(job: Job, out: Path) -> Job:
-    """A sweep of version 1 goes on with the defaults that it began with, where they have changed:
-    it had no patience, and did not shrink a distilled run's simplification to fit `-n`.
+    """A sweep goes on with the defaults that it began with, where they have changed since."""
+    forms = (dataclasses.replace(job, recipe=recipe) for recipe in _recipes_over_time(job))
+    return next((form for form in forms if (out / form.folder.parent).exists()), job)
+
+
+def _recipes_over_time(job: Job) -> Iterator[dict[str, Any]]:
+    """Today's; that before long runs got a longer search; and that of version 0.1, which had no
+    patience, and did not shrink a distilled run's search to fit `-n`.
     """
+    yield job.recipe
     asked = repr((job.settings.hyperparams, job.settings.config, job.values))
-    recipe = copy.deepcopy(job.recipe)
+    recipe, usual = copy.deepcopy(job.recipe), SimplificationSettings().n_timesteps
+    is_packaged = job.policy != "mlp" and not _sets_search_budget(job)
+    if is_packaged:
+        recipe["simplification"]["n_timesteps"] = min(
+            recipe["simplification"]["n_timesteps"], usual
+        )
+        yield copy.deepcopy(recipe)
     if "patience" not in asked:
         recipe.pop("patience", None)
         recipe.get("distillation", {}).pop("patience", None)
-    if job.teacher and "simplification" not in asked:
-        recipe["simplification"]["n_timesteps"] = SimplificationSettings().n_timesteps
-    earlier = dataclasses.replace(job, recipe=recipe)
-    is_begun = (out / earlier.folder.parent).exists() and not (out / job.folder.parent).exists()
-    return earlier if is_begun else job
+    if job.teacher and is_packaged:
+        recipe["simplification"]["n_timesteps"] = usual
+    yield recipe
+
+
+def _sets_search_budget(job: Job) -> bool:
+    config = job.settings.config
+    written = read_yaml(config) if isinstance(config, Path) else config
+    return any(
+        "simplification.n_timesteps" in keys or "n_timesteps" in (keys.get("simplification") or ())
+        for keys in (written or {}, job.settings.hyperparams, job.values)
+    )
 
 
 def _at_point(task: Task, settings: SweepSettings, point: Mapping[str, Any]) -> Task:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.wrappers import as_word
+from treepolicy.environments.wrappers import as_word, needs_naming
 
 
 def command_line(*words: object, **flags: Any) -> str:
@@ -30,6 +30,14 @@ def env_flags(environment: Environment) -> dict[str, Any]:
         "frame_stack": environment.frame_stack,
         "action_mask": environment.action_mask,
     }
+
+
+def code_flags(environment: Environment) -> dict[str, Any]:
+    """What a command on a saved run or policy must name again, since no stored file runs code."""
+    flags: dict[str, Any] = {"gym_packages": list(environment.packages)}
+    if needs_naming(environment.provenance()["env_wrapper"]):
+        flags["env_wrapper"] = env_flags(environment)["env_wrapper"]
+    return {"env": environment.reference if ":" in (environment.reference or "") else None, **flags}
 
 
 def _values(value: Any) -> Iterator[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
@@ -20,12 +21,12 @@ from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.environments.task import Task
-from treepolicy.environments.wrappers import needs_naming
 from treepolicy.evaluation.candidates import SharedEpisodes
 from treepolicy.evaluation.constraints import Constraints
 from treepolicy.evaluation.episodes import STEPS, Episodes
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.evaluator import Evaluator, Resources
+from treepolicy.evaluation.objective import Objective
 from treepolicy.evaluation.testing import evaluate_all
 from treepolicy.files import write_file
 from treepolicy.graph import Controller, TreePolicy
@@ -33,16 +34,18 @@ from treepolicy.graph.rules.precision import narrow_ranges
 from treepolicy.progress import progress
 from treepolicy.requirements.reading import read_requirements
 from treepolicy.requirements.scenario_env import in_scenarios
-from treepolicy.search import simplify_policy
+from treepolicy.search import JournalledEvaluator, simplify_policy
 from treepolicy.teachers.resolver import resolve_controller, resolve_teacher
 from treepolicy.training import warm_start
 from treepolicy.training.checkpoints import CheckpointFile
-from treepolicy.training.commands import command_line, env_flags
+from treepolicy.training.commands import code_flags, command_line
 from treepolicy.training.curve import Curve, describe_kept
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe, recipe_keys
 from treepolicy.training.reinforcement import ReinforcementLearning
 from treepolicy.training.run_folder import RunFolder, RunRecord, file_name, write_json
+
+_SHARE_OF_TERMS_TO_TRY = 0.6
 
 
 @dataclass
@@ -77,17 +80,10 @@ class Pipeline:
             if self.folder.policy.exists():
                 self.folder.write_policy(read_policy(self.folder.policy))
                 kept = f"The best policy so far is {self.folder.policy}"
-            command = self._resume_command()
+            command = command_line(
+                "train", resume=self.folder.path, **code_flags(self.task.environment)
+            )
             raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {command}") from None
-
-    def _resume_command(self) -> str:
-        """It names again all the code that the run needs."""
-        made_on = self.task.environment
-        flags: dict[str, Any] = {"gym_packages": made_on.packages}
-        if needs_naming(made_on.provenance()["env_wrapper"]):
-            flags["env_wrapper"] = env_flags(made_on)["env_wrapper"]
-        file = made_on.reference if ":" in (made_on.reference or "") else None
-        return command_line("train", resume=self.folder.path, env=file, **flags)
 
     def _run(self) -> None:
         if self.record.stage == "teacher":
@@ -195,7 +191,9 @@ class Pipeline:
         policy = read_policy(self.folder.unsimplified)
         if not self.record.simplify:
             return policy
-        with self._evaluator() as evaluator:
+        with JournalledEvaluator(
+            self.task, self.resources, self._constraints, journal=self.folder.journal
+        ) as evaluator:
             settings = self.recipe.simplification
             # The search may find a use for signals that the learned rules do not read.
             signals = (self.init or self.task).schema.signals
@@ -258,8 +256,17 @@ class Pipeline:
     def _finish(self, result: dict[str, Any]) -> None:
         run = {"env": self.task.environment.name, "policy": self.record.policy, "seed": self._seed}
         write_json(self.folder.evaluation, run | result | {"env_steps": self.record.env_steps})
+        self.record = self.record.model_copy(update={"longer_search": self._longer_search(result)})
         self._enter("finished")
         self.folder.tidy()
+
+    def _longer_search(self, result: dict[str, Any]) -> dict[str, Any] | None:
+        """The flags of a `simplify` that is worth a try."""
+        is_perfect = Objective(self.task.best_return).is_perfect(np.array(result["returns"]))
+        if not self.record.simplify or is_perfect or result.get("n_terms", 0) < 2:
+            return None
+        terms = round(_SHARE_OF_TERMS_TO_TRY * result["n_terms"])
+        return {"max_terms": terms, **code_flags(self.task.environment)}
 
 
 def _figures(evaluation: Evaluation) -> dict[str, Any]:

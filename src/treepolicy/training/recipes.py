@@ -1,6 +1,5 @@
 """Recipes: the defaults in configs/, then the user's file, then the user's flags."""
 
-from treepolicy.graph import MultiActions, Schema
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
@@ -13,13 +12,17 @@ from treepolicy.environments.loading import EnvOptions
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
+from treepolicy.graph import MultiActions, Schema
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.sb3.algorithms import argument_types, checked_hyperparams, counts_episodes
-from treepolicy.search.limit_polishing import STEPS_UNDER_LIMITS
-from treepolicy.search.settings import SimplificationSettings
+from treepolicy.search.settings import (
+    STEPS_FOR_MAX_TERMS,
+    STEPS_UNDER_LIMITS,
+    SimplificationSettings,
+)
 from treepolicy.training.small_budgets import for_budget
 
 METHODS = (*LEARNERS, "mlp")  # The last is a baseline: a stock network.
@@ -36,6 +39,7 @@ _ALGORITHMS = {
 _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ortho_init")
 _TREE_KWARGS = ("hidden", "critic_lr_scale")
 _VALIDATIONS_WITHOUT_GAIN, _ROUNDS_WITHOUT_GAIN = 4, 5
+_LONG_LEARNING, _LONG_SEARCH = 500_000, 1_800_000
 _SIZES = ("depth", "max_splits")
 MAX_TERMS = "simplification.max_terms"
 WRAPPING = ("env_wrapper", "frame_stack")
@@ -113,8 +117,8 @@ def resolve_recipe(
         and not {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
     ):
         layers.insert(0, {"distillation": {"patience": _ROUNDS_WITHOUT_GAIN}})
-    if has_limits:
-        layers.insert(0, {"simplification": {"n_timesteps": STEPS_UNDER_LIMITS}})
+    budget = _search_budget(merged(asked), has_limits=has_limits, has_teacher=has_teacher)
+    layers.insert(0, {"simplification": {"n_timesteps": budget}})
     recipe = merged(asked)
     if "n_timesteps" in asked:
         recipe = merged(for_budget(merged().model_dump(), recipe.n_timesteps), asked)
@@ -130,6 +134,16 @@ def resolve_recipe(
         hyperparams["gradient_steps"] = asked["hyperparams"].get("gradient_steps", -1)
         recipe = recipe.model_copy(update={"n_envs": 1})
     return recipe.model_copy(update={"hyperparams": hyperparams, **wrapping})
+
+
+def _search_budget(recipe: Recipe, *, has_limits: bool, has_teacher: bool) -> int:
+    """Where no recipe sets one. A task that takes long to learn also takes long to search."""
+    if recipe.simplification.max_terms is not None:
+        return STEPS_FOR_MAX_TERMS
+    if has_limits:
+        return STEPS_UNDER_LIMITS
+    is_long = not has_teacher and recipe.n_timesteps >= _LONG_LEARNING
+    return _LONG_SEARCH if is_long else SimplificationSettings().n_timesteps
 
 
 def _kind_of_actions(schema: Schema) -> str:

@@ -41,6 +41,7 @@ class RunRecord(Document):
     # Never code, which the user must name again. Runs of version 1 had none, and go on without.
     vector_env: str | None = "off"
     env_steps: dict[str, int] = pydantic.Field(default_factory=dict)
+    longer_search: dict[str, Any] | None = None  # The flags of a `simplify` to suggest.
 
 
 class RunFolder:
@@ -56,6 +57,7 @@ class RunFolder:
         self.model = self.path / "model.zip"
         self.statistics = self.path / "vecnormalize.pkl"
         self.checkpoint = self.path / "checkpoint" / "state.npz"
+        self.journal = self.checkpoint.with_name("search.journal")
         self.teacher = self.path / "teacher"
 
     def read_record(self) -> RunRecord:

@@ -1,0 +1,94 @@
+"""Small policies from one `train` command. A rerun skips the finished runs.
+
+python -m benchmarks.postcards [ROW...] --teachers DIR [--seeds S...] [--out DIR]
+
+Rows with the same learning stage share it: `train` gives the same rules as `train --no-simplify`
+followed by `simplify` with the same seed and budget, which a test holds.
+"""
+
+import argparse
+import resource
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import treepolicy as tp
+from benchmarks.common import load_result, save_result
+from treepolicy.environments.loading import load_task
+from treepolicy.training.recipes import resolve_recipe, term_limit
+
+FIRST_SEED = 60_000
+
+
+class Row(NamedTuple):
+    env: str
+    max_terms: int | None = None
+    teacher: str | None = None
+    episodes: int = 1_000
+
+
+ROWS = {
+    "lander": Row("LunarLander-v3"),
+    "continuous": Row("LunarLanderContinuous-v3"),
+    "continuous-16": Row("LunarLanderContinuous-v3", 16),
+    "walker": Row("BipedalWalker-v3", 30, "a2c/BipedalWalker-v3_1", 200),
+    "hopper": Row("Hopper-v5", 24, "trpo/Hopper-v3_1", 200),
+    # The search was not developed on these.
+    "acrobot": Row("Acrobot-v1", None, "ppo/Acrobot-v1_1"),
+    "car": Row("MountainCarContinuous-v0", None, "sac/MountainCarContinuous-v0_1"),
+}
+
+
+def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
+    method, teacher = ("em", teachers / row.teacher) if row.teacher else ("dtsemnet", None)
+    shared: Any = {"seed": seed, "vector_env": "envpool", "quiet": True}
+    learned = out / f"{row.env}-{seed}"
+    if not (learned / "evaluation.json").exists():
+        tp.train(row.env, method, teacher=teacher, simplify=False, out=learned, **shared)
+    recipe = resolve_recipe(
+        method,
+        load_task(row.env),
+        overrides=term_limit(row.max_terms, simplify=True),
+        has_teacher=teacher is not None,
+    )
+    start = time.process_time()
+    found = tp.simplify(
+        learned,
+        out / f"{row.env}-{seed}-{row.max_terms or 'default'}.json",
+        max_terms=row.max_terms,
+        n_timesteps=recipe.simplification.n_timesteps,
+        test=False,
+        workers=1,
+        **shared,
+    )
+    seconds = time.process_time() - start
+    test = tp.evaluate(found.policy, episodes=row.episodes, seed=FIRST_SEED, quiet=True).to_dict()
+    return {
+        "mean_return": round(test["mean_return"], 2),
+        "lowest_return": round(min(test["returns"]), 1),
+        "n_terms": found.policy.n_terms,
+        "n_splits": found.policy.n_splits,
+        "learned_terms": found.original.n_terms,
+        "learned_validation_return": found.to_dict()["before"]["validation"]["mean_return"],
+        "env_steps": sum(tp.Run(learned).evaluation["env_steps"].values())
+        + found.outcome.env_steps,
+        "search_cpu_seconds": round(seconds),
+        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=ROWS, help=", ".join(ROWS))
+    parser.add_argument("--teachers", type=Path, required=True, help="RL Zoo's trained agents")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--out", type=Path, default=Path("runs/postcards"))
+    args = parser.parse_args()
+    for name in args.rows:
+        for seed in args.seeds:
+            if (key := f"{name} seed {seed}") not in load_result("postcards"):
+                save_result("postcards", {key: measure(ROWS[name], seed, args.teachers, args.out)})
+
+
+if __name__ == "__main__":
+    main()

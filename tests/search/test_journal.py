@@ -1,0 +1,58 @@
+import itertools
+from pathlib import Path
+
+import pytest
+
+import treepolicy as tp
+from tests.search.quizzes import Quiz, bloated_quiz_policy
+from treepolicy.errors import InputError
+
+pytestmark = pytest.mark.slow
+
+
+def counting(stop_at=None, bonus=0.0):
+    """A quiz that counts its steps, and is interrupted at one of them."""
+    steps = itertools.count()
+
+    class Counted(Quiz):
+        def step(self, action):
+            if next(steps) == stop_at:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+        def mark(self, x, action):
+            return super().mark(x, action) + bonus
+
+    return Counted, steps
+
+
+def simplify(env, **settings):
+    settings = {"n_timesteps": 20_000, "test": False, "workers": 1, "quiet": True} | settings
+    return tp.simplify(bloated_quiz_policy(), "small.json", env=env, **settings)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_terms": 2}, {"require": ["mean return >= 5"]}])
+def test_the_same_call_goes_on_from_where_it_stopped_to_the_same_rules(settings):
+    whole = simplify(counting()[0], **settings)
+    stop_at = whole.outcome.env_steps * 2 // 3
+    assert simplify(counting(stop_at)[0], **settings).interrupted
+    env, steps = counting()
+    resumed = simplify(env, **settings)
+    assert resumed.policy == whole.policy
+    assert resumed.outcome.env_steps == whole.outcome.env_steps
+    assert next(steps) < whole.outcome.env_steps / 2
+    assert "played before" in str(resumed)
+    assert [path.name for path in Path().iterdir()] == ["small.json"]
+
+
+def test_a_changed_simulator_is_played_afresh():
+    assert simplify(counting(10_000)[0]).interrupted
+    resumed = simplify(counting(bonus=1)[0])
+    assert resumed.outcome.resumed_steps == 0
+    assert resumed.outcome.before.mean > 19
+
+
+def test_a_damaged_journal_is_named():
+    Path("small.json.journal").write_text("not a journal" * 100)
+    with pytest.raises(InputError, match=r"small\.json\.journal.*delete"):
+        simplify(Quiz)
