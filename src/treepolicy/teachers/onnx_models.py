@@ -80,7 +80,7 @@ class OnnxController(NetworkController):
         self.reset()
 
     def reset(self, seed: int = 0) -> None:
-        self._memory = self._state and self._state.filled(np.zeros(self._state.size))
+        self._memory: Any = self._state and self._state.filled(np.zeros(self._state.size))
 
     def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
         arrays = self._arrays(self._form, observations)
