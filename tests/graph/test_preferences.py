@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.policies import VALVES, random_policy_for
+from tests.policies import SEVERAL_HEADS, VALVES, random_policy_for
 from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.graph import ClassLeaves, DiscreteActions, Graph, Schema, TreePolicy
 from treepolicy.graph.preferences import shorten_preferences, with_preferences
@@ -64,6 +64,9 @@ def test_masks_and_lists_need_each_other_and_a_choice():
         one_leaf([1, 1])
     with pytest.raises(UnsupportedError, match="one Discrete space"):
         one_leaf([0], VALVES)
+    for actions in (VALVES, SEVERAL_HEADS["multi_binary"]):
+        with pytest.raises(InputError, match="needs one discrete choice"):
+            random_policy_for(np.random.default_rng(0), actions).act([0] * 4, mask=[1, 1])
 
 
 def test_each_order_is_cut_to_the_shortest_that_acts_alike():

@@ -17,7 +17,6 @@ from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.graph.arrays import Floats, plain_floats
 from treepolicy.graph.encoders import BatchEncoder
-from treepolicy.graph.heads import DiscreteActions
 from treepolicy.graph.leaves import ClassLeaves, first_allowed
 from treepolicy.graph.product import ProductGraph, graphs_of
 from treepolicy.graph.provenance import Provenance
@@ -114,8 +113,6 @@ class TreePolicy:
     def under_masks(self, masks: Any, rows: tuple[int, ...]) -> tuple[ClassLeaves, NDArray[Any]]:
         """Its leaves, and the classes that checked masks allow. `rows` is the batch's shape."""
         actions = self.schema.actions
-        if not isinstance(actions, DiscreteActions):
-            raise InputError(f"A mask needs one discrete choice, but this policy has {actions}.")
         if masks is None:
             raise InputError(
                 "This policy chooses among the actions that are allowed, so it needs a mask: "

@@ -138,6 +138,9 @@ class ContinuousActions(SingleHead):
     def labels(self) -> list[str]:
         return list(map(with_unit, self.names, self.units or [""] * self.size))
 
+    def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        raise InputError(f"A mask needs one discrete choice, but this policy has {self}.")
+
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
         pairs = zip(self.names, np.ravel(action).tolist(), strict=True)
         return ", ".join(f"{name} = {write(value)}" for name, value in pairs)

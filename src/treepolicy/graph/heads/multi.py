@@ -223,6 +223,9 @@ class MultiActions:
         values = (head.parse(",".join(words[at])) for head, at in self._with(self.slices))
         return self.from_row(self._joined(values)[0])
 
+    def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        raise InputError(f"A mask needs one discrete choice, but this policy has {self}.")
+
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
         return ", ".join(
             (f"{head.name} = " if isinstance(head, DiscreteActions) else "")
