@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import treepolicy as tp
 from benchmarks.common import load_result, save_result
+from treepolicy.api.train import Run
 from treepolicy.environments.loading import load_task
 from treepolicy.training.recipes import resolve_recipe, term_limit
 
@@ -70,7 +71,7 @@ def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
         "n_splits": found.policy.n_splits,
         "learned_terms": found.original.n_terms,
         "learned_validation_return": found.to_dict()["before"]["validation"]["mean_return"],
-        "env_steps": sum(tp.Run(learned).evaluation["env_steps"].values())
+        "env_steps": sum(Run(learned).evaluation["env_steps"].values())
         + found.outcome.env_steps,
         "search_cpu_seconds": round(seconds),
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
