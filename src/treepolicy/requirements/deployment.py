@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from treepolicy.analysis.claims import Claim
@@ -59,7 +60,7 @@ def _fallback_warning(schema: Schema, claims: Sequence[Claim], action: Any, numb
     if not broken:
         return ""
     return (
-        f"The fallback, {actions.describe(action, format_number)}, overrules the rules while an "
+        f"The fallback, {actions.describe(action, partial(format_number, digits=7))}, overrules the rules while an "
         "input is faulty, and these claims may then not hold:"
         + "".join(f"\n    {name}" for name in broken)
     )
