@@ -57,10 +57,11 @@ def _fallback_warning(schema: Schema, claims: Sequence[Claim], action: Any, numb
             row[at.start] = head.values.index(row[at.start])
     fallback = constant_policy(replace(anywhere, masked=False), row)
     broken = [c.name for c in claims if not prove(fallback, c, numbers=numbers).is_kept]
+    described = actions.describe(action, partial(format_number, digits=7))
     if not broken:
         return ""
     return (
-        f"The fallback, {actions.describe(action, partial(format_number, digits=7))}, overrules the rules while an "
+        f"The fallback, {described}, overrules the rules while an "
         "input is faulty, and these claims may then not hold:"
         + "".join(f"\n    {name}" for name in broken)
     )
