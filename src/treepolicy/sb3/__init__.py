@@ -40,5 +40,5 @@ for _algorithm, _policy in _POLICIES.items():
     _algorithm.policy_aliases["DTSemNetPolicy"] = _policy
 
 # A saved model names its class by module, so the name must outlive any move of the code.
-for _policy in (*_POLICIES.values(), MixedMlpPolicy):
-    _policy.__module__ = __name__
+for _class in (*_POLICIES.values(), MixedMlpPolicy):
+    _class.__module__ = __name__
