@@ -227,7 +227,7 @@ def test_a_function_or_an_onnx_file_needs_no_torch():
 
 @pytest.mark.slow
 def test_the_manuals_cleanrl_agent_is_distilled(cli):
-    manual = (Path(__file__).parents[2] / "docs/distillation.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/teachers.md").read_text(encoding="utf-8")
     source = re.search(r"```python\n(# agent\.py.*?)```", manual, re.DOTALL)[1]
     Path("agent.py").write_text(source)
     exec(source, names := {})
