@@ -9,13 +9,15 @@ import numpy as np
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
+from treepolicy.search.gaussian import Gaussian
 
 POPULATION = 24
 # A budget is divided into so many generations, or as few as `_FEWEST` where episodes are so short
 # that a candidate would play under `_STEPS_A_CANDIDATE`. A very large one also buys more episodes.
 _GENERATIONS, _FEWEST, _STEPS_A_CANDIDATE = 400, 45, 100
 _FLAT_GENERATIONS = 3
-_LEAST_STEP, _MOST_STEP = 0.01, 0.25
+# The median does not show a minority that fails, so the step is capped: lower for more numbers.
+_LEAST_STEP, _MOST_STEP, _MOST_DISTANCE = 0.01, (0.12, 0.25), 0.55
 _CLIFF = 0.25  # Of the return.
 _NEGLIGIBLE_SHARE = 0.1  # Of its sum's spread: below this a weight is pulled to zero.
 _REPLAY_WEIGHT = 0.4
@@ -70,7 +72,7 @@ def tune(
         is_over_a_cliff = _loss(fresh, 0.85) > _CLIFF
         may_widen = _loss(fresh, 0.5) <= aim.loss or _loss(fresh, 0.72) <= 0
         notches = -3 if is_over_a_cliff else 1 if may_widen else -1
-        step = _clipped(gaussian.step * notch**notches, gaussian.step)
+        step = _next_step(gaussian, notch**notches)
         if is_over_a_cliff and step < gaussian.step:
             gaussian = dataclasses.replace(gaussian, step=step)  # Nearly all fell.
             continue
@@ -86,9 +88,11 @@ def tune(
     return distribution.with_gaussian(gaussian)
 
 
-def _clipped(step: float, before: float) -> float:
+def _next_step(gaussian: Gaussian, factor: float) -> float:
     """A first step that was asked for may lie outside the usual range."""
-    return float(np.clip(step, min(_LEAST_STEP, before), max(_MOST_STEP, before)))
+    most = np.clip(_MOST_DISTANCE / math.sqrt(gaussian.n_directions), *_MOST_STEP)
+    step = gaussian.step
+    return float(np.clip(step * factor, min(_LEAST_STEP, step), max(most, step * min(factor, 1))))
 
 
 def _loss(returns: Floats, quantile: float) -> float:
