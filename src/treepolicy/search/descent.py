@@ -103,8 +103,9 @@ def improve(
 
     Without that limit it may grow, and stops at the goal.
     """
-    end = search.spent + steps
-    while end - search.spent > search.round_steps > 0:
+    end, spent = search.spent + steps, -1
+    while end - search.spent > search.round_steps > 0 and search.spent > spent:
+        spent = search.spent
         if search.goal.is_perfect(search.episodes.screen(current.policy).returns):
             break
         if n_terms is None and search.shortfall(current.policy) <= 0:

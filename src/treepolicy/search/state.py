@@ -150,6 +150,8 @@ class SearchState:
         """Validate it, and keep it if it is better. Whether it is the best now."""
         if policy == self.best.policy:
             return True
+        if self.sizes.allows(self.best.policy) and not self.sizes.allows(policy):
+            return False
         if (objective := self._objective_for(policy)) is None:
             self.keep(self.episodes.score(policy))
             return True

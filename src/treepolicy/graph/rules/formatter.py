@@ -73,6 +73,12 @@ class NodeFormatter:
         is_binary = self.policy.schema.columns[column].is_binary
         return is_binary and not others and (weight, threshold) == (1, 0.5)
 
+    def is_below_an_integer(self, split: int) -> bool:
+        """Whether it is as `total < 17`, whose other side reads better: `total >= 17`."""
+        ((column, weight), *others), threshold, _, _ = self.policy.graph.splits[split]
+        is_integer = self.policy.schema.columns[column].feature.kind == "integer"
+        return is_integer and not others and weight == -1 and threshold % 1 == 0
+
     def question_pieces(self, split: int, *, holds: bool = True) -> list[str]:
         if self.is_yes_or_no(split):
             ((column, _),) = self.policy.graph.splits[split][0]

@@ -22,11 +22,16 @@ class Decision(NamedTuple):
 
 
 def lay_out(
-    graph: Graph, notes: Mapping[int, str], *, repeated: Container[int]
+    graph: Graph,
+    notes: Mapping[int, str],
+    *,
+    repeated: Container[int],
+    reversed_splits: Container[int] = (),
 ) -> tuple[dict[int, Decision], list[int]]:
     """The decision that starts at each split, and the nodes that need a block of their own.
 
-    The nodes in `repeated` are written again wherever they are needed.
+    The nodes in `repeated` are written again wherever they are needed. The `reversed_splits` read
+    better on their `no` side.
     """
     decisions: dict[int, Decision] = {}
     joined: set[int] = set()
@@ -43,7 +48,7 @@ def lay_out(
     nesting: Counter[int] = Counter()
     for split, decision in reversed(decisions.items()):
         first, second = nesting[decision.then], nesting[decision.otherwise]
-        negations = sum(not holds for _, holds in decision.questions)
+        negations = sum(holds == (one in reversed_splits) for one, holds in decision.questions)
         if first > second or (first == second and 2 * negations > len(decision.questions)):
             decisions[split] = decision.negated()
         if split not in shared:

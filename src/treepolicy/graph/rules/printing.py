@@ -78,7 +78,10 @@ class _Printer:
     ) -> None:
         self._formatter, self._actions = formatter, formatter.policy.schema.actions
         self._graph, self._notes = formatter.policy.graph, formatter.policy.notes
-        self._decisions, shared = lay_out(self._graph, self._notes, repeated=repeated)
+        at_least = set(filter(formatter.is_below_an_integer, range(self._graph.n_splits)))
+        self._decisions, shared = lay_out(
+            self._graph, self._notes, repeated=repeated, reversed_splits=at_least
+        )
         self._blocks = dict(zip(shared, block_names, strict=False))
         self._leaf_prefix = ""
         if isinstance(self._actions, DiscreteActions):
