@@ -2,7 +2,8 @@
 
 python -m benchmarks.signals_and_actions [TASK...] [--seeds S...]
 
-Each policy plays 1,000 episodes from seed 60000, or from 80000 on the heat pump.
+Each policy plays 1,000 episodes from seed 60000, or from 70000 on Taxi and 80000 on the heat pump,
+whose recipes have seen the usual episodes.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from treepolicy.training.run_folder import RunFolder
 NAME = "signals_and_actions"
 RUNS = Path("runs", NAME)
 TEST = {"episodes": 1_000, "seed": 60_000}
+TAXI_SEEDS = range(70_000, 71_000)
 PLANT_TEST = TEST | {"seed": 80_000}
 
 CARTPOLE = {
@@ -63,7 +65,7 @@ def plain_test(policy: tp.TreePolicy) -> Figures:
 def taxi_test(policy: tp.TreePolicy) -> Figures:
     """Played by hand, so that the count of illegal actions does not rest on our own masks."""
     env, returns, illegal = gym.make("Taxi-v4"), [], 0
-    for seed in range(TEST["seed"], TEST["seed"] + TEST["episodes"]):
+    for seed in TAXI_SEEDS:
         (state, info), total, is_over = env.reset(seed=seed), 0.0, False
         while not is_over:
             action = policy.act(state, mask=info["action_mask"])

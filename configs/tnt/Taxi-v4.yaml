@@ -2,7 +2,7 @@
 # of them, and soft targets let the student choose among routes that are equally short.
 max_splits: 56
 rounds: 12
-validation_episodes: 1_000
+distillation: {validation_episodes: 1_000}
 softness: 0.01
 gap_power: 0
 simplification: {n_timesteps: 60_000, tolerance: 0}

@@ -195,11 +195,8 @@ class Pipeline:
             self.task, self.resources, self._constraints, journal=self.folder.journal
         ) as evaluator:
             settings = self.recipe.simplification
-            # The search may find a use for signals that the learned rules do not read.
-            signals = (self.init or self.task).schema.signals
-            start = policy.with_schema(policy.schema.with_signals(signals))
             outcome = simplify_policy(
-                start, evaluator, settings, seed=self._seed, on_best=self._save, quiet=self.quiet
+                policy, evaluator, settings, seed=self._seed, on_best=self._save, quiet=self.quiet
             )
         if outcome.interrupted:
             raise KeyboardInterrupt
