@@ -18,7 +18,7 @@ from treepolicy.graph import Controller, Floats, Ints
 from treepolicy.graph.jit import jit
 
 MAX_COPIES = 1_024
-_SIZES_KEPT_OPEN = 8
+_SIZES_KEPT_OPEN = 4  # A hundred copies of a physics engine can take 100 MB.
 # What a copy does when it plays no episode: nothing that counts, or the step that resets it.
 _IDLE, _RESETTING = -1, -2
 
