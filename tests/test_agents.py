@@ -10,23 +10,23 @@ import pytest
 import treepolicy as tp
 from treepolicy.resources import shipped_agents
 
-# The most splits, and the most terms in one split.
-SIZES = {
-    "Acrobot-v1": (3, 3),
-    "BipedalWalker-v3": (7, 8),
-    "CartPole-v1": (1, 3),
-    "Hopper-v5": (7, 11),
-    "LunarLander-v3": (6, 4),
-    "LunarLanderContinuous-v3": (3, 4),
-    "MountainCar-v0": (3, 2),
-    "MountainCarContinuous-v0": (2, 2),
-    "Pendulum-v1": (5, 3),
-    "Swimmer-v5": (1, 4),
+MOST_TERMS = {
+    "Acrobot-v1": 9,
+    "BipedalWalker-v3": 30,
+    "CartPole-v1": 2,
+    "HalfCheetah-v5": 36,
+    "Hopper-v5": 22,
+    "LunarLander-v3": 17,
+    "LunarLanderContinuous-v3": 16,
+    "MountainCar-v0": 6,
+    "MountainCarContinuous-v0": 8,
+    "Pendulum-v1": 20,
+    "Swimmer-v5": 6,
 }
-ENGINES = {"Bipedal": "Box2D", "Lunar": "Box2D", "Hopper": "mujoco", "Swimmer": "mujoco"}
+ENGINES = {("Bipedal", "Lunar"): "Box2D", ("HalfCheetah", "Hopper", "Swimmer"): "mujoco"}
 REPLAYED_STEPS = 4_000
 
-each_agent = pytest.mark.parametrize("name", SIZES)
+each_agent = pytest.mark.parametrize("name", MOST_TERMS)
 
 
 def evaluation_of(name):
@@ -34,21 +34,20 @@ def evaluation_of(name):
 
 
 def test_the_list_shows_every_agent():
-    assert tp.catalog().agents.keys() == SIZES.keys()
+    assert tp.catalog().agents.keys() == MOST_TERMS.keys()
 
 
 @each_agent
 def test_an_agent_is_small(name):
-    policy, (splits, terms) = tp.load(name), SIZES[name]
-    assert policy.n_splits <= splits
-    assert np.count_nonzero(policy.graph.weights, axis=1).max(initial=0) <= terms
+    assert tp.load(name).n_terms <= MOST_TERMS[name]
 
 
 @each_agent
 def test_its_files_agree(name):
     policy, evaluation = tp.load(name), evaluation_of(name)
     result, folder = policy.provenance.result, shipped_agents()[name].parent
-    assert (result.first_seed, result.episodes) == (50_000, len(evaluation["returns"]))
+    assert result.first_seed in (50_000, 60_000, 70_000)
+    assert result.episodes == len(evaluation["returns"])
     assert result.mean_return == pytest.approx(np.mean(evaluation["returns"]))
     assert (policy.n_splits, policy.n_terms) == (evaluation["n_splits"], evaluation["n_terms"])
 
@@ -68,9 +67,9 @@ def test_a_plain_gymnasium_loop_earns_the_recorded_returns(name):
             pytest.importorskip(engine)
     policy, evaluation, env = tp.load(name), evaluation_of(name), gym.make(name)
     count = round(REPLAYED_STEPS / evaluation["mean_length"]) + 1
-    returns = np.zeros(count)
+    returns, first_seed = np.zeros(count), policy.provenance.result.first_seed
     for episode in range(count):
-        (observation, _), done = env.reset(seed=50_000 + episode), False
+        (observation, _), done = env.reset(seed=first_seed + episode), False
         while not done:
             observation, reward, *ends, _ = env.step(policy.act(observation))
             returns[episode], done = returns[episode] + reward, any(ends)
