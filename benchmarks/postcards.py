@@ -71,8 +71,7 @@ def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
         "n_splits": found.policy.n_splits,
         "learned_terms": found.original.n_terms,
         "learned_validation_return": found.to_dict()["before"]["validation"]["mean_return"],
-        "env_steps": sum(Run(learned).evaluation["env_steps"].values())
-        + found.outcome.env_steps,
+        "env_steps": sum(Run(learned).evaluation["env_steps"].values()) + found.outcome.env_steps,
         "search_cpu_seconds": round(seconds),
         "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }

@@ -2,7 +2,7 @@
 
 python -m benchmarks.requirements tune|simplify|dtsemnet|tnt|inverter... [--seeds S...]
 
-Each policy plays 1,000 episodes from seed 60000 in each scenario, as do the rules that it is
+Each policy plays 1,000 episodes from seed 90000 in each scenario, as do the rules that it is
 compared with. The inverter has no requirements.
 """
 
@@ -25,7 +25,7 @@ STAGED = {
 }
 INVERTER = STAGED | {"env_kwargs": {"actuator": "inverter"}}
 REQUIRED = STAGED | {"requirements": PLANT / "requirements.txt"}
-TEST = {"episodes": 1_000, "seed": 60_000}
+TEST = {"episodes": 1_000, "seed": 90_000}
 
 
 def learn(command: str, seed: int) -> tp.TreePolicy:

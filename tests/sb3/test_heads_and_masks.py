@@ -1,4 +1,4 @@
-""""DTSemNetPolicy" with several heads, with masks, and with sb3-contrib's algorithms."""
+""" "DTSemNetPolicy" with several heads, with masks, and with sb3-contrib's algorithms."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import treepolicy as tp
-import treepolicy.sb3  # noqa: F401
+import treepolicy.sb3
 from tests.tasks import Sign, Track
 from tests.training.plants import Actuators, Cards
 from treepolicy.errors import InputError, UnsupportedError

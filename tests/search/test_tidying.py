@@ -56,3 +56,10 @@ def test_a_test_of_a_whole_number_reads_as_one(test):
     short = rounded(policy, x, 0.5)
     assert rules_of(short).startswith("if player_sum >= 17:\n    action = stick")
     assert list(map(short.act, observations)) == list(map(policy.act, observations))
+
+
+def test_a_constant_at_a_float32_bound_reads_as_that_bound():
+    policy = tp.from_rules("input a\noutput speed from 0.3f to 1\nspeed = clip(0.1, 0.3f, 1)")
+    tidy = at_bounds(policy, X[:, :1])
+    assert rules_of(tidy) == "speed = 0.3f\n"
+    assert tp.from_rules(format_rules(tidy)) == tidy

@@ -1,12 +1,12 @@
 """The visited states with the teacher's answers."""
 
-from typing import Any
-from treepolicy.environments.masks import Masks
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from treepolicy.distillation.settings import DistillationSettings
+from treepolicy.environments.masks import Masks
 from treepolicy.graph import Actions, Floats, Ints
 from treepolicy.learners.samples import Samples
 

@@ -66,7 +66,9 @@ class State:
             rounds=saved["rounds"],
             env_steps=saved["env_steps"],
             longest_episode=saved["longest_episode"],
-            dataset=Dataset(saved["x"], saved["outputs"], saved["round_of_row"], saved.get("allowed")),
+            dataset=Dataset(
+                saved["x"], saved["outputs"], saved["round_of_row"], saved.get("allowed")
+            ),
             latest=from_json(saved["latest"]),
             returns=np.asarray(saved["returns"]),
             best=from_json(saved["best"]),

@@ -7,7 +7,7 @@ import numpy as np
 from treepolicy.evaluation.episodes import read_by_signals_alone
 from treepolicy.graph import Controller, EpisodeEncoder, Floats, Ints, TreeController, TreePolicy
 
-_ROWS_AT_ONCE = 1_024
+_ROWS_AT_ONCE = 64
 
 
 class VisitCounter(Controller):

@@ -1,8 +1,5 @@
 """The algorithms by name, and their arguments from the plain values of a recipe."""
 
-from treepolicy.graph import Schema
-from treepolicy.sb3.actions import NetworkActions
-from treepolicy.sb3.heads import MixedMlpPolicy
 import inspect
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -18,8 +15,11 @@ from torch import nn
 
 from treepolicy.documents import first_problem
 from treepolicy.errors import InputError, TreePolicyError, import_extra
+from treepolicy.graph import Schema
 from treepolicy.phrasing import did_you_mean
+from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.fused import FusedSAC
+from treepolicy.sb3.heads import MixedMlpPolicy
 from treepolicy.sb3.top_k import TopKSAC
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {

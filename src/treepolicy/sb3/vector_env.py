@@ -1,8 +1,5 @@
 """The copies of a vector environment as the `VecEnv` that Stable-Baselines3 collects from."""
 
-from treepolicy.environments.masks import MASK_METHOD
-from treepolicy.graph import BatchEncoder, Ints
-from treepolicy.sb3.actions import NetworkActions
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +10,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from treepolicy.environments.copies import Copies, Flags, Step
 from treepolicy.environments.magnitudes import check_magnitudes
+from treepolicy.environments.masks import MASK_METHOD
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
+from treepolicy.graph import BatchEncoder, Ints
+from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.environments import network_spaces, training_failure
 
 _ROLLOUT = ("observations", "actions", "values", "log_probs", "advantages", "returns")

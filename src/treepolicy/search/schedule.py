@@ -25,7 +25,7 @@ from treepolicy.search.tidying import tidy
 _SHARE_OF_POLISHING, _SHARE_OF_A_TURN = 0.17, 0.3  # Of the budget.
 _POLISHES_OF_A_START = 3
 _TURNS_WITHOUT_GAIN = 2
-_TUNABLE_UNDER_LIMITS = 11  # Terms.
+_TUNABLE_UNDER_LIMITS = 14  # Terms and splits.
 
 
 def simplify_policy(
@@ -223,7 +223,10 @@ def _last_that_passes(
 def _tunable(search: SearchState, current: PolicyDistribution) -> PolicyDistribution:
     """A policy that breaks a limit has no return to hold, and fewer numbers polish far better."""
     returns, end = search.episodes.screen(current.policy).returns, search.spent + search.spare / 6
-    while (size := current.policy.n_terms) > _TUNABLE_UNDER_LIMITS and search.spent < end:
+    while search.spent < end:
+        size = current.policy.n_terms + current.policy.n_splits
+        if size <= _TUNABLE_UNDER_LIMITS:
+            break
         step = pruned(search, current, min(round(0.3 * size), size - _TUNABLE_UNDER_LIMITS), set())
         if step is None or search.screened(step[0].policy) < returns.mean() - returns.std():
             break  # More than polishing would win back.

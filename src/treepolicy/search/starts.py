@@ -101,6 +101,8 @@ def _student(search: SearchState, states: States, n_splits: int) -> tuple[TreePo
 def _splits_to_try(search: SearchState) -> Iterator[int]:
     """In each graph."""
     given, most = search.given, search.settings.max_terms
+    if search.has_limits and given.provenance.method is None:
+        return  # A person's rules keep limits by a structure that a student would not copy.
     if most is not None and search.sizes.terms(given) <= _LEAST_EXCESS * most:
         return
     n_graphs, n_numbers = len(given.graphs), sum(map(bool, number_heads(given.schema.actions)))

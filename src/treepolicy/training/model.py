@@ -1,8 +1,5 @@
 """An SB3 model with its training environment, set up from a recipe."""
 
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.requirements.reading import Requirements
-from treepolicy.training.penalised_env import penalised
 import dataclasses
 import io
 import pickle
@@ -18,18 +15,21 @@ from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
+from treepolicy.evaluation.constraints import Constraints
 from treepolicy.evaluation.episodes import STEPS
 from treepolicy.evaluation.evaluator import Evaluator, as_controller
 from treepolicy.files import write_file
 from treepolicy.graph import Floats, TreePolicy
 from treepolicy.graph.storage import SCHEMA_ATTRIBUTE, schema_to_json
 from treepolicy.learners.dtsemnet.router import balanced_topology
+from treepolicy.requirements.reading import Requirements
 from treepolicy.sb3.algorithms import counts_episodes, for_one_copy, make_model
 from treepolicy.sb3.base import check_bounded
 from treepolicy.sb3.environments import normalized, one_at_a_time, start_statistics, statistics_of
 from treepolicy.sb3.extraction import tree_of
 from treepolicy.sb3.vector_env import CopiesVecEnv, ReplaceResetSteps
 from treepolicy.training import warm_start
+from treepolicy.training.penalised_env import penalised
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
 

@@ -1,6 +1,5 @@
 """`train --resume`: each option that comes with it is applied, or refused."""
 
-from treepolicy.graph.storage import schema_from_json
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Unpack
@@ -14,6 +13,7 @@ from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vect
 from treepolicy.environments.wrappers import recorded_wrappers, resolve_wrappers
 from treepolicy.errors import InputError
 from treepolicy.evaluation.evaluator import Resources
+from treepolicy.graph.storage import schema_from_json
 from treepolicy.requirements.options import RequirementOptions
 from treepolicy.requirements.reading import read_requirements
 from treepolicy.teachers.resolver import resolve_teacher
@@ -116,7 +116,10 @@ def _refuse_changes(record: RunRecord, given: Mapping[str, Any], options: EnvOpt
         asked["env_wrapper"] = _anywhere(wrapper.entry for wrapper in resolve_wrappers(wrappers))
     own |= {"env_wrapper": _anywhere(made.env_wrapper), "frame_stack": made.frame_stack or 1}
     asked["frame_stack"] = options.get("frame_stack")
-    own["action_mask"], asked["action_mask"] = _is_masked(record), options.get("action_mask") or None
+    own["action_mask"], asked["action_mask"] = (
+        _is_masked(record),
+        options.get("action_mask") or None,
+    )
     free = {"callback", "device", "tensorboard_log", *["teacher"] * record.has_teacher}
     for key, value in asked.items():
         if key not in free and value is not None and value != own.get(key):

@@ -107,6 +107,8 @@ class NodeFormatter:
         if not isinstance(head, ContinuousActions):
             return [f"{name} = {self.name(head.names[int(bias)])}"]
         pieces = self.for_sum(terms, bias).sum(terms, bias)
+        if not terms and self.digits is None and bias in (end[output] for end in head.bounds):
+            pieces = [format_bound(bias + 0.0)]
         before, after = self._output_rule(head, output, None if terms else bias)
         pieces[0] = f"{name} = {before}{pieces[0]}"
         pieces[-1] += after
