@@ -40,7 +40,8 @@ def best_start(search: SearchState) -> PolicyDistribution:
     most = search.settings.max_terms
     if most is None and own.policy == search.given:
         return own
-    if most is None or not raced or search.sizes.terms(own.policy) <= _MOST_EXCESS * most:
+    all_fail = all(_shortfall(search, start) > search.scale for start in raced)
+    if most is None or all_fail or search.sizes.terms(own.policy) <= _MOST_EXCESS * most:
         raced.append(own)
     # Pruning will cost the larger ones more, so they have to be clearly better.
     handicap = 0 if most is None else _COST_OF_HALVING * search.scale
