@@ -103,6 +103,13 @@ def test_a_sparse_leaf_reads_as_one_equation_for_each_action():
     assert words(groups(policy)["node-0"]) == "a = x − 2 × z b = − y + 0.5 c = −3"
 
 
+def test_a_half_empty_leaf_is_no_grid_of_dots():
+    schema = Schema(tuple(map(Feature, "xy")), ContinuousActions(tuple("abcd")))
+    leaves = LinearLeaves([[[2, 0], [0, 3], [4, 0], [0, 5]]], [[0, 0, 0, 0]])
+    policy = TreePolicy(Graph(np.zeros((0, 2)), [], [], leaves), schema)
+    assert words(groups(policy)["node-0"]) == "a = 2 × x b = 3 × y c = 4 × x d = 5 × y"
+
+
 def test_a_weight_of_one_is_left_out_of_a_long_sum_too():
     policy = discrete(tuple(Feature(f"a_long_name_{index}") for index in range(3)), 1, shared=False)
     graph = policy.graph.replace(weights=[[1, 1, 2.5]], thresholds=[4])

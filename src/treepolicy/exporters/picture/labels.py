@@ -74,7 +74,8 @@ class Labels:
         shown = columns[:MAX_TERMS]
         headings = [f"{text(label)} =" for label in actions.labels[:MAX_OUTPUTS]]
         finer = [self._formatter.for_sum(*one) for one in leaves.equations[leaf][outputs]]
-        if len(weights) == 1 or np.count_nonzero(weights) <= _MOST_ROWS_A_FEATURE * len(columns):
+        per_feature = max(_MOST_ROWS_A_FEATURE, len(weights) / 2)  # Or the table is mostly dots.
+        if len(weights) == 1 or np.count_nonzero(weights) <= per_feature * len(columns):
             sums = zip(headings, weights, biases, finer, strict=True)
             lines = [stack(*(self._equation(*one, shown) for one in sums), align="left")]
         else:
