@@ -1,7 +1,9 @@
 """`Copies`: a `VectorEnv` of any autoreset mode, behind one way to step it."""
 
 import contextlib
+import ctypes
 import functools
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -142,6 +144,7 @@ class EnvPoolCopies(Copies):
     def reset(self, seeds: Sequence[int]) -> Any:
         if self._seeded is not None:
             self.close()
+            _release_freed_memory()
             self.env = self._pool = self._seeded(np.resize(seeds, self.size).tolist())
         self._observations = self._pool.reset()[0]
         return self._observations
@@ -166,6 +169,12 @@ class EnvPoolCopies(Copies):
         spread = np.zeros((self.size, *values.shape[1:]), values.dtype)
         spread[ids] = values
         return spread
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what the threads of closed pools freed, and that adds up to a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def copies_of(env: VectorEnv) -> Copies:
