@@ -11,17 +11,13 @@ from treepolicy.documents import validate
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task, updating
 from treepolicy.environments.seeds import TEST_EPISODES, check_seed, evaluation_seeds
-from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorEnvLike, resolve_vector_env
 from treepolicy.evaluation.constraints import Constraints
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.evaluator import Evaluator, Resources
-from treepolicy.evaluation.testing import evaluate_all
+from treepolicy.evaluation.evaluator import Resources
+from treepolicy.evaluation.testing import evaluate_result
 from treepolicy.files import PathLike, check_writable
-from treepolicy.graph import TreeController, TreePolicy
-from treepolicy.progress import progress
+from treepolicy.graph import TreePolicy
 from treepolicy.requirements.options import RequirementOptions
-from treepolicy.requirements.reading import Requirements
 from treepolicy.search import JournalledEvaluator, SimplificationSettings, simplify_policy
 from treepolicy.search.journal import journal_beside
 from treepolicy.search.settings import STEPS_FOR_MAX_TERMS, STEPS_UNDER_LIMITS
@@ -114,7 +110,9 @@ def simplify(
     evaluation = None
     if test and not interrupted:
         try:
-            evaluation = tested(best, task, wanted, seeds, scheduler=scheduler, quiet=quiet)
+            evaluation = evaluate_result(
+                best, task, wanted, seeds, scheduler=scheduler, quiet=quiet
+            )
             best = evaluation.policy or best
         except KeyboardInterrupt:
             interrupted = True
@@ -125,25 +123,6 @@ def simplify(
     if path is not None and outcome.frontier:
         result.save_frontier(path)
     return result
-
-
-def tested(
-    policy: TreePolicy,
-    task: Task,
-    requirements: Requirements,
-    seeds: list[int],
-    *,
-    scheduler: str | None,
-    quiet: bool,
-) -> Evaluation:
-    controller = TreeController(policy)
-    controller.name = "test"
-    with (
-        Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
-        progress("Testing", len(seeds) * len(requirements.scenarios), quiet=quiet) as advance,
-    ):
-        evaluator.on_episodes = lambda: advance(evaluator.episodes)
-        return evaluate_all([controller], evaluator, seeds, requirements)[0]
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

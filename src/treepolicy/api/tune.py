@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from treepolicy.analysis.proving import prove
-from treepolicy.api.simplify import tested
 from treepolicy.documents import validate
 from treepolicy.environments.environment import EnvLike
 from treepolicy.environments.loading import MAX_POLICY_BYTES, EnvOptions, load_with_task, updating
@@ -19,6 +18,7 @@ from treepolicy.errors import InputError, PolicyError
 from treepolicy.evaluation.constraints import Constraints
 from treepolicy.evaluation.evaluation import Evaluation
 from treepolicy.evaluation.evaluator import Resources
+from treepolicy.evaluation.testing import evaluate_result
 from treepolicy.files import PathLike, read_text, write_file
 from treepolicy.graph import TreePolicy
 from treepolicy.graph.rules import format_number
@@ -108,7 +108,9 @@ def tune(
     save(outcome.policy)
     evaluation = None
     if test and not outcome.interrupted:
-        evaluation = tested(outcome.policy, task, wanted, seeds, scheduler=scheduler, quiet=quiet)
+        evaluation = evaluate_result(
+            outcome.policy, task, wanted, seeds, scheduler=scheduler, quiet=quiet
+        )
     if not outcome.interrupted:
         evaluator.delete_journal()
     values = space.values_of(outcome.policy)

@@ -15,17 +15,38 @@ from treepolicy.evaluation.compliance import Compliance
 from treepolicy.evaluation.constraints import metrics_of
 from treepolicy.evaluation.episodes import Episodes, Recording
 from treepolicy.evaluation.evaluation import Evaluation, Seeds, results_table
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.evaluation.evaluator import Evaluator, Resources
 from treepolicy.evaluation.metrics import Metric, check_reported
 from treepolicy.evaluation.summaries import Table
 from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import Controller, Floats
+from treepolicy.graph import Controller, Floats, TreeController, TreePolicy
+from treepolicy.progress import progress
 from treepolicy.requirements.reading import Requirements
 from treepolicy.requirements.scenario_env import in_scenarios
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+
+def evaluate_result(
+    policy: TreePolicy,
+    task: Task,
+    requirements: Requirements,
+    seeds: list[int],
+    *,
+    scheduler: str | None,
+    quiet: bool,
+) -> Evaluation:
+    """The test that ends a search."""
+    controller = TreeController(policy)
+    controller.name = "test"
+    with (
+        Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
+        progress("Testing", len(seeds) * len(requirements.scenarios), quiet=quiet) as advance,
+    ):
+        evaluator.on_episodes = lambda: advance(evaluator.episodes)
+        return evaluate_all([controller], evaluator, seeds, requirements)[0]
 
 
 def evaluate_all(

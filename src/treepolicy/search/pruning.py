@@ -22,8 +22,8 @@ _PRIOR_LOSS = 0.002
 
 
 @dataclass(frozen=True)
-class Move:
-    """`term` is the place that it sets to zero in the distribution, if it does no more."""
+class SmallerPolicy:
+    """What a move gives. `term` is the place that it sets to zero, if it does no more."""
 
     name: Hashable
     policy: TreePolicy
@@ -68,7 +68,9 @@ def _size(policy: TreePolicy) -> float:
     return policy.n_terms + policy.n_splits / 2
 
 
-def _ranked(search: SearchState, policy: TreePolicy, moves: list[Move]) -> list[Move]:
+def _ranked(
+    search: SearchState, policy: TreePolicy, moves: list[SmallerPolicy]
+) -> list[SmallerPolicy]:
     """By the return that each loses for a term that it saves. The better half plays again."""
     if search.spare <= 0:
         return sorted(
@@ -77,12 +79,12 @@ def _ranked(search: SearchState, policy: TreePolicy, moves: list[Move]) -> list[
     episodes, count = search.episodes, math.ceil(search.episodes.n_screening / 24)
     losses: dict[Hashable, list[float]] = {move.name: [] for move in moves}
 
-    def cost(move: Move) -> float:
+    def cost(move: SmallerPolicy) -> float:
         prior = _PRIOR_LOSS * search.scale * (1 + move.rank)
         loss = max(float(np.mean(losses[move.name])), 0) + prior
         return loss / (_size(policy) - _size(move.policy))
 
-    left_out: list[Move] = []
+    left_out: list[SmallerPolicy] = []
     for _ in range(2):
         policies = [policy, *(move.policy for move in moves)]
         returns = episodes.returns(policies, episodes.fresh_seeds(count))
@@ -95,17 +97,19 @@ def _ranked(search: SearchState, policy: TreePolicy, moves: list[Move]) -> list[
     return moves + left_out
 
 
-def _term_moves(current: PolicyDistribution, n_terms: int, failed: Set[Hashable]) -> Iterator[Move]:
+def _term_moves(
+    current: PolicyDistribution, n_terms: int, failed: Set[Hashable]
+) -> Iterator[SmallerPolicy]:
     count = min(max(2 * n_terms, _MIN_TERMS_PLAYED), _MAX_TERMS_PLAYED)
     places = [place for place in current.weakest_terms() if place not in failed]
     for rank, place in enumerate(places[:count]):
         policy = current.space.policy_at(current.gaussian.given_zero(place).mean)
-        yield Move(place, policy, 2 * rank / count, place)
+        yield SmallerPolicy(place, policy, 2 * rank / count, place)
 
 
 def _structure_moves(
     policy: TreePolicy, states: States, n_terms: int, counts: dict[str, int], failed: Set[Hashable]
-) -> Iterator[Move]:
+) -> Iterator[SmallerPolicy]:
     """Those that imitation ranks first: a split dropped or two leaves merged, a leaf made constant,
     a term dropped with all else refitted, and as many of these as save `n_terms`.
     """
@@ -130,4 +134,4 @@ def _structure_moves(
                 changed = [*policy.graphs]
                 changed[index] = imitation.in_raw_units(graph)
                 smaller = rounded(policy.with_graphs(changed), states.x, WORKING_PRECISION)
-                yield Move(name, smaller, rank)
+                yield SmallerPolicy(name, smaller, rank)
