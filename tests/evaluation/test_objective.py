@@ -58,6 +58,17 @@ def test_a_challenger_below_the_floor_of_the_lowest_tenth_loses_whatever_its_mea
     assert winner(100, reckless, objective=Objective(min_tail=99), patience=3)[0] == 0
 
 
+@pytest.mark.parametrize(("episodes", "most_falls"), [(44, 0), (60, 1), (210, 3), (400, 6)])
+def test_rare_falls_pass_the_floor_of_the_lowest_tenth_unless_it_is_perfect(episodes, most_falls):
+    def passes(falls, objective):
+        shared, (one,) = entered(lambda seed: 100 * (seed >= falls), episodes=episodes)
+        return objective.is_met_by(shared.complete(one))
+
+    assert passes(most_falls, Objective(min_tail=99))
+    assert not passes(most_falls + 1, Objective(min_tail=99))
+    assert not passes(1, Objective(best_return=100, min_tail=100))
+
+
 @pytest.mark.slow
 def test_the_best_of_many_noisy_candidates_wins_for_fewer_episodes_than_all():
     wins, steps = 0, 0

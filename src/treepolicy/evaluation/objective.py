@@ -23,8 +23,8 @@ _ERRORS_TO_DROP_THE_INCUMBENT = 2.5
 class Objective:
     """No episode can beat `best_return`. The floors are for the mean and the lowest tenth.
 
-    Among many episodes the very worst does not count against the lowest tenth's floor, since
-    whoever set that floor may have been spared a rare failure by luck. It does count in the mean.
+    For every 60 episodes, one of the worst does not count against the lowest tenth's floor, since
+    whoever set that floor may have been spared rare failures by luck. They do count in the mean.
 
     Limits come before the return: of two candidates, the one that violates them less is better.
     """
@@ -44,10 +44,9 @@ class Objective:
         return candidate.mean >= self.min_mean and self._keeps_tail(returns, len(returns))
 
     def _keeps_tail(self, returns: Floats, total: int) -> bool:
-        forgiven = total >= _EPISODES_TO_FORGIVE_ONE and not self.is_perfect(
-            np.array(self.min_tail)
-        )
-        return lowest_tenth(np.sort(returns)[int(forgiven) :], total) >= self.min_tail
+        must_be_perfect = self.is_perfect(np.array(self.min_tail))
+        forgiven = 0 if must_be_perfect else total // _EPISODES_TO_FORGIVE_ONE
+        return lowest_tenth(np.sort(returns)[forgiven:], total) >= self.min_tail
 
     def is_clear_gain(self, candidate: Candidate, before: Candidate) -> bool:
         """On the same episodes: beyond their noise, and large enough to be worth more steps."""

@@ -1,6 +1,7 @@
 """The order of work: clean, race the starts, prune and tune in turns, polish, tidy."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 
 from treepolicy.analysis.forms import in_smaller_form
@@ -23,7 +24,8 @@ from treepolicy.search.state import SearchState
 from treepolicy.search.tidying import tidy
 
 _SHARE_OF_POLISHING, _SHARE_OF_A_TURN = 0.17, 0.3  # Of the budget.
-_POLISHES_OF_A_START = 3
+_POLISHES_OF_A_START, _FAR_SMALLER = 3, 4
+_NEAR = 0.02  # Of the return.
 _TURNS_WITHOUT_GAIN = 2
 _TUNABLE_UNDER_LIMITS = 14  # Terms and splits.
 
@@ -199,13 +201,21 @@ def _first_validated(search: SearchState, start: PolicyDistribution) -> PolicyDi
         start = improve(search, start, None, _before_polishing(search) * 2 / 3)
         is_near = search.shortfall(start.policy) <= 0
         start = polish(search, start, search.spare * (1 / 4 if is_near else 3 / 4))
-    for _ in range(_POLISHES_OF_A_START):
-        is_promising = search.shortfall(start.policy) <= 0 or not search.can_tune
+    steps = _SHARE_OF_POLISHING * search.settings.n_timesteps
+    for polishes in itertools.count():
+        shortfall = search.shortfall(start.policy)
+        is_promising = shortfall <= 0 or not search.can_tune
         if start.policy == search.best.policy or (is_promising and search.propose(start.policy)):
             return start
-        if not search.has_limits:
-            start = polish(search, start, _SHARE_OF_POLISHING * search.settings.n_timesteps)
-    return start if start.policy == search.best.policy else search.around(search.best.policy)
+        # The rest of the budget would not prune the best down to anything near that size.
+        is_far_smaller = _FAR_SMALLER * start.policy.n_terms <= search.best.policy.n_terms
+        goes_on = search.can_tune and is_far_smaller and shortfall < _NEAR * search.scale
+        if search.has_limits or (polishes >= _POLISHES_OF_A_START and not goes_on):
+            break
+        spent, start = search.spent, polish(search, start, min(steps, search.spare))
+        if search.spent == spent:
+            break
+    return search.around(search.best.policy)
 
 
 def _last_that_passes(

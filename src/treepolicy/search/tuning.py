@@ -32,17 +32,20 @@ _RANK_WEIGHTS = _RANK_WEIGHTS.clip(0) / _RANK_WEIGHTS.clip(0).sum()
 class Aim(NamedTuple):
     """The step size is held where the median candidate trails the centre by `loss` of the
     return, unless many beat the centre. So wide a population keeps the centre away from cliffs.
+    Where candidates outnumber the directions, they stay at least `distance` from the centre, short
+    of a cliff: that leaves a poor optimum. In more directions only small steps climb at all.
     `sparsity` pulls weak terms to zero.
     `rate` scales the moves of the centre.
     """
 
     loss: float
     sparsity: float
+    distance: float = 0.0
     rate: float = 1.0
 
 
 PRUNING = Aim(loss=0.012, sparsity=0.4)
-GROWING = Aim(loss=0.012, sparsity=0.1)
+GROWING = Aim(loss=0.012, sparsity=0.1, distance=0.45)
 POLISHING = Aim(loss=0.008, sparsity=0.0, rate=0.8)
 
 
@@ -70,7 +73,9 @@ def tune(
 
         fresh = each[:, weights == weights[0]]
         is_over_a_cliff = _loss(fresh, 0.85) > _CLIFF
-        may_widen = _loss(fresh, 0.5) <= aim.loss or _loss(fresh, 0.72) <= 0
+        may_widen = (
+            _is_narrow(gaussian, aim) or _loss(fresh, 0.5) <= aim.loss or _loss(fresh, 0.72) <= 0
+        )
         notches = -3 if is_over_a_cliff else 1 if may_widen else -1
         step = _next_step(gaussian, notch**notches)
         if is_over_a_cliff and step < gaussian.step:
@@ -86,6 +91,11 @@ def tune(
     if gaussian is distribution.gaussian:
         return distribution
     return distribution.with_gaussian(gaussian)
+
+
+def _is_narrow(gaussian: Gaussian, aim: Aim) -> bool:
+    n_directions = gaussian.n_directions
+    return n_directions <= POPULATION and gaussian.step * math.sqrt(n_directions) < aim.distance
 
 
 def _next_step(gaussian: Gaussian, factor: float) -> float:
