@@ -16,7 +16,7 @@ MOST_TERMS = {
     "CartPole-v1": 2,
     "HalfCheetah-v5": 36,
     "Hopper-v5": 24,
-    "LunarLander-v3": 20,
+    "LunarLander-v3": 17,
     "LunarLanderContinuous-v3": 16,
     "MountainCar-v0": 6,
     "MountainCarContinuous-v0": 8,
