@@ -15,7 +15,7 @@ MOST_TERMS = {
     "BipedalWalker-v3": 30,
     "CartPole-v1": 2,
     "HalfCheetah-v5": 36,
-    "Hopper-v5": 24,
+    "Hopper-v5": 22,
     "LunarLander-v3": 17,
     "LunarLanderContinuous-v3": 16,
     "MountainCar-v0": 6,
