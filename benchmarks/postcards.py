@@ -18,22 +18,21 @@ from treepolicy.api.train import Run
 from treepolicy.environments.loading import load_task
 from treepolicy.training.recipes import resolve_recipe, term_limit
 
-FIRST_SEED = 60_000
-
 
 class Row(NamedTuple):
     env: str
     max_terms: int | None = None
     teacher: str | None = None
     episodes: int = 1_000
+    first_seed: int = 80_000  # The first that had not been seen when the row's recipe was settled.
 
 
 ROWS = {
-    "lander": Row("LunarLander-v3"),
-    "continuous": Row("LunarLanderContinuous-v3"),
+    "lander": Row("LunarLander-v3", first_seed=90_000),
+    "continuous": Row("LunarLanderContinuous-v3", first_seed=90_000),
     "continuous-16": Row("LunarLanderContinuous-v3", 16),
-    "walker": Row("BipedalWalker-v3", 30, "a2c/BipedalWalker-v3_1", 200),
-    "hopper": Row("Hopper-v5", 24, "trpo/Hopper-v3_1", 200),
+    "walker": Row("BipedalWalker-v3", 30, "a2c/BipedalWalker-v3_1", 200, 60_000),
+    "hopper": Row("Hopper-v5", 24, "trpo/Hopper-v3_1", 200, 60_000),
     # The search was not developed on these.
     "acrobot": Row("Acrobot-v1", None, "ppo/Acrobot-v1_1"),
     "car": Row("MountainCarContinuous-v0", None, "sac/MountainCarContinuous-v0_1"),
@@ -63,7 +62,9 @@ def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
         **shared,
     )
     seconds = time.process_time() - start
-    test = tp.evaluate(found.policy, episodes=row.episodes, seed=FIRST_SEED, quiet=True).to_dict()
+    test = tp.evaluate(
+        found.policy, episodes=row.episodes, seed=row.first_seed, quiet=True
+    ).to_dict()
     return {
         "mean_return": round(test["mean_return"], 2),
         "lowest_return": round(min(test["returns"]), 1),

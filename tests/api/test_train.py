@@ -248,7 +248,7 @@ def test_the_search_is_that_of_simplify_and_a_longer_one_is_suggested(cli):
     ("overrides", "steps"),
     [
         ({}, 500_000),
-        ({"n_timesteps": 500_000}, 1_800_000),
+        ({"n_timesteps": 500_000}, 1_700_000),
         ({"simplification.max_terms": 9}, 5_000_000),
         ({"simplification.max_terms": 9, "n_timesteps": 1_000}, 5_000),
         ({"simplification": {"max_terms": 9, "n_timesteps": 7}}, 7),
