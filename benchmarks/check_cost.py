@@ -7,7 +7,7 @@ import numpy as np
 
 import treepolicy as tp
 from benchmarks.common import save_result
-from treepolicy.graph import (
+from treepolicy.policy import (
     ClassLeaves,
     ContinuousActions,
     DiscreteActions,

@@ -12,8 +12,8 @@ import numpy as np
 
 import treepolicy as tp
 from benchmarks.common import save_result
-from treepolicy.evaluation.statistics import mean_interval
-from treepolicy.graph.single_precision import SinglePrecisionController
+from treepolicy.policy.single_precision import SinglePrecisionController
+from treepolicy.rollouts.statistics import mean_interval
 
 AGENTS = Path(__file__).parents[1] / "agents"
 FIRST_SEED = 60_000

@@ -19,8 +19,8 @@ from benchmarks.common import save_result, seconds
 from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.vector import resolve_vector_env
-from treepolicy.evaluation.evaluator import Evaluator, Resources
-from treepolicy.evaluation.population import Population
+from treepolicy.rollouts.evaluator import Evaluator, Resources
+from treepolicy.rollouts.population import Population
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.journal import JournalledEvaluator

@@ -19,9 +19,9 @@ import treepolicy as tp
 from benchmarks.common import TURNS, save_result, seconds
 from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.play import play
-from treepolicy.graph import TreeController
+from treepolicy.policy import TreeController
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.play import play
 
 # Too many states for the processor to learn their branches by heart.
 EPISODES = 100

@@ -17,7 +17,7 @@ import numpy as np
 
 import treepolicy as tp
 from benchmarks.common import load_result, save_result, seconds
-from treepolicy.api.train import Run
+from treepolicy.commands.train import Run
 
 RUNS = Path("runs/own_tasks")
 FIRST_SEED = 60_000

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import treepolicy as tp
 from benchmarks.common import load_result, save_result
-from treepolicy.api.train import Run
+from treepolicy.commands.train import Run
 from treepolicy.environments.loading import load_task
 from treepolicy.training.recipes import resolve_recipe, term_limit
 

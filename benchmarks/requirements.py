@@ -14,8 +14,8 @@ from typing import Any
 
 import treepolicy as tp
 from benchmarks.common import load_result, save_result
-from treepolicy.evaluation.summaries import Estimate
 from treepolicy.resources import data_folder
+from treepolicy.rollouts.summaries import Estimate
 
 PLANT = data_folder("envs") / "heat_pump"
 STAGED = {

@@ -2,8 +2,8 @@
 
 from benchmarks.common import median_ratio, save_result
 from treepolicy.environments.loading import load_with_task
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator, Resources
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.evaluator import Evaluator, Resources
 
 SEEDS = range(96)
 

@@ -22,9 +22,9 @@ from stable_baselines3 import PPO, SAC
 import treepolicy as tp
 from benchmarks.common import median_ratio, save_result
 from treepolicy.environments.loading import load_task
-from treepolicy.graph import DiscreteActions, Schema, TreePolicy
 from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import DiscreteActions, Schema, TreePolicy
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 

@@ -9,8 +9,8 @@ import treepolicy as tp
 from benchmarks.common import median_ratio, save_result
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.seeds import evaluation_seeds
-from treepolicy.evaluation.episodes import Recording
-from treepolicy.evaluation.evaluator import Evaluator
+from treepolicy.rollouts.episodes import Recording
+from treepolicy.rollouts.evaluator import Evaluator
 
 ENV = "LunarLander-v3"
 EPISODES = 15

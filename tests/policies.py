@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from treepolicy.graph import (
+from treepolicy.policy import (
     ActionPart,
     ClassLeaves,
     ContinuousActions,

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 from tests.policies import AWKWARD_NAMES
-from treepolicy.graph import (
+from treepolicy.policy import (
     ContinuousActions,
     DiscreteActions,
     Feature,

@@ -7,46 +7,46 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from treepolicy.api.catalog import catalog as catalog
-    from treepolicy.api.check import check as check
-    from treepolicy.api.diff import diff as diff
-    from treepolicy.api.evaluate import evaluate as evaluate
-    from treepolicy.api.explain import explain as explain
-    from treepolicy.api.export import export as export
-    from treepolicy.api.fit import fit as fit
-    from treepolicy.api.load import from_rules as from_rules
-    from treepolicy.api.load import load as load
-    from treepolicy.api.replay import replay as replay
-    from treepolicy.api.report import report as report
-    from treepolicy.api.show import show as show
-    from treepolicy.api.simplify import simplify as simplify
-    from treepolicy.api.sweep import sweep as sweep
-    from treepolicy.api.train import train as train
-    from treepolicy.api.tune import tune as tune
+    from treepolicy.commands.catalog import catalog as catalog
+    from treepolicy.commands.check import check as check
+    from treepolicy.commands.diff import diff as diff
+    from treepolicy.commands.evaluate import evaluate as evaluate
+    from treepolicy.commands.explain import explain as explain
+    from treepolicy.commands.export import export as export
+    from treepolicy.commands.fit import fit as fit
+    from treepolicy.commands.load import from_rules as from_rules
+    from treepolicy.commands.load import load as load
+    from treepolicy.commands.replay import replay as replay
+    from treepolicy.commands.report import report as report
+    from treepolicy.commands.show import show as show
+    from treepolicy.commands.simplify import simplify as simplify
+    from treepolicy.commands.sweep import sweep as sweep
+    from treepolicy.commands.train import train as train
+    from treepolicy.commands.tune import tune as tune
     from treepolicy.errors import TreePolicyError as TreePolicyError
-    from treepolicy.graph import TreePolicy as TreePolicy
+    from treepolicy.policy import TreePolicy as TreePolicy
     from treepolicy.sb3.extraction import extract as extract
 
 _HOMES = {
-    "TreePolicy": "graph",
+    "TreePolicy": "policy",
     "TreePolicyError": "errors",
-    "catalog": "api.catalog",
-    "check": "api.check",
-    "diff": "api.diff",
-    "evaluate": "api.evaluate",
-    "explain": "api.explain",
-    "export": "api.export",
+    "catalog": "commands.catalog",
+    "check": "commands.check",
+    "diff": "commands.diff",
+    "evaluate": "commands.evaluate",
+    "explain": "commands.explain",
+    "export": "commands.export",
     "extract": "sb3.extraction",
-    "fit": "api.fit",
-    "from_rules": "api.load",
-    "load": "api.load",
-    "replay": "api.replay",
-    "report": "api.report",
-    "show": "api.show",
-    "simplify": "api.simplify",
-    "sweep": "api.sweep",
-    "train": "api.train",
-    "tune": "api.tune",
+    "fit": "commands.fit",
+    "from_rules": "commands.load",
+    "load": "commands.load",
+    "replay": "commands.replay",
+    "report": "commands.report",
+    "show": "commands.show",
+    "simplify": "commands.simplify",
+    "sweep": "commands.sweep",
+    "train": "commands.train",
+    "tune": "commands.tune",
 }
 
 __all__ = list(_HOMES)

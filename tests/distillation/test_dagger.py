@@ -7,6 +7,7 @@ import pytest
 
 from tests.tasks import LENGTH, Sign, Track
 from tests.walk import Walk
+from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.exploration import Exploring
 from treepolicy.distillation.settings import DistillationSettings
@@ -15,11 +16,10 @@ from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.graph import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
 from treepolicy.learners.registry import LEARNERS
-from treepolicy.teachers.resolver import resolve_teacher
+from treepolicy.policy import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.training.checkpoints import CheckpointFile
 
 SMALL = {"rounds": 4, "steps_per_round": 80, "validation_episodes": 12}

@@ -4,8 +4,8 @@ from scipy.special import softmax
 
 from treepolicy.distillation.dataset import Dataset
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.graph import ContinuousActions, DiscreteActions, Graph, LinearLeaves
 from treepolicy.learners.saturation import refit_leaves
+from treepolicy.policy import ContinuousActions, DiscreteActions, Graph, LinearLeaves
 
 X = np.zeros((3, 1))
 SCORES = np.array([[1.0, 4, 2], [5, 5, 5], [0, -9, -1]])  # The gaps are 3, 0 and 9.

@@ -11,7 +11,7 @@ from tests.tasks import Spaces
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.exporters.code import to_python
-from treepolicy.graph.storage import from_json, to_json
+from treepolicy.policy.storage import from_json, to_json
 
 
 def test_an_integer_box_gives_whole_numbers_that_learners_see_as_numbers():

@@ -14,10 +14,10 @@ from treepolicy.environments.descriptions import packaged_description
 from treepolicy.environments.loading import load_task, load_with_task
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import EnvError, MissingExtraError, TreePolicyError, UnsupportedError
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.evaluation.play import play
-from treepolicy.graph import TreeController
+from treepolicy.policy import TreeController
 from treepolicy.resources import data_folder, yaml_files
+from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.rollouts.play import play
 
 
 @pytest.mark.parametrize(

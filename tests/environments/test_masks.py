@@ -4,12 +4,12 @@ import pytest
 
 import treepolicy as tp
 from tests.tasks import Slots, Track
+from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.environments.loading import load_task, load_with_task
 from treepolicy.errors import EnvError, TeacherError, UnsupportedError
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.graph import ClassLeaves, Graph, TreePolicy
-from treepolicy.teachers.resolver import resolve_teacher
+from treepolicy.policy import ClassLeaves, Graph, TreePolicy
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.evaluator import Evaluator
 
 
 def highest_first(schema):

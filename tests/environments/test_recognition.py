@@ -12,7 +12,7 @@ from tests.exporters.programs import import_source
 from tests.tasks import QUICK, Quiz
 from treepolicy.environments.loading import load_task
 from treepolicy.exporters.code import to_python
-from treepolicy.graph.storage import from_json, to_json
+from treepolicy.policy.storage import from_json, to_json
 from treepolicy.training.schemas import with_kinds_recognised
 
 

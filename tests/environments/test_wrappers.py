@@ -11,7 +11,7 @@ from tests.tasks import QUICK, SIGN
 from tests.walk import WALK, Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import TreePolicyError
-from treepolicy.sweeps.plan import SweepSettings, plan
+from treepolicy.training.sweeps.plan import SweepSettings, plan
 
 SCALE = f"{__file__}:Scale"
 CLIP = "gymnasium.wrappers.ClipReward"

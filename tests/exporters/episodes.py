@@ -13,7 +13,7 @@ from tests.exporters import machines
 from tests.exporters.plc import FunctionBlock
 from tests.exporters.programs import import_source, onnx_session
 from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
-from treepolicy.graph.single_precision import SinglePrecisionController
+from treepolicy.policy.single_precision import SinglePrecisionController
 
 OK, REFUSED, FALLBACK = "ok", "refused", "fallback"
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from tests.policies import AWKWARD_NAMES, random_graph
-from treepolicy.graph import (
+from treepolicy.policy import (
     ClassLeaves,
     ContinuousActions,
     DiscreteActions,

@@ -19,7 +19,7 @@ from tests.policies import (
 from treepolicy.errors import InputError
 from treepolicy.exporters import palette
 from treepolicy.exporters.picture import drawing, to_dot, to_pdf, to_png, to_svg
-from treepolicy.graph import (
+from treepolicy.policy import (
     ClassLeaves,
     ContinuousActions,
     Feature,

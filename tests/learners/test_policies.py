@@ -3,16 +3,16 @@ import dataclasses
 import numpy as np
 import pytest
 
-from treepolicy.graph import (
+from treepolicy.learners.policies import fit_policy
+from treepolicy.learners.registry import LEARNERS
+from treepolicy.learners.samples import Samples
+from treepolicy.policy import (
     ActionPart,
     ContinuousActions,
     DiscreteActions,
     MultiActions,
     Schema,
 )
-from treepolicy.learners.policies import fit_policy
-from treepolicy.learners.registry import LEARNERS
-from treepolicy.learners.samples import Samples
 
 RNG = np.random.default_rng(0)
 X, UNSEEN = RNG.uniform(-1, 1, (2, 600, 3))

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 from treepolicy.environments.loading import load_task
-from treepolicy.graph import ClassLeaves, Graph, LinearLeaves, TreePolicy
+from treepolicy.policy import ClassLeaves, Graph, LinearLeaves, TreePolicy
 
 # Features of very different spreads, as in real tasks. The last two never matter.
 SPREADS = np.array([1.0, 100.0, 0.01, 5.0])

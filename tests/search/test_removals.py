@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.policies import random_policy
-from treepolicy.graph import ClassLeaves, Graph
+from treepolicy.policy import ClassLeaves, Graph
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import (
     pruning_path,

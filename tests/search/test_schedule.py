@@ -14,7 +14,7 @@ from tests.search.quizzes import (
     quiz_policy,
 )
 from treepolicy.environments.loading import load_task
-from treepolicy.graph import ClassLeaves, Graph, TreePolicy
+from treepolicy.policy import ClassLeaves, Graph, TreePolicy
 from treepolicy.search import JournalledEvaluator, SimplificationSettings, simplify_policy
 
 

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 from treepolicy.environments.loading import load_task
-from treepolicy.graph import Graph, LinearLeaves, TreePolicy
+from treepolicy.policy import Graph, LinearLeaves, TreePolicy
 from treepolicy.search import JournalledEvaluator
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes

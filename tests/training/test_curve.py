@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from treepolicy.distillation.state import State
-from treepolicy.evaluation.statistics import mean_margin
+from treepolicy.rollouts.statistics import mean_margin
 from treepolicy.training.curve import Curve, describe_kept, moments
 
 FILE = Path("curve.csv")

@@ -9,6 +9,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 
 import treepolicy as tp
+from tests.controllers.models import make_model, off_centre, save
 from tests.policies import cartpole_policy
 from tests.tasks import (
     LENGTH,
@@ -20,7 +21,6 @@ from tests.tasks import (
     flags,
     installed_tasks_with_a_recipe,
 )
-from tests.teachers.models import make_model, off_centre, save
 from treepolicy.environments.loading import load_task
 from treepolicy.training.recipes import resolve_recipe
 

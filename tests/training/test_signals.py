@@ -8,10 +8,10 @@ from tests.tasks import QUICK
 from tests.training.plants import RISING, Rising
 from tests.training.runs import METHODS, SHAPELESS, distil, interrupt, learn
 from treepolicy.environments.loading import load_task
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.requirements.options import RequirementOptions
+from treepolicy.rollouts.constraints import Constraints
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
+from treepolicy.verification.requirements.options import RequirementOptions
 
 SLOPE = "if slope > 0:\n    rose\nelse:\n    fell"
 

@@ -10,7 +10,7 @@ from tests.policies import random_graph
 from tests.tasks import QUICK, Sign, Track
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import ClassLeaves, Graph, TreePolicy
+from treepolicy.policy import ClassLeaves, Graph, TreePolicy
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 

@@ -13,8 +13,8 @@ import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, cartpole_policy, random_graph
 from tests.views.plants import Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
-from treepolicy.graph import Feature
-from treepolicy.graph.rules import format_rules
+from treepolicy.language import format_rules
+from treepolicy.policy import Feature
 
 pytestmark = pytest.mark.slow
 

@@ -12,8 +12,8 @@ from tests.views.plants import Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError, UnsupportedError
-from treepolicy.evaluation.trace import step_seconds
-from treepolicy.graph import ClassLeaves, Graph, TreePolicy
+from treepolicy.policy import ClassLeaves, Graph, TreePolicy
+from treepolicy.rollouts.trace import step_seconds
 from treepolicy.views.leaves import leaf_shades
 from treepolicy.views.style import figure_bytes
 from treepolicy.views.trajectory import plot_trajectory

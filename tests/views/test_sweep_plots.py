@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from treepolicy.sweeps.summary import summarise
+from treepolicy.training.sweeps.summary import summarise
 from treepolicy.views.sweeps import plot_learning_curves, plot_return_against_size, variant_colours
 
 COLOURS = variant_colours(["em"])

@@ -7,8 +7,8 @@ from PIL import Image
 from tests.walk import Walk
 from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.environment import resolve_environment
-from treepolicy.evaluation.play import play
-from treepolicy.graph import DiscreteActions
+from treepolicy.policy import DiscreteActions
+from treepolicy.rollouts.play import play
 from treepolicy.views.video import SMALLEST_SIDE, Video, with_video
 
 

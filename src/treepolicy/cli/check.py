@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.check import check
+    from treepolicy.commands.check import check
 
     verdicts = check(**options.keywords(args))
     options.print_result(args, verdicts)

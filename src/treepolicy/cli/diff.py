@@ -19,6 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.diff import diff
+    from treepolicy.commands.diff import diff
 
     options.print_result(args, diff(**options.keywords(args)))

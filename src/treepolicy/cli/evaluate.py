@@ -42,7 +42,7 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.evaluate import evaluate
+    from treepolicy.commands.evaluate import evaluate
 
     args.policy = args.policy if len(args.policy) > 1 else args.policy[0]
     return options.print_result(args, evaluate(**options.keywords(args)))

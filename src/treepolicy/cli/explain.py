@@ -35,6 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.explain import explain
+    from treepolicy.commands.explain import explain
 
     options.print_result(args, explain(**options.keywords(args)))

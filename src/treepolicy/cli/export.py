@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.export import export
+    from treepolicy.commands.export import export
 
     path = export(**options.keywords(args))
     text = json.dumps({"path": str(path)}) if args.json else f"Wrote {path}"

@@ -45,6 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.fit import fit
+    from treepolicy.commands.fit import fit
 
     options.print_result(args, fit(**options.keywords(args)))

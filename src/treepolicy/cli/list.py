@@ -8,6 +8,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.catalog import catalog
+    from treepolicy.commands.catalog import catalog
 
     options.print_result(args, catalog())

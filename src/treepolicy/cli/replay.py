@@ -23,6 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.replay import replay
+    from treepolicy.commands.replay import replay
 
     options.print_result(args, replay(**options.keywords(args)))

@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.report import report
+    from treepolicy.commands.report import report
 
     return options.print_result(args, report(**options.keywords(args)))

@@ -10,6 +10,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from treepolicy.api.show import show
+    from treepolicy.commands.show import show
 
     options.print_result(args, show(**options.keywords(args)))

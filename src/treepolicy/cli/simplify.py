@@ -62,7 +62,7 @@ def add_effort(parser: argparse.ArgumentParser, *, steps: str) -> argparse._Argu
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.simplify import simplify
+    from treepolicy.commands.simplify import simplify
 
     result = simplify(**options.keywords(args))
     code = options.print_result(args, result)

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.sweep import sweep
+    from treepolicy.commands.sweep import sweep
 
     args.seeds = args.seeds[0] if len(args.seeds or ()) == 1 else args.seeds
     result = sweep(**options.keywords(args))

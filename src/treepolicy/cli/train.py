@@ -50,6 +50,6 @@ def add_learning_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.train import train
+    from treepolicy.commands.train import train
 
     return options.print_result(args, train(**options.keywords(args)))

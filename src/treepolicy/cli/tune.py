@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treepolicy.api.tune import tune
+    from treepolicy.commands.tune import tune
 
     result = tune(**options.keywords(args))
     code = options.print_result(args, result)

@@ -14,15 +14,15 @@ from treepolicy.datasets.table import DecimalMark, Table, listed
 from treepolicy.datasets.targets import TargetKind, actions_of, read_targets
 from treepolicy.environments.descriptions import DescriptionLike, named_schema
 from treepolicy.errors import InputError
-from treepolicy.graph import (
+from treepolicy.learners.samples import Samples
+from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import (
     DiscreteActions,
     Feature,
     Floats,
     Schema,
     encode_episode,
 )
-from treepolicy.learners.samples import Samples
-from treepolicy.phrasing import did_you_mean
 
 
 @dataclass(frozen=True)

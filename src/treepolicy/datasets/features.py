@@ -8,7 +8,7 @@ from treepolicy.datasets.array_cells import refuse_arrays
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, holds_numbers, read_numbers
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.datasets.times import is_time, read_times
-from treepolicy.graph import Feature, Floats
+from treepolicy.policy import Feature, Floats
 
 # More different texts than this are names or remarks, unless the user says otherwise.
 MAX_CATEGORIES = 100

@@ -8,7 +8,7 @@ from treepolicy.datasets.numbers import numbers_or_nan
 from treepolicy.datasets.table import DecimalMark, Table, folded
 from treepolicy.datasets.times import is_time, read_times
 from treepolicy.errors import InputError
-from treepolicy.graph import Floats, Ints
+from treepolicy.policy import Floats, Ints
 
 _CLOCK_NAMES = ("step", "timestep", "t", "time", "timestamp", "date", "datetime")
 # A time of day goes back at midnight, and a shuffled log at every other row.

@@ -9,7 +9,7 @@ from treepolicy.datasets.array_cells import refuse_arrays
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.errors import InputError
-from treepolicy.graph import DiscreteActions
+from treepolicy.policy import DiscreteActions
 
 # `Trace.to_frame` writes a column of this kind for each action.
 _NAMED = "allows."

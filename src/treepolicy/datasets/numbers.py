@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from treepolicy.datasets.table import DecimalMark, Table
-from treepolicy.graph import Floats
+from treepolicy.policy import Floats
 
 BOOLEAN_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 MISSING_WORDS = {"", "?", "na", "n/a", "#n/a", "nan", "none", "null"}

@@ -7,8 +7,8 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import GroupShuffleSplit
 
 from treepolicy.errors import InputError
-from treepolicy.graph import DiscreteActions, Floats, Ints, MultiActions, TreePolicy
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import DiscreteActions, Floats, Ints, MultiActions, TreePolicy
 
 Scores = dict[str, Any]
 

@@ -11,7 +11,7 @@ from treepolicy.datasets.features import check_few, twins
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan, read_numbers
 from treepolicy.datasets.table import DecimalMark, Table, folded, listed
 from treepolicy.errors import InputError
-from treepolicy.graph import (
+from treepolicy.policy import (
     ActionPart,
     Actions,
     ContinuousActions,

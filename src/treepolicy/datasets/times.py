@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from treepolicy.datasets.table import Table
-from treepolicy.graph import Feature, Floats
-from treepolicy.graph.rules.literals import UNIX_TIME
+from treepolicy.language.literals import UNIX_TIME
+from treepolicy.policy import Feature, Floats
 
 _DATE = re.compile(
     r"(\d{1,4}[-/. ]+(\d{1,2}|[A-Za-z]{3,9})[-/. ]+|[A-Za-z]{3,9} \d{1,2},? )\d{1,4}([ T,].*)?"

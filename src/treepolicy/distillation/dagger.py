@@ -20,13 +20,13 @@ from treepolicy.distillation.teacher_quality import warn_if_weak
 from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
-from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
-from treepolicy.evaluation.episodes import STEPS, Episodes
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import Controller, Schema, TreeController, TreePolicy
 from treepolicy.learners.policies import fit_policy
-from treepolicy.requirements.margins import Violation
+from treepolicy.policy import Controller, Schema, TreeController, TreePolicy
+from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
+from treepolicy.rollouts.episodes import STEPS, Episodes
+from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.rollouts.objective import Objective
+from treepolicy.verification.requirements.margins import Violation
 
 # Under a small budget, no one collection or validation may take more than this share of it.
 _LARGEST_SHARE = 0.15

@@ -7,8 +7,8 @@ import numpy as np
 
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.environments.masks import Masks
-from treepolicy.graph import Actions, Floats, Ints
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import Actions, Floats, Ints
 
 
 @dataclass(frozen=True)

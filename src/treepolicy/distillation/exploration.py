@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.graph import Controller
+from treepolicy.policy import Controller
 
 
 class Exploring(Controller):

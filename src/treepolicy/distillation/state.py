@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from treepolicy.distillation.dataset import Dataset
-from treepolicy.graph import Floats, TreePolicy
-from treepolicy.graph.storage import from_json, to_json
+from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy.storage import from_json, to_json
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from scipy.special import stdtrit
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.evaluation.episodes import Episodes
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.graph import Controller, Floats, TreePolicy
+from treepolicy.policy import Controller, Floats, TreePolicy
+from treepolicy.rollouts.episodes import Episodes
+from treepolicy.rollouts.evaluator import Evaluator
 
 _RANDOM_STEPS = 1_000
 _RANDOM_EPISODES = 20

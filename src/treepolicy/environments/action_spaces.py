@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from treepolicy.environments.members import Space, bound_of, members_of, sizes_of
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import (
+from treepolicy.policy import (
     ActionPart,
     Actions,
     ContinuousActions,
@@ -18,7 +18,7 @@ from treepolicy.graph import (
     MultiActions,
     Part,
 )
-from treepolicy.graph.heads import default_action_name
+from treepolicy.policy.heads import default_action_name
 
 _KINDS: dict[type, Any] = {
     spaces.Discrete: "discrete",

@@ -9,7 +9,7 @@ from treepolicy.environments.copies import batched
 from treepolicy.environments.masks import masked
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
-from treepolicy.graph import Actions, Controller
+from treepolicy.policy import Actions, Controller
 
 
 class RandomController(Controller):

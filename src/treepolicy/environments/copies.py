@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, NO_MASK, Masks, maskable_actions
 from treepolicy.errors import InputError
-from treepolicy.graph import DiscreteActions, Floats
+from treepolicy.policy import DiscreteActions, Floats
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
 Flags = NDArray[np.bool_]

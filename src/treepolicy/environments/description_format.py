@@ -12,7 +12,8 @@ from treepolicy.documents import Document
 from treepolicy.environments.environment import Env
 from treepolicy.environments.members import MAX_CATEGORIES
 from treepolicy.errors import InputError
-from treepolicy.graph import (
+from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import (
     Actions,
     ContinuousActions,
     DiscreteActions,
@@ -21,8 +22,7 @@ from treepolicy.graph import (
     Schema,
     Signal,
 )
-from treepolicy.graph.features import Kind, frame_name, split_frame_name, whole_entry
-from treepolicy.phrasing import did_you_mean
+from treepolicy.policy.features import Kind, frame_name, split_frame_name, whole_entry
 
 _BARE_NAME = pydantic.BeforeValidator(lambda v: v if isinstance(v, dict) else {"name": v})
 _BARE_EXPRESSION = pydantic.BeforeValidator(

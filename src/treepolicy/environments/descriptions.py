@@ -24,7 +24,7 @@ from treepolicy.environments.inheritance import (
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.files import PathLike
-from treepolicy.graph import Feature, Schema
+from treepolicy.policy import Feature, Schema
 from treepolicy.resources import data_folder, yaml_files
 
 DescriptionLike = PathLike | Mapping[str, Any]

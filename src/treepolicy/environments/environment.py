@@ -28,7 +28,7 @@ from treepolicy.environments.registry import find_spec
 from treepolicy.environments.sharing import share_a_simulator
 from treepolicy.environments.wrappers import Wrapper, as_word, recorded_wrappers, resolve_wrappers
 from treepolicy.errors import EnvError, MissingExtraError
-from treepolicy.graph import Provenance
+from treepolicy.policy import Provenance
 
 Env = gym.Env[Any, Any]
 MAX_FRAMES = 1_024

@@ -21,8 +21,8 @@ from treepolicy.environments.spaces import (
 )
 from treepolicy.environments.wrapper_probe import Probe, probe
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import Actions, DiscreteActions, Feature, Floats, MultiActions, Schema
-from treepolicy.graph.features import frame_name, whole_entry
+from treepolicy.policy import Actions, DiscreteActions, Feature, Floats, MultiActions, Schema
+from treepolicy.policy.features import frame_name, whole_entry
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
 Origins = dict[int, tuple[int, str]]

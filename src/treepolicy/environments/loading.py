@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from treepolicy.errors import PolicyError
 from treepolicy.files import MEGABYTE, PathLike, check_writable, read_text, reserving
-from treepolicy.graph import Provenance, Schema, TreePolicy
-from treepolicy.graph.storage import from_json
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import Provenance, Schema, TreePolicy
+from treepolicy.policy.storage import from_json
 from treepolicy.resources import shipped_agents
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _read(path: Path, env: EnvLike | None, **options: Unpack[EnvOptions]) -> Tre
 def read_rules(
     text: str, env: EnvLike | None, *, source: str, **options: Unpack[EnvOptions]
 ) -> TreePolicy:
-    from treepolicy.graph.rules.parsing import parse_rules
+    from treepolicy.language.parsing import parse_rules
 
     def ask_environment(recorded: Provenance) -> tuple[Schema, Provenance]:
         if env is None and recorded.env is None:

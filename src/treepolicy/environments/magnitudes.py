@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError
-from treepolicy.graph import Schema
+from treepolicy.policy import Schema
 
 LARGEST = float(np.finfo(np.float32).max)
 

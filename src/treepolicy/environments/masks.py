@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import DiscreteActions, Floats
+from treepolicy.policy import DiscreteActions, Floats
 
 Masks = NDArray[np.bool_]
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import Feature, Floats, Ints, Schema
-from treepolicy.graph.features import split_frame_name
+from treepolicy.policy import Feature, Floats, Ints, Schema
+from treepolicy.policy.features import split_frame_name
 
 MAX_VALUES = 8
 # A value that turned up less often suggests that others have not turned up yet.

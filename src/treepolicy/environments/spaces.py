@@ -9,8 +9,8 @@ from gymnasium import spaces
 from treepolicy.environments.action_spaces import actions_of
 from treepolicy.environments.members import MAX_CATEGORIES, Space, bound_of, members_of, sizes_of
 from treepolicy.errors import PolicyError, UnsupportedError
-from treepolicy.graph import Feature, Part, Schema
-from treepolicy.graph.features import Kind
+from treepolicy.policy import Feature, Part, Schema
+from treepolicy.policy.features import Kind
 
 MAX_ARRAY_SIZE = 4_096
 

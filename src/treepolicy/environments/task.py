@@ -5,7 +5,7 @@ import dataclasses
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.masks import maskable_actions
 from treepolicy.environments.members import Space
-from treepolicy.graph import Schema
+from treepolicy.policy import Schema
 
 
 @dataclasses.dataclass(frozen=True)

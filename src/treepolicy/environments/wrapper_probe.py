@@ -16,7 +16,7 @@ import numpy as np
 from treepolicy.environments.environment import Env
 from treepolicy.environments.members import members_of
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.graph import DiscreteActions, Feature, Floats, Schema
+from treepolicy.policy import DiscreteActions, Feature, Floats, Schema
 
 # Two unrelated flags agree this often once in a million million tries.
 _STEPS = 40

@@ -19,7 +19,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from treepolicy.documents import Model, validate
 from treepolicy.errors import InputError
-from treepolicy.graph import (
+from treepolicy.learners.limits import check_samples
+from treepolicy.learners.samples import Samples
+from treepolicy.policy import (
     Actions,
     ClassLeaves,
     ContinuousActions,
@@ -31,8 +33,6 @@ from treepolicy.graph import (
     Schema,
     TreePolicy,
 )
-from treepolicy.learners.limits import check_samples
-from treepolicy.learners.samples import Samples
 from treepolicy.resources import versions
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from treepolicy.estimators.base import GraphClassifier, GraphRegressor
 from treepolicy.estimators.warm_start import WarmStartEstimator
-from treepolicy.graph import Graph
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings, Routing
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import Graph
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

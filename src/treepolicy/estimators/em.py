@@ -12,10 +12,10 @@ from scipy.sparse import csr_array
 
 from treepolicy.estimators.base import GraphClassifier, GraphRegressor
 from treepolicy.estimators.warm_start import WarmStartEstimator
-from treepolicy.graph import Floats, Graph, Ints
 from treepolicy.learners.em import EMSettings, fit_em_tree
 from treepolicy.learners.em.settings import DEFAULTS, Optimiser
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import Floats, Graph, Ints
 
 if TYPE_CHECKING:
     from torch import nn

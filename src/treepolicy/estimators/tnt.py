@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from treepolicy.estimators.base import GraphClassifier, GraphEstimator, GraphRegressor
-from treepolicy.graph import Graph
 from treepolicy.learners import tnt
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
+from treepolicy.policy import Graph
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

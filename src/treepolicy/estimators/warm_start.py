@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError
 from treepolicy.estimators.base import GraphEstimator
-from treepolicy.graph import Graph
+from treepolicy.policy import Graph
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -2,8 +2,8 @@
 
 import unicodedata
 
-from treepolicy.graph import TreePolicy
 from treepolicy.phrasing import counted
+from treepolicy.policy import TreePolicy
 
 _JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from treepolicy.errors import InputError
 from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
 from treepolicy.exporters.picture import to_dot, to_pdf, to_png, to_svg
-from treepolicy.graph.rules import format_rules
-from treepolicy.graph.single_precision import Numbers
-from treepolicy.graph.storage import to_json
+from treepolicy.language import format_rules
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy.single_precision import Numbers
+from treepolicy.policy.storage import to_json
 
 
 class Format(NamedTuple):

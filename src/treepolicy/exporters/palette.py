@@ -3,7 +3,7 @@
 import colorsys
 from collections.abc import Iterable
 
-from treepolicy.graph import ClassLeaves, TreePolicy
+from treepolicy.policy import ClassLeaves, TreePolicy
 
 INK = "#1f2933"
 MUTED = "#616e7c"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from treepolicy.graph import ClassLeaves, DiscreteActions, Graph, TreePolicy
+from treepolicy.policy import ClassLeaves, DiscreteActions, Graph, TreePolicy
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from treepolicy.graph import ClassLeaves, Graph, Leaves, LinearLeaves
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import ClassLeaves, Graph, Leaves, LinearLeaves
 
 
 def fit_cart(

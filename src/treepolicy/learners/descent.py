@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from treepolicy.errors import InputError
-from treepolicy.graph import Floats
+from treepolicy.policy import Floats
 
 # A small table is passed over several times an epoch, so that it too gets enough steps.
 MIN_STEPS_PER_EPOCH = 10

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from treepolicy.graph import ClassLeaves, Graph
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import ClassLeaves, Graph
 
 
 def with_class_frequencies(graph: Graph, samples: Samples) -> Graph:

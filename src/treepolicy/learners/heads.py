@@ -6,7 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import (
+from treepolicy.learners.limits import size_limits
+from treepolicy.learners.partition import with_blank_leaves
+from treepolicy.learners.registry import Learn
+from treepolicy.learners.samples import Samples
+from treepolicy.learners.saturation import refit_leaves
+from treepolicy.policy import (
     Actions,
     DiscreteActions,
     Floats,
@@ -15,14 +20,9 @@ from treepolicy.graph import (
     LinearLeaves,
     TreePolicy,
 )
-from treepolicy.graph.editing import unfold
-from treepolicy.graph.heads import Head
-from treepolicy.graph.structure import MAX_DEPTH
-from treepolicy.learners.limits import size_limits
-from treepolicy.learners.partition import with_blank_leaves
-from treepolicy.learners.registry import Learn
-from treepolicy.learners.samples import Samples
-from treepolicy.learners.saturation import refit_leaves
+from treepolicy.policy.editing import unfold
+from treepolicy.policy.graph import MAX_DEPTH
+from treepolicy.policy.heads import Head
 
 # A policy fits as well as the best if its loss is within this factor, or this margin for each head.
 LOSS_FACTOR, LOSS_MARGIN = 1.05, 0.002

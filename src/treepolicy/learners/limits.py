@@ -5,10 +5,10 @@ from numbers import Integral
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.graph import ClassLeaves, Graph
-from treepolicy.graph.editing import unfold
-from treepolicy.graph.structure import MAX_DEPTH, MAX_SPLITS
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import ClassLeaves, Graph
+from treepolicy.policy.editing import unfold
+from treepolicy.policy.graph import MAX_DEPTH, MAX_SPLITS
 
 
 def check_samples(samples: Samples) -> None:

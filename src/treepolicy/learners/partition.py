@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from treepolicy.graph import ClassLeaves, Floats, Graph
-from treepolicy.graph.editing import drop_unvisited
+from treepolicy.policy import ClassLeaves, Floats, Graph
+from treepolicy.policy.editing import drop_unvisited
 
 
 def with_blank_leaves(graph: Graph, x: Floats) -> Graph:

@@ -3,12 +3,12 @@
 import functools
 
 from treepolicy.documents import Document
-from treepolicy.graph import Floats, Graph, MultiActions, ProductGraph, Schema, TreePolicy
-from treepolicy.graph.editing import merge_duplicates, with_plain_flags
 from treepolicy.learners.heads import HeadSamples, fit_separate, fit_shared, fitting_as_well
 from treepolicy.learners.preferences import fit_preferences
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import Floats, Graph, MultiActions, ProductGraph, Schema, TreePolicy
+from treepolicy.policy.editing import merge_duplicates, with_plain_flags
 
 
 def fit_policy(

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import ClassLeaves, Floats, Graph, Ints
-from treepolicy.graph.preferences import with_preferences
 from treepolicy.learners.partition import with_blank_leaves
 from treepolicy.learners.registry import Learn
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import ClassLeaves, Floats, Graph, Ints
+from treepolicy.policy.preferences import with_preferences
 
 # An action is taken whenever it is allowed, if another is better in at most this share of cases.
 _EXCEPTIONS = 0.02

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from treepolicy.documents import Document
-from treepolicy.graph import Graph
 from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import TnTSettings
+from treepolicy.policy import Graph
 
 
 class Learn(Protocol):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from treepolicy.graph import Floats, Ints
+from treepolicy.policy import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ lies. Here the targets are held near the bounds, and the leaves then refitted on
 
 import numpy as np
 
-from treepolicy.graph import ContinuousActions, Floats, Graph, Head, LinearLeaves
 from treepolicy.learners.samples import spread
+from treepolicy.policy import ContinuousActions, Floats, Graph, Head, LinearLeaves
 
 _NEWTON_STEPS = 6
 # Saturated rows have no curvature, and without some a Newton step could be of any length.

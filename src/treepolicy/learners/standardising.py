@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import ClassLeaves, Floats, Graph, LinearLeaves
-from treepolicy.graph.editing import to_raw_units, to_standard_units
 from treepolicy.learners.limits import check_samples
 from treepolicy.learners.samples import Samples, spread
+from treepolicy.policy import ClassLeaves, Floats, Graph, LinearLeaves
+from treepolicy.policy.editing import to_raw_units, to_standard_units
 
 Flags = NDArray[np.bool_]
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from treepolicy.environments.members import Space
-from treepolicy.graph import Actions, Floats, Graph, LinearLeaves, MultiActions
-from treepolicy.graph.product import ProductGraph, separated
+from treepolicy.policy import Actions, Floats, Graph, LinearLeaves, MultiActions
+from treepolicy.policy.product import ProductGraph, separated
 from treepolicy.sb3.heads import HeadShape
 
 

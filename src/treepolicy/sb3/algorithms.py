@@ -15,8 +15,8 @@ from torch import nn
 
 from treepolicy.documents import first_problem
 from treepolicy.errors import InputError, TreePolicyError, import_extra
-from treepolicy.graph import Schema
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import Schema
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.fused import FusedSAC
 from treepolicy.sb3.heads import MixedMlpPolicy

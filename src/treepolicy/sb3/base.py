@@ -16,9 +16,9 @@ from torch import nn
 from treepolicy.environments.members import Space
 from treepolicy.environments.spaces import schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import Actions, ContinuousActions, Graph, Ints, OutputRule
 from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
+from treepolicy.policy import Actions, ContinuousActions, Graph, Ints, OutputRule
 from treepolicy.sb3.heads import HeadShape
 from treepolicy.sb3.preferences import PreferenceNet
 

@@ -17,10 +17,10 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
-from treepolicy.graph import EpisodeEncoder, Floats, Schema
 from treepolicy.learners.samples import spread
-from treepolicy.requirements.guards import Guards
+from treepolicy.policy import EpisodeEncoder, Floats, Schema
 from treepolicy.sb3.actions import NetworkActions
+from treepolicy.verification.requirements.guards import Guards
 
 # SB3's 1e-8 would swamp the variance of a feature as small as a price of 1e-4.
 _EPSILON = 1e-30

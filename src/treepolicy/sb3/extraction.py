@@ -21,8 +21,8 @@ from treepolicy.environments.environment import EnvLike, environment_of_spec, re
 from treepolicy.environments.inheritance import trusted_metadata
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import Provenance, Schema, TreePolicy
-from treepolicy.graph.editing import to_raw_units
+from treepolicy.policy import Provenance, Schema, TreePolicy
+from treepolicy.policy.editing import to_raw_units
 from treepolicy.resources import versions
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy

@@ -13,9 +13,9 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import Graph, LinearLeaves
 from treepolicy.learners.dtsemnet.argmax import argmax_graph
 from treepolicy.learners.dtsemnet.network import RegressionNet
+from treepolicy.policy import Graph, LinearLeaves
 from treepolicy.sb3.actors import DeterministicTreeActor, GaussianTreeActor
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.critic import StackedCritic

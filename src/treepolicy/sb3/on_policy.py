@@ -15,8 +15,8 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
-from treepolicy.graph import OutputRule
 from treepolicy.learners.dtsemnet.network import RegressionNet
+from treepolicy.policy import OutputRule
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.heads import HeadTrees, MixedDistribution, head_shapes
 

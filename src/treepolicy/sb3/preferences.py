@@ -6,11 +6,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from treepolicy.graph import ClassLeaves, Graph
-from treepolicy.graph.preferences import shorten_preferences
 from treepolicy.learners.descent import as_floats
 from treepolicy.learners.dtsemnet.network import MASKED
 from treepolicy.learners.dtsemnet.router import Router
+from treepolicy.policy import ClassLeaves, Graph
+from treepolicy.policy.preferences import shorten_preferences
 
 # Between the logits of a leaf's first choice and the rest, at the start.
 _LEAD = 4.0

@@ -13,7 +13,7 @@ from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.masks import MASK_METHOD
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
-from treepolicy.graph import BatchEncoder, Ints
+from treepolicy.policy import BatchEncoder, Ints
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.environments import network_spaces, training_failure
 

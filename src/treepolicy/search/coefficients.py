@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.graph import ContinuousActions, Floats, Graph, Ints, LinearLeaves, TreePolicy
-from treepolicy.graph.heads import Actions
+from treepolicy.policy import ContinuousActions, Floats, Graph, Ints, LinearLeaves, TreePolicy
+from treepolicy.policy.heads import Actions
 from treepolicy.search.states import reach
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.growth import with_another_split, with_more_terms
 from treepolicy.search.pruning import pruned

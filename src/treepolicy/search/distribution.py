@@ -8,7 +8,7 @@ from typing import Protocol, Self
 import numpy as np
 import scipy.sparse
 
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.policy import Floats, TreePolicy
 from treepolicy.search.coefficients import CoefScale, all_coefs, scales_of, with_all_coefs
 from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.rounding import WORKING_PRECISION, rounded

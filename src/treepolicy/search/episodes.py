@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.policy import Floats, TreePolicy
+from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.objective import Objective
 from treepolicy.search.journal import JournalledEvaluator
 from treepolicy.search.states import States
 

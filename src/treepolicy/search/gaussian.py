@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import null_space
 
-from treepolicy.graph import Floats
+from treepolicy.policy import Floats
 
 _MEANS_AVERAGED = 7
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from treepolicy.evaluation.candidates import Candidate
-from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import TreePolicy
-from treepolicy.graph.editing import with_unit_leads
-from treepolicy.graph.rules.formatter import NodeFormatter
+from treepolicy.language.formatter import NodeFormatter
+from treepolicy.policy import TreePolicy
+from treepolicy.policy.editing import with_unit_leads
+from treepolicy.rollouts.candidates import Candidate
+from treepolicy.rollouts.objective import Objective
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.settings import SimplificationSettings
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from treepolicy.graph import ClassLeaves, Floats, Graph, Leaves, LinearLeaves, TreePolicy
+from treepolicy.policy import ClassLeaves, Floats, Graph, Leaves, LinearLeaves, TreePolicy
 from treepolicy.search.coefficients import all_coefs, number_heads, scales_of, with_all_coefs
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
 from treepolicy.search.sizes import is_available

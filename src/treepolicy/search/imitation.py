@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from treepolicy.graph import (
+from treepolicy.learners.samples import spread
+from treepolicy.policy import (
     NO,
     YES,
     ClassLeaves,
@@ -14,8 +15,7 @@ from treepolicy.graph import (
     Ints,
     TreePolicy,
 )
-from treepolicy.graph.editing import merge_duplicates, to_raw_units, to_standard_units
-from treepolicy.learners.samples import spread
+from treepolicy.policy.editing import merge_duplicates, to_raw_units, to_standard_units
 from treepolicy.search.coefficients import coefs_of, number_heads, output_unit, owners, with_coefs
 from treepolicy.search.refitting import EquationFit, Fit, SplitFit
 from treepolicy.search.states import States, reach

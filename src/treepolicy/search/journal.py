@@ -15,10 +15,10 @@ import numpy as np
 
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.evaluation.episodes import RETURNS_ONLY, Episodes, Recording
-from treepolicy.evaluation.evaluator import HERE, Evaluator, Player, Resources, as_controller
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
+from treepolicy.rollouts.evaluator import HERE, Evaluator, Player, Resources, as_controller
 
 Arrays = dict[str, Any]
 _METRIC = "metric "

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from treepolicy.evaluation.episodes import Episodes
-from treepolicy.graph import Floats, Ints
-from treepolicy.requirements.margins import scale_of
+from treepolicy.policy import Floats, Ints
+from treepolicy.rollouts.episodes import Episodes
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.gaussian import Gaussian
+from treepolicy.verification.requirements.margins import scale_of
 
 _PAIRS, _EPISODES_A_PAIR = 6, 3
 _FIRST_SPREAD, _LAST_OVER_FIRST = 0.13, 0.5

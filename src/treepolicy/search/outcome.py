@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from treepolicy.evaluation.candidates import Candidate
-from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.candidates import Candidate
+from treepolicy.rollouts.objective import Objective
 
 
 @dataclass(frozen=True)

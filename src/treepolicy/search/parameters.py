@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from treepolicy.graph import Floats, TreePolicy
-from treepolicy.graph.rules.parameters import parameters_of, with_values
+from treepolicy.language.parameters import parameters_of, with_values
+from treepolicy.policy import Floats, TreePolicy
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.gaussian import Gaussian
 

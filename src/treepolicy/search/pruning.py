@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.analysis.forms import by_head, from_heads
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import constant_leaves, pruning_path, removals, remove, whole_size
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
 from treepolicy.search.state import SearchState
 from treepolicy.search.states import States
+from treepolicy.verification.proofs.forms import by_head, from_heads
 
 _MIN_TERMS_PLAYED, _MAX_TERMS_PLAYED = 8, 20
 _NODES_PLAYED, _CONSTANT_LEAVES_PLAYED, _TERMS_REFITTED = 4, 2, 4

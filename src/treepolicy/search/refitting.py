@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.graph import Floats
+from treepolicy.policy import Floats
 
 _RIDGE = 1e-4
 _NEWTON_STEPS = 8

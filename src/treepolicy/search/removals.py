@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.graph import Floats, Graph, Ints
-from treepolicy.graph.editing import drop_unvisited, merge_duplicates
+from treepolicy.policy import Floats, Graph, Ints
+from treepolicy.policy.editing import drop_unvisited, merge_duplicates
 from treepolicy.search.coefficients import coefs_of, owners, with_coefs
 from treepolicy.search.imitation import Imitation, columns_of
 from treepolicy.search.refitting import sparser_coefs

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from treepolicy.graph import Floats, Graph, TreePolicy
-from treepolicy.graph.editing import with_plain_flags, with_unit_leads
+from treepolicy.policy import Floats, Graph, TreePolicy
+from treepolicy.policy.editing import with_plain_flags, with_unit_leads
 from treepolicy.search.coefficients import all_coefs, scales_of, with_all_coefs
 
 WORKING_PRECISION = 0.015

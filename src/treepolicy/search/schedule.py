@@ -4,10 +4,9 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 
-from treepolicy.analysis.forms import in_smaller_form
-from treepolicy.evaluation.candidates import Candidate
-from treepolicy.graph import Schema, TreePolicy
+from treepolicy.policy import Schema, TreePolicy
 from treepolicy.progress import progress
+from treepolicy.rollouts.candidates import Candidate
 from treepolicy.search import goals
 from treepolicy.search.descent import improve, prune_to, shrink, swapped
 from treepolicy.search.distribution import PolicyDistribution
@@ -22,6 +21,7 @@ from treepolicy.search.sizes import Sizes
 from treepolicy.search.starts import best_start
 from treepolicy.search.state import SearchState
 from treepolicy.search.tidying import tidy
+from treepolicy.verification.proofs.forms import in_smaller_form
 
 _SHARE_OF_POLISHING, _SHARE_OF_A_TURN = 0.17, 0.3  # Of the budget.
 _POLISHES_OF_A_START, _FAR_SMALLER = 3, 4
@@ -101,7 +101,7 @@ def _without_guards(
     policy: TreePolicy, settings: SimplificationSettings, evaluator: JournalledEvaluator
 ) -> TreePolicy:
     """The part that the search may change."""
-    from treepolicy.analysis.cleaning import clean
+    from treepolicy.verification.proofs.cleaning import clean
 
     if not settings.polish_only:
         policy = _with_signals_of(evaluator.task.schema, in_smaller_form(clean(policy)))

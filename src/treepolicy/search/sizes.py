@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from treepolicy.environments.descriptions import is_excluded
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.graph import Schema, TreePolicy
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.rollouts.constraints import Constraints
 from treepolicy.search.settings import SimplificationSettings
 
 

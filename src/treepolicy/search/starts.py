@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from treepolicy.graph import ClassLeaves, Floats, TreePolicy
+from treepolicy.policy import ClassLeaves, Floats, TreePolicy
 from treepolicy.search.coefficients import number_heads
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.state import SearchState

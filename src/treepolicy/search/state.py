@@ -5,9 +5,9 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from treepolicy.evaluation.candidates import Candidate
-from treepolicy.evaluation.objective import Objective
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.candidates import Candidate
+from treepolicy.rollouts.objective import Objective
 from treepolicy.search import goals
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes

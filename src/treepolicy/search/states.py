@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import Floats
 from treepolicy.learners.samples import spread
+from treepolicy.policy import Floats
 
 
 @dataclass(frozen=True)

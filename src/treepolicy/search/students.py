@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from treepolicy.graph import Graph, LinearLeaves, TreePolicy
+from treepolicy.policy import Graph, LinearLeaves, TreePolicy
 from treepolicy.search.coefficients import coefs_of, with_coefs
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import (

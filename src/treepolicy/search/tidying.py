@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from treepolicy.graph import Floats, TreePolicy
-from treepolicy.graph.editing import merge_duplicates
+from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy.editing import merge_duplicates
 from treepolicy.search.coefficients import all_coefs, scales_of, with_all_coefs
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
 from treepolicy.search.state import SearchState

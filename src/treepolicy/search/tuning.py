@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.policy import Floats, TreePolicy
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.gaussian import Gaussian

@@ -7,10 +7,10 @@ import numpy as np
 from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputFormat
 
 from treepolicy.errors import import_extra
-from treepolicy.evaluation.statistics import mean_margin
 from treepolicy.files import check_writable, write_file
-from treepolicy.graph import Floats
 from treepolicy.phrasing import counted
+from treepolicy.policy import Floats
+from treepolicy.rollouts.statistics import mean_margin
 
 _COLUMNS = ("env_steps", "validation_return", "episodes", "low", "high")
 

@@ -15,14 +15,13 @@ from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator, as_controller
 from treepolicy.files import write_file
-from treepolicy.graph import Floats, TreePolicy
-from treepolicy.graph.storage import SCHEMA_ATTRIBUTE, schema_to_json
 from treepolicy.learners.dtsemnet.router import balanced_topology
-from treepolicy.requirements.reading import Requirements
+from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, schema_to_json
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.evaluator import Evaluator, as_controller
 from treepolicy.sb3.algorithms import counts_episodes, for_one_copy, make_model
 from treepolicy.sb3.base import check_bounded
 from treepolicy.sb3.environments import normalized, one_at_a_time, start_statistics, statistics_of
@@ -32,6 +31,7 @@ from treepolicy.training import warm_start
 from treepolicy.training.penalised_env import penalised
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
+from treepolicy.verification.requirements.reading import Requirements
 
 _STEPS_FOR_STATISTICS = 1_000
 

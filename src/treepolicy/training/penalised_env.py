@@ -8,9 +8,9 @@ import gymnasium as gym
 
 from treepolicy.environments.environment import Env
 from treepolicy.environments.task import Task
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.evaluation.metrics import Running, read_measure
-from treepolicy.requirements.penalties import Price
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.metrics import Running, read_measure
+from treepolicy.verification.requirements.penalties import Price
 
 
 def penalised(task: Task, constraints: Constraints) -> Task:

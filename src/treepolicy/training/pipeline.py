@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
+from treepolicy.controllers.resolver import resolve_controller, resolve_teacher
 from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import compare_with_teacher
@@ -21,21 +22,18 @@ from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.environments.task import Task
-from treepolicy.evaluation.candidates import SharedEpisodes
-from treepolicy.evaluation.constraints import Constraints
-from treepolicy.evaluation.episodes import STEPS, Episodes
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.evaluator import Evaluator, Resources
-from treepolicy.evaluation.objective import Objective
-from treepolicy.evaluation.testing import evaluate_all
 from treepolicy.files import write_file
-from treepolicy.graph import Controller, TreePolicy
-from treepolicy.graph.rules.precision import narrow_ranges
+from treepolicy.language.precision import narrow_ranges
+from treepolicy.policy import Controller, TreePolicy
 from treepolicy.progress import progress
-from treepolicy.requirements.reading import read_requirements
-from treepolicy.requirements.scenario_env import in_scenarios
+from treepolicy.rollouts.candidates import SharedEpisodes
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.episodes import STEPS, Episodes
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.evaluator import Evaluator, Resources
+from treepolicy.rollouts.objective import Objective
+from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.search import JournalledEvaluator, simplify_policy
-from treepolicy.teachers.resolver import resolve_controller, resolve_teacher
 from treepolicy.training import warm_start
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.commands import code_flags, command_line
@@ -44,6 +42,8 @@ from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import Recipe, recipe_keys
 from treepolicy.training.reinforcement import ReinforcementLearning
 from treepolicy.training.run_folder import RunFolder, RunRecord, file_name, write_json
+from treepolicy.verification.requirements.reading import read_requirements
+from treepolicy.verification.requirements.scenario_env import in_scenarios
 
 _SHARE_OF_TERMS_TO_TRY = 0.6
 

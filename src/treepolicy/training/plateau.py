@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from treepolicy.graph import Floats
+from treepolicy.policy import Floats
 
 # A rise counts if it is more than this share of the return, or of all that has been gained if that
 # is less. The gain alone would not do: after a disastrous start, nothing would count.

@@ -12,10 +12,10 @@ from treepolicy.environments.loading import EnvOptions
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike
-from treepolicy.graph import MultiActions, Schema
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import MultiActions, Schema
 from treepolicy.resources import data_folder, yaml_files
 from treepolicy.sb3.algorithms import argument_types, checked_hyperparams, counts_episodes
 from treepolicy.search.settings import (

@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
+from treepolicy.controllers.resolver import resolve_controller
 from treepolicy.environments.loading import read_policy
 from treepolicy.errors import InputError
-from treepolicy.evaluation.candidates import Candidate, SharedEpisodes
-from treepolicy.evaluation.episodes import RETURNS_ONLY, STEPS, VISITS, Episodes
-from treepolicy.evaluation.evaluator import Evaluator, Player
-from treepolicy.evaluation.objective import Objective
 from treepolicy.files import write_file, writing
-from treepolicy.graph import Controller, Graph, TreePolicy
-from treepolicy.graph.editing import (
+from treepolicy.policy import Controller, Graph, TreePolicy
+from treepolicy.policy.editing import (
     drop_unused_edges,
     drop_unvisited,
     merge_duplicates,
     with_plain_flags,
 )
-from treepolicy.graph.preferences import shorten_preferences
-from treepolicy.graph.product import smaller_form
+from treepolicy.policy.preferences import shorten_preferences
+from treepolicy.policy.product import smaller_form
 from treepolicy.progress import Advance, silent
+from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
+from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, VISITS, Episodes
+from treepolicy.rollouts.evaluator import Evaluator, Player
+from treepolicy.rollouts.objective import Objective
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
-from treepolicy.teachers.resolver import resolve_controller
 from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.curve import Curve, describe_kept, moments
 from treepolicy.training.model import TrainingModel

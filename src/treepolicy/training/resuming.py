@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, Unpack
 
+from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.documents import as_json, read_yaml
 from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import Environment, EnvLike, is_same_reference
@@ -12,17 +13,16 @@ from treepolicy.environments.task import Task
 from treepolicy.environments.vector import BUILT_IN, VectorEnvLike, resolve_vector_env
 from treepolicy.environments.wrappers import recorded_wrappers, resolve_wrappers
 from treepolicy.errors import InputError
-from treepolicy.evaluation.evaluator import Resources
-from treepolicy.graph.storage import schema_from_json
-from treepolicy.requirements.options import RequirementOptions
-from treepolicy.requirements.reading import read_requirements
-from treepolicy.teachers.resolver import resolve_teacher
+from treepolicy.policy.storage import schema_from_json
+from treepolicy.rollouts.evaluator import Resources
 from treepolicy.training.curve import check_tensorboard
 from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.recipes import check_method, is_distilled, resolve_recipe
 from treepolicy.training.reinforcement import as_callbacks
 from treepolicy.training.run_folder import RunFolder, RunRecord
 from treepolicy.training.schemas import with_recorded_schema
+from treepolicy.verification.requirements.options import RequirementOptions
+from treepolicy.verification.requirements.reading import read_requirements
 
 
 def resume_run(

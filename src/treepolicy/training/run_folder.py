@@ -16,7 +16,7 @@ from treepolicy.documents import Document, validate
 from treepolicy.environments.seeds import TEST_EPISODES
 from treepolicy.errors import InputError, OutputError, TreePolicyError
 from treepolicy.files import MEGABYTE, PathLike, read_text, write_file, writing
-from treepolicy.graph import Provenance, TreePolicy
+from treepolicy.policy import Provenance, TreePolicy
 
 VERSION = 1
 _LOCK = ".lock"

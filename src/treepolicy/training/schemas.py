@@ -10,10 +10,10 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
 from treepolicy.errors import EnvError
-from treepolicy.evaluation.episodes import STEPS
-from treepolicy.evaluation.evaluator import Evaluator
-from treepolicy.graph import Floats, Ints
-from treepolicy.graph.storage import schema_from_json
+from treepolicy.policy import Floats, Ints
+from treepolicy.policy.storage import schema_from_json
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.evaluator import Evaluator
 
 _FIRST_STEPS, _MOST_STEPS = 5, 2_000
 _SHARE_OF_BUDGET = 0.05

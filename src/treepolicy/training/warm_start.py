@@ -11,9 +11,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import ClassLeaves, Floats, Graph, Schema, TreePolicy
-from treepolicy.graph.editing import to_standard_units
 from treepolicy.learners.dtsemnet.network import as_tree
+from treepolicy.policy import ClassLeaves, Floats, Graph, Schema, TreePolicy
+from treepolicy.policy.editing import to_standard_units
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
 

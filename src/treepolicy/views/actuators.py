@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import DiscreteActions, Floats
+from treepolicy.policy import DiscreteActions, Floats
+from treepolicy.rollouts.trace import Trace
 
 
 class Actuator(NamedTuple):

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
-from treepolicy.analysis.rule_changes import RuleChange
-from treepolicy.analysis.verdicts import Verdict
-from treepolicy.evaluation.comparison import Comparison
-from treepolicy.evaluation.summaries import Estimate, size_of
 from treepolicy.exporters.captions import printable
-from treepolicy.graph import Feature, TreePolicy
-from treepolicy.graph.rules import format_number
+from treepolicy.language import format_number
 from treepolicy.phrasing import counted
+from treepolicy.policy import Feature, TreePolicy
+from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.summaries import Estimate, size_of
+from treepolicy.verification.proofs.rule_changes import RuleChange
+from treepolicy.verification.proofs.verdicts import Verdict
 from treepolicy.views.disagreement import Disagreement, Example
 from treepolicy.views.pages import render
 

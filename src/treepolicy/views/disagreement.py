@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import Actions, ContinuousActions, DiscreteActions, Floats, TreePolicy
+from treepolicy.policy import Actions, ContinuousActions, DiscreteActions, Floats, TreePolicy
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.trace import Trace
 
 # Continuous actions differ when one number does by more than this share of its range.
 TOLERANCE = 0.01

@@ -7,9 +7,9 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from treepolicy.controllers.source_files import files_used_by
 from treepolicy.environments.user_code import names_a_file
 from treepolicy.files import MEGABYTE, PathLike
-from treepolicy.teachers.source_files import files_used_by
 
 MAX_BYTES = 20 * MEGABYTE
 

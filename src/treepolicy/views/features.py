@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.evaluation.trace import Trace
-from treepolicy.graph import Feature, Floats, Schema
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import Feature, Floats, Schema
+from treepolicy.rollouts.trace import Trace
 
 # What a signal reads gets this share of its influence, so that the signal comes first.
 _PASSED_ON = 0.5

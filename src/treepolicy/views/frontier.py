@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from treepolicy.evaluation.statistics import mean_interval
-from treepolicy.graph import Floats, TreePolicy
+from treepolicy.policy import Floats, TreePolicy
+from treepolicy.rollouts.statistics import mean_interval
 from treepolicy.views.style import ACCENT, MUTED, WARNING, new_figure, styled
 
 

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from treepolicy.errors import InputError
-from treepolicy.evaluation.trace import Trace
+from treepolicy.rollouts.trace import Trace
 from treepolicy.views.leaves import leaf_labels, policy_and_leaves
 from treepolicy.views.style import INK, MUTED, WARNING, new_figure, styled, wrapped
 

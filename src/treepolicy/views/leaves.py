@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.evaluation.trace import Trace, leaves_reached
 from treepolicy.exporters import palette
 from treepolicy.exporters.subgraphs import subgraphs
-from treepolicy.graph import Floats, Ints, TreePolicy
+from treepolicy.policy import Floats, Ints, TreePolicy
+from treepolicy.rollouts.trace import Trace, leaves_reached
 
 _SHADES = (0.0, -0.4, 0.45, -0.65, 0.65)  # Above zero towards white, below towards black.
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from treepolicy.analysis.claims import Claim, Vocabulary
-from treepolicy.graph import Schema, TreePolicy
-from treepolicy.graph.arrays import Terms
-from treepolicy.graph.rules.conditions import questions_of
-from treepolicy.requirements.limits import Limit
-from treepolicy.requirements.reading import read_requirements
+from treepolicy.language.conditions import questions_of
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy.arrays import Terms
+from treepolicy.verification.proofs.claims import Claim, Vocabulary
+from treepolicy.verification.requirements.limits import Limit
+from treepolicy.verification.requirements.reading import read_requirements
 
 
 class LimitLine(NamedTuple):

@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 
 from treepolicy.errors import OutputError
-from treepolicy.evaluation.summaries import Table
 from treepolicy.files import PathLike, check_writable, write_file
+from treepolicy.rollouts.summaries import Table
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,12 +10,12 @@ from matplotlib.axis import Axis
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
-from treepolicy.analysis.values import read_value
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
 from treepolicy.exporters.subgraphs import subgraphs
-from treepolicy.graph import Feature, Floats, Ints, TreePolicy
+from treepolicy.policy import Feature, Floats, Ints, TreePolicy
+from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.proofs.values import read_value
 from treepolicy.views.features import (
     features_by_influence,
     find_features,

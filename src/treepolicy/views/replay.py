@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
 from treepolicy.exporters.subgraphs import Subgraph, subgraphs
-from treepolicy.graph import Floats, MultiActions, TreePolicy
-from treepolicy.graph.rules import NodeFormatter
+from treepolicy.language import NodeFormatter
 from treepolicy.phrasing import counted
+from treepolicy.policy import Floats, MultiActions, TreePolicy
+from treepolicy.rollouts.trace import Trace
 from treepolicy.views.actuators import actuators
 from treepolicy.views.features import definition, features_by_influence, source_values, value_names
 from treepolicy.views.leaves import leaf_labels, leaf_shades, policy_and_leaves

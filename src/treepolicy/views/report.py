@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from treepolicy.analysis.verdicts import Verdicts
 from treepolicy.environments.settings import describe_settings
-from treepolicy.evaluation.comparison import Comparison
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.summaries import Cell, Estimate, Table
-from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters.picture import to_svg
-from treepolicy.graph import Provenance, TreePolicy
-from treepolicy.graph.rules import format_rules
+from treepolicy.language import format_rules
 from treepolicy.phrasing import counted
+from treepolicy.policy import Provenance, TreePolicy
 from treepolicy.resources import versions
+from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.summaries import Cell, Estimate, Table
+from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.proofs.verdicts import Verdicts
 from treepolicy.views.diff import Diff
 from treepolicy.views.downloads import Downloads
 from treepolicy.views.features import features_by_influence, source_values

@@ -5,14 +5,14 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
+from treepolicy.controllers.model_files import find_model
+from treepolicy.controllers.resolver import kind_of
 from treepolicy.documents import format_yaml
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.user_code import names_a_file
 from treepolicy.environments.wrappers import as_word
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.graph.storage import to_json
-from treepolicy.teachers.model_files import find_model
-from treepolicy.teachers.resolver import kind_of
+from treepolicy.policy.storage import to_json
+from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.views.downloads import Downloads
 
 _SAVED_WITH_A_MODEL = ("config.yml", "args.yml", "env_kwargs.yml")

@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.summaries import Estimate
-from treepolicy.graph import Floats
-from treepolicy.requirements.limits import Limit
+from treepolicy.policy import Floats
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.summaries import Estimate
+from treepolicy.verification.requirements.limits import Limit
 from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled, wrapped
 
 MAX_PANELS_ACROSS = 3

@@ -12,10 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from treepolicy.evaluation.trace import Trace
 from treepolicy.exporters import palette
-from treepolicy.graph import Floats, Ints, Schema
-from treepolicy.graph.names import with_unit
+from treepolicy.policy import Floats, Ints, Schema
+from treepolicy.policy.names import with_unit
+from treepolicy.rollouts.trace import Trace
 from treepolicy.views.actuators import Actuator, actuators
 from treepolicy.views.features import (
     definition,

@@ -3,13 +3,13 @@
 import math
 from typing import Literal, NamedTuple
 
-from treepolicy.analysis.verdicts import Status, Verdict, Verdicts
-from treepolicy.evaluation.comparison import Comparison
-from treepolicy.evaluation.compliance import Compliance
-from treepolicy.evaluation.evaluation import Evaluation
-from treepolicy.evaluation.summaries import Estimate
-from treepolicy.graph import TreePolicy
 from treepolicy.phrasing import counted
+from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.compliance import Compliance
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.summaries import Estimate
+from treepolicy.verification.proofs.verdicts import Status, Verdict, Verdicts
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 

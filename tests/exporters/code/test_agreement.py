@@ -17,7 +17,7 @@ from tests.exporters.specimens import (
 )
 from tests.policies import cartpole_policy
 from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
-from treepolicy.graph import Feature
+from treepolicy.policy import Feature
 
 TANH_TOLERANCE = 1e-12
 

@@ -27,7 +27,7 @@ from tests.exporters.specimens import (
     ordinary_inputs,
 )
 from tests.policies import EVERY_SIGNAL, FAN, SEVERAL_HEADS, VALVES, random_policy_for
-from treepolicy.graph import (
+from treepolicy.policy import (
     ContinuousActions,
     DiscreteActions,
     Feature,
@@ -37,7 +37,7 @@ from treepolicy.graph import (
     Signal,
     TreePolicy,
 )
-from treepolicy.graph.single_precision import rounded
+from treepolicy.policy.single_precision import rounded
 
 pytestmark = pytest.mark.slow
 

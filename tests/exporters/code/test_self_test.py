@@ -12,7 +12,7 @@ from tests.exporters.programs import import_source, onnx_session
 from tests.exporters.specimens import NUMBERS, discrete, ordinary_inputs
 from tests.policies import EVERY_SIGNAL, FAN, SEVERAL_HEADS, cartpole_policy, random_policy_for
 from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
-from treepolicy.graph import Feature
+from treepolicy.policy import Feature
 
 pytestmark = pytest.mark.slow
 

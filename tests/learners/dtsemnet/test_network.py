@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tests.policies import random_graph
 from treepolicy.errors import InputError
-from treepolicy.graph import NO, YES
 from treepolicy.learners.dtsemnet.argmax import argmax_graph
 from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import Router, balanced_topology
+from treepolicy.policy import NO, YES
 
 seeds = st.integers(0, 2**32)
 # The largest is past the size at which the router stops using a matrix.

@@ -8,14 +8,14 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from tests.policies import random_graph
 from treepolicy.errors import InputError
-from treepolicy.graph import ClassLeaves, Graph
-from treepolicy.graph.editing import unfold
 from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt import TnTSettings, fit_tnt
 from treepolicy.learners.tnt.pruning import prune
 from treepolicy.learners.tnt.rounds import Round
 from treepolicy.learners.tnt.training_set import TrainingSet
+from treepolicy.policy import ClassLeaves, Graph
+from treepolicy.policy.editing import unfold
 
 seeds = st.integers(0, 10_000)
 kinds = st.sampled_from(["labels", "soft", "values"])

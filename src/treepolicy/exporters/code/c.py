@@ -9,7 +9,7 @@ from treepolicy.exporters.code.deployment import Deployment, Output, Status
 from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.self_test import Case, SelfTest
-from treepolicy.graph import ContinuousActions, Floats, TreePolicy
+from treepolicy.policy import ContinuousActions, Floats, TreePolicy
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char complex const constexpr continue default do double

@@ -6,8 +6,8 @@ import heapq
 from typing import TYPE_CHECKING
 
 from treepolicy.exporters.code.syntax import Branch
-from treepolicy.graph import ClassLeaves, TreePolicy
-from treepolicy.graph.rules.layout import Decision, lay_out
+from treepolicy.language.layout import Decision, lay_out
+from treepolicy.policy import ClassLeaves, TreePolicy
 
 if TYPE_CHECKING:
     from treepolicy.exporters.code.generator import CodeGenerator

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.graph import Actions, DiscreteActions, EpisodeEncoder, Floats, Head, TreePolicy
-from treepolicy.graph import single_precision as single
+from treepolicy.policy import Actions, DiscreteActions, EpisodeEncoder, Floats, Head, TreePolicy
+from treepolicy.policy import single_precision as single
 
 
 class Status(IntEnum):

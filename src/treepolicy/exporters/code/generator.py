@@ -13,9 +13,9 @@ from treepolicy.exporters.code.deployment import Deployment, Output, Status
 from treepolicy.exporters.code.header_comment import header_comment
 from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.syntax import Branch, Syntax
-from treepolicy.graph import ContinuousActions
-from treepolicy.graph.arrays import Terms
-from treepolicy.graph.signals import Expression
+from treepolicy.policy import ContinuousActions
+from treepolicy.policy.arrays import Terms
+from treepolicy.policy.signals import Expression
 
 _MAY_OVERFLOW = ("+", "-", "*", "/")
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from treepolicy.exporters.captions import printable, return_phrase, size_phrase
 from treepolicy.exporters.code.deployment import Deployment, Output
-from treepolicy.graph import ContinuousActions, DiscreteActions, Feature, Schema, TreePolicy
-from treepolicy.graph.names import with_unit
-from treepolicy.graph.rules import NodeFormatter
+from treepolicy.language import NodeFormatter
+from treepolicy.policy import ContinuousActions, DiscreteActions, Feature, Schema, TreePolicy
+from treepolicy.policy.names import with_unit
 from treepolicy.resources import versions
 
 

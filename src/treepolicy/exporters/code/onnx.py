@@ -15,8 +15,8 @@ from treepolicy.exporters.code.onnx_builder import ModelBuilder
 from treepolicy.exporters.code.onnx_graphs import evaluate, route
 from treepolicy.exporters.code.onnx_signals import compute
 from treepolicy.exporters.code.self_test import SelfTest
-from treepolicy.graph import ClassLeaves, ContinuousActions, Floats, Schema, TreePolicy
-from treepolicy.graph.leaves import full_order
+from treepolicy.policy import ClassLeaves, ContinuousActions, Floats, Schema, TreePolicy
+from treepolicy.policy.leaves import full_order
 
 INPUT_TYPES = ("float32", "float64")
 NO_ACTION = np.iinfo(np.int64).min

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from treepolicy.exporters.code.onnx_builder import ModelBuilder
-from treepolicy.graph import Graph
-from treepolicy.graph.arrays import Terms
+from treepolicy.policy import Graph
+from treepolicy.policy.arrays import Terms
 
 
 def route(model: ModelBuilder, graph: Graph, x: str, any_integers: str) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from treepolicy.exporters.code.onnx_builder import ModelBuilder
-from treepolicy.graph.signals import Expression
+from treepolicy.policy.signals import Expression
 
 Places = Mapping[str, Callable[[int], str]]
 

@@ -12,9 +12,9 @@ from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.self_test import Case, SelfTest
 from treepolicy.exporters.code.syntax import LINE_WIDTH, indented
-from treepolicy.graph import ContinuousActions, Floats, MultiActions, TreePolicy
-from treepolicy.graph.heads import Head
-from treepolicy.graph.rules import with_commas, wrap
+from treepolicy.language import with_commas, wrap
+from treepolicy.policy import ContinuousActions, Floats, MultiActions, TreePolicy
+from treepolicy.policy.heads import Head
 
 # What a step refers to, and the module's own constants.
 _OWN_NAMES = """

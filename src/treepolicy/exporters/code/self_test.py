@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treepolicy.exporters.code.deployment import Deployment, Status, Step
-from treepolicy.graph import ContinuousActions, Floats, Schema
+from treepolicy.policy import ContinuousActions, Floats, Schema
 
 MAX_RECORDED = 32
 MAX_BOUNDARIES = 16

@@ -16,8 +16,8 @@ from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.structured_text_words import RESERVED
 from treepolicy.exporters.code.syntax import Branch
-from treepolicy.graph import Floats, TreePolicy
-from treepolicy.graph.rules import with_commas, wrap
+from treepolicy.language import with_commas, wrap
+from treepolicy.policy import Floats, TreePolicy
 
 # With more digits than float32 needs: some compilers take 3.4028235E+38 to be out of range.
 _LARGEST = {"REAL": "3.402823466E+38", "LREAL": "1.7976931348623157E+308"}

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from treepolicy.exporters.captions import printable
-from treepolicy.graph.rules import wrap
-from treepolicy.graph.signals import Expression
+from treepolicy.language import wrap
+from treepolicy.policy.signals import Expression
 
 LINE_WIDTH = 80
 INDENT = "    "

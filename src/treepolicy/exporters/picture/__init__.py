@@ -4,7 +4,7 @@ it `edge-N-yes` and `edge-N-no`. Leaf L has the class `leaf-L`.
 
 from treepolicy.exporters.picture.dot import to_dot
 from treepolicy.exporters.picture.drawing import draw
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
 
 __all__ = ["to_dot", "to_pdf", "to_png", "to_svg"]
 

@@ -8,9 +8,9 @@ from treepolicy.exporters.captions import return_phrase, size_phrase
 from treepolicy.exporters.picture.markup import bold, more, small, stack, text
 from treepolicy.exporters.picture.nodes import Nodes
 from treepolicy.exporters.subgraphs import subgraphs
-from treepolicy.graph import Schema, TreePolicy
-from treepolicy.graph.names import with_unit
 from treepolicy.phrasing import counted
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy.names import with_unit
 
 MAX_SIGNALS = 16
 

@@ -10,7 +10,7 @@ from treepolicy.exporters.picture.markup import SMALL_SIZE, bold, text
 from treepolicy.exporters.picture.nodes import Nodes
 from treepolicy.exporters.picture.truncation import split_limits
 from treepolicy.exporters.subgraphs import subgraphs
-from treepolicy.graph import TreePolicy
+from treepolicy.policy import TreePolicy
 
 DEFAULT_DIGITS = 4
 # Graphviz takes minutes to lay out many more.

@@ -6,9 +6,9 @@ import numpy as np
 
 from treepolicy.exporters.picture.markup import bold, cell, more, row, small, stack, table, text
 from treepolicy.exporters.subgraphs import Subgraph
-from treepolicy.graph import ContinuousActions, Floats, LinearLeaves
-from treepolicy.graph.names import with_unit
-from treepolicy.graph.rules import NodeFormatter
+from treepolicy.language import NodeFormatter
+from treepolicy.policy import ContinuousActions, Floats, LinearLeaves
+from treepolicy.policy.names import with_unit
 
 MAX_TERMS = 32
 MAX_OUTPUTS = 8

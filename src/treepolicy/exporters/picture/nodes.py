@@ -10,8 +10,8 @@ from treepolicy.exporters.picture.labels import Labels
 from treepolicy.exporters.picture.markup import small, stack, text
 from treepolicy.exporters.picture.truncation import count_hidden, splits_to_show
 from treepolicy.exporters.subgraphs import Subgraph
-from treepolicy.graph import NO, YES
 from treepolicy.phrasing import counted
+from treepolicy.policy import NO, YES
 
 _NOTE_WIDTH, _NOTE_LINES = 36, 4
 _THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
-from treepolicy.graph import Graph
+from treepolicy.policy import Graph
 
 _FEWEST_SPLITS, _MOST_SPLITS = 7, 31
 _MOST_SPLITS_IF_CUT = 15  # Cut branches all end side by side, so the picture is wide.

@@ -1,6 +1,6 @@
 """From a tree of action values to an ordinary graph of actions."""
 
-from treepolicy.graph import Floats, Graph, GraphBuilder, LinearLeaves
+from treepolicy.policy import Floats, Graph, GraphBuilder, LinearLeaves
 
 
 def argmax_graph(values: Graph) -> Graph:

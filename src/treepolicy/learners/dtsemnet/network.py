@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from treepolicy.errors import InputError
-from treepolicy.graph import ClassLeaves, Graph, LinearLeaves
-from treepolicy.graph.editing import unfold
 from treepolicy.learners.descent import as_floats, set_linear
 from treepolicy.learners.dtsemnet.router import MAX_TREE_SPLITS, Router
+from treepolicy.policy import ClassLeaves, Graph, LinearLeaves
+from treepolicy.policy.editing import unfold
 
 # The logit of a class without a leaf. Finite, so that its probability times its log is 0, not NaN.
 MASKED = -1e9

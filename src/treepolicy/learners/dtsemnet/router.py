@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from treepolicy.errors import InputError
-from treepolicy.graph import NO, YES, Floats, Graph, Ints, Leaves
 from treepolicy.learners.descent import as_floats, set_linear
+from treepolicy.policy import NO, YES, Floats, Graph, Ints, Leaves
 
 MAX_TREE_DEPTH = 12
 MAX_TREE_SPLITS = 2**MAX_TREE_DEPTH - 1

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treepolicy.graph import Floats, Graph
-from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, set_linear, take_step
 from treepolicy.learners.dtsemnet.losses import hard_losses, training_phases
 from treepolicy.learners.dtsemnet.network import (
@@ -25,6 +23,8 @@ from treepolicy.learners.frequencies import with_class_frequencies
 from treepolicy.learners.limits import size_limits, starting_tree
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.standardising import standardise
+from treepolicy.policy import Floats, Graph
+from treepolicy.policy.editing import drop_unvisited
 
 DEFAULT_DEPTH = 4
 # A graph does not say how sure its splits are. Long ones survive the first, large steps.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.growth import MIN_GAIN, STUMP, Stump, grow
 from treepolicy.learners.em.leaves import LeafFitter, LinearGaussian
@@ -13,6 +12,7 @@ from treepolicy.learners.em.newton import SoftTree, e_step, m_step
 from treepolicy.learners.em.polishing import polish_step
 from treepolicy.learners.em.routing import hard_leaves, hard_reach, with_steepness
 from treepolicy.learners.em.settings import EMSettings
+from treepolicy.policy import Floats, Ints
 
 # Small trees are cheap, so they are sampled as if they had this many leaves.
 MIN_SAMPLED_LEAVES = 8

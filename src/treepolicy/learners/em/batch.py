@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import Floats, Ints
 
 # Rows whose mass at a node is below this share of the largest are left out of its sums.
 NEGLIGIBLE = 1e-4

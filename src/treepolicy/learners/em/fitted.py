@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.graph import ClassLeaves, Floats, Graph
 from treepolicy.learners.em.routing import log_reach
 from treepolicy.learners.standardising import Flags, Units
+from treepolicy.policy import ClassLeaves, Floats, Graph
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.graph import Graph
-from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.em.annealing import Annealer
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.fitted import EMTree
@@ -19,6 +17,8 @@ from treepolicy.learners.em.settings import DEFAULTS, EMSettings
 from treepolicy.learners.limits import size_limits, starting_tree
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.standardising import standardise
+from treepolicy.policy import Graph
+from treepolicy.policy.editing import drop_unvisited
 
 if TYPE_CHECKING:
     from torch import nn

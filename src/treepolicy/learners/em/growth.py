@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from treepolicy.graph import NO, YES, Ints
 from treepolicy.learners.standardising import Flags
+from treepolicy.policy import NO, YES, Ints
 
 Split = TypeVar("Split")
 

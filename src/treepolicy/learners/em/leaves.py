@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.graph import ClassLeaves, Floats, Ints, LinearLeaves
 from treepolicy.learners.em.batch import Batch, gram, ridge_matrix
 from treepolicy.learners.samples import Samples
+from treepolicy.policy import ClassLeaves, Floats, Ints, LinearLeaves
 
 # Added to every class count, so that no row is impossible in any leaf.
 PSEUDO_COUNT = 1e-2

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from treepolicy.errors import InputError
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, take_step
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.growth import MIN_GAIN, STUMP, Stump, grow
@@ -17,6 +16,7 @@ from treepolicy.learners.em.modules import SplitNet, linear_split
 from treepolicy.learners.em.optimisers import OBJECTIVES
 from treepolicy.learners.em.routing import log_reach, with_steepness
 from treepolicy.learners.em.settings import EMSettings
+from treepolicy.policy import Floats, Ints
 
 MAX_SPLITS = 4_095
 

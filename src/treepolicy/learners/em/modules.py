@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from treepolicy.errors import InputError
-from treepolicy.graph import Floats, Graph, Ints, LinearLeaves
-from treepolicy.graph.editing import drop_unvisited
 from treepolicy.learners.descent import as_floats, as_tensor, set_linear
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.fitted import EMTree
 from treepolicy.learners.em.leaves import Categorical, LeafFitter, LeafModel
 from treepolicy.learners.em.routing import hard_leaves, mass_under_nodes
 from treepolicy.learners.standardising import Units
+from treepolicy.policy import Floats, Graph, Ints, LinearLeaves
+from treepolicy.policy.editing import drop_unvisited
 
 ROWS_AT_ONCE = 1_024
 # Smaller gradients count as zero: they would turn subnormal, and slow a CNN down tenfold.

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.em.batch import Batch, gram, ridge_matrix, rows_that_matter
 from treepolicy.learners.em.leaves import LeafFitter, LeafModel
 from treepolicy.learners.em.routing import log_reach, log_sigmoid, mass_under_nodes, sigmoid
+from treepolicy.policy import Floats, Ints
 
 MAX_HALVINGS = 8
 

@@ -2,12 +2,12 @@
 
 from torch import Tensor, nn
 
-from treepolicy.graph import Floats
 from treepolicy.learners.descent import as_floats, as_tensor
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.leaves import LeafFitter
 from treepolicy.learners.em.modules import trainable
 from treepolicy.learners.em.settings import EMSettings
+from treepolicy.policy import Floats
 
 
 class MovingAverage(nn.Module):

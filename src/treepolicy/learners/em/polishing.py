@@ -6,10 +6,10 @@ some probability. Hard routing does not forgive it.
 
 import numpy as np
 
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.em.batch import Batch, gram, ridge_matrix
 from treepolicy.learners.em.leaves import LeafFitter
 from treepolicy.learners.em.routing import sigmoid
+from treepolicy.policy import Floats, Ints
 
 # About how far one step moves the log-odds of a row on the boundary.
 STEP = 2.0

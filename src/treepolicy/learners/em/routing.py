@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.standardising import Flags
+from treepolicy.policy import Floats, Ints
 
 
 def sigmoid(z: Floats) -> Floats:

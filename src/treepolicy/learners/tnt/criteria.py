@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import NO, YES, ClassLeaves, Floats, Ints, Leaves, LinearLeaves
 from treepolicy.learners.samples import Samples, spread
 from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.settings import TnTSettings
+from treepolicy.policy import NO, YES, ClassLeaves, Floats, Ints, Leaves, LinearLeaves
 
 
 class Criterion(Protocol):

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from treepolicy.graph import Graph
-from treepolicy.graph.editing import drop_unvisited, with_unit_leads
 from treepolicy.learners.frequencies import with_class_frequencies
 from treepolicy.learners.limits import check_samples, check_start, size_limits
 from treepolicy.learners.samples import Samples
@@ -11,6 +9,8 @@ from treepolicy.learners.tnt.pruning import grow_to_size, prune
 from treepolicy.learners.tnt.rounds import Round
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
 from treepolicy.learners.tnt.training_set import MAX_DEPTH, TrainingSet
+from treepolicy.policy import Graph
+from treepolicy.policy.editing import drop_unvisited, with_unit_leads
 
 PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
 TUNING_SWEEPS = 3

@@ -7,8 +7,8 @@ Sorting keys sorts rows, and a tie shows without a look at the data. `keys` is (
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import Floats, Ints
-from treepolicy.graph.jit import jit
+from treepolicy.policy import Floats, Ints
+from treepolicy.policy.jit import jit
 
 RANK_SHIFT = 32
 ROW_MASK = 2**RANK_SHIFT - 1

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.graph import Floats, Ints
 from treepolicy.learners.em.newton import newton_step
 from treepolicy.learners.samples import spread
 from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.criteria import Criterion
 from treepolicy.learners.tnt.kernels import OBLIQUE, RANK_SHIFT, ROW_MASK, TOLERANCE
+from treepolicy.policy import Floats, Ints
 
 NEWTON_STEPS = 6
 LOGISTIC_RIDGE = 1e-4

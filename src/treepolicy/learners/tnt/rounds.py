@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from treepolicy.graph import Floats, Graph, Ints
 from treepolicy.learners.tnt.criteria import SideCriterion
 from treepolicy.learners.tnt.kernels import TOLERANCE
 from treepolicy.learners.tnt.micro_trees import MicroTree
 from treepolicy.learners.tnt.training_set import TrainingSet
+from treepolicy.policy import Floats, Graph, Ints
 
 
 class Round:

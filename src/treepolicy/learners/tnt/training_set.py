@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from treepolicy.graph import Graph
-from treepolicy.graph.editing import drop_unvisited, merge_duplicates
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.criteria import ClassCriterion, LeafCriterion, RegressionCriterion
 from treepolicy.learners.tnt.micro_trees import TreeBuilder
 from treepolicy.learners.tnt.settings import TnTSettings
 from treepolicy.learners.tnt.tree_in_tree import TreeInTree
+from treepolicy.policy import Graph
+from treepolicy.policy.editing import drop_unvisited, merge_duplicates
 
 # Micro trees are grown by recursion, which Python limits.
 MAX_DEPTH = 200

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.graph import ClassLeaves, Floats, Graph, Ints
 from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.criteria import LeafCriterion
 from treepolicy.learners.tnt.kernels import LEAF, OBLIQUE
 from treepolicy.learners.tnt.micro_trees import MicroTree
+from treepolicy.policy import ClassLeaves, Floats, Graph, Ints
 
 Pair = tuple[int, int]
 

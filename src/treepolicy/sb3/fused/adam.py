@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from treepolicy.graph.jit import jit
+from treepolicy.policy.jit import jit
 from treepolicy.sb3.fused.passes import Array, view
 
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
 
-from treepolicy.graph.jit import jit
 from treepolicy.learners.dtsemnet.network import RegressionNet
+from treepolicy.policy.jit import jit
 from treepolicy.sb3.critic import StackedCritic
 
 Array = NDArray[np.float32]

@@ -1,0 +1,57 @@
+"""`catalog`: what ships with treepolicy."""
+
+import dataclasses
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from treepolicy.commands.load import load
+from treepolicy.commands.show import describe_size
+from treepolicy.resources import data_folder, shipped_agents, yaml_files
+from treepolicy.rollouts.summaries import size_of
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """`recipes` lists each policy's; `environments` are those whose features have names."""
+
+    agents: dict[str, dict[str, Any]]
+    recipes: dict[str, list[str]]
+    environments: list[str]
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.agents), default=0)
+        agents = [
+            f"  {name:{width}}  return {agent['mean_return']:8.1f}  {describe_size(agent)}"
+            for name, agent in self.agents.items()
+        ]
+        recipes = [_wrapped(names, f"{policy}: ") for policy, names in self.recipes.items()]
+        described = _wrapped(self.environments)
+        return "\n".join(
+            ["Agents", *agents, "", "Recipes", *recipes, "", "Described environments", described]
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def catalog() -> Catalog:
+    """The shipped agents, the recipes, and the environments that have descriptions."""
+    agents = {}
+    for name, file in shipped_agents().items():
+        policy = load(file)
+        assert policy.provenance.result is not None
+        agents[name] = {"mean_return": policy.provenance.result.mean_return, **size_of(policy)}
+    folders = sorted(folder for folder in data_folder("configs").iterdir() if folder.is_dir())
+    recipes = {folder.name: list(yaml_files(folder)) for folder in folders}
+    return Catalog(agents, recipes, list(yaml_files(data_folder("envs"))))
+
+
+def _wrapped(names: list[str], label: str = "") -> str:
+    return textwrap.fill(
+        label + ", ".join(names),
+        100,
+        initial_indent="  ",
+        subsequent_indent="    " if label else "  ",
+        break_on_hyphens=False,
+    )

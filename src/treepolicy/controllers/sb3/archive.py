@@ -1,0 +1,198 @@
+"""An SB3 zip, read within limits and without running any of its code."""
+
+import base64
+import contextlib
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from treepolicy.controllers.sb3.pickles import Inert, as_array, as_dict, read_pickle
+from treepolicy.errors import TeacherError, TreePolicyError
+from treepolicy.files import MEGABYTE
+
+MAX_MEMBER_BYTES = 256 * MEGABYTE
+
+Space = spaces.Space[Any]
+
+# A setting that each algorithm saves and none further down does.
+_ALGORITHM_BY_SETTING = {
+    "n_quantiles": "QR-DQN",
+    "exploration_fraction": "DQN",
+    "top_quantiles_to_drop_per_net": "TQC",
+    "target_entropy": "SAC",
+    "policy_delay": "TD3",
+    "cg_damping": "TRPO",
+    "clip_range": "PPO",
+    "n_epochs": "PPO",
+    "gae_lambda": "A2C",
+}
+ON_POLICY = ("PPO", "A2C", "TRPO")
+MASKABLE = "sb3_contrib.common.maskable"
+
+
+@dataclass(frozen=True)
+class Archive:
+    """`data` is SB3's JSON, in which each pickled value also lists its attributes as text."""
+
+    path: Path
+    data: dict[str, Any]
+    weights: dict[str, torch.Tensor]
+
+    @property
+    def algorithm(self) -> str:
+        """Told by the settings saved, because several algorithms share each policy class."""
+        for setting, algorithm in _ALGORITHM_BY_SETTING.items():
+            if setting in self.data:
+                is_ddpg = self.data.get("policy_delay") == 1 and not self.data["target_noise_clip"]
+                return "DDPG" if algorithm == "TD3" and is_ddpg else algorithm
+        known = ", ".join(sorted({"DDPG", *_ALGORITHM_BY_SETTING.values()}))
+        raise TeacherError(
+            f"{self.path} was not saved by any of {known}. Load it yourself, and in Python pass "
+            "a function from an observation to an action."
+        )
+
+    @property
+    def policy_module(self) -> str:
+        return str(self.data["policy_class"].get("__module__"))
+
+    @property
+    def is_maskable(self) -> bool:
+        """Its buffer tells, whatever its policy's class."""
+        buffer = self.data.get("rollout_buffer_class") or {}
+        return any(
+            module.startswith(MASKABLE)
+            for module in (self.policy_module, buffer.get("__module__", ""))
+        )
+
+    @property
+    def policy_kwargs(self) -> dict[str, Any]:
+        kwargs = self.data.get("policy_kwargs") or {}
+        return {key: value for key, value in kwargs.items() if not key.startswith(":")}
+
+    def pickled(self, key: str) -> Any:
+        entry = self.data.get(key)
+        return entry and read_pickle(base64.b64decode(entry[":serialized:"]))
+
+    def space(self, key: str) -> Space:
+        return _rebuild_space(self.pickled(key))
+
+    def was_normalised(self) -> bool | None:
+        """Whether the model trained inside VecNormalize; None if the zip does not show it."""
+        seen, original = self.pickled("_last_obs"), self.pickled("_last_original_obs")
+        is_on_policy = self.algorithm in ON_POLICY
+        if not is_on_policy:
+            seen, original = _arrays(seen), _arrays(original)
+        space = self.space("observation_space")
+        return shows_normalisation(seen, original, space, is_on_policy=is_on_policy)
+
+
+def shows_normalisation(
+    seen: Any, original: Any, space: Space, *, is_on_policy: bool
+) -> bool | None:
+    """From a model's `_last_obs` and `_last_original_obs`; None if they do not tell."""
+    if is_on_policy:
+        return original is not None if seen is not None or original is not None else None
+    # The others always keep both, but only a normalised one changes its type or leaves its space.
+    if seen is None or original is None:
+        return None
+    if isinstance(space, spaces.Dict):
+        members = ((seen[key], original[key], member) for key, member in space.items())
+        return any(shows_normalisation(*one, is_on_policy=False) for one in members) or None
+    if not isinstance(space, spaces.Box):
+        return None
+    seen_fits, original_fits = (
+        np.all((space.low <= values) & (values <= space.high)) for values in (seen, original)
+    )
+    return True if seen.dtype != original.dtype or (original_fits and not seen_fits) else None
+
+
+def _arrays(pickled: Any) -> Any:
+    if pickled is None:
+        return None
+    return {key: as_array(part) for key, part in as_dict(pickled).items()} or as_array(pickled)
+
+
+def read_archive(path: Path) -> Archive:
+    with reading(path, "a Stable-Baselines3 zip"):
+        with zipfile.ZipFile(path) as archive:
+            data, weights = (_read_member(archive, name, path) for name in ("data", "policy.pth"))
+        return Archive(path, dict(json.loads(data)), _read_weights(weights, path))
+
+
+@contextlib.contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Report any failure to make sense of a file as damage to that file."""
+    try:
+        yield
+    except TreePolicyError:
+        raise
+    except OSError as error:
+        raise TeacherError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except Exception as error:
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs"):
+                raise TeacherError(f"{path} is only a Git LFS pointer. Run git lfs pull.") from None
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.120}"
+        raise TeacherError(
+            f"{path} is damaged, or is not {what} ({cause}). Download or save it again."
+        ) from error
+
+
+def check_size(n_bytes: int, path: Path) -> None:
+    if n_bytes > MAX_MEMBER_BYTES:
+        raise TeacherError(
+            f"{path} unpacks to {n_bytes // MEGABYTE:,} MB; the limit is "
+            f"{MAX_MEMBER_BYTES // MEGABYTE} MB. If it is sound, load it yourself and pass the "
+            "model in Python."
+        )
+
+
+def _read_member(archive: zipfile.ZipFile, name: str, path: Path) -> bytes:
+    size = archive.getinfo(name).file_size
+    check_size(size, path)
+    with archive.open(name) as member:
+        return member.read(size)
+
+
+def _read_weights(data: bytes, path: Path) -> dict[str, torch.Tensor]:
+    if zipfile.is_zipfile(io.BytesIO(data)):
+        with zipfile.ZipFile(io.BytesIO(data)) as inner:
+            check_size(sum(member.file_size for member in inner.infolist()), path)
+    try:
+        weights = dict(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))
+    except Exception as error:
+        # Torch's own message advises turning the protection off.
+        raise ValueError("policy.pth does not hold plain weights") from error
+    # A tensor can repeat a few stored bytes any number of times.
+    check_size(sum(tensor.numel() * tensor.element_size() for tensor in weights.values()), path)
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise TeacherError(f"{path} holds NaN or infinite weights: its training diverged.")
+    return weights
+
+
+def _rebuild_space(pickled: Inert) -> Space:
+    """Today's Gymnasium space for one pickled by any version of gym or Gymnasium."""
+    state = pickled.state
+    match pickled.name:
+        case "Box":
+            low, high = as_array(state["low"]), as_array(state["high"])
+            return spaces.Box(low, high, dtype=low.dtype.type)
+        case "Discrete":
+            n, start = (int(as_array(state.get(key, 0))) for key in ("n", "start"))
+            return spaces.Discrete(n, start=start)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(as_array(state["nvec"]))
+        case "MultiBinary":
+            return spaces.MultiBinary(state["n"])
+        case "Dict":
+            members = as_dict(state["spaces"]).items()
+            return spaces.Dict([(key, _rebuild_space(member)) for key, member in members])
+    raise TeacherError(f"A teacher with a {pickled.name} space cannot be read.")

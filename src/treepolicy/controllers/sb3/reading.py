@@ -1,0 +1,199 @@
+"""From an SB3 model, saved or live, to a controller for a task, or to a refusal."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+
+from treepolicy.controllers.model_files import SavedModel, find_model
+from treepolicy.controllers.sb3.archive import (
+    Archive,
+    Space,
+    read_archive,
+    reading,
+    shows_normalisation,
+)
+from treepolicy.controllers.sb3.controllers import Actor, ActorController
+from treepolicy.controllers.sb3.inputs import (
+    Inputs,
+    Normalisation,
+    live_normalisation,
+    read_normalisation,
+)
+from treepolicy.controllers.sb3.mlp import custom_part, read_mlp, squashes
+from treepolicy.controllers.sb3.modules import TorchNetwork, build_own, build_trusted, is_maskable
+from treepolicy.controllers.sb3.records import (
+    check_reproducible,
+    config_normalises,
+    recorded_frames,
+)
+from treepolicy.controllers.sb3.wrappers import check_live_wrappers, live_frames, stacked_frames
+from treepolicy.environments.spaces import check_fits, schema_of_spaces
+from treepolicy.environments.task import Task
+from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
+from treepolicy.files import PathLike
+from treepolicy.policy import Schema
+from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, schema_from_json
+
+
+def read_network(source: Any, task: Task, *, trust: bool) -> ActorController:
+    if isinstance(source, str | os.PathLike):
+        return _from_files(source, task, trust=trust)
+    if not isinstance(source, BaseAlgorithm | BasePolicy):
+        raise TeacherError(f"A {type(source).__name__} is neither a model nor a model's policy.")
+    return _from_live_model(source, task)
+
+
+def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
+    model = find_model(path)
+    archive = read_archive(model.zip)
+    with reading(model.zip, "a Stable-Baselines3 model"):
+        own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
+        check_reproducible(model, task.environment)
+        frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
+        if model.recipe is not None:
+            task = _as_trained(archive, task)
+        schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
+        inputs = Inputs(schema, _saved_normalisation(model, archive), frames)
+        network = _saved_network(archive, trust=trust)
+        is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
+        return ActorController(
+            f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}",
+            network,
+            inputs,
+            task.schema.actions,
+            squashes=is_squashed,
+            needs_mask=archive.is_maskable,
+            has_unit_range=model.recipe is not None and bool(archive.policy_kwargs.get("heads")),
+        )
+
+
+def _as_trained(archive: Archive, task: Task) -> Task:
+    """With the columns that a run's own model read. Version 0.1 read every state whole."""
+    if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
+        schema = schema_from_json(recorded, source=str(archive.path))
+        _check_fits(schema, task, f"The teacher {archive.path}")
+    else:
+        schema = dataclasses.replace(task.schema, signals=()).undecoded
+    named = schema.renamed(features=schema.features, actions=task.schema.actions)
+    return dataclasses.replace(task, schema=named)
+
+
+def _saved_network(archive: Archive, *, trust: bool) -> Actor:
+    custom = custom_part(archive)
+    if custom is None:
+        return read_mlp(archive)
+    if trust:
+        return TorchNetwork(build_trusted(archive))
+    if archive.policy_module == "treepolicy.sb3":
+        return TorchNetwork(build_own(archive))
+    raise TeacherError(
+        f"{archive.path} has a custom architecture ({custom}), and rebuilding it runs code from "
+        "the file. If you trust the file, add --trust (trust=True in Python)."
+    )
+
+
+def _saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
+    was_used = config_normalises(model)
+    if was_used is None or (not was_used and model.statistics()):
+        was_used = archive.was_normalised()
+    if was_used is False:
+        return None
+    if path := model.statistics():
+        return read_normalisation(path)
+    if was_used:
+        raise TeacherError(
+            f"{model.zip} was trained on normalised observations, but the statistics are missing. "
+            "Put its vecnormalize.pkl (from VecNormalize.save) beside it."
+        )
+    return None
+
+
+def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
+    name = type(model).__name__
+    policy = model.policy if isinstance(model, BaseAlgorithm) else model
+    own = _own_schema(policy.observation_space, policy.action_space, name)
+    env = model.get_env() if isinstance(model, BaseAlgorithm) else None
+    check_live_wrappers(f"This {name}", env, task.environment)
+    frames = stacked_frames(f"This {name}", live_frames(env), task.environment)
+    schema = _input_schema(own, task, f"This {name}", encoded=False)
+    wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
+    if (
+        isinstance(model, BaseAlgorithm)
+        and not wrapper
+        and shows_normalisation(
+            model._last_obs,
+            model._last_original_obs,
+            model.observation_space,
+            is_on_policy=isinstance(model, OnPolicyAlgorithm),
+        )
+    ):
+        raise TeacherError(
+            f"This {name} was trained on normalised observations, but the statistics are missing. "
+            "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
+        )
+    network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper), frames)
+    return ActorController(
+        name,
+        network,
+        inputs,
+        task.schema.actions,
+        squashes=network.squashes,
+        needs_mask=is_maskable(type(policy)),
+    )
+
+
+def _own_schema(observations: Space, actions: Space, name: object) -> Schema:
+    if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete) and np.any(actions.start):
+        raise TeacherError(
+            f"The teacher {name} was trained on {actions}, whose start Stable-Baselines3 ignores. "
+            "Pass a function that maps its actions to the environment's."
+        )
+    try:
+        return schema_of_spaces(observations, actions)
+    except UnsupportedError as error:
+        raise TeacherError(f"The teacher {name} cannot be distilled. {error}") from error
+
+
+def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schema:
+    """The schema that encodes an observation for the teacher.
+
+    A model of treepolicy's own is `encoded`: it read the task's `x` and counted actions from 0.
+    """
+    if not encoded:
+        # Its default names, such as obs_3, must not be matched with the task's.
+        numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
+        _check_fits(dataclasses.replace(own, features=tuple(numbered)), task, name)
+        return _in_the_shape_of(task.schema, own, name)
+    actions = task.schema.actions
+    # Several heads were one flat space for it. Its recorded schema has been checked for those.
+    flat = own.actions if actions.kind == "multi" else actions.counted_from_zero()
+    seen = Schema.of_numbers(task.schema.column_names, flat)
+    _check_fits(own, dataclasses.replace(task, schema=seen), name)
+    return task.schema
+
+
+def _in_the_shape_of(given: Schema, own: Schema, name: str) -> Schema:
+    """SB3 joins stacked frames end to end, where Gymnasium gives a row for each."""
+    for ours, theirs in zip(own.parts, given.parts, strict=True):
+        if len(ours.shape) > 1 and len(theirs.shape) > 1 and ours.shape != theirs.shape:
+            raise TeacherError(
+                f"{name} reads arrays of shape {ours.shape}, but gets {theirs.shape}. Pass a "
+                "function that arranges them as it needs."
+            )
+    return dataclasses.replace(own, parts=given.parts)
+
+
+def _check_fits(schema: Schema, task: Task, name: str) -> None:
+    try:
+        check_fits(schema, task.schema, policy=name, env=task.environment.name)
+    except PolicyError as error:
+        frames, rest = divmod(len(schema.features), len(task.schema.features))
+        is_stacked = frames > 1 and rest == 0
+        hint = f" If it was trained on a stack of {frames} frames, add --frame-stack {frames}."
+        raise TeacherError(f"{error}{hint if is_stacked else ''}") from error

@@ -1,0 +1,147 @@
+"""A user's torch module as a controller. How it takes its input is found by trying it."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from treepolicy.controllers import batches
+from treepolicy.controllers.answers import as_numpy, as_outputs, as_scores
+from treepolicy.controllers.functions import FunctionController, call
+from treepolicy.controllers.networks import NetworkController
+from treepolicy.environments.members import Space
+from treepolicy.environments.task import Task
+from treepolicy.errors import TeacherError
+from treepolicy.policy import Actions, Controller, Floats
+
+# Where CleanRL's agents, which have no `forward`, keep their deterministic part.
+_ACTORS = ("actor_mean", "actor")
+_TRIAL_ROWS = 7
+
+Form = Callable[[Space, Sequence[Any]], Any]
+
+
+class ModuleController(NetworkController):
+    def __init__(
+        self, module: torch.nn.Module, form: Form, space: Space, actions: Actions, name: str
+    ) -> None:
+        self.name, self.actions, self.n_parameters = name, actions, _count_parameters(module)
+        self._module, self._form, self._space = module, form, space
+
+    def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
+        batch = self._form(self._space, observations)
+        rows = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+        answer = call(_forward, f"'{self.name}' failed", self._module, self.actions, batch, rows)
+        try:
+            return as_outputs(answer, self.actions, rows)
+        except (TypeError, ValueError) as error:
+            raise TeacherError(f"'{self.name}' gave no action: {error}") from error
+
+
+class _OneByOne:
+    """For a module that takes no batch, or has a memory."""
+
+    def __init__(self, module: Any, function: Callable[[Any], Any], *, as_tensor: bool) -> None:
+        self._module, self._function, self._as_tensor = module, function, as_tensor
+        self.reset = getattr(module, "reset", None)
+
+    def __call__(self, observation: Any) -> Any:
+        given = _tensor(np.asarray(observation), self._module) if self._as_tensor else observation
+        with torch.no_grad():
+            return self._function(given)
+
+
+def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controller:
+    module, actions = _actor(_frozen_copy(module)), task.schema.actions
+    space = batches.observation_space(task)
+    space.seed(0)
+    trial, failures = [space.sample() for _ in range(_TRIAL_ROWS)], []
+    if _has_forward(module) and not hasattr(module, "reset"):
+        for form in (_as_given, batches.one_hot, batches.joined):
+            batched = ModuleController(module, form, space, actions, name)
+            try:
+                apart = np.vstack([batched.outputs([one]) for one in trial])
+                if np.allclose(batched.outputs(trial), apart, rtol=1e-3, atol=1e-4):
+                    return batched
+            except TeacherError as error:
+                failures.append(error)
+    methods = (getattr(module, key, None) for key in ("predict", "act"))
+    function = module if _has_forward(module) else next(filter(callable, methods), module)
+    for as_tensor in (False, True):
+        source = _OneByOne(module, function, as_tensor=as_tensor)
+        single = FunctionController(source, actions, name=name, clips=clips)
+        single.n_parameters = _count_parameters(module)
+        try:
+            single.reset()
+            single.act(trial[0])
+            single.reset()
+        except TeacherError as error:
+            failures.append(error)
+        else:
+            return single
+    raise TeacherError(
+        f"{failures[0]} A module takes a batch of observations, and gives their actions, logits or "
+        "Q-values. For any other, pass a function that calls it for one observation."
+    )
+
+
+def _frozen_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """Without dropout, and the caller's module stays in the mode that it is in."""
+    # A module that keeps a tensor of its last backward pass cannot be copied.
+    with contextlib.suppress(RuntimeError, TypeError):
+        module = copy.deepcopy(module)
+    return module.eval()
+
+
+def _has_forward(module: Any) -> bool:
+    return type(module).forward is not torch.nn.Module.forward
+
+
+def _actor(module: torch.nn.Module) -> torch.nn.Module:
+    """A lone actor beside a critic. Behind a shared trunk it would get the wrong input."""
+    children = dict(module.named_children())
+    if _has_forward(module) or not children.keys() <= {*_ACTORS, "critic"}:
+        return module
+    return next((children[key] for key in _ACTORS if key in children), module)
+
+
+def _as_given(space: Space, observations: Sequence[Any]) -> Any:
+    parts = batches.parts(space, observations)
+    if isinstance(space, spaces.Tuple):
+        return batches.joined(space, observations)
+    if isinstance(space, spaces.Discrete):
+        return torch.as_tensor(parts[None], dtype=torch.int64)  # For an embedding.
+    return parts.get(None, parts)
+
+
+def _tensor(values: Any, module: torch.nn.Module) -> Any:
+    if isinstance(values, dict):
+        return {key: _tensor(part, module) for key, part in values.items()}
+    like = next((p for p in module.parameters() if p.is_floating_point()), torch.empty(0))
+    if isinstance(values, torch.Tensor):
+        return values.to(like.device)
+    return torch.tensor(values, dtype=like.dtype, device=like.device)
+
+
+def _forward(module: Any, actions: Actions, batch: Any, rows: int) -> Any:
+    with torch.no_grad():
+        answer = module(_tensor(batch, module))
+        if not isinstance(answer, tuple):
+            return as_numpy(answer)
+        if hasattr(module, "action_scale") and hasattr(module, "action_bias"):
+            # CleanRL's SAC gives (mean, log_std), before the squashing.
+            return as_numpy(answer[0].tanh() * module.action_scale + module.action_bias)
+    is_scores = functools.partial(as_scores, actions=actions, rows=rows)
+    scores = [part for part in map(as_numpy, answer) if is_scores(part) is not None]
+    if len(scores) != 1:
+        raise ValueError(f"it gives {len(answer)} values, and does not say which is the action")
+    return scores[0]
+
+
+def _count_parameters(module: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,7 +1,0 @@
-"""Rule text: writing a policy as if / elif / else, and reading it back."""
-
-from treepolicy.graph.rules.formatter import NodeFormatter, with_commas, wrap
-from treepolicy.graph.rules.literals import format_number
-from treepolicy.graph.rules.printing import format_rules
-
-__all__ = ["NodeFormatter", "format_number", "format_rules", "with_commas", "wrap"]

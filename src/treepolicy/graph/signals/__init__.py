@@ -1,6 +1,0 @@
-"""Signals: named inputs that a policy computes from the observation and from the past."""
-
-from treepolicy.graph.signals.expression import Expression, Signal
-from treepolicy.graph.signals.program import Program
-
-__all__ = ["Expression", "Program", "Signal"]

@@ -1,0 +1,114 @@
+"""One number that rules read: its kind and bounds, and its place in a state or a stack."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from treepolicy.errors import InputError
+from treepolicy.policy.names import with_unit
+
+Kind = Literal["number", "integer", "flag", "category"]
+_EARLIER_FRAME = re.compile(r"(.+)\[-([1-9][0-9]{0,8})\]", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One number of the observation.
+
+    `low` and `high` are what the environment declares; nothing enforces them. `clamp` is applied
+    before any rule. A category takes the whole numbers from `start`, one for each of `categories`.
+    An integer is a number that is declared to be whole.
+
+    Neighbours with the same `digit_of` are the digits of the state of that name, the most
+    significant first. An `inferred` flag or category was recognised from the states seen, so
+    another value is no error: it gives a warning, and is none of the categories.
+    """
+
+    name: str
+    unit: str = ""
+    kind: Kind = "number"
+    low: float | None = None
+    high: float | None = None
+    clamp: tuple[float, float] | None = None
+    categories: tuple[str, ...] = ()
+    start: int = 0
+    excluded: bool = False
+    digit_of: str | None = None
+    inferred: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.kind == "category") != bool(self.categories) or (self.categories and self.clamp):
+            raise InputError(
+                f"Feature '{self.name}': only a category has categories, and no clamp."
+            )
+        if any(not low <= high for low, high in (self.bounds, self.clamp or (0, 0))):
+            raise InputError(f"Feature '{self.name}': the lower bound is above the upper bound.")
+        if not all(map(math.isfinite, self.clamp or ())):
+            raise InputError(f"Feature '{self.name}': both ends of a clamp must be finite.")
+        if self.digit_of is not None and (
+            self.kind == "number" or self.clamp or any(end % 1 != 0 for end in self.bounds)
+        ):
+            raise InputError(
+                f"Feature '{self.name}': a digit is a flag, a category, or an integer with both "
+                "its bounds, and has no clamp."
+            )
+        if self.inferred and (self.is_numeric or self.digit_of is not None):
+            raise InputError(f"Feature '{self.name}': only a flag or a category is inferred.")
+
+    @classmethod
+    def numbered(cls, name: str, size: int, start: int = 0) -> "Feature":
+        """A category whose values have no names."""
+        labels = tuple(map(str, range(start, start + size)))
+        return cls(name, kind="category", categories=labels, start=start)
+
+    @property
+    def label(self) -> str:
+        return with_unit(self.name, self.unit)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it is a quantity, whole or not, rather than a flag or a category."""
+        return self.kind in ("number", "integer")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        if self.kind == "flag":
+            return 0.0, 1.0
+        if self.kind == "category":
+            return self.start, self.start + len(self.categories) - 1
+        low = -math.inf if self.low is None else self.low
+        return low, math.inf if self.high is None else self.high
+
+    @property
+    def n_values(self) -> int:
+        """Of a flag, a category or a digit."""
+        low, high = self.bounds
+        return int(high) - int(low) + 1
+
+
+class Digit(NamedTuple):
+    """An input that is `low + state // place % size`, where the state is this `entry`."""
+
+    entry: int
+    place: int
+    size: int
+    low: int
+
+
+def frame_name(name: str, age: int) -> str:
+    """Among stacked frames, `angle` is the latest and `angle[-1]` the one before it."""
+    latest, earlier = split_frame_name(name)
+    return f"{latest}[-{earlier + age}]" if age else name
+
+
+def split_frame_name(name: str) -> tuple[str, int]:
+    found = _EARLIER_FRAME.fullmatch(name)
+    return (found[1], int(found[2])) if found else (name, 0)
+
+
+def whole_entry(group: tuple[Feature, ...]) -> Feature:
+    """One of `Schema.entries` as a single feature."""
+    if group[0].digit_of is None:
+        return group[0]
+    return Feature.numbered(group[0].digit_of, math.prod(digit.n_values for digit in group))

@@ -1,0 +1,226 @@
+"""The directed acyclic graph of splits and leaves, in flat arrays."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from treepolicy.errors import PolicyError
+from treepolicy.policy.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
+from treepolicy.policy.heads import Actions
+from treepolicy.policy.leaves import Leaves, LinearLeaves
+
+NO, YES = 0, 1
+
+MAX_SPLITS = 100_000
+MAX_DEPTH = 1_000
+MAX_WEIGHTS = 50_000_000
+
+# Below this many rows, loading the compiled router costs more than it saves.
+_COMPILED_FROM_ROWS = 2_000
+
+
+class Graph:
+    """Splits ask `weights[i] · x > thresholds[i]` and go on to `children[i, NO or YES]`.
+
+    Nodes `0 .. n_splits - 1` are the splits and leaf `l` is node `n_splits + l`. The constructor
+    takes any numbering. It bypasses splits without terms, drops what `root` does not reach, and
+    renumbers, so that node 0 is the root, parents come before children, and `yes` before `no`.
+    `origins` holds the number that each node was given under.
+    """
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        thresholds: ArrayLike,
+        children: ArrayLike,
+        leaves: Leaves,
+        root: int = 0,
+    ) -> None:
+        weights, thresholds = frozen_floats(weights), frozen_floats(thresholds)
+        children = frozen_ints(children).reshape(-1, 2)
+        _check_arrays(weights, thresholds, children, leaves, root)
+        order = _parents_first(children, root)
+        if not weights.any(axis=1).all():
+            forward = np.arange(len(children) + len(leaves))
+            for node in reversed(order):
+                if node < len(children) and not weights[node].any():
+                    forward[node] = forward[children[node, int(thresholds[node] < 0)]]
+            children = forward[children]
+            order = _parents_first(children, int(forward[root]))
+
+        splits = [node for node in order if node < len(children)]
+        ends = [node for node in order if node >= len(children)]
+        number = np.zeros(len(children) + len(leaves), dtype=np.int64)
+        number[splits + ends] = np.arange(len(order))
+        self.origins = frozen_ints(splits + ends)
+        self.weights = frozen_floats(weights[splits])
+        self.thresholds = frozen_floats(thresholds[splits])
+        self.children = frozen_ints(number[children[splits]])
+        self.leaves: Leaves = leaves.take([node - len(children) for node in ends])
+        if self.depth > MAX_DEPTH:
+            raise PolicyError(f"The graph is {self.depth:,} deep; the limit is {MAX_DEPTH:,}.")
+
+    @property
+    def n_splits(self) -> int:
+        return len(self.thresholds)
+
+    @property
+    def n_leaves(self) -> int:
+        return len(self.leaves)
+
+    @property
+    def n_nodes(self) -> int:
+        return self.n_splits + self.n_leaves
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.weights.shape[1])
+
+    @property
+    def n_terms(self) -> int:
+        """Non-zero weights, the leaves' included."""
+        return int(np.count_nonzero(self.weights)) + self.leaves.n_terms
+
+    @cached_property
+    def depth(self) -> int:
+        """Splits on the longest path."""
+        depths = [0] * self.n_nodes
+        for split, pair in enumerate(self.children.tolist()):
+            for child in pair:
+                depths[child] = max(depths[child], depths[split] + 1)
+        return max(depths)
+
+    @cached_property
+    def n_parents(self) -> Ints:
+        """For each node, the edges into it. A shared node has more than one."""
+        return frozen_ints(np.bincount(self.children.ravel(), minlength=self.n_nodes))
+
+    @property
+    def magnitudes(self) -> Floats:
+        """How much weight each node puts on each column."""
+        return np.vstack([np.abs(self.weights), self.leaves.magnitudes(self.n_columns)])
+
+    @cached_property
+    def splits(self) -> list[tuple[Terms, float, int, int]]:
+        """For each split its terms, threshold, `no` child and `yes` child, as plain Python."""
+        rows = zip(self.weights, self.thresholds.tolist(), self.children.tolist(), strict=True)
+        return [(terms_of(row), threshold, no, yes) for row, threshold, (no, yes) in rows]
+
+    def leaf_of(self, x: Sequence[float], path: list[tuple[int, float]] | None = None) -> int:
+        """The reference routing. Each split passed, with its `w · x`, is appended to `path`."""
+        splits = self.splits
+        n_splits = len(splits)
+        node = 0
+        while node < n_splits:
+            terms, threshold, no, yes = splits[node]
+            total = 0.0
+            for column, weight in terms:
+                total += weight * x[column]
+            if path is not None:
+                path.append((node, total))
+            node = yes if total > threshold else no
+        return node - n_splits
+
+    def output(self, x: Sequence[float]) -> Any:
+        """The leaf output for one row."""
+        return self.leaves.output(self.leaf_of(x), x)
+
+    def fits(self, actions: Actions) -> bool:
+        return self.leaves.fits(actions)
+
+    def route(self, x: Floats) -> Ints:
+        """The leaf that each row reaches."""
+        if x.ndim != 2 or x.shape[1] != self.n_columns:
+            raise PolicyError(f"Expected rows of {self.n_columns} columns, not shape {x.shape}.")
+        if len(x) < _COMPILED_FROM_ROWS:
+            return np.array([self.leaf_of(row) for row in x.tolist()], dtype=np.int64)
+        from treepolicy.policy.compiled import route
+
+        return route(self.weights, self.thresholds, self.children, x)
+
+    def outputs(self, x: Floats) -> Floats | Ints:
+        """Each row's class, or its leaf's affine map before any output rule."""
+        return self.leaves.outputs(self.route(x), x)
+
+    def rows_at_nodes(self, x: Floats) -> list[Ints]:
+        """For each node, the rows of `x` that pass through it."""
+        return self._flow(x)[0]
+
+    def edge_visits(self, x: Floats) -> Ints:
+        """How many rows take each edge, shaped like `children`."""
+        return self._flow(x)[1]
+
+    def _flow(self, x: Floats) -> tuple[list[Ints], Ints]:
+        rows = [np.arange(len(x) if node == 0 else 0) for node in range(self.n_nodes)]
+        visits = np.zeros_like(self.children)
+        for split, (terms, threshold, no, yes) in enumerate(self.splits):
+            here = rows[split]
+            total = np.zeros(len(here))
+            for column, weight in terms:
+                total += weight * x[here, column]
+            holds = total > threshold
+            for side, child, taken in ((NO, no, here[~holds]), (YES, yes, here[holds])):
+                rows[child] = np.concatenate([rows[child], taken])
+                visits[split, side] = len(taken)
+        return rows, visits
+
+    def with_columns(self, sources: ArrayLike) -> "Graph":
+        """A copy whose column `i` is this one's `sources[i]`, or a new one where that is -1."""
+
+        def moved(weights: Floats) -> Floats:
+            return np.where(np.asarray(sources) >= 0, weights[..., np.asarray(sources)], 0.0)
+
+        leaves = self.leaves
+        if isinstance(leaves, LinearLeaves):
+            leaves = LinearLeaves(moved(leaves.weights), leaves.biases)
+        return self.replace(weights=moved(self.weights), leaves=leaves)
+
+    def replace(self, **arguments: Any) -> "Graph":
+        """A copy with some of the constructor's arguments changed."""
+        names = ("weights", "thresholds", "children", "leaves")
+        return Graph(**{name: getattr(self, name) for name in names} | arguments)
+
+    def redirect(self, targets: Mapping[int, int]) -> "Graph":
+        """A copy in which every edge into a key of `targets` leads to its value instead."""
+        forward = np.arange(self.n_nodes)
+        forward[list(targets)] = list(targets.values())
+        for _ in range(self.n_nodes.bit_length()):
+            forward = forward[forward]
+        return self.replace(children=forward[self.children], root=int(forward[0]))
+
+
+def _check_arrays(
+    weights: Floats, thresholds: Floats, children: Ints, leaves: Leaves, root: int
+) -> None:
+    if weights.ndim != 2 or not (len(weights),) == thresholds.shape == (len(children),):
+        raise PolicyError("Every split needs a row of weights, a threshold and two children.")
+    if isinstance(leaves, LinearLeaves) and leaves.weights.shape[2] != weights.shape[1]:
+        raise PolicyError("The splits and the leaves must read the same columns.")
+    if len(children) > MAX_SPLITS:
+        raise PolicyError(f"The graph has {len(children):,} splits; the limit is {MAX_SPLITS:,}.")
+    targets = np.append(children, root)
+    missing = targets[(targets < 0) | (targets >= len(children) + len(leaves))]
+    if missing.size:
+        raise PolicyError(f"An edge leads to node {missing[0]}, which does not exist.")
+
+
+def _parents_first(children: Ints, root: int) -> list[int]:
+    """The nodes that `root` reaches, in reverse post-order."""
+    pairs = children.tolist()
+    finished: dict[int, None] = {}
+    on_path: set[int] = set()
+    stack = [(root, False)]
+    while stack:
+        node, leaving = stack.pop()
+        if leaving or node >= len(pairs):
+            on_path.discard(node)
+            finished.setdefault(node)
+        elif node in on_path:
+            raise PolicyError(f"The graph has a cycle: node {node} leads back to itself.")
+        elif node not in finished:
+            on_path.add(node)
+            stack += [(node, True), (pairs[node][YES], False), (pairs[node][NO], False)]
+    return list(reversed(finished))

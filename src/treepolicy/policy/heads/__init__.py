@@ -1,0 +1,28 @@
+"""Action heads: a named choice, a vector of numbers, or several of these.
+
+All answer the same questions, so that a caller need not ask which one it has. A *leaf output* is
+a class or the numbers before the output rule. *Teacher outputs* are a row of numbers for either
+kind: a score for each choice, or again the numbers before the output rule.
+"""
+
+from treepolicy.policy.heads.continuous import ContinuousActions, OutputRule
+from treepolicy.policy.heads.discrete import DiscreteActions
+from treepolicy.policy.heads.multi import ActionPart, Head, MultiActions
+
+Actions = DiscreteActions | ContinuousActions | MultiActions
+
+__all__ = [
+    "ActionPart",
+    "Actions",
+    "ContinuousActions",
+    "DiscreteActions",
+    "Head",
+    "MultiActions",
+    "OutputRule",
+    "default_action_name",
+]
+
+
+def default_action_name(place: int) -> str:
+    """For a choice's value, or a number's place in the vector."""
+    return f"action_{place}".replace("-", "minus_")

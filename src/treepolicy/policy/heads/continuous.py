@@ -1,0 +1,232 @@
+"""The head of a `Box` action. `DiscreteActions` describes the methods that every head has."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import InputError
+from treepolicy.policy.arrays import Floats, plain_floats
+from treepolicy.policy.heads.single import SingleHead
+from treepolicy.policy.names import check_names, with_unit
+
+OutputRule = Literal["identity", "clip", "tanh"]
+
+# Two actions agree when each number is within this share of its range of the other's.
+AGREEMENT_TOLERANCE = 0.1
+# tanh(2) is 0.96, so little of the action's range lies beyond.
+_TANH_REACH = 2.0
+
+
+@dataclass(frozen=True)
+class ContinuousActions(SingleHead):
+    """A leaf's output `y` becomes `y`, `clip(y, low, high)` or `low + (tanh(y) + 1) * half`,
+    where `half = (high - low) / 2`. The result is cast to `dtype` and laid out as `shape`.
+    A bound of None is infinite, which `tanh` does not allow.
+    """
+
+    names: tuple[str, ...]
+    rule: OutputRule = "identity"
+    low: tuple[float | None, ...] | None = None
+    high: tuple[float | None, ...] | None = None
+    units: tuple[str, ...] | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: Literal["float32", "float64"] = "float64"
+    kind: Literal["continuous"] = "continuous"
+
+    is_regression: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_names(self.names, "action")
+        size = len(self.names)
+        given = [field for field in (self.low, self.high, self.units) if field is not None]
+        if size == 0 or any(len(field) != size for field in given):
+            raise InputError("Every action needs one name, and one of each bound and unit.")
+        if self.shape is not None and (
+            math.prod(self.shape) != size or min(self.shape, default=1) < 1
+        ):
+            raise InputError(f"The shape {self.shape} does not hold {size} actions.")
+        if self.rule != "identity" and self.low is None and self.high is None:
+            raise InputError(f"The output rule '{self.rule}' needs finite action bounds.")
+        for side, infinity in (("low", -math.inf), ("high", math.inf)):
+            ends = tuple(None if end == infinity else end for end in getattr(self, side) or ())
+            object.__setattr__(self, side, ends if ends.count(None) < len(ends) else None)
+        if self.rule == "tanh" and not self.is_bounded:
+            raise InputError("The output rule 'tanh' needs finite action bounds.")
+        if self.low is None and self.high is None:
+            object.__setattr__(self, "rule", "identity")
+        low, high = self.bounds
+        if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
+            raise InputError("An action's lower bound is above its upper bound.")
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        low, high = (
+            np.array(
+                [infinity if end is None else end for end in ends or [None] * self.size], float
+            )
+            for ends, infinity in ((self.low, -np.inf), (self.high, np.inf))
+        )
+        return low, high
+
+    @property
+    def is_bounded(self) -> bool:
+        """On both sides of every action."""
+        return bool(np.isfinite(self.bounds).all())
+
+    @cached_property
+    def _half_range(self) -> Floats:
+        return (self.bounds[1] - self.bounds[0]) / 2
+
+    def apply_rule(self, outputs: Floats) -> Floats:
+        low, high = self.bounds
+        if self.rule == "tanh":
+            outputs = low + (np.tanh(outputs) + 1) * self._half_range
+        # After tanh too, because rescaling can overshoot a bound by a rounding error.
+        return outputs if self.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
+
+    def decode(self, outputs: Any) -> NDArray[np.floating]:
+        """The environment's actions for leaf outputs along the last axis."""
+        actions = self.apply_rule(np.asarray(outputs)).astype(self.dtype)
+        return actions if self.shape is None else actions.reshape(actions.shape[:-1] + self.shape)
+
+    def decode_one(self, outputs: Any) -> NDArray[np.floating]:
+        if self.rule != "clip" or self.shape is not None:
+            return self.decode(outputs)
+        # For a few numbers Python is quicker than NumPy.
+        pairs = zip(outputs, self._plain_bounds, strict=True)
+        clipped = [low if y < low else high if y > high else y for y, (low, high) in pairs]
+        return np.array(clipped, self.dtype)
+
+    @cached_property
+    def _plain_bounds(self) -> list[list[float]]:
+        return list(np.transpose(self.bounds).tolist())
+
+    greedy = decode
+
+    def __str__(self) -> str:
+        low, high = (", ".join(f"{value:g}" for value in bound) for bound in self.bounds)
+        return f"{len(self.names)} continuous actions from [{low}] to [{high}]"
+
+    @property
+    def meaning(self) -> object:
+        low, high = (plain_floats(tuple(bound)) for bound in self.bounds)
+        return self.rule, self.low and low, self.high and high
+
+    @property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def is_choice(self) -> NDArray[np.bool_]:
+        return np.zeros(self.size, dtype=bool)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(map(with_unit, self.names, self.units or [""] * self.size))
+
+    def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        raise InputError(f"A mask needs one discrete choice, but this policy has {self}.")
+
+    def describe(self, action: Any, write: Callable[[float], str]) -> str:
+        pairs = zip(self.names, np.ravel(action).tolist(), strict=True)
+        return ", ".join(f"{name} = {write(value)}" for name, value in pairs)
+
+    def fits(self, needed: object) -> bool:
+        return (
+            isinstance(needed, ContinuousActions)
+            and len(self.names) == len(needed.names)
+            and (self.rule == "identity" or np.allclose(self.bounds, needed.bounds))
+        )
+
+    def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
+        return dataclasses.replace(self, names=names, units=units if any(units) else None)
+
+    def with_rule(self, rule: OutputRule | None) -> Self:
+        return dataclasses.replace(self, rule=rule or self.rule)
+
+    def counted_from_zero(self) -> Self:
+        return self
+
+    def encode(self, actions: Any) -> Floats:
+        return self.as_rows(actions).astype(np.float64)
+
+    def checked(self, action: Any) -> NDArray[np.floating]:
+        values = np.array(action, dtype=self.dtype)
+        if values.size != len(self.names) or not np.isfinite(values).all():
+            raise InputError(
+                f"{action!r:.60} is not an action. "
+                f"An action has one finite number for each of: {', '.join(self.names)}."
+            )
+        return values.reshape(-1 if self.shape is None else self.shape)
+
+    def parse(self, text: str) -> NDArray[np.floating]:
+        low, high = self.bounds
+        try:
+            values = np.broadcast_to(np.array(text.strip("[]").split(","), float), low.shape)
+        except ValueError:
+            values = np.full_like(low, np.nan)
+        with np.errstate(over="ignore"):  # In the action's own type, 0.3 meets a bound of 0.3f.
+            values, low, high = np.array([values, low, high], self.dtype)
+        if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
+            ranges = zip(self.names, low, high, strict=True)
+            wanted = ", ".join(f"{name} from {least:g} to {most:g}" for name, least, most in ranges)
+            raise InputError(f"'{text}' must give, with commas between them: {wanted}.")
+        return self.checked(values)
+
+    def perturbed(self, actions: Any, amount: float, rng: np.random.Generator) -> Any:
+        """With Gaussian noise, whose deviation is `amount` of half the range."""
+        low, high = (
+            bound.reshape(-1 if self.shape is None else self.shape) for bound in self.bounds
+        )
+        deviation = amount * np.where(np.isfinite(high - low), (high - low) / 2, 1.0)
+        return np.clip(rng.normal(actions, deviation), low, high).astype(self.dtype)
+
+    def targets(self, outputs: Floats, teacher: object, softness: float) -> tuple[Floats, Floats]:
+        """Under a Gaussian policy the gap in log probability is the squared distance to the
+        farthest action allowed. Unbounded actions have no worst one, so all their gaps are equal.
+        """
+        assert isinstance(teacher, ContinuousActions)
+        low, high = self.bounds
+        wanted = teacher.apply_rule(outputs).clip(low, high)
+        gaps = (np.maximum(wanted - low, high - wanted) ** 2).sum(axis=1)
+        return self.before_rule(wanted), gaps if np.isfinite(gaps).all() else np.ones(len(gaps))
+
+    def before_rule(self, actions: Floats) -> Floats:
+        """Leaf outputs that the output rule turns into `actions`, or nearly so at a bound."""
+        if self.rule != "tanh":
+            return actions
+        limit = np.tanh(_TANH_REACH)
+        return np.asarray(np.arctanh(self.in_unit_range(actions).clip(-limit, limit)))
+
+    def in_unit_range(self, actions: Floats) -> Floats:
+        low, high = self.bounds
+        return 2 * (actions - low) / np.where(high > low, high - low, 1.0) - 1
+
+    def agreement(self, ours: Any, theirs: Any) -> dict[str, float]:
+        ours, theirs, (low, high) = self.as_rows(ours), self.as_rows(theirs), self.bounds
+        span = np.where(np.isfinite(high - low), high - low, np.ptp(theirs, axis=0))
+        errors = np.abs(ours - theirs)
+        return {
+            "agreement": float(np.mean(errors <= AGREEMENT_TOLERANCE * span)),
+            "mean_action_error": float(errors.mean()),
+        }
+
+    def as_rows(self, actions: Any) -> NDArray[np.floating]:
+        return np.reshape(actions, (-1, len(self.names)))
+
+    def as_columns(self, rows: Any) -> dict[str, Any]:
+        return dict(zip(self.names, rows.T, strict=True))

@@ -1,0 +1,173 @@
+"""The head of a `Discrete` action. Its methods are described here, for every kind of head."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import InputError
+from treepolicy.phrasing import did_you_mean
+from treepolicy.policy.arrays import Floats, Ints
+from treepolicy.policy.heads.single import SingleHead
+from treepolicy.policy.names import check_names
+
+
+@dataclass(frozen=True)
+class DiscreteActions(SingleHead):
+    """Class `k` is called `names[k]`, and the environment knows it as `values[k]`.
+
+    `name` is what is being chosen, which matters where there are several heads.
+    """
+
+    names: tuple[str, ...]
+    values: tuple[int, ...]
+    kind: Literal["discrete"] = "discrete"
+    name: str = "action"
+
+    rule: ClassVar[None] = None
+    is_regression: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_names(self.names, "action")
+        if not 0 < len(self.names) == len(self.values) == len(set(self.values)):
+            raise InputError("Every action needs one name and one value of its own.")
+        if max(map(abs, self.values)) >= 2**63:
+            raise InputError("An action's value must fit in 64 bits.")
+
+    @classmethod
+    def named(cls, names: Iterable[str], start: int = 0, name: str = "action") -> Self:
+        names = tuple(names)
+        return cls(names, tuple(range(start, start + len(names))), name=name)
+
+    def __str__(self) -> str:
+        return f"{len(self.values)} discrete actions from {min(self.values)}"
+
+    @property
+    def meaning(self) -> object:
+        """All that decides an action, without names."""
+        return list(map(int, self.values))
+
+    @property
+    def places(self) -> dict[str, int]:
+        """What the environment knows each name by."""
+        return dict(zip(self.names, self.values, strict=True))
+
+    @property
+    def size(self) -> int:
+        """How many numbers one action is."""
+        return 1
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """What each of those numbers is called."""
+        return (self.name,)
+
+    @property
+    def is_choice(self) -> NDArray[np.bool_]:
+        return np.ones(1, dtype=bool)
+
+    def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        """One mask or a batch, from the order of the environment's values to the classes'."""
+        try:
+            given = np.asarray(masks)
+        except ValueError:  # Its rows differ in length.
+            given = np.empty(0)
+        allowed = given == 1
+        if given.shape[-1:] != (len(self.names),) or not (allowed | (given == 0)).all():
+            names = ", ".join(self.names[index] for index in np.argsort(self.values))
+            raise InputError(
+                f"{masks!r:.60} is not a mask. A mask has true or false for each of: {names}."
+            )
+        if not allowed.any(axis=-1).all():
+            raise InputError("The mask allows no action. It must allow at least one.")
+        return np.asarray(allowed[..., self._places_in_mask])
+
+    @cached_property
+    def _places_in_mask(self) -> Ints:
+        return np.argsort(np.argsort(self.values))
+
+    def describe(self, action: Any, write: Callable[[float], str]) -> str:
+        """One of the environment's actions in words, with `write` for any number."""
+        return self.names[self.values.index(action)]
+
+    def fits(self, needed: object) -> bool:
+        """Whether an environment with the `needed` head takes this one's actions."""
+        return isinstance(needed, DiscreteActions) and set(self.values) == set(needed.values)
+
+    def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
+        return dataclasses.replace(self, names=names)
+
+    def with_rule(self, rule: str | None) -> Self:
+        return self
+
+    def counted_from_zero(self) -> Self:
+        """The head as Stable-Baselines3 sees it."""
+        return self.named(self.names, name=self.name)
+
+    def decode(self, classes: Any) -> Ints:
+        """The environment's actions for a batch of leaf outputs."""
+        return np.array(self.values, dtype=np.int64)[np.asarray(classes, dtype=np.int64)]
+
+    def decode_one(self, index: Any) -> int:
+        value: int = self.values[index]
+        return value
+
+    def greedy(self, outputs: Floats) -> Any:
+        """The environment's actions for teacher outputs along the last axis."""
+        best = outputs.argmax(axis=-1)
+        return self.decode(best) if best.ndim else self.values[best]
+
+    def encode(self, actions: Any) -> Floats:
+        """Teacher outputs for a batch of the environment's actions."""
+        return np.asarray(np.reshape(actions, (-1, 1)) == np.array(self.values), dtype=np.float64)
+
+    def checked(self, action: Any) -> int:
+        """What a user's code answered, as the environment takes it."""
+        if isinstance(action, str):
+            for labels in (self.names, tuple(map(str, self.values))):
+                if action in labels:
+                    return self.values[labels.index(action)]
+        elif (values := np.asarray(action)).size == 1 and values.item() in self.values:
+            return int(values.item())
+        known = ", ".join(f"{name} ({value})" for name, value in self.places.items())
+        hint = did_you_mean(action, self.names) if isinstance(action, str) else ""
+        raise InputError(f"{action!r:.60} is not an action. The actions are {known}.{hint}")
+
+    def parse(self, text: str) -> int:
+        """An action as it is written on the command line."""
+        return self.checked(text)
+
+    def perturbed(self, actions: Any, amount: float, rng: np.random.Generator) -> Any:
+        """One action or a batch, each replaced by a random one with probability `amount`."""
+        size = np.shape(actions) or None
+        drawn = self.decode(rng.integers(len(self.values), size=size))
+        chosen = np.where(rng.random(size) < amount, drawn, actions)
+        return chosen if size else int(chosen)
+
+    def targets(self, outputs: Floats, teacher: object, softness: float) -> tuple[Floats, Floats]:
+        """What a student should fit, from the outputs of a teacher with that head, and each row's
+        action gap: how much its best action beats its worst (Bastani, Pu and Solar-Lezama, 2018).
+        """
+        regrets = outputs.max(axis=1, keepdims=True) - outputs
+        gaps = regrets.max(axis=1)
+        if (temperature := softness * gaps.mean()) == 0:
+            return np.eye(len(self.names))[outputs.argmax(axis=1)], gaps
+        odds = np.exp(-regrets / temperature)
+        return odds / odds.sum(axis=1, keepdims=True), gaps
+
+    def agreement(self, ours: Any, theirs: Any) -> dict[str, float]:
+        """How close two batches of the environment's actions are."""
+        return {"agreement": float(np.mean(np.ravel(ours) == np.ravel(theirs)))}
+
+    def as_rows(self, actions: Any) -> Ints:
+        """A batch of the environment's actions as one array, with a row for each."""
+        return np.ravel(actions)
+
+    def as_columns(self, rows: Any) -> dict[str, Any]:
+        """Such rows as a table's columns."""
+        names = dict(zip(self.values, self.names, strict=True))
+        return {self.name: [names[value] for value in rows.tolist()]}

@@ -1,0 +1,187 @@
+"""The two kinds of leaf. All the leaves of a graph are of one kind."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from treepolicy.errors import PolicyError
+from treepolicy.policy.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
+from treepolicy.policy.heads import Actions
+
+
+class ClassLeaves:
+    """`classes[leaf]` is an index into the actions; `distributions` is (leaves, classes).
+
+    Under a mask, `alternatives[leaf]` come next in that order, padded with -1, and then the other
+    classes from the lowest. Its methods are described here, for both kinds of leaf.
+    """
+
+    n_terms = 0
+
+    def __init__(
+        self,
+        classes: ArrayLike,
+        distributions: ArrayLike | None = None,
+        alternatives: ArrayLike | None = None,
+    ) -> None:
+        self.classes = frozen_ints(classes)
+        self.distributions = None if distributions is None else frozen_floats(distributions)
+        if self.distributions is not None and self.distributions.shape[:-1] != (len(self),):
+            raise PolicyError("Every leaf needs a distribution, or none.")
+        listed = np.empty((len(self), 0)) if alternatives is None else np.asarray(alternatives)
+        self.alternatives = frozen_ints(listed[:, (listed >= 0).any(axis=0)])
+
+    @classmethod
+    def ranked(
+        cls, orders: Iterable[Iterable[int]], distributions: ArrayLike | None = None
+    ) -> "ClassLeaves":
+        """From each leaf's classes, the most preferred first."""
+        lists = [list(order) for order in orders]
+        if any(not 0 < len(order) == len(set(order)) for order in lists):
+            raise PolicyError("A leaf lists one action or more, and each of them once.")
+        length = max(map(len, lists))
+        padded = np.array([order + [-1] * (length - len(order)) for order in lists])
+        return cls(padded[:, 0], distributions, padded[:, 1:])
+
+    @cached_property
+    def preferences(self) -> list[tuple[int, ...]]:
+        """For each leaf, the classes that it lists."""
+        pairs = zip(self.classes.tolist(), self.alternatives.tolist(), strict=True)
+        return [(first, *(other for other in others if other >= 0)) for first, others in pairs]
+
+    def orders(self, n_classes: int) -> Ints:
+        """For each leaf, all classes in the order in which they are tried."""
+        return np.array([full_order(listed, n_classes) for listed in self.preferences])
+
+    def choose(self, leaf: int, allowed: Sequence[bool]) -> int:
+        """The class that a leaf takes under a mask."""
+        return next((c for c in self.preferences[leaf] if allowed[c]), allowed.index(True))
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def rule_arrays(self) -> tuple[Floats | Ints, ...]:
+        return (self.classes, self.alternatives) if self.alternatives.size else (self.classes,)
+
+    @cached_property
+    def equations(self) -> list[list[tuple[Terms, float]]]:
+        """For each leaf the terms and the bias of each output. A class has no equation."""
+        return [[] for _ in self.classes]
+
+    def fits(self, actions: Actions) -> bool:
+        n_classes = len(actions.names)
+        return (
+            not actions.is_regression
+            and 0 <= self.classes.min() <= self.classes.max() < n_classes
+            and self.alternatives.max(initial=0) < n_classes
+            and (self.distributions is None or self.distributions.shape[1] == n_classes)
+        )
+
+    def action_name(self, leaf: int, actions: Actions) -> str | None:
+        """None if the leaf's action depends on the observation."""
+        return actions.names[self.output(leaf, ())]
+
+    def magnitudes(self, n_columns: int) -> Floats:
+        """How much weight each leaf puts on each column."""
+        return np.zeros((len(self), n_columns))
+
+    def substituted(self, factor: Floats, offset: Floats) -> "ClassLeaves":
+        """With `factor * x + offset` wherever a leaf reads `x`."""
+        return self
+
+    def take(self, leaves: Sequence[int] | Ints) -> "ClassLeaves":
+        distributions = None if self.distributions is None else self.distributions[leaves]
+        return ClassLeaves(self.classes[leaves], distributions, self.alternatives[leaves])
+
+    def outputs(self, leaves: Ints, x: Floats) -> Ints:
+        return self.classes[leaves]
+
+    def output(self, leaf: int, x: Sequence[float]) -> int:
+        return self.classes.item(leaf)
+
+
+class LinearLeaves:
+    """Affine maps: `weights` is (leaves, outputs, columns) and `biases` (leaves, outputs).
+
+    Among several heads, a choice is an output without weights, whose bias is its class.
+    """
+
+    distributions = None
+
+    def __init__(self, weights: ArrayLike, biases: ArrayLike) -> None:
+        self.weights = frozen_floats(weights)
+        self.biases = frozen_floats(biases)
+        if self.weights.ndim != 3 or self.weights.shape[:2] != self.biases.shape:
+            raise PolicyError("Every leaf needs one row of weights and one bias for each output.")
+
+    def __len__(self) -> int:
+        return len(self.biases)
+
+    @property
+    def n_terms(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    def rule_arrays(self) -> tuple[Floats | Ints, ...]:
+        return self.weights, self.biases
+
+    @cached_property
+    def equations(self) -> list[list[tuple[Terms, float]]]:
+        return [
+            [(terms_of(row), bias) for row, bias in zip(rows, biases, strict=True)]
+            for rows, biases in zip(self.weights, self.biases.tolist(), strict=True)
+        ]
+
+    def fits(self, actions: Actions) -> bool:
+        if not actions.is_regression or self.biases.shape[1] != actions.size:
+            return False
+        choices = zip(actions.heads, actions.slices, strict=True)
+        return not self.weights[:, actions.is_choice].any() and all(
+            head.is_regression or np.isin(self.biases[:, at], np.arange(len(head.names))).all()
+            for head, at in choices
+        )
+
+    def action_name(self, leaf: int, actions: Actions) -> str | None:
+        return None
+
+    def magnitudes(self, n_columns: int) -> Floats:
+        return np.asarray(np.abs(self.weights).sum(axis=1))
+
+    def substituted(self, factor: Floats, offset: Floats) -> "LinearLeaves":
+        return LinearLeaves(self.weights * factor, self.biases + self.weights @ offset)
+
+    def take(self, leaves: Sequence[int] | Ints) -> "LinearLeaves":
+        return LinearLeaves(self.weights[leaves], self.biases[leaves])
+
+    def outputs(self, leaves: Ints, x: Floats) -> Floats:
+        """Adds terms left to right and the bias last, as `output` does; `@` would not."""
+        total = np.zeros((len(x), self.biases.shape[1]))
+        for column in np.flatnonzero(self.weights.any(axis=(0, 1))):
+            total += self.weights[leaves, :, column] * x[:, column, None]
+        return total + self.biases[leaves]
+
+    def output(self, leaf: int, x: Sequence[float]) -> list[float]:
+        values = []
+        for terms, bias in self.equations[leaf]:
+            total = 0.0
+            for column, weight in terms:
+                total += weight * x[column]
+            values.append(total + bias)
+        return values
+
+
+Leaves = ClassLeaves | LinearLeaves
+
+
+def full_order(listed: Sequence[int], n_classes: int) -> list[int]:
+    return list(dict.fromkeys([*listed, *range(n_classes)]))
+
+
+def first_allowed(orders: Ints, allowed: Any) -> Ints:
+    """For each row of `orders`, its first class that the same row of `allowed` permits."""
+    rows = np.arange(len(orders))
+    return np.asarray(orders[rows, allowed[rows[:, None], orders].argmax(axis=1)])

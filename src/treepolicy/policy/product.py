@@ -1,0 +1,140 @@
+"""A graph for each head, or one that they share, and the ways from one form to the other."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from treepolicy.errors import PolicyError, UnsupportedError
+from treepolicy.policy.arrays import Floats
+from treepolicy.policy.builder import GraphBuilder
+from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
+from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph
+from treepolicy.policy.heads import Actions, MultiActions
+from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
+
+# A product with more leaves than this is not worth building to see whether it is the smaller form.
+_MAX_LEAVES_TO_TRY = 4_096
+
+
+class ProductGraph(Graph):
+    """The one graph that decides as these `graphs` do, one for each head.
+
+    Its nodes are built when they are first asked for, since there may be far more of them.
+    """
+
+    def __init__(self, graphs: Iterable[Graph], actions: Actions) -> None:
+        self.graphs = tuple(graphs)
+        if not self.fits(actions) or len({graph.n_columns for graph in self.graphs}) > 1:
+            raise PolicyError("Every head needs one graph that fits it, all on the same columns.")
+
+    def fits(self, actions: Actions) -> bool:
+        return (
+            isinstance(actions, MultiActions)
+            and len(self.graphs) == len(actions.heads)
+            and all(g.fits(head) for g, head in zip(self.graphs, actions.heads, strict=True))
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("weights", "thresholds", "children", "leaves", "origins"):
+            raise AttributeError(name)
+        setattr(self, name, array := getattr(self._built, name))
+        return array
+
+    @cached_property
+    def _built(self) -> Graph:
+        return _product([merge_duplicates(graph) for graph in self.graphs])
+
+    @property
+    def n_columns(self) -> int:
+        return self.graphs[0].n_columns
+
+    def output(self, x: Sequence[float]) -> list[float]:
+        row: list[float] = []
+        for graph in self.graphs:
+            own = graph.output(x)
+            row += own if isinstance(own, list) else [own]
+        return row
+
+    def outputs(self, x: Floats) -> Floats:
+        return np.column_stack([graph.outputs(x) for graph in self.graphs]).astype(np.float64)
+
+
+def separated(graph: Graph, actions: Actions) -> ProductGraph:
+    """A graph for each head, without the splits that make no difference to it. Exact."""
+    if isinstance(graph, ProductGraph):
+        return graph
+    leaves = graph.leaves
+    assert isinstance(leaves, LinearLeaves)
+    own: list[Leaves] = [
+        LinearLeaves(leaves.weights[:, at], leaves.biases[:, at])
+        if head.is_regression
+        else ClassLeaves(leaves.biases[:, at.start])
+        for head, at in zip(actions.heads, actions.slices, strict=True)
+    ]
+    return ProductGraph((merge_duplicates(graph.replace(leaves=each)) for each in own), actions)
+
+
+def shared(graph: Graph) -> Graph:
+    """One graph for all heads, which asks once what several of theirs ask. Exact."""
+    return merge_duplicates(_product(graph.graphs)) if isinstance(graph, ProductGraph) else graph
+
+
+def smaller_form(graph: Graph, actions: Actions) -> Graph:
+    """Whichever of shared and separate has fewer terms, and then fewer splits."""
+
+    def size(form: Graph) -> tuple[int, int]:
+        graphs = graphs_of(form)
+        return sum(one.n_terms for one in graphs), sum(one.n_splits for one in graphs)
+
+    if not isinstance(actions, MultiActions):
+        return graph
+    if math.prod(one.n_leaves for one in graphs_of(graph)) > _MAX_LEAVES_TO_TRY:
+        return min(graph, separated(graph, actions), key=size)
+    return min(shared(graph), separated(graph, actions), key=size)
+
+
+def graphs_of(graph: Graph) -> tuple[Graph, ...]:
+    return graph.graphs if isinstance(graph, ProductGraph) else (graph,)
+
+
+def _product(graphs: Sequence[Graph]) -> Graph:
+    """Each leaf of a graph leads to a copy of the next graph."""
+    n_columns, n_leaves, n_splits = graphs[0].n_columns, 1, 0
+    maps = [_as_affine_maps(graph) for graph in graphs]
+    for graph in graphs:
+        n_splits, n_leaves = n_splits + n_leaves * graph.n_splits, n_leaves * graph.n_leaves
+    n_rows = n_splits + n_leaves * sum(own.biases.shape[1] for own in maps)
+    if n_splits > MAX_SPLITS or n_rows * n_columns > MAX_WEIGHTS:
+        raise UnsupportedError(
+            f"This needs the heads' rules as one graph, which would have {n_splits:,} splits and "
+            f"{n_leaves:,} leaves. That is too many; simplify the policy first."
+        )
+    builder = GraphBuilder(n_columns)
+
+    def add(chosen: tuple[int, ...]) -> int:
+        if len(chosen) == len(graphs):
+            pairs = list(zip(maps, chosen, strict=True))
+            return builder.linear_leaf(
+                np.vstack([own.weights[leaf] for own, leaf in pairs]),
+                np.hstack([own.biases[leaf] for own, leaf in pairs]),
+            )
+        graph = graphs[len(chosen)]
+        handles = [0] * graph.n_splits + [add((*chosen, leaf)) for leaf in range(graph.n_leaves)]
+        for split in reversed(range(graph.n_splits)):
+            _, threshold, no, yes = graph.splits[split]
+            handles[split] = builder.split(
+                graph.weights[split], threshold, yes=handles[yes], no=handles[no]
+            )
+        return handles[0]
+
+    return skip_repeated_questions(builder.build(add(())))
+
+
+def _as_affine_maps(graph: Graph) -> LinearLeaves:
+    if isinstance(graph.leaves, LinearLeaves):
+        return graph.leaves
+    weights = np.zeros((graph.n_leaves, 1, graph.n_columns))
+    return LinearLeaves(weights, graph.leaves.classes[:, None])

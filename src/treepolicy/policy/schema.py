@@ -1,0 +1,317 @@
+"""Names, units and bounds, and how an observation becomes the vector `x` that rules read.
+
+Each feature gives its *columns* of `x`: one, or one for each category, or none if it is excluded.
+Each signal adds one more.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.policy.arrays import Floats
+from treepolicy.policy.features import Feature, whole_entry
+from treepolicy.policy.heads import Actions, DiscreteActions
+from treepolicy.policy.names import check_names
+from treepolicy.policy.observation import ObservationLayout, Part
+from treepolicy.policy.signals import Expression, Program, Signal
+from treepolicy.policy.signals.bounds import signal_features
+from treepolicy.policy.signals.expression import NAMED_OPS
+from treepolicy.policy.signals.program import lower
+from treepolicy.policy.signals.scope import Scope
+
+MAX_COLUMNS = 100_000
+
+
+_MAX_REMEMBERED = 300_000
+_WHOLE_TYPES = (int, np.integer)
+
+
+class Column(NamedTuple):
+    """One entry of `x`: `Schema.sources[source]`, or 1 if that equals `equals` and else 0."""
+
+    name: str
+    feature: Feature
+    source: int
+    equals: int | None = None
+
+    @property
+    def is_binary(self) -> bool:
+        return not self.feature.is_numeric
+
+
+@dataclass(frozen=True)
+class Schema(ObservationLayout):
+    """`parts` lists the observation's arrays in feature order; with none it is one flat vector.
+
+    `masked` says that each step also has a mask of the actions that are allowed.
+    """
+
+    features: tuple[Feature, ...]
+    actions: Actions
+    container: Literal["array", "tuple", "dict"] = "array"
+    parts: tuple[Part, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    masked: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.parts:
+            object.__setattr__(self, "parts", (Part((len(self.entries),)),))
+        states = {group[0].digit_of: group for group in self.entries if group[0].digit_of}
+        names = [group[0].digit_of for group in self.entries if group[0].digit_of is not None]
+        check_names([*(feature.name for feature in self.features), *names], "feature")
+        if self.signals:
+            names += [feature.name for feature in self.features if not feature.excluded]
+            check_names([*names, *(signal.name for signal in self.signals)], "feature or signal")
+            written = self._written(self.expressions, self.features, self.actions)
+            if written != self.signals:
+                object.__setattr__(self, "signals", written)
+                # It is this spelling that is saved, so it too must be within the limits.
+                self._parsed_signals()
+        if self.masked and not isinstance(self.actions, DiscreteActions):
+            raise UnsupportedError(
+                f"A mask chooses among the actions of one Discrete space, not among {self.actions}."
+            )
+        for name, group in states.items():
+            if len(group) < 2 or math.prod(digit.n_values for digit in group) > MAX_COLUMNS:
+                raise InputError(
+                    f"The state '{name}' needs two digits or more, and has at most "
+                    f"{MAX_COLUMNS:,} values."
+                )
+        check_names(self.column_names, "feature")
+        if not 0 < len(self.columns) <= MAX_COLUMNS:
+            raise InputError(
+                f"A policy reads 1 to {MAX_COLUMNS:,} features, counting each category, "
+                f"but this one would read {len(self.columns):,}."
+            )
+        sizes = [math.prod(max(length, 0) for length in part.shape) for part in self.parts]
+        if sum(sizes) != len(self.entries) or (self.container == "array" and len(sizes) > 1):
+            raise InputError(f"The observation's parts do not hold {len(self.entries)} features.")
+        if any((part.key is None) == (self.container == "dict") for part in self.parts):
+            raise InputError("The parts of a Dict observation need keys, and no others do.")
+
+    @classmethod
+    def of_numbers(cls, names: Iterable[str], actions: Actions) -> "Schema":
+        """The schema of a plain table."""
+        return cls(tuple(Feature(name) for name in names), actions)
+
+    @cached_property
+    def undecoded(self) -> "Schema":
+        """The same observation with each state as one category, so that entries are inputs.
+
+        It has no signals, since they may read the digits.
+        """
+        if not self.digits:
+            return self
+        features = tuple(map(whole_entry, self.entries))
+        return dataclasses.replace(self, features=features, signals=())
+
+    @cached_property
+    def expressions(self) -> tuple[Expression, ...]:
+        """Each signal's tree."""
+        return self._parsed_signals() if self.signals else ()
+
+    def _parsed_signals(self) -> tuple[Expression, ...]:
+        from treepolicy.policy.signals.parsing import read_texts  # The rule syntax needs a schema.
+
+        read_texts(self.signals, scope := Scope(self.features, self.actions))
+        return tuple(scope.expressions)
+
+    def _written(
+        self, expressions: Iterable[Expression], features: Iterable[Feature], actions: Actions
+    ) -> tuple[Signal, ...]:
+        """The signals in their standard spelling, with the names of these features and actions."""
+        from treepolicy.policy.signals.printing import format_expression
+
+        scope, signals = Scope(tuple(features), actions), []
+        for signal, tree in zip(self.signals, expressions, strict=True):
+            signals.append(dataclasses.replace(signal, expression=format_expression(tree, scope)))
+            scope.add_signal(signal.name, tree)
+        return tuple(signals)
+
+    def renamed(
+        self, *, features: Iterable[Feature] | None = None, actions: Actions | None = None
+    ) -> "Schema":
+        """With other names for the same features or actions, in the signals too."""
+        features, actions = tuple(features or self.features), actions or self.actions
+        signals = self._written(self.expressions, features, actions) if self.signals else ()
+        return dataclasses.replace(self, features=features, actions=actions, signals=signals)
+
+    @cached_property
+    def program(self) -> Program:
+        return lower([signal.name for signal in self.signals], self.expressions, self.features)
+
+    @cached_property
+    def has_memory(self) -> bool:
+        return self.program.n_state > 0
+
+    @cached_property
+    def signal_features(self) -> tuple[Feature, ...]:
+        if not self.signals:
+            return ()
+        return signal_features(self.signals, self.expressions, self.features, self.actions)
+
+    @cached_property
+    def sources(self) -> tuple[Feature, ...]:
+        """What columns come from: the features, and then the signals."""
+        return self.features + self.signal_features
+
+    @cached_property
+    def signals_as_inputs(self) -> "Schema":
+        """The same columns, from a flat observation that holds the inputs and then the signals."""
+        if not self.signals:
+            return self
+        taken = {signal.name for signal in self.signals}
+        features = (
+            dataclasses.replace(f, name=f"observed {f.name}") if f.name in taken else f
+            for f in self.features
+        )
+        return Schema((*features, *self.signal_features), self.actions, masked=self.masked)
+
+    def with_signals(self, signals: Iterable[Signal]) -> "Schema":
+        """With these in place of its own. If it would then have no column, its first one stays."""
+        signals = tuple(signals) or self.signals[: self.n_feature_columns == 0]
+        return self if signals is self.signals else dataclasses.replace(self, signals=signals)
+
+    def signals_read(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> list[int]:
+        """The signals that these columns need, directly or through other signals."""
+        needed = {k for k in range(len(self.signals)) if is_read[self.n_feature_columns + k]}
+        for k, tree in reversed(list(enumerate(self.expressions))):
+            if k in needed:
+                needed.update(node.index for node in tree.walk() if node.op == "signal")
+        return sorted(needed)
+
+    def n_operands(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> int:
+        """How many times those signals name a feature, a signal or an action."""
+        trees = (self.expressions[k] for k in self.signals_read(is_read))
+        return sum(node.op in NAMED_OPS for tree in trees for node in tree.walk())
+
+    @property
+    def n_feature_columns(self) -> int:
+        """The signals' columns come after these."""
+        return len(self.columns) - len(self.signals)
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        columns = []
+        for source, feature in enumerate(self.sources):
+            if feature.excluded:
+                continue
+            if feature.kind != "category":
+                columns.append(Column(feature.name, feature, source))
+            for value, label in enumerate(feature.categories, feature.start):
+                columns.append(Column(f"{feature.name} is {label}", feature, source, value))
+        return tuple(columns)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether `x` is simply the inputs."""
+        return self._kept_inputs is None and self._has_only_numbers and not self.signals
+
+    @cached_property
+    def _has_only_numbers(self) -> bool:
+        """Whether every feature that rules read is a column as it stands."""
+        return not any((f.clamp or f.categories) and not f.excluded for f in self.features)
+
+    @cached_property
+    def _fast_path(self) -> tuple[tuple[int, ...] | None, list[int], list[int] | None]:
+        """The observation's shape, if it is a vector whose numbers need no change; the inputs
+        that must be 0 or 1; and `_kept_inputs`. They are one tuple, since each look-up counts.
+        """
+        shape, flags = self.parts[0].shape, [source for source, _ in self.categories]
+        is_vector = self.container == "array" and len(shape) == 1 and not self.digits
+        return shape if is_vector and self._has_only_numbers else None, flags, self._kept_inputs
+
+    @cached_property
+    def _kept_inputs(self) -> list[int] | None:
+        """None if that is all of them."""
+        kept = [source for source, feature in enumerate(self.features) if not feature.excluded]
+        return kept if len(kept) < len(self.features) else None
+
+    @cached_property
+    def _states_read(self) -> dict[Any, tuple[list[float], list[float]]]:
+        return {}
+
+    def encode(self, observation: Any) -> list[float]:
+        """`x` for one observation, if no signal has memory."""
+        inputs, x = self.read(observation)
+        if not self.signals:
+            return x
+        self._refuse_memory()
+        return x + self.program.compute_signals(list(inputs))
+
+    def read(self, observation: Any) -> tuple[list[float], list[float]]:
+        """The inputs of one observation, and the features' columns."""
+        shape, flags, kept = self._fast_path
+        if type(observation) is np.ndarray and observation.shape == shape:
+            inputs: list[float] = observation.tolist()
+            try:
+                is_usual = math.isfinite(sum(inputs))
+            except TypeError:
+                is_usual = False  # Not numbers: the general path below says so.
+            for flag in flags:
+                is_usual = is_usual and inputs[flag] in (0.0, 1.0)
+            if is_usual:
+                if self.signals and observation.dtype.kind != "f":
+                    inputs = list(map(float, inputs))  # Python's integers would not round.
+                return inputs, inputs if kept is None else [inputs[i] for i in kept]
+        # Encoding takes longer than a step of the small worlds whose states are whole numbers.
+        values = observation if type(observation) is tuple else (observation,)
+        is_state = all(isinstance(value, _WHOLE_TYPES) for value in values)
+        if is_state and observation in self._states_read:
+            inputs, x = self._states_read[observation]
+        else:
+            row = self.flatten(observation)
+            inputs, x = row.tolist(), self.feature_columns(row[None])[0].tolist()
+            if is_state and len(self._states_read) * len(x) < _MAX_REMEMBERED:
+                self._states_read[observation] = inputs, x
+        return list(inputs), list(x)
+
+    def encode_batch(self, observations: Any) -> Floats:
+        """`x` for each observation, as rows."""
+        return self.encode_inputs(self.flatten_batch(observations))
+
+    def encode_inputs(self, inputs: Floats) -> Floats:
+        """`x` for rows of inputs, if no signal has memory."""
+        x = self.feature_columns(inputs)
+        if not self.signals:
+            return x
+        self._refuse_memory()
+        places = self.program.compute_rows(inputs, np.empty((len(inputs), 0)))
+        return np.hstack([x, places[self.program.on_arrays.signal_places].T])
+
+    def _refuse_memory(self) -> None:
+        if self.has_memory:
+            raise InputError(
+                "This policy has signals with memory, so one observation does not decide its "
+                "action. Use policy.controller(): call its reset() before each episode, and its "
+                "act(observation) at each step."
+            )
+
+    def feature_columns(self, inputs: Floats) -> Floats:
+        """The columns before the signals', for rows of inputs."""
+        self.check(inputs)
+        if self._kept_inputs is None and self._has_only_numbers:
+            return inputs
+        sources, low_clamp, high_clamp, equals = self.column_arrays
+        x = np.minimum(np.maximum(inputs[:, sources], low_clamp), high_clamp)
+        return np.where(np.isnan(equals), x, x == equals)
+
+    @cached_property
+    def column_arrays(self) -> tuple[Any, Floats, Floats, Floats]:
+        """For the features' columns: the source, the ends of the clamp, the category or NaN."""
+        columns = self.columns[: self.n_feature_columns]
+        clamps = [column.feature.clamp or (-np.inf, np.inf) for column in columns]
+        low, high = np.reshape(clamps, (-1, 2)).T
+        equals = np.array([column.equals for column in columns], dtype=np.float64)
+        return np.array([column.source for column in columns], dtype=np.int64), low, high, equals

@@ -1,0 +1,158 @@
+"""The range of each signal, by interval arithmetic.
+
+Rounding is monotonic, so the ends that float64 gives also hold for what float64 computes.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from treepolicy.policy.features import Feature, Kind
+from treepolicy.policy.heads import Actions, DiscreteActions
+from treepolicy.policy.signals.expression import TRUTH_OPS, Expression, Signal
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+    is_whole: bool = False
+
+    def with_zero(self) -> "Interval":
+        return Interval(min(self.low, 0.0), max(self.high, 0.0), self.is_whole)
+
+
+def signal_features(
+    signals: Sequence[Signal],
+    expressions: Sequence[Expression],
+    features: Sequence[Feature],
+    actions: Actions,
+) -> tuple[Feature, ...]:
+    """Each signal as a feature, with the bounds that hold while the inputs keep to theirs."""
+    places = places_of(features, actions)
+    for expression in expressions:
+        places["signal"].append(interval_of(expression, places))
+    return tuple(map(_as_feature, signals, places["signal"]))
+
+
+def places_of(features: Sequence[Feature], actions: Actions) -> dict[str, list[Interval]]:
+    """The range of what signals read, before any signal is added."""
+    return {"input": list(map(_of_input, features)), "action": _of_actions(actions), "signal": []}
+
+
+def _as_feature(signal: Signal, interval: Interval) -> Feature:
+    if interval == (0, 1, True):
+        return Feature(signal.name, signal.unit, "flag")
+    kind: Kind = "integer" if interval.is_whole else "number"
+    low, high = (float(end) + 0.0 if math.isfinite(end) else None for end in interval[:2])
+    return Feature(signal.name, signal.unit, kind, low, high)
+
+
+def _of_input(feature: Feature) -> Interval:
+    interval = Interval(*feature.bounds, feature.kind != "number" and not feature.inferred)
+    return _clip(interval, *map(_of_number, feature.clamp)) if feature.clamp else interval
+
+
+def _of_number(value: float) -> Interval:
+    return Interval(value, value, value % 1 == 0)
+
+
+def _of_actions(actions: Actions) -> list[Interval]:
+    intervals = []
+    for head in actions.heads:
+        if isinstance(head, DiscreteActions):
+            intervals.append(Interval(min(head.values), max(head.values), True))
+        elif head.rule == "identity":
+            intervals += [Interval(-math.inf, math.inf)] * head.size
+        else:
+            with np.errstate(over="ignore"):
+                ends = np.array([*head.bounds, *np.array(head.bounds, head.dtype)])
+            intervals += map(Interval, ends.min(axis=0).tolist(), ends.max(axis=0).tolist())
+    return intervals
+
+
+def interval_of(
+    tree: Expression, places: dict[str, list[Interval]], nearest: Callable[[float], float] = float
+) -> Interval:
+    """`nearest` rounds each number and each result, for a narrower type than float64."""
+    if tree.op == "number":
+        return _of_number(nearest(tree.value))
+    if not tree.operands:
+        return places[tree.op][tree.index]
+    if tree.op in TRUTH_OPS:
+        return Interval(0, 1, True)
+    operands = [interval_of(operand, places, nearest) for operand in tree.operands]
+    if tree.op in ("previous", "change", "smooth") and tree.operands[0].reads_action:
+        operands[0] = operands[0].with_zero()
+    low, high, is_whole = RULES[tree.op](*operands)
+    low, high, sign = nearest(low), nearest(high), _sign_of_squares(tree)
+    low, high = (max(low, 0.0) if sign > 0 else low), (min(high, 0.0) if sign < 0 else high)
+    # An end that overflowed, or is infinity minus infinity, bounds nothing.
+    return Interval(
+        low if low < math.inf else -math.inf, high if high > -math.inf else math.inf, is_whole
+    )
+
+
+def _sign_of_squares(tree: Expression) -> int:
+    """The sign of a product such as `0.5 * v * v`, which intervals alone would miss; else 0."""
+
+    def factors(node: Expression) -> list[Expression]:
+        return [f for o in node.operands for f in factors(o)] if node.op == "*" else [node]
+
+    unpaired = [factor for factor, count in Counter(factors(tree)).items() if count % 2]
+    if any(factor.op != "number" for factor in unpaired):
+        return 0
+    return math.prod(-1 if factor.value < 0 else 1 for factor in unpaired)
+
+
+def _add(a: Interval, b: Interval) -> Interval:
+    return Interval(a.low + b.low, a.high + b.high, a.is_whole and b.is_whole)
+
+
+def _negate(a: Interval) -> Interval:
+    return Interval(-a.high, -a.low, a.is_whole)
+
+
+def _multiply(a: Interval, b: Interval) -> Interval:
+    ends = [x * y if x and y else 0.0 for x in a[:2] for y in b[:2]]
+    return Interval(min(ends), max(ends), a.is_whole and b.is_whole)
+
+
+def _divide(a: Interval, by: Interval) -> Interval:
+    low, high = sorted((a.low / by.low, a.high / by.low))
+    return Interval(low, high)
+
+
+def _least(a: Interval, b: Interval) -> Interval:
+    return Interval(min(a.low, b.low), min(a.high, b.high), a.is_whole and b.is_whole)
+
+
+def _greatest(a: Interval, b: Interval) -> Interval:
+    return Interval(max(a.low, b.low), max(a.high, b.high), a.is_whole and b.is_whole)
+
+
+def _clip(x: Interval, low: Interval, high: Interval) -> Interval:
+    return _least(_greatest(x, low), high)
+
+
+RULES: dict[str, Callable[..., Interval]] = {
+    "+": _add,
+    "-": lambda a, b: _add(a, _negate(b)),
+    "*": _multiply,
+    "/": _divide,
+    "neg": _negate,
+    "abs": lambda a: Interval(max(a.low, -a.high, 0.0), max(a.high, -a.low), a.is_whole),
+    "min": _least,
+    "max": _greatest,
+    "clip": _clip,
+    "atan2": lambda y, x: Interval(-math.pi, math.pi),
+    "previous": lambda x: x,
+    "change": lambda x: _add(x, _negate(x)),
+    "smooth": lambda x, steps: Interval(x.low, x.high),
+    "integral": lambda x, low, high: Interval(
+        low.low, high.high, x.is_whole and low.is_whole and high.is_whole
+    ),
+    "steps_since_change": lambda x: Interval(0, math.inf, True),
+}

@@ -1,0 +1,249 @@
+"""Signals as straight-line arithmetic on a vector of state: the one definition of their memory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from treepolicy.errors import InputError
+from treepolicy.policy.arrays import Floats
+from treepolicy.policy.features import Feature
+from treepolicy.policy.signals.arithmetic import (
+    ON_ARRAYS,
+    ON_NUMBERS,
+    Function,
+    Operations,
+    as_function,
+)
+from treepolicy.policy.signals.expression import (
+    MEMORY_OPS,
+    TRUTH_OPS,
+    Expression,
+    apply,
+    number,
+)
+
+Assignment = tuple[str, Expression]
+
+_ZERO, _ONE = number(0), number(1)
+
+
+@dataclass(frozen=True)
+class Program:
+    """One step computes `values` in order, decides, and then computes `updates`.
+
+    Signal `k` is `values[signals[k]]`. Update `k` is the next content of the state's slot `k`; all
+    are 0 at a reset. No update reads an earlier slot, so they may be made in order and in place.
+    Names say which signal something serves, and may repeat.
+    """
+
+    n_inputs: int
+    values: tuple[Assignment, ...]
+    signals: tuple[int, ...]
+    updates: tuple[Assignment, ...]
+
+    @property
+    def n_state(self) -> int:
+        return len(self.updates)
+
+    @cached_property
+    def reads_action(self) -> bool:
+        return any(update.reads_action for _, update in self.updates)
+
+    @cached_property
+    def on_numbers(self) -> "Interpreter":
+        return Interpreter(self, ON_NUMBERS)
+
+    @cached_property
+    def on_arrays(self) -> "Interpreter":
+        return Interpreter(self, ON_ARRAYS)
+
+    def compute_signals(self, places: list[float]) -> list[float]:
+        """The signals for the inputs and the state in `places`, to which it adds the values."""
+        run = self.on_numbers
+        run.add_values(places)
+        if not math.isfinite(sum(places)):
+            refuse_non_finite(self.values, places[run.first_value :])
+        return [places[place] for place in run.signal_places]
+
+    def compute_rows(self, inputs: Floats, state: Floats) -> Floats:
+        """The places up to the values, each as a row with an entry for each row of `inputs`."""
+        places = [*np.asarray(inputs, np.float64).T, *state.T]
+        with np.errstate(all="ignore"):
+            self.on_arrays.add_values(places)
+        rows = _stacked(places, len(inputs))
+        refuse_non_finite(self.values, rows[self.on_arrays.first_value :])
+        return rows
+
+    def next_rows(self, places: Floats) -> Floats:
+        """The next state, from those places and the action's."""
+        with np.errstate(all="ignore"):
+            state = _stacked(self.on_arrays.next_state(list(places)), places.shape[1])
+        refuse_non_finite(self.updates, state)
+        return state.T
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the interpreters, whose closures cannot be pickled."""
+        return Program, (self.n_inputs, self.values, self.signals, self.updates)
+
+
+class Interpreter:
+    """Runs a program on *places*: one list of the inputs, the state, the values and the action."""
+
+    def __init__(self, program: Program, operations: Operations) -> None:
+        first_value = program.n_inputs + program.n_state
+        starts = {
+            "input": 0,
+            "state": program.n_inputs,
+            "value": first_value,
+            "action": first_value + len(program.values),
+        }
+
+        def functions(assignments: Sequence[Assignment]) -> list[Function]:
+            return [as_function(tree, operations, starts) for _, tree in assignments]
+
+        self.first_value = first_value
+        self._values, self._updates = functions(program.values), functions(program.updates)
+        self.signal_places = [first_value + value for value in program.signals]
+
+    def add_values(self, places: list[Any]) -> None:
+        """Append the values to the inputs and the state."""
+        for compute in self._values:
+            places.append(compute(places))
+
+    def next_state(self, places: Sequence[Any]) -> list[Any]:
+        return [compute(places) for compute in self._updates]
+
+
+def refuse_non_finite(assignments: Sequence[Assignment], results: Floats | list[float]) -> None:
+    if not np.isfinite(results).all():
+        where = tuple(np.argwhere(~np.isfinite(results))[0])
+        raise InputError(
+            f"The signal '{assignments[where[0]][0]}' comes to {np.asarray(results)[where]}; "
+            "it must be finite. Scale down what it reads."
+        )
+
+
+def _stacked(rows: list[Any], length: int) -> Floats:
+    """Some rows may be one number."""
+    array = np.empty((len(rows), length))
+    for index, row in enumerate(rows):
+        array[index] = row
+    return array
+
+
+def lower(
+    names: Sequence[str], expressions: Sequence[Expression], features: Sequence[Feature]
+) -> Program:
+    """The program that computes these signals."""
+    lowering = _Lowering(features)
+    for name, expression in zip(names, expressions, strict=True):
+        lowering.add_signal(name, expression)
+    return Program(
+        len(features), tuple(lowering.values), tuple(lowering.signals), tuple(lowering.updates)
+    )
+
+
+class _Lowering:
+    def __init__(self, features: Sequence[Feature]) -> None:
+        self.values: list[Assignment] = []
+        self.updates: list[Assignment] = []
+        self.signals: list[int] = []
+        self._features, self._name = features, ""
+        self._started: Expression | None = None
+        self._remembered: dict[Expression, Expression] = {}
+
+    def add_signal(self, name: str, expression: Expression) -> None:
+        self._name = name
+        lowered = self._lower(expression)
+        is_its_own = lowered.op == "value" and lowered.index == len(self.values) - 1
+        if not is_its_own or lowered.index in self.signals:
+            self.values.append((name, lowered))
+        self.values[-1] = (name, self.values[-1][1])
+        self.signals.append(len(self.values) - 1)
+
+    def _lower(self, tree: Expression) -> Expression:
+        if tree.op == "signal":
+            return Expression("value", index=self.signals[tree.index])
+        if tree.op == "input" and (clamp := self._features[tree.index].clamp):
+            return apply("clip", tree, *map(number, clamp))
+        if not tree.operands:
+            return tree
+        if tree.op in MEMORY_OPS:
+            if tree not in self._remembered:
+                x, *numbers = map(self._lower, tree.operands)
+                remember = self._after_decision if x.reads_action else self._before_decision
+                self._remembered[tree] = remember(tree.op, x, numbers)
+            return self._remembered[tree]
+        operands = [self._lower(operand) for operand in tree.operands]
+        if tree.op in ("and", "or", "not"):
+            operands = [o if o.op in TRUTH_OPS else apply("!=", o, _ZERO) for o in operands]
+        return apply(tree.op, *operands)
+
+    def _before_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
+        """A function of the observation, which takes in this step's `x` at once."""
+        if op == "integral":
+            total = self._value(apply("clip", apply("+", self._next_slot(), x), *numbers))
+            self._add_slot(total)
+            return total
+        x = self._value(x) if x.operands else x
+        if op == "steps_since_change":
+            # The second slot holds the next step's count if nothing changes, and so 0 at first.
+            last, unchanged = self._next_slot(), self._next_slot(1)
+            count = self._value(apply("select", apply("==", x, last), unchanged, _ZERO))
+            self._add_slot(x)
+            self._add_slot(apply("+", count, _ONE))
+            return count
+        started, last = self._has_started(), self._next_slot()
+        if op == "smooth":
+            average = self._value(apply("select", started, _smoothed(last, x, numbers[0]), x))
+            self._add_slot(average)
+            return average
+        self._add_slot(x)
+        if op == "previous":
+            return self._value(apply("select", started, last, x))
+        return self._value(apply("select", started, apply("-", x, last), _ZERO))
+
+    def _after_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
+        """A function of the action, which takes in `x` once the action is known."""
+        slot, last = self._next_slot(), self._next_slot(1)
+        needs_clip = op == "integral" and not numbers[0].value <= 0 <= numbers[1].value
+        now = self._value(apply("clip", slot, *numbers) if needs_clip else slot)
+        if op == "previous":
+            self._add_slot(x)
+        elif op == "smooth":
+            self._add_slot(_smoothed(now, x, numbers[0]))
+        elif op == "integral":
+            self._add_slot(apply("clip", apply("+", now, x), *numbers))
+        else:
+            count = apply("select", apply("==", x, last), apply("+", now, _ONE), _ONE)
+            self._add_slot(apply("-", x, last) if op == "change" else count)
+            self._add_slot(x)
+        return now
+
+    def _has_started(self) -> Expression:
+        if self._started is None:
+            self._started = self._next_slot()
+            self.updates.append(("started", _ONE))
+        return self._started
+
+    def _next_slot(self, ahead: int = 0) -> Expression:
+        return Expression("state", index=len(self.updates) + ahead)
+
+    def _add_slot(self, update: Expression) -> None:
+        self.updates.append((self._name, update))
+
+    def _value(self, tree: Expression) -> Expression:
+        self.values.append((self._name, tree))
+        return Expression("value", index=len(self.values) - 1)
+
+
+def _smoothed(average: Expression, x: Expression, steps: Expression) -> Expression:
+    moved = apply("+", average, apply("/", apply("-", x, average), steps))
+    if steps.value >= 2:
+        return moved
+    # So long a stride could round to just beyond `x`, and out of the signal's bounds.
+    return apply("clip", moved, apply("min", average, x), apply("max", average, x))

@@ -1,0 +1,320 @@
+"""policy.json: versioned, one node to a line, validated in full, and free of code."""
+
+import json
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from treepolicy.documents import first_problem
+from treepolicy.errors import PolicyError, TreePolicyError
+from treepolicy.phrasing import did_you_mean
+from treepolicy.policy.arrays import Floats, Terms
+from treepolicy.policy.features import Feature
+from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph
+from treepolicy.policy.heads import Actions, MultiActions
+from treepolicy.policy.heads.multi import MAX_HEADS
+from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.policy.observation import Part
+from treepolicy.policy.product import ProductGraph
+from treepolicy.policy.provenance import Provenance
+from treepolicy.policy.schema import Schema
+from treepolicy.policy.signals import Signal
+from treepolicy.policy.tree_policy import TreePolicy
+
+FORMAT = "treepolicy"
+VERSION = 2
+# Stable-Baselines3 saves every attribute of a model, and so one that holds `schema_to_json`.
+SCHEMA_ATTRIBUTE = "treepolicy_schema"
+
+
+class _Strict(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class SplitNode(_Strict):
+    """Goes to `yes` if the sum of the terms is above `threshold`."""
+
+    id: int
+    head: int | None = None
+    terms: dict[str, float]
+    threshold: float
+    yes: int
+    no: int
+    note: str | None = None
+
+
+class Equation(_Strict):
+    terms: dict[str, float]
+    bias: float
+
+
+class LeafNode(_Strict):
+    """Holds the name of a discrete action, with the `alternatives` to try under a mask, or an
+    equation for each continuous one. A leaf that heads share holds `choices` and equations.
+    """
+
+    id: int
+    head: int | None = None
+    action: str | None = None
+    alternatives: list[str] | None = None
+    distribution: list[Annotated[float, pydantic.Field(ge=0)]] | None = None
+    choices: dict[str, str] | None = None
+    outputs: dict[str, Equation] | None = None
+    note: str | None = None
+
+
+class Observation(_Strict):
+    container: Literal["array", "tuple", "dict"]
+    parts: tuple[Part, ...]
+
+
+class PolicyFile(_Strict):
+    """A treepolicy policy. The root is the first split, or the only leaf.
+
+    Where each head has a graph of its own, every node gives the number of its `head`.
+    """
+
+    format: Literal["treepolicy"]
+    version: Literal[1, 2]
+    observation: Observation
+    features: tuple[Feature, ...]
+    signals: tuple[Signal, ...] = ()
+    actions: Annotated[Actions, pydantic.Field(discriminator="kind")]
+    masked: bool = False
+    splits: list[SplitNode] = pydantic.Field(max_length=MAX_SPLITS)
+    leaves: list[LeafNode] = pydantic.Field(min_length=1, max_length=MAX_SPLITS + MAX_HEADS)
+    provenance: Provenance = Provenance()
+
+
+def schema_to_json(schema: Schema) -> str:
+    """For a network, which cannot be played or trained further without the inputs that it had."""
+    return pydantic.TypeAdapter(Schema).dump_json(schema, exclude_defaults=True).decode()
+
+
+def schema_from_json(text: str, *, source: str) -> Schema:
+    try:
+        return pydantic.TypeAdapter(Schema).validate_json(text)
+    except pydantic.ValidationError as error:
+        raise PolicyError(f"{source} is damaged: {first_problem(error)}") from error
+
+
+def json_schema() -> dict[str, Any]:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema"
+    } | PolicyFile.model_json_schema()
+
+
+def to_json(policy: TreePolicy) -> str:
+    schema, is_separate = policy.schema, isinstance(policy.graph, ProductGraph)
+    splits: list[SplitNode] = []
+    leaves: list[LeafNode] = []
+    for number, own in enumerate(policy.subpolicies):
+        head, first = number if is_separate else None, len(splits) + len(leaves)
+        for node in range(own.graph.n_nodes):
+            common: dict[str, Any] = {"id": first + node, "head": head, "note": own.notes.get(node)}
+            if node < own.graph.n_splits:
+                terms, threshold, no, yes = own.graph.splits[node]
+                common |= {"yes": first + yes, "no": first + no}
+                splits.append(SplitNode(terms=_named(terms, schema), threshold=threshold, **common))
+            else:
+                leaves.append(LeafNode(**_leaf_fields(own, node - own.graph.n_splits), **common))
+
+    document = PolicyFile.model_construct(
+        format=FORMAT,
+        version=VERSION,
+        observation=Observation(container=schema.container, parts=schema.parts),
+        features=schema.features,
+        signals=schema.signals,
+        actions=schema.actions,
+        masked=schema.masked,
+        splits=splits,
+        leaves=leaves,
+        provenance=policy.provenance,
+    ).model_dump(mode="json", exclude_defaults=True)
+    actions = document["actions"] = {"kind": schema.actions.kind} | document["actions"]
+    if "heads" in actions:
+        pairs = zip(schema.actions.heads, actions["heads"], strict=True)
+        actions["heads"] = [{"kind": head.kind} | written for head, written in pairs]
+    return _one_item_a_line(document, levels=2) + "\n"
+
+
+def _named(terms: Terms, schema: Schema) -> dict[str, float]:
+    return {schema.columns[column].name: weight for column, weight in terms}
+
+
+def _leaf_fields(policy: TreePolicy, leaf: int) -> dict[str, Any]:
+    leaves, actions = policy.graph.leaves, policy.schema.actions
+    if isinstance(leaves, ClassLeaves):
+        first, *others = (actions.names[index] for index in leaves.preferences[leaf])
+        shares = None if leaves.distributions is None else leaves.distributions[leaf].tolist()
+        return {"action": first, "alternatives": others or None, "distribution": shares}
+    choices, outputs = {}, {}
+    for head, at in zip(actions.heads, actions.slices, strict=True):
+        for name, (terms, bias) in zip(head.output_names, leaves.equations[leaf][at], strict=True):
+            if head.is_regression:
+                outputs[name] = Equation(terms=_named(terms, policy.schema), bias=bias)
+            else:
+                choices[name] = head.names[int(bias)]
+    return {"choices": choices or None, "outputs": outputs or None}
+
+
+def _one_item_a_line(value: Any, *, levels: int, indent: str = "") -> str:
+    if levels == 0 or not value or not isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    inner = indent + "  "
+    is_dict = isinstance(value, dict)
+    keys = [f"{json.dumps(key)}: " for key in value] if is_dict else [""] * len(value)
+    items = value.values() if isinstance(value, dict) else value
+    lines = ",\n".join(
+        inner + key + _one_item_a_line(item, levels=levels - 1, indent=inner)
+        for key, item in zip(keys, items, strict=True)
+    )
+    return f"{{\n{lines}\n{indent}}}" if is_dict else f"[\n{lines}\n{indent}]"
+
+
+def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
+    _check_header(text, source)
+    try:
+        document = PolicyFile.model_validate_json(text)
+        layout = document.observation
+        schema = Schema(
+            document.features,
+            document.actions,
+            layout.container,
+            layout.parts,
+            document.signals,
+            document.masked,
+        )
+        graph, notes = _read_rules(document, schema)
+        policy = TreePolicy(graph, schema, document.provenance, notes)
+    except pydantic.ValidationError as error:
+        raise PolicyError(f"{source} is not a valid policy: {first_problem(error)}") from error
+    except TreePolicyError as error:
+        raise PolicyError(f"{source} is not a valid policy. {error}") from error
+    visits = policy.provenance.result.visits if policy.provenance.result else None
+    if visits is not None and (len(visits) != policy.n_splits or any(min(v) < 0 for v in visits)):
+        raise PolicyError(f"{source} is not a valid policy: its visits do not match its splits.")
+    return policy
+
+
+def _check_header(text: str, source: str) -> None:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(mapping := dict(pairs)) < len(pairs):
+            repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+            raise ValueError(f"the key '{repeated}' appears twice")
+        return mapping
+
+    try:
+        data = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise PolicyError(
+            f"{source} is truncated or is not valid JSON: {error}. Mend it or save it again."
+        ) from error
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise PolicyError(f'{source} is not a policy file: it lacks "format": "{FORMAT}".')
+    if isinstance(data.get("version"), int) and data["version"] > VERSION:
+        raise PolicyError(
+            f"{source} has format version {data['version']}, from a newer treepolicy; "
+            f"this one reads up to version {VERSION}. Upgrade treepolicy."
+        )
+
+
+def _read_rules(document: PolicyFile, schema: Schema) -> tuple[Graph, dict[int, str]]:
+    nodes: list[SplitNode | LeafNode] = [*document.splits, *document.leaves]
+    if (repeated := Counter(node.id for node in nodes).most_common(1)[0])[1] > 1:
+        raise PolicyError(f"Two nodes have the id {repeated[0]}.")
+    n_rows = len(document.splits)
+    n_rows += sum(len(leaf.outputs or ()) + len(leaf.choices or ()) for leaf in document.leaves)
+    if n_rows * len(schema.columns) > MAX_WEIGHTS:
+        raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
+    heads: dict[int | None, Actions] = {None: schema.actions}
+    if isinstance(schema.actions, MultiActions) and nodes[0].head is not None:
+        heads = dict(enumerate(schema.actions.heads))
+    if {node.head for node in nodes} - heads.keys() or heads.keys() - {
+        n.head for n in document.leaves
+    }:
+        raise PolicyError(
+            "Either no node names a head, or all do and each of the action's heads has a leaf."
+        )
+
+    graphs, notes = [], []
+    for number, head in heads.items():
+        splits = [split for split in document.splits if split.head == number]
+        leaves = [leaf for leaf in document.leaves if leaf.head == number]
+        graphs.append(graph := _read_graph(splits, leaves, schema, head))
+        written = [split.note for split in splits] + [leaf.note for leaf in leaves]
+        notes += [written[origin] for origin in graph.origins]
+    graph = graphs[0] if None in heads else ProductGraph(graphs, schema.actions)
+    return graph, {node: note for node, note in enumerate(notes) if note}
+
+
+def _read_graph(
+    splits: list[SplitNode], leaves: list[LeafNode], schema: Schema, actions: Actions
+) -> Graph:
+    ids = [split.id for split in splits] + [leaf.id for leaf in leaves]
+    nodes = {node_id: node for node, node_id in enumerate(ids)}
+    for split in splits:
+        for child in (split.yes, split.no):
+            if child not in nodes:
+                raise PolicyError(f"Split {split.id} leads to node {child}, which does not exist.")
+    return Graph(
+        _dense([split.terms for split in splits], schema),
+        [split.threshold for split in splits],
+        [(nodes[split.no], nodes[split.yes]) for split in splits],
+        _read_linear_leaves(leaves, schema, actions)
+        if actions.is_regression
+        else _read_class_leaves(leaves, actions),
+    )
+
+
+def _dense(rows: list[dict[str, float]], schema: Schema) -> Floats:
+    columns = {name: column for column, name in enumerate(schema.column_names)}
+    weights = np.zeros((len(rows), len(columns)))
+    for row, terms in enumerate(rows):
+        for name, weight in terms.items():
+            if name not in columns:
+                raise PolicyError(f"There is no feature '{name}'.{did_you_mean(name, columns)}")
+            weights[row, columns[name]] = weight
+    return weights
+
+
+def _class_of(name: str | None, actions: Actions, node: LeafNode) -> int:
+    if name not in actions.names:
+        hint = did_you_mean(name or "", actions.names)
+        raise PolicyError(f"Leaf {node.id} must name one of the actions.{hint}")
+    return actions.names.index(name)
+
+
+def _read_class_leaves(nodes: list[LeafNode], actions: Actions) -> Leaves:
+    orders = []
+    for node in nodes:
+        first = node.action if node.outputs is None and node.choices is None else None
+        orders.append(
+            [_class_of(name, actions, node) for name in [first, *(node.alternatives or ())]]
+        )
+    distributions = [node.distribution for node in nodes if node.distribution is not None]
+    if any(len(distribution) != len(actions.names) for distribution in distributions):
+        raise PolicyError(f"A leaf's distribution must have {len(actions.names)} entries.")
+    return ClassLeaves.ranked(orders, distributions or None)
+
+
+def _read_linear_leaves(nodes: list[LeafNode], schema: Schema, actions: Actions) -> Leaves:
+    numbers = [name for head in actions.heads if head.is_regression for name in head.names]
+    choices = {head.output_names[0]: head for head in actions.heads if not head.is_regression}
+    equations = []
+    for node in nodes:
+        found = (set(node.outputs or ()), set(node.choices or ()))
+        if found != (set(numbers), set(choices)) or node.action or node.alternatives:
+            needs = {"one equation": numbers, "a choice": choices}
+            wanted = (f"{what} for each of {', '.join(of)}" for what, of in needs.items() if of)
+            raise PolicyError(f"Leaf {node.id} needs {', and '.join(wanted)}.")
+        given = (node.outputs or {}) | {
+            name: Equation(terms={}, bias=_class_of(label, choices[name], node))
+            for name, label in (node.choices or {}).items()
+        }
+        equations += [given[name] for name in actions.names]
+    weights = _dense([equation.terms for equation in equations], schema)
+    biases = np.reshape([equation.bias for equation in equations], (len(nodes), actions.size))
+    return LinearLeaves(weights.reshape(len(nodes), actions.size, -1), biases)

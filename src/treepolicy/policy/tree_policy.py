@@ -1,0 +1,307 @@
+"""`TreePolicy`: a graph, the schema that gives it meaning, and its provenance."""
+
+import dataclasses
+import hashlib
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import InputError, PolicyError
+from treepolicy.files import PathLike, write_file
+from treepolicy.policy.arrays import Floats, plain_floats
+from treepolicy.policy.encoders import BatchEncoder
+from treepolicy.policy.graph import Graph
+from treepolicy.policy.leaves import ClassLeaves, first_allowed
+from treepolicy.policy.product import ProductGraph, graphs_of
+from treepolicy.policy.provenance import Provenance
+from treepolicy.policy.schema import Schema
+
+if TYPE_CHECKING:
+    from treepolicy.policy.controller import TreeController
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreePolicy:
+    """An immutable policy made of rules. Two policies are equal when their rules are.
+
+    `notes` holds text for some nodes, by number: a rule's comment, or the claim that it guards.
+    Where each head has its own graph, the nodes are numbered through `graphs`, one after another.
+    """
+
+    graph: Graph
+    schema: Schema
+    provenance: Provenance = field(default_factory=Provenance)
+    notes: Mapping[int, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        read, declared = self.graph.n_columns, len(self.schema.columns)
+        if read != declared:
+            raise PolicyError(f"The rules read {read} features, but the schema has {declared}.")
+        if not self.graph.fits(actions := self.schema.actions):
+            raise PolicyError(f"The leaves do not fit {len(actions.names)} {actions.kind} actions.")
+        if not self.schema.masked and any(
+            isinstance(graph.leaves, ClassLeaves) and graph.leaves.alternatives.size
+            for graph in self.graphs
+        ):
+            raise PolicyError("A leaf lists several actions, but the policy takes no mask.")
+        result = self.provenance.result
+        if result is not None and result.rules_hash != self.rules_hash:
+            object.__setattr__(
+                self, "provenance", dataclasses.replace(self.provenance, result=None)
+            )
+
+    @classmethod
+    def of_subpolicies(cls, policies: Sequence["TreePolicy"], schema: Schema) -> "TreePolicy":
+        """From a policy for each head, with their notes and the first one's provenance."""
+        graph = ProductGraph((policy.graph for policy in policies), schema.actions)
+        firsts = itertools.accumulate((policy.graph.n_nodes for policy in policies), initial=0)
+        pairs = zip(policies, firsts, strict=False)
+        notes = {first + node: note for own, first in pairs for node, note in own.notes.items()}
+        return cls(graph, schema, policies[0].provenance, notes)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """What the environment's `step` takes for one observation.
+
+        `mask` says which actions are allowed. A policy with memory acts through `controller()`.
+        """
+        if mask is None and (actions := self._fixed_actions):
+            return actions[self.graph.leaf_of(self.schema.read(observation)[1])]
+        return self.decide(self.schema.encode(observation), mask)
+
+    @cached_property
+    def _fixed_actions(self) -> list[Any]:
+        """Each leaf's action, for a plain choice. That is so quick that every call counts."""
+        schema = self.schema
+        if schema.signals or schema.masked or schema.actions.is_regression:
+            return []
+        leaves = range(self.graph.n_leaves)
+        return [schema.actions.decode_one(self.graph.leaves.output(leaf, ())) for leaf in leaves]
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
+        """The action for each observation along the first axis."""
+        return self.decide_batch(self.schema.encode_batch(observations), masks)
+
+    def controller(self) -> "TreeController":
+        """The policy with a memory of its own: `reset()` for each episode, and then `act(obs)`."""
+        from treepolicy.policy.controller import TreeController
+
+        return TreeController(self)
+
+    def decide(self, x: Sequence[float], mask: Any = None) -> Any:
+        """The action for one encoded row."""
+        graph, schema = self.graph, self.schema
+        if mask is None and not schema.masked:
+            return schema.actions.decode_one(graph.output(x))
+        leaves, allowed = self.under_masks(mask, ())
+        return schema.actions.decode_one(leaves.choose(graph.leaf_of(x), allowed.tolist()))
+
+    def decide_batch(self, x: Floats, masks: Any = None) -> Any:
+        graph, schema = self.graph, self.schema
+        if masks is None and not schema.masked:
+            return schema.actions.decode(graph.outputs(x))
+        leaves, allowed = self.under_masks(masks, (len(x),))
+        orders = leaves.orders(allowed.shape[1])[graph.route(x)]
+        return schema.actions.decode(first_allowed(orders, allowed))
+
+    def under_masks(self, masks: Any, rows: tuple[int, ...]) -> tuple[ClassLeaves, NDArray[Any]]:
+        """Its leaves, and the classes that checked masks allow. `rows` is the batch's shape."""
+        actions = self.schema.actions
+        if masks is None:
+            raise InputError(
+                "This policy chooses among the actions that are allowed, so it needs a mask: "
+                "act(observation, mask=...)."
+            )
+        if (allowed := actions.allowed(masks)).shape[:-1] != rows:
+            raise InputError(f"Each observation needs one mask, not an array of {allowed.shape}.")
+        assert isinstance(self.graph.leaves, ClassLeaves)
+        return self.graph.leaves, allowed
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """Stable-Baselines3's interface, for one observation or a batch. Always deterministic.
+
+        A policy with memory returns it as `state`. Pass that back, or None to start afresh.
+        """
+        part, first = self.schema.parts[0], observation
+        if isinstance(observation, Mapping):
+            first = observation.get(part.key)
+        elif self.schema.container == "tuple" and isinstance(observation, tuple) and observation:
+            first = observation[0]
+        is_batch = np.ndim(first) > len(part.shape)
+        if not self.schema.has_memory:
+            return (self.act_batch if is_batch else self.act)(observation, action_masks), state
+        schema = self.schema
+        inputs = (
+            schema.flatten_batch(observation) if is_batch else schema.flatten(observation)[None]
+        )
+        encoder = BatchEncoder.resumed(schema, len(inputs), state, episode_start)
+        x = encoder.encode_inputs(inputs)
+        action = (
+            self.decide_batch(x, action_masks)
+            if is_batch
+            else self.decide(x[0].tolist(), action_masks)
+        )
+        encoder.record(action)
+        return action, (encoder.state,)
+
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        """The graph of each head, or the one that they share."""
+        return graphs_of(self.graph)
+
+    @cached_property
+    def subpolicies(self) -> tuple["TreePolicy", ...]:
+        """An ordinary policy for each of `graphs`, with its notes. Signals are inputs to it."""
+        if not isinstance(self.graph, ProductGraph):
+            return (self,)
+        schema, policies, first = self.schema.signals_as_inputs, [], 0
+        provenance = dataclasses.replace(self.provenance, result=None)
+        for graph, head in zip(self.graphs, schema.actions.heads, strict=True):
+            notes = {n - first: t for n, t in self.notes.items() if 0 <= n - first < graph.n_nodes}
+            own = dataclasses.replace(schema, actions=head)
+            policies.append(TreePolicy(graph, own, provenance, notes))
+            first += graph.n_nodes
+        return tuple(policies)
+
+    @property
+    def read_columns(self) -> NDArray[np.bool_]:
+        """Whether any rule reads each column."""
+        return np.asarray(np.vstack([graph.magnitudes for graph in self.graphs]).any(axis=0))
+
+    @property
+    def n_splits(self) -> int:
+        return sum(graph.n_splits for graph in self.graphs)
+
+    @property
+    def n_terms(self) -> int:
+        """Non-zero weights, the leaves' included, and the operands of the signals that are read."""
+        operands = self.schema.n_operands(self.read_columns) if self.schema.signals else 0
+        return sum(graph.n_terms for graph in self.graphs) + operands
+
+    @property
+    def depth(self) -> int:
+        return max(graph.depth for graph in self.graphs)
+
+    @property
+    def mean_path_length(self) -> float | None:
+        """Splits passed in a step of the stored evaluation, on average."""
+        result = self.provenance.result
+        if result is None or result.visits is None:
+            return None
+        # The first split is the root of the first graph that has any, and so sees every step.
+        steps = max(sum(result.visits[0]), 1) if result.visits else 1
+        return sum(map(sum, result.visits)) / steps
+
+    @cached_property
+    def rules_hash(self) -> str:
+        """Covers all that decides an action, and no name, unit or provenance."""
+        schema = self.schema
+        meaning: tuple[object, ...] = (
+            [(c.source, c.equals, plain_floats(c.feature.clamp)) for c in schema.columns],
+            [part.key for part in schema.parts],
+            schema.actions.meaning,
+        )
+        # Each only where it applies, so that the hashes in older files still match.
+        if schema.digits:
+            meaning += ([tuple(digit) for digit in schema.digits.values()],)
+        if schema.signals:
+            clamps = [plain_floats(feature.clamp) for feature in schema.features]
+            meaning += ([tree.meaning for tree in schema.expressions], clamps)
+        if schema.masked:
+            meaning += ("masked",)
+        if isinstance(self.graph, ProductGraph):
+            meaning += ([(graph.n_splits, graph.n_leaves) for graph in self.graphs],)
+        digest = hashlib.sha256(repr(meaning).encode())
+        for graph in self.graphs:
+            for array in (
+                graph.weights,
+                graph.thresholds,
+                graph.children,
+                *graph.leaves.rule_arrays,
+            ):
+                digest.update(array.astype("<f8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def with_graph(self, graph: Graph) -> "TreePolicy":
+        """Other rules for the same task. Neither a stored result nor notes carry over."""
+        return dataclasses.replace(self, graph=graph, notes={})
+
+    def with_graphs(self, graphs: Iterable[Graph]) -> "TreePolicy":
+        """The same, with a replacement for each of `graphs`."""
+        return self.with_graph(self._in_this_form(graphs))
+
+    def _in_this_form(self, graphs: Iterable[Graph]) -> Graph:
+        if isinstance(self.graph, ProductGraph):
+            return ProductGraph(graphs, self.schema.actions)
+        (graph,) = graphs
+        return graph
+
+    def with_schema(self, schema: Schema) -> "TreePolicy":
+        """The same rules and notes on a schema that has, by name, every column that they read."""
+        own = {name: column for column, name in enumerate(self.schema.column_names)}
+        read = (name for name, is_read in zip(own, self.read_columns, strict=True) if is_read)
+        if lost := sorted(set(read) - set(schema.column_names)):
+            raise PolicyError(f"The rules read '{lost[0]}', which is not among the features.")
+        sources = [own.get(name, -1) for name in schema.column_names]
+        graph = self._in_this_form(graph.with_columns(sources) for graph in self.graphs)
+        return dataclasses.replace(self, graph=graph, schema=schema)
+
+    def without_unread_signals(self) -> "TreePolicy":
+        """Those that its requirements name stay. It acts as before, and keeps its result."""
+        schema, result = self.schema, self.provenance.result
+        if not schema.signals:
+            return self
+        required = "\n".join(self.provenance.requirements)
+        is_named = [
+            re.search(rf"(?<!\w){re.escape(name)}(?!\w)", required) is not None
+            for name in schema.column_names
+        ]
+        kept = schema.signals_read(self.read_columns | is_named)
+        if len(kept) == len(schema.signals):
+            return self
+        policy = self.with_schema(schema.with_signals(schema.signals[k] for k in kept))
+        result = result and dataclasses.replace(result, rules_hash=policy.rules_hash)
+        return policy.with_provenance(result=result)
+
+    def with_provenance(self, **changes: Any) -> "TreePolicy":
+        return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))
+
+    def save(self, path: PathLike) -> Path:
+        """Write the policy as JSON."""
+        from treepolicy.policy.storage import to_json
+
+        return write_file(path, to_json(self))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TreePolicy):
+            return NotImplemented
+        return self.rules_hash == other.rules_hash and self.schema == other.schema
+
+    def __hash__(self) -> int:
+        return hash(self.rules_hash)
+
+    def __repr__(self) -> str:
+        return f"TreePolicy(n_splits={self.n_splits}, n_terms={self.n_terms}, depth={self.depth})"
+
+    def __str__(self) -> str:
+        from treepolicy.language import format_rules
+
+        return format_rules(self)
+
+    def _repr_svg_(self) -> str:
+        from treepolicy.exporters.picture import to_svg
+
+        return to_svg(self)

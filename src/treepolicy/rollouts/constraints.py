@@ -1,0 +1,106 @@
+"""`Constraints`: requirements as learning and search meet them, with their guards and prices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.task import Task
+from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
+from treepolicy.rollouts.episodes import Episodes
+from treepolicy.rollouts.metrics import Metric, check_reported, parse_metrics
+from treepolicy.verification.requirements.guards import Guards
+from treepolicy.verification.requirements.margins import Violation, violation
+from treepolicy.verification.requirements.penalties import Penalties
+from treepolicy.verification.requirements.reading import Requirements
+from treepolicy.verification.requirements.scenario_env import spread_over
+
+_LEAST_EPISODES_A_SCENARIO = 30
+
+
+def metrics_of(requirements: Requirements) -> tuple[Metric, ...]:
+    return parse_metrics(
+        limit.measure for limit in requirements.limits if limit.measure != "return"
+    )
+
+
+class Constraints:
+    """Policies are learned without their guards, and are played and saved behind them."""
+
+    def __init__(self, requirements: Requirements, schema: Schema, *, guarded: bool = True) -> None:
+        self.requirements, self.limits = requirements, requirements.limits
+        self.n_scenarios = len(requirements.scenarios)
+        self.metrics = metrics_of(requirements)
+        self.penalties = Penalties(self.limits, self.n_scenarios)
+        has_guards = guarded and requirements.claims
+        self.guards = Guards.of(requirements.claims, schema) if has_guards else None
+
+    def seeds(self, seed: int, purpose: str, count: int) -> list[int]:
+        return spread_over(derived_seeds(seed, purpose, count), self.n_scenarios)
+
+    def enough_episodes(self, count: int) -> int:
+        """For a validation that has to show limits in each scenario."""
+        return max(count, _LEAST_EPISODES_A_SCENARIO * self.n_scenarios) if self.limits else count
+
+    def guarded(self, controller: Controller) -> Controller:
+        if self.guards is None:
+            return controller
+        if controller.policy is not None:
+            return TreeController(self.guards.apply(controller.policy))
+        return _Guarded(controller, self.guards)
+
+    def free_states(self, x: Floats) -> Floats:
+        """The rows at which the learned policy decides, so that it spends its terms on those."""
+        return np.asarray(x[self.free_rows(x)])
+
+    def free_rows(self, x: Floats) -> Any:
+        is_free = None if self.guards is None else self.guards.is_free(x)
+        return is_free if is_free is not None and is_free.any() else slice(None)
+
+    def scores(self, episodes: Episodes) -> Floats:
+        """The returns, less the price of the limits."""
+        if not self.limits:
+            return episodes.returns
+        return episodes.returns - self.penalties.costs(episodes.by_measure, episodes.seeds)
+
+    def update_prices(self, episodes: Episodes) -> None:
+        if self.limits:
+            self.penalties.update(episodes.by_measure, episodes.seeds)
+
+    def violation(self, played: Sequence[Episodes]) -> Violation:
+        if not self.limits:
+            return Violation()
+        episodes = Episodes.join(played)
+        return violation(self.limits, episodes.by_measure, episodes.seeds % self.n_scenarios)
+
+    def check_reported(self, episodes: Episodes, task: Task) -> None:
+        """Or a misspelt key would sum to 0, and keep every limit."""
+        check_reported(self.metrics, set(episodes.info_keys), task.environment.name)
+
+    def finished(self, policy: TreePolicy, guards: Guards | None = None) -> TreePolicy:
+        """As it is saved: guarded, proved, and with its requirements."""
+        if (guards := guards or self.guards) is not None:
+            policy = guards.finish(policy)
+        return policy.with_provenance(requirements=self.requirements.lines)
+
+
+class _Guarded(Controller):
+    def __init__(self, controller: Controller, guards: Guards) -> None:
+        self.name, self.actions = controller.name, controller.actions
+        self._controller, self._guards = controller, guards
+        self._encoder = EpisodeEncoder(guards.schema)
+
+    def reset(self, seed: int = 0) -> None:
+        self._controller.reset(seed)
+        self._encoder.reset()
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        x = self._encoder.encode(observation)
+        action = self._guards.override(x, self._controller.act(observation, mask), mask)
+        self.record(action)
+        return action
+
+    def record(self, action: Any) -> None:
+        self._encoder.record(action)
+        self._controller.record(action)

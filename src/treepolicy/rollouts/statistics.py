@@ -1,0 +1,84 @@
+"""95% intervals and robust statistics. Fewer than two values give the interval (nan, nan)."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from treepolicy.policy import Floats
+
+CONFIDENCE = 0.95
+RESAMPLES = 2_000
+
+Interval = tuple[float, float]
+
+
+def mean_interval(values: ArrayLike) -> Interval:
+    """Student's interval for the mean."""
+    sample = np.asarray(values, dtype=np.float64)
+    if sample.size < 2:
+        return math.nan, math.nan
+    half_width = mean_margin(float(sample.std()), sample.size)
+    return float(sample.mean() - half_width), float(sample.mean() + half_width)
+
+
+def mean_margin(std: float, count: int) -> float:
+    """Half the width of Student's interval. `std` is without Bessel's correction, as in files."""
+    from scipy.special import stdtrit
+
+    if count < 2:
+        return math.nan
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * std / math.sqrt(count - 1))
+
+
+def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) -> Interval:
+    """The percentile bootstrap. It is seeded, so the same values give the same interval."""
+    return _percentile_interval([np.asarray(values, dtype=np.float64)], statistic, vectorized=False)
+
+
+def interquartile_mean(values: ArrayLike) -> float:
+    """The mean without the lowest and the highest quarter, each rounded down."""
+    from scipy.stats import trim_mean
+
+    return float(trim_mean(values, 0.25))
+
+
+def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Floats]) -> Interval:
+    """The percentile bootstrap, with each stratum resampled by itself (Agarwal et al., 2021).
+
+    `statistic` takes an array for each stratum, and reduces their last axis.
+    """
+    return _percentile_interval(
+        strata, lambda *resampled, axis: statistic(*resampled), vectorized=True, batch=100
+    )
+
+
+def _percentile_interval(
+    samples: Sequence[Floats],
+    statistic: Callable[..., Floats | float],
+    *,
+    vectorized: bool,
+    batch: int | None = None,
+) -> Interval:
+    from scipy.stats import bootstrap
+
+    if min(map(len, samples)) < 2:
+        return math.nan, math.nan
+    low, high = bootstrap(
+        samples,
+        statistic,
+        n_resamples=RESAMPLES,
+        batch=batch,
+        vectorized=vectorized,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return float(low), float(high)
+
+
+def probability_of_improvement(ours: Floats, theirs: Floats) -> Floats:
+    """That one of `ours` beats one of `theirs`, along the last axis. A tie counts as half."""
+    signs = np.sign(ours[..., :, None] - theirs[..., None, :])
+    return np.asarray((1 + signs.mean(axis=(-2, -1))) / 2)

@@ -1,0 +1,1 @@
+"""What a policy provably does, and what it is required to do."""

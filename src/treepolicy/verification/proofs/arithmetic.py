@@ -1,0 +1,158 @@
+"""The two arithmetics that a proof can be about. A value of either is held as a Python float."""
+
+import ctypes
+import math
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treepolicy.policy import (
+    ContinuousActions,
+    EpisodeEncoder,
+    Floats,
+    Schema,
+    TreePolicy,
+    single_precision,
+)
+from treepolicy.policy.arrays import Terms
+
+Interval = tuple[float, float]
+EVERYTHING: Interval = (-math.inf, math.inf)
+
+
+class Arithmetic:
+    """float64, as `TreePolicy.act` computes. The methods are described here, for both.
+
+    Rounding moves a result by less than `epsilon` of its size, plus `underflow`.
+    """
+
+    name = "float64"
+    epsilon = sys.float_info.epsilon
+    underflow = math.ulp(0.0)
+    greatest = sys.float_info.max
+
+    def nearest(self, value: float) -> float:
+        return value
+
+    def at_most(self, value: float) -> float:
+        """The greatest number that is not above `value`."""
+        return value
+
+    def above(self, value: float) -> float:
+        """The least number that is above `value`."""
+        return math.nextafter(value, math.inf)
+
+    def below(self, value: float) -> float:
+        return -self.above(-value)
+
+    def total(self, terms: Terms, x: Sequence[float]) -> float:
+        """Added as the router adds: `sum` would compensate for rounding."""
+        result = 0.0
+        for column, weight in terms:
+            result += weight * x[column]
+        return result
+
+    def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
+        """The least and the greatest total. Rounding is monotonic, so they are at corners."""
+        least = greatest = 0.0
+        for column, weight in terms:
+            least += weight * box[column][weight < 0]
+            greatest += weight * box[column][weight > 0]
+        return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
+
+    def rounded(self, policy: TreePolicy) -> TreePolicy:
+        """The policy with the numbers that this arithmetic gives it."""
+        return policy
+
+    def action(self, head: ContinuousActions, output: int, value: float) -> float:
+        """What one of a leaf's outputs becomes, by the output rule and the cast."""
+        with np.errstate(all="ignore"):
+            return float(self._ruled(head, np.full(head.size, value)).astype(head.dtype)[output])
+
+    def encoder(self, schema: Schema) -> EpisodeEncoder:
+        """For the schema of a `rounded` policy."""
+        return EpisodeEncoder(schema)
+
+    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
+        """The action of a `rounded` policy for one row."""
+        return policy.decide(x, mask)
+
+    def _ruled(self, head: ContinuousActions, outputs: Floats) -> Any:
+        return head.apply_rule(outputs)
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+
+class _SinglePrecision(Arithmetic):
+    """float32, as `graph.single_precision` defines it.
+
+    A sum, product or quotient of two float32 that is rounded by way of float64 is rounded right.
+    """
+
+    name = "float32"
+    epsilon = float(np.finfo(np.float32).eps)
+    underflow = float(np.finfo(np.float32).smallest_subnormal)
+    greatest = float(np.finfo(np.float32).max)
+
+    def nearest(self, value: float) -> float:
+        return ctypes.c_float(value).value
+
+    def at_most(self, value: float) -> float:
+        near = self.nearest(value)
+        return near if near <= value else self.below(near)
+
+    def above(self, value: float) -> float:
+        if (near := self.nearest(value)) > value:
+            return near
+        with np.errstate(all="ignore"):
+            return float(np.nextafter(np.float32(near), np.float32(np.inf)))
+
+    def total(self, terms: Terms, x: Sequence[float]) -> float:
+        result = 0.0
+        for column, weight in terms:
+            result = self.nearest(result + self.nearest(weight * x[column]))
+        return result
+
+    def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
+        least = greatest = 0.0
+        for column, weight in terms:
+            least = self.nearest(least + self.nearest(weight * box[column][weight < 0]))
+            greatest = self.nearest(greatest + self.nearest(weight * box[column][weight > 0]))
+        return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
+
+    def rounded(self, policy: TreePolicy) -> TreePolicy:
+        return single_precision.rounded(policy)
+
+    def encoder(self, schema: Schema) -> EpisodeEncoder:
+        return single_precision.SinglePrecisionEncoder(schema)
+
+    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
+        return single_precision.action_at(policy, x, mask)
+
+    def _ruled(self, head: ContinuousActions, outputs: Floats) -> Any:
+        return single_precision.apply_rule(head, outputs.astype(np.float32))
+
+
+FLOAT64, FLOAT32 = Arithmetic(), _SinglePrecision()
+
+
+def arithmetic_of(numbers: str) -> Arithmetic:
+    return FLOAT32 if single_precision.is_single(numbers) else FLOAT64
+
+
+def last_failing(test: Callable[[float], bool]) -> float:
+    """The greatest float that fails a test which all greater ones pass; -inf if none fails."""
+
+    def as_float(rank: int) -> float:
+        return math.copysign(struct.unpack("d", struct.pack("q", abs(rank)))[0], rank)
+
+    passing = struct.unpack("q", struct.pack("d", math.inf))[0]
+    failing = -passing
+    while passing - failing > 1:
+        middle = (failing + passing) // 2
+        failing, passing = (failing, middle) if test(as_float(middle)) else (middle, passing)
+    return as_float(failing)

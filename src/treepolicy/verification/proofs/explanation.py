@@ -1,0 +1,276 @@
+"""Why a policy takes its action for one observation: the path, term by term."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from treepolicy.errors import InputError
+from treepolicy.language import NodeFormatter, format_number
+from treepolicy.policy import ClassLeaves, DiscreteActions, Schema, TreePolicy
+from treepolicy.policy.arrays import Terms
+from treepolicy.policy.leaves import full_order
+from treepolicy.policy.signals.expression import MEMORY_OPS
+from treepolicy.verification.proofs.situations import Situation, parts_needed
+from treepolicy.verification.proofs.values import plain
+
+_DIGITS = 6
+
+
+@dataclass(frozen=True)
+class Term:
+    """`contribution` is `weight * value`, and `share` its part of all the terms' magnitudes."""
+
+    feature: str
+    value: float
+    weight: float
+    contribution: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """One split, as its question reads. `margin` is how far `value` is from `threshold`.
+
+    `head` names what its graph decides, where each head has its own.
+    """
+
+    node: int
+    question: str
+    answer: bool
+    value: float
+    threshold: float
+    margin: float
+    terms: tuple[Term, ...]
+    is_yes_or_no: bool
+    head: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One continuous action. `value` is the equation's sum, before the output rule."""
+
+    name: str
+    equation: str
+    terms: tuple[Term, ...]
+    bias: float
+    value: float
+    action: float
+    head: str = ""
+
+
+@dataclass(frozen=True)
+class SignalValue:
+    name: str
+    expression: str
+    value: float
+    is_given: bool
+
+    def __str__(self) -> str:
+        origin = "as given" if self.is_given else f"from {self.expression}"
+        return f"{self.name} = {_short(self.value)}, {origin}"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`path` lists the nodes from the root to the leaf. `action` is what `act` returns.
+
+    Where each head has its own graph, `path` goes through one after another, and `leaf` is that of
+    the first. Under a mask, `passed_over` names the actions that the leaf would rather have taken.
+    `choices` has what each head with choices takes.
+    """
+
+    observation: dict[str, float]
+    steps: tuple[Step, ...]
+    path: tuple[int, ...]
+    leaf: int
+    action: Any
+    action_name: str | None
+    outputs: tuple[Output, ...]
+    notes: tuple[str, ...]
+    description: str = ""
+    signals: tuple[SignalValue, ...] = ()
+    passed_over: tuple[str, ...] = ()
+    choices: dict[str, str] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"action": plain(self.action)}
+
+    def __str__(self) -> str:
+        lines = list(map(str, self.signals))
+        for head in dict.fromkeys(part.head for part in self.steps + self.outputs):
+            own = self._lines(head)
+            lines += [f"{head}:", *(f"    {line}" for line in own)] if head else own
+        if self.passed_over:
+            lines.append(f"Not allowed: {', '.join(self.passed_over)}")
+        return "\n".join([*lines, f"Action: {self.description}", *self.notes])
+
+    __repr__ = __str__
+
+    def _lines(self, head: str) -> list[str]:
+        lines = []
+        for number, step in enumerate((step for step in self.steps if step.head == head), 1):
+            lines.append(f"{number}. {step.question}?  {'yes' if step.answer else 'no'}")
+            if not step.is_yes_or_no:
+                lines += [*_table(step.terms), f"    {_against_threshold(step)}"]
+        for output in (output for output in self.outputs if output.head == head):
+            lines += [output.equation, *_table(output.terms)]
+            if output.terms:
+                lines.append(f"    the sum is {_short(output.value)}")
+        if head in self.choices:
+            lines.append(f"{head} = {self.choices[head]}")
+        return lines
+
+
+def explain(policy: TreePolicy, situation: Situation) -> Explanation:
+    schema, actions, mask = policy.schema, policy.schema.actions, situation.mask
+    x, inputs = situation.x(policy), schema.flatten(situation.observation).tolist()
+    if schema.masked and mask is None:
+        mask = [True] * len(actions.names)
+    action = policy.decide(x, mask)
+    taken = dict(zip(actions.output_names, actions.as_rows(action).ravel().tolist(), strict=True))
+
+    steps: list[Step] = []
+    outputs: list[Output] = []
+    path: list[int] = []
+    leaves, first = [], 0
+    for own in policy.subpolicies:
+        head = "" if own is policy else ", ".join(own.schema.actions.output_names)
+        formatter = NodeFormatter(own, _DIGITS)
+        passed: list[tuple[int, float]] = []
+        leaves.append(leaf := own.graph.leaf_of(x, passed))
+        steps += [
+            replace(_step(formatter, split, total, x), node=first + split, head=head)
+            for split, total in passed
+        ]
+        outputs += [replace(output, head=head) for output in _outputs(formatter, leaf, x, taken)]
+        path += [*(first + split for split, _ in passed), first + own.graph.n_splits + leaf]
+        first += own.graph.n_nodes
+
+    description, name, passed_over = actions.describe(action, _short), None, []
+    if not actions.is_regression:
+        name, description = description, f"{description} ({action})"
+        assert isinstance(policy.graph.leaves, ClassLeaves)
+        order = full_order(policy.graph.leaves.preferences[leaves[0]], len(actions.names))
+        passed_over = list(itertools.takewhile(name.__ne__, (actions.names[k] for k in order)))
+    return Explanation(
+        observation={f.name: value for f, value in zip(schema.features, inputs, strict=True)},
+        steps=tuple(steps),
+        path=tuple(path),
+        leaf=leaves[0],
+        action=action,
+        action_name=name,
+        outputs=tuple(outputs),
+        notes=(*_bounds_notes(schema, inputs, situation), *_assumptions(policy, situation)),
+        description=description,
+        signals=_signals(policy, situation, x),
+        passed_over=tuple(passed_over),
+        choices={
+            head.name: head.describe(taken[head.name], _short)
+            for head in actions.heads
+            if isinstance(head, DiscreteActions)
+        },
+    )
+
+
+def _step(formatter: NodeFormatter, split: int, total: float, x: list[float]) -> Step:
+    terms, threshold, _, _ = formatter.policy.graph.splits[split]
+    sign = formatter.sign(split)
+    return Step(
+        node=split,
+        question=formatter.question(split),
+        answer=total > threshold,
+        value=sign * total,
+        threshold=sign * threshold,
+        margin=abs(total - threshold),
+        terms=_terms(formatter, tuple((column, sign * weight) for column, weight in terms), x),
+        is_yes_or_no=formatter.is_yes_or_no(split),
+    )
+
+
+def _outputs(
+    formatter: NodeFormatter, leaf: int, x: list[float], taken: dict[str, float]
+) -> list[Output]:
+    """A choice has no equation, and so is none of them."""
+    leaves, actions = formatter.policy.graph.leaves, formatter.policy.schema.actions
+    sums = np.ravel(leaves.output(leaf, x)).tolist()
+    rows = zip(actions.names, formatter.leaf(leaf), leaves.equations[leaf], sums, strict=False)
+    return [
+        Output(name, equation, _terms(formatter, terms, x), bias, value, taken[name])
+        for name, equation, (terms, bias), value in itertools.compress(rows, ~actions.is_choice)
+    ]
+
+
+def _signals(policy: TreePolicy, situation: Situation, x: list[float]) -> tuple[SignalValue, ...]:
+    """Those that the rules read, and those that these are computed from."""
+    schema, first = policy.schema, policy.schema.n_feature_columns
+    used = {part.index for part in parts_needed(policy, situation.given) if part.op == "signal"}
+    return tuple(
+        SignalValue(signal.name, signal.expression, x[first + k], k in situation.given)
+        for k, signal in enumerate(schema.signals)
+        if k in used or policy.read_columns[first + k]
+    )
+
+
+def _terms(formatter: NodeFormatter, terms: Terms, x: list[float]) -> tuple[Term, ...]:
+    magnitude = sum(abs(weight * x[column]) for column, weight in terms) or 1.0
+    if not math.isfinite(magnitude):
+        raise InputError("The observation is so large that a sum overflows. Check its values.")
+    return tuple(
+        Term(formatter.column(c), x[c], weight, weight * x[c], abs(weight * x[c]) / magnitude)
+        for c, weight in terms
+    )
+
+
+def _assumptions(policy: TreePolicy, situation: Situation) -> Iterator[str]:
+    needs_past = any(part.op in MEMORY_OPS for part in parts_needed(policy, situation.given))
+    if needs_past and not situation.past:
+        yield (
+            "This is an episode's first step, with nothing in memory. For a later one, give the "
+            "earlier observations with --past, or a signal's value by its name."
+        )
+    if policy.schema.masked and situation.mask is None:
+        yield "Every action was taken to be allowed. Name those that are with --mask."
+
+
+def _bounds_notes(schema: Schema, inputs: list[float], situation: Situation) -> tuple[str, ...]:
+    notes = []
+    given = [(schema.signal_features[k], value) for k, value in situation.given.items()]
+    for feature, value in [*zip(schema.features, inputs, strict=True), *given]:
+        low, high = feature.bounds
+        if not low <= value <= high:
+            notes.append(f"{feature.name} is outside its bounds, {_short(low)} to {_short(high)}.")
+        low, high = feature.clamp or (value, value)
+        if not low <= value <= high:
+            notes.append(f"{feature.name} is clamped to {_short(min(max(value, low), high))}.")
+    return tuple(notes)
+
+
+def _against_threshold(step: Step) -> str:
+    subject = "the sum" if len(step.terms) > 1 else "that"
+    if step.margin == 0:
+        return f"{subject} is exactly {_short(step.threshold)}, and a tie means no: margin 0"
+    side = "above" if step.value > step.threshold else "below"
+    # Enough digits to tell the two apart.
+    apart = (d for d in range(_DIGITS, 17) if f"{step.value:.{d}g}" != f"{step.threshold:.{d}g}")
+    digits = next(apart, 17)
+    value, threshold = (format_number(one, digits) for one in (step.value, step.threshold))
+    margin = _short(step.margin)
+    return f"{subject} is {value}, {side} {threshold}: margin {margin}"
+
+
+def _table(terms: tuple[Term, ...]) -> list[str]:
+    rows = [
+        (t.feature, _short(t.value), _short(t.weight), _short(t.contribution), f"{t.share:.0%}")
+        for t in terms
+    ]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    padded = (map("{:{}{}}".format, row, "<><>>", widths) for row in rows)
+    return ["    {}  {} * {} = {}  {}".format(*cells) for cells in padded]
+
+
+def _short(value: float) -> str:
+    return format_number(value, _DIGITS)

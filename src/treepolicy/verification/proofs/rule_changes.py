@@ -1,0 +1,209 @@
+"""What changed in the rules, in words: numbers that moved, and rules that came and went."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from treepolicy.language import NodeFormatter, format_number
+from treepolicy.policy import NO, YES, TreePolicy
+from treepolicy.policy.arrays import Terms
+from treepolicy.verification.proofs.alignment import (
+    MAX_PAIRS,
+    Match,
+    Unmatched,
+    align,
+    column_keys,
+    preferences,
+)
+from treepolicy.verification.proofs.forms import by_head
+
+_DIGITS = 6
+
+# The numbers of one sum, each with its name, by what they are.
+_Numbers = dict[object, tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class MovedNumber:
+    """A weight that is 0 on one side is a term that came or went."""
+
+    name: str
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        pairs = (
+            [format_number(value, digits) for value in (self.before, self.after)]
+            for digits in range(_DIGITS, 18)
+        )
+        before, after = next(pair for pair in pairs if pair[0] != pair[1])
+        return f"{self.name}: {before} -> {after}"
+
+
+@dataclass(frozen=True)
+class RuleChange:
+    """`where` is the answer that leads to the rule, and `note` its comment or its claim."""
+
+    kind: Literal["added", "removed", "changed"]
+    before: str | None
+    after: str | None
+    numbers: tuple[MovedNumber, ...] = ()
+    where: str = ""
+    note: str = ""
+
+
+def rule_changes(before: TreePolicy, after: TreePolicy) -> list[RuleChange] | None:
+    """None if the graphs are too big to align. With the same signals, no change means the same
+    action everywhere. If either has a graph for each head, they are compared head by head.
+    """
+    if before.rules_hash == after.rules_hash:
+        return []
+    keys = [column_keys(before.schema), column_keys(after.schema)]
+    is_shared = len(before.graphs) == len(after.graphs) == 1
+    pairs = (
+        [(before, after)] if is_shared else list(zip(by_head(before), by_head(after), strict=True))
+    )
+    if any(old.graph.n_nodes * new.graph.n_nodes > MAX_PAIRS for old, new in pairs):
+        return None
+    changes = list(_changed_clamps(before, after))
+    for old, new in pairs:
+        head = "" if is_shared else ", ".join(new.schema.actions.output_names)
+        changes += _graph_changes(_Wording(old, keys[0], head), _Wording(new, keys[1], head))
+    return list(dict.fromkeys(changes))
+
+
+def _graph_changes(old: "_Wording", new: "_Wording") -> Iterator[RuleChange]:
+    edits = align(old.policy, new.policy, (old.keys, new.keys))
+    old.told = {edit.before for edit in edits if isinstance(edit, Match)}
+    new.told = {edit.after for edit in edits if isinstance(edit, Match)}
+    for edit in edits:
+        if isinstance(edit, Unmatched):
+            (new if edit.is_added else old).told.add(edit.split)
+    for edit in edits:
+        if isinstance(edit, Match):
+            yield from _changed(old, new, edit)
+        else:
+            yield from _came_or_went(new if edit.is_added else old, edit)
+
+
+class _Wording:
+    """One policy's nodes in words. `told` holds those that some change already accounts for."""
+
+    def __init__(self, policy: TreePolicy, keys: list[Hashable], head: str) -> None:
+        self.policy, self.graph = policy, policy.graph
+        self.formatter = NodeFormatter(policy, _DIGITS)
+        self.told: set[int] = set()
+        self.keys, self._head = keys, head
+        self._ways_in: dict[int, list[tuple[int, int]]] = {}
+        for split, children in enumerate(self.graph.children.tolist()):
+            for side, child in enumerate(children):
+                self._ways_in.setdefault(child, []).append((split, side))
+
+    def question(self, split: int, side: int) -> str:
+        return self.formatter.question(split, holds=side == YES)
+
+    def where(self, node: int) -> str:
+        ways = " or ".join(self.question(*way) for way in self._ways_in.get(node, ()))
+        return ", ".join(filter(None, [ways, self._head and f"deciding {self._head}"]))
+
+    def note(self, node: int) -> str:
+        return self.policy.notes.get(node, "")
+
+    def branch(self, split: int, side: int) -> str:
+        child = self.graph.children.item(split, side)
+        if child < self.graph.n_splits:
+            return f"ask whether {self.question(child, YES)}"
+        return "; ".join(self.formatter.leaf(child - self.graph.n_splits))
+
+    def numbers(self, terms: Terms, constant: str, value: float, sign: int = 1) -> _Numbers:
+        weights: _Numbers = {
+            self.keys[column]: (f"weight of {self.formatter.column(column)}", sign * weight)
+            for column, weight in terms
+        }
+        return weights | {constant: (constant, sign * value)}
+
+
+def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]:
+    a, b, is_turned = match
+    where, note = new.where(b), new.note(b) or old.note(a)
+    if a < old.graph.n_splits:
+        # Numbers keep the signs that they have in the earlier rule as it reads.
+        sign = old.formatter.sign(a)
+        (terms, threshold, _, _), (later_terms, later, _, _) = (
+            old.graph.splits[a],
+            new.graph.splits[b],
+        )
+        moved = _moved(
+            old.numbers(terms, "threshold", threshold, sign),
+            new.numbers(later_terms, "threshold", later, -sign if is_turned else sign),
+        )
+        if moved or is_turned:  # A question that is turned round gives a tie to the other side.
+            questions = old.question(a, YES), new.question(b, NO if is_turned else YES)
+            yield RuleChange("changed", *questions, moved, where, note)
+        return
+
+    a, b = a - old.graph.n_splits, b - new.graph.n_splits
+    ours, theirs = old.policy.schema.actions, new.policy.schema.actions
+    texts = list(zip(old.formatter.leaf(a), new.formatter.leaf(b), strict=True))
+    if not ours.is_regression:
+        if preferences(old.policy, a) != preferences(new.policy, b):
+            yield RuleChange("changed", *texts[0], (), where, note)
+        return
+    equations = zip(
+        texts, old.graph.leaves.equations[a], new.graph.leaves.equations[b], strict=True
+    )
+    heads = [
+        pair for pair in zip(ours.heads, theirs.heads, strict=True) for _ in range(pair[0].size)
+    ]
+    for (pair, (terms, bias), (later_terms, later)), (was, now) in zip(
+        equations, heads, strict=True
+    ):
+        if not was.is_regression:
+            if was.decode_one(int(bias)) != now.decode_one(int(later)):
+                yield RuleChange("changed", *pair, (), where, note)
+            continue
+        moved = _moved(
+            old.numbers(terms, "constant", bias), new.numbers(later_terms, "constant", later)
+        )
+        if moved or was.meaning != now.meaning:
+            yield RuleChange("changed", *pair, moved, where, note)
+
+
+def _moved(before: _Numbers, after: _Numbers) -> tuple[MovedNumber, ...]:
+    numbers = (
+        MovedNumber(name, *(side.get(key, ("", 0.0))[1] + 0.0 for side in (before, after)))
+        for key, (name, _) in (before | after).items()
+    )
+    return tuple(number for number in numbers if number.before != number.after)
+
+
+def _came_or_went(words: _Wording, edit: Unmatched) -> Iterator[RuleChange]:
+    """The split, and then each split that only its branch holds."""
+
+    def change(split: int, text: str) -> RuleChange:
+        child = words.graph.children.item(split, edit.side)
+        where, note = words.where(split), words.note(split) or words.note(child)
+        if edit.is_added:
+            return RuleChange("added", None, text, (), where, note)
+        return RuleChange("removed", text, None, (), where, note)
+
+    _, split, side = edit
+    yield change(split, f"if {words.question(split, side)}: {words.branch(split, side)}")
+    waiting = [words.graph.children.item(split, side)]
+    while waiting:
+        split = waiting.pop()
+        if split < words.graph.n_splits and split not in words.told:
+            words.told.add(split)
+            yes, no = words.branch(split, YES), words.branch(split, NO)
+            yield change(split, f"if {words.question(split, YES)}: {yes}, else: {no}")
+            waiting += words.graph.children[split].tolist()
+
+
+def _changed_clamps(before: TreePolicy, after: TreePolicy) -> Iterator[RuleChange]:
+    for (old, *_), (new, *_) in zip(before.schema.entries, after.schema.entries, strict=True):
+        if old.clamp != new.clamp:
+            was, now = (
+                f"{one.name} is clamped to {list(one.clamp)}" if one.clamp else None
+                for one in (old, new)
+            )
+            yield RuleChange("changed" if was and now else "added" if now else "removed", was, now)

@@ -1,0 +1,175 @@
+"""Ties signals to a region's other columns, with a column and a definition for each operation."""
+
+import math
+
+from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question
+from treepolicy.policy.arrays import Terms
+from treepolicy.policy.signals import Expression, bounds
+from treepolicy.policy.signals.expression import MEMORY_OPS, TRUTH_OPS, apply, number
+from treepolicy.verification.proofs.definitions import Definition, Linear, Nonlinear, Piecewise
+from treepolicy.verification.proofs.domain import Case
+from treepolicy.verification.proofs.regions import Region
+from treepolicy.verification.proofs.signal_values import SignalValues
+from treepolicy.verification.proofs.witnesses import Candidate
+
+
+class SignalRelations:
+    """`region` is the case's, with the operations' columns after its own."""
+
+    def __init__(self, signals: SignalValues, case: Case) -> None:
+        self._signals, self._case = signals, case
+        self._definitions: list[Definition] = []
+        self._columns: dict[Expression, int] = {}
+        self._ranges: list[bounds.Interval] = []
+        self._unknowns: dict[Expression, int] = {}
+        self._first_signal = signals.schema.n_feature_columns
+        for column, tree in enumerate(signals.trees, self._first_signal):
+            self._definitions.append(Piecewise(column, self._linear(tree)))
+        counts = (c for tree, c in self._unknowns.items() if signals.range_of(tree).is_whole)
+        self.region = case.region.with_columns((ends[:2] for ends in self._ranges), whole=counts)
+
+    def candidate(self, region: Region) -> Candidate:
+        """What the point of a part of the region stands for."""
+        inputs = self._case.inputs(region)[: len(self._signals.schema.features)]
+        return Candidate(inputs, {tree: region.point[c] for tree, c in self._unknowns.items()})
+
+    def needed_in(self, region: Region) -> list[Definition]:
+        """The definitions behind the signals that something was asked of, operands first."""
+        needed = {column for terms in region.sums for column, _ in terms}
+        needed |= {c for c, ends in enumerate(region.box) if ends != self.region.box[c]}
+        found = []
+        for definition in reversed(self._definitions):
+            if definition.column in needed:
+                needed.update(definition.operands)
+                found.append(definition)
+        return found[::-1]
+
+    def _column(self, tree: Expression) -> int:
+        if tree.op == "signal":
+            return self._first_signal + tree.index
+        if tree not in self._columns:
+            is_input = tree.op == "input"
+            self._columns[tree] = self._input(tree) if is_input else self._operation(tree)
+        return self._columns[tree]
+
+    def _input(self, tree: Expression) -> int:
+        """The rules' column has the clamp. An excluded feature has only the claim's."""
+        feature = self._signals.schema.features[tree.index]
+        columns = (self._case.raw if feature.excluded else self._signals.schema).columns
+        own = [
+            (self._case.places[index] if feature.excluded else index, column.equals)
+            for index, column in enumerate(columns)
+            if column.source == tree.index
+        ]
+        if feature.categories:
+            return self._define(tree, Linear(tuple((c, float(v)) for c, v in own if v)))
+        column = own[0][0]
+        if feature.excluded and feature.clamp:
+            for sign, end in zip((-1.0, 1.0), feature.clamp, strict=True):
+                beyond, inside = Question(((column, sign),), sign * end), Linear(((column, 1.0),))
+                column = self._define(None, Linear((), end), inside, beyond)
+        return column
+
+    def _operation(self, tree: Expression) -> int:
+        if self._signals.constant(tree) is not None:
+            return self._define(tree, self._linear(tree))
+        if tree.op in MEMORY_OPS:
+            self._unknowns[tree] = self._add_column(tree)
+            return self._unknowns[tree]
+        if tree.op in TRUTH_OPS:
+            return self._define(tree, Linear((), 1.0), Linear(()), self._condition(tree))
+        if tree.op in ("abs", "min", "max"):
+            b = tree.operands[-1]
+            a = apply("neg", b) if tree.op == "abs" else tree.operands[0]
+            is_b = self._above(a, b) if tree.op == "min" else self._above(b, a)
+            return self._define(tree, self._linear(b), self._linear(a), is_b)
+        if tree.op == "atan2" or (tree.op == "*" and self._factor(tree) is None):
+            operands = tuple(map(self._column, tree.operands))
+            column = self._unknowns[tree] = self._add_column(tree)
+            self._definitions.append(Nonlinear(column, tree.op, operands))
+            return column
+        return self._define(tree, self._linear(tree))
+
+    def _linear(self, tree: Expression) -> Linear:
+        constant = self._signals.constant
+        if (value := constant(tree)) is not None:
+            return Linear((), value)
+        if tree.op == "/" and (divisor := constant(tree.operands[1])):
+            terms = _times(self._terms(tree.operands[0]), math.copysign(1.0, divisor))
+            return Linear(terms, 0.0, abs(divisor))
+        if tree.op in ("+", "-"):
+            (left, right), sign = tree.operands, 1.0 if tree.op == "+" else -1.0
+            if (value := constant(right)) is not None:
+                return Linear(self._terms(left), sign * value)
+            if (value := constant(left)) is not None:
+                return Linear(_times(self._terms(right), sign), value)
+        return Linear(self._terms(tree))
+
+    def _terms(self, tree: Expression) -> Terms:
+        """As many terms as the router would round alike, so that a rule's sum is recognised."""
+        is_sum = tree.op in ("+", "-")
+        if not is_sum or any(self._signals.constant(part) is not None for part in tree.operands):
+            return self._term(tree)
+        left, right = self._terms(tree.operands[0]), self._term(tree.operands[1])
+        if len(left) > 1 and right[0][0] <= left[-1][0]:
+            left = ((self._column(tree.operands[0]), 1.0),)
+        if left[0][0] == right[0][0]:
+            right = ((self._define(tree.operands[1], Linear(right)), 1.0),)
+        return tuple(sorted(left + _times(right, 1.0 if tree.op == "+" else -1.0)))
+
+    def _term(self, tree: Expression) -> Terms:
+        if tree.op == "neg":
+            return _times(self._term(tree.operands[0]), -1.0)
+        weight, operand = (tree.op == "*" and self._factor(tree)) or (1.0, tree)
+        return ((self._column(operand), weight),)
+
+    def _factor(self, product: Expression) -> tuple[float, Expression] | None:
+        """The number, other than 0, and what it multiplies."""
+        for one, other in (product.operands, product.operands[::-1]):
+            if weight := self._signals.constant(one):
+                return weight, other
+        return None
+
+    def _condition(self, tree: Expression) -> Condition:
+        if tree.op not in TRUTH_OPS:
+            return self._condition(apply("!=", tree, number(0)))
+        if tree.op == "not":
+            return self._condition(tree.operands[0]).negated()
+        if tree.op in ("and", "or"):
+            parts = tuple(map(self._condition, tree.operands))
+            return Joined("and" if tree.op == "and" else "or", parts)
+        above, below = self._above(*tree.operands), self._above(*tree.operands[::-1])
+        differs = Joined("or", (above, below))
+        plain: dict[str, Condition] = {">": above, "<": below, "!=": differs}
+        opposite = {"<=": ">", ">=": "<", "==": "!="}
+        return plain[tree.op] if tree.op in plain else plain[opposite[tree.op]].negated()
+
+    def _above(self, a: Expression, b: Expression) -> Question:
+        """Two numbers differ just if their rounded difference is not 0."""
+        if (value := self._signals.constant(b)) is not None:
+            return Question(self._terms(a), value)
+        if (value := self._signals.constant(a)) is not None:
+            return Question(_times(self._terms(b), -1.0), -value)
+        if a == apply("neg", b) or b == apply("neg", a):
+            return Question(self._terms(a), 0.0)
+        return Question(self._terms(apply("-", a, b)), 0.0)
+
+    def _define(
+        self,
+        tree: Expression | None,
+        yes: Linear,
+        no: Linear | None = None,
+        condition: Condition = ALWAYS,
+    ) -> int:
+        column = self._add_column(tree)
+        self._definitions.append(Piecewise(column, yes, no or yes, condition))
+        return column
+
+    def _add_column(self, tree: Expression | None) -> int:
+        unbounded = bounds.Interval(-math.inf, math.inf)
+        self._ranges.append(unbounded if tree is None else self._signals.range_of(tree))
+        return len(self._case.region.box) + len(self._ranges) - 1
+
+
+def _times(terms: Terms, sign: float) -> Terms:
+    return tuple((column, sign * weight) for column, weight in terms)

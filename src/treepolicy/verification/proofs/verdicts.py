@@ -1,0 +1,177 @@
+"""The answers that `check` gives."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from treepolicy.language import format_number
+from treepolicy.policy import TreePolicy
+from treepolicy.verification.proofs.values import plain
+
+# From worst to best.
+Status = Literal["counterexample", "undecided", "vacuous", "proved"]
+
+_HEADLINES: dict[Status, str] = {
+    "counterexample": "Counterexample:",
+    "undecided": "Undecided.",
+    "vacuous": "No observation within the bounds meets the condition, so the claim says nothing.",
+    "proved": "Proved for every observation within the bounds.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Counterexample:
+    """The policy takes `action` for `observation`, under `mask` and after the observations `past`.
+
+    `values` is the same observation by feature name, and `given` in words. If it
+    `may_be_unreachable`, each of `signals` is within its range, but no episode was found in which
+    they have these values together.
+    """
+
+    observation: Any
+    values: dict[str, float]
+    action: Any
+    description: str
+    given: str = ""
+    signals: dict[str, float] = field(default_factory=dict)
+    past: tuple[Any, ...] = ()
+    mask: tuple[bool, ...] | None = None
+    may_be_unreachable: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer to one claim. `n_programs` counts the linear programs that it took."""
+
+    claim: str
+    status: Status
+    counterexample: Counterexample | None
+    note: str
+    n_programs: int
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "proved"
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether no observation within the bounds breaks the claim."""
+        return self.status in ("proved", "vacuous")
+
+    @property
+    def answer(self) -> str:
+        example = self.counterexample.description if self.counterexample else ""
+        headline = _HEADLINES[self.status]
+        if self.counterexample and self.counterexample.may_be_unreachable:
+            headline = "Counterexample, which may be unreachable:"
+        return " ".join(filter(None, [headline, example, self.note]))
+
+    def to_dict(self) -> dict[str, Any]:
+        example = self.counterexample
+        return {
+            "claim": self.claim,
+            "status": self.status,
+            "answer": self.answer,
+            "counterexample": example and example.values,
+            "action": example and plain(example.action),
+            "signals": example and example.signals,
+            "past": example and plain(example.past),
+            "mask": example and example.mask and list(example.mask),
+            "may_be_unreachable": example and example.may_be_unreachable,
+            "n_programs": self.n_programs,
+        }
+
+    def __str__(self) -> str:
+        return f"{self.claim}\n    {self.answer}"
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The answers to one or more claims. It is true only if every claim is proved.
+
+    `notes` say what the answers do not cover. `warnings` were also issued as Python warnings.
+    """
+
+    verdicts: tuple[Verdict, ...]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unchecked_limits: tuple[str, ...] = ()
+    outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+    numbers: str = "float64"
+
+    @property
+    def requirements_met(self) -> bool:
+        """Whether no observation within the bounds breaks a claim. Limits are not looked at."""
+        return all(verdict.is_kept for verdict in self)
+
+    @property
+    def status(self) -> Status:
+        """The worst among the claims."""
+        return min((verdict.status for verdict in self), key=get_args(Status).index)
+
+    @property
+    def counterexample(self) -> Counterexample | None:
+        """The first, if there is any."""
+        return next((verdict.counterexample for verdict in self if verdict.counterexample), None)
+
+    @property
+    def n_programs(self) -> int:
+        return sum(verdict.n_programs for verdict in self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "numbers": self.numbers,
+            "n_programs": self.n_programs,
+            "claims": [verdict.to_dict() for verdict in self],
+            "requirements_met": self.requirements_met,
+            "unchecked_limits": list(self.unchecked_limits),
+            "outside_bounds": {name: list(seen) for name, seen in self.outside_bounds.items()},
+            "warnings": [*self.warnings, *self.notes],
+        }
+
+    def __iter__(self) -> Iterator[Verdict]:
+        return iter(self.verdicts)
+
+    def __bool__(self) -> bool:
+        return all(verdict.holds for verdict in self)
+
+    def __str__(self) -> str:
+        lines = [str(verdict) for verdict in self]
+        if len(lines) > 1:
+            counts = Counter(verdict.status for verdict in self)
+            lines.append(", ".join(f"{status}: {count}" for status, count in counts.items()))
+        if self.numbers != "float64":
+            lines.insert(0, f"In {self.numbers}, with every input and every number rounded to it:")
+        return "\n".join([*lines, *self.notes])
+
+    __repr__ = __str__
+
+
+def outside_bounds_note(policy: TreePolicy) -> str:
+    """Empty unless the policy records observations that no proof covers."""
+
+    def span(ends: tuple[float, float]) -> str:
+        return " to ".join(format_number(end, 7) for end in ends)
+
+    declared = {f.name: f", declared {span(f.bounds)}" for f in policy.schema.features}
+    ranges = "".join(
+        f"\n    {name}: seen {span(seen)}{declared.get(name, '')}"
+        for name, seen in policy.provenance.outside_bounds.items()
+    )
+    return ranges and (
+        "Observations were seen outside their declared bounds, where these proofs say nothing. "
+        f"Widen the bounds, and check again.{ranges}"
+    )
+
+
+def library_note(policy: TreePolicy) -> str:
+    """For proofs in float32. Empty unless a target's own library computes part of the action."""
+    used: set[str | None] = {head.rule for head in policy.schema.actions.heads}
+    used |= {node.op for tree in policy.schema.expressions for node in tree.walk()}
+    functions = " or ".join(name for name in ("tanh", "atan2") if name in used)
+    return functions and (
+        f"A target's own {functions} may differ from the reference in its last digits, and these "
+        "proofs do not cover that."
+    )

@@ -1,0 +1,106 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import treepolicy as tp
+from tests.search import quizzes
+from tests.search.quizzes import Quiz, bloated_quiz_policy
+from treepolicy.policy import TreeController
+from treepolicy.rollouts.play import play
+from treepolicy.search import schedule
+
+QUICK = ("--env", f"{quizzes.__file__}:Quiz", "-n", 10_000, "--workers", 1, "-q")
+
+
+@pytest.fixture(autouse=True)
+def _bloated(_in_scratch_folder):
+    bloated_quiz_policy().save("big.json")
+
+
+@pytest.mark.slow
+def test_the_saved_policy_holds_its_test_result_and_a_command_that_makes_it_again(cli):
+    code, out, _ = cli("simplify", "big.json", "-o", "small.json", "--seed", 3, "--json", *QUICK)
+    summary, saved = json.loads(out), tp.load("small.json")
+    test = play(TreeController(saved), Quiz(), range(50_000, 50_100))
+    assert code == 0
+    assert summary["mean_return"] == saved.provenance.result.mean_return == test.mean
+    assert (summary["episodes"], summary["n_splits"], summary["before"]["n_splits"]) == (100, 1, 3)
+
+    (command,) = saved.provenance.commands
+    Path("small.json").unlink()
+    assert cli(*shlex.split(command)[1:], "--workers", 1, "-q")[0] == 0
+    assert tp.load("small.json") == saved
+
+
+@pytest.mark.slow
+def test_the_test_episodes_can_be_left_unseen(cli):
+    flags = ("--no-test", "--json", *QUICK, "-n", "1e4")
+    code, out, _ = cli("simplify", "big.json", "-o", "small.json", *flags)
+    saved = tp.load("small.json")
+    assert (code, json.loads(out)["episodes"], saved.provenance.result) == (0, 0, None)
+    assert "--n-timesteps 10000 --no-test" in saved.provenance.commands[-1]
+
+
+@pytest.mark.slow
+def test_an_unmet_goal_is_said_plainly(cli):
+    _, out, _ = cli("simplify", "big.json", "-o", "small.json", "--min-return", 11, *QUICK)
+    assert "The goal was not met" in out
+    assert "below 11" in out
+    assert tp.load("small.json").provenance.result.mean_return > 9
+
+
+@pytest.mark.slow
+def test_the_frontier_is_saved_and_plotted_with_intervals():
+    result = tp.simplify(
+        "big.json", "small.json", env=Quiz, frontier=True, n_timesteps=20_000, workers=1, quiet=True
+    )
+    points = result.to_dict()["frontier"]
+    assert {point["n_splits"] for point in points} >= {1, 3}
+    assert points[-1]["n_terms"] <= 1
+    for point in points:
+        assert tp.load(point["path"]).n_terms == point["n_terms"]
+    assert result.policy in [scored.policy for scored in result.frontier]
+    assert Path("small-frontier/frontier.png").read_bytes().startswith(b"\x89PNG")
+
+    drawn = result.plot().axes[0].collections[0].get_segments()
+    expected = [
+        [[point["n_terms"], end] for end in point["validation"]["interval"]]
+        for point in sorted(points, key=lambda point: (point["n_terms"], point["n_splits"]))
+    ]
+    assert np.allclose(drawn, expected)
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_best_so_far(cli, monkeypatch):
+    def interrupt(*_):
+        assert tp.load("small.json").n_splits == 1  # Already on disk, should the process be killed.
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(schedule, "tidy", interrupt)
+    code, out, _ = cli("simplify", "big.json", "-o", "small.json", *QUICK)
+    assert code == 130
+    assert "Interrupted" in out
+    assert tp.load("small.json").n_splits == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--polish-only", "--max-splits", 1), "keeps the structure"),
+        (("--max-terms-per-split", 0), "max_terms_per_split"),
+        (("--tolerance", 5), "less than 1"),
+        (("--min-return", "nan"), "finite"),
+        (("--workers", 0), "at least 1"),
+        (("-o", "small.svg"), "ends in .json"),
+        (("-o", "big.json/small.json"), "Cannot write"),
+        (("--env", "CartPole-v2"), "CartPole-v1"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_work(cli, arguments, message):
+    code, _, error = cli("simplify", "big.json", "-o", "small.json", *QUICK, *arguments)
+    assert code == 2
+    assert message in error
+    assert not Path("small.json").exists()

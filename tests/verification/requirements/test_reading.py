@@ -1,0 +1,137 @@
+import json
+import math
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from treepolicy.errors import InputError
+from treepolicy.policy import DiscreteActions, Feature, Schema
+from treepolicy.verification.requirements.evidence import Evidence
+from treepolicy.verification.requirements.reading import read_requirements
+from treepolicy.verification.requirements.scenarios import Scenario
+
+SCHEMA = Schema(
+    (Feature("running", kind="flag"), Feature("tank"), Feature("air temperature")),
+    DiscreteActions.named(["off", "on"]),
+)
+FILE = """\
+"no trip": when tank > 58     # A claim.
+    then action == off
+require trip:sum == 0         # In every episode.
+"wear # 1": require mean starts_per_day:sum <= 2.5
+require 95% return >= -4
+vary litres: 150, 300
+vary sensor tank bias: -2, 0, 2
+vary sensor "air temperature" noise: 1.5
+"""
+
+
+def read(text=None, **given):
+    if text is not None:
+        Path("needs.txt").write_bytes(text.encode())
+    return read_requirements(SCHEMA, requirements=text and "needs.txt", **given)
+
+
+def limit(text):
+    return read(require=[text]).limits[0]
+
+
+@pytest.mark.parametrize(
+    "text", [FILE, "\ufeff" + FILE.replace("\n", "\r\n").replace("-", "−").replace("<=", "≤")]
+)
+def test_a_file_and_its_lines_read_alike(text):
+    found = read(text)
+    assert [claim.name for claim in found.claims] == ["no trip"]
+    assert [(x.measure, x.over, x.share, x.low, x.high) for x in found.limits] == [
+        ("trip:sum", "every", 1, 0, 0),
+        ("starts_per_day:sum", "mean", 1, -math.inf, 2.5),
+        ("return", "share", 0.95, -4, math.inf),
+    ]
+    name = "litres 150, tank bias -2, air temperature noise 1.5"
+    assert len(found.scenarios) == 6
+    assert found.scenarios[0] == Scenario(name, {"litres": 150}, {1: -2}, {2: 1.5})
+    assert read(recorded=found.lines) == found == pickle.loads(pickle.dumps(found))
+
+
+def test_a_file_replaces_what_is_recorded_and_flags_add_to_it():
+    assert not read() and read().scenarios == (Scenario(),)
+    recorded = ["require return > 0", "vary bias: 0, 2"]
+    assert read("always tank > 0", recorded=recorded).lines == ("always tank > 0",)
+    found = read(
+        recorded=recorded,
+        require=["return > 0", "mean a/b:max < 1", "when running then action == on"],
+        vary=["bias:-2,2.0", "sensor tank bias:1", "mode:eco,'on',None,1e-5,[1,2]"],
+    )
+    assert found.lines[:2] == ("require return > 0", "vary bias: 0, 2, -2")
+    assert (len(found.claims), [x.measure for x in found.limits]) == (1, ["return", "a/b:max"])
+    assert [s.env_kwargs["mode"] for s in found.scenarios[:5]] == ["eco", "on", None, 1e-5, [1, 2]]
+    assert read(recorded=found.lines).scenarios == found.scenarios
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("require trip == 0", "'trip:sum'"),
+        ("require trip:summ == 0", "Did you mean 'sum'"),
+        ("require trip:sum = 0", "write =="),
+        ("require return >= 2,5", "decimal point"),
+        ("require return > 1 and return < 2", "one measure"),
+        ("require 120% return > 0", "at most 100%"),
+        ("require 0.95 return > 0", "share such as 95%"),
+        ("require 3 < return < 2", "no value"),
+        ("require", "one measure"),
+        ("requires return > 0", "'require'"),
+        ("vary bias -2, 2", "ARGUMENT: VALUE"),
+        ("vary bias:", "list the values"),
+        ("vary bias: -2 0 2", "commas"),
+        ("vary bias: 0,5, 1,5", "decimal point"),
+        ("vary sensor tnak bias: 1", "Did you mean 'tank'"),
+        ("vary sensor running bias: 1", "flag"),
+        ("vary sensor tank noise: -1", "negative"),
+        ("when tnak > 1 then action == off", "Did you mean 'tank'"),
+    ],
+)
+def test_a_mistake_names_its_line_and_cause(line, message):
+    with pytest.raises(InputError, match=f"needs.txt, line 3,.*{message}"):
+        read(f"require return > 0\n\n{line}\n")
+
+
+def test_an_empty_file_and_too_many_scenarios_are_refused():
+    with pytest.raises(InputError, match="no claim or limit"):
+        read("# Nothing yet.")
+    with pytest.raises(InputError, match="512 scenarios; the limit is 256"):
+        read(vary=[f"k{i}:0,1" for i in range(9)])
+
+
+@pytest.mark.parametrize(
+    "text", ["v < 0", "v <= 0", "v > 1", "v >= 1", "v == 1", "0 < v <= 1", "1 > v", "2 >= v > 0"]
+)
+def test_a_shortfall_is_positive_where_python_says_false(text):
+    values = [-1, -5e-324, 0, 5e-324, 1, 1 + 2e-16, 2, 3, math.nan]
+    broken = limit(text.replace("v", "return")).shortfall(values) > 0
+    assert broken.tolist() == [not eval(text, {"v": value}) for value in values]
+
+
+def test_evidence_for_every_episode_and_for_a_share():
+    clear = Evidence.of(limit("trip:sum == 0"), np.zeros(300), range(300))
+    assert clear.is_met and "0 of 300 episodes; below 1% with 95% confidence" in str(clear)
+    values, seeds = np.arange(100.0), range(500, 600)
+    found = Evidence.of(limit("93% return >= 7"), values, seeds)
+    assert (found.is_met, found.n_broken, found.worst, found.worst_seed) == (True, 7, 0, 500)
+    assert stats.binom.cdf(7, 100, found.broken_share_bound) == pytest.approx(0.05)
+    assert not Evidence.of(limit("93% return > 7"), values, seeds).is_met
+    assert "Worst: 60.00001, at seed 1" in str(Evidence.of(limit("t:max <= 60"), [60.00001], [1]))
+
+
+def test_evidence_for_a_mean():
+    values = [1.0, 2.0, 4.0]
+    found = Evidence.of(limit("mean return <= 2.5"), values, [7, 8, 9])
+    assert (found.is_met, found.worst_seed) == (True, 9)
+    assert found.mean_interval == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+    assert Evidence.of(limit("mean return <= 0.1"), [0.1] * 3, range(3)).is_met
+    missing = Evidence.of(limit("mean k:sum <= 2.5"), [1, math.nan], [7, 8])
+    stored = json.loads(json.dumps(missing.to_dict(), allow_nan=False))
+    assert (stored["met"], stored["worst"], stored["worst_seed"]) == (False, None, 8)
