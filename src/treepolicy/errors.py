@@ -1,7 +1,23 @@
 """The error types. Each is a mistake that the user can mend, so its message says how."""
 
 import importlib
+from enum import IntEnum
 from types import ModuleType
+
+
+class ExitCode(IntEnum):
+    """How a command ends. A result that can fail has one of these as its `exit_code`."""
+
+    OK = 0
+    NOT_MET = 1
+    MISTAKE = 2
+    UNDECIDED = 3
+    INTERRUPTED = 130
+
+    @classmethod
+    def of(cls, is_met: bool | None) -> "ExitCode":
+        """For something that was checked. None is undecided."""
+        return cls.UNDECIDED if is_met is None else cls.OK if is_met else cls.NOT_MET
 
 
 class TreePolicyError(ValueError):

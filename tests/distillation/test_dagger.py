@@ -7,6 +7,7 @@ import pytest
 
 from tests.tasks import LENGTH, Sign, Track
 from tests.walk import Walk
+from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.exploration import Exploring
@@ -20,7 +21,6 @@ from treepolicy.learners.registry import LEARNERS
 from treepolicy.policy import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.training.checkpoints import CheckpointFile
 
 SMALL = {"rounds": 4, "steps_per_round": 80, "validation_episodes": 12}
 

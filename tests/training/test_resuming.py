@@ -15,10 +15,10 @@ import pytest
 import treepolicy as tp
 from tests.doomed import DOOMED
 from tests.tasks import QUICK, SIGN, Sign, Track, flags
+from treepolicy.checkpoints import CheckpointFile
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, OutputError
 from treepolicy.sb3.state import get_state, set_state
-from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 from treepolicy.training.run_folder import RunFolder, new_folder

@@ -1,17 +1,25 @@
-"""The command line: parse, call, print. Each command is a module, imported only when it runs."""
+"""The command line: parse, call, print. A verb's flags come from its request."""
 
 import argparse
 import contextlib
 import ctypes
 import importlib
+import importlib.util
 import io
+import json
 import os
+import re
 import signal
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from treepolicy.errors import InputError, TreePolicyError
+
+if TYPE_CHECKING:
+    from treepolicy.commands.request import Option
 
 COMMANDS = {
     "train": "Learn a policy, simplify it, test it and print its rules",
@@ -20,8 +28,9 @@ COMMANDS = {
     "export": "Write a policy as a picture, text or code",
     "simplify": "Make a policy smaller, sparser and rounder",
     "tune": "Tune the numbers that a rules file names, and change nothing else",
-    "explain": "Say why a policy takes its action for one observation",
+    "explain": "Say why a policy works, or why it takes its action for one observation",
     "check": "Prove a claim about a policy, or find a counterexample",
+    "stress": "Search the ranges, scenarios and seeds for the worst case of each limit",
     "replay": "Write a page that shows an episode beside the graph",
     "report": "Write the evidence for a policy on one page",
     "diff": "Say what changed from one policy to another",
@@ -114,10 +123,87 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
             name, help=summary, description=summary + ".", allow_abbrev=False
         )
         if name in commands:
-            module = importlib.import_module(f"treepolicy.cli.{name}")
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
+            _add_verb(subparser, name)
     return parser
+
+
+def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
+    if importlib.util.find_spec(f"treepolicy.cli.{name}"):
+        module = importlib.import_module(f"treepolicy.cli.{name}")
+        module.add_arguments(parser)
+        parser.set_defaults(run=module.run)
+        return
+    name = "catalog" if name == "list" else name
+    verb = getattr(importlib.import_module(f"treepolicy.commands.{name}"), name)
+    options = [option for option in verb.request.options() if option.flag]
+    titles = dict.fromkeys(option.group for option in options if option.group)
+    groups = {title: parser.add_argument_group(title) for title in titles}
+    for option in options:
+        _add_option(groups.get(option.group, parser), option)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.epilog = getattr(verb.request, "epilog", None)
+    # argparse takes -0.5 for a value, but -1e-3 and -0.5,0.2 for unknown options.
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
+    parser.set_defaults(run=lambda args: _print(args, verb(**_keywords(args, options))))
+
+
+def _add_option(parser: argparse._ActionsContainer, option: "Option") -> None:
+    flag, kind = option.flag, option.kind
+    assert flag is not None
+    settings: dict[str, Any] = {"help": flag.help, "default": argparse.SUPPRESS}
+    if flag.metavar:
+        settings["metavar"] = flag.metavar
+    if type(option.default) in (int, float, str):
+        settings["help"] += f" (default: {option.default})"
+    if get_origin(kind) is Mapping:
+        settings |= {"nargs": "+", "action": "extend", "metavar": flag.metavar or "KEY:VALUE"}
+    elif get_origin(kind) is Sequence:
+        settings |= {"nargs": "+", "action": "extend"}
+        (kind,) = get_args(kind)
+    if kind is bool:
+        actions = {None: argparse.BooleanOptionalAction, True: "store_false", False: "store_true"}
+        settings["action"] = actions[option.default]
+    elif kind in (int, float):
+        settings["type"] = count if kind is int else float
+    elif get_origin(kind) is Literal:
+        settings["choices"] = get_args(kind)
+    settings |= flag.argparse
+    if flag.positional:
+        parser.add_argument(option.name, **settings)
+    else:
+        names = filter(None, [flag.short, option.spelling])
+        parser.add_argument(*names, dest=option.name, **settings)
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(text) if text.isdigit() else int(float(text))
+
+
+def _keywords(args: argparse.Namespace, options: Sequence["Option"]) -> dict[str, Any]:
+    """Each flag that was given. The defaults stand in the request alone."""
+    from treepolicy.commands.request import parse_pairs
+
+    keywords = {}
+    for option in options:
+        if option.flag and option.name in args:
+            read = option.flag.read or (get_origin(option.kind) is Mapping and parse_pairs)
+            value = getattr(args, option.name)
+            keywords[option.name] = read(value) if read else value
+    return keywords
+
+
+def _print(args: argparse.Namespace, result: Any) -> int:
+    """Gives the exit code, which a result that can fail says itself."""
+    is_file = isinstance(result, Path)
+    if args.json:
+        text = json.dumps({"path": str(result)} if is_file else result.to_dict(), allow_nan=False)
+    else:
+        text = f"Wrote {result}" if is_file else str(result).rstrip("\n")
+    print(text, file=getattr(args, "stdout", None))
+    return getattr(result, "exit_code", 0)
 
 
 class _PrintVersion(argparse.Action):

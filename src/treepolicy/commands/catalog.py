@@ -5,10 +5,31 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from treepolicy.commands.load import load
+from treepolicy.commands.request import Request, command
 from treepolicy.commands.show import describe_size
-from treepolicy.resources import data_folder, shipped_agents, yaml_files
-from treepolicy.rollouts.summaries import size_of
+from treepolicy.printing import text_table
+
+
+@dataclass(frozen=True)
+class CatalogRequest(Request):
+    """The shipped agents, the recipes, and the environments that have descriptions."""
+
+    def run(self) -> "Catalog":
+        from treepolicy.commands.load import load
+        from treepolicy.resources import data_folder, shipped_agents, yaml_files
+        from treepolicy.rollouts.summaries import size_of
+
+        agents = {}
+        for name, file in shipped_agents().items():
+            policy = load(file)
+            assert policy.provenance.result is not None
+            agents[name] = {"mean_return": policy.provenance.result.mean_return, **size_of(policy)}
+        folders = sorted(folder for folder in data_folder("configs").iterdir() if folder.is_dir())
+        recipes = {folder.name: list(yaml_files(folder)) for folder in folders}
+        return Catalog(agents, recipes, list(yaml_files(data_folder("envs"))))
+
+
+catalog = command(CatalogRequest)
 
 
 @dataclass(frozen=True)
@@ -20,31 +41,19 @@ class Catalog:
     environments: list[str]
 
     def __repr__(self) -> str:
-        width = max(map(len, self.agents), default=0)
-        agents = [
-            f"  {name:{width}}  return {agent['mean_return']:8.1f}  {describe_size(agent)}"
+        rows = [
+            (f"  {name}", "return", f"{agent['mean_return']:.1f}", describe_size(agent))
             for name, agent in self.agents.items()
         ]
+        agents = text_table(rows, left=(0, 3))
         recipes = [_wrapped(names, f"{policy}: ") for policy, names in self.recipes.items()]
         described = _wrapped(self.environments)
         return "\n".join(
-            ["Agents", *agents, "", "Recipes", *recipes, "", "Described environments", described]
+            ["Agents", agents, "", "Recipes", *recipes, "", "Described environments", described]
         )
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
-
-
-def catalog() -> Catalog:
-    """The shipped agents, the recipes, and the environments that have descriptions."""
-    agents = {}
-    for name, file in shipped_agents().items():
-        policy = load(file)
-        assert policy.provenance.result is not None
-        agents[name] = {"mean_return": policy.provenance.result.mean_return, **size_of(policy)}
-    folders = sorted(folder for folder in data_folder("configs").iterdir() if folder.is_dir())
-    recipes = {folder.name: list(yaml_files(folder)) for folder in folders}
-    return Catalog(agents, recipes, list(yaml_files(data_folder("envs"))))
 
 
 def _wrapped(names: list[str], label: str = "") -> str:

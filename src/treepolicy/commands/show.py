@@ -1,23 +1,16 @@
 """`show`: a policy's rules, size and provenance."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
 
-from treepolicy.commands.load import load
-from treepolicy.environments.loading import EnvOptions, PolicyLike
-from treepolicy.environments.settings import describe_settings
-from treepolicy.language import NodeFormatter, format_rules
+from treepolicy.commands.options import Env, EnvironmentOptions, Policy
+from treepolicy.commands.request import command
 from treepolicy.phrasing import counted
-from treepolicy.policy import TreePolicy
-from treepolicy.rollouts.statistics import mean_margin
-from treepolicy.rollouts.summaries import Estimate, size_of
 
 if TYPE_CHECKING:
-    from treepolicy.environments.environment import EnvLike
+    from treepolicy.policy import TreePolicy
 
 _SHOWN_DIGITS = 5
 
@@ -25,10 +18,29 @@ _WIDE_INTERVAL = 0.15  # Its half-width over the mean.
 
 
 @dataclass(frozen=True)
+class ShowRequest(EnvironmentOptions):
+    """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
+
+    policy: Policy
+    _: KW_ONLY
+    env: Env = None
+
+    def run(self) -> "Summary":
+        from treepolicy.commands.load import load
+
+        return Summary(load(self.policy, self.env, **self.env_options))
+
+
+show = command(ShowRequest)
+
+
+@dataclass(frozen=True)
 class Summary:
-    policy: TreePolicy
+    policy: "TreePolicy"
 
     def __repr__(self) -> str:
+        from treepolicy.environments.settings import describe_settings
+
         data, origin = self.to_dict(), self.policy.provenance
         arguments = " ".join(f"{key}:{value}" for key, value in (origin.env_kwargs or {}).items())
         wrapping = describe_settings(vars(origin) | {"env_kwargs": {}, "max_episode_steps": None})
@@ -53,6 +65,9 @@ class Summary:
         return "\n".join([show_rules(self.policy), *lines])
 
     def to_dict(self) -> dict[str, Any]:
+        from treepolicy.language import format_rules
+        from treepolicy.rollouts.summaries import size_of
+
         origin = dataclasses.asdict(self.policy.provenance)
         result = origin.pop("result") or {}
         kept = {key: result[key] for key in result.keys() - {"visits", "rules_hash"}}
@@ -65,15 +80,10 @@ class Summary:
         }
 
 
-def show(
-    policy: PolicyLike, *, env: EnvLike | None = None, **options: Unpack[EnvOptions]
-) -> Summary:
-    """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
-    return Summary(load(policy, env, **options))
-
-
-def show_rules(policy: TreePolicy) -> str:
+def show_rules(policy: "TreePolicy") -> str:
     """The rules with long numbers cut short, and a note if any was."""
+    from treepolicy.language import NodeFormatter, format_rules
+
     rounded = format_rules(policy, header=False, digits=_SHOWN_DIGITS)
     notes = []
     for own in policy.subpolicies:
@@ -101,6 +111,9 @@ def describe_return(result: Mapping[str, Any]) -> str:
 
 def describe_test(result: Mapping[str, Any]) -> str:
     """The return with its interval, and advice if that is too wide to judge a policy by."""
+    from treepolicy.rollouts.statistics import mean_margin
+    from treepolicy.rollouts.summaries import Estimate
+
     mean, std, episodes = (result[key] for key in ("mean_return", "std_return", "episodes"))
     text, half_width = f"Test return: {describe_return(result)}", mean_margin(std, episodes)
     if not half_width > 1e-9 * abs(mean):

@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
+from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_controller, resolve_teacher
 from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.state import State
@@ -35,7 +36,6 @@ from treepolicy.rollouts.objective import Objective
 from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.search import JournalledEvaluator, simplify_policy
 from treepolicy.training import warm_start
-from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.commands import code_flags, command_line
 from treepolicy.training.curve import Curve, describe_kept
 from treepolicy.training.model import TrainingModel

@@ -1,0 +1,132 @@
+"""The options that several verbs take: single fields as types, and groups as base classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from treepolicy.commands.request import Flag, PathLike, Request
+
+if TYPE_CHECKING:
+    from treepolicy.environments.environment import EnvLike
+    from treepolicy.environments.loading import PolicyLike
+    from treepolicy.environments.task import Task
+    from treepolicy.environments.vector import VectorEnvLike
+    from treepolicy.policy import TreePolicy
+    from treepolicy.rollouts.evaluator import Resources
+    from treepolicy.verification.requirements.reading import Requirements
+
+POLICY_HELP = "policy.json, run folder, rules file or shipped agent"
+PLAYER_HELP = (
+    "a policy, an SB3 checkpoint or its folder, file.py:function, random or constant:ACTION"
+)
+
+Policy = Annotated["PolicyLike", Flag(POLICY_HELP, "POLICY", positional=True)]
+Env = Annotated[
+    "EnvLike | None",
+    Flag("Gymnasium id, file.py:ClassOrFactory or plant.fmu", group="environment"),
+]
+Seed = Annotated[int, Flag("the same seed gives the same result", "S")]
+Quiet = Annotated[bool, Flag("show no progress", short="-q")]
+Trust = Annotated[bool, Flag("unpickle a checkpoint if need be, which runs its code")]
+Numbers = Annotated[Literal["float64", "float32"], Flag("the rules' arithmetic")]
+Workers = Annotated[int | None, Flag("processes (default: every core)", "N", minimum=1)]
+Scheduler = Annotated[str | None, Flag("use this Dask cluster instead", "ADDRESS")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentOptions(Request):
+    """What goes with `env`. Each verb declares `env: Env` itself, in its own place."""
+
+    group = "environment"
+
+    env_kwargs: Annotated[Mapping[str, Any] | None, Flag("arguments for the environment")] = None
+    max_episode_steps: Annotated[int | None, Flag("end episodes after N steps", "N")] = None
+    gym_packages: Annotated[Sequence[str], Flag("import these to register ENV", "NAME")] = ()
+    env_wrapper: Annotated[
+        Any,
+        Flag(
+            "package.Wrapper or file.py:Wrapper, with arguments as 'NAME: {key: value}'",
+            "NAME",
+            nargs="*",
+            action="extend",
+        ),
+    ] = None
+    frame_stack: Annotated[int | None, Flag("observe the last N frames", "N")] = None
+    action_mask: Annotated[
+        bool | None,
+        Flag("keep to the allowed actions (default: if the environment has action_masks())"),
+    ] = None
+    describe: Annotated[
+        PathLike | Mapping[str, Any] | None, Flag("YAML with names, units and signals", "FILE")
+    ] = None
+    encoding: Annotated[
+        str | None, Flag("of the text files named, such as cp1252 (default: UTF-8)", "NAME")
+    ] = None
+
+    @property
+    def env_options(self) -> Any:
+        """The `EnvOptions` that were set, as `load_task` and its kin take them."""
+        values = self.values(EnvironmentOptions)
+        del values["encoding"]
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequirementOptions(Request):
+    group = "requirements"
+
+    requirements: Annotated[
+        PathLike | None, Flag("claims, limits and scenarios (default: the policy's)", "FILE")
+    ] = None
+    require: Annotated[Sequence[str], Flag("further claims and limits", "TEXT")] = ()
+    vary: Annotated[Sequence[str], Flag("further scenarios", "KEY:V,V")] = ()
+    no_requirements: Annotated[bool, Flag("leave out those that the policy records")] = False
+
+    def read_requirements(self, task: "Task", policy: "TreePolicy | None" = None) -> "Requirements":
+        """A file replaces what the policy records, and single lines add to either."""
+        from treepolicy.verification.requirements import options
+
+        return options.RequirementOptions(**self.values(RequirementOptions)).read(task, policy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceOptions(Request):
+    """Where episodes are played."""
+
+    group = "where episodes are played"
+
+    workers: Workers = None
+    scheduler: Scheduler = None
+    vector_env: Annotated[
+        "VectorEnvLike | None",
+        Flag(
+            "file.py:factory, envpool or off (default: the environment's vector_entry_point)",
+            "WHICH",
+        ),
+    ] = None
+
+    def resources(self, task: "Task", requirements: "Requirements") -> "Resources":
+        from treepolicy.environments.vector import resolve_vector_env
+        from treepolicy.rollouts.evaluator import Resources
+
+        varied = requirements.is_varied
+        vector = resolve_vector_env(self.vector_env, task.environment, is_varied=varied)
+        return Resources(self.workers, self.scheduler, vector)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeOptions(Request):
+    """Which test episodes to play, and what to measure in them."""
+
+    group = "episodes"
+
+    episodes: Annotated[int, Flag("how many", "N")] = 100
+    seed: Annotated[int, Flag("the first seed", "S")] = 50_000
+    metrics: Annotated[
+        Sequence[str] | str,
+        Flag(
+            "a number in the environment's info, and its sum, mean, max, min or last per episode",
+            "KEY:HOW",
+            name="--metric",
+        ),
+    ] = ()

@@ -1,0 +1,233 @@
+"""What a verb is asked to do, declared once for Python and for the command line.
+
+A verb's module holds a dataclass that derives from `Request`. Each field is a keyword of the
+function that `command` makes of it, and a flag too if it is annotated with a `Flag`.
+
+`--help` imports that module, so at its top it imports only the standard library and this one.
+It quotes the types that it imports for the type checker, and imports the rest where it runs.
+"""
+
+import dataclasses
+import inspect
+import os
+import re
+import shlex
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+
+from treepolicy.errors import InputError
+from treepolicy.privacy import redact
+
+PathLike = str | os.PathLike[str]
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result", covariant=True)
+
+
+class Flag:
+    """How a field is written on the command line.
+
+    The first member of the field's type decides what the flag takes: `bool` nothing, `int` or
+    `float` a number, a `Literal` a choice, a `Sequence` several words, a `Mapping` pairs of
+    KEY:VALUE, and anything else a word. A `bool` that is True by default is `--no-NAME`, and one
+    that is None has both flags. `read` turns what argparse parsed into the keyword's value, and
+    any further keyword goes to `add_argument`.
+    """
+
+    def __init__(
+        self,
+        help: str,
+        metavar: str | None = None,
+        *,
+        name: str | None = None,
+        short: str | None = None,
+        positional: bool = False,
+        group: str | None = None,
+        minimum: float | None = None,
+        read: Callable[[Any], Any] | None = None,
+        **argparse: Any,
+    ) -> None:
+        self.help, self.metavar, self.name, self.short = help, metavar, name, short
+        self.positional, self.group, self.minimum = positional, group, minimum
+        self.read, self.argparse = read, argparse
+
+
+class Option(NamedTuple):
+    """A field of a request. `group` is its heading in `--help`."""
+
+    name: str
+    annotation: Any
+    default: Any
+    flag: Flag | None
+    group: str | None
+
+    @property
+    def kind(self) -> Any:
+        return _members(self.annotation)[0]
+
+    @property
+    def spelling(self) -> str:
+        if self.flag is None or self.flag.positional:
+            return self.name
+        negation = "no-" if self.default is True else ""
+        return self.flag.name or f"--{negation}{self.name.replace('_', '-')}"
+
+    def checked(self, value: Any) -> Any:
+        """Numbers, switches and choices are checked here; richer values by what reads them."""
+        import pydantic
+
+        from treepolicy.documents import first_problem
+
+        members = _members(self.annotation)
+        if members[0] == Sequence[str] and isinstance(value, str):
+            return (value,)
+        if not all(map(_is_scalar, members)):
+            return value
+        try:
+            value = pydantic.TypeAdapter(self.annotation).validate_python(value)
+        except pydantic.ValidationError as error:
+            raise InputError(f"{self.spelling}: {first_problem(error)}") from error
+        minimum = self.flag and self.flag.minimum
+        if minimum is not None and value is not None and not value >= minimum:
+            raise InputError(f"{self.spelling} must be at least {minimum}, not {value}.")
+        return value
+
+    def words(self, value: Any) -> list[str]:
+        """What gives `value` on a command line. A Python object stands as a placeholder."""
+        if isinstance(value, bool):
+            is_negated = not value and self.default is None
+            return [f"--no-{self.spelling[2:]}" if is_negated else self.spelling]
+        words = list(_words(redact({self.name: value})[self.name]))
+        if not words or self.flag is None or self.flag.positional:
+            return words
+        return [self.flag.short or self.spelling, *words]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`given` names the fields that the caller passed, whatever their values."""
+
+    group: ClassVar[str | None] = None
+    given: ClassVar[frozenset[str]]
+
+    def __new__(cls, *values: Any, **keywords: Any) -> Self:
+        request = super().__new__(cls)
+        given = frozenset([*cls.__match_args__[: len(values)], *keywords])
+        object.__setattr__(request, "given", given)
+        return request
+
+    def __post_init__(self) -> None:
+        for option in self.options():
+            if option.name in self.given:
+                object.__setattr__(self, option.name, option.checked(getattr(self, option.name)))
+
+    @classmethod
+    def options(cls) -> list[Option]:
+        """The verb's own fields, and then those of its groups."""
+        found: dict[str, Option] = {}
+        for owner in cls.__mro__:
+            for name in inspect.get_annotations(owner):
+                if name in found or name not in (fields := _fields(cls)):
+                    continue
+                annotation, flag = fields[name].type, None
+                if typing.get_origin(annotation) is typing.Annotated:
+                    annotation, *_, flag = typing.get_args(annotation)
+                group = (flag and flag.group) or vars(owner).get("group")
+                found[name] = Option(name, annotation, fields[name].default, flag, group)
+        return list(found.values())
+
+    def values(self, group: type["Request"] | None = None) -> dict[str, Any]:
+        """Each field's value by name: of the whole request, or of one of its groups."""
+        return {name: getattr(self, name) for name in _fields(group or type(self))}
+
+    def command_line(self, **instead: Any) -> str:
+        """The command that repeats this request, without secrets or absolute paths.
+
+        `instead` gives other values. None leaves a flag out, and so does its default.
+        """
+        values = self.values() | instead
+        words = ["treepolicy", type(self).__name__.removesuffix("Request").lower()]
+        flags = [(option, option.flag) for option in self.options() if option.flag]
+        for option, _ in sorted(flags, key=lambda pair: not pair[1].positional):
+            value = values[option.name]
+            is_default = type(value) is type(option.default) and value == option.default
+            if value is not None and not is_default:
+                words += option.words(value)
+        return shlex.join(words)
+
+
+class Runnable(Protocol[Result]):
+    def run(self) -> Result: ...
+
+
+def command(request: Callable[Arguments, Runnable[Result]]) -> Callable[Arguments, Result]:
+    """The function that makes a request and runs it. It has the request's signature and text."""
+
+    def function(*values: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        return request(*values, **keywords).run()
+
+    model: Any = request
+    parameters = inspect.signature(model.__init__).parameters
+    shown = [parameters[one.name].replace(annotation=one.annotation) for one in model.options()]
+    function.__name__ = function.__qualname__ = model.__name__.removesuffix("Request").lower()
+    function.__module__, function.__doc__ = model.__module__, model.__doc__
+    vars(function).update(
+        request=model,
+        __signature__=inspect.Signature(
+            sorted(shown, key=lambda parameter: parameter.kind),
+            return_annotation=inspect.signature(model.run).return_annotation,
+        ),
+    )
+    return function
+
+
+def parse_pairs(pairs: Sequence[str], *, as_lists: bool = False) -> dict[str, Any]:
+    """RL Zoo's `key:value` arguments. Values are read as YAML, and never evaluated."""
+    from treepolicy.documents import parse_literal, parse_yaml
+
+    parsed = {}
+    for pair in pairs:
+        key, colon, value = pair.partition(":")
+        if not key or not colon:
+            raise InputError(f"'{pair}' is not of the form key:value.")
+        parse = parse_literal if re.match(r"\[?dict\(", value) else parse_yaml
+        if as_lists and not re.fullmatch(r"\[[^][]*\]|\[\[.*\]\]|\[dict\(.*\]", value):
+            value = f"[{value}]"
+        parsed[key] = None if value == "None" else parse(value, source=f"The value of {key}")
+    return parsed
+
+
+def one_or_several(words: list[Any]) -> Any:
+    """A `read` for a keyword that tells one value from a list of them."""
+    return words[0] if len(words) == 1 else words
+
+
+def _fields(request: type[Request]) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(request)}
+
+
+def _members(annotation: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+def _is_scalar(kind: Any) -> bool:
+    return kind in (bool, int, float, types.NoneType) or typing.get_origin(kind) is Literal
+
+
+def _words(value: Any) -> Iterator[str]:
+    import json
+
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            is_word = isinstance(item, str) and re.fullmatch(r"[a-z<][\w.>]*", item)
+            yield f"{key}:{item if is_word else json.dumps(item, default=_word)}"
+    else:
+        yield from map(_word, value if isinstance(value, list | tuple) else [value])
+
+
+def _word(value: object) -> str:
+    return str(value) if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
