@@ -3,8 +3,9 @@
 import unicodedata
 
 from treepolicy.phrasing import counted
-from treepolicy.policy import TreePolicy
+from treepolicy.policy import Schema, TreePolicy
 
+_MAX_NAMED = 12
 _JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
 
 
@@ -33,4 +34,13 @@ def return_phrase(policy: TreePolicy) -> str:
     return (
         f"Return {result.mean_return:{style}} ± {result.std_return:{style}} "
         f"(mean ± s.d. of {counted(result.episodes, 'episode')})"
+    )
+
+
+def mask_phrase(schema: Schema) -> str:
+    names = schema.actions.names
+    order = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
+    return (
+        "A leaf takes the first of its actions that the mask allows. "
+        f"If none is, it takes the first allowed of: {order}."
     )

@@ -10,6 +10,7 @@ MUTED = "#616e7c"
 LINE = "#9aa5b1"
 PAPER = "#f5f7fa"
 GUARD = "#c8452d"
+POSITIVE, NEGATIVE = "#2f7fc1", "#e08a1e"
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then five of Paul Tol's.
 _COLOURS = (

@@ -4,22 +4,22 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from treepolicy.exporters.captions import return_phrase, size_phrase
+from treepolicy.exporters.captions import mask_phrase, return_phrase, size_phrase
 from treepolicy.exporters.picture.markup import bold, more, small, stack, text
 from treepolicy.exporters.picture.nodes import Nodes
 from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.phrasing import counted
 from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy.effects import recorded_spreads
 from treepolicy.policy.names import with_unit
 
 MAX_SIGNALS = 16
 
-_MAX_NAMED = 12
 _WIDTH = 76
 _LINES_OF_A_SIGNAL = 4
 
 
-def caption(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> str:
+def write_caption(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> str:
     """Comes after the nodes, whose labels note whether they rounded a number."""
     n_shown = sum(len(part.shown) for part in parts)
     size, env = size_phrase(policy), policy.provenance.env or ""
@@ -57,24 +57,21 @@ def _signals(schema: Schema) -> Iterator[str]:
 
 def _notes(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> Iterator[str]:
     if policy.schema.masked:
-        yield _mask_phrase(policy.schema)
+        yield mask_phrase(policy.schema)
     if any(
         part.is_guard(node) for part in subgraphs(policy) for node in range(part.graph.n_splits)
     ):
         yield "A box with corners is a guard: it keeps the claim that it names."
     if any(part.has_visits for part in parts):
-        dashes = "; a dashed edge was never taken" * any(part.has_unused_edges for part in parts)
-        yield f"Edge width shows the share of steps{dashes}."
+        pale = "; a pale edge was never taken" * any(part.has_unused_edges for part in parts)
+        yield f"Edge width shows the share of steps{pale}."
+    has_effects = recorded_spreads(policy) is not None
+    if has_effects and any(part.labels.has_sums for part in parts):
+        yield "Terms stand in order of effect: the weight times the feature's spread at that node."
+    if any(part.labels.has_table for part in parts):
+        measure = "effect on its action" if has_effects else "weight, since no episode is recorded"
+        yield f"Each column is a sum. The darker a cell, the larger its {measure}."
     if any(part.labels.has_rounded for part in parts):
         yield f"Numbers are rounded to {counted(digits, 'significant digit')}."
     if any(feature.clamp for feature in policy.schema.features if not feature.excluded):
         yield "Features are first clamped; the rule text gives the limits."
-
-
-def _mask_phrase(schema: Schema) -> str:
-    names = schema.actions.names
-    order = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
-    return (
-        "A leaf takes the first of its actions that the mask allows. "
-        f"If none is, it takes the first allowed of: {order}."
-    )

@@ -4,8 +4,8 @@ import graphviz
 
 from treepolicy.errors import InputError
 from treepolicy.exporters.palette import INK, LINE, MUTED, PAPER, leaf_colours
-from treepolicy.exporters.picture.caption import caption
-from treepolicy.exporters.picture.fonts import FONT_FAMILY
+from treepolicy.exporters.picture.caption import write_caption
+from treepolicy.exporters.picture.drawing import FONT_FAMILY
 from treepolicy.exporters.picture.markup import SMALL_SIZE, bold, text
 from treepolicy.exporters.picture.nodes import Nodes
 from treepolicy.exporters.picture.truncation import split_limits
@@ -17,14 +17,19 @@ DEFAULT_DIGITS = 4
 MOST_SPLITS = 1_000
 
 _FONT = {"fontname": FONT_FAMILY, "fontsize": "11", "fontcolor": INK}
-_PAGE = {"nodesep": "0.22", "ranksep": "0.26", "pad": "0.15", "margin": "0", "labeljust": "l"}
+_PAGE = {"nodesep": "0.3", "ranksep": "0.5", "pad": "0.15", "margin": "0", "labeljust": "l"}
 _NODE = {"shape": "box", "style": "rounded,filled", "margin": "0.09,0.05", "height": "0.3"}
 _FRAME = {"style": "rounded", "color": LINE, "penwidth": "0.6", "margin": "12"}
 _GRAPHS_IN_A_ROW = 3
 
 
 def to_dot(
-    policy: TreePolicy, *, digits: int = DEFAULT_DIGITS, max_splits: int | None = None
+    policy: TreePolicy,
+    *,
+    digits: int = DEFAULT_DIGITS,
+    max_splits: int | None = None,
+    caption: bool = True,
+    left_to_right: bool = False,
 ) -> str:
     """Numbers have `digits` significant digits, and the picture is cut to `max_splits`."""
     if max_splits is not None and not 1 <= max_splits <= MOST_SPLITS:
@@ -38,9 +43,10 @@ def to_dot(
     ]
     # `yes` goes to the left, unless that would tangle the edges into shared nodes.
     are_trees = all(graph.n_parents.max() <= 1 for graph in policy.graphs)
+    layout = {"rankdir": "LR" if left_to_right else "TB", "ordering": "out" if are_trees else ""}
     dot = graphviz.Digraph(
         "policy",
-        graph_attr=_FONT | _PAGE | ({"ordering": "out"} if are_trees else {}),
+        graph_attr=_FONT | _PAGE | layout,
         node_attr=_FONT | _NODE | {"color": MUTED, "fillcolor": PAPER, "penwidth": "0.8"},
         edge_attr=_FONT | {"color": LINE, "fontcolor": MUTED, "fontsize": str(SMALL_SIZE)},
     )
@@ -48,7 +54,8 @@ def to_dot(
         parts[0].add_to(dot)
     else:
         _add_in_rows(dot, parts)
-    dot.attr(label=f"<{caption(policy, parts, digits)}>")
+    if caption:
+        dot.attr(label=f"<{write_caption(policy, parts, digits)}>")
     return str(dot.source)
 
 

@@ -1,13 +1,12 @@
 """What stands in a node: a split's question, an action's name, or a leaf's equations."""
 
 import math
+from collections import Counter
 
-import numpy as np
-
+from treepolicy.exporters.palette import NEGATIVE, POSITIVE, tint
 from treepolicy.exporters.picture.markup import bold, cell, more, row, small, stack, table, text
-from treepolicy.exporters.subgraphs import Subgraph
+from treepolicy.exporters.subgraphs import LeafOutput, Subgraph
 from treepolicy.language import NodeFormatter
-from treepolicy.policy import ContinuousActions, Floats, LinearLeaves
 from treepolicy.policy.names import with_unit
 
 MAX_TERMS = 32
@@ -15,17 +14,18 @@ MAX_OUTPUTS = 8
 
 _MAX_LINE_LENGTH = 44
 _MAX_TERMS_IN_A_COLUMN = 12
-_MOST_ROWS_A_FEATURE = 1.5  # Beyond that, separate equations are much taller than one table.
+_MOST_TERMS_AS_EQUATIONS = 8  # Of several actions. More are a table.
+_PALEST, _DARKEST = 0.1, 0.75  # Dark text is still legible on the darkest.
 _NO_SIGN = "   "  # As wide as "+ ".
 
 
 class Labels:
-    """Writes labels as markup, and notes whether any number in them was rounded."""
+    """Writes labels as markup, and notes what in them the caption must explain."""
 
     def __init__(self, part: Subgraph, digits: int | None) -> None:
         self._part, self._graph, self._schema = part, part.graph, part.policy.schema
         self._formatter = NodeFormatter(part.policy, digits)
-        self.has_rounded = False
+        self.has_rounded = self.has_sums = self.has_table = False
 
     def question(self, split: int) -> str:
         """A short sum on one line; a long one as a column, or as two."""
@@ -41,92 +41,97 @@ class Labels:
             column = terms[0][0]
             name, unit = formatter.term(column, 1), self._schema.columns[column].feature.unit
             return stack(f"{text(name)} {comparison} {text(unit)}".rstrip())
+        self.has_sums |= len(terms) > 1
         addends = [
             (self._signed(sign * weight, finer), self._feature(column))
-            for column, weight in terms[:MAX_TERMS]
+            for column, weight in self._part.by_effect(split, terms)[:MAX_TERMS]
         ]
         if line := _on_one_line(addends):
             return stack(f"{line} {comparison}")
         return stack(_as_table(addends), more(len(terms) - MAX_TERMS, "term"), bold(comparison))
 
     def leaf(self, leaf: int) -> str:
-        """The choices, and then the equations of each head that has numbers."""
-        leaves, actions = self._graph.leaves, self._schema.actions
-        if not isinstance(leaves, LinearLeaves):
-            return _preferences(self._part.preferences(leaf))
-        lines = [bold(text(choice)) for choice in self._part.choices(leaf)]
-        lines += [
-            self._equations(leaves, leaf, head, own)
-            for head, own in zip(actions.heads, actions.slices, strict=True)
-            if isinstance(head, ContinuousActions)
-        ]
-        if len(lines) == 1:
-            return lines[0]
-        return stack(*lines[:MAX_OUTPUTS], more(len(lines) - MAX_OUTPUTS, "head"), align="left")
-
-    def _equations(
-        self, leaves: LinearLeaves, leaf: int, actions: ContinuousActions, own: slice
-    ) -> str:
-        """A sum for each action. Dense ones share a table, with the features at the side."""
-        outputs = slice(own.start, min(own.stop, own.start + MAX_OUTPUTS))
-        weights, biases = leaves.weights[leaf, outputs], leaves.biases[leaf, outputs]
-        columns = np.flatnonzero(weights.any(axis=0)).tolist()
-        shown = columns[:MAX_TERMS]
-        headings = [f"{text(label)} =" for label in actions.labels[:MAX_OUTPUTS]]
-        finer = [self._formatter.for_sum(*one) for one in leaves.equations[leaf][outputs]]
-        per_feature = max(_MOST_ROWS_A_FEATURE, len(weights) / 2)  # Or the table is mostly dots.
-        if len(weights) == 1 or np.count_nonzero(weights) <= per_feature * len(columns):
-            sums = zip(headings, weights, biases, finer, strict=True)
-            lines = [stack(*(self._equation(*one, shown) for one in sums), align="left")]
+        """The choices, and then the equations: one under another, or side by side in a table."""
+        if preferences := self._part.preferences(leaf):
+            return _preferences(preferences)
+        node, outputs = self._graph.n_splits + leaf, self._part.outputs(leaf)
+        choices = [bold(text(choice)) for choice in self._part.choices(leaf)[:MAX_OUTPUTS]]
+        sums = [output for output in outputs if not output.choice][:MAX_OUTPUTS]
+        columns = self._columns(node, sums)
+        n_terms, shown = sum(len(one.terms) for one in sums), columns[:MAX_TERMS]
+        is_table = len(sums) > 1 and n_terms > _MOST_TERMS_AS_EQUATIONS
+        if is_table:
+            equations = [self._table(node, sums, shown)]
         else:
-            rows = [
-                self._addends(weights[:, column], finer) + _left(f" × {self._feature(column)}")
-                for column in shown
-            ]
-            rows += [self._addends(biases, finer)] if biases.any() else []
-            heading = "".join(_left(bold(f"{heading}  ")) for heading in headings)
-            lines = [table(map(row, [heading, *rows]))]
-        constants = leaves.biases[leaf, own]
-        is_as_written = (
-            not leaves.weights[leaf, own].any()
-            and (actions.apply_rule(constants) == constants).all()
-        )
+            equations = [self._equation(node, one, shown) for one in sums]
+        self.has_table |= is_table
+        self.has_sums |= any(len(one.terms) > 1 for one in sums)
         return stack(
-            *lines,
+            stack(*choices, *equations, align="left"),
             more(len(columns) - MAX_TERMS, "feature"),
-            more(len(actions.names) - MAX_OUTPUTS, "action"),
-            "" if is_as_written else self._output_rule(actions),
+            more(len(outputs) - len(choices) - len(sums), "action"),
+            *self._output_rules([one for one in sums if one.terms or is_table], len(outputs)),
         )
 
-    def _equation(
-        self, heading: str, weights: Floats, bias: float, finer: NodeFormatter, columns: list[int]
-    ) -> str:
+    def _columns(self, node: int, sums: list[LeafOutput]) -> list[int]:
+        """Those that any of them reads, in order of their effects together."""
+        weights: Counter[int] = Counter()
+        for output in sums:
+            weights.update({column: abs(weight) for column, weight in output.terms})
+        return [column for column, _ in self._part.by_effect(node, tuple(sorted(weights.items())))]
+
+    def _equation(self, node: int, output: LeafOutput, columns: list[int]) -> str:
+        heading = f"{text(with_unit(output.name, output.unit))} ="
+        finer = self._formatter.for_sum(output.terms, output.bias)
+        if not output.terms:
+            return bold(f"{heading} {self._number(output.constant, finer)}")
         addends = [
-            (self._signed(weights[column], finer), self._feature(column))
-            for column in columns
-            if weights[column]
+            (self._signed(weight, finer), self._feature(column))
+            for column, weight in self._part.by_effect(node, output.terms)
+            if column in columns
         ]
-        if not addends:
-            return bold(f"{heading} {self._number(bias, finer)}")
-        addends += [(self._signed(bias, finer), "")] if bias else []
+        addends += [(self._signed(output.bias, finer), "")] if output.bias else []
         if line := _on_one_line(addends):
             return f"{bold(heading)} {line}"
         return stack(bold(heading), _as_table(addends), align="left")
 
-    def _addends(self, values: Floats, formatters: list[NodeFormatter]) -> str:
-        pairs = zip(values, formatters, strict=True)
-        addends = (self._signed(value, own) if value else f"{_NO_SIGN}·" for value, own in pairs)
-        return "".join(_left(f"{addend}   ") for addend in addends)
+    def _table(self, node: int, sums: list[LeafOutput], columns: list[int]) -> str:
+        """A row for each feature and a column for each action, shaded by sign and effect."""
+        names = [cell(f"{self._feature(column)}  ", align="right") for column in columns]
+        grid = [[cell(), *names, cell("<i>constant</i>  ", align="right")]]
+        for output in sums:
+            finer = self._formatter.for_sum(output.terms, output.bias)
+            effects = {column: self._part.effect(node, column, w) for column, w in output.terms}
+            cells = dict.fromkeys(columns, cell(bgcolor="white"))
+            for column, weight in output.terms:
+                share = effects[column] / (max(effects.values()) or 1)
+                strength = _PALEST + share * (_DARKEST - _PALEST)
+                shade = tint(POSITIVE if weight > 0 else NEGATIVE, strength)
+                cells[column] = cell(self._number(weight, finer), bgcolor=shade)
+            heading = cell(bold(f" {text(with_unit(output.name, output.unit))} "))
+            constant = cell(self._number(output.bias, finer) if output.bias else "")
+            grid.append([heading, *(cells[column] for column in columns), constant])
+        rows = [row("".join(cells)) for cells in zip(*grid, strict=True)]
+        return table(rows if any(one.bias for one in sums) else rows[:-1], spacing=1)
 
-    def _output_rule(self, actions: ContinuousActions) -> str:
-        if actions.rule == "identity":
-            return ""
-        verb = "clipped" if actions.rule == "clip" else "tanh, scaled"
-        ranges = [
-            f"[{self._number(low, self._formatter)}, {self._number(high, self._formatter)}]"
-            for low, high in zip(*(bound[:MAX_OUTPUTS] for bound in actions.bounds), strict=True)
+    def _output_rules(self, sums: list[LeafOutput], n_outputs: int) -> list[str]:
+        """A line for each rule. It names its actions, unless it is that of them all."""
+        names: dict[str, list[str]] = {}
+        for one in sums:
+            low, high = (self._number(end, self._formatter) for end in one.bounds)
+            steps = ["rounded"] * one.is_whole
+            if one.rule != "identity":
+                verb = "clipped" if one.rule == "clip" else "tanh, scaled"
+                steps.append(f"{verb} to [{low}, {high}]")
+            names.setdefault(", ".join(steps), []).append(one.name)
+        return [
+            small(
+                f"{text(', '.join(own))}: " * (len(own) < min(n_outputs, MAX_OUTPUTS))
+                + f"then {rule}"
+            )
+            for rule, own in names.items()
+            if rule
         ]
-        return small(f"then {verb} to {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}")
 
     def _feature(self, column: int) -> str:
         unit = self._schema.columns[column].feature.unit
@@ -167,11 +172,7 @@ def _on_one_line(addends: list[tuple[str, str]]) -> str:
 def _as_table(addends: list[tuple[str, str]]) -> str:
     first, *rest = (_product(*addend) for addend in addends)
     first = _NO_SIGN + first.removeprefix("+ ") if first.startswith("+") else first
-    return table(_in_columns([_left(item) for item in (first, *rest)]))
-
-
-def _left(markup: str) -> str:
-    return cell(markup, align="left")
+    return table(_in_columns([cell(item, align="left") for item in (first, *rest)]))
 
 
 def _in_columns(items: list[str]) -> list[str]:

@@ -35,8 +35,8 @@ def row(cells: str) -> str:
     return f"<tr>{cells}</tr>"
 
 
-def table(rows: Iterable[str]) -> str:
-    return f'<table border="0" cellspacing="0" cellpadding="1">{"".join(rows)}</table>'
+def table(rows: Iterable[str], spacing: int = 0) -> str:
+    return f'<table border="0" cellspacing="{spacing}" cellpadding="1">{"".join(rows)}</table>'
 
 
 def stack(*lines: str, align: str = "center") -> str:

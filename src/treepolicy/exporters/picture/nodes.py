@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import graphviz
 
-from treepolicy.exporters.palette import GUARD, tint
+from treepolicy.exporters.palette import GUARD, LINE, tint
 from treepolicy.exporters.picture.labels import Labels
 from treepolicy.exporters.picture.markup import small, stack, text
 from treepolicy.exporters.picture.truncation import count_hidden, splits_to_show
@@ -73,7 +73,7 @@ class Nodes:
         if leaf >= 0:
             number = self._part.first_leaf + leaf
             colour, is_table = self._colours[number], self._graph.leaves.n_terms > 0
-            fill = tint(colour, 0.1) if is_table else tint(colour)
+            fill = tint(colour, 0.08) if is_table else tint(colour)
             style = {
                 "color": colour,
                 "fillcolor": fill,
@@ -102,18 +102,19 @@ class Nodes:
         return [small(f"<i>{text(line)}</i>") for line in lines]
 
     def _add_edge(self, dot: graphviz.Digraph, split: int, side: int, answer: str) -> None:
-        width, style = 1.2, "solid"
+        width, colour = 1.2, LINE
         if self._visits and self._edge_visits:
             share = self._edge_visits[split][side] / self._visits[0]
             width = _THINNEST_EDGE + share * (_THICKEST_EDGE - _THINNEST_EDGE)
-            style = "solid" if share else "dashed"
+            colour = LINE if share else tint(LINE, 0.5)
         dot.edge(
             self._name(split),
             self._name(self._graph.children[split, side]),
-            label=f"{' ' * (2 + int(width / 2))}{answer} ",
+            taillabel=f"  {answer}  ",
             id=f"edge-{self._name(split)}-{answer}",
             penwidth=f"{width:.2f}",
-            style=style,
+            color=colour,
+            style="solid" if side == YES else "dashed",
             arrowsize="0.55",
         )
 
