@@ -60,7 +60,7 @@ class Environment:
     def make(self, render_mode: str | None = None) -> Env:
         """A fresh environment. It renders only on request: LunarLander is 5 times slower if so."""
         build = functools.partial(self._build, render_mode)
-        if self._is_gymnasiums:
+        if self.is_gymnasiums:
             env = build()
         else:
             if self.simulator.open:
@@ -86,7 +86,7 @@ class Environment:
         """Whether several can be in an episode at once. If not, those from `make` take turns."""
         simulator = self.simulator
         if simulator.is_single is None:
-            simulator.is_single = not self._is_gymnasiums and (
+            simulator.is_single = not self.is_gymnasiums and (
                 self.is_lent
                 or share_a_simulator(
                     lambda: self._adapted(self._build, Simulator()),
@@ -103,7 +103,7 @@ class Environment:
         return any(_copied(value) is _UNCOPYABLE for value in self.kwargs.values())
 
     @property
-    def _is_gymnasiums(self) -> bool:
+    def is_gymnasiums(self) -> bool:
         """Those keep to the API and share nothing, so they are played without an adapter."""
         return str(getattr(self.source, "entry_point", "")).startswith("gymnasium.envs.")
 
@@ -112,7 +112,7 @@ class Environment:
         """TimeLimit needs today's API, so it goes around the adapter where it can."""
         if not isinstance(self.source, EnvSpec):
             return self.max_episode_steps
-        if self._is_gymnasiums or self.source.additional_wrappers:
+        if self.is_gymnasiums or self.source.additional_wrappers:
             return None
         return self.max_episode_steps or self.source.max_episode_steps
 
@@ -168,7 +168,7 @@ class Environment:
             limit = -1 if self._outer_time_limit else self.max_episode_steps
             kwargs |= {"max_episode_steps": limit, "disable_env_checker": True}
             spec = copy.copy(self.source)
-            spec.order_enforce &= self._is_gymnasiums  # It would pass a seed to an old `reset`.
+            spec.order_enforce &= self.is_gymnasiums  # It would pass a seed to an old `reset`.
             return gym.make(spec, **kwargs)
 
     def provenance(self) -> dict[str, Any]:
@@ -372,7 +372,7 @@ def _from_instance(env: Env) -> Environment:
     instance = instance_of(env)
     by_id = environment_of_spec(env.spec)
     # Another package's simulator may not survive a second one being opened and closed.
-    if by_id and (by_id._is_gymnasiums or not (instance.is_lent or _has_own_close(env))):
+    if by_id and (by_id.is_gymnasiums or not (instance.is_lent or _has_own_close(env))):
         with contextlib.suppress(EnvError), by_id.make() as fresh:
             if time_limit(fresh) == time_limit(env) and is_unchanged(instance, fresh):
                 return by_id

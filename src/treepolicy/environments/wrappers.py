@@ -1,5 +1,6 @@
 """`--env-wrapper`: wrappers named in RL Zoo's forms, and how a policy records them."""
 
+import copy
 import inspect
 import json
 import re
@@ -24,6 +25,7 @@ _GYMNASIUMS: dict[str, Callable[..., Any]] = {
 }
 # A policy file must not make these write files or open windows.
 _WITH_SIDE_EFFECTS = ("RecordVideo", "HumanRendering")
+_NORMALISES_REWARDS = gym.wrappers.NormalizeReward | gym.wrappers.vector.NormalizeReward
 
 
 @dataclass(frozen=True)
@@ -121,3 +123,26 @@ def _find(name: str) -> Callable[..., Any]:
         raise InputError(f"There is no wrapper '{name}'.{hint}")
     found: Callable[..., Any] = known[short]
     return found
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The bare environment, single or vector, and then each wrapper from the inside out."""
+    is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
+    return [*layers_of(env.env), env] if is_wrapper else [env]
+
+
+def with_true_rewards(env: Any) -> Any:
+    """Without `NormalizeReward`, or what reshapes the rewards after it, such as CleanRL's clip.
+
+    Returns on a moving scale could not be compared. The caller's wrappers are left as they are.
+    """
+    bare, *wrappers = layers_of(env)
+    if isinstance(bare, gym.vector.SyncVectorEnv):
+        bare.envs = list(map(with_true_rewards, bare.envs))
+    if not any(isinstance(wrapper, _NORMALISES_REWARDS) for wrapper in wrappers):
+        return env
+    if isinstance(env, _NORMALISES_REWARDS | gym.RewardWrapper | gym.vector.VectorRewardWrapper):
+        return with_true_rewards(env.env)
+    twin = copy.copy(env)
+    twin.env = with_true_rewards(env.env)
+    return twin
