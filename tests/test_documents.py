@@ -21,7 +21,6 @@ MEANT = {"n_timesteps": 100_000, "name": "café", "switch": "on", "layers": [64,
         TEXT.replace(": ", ":\t").encode(),
         TEXT.replace(" ", "\xa0").encode(),
         TEXT.encode("utf-16"),
-        TEXT.encode("cp1252"),
     ],
 )
 def test_a_file_reads_as_meant_however_it_was_saved(saved, tmp_path):

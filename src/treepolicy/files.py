@@ -2,34 +2,80 @@
 
 import codecs
 import contextlib
+import hashlib
 import os
 import secrets
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+import webencodings
 
 from treepolicy.errors import InputError, OutputError
 
 PathLike = str | os.PathLike[str]
+Value = TypeVar("Value")
 
 MEGABYTE = 2**20
 
-
 _output: ContextVar[PathLike | None] = ContextVar("output", default=None)
+_locked: ContextVar[frozenset[Path]] = ContextVar("locked", default=frozenset())
+# None outside a command that takes --encoding.
+_encoding: ContextVar[webencodings.Encoding | None] = ContextVar("encoding", default=None)
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 @contextlib.contextmanager
 def reserving(out: PathLike | None) -> Iterator[None]:
-    """Within this, `out` is known to be writable, and is refused as an input."""
+    """Within this, `out` is known to be writable, is locked, and is refused as an input."""
     if out is not None:
         check_writable(out)
-    token = _output.set(out)
-    try:
+    with locked(out), _setting(_output, out):
         yield
+
+
+@contextlib.contextmanager
+def locked(out: PathLike | None) -> Iterator[None]:
+    """Within this, another command that would write `out` is refused at once.
+
+    The system frees the lock when the process ends, however it ends.
+    """
+    if out is None or _is_stream(Path(out)) or (path := Path(out).resolve()) in _locked.get():
+        yield
+        return
+    import filelock  # It imports asyncio, which loading and playing can do without.
+
+    new_folders = [folder for folder in path.parents if not folder.exists()]
+    name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]  # The name may be at its limit.
+    lock = filelock.FileLock(path.with_name(f".{name}.lock"), blocking=False)
+    with writing(out):
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise OutputError(
+                f"Another command is writing {out}. Wait for it to end, or choose another -o."
+            ) from None
+    try:
+        with _setting(_locked, _locked.get() | {path}):
+            yield
     finally:
-        _output.reset(token)
+        with contextlib.suppress(OSError):  # Windows keeps a file that is open.
+            Path(lock.lock_file).unlink()
+        lock.release()
+        with contextlib.suppress(OSError):  # They are not empty, unless the command failed.
+            for folder in new_folders:
+                folder.rmdir()
 
 
 def check_not_output(path: PathLike) -> None:
@@ -49,26 +95,48 @@ def read_text(path: PathLike, *, max_bytes: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // MEGABYTE} MB.")
-    return decode_text(data, source=str(path))[0]
+    # JSON is UTF-8 by its standard, and so whatever encoding the user's other files have.
+    with _setting(_encoding, None if Path(path).suffix == ".json" else _encoding.get()):
+        return decode_text(data, source=str(path))
 
 
-def decode_text(data: bytes, *, source: str, encoding: str | None = None) -> tuple[str, str]:
-    """The text, with LF to end each line, and its encoding: by default UTF-8, UTF-16 with a BOM
-    or Windows-1252.
-    """
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for tried in (encoding,) if encoding else ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
-        try:
-            text = data.decode(tried)
-        except UnicodeError:
-            continue
-        except LookupError:
-            raise InputError(f"There is no encoding '{tried}'. Try cp1251 or shift_jis.") from None
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n"), tried
-    if encoding:
-        raise InputError(f"{source} is not text in the encoding {encoding}.")
-    raise InputError(f"{source} is not a text file. Save it as UTF-8.")
+def decoding(encoding: str | None) -> contextlib.AbstractContextManager[None]:
+    """Within this, text without a byte-order mark is in `encoding`, by default UTF-8."""
+    try:
+        "".encode(name := "utf-8" if encoding is None else encoding)
+    except (LookupError, ValueError):
+        raise InputError(f"There is no encoding '{encoding}'. Try cp1252 or shift_jis.") from None
+    return _setting(_encoding, webencodings.Encoding(name, codecs.lookup(name)))
+
+
+def decode_text(data: bytes, *, source: str) -> str:
+    """The text, with LF to end each line."""
+    return _decoded(data, source)[0].replace("\r\n", "\n").replace("\r", "\n")
+
+
+def edited(data: bytes, edit: Callable[[str], str], *, source: str) -> bytes:
+    """The bytes of a text after `edit`, in the same encoding and with the same line ends."""
+    text, encoding = _decoded(data, source)
+    byte_order_mark = data[: len(data) - len(webencodings.encode(text, encoding))]
+    return byte_order_mark + bytes(webencodings.encode(edit(text), encoding))
+
+
+def _decoded(data: bytes, source: str) -> tuple[str, webencodings.Encoding]:
+    flag = ", or name its encoding, as in --encoding cp1252" if _encoding.get() else ""
+    try:
+        text, encoding = webencodings.decode(data, _encoding.get() or "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        name = getattr(_encoding.get(), "name", "utf-8").upper()
+        raise InputError(
+            f"{source} is not a text file in {name}: line {line} has the byte "
+            f"0x{error.object[error.start]:02X}. Save it as UTF-8{flag}."
+        ) from None
+    if "\0" in text:
+        raise InputError(
+            f"{source} is not a text file: it has the byte 0x00. Save it as UTF-8{flag}."
+        )
+    return text, encoding
 
 
 @contextlib.contextmanager
@@ -95,6 +163,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
+                if path.exists():  # Before any content, which may be private.
+                    shutil.copymode(path, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -80,7 +80,7 @@ def test_rules_from_nothing_take_the_environment_and_record_it():
         RULES.replace("\n", "\r").encode(),
         RULES.encode("utf-16"),
         RULES.replace("    ", "\t", 2).encode(),
-        RULES.replace("\n", "  # à (droite\n\n").encode("cp1252"),
+        RULES.replace("\n", "  # à (droite\n\n").encode(),
         RULES.replace(" ", "\xa0").replace("-", "−").replace("<=", "≤").replace("*", "×").encode(),
         RULES.replace("push_left", "“push_left”").replace("if", "IF").rstrip().encode(),
         RULES.replace(" + ", "\n  + ").replace("action =", "return").encode(),

@@ -13,7 +13,7 @@ from pathlib import Path
 from treepolicy.datasets.layout import HEADER_WITHIN_ROWS, Row, find_header, table_under
 from treepolicy.datasets.table import Table
 from treepolicy.errors import InputError
-from treepolicy.files import MEGABYTE, PathLike, decode_text
+from treepolicy.files import MEGABYTE, PathLike, decode_text, decoding
 
 MAX_CSV_BYTES = 256 * MEGABYTE
 DELIMITERS = ",;\t|"
@@ -57,13 +57,11 @@ def _read(path: Path, encoding: str | None) -> tuple[str, bool]:
         )
     if data.startswith(_ZIP):
         raise InputError(f"{path} is a zip archive. Unpack it, or name it .xlsx or .npz if it is.")
-    try:
-        text, used = decode_text(data, source=str(path), encoding=encoding)
-    except InputError as error:
-        raise InputError(f"{error} {'' if encoding else _NAME_ENCODING}".strip()) from None
+    with decoding(encoding):
+        text = decode_text(data, source=str(path))
     # Joined files have a BOM each, pasted text has no-break spaces, and DOS ended with Ctrl-Z.
     text = text.replace("\ufeff", "").replace("\u00a0", " ").rstrip("\x1a")
-    return text, encoding is None and used == "cp1252"
+    return text, False
 
 
 def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
