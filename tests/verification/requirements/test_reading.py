@@ -52,7 +52,9 @@ def test_a_file_and_its_lines_read_alike(text):
     ]
     name = "litres 150, tank bias -2, air temperature noise 1.5"
     assert len(found.scenarios) == 6
-    assert found.scenarios[0] == Scenario(name, {"litres": 150}, {1: -2}, {2: 1.5})
+    first = found.scenarios[0]
+    assert (first.name, first.env_kwargs) == (name, {"litres": 150})
+    assert (first.by_place("bias"), first.by_place("noise")) == ({1: -2}, {2: 1.5})
     assert read(recorded=found.lines) == found == pickle.loads(pickle.dumps(found))
 
 
@@ -120,18 +122,44 @@ def test_evidence_for_every_episode_and_for_a_share():
     assert clear.is_met and "0 of 300 episodes; below 1% with 95% confidence" in str(clear)
     values, seeds = np.arange(100.0), range(500, 600)
     found = Evidence.of(limit("93% return >= 7"), values, seeds)
-    assert (found.is_met, found.n_broken, found.worst, found.worst_seed) == (True, 7, 0, 500)
+    assert (found.n_broken, found.worst, found.worst_seed) == (7, 0, 500)
     assert stats.binom.cdf(7, 100, found.broken_share_bound) == pytest.approx(0.05)
-    assert not Evidence.of(limit("93% return > 7"), values, seeds).is_met
     assert "Worst: 60.00001, at seed 1" in str(Evidence.of(limit("t:max <= 60"), [60.00001], [1]))
 
 
 def test_evidence_for_a_mean():
     values = [1.0, 2.0, 4.0]
     found = Evidence.of(limit("mean return <= 2.5"), values, [7, 8, 9])
-    assert (found.is_met, found.worst_seed) == (True, 9)
+    assert (found.status, found.worst_seed) == ("undecided", 9)
     assert found.mean_interval == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
-    assert Evidence.of(limit("mean return <= 0.1"), [0.1] * 3, range(3)).is_met
-    missing = Evidence.of(limit("mean k:sum <= 2.5"), [1, math.nan], [7, 8])
-    stored = json.loads(json.dumps(missing.to_dict(), allow_nan=False))
-    assert (stored["met"], stored["worst"], stored["worst_seed"]) == (False, None, 8)
+    assert Evidence.of(limit("mean return <= 0.1"), [0.1] * 30, range(30)).is_met
+    one = Evidence.of(limit("mean return <= 2.5"), [1], [7])
+    assert json.loads(json.dumps(one.to_dict(), allow_nan=False))["met"] is None
+    with pytest.raises(InputError, match="seed 8, 'k:sum' has no finite value"):
+        Evidence.of(limit("mean k:sum <= 2.5"), [1, math.nan], [7, 8])
+
+
+@pytest.mark.parametrize("n_broken", [0, 1, 4, 5, 10, 15, 16, 40])
+def test_a_share_is_decided_as_an_exact_binomial_test_decides(n_broken):
+    found = Evidence.of(limit("90% return > 0"), np.arange(100) >= n_broken, range(100))
+    less, more = (stats.binomtest(n_broken, 100, 0.1, side).pvalue for side in ("less", "greater"))
+    assert found.status == ("met" if less < 0.05 else "broken" if more < 0.05 else "undecided")
+
+
+def test_a_high_share_needs_many_episodes():
+    found = Evidence.of(limit("99.9% return > 0"), np.ones(5), range(5))
+    fewest = math.log(0.05) / math.log(0.999)
+    assert found.status == "undecided" and fewest <= found.episodes_needed <= 1.1 * fewest + 1
+
+
+@pytest.mark.parametrize("text", ["mean return <= 0", "mean -5 < return < 0", "mean return >= 0"])
+def test_a_mean_on_its_limit_is_seldom_decided_and_one_off_it_rightly(text):
+    rng, asked = np.random.default_rng(0), limit(text)
+
+    def statuses(mean):
+        samples = rng.normal(mean, size=(200, 40))
+        return [Evidence.of(asked, values, range(40)).status for values in samples]
+
+    assert statuses(0).count("undecided") >= 180
+    inside = 1 if ">" in text else -1
+    assert (set(statuses(inside)), set(statuses(-inside))) == ({"met"}, {"broken"})

@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError
-from treepolicy.language import format_number
 from treepolicy.phrasing import counted
 from treepolicy.policy import Ints
 from treepolicy.verification.requirements.limits import Limit
 
 CONFIDENCE = 0.95
+# Fewer may all miss a rare event, and then their spread says nothing.
+_LEAST_EPISODES_FOR_A_MEAN = 30
+_MOST_EPISODES_NEEDED = 10**7
+
+Status = Literal["met", "broken", "undecided"]
+IS_MET: dict[Status, bool | None] = {"met": True, "broken": False, "undecided": None}
+HEADLINES: dict[Status, str] = {"met": "Met", "broken": "Not met", "undecided": "Undecided"}
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,16 @@ class Evidence:
         values = np.asarray(values, dtype=np.float64)
         if not 0 < len(values) == len(seeds):
             raise InputError(f"'{limit.text}' needs at least one episode, and a seed for each.")
+        if (missing := np.flatnonzero(~np.isfinite(values))).size:
+            raise InputError(
+                f"'{limit.text}' cannot be judged: in the episode with seed {seeds[missing[0]]}, "
+                f"'{limit.measure}' has no finite value."
+            )
         shortfalls = limit.shortfall(values)
         worst = int(shortfalls.argmax())
         # Summed exactly, or equal values could have a mean just beyond them.
         mean = float(np.clip(math.fsum(values) / len(values), values.min(), values.max()))
-        spread = float(values.std(ddof=1)) if len(values) > 1 else math.nan
+        spread = float((values - mean).std(ddof=1)) if len(values) > 1 else math.nan
         return cls(
             limit,
             scenario,
@@ -56,19 +67,41 @@ class Evidence:
         )
 
     @property
+    def status(self) -> Status:
+        """A mean or a share is met, or broken, only if its whole confidence interval is."""
+        limit = self.limit
+        if limit.over == "mean":
+            low, high = self.mean_interval
+            is_enough = self.n_episodes >= _LEAST_EPISODES_FOR_A_MEAN
+            if is_enough and (limit.shortfall([low, high]) <= 0).all():
+                return "met"
+            least, most = limit.allowed
+            return "broken" if high < least or low > most else "undecided"
+        if limit.share == 1:
+            return "broken" if self.n_broken else "met"
+        if self.broken_share_bound <= 1 - limit.share:
+            return "met"
+        kept_share_bound = _share_bound(self.n_episodes - self.n_broken, self.n_episodes)
+        return "broken" if kept_share_bound < limit.share else "undecided"
+
+    @property
     def is_met(self) -> bool:
-        """On these episodes. `bound` says how far that carries to others."""
-        if self.limit.over == "mean":
-            return bool(self.limit.shortfall(self.mean) <= 0)
-        return self.n_episodes - self.n_broken >= self.limit.share * self.n_episodes - 1e-9
+        return self.status == "met"
+
+    @property
+    def episodes_needed(self) -> int:
+        """How many in all would decide it, if the others turn out like these."""
+        like, count = self, self.n_episodes
+        while like.status == "undecided" and count < _MOST_EPISODES_NEEDED:
+            count = math.ceil(1.1 * count)
+            error = np.nan_to_num(self.standard_error) * math.sqrt(self.n_episodes / count)
+            broken = round(self.n_broken * count / self.n_episodes)
+            like = replace(self, n_episodes=count, n_broken=broken, standard_error=error)
+        return count
 
     @property
     def broken_share_bound(self) -> float:
-        """The exact one-sided bound on the chance that an episode breaks it (Clopper-Pearson)."""
-        from scipy.special import betaincinv
-
-        n_kept = self.n_episodes - self.n_broken
-        return float(betaincinv(self.n_broken + 1, n_kept, CONFIDENCE)) if n_kept else 1.0
+        return _share_bound(self.n_broken, self.n_episodes)
 
     @property
     def mean_interval(self) -> tuple[float, float]:
@@ -81,13 +114,11 @@ class Evidence:
     @property
     def bound(self) -> str:
         episodes = counted(self.n_episodes, "episode")
-        if math.isnan(self.mean) and self.limit.over == "mean":
-            return f"no mean, since some of the {episodes} gave no value"
         if self.limit.over == "mean":
-            mean = f"mean {self._written(self.mean)} over {episodes}"
+            mean = f"mean {self.limit.written(self.mean)} over {episodes}"
             if self.n_episodes < 2:
                 return mean
-            low, high = map(self._written, self.mean_interval)
+            low, high = map(self.limit.written, self.mean_interval)
             return f"{mean}; {low} to {high} with {CONFIDENCE:.0%} confidence"
         broken = f"broken in {self.n_broken:,} of {episodes}"
         if self.n_broken == self.n_episodes:
@@ -98,21 +129,21 @@ class Evidence:
 
     @property
     def answer(self) -> str:
-        worst = "no value" if math.isnan(self.worst) else self._written(self.worst)
-        verdict = "Met" if self.is_met else "Not met"
-        return f"{verdict}: {self.bound}. Worst: {worst}, at seed {self.worst_seed}."
+        worst = self.limit.written(self.worst)
+        return f"{HEADLINES[self.status]}: {self.bound}. Worst: {worst}, at seed {self.worst_seed}."
 
     def to_dict(self) -> dict[str, Any]:
         is_mean = self.limit.over == "mean"
         return {
             "limit": self.limit.text,
             "scenario": self.scenario,
-            "met": self.is_met,
+            "met": IS_MET[self.status],
+            "status": self.status,
             "episodes": self.n_episodes,
             "broken": self.n_broken,
-            "worst": _finite(self.worst),
+            "worst": self.worst,
             "worst_seed": self.worst_seed,
-            "mean": _finite(self.mean),
+            "mean": self.mean,
             "mean_interval": list(map(_finite, self.mean_interval)) if is_mean else None,
             "broken_share_bound": None if is_mean else self.broken_share_bound,
             "answer": self.answer,
@@ -122,11 +153,12 @@ class Evidence:
         scenario = f" ({self.scenario})" if self.scenario else ""
         return f"{self.limit.text}{scenario}\n    {self.answer}"
 
-    def _written(self, value: float) -> str:
-        """With enough digits to show on which side of the limit it lies."""
-        is_broken = self.limit.shortfall(value) > 0
-        texts = (format_number(value, digits) for digits in range(4, 18))
-        return next(t for t in texts if (self.limit.shortfall(float(t)) > 0) == is_broken)
+
+def _share_bound(count: int, total: int) -> float:
+    """The exact one-sided bound on the chance of what happened so often (Clopper-Pearson)."""
+    from scipy.special import betaincinv
+
+    return float(betaincinv(count + 1, total - count, CONFIDENCE)) if count < total else 1.0
 
 
 def _finite(value: float) -> float | None:

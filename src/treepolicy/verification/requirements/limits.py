@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError
+from treepolicy.language.literals import format_number
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Floats
 
@@ -43,13 +44,19 @@ class Limit:
         A value within the limit gives minus its margin.
         """
         values = np.asarray(values, dtype=np.float64)
-        low, high = self._allowed
+        low, high = self.allowed
         with np.errstate(invalid="ignore"):
             beyond = np.fmax(low - values, values - high)
         return np.where(np.isnan(beyond), np.inf, beyond)
 
+    def written(self, value: float) -> str:
+        """With enough digits to show on which side of the limit it lies."""
+        is_broken = self.shortfall(value) > 0
+        texts = (format_number(value, digits) for digits in range(4, 18))
+        return next(t for t in texts if (self.shortfall(float(t)) > 0) == is_broken)
+
     @property
-    def _allowed(self) -> tuple[float, float]:
+    def allowed(self) -> tuple[float, float]:
         low = math.nextafter(self.low, math.inf) if self.excludes_low else self.low
         return low, math.nextafter(self.high, -math.inf) if self.excludes_high else self.high
 

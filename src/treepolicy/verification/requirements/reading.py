@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from treepolicy.errors import InputError
 from treepolicy.files import MEGABYTE, PathLike, read_text
 from treepolicy.language.tokens import Source
-from treepolicy.policy import Schema
-from treepolicy.verification.proofs.claims import Claim, Vocabulary
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
 from treepolicy.verification.requirements.limits import Limit, parse_limit
 from treepolicy.verification.requirements.scenarios import (
     Scenario,
@@ -50,7 +50,13 @@ class Requirements:
 
     @property
     def is_varied(self) -> bool:
-        return any(scenario.name for scenario in self.scenarios)
+        return any(scenario.values for scenario in self.scenarios)
+
+    def recorded_in(self, policy: TreePolicy) -> TreePolicy:
+        """The policy with these lines, and with the signals that the claims read."""
+        if (schema := with_claimed_signals(policy.schema, self.claims)) is not policy.schema:
+            policy = policy.with_schema(schema)
+        return policy.with_provenance(requirements=self.lines)
 
 
 def read_requirements(
@@ -81,7 +87,7 @@ def read_requirements(
 
     distinct: dict[object, _Item] = {}
     for item in items:
-        key = (item.kind, item.name) if isinstance(item, Variation) else item.text
+        key = item.factor if isinstance(item, Variation) else item.text
         earlier = distinct.setdefault(key, item)
         if isinstance(earlier, Variation) and isinstance(item, Variation):
             distinct[key] = earlier.including(item.values)
