@@ -28,6 +28,10 @@ class InputError(TreePolicyError):
     """An argument, an observation or a file's content is wrong."""
 
 
+class KeywordError(InputError, TypeError):
+    """A function was given a keyword that it does not take."""
+
+
 class PolicyError(TreePolicyError):
     """A policy is missing, damaged, or made for other spaces."""
 

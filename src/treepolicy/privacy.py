@@ -1,5 +1,6 @@
 """Keeps secrets and absolute paths out of every file that is stored or shared."""
 
+import functools
 import os
 import re
 import shlex
@@ -12,37 +13,43 @@ FOLDER = "<folder>"
 
 # Matched against a name in snake case. `max_tokens` and `key_colour` are ordinary arguments.
 _SECRET_NAME = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|api_?key|access_?key|private_?key"
-    r"|(token|(^|_)(auth|authorization|bearer|cookie|pwd|pass|pat|sig|signature|dsn))$"
-    r"|^key$|(auth|account|app|client|licen[cs]e|service|signing|ssh|subscription|wandb)_?key$"
+    r"secret|passw(or)?d|passphrase|credential|api_?key|access_?key|private_?key|token$"
+    r"|(^|_)(auth|authorization|bearer|cookie|dsn|pass|pwd|sig|signature)$"
+    r"|(account|app|auth|client|licen[cs]e|service|signing|ssh|subscription|wandb)_?key$"
 )
+# Any other key may be one on a keyboard or in a maze, so its value decides.
+_LONG_KEY = re.compile(r"""["']?(?=.*\d)[\w+/=-]{16,}["']?""")
 _SECRET_VALUE = re.compile(
     r"(?<=://)[^/\s]+(?=@)"  # A URL's user and password.
     r"|\bBearer [\w.~+/=-]+|\bAKIA[0-9A-Z]{16}|\beyJ[\w-]+\.[\w-]+\.[\w-]+"
     r"|\b(sk|gh[opsu]|github_pat|glpat|hf|xox[abp])[-_][\w-]{16,}"
 )
-_NAME = re.compile(r"""(?<![\w-])([\w-]+)["']?\s*[:=]\s*""")
+# A name before its value, but neither `token == 1` nor the module in `plants.auth:Factory`.
+_NAME = re.compile(r"""(?<![\w.-])([\w-]+)["']?\s*[:=](?!=)\s*""")
 _VALUE = re.compile(r"""(")(?:\\.|[^"\\])*"|(')[^']*'|[^,;&}]+""")
-_ROOT = r"(?:/(?!/)|[A-Za-z]:[\\/](?!/)|\\\\|file:///)"
-_INNER_PATH = re.compile(rf"""(?:(?<=[:=,\["'])|(?<=[:,] )){_ROOT}[^,;"'\]}}]+""")
+_ROOT = r"(?:/(?![/\s])|[A-Za-z]:[\\/](?!/)|\\\\|file:///)"
+_INNER_PATH = re.compile(
+    rf"""(?:(?<=[:=,\["'])|(?<=[:,] )){_ROOT}[^,;"'\]}}]+"""  # A value.
+    r"""|(?<=[\s(])/[\w.-]+/[^\s,;"')]+"""  # In a sentence.
+)
 
 
-def redact(value: Any) -> Any:
+def redact(value: Any, *, keep_paths: bool = False) -> Any:
     """A copy of an argument, however deeply nested, that is fit to store.
 
     What looks like a secret, by its name or its form, becomes `SECRET`. An absolute path becomes
     relative if it lies in the working folder, and else keeps only its last part, after `FOLDER`.
     """
+    inner = functools.partial(redact, keep_paths=keep_paths)
     if isinstance(value, Mapping):
-        return {
-            redact(name): SECRET if _is_secret(name, item) else redact(item)
-            for name, item in value.items()
-        }
+        return {inner(k): SECRET if _is_secret(k, v) else inner(v) for k, v in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(redact, value))
+        return type(value)(map(inner, value))
     if not isinstance(value, str | os.PathLike):
         return value
     text = _without_named_secrets(_SECRET_VALUE.sub(SECRET, os.fspath(value)))
+    if keep_paths:
+        return text
     if re.match(_ROOT + ".", text):
         path, separator, arguments = text.partition(": ")  # A wrapper's file, with its arguments.
         return _relative(path) + separator + redact(arguments)
@@ -65,16 +72,18 @@ def is_withheld(value: Any) -> bool:
 
 def _is_secret(name: object, value: object) -> bool:
     snake = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", str(name)).lower()
-    is_empty = value is None or isinstance(value, bool) or (isinstance(value, str) and not value)
-    return not is_empty and bool(_SECRET_NAME.search(snake))
+    if value is None or isinstance(value, bool) or str(value) == "":
+        return False
+    return bool(
+        _SECRET_NAME.search(snake) or (snake[-3:] == "key" and _LONG_KEY.fullmatch(str(value)))
+    )
 
 
 def _without_named_secrets(text: str) -> str:
     """As in `token:abc`, `{"token": "abc"}` and `?token=abc`."""
     for name in reversed(list(_NAME.finditer(text))):
         value = _VALUE.match(text, name.end())
-        is_file = text[name.start() - 1 : name.start()] == "."  # As in `env.auth:Factory`.
-        if value and not is_file and _is_secret(name[1], value[0]):
+        if value and _is_secret(name[1], value[0]):
             quote = value[1] or value[2] or ""
             text = f"{text[: value.start()]}{quote}{SECRET}{quote}{text[value.end() :]}"
     return text

@@ -148,7 +148,7 @@ def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
 
 
 def _add_option(parser: argparse._ActionsContainer, option: "Option") -> None:
-    flag, kind = option.flag, option.kind
+    flag, kind = option.flag, option.members[0]
     assert flag is not None
     settings: dict[str, Any] = {"help": flag.help, "default": argparse.SUPPRESS}
     if flag.metavar:
@@ -189,7 +189,7 @@ def _keywords(args: argparse.Namespace, options: Sequence["Option"]) -> dict[str
     keywords = {}
     for option in options:
         if option.flag and option.name in args:
-            read = option.flag.read or (get_origin(option.kind) is Mapping and parse_pairs)
+            read = option.flag.read or (get_origin(option.members[0]) is Mapping and parse_pairs)
             value = getattr(args, option.name)
             keywords[option.name] = read(value) if read else value
     return keywords

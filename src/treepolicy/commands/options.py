@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from treepolicy.commands.request import Flag, PathLike, Request
 
 if TYPE_CHECKING:
-    from treepolicy.environments.environment import EnvLike
+    from treepolicy.environments.environment import Environment, EnvLike
     from treepolicy.environments.loading import PolicyLike
     from treepolicy.environments.task import Task
     from treepolicy.environments.vector import VectorEnvLike
@@ -69,6 +69,20 @@ class EnvironmentOptions(Request):
         values = self.values(EnvironmentOptions)
         del values["encoding"]
         return {name: value for name, value in values.items() if value is not None}
+
+
+def environment_flags(environment: "Environment") -> dict[str, Any]:
+    """The options that make this environment again, however it was given: for `command_line`."""
+    from treepolicy.environments.wrappers import as_word
+
+    return {
+        "env": environment.reference or environment,
+        "env_kwargs": environment.kwargs,
+        "max_episode_steps": environment.max_episode_steps,
+        "gym_packages": environment.packages,
+        "env_wrapper": [as_word(wrapper.entry) for wrapper in environment.wrappers],
+        "frame_stack": environment.frame_stack,
+    }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ It quotes the types that it imports for the type checker, and imports the rest w
 
 import dataclasses
 import inspect
-import os
+import json
 import re
 import shlex
 import types
@@ -18,10 +18,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, KeywordError
+from treepolicy.files import PathLike as PathLike
+from treepolicy.files import decoding
+from treepolicy.phrasing import did_you_mean
 from treepolicy.privacy import redact
-
-PathLike = str | os.PathLike[str]
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", covariant=True)
@@ -65,8 +66,9 @@ class Option(NamedTuple):
     group: str | None
 
     @property
-    def kind(self) -> Any:
-        return _members(self.annotation)[0]
+    def members(self) -> tuple[Any, ...]:
+        is_union = typing.get_origin(self.annotation) in (typing.Union, types.UnionType)
+        return typing.get_args(self.annotation) if is_union else (self.annotation,)
 
     @property
     def spelling(self) -> str:
@@ -81,10 +83,9 @@ class Option(NamedTuple):
 
         from treepolicy.documents import first_problem
 
-        members = _members(self.annotation)
-        if members[0] == Sequence[str] and isinstance(value, str):
+        if self.members[0] == Sequence[str] and isinstance(value, str):
             return (value,)
-        if not all(map(_is_scalar, members)):
+        if not all(map(_is_scalar, self.members)):
             return value
         try:
             value = pydantic.TypeAdapter(self.annotation).validate_python(value)
@@ -95,12 +96,12 @@ class Option(NamedTuple):
             raise InputError(f"{self.spelling} must be at least {minimum}, not {value}.")
         return value
 
-    def words(self, value: Any) -> list[str]:
+    def words(self, value: Any, *, keep_paths: bool) -> list[str]:
         """What gives `value` on a command line. A Python object stands as a placeholder."""
         if isinstance(value, bool):
             is_negated = not value and self.default is None
             return [f"--no-{self.spelling[2:]}" if is_negated else self.spelling]
-        words = list(_words(redact({self.name: value})[self.name]))
+        words = list(_words(redact(value, keep_paths=keep_paths)))
         if not words or self.flag is None or self.flag.positional:
             return words
         return [self.flag.short or self.spelling, *words]
@@ -114,6 +115,8 @@ class Request:
     given: ClassVar[frozenset[str]]
 
     def __new__(cls, *values: Any, **keywords: Any) -> Self:
+        for name in keywords.keys() - _fields(cls).keys():
+            raise KeywordError(f"There is no keyword '{name}'.{did_you_mean(name, _fields(cls))}")
         request = super().__new__(cls)
         given = frozenset([*cls.__match_args__[: len(values)], *keywords])
         object.__setattr__(request, "given", given)
@@ -143,10 +146,11 @@ class Request:
         """Each field's value by name: of the whole request, or of one of its groups."""
         return {name: getattr(self, name) for name in _fields(group or type(self))}
 
-    def command_line(self, **instead: Any) -> str:
+    def command_line(self, *, keep_paths: bool = False, **instead: Any) -> str:
         """The command that repeats this request, without secrets or absolute paths.
 
         `instead` gives other values. None leaves a flag out, and so does its default.
+        `keep_paths` is for a command that is shown to the user, and not stored.
         """
         values = self.values() | instead
         words = ["treepolicy", type(self).__name__.removesuffix("Request").lower()]
@@ -155,7 +159,7 @@ class Request:
             value = values[option.name]
             is_default = type(value) is type(option.default) and value == option.default
             if value is not None and not is_default:
-                words += option.words(value)
+                words += option.words(value, keep_paths=keep_paths)
         return shlex.join(words)
 
 
@@ -167,7 +171,9 @@ def command(request: Callable[Arguments, Runnable[Result]]) -> Callable[Argument
     """The function that makes a request and runs it. It has the request's signature and text."""
 
     def function(*values: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        return request(*values, **keywords).run()
+        asked = request(*values, **keywords)
+        with decoding(getattr(asked, "encoding", None)):
+            return asked.run()
 
     model: Any = request
     parameters = inspect.signature(model.__init__).parameters
@@ -209,18 +215,11 @@ def _fields(request: type[Request]) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(request)}
 
 
-def _members(annotation: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return typing.get_args(annotation) if is_union else (annotation,)
-
-
 def _is_scalar(kind: Any) -> bool:
     return kind in (bool, int, float, types.NoneType) or typing.get_origin(kind) is Literal
 
 
 def _words(value: Any) -> Iterator[str]:
-    import json
-
     if isinstance(value, Mapping):
         for key, item in value.items():
             is_word = isinstance(item, str) and re.fullmatch(r"[a-z<][\w.>]*", item)
@@ -230,4 +229,6 @@ def _words(value: Any) -> Iterator[str]:
 
 
 def _word(value: object) -> str:
-    return str(value) if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
+    if isinstance(value, str | int | float):
+        return str(value)
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
