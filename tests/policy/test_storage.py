@@ -64,7 +64,7 @@ def test_a_stored_result_is_dropped_once_the_rules_are_edited():
     ("old", "new", "cause"),
     [
         ('"leaves"', "", "truncated"),
-        ('"version": 2', '"version": 3', "newer treepolicy"),
+        ('"version": 3', '"version": 4', "newer treepolicy"),
         ('"format": "treepolicy"', '"format": "other"', "not a policy file"),
         ('"yes": 1', '"yes": 0', "cycle"),
         ('"yes": 1', '"yes": 7', "node 7, which does not exist"),

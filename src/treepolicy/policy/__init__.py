@@ -5,7 +5,7 @@ from treepolicy.policy.builder import GraphBuilder
 from treepolicy.policy.controller import Controller, TreeController
 from treepolicy.policy.encoders import BatchEncoder, EpisodeEncoder, encode_episode
 from treepolicy.policy.features import Feature
-from treepolicy.policy.graph import NO, YES, Graph
+from treepolicy.policy.graph import NO, YES, Graph, constant_graph
 from treepolicy.policy.heads import (
     ActionPart,
     Actions,
@@ -13,21 +13,24 @@ from treepolicy.policy.heads import (
     DiscreteActions,
     Head,
     MultiActions,
+    Output,
     OutputRule,
 )
-from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
-from treepolicy.policy.observation import Part
+from treepolicy.policy.leaves import Answer, ClassLeaves, Leaves, LinearLeaves, leaves_for
+from treepolicy.policy.observation import MASK_KEY, Part
 from treepolicy.policy.product import ProductGraph
 from treepolicy.policy.provenance import Provenance, Result
 from treepolicy.policy.schema import Column, Schema
 from treepolicy.policy.signals import Signal
-from treepolicy.policy.tree_policy import TreePolicy
+from treepolicy.policy.tree_policy import TreePolicy, on_read_signals
 
 __all__ = [
+    "MASK_KEY",
     "NO",
     "YES",
     "ActionPart",
     "Actions",
+    "Answer",
     "BatchEncoder",
     "ClassLeaves",
     "Column",
@@ -44,6 +47,7 @@ __all__ = [
     "Leaves",
     "LinearLeaves",
     "MultiActions",
+    "Output",
     "OutputRule",
     "Part",
     "ProductGraph",
@@ -53,5 +57,8 @@ __all__ = [
     "Signal",
     "TreeController",
     "TreePolicy",
+    "constant_graph",
     "encode_episode",
+    "leaves_for",
+    "on_read_signals",
 ]

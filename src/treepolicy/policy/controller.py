@@ -76,6 +76,8 @@ class TreeController(Controller):
         self._encoder.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
+        if mask is None and self.policy.schema.masked:
+            mask = self.policy.schema.mask_in(observation)
         if self.acts_in_batches:
             self.x = self.policy.schema.encode(observation)
             return self.policy.decide(self.x, mask)

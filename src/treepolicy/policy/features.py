@@ -2,13 +2,16 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.policy.names import with_unit
 
 Kind = Literal["number", "integer", "flag", "category"]
+_FLOAT32_RANGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _EARLIER_FRAME = re.compile(r"(.+)\[-([1-9][0-9]{0,8})\]", re.DOTALL)
 
 
@@ -23,6 +26,8 @@ class Feature:
     Neighbours with the same `digit_of` are the digits of the state of that name, the most
     significant first. An `inferred` flag or category was recognised from the states seen, so
     another value is no error: it gives a warning, and is none of the categories.
+
+    `dtype` is the precision in which the environment gives it, if that is known.
     """
 
     name: str
@@ -36,6 +41,7 @@ class Feature:
     excluded: bool = False
     digit_of: str | None = None
     inferred: bool = False
+    dtype: Literal["float32", "float64"] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if (self.kind == "category") != bool(self.categories) or (self.categories and self.clamp):
@@ -61,6 +67,24 @@ class Feature:
         """A category whose values have no names."""
         labels = tuple(map(str, range(start, start + size)))
         return cls(name, kind="category", categories=labels, start=start)
+
+    def threshold(self, literal: float) -> float:
+        """The `t` of `x > t` where a person wrote `x > literal`. For `x < c`, use `-threshold(-c)`.
+
+        A float32 sensor gives 0.3 as 0.30000001192. Both are 0.3, so neither is above it. A number
+        of over 15 digits was computed and not written, and stays as it is.
+        """
+        if self.dtype != "float32" or not _FLOAT32_RANGE[0] < abs(literal) < _FLOAT32_RANGE[1]:
+            return literal
+        is_written = float(f"{literal:.15g}") == literal
+        return max(literal, float(np.float32(literal))) if is_written else literal
+
+    def literal(self, threshold: float) -> float:
+        """What to write for that threshold."""
+        if self.dtype != "float32" or not abs(threshold) < _FLOAT32_RANGE[1]:
+            return threshold
+        shortest = float(str(np.float32(threshold)))
+        return shortest if self.threshold(shortest) == threshold else threshold
 
     @property
     def label(self) -> str:

@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from treepolicy.errors import PolicyError
 from treepolicy.policy.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.leaves import Leaves, LinearLeaves
+from treepolicy.policy.leaves import Answer, Leaves, LinearLeaves, leaves_for
 
 NO, YES = 0, 1
 
@@ -104,6 +104,37 @@ class Graph:
         return np.vstack([np.abs(self.weights), self.leaves.magnitudes(self.n_columns)])
 
     @cached_property
+    def read_columns(self) -> NDArray[np.bool_]:
+        """Whether any node reads each column."""
+        return np.asarray(self.weights.any(axis=0) | self.leaf_weights.any(axis=(0, 1)))
+
+    @property
+    def leaf_weights(self) -> Floats:
+        """(leaves, outputs, columns). A class is an equation without terms."""
+        return self.leaves.dense_weights(self.n_columns)
+
+    @property
+    def leaf_biases(self) -> Floats:
+        """(leaves, outputs). A choice's is its class."""
+        return self.leaves.biases
+
+    def with_leaf_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "Graph":
+        return self.replace(leaves=self.leaves.with_coefficients(weights, biases))
+
+    def answers(self, leaf: int, actions: Actions) -> list[Answer]:
+        """What a leaf says of each output."""
+        answers = []
+        for output, bias in zip(actions.outputs, self.leaf_biases[leaf].tolist(), strict=True):
+            if output.choices:
+                listed = self.leaves.preferences[leaf] or (int(bias),)
+                answers.append(
+                    Answer(output, tuple(output.head.names[c] for c in listed), (), bias)
+                )
+            else:
+                answers.append(Answer(output, (), *self.leaves.equations[leaf][output.index]))
+        return answers
+
+    @cached_property
     def splits(self) -> list[tuple[Terms, float, int, int]]:
         """For each split its terms, threshold, `no` child and `yes` child, as plain Python."""
         rows = zip(self.weights, self.thresholds.tolist(), self.children.tolist(), strict=True)
@@ -145,6 +176,11 @@ class Graph:
         """Each row's class, or its leaf's affine map before any output rule."""
         return self.leaves.outputs(self.route(x), x)
 
+    def rows(self, x: Floats) -> Floats:
+        """The same, with a row of numbers for each row of `x`."""
+        outputs = np.asarray(self.outputs(x), np.float64)
+        return outputs if outputs.ndim == 2 else outputs[:, None]
+
     def rows_at_nodes(self, x: Floats) -> list[Ints]:
         """For each node, the rows of `x` that pass through it."""
         return self._flow(x)[0]
@@ -173,10 +209,19 @@ class Graph:
         def moved(weights: Floats) -> Floats:
             return np.where(np.asarray(sources) >= 0, weights[..., np.asarray(sources)], 0.0)
 
-        leaves = self.leaves
-        if isinstance(leaves, LinearLeaves):
-            leaves = LinearLeaves(moved(leaves.weights), leaves.biases)
-        return self.replace(weights=moved(self.weights), leaves=leaves)
+        leaves = self.leaves.with_coefficients(moved(self.leaf_weights), self.leaf_biases)
+        return self.with_same_shape(weights=moved(self.weights), leaves=leaves)
+
+    def with_same_shape(self, **arguments: Any) -> "Graph":
+        """A quick `replace`, for new `weights`, `thresholds` or `leaves` of the same nodes."""
+        weights = frozen_floats(arguments.get("weights", self.weights))
+        if not weights.any(axis=1).all():
+            return self.replace(**arguments)
+        copy = object.__new__(Graph)
+        copy.weights, copy.leaves = weights, arguments.get("leaves", self.leaves)
+        copy.thresholds = frozen_floats(arguments.get("thresholds", self.thresholds))
+        copy.children, copy.origins = self.children, frozen_ints(np.arange(self.n_nodes))
+        return copy
 
     def replace(self, **arguments: Any) -> "Graph":
         """A copy with some of the constructor's arguments changed."""
@@ -190,6 +235,13 @@ class Graph:
         for _ in range(self.n_nodes.bit_length()):
             forward = forward[forward]
         return self.replace(children=forward[self.children], root=int(forward[0]))
+
+
+def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None = None) -> Graph:
+    """One leaf with these outputs, which are 0 by default."""
+    biases = np.zeros(actions.size) if leaf_row is None else np.asarray(leaf_row)
+    leaves = leaves_for(actions, np.zeros((1, actions.size, n_columns)), biases[None])
+    return Graph(np.zeros((0, n_columns)), [], [], leaves)
 
 
 def _check_arrays(

@@ -2,14 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import PolicyError
 from treepolicy.policy.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
-from treepolicy.policy.heads import Actions
+from treepolicy.policy.heads import Actions, Output
+
+
+class Answer(NamedTuple):
+    """What a leaf says of one output: names in order of preference, or else an equation."""
+
+    output: Output
+    choices: tuple[str, ...]
+    terms: Terms
+    bias: float
 
 
 class ClassLeaves:
@@ -81,6 +90,21 @@ class ClassLeaves:
             and (self.distributions is None or self.distributions.shape[1] == n_classes)
         )
 
+    @cached_property
+    def biases(self) -> Floats:
+        """A class is an equation without terms, whose bias is the class."""
+        return frozen_floats(self.classes[:, None])
+
+    def dense_weights(self, n_columns: int) -> Floats:
+        return np.zeros((len(self), 1, n_columns))
+
+    def with_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "ClassLeaves":
+        """As many leaves. One whose class changes tries its old class in place of the new."""
+        classes = np.asarray(biases, np.int64).reshape(-1, 1)
+        others = np.where(self.alternatives == classes, self.classes[:, None], self.alternatives)
+        is_same = np.array_equal(classes[:, 0], self.classes)
+        return self if is_same else ClassLeaves(classes[:, 0], None, others)
+
     def action_name(self, leaf: int, actions: Actions) -> str | None:
         """None if the leaf's action depends on the observation."""
         return actions.names[self.output(leaf, ())]
@@ -111,6 +135,7 @@ class LinearLeaves:
     """
 
     distributions = None
+    alternatives = frozen_ints(np.empty((0, 0)))
 
     def __init__(self, weights: ArrayLike, biases: ArrayLike) -> None:
         self.weights = frozen_floats(weights)
@@ -139,11 +164,21 @@ class LinearLeaves:
     def fits(self, actions: Actions) -> bool:
         if not actions.is_regression or self.biases.shape[1] != actions.size:
             return False
-        choices = zip(actions.heads, actions.slices, strict=True)
-        return not self.weights[:, actions.is_choice].any() and all(
-            head.is_regression or np.isin(self.biases[:, at], np.arange(len(head.names))).all()
-            for head, at in choices
+        chosen = [output for output in actions.outputs if output.choices]
+        return not any(self.weights[:, output.index].any() for output in chosen) and all(
+            set(self.biases[:, output.index].tolist()) <= set(range(len(output.choices)))
+            for output in chosen
         )
+
+    @property
+    def preferences(self) -> list[tuple[int, ...]]:
+        return [()] * len(self)
+
+    def dense_weights(self, n_columns: int) -> Floats:
+        return self.weights
+
+    def with_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "LinearLeaves":
+        return LinearLeaves(weights, biases)
 
     def action_name(self, leaf: int, actions: Actions) -> str | None:
         return None
@@ -175,6 +210,11 @@ class LinearLeaves:
 
 
 Leaves = ClassLeaves | LinearLeaves
+
+
+def leaves_for(actions: Actions, weights: ArrayLike, biases: ArrayLike) -> Leaves:
+    """The kind of leaves that these actions have, from an equation for each output of each."""
+    return LinearLeaves(weights, biases) if actions.is_regression else ClassLeaves(np.ravel(biases))
 
 
 def full_order(listed: Sequence[int], n_classes: int) -> list[int]:

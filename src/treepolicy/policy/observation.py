@@ -18,6 +18,9 @@ from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.features import Digit, Feature
 
+# Where a Dict observation holds the mask, as in PettingZoo and RLlib.
+MASK_KEY = "action_mask"
+
 
 @dataclass(frozen=True)
 class Part:
@@ -86,6 +89,17 @@ class ObservationLayout:
             for index, part in enumerate(self.parts)
             for name in part.default_names(f"obs{index if part.key is None else part.key}")
         ]
+
+    def mask_in(self, observations: Any) -> Any:
+        """The mask that one observation holds, or the masks that a batch does, or None."""
+        if isinstance(observations, Mapping):
+            return observations.get(MASK_KEY)
+        if self.container == "dict" and isinstance(observations, list):
+            masks = [
+                self.mask_in(one) if isinstance(one, Mapping) else None for one in observations
+            ]
+            return None if any(mask is None for mask in masks) else masks
+        return None
 
     def flatten(self, observation: Any) -> Floats:
         """The inputs of one observation. A flat vector of the inputs is accepted as it is."""

@@ -12,8 +12,8 @@ from treepolicy.policy.arrays import Floats
 from treepolicy.policy.builder import GraphBuilder
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
 from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph
-from treepolicy.policy.heads import Actions, MultiActions
-from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.policy.heads import Actions
+from treepolicy.policy.leaves import leaves_for
 
 # A product with more leaves than this is not worth building to see whether it is the smaller form.
 _MAX_LEAVES_TO_TRY = 4_096
@@ -32,7 +32,7 @@ class ProductGraph(Graph):
 
     def fits(self, actions: Actions) -> bool:
         return (
-            isinstance(actions, MultiActions)
+            actions.is_composite
             and len(self.graphs) == len(actions.heads)
             and all(g.fits(head) for g, head in zip(self.graphs, actions.heads, strict=True))
         )
@@ -59,19 +59,15 @@ class ProductGraph(Graph):
         return row
 
     def outputs(self, x: Floats) -> Floats:
-        return np.column_stack([graph.outputs(x) for graph in self.graphs]).astype(np.float64)
+        return np.hstack([graph.rows(x) for graph in self.graphs])
 
 
 def separated(graph: Graph, actions: Actions) -> ProductGraph:
     """A graph for each head, without the splits that make no difference to it. Exact."""
     if isinstance(graph, ProductGraph):
         return graph
-    leaves = graph.leaves
-    assert isinstance(leaves, LinearLeaves)
-    own: list[Leaves] = [
-        LinearLeaves(leaves.weights[:, at], leaves.biases[:, at])
-        if head.is_regression
-        else ClassLeaves(leaves.biases[:, at.start])
+    own = [
+        leaves_for(head, graph.leaf_weights[:, at], graph.leaf_biases[:, at])
         for head, at in zip(actions.heads, actions.slices, strict=True)
     ]
     return ProductGraph((merge_duplicates(graph.replace(leaves=each)) for each in own), actions)
@@ -89,7 +85,7 @@ def smaller_form(graph: Graph, actions: Actions) -> Graph:
         graphs = graphs_of(form)
         return sum(one.n_terms for one in graphs), sum(one.n_splits for one in graphs)
 
-    if not isinstance(actions, MultiActions):
+    if not actions.is_composite:
         return graph
     if math.prod(one.n_leaves for one in graphs_of(graph)) > _MAX_LEAVES_TO_TRY:
         return min(graph, separated(graph, actions), key=size)
@@ -103,10 +99,9 @@ def graphs_of(graph: Graph) -> tuple[Graph, ...]:
 def _product(graphs: Sequence[Graph]) -> Graph:
     """Each leaf of a graph leads to a copy of the next graph."""
     n_columns, n_leaves, n_splits = graphs[0].n_columns, 1, 0
-    maps = [_as_affine_maps(graph) for graph in graphs]
     for graph in graphs:
         n_splits, n_leaves = n_splits + n_leaves * graph.n_splits, n_leaves * graph.n_leaves
-    n_rows = n_splits + n_leaves * sum(own.biases.shape[1] for own in maps)
+    n_rows = n_splits + n_leaves * sum(own.leaf_biases.shape[1] for own in graphs)
     if n_splits > MAX_SPLITS or n_rows * n_columns > MAX_WEIGHTS:
         raise UnsupportedError(
             f"This needs the heads' rules as one graph, which would have {n_splits:,} splits and "
@@ -116,10 +111,10 @@ def _product(graphs: Sequence[Graph]) -> Graph:
 
     def add(chosen: tuple[int, ...]) -> int:
         if len(chosen) == len(graphs):
-            pairs = list(zip(maps, chosen, strict=True))
+            pairs = list(zip(graphs, chosen, strict=True))
             return builder.linear_leaf(
-                np.vstack([own.weights[leaf] for own, leaf in pairs]),
-                np.hstack([own.biases[leaf] for own, leaf in pairs]),
+                np.vstack([own.leaf_weights[leaf] for own, leaf in pairs]),
+                np.hstack([own.leaf_biases[leaf] for own, leaf in pairs]),
             )
         graph = graphs[len(chosen)]
         handles = [0] * graph.n_splits + [add((*chosen, leaf)) for leaf in range(graph.n_leaves)]
@@ -131,10 +126,3 @@ def _product(graphs: Sequence[Graph]) -> Graph:
         return handles[0]
 
     return skip_repeated_questions(builder.build(add(())))
-
-
-def _as_affine_maps(graph: Graph) -> LinearLeaves:
-    if isinstance(graph.leaves, LinearLeaves):
-        return graph.leaves
-    weights = np.zeros((graph.n_leaves, 1, graph.n_columns))
-    return LinearLeaves(weights, graph.leaves.classes[:, None])

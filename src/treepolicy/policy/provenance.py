@@ -1,12 +1,18 @@
 """Where a policy came from and how it did. All of it is optional, and none of it is ever run."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from treepolicy.privacy import redact, redact_command
 
 
 @dataclass(frozen=True)
 class Result:
-    """An evaluation of the rules with this hash. `visits` counts each split's (no, yes) edges."""
+    """An evaluation of the rules with this hash.
+
+    `visits` counts each split's (no, yes) edges. `spreads` says how much what each node reads
+    varied there, so that a picture can order its terms by effect.
+    """
 
     rules_hash: str
     mean_return: float
@@ -14,6 +20,15 @@ class Result:
     episodes: int
     first_seed: int
     visits: tuple[tuple[int, int], ...] | None = None
+    spreads: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class RuleText:
+    """The text that the rules with this hash were read from, which names their `param`s."""
+
+    rules_hash: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -41,3 +56,10 @@ class Provenance:
     requirements: tuple[str, ...] = ()
     outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     narrow_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    rule_text: RuleText | None = None
+
+    def redacted(self) -> Self:
+        """As it may be written to a file: without secrets and absolute paths."""
+        names = ("env", "env_kwargs", "env_wrapper", "gym_packages", "teacher")
+        changes = {name: redact(getattr(self, name)) for name in names}
+        return replace(self, commands=tuple(map(redact_command, self.commands)), **changes)

@@ -6,8 +6,8 @@ Each signal adds one more.
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.features import Feature, whole_entry
-from treepolicy.policy.heads import Actions, DiscreteActions
+from treepolicy.policy.heads import Actions
 from treepolicy.policy.names import check_names
 from treepolicy.policy.observation import ObservationLayout, Part
 from treepolicy.policy.signals import Expression, Program, Signal
@@ -28,7 +28,7 @@ from treepolicy.policy.signals.scope import Scope
 
 MAX_COLUMNS = 100_000
 
-
+_MAX_SUBSETS = 256
 _MAX_REMEMBERED = 300_000
 _WHOLE_TYPES = (int, np.integer)
 
@@ -51,6 +51,7 @@ class Schema(ObservationLayout):
     """`parts` lists the observation's arrays in feature order; with none it is one flat vector.
 
     `masked` says that each step also has a mask of the actions that are allowed.
+    `step_seconds` is how long a step lasts, if that is known.
     """
 
     features: tuple[Feature, ...]
@@ -59,8 +60,11 @@ class Schema(ObservationLayout):
     parts: tuple[Part, ...] = ()
     signals: tuple[Signal, ...] = ()
     masked: bool = False
+    step_seconds: float | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
+        if self.step_seconds is not None and not 0 < self.step_seconds < math.inf:
+            raise InputError(f"A step must last more than 0 seconds, not {self.step_seconds}.")
         if not self.parts:
             object.__setattr__(self, "parts", (Part((len(self.entries),)),))
         states = {group[0].digit_of: group for group in self.entries if group[0].digit_of}
@@ -74,7 +78,7 @@ class Schema(ObservationLayout):
                 object.__setattr__(self, "signals", written)
                 # It is this spelling that is saved, so it too must be within the limits.
                 self._parsed_signals()
-        if self.masked and not isinstance(self.actions, DiscreteActions):
+        if self.masked and not self.actions.can_be_masked:
             raise UnsupportedError(
                 f"A mask chooses among the actions of one Discrete space, not among {self.actions}."
             )
@@ -172,7 +176,12 @@ class Schema(ObservationLayout):
             dataclasses.replace(f, name=f"observed {f.name}") if f.name in taken else f
             for f in self.features
         )
-        return Schema((*features, *self.signal_features), self.actions, masked=self.masked)
+        return Schema(
+            (*features, *self.signal_features),
+            self.actions,
+            masked=self.masked,
+            step_seconds=self.step_seconds,
+        )
 
     def with_signals(self, signals: Iterable[Signal]) -> "Schema":
         """With these in place of its own. If it would then have no column, its first one stays."""
@@ -181,16 +190,65 @@ class Schema(ObservationLayout):
 
     def signals_read(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> list[int]:
         """The signals that these columns need, directly or through other signals."""
-        needed = {k for k in range(len(self.signals)) if is_read[self.n_feature_columns + k]}
-        for k, tree in reversed(list(enumerate(self.expressions))):
-            if k in needed:
-                needed.update(node.index for node in tree.walk() if node.op == "signal")
-        return sorted(needed)
+        direct = np.flatnonzero(is_read[self.n_feature_columns :]).tolist()
+        return sorted({needed for k in direct for needed in self._signal_needs[k]})
+
+    @cached_property
+    def _signal_needs(self) -> list[set[int]]:
+        """For each signal, itself and all that it is computed from."""
+        needs: list[set[int]] = []
+        for k, tree in enumerate(self.expressions):
+            needs.append({k}.union(*(needs[n.index] for n in tree.walk() if n.op == "signal")))
+        return needs
+
+    def keeping(self, signals: Sequence[int]) -> "Schema":
+        """With only these of its signals. A search asks for the same few again and again."""
+        if len(signals) == len(self.signals):
+            return self
+        if (key := tuple(signals)) not in self._subsets:
+            if len(self._subsets) == _MAX_SUBSETS:
+                self._subsets.clear()
+            self._subsets[key] = self.with_signals(self.signals[k] for k in key)
+        return self._subsets[key]
+
+    @cached_property
+    def _subsets(self) -> dict[tuple[int, ...], "Schema"]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without those, which would swell what is sent to a worker."""
+        return {name: value for name, value in vars(self).items() if name != "_subsets"}
 
     def n_operands(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> int:
         """How many times those signals name a feature, a signal or an action."""
-        trees = (self.expressions[k] for k in self.signals_read(is_read))
-        return sum(node.op in NAMED_OPS for tree in trees for node in tree.walk())
+        return sum(self._operand_counts[k] for k in self.signals_read(is_read))
+
+    @cached_property
+    def _operand_counts(self) -> list[int]:
+        return [sum(node.op in NAMED_OPS for node in tree.walk()) for tree in self.expressions]
+
+    def thresholds(self, weights: Floats, literals: Floats) -> Floats:
+        """`Feature.threshold` for each split that compares one feature with a number."""
+        return self._converted(weights, literals, Feature.threshold)
+
+    def literals(self, weights: Floats, thresholds: Floats) -> Floats:
+        """The way back: what to write for those thresholds."""
+        return self._converted(weights, thresholds, Feature.literal)
+
+    def _converted(
+        self, weights: Floats, values: Floats, convert: Callable[[Feature, float], float]
+    ) -> Floats:
+        converted = np.array(values, np.float64)
+        if self.has_float32:
+            for split, row in enumerate(weights):
+                read = row.nonzero()[0]
+                if len(read) == 1 and abs(row[read[0]]) == 1:
+                    converted[split] = convert(self.columns[read[0]].feature, float(values[split]))
+        return converted
+
+    @cached_property
+    def has_float32(self) -> bool:
+        return any(feature.dtype == "float32" for feature in self.features)
 
     @property
     def n_feature_columns(self) -> int:
@@ -212,6 +270,10 @@ class Schema(ObservationLayout):
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def column_numbers(self) -> dict[str, int]:
+        return {column.name: number for number, column in enumerate(self.columns)}
 
     @cached_property
     def is_plain(self) -> bool:

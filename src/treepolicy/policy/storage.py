@@ -1,6 +1,8 @@
 """policy.json: versioned, one node to a line, validated in full, and free of code."""
 
+import dataclasses
 import json
+import re
 from collections import Counter
 from typing import Annotated, Any, Literal
 
@@ -11,9 +13,9 @@ from treepolicy.documents import first_problem
 from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Floats, Terms
-from treepolicy.policy.features import Feature
+from treepolicy.policy.features import Feature, split_frame_name
 from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph
-from treepolicy.policy.heads import Actions, MultiActions
+from treepolicy.policy.heads import Actions
 from treepolicy.policy.heads.multi import MAX_HEADS
 from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.policy.observation import Part
@@ -24,9 +26,10 @@ from treepolicy.policy.signals import Signal
 from treepolicy.policy.tree_policy import TreePolicy
 
 FORMAT = "treepolicy"
-VERSION = 2
+VERSION = 3
 # Stable-Baselines3 saves every attribute of a model, and so one that holds `schema_to_json`.
 SCHEMA_ATTRIBUTE = "treepolicy_schema"
+_OTHER_LEG = {"left_leg_contact": "right_leg_contact", "right_leg_contact": "left_leg_contact"}
 
 
 class _Strict(pydantic.BaseModel):
@@ -77,12 +80,14 @@ class PolicyFile(_Strict):
     """
 
     format: Literal["treepolicy"]
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     observation: Observation
     features: tuple[Feature, ...]
     signals: tuple[Signal, ...] = ()
     actions: Annotated[Actions, pydantic.Field(discriminator="kind")]
     masked: bool = False
+    step_seconds: float | None = None
+    fallback: dict[str, str | float] | None = None
     splits: list[SplitNode] = pydantic.Field(max_length=MAX_SPLITS)
     leaves: list[LeafNode] = pydantic.Field(min_length=1, max_length=MAX_SPLITS + MAX_HEADS)
     provenance: Provenance = Provenance()
@@ -107,7 +112,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def to_json(policy: TreePolicy) -> str:
-    schema, is_separate = policy.schema, isinstance(policy.graph, ProductGraph)
+    schema, is_separate = policy.schema, policy.is_separate
     splits: list[SplitNode] = []
     leaves: list[LeafNode] = []
     for number, own in enumerate(policy.subpolicies):
@@ -129,9 +134,11 @@ def to_json(policy: TreePolicy) -> str:
         signals=schema.signals,
         actions=schema.actions,
         masked=schema.masked,
+        step_seconds=schema.step_seconds,
+        fallback=_named_row(policy.fallback, schema.actions) if policy.fallback else None,
         splits=splits,
         leaves=leaves,
-        provenance=policy.provenance,
+        provenance=policy.provenance.redacted(),
     ).model_dump(mode="json", exclude_defaults=True)
     actions = document["actions"] = {"kind": schema.actions.kind} | document["actions"]
     if "heads" in actions:
@@ -144,19 +151,38 @@ def _named(terms: Terms, schema: Schema) -> dict[str, float]:
     return {schema.columns[column].name: weight for column, weight in terms}
 
 
+def _named_row(row: tuple[float, ...], actions: Actions) -> dict[str, str | float]:
+    return {
+        output.name: output.head.describe(value, str) if output.choices else value
+        for output, value in zip(actions.outputs, row, strict=True)
+    }
+
+
+def _read_row(named: dict[str, str | float], actions: Actions) -> tuple[float, ...]:
+    if named.keys() != set(actions.output_names):
+        raise PolicyError(f"A fallback has a value for each of: {', '.join(actions.output_names)}.")
+    row = []
+    for output in actions.outputs:
+        if isinstance(value := named[output.name], str) and value not in output.choices:
+            hint = did_you_mean(value, output.choices)
+            raise PolicyError(f"The fallback's '{value}' is no value of '{output.name}'.{hint}")
+        row.append(output.choices[value] if isinstance(value, str) else value)
+    return tuple(row)
+
+
 def _leaf_fields(policy: TreePolicy, leaf: int) -> dict[str, Any]:
-    leaves, actions = policy.graph.leaves, policy.schema.actions
-    if isinstance(leaves, ClassLeaves):
-        first, *others = (actions.names[index] for index in leaves.preferences[leaf])
-        shares = None if leaves.distributions is None else leaves.distributions[leaf].tolist()
-        return {"action": first, "alternatives": others or None, "distribution": shares}
-    choices, outputs = {}, {}
-    for head, at in zip(actions.heads, actions.slices, strict=True):
-        for name, (terms, bias) in zip(head.output_names, leaves.equations[leaf][at], strict=True):
-            if head.is_regression:
-                outputs[name] = Equation(terms=_named(terms, policy.schema), bias=bias)
-            else:
-                choices[name] = head.names[int(bias)]
+    graph, schema = policy.graph, policy.schema
+    answers = graph.answers(leaf, schema.actions)
+    if graph.leaves.preferences[leaf]:
+        (first, *others), shares = answers[0].choices, graph.leaves.distributions
+        distribution = None if shares is None else shares[leaf].tolist()
+        return {"action": first, "alternatives": others or None, "distribution": distribution}
+    choices = {answer.output.name: answer.choices[0] for answer in answers if answer.choices}
+    outputs = {
+        answer.output.name: Equation(terms=_named(answer.terms, schema), bias=answer.bias)
+        for answer in answers
+        if not answer.choices
+    }
     return {"choices": choices or None, "outputs": outputs or None}
 
 
@@ -186,9 +212,13 @@ def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
             layout.parts,
             document.signals,
             document.masked,
+            document.step_seconds,
         )
         graph, notes = _read_rules(document, schema)
-        policy = TreePolicy(graph, schema, document.provenance, notes)
+        fallback = (
+            None if document.fallback is None else _read_row(document.fallback, schema.actions)
+        )
+        policy = TreePolicy(graph, schema, document.provenance, notes, fallback)
     except pydantic.ValidationError as error:
         raise PolicyError(f"{source} is not a valid policy: {first_problem(error)}") from error
     except TreePolicyError as error:
@@ -196,7 +226,30 @@ def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
     visits = policy.provenance.result.visits if policy.provenance.result else None
     if visits is not None and (len(visits) != policy.n_splits or any(min(v) < 0 for v in visits)):
         raise PolicyError(f"{source} is not a valid policy: its visits do not match its splits.")
-    return policy
+    return with_current_names(policy)
+
+
+def with_current_names(policy: TreePolicy) -> TreePolicy:
+    """Version 0.1 called LunarLander's right leg the left, and the reverse. No action changes."""
+    schema, provenance = policy.schema, policy.provenance
+    is_lander = (provenance.env or "").startswith("LunarLander") and not provenance.env_wrapper
+    names = [split_frame_name(feature.name)[0] for feature in schema.features[6:8]]
+    if not is_lander or names != list(_OTHER_LEG):
+        return policy
+
+    def swapped(text: str) -> str:
+        return re.sub(rf"\b({'|'.join(_OTHER_LEG)})\b", lambda found: _OTHER_LEG[found[0]], text)
+
+    features = (dataclasses.replace(f, name=swapped(f.name)) for f in schema.features)
+    return dataclasses.replace(
+        policy.with_provenance(
+            requirements=tuple(map(swapped, provenance.requirements)),
+            outside_bounds={swapped(n): seen for n, seen in provenance.outside_bounds.items()},
+            narrow_ranges={swapped(n): seen for n, seen in provenance.narrow_ranges.items()},
+        ).with_source(policy.source and swapped(policy.source)),
+        schema=schema.renamed(features=features),
+        notes={node: swapped(note) for node, note in policy.notes.items()},
+    )
 
 
 def _check_header(text: str, source: str) -> None:
@@ -230,7 +283,7 @@ def _read_rules(document: PolicyFile, schema: Schema) -> tuple[Graph, dict[int, 
     if n_rows * len(schema.columns) > MAX_WEIGHTS:
         raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
     heads: dict[int | None, Actions] = {None: schema.actions}
-    if isinstance(schema.actions, MultiActions) and nodes[0].head is not None:
+    if schema.actions.is_composite and nodes[0].head is not None:
         heads = dict(enumerate(schema.actions.heads))
     if {node.head for node in nodes} - heads.keys() or heads.keys() - {
         n.head for n in document.leaves
@@ -270,7 +323,7 @@ def _read_graph(
 
 
 def _dense(rows: list[dict[str, float]], schema: Schema) -> Floats:
-    columns = {name: column for column, name in enumerate(schema.column_names)}
+    columns = schema.column_numbers
     weights = np.zeros((len(rows), len(columns)))
     for row, terms in enumerate(rows):
         for name, weight in terms.items():

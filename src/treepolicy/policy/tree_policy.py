@@ -3,10 +3,11 @@
 import dataclasses
 import hashlib
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,10 @@ from treepolicy.files import PathLike, write_file
 from treepolicy.policy.arrays import Floats, plain_floats
 from treepolicy.policy.encoders import BatchEncoder
 from treepolicy.policy.graph import Graph
+from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import ClassLeaves, first_allowed
 from treepolicy.policy.product import ProductGraph, graphs_of
-from treepolicy.policy.provenance import Provenance
+from treepolicy.policy.provenance import Provenance, RuleText
 from treepolicy.policy.schema import Schema
 
 if TYPE_CHECKING:
@@ -33,12 +35,14 @@ class TreePolicy:
 
     `notes` holds text for some nodes, by number: a rule's comment, or the claim that it guards.
     Where each head has its own graph, the nodes are numbered through `graphs`, one after another.
+    `fallback` is the action while an input is faulty, as a row of the environment's values.
     """
 
     graph: Graph
     schema: Schema
     provenance: Provenance = field(default_factory=Provenance)
     notes: Mapping[int, str] = field(default_factory=dict)
+    fallback: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         read, declared = self.graph.n_columns, len(self.schema.columns)
@@ -46,16 +50,30 @@ class TreePolicy:
             raise PolicyError(f"The rules read {read} features, but the schema has {declared}.")
         if not self.graph.fits(actions := self.schema.actions):
             raise PolicyError(f"The leaves do not fit {len(actions.names)} {actions.kind} actions.")
-        if not self.schema.masked and any(
-            isinstance(graph.leaves, ClassLeaves) and graph.leaves.alternatives.size
-            for graph in self.graphs
-        ):
+        if not self.schema.masked and any(g.leaves.alternatives.size for g in self.graphs):
             raise PolicyError("A leaf lists several actions, but the policy takes no mask.")
-        result = self.provenance.result
-        if result is not None and result.rules_hash != self.rules_hash:
-            object.__setattr__(
-                self, "provenance", dataclasses.replace(self.provenance, result=None)
-            )
+        if self.fallback is not None:
+            object.__setattr__(self, "fallback", _checked_fallback(self.fallback, actions))
+        if self.schema.has_float32:
+            graphs = tuple(map(self._as_compared, self.graphs))
+            if graphs != self.graphs:
+                object.__setattr__(self, "graph", self._in_this_form(graphs))
+        # What was recorded of other rules does not hold for these.
+        for name in ("result", "rule_text"):
+            record = getattr(self.provenance, name)
+            if record is not None and record.rules_hash != self.rules_hash:
+                without = dataclasses.replace(self.provenance, **{name: None})  # type: ignore[arg-type]
+                object.__setattr__(self, "provenance", without)
+
+    def _as_compared(self, graph: Graph) -> Graph:
+        """With each literal that a float32 feature is compared with meaning that float32."""
+        thresholds = self.schema.thresholds(graph.weights, graph.thresholds)
+        is_same = (thresholds == graph.thresholds).all()
+        return graph if is_same else graph.with_same_shape(thresholds=thresholds)
+
+    def literal_thresholds(self, graph: Graph) -> Floats:
+        """The thresholds of one of `graphs`, as they are written."""
+        return self.schema.literals(graph.weights, graph.thresholds)
 
     @classmethod
     def of_subpolicies(cls, policies: Sequence["TreePolicy"], schema: Schema) -> "TreePolicy":
@@ -71,9 +89,11 @@ class TreePolicy:
 
         `mask` says which actions are allowed. A policy with memory acts through `controller()`.
         """
+        if mask is None and self.schema.masked:
+            mask = self.schema.mask_in(observation)
         if mask is None and (actions := self._fixed_actions):
             return actions[self.graph.leaf_of(self.schema.read(observation)[1])]
-        return self.decide(self.schema.encode(observation), mask)
+        return self.played.decide(self.played.schema.encode(observation), mask)
 
     @cached_property
     def _fixed_actions(self) -> list[Any]:
@@ -86,7 +106,9 @@ class TreePolicy:
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """The action for each observation along the first axis."""
-        return self.decide_batch(self.schema.encode_batch(observations), masks)
+        if masks is None and self.schema.masked:
+            masks = self.schema.mask_in(observations)
+        return self.played.decide_batch(self.played.schema.encode_batch(observations), masks)
 
     def controller(self) -> "TreeController":
         """The policy with a memory of its own: `reset()` for each episode, and then `act(obs)`."""
@@ -162,30 +184,50 @@ class TreePolicy:
         """The graph of each head, or the one that they share."""
         return graphs_of(self.graph)
 
+    @property
+    def is_separate(self) -> bool:
+        """Whether each head has a graph of its own."""
+        return isinstance(self.graph, ProductGraph)
+
+    @property
+    def heads(self) -> tuple[tuple[Actions, Graph], ...]:
+        """Each of `graphs` with what it decides."""
+        decided = self.schema.actions.heads if self.is_separate else (self.schema.actions,)
+        return tuple(zip(decided, self.graphs, strict=True))
+
+    @property
+    def step_seconds(self) -> float | None:
+        return self.schema.step_seconds
+
+    @property
+    def source(self) -> str | None:
+        """The text that these very rules were read from, if it names `param`s."""
+        return self.provenance.rule_text.text if self.provenance.rule_text else None
+
     @cached_property
     def subpolicies(self) -> tuple["TreePolicy", ...]:
         """An ordinary policy for each of `graphs`, with its notes. Signals are inputs to it."""
-        if not isinstance(self.graph, ProductGraph):
+        if not self.is_separate:
             return (self,)
         schema, policies, first = self.schema.signals_as_inputs, [], 0
-        provenance = dataclasses.replace(self.provenance, result=None)
-        for graph, head in zip(self.graphs, schema.actions.heads, strict=True):
+        provenance = dataclasses.replace(self.provenance, result=None, rule_text=None)
+        for head, graph in self.heads:
             notes = {n - first: t for n, t in self.notes.items() if 0 <= n - first < graph.n_nodes}
             own = dataclasses.replace(schema, actions=head)
             policies.append(TreePolicy(graph, own, provenance, notes))
             first += graph.n_nodes
         return tuple(policies)
 
-    @property
+    @cached_property
     def read_columns(self) -> NDArray[np.bool_]:
         """Whether any rule reads each column."""
-        return np.asarray(np.vstack([graph.magnitudes for graph in self.graphs]).any(axis=0))
+        return reduce(np.logical_or, (graph.read_columns for graph in self.graphs))
 
     @property
     def n_splits(self) -> int:
         return sum(graph.n_splits for graph in self.graphs)
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         """Non-zero weights, the leaves' included, and the operands of the signals that are read."""
         operands = self.schema.n_operands(self.read_columns) if self.schema.signals else 0
@@ -220,9 +262,13 @@ class TreePolicy:
         if schema.signals:
             clamps = [plain_floats(feature.clamp) for feature in schema.features]
             meaning += ([tree.meaning for tree in schema.expressions], clamps)
+        if schema.signals and schema.has_float32:
+            meaning += ([feature.dtype for feature in schema.features],)
+        if self.fallback is not None:
+            meaning += (self.fallback, [plain_floats(f.bounds) for f in schema.features])
         if schema.masked:
             meaning += ("masked",)
-        if isinstance(self.graph, ProductGraph):
+        if self.is_separate:
             meaning += ([(graph.n_splits, graph.n_leaves) for graph in self.graphs],)
         digest = hashlib.sha256(repr(meaning).encode())
         for graph in self.graphs:
@@ -244,37 +290,63 @@ class TreePolicy:
         return self.with_graph(self._in_this_form(graphs))
 
     def _in_this_form(self, graphs: Iterable[Graph]) -> Graph:
-        if isinstance(self.graph, ProductGraph):
+        if self.is_separate:
             return ProductGraph(graphs, self.schema.actions)
         (graph,) = graphs
         return graph
 
     def with_schema(self, schema: Schema) -> "TreePolicy":
         """The same rules and notes on a schema that has, by name, every column that they read."""
-        own = {name: column for column, name in enumerate(self.schema.column_names)}
-        read = (name for name, is_read in zip(own, self.read_columns, strict=True) if is_read)
-        if lost := sorted(set(read) - set(schema.column_names)):
-            raise PolicyError(f"The rules read '{lost[0]}', which is not among the features.")
-        sources = [own.get(name, -1) for name in schema.column_names]
+        own, new = self.schema.column_numbers, schema.column_numbers
+        for column in np.flatnonzero(self.read_columns):
+            if (name := self.schema.columns[column].name) not in new:
+                raise PolicyError(f"The rules read '{name}', which is not among the features.")
+        sources = np.array([own.get(name, -1) for name in new])
         graph = self._in_this_form(graph.with_columns(sources) for graph in self.graphs)
         return dataclasses.replace(self, graph=graph, schema=schema)
 
+    @property
+    def needed_columns(self) -> NDArray[np.bool_]:
+        """Those that a rule reads, and the signals that its requirements name."""
+        needed, schema = self.read_columns.copy(), self.schema
+        if required := "\n".join(self.provenance.requirements):
+            for column, signal in enumerate(schema.signals, schema.n_feature_columns):
+                if signal.name in required:
+                    is_named = re.search(rf"(?<!\w){re.escape(signal.name)}(?!\w)", required)
+                    needed[column] |= bool(is_named)
+        return needed
+
+    @property
+    def played(self) -> "TreePolicy":
+        """Without the signals that nothing needs. It acts as before, and keeps its result."""
+        return self._without_unneeded_signals or self
+
+    @cached_property
+    def _without_unneeded_signals(self) -> "TreePolicy | None":
+        (policy,) = on_read_signals([self])
+        if policy is self:
+            return None
+        records = {
+            name: dataclasses.replace(record, rules_hash=policy.rules_hash)
+            for name in ("result", "rule_text")
+            if (record := getattr(self.provenance, name))
+        }
+        return policy.with_provenance(**records) if records else policy
+
     def without_unread_signals(self) -> "TreePolicy":
-        """Those that its requirements name stay. It acts as before, and keeps its result."""
-        schema, result = self.schema, self.provenance.result
-        if not schema.signals:
-            return self
-        required = "\n".join(self.provenance.requirements)
-        is_named = [
-            re.search(rf"(?<!\w){re.escape(name)}(?!\w)", required) is not None
-            for name in schema.column_names
-        ]
-        kept = schema.signals_read(self.read_columns | is_named)
-        if len(kept) == len(schema.signals):
-            return self
-        policy = self.with_schema(schema.with_signals(schema.signals[k] for k in kept))
-        result = result and dataclasses.replace(result, rules_hash=policy.rules_hash)
-        return policy.with_provenance(result=result)
+        return self.played
+
+    def with_fallback(self, action: Any) -> "TreePolicy":
+        """With this action while an input is faulty: the environment's, or text, or None."""
+        actions = self.schema.actions
+        if action is None:
+            return dataclasses.replace(self, fallback=None)
+        taken = actions.parse(action) if isinstance(action, str) else actions.checked(action)
+        return dataclasses.replace(self, fallback=tuple(np.ravel(actions.as_rows(taken))))
+
+    def with_source(self, text: str | None) -> "TreePolicy":
+        """Records the text that its rules were read from. That lasts until they change."""
+        return self.with_provenance(rule_text=RuleText(self.rules_hash, text) if text else None)
 
     def with_provenance(self, **changes: Any) -> "TreePolicy":
         return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))
@@ -305,3 +377,38 @@ class TreePolicy:
         from treepolicy.exporters.picture import to_svg
 
         return to_svg(self)
+
+
+def on_read_signals(policies: Sequence[TreePolicy]) -> list[TreePolicy]:
+    """Policies that share a schema, on one that has only the signals that any of them needs."""
+    schema = policies[0].schema
+    if not schema.signals:
+        return list(policies)
+    needed = reduce(np.logical_or, (policy.needed_columns for policy in policies))
+    kept = schema.keeping(schema.signals_read(needed))
+    if len(kept.signals) == len(schema.signals):
+        return list(policies)
+    return [policy.with_schema(kept) for policy in policies]
+
+
+def _checked_fallback(row: Sequence[float], actions: Actions) -> tuple[float, ...]:
+    """As the environment gets it, so that it is saved, played and exported alike."""
+    if len(row) != actions.size:
+        raise PolicyError(f"A fallback has a value for each of: {', '.join(actions.output_names)}.")
+    for output, value in zip(actions.outputs, row, strict=True):
+        is_choice = not output.choices or value in output.choices.values()
+        if not (math.isfinite(value) and is_choice and (value % 1 == 0 or not output.is_whole)):
+            raise PolicyError(f"The fallback's {value:g} is no value of '{output.name}'.")
+    # In a float32 action's own type, 0.3 meets a bound of 0.3.
+    taken, low, high = (
+        np.ravel(actions.as_rows(actions.from_row(values))).astype(np.float64)
+        for values in (row, *np.where(np.isfinite(actions.bounds), actions.bounds, row))
+    )
+    for output in actions.outputs:
+        is_exact = not output.is_whole or taken[output.index] == row[output.index]
+        if not (is_exact and low[output.index] <= taken[output.index] <= high[output.index]):
+            raise PolicyError(
+                f"The fallback's {row[output.index]:g} is outside the bounds of '{output.name}', "
+                f"{output.low:g} to {output.high:g}."
+            )
+    return tuple((taken + 0.0).tolist())

@@ -5,9 +5,10 @@ a class or the numbers before the output rule. *Teacher outputs* are a row of nu
 kind: a score for each choice, or again the numbers before the output rule.
 """
 
-from treepolicy.policy.heads.continuous import ContinuousActions, OutputRule
+from treepolicy.policy.heads.base import ActionPart, Output, OutputRule
+from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
-from treepolicy.policy.heads.multi import ActionPart, Head, MultiActions
+from treepolicy.policy.heads.multi import Head, MultiActions
 
 Actions = DiscreteActions | ContinuousActions | MultiActions
 
@@ -18,6 +19,7 @@ __all__ = [
     "DiscreteActions",
     "Head",
     "MultiActions",
+    "Output",
     "OutputRule",
     "default_action_name",
 ]

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -12,10 +12,23 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats, plain_floats
-from treepolicy.policy.heads.single import SingleHead
-from treepolicy.policy.names import check_names, with_unit
+from treepolicy.policy.heads.base import ActionPart, OutputRule, SingleHead
+from treepolicy.policy.names import check_names
 
-OutputRule = Literal["identity", "clip", "tanh"]
+DType = Literal[
+    "float16",
+    "float32",
+    "float64",
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
 
 # Two actions agree when each number is within this share of its range of the other's.
 AGREEMENT_TOLERANCE = 0.1
@@ -27,6 +40,7 @@ _TANH_REACH = 2.0
 class ContinuousActions(SingleHead):
     """A leaf's output `y` becomes `y`, `clip(y, low, high)` or `low + (tanh(y) + 1) * half`,
     where `half = (high - low) / 2`. The result is cast to `dtype` and laid out as `shape`.
+    For a `dtype` of whole numbers it is first rounded, halves to even, and then clipped.
     A bound of None is infinite, which `tanh` does not allow.
     """
 
@@ -36,9 +50,10 @@ class ContinuousActions(SingleHead):
     high: tuple[float | None, ...] | None = None
     units: tuple[str, ...] | None = None
     shape: tuple[int, ...] | None = None
-    dtype: Literal["float32", "float64"] = "float64"
+    dtype: DType = "float64"
     kind: Literal["continuous"] = "continuous"
 
+    parts: ClassVar[tuple[ActionPart, ...]] = (ActionPart("box"),)
     is_regression: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -60,9 +75,21 @@ class ContinuousActions(SingleHead):
             raise InputError("The output rule 'tanh' needs finite action bounds.")
         if self.low is None and self.high is None:
             object.__setattr__(self, "rule", "identity")
+        elif self.is_whole and self.rule == "identity":
+            object.__setattr__(self, "rule", "clip")  # A cast would wrap around.
         low, high = self.bounds
         if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
             raise InputError("An action's lower bound is above its upper bound.")
+        if self.is_whole and (np.rint(self.bounds) != self.bounds).any():
+            raise InputError(f"An action of type {self.dtype} needs whole numbers as its bounds.")
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
+
+    @property
+    def choices(self) -> dict[str, int]:
+        return {}
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
@@ -87,16 +114,31 @@ class ContinuousActions(SingleHead):
         low, high = self.bounds
         if self.rule == "tanh":
             outputs = low + (np.tanh(outputs) + 1) * self._half_range
+        if self.is_whole:
+            outputs = np.rint(outputs)
         # After tanh too, because rescaling can overshoot a bound by a rounding error.
         return outputs if self.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
-    def decode(self, outputs: Any) -> NDArray[np.floating]:
-        """The environment's actions for leaf outputs along the last axis."""
-        actions = self.apply_rule(np.asarray(outputs)).astype(self.dtype)
+    def leaf_row(self, row: Any) -> Floats:
+        row = np.asarray(row, np.float64)
+        if self.rule != "tanh":
+            return row
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.arctanh(self.in_unit_range(row).clip(-1, 1)).clip(-20, 20))
+
+    def from_rows(self, rows: Floats) -> NDArray[Any]:
+        actions = (rows.clip(*_limits_of(self.dtype)) if self.is_whole else rows).astype(self.dtype)
         return actions if self.shape is None else actions.reshape(actions.shape[:-1] + self.shape)
 
-    def decode_one(self, outputs: Any) -> NDArray[np.floating]:
-        if self.rule != "clip" or self.shape is not None:
+    def from_row(self, row: Any) -> NDArray[Any]:
+        return self.from_rows(np.asarray(row, np.float64))
+
+    def decode(self, outputs: Any) -> NDArray[Any]:
+        """The environment's actions for leaf outputs along the last axis."""
+        return self.from_rows(self.apply_rule(np.asarray(outputs)))
+
+    def decode_one(self, outputs: Any) -> NDArray[Any]:
+        if self.rule != "clip" or self.shape is not None or self.is_whole:
             return self.decode(outputs)
         # For a few numbers Python is quicker than NumPy.
         pairs = zip(outputs, self._plain_bounds, strict=True)
@@ -111,46 +153,33 @@ class ContinuousActions(SingleHead):
 
     def __str__(self) -> str:
         low, high = (", ".join(f"{value:g}" for value in bound) for bound in self.bounds)
-        return f"{len(self.names)} continuous actions from [{low}] to [{high}]"
+        kind = "whole-number" if self.is_whole else "continuous"
+        return f"{len(self.names)} {kind} actions from [{low}] to [{high}]"
 
     @property
     def meaning(self) -> object:
         low, high = (plain_floats(tuple(bound)) for bound in self.bounds)
-        return self.rule, self.low and low, self.high and high
+        return self.rule, self.low and low, self.high and high, *["whole"] * self.is_whole
 
     @property
     def places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
 
     @property
-    def size(self) -> int:
-        return len(self.names)
-
-    @property
     def output_names(self) -> tuple[str, ...]:
         return self.names
-
-    @property
-    def is_choice(self) -> NDArray[np.bool_]:
-        return np.zeros(self.size, dtype=bool)
-
-    @property
-    def labels(self) -> list[str]:
-        return list(map(with_unit, self.names, self.units or [""] * self.size))
-
-    def allowed(self, masks: Any) -> NDArray[np.bool_]:
-        raise InputError(f"A mask needs one discrete choice, but this policy has {self}.")
 
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
         pairs = zip(self.names, np.ravel(action).tolist(), strict=True)
         return ", ".join(f"{name} = {write(value)}" for name, value in pairs)
 
     def fits(self, needed: object) -> bool:
-        return (
-            isinstance(needed, ContinuousActions)
-            and len(self.names) == len(needed.names)
-            and (self.rule == "identity" or np.allclose(self.bounds, needed.bounds))
-        )
+        if not isinstance(needed, ContinuousActions) or self.size != needed.size:
+            return False
+        # Bounds may differ by float32's rounding, or by a little of the range, wherever that lies.
+        span = np.nan_to_num(needed.bounds[1] - needed.bounds[0], posinf=0.0)
+        is_close = np.isclose(self.bounds, needed.bounds, rtol=2e-7, atol=1e-5 * span + 1e-8)
+        return self.is_whole >= needed.is_whole and (self.rule == "identity" or is_close.all())
 
     def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
         return dataclasses.replace(self, names=names, units=units if any(units) else None)
@@ -164,36 +193,42 @@ class ContinuousActions(SingleHead):
     def encode(self, actions: Any) -> Floats:
         return self.as_rows(actions).astype(np.float64)
 
-    def checked(self, action: Any) -> NDArray[np.floating]:
-        values = np.array(action, dtype=self.dtype)
+    def checked(self, action: Any) -> NDArray[Any]:
+        values = np.array(action, dtype=np.float64 if self.is_whole else self.dtype)
         if values.size != len(self.names) or not np.isfinite(values).all():
             raise InputError(
                 f"{action!r:.60} is not an action. "
                 f"An action has one finite number for each of: {', '.join(self.names)}."
             )
-        return values.reshape(-1 if self.shape is None else self.shape)
+        return self.from_rows(np.rint(values.ravel()) if self.is_whole else values.ravel())
 
-    def parse(self, text: str) -> NDArray[np.floating]:
+    def parse(self, text: str) -> NDArray[Any]:
         low, high = self.bounds
         try:
             values = np.broadcast_to(np.array(text.strip("[]").split(","), float), low.shape)
         except ValueError:
             values = np.full_like(low, np.nan)
         with np.errstate(over="ignore"):  # In the action's own type, 0.3 meets a bound of 0.3f.
-            values, low, high = np.array([values, low, high], self.dtype)
-        if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
+            values, low, high = np.array(
+                [values, low, high], float if self.is_whole else self.dtype
+            )
+        is_right = np.isfinite(values) & (low <= values) & (values <= high)
+        if not is_right.all() or (self.is_whole and (values % 1).any()):
             ranges = zip(self.names, low, high, strict=True)
-            wanted = ", ".join(f"{name} from {least:g} to {most:g}" for name, least, most in ranges)
+            each = "a whole number " * self.is_whole
+            wanted = ", ".join(f"{name} {each}from {a:g} to {b:g}" for name, a, b in ranges)
             raise InputError(f"'{text}' must give, with commas between them: {wanted}.")
         return self.checked(values)
 
     def perturbed(self, actions: Any, amount: float, rng: np.random.Generator) -> Any:
         """With Gaussian noise, whose deviation is `amount` of half the range."""
-        low, high = (
-            bound.reshape(-1 if self.shape is None else self.shape) for bound in self.bounds
-        )
-        deviation = amount * np.where(np.isfinite(high - low), (high - low) / 2, 1.0)
-        return np.clip(rng.normal(actions, deviation), low, high).astype(self.dtype)
+        low, high = self.bounds
+        deviation = amount * np.where(np.isfinite(high - low), self._half_range, 1.0)
+        lead = np.shape(actions)[
+            : np.ndim(actions) - (1 if self.shape is None else len(self.shape))
+        ]
+        noisy = rng.normal(np.reshape(actions, (*lead, self.size)), deviation)
+        return self.from_rows(np.clip(np.rint(noisy) if self.is_whole else noisy, low, high))
 
     def targets(self, outputs: Floats, teacher: object, softness: float) -> tuple[Floats, Floats]:
         """Under a Gaussian policy the gap in log probability is the squared distance to the
@@ -217,7 +252,7 @@ class ContinuousActions(SingleHead):
         return 2 * (actions - low) / np.where(high > low, high - low, 1.0) - 1
 
     def agreement(self, ours: Any, theirs: Any) -> dict[str, float]:
-        ours, theirs, (low, high) = self.as_rows(ours), self.as_rows(theirs), self.bounds
+        ours, theirs, (low, high) = self.encode(ours), self.encode(theirs), self.bounds
         span = np.where(np.isfinite(high - low), high - low, np.ptp(theirs, axis=0))
         errors = np.abs(ours - theirs)
         return {
@@ -225,8 +260,17 @@ class ContinuousActions(SingleHead):
             "mean_action_error": float(errors.mean()),
         }
 
-    def as_rows(self, actions: Any) -> NDArray[np.floating]:
+    def as_rows(self, actions: Any) -> NDArray[Any]:
         return np.reshape(actions, (-1, len(self.names)))
 
     def as_columns(self, rows: Any) -> dict[str, Any]:
         return dict(zip(self.names, rows.T, strict=True))
+
+
+@cache
+def _limits_of(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest float64 that a type of whole numbers holds."""
+    if dtype == "bool":
+        return 0.0, 1.0
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return float(least), math.nextafter(most, 0) if float(most) > most else float(most)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from treepolicy.errors import InputError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Floats, Ints
-from treepolicy.policy.heads.single import SingleHead
+from treepolicy.policy.heads.base import ActionPart, SingleHead
 from treepolicy.policy.names import check_names
 
 
@@ -29,7 +29,11 @@ class DiscreteActions(SingleHead):
     name: str = "action"
 
     rule: ClassVar[None] = None
-    is_regression: ClassVar[bool] = False
+    units: ClassVar[None] = None
+    parts: ClassVar[tuple[ActionPart, ...]] = (ActionPart("discrete"),)
+    is_whole: ClassVar[bool] = True
+    is_regression: ClassVar[bool] = False  # Whether its leaves are `LinearLeaves`.
+    can_be_masked: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_names(self.names, "action")
@@ -57,21 +61,21 @@ class DiscreteActions(SingleHead):
         return dict(zip(self.names, self.values, strict=True))
 
     @property
-    def size(self) -> int:
-        """How many numbers one action is."""
-        return 1
+    def choices(self) -> dict[str, int]:
+        """The same, for a head that chooses. A head of numbers has none."""
+        return self.places
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """What each of those numbers is called."""
+        """What each number of an action is called."""
         return (self.name,)
 
-    @property
-    def is_choice(self) -> NDArray[np.bool_]:
-        return np.ones(1, dtype=bool)
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Of a row."""
+        return np.array([min(self.values)], float), np.array([max(self.values)], float)
 
     def allowed(self, masks: Any) -> NDArray[np.bool_]:
-        """One mask or a batch, from the order of the environment's values to the classes'."""
         try:
             given = np.asarray(masks)
         except ValueError:  # Its rows differ in length.
@@ -107,6 +111,25 @@ class DiscreteActions(SingleHead):
     def counted_from_zero(self) -> Self:
         """The head as Stable-Baselines3 sees it."""
         return self.named(self.names, name=self.name)
+
+    def apply_rule(self, outputs: Floats) -> Floats:
+        """Rows for leaf outputs along the last axis, before any cast to the environment's type."""
+        return self.decode(outputs).astype(np.float64)
+
+    def leaf_row(self, row: Any) -> Floats:
+        """The leaf outputs that give this row."""
+        return np.array([self.values.index(row[0])], np.float64)
+
+    def from_rows(self, rows: Floats) -> Ints:
+        """A batch as a vector environment takes it."""
+        return rows[:, 0].astype(np.int64)
+
+    def from_row(self, row: Any) -> int:
+        """One action as the environment takes it."""
+        return int(row[0])
+
+    def decode_rows(self, outputs: Floats) -> Ints:
+        return self.decode(outputs[:, 0])
 
     def decode(self, classes: Any) -> Ints:
         """The environment's actions for a batch of leaf outputs."""

@@ -1,8 +1,6 @@
 """Several heads that make one action: `MultiDiscrete`, `MultiBinary`, or a flat Tuple or Dict."""
 
 import dataclasses
-import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,37 +11,20 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.heads.continuous import ContinuousActions, OutputRule
+from treepolicy.policy.heads import base
+from treepolicy.policy.heads.base import ActionPart, BaseActions, OutputRule, consecutive
+from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
-from treepolicy.policy.names import check_names, with_unit
+from treepolicy.policy.names import check_names
 
 Head = DiscreteActions | ContinuousActions
-Space = Literal["discrete", "multi_discrete", "multi_binary", "box"]
 
 MAX_HEADS = 256
+Space = base.Space  # Until the rule syntax imports it from there.
 
 
 @dataclass(frozen=True)
-class ActionPart:
-    """One array of the action. A `multi_` space has a head for each entry of its `shape`, and the
-    others have one head. `key` is its key in a Dict.
-    """
-
-    space: Space
-    shape: tuple[int, ...] = ()
-    key: str | int | None = None
-
-    def __post_init__(self) -> None:
-        if not self.space.startswith("multi_"):
-            object.__setattr__(self, "shape", ())  # A box's shape belongs to its head.
-
-    @property
-    def n_heads(self) -> int:
-        return math.prod(max(length, 0) for length in self.shape)
-
-
-@dataclass(frozen=True)
-class MultiActions:
+class MultiActions(BaseActions):
     """A leaf has an output for each choice, which is its class, and one for each number.
 
     A *row* has the same layout, with the environment's values. Teacher outputs are those of the
@@ -56,6 +37,7 @@ class MultiActions:
     kind: Literal["multi"] = "multi"
 
     is_regression: ClassVar[bool] = True  # Its leaves are `LinearLeaves`.
+    is_composite: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not 0 < len(self.heads) <= MAX_HEADS:
@@ -75,8 +57,8 @@ class MultiActions:
             raise InputError("Each part of a Dict action needs a key of its own, and no others do.")
         for part, heads, _ in self._layout:
             for head in heads:
-                is_flag = isinstance(head, DiscreteActions) and set(head.values) == {0, 1}
-                if head.is_regression != (part.space == "box") or (
+                is_flag = set(head.choices.values()) == {0, 1}
+                if bool(head.choices) == (part.space == "box") or (
                     part.space == "multi_binary" and not is_flag
                 ):
                     raise InputError(f"'{head.output_names[0]}' does not fit a {part.space} part.")
@@ -94,25 +76,6 @@ class MultiActions:
         return self.names
 
     @property
-    def size(self) -> int:
-        return len(self.names)
-
-    @cached_property
-    def slices(self) -> list[slice]:
-        """Where each head lies in a leaf's outputs, and in a row."""
-        return _consecutive(head.size for head in self.heads)
-
-    @cached_property
-    def output_slices(self) -> list[slice]:
-        """Where each head lies in a teacher's outputs."""
-        return _consecutive(len(head.names) for head in self.heads)
-
-    @property
-    def is_choice(self) -> NDArray[np.bool_]:
-        """For each leaf output, whether it is a class. Only the others may be tuned."""
-        return np.concatenate([head.is_choice for head in self.heads])
-
-    @property
     def meaning(self) -> object:
         parts = [(part.space, list(part.shape), part.key) for part in self.parts]
         return self.container, parts, [head.meaning for head in self.heads]
@@ -123,11 +86,7 @@ class MultiActions:
 
     @property
     def units(self) -> tuple[str, ...]:
-        return tuple(u for h in self.heads for u in getattr(h, "units", None) or [""] * h.size)
-
-    @property
-    def labels(self) -> list[str]:
-        return list(map(with_unit, self.names, self.units))
+        return tuple(output.unit for output in self.outputs)
 
     @property
     def rule(self) -> OutputRule | None:
@@ -136,14 +95,7 @@ class MultiActions:
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
-        """Of a row."""
-        low, high = np.hstack(
-            [
-                h.bounds if isinstance(h, ContinuousActions) else [[min(h.values)], [max(h.values)]]
-                for h in self.heads
-            ],
-            dtype=np.float64,
-        )
+        low, high = np.hstack([head.bounds for head in self.heads])
         return low, high
 
     def with_heads(self, heads: Iterable[Head]) -> Self:
@@ -160,7 +112,7 @@ class MultiActions:
         """With a name and a unit for each leaf output."""
         return self.with_heads(
             dataclasses.replace(head, name=names[at.start])
-            if isinstance(head, DiscreteActions)
+            if head.choices
             else head.renamed(names[at], units[at])
             for head, at in zip(self.heads, self.slices, strict=True)
         )
@@ -168,26 +120,23 @@ class MultiActions:
     def with_rule(self, rule: OutputRule | None) -> Self:
         """For the heads that have bounds."""
         return self.with_heads(
-            h.with_rule(rule) if isinstance(h, ContinuousActions) and (h.low or h.high) else h
-            for h in self.heads
+            h.with_rule(rule) if np.isfinite(h.bounds).any() else h for h in self.heads
         )
 
     def counted_from_zero(self) -> Self:
         return self.with_heads(head.counted_from_zero() for head in self.heads)
 
     def apply_rule(self, outputs: Floats) -> Floats:
-        """Rows for leaf outputs along the last axis, before any cast to float32."""
         outputs = np.asarray(outputs)
-        rows = np.empty(outputs.shape)
-        for head, at in zip(self.heads, self.slices, strict=True):
-            own = outputs[..., at]
-            rows[..., at] = (
-                head.apply_rule(own) if isinstance(head, ContinuousActions) else head.decode(own)
-            )
-        return rows
+        return np.concatenate(
+            [head.apply_rule(outputs[..., at]) for head, at in self._with(self.slices)], axis=-1
+        )
+
+    def leaf_row(self, row: Any) -> Floats:
+        return np.concatenate([head.leaf_row(row[at]) for head, at in self._with(self.slices)])
 
     def decode(self, outputs: Any) -> Any:
-        return self.from_rows(self.apply_rule(outputs))
+        return self.decode_rows(outputs)
 
     def decode_one(self, outputs: Any) -> Any:
         return self.from_row(self.apply_rule(outputs))
@@ -223,13 +172,9 @@ class MultiActions:
         values = (head.parse(",".join(words[at])) for head, at in self._with(self.slices))
         return self.from_row(self._joined(values)[0])
 
-    def allowed(self, masks: Any) -> NDArray[np.bool_]:
-        raise InputError(f"A mask needs one discrete choice, but this policy has {self}.")
-
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
         return ", ".join(
-            (f"{head.name} = " if isinstance(head, DiscreteActions) else "")
-            + head.describe(own[0], write)
+            (f"{head.output_names[0]} = " if head.choices else "") + head.describe(own[0], write)
             for head, own in self._with(self.split(action))
         )
 
@@ -263,16 +208,13 @@ class MultiActions:
         return np.asarray(actions, dtype=np.float64).reshape(-1, self.size)
 
     def split(self, actions: Any) -> list[Any]:
-        """Each head's own batch."""
         rows = self.as_rows(actions)
-        return [_batch_of(head, rows[:, at]) for head, at in self._with(self.slices)]
+        return [head.from_rows(rows[:, at]) for head, at in self._with(self.slices)]
 
     def from_rows(self, rows: Floats) -> Any:
-        """A batch as a vector environment takes it."""
         return self._contained(self._arrays(rows))
 
     def from_row(self, row: Any) -> Any:
-        """One action as the environment takes it."""
         pairs = zip(self.parts, self._arrays(np.array([row], dtype=np.float64)), strict=True)
         return self._contained(
             [int(a[0]) if p.space == "discrete" else a[0, ...] for p, a in pairs]
@@ -287,8 +229,8 @@ class MultiActions:
     @cached_property
     def _layout(self) -> list[tuple[ActionPart, tuple[Head, ...], slice]]:
         """Each part with its heads, and where it lies in a row."""
-        groups = [self.heads[at] for at in _consecutive(part.n_heads for part in self.parts)]
-        places = _consecutive(sum(head.size for head in heads) for heads in groups)
+        groups = [self.heads[at] for at in consecutive(part.n_heads for part in self.parts)]
+        places = consecutive(sum(head.size for head in heads) for heads in groups)
         return list(zip(self.parts, groups, places, strict=True))
 
     def _with(self, each: Iterable[Any]) -> Iterator[tuple[Head, Any]]:
@@ -304,7 +246,7 @@ class MultiActions:
             .astype(np.int8 if part.space == "multi_binary" else np.int64)
             .reshape(len(rows), *part.shape)
             if part.shape
-            else _batch_of(heads[0], rows[:, at])
+            else heads[0].from_rows(rows[:, at])
             for part, heads, at in self._layout
         ]
 
@@ -337,18 +279,6 @@ class MultiActions:
     def _not_an_action(self, action: Any) -> InputError:
         example = self.decode_one(np.zeros(self.size))
         return InputError(f"{action!r:.60} is not an action. One looks like {example!r:.200}.")
-
-
-def _consecutive(sizes: Iterable[int]) -> list[slice]:
-    ends = itertools.accumulate(sizes, initial=0)
-    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
-
-
-def _batch_of(head: Head, rows: Floats) -> NDArray[Any]:
-    if isinstance(head, DiscreteActions):
-        return rows[:, 0].astype(np.int64)
-    shape = (head.size,) if head.shape is None else head.shape
-    return rows.astype(head.dtype).reshape(len(rows), *shape)
 
 
 def _without_flat_shape(head: Head) -> Head:

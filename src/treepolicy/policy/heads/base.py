@@ -1,0 +1,156 @@
+"""What every kind of action answers, so that a caller need not ask which kind it has."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treepolicy.errors import InputError
+from treepolicy.policy.arrays import Floats
+from treepolicy.policy.names import with_unit
+
+if TYPE_CHECKING:
+    from treepolicy.policy.heads import Head
+
+OutputRule = Literal["identity", "clip", "tanh"]
+Space = Literal["discrete", "multi_discrete", "multi_binary", "box"]
+
+
+class Output(NamedTuple):
+    """One number of an action: number `place` of its head, and number `index` of a row.
+
+    A choice has `choices`, the environment's value for each name. A number has a `rule`.
+    """
+
+    name: str
+    unit: str
+    head: "Head"
+    place: int
+    index: int  # type: ignore[assignment]  # Hides `tuple.index`.
+    choices: dict[str, int]
+    low: float
+    high: float
+
+    @property
+    def label(self) -> str:
+        return with_unit(self.name, self.unit)
+
+    @property
+    def rule(self) -> OutputRule | None:
+        return self.head.rule
+
+    @property
+    def is_whole(self) -> bool:
+        return self.head.is_whole
+
+
+@dataclass(frozen=True)
+class ActionPart:
+    """One array of the action. A `multi_` space has a head for each entry of its `shape`, and the
+    others have one head. `key` is its key in a Dict.
+    """
+
+    space: Space
+    shape: tuple[int, ...] = ()
+    key: str | int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.space.startswith("multi_"):
+            object.__setattr__(self, "shape", ())  # A box's shape belongs to its head.
+
+    @property
+    def n_heads(self) -> int:
+        return math.prod(max(length, 0) for length in self.shape)
+
+
+class BaseActions:
+    """A tuple of heads. A *row* has the environment's value for each of their `outputs`."""
+
+    is_composite: ClassVar[bool] = False
+    can_be_masked: ClassVar[bool] = False
+
+    if TYPE_CHECKING:
+
+        @property
+        def heads(self) -> tuple["Head", ...]: ...
+
+        def apply_rule(self, outputs: Floats) -> Floats: ...
+
+        def from_rows(self, rows: Floats) -> Any: ...
+
+    @cached_property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple(
+            Output(
+                name,
+                head.units[place] if head.units else "",
+                head,
+                place,
+                at.start + place,
+                head.choices,
+                float(head.bounds[0][place]),
+                float(head.bounds[1][place]),
+            )
+            for head, at in zip(self.heads, self.slices, strict=True)
+            for place, name in enumerate(head.output_names)
+        )
+
+    @cached_property
+    def size(self) -> int:
+        """How many numbers one action is."""
+        return self.slices[-1].stop  # type: ignore[no-any-return]
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Where each head lies in a leaf's outputs, and in a row."""
+        return consecutive(len(head.output_names) for head in self.heads)
+
+    @cached_property
+    def output_slices(self) -> list[slice]:
+        """Where each head lies in a teacher's outputs."""
+        return consecutive(len(head.names) for head in self.heads)
+
+    @cached_property
+    def is_choice(self) -> NDArray[np.bool_]:
+        """For each leaf output, whether it is a class. Only the others may be tuned."""
+        return np.array([bool(output.choices) for output in self.outputs])
+
+    @property
+    def labels(self) -> list[str]:
+        return [output.label for output in self.outputs]
+
+    def decode_rows(self, outputs: Floats) -> Any:
+        """The environment's actions for a row of leaf outputs each."""
+        return self.from_rows(self.apply_rule(outputs))
+
+    def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        """One mask or a batch, from the order of the environment's values to the classes'."""
+        raise InputError(f"A mask needs one discrete choice, but this policy has {self}.")
+
+
+class SingleHead(BaseActions):
+    """A head that is the whole action, and so a tuple of one."""
+
+    container: ClassVar[Literal["array"]] = "array"
+
+    @property
+    def heads(self) -> tuple[Self]:  # type: ignore[override]  # Each subclass is a `Head`.
+        return (self,)
+
+    def with_heads(self, heads: Any) -> Self:
+        head: Self = heads[0]
+        return head
+
+    def split(self, actions: Any) -> list[Any]:
+        """Each head's own batch."""
+        return [actions]
+
+
+def consecutive(sizes: Iterable[int]) -> list[slice]:
+    ends = itertools.accumulate(sizes, initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]
