@@ -6,18 +6,19 @@ then those of `TreePolicy.act`, in its order, and each result is rounded to floa
     split   ((w0 * x0) + (w1 * x1)) + ... > threshold      non-zero weights only, by column
     leaf    (((w0 * x0) + (w1 * x1)) + ...) + bias
     tanh    low + (tanh(y) + 1) * ((high - low) / 2), then clipped
+    whole   rounded with halves to even, then clipped
     signal  each operation of `schema.program`
 
 tanh and atan2 are the float64 functions, rounded. A sum may overflow. NaN is above no threshold,
-and a signal or an action that is not finite is an error.
+and a signal or an action that is not finite is a fault.
 """
 
 import dataclasses
 import math
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
-from typing import Any, Literal, get_args
+from functools import cached_property
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,11 +29,11 @@ from treepolicy.policy.controller import Controller
 from treepolicy.policy.encoders import EpisodeEncoder
 from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
-from treepolicy.policy.heads import Actions, ContinuousActions, Head
-from treepolicy.policy.leaves import ClassLeaves, LinearLeaves
+from treepolicy.policy.heads import Head
+from treepolicy.policy.reference import Function, Reference
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals import Expression, Program
-from treepolicy.policy.signals.arithmetic import ON_NUMBERS
+from treepolicy.policy.signals.arithmetic import ON_NUMBERS, as_function
 from treepolicy.policy.signals.program import Interpreter
 from treepolicy.policy.tree_policy import TreePolicy
 
@@ -63,7 +64,11 @@ def rounded(policy: TreePolicy) -> TreePolicy:
         actions=policy.schema.actions.with_heads(list(map(_rounded_head, heads))),
     )
     graph = policy.with_graphs(map(_rounded_graph, policy.graphs)).graph
-    return dataclasses.replace(policy, graph=graph, schema=schema)
+    fallback = policy.fallback and tuple(
+        value if output.choices else float(_constants(value))
+        for output, value in zip(schema.actions.outputs, policy.fallback, strict=True)
+    )
+    return dataclasses.replace(policy, graph=graph, schema=schema, fallback=fallback)
 
 
 class SinglePrecisionController(Controller):
@@ -72,26 +77,45 @@ class SinglePrecisionController(Controller):
     policy: TreePolicy
 
     def __init__(self, policy: TreePolicy) -> None:
-        self.policy, self._rounded = policy, rounded(policy)
+        self.policy, self._reference = policy, SinglePrecisionReference(policy.played)
         self.name = f"a tree with {policy.n_splits} splits, in float32"
         self.actions, self.n_parameters = policy.schema.actions, policy.n_terms
-        self._encoder = SinglePrecisionEncoder(self._rounded.schema)
+        self.reset()
 
     def reset(self, seed: int = 0) -> None:
-        self._encoder.reset()
+        self.status, self.faulty_input = "ok", cast(str | None, None)
+        self._state = [0.0] * self._reference.policy.schema.program.n_state
+        self._last_step: tuple[Any, ...] = ()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        memory = self._encoder.state
-        try:
-            action = action_at(self._rounded, self._encoder.encode(observation), mask)
-            self._encoder.record(action)
-        except InputError:
-            self._encoder.state = memory  # A step that is refused must leave no trace.
-            raise
-        return action
+        schema = self.policy.schema
+        if mask is None and schema.masked:
+            mask = schema.mask_in(observation)
+        step = schema.undecoded.flatten(observation), self._state, mask
+        status, action, self._state, faulty, _ = self._reference.step(*step)
+        self.status, self._last_step = status.name.lower(), step
+        self.faulty_input = None if faulty is None else schema.undecoded.features[faulty].name
+        return self.actions.from_row(action)
 
     def record(self, action: Any) -> None:
-        self._encoder.record(action)
+        if self._last_step and self.policy.schema.program.reads_action:
+            taken = np.ravel(self.actions.as_rows(action)).tolist()
+            self._state = self._reference.step(*self._last_step, taken=taken).state
+
+
+class SinglePrecisionReference(Reference):
+    def _as_run(self, policy: TreePolicy) -> TreePolicy:
+        return rounded(policy)
+
+    def _numbers(self, values: Sequence[float] | Floats) -> list[float]:
+        return array("f", values).tolist()
+
+    def _function(self, tree: Expression) -> Function:
+        return as_function(_rounded_expression(tree), _OPERATIONS, self._starts)
+
+    def _decide(self, policy: TreePolicy, x: list[float], mask: Any) -> list[float] | None:
+        row = _row_at(policy, x, mask)
+        return row if all(map(math.isfinite, row)) else None
 
 
 class SinglePrecisionEncoder(EpisodeEncoder):
@@ -119,44 +143,40 @@ class SinglePrecisionEncoder(EpisodeEncoder):
 class _SinglePrecisionProgram(Program):
     @cached_property
     def on_numbers(self) -> Interpreter:
-        # float64 has over twice the digits, so its + - * /, rounded again, are those of float32.
-        def then_round(operation: Callable[..., float]) -> Callable[..., float]:
-            return lambda *operands: array("f", [operation(*operands)])[0]
-
-        return Interpreter(self, {op: then_round(each) for op, each in ON_NUMBERS.items()})
+        return Interpreter(self, _OPERATIONS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), super().__reduce__()[1]
 
 
+def _then_round(operation: Callable[..., float]) -> Callable[..., float]:
+    # float64 has over twice the digits, so its + - * / and sqrt, rounded again, are float32's.
+    return lambda *operands: array("f", [operation(*operands)])[0]
+
+
+_OPERATIONS = {op: _then_round(operation) for op, operation in ON_NUMBERS.items()}
+
+
 def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
     """The environment's action for the columns `x`, under a `rounded` policy."""
-    actions = policy.schema.actions
+    if not all(map(math.isfinite, row := _row_at(policy, x, mask))):
+        raise InputError("The observation is so large that the action overflows in float32.")
+    return policy.schema.actions.from_row(row)
+
+
+def _row_at(policy: TreePolicy, x: Sequence[float], mask: Any) -> list[float]:
+    actions, row = policy.schema.actions, list[float]()
     if mask is not None or policy.schema.masked:
         leaves, allowed = policy.under_masks(mask, ())
-        return actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist()))
-    if not actions.is_regression:
-        return actions.decode_one(policy.graph.leaves.output(leaf_of(policy.graph, x), x))
+        return [actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist()))]
     with np.errstate(all="ignore"):
-        outputs = np.hstack([_leaf_outputs(graph, x) for graph in policy.graphs])
+        for decided, graph in policy.heads:
+            for output, choices, terms, bias in graph.answers(leaf_of(graph, x), decided):
+                row.append(output.choices[choices[0]] if choices else _sum(terms, x) + bias)
         for head, at in zip(actions.heads, actions.slices, strict=True):
-            if isinstance(head, ContinuousActions):
-                outputs[at] = apply_rule(head, outputs[at].astype(np.float32))
-    if not np.isfinite(outputs).all():
-        raise InputError("The observation is so large that the action overflows in float32.")
-    return _without_rules(actions).decode_one(outputs)
-
-
-def _leaf_outputs(graph: Graph, x: Sequence[float]) -> list[float]:
-    leaf = leaf_of(graph, x)
-    if isinstance(graph.leaves, ClassLeaves):
-        return [float(graph.leaves.output(leaf, x))]
-    return [float(_sum(terms, x) + bias) for terms, bias in graph.leaves.equations[leaf]]
-
-
-@lru_cache(maxsize=16)
-def _without_rules(actions: Actions) -> Actions:
-    return actions.with_rule("identity")
+            if not head.choices:
+                row[at] = apply_rule(head, np.array(row[at], np.float32)).tolist()
+    return row
 
 
 def leaf_of(graph: Graph, x: Sequence[float]) -> int:
@@ -176,22 +196,36 @@ def _sum(terms: Terms, x: Sequence[float]) -> np.float32:
     return total
 
 
-def apply_rule(actions: ContinuousActions, outputs: Any) -> Any:
-    low, high = (bound.astype(np.float32) for bound in actions.bounds)
-    if actions.rule == "tanh":
+def apply_rule(head: Head, outputs: Any) -> Any:
+    """For a head of numbers."""
+    low, high = (bound.astype(np.float32) for bound in head.bounds)
+    if head.rule == "tanh":
         # By way of float64, so that it does not depend on this machine's tanhf.
         squashed = np.tanh(outputs, dtype=np.float64).astype(np.float32)
         outputs = low + (squashed + 1) * ((high - low) / 2)
-    return outputs if actions.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
+    outputs = np.rint(outputs) if head.is_whole else outputs
+    return outputs if head.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
+
+
+def with_type_limits(head: Any, numbers: str) -> Head:
+    """A head of whole numbers, with bounds that its type and this arithmetic both hold."""
+    real, whole = np.dtype(numbers).type, np.iinfo("uint8" if head.dtype == "bool" else head.dtype)
+
+    def at_most(limit: float) -> float:
+        near = real(limit)
+        return float(near if float(near) <= limit else np.nextafter(near, real(-np.inf)))
+
+    low = tuple(-at_most(-max(end, whole.min)) + 0.0 for end in head.bounds[0].tolist())
+    high = tuple(at_most(min(end, whole.max)) for end in head.bounds[1].tolist())
+    limited: Head = dataclasses.replace(head, low=low, high=high)
+    return limited
 
 
 def _rounded_graph(graph: Graph) -> Graph:
-    leaves = graph.leaves
-    if isinstance(leaves, LinearLeaves):
-        leaves = LinearLeaves(_factors(leaves.weights), _constants(leaves.biases))
-    return graph.replace(
-        weights=_factors(graph.weights), thresholds=_constants(graph.thresholds), leaves=leaves
+    graph = graph.with_leaf_coefficients(
+        _factors(graph.leaf_weights), _constants(graph.leaf_biases)
     )
+    return graph.replace(weights=_factors(graph.weights), thresholds=_constants(graph.thresholds))
 
 
 def _rounded_feature(feature: Feature) -> Feature:
@@ -203,9 +237,11 @@ def _rounded_feature(feature: Feature) -> Feature:
     )
 
 
-def _rounded_head(actions: Head) -> Head:
-    if not isinstance(actions, ContinuousActions):
+def _rounded_head(actions: Any) -> Any:
+    if actions.choices:
         return actions
+    if actions.is_whole:
+        return with_type_limits(actions, "float32")
     if actions.rule == "tanh":
         _constants([*actions.bounds, actions.bounds[1] - actions.bounds[0]])
     low, high = (ends and tuple(map(_bound, ends)) for ends in (actions.low, actions.high))
