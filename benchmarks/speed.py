@@ -22,8 +22,8 @@ from stable_baselines3 import PPO, SAC
 import treepolicy as tp
 from benchmarks.common import median_ratio, save_result
 from treepolicy.environments.loading import load_task
-from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
+from treepolicy.learners.scikit import fit_cart
 from treepolicy.policy import DiscreteActions, Schema, TreePolicy
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe

@@ -5,7 +5,6 @@ A subclass declares its parameters as dataclass fields, and implements `_learn`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -21,11 +20,10 @@ from treepolicy.documents import Model, validate
 from treepolicy.errors import InputError
 from treepolicy.learners.limits import check_samples
 from treepolicy.learners.samples import Samples
+from treepolicy.learners.scikit import head_of_classes, names_for
 from treepolicy.policy import (
     Actions,
-    ClassLeaves,
     ContinuousActions,
-    DiscreteActions,
     Floats,
     Graph,
     Ints,
@@ -33,12 +31,17 @@ from treepolicy.policy import (
     Schema,
     TreePolicy,
 )
+from treepolicy.policy.effects import column_importances
 from treepolicy.resources import versions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
-    """After `fit`, `graph_` is a `TreePolicy` in the units and with the names of the data."""
+    """After `fit`, `graph_` is a `TreePolicy` in the units and with the names of the data.
+
+    `feature_importances_` sums to 1: each term counts by its weight times its feature's spread on
+    the rows that reach it.
+    """
 
     _method: ClassVar[str]
 
@@ -59,6 +62,7 @@ class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         seed = self._seed()
         provenance = Provenance(method=self._method, seed=seed, versions=versions())
         self.graph_ = TreePolicy(self._learn(samples, seed), schema, provenance)
+        self.feature_importances_ = column_importances(self.graph_, samples.x)
         return self
 
     def apply(self, X: ArrayLike) -> Ints:
@@ -75,7 +79,7 @@ class GraphEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         kept = weights > 0
         samples = Samples(x[kept], targets[kept], weights[kept], actions.is_regression)
         names = getattr(self, "feature_names_in_", [""] * x.shape[1])
-        return samples, Schema.of_numbers(_names(names, "x"), actions)
+        return samples, Schema.of_numbers(names_for(names, "x"), actions)
 
     def _settings(self, model: type[Model]) -> Model:
         parameters = self.get_params(deep=False)
@@ -102,20 +106,16 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """The class distribution of the leaf that each row reaches."""
-        reached, leaves = self.apply(X), self.graph_.graph.leaves
-        assert isinstance(leaves, ClassLeaves) and leaves.distributions is not None
-        return leaves.distributions[reached]
+        reached, distributions = self.apply(X), self.graph_.graph.leaves.distributions
+        assert distributions is not None
+        return distributions[reached]
 
     def _read(self, X: ArrayLike, y: Any) -> tuple[Floats, Floats, Actions]:
         x, y = validate_data(self, X, y, dtype=np.float64, order="C")
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
-        names = _names(self.classes_, "class_")
-        # Whole-number labels are what the policy and its exports return; others are numbered.
-        is_whole = np.issubdtype(self.classes_.dtype, np.integer)
-        values = self.classes_.tolist() if is_whole else range(len(names))
-        one_hot = Samples.of_labels(x, labels, len(names)).targets
-        return x, one_hot, DiscreteActions(names, tuple(values))
+        one_hot = Samples.of_labels(x, labels, len(self.classes_)).targets
+        return x, one_hot, head_of_classes(self.classes_)
 
 
 class GraphRegressor(RegressorMixin, GraphEstimator):  # type: ignore[misc]
@@ -136,18 +136,12 @@ class GraphRegressor(RegressorMixin, GraphEstimator):  # type: ignore[misc]
         self.n_outputs_ = targets.shape[1]
         if not all(isinstance(name, str) for name in names):
             names = ["y"] if self.n_outputs_ == 1 else [""] * self.n_outputs_
-        return x, targets, ContinuousActions(_names(names, "y"))
+        return x, targets, ContinuousActions(names_for(names, "y"))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def _names(given: Iterable[object], prefix: str) -> tuple[str, ...]:
-    """The names as text. A blank one is named after its place."""
-    names = map(str, given)
-    return tuple(name if name.strip() else f"{prefix}{index}" for index, name in enumerate(names))
 
 
 def _checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:

@@ -20,6 +20,8 @@ from treepolicy.policy import Floats, Graph, Ints
 if TYPE_CHECKING:
     from torch import nn
 
+_OF_RULES = ("graph_", "feature_importances_")
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _EMTree(WarmStartEstimator):
@@ -58,7 +60,8 @@ class _EMTree(WarmStartEstimator):
         if self.split is None:
             return super()._fit(X, y, sample_weight)
         self._grow(self._prepare(X, y, sample_weight)[0], self._seed())
-        self.__dict__.pop("graph_", None)
+        for name in _OF_RULES:
+            self.__dict__.pop(name, None)
         return self
 
     def _learn(self, samples: Samples, seed: int) -> Graph:
@@ -85,7 +88,7 @@ class _EMTree(WarmStartEstimator):
 
     def __getattr__(self, name: str) -> Any:
         """Reached only for what is missing. Says why a fitted tree has no `graph_`."""
-        if name == "graph_" and "tree_" in vars(self):
+        if name in _OF_RULES and "tree_" in vars(self):
             self.tree_.check_has_rules()
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 

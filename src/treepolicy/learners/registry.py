@@ -51,5 +51,5 @@ LEARNERS = {
     "em": Learner("em:fit_em", EMSettings, recipes="em"),
     "tnt": Learner("tnt:fit_tnt", TnTSettings, recipes="tnt"),
     "dtsemnet": Learner("dtsemnet.supervised:fit_dtsemnet", DTSemNetSettings, recipes="em"),
-    "viper": Learner("cart:fit_cart", None, recipes="tnt"),
+    "viper": Learner("scikit:fit_cart", None, recipes="tnt"),
 }

@@ -4,6 +4,7 @@ import numpy as np
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.policy.arrays import Floats, Ints
+from treepolicy.policy.builder import GraphBuilder
 from treepolicy.policy.graph import NO, YES, Graph
 from treepolicy.policy.schema import Schema
 
@@ -122,3 +123,37 @@ def unfold(graph: Graph, *, max_splits: int) -> Graph:
     return Graph(
         graph.weights[splits], graph.thresholds[splits], children, graph.leaves.take(leaves)
     )
+
+
+def argmax_graph(values: Graph) -> Graph:
+    """From leaves that give a value for each action to the action with the highest.
+
+    A leaf of `A` linear values becomes `A(A-1)/2` comparisons. A tie keeps the first.
+    """
+    builder = GraphBuilder(values.n_columns)
+    handles = {
+        values.n_splits + leaf: _tournament(builder, weights, values.leaf_biases[leaf])
+        for leaf, weights in enumerate(values.leaf_weights)
+    }
+    for split in reversed(range(values.n_splits)):
+        _, threshold, no, yes = values.splits[split]
+        handles[split] = builder.split(
+            values.weights[split], threshold, yes=handles[yes], no=handles[no]
+        )
+    return builder.build(handles[0])
+
+
+def _tournament(builder: GraphBuilder, weights: Floats, biases: Floats) -> int:
+    # following[a] is what remains to be asked if action `a` leads after the current challenger.
+    following = [builder.class_leaf(action) for action in range(len(biases))]
+    for challenger in reversed(range(1, len(biases))):
+        following = [
+            builder.split(
+                weights[challenger] - weights[leader],
+                biases[leader] - biases[challenger],
+                yes=following[challenger],
+                no=following[leader],
+            )
+            for leader in range(challenger)
+        ]
+    return following[0]

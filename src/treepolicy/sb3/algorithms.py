@@ -6,15 +6,16 @@ from typing import Any, Literal
 
 import numpy as np
 import pydantic
-from stable_baselines3 import A2C, DDPG, DQN, PPO, TD3
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from treepolicy.documents import first_problem
-from treepolicy.errors import InputError, TreePolicyError, import_extra
+from treepolicy.errors import InputError, TreePolicyError, UnsupportedError, import_extra
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Schema
 from treepolicy.sb3.actions import NetworkActions
@@ -39,10 +40,43 @@ _SHARES = {"gamma", "gae_lambda", "tau"}
 _COUNTS = {"n_steps", "batch_size", "n_epochs", "buffer_size", "train_freq"}
 
 
-def argument_types(algo: str) -> dict[str, Any]:
+# One of `ALGORITHMS`, or a user's own class.
+Algorithm = str | type[BaseAlgorithm]
+
+
+def family_of(algorithm: Any) -> str:
+    """The name whose recipe suits a user's class: the one that it derives from, or is most like."""
+    if not (isinstance(algorithm, type) and issubclass(algorithm, BaseAlgorithm)):
+        raise InputError(
+            f"algo is a name, or a class of Stable-Baselines3 such as PPO, not {algorithm!r:.60}."
+        )
+    names = {SAC: "sac"} | {known: name for name, known in ALGORITHMS.items()}
+    if name := next((names[base] for base in algorithm.__mro__ if base in names), None):
+        return name
+    if issubclass(algorithm, OnPolicyAlgorithm):
+        return "ppo"
+    return "dqn" if "exploration_fraction" in _parameters(algorithm) else "sac"
+
+
+def _parameters(algo: Algorithm) -> dict[str, inspect.Parameter]:
+    """Of its constructor, and of its bases' as far as `**kwargs` passes them on."""
+    parameters: dict[str, inspect.Parameter] = {}
+    for base in (ALGORITHMS[algo] if isinstance(algo, str) else algo).__mro__:
+        own = inspect.signature(base).parameters.values()
+        named = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        parameters = named | parameters
+        if all(p.kind != p.VAR_KEYWORD for p in own):
+            break
+    return parameters
+
+
+def _title(algo: Algorithm) -> str:
+    return algo.upper() if isinstance(algo, str) else algo.__name__
+
+
+def argument_types(algo: Algorithm) -> dict[str, Any]:
     """What a recipe may set on this algorithm."""
-    parameters = inspect.signature(ALGORITHMS[algo]).parameters
-    types = {name: parameter.annotation for name, parameter in parameters.items()}
+    types = {name: parameter.annotation for name, parameter in _parameters(algo).items()}
     if "action_noise" in types:
         types["noise_std"] = float
     return {
@@ -50,13 +84,13 @@ def argument_types(algo: str) -> dict[str, Any]:
     }
 
 
-def checked_hyperparams(algo: str, hyperparams: Mapping[str, Any]) -> dict[str, Any]:
+def checked_hyperparams(algo: Algorithm, hyperparams: Mapping[str, Any]) -> dict[str, Any]:
     """The values in their proper types, so that `buffer_size: 1e5` is a whole number."""
     types = argument_types(algo)
     checked = {}
     for name, value in hyperparams.items():
         if name not in types:
-            raise InputError(f"{algo.upper()} has no setting '{name}'.{did_you_mean(name, types)}")
+            raise InputError(f"{_title(algo)} has no setting '{name}'.{did_you_mean(name, types)}")
         try:
             checked[name] = _checked(name, value, types[name])
         except pydantic.ValidationError as error:
@@ -86,15 +120,15 @@ def counts_episodes(hyperparams: Mapping[str, Any]) -> bool:
     return isinstance(hyperparams.get("train_freq"), list)
 
 
-def for_one_copy(algo: str, hyperparams: Mapping[str, Any], n_envs: int) -> dict[str, Any]:
+def for_one_copy(algo: Algorithm, hyperparams: Mapping[str, Any], n_envs: int) -> dict[str, Any]:
     """As many steps between updates from one environment as `n_envs` would have given."""
-    parameters = inspect.signature(ALGORITHMS[algo]).parameters
+    parameters = _parameters(algo)
     name = "train_freq" if "train_freq" in parameters else "n_steps"
     return {**hyperparams, name: n_envs * hyperparams.get(name, parameters[name].default)}
 
 
 def make_model(
-    algo: str,
+    algo: Algorithm,
     venv: VecEnv,
     hyperparams: Mapping[str, Any],
     *,
@@ -104,7 +138,7 @@ def make_model(
     device: str,
 ) -> BaseAlgorithm:
     """A model with a tree of the given `TreeOptions`, or an MLP if there are none."""
-    algorithm = maskable_ppo() if schema.masked else ALGORITHMS[algo]
+    algorithm = _class_for(algo, schema, is_tree=tree is not None)
     arguments = dict(hyperparams)
     for name in _SCHEDULES & arguments.keys():
         if isinstance(arguments[name], str):
@@ -128,7 +162,22 @@ def make_model(
     except TreePolicyError:
         raise
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"{algo.upper()} refuses these settings: {error}") from error
+        raise InputError(f"{_title(algo)} refuses these settings: {error}") from error
+
+
+def _class_for(algo: Algorithm, schema: Schema, *, is_tree: bool) -> type[BaseAlgorithm]:
+    if isinstance(algo, str):
+        return maskable_ppo() if schema.masked else ALGORITHMS[algo]
+    if schema.masked and not issubclass(algo, maskable_ppo()):
+        raise UnsupportedError(
+            f"{algo.__name__} would ignore the action mask. Derive it from MaskablePPO."
+        )
+    if is_tree and "DTSemNetPolicy" not in algo.policy_aliases:
+        raise UnsupportedError(
+            f'{algo.__name__} has no "DTSemNetPolicy" among its policy_aliases, so it cannot train '
+            'a tree. With policy="em" it trains a network, which then teaches one.'
+        )
+    return algo
 
 
 def maskable_ppo() -> type[BaseAlgorithm]:

@@ -13,9 +13,9 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.learners.dtsemnet.argmax import argmax_graph
 from treepolicy.learners.dtsemnet.network import RegressionNet
 from treepolicy.policy import Graph, LinearLeaves
+from treepolicy.policy.editing import argmax_graph
 from treepolicy.sb3.actors import DeterministicTreeActor, GaussianTreeActor
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.critic import StackedCritic
@@ -59,14 +59,12 @@ class DTSemNetSACPolicy(_TreeActorMlpCritic, SACPolicy):
 
     def to_graphs(self) -> list[Graph]:
         graph, means = self.tree.to_graph(), slice(self.actor.n_actions)
-        assert isinstance(graph.leaves, LinearLeaves)
-        leaves = LinearLeaves(graph.leaves.weights[:, means], graph.leaves.biases[:, means])
-        return [graph.replace(leaves=leaves)]
+        weights, biases = graph.leaf_weights[:, means], graph.leaf_biases[:, means]
+        return [graph.with_leaf_coefficients(weights, biases)]
 
     def start_from(self, graphs: Sequence[Graph]) -> None:
         (tree,) = graphs
-        assert isinstance(tree.leaves, LinearLeaves)
-        weights, biases = tree.leaves.weights, tree.leaves.biases
+        weights, biases = tree.leaf_weights, tree.leaf_biases
         leaves = LinearLeaves(
             np.hstack([weights, np.zeros_like(weights)]),
             np.hstack([biases, np.full_like(biases, _LOG_STD_AROUND_A_TREE)]),

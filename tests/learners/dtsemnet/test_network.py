@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tests.policies import random_graph
 from treepolicy.errors import InputError
-from treepolicy.learners.dtsemnet.argmax import argmax_graph
 from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import Router, balanced_topology
 from treepolicy.policy import NO, YES
+from treepolicy.policy.editing import argmax_graph
 
 seeds = st.integers(0, 2**32)
 # The largest is past the size at which the router stops using a matrix.

@@ -4,13 +4,13 @@ import torch
 
 from tests.learners.tasks import error, two_planes, wedges
 from treepolicy.errors import InputError
-from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.dtsemnet.losses import training_phases
 from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet
 from treepolicy.learners.samples import Samples
+from treepolicy.learners.scikit import fit_cart
 
 QUICK = DTSemNetSettings(epochs=2)
 

@@ -8,8 +8,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from tests.policies import random_graph
 from treepolicy.errors import InputError
-from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
+from treepolicy.learners.scikit import fit_cart
 from treepolicy.learners.tnt import TnTSettings, fit_tnt
 from treepolicy.learners.tnt.pruning import prune
 from treepolicy.learners.tnt.rounds import Round

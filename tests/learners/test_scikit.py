@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from treepolicy.learners.cart import fit_cart
 from treepolicy.learners.samples import Samples
+from treepolicy.learners.scikit import fit_cart
 
 RNG = np.random.default_rng(0)
 X, FRESH, WEIGHTS = RNG.normal(size=(500, 3)), RNG.normal(size=(200, 3)), RNG.random(500)
