@@ -11,7 +11,7 @@ from tests.vectors import MODES, Countdown, many
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError, InputError
-from treepolicy.policy import ClassLeaves, Graph, LinearLeaves, TreeController, TreePolicy
+from treepolicy.policy import ClassLeaves, Graph, LinearLeaves, TreePolicy
 from treepolicy.resources import data_folder
 from treepolicy.rollouts import vector_backend
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Recording
@@ -19,6 +19,7 @@ from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.population import Population
 from treepolicy.rollouts.vector_backend import VectorBackend
+from treepolicy.verification.requirements.scenarios import Scenario
 
 TANKS = data_folder("envs") / "two_tanks.py"
 
@@ -56,7 +57,10 @@ def test_a_population_acts_as_each_of_its_policies_does(kind, actions):
     batch, owners = batched.sample(), rng.integers(12, size=60)
     each = zip(gym.vector.utils.iterate(batched, batch), owners, strict=True)
     expected = [policies[owner].act(observation) for observation, owner in each]
-    np.testing.assert_array_equal(Population(policies).act(batch, owners), expected)
+    population = Population(policies)
+    population.reset(owners)
+    actions = population.act(schema.flatten_batch(batch), np.ones(60, bool))
+    np.testing.assert_array_equal(actions, expected)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -195,10 +199,10 @@ def test_envpool_gives_the_same_episode_for_the_same_seed(env):
     shape = task.schema.actions.size, len(task.schema.columns)
     leaves = LinearLeaves(np.full((1, *shape), 0.1), np.zeros((1, shape[0])))
     policy = TreePolicy(Graph(np.zeros((0, shape[1])), [], np.zeros((0, 2)), leaves), task.schema)
-    backend = VectorBackend(resolve_vector_env("envpool", task.environment), task)
-    seeds, players = [2**31 + 5, 2**31 + 9, 2**32 - 1], [TreeController(policy)] * 2
-    first, second = backend.run(players, seeds, RETURNS_ONLY)
-    (backwards,) = backend.run(players[:1], seeds[::-1], RETURNS_ONLY)
+    backend = VectorBackend(resolve_vector_env("envpool", task.environment), task, [Scenario()])
+    seeds, players = [2**31 + 5, 2**31 + 9, 2**32 - 1], [policy] * 2
+    first, second = backend.run(task, players, seeds, RETURNS_ONLY)
+    (backwards,) = backend.run(task, players[:1], seeds[::-1], RETURNS_ONLY)
     backend.close()
     assert len(set(first.returns)) == 3
     assert first.returns.tolist() == second.returns.tolist() == backwards.returns.tolist()[::-1]

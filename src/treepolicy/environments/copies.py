@@ -1,10 +1,10 @@
-"""`Copies`: a `VectorEnv` of any autoreset mode, behind one way to step it."""
+"""`BatchEnv`: a `VectorEnv` of any autoreset mode, behind one way to step it."""
 
 import contextlib
 import ctypes
 import functools
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -22,7 +22,7 @@ Flags = NDArray[np.bool_]
 Seeded = Callable[[Sequence[int]], VectorEnv]
 
 
-class Step(NamedTuple):
+class BatchStep(NamedTuple):
     """`final` holds the last observation of each copy that has been reset already."""
 
     observations: Any
@@ -33,7 +33,7 @@ class Step(NamedTuple):
     final: Any = None
 
 
-class Copies:
+class BatchEnv:
     """If `spends_a_step_on_reset`, a copy whose episode has ended ignores its next action, and
     answers it with a new episode's first observation. Otherwise it is reset within the step.
     """
@@ -45,38 +45,51 @@ class Copies:
         self._takes_a_seed_each = True
         self._info: dict[str, Any] = {}
         self._reset_info: tuple[Flags, dict[str, Any]] | None = None
-        self._last: Step | None = None
+        self._last: BatchStep | None = None
 
-    def reset(self, seeds: Sequence[int]) -> Any:
-        """Where copies cannot be seeded one by one, the first seed serves them all."""
-        observations, self._info = self._seeded_reset(seeds)
+    def reset(self, seeds: Sequence[int], fields: Sequence[Mapping[str, Any]] = ()) -> Any:
+        """Where copies cannot be seeded one by one, the first seed serves them all.
+
+        `fields` holds each copy's own arguments, for a source that has `free_fields`.
+        """
+        each: Any = (np.resize(seeds, self.size) % 2**32).tolist()
+        if any(fields):
+            options = {"fields": [*fields, *[fields[0]] * (self.size - len(fields))]}
+            observations, self._info = self.env.reset(seed=each, options=options)
+        else:
+            observations, self._info = self._seeded_reset(each)
         self._last = self._reset_info = None
         return observations
 
-    def _seeded_reset(self, seeds: Sequence[int]) -> tuple[Any, dict[str, Any]]:
+    def _seeded_reset(self, seeds: Any) -> tuple[Any, dict[str, Any]]:
         if self._takes_a_seed_each:
             with contextlib.suppress(Exception):
-                each: Any = np.resize(seeds, self.size).tolist()
-                return self.env.reset(seed=each)
+                return self.env.reset(seed=seeds)
             self._takes_a_seed_each = False
-        return self.env.reset(seed=int(seeds[0]))
+        return self.env.reset(seed=seeds[0])
 
-    def step(self, actions: Any, playing: Flags | None = None) -> Step:
-        """The results of the copies that are not `playing` mean nothing."""
+    def step(self, actions: Any, playing: Flags | None = None) -> BatchStep:
+        """Given the copies that are `playing`, the others mean nothing, and none need restart."""
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
         final = self._reset_info = None
         if self._mode is AutoresetMode.SAME_STEP:
             final = info.get("final_obs")
-        elif self._mode is AutoresetMode.DISABLED and (ended := terminated | truncated).any():
+        elif self._must_reset(playing) and (ended := terminated | truncated).any():
             # Copied, since a reset may write into the arrays of the step.
             final, info = self.each(observations), {key: _copied(v) for key, v in info.items()}
             rewards, terminated, truncated = map(np.array, (rewards, terminated, truncated))
             observations, reset_info = self.env.reset(options={"reset_mask": ended})
             self._reset_info = ended, reset_info
-        step = Step(observations, np.asarray(rewards, float), terminated, truncated, info, final)
+        step = BatchStep(
+            observations, np.asarray(rewards, float), terminated, truncated, info, final
+        )
         self._info, self._last = info, step
         return step
+
+    def _must_reset(self, playing: Flags | None) -> bool:
+        may_step_on = playing is not None and getattr(self.env, "steps_past_the_end", False)
+        return self._mode is AutoresetMode.DISABLED and not may_step_on
 
     def masks(self) -> Masks:
         """What each copy allows now. One that is about to be reset allows everything."""
@@ -116,22 +129,26 @@ class Copies:
     def each_action(self, actions: Any) -> Any:
         return _unbatched(self.env.action_space, actions)
 
-    def measure(self, step: Step, key: str) -> Floats:
-        """Each copy's `info[key]` for this step, and NaN where it has none."""
-        values = self._read(step.info, key)
+    def measure(self, step: BatchStep, key: str) -> tuple[Floats, Flags]:
+        """Each copy's `info[key]` for this step, and whether it has one."""
+        values, is_given = self._read(step.info, key)
         if isinstance(last := step.info.get("final_info"), dict):
-            values = np.where(step.terminated | step.truncated, self._read(last, key), values)
-        return values
+            ended, final = step.terminated | step.truncated, self._read(last, key)
+            return np.where(ended, final[0], values), np.where(ended, final[1], is_given)
+        return values, is_given
 
-    def _read(self, info: dict[str, Any], key: str) -> Floats:
-        values = np.asarray(info.get(key, np.nan), dtype=np.float64).reshape(-1)
-        return np.broadcast_to(np.where(info.get(f"_{key}", True), values, np.nan), self.size)
+    def _read(self, info: dict[str, Any], key: str) -> tuple[Floats, Flags]:
+        given = np.asarray(info.get(key)).reshape(-1)
+        is_given = np.ones(self.size, bool) & info.get(f"_{key}", True)
+        if given.dtype == object:
+            is_given &= [value is not None for value in given]
+        return np.where(is_given, given, np.nan).astype(np.float64), is_given
 
     def close(self) -> None:
         self.env.close()
 
 
-class EnvPoolCopies(Copies):
+class EnvPoolBatch(BatchEnv):
     """EnvPool steps and resets just the copies that it is asked to. It takes seeds only when a
     pool is made, so each reset calls `seeded` for a new one, if there is such a function.
     """
@@ -141,7 +158,7 @@ class EnvPoolCopies(Copies):
         self.spends_a_step_on_reset, self._seeded = False, seeded
         self._pool: Any = env
 
-    def reset(self, seeds: Sequence[int]) -> Any:
+    def reset(self, seeds: Sequence[int], fields: Sequence[Mapping[str, Any]] = ()) -> Any:
         if self._seeded is not None:
             self.close()
             _release_freed_memory()
@@ -149,7 +166,7 @@ class EnvPoolCopies(Copies):
         self._observations = self._pool.reset()[0]
         return self._observations
 
-    def step(self, actions: Any, playing: Flags | None = None) -> Step:
+    def step(self, actions: Any, playing: Flags | None = None) -> BatchStep:
         if playing is None or playing.all():
             self._observations, rewards, terminated, truncated, info = self._pool.step(actions)
         else:
@@ -160,10 +177,12 @@ class EnvPoolCopies(Copies):
             arrays = {key: v for key, v in some_info.items() if isinstance(v, np.ndarray)}
             info = {key: self._spread(values, ids) for key, values in arrays.items()}
         final = None
-        if len(ended := np.flatnonzero(terminated | truncated)):
+        if playing is None and len(ended := np.flatnonzero(terminated | truncated)):
             final = self._observations.copy()
             self._observations[ended] = self._pool.reset(ended.astype(np.int32))[0]
-        return Step(self._observations, rewards.astype(float), terminated, truncated, info, final)
+        return BatchStep(
+            self._observations, rewards.astype(float), terminated, truncated, info, final
+        )
 
     def _spread(self, values: NDArray[Any], ids: NDArray[np.int32]) -> NDArray[Any]:
         spread = np.zeros((self.size, *values.shape[1:]), values.dtype)
@@ -177,9 +196,9 @@ def _release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def copies_of(env: VectorEnv) -> Copies:
+def batch_env(env: VectorEnv) -> BatchEnv:
     is_envpool = any(base.__module__.startswith("envpool.") for base in type(env).__mro__)
-    return EnvPoolCopies(env) if is_envpool else Copies(env)
+    return EnvPoolBatch(env) if is_envpool else BatchEnv(env)
 
 
 def batched(space: gym.spaces.Space[Any], values: Sequence[Any]) -> Any:
@@ -216,8 +235,10 @@ class FirstCopy(gym.Env[Any, Any]):
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
         self.metadata = dict(env.metadata) | {"render_modes": []}
-        self._copies = copies_of(env)
+        self.vector_env, self._copies = env, batch_env(env)
         self._first = np.arange(self._copies.size) == 0
+        if limit := getattr(env, "max_episode_steps", None):
+            self._max_episode_steps = limit  # Where `time_limit` looks.
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -226,7 +247,9 @@ class FirstCopy(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         copies = self._copies
-        step = copies.step(batched(self.action_space, [action] * copies.size), self._first)
+        is_array = isinstance(action, np.ndarray) and copies.size == 1
+        actions = action[None] if is_array else batched(self.action_space, [action] * copies.size)
+        step = copies.step(actions, self._first)
         has_ended = bool(step.terminated[0] or step.truncated[0])
         is_reset = has_ended and step.final is not None
         observation = step.final[0] if is_reset else copies.each(step.observations)[0]

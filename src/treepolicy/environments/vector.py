@@ -1,39 +1,53 @@
 """`--vector-env`: where many copies of a task come from, and whether their spaces are its own."""
 
-import inspect
+import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.environments import user_code
-from treepolicy.environments.copies import Copies, EnvPoolCopies, FirstCopy, VectorEnv, copies_of
+from treepolicy.environments.compiled import takes_keyword
+from treepolicy.environments.copies import BatchEnv, EnvPoolBatch, FirstCopy, VectorEnv, batch_env
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.members import Space
+from treepolicy.environments.wrappers import with_true_rewards
 from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extra
 
 VectorEnvLike = str | Callable[..., VectorEnv]
 BUILT_IN = ("off", "envpool")
+_FEWEST_COMPILED_COPIES = 32
 # From the environment, a number of copies, and a seed for those that take none at reset.
-# It gives a vector environment, or its `Copies`.
+# It gives a vector environment, or its `BatchEnv`.
 Factory = Callable[[Environment, int, int], Any]
 
 
 @dataclass(frozen=True)
 class VectorSource:
-    """The user's own batch simulator `is_the_task`, and so needs no check against it."""
+    """The user's own batch simulator `is_the_task`, and so needs no check against it.
+
+    Each copy of a compiled one can have its own value of the arguments in `free_fields`.
+    """
 
     name: str
     factory: Factory
     is_the_task: bool = False
+    kind: Literal["vector", "compiled"] = "vector"
+    free_fields: frozenset[str] = frozenset()
 
-    def make(self, environment: Environment, size: int, seed: int) -> Copies:
+    def size_for(self, n_episodes: int) -> int:
+        """How many copies to ask for. Each size of a compiled one costs a compilation."""
+        if self.kind == "compiled":
+            return max(1 << (n_episodes - 1).bit_length(), _FEWEST_COMPILED_COPIES)
+        return 1 if self.is_the_task else n_episodes  # That one has a size of its own.
+
+    def make(self, environment: Environment, size: int, seed: int) -> BatchEnv:
         """It may hold another number of copies than `size`."""
         try:
             env = self.factory(environment, size, seed)
@@ -42,23 +56,27 @@ class VectorSource:
         except Exception as error:
             cause = user_code.describe_failure(error)
             raise EnvError(f"Cannot make {self.name}: {cause}") from error
-        if isinstance(env, Copies):
+        if isinstance(env, BatchEnv):
             return env
         if not isinstance(env, gym.vector.VectorEnv):
             raise EnvError(f"{self.name} is a {type(env).__name__}, not a gymnasium VectorEnv.")
-        return copies_of(env)
+        return batch_env(with_true_rewards(env))
 
 
 def resolve_vector_env(
-    asked: VectorEnvLike | None, environment: Environment, *, is_varied: bool = False
+    asked: VectorEnvLike | None,
+    environment: Environment,
+    *,
+    varied: Mapping[str, Any] | None = None,
+    is_varied: bool = False,
 ) -> VectorSource | None:
-    """One that was asked for and does not fit is refused. A default one is then left out."""
-    if is_varied and asked not in (None, "off"):
-        raise InputError(
-            "--vector-env cannot go with 'vary': the copies of a vector environment all play one "
-            "scenario. Leave one out; --workers does spread scenarios."
-        )
-    if asked == "off" or is_varied or (source := _source(asked, environment)) is None:
+    """One that was asked for and does not fit is refused. A default one is then left out.
+
+    `varied` holds the arguments of one scenario, which it must take.
+    """
+    varied = varied or {}
+    environment = dataclasses.replace(environment, kwargs={**environment.kwargs, **varied})
+    if asked == "off" or (source := _source(asked, environment, varied)) is None:
         return None
     try:
         if not source.is_the_task:
@@ -71,7 +89,7 @@ def resolve_vector_env(
     return source
 
 
-def _source(asked: Any, environment: Environment) -> VectorSource | None:
+def _source(asked: Any, environment: Environment, varied: Mapping[str, Any]) -> VectorSource | None:
     spec = environment.source
     if asked is None:
         if environment.is_wrapped:
@@ -80,8 +98,11 @@ def _source(asked: Any, environment: Environment) -> VectorSource | None:
             is_usable = spec.vector_entry_point and not spec.additional_wrappers
             return VectorSource(f"the vector form of {spec.id}", _registered) if is_usable else None
         with environment.make() as env:
-            is_batched = isinstance(env.unwrapped, FirstCopy)
-        return VectorSource(environment.name, _own, is_the_task=True) if is_batched else None
+            if not isinstance(bare := env.unwrapped, FirstCopy):
+                return None
+            if (fields := getattr(bare.vector_env, "free_fields", None)) is not None:
+                return VectorSource(environment.name, _resized, True, "compiled", fields)
+        return VectorSource(environment.name, _own, is_the_task=True)
     if asked == "envpool":
         if not isinstance(spec, EnvSpec) or environment.is_wrapped:
             raise InputError("--vector-env envpool needs a Gymnasium id as --env, and no wrappers.")
@@ -94,19 +115,22 @@ def _source(asked: Any, environment: Environment) -> VectorSource | None:
             f"gymnasium VectorEnv; {asked!r:.60} is none of these."
         )
 
+    name = f"the vector environment {getattr(asked, '__name__', 'given')}"
+    if refused := [key for key in varied if not takes_keyword(asked, key)]:
+        raise InputError(
+            f"'{refused[0]}' is varied, but {name} does not take it. Give its factory that "
+            "argument, or leave out --vector-env."
+        )
+
     def make(environment: Environment, size: int, _: int) -> Any:
-        takes_kwargs = takes_keywords(asked, environment.kwargs)
-        return asked(size, **(environment.kwargs if takes_kwargs else {}))
+        kwargs = {key: v for key, v in environment.kwargs.items() if takes_keyword(asked, key)}
+        return asked(size, **kwargs)
 
-    return VectorSource(f"the vector environment {getattr(asked, '__name__', 'given')}", make)
+    return VectorSource(name, make)
 
 
-def takes_keywords(factory: Callable[..., Any], keywords: Any) -> bool:
-    try:
-        inspect.signature(factory).bind(1, **keywords)
-    except (TypeError, ValueError):
-        return False
-    return True
+def _resized(environment: Environment, size: int, _: int) -> Any:
+    return environment.construct().resized(size)
 
 
 def _own(environment: Environment, *_: int) -> Any:
@@ -137,7 +161,7 @@ def _envpool(environment: Environment, size: int, seed: int) -> Any:
             _ = pool.single_observation_space, pool.single_action_space  # Made on first use.
         return pool
 
-    return EnvPoolCopies(seeded([seed] * size), seeded)
+    return EnvPoolBatch(seeded([seed] * size), seeded)
 
 
 def _check_spaces(source: VectorSource, environment: Environment) -> None:
@@ -167,7 +191,7 @@ def _are_same_actions(ours: Space, theirs: Space) -> bool:
     return ours == theirs
 
 
-def _check_masks(copies: Copies, source: VectorSource) -> None:
+def _check_masks(copies: BatchEnv, source: VectorSource) -> None:
     copies.reset([2**31])
     try:
         copies.masks()

@@ -1,24 +1,25 @@
-"""Where an `Evaluator`'s episodes are played: in this process, or in several."""
+"""Where episodes are played one at a time: in this process, or in several."""
 
-import functools
 import math
 import pickle
-import signal
-import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor
-from typing import NamedTuple, Protocol
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any, NamedTuple
 
 from treepolicy.environments.environment import Env, Environment
-from treepolicy.errors import EnvError
+from treepolicy.environments.generators import own_generators
+from treepolicy.environments.user_code import describe_failure
+from treepolicy.errors import EnvError, TreePolicyError
 from treepolicy.policy import Controller
 from treepolicy.rollouts.episodes import Episodes, Recording
+from treepolicy.rollouts.executor import Executor
 from treepolicy.rollouts.play import play
 
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
-BATCHES_PER_WORKER = 8
-_IDLE_SECONDS = 120  # So that workers do not outlive a parent that was killed.
+BATCHES_PER_WORKER = 4
+# What a pool takes to start, for a call, and for each job of it.
+_START_SECONDS, _CALL_SECONDS, _JOB_SECONDS = 3.0, 0.01, 0.001
 
 
 class Job(NamedTuple):
@@ -31,95 +32,145 @@ class Job(NamedTuple):
     needs_fresh_env: bool = False
 
 
-class Backend(Protocol):
-    @property
-    def workers(self) -> int: ...
-
-    def run(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
-        """The result of each job, in their order."""
-
-    def release_environments(self) -> None:
-        """Later jobs get new ones."""
-
-    def close(self) -> None: ...
-
-
 class InProcess:
     """Keeps one environment open, until a job asks for another."""
-
-    workers = 1
 
     def __init__(self) -> None:
         self._env: Env | None = None
         self._made_from = ""
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
-        for job in jobs:
-            if job.needs_fresh_env or job.environment.token != self._made_from:
-                self.close()
-            if self._env is None:
-                self._env, self._made_from = job.environment.make(), job.environment.token
-            yield play(job.controller, self._env, job.seeds, job.recording)
+    @property
+    def workers(self) -> int:
+        return 1
 
-    def close(self) -> None:
+    def run(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
+        """The result of each job, in their order."""
+        with own_generators():
+            yield from map(self._play, jobs)
+
+    def _play(self, job: Job) -> Episodes:
+        if job.needs_fresh_env or job.environment.token != self._made_from:
+            self._close_env()
+        if self._env is None:
+            self._env, self._made_from = job.environment.make(), job.environment.token
+        return play(job.controller, self._env, job.seeds, job.recording)
+
+    def _close_env(self) -> None:
         if self._env is not None:
             self._env.close()
             self._env = None
 
-    release_environments = close
+    def release_environments(self) -> None:
+        """Later jobs get new ones."""
+        self._close_env()
+
+    def close(self) -> None:
+        self.release_environments()
 
 
-class ProcessPool:
-    def __init__(self, workers: int) -> None:
-        # Unlike multiprocessing's, loky's workers do not run the user's script again.
-        from joblib.externals.loky import ProcessPoolExecutor
+class Distributed(InProcess):
+    """Sends jobs to workers where that saves time, which changes no result.
 
-        self.workers, self._owner = workers, uuid.uuid4().hex
-        self._executor = ProcessPoolExecutor(
-            workers,
-            timeout=_IDLE_SECONDS,
-            initializer=signal.signal,  # Ctrl-C reaches every process; only the parent answers it.
-            initargs=(signal.SIGINT, signal.SIG_IGN),
-            env=ONE_THREAD,
-        )
+    A cluster gets every job, and a pool that the user asked for gets at least the first call's.
+    With `workers=None`, the pool starts once it pays, if the environment can be played there.
+    """
+
+    def __init__(self, workers: int | None, scheduler: str | None) -> None:
+        super().__init__()
+        self._executor, self._owner = Executor(workers, scheduler), uuid.uuid4().hex
+        self._is_cluster, self._is_asked = scheduler is not None, workers is not None
+        self._episode_seconds: float | None = None
+        self._seconds_lost = 0.0
+        self._trial: Future[Any] | None = None
+
+    @property
+    def workers(self) -> int:
+        return self._executor.workers
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
-        work = functools.partial(run_in_worker, self._owner)
+        with own_generators():
+            while jobs and not self._is_worth_sending(jobs):
+                started, episodes = time.perf_counter(), self._play(jobs[0])
+                self._episode_seconds = (time.perf_counter() - started) / len(jobs[0].seeds)
+                self._seconds_lost += max(self._seconds_saved(jobs), 0) / len(jobs)
+                jobs = jobs[1:]
+                yield episodes
+        if jobs:
+            yield from self._send(jobs)
+
+    def _seconds_saved(self, jobs: Sequence[Job]) -> float:
+        here = (self._episode_seconds or 0) * len(jobs) * len(jobs[0].seeds)
+        there = here / min(self.workers, len(jobs)) + _CALL_SECONDS + _JOB_SECONDS * len(jobs)
+        return here - there
+
+    def _is_worth_sending(self, jobs: Sequence[Job]) -> bool:
+        if self._is_cluster or (self._is_asked and self._episode_seconds is None):
+            return True
+        if (saved := self._seconds_saved(jobs)) <= 0 or self._is_asked:
+            return saved > 0
+        if self._trial is None:
+            # One simulator outside this process would be shared by all the workers.
+            if (
+                self._seconds_lost + saved < _START_SECONDS
+                or not jobs[0].environment.allows_copies()
+            ):
+                return False
+            trial = jobs[0]._replace(seeds=jobs[0].seeds[:1])
+            self._trial = self._executor.submit(run_in_worker, self._owner, [trial])
+        # Playing goes on here while the workers start.
+        return (self._trial.done() or saved > _START_SECONDS) and not self._trial.exception()
+
+    def _send(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
+        size, name = (
+            math.ceil(len(jobs) / (BATCHES_PER_WORKER * self.workers)),
+            jobs[0].environment.name,
+        )
         try:
-            for done in self._executor.map(work, in_batches(jobs, self.workers)):
-                yield from done
-        except (BrokenExecutor, pickle.PicklingError) as error:
+            batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+            futures = [self._executor.submit(run_in_worker, self._owner, one) for one in batches]
+            for future in futures:
+                played, self._episode_seconds = future.result()
+                yield from played
+        except TreePolicyError:
+            raise
+        except Exception as error:
+            if self._is_cluster:
+                raise EnvError(
+                    f"The cluster could not play {name}: {describe_failure(error)} "
+                    "Its workers need treepolicy and the environment's packages."
+                ) from error
+            if not isinstance(error, BrokenExecutor | pickle.PicklingError):
+                raise
             raise EnvError(
-                f"{jobs[0].environment.name} cannot be sent to a worker process, or crashed in one "
+                f"{name} cannot be sent to a worker process, or crashed in one "
                 f"({type(error).__name__}). Try again with --workers 1."
             ) from error
 
     def release_environments(self) -> None:
+        super().release_environments()
+        self._executor.run_on_the_cluster(close_in_worker, self._owner)
         self._owner = uuid.uuid4().hex
 
     def close(self) -> None:
-        self._executor.shutdown(kill_workers=True)
+        self.release_environments()
+        self._executor.close()
 
 
-def in_batches(jobs: Sequence[Job], workers: int) -> list[Sequence[Job]]:
-    """A few batches for each worker: enough to even out the load, and few messages."""
-    size = math.ceil(len(jobs) / (BATCHES_PER_WORKER * workers))
-    return [jobs[start : start + size] for start in range(0, len(jobs), size)]
+# In a worker: its open environment, by the evaluator that it belongs to.
+_open: dict[str, InProcess] = {}
 
 
-# In a worker: each thread's open environment, and the evaluator that it belongs to.
-_open: dict[int, tuple[str, InProcess]] = {}
-
-
-def run_in_worker(owner: str, jobs: Sequence[Job]) -> list[Episodes]:
-    last_owner, backend = _open.get(threading.get_ident(), (owner, InProcess()))
-    if last_owner != owner:
-        backend.close()
-    _open[threading.get_ident()] = owner, backend
-    return list(backend.run(jobs))
+def run_in_worker(owner: str, jobs: Sequence[Job]) -> tuple[list[Episodes], float]:
+    """With the seconds that an episode took."""
+    for other in _open.keys() - {owner}:
+        close_in_worker(other)
+    started = time.perf_counter()
+    played = list(_open.setdefault(owner, InProcess()).run(jobs))
+    return played, (time.perf_counter() - started) / sum(len(job.seeds) for job in jobs)
 
 
 def close_in_worker(owner: str) -> None:
-    for last_owner, backend in list(_open.values()):
-        if last_owner == owner:
-            backend.close()
+    _open.pop(owner, InProcess()).close()
+
+
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
+from treepolicy.errors import InputError
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
 from treepolicy.rollouts.metrics import Metric, check_reported, parse_metrics
@@ -23,6 +22,17 @@ def metrics_of(requirements: Requirements) -> tuple[Metric, ...]:
     return parse_metrics(
         limit.measure for limit in requirements.limits if limit.measure != "return"
     )
+
+
+def check_limited(metrics: Sequence[Metric], episodes: Episodes, env: str) -> None:
+    """An episode without a metric would have a sum of 0, and so keep a limit unseen."""
+    check_reported(metrics, set(episodes.info_keys), env)
+    for metric in metrics:
+        if metric.key in episodes.missing_keys:
+            raise InputError(
+                f"A limit is on '{metric}', but in some episodes {env} never put '{metric.key}' in "
+                "a step's info. Report it in every episode, as 0 where nothing happened."
+            )
 
 
 class Constraints:
@@ -43,18 +53,18 @@ class Constraints:
         """For a validation that has to show limits in each scenario."""
         return max(count, _LEAST_EPISODES_A_SCENARIO * self.n_scenarios) if self.limits else count
 
-    def guarded(self, controller: Controller) -> Controller:
+    def guarded(self, player: Any) -> Any:
+        """A policy stays a policy, and a controller a controller."""
         if self.guards is None:
-            return controller
-        if controller.policy is not None:
-            return TreeController(self.guards.apply(controller.policy))
-        return _Guarded(controller, self.guards)
-
-    def free_states(self, x: Floats) -> Floats:
-        """The rows at which the learned policy decides, so that it spends its terms on those."""
-        return np.asarray(x[self.free_rows(x)])
+            return player
+        if isinstance(player, TreePolicy):
+            return self.guards.apply(player)
+        if player.policy is not None:
+            return TreeController(self.guards.apply(player.policy))
+        return _Guarded(player, self.guards)
 
     def free_rows(self, x: Floats) -> Any:
+        """The rows at which the learned policy decides, so that it spends its terms on those."""
         is_free = None if self.guards is None else self.guards.is_free(x)
         return is_free if is_free is not None and is_free.any() else slice(None)
 
@@ -75,14 +85,13 @@ class Constraints:
         return violation(self.limits, episodes.by_measure, episodes.seeds % self.n_scenarios)
 
     def check_reported(self, episodes: Episodes, task: Task) -> None:
-        """Or a misspelt key would sum to 0, and keep every limit."""
-        check_reported(self.metrics, set(episodes.info_keys), task.environment.name)
+        check_limited(self.metrics, episodes, task.environment.name)
 
     def finished(self, policy: TreePolicy, guards: Guards | None = None) -> TreePolicy:
         """As it is saved: guarded, proved, and with its requirements."""
         if (guards := guards or self.guards) is not None:
             policy = guards.finish(policy)
-        return policy.with_provenance(requirements=self.requirements.lines)
+        return self.requirements.recorded_in(policy)
 
 
 class _Guarded(Controller):

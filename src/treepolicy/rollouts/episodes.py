@@ -39,7 +39,7 @@ class Episodes:
     """The arrays and `metrics` hold a value for each episode. The lists, `measures` and any
     `masks` hold one for each step, if steps were recorded. `visits` counts each split's (no, yes)
     edges, and `extremes` comes with it: rows with the least and the most of each number that
-    `observed_features` lists.
+    `observed_features` lists. `missing_keys` are those of `metrics` that some episode never gave.
     """
 
     seeds: Ints
@@ -47,6 +47,7 @@ class Episodes:
     lengths: Ints
     metrics: dict[str, Floats] = field(default_factory=dict)
     info_keys: frozenset[Any] = frozenset()
+    missing_keys: frozenset[str] = frozenset()
     visits: Ints | None = None
     observations: list[Any] = field(default_factory=list)
     actions: list[Any] = field(default_factory=list)
@@ -57,6 +58,9 @@ class Episodes:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+
         def joined(values: list[Any]) -> Any:
             if values[0] is None:
                 return None

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
@@ -16,10 +16,10 @@ from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import InputError
 from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
-from treepolicy.rollouts.backends import BATCHES_PER_WORKER, Backend, InProcess, Job, ProcessPool
-from treepolicy.rollouts.cluster import Cluster
+from treepolicy.rollouts.backends import BATCHES_PER_WORKER, Distributed, InProcess, Job
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Episodes, Recording
+from treepolicy.rollouts.executor import count_cores
 from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
@@ -37,7 +37,7 @@ _AGREEMENT_ERRORS, _AGREEMENT_SHARE = 3.5, 0.02
 
 @dataclass(frozen=True)
 class Resources:
-    """Where episodes are played. `workers=None` takes every core."""
+    """Where episodes are played. `workers=None` takes every core, where that pays."""
 
     workers: int | None = 1
     scheduler: str | None = None
@@ -47,11 +47,10 @@ class Resources:
         if self.workers is not None and self.workers < 1:
             raise InputError(f"--workers must be at least 1, not {self.workers}.")
 
-    def open(self) -> Backend:
-        if self.scheduler is not None:
-            return Cluster(self.scheduler)
-        workers = self.workers or _count_cores()
-        return ProcessPool(workers) if workers > 1 else InProcess()
+    def open(self) -> InProcess:
+        if self.scheduler is None and (self.workers or count_cores()) == 1:
+            return InProcess()
+        return Distributed(self.workers, self.scheduler)
 
 
 HERE = Resources()
@@ -62,7 +61,7 @@ class Evaluator:
     binds `play_within_budget` alone.
 
     It plays the user's own environment. Only `fast` episodes, which serve learning and search,
-    go to the vector environment, and only once `trust_vector_env` has passed it.
+    go to the vector environment: to the task's own, or one that `trust_vector_env` has passed.
     Under `constraints`, players act behind the guards, and each seed picks a scenario.
     """
 
@@ -76,12 +75,29 @@ class Evaluator:
     ) -> None:
         self.constraints = constraints or Constraints(Requirements(), task.schema)
         self.task = in_scenarios(task, self.constraints.requirements.scenarios)
-        self.max_steps, self._source = max_steps, resources.vector if self.task is task else None
+        self.max_steps, self._source, self._plain_task = max_steps, resources.vector, task
         self.steps, self.episodes, self.longest_episode = 0, 0, task.time_limit or 0
         self.on_episodes: Callable[[], None] = lambda: None
         self._needs_fresh_envs: bool | None = None
         self._vector: VectorBackend | None = None
+        if self._source is not None and self._source.is_the_task:
+            self._vector = self._open_vector(self._source)
         self._backend = resources.open()
+
+    def _open_vector(self, source: VectorSource) -> VectorBackend:
+        from treepolicy.rollouts.vector_backend import VectorBackend  # It imports numba.
+
+        return VectorBackend(source, self._plain_task, self.constraints.requirements.scenarios)
+
+    @property
+    def backend_kind(self) -> Literal["single", "vector", "compiled"]:
+        """What plays the `fast` episodes. No clock decides it, so a budget may follow it."""
+        return "single" if self._vector is None else self._vector.source.kind
+
+    @property
+    def fast_is_exact(self) -> bool:
+        """Whether a `fast` episode is the task's own episode for that seed, up to rounding."""
+        return self.backend_kind != "vector"
 
     def __enter__(self) -> Self:
         return self
@@ -118,31 +134,30 @@ class Evaluator:
             self._needs_fresh_envs = next(seen) != first and next(seen) == first
 
     def trust_vector_env(self, player: Player, seed: int, returns: Floats | None = None) -> bool:
-        """Use it if the player earns as much there. `returns` are its own, if they are known."""
-        if (source := self._source) is None:
-            return False
-        from treepolicy.rollouts.vector_backend import VectorBackend
+        """Use it if the player earns as much there, and gives the same metrics of the limits.
 
-        self._vector = VectorBackend(source, self.task)
-        if source.is_the_task:
-            return True
-        if not self._vector.can_play([self.constraints.guarded(as_controller(player))]):
+        `returns` are its own, if they are known.
+        """
+        if (source := self._source) is None or self._vector is not None:
+            return self._vector is not None
+        self._vector = self._open_vector(source)
+        if not self._vector.can_play([_as_rules(self.constraints.guarded(player))]):
             player, returns = RandomController(self.task), None
         fewest, most = _AGREEMENT_EPISODES
-        seeds = derived_seeds(seed, "agreement", most)
-        if returns is None:
+        seeds = self.constraints.seeds(seed, "agreement", most)
+        if returns is None or self.constraints.metrics:
             parts = [self.play(player, seeds[:fewest])]
             if (steps := _AGREEMENT_STEPS - parts[0].steps) > 0:
                 parts.append(self.play_within_budget(player, seeds[fewest:], steps=steps))
-            returns = Episodes.join(parts).returns
-        theirs = self.play(player, seeds[: len(returns)], fast=True).returns
-        error = math.sqrt(sum(r.var(ddof=1) / len(r) for r in (returns, theirs)))
-        allowed = _AGREEMENT_ERRORS * error + _AGREEMENT_SHARE * abs(returns.mean())
-        if abs(theirs.mean() - returns.mean()) > allowed:
+            self.constraints.check_reported(played := Episodes.join(parts), self.task)
+            ours = played.by_measure
+        else:
+            ours = {"return": returns}
+        theirs = self.play(player, seeds[: len(ours["return"])], fast=True)
+        if difference := _disagreement(ours, theirs, self.task.environment.name, source.name):
             warnings.warn(
-                f"The same policy earns {returns.mean():.4g} in {self.task.environment.name}, but "
-                f"{theirs.mean():.4g} in {source.name}. That is more than noise, so the vector "
-                "environment is not used. Check that it is the same task.",
+                f"{difference}, so the vector environment is not used. Check that it is the same "
+                "task.",
                 stacklevel=2,
             )
             self._vector.close()
@@ -168,21 +183,23 @@ class Evaluator:
         fast: bool = False,
     ) -> list[Episodes]:
         """Each player's episodes on the same seeds."""
-        controllers = [self.constraints.guarded(as_controller(player)) for player in players]
+        players = list(map(self.constraints.guarded, players))
         if metrics := self.constraints.metrics:
             recording = dataclasses.replace(
                 recording, metrics=tuple(dict.fromkeys(recording.metrics + metrics))
             )
-        if fast and self._vector is not None and self._vector.can_play(controllers, recording):
-            return list(map(self.count, self._vector.run(controllers, seeds, recording)))
-        if not isinstance(self._backend, InProcess):
+        if fast and self._vector is not None and not recording.visits:
+            plain = list(map(_as_rules, players))
+            if self._vector.can_play(plain):
+                return list(map(self.count, self._vector.run(self.task, plain, seeds, recording)))
+        if isinstance(self._backend, Distributed):
             self.isolate_if_needed()
         fresh, parts = bool(self._needs_fresh_envs), BATCHES_PER_WORKER * self._backend.workers
         size = _EPISODES_PER_FRESH_ENV if fresh else math.ceil(len(players) * len(seeds) / parts)
         shares = [seeds[start : start + size] for start in range(0, len(seeds), size)]
         jobs = [
             Job(self.task.environment, controller, share, recording, fresh)
-            for controller in controllers
+            for controller in map(as_controller, players)
             for share in shares
         ]
         done = list(map(self.count, self._backend.run(jobs)))
@@ -228,7 +245,21 @@ def as_controller(player: Player) -> Controller:
     return TreeController(player) if isinstance(player, TreePolicy) else player
 
 
-def _count_cores() -> int:
-    import joblib  # It knows a container's quota, which `os.cpu_count` does not.
+def _as_rules(player: Player) -> Player:
+    return player.policy if type(player) is TreeController else player
 
-    return int(joblib.cpu_count())
+
+def _disagreement(ours: dict[str, Floats], theirs: Episodes, env: str, vector_env: str) -> str:
+    if missing := sorted(theirs.missing_keys):
+        return f"A limit is on '{missing[0]}', which is missing from the info of {vector_env}"
+    for measure, own in ours.items():
+        other = theirs.by_measure[measure]
+        error = math.sqrt(sum(values.var(ddof=1) / len(values) for values in (own, other)))
+        allowed = _AGREEMENT_ERRORS * error + _AGREEMENT_SHARE * abs(own.mean())
+        if abs(other.mean() - own.mean()) > allowed:
+            what = "earns" if measure == "return" else f"has a mean {measure} of"
+            return (
+                f"The same policy {what} {own.mean():.4g} in {env}, but {other.mean():.4g} in "
+                f"{vector_env}. That is more than noise"
+            )
+    return ""

@@ -1,7 +1,7 @@
 """The environment's own measures: numbers in `info`, reduced to one for each episode."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,17 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import Floats
+from treepolicy.policy import Floats, Ints
 from treepolicy.verification.requirements.limits import REDUCTIONS
+
+# For each reduction: what takes values into the episodes' totals, and the total of no values.
+_FOLDS: dict[str, tuple[Callable[..., None], float]] = {
+    "sum": (np.add.at, 0.0),
+    "mean": (np.add.at, 0.0),
+    "max": (np.maximum.at, -math.inf),
+    "min": (np.minimum.at, math.inf),
+    "last": (np.put, 0.0),
+}
 
 
 @dataclass(frozen=True)
@@ -36,15 +45,67 @@ def parse_metrics(texts: str | Iterable[str]) -> tuple[Metric, ...]:
 
 
 def read_measure(info: dict[str, Any], key: str) -> float:
-    """The number under `key`, or NaN if this step has none."""
+    """The number under `key`, or NaN if this step has none. A NaN in `info` itself is refused."""
     if (value := info.get(key)) is None:
         return math.nan
     try:
-        return float(value.item() if isinstance(value, np.ndarray) else value)
+        number = float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):
         raise InputError(
             f"A metric must be one number, but info['{key}'] is {value!r:.60}."
         ) from None
+    if number != number:
+        raise _is_nan(key)
+    return number
+
+
+def _is_nan(key: str) -> InputError:
+    return InputError(
+        f"The metric info['{key}'] is NaN. Mend its cause, or put None there at steps that have "
+        "no value."
+    )
+
+
+class Metrics:
+    """Reduces the values of some episodes as they come, in constant memory."""
+
+    def __init__(self, metrics: Sequence[Metric], n_episodes: int) -> None:
+        self._counts = {metric.key: np.zeros(n_episodes, np.int64) for metric in metrics}
+        self._totals = {one: np.full(n_episodes, _FOLDS[one.reduction][1]) for one in metrics}
+        self.keys = list(self._counts)
+
+    def add(self, key: str, episodes: Ints, values: Floats) -> None:
+        """Each value belongs to one of `episodes`. Within an episode they come in order."""
+        if np.isnan(values).any():
+            raise _is_nan(key)
+        np.add.at(self._counts[key], episodes, 1)
+        for metric, totals in self._totals.items():
+            if metric.key == key:
+                _FOLDS[metric.reduction][0](totals, episodes, values)
+
+    def values(self) -> dict[str, Floats]:
+        """An episode without a value has a sum of 0, and NaN for the other reductions."""
+        reduced = {}
+        for metric, totals in self._totals.items():
+            counts = self._counts[metric.key]
+            if (wrong := totals[(counts > 0) & ~np.isfinite(totals)]).size:
+                raise InputError(
+                    f"The metric '{metric}' is {wrong[0]}, so it has no mean over the episodes. "
+                    f"Cap info['{metric.key}'], or put None there at steps that have no value."
+                )
+            values = totals / np.maximum(counts, 1) if metric.reduction == "mean" else totals
+            reduced[str(metric)] = np.where(
+                counts > 0, values, 0 if metric.reduction == "sum" else np.nan
+            )
+        return reduced
+
+    def keys_reported(self, episodes: slice = slice(None)) -> tuple[frozenset[str], frozenset[str]]:
+        """The keys with a value in any of these episodes, and those that one of them lacks."""
+        counts = self._counts.items()
+        return (
+            frozenset(key for key, own in counts if own[episodes].any()),
+            frozenset(key for key, own in counts if not own[episodes].all()),
+        )
 
 
 class Running:
@@ -76,31 +137,6 @@ class Running:
                 f"Cap info['{metric.key}'], or put None there at steps that have no value."
             )
         return value
-
-
-class MetricRecorder:
-    """A step whose info lacks a key does not count towards its metric."""
-
-    def __init__(self, metrics: Sequence[Metric]) -> None:
-        self.keys_seen: set[Any] = set()
-        self._values: dict[Metric, list[float]] = {metric: [] for metric in metrics}
-        self._running = {metric.key: Running() for metric in metrics}
-
-    def add(self, info: dict[str, Any], done: bool) -> None:
-        self.keys_seen.update(info)
-        for key, running in self._running.items():
-            value = info.get(key)
-            value = value if type(value) is float else read_measure(info, key)
-            if value == value:  # Not NaN, without a call: this runs at every step of a search.
-                running.add(value)
-        if done:
-            for metric, values in self._values.items():
-                values.append(self._running[metric.key].reduced(metric))
-            self._running = {key: Running() for key in self._running}
-
-    def values(self) -> dict[str, Floats]:
-        """For each metric, its value in each episode."""
-        return {str(metric): np.array(values) for metric, values in self._values.items()}
 
 
 def check_reported(metrics: Iterable[Metric], keys_seen: set[Any], env: str) -> None:

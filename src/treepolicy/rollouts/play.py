@@ -8,13 +8,14 @@ import numpy as np
 
 from treepolicy.environments.adapter import snapshot
 from treepolicy.environments.environment import Env, time_limit
+from treepolicy.environments.generators import seed_generators
 from treepolicy.environments.inheritance import layers_of
 from treepolicy.environments.masks import MASK_KEY, ActionMask, Masks
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError, TreePolicyError
 from treepolicy.policy import Controller
 from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
-from treepolicy.rollouts.metrics import MetricRecorder, read_measure
+from treepolicy.rollouts.metrics import Metrics, read_measure
 from treepolicy.rollouts.visits import VisitCounter
 
 MAX_EPISODE_STEPS = 100_000
@@ -23,23 +24,28 @@ MAX_EPISODE_STEPS = 100_000
 def play(
     controller: Controller, env: Env, seeds: Iterable[int], recording: Recording = RETURNS_ONLY
 ) -> Episodes:
-    """Play one episode for each reset seed."""
-    recorder, counter = _Recorder(recording), None
+    """Play one episode for each seed. It also seeds the global generators."""
+    used = np.fromiter(seeds, np.int64)
+    returns, lengths = np.zeros(len(used)), np.zeros(len(used), np.int64)
+    recorder, counter = _Recorder(recording, len(used)), None
     if recording.visits and controller.policy is not None:
         controller = counter = VisitCounter(controller, controller.policy)
-    is_masked = any(isinstance(layer, ActionMask) for layer in layers_of(env))
-    played = []
-    for seed in map(int, seeds):
+    is_masked, limit = any(isinstance(e, ActionMask) for e in layers_of(env)), time_limit(env)
+    wanted = recorder if recording.metrics or recording.steps else None
+    for episode, seed in enumerate(used.tolist()):
+        seed_generators(seed)
         controller.reset(seed)
-        wanted = recorder if recording.metrics or recording.steps else None
-        played.append((seed, *_play_episode(controller.act, env, seed, wanted, is_masked)))
-    used, returns, lengths = zip(*played, strict=True) if played else ((), (), ())
+        returns[episode], lengths[episode] = _play_episode(
+            controller.act, env, seed, limit or MAX_EPISODE_STEPS, wanted, is_masked
+        )
+    reported, missing = recorder.metrics.keys_reported()
     return Episodes(
-        np.array(used, np.int64),
-        np.array(returns, float),
-        np.array(lengths, np.int64),
+        used,
+        returns,
+        lengths,
         recorder.metrics.values(),
-        frozenset(recorder.metrics.keys_seen),
+        frozenset(recorder.keys_seen - missing) | reported,
+        missing,
         None if counter is None else counter.visits(),
         recorder.observations,
         recorder.actions,
@@ -51,34 +57,49 @@ def play(
 
 
 class _Recorder:
-    def __init__(self, recording: Recording) -> None:
-        self.keeps_steps = recording.steps
-        self.metrics = MetricRecorder(recording.metrics)
+    def __init__(self, recording: Recording, n_episodes: int) -> None:
+        self.keeps_steps, self.metrics = recording.steps, Metrics(recording.metrics, n_episodes)
         self.observations: list[Any] = []
         self.masks: list[Masks] = []
         self.actions: list[Any] = []
         self.rewards: list[float] = []
-        self.measures: dict[str, list[float]] = {metric.key: [] for metric in recording.metrics}
+        self.keys_seen: set[Any] = set()
+        self.measures: dict[str, list[float]] = {key: [] for key in self.metrics.keys}
+        self._running: list[tuple[str, list[float]]] = [(key, []) for key in self.metrics.keys]
+        self._episode = 0
 
     def add_choice(self, observation: Any, mask: Masks | None) -> None:
         self.observations.append(snapshot(observation))
         if mask is not None:
             self.masks.append(mask)
 
-    def add(self, action: Any, reward: float, info: dict[str, Any], done: bool) -> None:
-        if self.measures:
-            self.metrics.add(info, done)
+    def add(self, action: Any, reward: float, info: dict[str, Any]) -> None:
+        for key, values in self._running:
+            value = info.get(key)
+            is_plain = type(value) is float and value == value  # This runs at every step.
+            values.append(value if is_plain else read_measure(info, key))
         if self.keeps_steps:
             self.actions.append(action)
             self.rewards.append(reward)
-            for key, values in self.measures.items():
-                values.append(read_measure(info, key))
+
+    def end_episode(self, info: dict[str, Any]) -> None:
+        for key, values in self._running:
+            known = np.array([value for value in values if value == value])
+            self.metrics.add(key, np.full(len(known), self._episode), known)
+            self.keys_seen.update(info)
+            self.measures[key] += values if self.keeps_steps else []
+            values.clear()
+        self._episode += 1
 
 
 def _play_episode(
-    act: Callable[..., Any], env: Env, seed: int, recorder: _Recorder | None, is_masked: bool
+    act: Callable[..., Any],
+    env: Env,
+    seed: int,
+    limit: int,
+    recorder: _Recorder | None,
+    is_masked: bool,
 ) -> tuple[float, int]:
-    limit = time_limit(env) or MAX_EPISODE_STEPS
     total, step, advance = 0.0, 0, env.step
     try:
         observation, info = env.reset(seed=seed)
@@ -92,10 +113,11 @@ def _play_episode(
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
             total += reward
-            done = terminated or truncated
             if recorder is not None:
-                recorder.add(action, reward, info, done)
-            if done:
+                recorder.add(action, reward, info)
+            if terminated or truncated:
+                if recorder is not None:
+                    recorder.end_episode(info)
                 return total, step
     except InputError as error:
         raise EnvError(f"At step {step} of the episode with seed {seed}: {error}") from error

@@ -1,6 +1,5 @@
-"""`Population`: many graphs in one set of arrays, so that one call acts for all their copies."""
+"""`Population`: many policies in one set of arrays, so that one call acts for all their copies."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,124 +7,156 @@ import numpy as np
 
 from treepolicy.environments.copies import Flags
 from treepolicy.environments.masks import Masks
-from treepolicy.policy import (
-    BatchEncoder,
-    ClassLeaves,
-    DiscreteActions,
-    Floats,
-    Graph,
-    Ints,
-    TreePolicy,
-)
+from treepolicy.policy import Actions, Floats, Ints, TreePolicy
+from treepolicy.policy.compiled import SparseRows, descend, sparse_rows, weighted_sum
 from treepolicy.policy.jit import jit
 from treepolicy.policy.leaves import first_allowed
+from treepolicy.policy.reference import Reference
+from treepolicy.rollouts.bytecode import ENCODE, START, UPDATE, Bytecode, execute
 
-_Arrays = tuple[Ints, Ints, Ints, Any, Any, Floats, Floats, Ints]
+_BYTECODES_KEPT = 2_048
+_bytecodes: dict[Any, Bytecode] = {}
 
 
 class Population:
-    """Its policies share a schema. Each sum is added in the order of `TreePolicy.act`."""
+    """Its policies observe and drive the same things, and each acts as its own controller does."""
 
     def __init__(self, policies: Sequence[TreePolicy], *, is_masked: bool = False) -> None:
-        self._schema = schema = policies[0].schema
-        self._encoder: BatchEncoder | None = None
-        self._arrays = _packed(policies, numbers_leaves=is_masked)
-        self._plain_shape = (len(schema.columns),) if schema.is_plain else None
+        self._policies, self._actions = policies, policies[0].schema.actions
+        self._bytecodes = list(map(_bytecode_of, policies))
+        self._reads_action = any(bytecode.reads_action for bytecode in self._bytecodes)
+        self._graphs, self._code = _packed_graphs(policies), _packed_code(self._bytecodes)
+        self._references: dict[int, Reference] = {}
+        self._heads: list[Actions] = []
+        for actions in {id(p.schema.actions): p.schema.actions for p in policies}.values():
+            self._heads += [] if actions in self._heads else [actions]
         if is_masked:
             leaves: list[Any] = [policy.graph.leaves for policy in policies]
-            self._orders = np.vstack([own.orders(len(schema.actions.names)) for own in leaves])
+            self._orders = np.vstack([own.orders(len(self._actions.names)) for own in leaves])
+            self._first_leaves = np.cumsum([0, *map(len, leaves)])
 
-    def reset(self, copies: Flags) -> None:
-        """These copies forget their past. With memory, this comes before the first `act`."""
-        self._encoder = self._encoder or BatchEncoder(self._schema, len(copies))
-        self._encoder.reset(copies)
+    def reset(self, policy_of_copy: Ints) -> None:
+        """Each copy begins an episode, with this policy."""
+        self._policy_of_copy, size = policy_of_copy, len(policy_of_copy)
+        self._registers = np.zeros((size, max(code.n_registers for code in self._bytecodes)))
+        self._phases, self._leaves = np.full(size, START), np.zeros(size, np.int64)
+        self._outputs, self._taken = np.zeros((2, size, self._actions.size))
+        heads = np.array([self._heads.index(policy.schema.actions) for policy in self._policies])
+        self._head_of_copy = heads[policy_of_copy, None]
 
-    def act(self, observations: Any, policy_of_copy: Ints, masks: Masks | None = None) -> Any:
-        """An action for each copy. One whose policy is -1 gets any valid action."""
-        x, schema = observations, self._schema
-        if not (type(x) is np.ndarray and x.shape[1:] == self._plain_shape and x.dtype.kind == "f"):
-            x = schema.encode_batch(x) if self._encoder is None else self._encoder.encode(x)
-        outputs = np.zeros((len(x), schema.actions.size))
-        if not _evaluate(*self._arrays, policy_of_copy, x, outputs) and x is observations:
-            schema.encode_batch(observations)  # Names the feature that is not finite.
+    def act(self, inputs: Floats, playing: Flags, masks: Masks | None = None) -> Any:
+        """An action for each row of inputs. A copy that is not `playing` gets any valid one."""
+        outputs = self._outputs
+        n_faulty = _step(
+            self._code,
+            self._graphs,
+            (self._policy_of_copy, playing, self._phases, self._leaves),
+            (np.ascontiguousarray(inputs), self._taken, self._registers, outputs),
+        )
         if masks is not None:
-            assert isinstance(schema.actions, DiscreteActions)
-            orders = self._orders[outputs[:, 0].astype(np.int64)]
-            outputs[:, 0] = first_allowed(orders, schema.actions.allowed(masks))
-        actions = schema.actions.decode(outputs if schema.actions.is_regression else outputs[:, 0])
-        if self._encoder is not None:
-            self._encoder.record(actions)
+            orders = self._orders[self._first_leaves[self._policy_of_copy] + self._leaves]
+            outputs[:, 0] = first_allowed(orders, self._actions.allowed(masks))
+        rows = self._heads[0].apply_rule(outputs)
+        for number, actions in enumerate(self._heads[1:], 1):
+            rows = np.where(self._head_of_copy == number, actions.apply_rule(outputs), rows)
+        for copy in np.flatnonzero(playing & (self._phases == ENCODE)) if n_faulty else ():
+            rows[copy] = self._faulty_step(
+                copy, inputs[copy], None if masks is None else masks[copy]
+            )
+        actions = self._actions.from_rows(rows)
+        if self._reads_action:
+            self._taken[:] = np.reshape(self._actions.as_rows(actions), self._taken.shape)
         return actions
 
+    def _faulty_step(self, copy: int, inputs: Floats, mask: Any) -> Any:
+        """The reference acts, and updates the copy's state."""
+        number = self._policy_of_copy[copy]
+        if number not in self._references:
+            self._references[number] = Reference(self._policies[number].played)
+        schema, state = self._policies[number].schema, self._bytecodes[number].state
+        entries = schema.to_entries(inputs[None])[0] if schema.digits else inputs
+        outcome = self._references[number].step(
+            entries, self._registers[copy, state].tolist(), mask
+        )
+        self._registers[copy, state] = outcome.state
+        return outcome.action
 
-def _packed(policies: Sequence[TreePolicy], *, numbers_leaves: bool) -> _Arrays:
-    """The arrays that `_evaluate` takes: a row for each split, and for each output of each leaf.
 
-    With `numbers_leaves`, a class leaf gives its number among all the leaves, and not its class.
+def _bytecode_of(policy: TreePolicy) -> Bytecode:
+    # By the schema's identity, since hashing a hundred signals takes longer than the rest of this.
+    read = policy.read_columns.tobytes()
+    key = id(policy.schema), read, policy.provenance.requirements, policy.fallback is None
+    if key not in _bytecodes:
+        if len(_bytecodes) >= _BYTECODES_KEPT:
+            _bytecodes.clear()
+        _bytecodes[key] = Bytecode(policy)  # It keeps the schema, and so its identity, alive.
+    return _bytecodes[key]
+
+
+def _packed_code(bytecodes: Sequence[Bytecode]) -> tuple[Ints, Ints, Ints]:
+    """All instructions, where each policy's three lists start, and where its action goes."""
+    lists = [instructions for bytecode in bytecodes for instructions in bytecode.lists]
+    action_registers = np.array([bytecode.state.stop for bytecode in bytecodes])
+    return np.concatenate(lists), np.cumsum([0, *map(len, lists)]), action_registers
+
+
+def _packed_graphs(policies: Sequence[TreePolicy]) -> tuple[Any, ...]:
+    """A row for each split, and then for each output of each leaf. For each graph, a table has the
+    row of its first split, its number of splits, the row of its first leaf, and its outputs.
     """
-    rows, constants, children, roots, widths, n_leaves = [], [], [], [0], [], 0
-    for graph in (graph for policy in policies for graph in policy.graphs):
-        weights, biases = _equations(graph)
-        if numbers_leaves:
-            biases = np.arange(n_leaves, n_leaves := n_leaves + len(biases))
-        rows += [graph.weights, weights]
-        constants += [graph.thresholds, biases]
-        widths.append(len(biases) // len(graph.leaves))
-        # A node is known by its first row. A leaf's row leads nowhere.
-        extra = np.maximum(graph.children - graph.n_splits, 0) * (widths[-1] - 1)
-        children += [roots[-1] + graph.children + extra, np.full((len(biases), 2), -1)]
-        roots.append(roots[-1] + graph.n_splits + len(biases))
-    dense = np.concatenate(rows)
-    at, columns = np.nonzero(dense)
+    graphs = [graph for policy in policies for graph in policy.graphs]
+    weights, biases = [graph.leaf_weights for graph in graphs], [g.leaf_biases for g in graphs]
+    blocks = [graph.weights for graph in graphs] + [w.reshape(-1, w.shape[2]) for w in weights]
+    sizes, count = np.array([len(block) for block in blocks]), len(graphs)
+    firsts = sizes.cumsum() - sizes
     return (
+        sparse_rows(blocks),
+        np.concatenate([graph.thresholds for graph in graphs] + biases, axis=None, dtype=float),
+        np.concatenate([graph.children for graph in graphs]),
+        np.column_stack(
+            [firsts[:count], sizes[:count], firsts[count:], [w.shape[1] for w in weights]]
+        ),
         np.cumsum([0, *(len(policy.graphs) for policy in policies)]),
-        np.array(roots),
-        np.array(widths),
-        np.searchsorted(at, np.arange(len(dense) + 1)).astype(np.uint32),
-        columns.astype(np.uint32),  # Unsigned, to spare numba its check for negative indices.
-        dense[at, columns],
-        np.concatenate(constants),
-        np.concatenate(children),
     )
 
 
-def _equations(graph: Graph) -> tuple[Floats, Any]:
-    leaves = graph.leaves
-    if isinstance(leaves, ClassLeaves):  # A class is an equation without terms.
-        return np.zeros((len(leaves), graph.n_columns)), leaves.classes
-    return leaves.weights.reshape(-1, graph.n_columns), leaves.biases.ravel()
+@jit(error_model="numpy")
+def _step(
+    bytecode: tuple[Ints, Ints, Ints],
+    graphs: tuple[SparseRows, Floats, Ints, Ints, Ints],
+    copies: tuple[Ints, Flags, Ints, Ints],
+    numbers: tuple[Floats, Floats, Floats, Floats],
+) -> int:
+    """Fills `outputs`, and gives the number of copies that met something that is not finite.
 
-
-@jit()
-def _evaluate(
-    first_graphs: Ints,
-    roots: Ints,
-    widths: Ints,
-    starts: Ints,
-    columns: Ints,
-    weights: Floats,
-    constants: Floats,
-    children: Ints,
-    policy_of_copy: Ints,
-    x: Floats,
-    outputs: Floats,
-) -> bool:
-    """Whether every sum was finite. A policy's graphs fill its outputs one after another."""
-    every_sum = 0.0
-    for copy in range(len(x)):
-        policy, output = policy_of_copy[copy], 0
-        if policy < 0:
+    Those are left in the phase ENCODE, since whoever acts for them also updates their state.
+    """
+    code, lists, action_registers = bytecode
+    rows, constants, children, table, first_graphs = graphs
+    policy_of_copy, playing, phases, leaves = copies
+    inputs, taken, registers, outputs = numbers
+    n_faulty = 0
+    for copy in range(len(inputs)):
+        if not playing[copy]:
             continue
+        policy, faults, output = policy_of_copy[copy], 0.0, 0
+        for place in range(taken.shape[1]):
+            registers[copy, action_registers[policy] + place] = taken[copy, place]
+        for phase in (phases[copy], ENCODE):
+            at = 3 * policy + phase
+            faults = execute(code, lists[at], lists[at + 1], inputs, registers, copy)
+            if phase == ENCODE:
+                break
         for graph in range(first_graphs[policy], first_graphs[policy + 1]):
-            row, end = roots[graph], output + widths[graph]
-            while output < end:
-                total = 0.0
-                for term in range(starts[row], starts[row + 1]):
-                    total += weights[term] * x[copy, columns[term]]
-                every_sum += total
-                if children[row, 0] >= 0:
-                    row = children[row, np.uint32(total > constants[row])]
-                else:
-                    outputs[copy, output] = total + constants[row]
-                    row, output = row + 1, output + 1
-    return math.isfinite(every_sum)
+            leaf = descend(
+                rows, constants, children, table[graph, 0], table[graph, 1], registers, copy
+            )
+            leaves[copy], first = leaf, table[graph, 2] + leaf * table[graph, 3]
+            for row in range(first, first + table[graph, 3]):
+                total = weighted_sum(rows, row, registers, copy) + constants[row]
+                faults += 0.0 * total
+                outputs[copy, output] = total if faults == 0 else 0.0
+                output += 1
+        phases[copy] = UPDATE if faults == 0 else ENCODE
+        n_faulty += faults != 0
+    return n_faulty

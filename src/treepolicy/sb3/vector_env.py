@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from treepolicy.environments.copies import Copies, Flags, Step
+from treepolicy.environments.copies import BatchEnv, BatchStep, Flags
 from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.masks import MASK_METHOD
 from treepolicy.environments.task import Task
@@ -28,13 +28,12 @@ class CopiesVecEnv(VecEnv):
     episode of its own, marked in `was_resetting`, and `ReplaceResetSteps` takes it out again.
     """
 
-    def __init__(self, copies: Copies, task: Task, seeds: Sequence[int]) -> None:
+    def __init__(self, copies: BatchEnv, task: Task, seeds: Sequence[int]) -> None:
         self._copies, self._schema, self._first_seeds = copies, task.schema, seeds
         self._returns, self._lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
         self._is_resetting = self.was_resetting = np.zeros(len(seeds), bool)
         self._encoder = BatchEncoder(task.schema, len(seeds))
         self._network_actions = NetworkActions(task.schema.actions)
-        self._is_used = np.arange(copies.size) < len(seeds)
         super().__init__(len(seeds), *network_spaces(task, copies.env.single_observation_space))
 
     def reset(self) -> Any:
@@ -56,7 +55,7 @@ class CopiesVecEnv(VecEnv):
 
     def step_wait(self) -> Any:
         try:
-            step = self._copies.step(self._actions, self._is_used)
+            step = self._copies.step(self._actions)
             ended = (step.terminated | step.truncated)[: self.num_envs] & ~self._is_resetting
             x, last = self._next_and_last(step, np.flatnonzero(ended))
             rewards = step.rewards[: self.num_envs]
@@ -79,7 +78,7 @@ class CopiesVecEnv(VecEnv):
             self._returns[copy] = self._lengths[copy] = 0
         return x, rewards.astype(np.float32), ended | self.was_resetting, infos
 
-    def _next_and_last(self, step: Step, ended: Ints) -> tuple[Any, Any]:
+    def _next_and_last(self, step: BatchStep, ended: Ints) -> tuple[Any, Any]:
         """`x` of each copy, and the last `x` of each episode that has ended."""
         if step.final is None or not len(ended):
             self._encoder.reset(self._is_resetting)
