@@ -142,7 +142,7 @@ def test_a_wrapper_is_not_bypassed():
 
 
 def test_an_argument_that_nothing_takes_is_refused():
-    with pytest.raises(EnvError, match="Neither the factory nor Params takes 'drian'.*'drain'"):
+    with pytest.raises(EnvError, match=r"Neither the factory nor Params takes 'drian'.*'drain'"):
         tp.evaluate("random", Basin, env_kwargs={"drian": 0.2})
 
 

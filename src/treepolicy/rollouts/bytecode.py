@@ -140,7 +140,7 @@ def execute(code: Ints, start: int, stop: int, inputs: Floats, registers: Floats
 
 
 @jit(error_model="numpy")
-def _result(op: int, a: float, b: float, c: float) -> float:
+def _result(op: int, a: float, b: float, c: float) -> float:  # noqa: C901  # A switch.
     if op in (_COPY, _INPUT):
         return a
     if op == _ADD:

@@ -36,7 +36,7 @@ def play(
         seed_generators(seed)
         controller.reset(seed)
         returns[episode], lengths[episode] = _play_episode(
-            controller.act, env, seed, limit or MAX_EPISODE_STEPS, wanted, is_masked
+            controller.act, env, seed, max(limit or 0, MAX_EPISODE_STEPS), wanted, is_masked
         )
     reported, missing = recorder.metrics.keys_reported()
     return Episodes(

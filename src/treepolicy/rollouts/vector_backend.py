@@ -51,6 +51,8 @@ class VectorBackend:
         """Episode `e` is that of player `e // len(seeds)`. They are played in waves, one for each
         copy, and all to their end.
         """
+        if self.source.is_the_task:  # It ends its own episodes, and a scenario may change when.
+            task = dataclasses.replace(task, time_limit=task.environment.max_episode_steps)
         drawn = [scenario_at(self._scenarios, seed) for seed in seeds]
         groups: dict[str, list[int]] = defaultdict(list)
         for place, scenario in enumerate(drawn):
