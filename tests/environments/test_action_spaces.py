@@ -70,7 +70,6 @@ def test_a_description_that_does_not_fit_is_refused(env, actions, message):
     "space",
     [
         spaces.Dict(a=spaces.Tuple([spaces.Discrete(2)])),
-        spaces.Box(0, 3, (2,), int),
         spaces.Text(3),
     ],
 )
@@ -91,3 +90,20 @@ def test_names_of_heads_pass_only_a_wrapper_that_keeps_the_actions():
 
     assert through(np.copy) == ("fan", "pump", "lamp")
     assert through(np.flip) == ("action_0", "action_1", "action_2")
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (spaces.Box(-10, 10, (2,), np.int64), [3, -10]),
+        (spaces.Box(0, 255, (2,), np.uint8), [3, 0]),
+        (spaces.Box(0, np.inf, (2,), np.int32), [3, 0]),
+        (spaces.Box(0, 1, (2,), bool), [1, 0]),
+        (spaces.Box(1e6, 2e6, (2,), np.float64), [1e6, 1e6]),
+        (spaces.Box(-4, 2, (2,), np.float16), [2, -4]),
+    ],
+)
+def test_any_box_gets_members_of_its_space(space, expected):
+    policy = tp.from_rules("action_0 = 2.75\naction_1 = -50", lambda: Paid(space))
+    action = policy.act(Paid(space).reset(seed=0)[0])
+    assert action in space and action.tolist() == expected

@@ -46,13 +46,13 @@ def test_the_landers_legs_are_named_for_the_side_that_they_are_on(name):
 
 
 @pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
-def test_a_lander_with_the_old_names_acts_as_before_and_is_told_of_them():
+def test_a_lander_with_the_old_names_acts_as_before_under_the_right_ones():
     pytest.importorskip("Box2D")
     shipped = tp.load("LunarLander-v3")
     swapped = {"left": "right", "right": "left"}
     text = re.sub("(left|right)(?=_leg)", lambda side: swapped[side[0]], to_json(shipped))
-    with pytest.warns(UserWarning, match="right leg left_leg_contact"):
-        old = tp.load(from_json(text), "LunarLander-v3")
+    old = tp.load(from_json(text), "LunarLander-v3")
+    assert old.schema.column_names == shipped.schema.column_names
     assert old.rules_hash == shipped.rules_hash and old.provenance.result is not None
 
 

@@ -102,11 +102,45 @@ def test_the_best_return_goes_when_the_rewards_change():
     assert (best_return(gym.Wrapper), best_return(Doubled)) == (8, None)
 
 
-@pytest.mark.parametrize("wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward])
-def test_running_statistics_get_a_warning(wrapper):
-    with pytest.warns(UserWarning, match=f"{wrapper.__name__}.*Remove the wrapper"):
-        task = wrapped(wrapper)
-    assert (labels(task) == POLE) == (wrapper is wrappers.NormalizeReward)
+def test_running_statistics_get_a_warning():
+    with pytest.warns(UserWarning, match="NormalizeObservation.*Remove the wrapper"):
+        assert labels(wrapped(wrappers.NormalizeObservation)) != POLE
+
+
+def as_cleanrl(env):
+    clipped = wrappers.TransformReward(wrappers.NormalizeReward(env), lambda r: np.clip(r, -1, 1))
+    return wrappers.RecordEpisodeStatistics(clipped)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env": "Pendulum-v1", "env_wrapper": "NormalizeReward"},
+        {"env": "Pendulum-v1", "env_wrapper": as_cleanrl},
+        {"env": lambda: as_cleanrl(gym.make("Pendulum-v1"))},
+        {"env": as_cleanrl(gym.make("Pendulum-v1"))},
+        {"env": lambda: wrappers.vector.NormalizeReward(gym.make_vec("Pendulum-v1", 1))},
+        {"env": lambda: gym.make_vec("Pendulum-v1", 1, wrappers=[as_cleanrl])},
+    ],
+)
+def test_a_return_is_never_a_normalised_one(options):
+    env = gym.make("Pendulum-v1")
+    env.reset(seed=3)
+    expected = sum(env.step(np.float32([1]))[1] for _ in range(200))
+    played = tp.evaluate("constant:1", episodes=1, seed=3, quiet=True, **options)
+    assert played.mean == pytest.approx(expected)
+
+
+def test_the_length_of_a_step_follows_the_wrappers_into_the_policy():
+    def timed():
+        env = Sign()
+        env.metadata = env.metadata | {"step_seconds": 0.5}
+        return env
+
+    repeated = {"env_wrapper": {"RepeatAction": {"num_repeats": 3}}}
+    assert tp.from_rules("wait", timed, frame_stack=2).step_seconds == 0.5
+    assert tp.from_rules("wait", timed, **repeated).step_seconds == 1.5
+    assert tp.from_rules("wait", timed, describe={"step_seconds": 2}).step_seconds == 2
 
 
 def test_frozen_statistics_are_only_a_scale():

@@ -3,7 +3,6 @@ import pytest
 
 import treepolicy as tp
 from treepolicy.environments.loading import load_task
-from treepolicy.environments.minigrid import stackable
 from treepolicy.training.schemas import with_kinds_recognised
 
 wrappers = pytest.importorskip("minigrid.wrappers")
@@ -59,17 +58,16 @@ def test_its_pixels_are_still_refused():
 
 
 @pytest.mark.slow
-def test_its_one_hot_view_is_recognised_as_flags():
+def test_its_one_hot_view_keeps_its_declared_range():
     def make():
         view = wrappers.ImgObsWrapper(wrappers.OneHotPartialObsWrapper(gym.make(DOOR_KEY)))
         return gym.wrappers.FlattenObservation(view)
 
     features = with_kinds_recognised(load_task(make), None, 1_000).schema.features
-    assert [feature.kind for feature in features] == ["flag"] * 7 * 7 * 20
+    assert [feature.kind for feature in features] == ["integer"] * 7 * 7 * 20
 
 
 def test_its_frames_stack_without_the_mission():
-    def make():
-        return gym.wrappers.FrameStackObservation(stackable(gym.make(DOOR_KEY)), 2)
+    schema = load_task(DOOR_KEY, frame_stack=2).schema
 
-    assert {"front[-1] is wall", "front is wall"} <= set(load_task(make).schema.column_names)
+    assert {"front[-1] is wall", "front is wall"} <= set(schema.column_names)

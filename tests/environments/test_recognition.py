@@ -31,25 +31,35 @@ class Loose(Quiz):
         return action == (question[1] == 2)
 
 
-class OneHot(Loose):
-    def ask(self):
-        return np.eye(5, dtype=np.float32)[self.np_random.integers(3)]
-
-
-def kinds(env, describe=None):
-    task = with_kinds_recognised(load_task(env, describe=describe), describe, 20_000)
-    return [feature.kind for feature in task.schema.features]
+def recognised(env, describe=None):
+    return with_kinds_recognised(load_task(env, describe=describe), describe, 20_000).schema
 
 
 @pytest.mark.slow
-def test_flags_and_categories_are_told_from_counters_quantities_and_constants():
-    assert kinds(Loose) == ["flag", "category", "number", "number", "number"]
-    assert kinds(OneHot) == ["flag"] * 5
+def test_categories_are_told_from_counters_and_no_declared_range_is_narrowed():
+    schema = recognised(Loose)
+    assert schema.features == load_task(Loose).schema.features
+    assert [signal.name for signal in schema.signals] == ["mode_is_1", "mode_is_2", "mode_is_3"]
+    assert schema.encode(np.float32([0, 2, 0, 0, 0]))[5:] == [0, 1, 0]
+
+
+def test_whole_numbers_that_fill_their_declared_range_change_their_kind():
+    class Tight(Loose):
+        observation_space = spaces.Box(
+            np.array([0, 1, 0, 0, 0]), np.array([1, 3, 9, 9, 2]), dtype=int
+        )
+
+        def ask(self):
+            return super().ask().astype(int)
+
+    schema = recognised(Tight)
+    assert [f.kind for f in schema.features] == ["flag", "category", *["integer"] * 3]
+    assert [f.bounds for f in schema.features] == [(0, 1), (1, 3), (0, 9), (0, 9), (0, 2)]
 
 
 def test_a_declared_kind_or_a_unit_is_left_alone():
-    features = [{"name": "open", "kind": "number"}, {"name": "mode", "unit": "A"}, "c", "l", "s"]
-    assert kinds(Loose, {"features": features}) == ["number"] * 5
+    for mode in ({"name": "mode", "kind": "number"}, {"name": "mode", "unit": "A"}):
+        assert not recognised(Loose, {"features": ["open", mode, "c", "l", "s"]}).signals
 
 
 @pytest.mark.parametrize(
@@ -74,4 +84,4 @@ def test_one_split_learns_a_category_and_the_run_and_its_network_keep_it():
     assert run.evaluation["mean_return"] == 8
     assert tp.evaluate(run.path / "model.zip", Loose, episodes=5, quiet=True).mean == 8
     recorded = json.loads(json.loads((run.path / "run.json").read_text())["inputs"])
-    assert recorded["features"][1]["categories"] == ["1", "2", "3"]
+    assert [signal["name"] for signal in recorded["signals"]][1] == "mode_is_2"

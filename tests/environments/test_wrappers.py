@@ -59,8 +59,8 @@ def test_a_policy_applies_gymnasiums_wrappers_and_asks_for_any_other():
     return_from_4(homing_policy(), env_wrapper=clipped, out="clipped.json")
     assert return_from_4("clipped.json") == -3
     assert return_from_4("clipped.json", env_wrapper=[]) == -6
-    with pytest.warns(UserWarning, match="played without"):
-        return_from_4("clipped.json", Walk)
+    assert return_from_4("clipped.json", Walk) == -3
+    assert return_from_4("clipped.json", gym.wrappers.ClipReward(Walk(), -2)) == -5
     Path("trap.py").write_text("open('imported', 'w')")
     for name in ("trap.py:Trap", "trap.Trap", "gymnasium.wrappers.RecordVideo"):
         with pytest.raises(TreePolicyError, match=f"--env-wrapper {name}"):

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
 def load(
     policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
 ) -> TreePolicy:
-    """Read a policy.json, a run folder, a rules file, or a shipped agent by name.
+    """Read a policy.json, a run folder, a rules file, a shipped agent by name, a fitted
+    scikit-learn tree, or the path of a saved model whose policy is "DTSemNetPolicy".
 
     Only rules written from nothing need `env`, which gives them their features and actions. Any
-    other policy is checked to fit it. `describe` gives the policy other names and units.
+    other policy is matched to it by name. `describe` gives the policy other names and units.
     """
     if env is None:
         return read_policy(policy, None, **options)

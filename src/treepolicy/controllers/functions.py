@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.controllers.answers import as_numpy, as_scores
+from treepolicy.controllers.networks import as_numpy, as_scores
 from treepolicy.environments.masks import masked
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import TeacherError

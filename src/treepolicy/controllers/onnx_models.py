@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.controllers import batches
-from treepolicy.controllers.answers import as_outputs
+from treepolicy.controllers import networks
 from treepolicy.controllers.functions import call
-from treepolicy.controllers.networks import NetworkController
+from treepolicy.controllers.networks import NetworkController, as_outputs
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError, import_extra
 from treepolicy.files import PathLike, check_not_output
@@ -23,7 +22,7 @@ _OUTPUT_NAMES = ("logits", "q_values", "action", "actions")
 
 
 class _Input(NamedTuple):
-    """`shape` is None along an axis of any length."""
+    """`shape` is None along an axis of any length, which a file gives as a name, 0 or -1."""
 
     name: str
     dtype: np.dtype[Any]
@@ -59,7 +58,7 @@ class OnnxController(NetworkController):
             _Input(
                 given.name,
                 onnx.helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type),
-                tuple(axis.dim_value or None for axis in given.type.tensor_type.shape.dim),
+                tuple(max(axis.dim_value, 0) or None for axis in given.type.tensor_type.shape.dim),
             )
             for given in model.graph.input
             if given.name not in weights
@@ -72,9 +71,8 @@ class OnnxController(NetworkController):
         self._inputs = [given for given in inputs if given not in (self._mask, self._state)]
         self.needs_mask, self.acts_in_batches = self._mask is not None, self._state is None
         self.reset()
-        self._space = batches.observation_space(task)
-        with task.environment.make() as env:
-            trial = [env.reset(seed=2**31)[0]]
+        self._space = task.observation_space
+        trial = [task.first_step()[0]]
         self._form = self._fitting_form(trial, task.environment.name)
         self.outputs(trial, masks=self._mask and np.ones((1, self._mask.size), bool))
         self.reset()
@@ -111,8 +109,8 @@ class OnnxController(NetworkController):
 
     def _arrays(self, form: str, observations: Sequence[Any]) -> list[NDArray[Any]]:
         if form != "parts":
-            return [getattr(batches, form)(self._space, observations)]
-        parts, names = batches.parts(self._space, observations), [i.name for i in self._inputs]
+            return [getattr(networks, form)(self._space, observations)]
+        parts, names = networks.parts(self._space, observations), [i.name for i in self._inputs]
         return [parts[key] for key in (names if set(names) == parts.keys() else parts)]
 
     def _fitting_form(self, trial: Sequence[Any], env: str) -> str:
@@ -120,16 +118,18 @@ class OnnxController(NetworkController):
         for form in ("parts", "joined", "one_hot"):
             if [array.size for array in self._arrays(form, trial)] == wanted:
                 return form
+        found = networks.joined(self._space, trial).size
         inputs = " and ".join(f"{given.size} values as '{given.name}'" for given in self._inputs)
         raise TeacherError(
-            f"'{self.name}' reads {inputs}, but {env} gives "
-            f"{batches.joined(self._space, trial).size}. Check --env and --env-kwargs. If it needs "
-            "more than the observation, pass a function that calls it: file.py:name."
+            f"'{self.name}' reads {inputs}, but {env} gives {found}. Check --env and --env-kwargs. "
+            "If it needs more than the observation, pass a function that calls it: file.py:name."
         )
 
 
 def _action_outputs(names: list[str], actions: Actions) -> list[str]:
-    if actions.kind == "multi" and names[actions.size : actions.size + 1] == ["valid"]:
+    if actions.is_composite and set(actions.output_names) <= set(names):
+        return list(actions.output_names)
+    if actions.is_composite and names[actions.size : actions.size + 1] == ["valid"]:
         return names[: actions.size]
     return [next((name for name in _OUTPUT_NAMES if name in names), names[0])]
 

@@ -15,11 +15,10 @@ from treepolicy.environments import user_code
 from treepolicy.environments.baselines import ConstantController, RandomController
 from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike, read_policy
-from treepolicy.environments.masks import MASK_KEY
-from treepolicy.environments.spaces import check_fits
+from treepolicy.environments.loading import EnvOptions, PolicyLike, load_for_task, read_policy
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, TreePolicyError, UnsupportedError
+from treepolicy.learners.scikit import is_scikit_tree
 from treepolicy.policy import Controller, Provenance, TreeController, TreePolicy
 
 
@@ -42,6 +41,8 @@ def kind_of(source: Any) -> Kind:
     if isinstance(source, TreePolicy):
         return "tree"
     if not isinstance(source, str | os.PathLike):
+        if is_scikit_tree(source):
+            return "tree"
         packages = {base.__module__.split(".")[0] for base in type(_model_behind(source)).__mro__}
         if "stable_baselines3" in packages:
             return "network"
@@ -112,8 +113,7 @@ def resolve_controller(
 
             controller = read_network(_model_behind(source), task, trust=trust)
         case "tree":
-            policy = read_policy(source, task.environment, describe=describe)
-            check_fits(policy.schema, task.schema, policy=f"'{label}'", env=task.environment.name)
+            policy = load_for_task(source, task, name=f"'{label}'", describe=describe)
             controller = TreeController(policy, actions)
     controller.name = name or controller.name
     return controller
@@ -126,11 +126,8 @@ def resolve_teacher(source: Any, task: Task, *, trust: bool = False) -> Controll
     except PolicyError as error:
         raise TeacherError(f"The teacher cannot be used. {error}") from error
     if isinstance(teacher, FunctionController):
-        environment = with_masks_for(task, [teacher]).environment
-        with environment.make() as env:
-            observation, info = env.reset(seed=2**31)
         teacher.reset()
-        teacher.act(observation, info[MASK_KEY] if environment.action_mask else None)
+        teacher.act(*with_masks_for(task, [teacher]).first_step())
     return teacher
 
 

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from treepolicy.controllers import batches
-from treepolicy.controllers.answers import as_numpy, as_outputs, as_scores
+from treepolicy.controllers import networks
 from treepolicy.controllers.functions import FunctionController, call
-from treepolicy.controllers.networks import NetworkController
-from treepolicy.environments.members import Space
+from treepolicy.controllers.networks import NetworkController, as_numpy, as_outputs, as_scores
+from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError
 from treepolicy.policy import Actions, Controller, Floats
@@ -58,11 +57,11 @@ class _OneByOne:
 
 def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controller:
     module, actions = _actor(_frozen_copy(module)), task.schema.actions
-    space = batches.observation_space(task)
+    space = copy.deepcopy(task.observation_space)
     space.seed(0)
     trial, failures = [space.sample() for _ in range(_TRIAL_ROWS)], []
     if _has_forward(module) and not hasattr(module, "reset"):
-        for form in (_as_given, batches.one_hot, batches.joined):
+        for form in (_as_given, networks.one_hot, networks.joined):
             batched = ModuleController(module, form, space, actions, name)
             try:
                 apart = np.vstack([batched.outputs([one]) for one in trial])
@@ -111,9 +110,9 @@ def _actor(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def _as_given(space: Space, observations: Sequence[Any]) -> Any:
-    parts = batches.parts(space, observations)
+    parts = networks.parts(space, observations)
     if isinstance(space, spaces.Tuple):
-        return batches.joined(space, observations)
+        return networks.joined(space, observations)
     if isinstance(space, spaces.Discrete):
         return torch.as_tensor(parts[None], dtype=torch.int64)  # For an embedding.
     return parts.get(None, parts)

@@ -12,7 +12,7 @@ import numpy as np
 from treepolicy.errors import InputError
 
 Env = gym.Env[Any, Any]
-Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+Transition = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 _NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 _FLAGS = frozenset({bool, np.bool_})
@@ -50,6 +50,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         self._closes, self._copies_observations = closes, copies_observations
         super().__init__(self._take_turn())
         self._reset_takes = _keywords_of(self.env.reset)
+        self._seeds_itself = False
 
     def _take_turn(self) -> Env:
         if self._simulator.is_single:
@@ -72,19 +73,22 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             self.env = self._take_turn()
         given: dict[str, Any] = {"seed": seed} | ({} if options is None else {"options": options})
         try:
-            if seed is not None and "seed" not in self._reset_takes:
-                self._seed_as_in_gym(seed)
+            generator = None if seed is None or self._seeds_itself else self._seed(seed)
             result: Any = self.env.reset(**{k: given[k] for k in given.keys() & self._reset_takes})
         except SystemExit as stop:
             raise exited(stop) from stop
+        if generator is not None and "seed" in self._reset_takes:
+            self._seeds_itself = self.env.unwrapped.np_random is not generator
         observation, info = result if self._has_info(result) else (result, None)
         return snapshot(observation) if self._copies_observations else observation, _info(info)
 
-    def _seed_as_in_gym(self, seed: int) -> None:
+    def _seed(self, seed: int) -> np.random.Generator:
+        """For a `reset` that takes no seed, as in the old gym API, or does nothing with it."""
         bare = self.env.unwrapped
-        bare.np_random = gym.utils.seeding.np_random(seed)[0]
-        if callable(seed_method := getattr(bare, "seed", None)):
+        bare.np_random = generator = np.random.default_rng(seed)
+        if "seed" not in self._reset_takes and callable(seed_method := getattr(bare, "seed", None)):
             seed_method(seed)
+        return generator
 
     def _has_info(self, result: Any) -> bool:
         """The old API's `reset` gives the observation alone, which may be a pair itself."""
@@ -92,7 +96,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             return False
         return isinstance(result[1], Mapping | None)
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> Transition:
         if not self._is_open:
             raise InputError("The simulator was closed, or used for another episode, in this one.")
         try:
@@ -108,7 +112,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             and type(step[4]) is dict
         ):
             step = _conformed(step)
-        result: Step = (snapshot(step[0]), *step[1:]) if self._copies_observations else step
+        result: Transition = (snapshot(step[0]), *step[1:]) if self._copies_observations else step
         return result
 
 
@@ -128,7 +132,7 @@ def _keywords_of(reset: Callable[..., Any]) -> set[str]:
     return {"seed", "options"} if takes_any else set(parameters)
 
 
-def _conformed(step: Any) -> Step:
+def _conformed(step: Any) -> Transition:
     if not isinstance(step, tuple | list) or len(step) not in (4, 5):
         raise InputError(
             "step() must give (observation, reward, terminated, truncated, info), or the four "

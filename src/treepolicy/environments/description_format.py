@@ -1,27 +1,20 @@
 """What a description may say, and what that does to a schema."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pydantic
 
 from treepolicy.documents import Document
-from treepolicy.environments.environment import Env
-from treepolicy.environments.members import MAX_CATEGORIES
+from treepolicy.environments.adapter import Env
+from treepolicy.environments.spaces import MAX_CATEGORIES
 from treepolicy.errors import InputError
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import (
-    Actions,
-    ContinuousActions,
-    DiscreteActions,
-    Feature,
-    MultiActions,
-    Schema,
-    Signal,
-)
+from treepolicy.policy import Actions, Feature, Schema, Signal
 from treepolicy.policy.features import Kind, frame_name, split_frame_name, whole_entry
 
 _BARE_NAME = pydantic.BeforeValidator(lambda v: v if isinstance(v, dict) else {"name": v})
@@ -35,7 +28,12 @@ class Named(Document):
     unit: str = ""
 
 
-class ActionDescription(Named):
+class Bounded(Named):
+    low: float | None = None
+    high: float | None = None
+
+
+class ActionDescription(Bounded):
     """`choices` names the values of one head among several."""
 
     choices: tuple[str, ...] = ()
@@ -55,15 +53,42 @@ class DigitDescription(Named):
     exclude: bool = False
 
 
-class FeatureDescription(Named):
+class FeatureDescription(Bounded):
     kind: Kind | None = None
     categories: tuple[str, ...] = ()
     exclude: bool = False
     digits: tuple[DigitDescription, ...] = ()
 
-    def of_frame(self, age: int) -> "FeatureDescription":
-        digits = tuple(d.model_copy(update={"name": frame_name(d.name, age)}) for d in self.digits)
-        return self.model_copy(update={"name": frame_name(self.name, age), "digits": digits})
+
+class Draw(NamedTuple):
+    """A uniform draw at each reset, and again `every` so many steps if that is not 0."""
+
+    low: float
+    high: float
+    every: int
+
+    @classmethod
+    def parse(cls, text: Any) -> "Draw":
+        found = re.fullmatch(r"(.+?)\s+to\s+(.+?)(?:\s+every\s+([1-9][0-9]*))?", str(text).strip())
+        if found is None:
+            raise InputError("write LOW to HIGH, or LOW to HIGH every STEPS.")
+        low, high = float(found[1]), float(found[2])
+        if not 0 <= high - low < math.inf:
+            raise InputError("the range must be finite, with its lower end first.")
+        return cls(low, high, int(found[3] or 0))
+
+
+class Simulation(Document):
+    """The episodes of an FMU. It speaks of variables by the FMU's own names."""
+
+    step_seconds: pydantic.PositiveFloat
+    steps: pydantic.PositiveInt
+    act: tuple[str, ...] = ()
+    observe: tuple[str, ...] = ()
+    draw: dict[str, Annotated[Draw, pydantic.BeforeValidator(Draw.parse)]] = {}
+    reward: str
+    metrics: dict[str, str] = {}
+    end_when: str = "0"
 
 
 class Description(Document):
@@ -74,6 +99,7 @@ class Description(Document):
     include: tuple[str, ...] = ()
     best_return: float | None = None
     step_seconds: pydantic.PositiveFloat | None = None
+    simulation: Simulation | None = None
 
 
 def apply_description(description: Description, schema: Schema, env: Env | None) -> Schema:
@@ -93,6 +119,7 @@ def apply_description(description: Description, schema: Schema, env: Env | None)
         features=tuple(features),
         actions=_named_actions(description.actions, schema.actions),
         signals=tuple(signals),
+        step_seconds=description.step_seconds or schema.step_seconds,
     )
 
 
@@ -110,36 +137,26 @@ def _with_the_first_included(features: Sequence[Feature]) -> tuple[Feature, ...]
 def _named_actions(listed: Sequence[ActionDescription], actions: Actions) -> Actions:
     if not listed:
         return actions
-    if not isinstance(actions, MultiActions) and any(one.choices for one in listed):
+    if not actions.is_composite and any(one.choices for one in listed):
         raise InputError(
             "`choices` is for one of several heads. Name the choices of a Discrete action "
             "directly, as in `actions: [off, on]`."
         )
     _check_count("actions", len(listed), len(actions.names))
-    if not isinstance(actions, MultiActions):
-        return actions.renamed(tuple(a.name for a in listed), tuple(a.unit for a in listed))
-    heads = [
-        _named_choice(listed[own][0], head)
-        if isinstance(head, DiscreteActions)
-        else _named_numbers(listed[own], head)
-        for head, own in zip(actions.heads, actions.slices, strict=True)
-    ]
+    actions = actions.renamed(tuple(a.name for a in listed), tuple(a.unit for a in listed))
+    heads = list(actions.heads)
+    for one, output in zip(listed, actions.outputs, strict=False):
+        if one.low not in (None, output.low) or one.high not in (None, output.high):
+            raise InputError(
+                f"'{one.name}' runs from {output.low:g} to {output.high:g}. Only the inputs of an "
+                "FMU take other bounds."
+            )
+        if one.choices and not output.choices:
+            raise InputError(f"'{one.name}' is a number, so it has no choices.")
+        if one.choices:
+            _check_count(f"choices of '{one.name}'", len(one.choices), len(output.choices))
+            heads[heads.index(output.head)] = output.head.renamed(one.choices, ())
     return actions.with_heads(heads)
-
-
-def _named_choice(description: ActionDescription, head: DiscreteActions) -> DiscreteActions:
-    choices = description.choices or head.names
-    _check_count(f"choices of '{description.name}'", len(choices), len(head.names))
-    return replace(head, name=description.name, names=choices)
-
-
-def _named_numbers(
-    listed: Sequence[ActionDescription], head: ContinuousActions
-) -> ContinuousActions:
-    for description in listed:
-        if description.choices:
-            raise InputError(f"'{description.name}' is a number, so it has no choices.")
-    return head.renamed(tuple(a.name for a in listed), tuple(a.unit for a in listed))
 
 
 def _places(name: str, schema: Schema, verb: str) -> list[int]:
@@ -162,33 +179,45 @@ def _listed(
     listed: Sequence[FeatureDescription], schema: Schema, env: Env | None
 ) -> tuple[Feature, ...]:
     """A list describes the entries of the observation, or else the digits that it is known by."""
-    if each := _for_each(listed, [group[0].digit_of or group[0].name for group in schema.entries]):
-        features: list[Feature] = []
-        for group, description in zip(schema.entries, each, strict=True):
-            if description.digits:
-                features += _digits(group, description, env)
-            else:
-                features.append(_described(whole_entry(group), description))
-        return tuple(features)
-    if each := _for_each(listed, [feature.name for feature in schema.features]):
-        return tuple(map(_described, schema.features, each))
+    for groups in (schema.entries, [(feature,) for feature in schema.features]):
+        wholes = [whole_entry(group) if len(group) > 1 else group[0] for group in groups]
+        frames = [split_frame_name(whole.name) for whole in wholes]
+        latest = {name: group for (name, age), group in zip(frames, groups, strict=True) if not age}
+        if len(listed) == len(groups):
+            pairs = zip(groups, listed, strict=True)
+            return tuple(f for group, one in pairs for f in _entry(group, one, env))
+        # A list for one frame serves every frame of a stack.
+        if len(listed) == len(latest) and latest.keys() == dict(frames).keys():
+            pairs = zip(latest.values(), listed, strict=True)
+            described = dict(zip(latest, (_entry(*pair, env) for pair in pairs), strict=True))
+            each = zip(frames, wholes, strict=True)
+            return tuple(
+                f for (name, age), own in each for f in in_frame(described[name], age, own)
+            )
     raise InputError(
         f"it lists {len(listed)} features, but the environment has {len(schema.entries)}."
     )
 
 
-def _for_each(
-    listed: Sequence[FeatureDescription], names: list[str]
-) -> Sequence[FeatureDescription]:
-    """Empty if the count is wrong. A list for one frame serves every frame of a stack."""
-    if len(listed) == len(names):
-        return listed
-    frames = list(map(split_frame_name, names))
-    latest = [name for name, age in frames if not age]
-    if len(listed) != len(latest) or {name for name, _ in frames} != set(latest):
-        return ()
-    by_name = dict(zip(latest, listed, strict=True))
-    return [by_name[name].of_frame(age) for name, age in frames]
+def _entry(group: tuple[Feature, ...], one: FeatureDescription, env: Env | None) -> list[Feature]:
+    if one.digits:
+        return _digits(group, one, env)
+    return [_described(whole_entry(group) if len(group) > 1 else group[0], one)]
+
+
+def in_frame(group: Sequence[Feature], age: int, declared: Feature) -> list[Feature]:
+    """One entry as it was `age` steps ago. If a stack `declared` it so, it may be a padding 0."""
+    (low, high), (least, most) = whole_entry(tuple(group)).bounds, declared.bounds
+    if age and least <= 0 <= most and not low <= 0 <= high:
+        kind: Kind = "number" if group[0].kind == "number" else "integer"
+        ends = {"low": declared.low, "high": declared.high}
+        group = [replace(group[0], kind=kind, categories=(), start=0, **ends)]  # type: ignore[arg-type]
+    return [
+        replace(
+            f, name=frame_name(f.name, age), digit_of=f.digit_of and frame_name(f.digit_of, age)
+        )
+        for f in group
+    ]
 
 
 def _digits(
@@ -239,6 +268,7 @@ def _size(digit: DigitDescription, env: Env | None) -> int:
 def _described(
     feature: Feature, description: FeatureDescription, digit_of: str | None = None
 ) -> Feature:
+    feature = replace(feature, **description.model_dump(include={"low", "high"}, exclude_none=True))
     kind = description.kind or ("category" if description.categories else feature.kind)
     categories, start = description.categories or feature.categories, feature.start
     low, high = feature.bounds

@@ -3,25 +3,29 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
 from treepolicy.documents import read_yaml, validate
-from treepolicy.environments import highway, minigrid
+from treepolicy.environments import packages
 from treepolicy.environments.description_format import (
     Description,
     apply_description,
     without_signals,
 )
 from treepolicy.environments.environment import Env, Environment, time_limit
+from treepolicy.environments.generators import own_generators, seed_generators
 from treepolicy.environments.inheritance import (
-    layers_of,
     plain_schema,
     through_wrapper,
     warn_of_running_statistics,
 )
+from treepolicy.environments.masks import maskable_actions, offers_masks
+from treepolicy.environments.simulation import FmuEnv, Plant
+from treepolicy.environments.spaces import without_mask
 from treepolicy.environments.task import Task
+from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.policy import Feature, Schema
@@ -30,19 +34,58 @@ from treepolicy.resources import data_folder, yaml_files
 DescriptionLike = PathLike | Mapping[str, Any]
 
 
-def describe_task(environment: Environment, describe: DescriptionLike | None = None) -> Task:
-    with environment.make() as env:
+class Described(NamedTuple):
+    """A description, with what to call it in an error."""
+
+    source: str
+    description: Description
+
+    def applied(self, schema: Schema, env: Env | None = None) -> Schema:
+        try:
+            return apply_description(self.description, schema, env)
+        except InputError as error:
+            raise InputError(f"{self.source}: {error}") from error
+
+
+def read_description(describe: DescriptionLike | Described | None) -> Described:
+    if isinstance(describe, Described):
+        return describe
+    if describe is None or isinstance(describe, Mapping):
+        return _validated(dict(describe or {}), "describe")
+    return _validated(read_yaml(describe), str(describe))
+
+
+def _validated(content: Any, source: str) -> Described:
+    return Described(source, validate(Description, content, source=source))
+
+
+def describe_task(
+    environment: Environment, describe: DescriptionLike | Described | None = None
+) -> Task:
+    given = read_description(describe)
+    if given.description.simulation and not isinstance(environment.source, Plant):
+        raise InputError(f"{given.source}: `simulation` is for an FMU, as in --env plant.fmu.")
+    with own_generators(), environment.make() as env:
+        seed_generators(0)
         warn_of_running_statistics(env)
-        schema, best_return = _of_layers(env, environment)
-        seconds = None
-        for source, description in _given(describe):
-            schema = _applied(source, description, schema, env)
-            seconds = description.step_seconds or seconds
-            if description.best_return is not None:
-                best_return = description.best_return
-        action_space, limit = env.action_space, time_limit(env)
-    schema = replace(schema, masked=environment.action_mask)
-    return Task(environment, schema, action_space, limit, best_return, seconds)
+        own, best_return = _of_layers(env, environment)
+        is_masked = bool(
+            environment.action_mask or (environment.action_mask is None and offers_masks(env))
+        )
+        if is_masked:
+            maskable_actions(env.action_space)
+            # A description may list the numbers of a Dict's mask, or leave them out.
+            if len(given.description.features) != len(own.entries):
+                own = without_mask(own)
+        schema = given.applied(own, env)
+        both_spaces, limit = (packages.without_mission(env), env.action_space), time_limit(env)
+    if is_masked:
+        schema = replace(without_mask(schema), signals=schema.signals, masked=True)
+        own = replace(without_mask(own), masked=True)
+    if given.description.best_return is not None:
+        best_return = given.description.best_return
+    environment = replace(environment, action_mask=is_masked)
+    return Task(environment, schema, *both_spaces, limit, best_return, own)
 
 
 def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None]:
@@ -62,12 +105,13 @@ def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None
         inherited = metadata
         metadata = _from_metadata({**layer.unwrapped.metadata, **layer.metadata})
         if own := {key: value for key, value in metadata.items() if value != inherited[key]}:
-            waiting = validate(Description, own, source=source)
+            waiting = _validated(own, source)
         # Metadata that does not fit its own layer is meant for what a wrapper makes of it.
         if waiting is not None:
             with contextlib.suppress(*() if layer is env else (InputError, UnsupportedError)):
-                schema = _applied(source, waiting, schema or plain_schema(layer), layer)
-                best_return = best_return if waiting.best_return is None else waiting.best_return
+                schema = waiting.applied(schema or plain_schema(layer), layer)
+                stated = waiting.description.best_return
+                best_return = best_return if stated is None else stated
                 waiting = None
     return schema or outermost, best_return
 
@@ -75,7 +119,7 @@ def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None
 def _built_in(env: Env, name: str) -> Description:
     """By its id, also where a factory made it."""
     name = env.spec.id if env.spec else name
-    written = minigrid.description(env) or highway.description(env)
+    written = env.plant.description if isinstance(env, FmuEnv) else packages.description(env)
     return validate(Description, written, source=name) if written else packaged_description(name)
 
 
@@ -91,19 +135,10 @@ def _packaged_best_return(environment: Environment) -> float | None:
     return packaged_description(spec.id).best_return
 
 
-def _given(describe: DescriptionLike | None) -> list[tuple[str, Description]]:
-    """The user's description, if there is one, with what to call it in an error."""
-    if describe is None:
-        return []
-    if isinstance(describe, Mapping):
-        return [("describe", validate(Description, dict(describe), source="describe"))]
-    return [(str(describe), validate(Description, read_yaml(describe), source=str(describe)))]
-
-
 def declared_features(env_name: str, describe: DescriptionLike | None) -> set[str]:
     """The names of the features whose kind is settled, so that it is not for the states to tell."""
     names = {feature.name for feature in packaged_description(env_name).features}
-    return names | {f.name for _, given in _given(describe) for f in given.features if f.kind}
+    return names | {f.name for f in read_description(describe).description.features if f.kind}
 
 
 def named_schema(
@@ -112,24 +147,23 @@ def named_schema(
     """Without an environment to look at: the schema with every description applied, and the best
     return if the user states one.
     """
-    source = f"The metadata of {env_name}"
-    stated = [(source, validate(Description, _from_metadata(metadata), source=source))]
+    stated = _validated(_from_metadata(metadata), f"The metadata of {env_name}")
     schema, best_return = apply_packaged(packaged_description(env_name), schema), None
-    for source, description in stated + _given(describe):
-        schema = _applied(source, description, schema)
-        if description.best_return is not None:
-            best_return = description.best_return
+    for described in (stated, read_description(describe)):
+        schema = described.applied(schema)
+        if described.description.best_return is not None:
+            best_return = described.description.best_return
     return schema, best_return
 
 
-def renamed(schema: Schema, describe: DescriptionLike) -> Schema:
+def renamed(schema: Schema, describe: DescriptionLike | Described) -> Schema:
     """A finished policy's schema with the description's names. Its rules keep their columns,
     and so their signals, whichever the description has.
     """
-    ((source, description),) = _given(describe)
-    names_only = description.model_copy(update={"signals": {}, "exclude": (), "include": ()})
-    _applied(source, description, without_signals(schema))  # Only to show its mistakes.
-    return with_names_of(_applied(source, names_only, without_signals(schema)), schema)
+    given, plain = read_description(describe), without_signals(schema)
+    given.applied(plain)  # Only to show its mistakes.
+    names_only = given.description.model_copy(update={"signals": {}, "exclude": (), "include": ()})
+    return with_names_of(Described(given.source, names_only).applied(plain), schema)
 
 
 def with_names_of(named: Schema, schema: Schema) -> Schema:
@@ -143,12 +177,13 @@ def with_names_of(named: Schema, schema: Schema) -> Schema:
             ]
             continue
         features += [
-            replace(described, excluded=feature.excluded)
+            replace(described, excluded=feature.excluded, dtype=feature.dtype)
             if bool(described.categories) == bool(feature.categories)
             else replace(feature, name=described.name, digit_of=described.digit_of)
             for feature, described in zip(ours, theirs, strict=True)
         ]
-    return schema.renamed(features=tuple(features), actions=named.actions)
+    schema = schema.renamed(features=tuple(features), actions=named.actions)
+    return replace(schema, step_seconds=named.step_seconds or schema.step_seconds)
 
 
 def is_excluded(source: int, schema: Schema, described: Schema) -> bool:
@@ -180,7 +215,7 @@ def apply_packaged(description: Description, schema: Schema, env: Env | None = N
 
 
 def _from_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    description = {"best_return": metadata.get("best_return")}
+    description = {key: metadata.get(key) for key in ("best_return", "step_seconds")}
     for kind in ("feature", "action"):
         names = list(metadata.get(f"{kind}_names", ()))
         units = list(metadata.get(f"{kind}_units", [""] * len(names)))
@@ -192,12 +227,3 @@ def _from_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
             {"name": name, "unit": unit or ""} for name, unit in zip(names, units, strict=True)
         ]
     return description
-
-
-def _applied(
-    source: str, description: Description, schema: Schema, env: Env | None = None
-) -> Schema:
-    try:
-        return apply_description(description, schema, env)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import numbers
+import os
 import shlex
 import uuid
 import warnings
@@ -18,26 +19,40 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.documents import as_json
-from treepolicy.environments import minigrid, user_code
+from treepolicy.environments import user_code
 from treepolicy.environments.adapter import Adapter, Simulator
-from treepolicy.environments.box2d import FreshWorld, keeps_its_world
+from treepolicy.environments.adapter import Env as Env
 from treepolicy.environments.copies import FirstCopy, VectorEnv
+from treepolicy.environments.description_format import Description
+from treepolicy.environments.frames import FRAME_STACKS, MAX_FRAMES, FrameStack
+from treepolicy.environments.generators import seeded_construction
 from treepolicy.environments.instances import Instance, instance_of, is_unchanged
-from treepolicy.environments.masks import ActionMask
+from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, ActionMask
+from treepolicy.environments.packages import FreshWorld, keeps_its_world
 from treepolicy.environments.registry import find_spec
 from treepolicy.environments.sharing import share_a_simulator
-from treepolicy.environments.wrappers import Wrapper, as_word, recorded_wrappers, resolve_wrappers
-from treepolicy.errors import EnvError, MissingExtraError
+from treepolicy.environments.simulation import Plant
+from treepolicy.environments.wrappers import (
+    Wrapper,
+    layers_of,
+    missing_from,
+    recorded_wrappers,
+    resolve_wrappers,
+    with_true_rewards,
+)
+from treepolicy.errors import EnvError, MissingExtraError, TreePolicyError
 from treepolicy.policy import Provenance
+from treepolicy.privacy import is_withheld
 
-Env = gym.Env[Any, Any]
-MAX_FRAMES = 1_024
 _UNCOPYABLE = object()
 
 
 @dataclass(frozen=True)
 class Environment:
-    """`reference` is what a policy records: an id or `file.py:Name`, if there is one."""
+    """`reference` is what a policy records: an id or a file, if there is one.
+
+    `action_mask` is None until `describe_task` has seen whether the environment offers masks.
+    """
 
     source: EnvSpec | Callable[..., Env]
     name: str
@@ -47,7 +62,8 @@ class Environment:
     packages: tuple[str, ...] = ()
     wrappers: tuple[Wrapper, ...] = ()
     frame_stack: int | None = None
-    action_mask: bool = False
+    action_mask: bool | None = None
+    has_chosen_wrappers: bool = False  # By the user, in place of any that a policy records.
     simulator: Simulator = field(default_factory=Simulator, compare=False, repr=False)
     # treepolicy's own wrappers, which go outermost. Each also gets this, without them.
     around: tuple[Callable[[Env, "Environment"], Env], ...] = ()
@@ -72,10 +88,9 @@ class Environment:
             env = gym.wrappers.TimeLimit(env, limit)
         for wrapper in self.wrappers:
             env = wrapper.around(env)
+        env = with_true_rewards(env)
         if self.frame_stack:
-            env = gym.wrappers.FrameStackObservation(
-                minigrid.stackable(env), self.frame_stack, padding_type="zero"
-            )
+            env = FrameStack(env, self.frame_stack, () if self.action_mask is False else [MASK_KEY])
         if self.action_mask:
             env = ActionMask(env)
         for wrap in self.around:
@@ -110,6 +125,8 @@ class Environment:
     @property
     def _outer_time_limit(self) -> int | None:
         """TimeLimit needs today's API, so it goes around the adapter where it can."""
+        if isinstance(self.source, Plant):
+            return self.max_episode_steps or self.source.simulation.steps
         if not isinstance(self.source, EnvSpec):
             return self.max_episode_steps
         if self.is_gymnasiums or self.source.additional_wrappers:
@@ -119,13 +136,14 @@ class Environment:
     def _adapted(self, build: Callable[[], Env], simulator: Simulator) -> Env:
         # A copied instance may name the same connection as the original.
         closes = not (isinstance(self.source, Instance) or self.is_lent)
-        return Adapter(build, simulator, closes=closes, copies_observations=self.is_wrapped)
+        return Adapter(build, simulator, closes=closes, copies_observations=bool(self.wrappers))
 
     def _build(self, render_mode: str | None = None) -> Env:
         try:
-            env = self.construct(**({"render_mode": render_mode} if render_mode else {}))
-            if isinstance(env, gym.vector.VectorEnv):
-                env = FirstCopy(env)
+            made = self.construct(**({"render_mode": render_mode} if render_mode else {}))
+            env = FirstCopy(made) if isinstance(made, gym.vector.VectorEnv) else made
+        except TreePolicyError:
+            raise
         except (Exception, SystemExit) as error:
             if isinstance(error, gym.error.DependencyNotInstalled):
                 for extra in ("mujoco", "box2d"):
@@ -136,15 +154,15 @@ class Environment:
                 remedy = "It allows one open instance, so use --workers 1 and close any other"
             cause = user_code.describe_failure(error)
             raise EnvError(f"Cannot make {self.name}. {remedy}: {cause}") from error
-        if self.action_mask and isinstance(env, FirstCopy):
+        if isinstance(env, FirstCopy) and (
+            self.action_mask or (self.action_mask is None and hasattr(made.unwrapped, MASK_METHOD))
+        ):
             raise EnvError(
                 f"{self.name} has only a batched form, whose other copies would get forbidden "
                 "actions. With masks, give a single form as --env, and this as --vector-env."
             )
         if not isinstance(env, gym.Env):
-            raise EnvError(
-                f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env.{_porting_hint(env)}"
-            )
+            raise _refusal(env, f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env")
         return env
 
     @property
@@ -153,23 +171,21 @@ class Environment:
         return bool(self.wrappers or self.frame_stack)
 
     def construct(self, **more: Any) -> Any:
-        """What the source gives, as it is."""
-        copies = {key: _copied(value) for key, value in self.kwargs.items()}
+        """What the source gives: a single environment or a vector one."""
         kwargs = {
-            **self.kwargs,
-            **{k: v for k, v in copies.items() if v is not _UNCOPYABLE},
-            **more,
-        }
-        if not isinstance(self.source, EnvSpec):
-            return self.source(**kwargs)
-        with warnings.catch_warnings():
+            key: value if (twin := _copied(value)) is _UNCOPYABLE else twin
+            for key, value in self.kwargs.items()
+        } | more
+        with seeded_construction(), warnings.catch_warnings():
+            if not isinstance(self.source, EnvSpec):
+                return with_true_rewards(self.source(**kwargs))
             # Box2D's bindings crash the interpreter if their warning is turned into an error.
             warnings.filterwarnings("ignore", "builtin type", DeprecationWarning)
             limit = -1 if self._outer_time_limit else self.max_episode_steps
             kwargs |= {"max_episode_steps": limit, "disable_env_checker": True}
             spec = copy.copy(self.source)
             spec.order_enforce &= self.is_gymnasiums  # It would pass a seed to an old `reset`.
-            return gym.make(spec, **kwargs)
+            return with_true_rewards(gym.make(spec, **kwargs))
 
     def provenance(self) -> dict[str, Any]:
         """The fields of a `Provenance` that describe this environment."""
@@ -199,12 +215,16 @@ def _copied(value: Any) -> Any:
     return _UNCOPYABLE
 
 
-def _porting_hint(env: object) -> str:
-    if not (hasattr(env, "step") and hasattr(env, "reset")):
-        return ""
-    return (
-        " If it is written for the old gym package, derive it from gymnasium.Env and use "
-        "gymnasium.spaces: its reset() and step() can stay as they are."
+def _refusal(thing: object, problem: str) -> EnvError:
+    hint = "To wrap another model, such as a python-control system, see docs/environments.md."
+    if hasattr(thing, "step") and hasattr(thing, "reset"):
+        hint = (
+            "If it is written for the old gym package, derive it from gymnasium.Env and use "
+            "gymnasium.spaces: its reset() and step() can stay as they are."
+        )
+    return EnvError(
+        f"{problem}. An ENV is a Gymnasium id, an .fmu file, a gymnasium.Env or a gymnax "
+        f"environment, or a class or function that makes one, also as file.py:Name. {hint}"
     )
 
 
@@ -224,7 +244,7 @@ def _unpickle(packages: tuple[str, ...], payload: bytes) -> Environment:
     return environment
 
 
-EnvLike = str | Env | VectorEnv | Callable[..., Env] | Environment
+EnvLike = str | os.PathLike[str] | Env | VectorEnv | Callable[..., Env] | Environment
 
 
 def resolve_environment(
@@ -235,8 +255,9 @@ def resolve_environment(
     gym_packages: Sequence[str] = (),
     env_wrapper: Any = None,
     frame_stack: int | None = None,
-    action_mask: bool = False,
+    action_mask: bool | None = None,
     recorded: Provenance | None = None,
+    description: Description | None = None,
 ) -> Environment:
     """The environment that the user named, with what a policy `recorded` as the defaults."""
     if frame_stack is not None and frame_stack not in range(1, MAX_FRAMES + 1):
@@ -245,7 +266,9 @@ def resolve_environment(
     for package in packages:
         user_code.import_package(package)
     recorded = recorded or Provenance()
-    environment = _resolve(_recorded_id(recorded) if env is None else env)
+    environment = _resolve(
+        _recorded_id(recorded) if env is None else env, env_kwargs or {}, description
+    )
     if env_kwargs and "max_episode_steps" in env_kwargs and not _takes_a_limit(environment.source):
         env_kwargs = dict(env_kwargs)
         in_kwargs = env_kwargs.pop("max_episode_steps")  # As gym.make takes it.
@@ -255,43 +278,60 @@ def resolve_environment(
     ):
         raise EnvError(f"--max-episode-steps must be at least 1, not {max_episode_steps}.")
 
-    kwargs, limit = environment.kwargs, environment.max_episode_steps
-    wrappers, frames = environment.wrappers, environment.frame_stack
-    if (env is None or isinstance(env, str)) and is_same_reference(
+    is_recorded = isinstance(env, str | os.PathLike | None) and is_same_reference(
         environment.reference, recorded.env
-    ):
-        if recorded.env_kwargs is None and not env_kwargs:
-            raise EnvError(
-                f"This policy was made on {recorded.env} with arguments that a file cannot hold. "
-                "Give them again with --env-kwargs, or in Python pass the environment as env=."
-            )
-        kwargs, limit = recorded.env_kwargs or {}, recorded.max_episode_steps
-        frames = recorded.frame_stack and min(max(recorded.frame_stack, 1), MAX_FRAMES)
-        if env_wrapper is None:
-            wrappers = recorded_wrappers(recorded.env_wrapper)
-    elif recorded.env_wrapper and env_wrapper is None and isinstance(env, str | type):
-        warnings.warn(
-            f"The policy was made with {', '.join(map(as_word, recorded.env_wrapper))}, and "
-            f"{environment.name} is played without. Add --env-wrapper if it needs them.",
-            stacklevel=2,
-        )
-    frames = frame_stack or frames
-    return dataclasses.replace(
+    )
+    kwargs, limit = environment.kwargs, environment.max_episode_steps
+    if is_recorded:
+        kwargs, limit = _recorded_kwargs(recorded, env_kwargs or {}), recorded.max_episode_steps
+    environment = dataclasses.replace(
         environment,
         kwargs={**kwargs, **(env_kwargs or {})},
         max_episode_steps=int(max_episode_steps) if max_episode_steps else limit,
         packages=environment.packages + packages,
-        wrappers=wrappers if env_wrapper is None else resolve_wrappers(env_wrapper),
-        frame_stack=int(frames) if frames and frames > 1 else None,
-        action_mask=bool(action_mask) or environment.action_mask,
+        wrappers=environment.wrappers if env_wrapper is None else resolve_wrappers(env_wrapper),
+        has_chosen_wrappers=environment.has_chosen_wrappers or env_wrapper is not None,
+        action_mask=environment.action_mask if action_mask is None else bool(action_mask),
+    )
+    missing = () if environment.has_chosen_wrappers else recorded.env_wrapper
+    frames = recorded.frame_stack
+    if (missing or frames) and not is_recorded:
+        with environment.make() as made:  # It may bring some of them with it.
+            missing = tuple(missing_from(made, missing))
+            frames = None if any(isinstance(e, FRAME_STACKS) for e in layers_of(made)) else frames
+    frames = min(frame_stack or environment.frame_stack or frames or 1, MAX_FRAMES)
+    return dataclasses.replace(
+        environment,
+        wrappers=environment.wrappers + recorded_wrappers(missing),
+        frame_stack=int(frames) if frames > 1 else None,
     )
 
 
+def _recorded_kwargs(recorded: Provenance, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    if recorded.env_kwargs is None and not given:
+        raise EnvError(
+            f"This policy was made on {recorded.env} with arguments that a file cannot hold. "
+            "Give them again with --env-kwargs, or in Python pass the environment as env=."
+        )
+    kwargs = recorded.env_kwargs or {}
+    if withheld := [key for key in kwargs if key not in given and is_withheld(kwargs[key])]:
+        raise EnvError(
+            f"This policy was made on {recorded.env} with a secret or a private path, which was "
+            f"not stored. Give it again: --env-kwargs {' '.join(f'{k}:VALUE' for k in withheld)}"
+        )
+    return kwargs
+
+
 def _takes_a_limit(source: EnvSpec | Callable[..., Env]) -> bool:
-    if isinstance(source, EnvSpec | Instance):
+    if isinstance(source, EnvSpec | Instance | Plant):
         return False
+    return _binds(source, in_full=False, max_episode_steps=1)
+
+
+def _binds(function: Callable[..., Any], *, in_full: bool, **kwargs: Any) -> bool:
     try:
-        inspect.signature(source).bind_partial(max_episode_steps=1)
+        signature = inspect.signature(function)
+        (signature.bind if in_full else signature.bind_partial)(**kwargs)
     except (TypeError, ValueError):
         return False
     return True
@@ -299,7 +339,7 @@ def _takes_a_limit(source: EnvSpec | Callable[..., Env]) -> bool:
 
 def is_same_reference(reference: str | None, recorded: str | None) -> bool:
     """A file counts as the same wherever it is now."""
-    if reference and recorded and user_code.names_a_file(reference):
+    if reference and recorded and user_code.names_code(reference):
         reference, recorded = (
             r.replace("\\", "/").rpartition("/")[2] for r in (reference, recorded)
         )
@@ -310,7 +350,9 @@ def _recorded_id(recorded: Provenance) -> str:
     """Code is imported only when the user names it, never because a policy file does."""
     if recorded.env is None:
         raise EnvError("This policy does not record its environment. Name it with --env.")
-    if ":" in recorded.env or user_code.names_a_file(recorded.env):
+    if user_code.names_an_fmu(recorded.env):
+        remedy = ["--env", recorded.env, "--describe", "FILE"]
+    elif ":" in recorded.env or user_code.names_a_file(recorded.env):
         remedy = ["--env", recorded.env]
     elif recorded.gym_packages and recorded.env not in gym.registry:
         remedy = ["--gym-packages", *recorded.gym_packages]
@@ -322,30 +364,37 @@ def _recorded_id(recorded: Provenance) -> str:
     )
 
 
-def _resolve(env: EnvLike) -> Environment:
+def _resolve(env: Any, kwargs: Mapping[str, Any], description: Description | None) -> Environment:
     if isinstance(env, Environment):
         return env
-    if isinstance(env, str):
+    if isinstance(env, str | os.PathLike):
+        env = os.fspath(env)
+        if user_code.names_an_fmu(env):
+            plant = Plant(env, description or Description())
+            return Environment(plant, plant.name, env)
         if user_code.names_a_file(env):
-            return Environment(user_code.load_callable(env), env.rpartition(":")[2], env)
+            found = _of_object(user_code.load_object(env), kwargs)
+            return dataclasses.replace(found, name=env.rpartition(":")[2], reference=env)
         package, _, env_id = env.rpartition(":")
         if package:
             user_code.import_package(package)
         return Environment(
             find_spec(env_id), env_id, env_id, packages=(package,) if package else ()
         )
+    return _of_object(env, kwargs)
+
+
+def _of_object(env: Any, kwargs: Mapping[str, Any]) -> Environment:
     if isinstance(env, gym.vector.VectorEnv):
         name = getattr(env.spec, "id", type(env.unwrapped).__name__)
         return Environment(instance_of(env), name)
     if isinstance(env, gym.Env):
         return _from_instance(env)
-    if callable(env):
-        named = env.func if isinstance(env, functools.partial) else env
-        return Environment(env, getattr(named, "__name__", "env").strip("<>"))
-    raise EnvError(
-        f"A {type(env).__name__} is not an environment. Pass a Gymnasium id, 'file.py:Name', "
-        "a gymnasium.Env, its class, or a function that makes one." + _porting_hint(env)
-    )
+    named = env.func if isinstance(env, functools.partial) else env
+    if not (callable(env) and (hasattr(named, "__name__") or _binds(env, in_full=True, **kwargs))):
+        # A python-control system is callable too, with a frequency.
+        raise _refusal(env, f"A {type(env).__name__} is not an environment")
+    return Environment(env, getattr(named, "__name__", "env").strip("<>"))
 
 
 def environment_of_spec(spec: EnvSpec | None) -> Environment | None:

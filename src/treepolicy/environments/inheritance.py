@@ -10,19 +10,22 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from treepolicy.environments import minigrid
-from treepolicy.environments.environment import Env
-from treepolicy.environments.members import members_of
+from treepolicy.environments.adapter import Env
+from treepolicy.environments.description_format import in_frame
+from treepolicy.environments.frames import FRAME_STACKS
+from treepolicy.environments.packages import without_mission
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.spaces import (
     MAX_ARRAY_SIZE,
     is_declared_as_image,
+    members_of,
     schema_of_spaces,
 )
 from treepolicy.environments.wrapper_probe import Probe, probe
+from treepolicy.environments.wrappers import layers_of as layers_of
 from treepolicy.errors import UnsupportedError
 from treepolicy.policy import Actions, DiscreteActions, Feature, Floats, MultiActions, Schema
-from treepolicy.policy.features import frame_name, whole_entry
+from treepolicy.policy.features import whole_entry
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
 Origins = dict[int, tuple[int, str]]
@@ -43,14 +46,9 @@ _LEAST_CORRELATION = 0.95
 _MOST_NOISE = 0.3
 
 
-def layers_of(env: Env) -> list[Env]:
-    """The bare environment, and then each wrapper from the inside out."""
-    return [*layers_of(env.env), env] if isinstance(env, gym.Wrapper) else [env]
-
-
 def plain_schema(env: Env) -> Schema:
     """With default names. What is declared as a small image is looked at, as it may be a grid."""
-    space = minigrid.without_mission(env)
+    space = without_mission(env)
     images = {key: part for key, part in members_of(space).items() if is_declared_as_image(part)}
     is_symbolic = False
     if images and all(math.prod(part.shape or ()) <= MAX_ARRAY_SIZE for part in images.values()):
@@ -61,13 +59,7 @@ def plain_schema(env: Env) -> Schema:
 
 def warn_of_running_statistics(env: Env) -> None:
     for layer in layers_of(env):
-        if isinstance(layer, gym.wrappers.NormalizeReward):
-            warnings.warn(
-                "The environment is wrapped in NormalizeReward, so returns are not in the task's "
-                "units and cannot be compared. Remove the wrapper: training scales rewards itself.",
-                stacklevel=1,
-            )
-        elif isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
+        if isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
             warnings.warn(
                 "The environment is wrapped in NormalizeObservation, whose statistics go on "
                 "changing and are not saved, so a rule's numbers have no fixed meaning. Remove the "
@@ -82,7 +74,7 @@ def through_wrapper(
     """The schema and best return outside the wrapper, from those inside. None is unknown."""
     if _is_transparent(wrapper):
         return inner, best_return
-    if isinstance(wrapper, gym.RewardWrapper | gym.wrappers.NormalizeReward):
+    if isinstance(wrapper, gym.RewardWrapper):
         return inner, None
     if inner is None:
         return None, best_return
@@ -90,14 +82,15 @@ def through_wrapper(
         outer = plain_schema(wrapper)
     except UnsupportedError:
         return None, None
-    if isinstance(wrapper, gym.wrappers.FrameStackObservation):
-        return _stacked(inner, outer, wrapper.stack_size), best_return
+    outer = replace(outer, step_seconds=inner.step_seconds)
+    if isinstance(wrapper, FRAME_STACKS):
+        return _stacked(inner, outer), best_return
     unnamed = plain_schema(wrapper.env)
     if isinstance(wrapper, gym.wrappers.NormalizeObservation):
         origins = {place: (place, "scaled") for place in range(len(inner.entries))}
         features = _features(inner, outer, origins if len(origins) == len(outer.entries) else {})
         return replace(outer, features=features, actions=inner.actions), best_return
-    if best_return is None and inner == unnamed:
+    if best_return is None and inner.step_seconds is None and inner == unnamed:
         return outer, None
     try:
         seen = probe(wrapper, inner.undecoded, outer)
@@ -106,17 +99,20 @@ def through_wrapper(
     features = _features(inner, outer, _origins(seen.inner_entries, seen.outer_entries))
     if inner.actions != unnamed.actions:
         outer = replace(outer, actions=_actions(inner.actions, outer.actions, seen))
-    return replace(outer, features=features), best_return if seen.keeps_rewards else None
+    seconds = inner.step_seconds and inner.step_seconds * seen.inner_steps
+    outer = replace(outer, features=features, step_seconds=seconds or None)
+    return outer, best_return if seen.keeps_rewards else None
 
 
-def _stacked(frame: Schema, stack: Schema, size: int) -> Schema:
+def _stacked(frame: Schema, stack: Schema) -> Schema:
     """Each part of the observation holds its own frames, the oldest first."""
-    features, entries = [], iter(frame.entries)
-    for part in frame.parts:
-        own = [f for group in itertools.islice(entries, math.prod(part.shape)) for f in group]
-        for age, f in itertools.product(reversed(range(size)), own):
-            state = f.digit_of and frame_name(f.digit_of, age)
-            features.append(replace(f, name=frame_name(f.name, age), digit_of=state))
+    features: list[Feature] = []
+    entries, plain = iter(frame.entries), iter(stack.features)
+    for part, frames in zip(frame.parts, stack.parts, strict=True):
+        own = list(itertools.islice(entries, math.prod(part.shape)))
+        for age in reversed(range(math.prod(frames.shape) // len(own))):
+            for group, declared in zip(own, plain, strict=False):
+                features += in_frame(group, age, declared)
     return replace(stack, features=tuple(features), actions=frame.actions)
 
 

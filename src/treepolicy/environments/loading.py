@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import os
+import pkgutil
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from treepolicy.errors import PolicyError
-from treepolicy.files import MEGABYTE, PathLike, check_writable, read_text, reserving
+from treepolicy.files import (
+    MEGABYTE,
+    PathLike,
+    check_not_output,
+    check_writable,
+    read_text,
+    reserving,
+)
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Provenance, Schema, TreePolicy
-from treepolicy.policy.storage import from_json
+from treepolicy.policy.storage import from_json, with_current_names
 from treepolicy.resources import shipped_agents
 
 if TYPE_CHECKING:
@@ -32,7 +42,7 @@ class EnvOptions(TypedDict, total=False):
     gym_packages: Sequence[str]
     env_wrapper: Any
     frame_stack: int | None
-    action_mask: bool
+    action_mask: bool | None
     describe: PathLike | Mapping[str, Any] | None
 
 
@@ -41,12 +51,55 @@ def read_policy(
 ) -> TreePolicy:
     """Only rules without a header need `env`. That the policy fits it is not checked."""
     _check_keywords(options)
-    loaded = policy if isinstance(policy, TreePolicy) else _read(_find(policy), env, **options)
-    if (describe := options.get("describe")) is None:
-        return loaded
-    from treepolicy.environments.descriptions import renamed
+    loaded = _read(policy, env, lambda recorded: load_task(env, recorded, **options))
+    return _renamed(loaded, options.get("describe"))
 
-    return dataclasses.replace(loaded, schema=renamed(loaded.schema, describe))
+
+def read_rules(
+    text: str, env: EnvLike | None, *, source: str, **options: Unpack[EnvOptions]
+) -> TreePolicy:
+    return _parse(text, source, env, lambda recorded: load_task(env, recorded, **options))
+
+
+def load_task(
+    env: EnvLike | None, recorded: Provenance | None = None, **options: Unpack[EnvOptions]
+) -> Task:
+    """The environment that the user named, or else the one `recorded`, with its named schema."""
+    from treepolicy.environments.descriptions import describe_task, read_description
+    from treepolicy.environments.environment import resolve_environment
+
+    _check_keywords(options)
+    described = read_description(options.pop("describe", None))
+    settings: dict[str, Any] = {**options, "description": described.description}
+    return describe_task(resolve_environment(env, recorded=recorded, **settings), described)
+
+
+def load_with_task(
+    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+) -> tuple[TreePolicy, Task]:
+    """A policy and the environment to play it in, matched to each other."""
+    tasks: list[Task] = []
+
+    def task_of(recorded: Provenance) -> Task:
+        tasks[:] = tasks or [load_task(env, recorded, **options)]
+        return tasks[0]
+
+    loaded = _read(policy, env, task_of)
+    task = task_of(loaded.provenance)
+    loaded = load_for_task(loaded, task, describe=options.get("describe"))
+    return loaded, task.with_masks() if loaded.schema.masked else task
+
+
+def load_for_task(
+    policy: PolicyLike, task: Task, *, name: str = "The policy", describe: Any = None
+) -> TreePolicy:
+    """Matched to a task that is at hand. `describe` is the one that named the task, if any."""
+    from treepolicy.environments.matching import matched
+
+    # Rules without a header go by the description's names only if it is given.
+    named = task.schema if describe is not None else task.undescribed or task.schema
+    loaded = _read(policy, task.environment, lambda _: dataclasses.replace(task, schema=named))
+    return _renamed(matched(loaded, task, name), describe)
 
 
 def _check_keywords(options: Mapping[str, Any]) -> None:
@@ -54,15 +107,47 @@ def _check_keywords(options: Mapping[str, Any]) -> None:
         raise TypeError(f"Unexpected keyword argument '{key}'.")
 
 
-def _read(path: Path, env: EnvLike | None, **options: Unpack[EnvOptions]) -> TreePolicy:
+def _renamed(policy: TreePolicy, describe: Any) -> TreePolicy:
+    if describe is None:
+        return policy
+    from treepolicy.environments.descriptions import renamed
+
+    return dataclasses.replace(policy, schema=renamed(policy.schema, describe))
+
+
+def _read(policy: Any, env: EnvLike | None, task_of: Callable[[Provenance], Task]) -> TreePolicy:
+    if isinstance(policy, TreePolicy):
+        return policy
+    if not isinstance(policy, str | os.PathLike):
+        return _converted(policy, None if env is None else task_of(Provenance()))
+    path = _find(policy)
+    if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
+        check_not_output(path)
+        # Only a checkpoint needs torch and the layers above this one.
+        extract = pkgutil.resolve_name("treepolicy.sb3.extraction:extract")
+        extracted: TreePolicy = extract(path, env=env and task_of(Provenance()).environment)
+        return extracted
     text = read_text(path, max_bytes=MAX_POLICY_BYTES)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         return from_json(text, source=str(path))
-    return read_rules(text, env, source=str(path), **options)
+    return _parse(text, str(path), env, task_of)
 
 
-def read_rules(
-    text: str, env: EnvLike | None, *, source: str, **options: Unpack[EnvOptions]
+def _converted(model: Any, task: Task | None) -> TreePolicy:
+    from treepolicy.learners.scikit import is_scikit_tree, policy_of_tree
+
+    if not is_scikit_tree(model):
+        raise PolicyError(
+            f"A {type(model).__name__} is not a policy. Pass a TreePolicy, a fitted scikit-learn "
+            "tree, a file, a run folder or the name of a shipped agent."
+        )
+    if task is None:
+        return policy_of_tree(model)
+    return policy_of_tree(model, task.schema).with_provenance(**task.environment.provenance())
+
+
+def _parse(
+    text: str, source: str, env: EnvLike | None, task_of: Callable[[Provenance], Task]
 ) -> TreePolicy:
     from treepolicy.language.parsing import parse_rules
 
@@ -72,20 +157,14 @@ def read_rules(
                 f"{source}: no header names the features and actions. If this is rule text, "
                 "pass --env (env= in Python) to take them from an environment."
             )
-        task = load_task(env, recorded, **options)
+        task = task_of(recorded)
         return task.schema, Provenance(**task.environment.provenance())
 
-    return parse_rules(text, source=source, ask_environment=ask_environment)
+    return with_current_names(parse_rules(text, source=source, ask_environment=ask_environment))
 
 
-def _find(policy: Any) -> Path:
-    try:
-        path = Path(policy)
-    except TypeError:
-        raise PolicyError(
-            f"A {type(policy).__name__} is not a policy. Pass a TreePolicy, a file, a run folder "
-            "or the name of a shipped agent."
-        ) from None
+def _find(policy: PathLike) -> Path:
+    path = Path(policy)
     if path.is_file():
         return path
     if (path / "policy.json").is_file():
@@ -101,40 +180,7 @@ def _find(policy: Any) -> Path:
 
 def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
     """As `files.reserving`, for a command whose job it is to update a policy file in place."""
-    if out is None or isinstance(policy, TreePolicy) or not Path(out).is_file():
+    if out is None or not isinstance(policy, str | os.PathLike) or not Path(out).is_file():
         return reserving(out)
     check_writable(out)
     return reserving(None if _find(policy).samefile(out) else out)
-
-
-def load_task(
-    env: EnvLike | None, recorded: Provenance | None = None, **options: Unpack[EnvOptions]
-) -> Task:
-    """The environment that the user named, or else the one `recorded`, with its named schema."""
-    from treepolicy.environments.descriptions import describe_task
-    from treepolicy.environments.environment import resolve_environment
-
-    _check_keywords(options)
-    environment = resolve_environment(
-        env,
-        env_kwargs=options.get("env_kwargs"),
-        max_episode_steps=options.get("max_episode_steps"),
-        gym_packages=options.get("gym_packages", ()),
-        env_wrapper=options.get("env_wrapper"),
-        frame_stack=options.get("frame_stack"),
-        action_mask=options.get("action_mask", False),
-        recorded=recorded,
-    )
-    return describe_task(environment, options.get("describe"))
-
-
-def load_with_task(
-    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
-) -> tuple[TreePolicy, Task]:
-    """A policy and the environment to play it in, checked to fit each other."""
-    from treepolicy.environments.spaces import check_fits
-
-    loaded = read_policy(policy, env, **options)
-    task = load_task(env, loaded.provenance, **options)
-    check_fits(loaded.schema, task.schema, env=task.environment.name)
-    return loaded, task.with_masks() if loaded.schema.masked else task

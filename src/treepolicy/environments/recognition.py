@@ -1,13 +1,16 @@
-"""Flags and small categories that an environment declares only as numbers."""
+"""Flags and small categories that an environment declares only as numbers.
 
-import math
+The states seen cannot show that no other value occurs, so a feature keeps its declared range.
+"""
+
 from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.policy import Feature, Floats, Ints, Schema
+from treepolicy.language.literals import format_name
+from treepolicy.policy import Feature, Floats, Ints, Schema, Signal
 from treepolicy.policy.features import split_frame_name
 
 MAX_VALUES = 8
@@ -34,26 +37,29 @@ def could_be_codes(inputs: Floats) -> list[bool]:
 
 
 def recognised(schema: Schema, sources: list[int], inputs: Floats, lengths: Ints) -> Schema:
-    """`inputs` holds the states of episodes of these `lengths`."""
-    features, is_code = list(schema.features), could_be_codes(inputs)
-    is_bit = np.asarray(np.isin(inputs, (0, 1)).all(axis=0))
-    sizes = [math.prod(part.shape) for part in schema.parts]
-    part_of = np.repeat(np.arange(len(sizes)), sizes)[schema.entry_of]
-    # In a one-hot array most flags are never set, so there the others speak for them.
-    is_all_bits = [
-        is_bit[part_of == part].all() and np.ptp(inputs[:, part_of == part], axis=0).any()
-        for part in range(len(sizes))
-    ]
+    """`inputs` holds the states of episodes of these `lengths`.
+
+    Where the declared range is just these values, the feature changes its kind. Otherwise each
+    value gets a signal, so that one test can single it out.
+    """
+    features, signals = list(schema.features), {signal.name: signal for signal in schema.signals}
+    is_code, taken = could_be_codes(inputs), {feature.name for feature in features}
     is_first = np.isin(np.arange(len(inputs)), lengths.cumsum() - lengths)
     for source in sources:
-        feature, values = features[source], inputs[:, source]
-        if is_bit[source] and (np.ptp(values) or is_all_bits[part_of[source]]):
-            is_certain = feature.kind == "integer" and feature.bounds == (0, 1)
-            features[source] = replace(feature, kind="flag", inferred=not is_certain)
-        elif is_code[source] and _are_categories(values, is_first):
-            found = Feature.numbered(feature.name, int(np.ptp(values)) + 1, int(values.min()))
-            features[source] = replace(found, low=feature.low, high=feature.high, inferred=True)
-    return replace(schema, features=tuple(features))
+        feature, seen = features[source], np.unique(inputs[:, source]).astype(int).tolist()
+        if feature.kind == "integer" and feature.bounds == (0, 1):
+            features[source] = replace(feature, kind="flag")
+        elif not (is_code[source] and _are_categories(inputs[:, source], is_first)):
+            continue
+        elif feature.kind == "integer" and feature.bounds == (seen[0], seen[-1]):
+            features[source] = Feature.numbered(feature.name, feature.n_values, seen[0])
+        else:
+            for value in seen:
+                if (name := f"{feature.name}_is_{value}") not in taken:
+                    signals.setdefault(
+                        name, Signal(name, f"{format_name(feature.name)} == {value}")
+                    )
+    return replace(schema, features=tuple(features), signals=tuple(signals.values()))
 
 
 def _are_categories(values: Floats, is_first: NDArray[np.bool_]) -> bool:

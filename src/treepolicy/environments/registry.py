@@ -3,13 +3,13 @@
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from treepolicy.environments import minigrid
+from treepolicy.environments.packages import MINIGRID_PREFIXES
 from treepolicy.errors import EnvError, import_extra
 from treepolicy.phrasing import did_you_mean
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    if env_id not in gym.registry and env_id.startswith(minigrid.ID_PREFIXES):
+    if env_id not in gym.registry and env_id.startswith(MINIGRID_PREFIXES):
         import_extra("minigrid", extra="minigrid", purpose=env_id)
     spec = gym.registry.get(env_id)
     if spec is not None and not _is_retired(spec):

@@ -1,14 +1,11 @@
 """Finds out whether two environments from one source are really two simulators."""
 
-import contextlib
 import copy
-import random
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from treepolicy.environments.adapter import Env, snapshot
+from treepolicy.environments.generators import own_generators, seed_generators
 from treepolicy.environments.seeds import derived_seeds
 
 _STEPS = 4
@@ -22,7 +19,7 @@ def share_a_simulator(make: Callable[[], Env], *, is_one_open: bool) -> bool:
     seed, other_seed = derived_seeds(0, "sharing", 2)
     has_played = False
     try:
-        with _own_global_generators(), make() as first:
+        with own_generators(), make() as first:
             alone = _record(_steps(first, seed))
             is_repeatable, has_played = _record(_steps(first, seed)) == alone, True
             with make() as second:
@@ -47,22 +44,11 @@ def _steps(env: Env, seed: int) -> Iterator[Any]:
 
 
 def _record(steps: Iterator[Any], meanwhile: Iterator[Any] | None = None) -> str:
-    random.seed(0)
-    np.random.seed(0)
+    seed_generators(0)
     seen = []
     for step in steps:
         seen.append(snapshot(step))
         if meanwhile is not None:
-            with _own_global_generators():  # To share those alone does no harm.
+            with own_generators():  # To share those alone does no harm.
                 next(meanwhile, None)
     return repr(seen)
-
-
-@contextlib.contextmanager
-def _own_global_generators() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

@@ -1,21 +1,41 @@
-"""From Gymnasium spaces to a `Schema` with default names, or to a refusal."""
+"""From Gymnasium spaces to a `Schema` with default names, and whether a policy fits one."""
 
+import dataclasses
 import math
-import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from treepolicy.environments.action_spaces import actions_of
-from treepolicy.environments.members import MAX_CATEGORIES, Space, bound_of, members_of, sizes_of
 from treepolicy.errors import PolicyError, UnsupportedError
-from treepolicy.policy import Feature, Part, Schema
-from treepolicy.policy.features import Kind
+from treepolicy.policy import (
+    MASK_KEY,
+    ActionPart,
+    Actions,
+    ContinuousActions,
+    DiscreteActions,
+    Feature,
+    Head,
+    MultiActions,
+    Part,
+    Schema,
+)
+from treepolicy.policy.heads import default_action_name
+
+Space = spaces.Space[Any]
 
 MAX_ARRAY_SIZE = 4_096
-
-# Version 0.1 had these two the wrong way round.
-_LANDER_LEGS = {"left_leg_contact", "right_leg_contact"}
+MAX_CATEGORIES = 10_000
+# Environments write "unbounded" as infinity, or as the largest number that the type holds.
+_UNBOUNDED_FROM = 1e30
+_WIDEST_WHOLE_NUMBERS = (-(2**63), -(2**31), 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**64 - 1)
+_KINDS: dict[type, Any] = {
+    spaces.Discrete: "discrete",
+    spaces.MultiDiscrete: "multi_discrete",
+    spaces.MultiBinary: "multi_binary",
+    spaces.Box: "box",
+}
 
 
 def schema_of_spaces(
@@ -32,10 +52,13 @@ def schema_of_spaces(
         _check_readable(space, name, is_symbolic=is_symbolic)
         parts.append(part)
         features += _features(space, part.default_names(name))
-    if None in members:
-        return Schema(tuple(features), actions, "array", tuple(parts))
-    is_dict = isinstance(observation_space, spaces.Dict)
-    return Schema(tuple(features), actions, "dict" if is_dict else "tuple", tuple(parts))
+    return Schema(tuple(features), actions, _container(observation_space), tuple(parts))
+
+
+def _container(space: Space) -> Any:
+    if isinstance(space, spaces.Dict):
+        return "dict"
+    return "tuple" if isinstance(space, spaces.Tuple) else "array"
 
 
 def is_declared_as_image(space: Space) -> bool:
@@ -48,9 +71,7 @@ def is_declared_as_image(space: Space) -> bool:
 
 
 def _check_readable(space: Space, name: str, *, is_symbolic: bool) -> None:
-    if not isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
+    if not isinstance(space, tuple(_KINDS)):
         raise UnsupportedError(
             f"A {type(space).__name__} space as '{name}' has no fixed list of numbers for rules to "
             "read. Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in one flat Tuple or "
@@ -63,7 +84,7 @@ def _check_readable(space: Space, name: str, *, is_symbolic: bool) -> None:
             f"{MAX_ARRAY_SIZE:,} numbers. Rules over pixels cannot be read: wrap the environment "
             "so that it gives a few meaningful features."
         )
-    if (count := sum(sizes_of(space))) > MAX_CATEGORIES:
+    if (count := sum(_sizes(space))) > MAX_CATEGORIES:
         raise UnsupportedError(
             f"'{name}' has {count:,} categories; the limit is {MAX_CATEGORIES:,}. "
             "Declare it as a Box to treat it as a number."
@@ -74,23 +95,122 @@ def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
     if isinstance(space, spaces.MultiBinary):
         return tuple(Feature(name, kind="flag") for name in names)
     if isinstance(space, spaces.Box):
-        bounds = zip(names, space.low.flat, space.high.flat, strict=True)
-        kind: Kind = "integer" if np.issubdtype(space.dtype, np.integer) else "number"
+        kind: Any = "number" if space.dtype.kind == "f" else "integer"
+        dtype: Any = {"e": "float32", "f": "float32", "d": "float64"}.get(space.dtype.char)
         return tuple(
-            Feature(n, kind=kind, low=bound_of(low), high=bound_of(high)) for n, low, high in bounds
+            Feature(name, kind=kind, low=low, high=high, dtype=dtype)
+            for name, low, high in zip(names, *_bounds(space), strict=True)
         )
     assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return tuple(map(Feature.numbered, names, sizes_of(space), np.ravel(space.start).tolist()))
+    return tuple(map(Feature.numbered, names, _sizes(space), np.ravel(space.start).tolist()))
+
+
+def actions_of(space: Space) -> Actions:
+    """A head is named after its key in a Dict, or else after its place among all the numbers."""
+    if isinstance(space, spaces.Discrete):
+        values = range(int(space.start), int(space.start + space.n))
+        return DiscreteActions.named(map(default_action_name, values), values.start)
+    heads: list[Head] = []
+    parts = []
+    for key, member in members_of(space).items():
+        kind = next((kind for base, kind in _KINDS.items() if isinstance(member, base)), None)
+        if kind is None:
+            raise UnsupportedError(
+                f"The actions are {space}, but a leaf holds choices and linear controllers. Wrap "
+                "the environment so that its actions are Discrete, MultiDiscrete, MultiBinary or "
+                "a Box, alone or in one flat Tuple or Dict."
+            )
+        shape, first = member.shape or (), sum(head.size for head in heads)
+        names = [default_action_name(first + place) for place in range(math.prod(shape))]
+        if isinstance(key, str):
+            names = Part(shape, key).default_names(key)
+        heads += _heads(member, names)
+        parts.append(ActionPart(kind, shape, key if isinstance(space, spaces.Dict) else None))
+    if isinstance(space, spaces.Box):
+        return heads[0]
+    return MultiActions(tuple(heads), _container(space), tuple(parts))
+
+
+def _heads(space: Space, names: list[str]) -> Sequence[Head]:
+    if isinstance(space, spaces.Box):
+        low, high = _bounds(space)
+        shape, dtype = None if len(space.shape) == 1 else space.shape, space.dtype.name
+        return [ContinuousActions(tuple(names), "clip", low, high, shape=shape, dtype=dtype)]
+    if isinstance(space, spaces.MultiBinary):
+        return [DiscreteActions(("off", "on"), (0, 1), name=name) for name in names]
+    return [
+        DiscreteActions(one.categories, tuple(map(int, one.categories)), name=one.name)
+        for one in _features(space, names)
+    ]
+
+
+def members_of(space: Space) -> dict[str | int | None, Space]:
+    """A Dict's spaces by key, a Tuple's by place, or any other space under None."""
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    if not isinstance(space, spaces.Dict):
+        return {None: space}
+    return {_plain_key(key): member for key, member in space.spaces.items()}
+
+
+def _plain_key(key: object) -> str | int:
+    """The equal of an enum's member or a NumPy scalar, which a file can hold."""
+    if isinstance(key, str):
+        return "".join(key)
+    if isinstance(key, int | np.integer):
+        return int(key)
+    raise UnsupportedError(
+        f"A Dict space has the key {key!r:.60}, which a policy file cannot hold. "
+        "Use text or whole numbers as keys."
+    )
+
+
+def _sizes(space: Space) -> list[int]:
+    """How many values each of its numbered choices has."""
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
+
+
+def _bounds(box: spaces.Box) -> list[tuple[float | None, ...]]:
+    """The lows and the highs, with None for an open end."""
+    widest = _WIDEST_WHOLE_NUMBERS if box.dtype.kind in "iu" else ()
+    return [
+        tuple(None if abs(end) >= _UNBOUNDED_FROM or end in widest else float(end) for end in ends)
+        for ends in (box.low.ravel().tolist(), box.high.ravel().tolist())
+    ]
+
+
+def without_mask(schema: Schema) -> Schema:
+    """Without the part of a Dict that is the mask of the actions, if there is any other."""
+    if len(schema.parts) < 2 or all(part.key != MASK_KEY for part in schema.parts):
+        return schema
+    groups = zip(schema.entries, locations(schema), strict=True)
+    features = tuple(f for group, (key, _) in groups if key != MASK_KEY for f in group)
+    parts = tuple(part for part in schema.parts if part.key != MASK_KEY)
+    return dataclasses.replace(schema, features=features, parts=parts, signals=())
+
+
+def locations(schema: Schema) -> list[tuple[str | int, int]]:
+    """For each entry, the key or the place of its array, and its place in that."""
+    return [
+        (place if part.key is None else part.key, index)
+        for place, part in enumerate(schema.parts)
+        for index in range(math.prod(part.shape))
+    ]
 
 
 def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", env: str) -> None:
-    """Refuse a policy whose observations or actions are not the environment's."""
+    """Refuse a policy whose observations or actions are not the environment's, in its order."""
+    schema, needed = without_mask(schema), without_mask(needed)
     sizes, needed_sizes = (
         {s.features[source].name: digit.size for source, digit in s.digits.items()}
         for s in (schema, needed)
     )
     schema, needed = schema.undecoded, needed.undecoded
-    if _observations(schema) != _observations(needed) or any(
+    places = _places(needed)
+    moved = [key[1] for key, place in _places(schema).items() if places.get(key, place) != place]
+    if (schema.container, locations(schema)) != (needed.container, locations(needed)) or any(
         ours.categories and not (ours.inferred or theirs.inferred) and ours.bounds != theirs.bounds
         for ours, theirs in zip(schema.features, needed.features, strict=True)
     ):
@@ -99,22 +219,9 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
         problem = f"its digits have the sizes {sizes}, but those of {env} have {needed_sizes}"
     elif not schema.actions.fits(needed.actions):
         problem = f"it takes {schema.actions}, but {env} has {needed.actions}"
+    elif moved:
+        problem = f"it has {', '.join(moved)} in other places, and cannot be matched by name"
     else:
-        ours, theirs = _places(schema), _places(needed)
-        moved = [key[1] for key, place in ours.items() if theirs.get(key, place) != place]
-        if set(moved) == _LANDER_LEGS and env.startswith("LunarLander"):
-            warnings.warn(
-                f"{policy} calls the lander's right leg left_leg_contact, and the reverse, as "
-                "version 0.1 did. It acts as it always has. To correct the names, swap them "
-                "everywhere in its file.",
-                stacklevel=2,
-            )
-        elif moved:
-            warnings.warn(
-                f"{policy} has {', '.join(moved)} in other places than {env} has. Features and "
-                "actions are matched by place, not by name: check their order.",
-                stacklevel=2,
-            )
         return
     raise PolicyError(f"{policy} does not fit {env}: {problem}. Check --env and --env-kwargs.")
 
@@ -122,10 +229,6 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
 def _places(schema: Schema) -> dict[tuple[str, str], int]:
     places = {("feature", feature.name): place for place, feature in enumerate(schema.features)}
     return places | {("action", name): at for name, at in schema.actions.places.items()}
-
-
-def _observations(schema: Schema) -> object:
-    return schema.container, [(part.key, math.prod(part.shape)) for part in schema.parts]
 
 
 def _summary(schema: Schema) -> str:

@@ -1,23 +1,39 @@
 """`Task`: what a policy is learned for and played in."""
 
 import dataclasses
+from typing import Any
 
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.masks import maskable_actions
-from treepolicy.environments.members import Space
+from treepolicy.environments.generators import own_generators
+from treepolicy.environments.masks import MASK_KEY, maskable_actions
+from treepolicy.environments.spaces import Space
 from treepolicy.policy import Schema
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """An environment with its named schema. No episode can beat `best_return`."""
+    """An environment with its named schema. No episode can beat `best_return`.
+
+    `undescribed` has the names that the environment had before the user's description.
+    """
 
     environment: Environment
     schema: Schema
+    observation_space: Space
     action_space: Space
     time_limit: int | None = None
     best_return: float | None = None
-    step_seconds: float | None = None
+    undescribed: Schema | None = None
+
+    @property
+    def step_seconds(self) -> float | None:
+        return self.schema.step_seconds
+
+    def first_step(self) -> tuple[Any, Any]:
+        """A real observation and its mask or None, to try a controller on."""
+        with own_generators(), self.environment.make() as env:
+            observation, info = env.reset(seed=2**31)
+        return observation, info[MASK_KEY] if self.environment.action_mask else None
 
     def with_time_limit(self, steps: int) -> "Task":
         environment = dataclasses.replace(self.environment, max_episode_steps=steps)

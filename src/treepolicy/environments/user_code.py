@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,26 +20,31 @@ def names_a_file(reference: str) -> bool:
     return ".py:" in reference or reference.endswith(".py")
 
 
-def load_callable(reference: str) -> Callable[..., Any]:
-    """The class or function that `file.py:name` refers to."""
-    file, _, name = reference.rpartition(":")
-    if reference.endswith(".py"):
-        raise InputError(f"Say what to take from the file, as in {reference}:Name.")
-    module = _import_file(Path(file))
-    found = getattr(module, name, None)
-    if not callable(found):
-        hint = did_you_mean(name, [key for key, value in vars(module).items() if callable(value)])
-        raise InputError(f"{file} has no class or function '{name}'.{hint}")
-    result: Callable[..., Any] = found
-    return result
+def names_an_fmu(reference: str) -> bool:
+    return reference.lower().endswith(".fmu")
+
+
+def names_code(reference: str) -> bool:
+    """Whether an ENV is a file that runs when it is loaded."""
+    return names_a_file(reference) or names_an_fmu(reference)
 
 
 def load_object(reference: str) -> Any:
     """Whatever `file.py:name` refers to."""
     file, _, name = reference.rpartition(":")
-    if reference.endswith(".py") or not hasattr(module := _import_file(Path(file)), name):
-        return load_callable(reference)  # It says what is wrong.
+    if reference.endswith(".py"):
+        raise InputError(f"Say what to take from the file, as in {reference}:Name.")
+    module = _import_file(Path(file))
+    if not hasattr(module, name):
+        hint = did_you_mean(name, [key for key, value in vars(module).items() if callable(value)])
+        raise InputError(f"{file} has no class or function '{name}'.{hint}")
     return getattr(module, name)
+
+
+def load_callable(reference: str) -> Any:
+    if not callable(found := load_object(reference)):
+        raise InputError(f"{reference} is a {type(found).__name__}, not a class or a function.")
+    return found
 
 
 def import_package(name: str) -> None:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from treepolicy.environments.environment import Env
-from treepolicy.environments.members import members_of
+from treepolicy.environments.adapter import Env
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.spaces import members_of
 from treepolicy.policy import DiscreteActions, Feature, Floats, Schema
 
 # Two unrelated flags agree this often once in a million million tries.
@@ -31,6 +31,7 @@ class Probe(NamedTuple):
     inner_actions: Any
     outer_actions: Any
     keeps_rewards: bool
+    inner_steps: float  # For each of the wrapper's.
 
 
 def probe(wrapper: gym.Wrapper[Any, Any, Any, Any], inner: Schema, outer: Schema) -> Probe:
@@ -62,6 +63,7 @@ def probe(wrapper: gym.Wrapper[Any, Any, Any, Any], inner: Schema, outer: Schema
         inner.actions.as_rows(passed),
         outer.actions.as_rows(given),
         math.isclose(total, stand_in.total_reward, rel_tol=1e-6),
+        len(passed) / len(actions),
     )
 
 

@@ -16,6 +16,7 @@ from treepolicy.documents import as_json, parse_yaml
 from treepolicy.environments import user_code
 from treepolicy.errors import EnvError, InputError
 from treepolicy.phrasing import did_you_mean
+from treepolicy.privacy import is_withheld
 
 _PREFIX = "gymnasium.wrappers."
 _GYMNASIUMS: dict[str, Callable[..., Any]] = {
@@ -64,7 +65,8 @@ def recorded_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
     if needs_naming(entries):
         words = list(map(as_word, entries))
         raise EnvError(
-            "This policy was made with wrappers whose code is imported only when you name it. "
+            "This policy was made with wrappers whose code is imported only when you name it, or "
+            "whose private arguments were not stored. "
             + (
                 f"In Python, pass them again as env_wrapper=: {', '.join(words)}."
                 if any(word.startswith("<") for word in words)
@@ -77,7 +79,17 @@ def recorded_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
 
 def needs_naming(entries: Sequence[Any]) -> bool:
     harmless = {_PREFIX + name for name in _GYMNASIUMS if name not in _WITH_SIDE_EFFECTS}
-    return any(_split(entry)[0] not in harmless for entry in entries)
+    return any(_split(entry)[0] not in harmless or is_withheld(entry) for entry in entries)
+
+
+def missing_from(env: gym.Env[Any, Any], entries: Sequence[Any]) -> list[Any]:
+    """The entries whose class is not among its wrappers."""
+    present = {base.__name__ for layer in layers_of(env) for base in type(layer).__mro__}
+    return [entry for entry in entries if short_name(entry) not in present]
+
+
+def short_name(entry: Any) -> str:
+    return re.split("[.:]", str(_split(entry)[0]))[-1].strip("<>")
 
 
 def as_word(entry: Any) -> str:

@@ -15,12 +15,11 @@ import torch
 from gymnasium import spaces
 
 from treepolicy.controllers.sb3.pickles import Inert, as_array, as_dict, read_pickle
+from treepolicy.environments.spaces import Space
 from treepolicy.errors import TeacherError, TreePolicyError
 from treepolicy.files import MEGABYTE
 
 MAX_MEMBER_BYTES = 256 * MEGABYTE
-
-Space = spaces.Space[Any]
 
 # A setting that each algorithm saves and none further down does.
 _ALGORITHM_BY_SETTING = {

@@ -8,7 +8,7 @@ import numpy as np
 from treepolicy.controllers.networks import NetworkController
 from treepolicy.controllers.sb3.inputs import Inputs
 from treepolicy.environments.masks import masked
-from treepolicy.policy import Actions, ContinuousActions, Floats
+from treepolicy.policy import Actions, Floats
 
 
 class Actor(Protocol):
@@ -41,7 +41,7 @@ class ActorController(NetworkController):
     ) -> None:
         self.name, self.n_parameters, self.needs_mask = name, actor.n_parameters, needs_mask
         self.actions = actions.with_rule("tanh") if squashes else actions
-        self.acts_in_batches = not (actor.is_recurrent or inputs.schema.has_memory)
+        self.acts_in_batches = not (actor.is_recurrent or inputs.has_memory)
         self._actor, self._inputs = actor, inputs
         any_x = [column.equals == column.feature.start for column in inputs.schema.columns]
         n_given = len(actor(np.array(any_x, np.float64)))
@@ -50,7 +50,7 @@ class ActorController(NetworkController):
 
     def reset(self, seed: int = 0) -> None:
         self._actor.reset()
-        self._inputs.encoder.reset()
+        self._inputs.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         outputs = self._outputs(self._inputs.of_one(observation))
@@ -75,14 +75,14 @@ def output_mapping(
     """The matrix and offset from an actor's numbers to teacher outputs; None if they are those."""
     n_outputs = sum(len(head.names) for head in actions.heads)
     matrix, offset = np.eye(n_outputs), np.zeros(n_outputs)
-    if actions.kind == "multi" and n_outputs == 2 * n_given == 2 * sum(actions.is_choice):
+    if actions.is_composite and n_outputs == 2 * n_given == 2 * sum(actions.is_choice):
         return matrix[1::2], offset  # For MultiBinary, the logit of "on" alone.
     if n_given != n_outputs:
         raise ValueError("its weights do not fit its actions")
     if not has_unit_range:
         return None
     for head, own in zip(actions.heads, actions.output_slices, strict=True):
-        if isinstance(head, ContinuousActions):
+        if not head.choices:
             low, high = head.bounds
             matrix[:, own] *= (high - low) / 2
             offset[own] = (high + low) / 2

@@ -1,6 +1,5 @@
-"""What a network was fed: the observation flattened, one-hot encoded and normalised."""
+"""What a network was fed: the observation flattened, one-hot encoded, stacked and normalised."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,61 +48,87 @@ def live_normalisation(wrapper: Any) -> Normalisation | None:
 
 
 class Inputs:
-    """Turns observations into rows of `clip((x - mean) / deviation)`.
+    """Turns observations into rows of `clip((x - mean) / deviation)`, laid out as in `shapes`.
 
     For a stack of `frames`, the statistics may be those of one frame, as RL Zoo's are.
     """
 
     def __init__(
-        self, schema: Schema, normalisation: Normalisation | None, frames: int = 1
+        self,
+        schema: Schema,
+        normalisation: Normalisation | None,
+        frames: int = 1,
+        shapes: Sequence[tuple[int, ...]] = (),
     ) -> None:
-        self.schema, self._frames, self._pads = schema, frames, False
+        self.schema, self._frames, self._step = schema, frames, 0
         self.encoder, size = EpisodeEncoder(schema), len(schema.columns)
-        self._mean, self._deviation, self._clip = (
-            np.zeros(size),
-            np.ones(size),
-            np.full(size, np.inf),
-        )
-        if normalisation is not None:
-            self._adopt(normalisation)
+        self._mean, self._deviation, self._clip = np.repeat([[0.0], [1.0], [np.inf]], size, axis=1)
+        self._order = np.arange(size)  # The column that each of the network's inputs is.
+        self._age = np.zeros(size)  # Of a frame that is stacked after it was normalised.
+        key_of_entry = [part.key for part in schema.parts for _ in np.ndindex(part.shape)]
+        keys = [
+            key_of_entry[schema.entry_of[column.source]]
+            for column in schema.columns[: schema.n_feature_columns]
+        ]
+        for part, shape in zip(schema.parts, shapes, strict=False):
+            if len(shape) > 1 and shape != part.shape:
+                own = np.flatnonzero([key == part.key for key in keys])
+                self._order[own] = _as_stacked_by_sb3(own, part.shape, shape, frames)
+        for key, (mean, deviation) in normalisation.moments.items() if normalisation else ():
+            assert normalisation is not None
+            own = np.arange(size) if key is None else np.flatnonzero([key == one for one in keys])
+            self._adopt(own, mean.ravel(), deviation.ravel(), normalisation)
+        self.has_memory = schema.has_memory or bool(self._age.any())
+
+    def reset(self) -> None:
+        self.encoder.reset()
+        self._step = 0
 
     def of_one(self, observation: Any) -> Floats:
-        return self._normalise(np.array(self.encoder.encode(observation)))
+        self._step += 1
+        return self._normalise(np.array(self.encoder.encode(observation)), self._step - 1)
 
     def of_many(self, observations: Sequence[Any], actions: Any = None) -> Floats:
         """With memory, they are those of one episode, in which these `actions` were taken."""
         inputs = self.schema.flatten_batch(observations)
-        return self._normalise(encode_episode(self.schema, inputs, actions))
+        steps = np.arange(len(inputs))[:, None]
+        return self._normalise(encode_episode(self.schema, inputs, actions), steps)
 
-    def _normalise(self, x: Floats) -> Floats:
-        standard = (x - self._mean) / self._deviation
-        clipped: Floats = np.minimum(np.maximum(standard, -self._clip), self._clip)
-        return np.where(self._is_padding(x), 0.0, clipped) if self._pads else clipped
+    def _normalise(self, x: Floats, step: Any) -> Floats:
+        standard = np.minimum(
+            np.maximum((x - self._mean) / self._deviation, -self._clip), self._clip
+        )
+        if self.has_memory:  # The frames before an episode's first are zeros in either order.
+            standard = np.where((self._age > step) & (x == 0), 0.0, standard)
+        return standard[..., self._order]
 
-    def _is_padding(self, x: Floats) -> Any:
-        """The empty frames before an episode's first. They were added after normalising."""
-        each = (np.arange(self._frames).repeat(math.prod(p.shape[1:])) for p in self.schema.parts)
-        frame = np.concatenate(list(each))
-        first = np.where(x != 0, frame, self._frames - 1).min(axis=-1, keepdims=True)
-        return frame < first
+    def _adopt(self, own: Any, mean: Floats, deviation: Floats, given: Normalisation) -> None:
+        if self._frames > 1 and mean.size * self._frames == len(own):
+            self._age[own] = np.arange(self._frames)[::-1].repeat(mean.size)
+            mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)
+        else:
+            own = self._order[own]
+        if not mean.size == deviation.size == len(own):
+            raise TeacherError(
+                f"{given.source} holds statistics of {mean.size} values, but the teacher reads "
+                f"{len(own)}. Use those that were saved with this model."
+            )
+        if not (np.isfinite(mean).all() and (deviation > 0).all()):
+            raise TeacherError(f"{given.source} holds NaN, so it cannot be applied.")
+        self._mean[own], self._deviation[own], self._clip[own] = mean, deviation, given.clip
 
-    def _adopt(self, normalisation: Normalisation) -> None:
-        key_of_entry = [part.key for part in self.schema.parts for _ in np.ndindex(part.shape)]
-        for key, (mean, deviation) in normalisation.moments.items():
-            columns = [
-                index
-                for index, column in enumerate(self.schema.columns)
-                if key is None or key == key_of_entry[self.schema.entry_of[column.source]]
-            ]
-            if self._frames > 1 and mean.size * self._frames == len(columns):
-                mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)
-                self._pads = True
-            if not mean.size == deviation.size == len(columns):
-                raise TeacherError(
-                    f"{normalisation.source} holds statistics of {mean.size} values, but the "
-                    f"teacher reads {len(columns)}. Use those that were saved with this model."
-                )
-            if not (np.isfinite(mean).all() and (deviation > 0).all()):
-                raise TeacherError(f"{normalisation.source} holds NaN, so it cannot be applied.")
-            self._mean[columns], self._deviation[columns] = mean.ravel(), deviation.ravel()
-            self._clip[columns] = normalisation.clip
+
+def _as_stacked_by_sb3(
+    columns: Any, given: tuple[int, ...], needed: tuple[int, ...], frames: int
+) -> Any:
+    """SB3 joins frames along their last axis or their first, where Gymnasium adds an axis."""
+    if len(given) == 1 and frames == 1:
+        return columns  # Flattened by a wrapper.
+    for axis in (-1, 0):
+        joined = np.concatenate(list(columns.reshape(given)), axis) if len(given) > 1 else columns
+        if joined.shape == needed:
+            return joined.ravel()
+    raise TeacherError(
+        f"The teacher reads arrays of shape {needed}, but gets {given}. Pass a function that "
+        "arranges them as it needs."
+    )

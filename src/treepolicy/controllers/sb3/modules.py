@@ -9,8 +9,9 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.save_util import json_to_data
 
-from treepolicy.controllers.sb3.archive import MASKABLE, ON_POLICY, Archive, Space
+from treepolicy.controllers.sb3.archive import MASKABLE, ON_POLICY, Archive
 from treepolicy.controllers.sb3.pickles import Inert
+from treepolicy.environments.spaces import Space
 from treepolicy.errors import TeacherError
 from treepolicy.policy import Floats
 

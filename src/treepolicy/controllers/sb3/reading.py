@@ -11,13 +11,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from treepolicy.controllers.model_files import SavedModel, find_model
-from treepolicy.controllers.sb3.archive import (
-    Archive,
-    Space,
-    read_archive,
-    reading,
-    shows_normalisation,
-)
+from treepolicy.controllers.sb3.archive import Archive, read_archive, reading, shows_normalisation
 from treepolicy.controllers.sb3.controllers import Actor, ActorController
 from treepolicy.controllers.sb3.inputs import (
     Inputs,
@@ -33,11 +27,11 @@ from treepolicy.controllers.sb3.records import (
     recorded_frames,
 )
 from treepolicy.controllers.sb3.wrappers import check_live_wrappers, live_frames, stacked_frames
-from treepolicy.environments.spaces import check_fits, schema_of_spaces
+from treepolicy.environments.spaces import Space, check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
-from treepolicy.policy import Schema
+from treepolicy.policy import MASK_KEY, Schema
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, schema_from_json
 
 
@@ -58,8 +52,12 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
         if model.recipe is not None:
             task = _as_trained(archive, task)
-        schema = _input_schema(own, task, f"The teacher {path}", encoded=model.recipe is not None)
-        inputs = Inputs(schema, _saved_normalisation(model, archive), frames)
+        normalisation, name = _saved_normalisation(model, archive), f"The teacher {path}"
+        if model.recipe is None:
+            inputs = _inputs(own, task, name, normalisation, frames)
+        else:
+            _check_encoded(own, task, name)
+            inputs = Inputs(task.schema, normalisation, frames)
         network = _saved_network(archive, trust=trust)
         is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
         return ActorController(
@@ -121,7 +119,6 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorCont
     env = model.get_env() if isinstance(model, BaseAlgorithm) else None
     check_live_wrappers(f"This {name}", env, task.environment)
     frames = stacked_frames(f"This {name}", live_frames(env), task.environment)
-    schema = _input_schema(own, task, f"This {name}", encoded=False)
     wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
     if (
         isinstance(model, BaseAlgorithm)
@@ -137,7 +134,8 @@ def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorCont
             f"This {name} was trained on normalised observations, but the statistics are missing. "
             "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
         )
-    network, inputs = TorchNetwork(policy), Inputs(schema, live_normalisation(wrapper), frames)
+    network = TorchNetwork(policy)
+    inputs = _inputs(own, task, f"This {name}", live_normalisation(wrapper), frames)
     return ActorController(
         name,
         network,
@@ -160,33 +158,33 @@ def _own_schema(observations: Space, actions: Space, name: object) -> Schema:
         raise TeacherError(f"The teacher {name} cannot be distilled. {error}") from error
 
 
-def _input_schema(own: Schema, task: Task, name: str, *, encoded: bool) -> Schema:
-    """The schema that encodes an observation for the teacher.
+def _inputs(
+    own: Schema, task: Task, name: str, normalisation: Normalisation | None, frames: int
+) -> Inputs:
+    """For a model that read the environment's own observation, whatever a description made."""
+    space, keys = task.observation_space, [part.key for part in own.parts]
+    if (
+        isinstance(space, spaces.Dict) and set(keys) <= space.keys()
+    ):  # By key, in the model's order.
+        space = spaces.Dict([(str(key), space[str(key)]) for key in keys])
+    given = schema_of_spaces(space, task.action_space, is_symbolic=True)
+    # Default names, such as obs_3, say nothing once frames are stacked.
+    numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
+    own = dataclasses.replace(own, features=tuple(numbered))
+    _check_fits(own, dataclasses.replace(task, schema=given), name)
+    shapes = [part.shape for part in own.parts]
+    if len(own.features) != len(given.features):
+        raise TeacherError(f"{name} reads '{MASK_KEY}' otherwise. Add --no-action-mask.")
+    return Inputs(dataclasses.replace(own, parts=given.parts), normalisation, frames, shapes)
 
-    A model of treepolicy's own is `encoded`: it read the task's `x` and counted actions from 0.
-    """
-    if not encoded:
-        # Its default names, such as obs_3, must not be matched with the task's.
-        numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
-        _check_fits(dataclasses.replace(own, features=tuple(numbered)), task, name)
-        return _in_the_shape_of(task.schema, own, name)
+
+def _check_encoded(own: Schema, task: Task, name: str) -> None:
+    """A model of treepolicy's own read the task's `x`, and counted actions from 0."""
     actions = task.schema.actions
     # Several heads were one flat space for it. Its recorded schema has been checked for those.
-    flat = own.actions if actions.kind == "multi" else actions.counted_from_zero()
+    flat = own.actions if actions.is_composite else actions.counted_from_zero()
     seen = Schema.of_numbers(task.schema.column_names, flat)
     _check_fits(own, dataclasses.replace(task, schema=seen), name)
-    return task.schema
-
-
-def _in_the_shape_of(given: Schema, own: Schema, name: str) -> Schema:
-    """SB3 joins stacked frames end to end, where Gymnasium gives a row for each."""
-    for ours, theirs in zip(own.parts, given.parts, strict=True):
-        if len(ours.shape) > 1 and len(theirs.shape) > 1 and ours.shape != theirs.shape:
-            raise TeacherError(
-                f"{name} reads arrays of shape {ours.shape}, but gets {theirs.shape}. Pass a "
-                "function that arranges them as it needs."
-            )
-    return dataclasses.replace(own, parts=given.parts)
 
 
 def _check_fits(schema: Schema, task: Task, name: str) -> None:

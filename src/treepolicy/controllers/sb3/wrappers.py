@@ -3,11 +3,11 @@
 import re
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.wrappers import FrameStackObservation
+import numpy as np
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -18,7 +18,8 @@ from stable_baselines3.common.vec_env import (
 )
 
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.wrappers import as_word
+from treepolicy.environments.frames import FRAME_STACKS, FrameStack
+from treepolicy.environments.wrappers import as_word, layers_of, short_name
 from treepolicy.errors import TeacherError
 
 # These change neither what a policy sees nor what its actions do, or the reader does the same.
@@ -38,22 +39,24 @@ def check_wrappers(teacher: str, entries: Sequence[Any], environment: Environmen
     wrappers = {name: kwargs for entry in entries for name, kwargs in _named(entry).items()}
     if missing := _missing(list(wrappers), environment):
         words = (
-            as_word({n: k} if k else n) for n, k in wrappers.items() if _short(n) not in _HARMLESS
+            as_word({n: k} if k else n)
+            for n, k in wrappers.items()
+            if short_name(n) not in _HARMLESS
         )
         remedy = f"Add {shlex.join(['--env-wrapper', *words])}"
-        if any(_short(name).startswith("Vec") for name in missing):
+        if any(short_name(name).startswith("Vec") for name in missing):
             remedy = "Pass a function that does the same"
         raise TeacherError(
             f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
             f"{environment.name} lacks here. {remedy} or wrap the environment yourself, and name "
             "it with --env file.py:function."
         )
-    given = {_short(wrapper.name): dict(wrapper.kwargs) for wrapper in environment.wrappers}
+    given = {short_name(wrapper.name): dict(wrapper.kwargs) for wrapper in environment.wrappers}
     for name, kwargs in wrappers.items():
-        if kwargs and given.get(_short(name), kwargs) != kwargs:
+        if kwargs and (here := given.get(short_name(name), kwargs)) != kwargs:
             warnings.warn(
                 f"{teacher} was trained with {name} and the arguments {kwargs}, but here it has "
-                f"{given[_short(name)]}. Give --env-wrapper {shlex.quote(as_word({name: kwargs}))}",
+                f"{here}. Give --env-wrapper {shlex.quote(as_word({name: kwargs}))}",
                 stacklevel=2,
             )
 
@@ -62,24 +65,25 @@ def _named(entry: Any) -> dict[str, Any]:
     return {str(k): v for k, v in entry.items()} if isinstance(entry, dict) else {str(entry): None}
 
 
-def _short(name: str) -> str:
-    return re.split("[.:]", name)[-1]
-
-
 def stacked_frames(teacher: str, needed: int | None, environment: Environment) -> int:
     """How many frames the teacher gets. `needed` is the size of its VecFrameStack, if known."""
     with environment.make() as env:
-        stacks = (one for one in _layers(env) if isinstance(one, FrameStackObservation))
-        stack = next(stacks, None)
+        stack = next((one for one in layers_of(env) if isinstance(one, FRAME_STACKS)), None)
     frames = 1 if stack is None else stack.stack_size
-    if needed is None or needed == 1:
-        return frames
-    if stack is None or (frames, stack.padding_type) != (needed, "zero"):
+    if needed not in (None, 1) and not (frames == needed and _pads_with_zeros(stack)):
         raise TeacherError(
             f"{teacher} was trained with VecFrameStack (frame_stack: {needed}), which starts an "
             f"episode with frames of zeros. Add --frame-stack {needed} in place of any other stack."
         )
     return frames
+
+
+def _pads_with_zeros(stack: Any) -> bool:
+    """Gymnasium's "zero" is a Box's bound where 0 lies outside it."""
+    return isinstance(stack, FrameStack) or (
+        stack.padding_type != "reset"
+        and not np.any(gym.spaces.flatten(stack.env.observation_space, stack.padding_value))
+    )
 
 
 def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environment) -> None:
@@ -89,7 +93,11 @@ def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environme
         layers.append(env)
         env = env.venv
     if isinstance(env, DummyVecEnv):
-        layers += [one for one in _layers(env.envs[0]) if not isinstance(one, gym.RewardWrapper)]
+        layers += [
+            one for one in layers_of(env.envs[0])[:0:-1] if not isinstance(one, gym.RewardWrapper)
+        ]
+    if environment.frame_stack:  # It stands in for a stack that pads alike.
+        layers = [e for e in layers if not (isinstance(e, FRAME_STACKS) and _pads_with_zeros(e))]
     known = [
         f"{type(one).__module__}.{type(one).__name__}" for one in layers if _is_known_to_matter(one)
     ]
@@ -121,15 +129,9 @@ def _is_known_to_matter(wrapper: Any) -> bool:
 
 
 def _missing(wrappers: Sequence[str], environment: Environment) -> list[str]:
-    needed = {_short(name): name for name in wrappers}
+    needed = {short_name(name): name for name in wrappers}
     if needed.keys() <= _HARMLESS:
         return []
     with environment.make() as env:
-        present = _HARMLESS | {type(wrapper).__name__ for wrapper in _layers(env)}
+        present = _HARMLESS | {type(wrapper).__name__ for wrapper in layers_of(env)}
     return [name for short, name in needed.items() if short not in present]
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env

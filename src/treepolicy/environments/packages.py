@@ -1,0 +1,106 @@
+"""What is known of particular packages. None is imported before an environment has done so."""
+
+import itertools
+import warnings
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from treepolicy.environments.adapter import Env
+
+MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
+
+
+class FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
+    """BipedalWalker's physics world outlives `reset`, and the order in which it solves contacts
+    depends on the bodies that it has held. So each episode gets a new world.
+    """
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        walker: Any = self.unwrapped
+        walker._destroy()
+        walker.world = type(walker.world)(gravity=tuple(walker.world.gravity))
+        return self.env.reset(**arguments)
+
+
+def keeps_its_world(env: Env) -> bool:
+    return _derives_from(env, "gymnasium.envs.box2d.bipedal_walker")
+
+
+def _derives_from(env: Env, module: str) -> bool:
+    return any(base.__module__ == module for base in type(env.unwrapped).__mro__)
+
+
+def _is_minigrid(env: Env) -> bool:
+    return _derives_from(env, "minigrid.minigrid_env")
+
+
+def without_mission(env: Env) -> spaces.Space[Any]:
+    """The observation space, less a MiniGrid mission that is given as text."""
+    space = env.observation_space
+    if not (_is_minigrid(env) and isinstance(space, spaces.Dict)):
+        return space
+    mission = space.spaces.get("mission")
+    if mission is None or mission.shape is not None or isinstance(mission, spaces.Dict):
+        return space
+    if getattr(mission, "ordered_placeholders", None):
+        warnings.warn(
+            "The mission changes between episodes, and rules cannot read its text, so the policy "
+            "will not know it. Wrap the environment to give the mission as categories.",
+            stacklevel=1,
+        )
+    return spaces.Dict([(key, part) for key, part in space.spaces.items() if key != "mission"])
+
+
+def description(env: Env) -> dict[str, Any] | None:
+    """Of an environment whose observations and actions depend on its configuration."""
+    return _of_minigrid(env) or _of_highway(env)
+
+
+def _of_minigrid(env: Env) -> dict[str, Any] | None:
+    """Rules read what is in each cell. Colours, and the state of a door, need `include`."""
+    if not (_is_minigrid(env) and isinstance(env.action_space, spaces.Discrete)):
+        return None
+    from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX, STATE_TO_IDX
+
+    size = env.get_wrapper_attr("agent_view_size")
+    channels = {"": OBJECT_TO_IDX, "_color": COLOR_TO_IDX, "_state": STATE_TO_IDX}
+    features: list[Any] = [{"name": "direction", "categories": ["east", "south", "west", "north"]}]
+    # The agent stands in the middle of the last row, and looks towards the first.
+    for column, row, channel in itertools.product(range(size), range(size), channels):
+        name, codes = _cell(size - 1 - row, column - size // 2) + channel, channels[channel]
+        features.append(
+            {
+                "name": name,
+                "categories": sorted(codes, key=codes.__getitem__),
+                "exclude": bool(channel) and name != "front_state",
+            }
+        )
+    actions = [action.name for action in env.get_wrapper_attr("actions")]
+    return {"features": features, "actions": actions[: env.action_space.n]}
+
+
+def _cell(ahead: int, aside: int) -> str:
+    """`front`, `left2` or `front3_right`. The agent's own cell shows what it is `carrying`."""
+    moves = (("front", ahead), ("left", -aside), ("right", aside))
+    words = [word + (str(steps) if steps > 1 else "") for word, steps in moves if steps > 0]
+    return "_".join(words) or "carrying"
+
+
+def _of_highway(env: Env) -> dict[str, Any] | None:
+    """For its table of vehicles: the one that is driven, and then the others, nearest first."""
+    observation, action = (getattr(env, f"{part}_type", None) for part in ("observation", "action"))
+    if not type(observation).__module__.startswith("highway_env."):
+        return None
+    described: dict[str, Any] = {}
+    if observation is not None and type(observation).__name__ == "KinematicObservation":
+        vehicles = ["ego", *(f"car{number}" for number in range(1, observation.vehicles_count))]
+        described["features"] = [
+            {"name": f"{vehicle}_{name}", "kind": "flag" if name == "presence" else "number"}
+            for vehicle in vehicles
+            for name in observation.features
+        ]
+    if action is not None and type(action).__name__ == "DiscreteMetaAction":
+        described["actions"] = [name.lower() for _, name in sorted(action.actions.items())]
+    return described
