@@ -22,6 +22,7 @@ from treepolicy.documents import as_json
 from treepolicy.environments import user_code
 from treepolicy.environments.adapter import Adapter, Simulator
 from treepolicy.environments.adapter import Env as Env
+from treepolicy.environments.compiled import call_source, is_gymnax
 from treepolicy.environments.copies import FirstCopy, VectorEnv
 from treepolicy.environments.description_format import Description
 from treepolicy.environments.frames import FRAME_STACKS, MAX_FRAMES, FrameStack
@@ -154,7 +155,8 @@ class Environment:
                 remedy = "It allows one open instance, so use --workers 1 and close any other"
             cause = user_code.describe_failure(error)
             raise EnvError(f"Cannot make {self.name}. {remedy}: {cause}") from error
-        if isinstance(env, FirstCopy) and (
+        is_batch = isinstance(env, FirstCopy) and made.num_envs > 1
+        if is_batch and (
             self.action_mask or (self.action_mask is None and hasattr(made.unwrapped, MASK_METHOD))
         ):
             raise EnvError(
@@ -178,7 +180,7 @@ class Environment:
         } | more
         with seeded_construction(), warnings.catch_warnings():
             if not isinstance(self.source, EnvSpec):
-                return with_true_rewards(self.source(**kwargs))
+                return with_true_rewards(call_source(self.source, kwargs))
             # Box2D's bindings crash the interpreter if their warning is turned into an error.
             warnings.filterwarnings("ignore", "builtin type", DeprecationWarning)
             limit = -1 if self._outer_time_limit else self.max_episode_steps
@@ -385,6 +387,8 @@ def _resolve(env: Any, kwargs: Mapping[str, Any], description: Description | Non
 
 
 def _of_object(env: Any, kwargs: Mapping[str, Any]) -> Environment:
+    if is_gymnax(env):
+        return Environment(lambda: env, type(env[0] if isinstance(env, tuple) else env).__name__)
     if isinstance(env, gym.vector.VectorEnv):
         name = getattr(env.spec, "id", type(env.unwrapped).__name__)
         return Environment(instance_of(env), name)
