@@ -5,7 +5,7 @@ import pytest
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, random_policy
-from treepolicy.language import format_rules
+from treepolicy.policy.printing import format_rules
 from treepolicy.verification.proofs.cleaning import clean
 
 HEADER = "input x\ninput y\nactions off, on\n"

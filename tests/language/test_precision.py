@@ -6,8 +6,8 @@ import pytest
 
 import treepolicy as tp
 from treepolicy.exporters.picture import to_svg
-from treepolicy.language import format_rules
 from treepolicy.policy import DiscreteActions, Feature, GraphBuilder, Schema, TreePolicy
+from treepolicy.policy.printing import format_rules
 
 ACTIONS = DiscreteActions.named(["off", "on"])
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from tests.policies import AWKWARD_NAMES, cartpole_policy, random_graph, random_policy
 from treepolicy import from_rules
-from treepolicy.language import NodeFormatter, format_rules
 from treepolicy.policy import (
     ClassLeaves,
     ContinuousActions,
@@ -23,6 +22,7 @@ from treepolicy.policy import (
     TreePolicy,
 )
 from treepolicy.policy.editing import merge_duplicates
+from treepolicy.policy.printing import NodeFormatter, format_rules
 
 HEADER = """\
 input t in "°C"
@@ -89,7 +89,7 @@ def test_the_text_of_a_small_policy():
         output fan from -1 to 1
 
         power = 2.5 + 2.5 * tanh(t)
-        fan = tanh(0.5)
+        fan = 0.3
         """,
     ],
 )
@@ -173,7 +173,7 @@ def test_the_header_keeps_the_schema_and_the_environment(container, parts, env_k
     )
     actions = ContinuousActions(("u", "v"), low=(0, 1), units=("", "N"), shape=(1, 2))
     graph = random_graph(np.random.default_rng(0), 5, 4, 2, linear=True)
-    provenance = Provenance("C:\\envs\\room.py:Room", env_kwargs, 300, ("one", "two.three"))
+    provenance = Provenance("envs\\room.py:Room", env_kwargs, 300, ("one", "two.three"))
     policy = TreePolicy(graph, Schema(features, actions, container, parts), provenance)
     again = from_rules(str(policy))
     assert (again, again.provenance) == (policy, provenance)
@@ -211,7 +211,7 @@ def test_wording_for_a_picture_leaves_names_unquoted():
 
 @pytest.mark.slow
 def test_writing_rules_imports_nothing_heavy():
-    code = "import sys, treepolicy.language; print(*sys.modules)"
+    code = "import sys, treepolicy.policy.printing; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

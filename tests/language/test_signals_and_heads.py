@@ -19,11 +19,11 @@ from tests.policies import (
     random_policy_for,
 )
 from treepolicy.errors import InputError
-from treepolicy.language import format_rules
 from treepolicy.language.parameters import with_values
-from treepolicy.language.parsing import parse_rules
 from treepolicy.policy import Feature, Signal
 from treepolicy.policy.editing import merge_duplicates
+from treepolicy.policy.parsing import parse_rules
+from treepolicy.policy.printing import format_rules
 from treepolicy.policy.storage import from_json, to_json
 
 ROOT = Path(__file__).parents[2]

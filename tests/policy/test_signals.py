@@ -167,7 +167,8 @@ def random_expression(rng, depth, in_memory=False):
     forms = ["({}) + ({})", "({}) - ({})", "({0}) * ({0})", "({}) * ({})", "({}) / -3", "-({})"]
     forms += ["abs({})", "min({}, {})", "max({}, {})", "clip({}, -1, 0.5)", "atan2({}, {})"]
     forms += ["({}) > ({})", "({}) == ({})", "({}) and not ({})", "({}) or ({})"]
-    memory = ["previous({})", "change({})", "smooth({}, 1.2)", "smooth({}, 3)"]
+    forms += ["sqrt(abs({}))", "({}) / (abs({}) + 0.5)", "({}) / min({}, -0.1)", "tanh({})"]
+    memory = ["delay({}, 3)", "previous({})", "change({})", "smooth({}, 1.2)", "smooth({}, 3)"]
     memory += ["integral({}, 1, 4)", "steps_since_change({})"]
     form = rng.choice(forms + memory)
     return form.format(
@@ -219,7 +220,9 @@ def test_bounds_are_tight(expression, kind, bounds):
         ({"s": "previous(s)"}, "cycle: s -> s"),
         ({"s": "t", "t": "a"}, "Declare it before 's'"),
         ({"s": "a + action"}, r"Write previous\(action\)"),
-        ({"s": "a / b"}, "divides only by a number"),
+        ({"s": "delay(a, 1.5)"}, "whole steps"),
+        ({"s": "delay(a, b)"}, "must be a number"),
+        ({"s": "sqrt(-1) * a"}, "give no number"),
         ({"s": "a / (1 - 1)"}, "divides by zero"),
         ({"s": "1e200 * 1e200 * a"}, "too large"),
         ({"s": "integral(a, 0, inf)"}, "must be finite"),

@@ -1,7 +1,41 @@
-"""Rule text: writing a policy as if / elif / else, and reading it back."""
+"""The one language of rules, signals, claims and limits: its lexer, its parser and its printer.
 
-from treepolicy.language.formatter import NodeFormatter, with_commas, wrap
+It knows nothing of policies. `policy.parsing` and `policy.printing` make rules files of it.
+"""
+
+from typing import Any
+
+from treepolicy.language.expression import Expression
+from treepolicy.language.linear import read_condition, read_number, read_range, to_condition
 from treepolicy.language.literals import format_number
-from treepolicy.language.printing import format_rules
+from treepolicy.language.parameters import take_constants
+from treepolicy.language.parser import read_expression
+from treepolicy.language.printer import format_expression, with_commas, wrap
+from treepolicy.language.scope import Scope, Variable
+from treepolicy.language.tokens import Source, Statement
 
-__all__ = ["NodeFormatter", "format_number", "format_rules", "with_commas", "wrap"]
+__all__ = [
+    "Expression",
+    "Scope",
+    "Source",
+    "Statement",
+    "Variable",
+    "format_expression",
+    "format_number",
+    "read_condition",
+    "read_expression",
+    "read_number",
+    "read_range",
+    "take_constants",
+    "to_condition",
+    "with_commas",
+    "wrap",
+]
+
+
+def __getattr__(name: str) -> Any:  # MOVED: delete when no caller is left.
+    if name not in ("NodeFormatter", "format_rules"):
+        raise AttributeError(name)
+    from treepolicy.policy import printing
+
+    return getattr(printing, name)

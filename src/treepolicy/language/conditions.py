@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from treepolicy.policy.arrays import Terms
+# Each column with its weight.
+Terms = tuple[tuple[int, float], ...]
 
 
 class Question(NamedTuple):

@@ -1,19 +1,17 @@
-"""Named numbers in rule text: `param NAME = VALUE from LOW to HIGH`."""
+"""Named numbers: `const NAME = VALUE`, and `param NAME = VALUE from LOW to HIGH` for tuning."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from treepolicy.errors import InputError
+from treepolicy.language.linear import read_number
 from treepolicy.language.literals import format_number
-from treepolicy.language.sums import Sum
-from treepolicy.language.tokens import Source, Statement, Token, names_in
-from treepolicy.language.variables import Variable
+from treepolicy.language.scope import Scope
+from treepolicy.language.tokens import Source, Statement
 from treepolicy.phrasing import did_you_mean
 
-_FORM = "param NAME = VALUE from LOW to HIGH"
+_FORMS = "'param NAME = VALUE from LOW to HIGH' or, for a fixed number, 'const NAME = VALUE'"
 
 
 class Parameter(NamedTuple):
@@ -32,22 +30,13 @@ class Declaration(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
-class _Constant(Variable):
-    number: float = 0.0
-
-    def read_use(self, statement: Statement, name: Token) -> Sum:
-        return Sum(constant=self.number)
-
-
 def parameters_of(text: str, *, source: str = "The rules") -> list[Parameter]:
-    declarations, _ = take_declarations(Source(text, source).statements())
-    return [declaration.parameter for declaration in declarations]
+    return [declaration.parameter for declaration in _declarations_in(text, source)]
 
 
 def with_values(text: str, values: Mapping[str, float]) -> str:
     """The same text, character for character, but for the values of these parameters."""
-    declarations, _ = take_declarations(Source(text, "The rules").statements())
+    declarations = _declarations_in(text, "The rules")
     names = [declaration.parameter.name for declaration in declarations]
     if unknown := [name for name in values if name not in names]:
         raise InputError(f"There is no param '{unknown[0]}'.{did_you_mean(unknown[0], names)}")
@@ -63,56 +52,56 @@ def with_values(text: str, values: Mapping[str, float]) -> str:
     return text
 
 
-def take_declarations(statements: Iterable[Statement]) -> tuple[list[Declaration], list[Statement]]:
+def take_constants(statements: Iterable[Statement]) -> tuple[dict[str, float], list[Statement]]:
+    """The values of the `const` lines, wherever they stand, and the other statements."""
+    constants: dict[str, float] = {}
+    others = []
+    for statement in statements:
+        if statement.keyword != "const" or not statement.peek(1).is_name:
+            others.append(statement)
+            continue
+        statement.take()
+        token, name = statement.peek(), statement.name()
+        value = _number_after("=", statement, constants)
+        statement.finish()
+        if constants.setdefault(name, value) != value:
+            raise statement.error(f"there is already a const '{name}'.", token)
+    return constants, others
+
+
+def take_parameters(
+    statements: Iterable[Statement], constants: Mapping[str, float]
+) -> tuple[list[Declaration], list[Statement]]:
     """The `param` lines, wherever they stand, and the other statements."""
     declarations: dict[str, Declaration] = {}
     others = []
     for statement in statements:
-        after = statement.peek(1)
-        if statement.starts_with("param"):
-            declaration = _declaration(statement)
-            if declarations.setdefault(declaration.parameter.name, declaration) is not declaration:
-                raise statement.error(f"there is already a param '{after.value}'.", after)
-        else:
+        if not statement.starts_with("param"):
             others.append(statement)
+            continue
+        statement.take()
+        token, name, start = statement.peek(), statement.name("the param's name"), statement.peek(1)
+        if name in declarations or name in constants:
+            raise statement.error(f"there is already a param or const '{name}'.", token)
+        value, last = _number_after("=", statement, constants), statement.peek(-1)
+        low, high = (_number_after(word, statement, constants) for word in ("from", "to"))
+        statement.finish()
+        parameter = Parameter(name, value, low, high)
+        if not low <= value <= high:
+            raise statement.error(_outside(parameter), start)
+        declarations[name] = Declaration(parameter, statement, start.start, last.end)
     return list(declarations.values()), others
 
 
-def with_parameters(
-    features: Mapping[str, Variable], declarations: list[Declaration], rules: Iterable[Statement]
-) -> dict[str, Variable]:
-    """The names that these rules may use."""
-    used = names_in(rules)
-    names = dict(features)
-    for parameter, statement, _, _ in declarations:
-        if parameter.name in features:
-            raise statement.error("a feature has this name. Choose another.", statement.tokens[1])
-        if parameter.name not in used:
-            hint = did_you_mean(parameter.name, used - features.keys())
-            problem = f"no rule uses this param. Use it, or delete it.{hint}"
-            raise statement.error(problem, statement.tokens[1])
-        names[parameter.name] = _Constant(None, number=parameter.value)
-    return names
+def _declarations_in(text: str, source: str) -> list[Declaration]:
+    constants, statements = take_constants(Source(text, source).statements())
+    return take_parameters(statements, constants)[0]
 
 
-def _declaration(statement: Statement) -> Declaration:
-    def number(word: str) -> tuple[float, int, int]:
-        if not statement.accept(word):
-            raise statement.expected(f"'{word}', as in '{_FORM}'")
-        first = statement.peek()
-        statement.accept("+")
-        if not math.isfinite(value := statement.bound()):
-            raise statement.error("a param's numbers must be finite.", first)
-        return value, first.start, statement.peek(-1).end
-
-    statement.take()
-    name = statement.name("the param's name")
-    (value, start, end), (low, _, _), (high, _, _) = map(number, ("=", "from", "to"))
-    statement.finish()
-    parameter = Parameter(name, value, low, high)
-    if not low <= value <= high:
-        raise statement.source.error(start, _outside(parameter))
-    return Declaration(parameter, statement, start, end)
+def _number_after(word: str, statement: Statement, constants: Mapping[str, float]) -> float:
+    if not statement.accept(word):
+        raise statement.expected(f"'{word}', as in {_FORMS}")
+    return read_number(statement, Scope.of_constants(constants))
 
 
 def _outside(parameter: Parameter) -> str:

@@ -1,4 +1,4 @@
-"""Cuts rule text into statements of tokens, and words every error with its line and column."""
+"""The lexer: cuts text into statements of tokens, and gives each error its line and column."""
 
 import contextlib
 import itertools
@@ -11,25 +11,36 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.language.literals import KEYWORDS, WORD
 from treepolicy.phrasing import did_you_mean
 
 Item = TypeVar("Item")
 
 TAB_WIDTH = 4
+# The first words of the lines that a requirements file may hold.
+REQUIREMENT_WORDS = ("when", "always", "require", "vary", "fallback", "const")
 
+_QUOTED = r""""[^"\n]*"|'[^'\n]*'|“[^”\n]*”|‘[^’\n]*’"""
 _TOKEN = re.compile(
     rf"""(?P<blank>[^\S\n]+|[\ufeff\u200b\x1a]|\\[^\S\n]*\n)
     |(?:\#|//)[^\S\n]?(?P<comment>.*)
     |(?P<newline>\n)
     |(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+−]?[0-9]+)?(f\b)?)
     |(?P<json>e(?=")|(?=\{{))
-    |(?P<quoted>"[^"\n]*"|'[^'\n]*'|“[^”\n]*”|‘[^’\n]*’)
-    |(?P<word>{WORD})
-    |(?P<symbol>[<>=!]=|&&|\|\||[-+*/()<>=:,!−–×·≤≥≠])""",
+    |(?P<quoted>{_QUOTED})
+    |(?P<word>{WORD}(\.[^\W\d]\w*|\[[0-9]+\])*)
+    |(?P<symbol>[<>=!]=|&&|\|\||[-+*/()<>=:,!%−–×·≤≥≠])""",
     re.VERBOSE,
 )
+# A limit's key and a `vary` line's values are the environment's own, and follow no syntax of ours.
+_METRIC = re.compile(
+    rf"""(?![0-9.]+%)(?:(?P<quoted>{_QUOTED})|(?P<key>[^\s"'<>=!≤≥(%:#][^\s"'<>=!≤≥#]{{0,200}}))
+    [^\S\n]*:[^\S\n]*(?P<how>\w*)""",
+    re.VERBOSE,
+)
+_VALUES = re.compile(rf"[^\S\n]*(?P<text>(?:{_QUOTED}|(?!#|\s//).)*)")
+_PLAIN = str.maketrans("−–“”‘’\xa0\u202f\t", "--\"\"''   ", "\u200b\x1a")
 # What word processors and C programmers write.
 _SYNONYMS = {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!="}
 _SYNONYMS |= {"&&": "and", "||": "or", "!": "not"}
@@ -37,12 +48,19 @@ _JOINERS = frozenset({"and", "or", "+", "-", "*", "/", ",", "<", "<=", ">", ">="
 
 
 class Token(NamedTuple):
-    """A `symbol` is an operator or a keyword. `start` and `end` are offsets into the text."""
+    """A `symbol` is an operator or a keyword. `start` and `end` are offsets into the text.
 
-    kind: Literal["number", "word", "quoted", "json", "symbol", "comment", "end"]
+    A `metric` is a limit's `KEY:HOW`, and `text` is all that follows the colon of a `vary` line.
+    """
+
+    kind: Literal["number", "word", "quoted", "json", "symbol", "metric", "text", "comment", "end"]
     value: Any
     start: int
     end: int
+
+    @property
+    def is_name(self) -> bool:
+        return self.kind in ("word", "quoted")
 
     def matches(self, *texts: str) -> bool:
         return self.kind in ("word", "symbol") and self.value in texts
@@ -67,7 +85,7 @@ class Source:
         statements: list[Statement] = []
         brackets: list[Token] = []
         above: list[Token] = []
-        for token, starts_line in self._tokens():
+        for token, starts_line in self._tokens(statements):
             if token.kind == "comment":
                 (above if starts_line else statements[-1].comments).append(token)
                 continue
@@ -78,6 +96,7 @@ class Source:
                 and not brackets
                 and not token.matches(*_JOINERS)
                 and not statements[-1].tokens[-1].matches(*_JOINERS)
+                and not (token.matches("then") and statements[-1].keyword == "when")
             ):
                 margin = self.text[self.text.rfind("\n", 0, token.start) + 1 : token.start]
                 statements.append(Statement(self, len(margin.expandtabs(TAB_WIDTH))))
@@ -98,9 +117,14 @@ class Source:
         gaps = [i for i, (one, two) in pairs if self.text.count("\n", one.end, two.start) > 1]
         return comments[max(gaps, default=0) :]
 
-    def _tokens(self) -> Iterator[tuple[Token, bool]]:
+    def _tokens(self, so_far: list["Statement"]) -> Iterator[tuple[Token, bool]]:
+        """Each with whether it starts its line."""
         offset, starts_line = 0, True
         while offset < len(self.text):
+            if not starts_line and (token := self._foreign_token(so_far[-1], offset)):
+                yield token, False
+                offset = token.end
+                continue
             match = _TOKEN.match(self.text, offset)
             if match is None:
                 letter = self.text[offset]
@@ -118,6 +142,18 @@ class Source:
                 token = self._token(match)
                 yield token, starts_line
                 offset, starts_line = token.end, False
+
+    def _foreign_token(self, statement: "Statement", offset: int) -> Token | None:
+        keyword = statement.keyword
+        if keyword == "require" and (match := _METRIC.match(self.text, offset)):
+            key = match["key"] or match["quoted"][1:-1]
+            return Token("metric", (key, match["how"]), *match.span())
+        if keyword == "vary" and statement.tokens[-1].matches(":") and statement.tokens[2:]:
+            match = _VALUES.match(self.text, offset)
+            assert match is not None
+            start, text = match.start("text"), match["text"].rstrip()
+            return Token("text", text.translate(_PLAIN).strip(), start, start + len(text))
+        return None
 
     def _token(self, match: re.Match[str]) -> Token:
         text, (start, end) = match.group(), match.span()
@@ -150,6 +186,26 @@ class Statement:
     tokens: list[Token] = field(default_factory=list)
     position: int = 0
     comments: list[Token] = field(default_factory=list)
+
+    @property
+    def keyword(self) -> str:
+        """Which line of a requirements file it is, if any: its first word after any title."""
+        word, *after = self.tokens[2 * self._has_title :][:2] or self.tokens[:1]
+        is_action = after and after[0].matches("=", ",")
+        is_keyword = word.kind == "word" and word.value.lower() in REQUIREMENT_WORDS
+        return word.value.lower() if is_keyword and not is_action else ""
+
+    @property
+    def _has_title(self) -> bool:
+        first, *after = self.tokens[:2]
+        return first.is_name and bool(after) and after[0].matches(":")
+
+    def read_title(self) -> str:
+        """Takes `NAME:` from its start, if that is there."""
+        if not self._has_title:
+            return ""
+        self.position = 2
+        return str(self.tokens[0].value)
 
     def take_note(self) -> str:
         """Its comments, for the first node that asks: a line may hold a split and a leaf."""
@@ -188,7 +244,7 @@ class Statement:
             raise self.expected("the end of the line")
 
     def name(self, what: str = "a name") -> str:
-        if self.peek().kind not in ("word", "quoted"):
+        if not self.peek().is_name:
             raise self.expected(what)
         return str(self.take().value)
 
@@ -204,15 +260,9 @@ class Statement:
         return sign + digits
 
     def integer(self) -> int:
-        if self.peek().kind in ("word", "quoted"):
+        if self.peek().is_name:
             raise self.expected("a whole number")
         return int(self.label())
-
-    def bound(self) -> float:
-        sign = -1.0 if self.accept("-") else 1.0
-        if self.peek().kind != "number" and not self.peek().matches("inf"):
-            raise self.expected("a number")
-        return sign * float(self.take().value)
 
     def listed(self, read: Callable[[], Item]) -> list[Item]:
         items = [read()]
@@ -231,14 +281,14 @@ class Statement:
 
     def key(self) -> str | int:
         """Of a Dict."""
-        return self.name() if self.peek().kind in ("word", "quoted") else self.integer()
+        return self.name() if self.peek().is_name else self.integer()
 
     @contextlib.contextmanager
     def locating_errors(self) -> Iterator[None]:
         """An error from within points at this statement."""
         try:
             yield
-        except (InputError, UnsupportedError) as error:
+        except (InputError, PolicyError, UnsupportedError) as error:
             raise self.error(str(error), self.tokens[0]) from error
 
     def text_of(self, token: Token) -> str:
@@ -251,6 +301,13 @@ class Statement:
             self.text_of(t) + gap for t, gap in zip(self.tokens, [*gaps, ""], strict=True)
         )
 
+    @property
+    def lines(self) -> range:
+        """The numbers, from 0, of those that it and its comments take up."""
+        offsets = [token.start for token in (*self.comments, self.tokens[0], self.tokens[-1])]
+        first = self.source.text.count("\n", 0, min(offsets))
+        return range(first, first + self.source.text.count("\n", min(offsets), max(offsets)) + 1)
+
     def error(self, problem: str, at: Token | None = None) -> InputError:
         return self.source.error((at or self.peek()).start, problem)
 
@@ -260,13 +317,13 @@ class Statement:
         if self.position and self.peek(-1).kind == "number":
             if token.matches(",") and self.peek(1).kind == "number":
                 hint = " Write numbers with a decimal point, and no commas."
-            elif token.kind == "word" and not token.matches("then"):
+            elif token.matches("%") or (token.kind == "word" and not token.matches("then")):
                 hint = " To multiply, write *. Numbers take no unit."
         return self.error(f"expected {what}, but {found}.{hint}")
 
 
 def names_in(statements: Iterable[Statement]) -> set[str]:
-    return {t.value for s in statements for t in s.tokens if t.kind in ("word", "quoted")}
+    return {t.value for s in statements for t in s.tokens if t.is_name}
 
 
 def look_up(
@@ -278,6 +335,8 @@ def look_up(
     if len(alike) == 1:
         return known[alike[0]]
     hint = did_you_mean(name, known) or _choices(known)
+    if "." in name and at.kind == "word":
+        hint += " A dot has no meaning but as a part of a name."
     raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
 
 

@@ -6,13 +6,15 @@ Rounding is monotonic, so the ends that float64 gives also hold for what float64
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from treepolicy.language.expression import TRUTH_OPS, Expression
 from treepolicy.policy.features import Feature, Kind
-from treepolicy.policy.heads import Actions, DiscreteActions
-from treepolicy.policy.signals.expression import TRUTH_OPS, Expression, Signal
+from treepolicy.policy.heads import Actions
+from treepolicy.policy.signals.scope import Signal
 
 
 class Interval(NamedTuple):
@@ -32,9 +34,16 @@ def signal_features(
 ) -> tuple[Feature, ...]:
     """Each signal as a feature, with the bounds that hold while the inputs keep to theirs."""
     places = places_of(features, actions)
-    for expression in expressions:
-        places["signal"].append(interval_of(expression, places))
-    return tuple(map(_as_feature, signals, places["signal"]))
+    sources = list(features)
+    for signal, tree in zip(signals, expressions, strict=True):
+        places["signal"].append(interval := interval_of(tree, places))
+        # What only passes a float32 on is one too.
+        while tree.op in ("previous", "delay", "abs"):
+            tree = tree.operands[0]
+        first = {"input": 0, "signal": len(features)}.get(tree.op)
+        dtype = None if first is None else sources[first + tree.index].dtype
+        sources.append(replace(_as_feature(signal, interval), dtype=dtype))
+    return tuple(sources[len(features) :])
 
 
 def places_of(features: Sequence[Feature], actions: Actions) -> dict[str, list[Interval]]:
@@ -51,7 +60,10 @@ def _as_feature(signal: Signal, interval: Interval) -> Feature:
 
 
 def _of_input(feature: Feature) -> Interval:
-    interval = Interval(*feature.bounds, feature.kind != "number" and not feature.inferred)
+    if feature.inferred:  # A guess narrows nothing.
+        feature = replace(feature, kind="number", categories=(), inferred=False)
+    low, high = feature.bounds
+    interval = Interval(-feature.threshold(-low), feature.threshold(high), feature.kind != "number")
     return _clip(interval, *map(_of_number, feature.clamp)) if feature.clamp else interval
 
 
@@ -61,15 +73,12 @@ def _of_number(value: float) -> Interval:
 
 def _of_actions(actions: Actions) -> list[Interval]:
     intervals = []
-    for head in actions.heads:
-        if isinstance(head, DiscreteActions):
-            intervals.append(Interval(min(head.values), max(head.values), True))
-        elif head.rule == "identity":
-            intervals += [Interval(-math.inf, math.inf)] * head.size
-        else:
-            with np.errstate(over="ignore"):
-                ends = np.array([*head.bounds, *np.array(head.bounds, head.dtype)])
-            intervals += map(Interval, ends.min(axis=0).tolist(), ends.max(axis=0).tolist())
+    for output in actions.outputs:
+        ends = [-math.inf, math.inf] if output.rule == "identity" else [output.low, output.high]
+        if getattr(output.head, "dtype", "").startswith("float"):
+            with np.errstate(over="ignore"):  # The cast may round a bound outwards.
+                ends += np.array(ends, output.head.dtype).tolist()  # type: ignore[union-attr]
+        intervals.append(Interval(min(ends), max(ends), output.is_whole))
     return intervals
 
 
@@ -84,7 +93,7 @@ def interval_of(
     if tree.op in TRUTH_OPS:
         return Interval(0, 1, True)
     operands = [interval_of(operand, places, nearest) for operand in tree.operands]
-    if tree.op in ("previous", "change", "smooth") and tree.operands[0].reads_action:
+    if tree.op in ("previous", "delay", "change", "smooth") and tree.operands[0].reads_action:
         operands[0] = operands[0].with_zero()
     low, high, is_whole = RULES[tree.op](*operands)
     low, high, sign = nearest(low), nearest(high), _sign_of_squares(tree)
@@ -121,8 +130,16 @@ def _multiply(a: Interval, b: Interval) -> Interval:
 
 
 def _divide(a: Interval, by: Interval) -> Interval:
-    low, high = sorted((a.low / by.low, a.high / by.low))
-    return Interval(low, high)
+    """A divisor of 0 is a fault, so only those beside it count."""
+    if by.low < 0 < by.high or by.low == by.high == 0:
+        return Interval(-math.inf, math.inf)
+    sign = 1.0 if by.high > 0 else -1.0
+    ends = [
+        0.0 if not x or math.isinf(y) else x / y if y else math.copysign(math.inf, sign * x)
+        for x in a[:2]
+        for y in by[:2]
+    ]
+    return Interval(min(ends), max(ends))
 
 
 def _least(a: Interval, b: Interval) -> Interval:
@@ -148,11 +165,15 @@ RULES: dict[str, Callable[..., Interval]] = {
     "max": _greatest,
     "clip": _clip,
     "atan2": lambda y, x: Interval(-math.pi, math.pi),
+    "sqrt": lambda x: Interval(math.sqrt(max(x.low, 0.0)), math.sqrt(max(x.high, 0.0))),
+    # A library's tanh need not be monotonic to the last bit, so only its sign is relied on.
+    "tanh": lambda x: Interval(-1.0 if x.low < 0 else 0.0, 1.0 if x.high > 0 else 0.0),
     "previous": lambda x: x,
+    "delay": lambda x, steps: x,
     "change": lambda x: _add(x, _negate(x)),
     "smooth": lambda x, steps: Interval(x.low, x.high),
     "integral": lambda x, low, high: Interval(
-        low.low, high.high, x.is_whole and low.is_whole and high.is_whole
+        min(low.low, high.low), high.high, x.is_whole and low.is_whole and high.is_whole
     ),
     "steps_since_change": lambda x: Interval(0, math.inf, True),
 }

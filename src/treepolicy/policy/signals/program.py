@@ -1,7 +1,7 @@
 """Signals as straight-line arithmetic on a vector of state: the one definition of their memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,22 +9,12 @@ from typing import Any
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.language import Scope
+from treepolicy.language.arithmetic import ON_ARRAYS, ON_NUMBERS, Function, Operations, as_function
+from treepolicy.language.expression import MEMORY_OPS, TRUTH_OPS, Expression, apply, number
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.features import Feature
-from treepolicy.policy.signals.arithmetic import (
-    ON_ARRAYS,
-    ON_NUMBERS,
-    Function,
-    Operations,
-    as_function,
-)
-from treepolicy.policy.signals.expression import (
-    MEMORY_OPS,
-    TRUTH_OPS,
-    Expression,
-    apply,
-    number,
-)
+from treepolicy.policy.signals.scope import Signal, parse_signals
 
 Assignment = tuple[str, Expression]
 
@@ -123,7 +113,8 @@ def refuse_non_finite(assignments: Sequence[Assignment], results: Floats | list[
         where = tuple(np.argwhere(~np.isfinite(results))[0])
         raise InputError(
             f"The signal '{assignments[where[0]][0]}' comes to {np.asarray(results)[where]}; "
-            "it must be finite. Scale down what it reads."
+            "it must be finite. Scale down what it reads, and keep any divisor from 0 and any "
+            "root's argument from below it, as in a / max(b, 0.001) and sqrt(max(x, 0))."
         )
 
 
@@ -147,13 +138,24 @@ def lower(
     )
 
 
+def program_of(
+    texts: Mapping[str, str], inputs: Sequence[str], constants: Mapping[str, float] | None = None
+) -> Program:
+    """The program for named expressions over plain numbers, outside any policy."""
+    scope = Scope.of_names(inputs)
+    scope.add_constants(constants or {})
+    trees = parse_signals([Signal(*pair) for pair in texts.items()], scope)
+    return lower(list(texts), trees, list(map(Feature, inputs)))
+
+
 class _Lowering:
     def __init__(self, features: Sequence[Feature]) -> None:
         self.values: list[Assignment] = []
         self.updates: list[Assignment] = []
         self.signals: list[int] = []
         self._features, self._name = features, ""
-        self._started: Expression | None = None
+        self._started: dict[frozenset[int], Expression] = {}
+        self._inputs_of_values: list[frozenset[int]] = []
         self._remembered: dict[Expression, Expression] = {}
 
     def add_signal(self, name: str, expression: Expression) -> None:
@@ -161,7 +163,7 @@ class _Lowering:
         lowered = self._lower(expression)
         is_its_own = lowered.op == "value" and lowered.index == len(self.values) - 1
         if not is_its_own or lowered.index in self.signals:
-            self.values.append((name, lowered))
+            self._value(lowered)
         self.values[-1] = (name, self.values[-1][1])
         self.signals.append(len(self.values) - 1)
 
@@ -181,7 +183,13 @@ class _Lowering:
         operands = [self._lower(operand) for operand in tree.operands]
         if tree.op in ("and", "or", "not"):
             operands = [o if o.op in TRUTH_OPS else apply("!=", o, _ZERO) for o in operands]
-        return apply(tree.op, *operands)
+        result = apply(tree.op, *operands)
+        if tree.op == "sqrt" or (tree.op == "/" and operands[1].op != "number"):
+            # It may not be finite. Alone that is seen, where a `min` or a comparison would hide it.
+            if not result.reads_action:
+                return self._value(result)
+            self._add_slot(result)
+        return result
 
     def _before_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
         """A function of the observation, which takes in this step's `x` at once."""
@@ -197,7 +205,16 @@ class _Lowering:
             self._add_slot(x)
             self._add_slot(apply("+", count, _ONE))
             return count
-        started, last = self._has_started(), self._next_slot()
+        started = self._has_started(x)
+        if op == "delay":
+            # A queue of slots, which the first step fills. Its updates need a copy of `started`.
+            started, steps = self._value(started), int(numbers[0].value)
+            oldest = self._value(apply("select", started, self._next_slot(), x))
+            for _ in range(steps - 1):
+                self._add_slot(apply("select", started, self._next_slot(1), x))
+            self._add_slot(x)
+            return oldest
+        last = self._next_slot()
         if op == "smooth":
             average = self._value(apply("select", started, _smoothed(last, x, numbers[0]), x))
             self._add_slot(average)
@@ -210,9 +227,14 @@ class _Lowering:
     def _after_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
         """A function of the action, which takes in `x` once the action is known."""
         slot, last = self._next_slot(), self._next_slot(1)
-        needs_clip = op == "integral" and not numbers[0].value <= 0 <= numbers[1].value
+        is_fixed = all(end.op == "number" for end in numbers)
+        needs_clip = op == "integral" and not (
+            is_fixed and numbers[0].value <= 0 <= numbers[1].value
+        )
         now = self._value(apply("clip", slot, *numbers) if needs_clip else slot)
-        if op == "previous":
+        if op in ("previous", "delay"):
+            for _ in range(int(numbers[0].value) - 1 if numbers else 0):
+                self._add_slot(self._next_slot(1))
             self._add_slot(x)
         elif op == "smooth":
             self._add_slot(_smoothed(now, x, numbers[0]))
@@ -224,11 +246,18 @@ class _Lowering:
             self._add_slot(x)
         return now
 
-    def _has_started(self) -> Expression:
-        if self._started is None:
-            self._started = self._next_slot()
+    def _has_started(self, x: Expression) -> Expression:
+        """One slot for each set of inputs, since a sensor may be lost from the first step on."""
+        if (inputs := self._inputs_of(x)) not in self._started:
+            self._started[inputs] = self._next_slot()
             self.updates.append(("started", _ONE))
-        return self._started
+        return self._started[inputs]
+
+    def _inputs_of(self, tree: Expression) -> frozenset[int]:
+        direct = frozenset(node.index for node in tree.walk() if node.op == "input")
+        return direct.union(
+            *(self._inputs_of_values[n.index] for n in tree.walk() if n.op == "value")
+        )
 
     def _next_slot(self, ahead: int = 0) -> Expression:
         return Expression("state", index=len(self.updates) + ahead)
@@ -238,10 +267,12 @@ class _Lowering:
 
     def _value(self, tree: Expression) -> Expression:
         self.values.append((self._name, tree))
+        self._inputs_of_values.append(self._inputs_of(tree))
         return Expression("value", index=len(self.values) - 1)
 
 
 def _smoothed(average: Expression, x: Expression, steps: Expression) -> Expression:
+    steps = steps if steps.op == "number" else apply("max", steps, _ONE)
     moved = apply("+", average, apply("/", apply("-", x, average), steps))
     if steps.value >= 2:
         return moved

@@ -1,49 +1,164 @@
-"""The names that a signal may use, and what each stands for."""
+"""Signals as they are declared: what their text may name, and its one spelling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from treepolicy.errors import InputError
+from treepolicy.language import Source, Statement, Variable, format_expression
+from treepolicy.language.arithmetic import constant_value
+from treepolicy.language.expression import MEMORY_OPS, Expression, apply, chained, number
+from treepolicy.language.parser import read_expression
+from treepolicy.language.scope import Digit
+from treepolicy.language.scope import Scope as NewScope
+from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature
-from treepolicy.policy.heads import Actions, DiscreteActions
-from treepolicy.policy.signals.expression import Expression, number
+from treepolicy.policy.heads import Actions
+
+MAX_SIGNALS = 200
 
 
-class Scope:
-    """Grows by each signal. A name hides an earlier one, and the actions come first."""
+@dataclass(frozen=True)
+class Signal:
+    """A named input, computed from the observation, earlier signals and the past."""
 
-    def __init__(self, features: Sequence[Feature], actions: Actions) -> None:
-        self.expressions: list[Expression] = []
-        self.places: dict[str, Expression] = {}
-        self._labels: dict[Expression, dict[str, int]] = {}
-        self._names: dict[Expression, str] = {}
-        self.actions = actions
-        for index, name in enumerate(actions.output_names):
-            self._add(name, Expression("action", index=index))
-        for head, outputs in zip(actions.heads, actions.slices, strict=True):
-            if isinstance(head, DiscreteActions):
-                self._labels[Expression("action", index=outputs.start)] = head.places
-        for index, feature in enumerate(features):
-            self._add(feature.name, place := Expression("input", index=index))
-            self._labels[place] = {
-                label: value for value, label in enumerate(feature.categories, feature.start)
-            }
+    name: str
+    expression: str
+    unit: str = ""
+    note: str = field(default="", compare=False)
 
-    def add_constants(self, constants: Mapping[str, float]) -> None:
-        self.places |= {name: number(value) for name, value in constants.items()}
 
-    def add_signal(self, name: str, expression: Expression) -> None:
-        self._add(name, Expression("signal", index=len(self.expressions)))
-        self.expressions.append(expression)
+class Setting(Feature):
+    """A `param` as an input. Unlike other inputs, it may stand where a function wants a number."""
 
-    def name_of(self, place: Expression) -> str:
-        return self._names[place]
 
-    def labels_of(self, tree: Expression) -> dict[str, int]:
-        """What the values of a category or a choice are called, also as it was a step ago."""
-        if tree.op == "previous":
-            return self.labels_of(tree.operands[0])
-        if tree.op == "signal":
-            return self.labels_of(self.expressions[tree.index])
-        return {} if tree.operands else self._labels.get(tree, {})
+def variable_of(feature: Feature, column: int | None = None) -> Variable:
+    return Variable(
+        feature.name,
+        {label: value for value, label in enumerate(feature.categories, feature.start)},
+        column,
+        is_flag=feature.kind == "flag",
+        may_be_flag=feature.inferred or (feature.is_numeric and feature.bounds == (0, 1)),
+        is_setting=isinstance(feature, Setting),
+        threshold=feature.threshold,
+    )
 
-    def _add(self, name: str, place: Expression) -> None:
-        self.places[name], self._names[place] = place, name
+
+def signal_scope(features: Sequence[Feature], actions: Actions) -> NewScope:
+    """Before any signal is added. A feature hides an action of the same name."""
+    scope = NewScope(in_signal=True)
+    scope.add_actions(Variable(output.name, output.choices) for output in actions.outputs)
+    for index, feature in enumerate(features):
+        scope.add(Expression("input", index=index), variable_of(feature))
+    add_states(scope, features)
+    return scope
+
+
+def add_states(scope: NewScope, features: Sequence[Feature]) -> None:
+    """Each decoded state under its own name, so that `state is 14` asks about all its digits."""
+    for index, feature in reversed(list(enumerate(features))):
+        if feature.digit_of is not None:
+            digits = scope.digits.setdefault(feature.digit_of, [])
+            weight = digits[0].weight * digits[0].size if digits else 1
+            place = Expression("input", index=index)
+            digits.insert(0, Digit(place, weight, feature.n_values, int(feature.bounds[0])))
+    for name, digits in scope.digits.items():
+        shifted = (apply("-", d.place, number(d.low)) if d.low else d.place for d in digits)
+        terms = (apply("*", number(d.weight), x) for d, x in zip(digits, shifted, strict=True))
+        scope.names[name] = chained("+", terms)
+
+
+def parse_signals(signals: Sequence[Signal], scope: NewScope) -> tuple[Expression, ...]:
+    """Add these to `scope`. Gives the trees of all that it then holds."""
+    statements = {}
+    for signal in signals:
+        found = Source(signal.expression, f"The signal '{signal.name}'").statements()
+        if len(found) != 1:
+            raise InputError(f"The signal '{signal.name}' must be one expression, such as a - b.")
+        statements[signal.name] = found[0]
+    return read_signals(statements, scope)
+
+
+def read_signals(statements: Mapping[str, Statement], scope: NewScope) -> tuple[Expression, ...]:
+    """The same, from what is left of each one's statement."""
+    if len(statements) > MAX_SIGNALS:
+        raise InputError(f"A policy has at most {MAX_SIGNALS} signals, not {len(statements):,}.")
+    # A signal may read the excluded feature whose name it takes, and any may read such an action.
+    hidden = {name: scope.names[name] for name in statements if name in scope.names}
+    for index, name in enumerate(statements):
+        if name not in hidden or hidden[name].op != "action":
+            scope.names[name] = Expression("later", index=index)
+    for name, statement in statements.items():
+        scope.names[name] = hidden.get(name, scope.names[name])
+        tree = read_expression(statement, scope)
+        statement.finish()
+        _check(tree, name, statements)
+        scope.add_signal(tree, Variable(name))
+    return tuple(scope.signals)
+
+
+def _check(tree: Expression, name: str, statements: Mapping[str, Statement]) -> None:
+    source, waiting = statements[name].source, [(tree, False)]
+    while waiting:
+        node, is_remembered = waiting.pop()
+        waiting += ((one, is_remembered or node.op in MEMORY_OPS) for one in node.operands[::-1])
+        if node.op == "later":
+            later = list(statements)[node.index]
+            problem = f"the signal '{later}' comes later. Declare it before '{name}'."
+            if cycle := _path_between(later, name, statements):
+                problem = f"the signals form a cycle: {' -> '.join([name, *cycle])}."
+            raise source.error(node.at, problem)
+        if node.op == "action" and not is_remembered:
+            written = next(t for t in statements[name].tokens if t.start == node.at)
+            raise source.error(
+                node.at,
+                "the action is not known until the rules have read this signal. "
+                f"Write previous({statements[name].text_of(written)}) for the last one.",
+            )
+        if node.is_constant and (value := constant_value(node)) - value != 0:
+            raise source.error(node.at, "the numbers here are too large, or give no number.")
+
+
+def _path_between(start: str, goal: str, signals: Mapping[str, Statement]) -> list[str] | None:
+    """Signals from `start` to `goal`, each of which names the next."""
+    paths = [[start]]
+    for path in paths:  # Grows as it goes: a breadth-first walk.
+        if path[-1] == goal:
+            return path
+        statement, seen = signals[path[-1]], {known[-1] for known in paths}
+        named = names_in([replace(statement, tokens=statement.tokens[statement.position :])])
+        paths += [[*path, name] for name in signals if name in named and name not in seen]
+    return None
+
+
+def spelled(
+    signals: Iterable[Signal], trees: Iterable[Expression], scope: NewScope
+) -> tuple[Signal, ...]:
+    """Each signal with the standard text of its tree, in the names of a fresh `scope`."""
+    written = []
+    for signal, tree in zip(signals, trees, strict=True):
+        written.append(replace(signal, expression=format_expression(tree, scope)))
+        scope.add_signal(tree, Variable(signal.name))
+    return tuple(written)
+
+
+def with_constants(
+    signals: Sequence[Signal],
+    features: Sequence[Feature],
+    actions: Actions,
+    constants: Mapping[str, float],
+) -> tuple[Signal, ...]:
+    """With each constant's value in place of its name."""
+    scope = signal_scope(features, actions)
+    scope.add_constants(constants)
+    return spelled(signals, parse_signals(signals, scope), signal_scope(features, actions))
+
+
+class Scope(NewScope):  # MOVED: delete when schema.py uses `signal_scope`.
+    def __init__(self, features, actions):
+        vars(self).update(vars(signal_scope(features, actions)))
+        self.expressions = self.signals
+
+    def add_signal(self, first, second):
+        super().add_signal(
+            *((second, Variable(first)) if isinstance(first, str) else (first, second))
+        )

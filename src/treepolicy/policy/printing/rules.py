@@ -3,37 +3,58 @@
 import itertools
 import string
 from collections.abc import Container, Iterator
+from typing import TYPE_CHECKING
 
-from treepolicy.language.formatter import NodeFormatter, with_commas, wrap
-from treepolicy.language.header_printing import header_statements, signal_statement
-from treepolicy.language.layout import Decision, lay_out
+from treepolicy.language import with_commas, wrap
 from treepolicy.language.literals import format_name
-from treepolicy.language.notes import as_comments
 from treepolicy.policy.graph import Graph
-from treepolicy.policy.heads import DiscreteActions
+from treepolicy.policy.notes import as_comments
+from treepolicy.policy.printing.formatter import NodeFormatter
+from treepolicy.policy.printing.header import (
+    INDENT,
+    WIDTH,
+    format_header,
+    format_requirements,
+    format_signals,
+)
+from treepolicy.policy.printing.layout import Decision, lay_out
+from treepolicy.policy.printing.source import named_rules
 from treepolicy.policy.schema import Schema
-from treepolicy.policy.tree_policy import TreePolicy
 
-WIDTH = 100
-INDENT = "    "
+if TYPE_CHECKING:
+    from treepolicy.policy.tree_policy import TreePolicy
 
 
-def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None = None) -> str:
-    """The rules as text. With the header and without `digits`, it loads to an equal policy."""
+def format_rules(policy: "TreePolicy", header: bool = True, *, digits: int | None = None) -> str:
+    """The rules as text. With the header and without `digits`, it loads to an equal policy, with
+    its requirements and its named numbers.
+    """
+    if header and digits is None and (text := named_rules(policy)):
+        own = text.splitlines()
+        required = [line for line in format_requirements(policy) if line not in own]
+        return _joined([format_header(policy), required, _mask(policy.schema), [text]])
     constants = [_constant_leaves(graph) for graph in policy.graphs]
     merged = all(len(set(own.values())) == len(own) for own in constants) and any(
         graph.n_parents[node] > 1
         for graph, own in zip(policy.graphs, constants, strict=True)
         for node in own
     )
-    paragraphs = [_header(policy, digits, merged)] if header else []
-    paragraphs += [_signals(policy.schema), _mask(policy.schema)]
+    paragraphs = []
+    if header:
+        warning = [f"# Rounded to {digits} digits, so these rules may act differently."]
+        lines = warning * (digits is not None) + format_header(policy) + ["leaves shared"] * merged
+        paragraphs += [lines, format_requirements(policy)]
+    paragraphs += [format_signals(policy.schema.signals), _mask(policy.schema)]
     names = _block_names()
     for own, leaves in zip(policy.subpolicies, constants, strict=True):
         # Without a header to keep the sharing, naming an action again is plainer than a block.
         repeated = leaves if merged or not header else ()
         printer = _Printer(NodeFormatter(own, digits, quoted=True), repeated, names)
-        paragraphs.append(list(printer.lines(is_one_of_several=own is not policy)))
+        paragraphs.append(list(printer.lines(is_one_of_several=policy.is_separate)))
+    return _joined(paragraphs)
+
+
+def _joined(paragraphs: list[list[str]]) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
 
 
@@ -44,22 +65,6 @@ def _constant_leaves(graph: Graph) -> dict[int, object]:
         for leaf, equations in enumerate(graph.leaves.equations)
         if not any(terms for terms, _ in equations)
     }
-
-
-def _header(policy: TreePolicy, digits: int | None, shares_leaves: bool) -> list[str]:
-    lines = []
-    if digits is not None:
-        lines.append(f"# Rounded to {digits} digits, so these rules may act differently.")
-    for statement in header_statements(policy.schema, policy.provenance):
-        lines += wrap(statement, WIDTH, later=INDENT)
-    return lines + ["leaves shared"] * shares_leaves
-
-
-def _signals(schema: Schema) -> list[str]:
-    lines = []
-    for signal in schema.signals:
-        lines += as_comments(signal.note, "") + wrap(signal_statement(signal), WIDTH, later=INDENT)
-    return lines
 
 
 def _mask(schema: Schema) -> list[str]:
@@ -84,8 +89,8 @@ class _Printer:
         )
         self._blocks = dict(zip(shared, block_names, strict=False))
         self._leaf_prefix = ""
-        if isinstance(self._actions, DiscreteActions):
-            name = self._actions.name
+        if self._actions.can_be_masked:
+            name = self._actions.outputs[0].name
             self._leaf_prefix = f"{name if name == 'action' else format_name(name)} = "
 
     def lines(self, *, is_one_of_several: bool) -> Iterator[str]:

@@ -1,29 +1,45 @@
-"""Reads the lines above the rules, which `header_printing` writes."""
+"""Reads the lines above the rules, which `printing.header` writes."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from treepolicy.errors import InputError
-from treepolicy.language.action_lines import ActionLines
-from treepolicy.language.signal_lines import SignalLines
-from treepolicy.language.tokens import Statement
+from treepolicy.language import Scope, Statement, read_number
+from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature, Kind
+from treepolicy.policy.heads import Actions
 from treepolicy.policy.observation import Part
+from treepolicy.policy.parsing.actions import ActionLines
+from treepolicy.policy.parsing.names import as_named_in
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
+from treepolicy.policy.signals.scope import (
+    Signal,
+    parse_signals,
+    read_signals,
+    signal_scope,
+    spelled,
+)
 
 _DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
+_DTYPES = ("float32", "float64")
 
 
 class HeaderParser:
-    """Takes the header's statements one by one."""
+    """Takes the header's statements one by one. `numbers` are those that have a name."""
 
-    def __init__(self, parameters: Mapping[str, float]) -> None:
+    def __init__(self, numbers: Mapping[str, float]) -> None:
         self.provenance = Provenance()
         self.shares_leaves = False
-        self.signal_lines, self._action_lines = SignalLines(parameters), ActionLines()
+        # An expression is parsed once the features and the actions are known.
+        self.signal_statements: dict[str, Statement] = {}
+        self._signals: list[Signal] = []
+        self._numbers, self._scope = numbers, Scope.of_constants(numbers)
+        self._action_lines = ActionLines(self._scope)
+        self._dtype: Any = None
+        self._changes: dict[str, Any] = {}
         self._features: list[Feature] = []
         self._n_categories = 0
         self._layout: dict[str, Any] = {}
@@ -35,7 +51,9 @@ class HeaderParser:
             "environment": self._environment,
             "observation": self._observation,
             "input": self._input,
-            "signal": self.signal_lines.read,
+            "inputs": self._inputs,
+            "signal": self._signal,
+            "step": self._step,
             "actions": self._action_lines.read_actions,
             "output": self._action_lines.read_output,
             "outputs": self._action_lines.read_layout,
@@ -63,16 +81,62 @@ class HeaderParser:
                     "A header needs its 'input' lines, and either 'actions' or 'output' lines. "
                     "Add them, or leave them all out and pass --env."
                 )
-        signals = self.signal_lines.signals(self._features, actions)
+        features = tuple(
+            dataclasses.replace(f, dtype=f.dtype or self._dtype) for f in self._features
+        )
+        signals = self._with_own_signals((), features, actions)
         with lines[-1].locating_errors():
-            return Schema(tuple(self._features), actions, signals=signals, **self._layout)
+            return Schema(features, actions, signals=signals, **self._layout)
 
-    def with_mask(self, schema: Schema) -> Schema:
-        """If the header asks for one."""
-        if "mask" not in self._seen:
+    def adapted(self, schema: Schema, others: Iterable[Statement]) -> Schema:
+        """An environment's schema with these signals, and of its own those that the text needs."""
+        statements = [*others, *self.signal_statements.values()]
+        schema = as_named_in(statements, schema)
+        named = names_in(statements) - self.signal_statements.keys()
+        read = schema.signals_read([name in named for name in schema.column_names])
+        needed = [schema.signals[k] for k in read]
+        for signal in needed:
+            if statement := self.signal_statements.get(signal.name):
+                problem = "the description's signals read another of this name. Rename this one."
+                raise statement.error(problem, statement.tokens[1])
+        return schema.with_signals(self._with_own_signals(needed, schema.features, schema.actions))
+
+    def signals(self, schema: Schema) -> tuple[Signal, ...]:
+        return self._with_own_signals((), schema.features, schema.actions)
+
+    def completed(self, schema: Schema) -> Schema:
+        """With the mask and the length of a step, if the header has those."""
+        if not self._changes:
             return schema
-        with self._seen["mask"].locating_errors():
-            return dataclasses.replace(schema, masked=True)
+        with self._seen["mask" if "mask" in self._seen else "step"].locating_errors():
+            return dataclasses.replace(schema, **self._changes)
+
+    def _with_own_signals(
+        self, earlier: Sequence[Signal], features: Sequence[Feature], actions: Actions
+    ) -> tuple[Signal, ...]:
+        """With each named number's value in place of its name."""
+        if not self._signals:
+            return tuple(earlier)
+        for feature in features:
+            if (statement := self.signal_statements.get(feature.name)) and not feature.excluded:
+                problem = "a feature has this name. Choose another, or exclude the feature."
+                raise statement.error(problem, statement.tokens[1])
+        parse_signals(earlier, scope := signal_scope(features, actions))
+        scope.add_constants(self._numbers)
+        trees = read_signals(self.signal_statements, scope)
+        return spelled([*earlier, *self._signals], trees, signal_scope(features, actions))
+
+    def _signal(self, statement: Statement) -> None:
+        token, name = statement.peek(), statement.name("the signal's name")
+        if name in self.signal_statements or name in self._numbers:
+            what = "param or const" if name in self._numbers else "signal"
+            raise statement.error(f"there is already a {what} '{name}'.", token)
+        unit = statement.name("a unit in quotes") if statement.accept("in") else ""
+        if not statement.accept("="):
+            raise statement.expected("'=', as in 'signal speed = change(position)'")
+        self._signals.append(Signal(name, "", unit, statement.take_note()))
+        self.signal_statements[name] = dataclasses.replace(statement)
+        statement.position = len(statement.tokens)
 
     def _environment(self, statement: Statement) -> None:
         fields: dict[str, Any] = {"env": statement.name("the environment's id in quotes")}
@@ -120,9 +184,13 @@ class HeaderParser:
             if word.matches("in"):
                 fields["unit"] = statement.name("a unit in quotes")
             elif word.matches("from", "to"):
-                fields["low" if word.matches("from") else "high"] = _finite(statement)
+                fields["low" if word.matches("from") else "high"] = self._bound(statement)
             elif word.matches("clamped"):
-                low, _, high = _finite(statement), statement.expect("to"), _finite(statement)
+                low, _, high = (
+                    self._bound(statement),
+                    statement.expect("to"),
+                    self._bound(statement),
+                )
                 fields["clamp"] = (low, high)
             elif word.matches("excluded", "inferred"):
                 fields[word.value] = True
@@ -132,8 +200,10 @@ class HeaderParser:
             elif word.matches("starting"):
                 statement.expect("at")
                 fields["start"] = statement.integer()
+            elif dtype := statement.accept(*_DTYPES):
+                fields["dtype"] = dtype.value
             else:
-                fields["kind"] = statement.expect(*get_args(Kind)).value
+                fields["kind"] = statement.expect(*get_args(Kind), *_DTYPES).value
                 fields |= self._categories(statement) if fields["kind"] == "category" else {}
         with statement.locating_errors():
             self._features.append(Feature(**fields))
@@ -149,7 +219,21 @@ class HeaderParser:
         return {"categories": tuple(map(str, range(first, last + 1))), "start": first}
 
     def _mask(self, statement: Statement) -> None:
-        statement.expect("required")
+        self._changes["masked"] = bool(statement.expect("required"))
+
+    def _step(self, statement: Statement) -> None:
+        self._changes["step_seconds"] = read_number(statement, self._scope)
+        statement.expect("seconds", "second")
+
+    def _inputs(self, statement: Statement) -> None:
+        statement.expect("as")
+        self._dtype = statement.expect(*_DTYPES).value
+
+    def _bound(self, statement: Statement) -> float:
+        token, value = statement.peek(), read_number(statement, self._scope, finite=False)
+        if math.isinf(value):
+            raise statement.error("leave out a bound that is infinite.", token)
+        return value
 
     def _leaves(self, statement: Statement) -> None:
         self.shares_leaves = bool(statement.expect("shared"))
@@ -159,11 +243,4 @@ def _positive(statement: Statement) -> int:
     token, value = statement.peek(), statement.integer()
     if value < 1:
         raise statement.error("this must be at least 1.", token)
-    return value
-
-
-def _finite(statement: Statement) -> float:
-    token, value = statement.peek(), statement.bound()
-    if not math.isfinite(value):
-        raise statement.error("leave out a bound that is infinite.", token)
     return value

@@ -8,13 +8,13 @@ import numpy as np
 
 from treepolicy.errors import PolicyError
 from treepolicy.language.conditions import Condition, Question
-from treepolicy.language.notes import joined, notes_by_node
-from treepolicy.language.sums import Sum
+from treepolicy.language.linear import Sum
 from treepolicy.language.tokens import Statement, Token
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.builder import GraphBuilder
 from treepolicy.policy.graph import MAX_WEIGHTS, Graph
+from treepolicy.policy.notes import joined, notes_by_node
 
 
 class Branches(NamedTuple):

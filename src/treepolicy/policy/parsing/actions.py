@@ -4,7 +4,7 @@ import math
 from typing import Any, get_args
 
 from treepolicy.errors import InputError
-from treepolicy.language.tokens import Statement
+from treepolicy.language import Scope, Statement, read_number
 from treepolicy.policy.heads import (
     ActionPart,
     Actions,
@@ -13,14 +13,16 @@ from treepolicy.policy.heads import (
     Head,
     MultiActions,
 )
-from treepolicy.policy.heads.multi import Space
+from treepolicy.policy.heads.base import Space
+from treepolicy.policy.heads.continuous import DType
 
 # The words of one `output` line, each with what follows it.
 Numbers = dict[str, Any]
 
 
 class ActionLines:
-    def __init__(self) -> None:
+    def __init__(self, constants: Scope) -> None:
+        self._constants = constants
         self._whole: DiscreteActions | None = None
         self._outputs: list[DiscreteActions | Numbers] = []
         self._shape: tuple[int, ...] | None = None
@@ -37,13 +39,16 @@ class ActionLines:
             self._outputs.append(_choice(statement, fields["name"], bracketed=True))
             return
         while not statement.is_finished:
-            word = statement.expect("in", "from", "to", "as", "unclipped").value
+            word = statement.expect("in", "from", "to", "as", "unclipped", "squashed").value
             if word == "in":
                 fields[word] = statement.name("a unit in quotes")
             elif word == "as":
-                fields[word] = statement.expect("float32", "float64").value
+                dtype = statement.expect("integer", *get_args(DType)).value
+                fields[word] = "int64" if dtype == "integer" else dtype
+            elif word in ("from", "to"):
+                fields[word] = read_number(statement, self._constants, finite=False)
             else:
-                fields[word] = word == "unclipped" or statement.bound()
+                fields[word] = True
         self._outputs.append(fields)
 
     def read_layout(self, statement: Statement) -> None:
@@ -116,13 +121,14 @@ def _continuous(outputs: list[Any], shape: tuple[int, ...] | None) -> Continuous
         is_given = any(word in output for output in outputs)
         return tuple(output.get(word, default) for output in outputs) if is_given else None
 
-    for word in ("as", "unclipped"):
+    for word in ("as", "unclipped", "squashed"):
         if len(set(each(word) or ())) > 1:
             raise InputError(f"'{word}' must be the same on every 'output' line.")
     low, high = each("from", -math.inf), each("to", math.inf)
+    is_clipped = (low or high) and not each("unclipped")
     return ContinuousActions(
         names=each("name"),
-        rule="clip" if (low or high) and not each("unclipped") else "identity",
+        rule="tanh" if each("squashed") else "clip" if is_clipped else "identity",
         low=low,
         high=high,
         units=each("in", ""),

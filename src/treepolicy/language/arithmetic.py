@@ -1,0 +1,98 @@
+"""What each operation computes, on numbers and on arrays, with the same result to the bit."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treepolicy.language.expression import Expression
+
+Operations = Mapping[str, Callable[..., Any]]
+Function = Callable[[Sequence[Any]], Any]
+
+_SHARED: Operations = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "neg": operator.neg,
+    "abs": abs,
+    ">": lambda a, b: 1.0 * (a > b),
+    ">=": lambda a, b: 1.0 * (a >= b),
+    "<": lambda a, b: 1.0 * (a < b),
+    "<=": lambda a, b: 1.0 * (a <= b),
+    "==": lambda a, b: 1.0 * (a == b),
+    "!=": lambda a, b: 1.0 * (a != b),
+    "and": lambda a, b: 1.0 * ((a != 0) & (b != 0)),
+    "or": lambda a, b: 1.0 * ((a != 0) | (b != 0)),
+    "not": lambda a: 1.0 * (a == 0),
+}
+
+
+def _angle(y: float, x: float) -> float:
+    """Zero has no sign here: some targets cannot see one, and it would turn the angle by 2 pi."""
+    return math.atan2(y + 0.0, x + 0.0)
+
+
+def _quotient(a: float, b: float) -> float:
+    """As IEEE has it, where Python would raise."""
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
+ON_NUMBERS: Operations = {
+    **_SHARED,
+    "/": _quotient,
+    "sqrt": lambda x: math.sqrt(x) if x >= 0 else math.nan,
+    "tanh": math.tanh,
+    "min": min,
+    "max": max,
+    "clip": lambda x, low, high: min(max(x, low), high),
+    "atan2": _angle,
+    "select": lambda condition, a, b: a if condition else b,
+}
+
+
+# NumPy's own minimum and maximum treat -0.0 differently, and its arctan2 and tanh the last bit.
+def _least(a: Any, b: Any) -> Any:
+    return np.where(b < a, b, a)
+
+
+def _greatest(a: Any, b: Any) -> Any:
+    return np.where(b > a, b, a)
+
+
+_angles = np.frompyfunc(_angle, 2, 1)
+_tanh = np.frompyfunc(math.tanh, 1, 1)
+
+ON_ARRAYS: Operations = {
+    **_SHARED,
+    "/": np.divide,
+    "sqrt": np.sqrt,
+    "tanh": lambda x: np.asarray(_tanh(x), dtype=np.float64),
+    "min": _least,
+    "max": _greatest,
+    "clip": lambda x, low, high: _least(_greatest(x, low), high),
+    "atan2": lambda y, x: np.asarray(_angles(y, x), dtype=np.float64),
+    "select": np.where,
+}
+
+
+def constant_value(tree: Expression) -> float:
+    """Of a tree that `is_constant`."""
+    return float(as_function(tree, ON_NUMBERS, {})(()))
+
+
+def as_function(tree: Expression, operations: Operations, starts: Mapping[str, int]) -> Function:
+    """A function of one flat sequence, in which each kind of place begins at `starts[op]`."""
+    if tree.op == "number":
+        value = tree.value
+        return lambda _: value
+    if not tree.operands:
+        return operator.itemgetter(starts[tree.op] + tree.index)
+    compute = operations[tree.op]
+    parts = [as_function(operand, operations, starts) for operand in tree.operands]
+    if len(parts) == 2:  # The common case, without the cost of a list.
+        left, right = parts
+        return lambda places: compute(left(places), right(places))
+    return lambda places: compute(*[part(places) for part in parts])

@@ -1,0 +1,7 @@
+"""Reads rules files, and gives claims and fallbacks the names of a policy."""
+
+from treepolicy.policy.parsing.equations import read_fallback
+from treepolicy.policy.parsing.names import claim_scope, with_signals_for
+from treepolicy.policy.parsing.rules import parse_rules, with_settings
+
+__all__ = ["claim_scope", "parse_rules", "read_fallback", "with_settings", "with_signals_for"]

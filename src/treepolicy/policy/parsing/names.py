@@ -1,0 +1,84 @@
+"""The names that rules and claims may use, and the columns that those stand for."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+
+from treepolicy.language import Expression, Scope, Statement, Variable, format_expression
+from treepolicy.language.linear import nonlinear_parts
+from treepolicy.language.tokens import names_in
+from treepolicy.policy.heads import default_action_name
+from treepolicy.policy.schema import Schema
+from treepolicy.policy.signals.scope import Signal, add_states, signal_scope, spelled, variable_of
+
+
+def rule_scope(schema: Schema) -> Scope:
+    """Rules cannot name the action, but a signal that remembers it has its choices' names."""
+    scope = Scope()
+    for output in schema.actions.outputs:
+        scope.variables[Expression("action", index=output.index)] = Variable(
+            output.name, output.choices
+        )
+    first = {column.source: index for index, column in reversed(list(enumerate(schema.columns)))}
+    _add_sources(scope, schema, map(first.get, range(len(schema.sources))))
+    return scope
+
+
+def claim_scope(schema: Schema, part: str = "then") -> Scope:
+    """Every feature has columns, excluded or not. Then come the signals', and then the action's.
+
+    Where a feature and an action share a name, it is the feature in the `part` "when".
+    """
+    widths = [len(feature.categories) or 1 for feature in schema.sources]
+    widths += [len(output.choices) or 1 for output in schema.actions.outputs]
+    columns = itertools.accumulate(widths, initial=0)
+    scope = Scope()
+    _add_sources(scope, schema, columns)
+    features = dict(scope.names)
+    scope.add_actions(Variable(o.name, o.choices, next(columns)) for o in schema.actions.outputs)
+    if part == "when":
+        scope.names |= features
+    # A signal may have taken the name of a feature.
+    for index, feature in enumerate(schema.signals_as_inputs.features[: len(schema.features)]):
+        scope.names.setdefault(feature.name, Expression("input", index=index))
+    return scope
+
+
+def _add_sources(scope: Scope, schema: Schema, columns: Iterable[int | None]) -> None:
+    variables = list(map(variable_of, schema.sources, columns))
+    for index, variable in enumerate(variables[: len(schema.features)]):
+        scope.add(Expression("input", index=index), variable)
+    add_states(scope, schema.features)
+    for tree, variable in zip(schema.expressions, variables[len(schema.features) :], strict=True):
+        scope.add_signal(tree, variable)
+
+
+def with_signals_for(schema: Schema, trees: Iterable[Expression]) -> Schema:
+    """With a signal for each part of these that is not linear, named by its text."""
+    parts = dict.fromkeys(part for tree in trees for part in nonlinear_parts(tree))
+    new = [part for part in parts if part not in schema.expressions and not part.reads_action]
+    if not new:
+        return schema
+    scope = signal_scope(schema.features, schema.actions)
+    spelled(schema.signals, schema.expressions, scope)
+    texts = (format_expression(part, scope) for part in new)
+    return schema.with_signals((*schema.signals, *(Signal(text, text) for text in texts)))
+
+
+def as_named_in(statements: Iterable[Statement], schema: Schema) -> Schema:
+    """An environment's schema for rules without a header, which may ignore its description:
+    they may speak of a whole state and not its digits, or of `obs_3` and `action_1`.
+    """
+    words = names_in(statements)
+    whole, actions = schema.undecoded, schema.actions
+    if words.isdisjoint(feature.name for feature in schema.sources):
+        if not words.isdisjoint(feature.name for feature in whole.features):
+            schema = whole
+        elif not words.isdisjoint(schema.default_names):
+            named = zip(whole.features, schema.default_names, strict=True)
+            schema = whole.renamed(features=(replace(f, name=name) for f, name in named))
+    numbered = tuple(map(default_action_name, actions.places.values()))
+    is_numbered = words.isdisjoint(actions.names) and not words.isdisjoint(numbered)
+    if is_numbered and not actions.is_composite:
+        return schema.renamed(actions=replace(actions, names=numbered))
+    return schema
