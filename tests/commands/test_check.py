@@ -1,10 +1,8 @@
 import dataclasses
 import itertools
 import json
-import warnings
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -12,8 +10,6 @@ import treepolicy as tp
 from tests.policies import cartpole_policy, random_policy
 from treepolicy.errors import InputError
 from treepolicy.policy import ClassLeaves, Feature, Graph, Schema, TreePolicy
-
-pytestmark = pytest.mark.filterwarnings("ignore:A float32")
 
 LEANING = "pole_angle > 0.1 and pole_angular_velocity > 0"
 
@@ -187,7 +183,7 @@ def test_the_command_its_exit_codes_and_its_budget(cli):
     code, out, _ = cli("check", "p.json", "--when", LEANING + " and cart_velocity > -1", *claim)
     assert (code, "Proved" in out) == (0, True)
     code, out, _ = cli("check", "p.json", "--when", "pole_angle > 1", *claim)
-    assert (code, "No observation" in out) == (0, True)
+    assert (code, "No observation" in out) == (2, True)
 
     random_policy(np.random.default_rng(0)).save("q.json")
     when = "x0 + x1 > 1 and x0 - x1 > 1 or x0 + x2 > 1 and x0 - x2 > 1.5"
@@ -214,7 +210,7 @@ def test_a_file_of_claims(cli):
         ({"when": "pole_angel > 0", "then": "true"}, r"--when, line 1, column 1.*'pole_angle'"),
         ({"then": "action == push_rigth"}, r"column 11.*'push_right'"),
         ({"then": "action = push_left"}, "write =="),
-        ({"then": "pole_angle > action"}, "compared with a number"),
+        ({"require": "when pole_angle > 1 then action == 0"}, "says nothing"),
         ({"then": " "}, "expected a condition"),
         ({"when": "pole_angle > 0"}, "--then"),
         ({"claims": "missing.txt"}, "Cannot read missing.txt"),
@@ -289,7 +285,8 @@ def test_recorded_claims_are_checked_unless_replaced_or_left_out(cli):
     def checked(*flags):
         code, out, _ = cli("check", "p.json", *flags, "--json")
         result = json.loads(out)
-        assert result["requirements_met"] == (code == 0)
+        unchecked = None if result["unchecked_limits"] else True
+        assert result["requirements_met"] is (False if code else unchecked)
         return code, len(result["claims"]), len(result["unchecked_limits"])
 
     assert checked() == (0, 1, 1)
@@ -308,31 +305,4 @@ def test_a_proof_says_when_observations_have_left_the_bounds():
     result = tp.check(policy.with_provenance(outside_bounds={"x": (-1.5, 1)}), then="action == no")
     assert "outside" in str(result) and "x: seen -1.5 to 1, declared 0 to 1" in str(result)
     assert result.to_dict()["outside_bounds"] == {"x": [-1.5, 1]}
-
-
-@pytest.mark.parametrize("number", ["0.3", "0.7", "-0.3", "0.5", "0.3f"])
-@pytest.mark.parametrize("relation", ["<", "<=", ">", ">=", "=="])
-def test_a_number_is_warned_of_just_if_a_float32_of_it_gets_another_answer(relation, number):
-    condition, value = f"x {relation} {number}", float(number.removesuffix("f"))
-    policy = yes_if(condition)
-    differs = "f" not in number and policy.act([value, 0]) != policy.act(np.float32([value, 0]))
-    for checked, when, place in ((policy, None, "rules"), (yes_if("y > 0"), condition, "claims")):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            result = tp.check(checked, when=when, then="true")
-        assert [str(w.message) for w in caught] == result.to_dict()["warnings"]
-        assert [f"the {place}: write {number}f" in w for w in result.warnings] == [True] * differs
-
-
-def test_only_inputs_that_may_be_float32_are_warned_of():
-    class Meter(gym.Env):
-        def __init__(self, dtype):
-            self.observation_space = gym.spaces.Box(0, 1, (2,), dtype)
-            self.action_space = gym.spaces.Discrete(2)
-
-    policy = yes_if("x <= 0.3")
-    for dtype in ("float32", "float64"):
-        result = tp.check(policy, then="true", env=Meter, env_kwargs={"dtype": dtype})
-        assert bool(result.warnings) == (dtype == "float32")
-    assert not tp.check(yes_if("x <= 0.3", inputs="input x as integer"), then="true").warnings
-    assert not tp.check(policy.with_provenance(method="tnt"), then="true").warnings
+    assert -1.5 <= result.counterexample.values["x"] < 0

@@ -1,45 +1,18 @@
 """`check`: prove claims about a policy, or find an observation that breaks one."""
 
-from __future__ import annotations
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated
 
-import contextlib
-import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
-
-from treepolicy.commands.load import load
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
+from treepolicy.commands.options import Env, EnvironmentOptions, Numbers, Policy, RequirementOptions
+from treepolicy.commands.request import Flag, PathLike, command
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike
-from treepolicy.phrasing import counted
-from treepolicy.policy import TreePolicy
-from treepolicy.policy.single_precision import is_single
-from treepolicy.verification.proofs.claims import Claim, Vocabulary
-from treepolicy.verification.proofs.precision import float32_warning, may_be_float32
-from treepolicy.verification.proofs.proving import DEFAULT_BUDGET, prove
-from treepolicy.verification.proofs.verdicts import Verdicts, library_note, outside_bounds_note
-from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
 
 if TYPE_CHECKING:
-    from treepolicy.environments.environment import EnvLike
-    from treepolicy.environments.task import Task
+    from treepolicy.verification.proofs.verdicts import Verdicts
 
 
-def check(
-    policy: PolicyLike,
-    *,
-    when: str | None = None,
-    then: str | None = None,
-    claims: PathLike | None = None,
-    requirements: PathLike | None = None,
-    require: Sequence[str] = (),
-    vary: Sequence[str] = (),
-    no_requirements: bool = False,
-    budget: int = DEFAULT_BUDGET,
-    numbers: str = "float64",
-    env: EnvLike | None = None,
-    **options: Unpack[EnvOptions],
-) -> Verdicts:
+@dataclass(frozen=True)
+class CheckRequest(RequirementOptions, EnvironmentOptions):
     """Decide "whenever `when`, `then`", each claim in the file `claims`, and those required.
 
     The file `requirements` replaces the policy's recorded requirements, `no_requirements` leaves
@@ -47,65 +20,59 @@ def check(
     use `budget` linear programs. With `numbers="float32"` it is about the policy as such an export
     computes it.
     """
-    if then is None and when is not None:
-        raise InputError("Say what to check: --when needs a --then.")
-    if budget < 1:
-        raise InputError(f"--budget must be at least 1, not {budget}.")
-    in_float32, task = is_single(numbers), None
-    if env is None:
-        loaded = load(policy, **options)
-    else:
-        loaded, task = load_with_task(policy, env, **options)
 
-    schema = with_signals_of(task.schema if task else None, loaded.schema)
-    recorded = () if no_requirements else loaded.provenance.requirements
-    given = [
-        read_requirements(schema, requirements=claims),
-        read_requirements(
-            schema, requirements=requirements, require=require, vary=vary, recorded=recorded
-        ),
-    ]
-    asked = [] if then is None else [Vocabulary(schema).claim(when, then)]
-    asked += given[0].claims
-    asked += [claim for claim in given[1].claims if claim not in asked]
-    limits = tuple(dict.fromkeys(limit.text for read in given for limit in read.limits))
-    if not asked:
-        hint = " Limits need episodes, so give them to `treepolicy evaluate`." if limits else ""
-        raise InputError(
-            "There is no claim. Say what to check: --then with an optional --when, "
-            f"--claims FILE or --requirements FILE.{hint}"
-        )
-
-    if warning := "" if in_float32 else _precision_warning(loaded.with_schema(schema), asked, task):
-        warnings.warn(warning, stacklevel=2)
-    notes = [outside_bounds_note(loaded), library_note(loaded) if in_float32 else ""]
-    if limits:
-        notes.append(
-            f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "
-            "which `treepolicy evaluate` plays."
-        )
-    verdicts = tuple(prove(loaded, claim, budget=budget, numbers=numbers) for claim in asked)
-    return Verdicts(
-        verdicts,
-        notes=tuple(filter(None, notes)),
-        warnings=(warning,) if warning else (),
-        unchecked_limits=limits,
-        outside_bounds=loaded.provenance.outside_bounds,
-        numbers=numbers,
+    epilog = (
+        "Exits with 1 on a counterexample, with 2 if a claim's condition can never hold, and with "
+        "3 if a claim is undecided."
     )
 
+    policy: Policy
+    _: KW_ONLY
+    when: Annotated[str | None, Flag('such as "pole_angle > 0.1"', "CONDITION")] = None
+    then: Annotated[str | None, Flag('such as "action == push_right"', "CONDITION")] = None
+    claims: Annotated[
+        PathLike | None, Flag("a file with one 'when ... then ...' on each line", "FILE")
+    ] = None
+    budget: Annotated[int, Flag("most linear programs for a claim", "N", minimum=1)] = 10_000
+    numbers: Numbers = "float64"
+    env: Env = None
 
-def _precision_warning(policy: TreePolicy, claims: Sequence[Claim], task: Task | None) -> str:
-    if not float32_warning(policy, claims):
-        return ""
-    if task is None:
-        return float32_warning(policy, claims, inputs=may_be_float32(policy))
-    with contextlib.closing(task.environment.make()) as env:
-        return float32_warning(policy, claims, inputs=_holds_float32(env.observation_space))
+    def run(self) -> "Verdicts":
+        from treepolicy.commands.load import load
+        from treepolicy.environments.loading import load_with_task
+        from treepolicy.verification.proofs.claims import Vocabulary
+        from treepolicy.verification.proofs.proving import prove, refuse_vacuous
+        from treepolicy.verification.proofs.verdicts import Verdicts
+        from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
+
+        if self.then is None and self.when is not None:
+            raise InputError("Say what to check: --when needs a --then.")
+        if self.env is None:
+            policy = load(self.policy, **self.env_options)
+            schema = policy.schema
+        else:
+            policy, task = load_with_task(self.policy, self.env, **self.env_options)
+            schema = with_signals_of(task.schema, policy.schema)
+        listed = read_requirements(schema, requirements=self.claims)
+        required = read_requirements(
+            schema,
+            requirements=self.requirements,
+            require=self.require,
+            vary=self.vary,
+            recorded=() if self.no_requirements else policy.provenance.requirements,
+        )
+        refuse_vacuous(required.claims, policy)
+        asked = [] if self.then is None else [Vocabulary(schema).claim(self.when, self.then)]
+        claims = dict.fromkeys([*asked, *listed.claims, *required.claims])
+        limits = tuple(dict.fromkeys(limit.text for limit in listed.limits + required.limits))
+        if not claims:
+            hint = " Limits need episodes, so give them to `treepolicy evaluate`." if limits else ""
+            raise InputError(
+                "There is no claim. Say what to check: --then with an optional --when, "
+                f"--claims FILE or --requirements FILE.{hint}"
+            )
+        verdicts = (prove(policy, one, budget=self.budget, numbers=self.numbers) for one in claims)
+        return Verdicts.of(policy, tuple(verdicts), limits, self.numbers)
 
 
-def _holds_float32(space: Any) -> bool:
-    parts = getattr(space, "spaces", None)
-    if parts is None:
-        return bool(space.dtype == "float32")
-    return any(map(_holds_float32, parts.values() if isinstance(parts, dict) else parts))
+check = command(CheckRequest)

@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from tests.policies import SEVERAL_HEADS, random_policy_for
-from treepolicy.errors import InputError, PolicyError
+from treepolicy.errors import InputError
 from treepolicy.policy.single_precision import SinglePrecisionController
-from treepolicy.verification.requirements.deployment import prove_deployed
 
 BOUNDED = "input x from -100 to 100\ninput y from -100 to 100"
 UNBOUNDED = "input x\ninput y"
@@ -30,7 +28,6 @@ def test_a_guard_on_one_feature_is_proved_exactly(guard, inputs):
     assert (verdict.status, verdict.note, verdict.n_programs) == ("proved", "", 0)
 
 
-@pytest.mark.filterwarnings("ignore:A float32")
 @pytest.mark.parametrize(
     ("condition", "when"),
     [
@@ -112,30 +109,3 @@ def test_the_flag(cli):
         tp.check("p.json", then="true", numbers="float16")
     with pytest.raises(InputError, match="does not fit float32"):
         tp.check("p.json", then="x < 1e60", numbers="float32")
-
-
-def test_an_export_is_refused_if_a_recorded_claim_is_lost():
-    def recording(*lines):
-        return yes_if("x > 58").with_provenance(requirements=lines)
-
-    kept = recording('"hot": when x > 58 then action == yes', "require return > 0")
-    assert prove_deployed(kept, numbers="float32") == ()
-    lost = recording("when x >= 58.000001 then action == yes")
-    assert prove_deployed(lost) == ()
-    with pytest.raises(PolicyError, match="x=58 y=0 gives no"):
-        prove_deployed(lost, numbers="float32")
-
-    assert prove_deployed(kept, fallback=1) == ()
-    (warning,) = prove_deployed(kept, fallback=0)
-    assert "The fallback, no," in warning and warning.endswith("hot")
-    assert prove_deployed(recording("when x > 100 then action == yes"), fallback=0)
-
-
-def test_a_fallback_for_several_heads_is_judged_claim_by_claim():
-    actions = SEVERAL_HEADS["tuple"]
-    claims = ('"turns": when x0 > 0 then fan == back', '"open": when x0 > 0 then inlet >= 0.5')
-    policy = random_policy_for(np.random.default_rng(0), actions)
-    policy = policy.with_provenance(requirements=claims)
-    assert prove_deployed(policy, fallback=actions.parse("back,0.5,0")) == ()
-    (warning,) = prove_deployed(policy, fallback=actions.parse("back,0.25,0"))
-    assert "open" in warning and "turns" not in warning

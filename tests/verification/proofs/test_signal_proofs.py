@@ -13,8 +13,6 @@ from treepolicy.policy.single_precision import SinglePrecisionEncoder, action_at
 from treepolicy.verification.proofs.claims import Vocabulary
 from treepolicy.verification.proofs.proving import prove
 
-pytestmark = pytest.mark.filterwarnings("ignore:A float32")
-
 INPUTS = "input x from -10 to 10\ninput y from -10 to 10\ninput mode as category (a, b, c)\n"
 NUMBERS = pytest.mark.parametrize("numbers", ["float64", "float32"])
 

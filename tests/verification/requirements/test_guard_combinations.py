@@ -21,8 +21,6 @@ from treepolicy.verification.proofs.cleaning import clean
 from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.requirements.reading import read_requirements
 
-pytestmark = pytest.mark.filterwarnings("ignore:A float32")
-
 TIMERS = """input tank from 0 to 100
 input price from 0 to 1
 signal spare = 2 * price

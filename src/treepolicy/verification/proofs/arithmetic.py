@@ -13,6 +13,7 @@ from treepolicy.policy import (
     ContinuousActions,
     EpisodeEncoder,
     Floats,
+    Output,
     Schema,
     TreePolicy,
     single_precision,
@@ -21,18 +22,22 @@ from treepolicy.policy.arrays import Terms
 
 Interval = tuple[float, float]
 EVERYTHING: Interval = (-math.inf, math.inf)
+# A claim counts as proved only if it is so for values up to this size.
+MIN_PROOF_RANGE = 1e9
 
 
 class Arithmetic:
     """float64, as `TreePolicy.act` computes. The methods are described here, for both.
 
-    Rounding moves a result by less than `epsilon` of its size, plus `underflow`.
+    Rounding moves a result by less than `epsilon` of its size, plus `underflow`. Those errors grow
+    with the values, and a proof that does not outlast them up to `reach` is not worth telling.
     """
 
     name = "float64"
     epsilon = sys.float_info.epsilon
     underflow = math.ulp(0.0)
     greatest = sys.float_info.max
+    reach = MIN_PROOF_RANGE
 
     def nearest(self, value: float) -> float:
         return value
@@ -47,6 +52,11 @@ class Arithmetic:
 
     def below(self, value: float) -> float:
         return -self.above(-value)
+
+    def size_of(self, interval: Interval) -> float:
+        """Of its greatest value, or `reach` if it is as good as unbounded."""
+        size = max(map(abs, interval))
+        return size if size <= MIN_PROOF_RANGE else self.reach
 
     def total(self, terms: Terms, x: Sequence[float]) -> float:
         """Added as the router adds: `sum` would compensate for rounding."""
@@ -67,10 +77,12 @@ class Arithmetic:
         """The policy with the numbers that this arithmetic gives it."""
         return policy
 
-    def action(self, head: ContinuousActions, output: int, value: float) -> float:
+    def action(self, output: Output, value: float) -> float:
         """What one of a leaf's outputs becomes, by the output rule and the cast."""
+        head: Any = output.head
         with np.errstate(all="ignore"):
-            return float(self._ruled(head, np.full(head.size, value)).astype(head.dtype)[output])
+            action = self._ruled(head, np.full(head.size, value))[output.place]
+            return float(action if output.is_whole else action.astype(head.dtype))
 
     def encoder(self, schema: Schema) -> EpisodeEncoder:
         """For the schema of a `rounded` policy."""
@@ -88,7 +100,7 @@ class Arithmetic:
 
 
 class _SinglePrecision(Arithmetic):
-    """float32, as `graph.single_precision` defines it.
+    """float32, as `policy.single_precision` defines it.
 
     A sum, product or quotient of two float32 that is rounded by way of float64 is rounded right.
     """
@@ -97,6 +109,7 @@ class _SinglePrecision(Arithmetic):
     epsilon = float(np.finfo(np.float32).eps)
     underflow = float(np.finfo(np.float32).smallest_subnormal)
     greatest = float(np.finfo(np.float32).max)
+    reach = 1e3
 
     def nearest(self, value: float) -> float:
         return ctypes.c_float(value).value

@@ -9,7 +9,7 @@ from treepolicy.language.conditions import Condition, Question, questions_of
 from treepolicy.policy import Floats, Ints, Schema
 from treepolicy.verification.proofs.arithmetic import Arithmetic, arithmetic_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
-from treepolicy.verification.requirements.constants import constant_policy
+from treepolicy.verification.proofs.proving import constant_policy
 
 
 def breaches(

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.language.expressions import Expressions
 from treepolicy.language.tokens import Source, Statement
 from treepolicy.language.variables import Variable, feature_variables
-from treepolicy.policy import DiscreteActions, Schema, Signal
+from treepolicy.policy import DiscreteActions, Output, Schema, Signal
+from treepolicy.policy.arrays import Terms
+from treepolicy.policy.signals.expression import Expression, apply
 from treepolicy.verification.proofs.arithmetic import Arithmetic
 
 
@@ -51,17 +54,9 @@ class Claim:
         """For a schema of the same task that has, by name, the signals which it names."""
         if schema.signals == self.schema.signals:
             return self
-        old = Vocabulary(self.schema)
-        names = [signal.name for signal in schema.signals]
-
-        def moved(column: int) -> int:
-            if column < old.first_signal:
-                return column
-            if column >= old.first_action:
-                return column + len(names) - len(self.schema.signals)
-            return old.first_signal + names.index(old.raw.columns[column].name)
-
-        return replace(self.with_columns(moved), schema=schema)
+        old, new = Vocabulary(self.schema), Vocabulary(schema)
+        places = {key: column for column, key in enumerate(new.keys)}
+        return replace(self.with_columns(lambda column: places[old.keys[column]]), schema=schema)
 
     def with_columns(self, moved: Callable[[int], int]) -> "Claim":
         return self._with_questions(
@@ -133,6 +128,48 @@ class Vocabulary:
                 statements.append(statement)
         return [self._claim(statement) for statement in statements]
 
+    @cached_property
+    def keys(self) -> list[object]:
+        """What each column is, whichever other columns there are."""
+        features = ((c.source, c.equals) for c in self.raw.columns[: self.first_signal])
+        signals = (signal.name for signal in self.schema.signals)
+        return [*features, *signals, *(("action", *own) for own in self.action_columns.values())]
+
+    def output_at(self, column: int) -> Output:
+        actions, (head, place) = self.schema.actions, self.action_columns[column]
+        return actions.outputs[
+            actions.slices[head].start + (0 if actions.heads[head].choices else place)
+        ]
+
+    def is_previous(self, column: int, output: Output) -> bool:
+        """Whether the column is the action of the step before."""
+        before = apply("previous", Expression("action", index=output.index))
+        signal = column - self.first_signal
+        return signal >= 0 and self.schema.expressions[signal] == before
+
+    def rule_column(self, column: int, claim: Claim) -> int:
+        """Where a guard reads one of the claim's columns."""
+        own = self.raw.columns[column]
+        if (own.source, own.equals) not in self._rule_columns:
+            raise UnsupportedError(
+                f"The claim '{claim.name}' reads '{own.feature.name}', which is excluded, "
+                "so no guard can read it. Include the feature, or change the claim."
+            )
+        return self._rule_columns[own.source, own.equals]
+
+    def as_split(self, question: Question, claim: Claim) -> tuple[Terms, float]:
+        terms = tuple((self.rule_column(column, claim), w) for column, w in question.terms)
+        return terms, question.threshold
+
+    @cached_property
+    def _rule_columns(self) -> dict[tuple[int, int | None], int]:
+        return {(c.source, c.equals): index for index, c in enumerate(self.schema.columns)}
+
+    def is_moving_bound(self, question: Question) -> bool:
+        """Whether it compares a continuous action with something that the policy sees."""
+        is_sum = len(question.terms) > 1 and not self.is_about_choices(question)
+        return is_sum and self.mentions_action(question)
+
     def mentions_action(self, condition: Condition) -> bool:
         return bool(self.heads_in(condition))
 
@@ -141,12 +178,7 @@ class Vocabulary:
         return {self.action_columns[c].head for c in columns if c >= self.first_action}
 
     def is_about_choices(self, question: Question) -> bool:
-        heads = self.schema.actions.heads
-        return all(
-            column >= self.first_action
-            and not heads[self.action_columns[column].head].is_regression
-            for column, _ in question.terms
-        )
+        return all(c >= self.first_action and self.output_at(c).choices for c, _ in question.terms)
 
     def _claim(self, statement: Statement) -> Claim:
         title = ""
@@ -178,12 +210,30 @@ class Vocabulary:
         # A feature and an action may have the same name.
         names = self._outputs | self._features if part == "when" else self._features | self._outputs
         condition = Expressions(statement, names, self._action).condition()
-        for question in questions_of(condition):
-            is_mixed = len(question.terms) > 1 and not self.is_about_choices(question)
-            if is_mixed and self.mentions_action(question):
-                problem = "an action is compared with a number, not with features or other actions."
-                raise statement.source.error(question.at or 0, problem)
-        return condition
+        return mapped(condition, lambda question: self._by_cases(question, statement))
+
+    def _by_cases(self, question: Question, statement: Statement) -> Condition:
+        """A sum that holds a choice and more becomes one sum for each of its values."""
+        if not self.is_moving_bound(question):
+            return question
+        observed = tuple(term for term in question.terms if term[0] < self.first_action)
+        weights = dict(question.terms[len(observed) :])
+        if len({self.output_at(column).index for column in weights}) > 1:
+            problem = "a sum holds one action, unless it holds nothing but choices."
+            raise statement.source.error(question.at or 0, problem)
+        if not (output := self.output_at(min(weights))).choices:
+            return question
+        cases = (
+            (
+                Question(((column, 1.0),), 0.5, holds=False),
+                question._replace(
+                    terms=observed, threshold=question.threshold - weights.get(column, 0)
+                ),
+            )
+            for column in self.action_columns
+            if self.output_at(column) == output
+        )
+        return Joined("and", tuple(Joined("or", case) for case in cases))
 
 
 def with_claimed_signals(schema: Schema, claims: Iterable[Claim]) -> Schema:
@@ -197,9 +247,14 @@ def with_claimed_signals(schema: Schema, claims: Iterable[Claim]) -> Schema:
 
 
 def mapped(condition: Condition, change: Callable[[Question], Condition]) -> Condition:
+    """With each question replaced. What is then always true or false is folded away."""
     if isinstance(condition, Question):
         return change(condition)
-    return Joined(condition.joiner, tuple(mapped(part, change) for part in condition.parts))
+    parts = tuple(mapped(part, change) for part in condition.parts)
+    neutral = Joined(condition.joiner, ())
+    if neutral.negated() in parts:
+        return neutral.negated()
+    return Joined(condition.joiner, tuple(part for part in parts if part != neutral))
 
 
 def holds(condition: Condition, values: Sequence[float], arithmetic: Arithmetic) -> bool:

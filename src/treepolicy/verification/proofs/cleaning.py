@@ -4,15 +4,13 @@ from dataclasses import replace
 from functools import reduce
 
 from treepolicy.language.notes import carried
-from treepolicy.policy import NO, YES, Graph, ProductGraph, TreePolicy
+from treepolicy.policy import NO, YES, Graph, TreePolicy
 from treepolicy.policy.editing import merge_duplicates
 from treepolicy.verification.proofs.arithmetic import EVERYTHING
+from treepolicy.verification.proofs.equivalence import MAX_PATHS
 from treepolicy.verification.proofs.forms import from_heads
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.regions import Region
-
-# Paths multiply in a graph with shared nodes. Past this many at a node, their hull stands in.
-_MAX_PATHS = 16
 
 
 def clean(policy: TreePolicy) -> TreePolicy:
@@ -24,10 +22,8 @@ def clean(policy: TreePolicy) -> TreePolicy:
     """
     columns = policy.schema.columns
     everywhere = Region.of(columns, (c.feature.clamp or EVERYTHING for c in columns), flags=False)
-    if isinstance(policy.graph, ProductGraph):
-        heads = [clean_within(head, [everywhere]) for head in policy.subpolicies]
-        return from_heads(heads, policy)
-    return clean_within(policy, [everywhere])
+    parts = [clean_within(part, [everywhere]) for part in policy.subpolicies]
+    return from_heads(parts, policy)
 
 
 def clean_within(policy: TreePolicy, regions: list[Region]) -> TreePolicy:
@@ -56,7 +52,7 @@ class _PruningPass:
         arriving, bypasses = {0: start}, {}
         for split, pair in enumerate(graph.children.tolist()):
             regions = arriving.pop(split, [])
-            if len(regions) > _MAX_PATHS * len(start):
+            if len(regions) > MAX_PATHS * len(start):
                 regions = [reduce(Region.hull, regions)]
             sides = [self._side(split, regions, side) for side in (NO, YES)]
             for kept, other in ((NO, YES), (YES, NO)):

@@ -1,11 +1,14 @@
 """A column that is defined by others, and what that adds to a region.
 
 A linear or piecewise linear one is tied exactly: by the intervals that rounding gives, and by an
-equation for the linear programs. A product or an `atan2` is only kept within the range that its
-operands allow.
+equation for the linear programs. While its piece is open, a `max` is at least each operand, which
+is all that a bound from above needs. Any other is kept within the range that its operands allow,
+and a product or a quotient also within its linear envelope (McCormick, 1976).
 """
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -27,12 +30,16 @@ class Linear(NamedTuple):
 
 
 class Piecewise(NamedTuple):
-    """The column is `yes` where the condition holds, and `no` elsewhere."""
+    """The column is `yes` where the condition holds, and `no` elsewhere.
+
+    `extreme` is 1 if that makes it the greater of the two, and -1 if the less.
+    """
 
     column: int
     yes: Linear
     no: Linear = Linear(())
     condition: Condition = ALWAYS
+    extreme: int = 0
 
     @property
     def operands(self) -> set[int]:
@@ -47,31 +54,31 @@ class Nonlinear(NamedTuple):
 
 
 Definition = Piecewise | Nonlinear
+Relations = list[tuple[Terms, Interval]]
+
+# An envelope with a weight beyond these would only upset the solver.
+_LEAST_WEIGHT, _MOST_WEIGHT = 1e-9, 1e9
 
 
 def tightened(region: Region | None, definitions: Sequence[Definition]) -> Region | None:
     """With all that the definitions add to it; None if they leave nothing."""
-    equations = {}
     for definition in [*reversed(definitions), *definitions] * 2:
-        if region is None:
-            return None
-        if (linear := _linear_in(region, definition)) is not None:
-            terms = (*linear.terms, (definition.column, -linear.divisor))
-            equations[definition.column] = (terms, -linear.bias)
-            region = _tied(region, definition.column, linear)
-        elif isinstance(definition, Nonlinear):
-            region = region.within(definition.column, _range_in(region, definition))
-    return region and replace(region, equations=tuple(equations.values()))
+        region = region and _narrowed(region, definition)
+    if region is None:
+        return None
+    relations = (one for definition in definitions for one in _relations(region, definition))
+    return replace(region, relations=tuple(relations))
 
 
-def open_question(region: Region, definitions: Iterable[Definition]) -> Question | None:
-    """One whose answer would make another definition linear."""
-    answers = (_answer(region, d.condition) for d in definitions if isinstance(d, Piecewise))
+def open_question(region: Region, definitions: Sequence[Definition]) -> Question | None:
+    """One whose answer would make another definition linear, the outermost first."""
+    pieces = (d for d in reversed(definitions) if isinstance(d, Piecewise))
+    answers = (region.answer(piece.condition) for piece in pieces)
     return next((answer for answer in answers if isinstance(answer, Question)), None)
 
 
 def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Question | None:
-    """One that narrows the range of a product or an `atan2`. Their operands take turns."""
+    """One that narrows the range of what is not linear. The operands take turns."""
     loose = (d for d in definitions if _linear_in(region, d) is None)
     columns = sorted({c for d in loose for c in d.operands if region.box[c][0] < region.box[c][1]})
     if not columns:
@@ -85,38 +92,94 @@ def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Que
 
 def _linear_in(region: Region, definition: Definition) -> Linear | None:
     if isinstance(definition, Piecewise):
-        answer = _answer(region, definition.condition)
+        answer = region.answer(definition.condition)
         return None if isinstance(answer, Question) else definition.yes if answer else definition.no
-    for one, other in (definition.operands, definition.operands[::-1]):
-        low, high = region.box[one]
-        if definition.op == "*" and low == high:
-            return Linear(((other, low),) if low else ())
+    if definition.op == "*":
+        for one, other in (definition.operands, definition.operands[::-1]):
+            low, high = region.box[one]
+            if low == high:
+                return Linear(((other, low),) if low else ())
     return None
 
 
-def _answer(region: Region, condition: Condition) -> bool | Question:
-    """The condition's truth throughout the region, or else a question that it waits for."""
-    if isinstance(condition, Question):
-        low, high = region.extent(condition.terms)
-        is_open = low <= condition.threshold < high
-        return condition if is_open else (low > condition.threshold) == condition.holds
-    answers = [_answer(region, part) for part in condition.parts]
-    if (decisive := condition.joiner == "or") in answers:
-        return decisive
-    return next((answer for answer in answers if isinstance(answer, Question)), not decisive)
-
-
-def _tied(region: Region, column: int, linear: Linear) -> Region | None:
-    """Narrows the column to what the sum allows, and the sum to what the column allows."""
-    terms, bias, divisor = linear
-    arithmetic = region.arithmetic
-    least, greatest = (_finished(end, bias, divisor, arithmetic) for end in region.extent(terms))
-    low, high = region.box[column]
-    part = region.within(column, (least, greatest))
-    if part and least < low:
-        part = part.where(
-            terms, _last_up_to(arithmetic.below(low), bias, divisor, arithmetic), True
+def _narrowed(region: Region, definition: Definition) -> Region | None:
+    column, arithmetic = definition.column, region.arithmetic
+    part: Region | None = region
+    if (linear := _linear_in(region, definition)) is not None:
+        part = region.within(column, _extent(region, linear))
+        return part and _held_within(part, linear, region.box[column])
+    if isinstance(definition, Nonlinear):
+        part = region.within(column, _range_in(region, definition))
+        if part and definition.op == "sqrt":
+            low, high = part.box[column]
+            least = arithmetic.above(_last_root_up_to(arithmetic.below(low), arithmetic))
+            part = part.within(definition.operands[0], (least, _last_root_up_to(high, arithmetic)))
+    elif definition.extreme:
+        pick, (low, high) = max if definition.extreme > 0 else min, region.box[column]
+        lows, highs = zip(
+            _extent(region, definition.yes), _extent(region, definition.no), strict=True
         )
+        part = region.within(column, (pick(lows), pick(highs)))
+        ends = (-math.inf, high) if definition.extreme > 0 else (low, math.inf)
+        for operand in (definition.yes, definition.no):
+            part = part and _held_within(part, operand, ends)
+    return part
+
+
+def _relations(region: Region, definition: Definition) -> Relations:
+    def relation(linear: Linear, side: int) -> tuple[Terms, Interval]:
+        """The column equals it, or is above it for a `side` of 1, or below it for -1."""
+        ends = (-math.inf if side > 0 else -linear.bias, math.inf if side < 0 else -linear.bias)
+        return (*linear.terms, (definition.column, -linear.divisor)), ends
+
+    if (linear := _linear_in(region, definition)) is not None:
+        return [relation(linear, 0)]
+    if isinstance(definition, Piecewise):
+        operands = (definition.yes, definition.no) if definition.extreme else ()
+        return [relation(operand, definition.extreme) for operand in operands]
+    if definition.op == "*":
+        return _envelope(region, definition.column, *definition.operands)
+    if definition.op == "/":
+        dividend, divisor = definition.operands
+        return _envelope(region, dividend, definition.column, divisor)
+    return []
+
+
+def _envelope(region: Region, product: int, a: int, b: int) -> Relations:
+    """`(a - an end of a) * (b - an end of b)` has a known sign, and is linear in the product."""
+    arithmetic, relations = region.arithmetic, []
+    # A quotient's underflow grows by its divisor.
+    slack = arithmetic.underflow * min(max(map(abs, region.box[b])), arithmetic.greatest)
+    for (i, a_end), (j, b_end) in itertools.product(
+        enumerate(region.box[a]), enumerate(region.box[b])
+    ):
+        if all(not end or _LEAST_WEIGHT < abs(end) < _MOST_WEIGHT for end in (a_end, b_end)):
+            weights = defaultdict(float, {product: 1.0})
+            weights[a] -= b_end
+            weights[b] -= a_end
+            corner = -a_end * b_end
+            ends = (corner - slack, math.inf) if i == j else (-math.inf, corner + slack)
+            if terms := tuple((column, weight) for column, weight in weights.items() if weight):
+                relations.append((terms, ends))
+    return relations
+
+
+def _extent(region: Region, linear: Linear) -> Interval:
+    terms, bias, divisor = linear
+    least, greatest = (
+        _finished(end, bias, divisor, region.arithmetic) for end in region.extent(terms)
+    )
+    return least, greatest
+
+
+def _held_within(region: Region, linear: Linear, ends: Interval) -> Region | None:
+    """The part in which the sum comes to a number between these."""
+    (terms, bias, divisor), (low, high), arithmetic = linear, ends, region.arithmetic
+    least, greatest = _extent(region, linear)
+    part: Region | None = region
+    if least < low:
+        under = _last_up_to(arithmetic.below(low), bias, divisor, arithmetic)
+        part = region.where(terms, under, True)
     if part and high < greatest:
         part = part.where(terms, _last_up_to(high, bias, divisor, arithmetic), False)
     return part
@@ -132,12 +195,21 @@ def _last_up_to(result: float, bias: float, divisor: float, arithmetic: Arithmet
     return last_failing(lambda total: _finished(total, bias, divisor, arithmetic) > result)
 
 
+@lru_cache(maxsize=4_096)
+def _last_root_up_to(root: float, arithmetic: Arithmetic) -> float:
+    near = arithmetic.nearest
+    return near(last_failing(lambda x: near(x) >= 0 and near(math.sqrt(near(x))) > root))
+
+
 def _range_in(region: Region, definition: Nonlinear) -> Interval:
-    first, second = (bounds.Interval(*region.box[column]) for column in definition.operands)
-    low, high, _ = bounds.RULES[definition.op](first, second)
+    operands = [bounds.Interval(*region.box[column]) for column in definition.operands]
+    low, high, _ = bounds.RULES[definition.op](*operands)
+    first, second = operands[0], operands[-1]
+    margin = 16 * region.arithmetic.epsilon  # Libraries differ a little.
+    if definition.op == "tanh":
+        low, high = low - margin, high + margin
     if definition.op == "atan2" and (second.low > 0 or first.low > 0 or first.high < 0):
-        # Away from its jump it is least and greatest at corners. Libraries differ a little.
+        # Away from its jump it is least and greatest at corners.
         corners = [math.atan2(y, x) for y in first[:2] for x in second[:2]]
-        margin = 16 * region.arithmetic.epsilon
         low, high = min(corners) - margin, max(corners) + margin
     return region.arithmetic.nearest(low), region.arithmetic.nearest(high)

@@ -2,13 +2,17 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 
 from treepolicy.policy import Graph, Schema
 from treepolicy.verification.proofs.arithmetic import EVERYTHING
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.regions import Region
 
-_MAX_STEPS = 20_000
+# Past this many steps, a question gets its safe answer.
+_MAX_STEPS = 2_000
+# Paths multiply in a graph with shared nodes. Past this many at a node, their hull stands in.
+MAX_PATHS = 16
 
 
 def every_input(schema: Schema) -> Region:
@@ -46,6 +50,16 @@ def act_alike(first: Graph, second: Graph, region: Region, solver: Solver) -> bo
                 )
                 stack.append((one_next, other_next, part))
     return False
+
+
+def regions_at_leaves(graph: Graph, start: Region) -> list[list[Region]]:
+    """For each leaf, regions that hold every input which reaches it."""
+    arriving: list[list[Region]] = [[start] if node == 0 else [] for node in range(graph.n_nodes)]
+    for regions, (terms, threshold, no, yes) in zip(arriving, graph.splits, strict=False):
+        for region in regions if len(regions) <= MAX_PATHS else [reduce(Region.hull, regions)]:
+            arriving[no] += filter(None, [region.where(terms, threshold, False)])
+            arriving[yes] += filter(None, [region.where(terms, threshold, True)])
+    return arriving[graph.n_splits :]
 
 
 def leaves_reached(graph: Graph, regions: Iterable[Region], solver: Solver) -> Iterator[int]:

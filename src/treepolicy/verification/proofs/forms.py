@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from treepolicy.language.notes import joined
-from treepolicy.policy import Graph, MultiActions, TreePolicy
+from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.product import graphs_of, separated, shared, smaller_form
 
 
 def by_head(policy: TreePolicy) -> tuple[TreePolicy, ...]:
     """A policy for each head."""
-    actions = policy.schema.actions
-    if not isinstance(actions, MultiActions):
+    actions: Any = policy.schema.actions
+    if len(actions.heads) == 1:
         return (policy,)
     return _with_graph(policy, separated(policy.graph, actions)).subpolicies
 
 
 def from_heads(heads: Sequence[TreePolicy], like: TreePolicy) -> TreePolicy:
-    """With the rules and notes of these, one for each head, in place of its own."""
-    whole = TreePolicy.of_subpolicies(heads, like.schema)
+    """With the rules and notes of these, one for each head or one for all, in place of its own."""
+    whole = heads[0] if len(heads) == 1 else TreePolicy.of_subpolicies(heads, like.schema)
     return replace(like, graph=whole.graph, notes=whole.notes)
 
 

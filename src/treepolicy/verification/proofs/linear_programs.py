@@ -41,7 +41,7 @@ class Solver:
         """None if the region is proved empty; else the region, at the best point found."""
         if region is None or region.holds_point:
             return region
-        key = (region.box, frozenset(region.sums.items()), region.equations)
+        key = (region.box, frozenset(region.sums.items()), region.relations)
         if key not in self._solved:
             self.n_programs += 1
             with np.errstate(all="ignore"):
@@ -57,7 +57,7 @@ class _Program:
     """`rows @ (x / scale) >= limits` over the columns that the region's sums read."""
 
     def __init__(self, region: Region) -> None:
-        sums = [*region.sums.items(), *((t, (value, value)) for t, value in region.equations)]
+        sums = [*region.sums.items(), *region.relations]
         read = {column for terms, _ in sums for column, _ in terms}
         groups = [group for group in region.one_hot if not read.isdisjoint(group)]
         self._region = region
@@ -75,7 +75,7 @@ class _Program:
         # Each term is rounded at most once for each term of its sum. A bound is not rounded.
         roundings, is_equation = np.zeros((2, len(rows)))
         roundings[: len(sums)] = np.count_nonzero(weights, axis=1)
-        is_equation[len(region.sums) : len(sums)] = 1
+        is_equation[len(region.sums) : len(sums)] = 1  # A relation needs no margin either.
         underflow = region.arithmetic.underflow * max(np.abs(weights).max(), 1)
         ends += np.outer(roundings * underflow, [-1, 1])
         rows, limits = np.vstack([rows, -rows]), np.concatenate([ends[:, 0], -ends[:, 1]])

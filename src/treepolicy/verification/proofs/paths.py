@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -20,10 +20,6 @@ from treepolicy.verification.proofs.signal_relations import SignalRelations
 from treepolicy.verification.proofs.signal_values import SignalValues
 from treepolicy.verification.proofs.witnesses import Candidate, Witnesses
 
-# Rounding errors grow with the values. A proof must outlast them at least this far.
-MIN_PROOF_RANGE = 1e9
-# One in float32 often does not, and from here on its range is still worth telling.
-_MIN_TOLD_RANGE = 1e3
 # Many steps need no linear program, and must end too.
 _STEPS_PER_PROGRAM = 50
 # The operands of products are halved this often on the way to one point, and this often in all.
@@ -43,7 +39,7 @@ class PathSearch:
     ) -> None:
         self._policy, self._vocabulary, self._signals = policy, vocabulary, signals
         self._arithmetic = signals.arithmetic
-        self.solver = Solver(MIN_PROOF_RANGE if self._arithmetic is FLOAT64 else _MIN_TOLD_RANGE)
+        self.solver = Solver(self._arithmetic.reach)
         self.budget, self._halvings_left = budget, _HALVINGS
         self._steps_left = _STEPS_PER_PROGRAM * (budget + sum(g.n_nodes for g in policy.graphs))
         self._overflow_reach = math.inf if self._arithmetic is FLOAT64 else signals.overflow_reach()
@@ -87,23 +83,25 @@ class PathSearch:
             Outcomes(graph, vocabulary, case),
             SignalRelations(self._signals, case),
         )
-        at_leaf = cache(
-            partial(outcomes.possible if is_hit.any_action else outcomes.preferred, late)
-        )
+        at_leaf = cache(lambda leaf: outcomes.at_leaf(late, leaf))
         for start in self._meeting(relations.region, mapped(early, case.asking)):
             for region in self._through_graph(graph, start, at_leaf) if late.parts else [start]:
                 yield from self._points(region, relations, is_hit)
+        self.solver.least_reach = min(self.solver.least_reach, outcomes.reach)
 
     def _through_graph(
         self, graph: Graph, start: Region, at_leaf: Callable[[int], Condition]
     ) -> Iterator[Region]:
         # From the leaves up, strike out the nodes from which no path can meet the condition.
-        # Trying each shared node once, on its own, can save trying every path that leads to it.
         live = [False] * graph.n_splits + [
             any(self._meeting(start, at_leaf(leaf))) for leaf in range(graph.n_leaves)
         ]
-        for split in reversed(range(graph.n_splits)):
-            live[split] = any(live[child] for child in graph.children[split])
+        for split, (terms, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
+            sides = ((no, False), (yes, True))
+            live[split] = any(live[c] and self._where(start, terms, threshold, h) for c, h in sides)
+        # Trying each shared node once, on its own, can save trying every path that leads to it.
+        for split in reversed(range(graph.n_splits if live[0] else 0)):
+            live[split] = live[split] and any(live[child] for child in graph.children[split])
             if graph.n_parents[split] > 1:
                 live[split] = any(self._walk(graph, split, start, live, at_leaf))
         return self._walk(graph, 0, start, live, at_leaf)
@@ -144,14 +142,16 @@ class PathSearch:
                     stack.append((part, pending[1:]))
             elif first.joiner == "and":
                 stack.append((region, first.parts + pending[1:]))
+            elif region.answer(first) is True:
+                stack.append((region, pending[1:]))
             else:
                 stack += [(region, (option, *pending[1:])) for option in reversed(first.parts)]
 
     def _points(
         self, start: Region, relations: SignalRelations, is_hit: Witnesses
     ) -> Iterator[Candidate]:
-        """Branch and bound until the point is a real one: on the pieces of signals, on flags,
-        categories and integers, and last on the operands of products.
+        """Branch and bound until the point is a real one: on flags, categories and integers, on
+        the pieces of signals, and last on the operands of products.
         """
         definitions = relations.needed_in(start)
         stack: list[tuple[Region | None, int]] = [(start, 0)]
@@ -159,11 +159,15 @@ class PathSearch:
             region, halvings = stack.pop()
             if not (region := self._narrow(tightened(region, definitions))):
                 continue
-            question = open_question(region, definitions) or _on_a_fraction(region)
+            question = _on_a_fraction(region)
             if not question and not is_hit(candidate := relations.candidate(region)):
-                if self._halvings_left and halvings < _HALVINGS_IN_A_ROW:
-                    question = halving(region, definitions, halvings)
-                if question:
+                question = open_question(region, definitions)
+                may_halve = self._halvings_left and halvings < _HALVINGS_IN_A_ROW
+                if (
+                    not question
+                    and may_halve
+                    and (question := halving(region, definitions, halvings))
+                ):
                     halvings, self._halvings_left = halvings + 1, self._halvings_left - 1
                 question = question or _on_a_whole_number(region)
             if question:

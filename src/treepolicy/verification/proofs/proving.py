@@ -2,12 +2,22 @@
 
 import contextlib
 import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from treepolicy.errors import InputError
 from treepolicy.language import format_number
-from treepolicy.policy import TreePolicy
-from treepolicy.verification.proofs.arithmetic import arithmetic_of
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
-from treepolicy.verification.proofs.paths import MIN_PROOF_RANGE, OutOfBudgetError, PathSearch
+from treepolicy.language.conditions import ALWAYS, Condition, Question
+from treepolicy.language.literals import format_name
+from treepolicy.policy import Feature, Schema, Signal, TreePolicy, constant_graph
+from treepolicy.verification.proofs.arithmetic import (
+    EVERYTHING,
+    FLOAT64,
+    MIN_PROOF_RANGE,
+    arithmetic_of,
+)
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped, with_claimed_signals
+from treepolicy.verification.proofs.paths import OutOfBudgetError, PathSearch
 from treepolicy.verification.proofs.signal_values import SignalValues
 from treepolicy.verification.proofs.verdicts import Counterexample, Status, Verdict
 from treepolicy.verification.proofs.witnesses import Witnesses, is_plain
@@ -18,7 +28,7 @@ DEFAULT_BUDGET = 10_000
 _MOST_UNSURE = 12
 _ON_A_BOUNDARY = "It lies within rounding error of a boundary; a little margin may mend the claim."
 _TOO_THIN = "The claim fails or holds only within rounding error. Leave it a little margin."
-_ASSUMED = "A proof lets a memory, a product or an atan2 take any value within its range."
+_ASSUMED = "A proof lets a memory, and what is not linear, take any value within its range."
 _MASKED = "That is under every mask that allows some action which keeps the claim."
 
 
@@ -27,7 +37,9 @@ def prove(
 ) -> Verdict:
     """`budget` is the most linear programs to solve. `numbers` names the policy's arithmetic."""
     arithmetic = arithmetic_of(numbers)
-    if (schema := with_claimed_signals(policy.schema, [claim])) is not policy.schema:
+    if (
+        schema := with_claimed_signals(_as_declared(_as_seen(policy)), [claim])
+    ) is not policy.schema:
         policy = policy.with_schema(schema)
     claim, policy = claim.on(schema).rounded(arithmetic), arithmetic.rounded(policy)
     vocabulary, signals = Vocabulary(policy.schema), SignalValues(policy.schema, arithmetic)
@@ -47,15 +59,81 @@ def prove(
     if why_undecided:
         return verdict("undecided", why_undecided)
 
+    # The claim holds either way, so running out of budget here is no fault.
     status: Status = "proved"
-    with contextlib.suppress(OutOfBudgetError):  # The claim holds either way.
-        meets_when = Witnesses(policy, vocabulary, signals, claim.when, any_action=True)
+    meets_when = Witnesses(policy, vocabulary, signals, _for_some_action(claim.when, vocabulary))
+    with contextlib.suppress(OutOfBudgetError):
         if next(search.candidates(meets_when), None) is None:
             status = "vacuous"
     is_masked = schema.masked and status == "proved" and vocabulary.mentions_action(violation)
     if search.reach < MIN_PROOF_RANGE:
         return verdict("undecided", _reach_note(search), "Declare narrower bounds.")
     return verdict(status, _MASKED if is_masked else "", _reach_note(search))
+
+
+def refuse_vacuous(claims: Iterable[Claim], policy: TreePolicy | None = None) -> None:
+    """Such a claim would pass every gate, and protect nothing."""
+    for claim in claims:
+        if (
+            prove(policy or constant_policy(claim.schema), replace(claim, then=ALWAYS)).status
+            == "vacuous"
+        ):
+            raise InputError(
+                "No observation within the declared bounds meets the condition of this claim, so "
+                f"it says nothing:\n    {claim.text}\nCheck its numbers and units, or the bounds."
+            )
+
+
+def constant_policy(schema: Schema, outputs: Sequence[float] | None = None) -> TreePolicy:
+    """One that always takes one action. `outputs` are the leaf's, with a class for a choice."""
+    return TreePolicy(constant_graph(schema.actions, len(schema.columns), outputs), schema)
+
+
+def _as_seen(policy: TreePolicy) -> Schema:
+    """Bounds that its episodes have left are not relied on."""
+    schema, seen = policy.schema, policy.provenance.outside_bounds
+
+    def widened(feature: Feature) -> Feature:
+        ends = (*feature.bounds, *seen[feature.name])
+        return replace(feature, low=min(ends), high=max(ends))
+
+    features = tuple(
+        widened(f) if f.name in seen and not f.digit_of else f for f in schema.features
+    )
+    return replace(schema, features=features) if seen else schema
+
+
+def _as_declared(schema: Schema) -> Schema:
+    """A stored policy may have guessed that a number is a flag or a category. No proof does."""
+    if not any(feature.inferred for feature in schema.features):
+        return schema
+    equalities = [
+        Signal(column.name, f"{format_name(column.feature.name)} == {column.equals}")
+        for column in schema.columns
+        if column.feature.inferred and column.equals is not None
+    ]
+    numbers = schema.renamed(
+        features=(
+            replace(f, kind="number", categories=(), start=0, inferred=False) if f.inferred else f
+            for f in schema.features
+        )
+    )
+    return numbers.with_signals([*numbers.signals, *equalities])
+
+
+def _for_some_action(condition: Condition, vocabulary: Vocabulary) -> Condition:
+    """Whether it can hold must not depend on the policy, whose guards may see that it does not."""
+    box = [EVERYTHING] * vocabulary.first_action
+    for output in map(vocabulary.output_at, vocabulary.action_columns):
+        box.append((0.0, 1.0) if output.choices else (output.low, output.high))
+
+    def possible(question: Question) -> Condition:
+        if not vocabulary.mentions_action(question):
+            return question
+        end = FLOAT64.extent(question.terms, box)[question.holds]
+        return ALWAYS if (end > question.threshold) == question.holds else ALWAYS.negated()
+
+    return mapped(condition, possible)
 
 
 def _refuted(search: PathSearch, breaks_claim: Witnesses) -> tuple[Counterexample | None, str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 
+from treepolicy.language.conditions import Condition, Question
 from treepolicy.policy import Column, Feature
 from treepolicy.policy.arrays import Terms
 from treepolicy.verification.proofs.arithmetic import (
@@ -28,8 +29,8 @@ class Region:
     The columns in `binary` are 0 or 1, and exactly one column of each range in `one_hot` is 1.
     Those in `whole` are whole numbers.
     `point` is a guess at a member. It is always in the box, though it may be fractional.
-    All values and sums are those of `arithmetic`. The terms of each of `equations` add up to its
-    number, but for rounding; only a linear program uses them.
+    All values and sums are those of `arithmetic`. The terms of each of `relations` add up to a
+    number in its interval, but for rounding; only a linear program uses them.
     """
 
     box: tuple[Interval, ...]
@@ -39,7 +40,7 @@ class Region:
     sums: dict[Terms, Interval] = field(default_factory=dict)
     whole: frozenset[int] = frozenset()
     arithmetic: Arithmetic = FLOAT64
-    equations: tuple[tuple[Terms, float], ...] = ()
+    relations: tuple[tuple[Terms, Interval], ...] = ()
 
     @classmethod
     def of(
@@ -59,7 +60,8 @@ class Region:
         binary = frozenset(
             index
             for index, column in enumerate(columns)
-            if column.equals is not None or (flags and column.is_binary)
+            if column.equals is not None
+            or (flags and column.is_binary and not column.feature.inferred)
         )
         whole = frozenset(i for i, c in enumerate(columns) if flags and c.feature.kind == "integer")
         region = cls((), binary, tuple(one_hot), (0.0,) * len(columns), {}, whole, arithmetic)
@@ -107,6 +109,17 @@ class Region:
             return -high, -low
         return _meet(self.arithmetic.extent(terms, self.box), self.sums.get(terms, EVERYTHING))
 
+    def answer(self, condition: Condition) -> bool | Question:
+        """The condition's truth throughout the region, or else a question that it waits for."""
+        if isinstance(condition, Question):
+            low, high = self.extent(condition.terms)
+            is_open = low <= condition.threshold < high
+            return condition if is_open else (low > condition.threshold) == condition.holds
+        answers = [self.answer(part) for part in condition.parts]
+        if (decisive := condition.joiner == "or") in answers:
+            return decisive
+        return next((answer for answer in answers if isinstance(answer, Question)), not decisive)
+
     def with_columns(self, box: Iterable[Interval], *, whole: Iterable[int]) -> "Region":
         """More columns, after its own."""
         longer = [*self.box, *box]
@@ -126,7 +139,7 @@ class Region:
     def holds_point(self) -> bool:
         total = self.arithmetic.total
         in_sums = (low <= total(t, self.point) <= high for t, (low, high) in self.sums.items())
-        return not self.equations and all(in_sums)
+        return not self.relations and all(in_sums)
 
     def _is_whole(self, column: int) -> bool:
         return column in self.whole or column in self.binary

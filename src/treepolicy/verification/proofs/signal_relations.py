@@ -82,13 +82,19 @@ class SignalRelations:
             b = tree.operands[-1]
             a = apply("neg", b) if tree.op == "abs" else tree.operands[0]
             is_b = self._above(a, b) if tree.op == "min" else self._above(b, a)
-            return self._define(tree, self._linear(b), self._linear(a), is_b)
-        if tree.op == "atan2" or (tree.op == "*" and self._factor(tree) is None):
+            extreme = -1 if tree.op == "min" else 1
+            return self._define(tree, self._linear(b), self._linear(a), is_b, extreme)
+        if not self._is_linear(tree):
             operands = tuple(map(self._column, tree.operands))
             column = self._unknowns[tree] = self._add_column(tree)
             self._definitions.append(Nonlinear(column, tree.op, operands))
             return column
         return self._define(tree, self._linear(tree))
+
+    def _is_linear(self, tree: Expression) -> bool:
+        if tree.op == "/":
+            return bool(self._signals.constant(tree.operands[1]))
+        return tree.op in ("+", "-", "neg") or (tree.op == "*" and bool(self._factor(tree)))
 
     def _linear(self, tree: Expression) -> Linear:
         constant = self._signals.constant
@@ -160,9 +166,10 @@ class SignalRelations:
         yes: Linear,
         no: Linear | None = None,
         condition: Condition = ALWAYS,
+        extreme: int = 0,
     ) -> int:
         column = self._add_column(tree)
-        self._definitions.append(Piecewise(column, yes, no or yes, condition))
+        self._definitions.append(Piecewise(column, yes, no or yes, condition, extreme))
         return column
 
     def _add_column(self, tree: Expression | None) -> int:

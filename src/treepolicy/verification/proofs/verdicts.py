@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from treepolicy.errors import ExitCode
 from treepolicy.language import format_number
+from treepolicy.phrasing import counted
 from treepolicy.policy import TreePolicy
 from treepolicy.verification.proofs.values import plain
 
 # From worst to best.
-Status = Literal["counterexample", "undecided", "vacuous", "proved"]
+Status = Literal["vacuous", "counterexample", "undecided", "proved"]
 
 _HEADLINES: dict[Status, str] = {
     "counterexample": "Counterexample:",
@@ -51,13 +53,10 @@ class Verdict:
     n_programs: int
 
     @property
-    def holds(self) -> bool:
+    def is_kept(self) -> bool:
         return self.status == "proved"
 
-    @property
-    def is_kept(self) -> bool:
-        """Whether no observation within the bounds breaks the claim."""
-        return self.status in ("proved", "vacuous")
+    holds = is_kept
 
     @property
     def answer(self) -> str:
@@ -90,20 +89,46 @@ class Verdict:
 class Verdicts:
     """The answers to one or more claims. It is true only if every claim is proved.
 
-    `notes` say what the answers do not cover. `warnings` were also issued as Python warnings.
+    `notes` say what the answers do not cover.
     """
 
     verdicts: tuple[Verdict, ...]
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     unchecked_limits: tuple[str, ...] = ()
     outside_bounds: dict[str, tuple[float, float]] = field(default_factory=dict, hash=False)
     numbers: str = "float64"
 
+    @classmethod
+    def of(
+        cls,
+        policy: TreePolicy,
+        verdicts: tuple[Verdict, ...],
+        limits: tuple[str, ...],
+        numbers: str,
+    ) -> "Verdicts":
+        notes = [_outside_bounds_note(policy), library_note(policy) if numbers == "float32" else ""]
+        if limits:
+            notes.append(
+                f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "
+                "which `treepolicy evaluate` plays."
+            )
+        return cls(
+            verdicts, tuple(filter(None, notes)), limits, policy.provenance.outside_bounds, numbers
+        )
+
     @property
-    def requirements_met(self) -> bool:
-        """Whether no observation within the bounds breaks a claim. Limits are not looked at."""
-        return all(verdict.is_kept for verdict in self)
+    def requirements_met(self) -> bool | None:
+        """None if no claim fails, but one is undecided or there are limits."""
+        if self.status in ("vacuous", "counterexample"):
+            return False
+        return None if self.status == "undecided" or self.unchecked_limits else True
+
+    @property
+    def exit_code(self) -> ExitCode:
+        """For the claims alone."""
+        if self.status == "vacuous":
+            return ExitCode.MISTAKE
+        return ExitCode.of(None if self.status == "undecided" else bool(self))
 
     @property
     def status(self) -> Status:
@@ -128,7 +153,7 @@ class Verdicts:
             "requirements_met": self.requirements_met,
             "unchecked_limits": list(self.unchecked_limits),
             "outside_bounds": {name: list(seen) for name, seen in self.outside_bounds.items()},
-            "warnings": [*self.warnings, *self.notes],
+            "warnings": list(self.notes),
         }
 
     def __iter__(self) -> Iterator[Verdict]:
@@ -149,8 +174,8 @@ class Verdicts:
     __repr__ = __str__
 
 
-def outside_bounds_note(policy: TreePolicy) -> str:
-    """Empty unless the policy records observations that no proof covers."""
+def _outside_bounds_note(policy: TreePolicy) -> str:
+    """Empty unless the policy records observations beyond its bounds."""
 
     def span(ends: tuple[float, float]) -> str:
         return " to ".join(format_number(end, 7) for end in ends)
@@ -161,8 +186,8 @@ def outside_bounds_note(policy: TreePolicy) -> str:
         for name, seen in policy.provenance.outside_bounds.items()
     )
     return ranges and (
-        "Observations were seen outside their declared bounds, where these proofs say nothing. "
-        f"Widen the bounds, and check again.{ranges}"
+        "Observations were seen outside their declared bounds, so these proofs cover what was "
+        f"seen too, and no more. Widen the bounds.{ranges}"
     )
 
 

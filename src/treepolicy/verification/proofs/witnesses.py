@@ -28,13 +28,13 @@ _MOST_REPEATS = 50
 
 
 class Candidate(NamedTuple):
-    """Inputs, and a value for each memory, product and `atan2` of the signals."""
+    """Inputs, and a value for each part of the signals that remembers or is not linear."""
 
     inputs: Floats
     assumed: dict[Expression, float]
 
 
-class Step(NamedTuple):
+class Reading(NamedTuple):
     """What the policy reads. `past` has the inputs of the steps before, if it was really played."""
 
     inputs: Floats
@@ -44,7 +44,7 @@ class Step(NamedTuple):
 
 class Witnesses:
     """Under a mask, an action meets the condition only if the policy prefers it to one that does
-    not, or has it first; with `any_action`, every action counts.
+    not, or has it first.
     """
 
     def __init__(
@@ -53,12 +53,10 @@ class Witnesses:
         vocabulary: Vocabulary,
         signals: SignalValues,
         condition: Condition,
-        *,
-        any_action: bool = False,
     ) -> None:
         self._policy, self._schema, self._raw = policy, policy.schema, vocabulary.raw
         self._signals, self._arithmetic = signals, signals.arithmetic
-        self.condition, self.any_action = condition, any_action
+        self.condition = condition
 
     def __call__(self, candidate: Candidate) -> bool:
         """Whether it meets the condition with nothing assumed but memories."""
@@ -71,7 +69,7 @@ class Witnesses:
                 return self._worded(way(plain))
         return None
 
-    def _ways(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Step]]:
+    def _ways(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Reading]]:
         yield partial(self._repeated, 0)
         if any(map(_is_previous_input, candidate.assumed)):
             yield self._second_step
@@ -80,7 +78,7 @@ class Witnesses:
         if candidate.assumed:
             yield from (self._remembering, self._assuming)
 
-    def _repeated(self, count: int, candidate: Candidate) -> Step:
+    def _repeated(self, count: int, candidate: Candidate) -> Reading:
         *_, last = self._played([candidate.inputs] * (count + 1))
         return last
 
@@ -91,7 +89,7 @@ class Witnesses:
                     return count
         return None
 
-    def _second_step(self, candidate: Candidate) -> Step:
+    def _second_step(self, candidate: Candidate) -> Reading:
         before = candidate.inputs.copy()
         for tree in filter(_is_previous_input, candidate.assumed):
             source = tree.operands[0].index
@@ -100,34 +98,34 @@ class Witnesses:
         _, second = self._played([before, candidate.inputs])
         return second
 
-    def _remembering(self, candidate: Candidate) -> Step:
+    def _remembering(self, candidate: Candidate) -> Reading:
         memories = {tree: v for tree, v in candidate.assumed.items() if tree.op in MEMORY_OPS}
         return self._assuming(Candidate(candidate.inputs, memories))
 
-    def _assuming(self, candidate: Candidate) -> Step:
+    def _assuming(self, candidate: Candidate) -> Reading:
         inputs = self._as_read(candidate.inputs).tolist()
-        return Step(candidate.inputs, self._signals.at(inputs, candidate.assumed), None)
+        return Reading(candidate.inputs, self._signals.at(inputs, candidate.assumed), None)
 
-    def _played(self, episode: Sequence[Floats]) -> Iterator[Step]:
+    def _played(self, episode: Sequence[Floats]) -> Iterator[Reading]:
         """From its first step on. Nothing is masked in the past."""
         schema, encoder = self._schema, self._arithmetic.encoder(self._schema)
         unmasked = [True] * len(schema.actions.names) if schema.masked else None
         for count, inputs in enumerate(episode):
             x = encoder.encode(inputs)
-            yield Step(inputs, x[schema.n_feature_columns :], tuple(episode[:count]))
+            yield Reading(inputs, x[schema.n_feature_columns :], tuple(episode[:count]))
             if schema.program.reads_action:
                 encoder.record(self._arithmetic.decide(self._policy, x, unmasked))
 
     def _as_read(self, inputs: Floats) -> Floats:
         return nearest(inputs) if self._arithmetic is FLOAT32 else inputs
 
-    def _meets(self, way: Callable[[Candidate], Step], candidate: Candidate) -> bool:
+    def _meets(self, way: Callable[[Candidate], Reading], candidate: Candidate) -> bool:
         # Where an input, a signal or the action is not finite, the policy takes no action.
         with contextlib.suppress(InputError), np.errstate(all="ignore"):
             return self._outcome(way(candidate)) is not None
         return False
 
-    def _outcome(self, step: Step) -> tuple[Any, tuple[bool, ...] | None] | None:
+    def _outcome(self, step: Reading) -> tuple[Any, tuple[bool, ...] | None] | None:
         """The action that meets the condition, and the mask under which it is taken."""
         inputs = np.append(self._as_read(step.inputs), step.signals)
         x, values = self._signals.flat.encode(inputs), self._raw.encode(inputs)
@@ -151,7 +149,7 @@ class Witnesses:
         while allowed:
             yield (mask := tuple(value in allowed for value in sorted(actions.values)))
             allowed.remove(self._arithmetic.decide(self._policy, x, mask))
-            if not self.any_action and all(map(meets, allowed)):
+            if all(map(meets, allowed)):
                 return
 
     def _rounded(self, candidate: Candidate, test: Callable[[Candidate], bool]) -> Candidate | None:
@@ -182,7 +180,7 @@ class Witnesses:
                     break
         return unpacked(best)
 
-    def _worded(self, step: Step) -> Counterexample:
+    def _worded(self, step: Reading) -> Counterexample:
         schema, outcome = self._schema, self._outcome(step)
         assert outcome is not None
         action, mask = outcome

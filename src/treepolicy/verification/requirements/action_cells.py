@@ -1,21 +1,20 @@
 """Cuts the actions into cells, within which every claim treats all actions alike.
 
-A set of cells is a bit mask. An *output* is what a leaf gives: a class, or the numbers before the
-output rule. A *repair* takes a cell into an allowed one: it is a class, or for each number a
-constant output, with None for a number that stays.
+A set of cells is a bit mask. A leaf gives a *value* for each output: a class, or a number before
+the output rule. A *repair* takes a cell into an allowed one: it has a constant value for each
+output, or None for one that stays.
 """
 
 import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.conditions import Question
-from treepolicy.policy import Actions, DiscreteActions
+from treepolicy.policy import Actions, Floats
 from treepolicy.verification.proofs.arithmetic import (
     FLOAT32,
     FLOAT64,
@@ -27,7 +26,7 @@ from treepolicy.verification.proofs.claims import holds
 
 MAX_CELLS = 729
 
-Repair = int | tuple[float | None, ...]
+Repair = tuple[float | None, ...]
 
 
 def mask_of(cells: Iterable[int]) -> int:
@@ -38,65 +37,22 @@ def members(mask: int) -> list[int]:
     return [cell for cell, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
 
 
-class ChoiceCells:
-    """Each choice is a cell. The methods are described here, for both kinds of action."""
-
-    def __init__(self, actions: DiscreteActions) -> None:
-        self._actions = actions
-        self.everything = mask_of(range(len(actions.names)))
-
-    def meeting(self, question: Question) -> int:
-        """The cells that meet a question, whose columns count from the action's first."""
-        weights = dict(question.terms)
-        return mask_of(
-            cell
-            for cell in members(self.everything)
-            if (weights.get(cell, 0.0) > question.threshold) == question.holds
-        )
-
-    def only(self, allowed: int) -> Repair | None:
-        """The one output that is allowed, if there is just one."""
-        return allowed.bit_length() - 1 if allowed.bit_count() == 1 else None
-
-    def constants(self, allowed: int) -> list[Repair]:
-        """The allowed outputs that are worth trying as a constant."""
-        return list(members(allowed))
-
-    def repair(self, cell: int, allowed: int) -> Repair | None:
-        """To the nearest allowed cell, or None if this one is allowed."""
-        nearest = min(members(allowed), key=lambda other: abs(other - cell))
-        return None if nearest == cell else nearest
-
-    def cell_of(self, action: Any) -> int:
-        """The cell of one of the environment's actions."""
-        return self._actions.values.index(action)
-
-    def repaired(self, action: Any, repair: Any) -> Any:
-        """The environment's action after a repair."""
-        return self._actions.values[repair]
-
-    def output_for(self, action: Any) -> Repair:
-        """An output that gives this action of the environment."""
-        return self.cell_of(action)
-
-
-class NumberCells:
+class Cells:
     """Each output is cut where an answer changes, after the output rule and the cast.
 
     Interval `k` of an output is above `cuts[output][k - 1]` and at most `cuts[output][k]`.
-    `edges[output][k]` holds its least and its greatest action, as outputs with few digits.
-    `single_ranges[output][k]` has the outputs that are in it also when all is computed in float32.
-    Among several heads a choice is an output too, with an interval for each class.
+    `edges[output][k]` holds its least and its greatest action, as values with few digits.
+    `single_ranges[output][k]` has the values that are in it also when all is computed in float32.
+    A choice has an interval for each class.
     """
 
     def __init__(self, actions: Actions, questions: Sequence[Question]) -> None:
-        self._actions = actions
-        self._outputs = [(head, place) for head in actions.heads for place in range(head.size)]
+        self._outputs = actions.outputs
         # For each of a question's columns: its output, and for a choice the class that it asks for.
-        self._columns = [
-            (at.start + place, None) if head.is_regression else (at.start, place)
-            for head, at in zip(actions.heads, actions.slices, strict=True)
-            for place in range(len(head.names))
+        self._columns: list[tuple[int, int | None]] = [
+            (output.index, k)
+            for output in self._outputs
+            for k in range(len(output.choices)) or [None]
         ]
         on_numbers = [q for q in questions if self._columns[q.terms[0][0]][1] is None]
         self._cut_of = {q[:2]: self._cut(q, FLOAT64) for q in on_numbers}
@@ -108,7 +64,7 @@ class NumberCells:
         ]
         self.single_ranges = [self._single_ranges(i, on_numbers) for i in range(actions.size)]
         self.shape = [len(cuts) + 1 for cuts in self.cuts]
-        if (count := math.prod(self.shape)) > MAX_CELLS:
+        if (count := math.prod(self.shape)) > MAX_CELLS and actions.size > 1:
             raise UnsupportedError(
                 f"The claims cut the actions into {count:,} ranges, and each leaf would need a "
                 f"rule for each; the limit is {MAX_CELLS}. Narrow the action space instead."
@@ -117,13 +73,11 @@ class NumberCells:
         self.everything = mask_of(range(count))
         self.edges = [self._edges(output) for output in range(actions.size)]
         self._action_cuts = [[self._act(i, c) for c in cuts] for i, cuts in enumerate(self.cuts)]
-        self._action_of = {
-            (output, edge): self._act(output, edge)
-            for output, edges in enumerate(self.edges)
-            for edge in itertools.chain(*edges)
-        }
+        self._action_of: dict[tuple[int, float], float] = {}
+        self._repairs: dict[tuple[int, int], Repair] = {}
 
     def meeting(self, question: Question) -> int:
+        """The cells that meet a question, whose columns count from the action's first."""
         (column, weight), *_ = question.terms
         output, asked_class = self._columns[column]
         if asked_class is not None:
@@ -136,15 +90,18 @@ class NumberCells:
         )
 
     def only(self, allowed: int) -> Repair | None:
+        """The one action that is allowed, if there is just one."""
         if allowed.bit_count() != 1:
             return None
         least, greatest = zip(*self._corners(allowed.bit_length() - 1), strict=True)
         return least if least == greatest else None
 
     def constants(self, allowed: int) -> list[Repair]:
-        """The ends of the allowed ranges. A constant is of no use for one number among several."""
+        """Those worth trying: each allowed class, or the ends of the allowed ranges."""
         if len(self.shape) > 1:
             return []
+        if self._outputs[0].choices:
+            return [(float(cell),) for cell in members(allowed)]
         ends: list[Repair] = []
         for cell in members(allowed):
             neighbours = (cell > 0 and allowed >> (cell - 1) & 1, allowed >> (cell + 1) & 1)
@@ -153,6 +110,7 @@ class NumberCells:
         return list(dict.fromkeys(ends))
 
     def repair(self, cell: int, allowed: int) -> Repair | None:
+        """To the nearest allowed cell, or None if this one is allowed."""
         if allowed >> cell & 1:
             return None
         here = self.intervals[cell]
@@ -163,41 +121,41 @@ class NumberCells:
 
         def cost(other: int) -> tuple[int, float]:
             steps = (abs(old - new) for old, new in zip(here, self.intervals[other], strict=True))
-            moved = (self._action_of[i, y] for i, y in enumerate(towards(other)) if y is not None)
+            moved = (self._act(i, y) for i, y in enumerate(towards(other)) if y is not None)
             return sum(steps), sum(map(abs, moved))
 
-        return towards(min(members(allowed), key=cost))
+        if (cell, allowed) not in self._repairs:
+            self._repairs[cell, allowed] = towards(min(members(allowed), key=cost))
+        return self._repairs[cell, allowed]
 
-    def cell_of(self, action: Any) -> int:
+    def cell_of(self, row: Floats) -> int:
+        """That of a row of the environment's action."""
         cell = 0
-        for value, cuts in zip(self._values(action), self._action_cuts, strict=True):
+        for value, cuts in zip(self._cast(row), self._action_cuts, strict=True):
             cell = cell * (len(cuts) + 1) + bisect_left(cuts, value)
         return cell
 
-    def repaired(self, action: Any, repair: Any) -> Any:
-        """Among several heads, it is a row."""
-        result = np.array(action, getattr(self._actions, "dtype", np.float64))
-        for output, (constant, (head, _)) in enumerate(zip(repair, self._outputs, strict=True)):
-            if constant is not None:
-                if (output, constant) not in self._action_of:
-                    self._action_of[output, constant] = self._act(output, constant)
-                value = self._action_of[output, constant]
-                result.flat[output] = value if head.is_regression else head.decode_one(int(value))
-        return result
+    def repaired(self, row: Floats, repair: Repair) -> Floats:
+        row = row.copy()
+        for output, value in zip(self._outputs, repair, strict=True):
+            if value is not None:
+                if (key := (output.index, value)) not in self._action_of:
+                    choices = list(output.choices.values())
+                    self._action_of[key] = choices[int(value)] if choices else self._act(*key)
+                row[output.index] = self._action_of[key]
+        return row
 
-    def output_for(self, action: Any) -> Repair:
-        return tuple(self._plainest(i, value) for i, value in enumerate(self._values(action)))
+    def values_for(self, row: Floats) -> Repair:
+        """What a leaf must give for this row of the environment's action."""
+        return tuple(self._plainest(i, action) for i, action in enumerate(self._cast(row)))
 
-    def _values(self, action: Any) -> list[float]:
-        """Each number after its cast, and each choice's class."""
-        row = self._actions.as_rows(action).ravel().tolist()
+    def _cast(self, row: Floats) -> list[float]:
+        """Each number in its own type, and each choice's class."""
         return [
-            head.values.index(value)
-            if isinstance(head, DiscreteActions)
-            else FLOAT32.nearest(value)
-            if head.dtype == "float32"
-            else value
-            for (head, _), value in zip(self._outputs, row, strict=True)
+            float(list(output.choices.values()).index(action))
+            if output.choices
+            else float(np.array(action, output.head.dtype))
+            for output, action in zip(self._outputs, row.tolist(), strict=True)
         ]
 
     def _choices_meet(self, question: Question, cell: int) -> bool:
@@ -208,8 +166,8 @@ class NumberCells:
         return [edges[k] for edges, k in zip(self.edges, self.intervals[cell], strict=True)]
 
     def _act(self, output: int, value: float, arithmetic: Arithmetic = FLOAT64) -> float:
-        head, place = self._outputs[output]
-        return value if isinstance(head, DiscreteActions) else arithmetic.action(head, place, value)
+        own = self._outputs[output]
+        return value if own.choices else arithmetic.action(own, value)
 
     def _cut(self, question: Question, arithmetic: Arithmetic) -> float:
         ((column, weight),), near = question.terms, arithmetic.nearest
@@ -233,7 +191,7 @@ class NumberCells:
 
     def _edges(self, output: int) -> list[Interval]:
         cuts = self.cuts[output]
-        if not self._outputs[output][0].is_regression:
+        if self._outputs[output].choices:
             return [(float(k), float(k)) for k in range(len(cuts) + 1)]
         if not cuts:
             return [(-math.inf, math.inf)]
@@ -253,23 +211,14 @@ class NumberCells:
         return inner if bisect_left(self.cuts[output], inner) == interval else edge
 
     def _plainest(self, output: int, action: float) -> float:
-        """An output with few digits that gives this action, or else the next action up."""
-        head, _ = self._outputs[output]
-        if math.isinf(action) or isinstance(head, DiscreteActions):
+        """A value with few digits that gives this action, or else the next action up."""
+        own = self._outputs[output]
+        if math.isinf(action) or own.choices or own.is_whole:
             return action
         first = math.nextafter(last_failing(lambda y: self._act(output, y) >= action), math.inf)
         last = last_failing(lambda y: self._act(output, y) > action)
         # Where the action saturates, all outputs beyond some point give it.
         middle = last - 1 if first < -1e300 else first + 1 if last > 1e300 else (first + last) / 2
-        written = float(str(np.dtype(head.dtype).type(action)))
+        written = float(str(np.dtype(own.head.dtype).type(action)))
         tries = [written, *(float(f"{middle:.{digits}g}") for digits in range(1, 18))]
         return next((y for y in tries if first <= y <= last), first)
-
-
-Cells = ChoiceCells | NumberCells
-
-
-def cells_of(actions: Actions, questions: Sequence[Question]) -> Cells:
-    if isinstance(actions, DiscreteActions):
-        return ChoiceCells(actions)
-    return NumberCells(actions, questions)

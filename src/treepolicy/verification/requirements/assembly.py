@@ -3,17 +3,16 @@
 import itertools
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from treepolicy.language.notes import notes_by_node
-from treepolicy.policy import ClassLeaves, Floats, Graph, GraphBuilder, LinearLeaves, TreePolicy
+from treepolicy.policy import Floats, Graph, TreePolicy
 from treepolicy.policy.leaves import full_order
 from treepolicy.verification.proofs.arithmetic import FLOAT32, last_failing
-from treepolicy.verification.requirements.action_cells import Cells, NumberCells
-from treepolicy.verification.requirements.diagrams import Diagram
+from treepolicy.verification.requirements.action_cells import Cells
+from treepolicy.verification.requirements.diagrams import Diagram, NotedBuilder
 
 
 class Assembly:
@@ -23,77 +22,54 @@ class Assembly:
         self, policy: TreePolicy, cells: Cells, before_leaf: Callable[[tuple[int, ...]], Diagram]
     ) -> None:
         self._policy, self._cells, self._before_leaf = policy, cells, before_leaf
-        self._builder, self._n_splits = GraphBuilder(policy.graph.n_columns), 0
-        self._notes: dict[int, str] = {}
+        self._builder = NotedBuilder(policy.graph.n_columns)
         self._leaves: dict[Hashable, int] = {}
         self._guarded_leaves: dict[int, int] = {}
 
     def behind(self, top: Diagram) -> tuple[Graph, dict[int, str]]:
         """The graph and its notes. A label of `top` is a constant, or None for the policy."""
-        graph, notes = self._policy.graph, self._policy.notes
+        graph, builder = self._policy.graph, self._builder
         learned = 0
         if None in top.labels:
             ends = [self._guarded(leaf) for leaf in range(graph.n_leaves)]
-            learned = self._copy(graph, notes, ends)
+            learned = builder.copy(graph, self._policy.notes, ends)
         ends = [learned if label is None else self._constant(label) for label in top.labels]
-        root = self._copy(top.graph, top.notes, ends)
+        root = builder.copy(top.graph, top.notes, ends)
         if not top.graph.n_splits and top.labels[0] is not None:
-            self._notes[root] = top.notes.get(0, "")
-        joined = self._builder.build(root)
-        return joined, notes_by_node(joined, self._notes, n_splits=self._n_splits)
-
-    def _copy(self, graph: Graph, notes: Mapping[int, str], ends: list[int]) -> int:
-        handles = [0] * graph.n_splits + ends
-        pairs, thresholds = graph.children.tolist(), graph.thresholds.tolist()
-        for split in reversed(range(graph.n_splits)):
-            no, yes = (handles[child] for child in pairs[split])
-            note = notes.get(split, "")
-            handles[split] = self._split(graph.weights[split], thresholds[split], no, yes, note)
-        return handles[0]
-
-    def _split(self, weights: Floats, threshold: float, no: int, yes: int, note: str) -> int:
-        if no == yes:
-            return no
-        self._n_splits += 1
-        handle = self._builder.split(weights, threshold, yes=yes, no=no)
-        self._notes[handle] = note
-        return handle
+            builder.notes[root] = top.notes.get(0, "")
+        return builder.noted_graph(root)
 
     def _guarded(self, leaf: int) -> int:
         """Equal leaves become one, so that they share one guard."""
-        graph = self._policy.graph
-        leaves = graph.leaves
-        if isinstance(leaves, ClassLeaves):
-            order, schema = leaves.preferences[leaf], self._policy.schema
-            if schema.masked:
-                order = tuple(full_order(order, len(schema.actions.names)))
+        graph, schema = self._policy.graph, self._policy.schema
+        weights, biases = graph.leaf_weights[leaf], graph.leaf_biases[leaf]
+        if schema.masked:
+            order = tuple(full_order(graph.leaves.preferences[leaf], len(schema.actions.names)))
             plain = self._class_leaf(order, leaf)
         else:
-            plain = self._linear_leaf(leaves.weights[leaf], leaves.biases[leaf])
+            plain = self._leaf(weights, biases, leaf)
         self._note_leaf(plain, self._policy.notes.get(graph.n_splits + leaf, ""))
         if plain not in self._guarded_leaves:
             self._guarded_leaves[plain] = (
-                self._guarded_class(order, plain)
-                if isinstance(leaves, ClassLeaves)
-                else self._guarded_equations(leaves, leaf, plain)
+                self._reordered(order, plain)
+                if schema.masked
+                else self._repaired(weights, biases, plain)
             )
         return self._guarded_leaves[plain]
 
     def _note_leaf(self, handle: int, note: str) -> None:
         """A shared leaf keeps a note only if it is true of every way there."""
-        self._notes[handle] = note if self._notes.get(handle, note) == note else ""
+        notes = self._builder.notes
+        notes[handle] = note if notes.get(handle, note) == note else ""
 
-    def _guarded_class(self, order: tuple[int, ...], plain: int) -> int:
+    def _reordered(self, order: tuple[int, ...], plain: int) -> int:
         guard = self._before_leaf(order)
         labels: list[Any] = guard.labels
-        ends = [plain if repairs is None else self._constant(repairs[0]) for repairs in labels]
-        return self._copy(guard.graph, guard.notes, ends)
+        ends = [plain if other is None else self._class_leaf(other) for other in labels]
+        return self._builder.copy(guard.graph, guard.notes, ends)
 
-    def _guarded_equations(self, leaves: LinearLeaves, leaf: int, plain: int) -> int:
-        cells = self._cells
-        assert isinstance(cells, NumberCells)
-        weights, biases = leaves.weights[leaf], leaves.biases[leaf]
-        is_sum = weights.any(axis=1).tolist()
+    def _repaired(self, weights: Floats, biases: Floats, plain: int) -> int:
+        cells, is_sum = self._cells, weights.any(axis=1).tolist()
         intervals = [
             range(len(cuts) + 1) if varies else [bisect_left(cuts, bias)]
             for cuts, bias, varies in zip(cells.cuts, biases.tolist(), is_sum, strict=True)
@@ -109,7 +85,7 @@ class Assembly:
             else self._bounded(weights, biases, intervals, repairs, guard.notes.get(node, ""))
             for node, repairs in enumerate(labels, guard.graph.n_splits)
         ]
-        return self._copy(guard.graph, guard.notes, ends)
+        return self._builder.copy(guard.graph, guard.notes, ends)
 
     def _bounded(
         self,
@@ -125,7 +101,7 @@ class Assembly:
             if constants:
                 weights, biases = weights.copy(), biases.copy()
                 weights[list(constants)], biases[list(constants)] = 0.0, list(constants.values())
-            return self._linear_leaf(weights, biases)
+            return self._leaf(weights, biases)
         output, size = len(biases) - len(intervals), len(repairs) // len(intervals[0])
         slices = [repairs[start : start + size] for start in range(0, len(repairs), size)]
         runs = [next(run) for _, run in itertools.groupby(enumerate(slices), lambda pair: pair[1])]
@@ -135,7 +111,9 @@ class Assembly:
             moves = [all(r and r[output] is not None for r in side) for side in (below, above)]
             sign, threshold = self._boundary(output, first, float(biases[output]), *moves)
             no, yes = (lower, node) if sign > 0 else (node, lower)
-            node = self._split(sign * weights[output], sign * threshold, no, yes, note)
+            node = self._builder.noted_split(
+                sign * weights[output], sign * threshold, no, yes, note
+            )
         return node
 
     def _boundary(
@@ -147,7 +125,6 @@ class Assembly:
         the claim hold in float32 too.
         """
         cells = self._cells
-        assert isinstance(cells, NumberCells)
         cut, edges = cells.cuts[output][interval - 1], cells.edges[output]
         for digits in (12, 15, 17):
             least, greatest = (
@@ -162,27 +139,29 @@ class Assembly:
                 return -1, -_short_of(-least, -bias, -bottom)
         return 1, min(last_failing(lambda total: total + bias > cut), math.nextafter(math.inf, 0))
 
-    def _constant(self, output: Any) -> int:
-        if isinstance(self._policy.graph.leaves, ClassLeaves):
-            handle = self._class_leaf((output,) if isinstance(output, int) else output, None)
-        else:
-            weights = np.zeros((len(output), self._policy.graph.n_columns))
-            handle = self._linear_leaf(weights, np.array(output) + 0.0)
+    def _constant(self, values: Any) -> int:
+        weights = np.zeros((len(values), self._policy.graph.n_columns))
+        handle = self._leaf(weights, np.array(values) + 0.0)
         self._note_leaf(handle, "")
         return handle
 
-    def _class_leaf(self, order: tuple[int, ...], leaf: int | None) -> int:
-        if order not in self._leaves:
-            known, distribution = self._policy.graph.leaves.distributions, None
-            if known is not None:
-                distribution = np.eye(known.shape[1])[order[0]] if leaf is None else known[leaf]
-            self._leaves[order] = self._builder.class_leaf(order, distribution)
-        return self._leaves[order]
-
-    def _linear_leaf(self, weights: Floats, biases: Floats) -> int:
+    def _leaf(self, weights: Floats, biases: Floats, own: int | None = None) -> int:
+        """`own` is the policy's leaf, if it is one."""
+        if self._policy.graph.leaves.preferences[0]:
+            return self._class_leaf((int(biases[0]),), own)
         if (key := (weights.tobytes(), biases.tobytes())) not in self._leaves:
             self._leaves[key] = self._builder.linear_leaf(weights, biases)
         return self._leaves[key]
+
+    def _class_leaf(self, order: tuple[int, ...], own: int | None = None) -> int:
+        if order not in self._leaves:
+            known, distribution = self._policy.graph.leaves.distributions, None
+            if known is not None:
+                distribution = np.eye(known.shape[1])[order[0]] if own is None else known[own]
+            self._leaves[order] = self._builder.class_leaf(order, distribution)
+        if own is None:
+            self._note_leaf(self._leaves[order], "")
+        return self._leaves[order]
 
 
 def _short_of(threshold: float, bias: float, top: float) -> float:

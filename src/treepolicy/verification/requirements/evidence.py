@@ -77,7 +77,7 @@ class Evidence:
                 return "met"
             least, most = limit.allowed
             return "broken" if high < least or low > most else "undecided"
-        if limit.share == 1:
+        if limit.is_on_every_episode:
             return "broken" if self.n_broken else "met"
         if self.broken_share_bound <= 1 - limit.share:
             return "met"

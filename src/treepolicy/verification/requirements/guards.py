@@ -4,25 +4,27 @@ Heads that no claim relates are guarded apart, so that a guard costs terms only 
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.errors import PolicyError, TreePolicyError
-from treepolicy.policy import Floats, MultiActions, Schema, TreePolicy
-from treepolicy.verification.proofs.claims import Claim, with_claimed_signals
+from treepolicy.errors import InputError, PolicyError, TreePolicyError
+from treepolicy.language.conditions import questions_of
+from treepolicy.policy import Floats, Schema, TreePolicy
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
 from treepolicy.verification.proofs.cleaning import clean
 from treepolicy.verification.proofs.forms import in_smaller_form
-from treepolicy.verification.proofs.proving import prove
+from treepolicy.verification.proofs.proving import constant_policy, prove
 from treepolicy.verification.proofs.verdicts import Verdict
 from treepolicy.verification.requirements.head_groups import HeadGroups
-from treepolicy.verification.requirements.observation_tests import without_hiding_clamps
-from treepolicy.verification.requirements.partition import Partition
+from treepolicy.verification.requirements.partition import Partition, listed
 from treepolicy.verification.requirements.zone_guards import ZoneGuards
+
+_MOST_SCHEMAS_KEPT = 256
 
 
 class Guards:
@@ -35,18 +37,22 @@ class Guards:
 
     def __init__(self, groups: HeadGroups, guards: Iterable[ZoneGuards]) -> None:
         """`guards` has those of each group."""
-        self._groups, self._guards = groups, tuple(guards)
+        self._groups, self._guards, self._rates = groups, tuple(guards), groups.rates
         self.claims, self.schema = groups.claims, groups.schema
         self._adapted: dict[Schema, Guards] = {}
+        self._by_layout = dict(zip((group.layout for group in groups), self._guards, strict=True))
 
     @classmethod
     def of(cls, claims: Sequence[Claim], schema: Schema) -> "Guards":
         """Refuses claims that leave no action for some observation within the bounds."""
-        schema = with_claimed_signals(schema, claims)
-        claims = [claim.on(schema) for claim in claims]
-        groups = HeadGroups(claims, without_hiding_clamps(schema, claims))
-        partitions = (Partition(group.claims, group.schema, groups.schema) for group in groups)
-        return cls(groups, (ZoneGuards(partition, {}) for partition in partitions))
+        groups = _grouped(claims, schema)
+        partitions = [Partition(group.claims, group.schema) for group in groups]
+        for partition in partitions:
+            partition.refuse_conflicts(groups.schema)
+        guards = cls(groups, (ZoneGuards(partition, {}) for partition in partitions))
+        if groups.rates:
+            guards._refuse_unreachable_bounds()
+        return guards
 
     def __bool__(self) -> bool:
         return bool(self.claims)
@@ -59,23 +65,25 @@ class Guards:
 
     def apply(self, policy: TreePolicy) -> TreePolicy:
         """The policy behind the guards, with each guard's claim in its notes."""
-        return self._by_group(policy, ZoneGuards.apply)
+        if not self:
+            return policy
+        own, policy = self._meeting(policy)
+        return own._by_group(own._rates.apply(policy), ZoneGuards.apply)
 
     def override(self, x: Sequence[float], action: Any, mask: Any = None) -> Any:
         """What the guarded policy does where the policy alone takes this environment's action."""
+        if not self:
+            return action
         actions = self.schema.actions
-        if not isinstance(actions, MultiActions):
-            return self._guards[0].override(x, action, mask) if self else action
-        row = actions.as_rows(action)[0].copy()
+        row = np.array(actions.as_rows(action), np.float64).ravel()
+        self._rates.override(x, row)
         for group, guards in zip(self._groups, self._guards, strict=True):
-            own = row[group.outputs]
-            is_choice = not group.schema.actions.is_regression
-            row[group.outputs] = guards.override(x, int(own[0]) if is_choice else own)
+            row[group.outputs] = guards.override(x, row[group.outputs], mask)
         return actions.from_row(row)
 
     def is_free(self, x: Floats) -> NDArray[np.bool_]:
         """For each row, whether the policy's own choice matters."""
-        if not self._groups.cover_every_head:
+        if not self._groups.cover_every_head or x.shape[1] < len(self.schema.columns):
             return np.ones(len(x), dtype=np.bool_)
         return np.asarray(np.any([guards.is_free(x) for guards in self._guards], axis=0))
 
@@ -85,20 +93,23 @@ class Guards:
             Guards(self._groups, [*self._guards[:index], other, *self._guards[index + 1 :]])
             for index, guards in enumerate(self._guards)
             for other in guards.variants()
+            if not self._rates  # A constant would not follow a moving bound.
         ]
 
     def closest_to(self, policy: TreePolicy) -> "Guards":
         """With a constant in each zone where the policy has one, and its own choice elsewhere."""
-        own = self._for(policy.schema)
-        parts = own._groups.parts(own._on_schema(policy))
+        own, policy = self._meeting(policy)
+        if own._rates:
+            return own
+        parts = own._groups.parts(policy)
         return Guards(own._groups, map(ZoneGuards.closest_to, own._guards, parts))
 
     def strip(self, policy: TreePolicy) -> TreePolicy:
         """The policy without the rules that the guards make needless; guarded, it acts the same."""
         if not self:
             return policy
-        whole = self._for(policy.schema)._on_schema(policy)
-        return min(self._by_group(policy, ZoneGuards.strip), whole, key=lambda one: one.n_terms)
+        own, whole = self._meeting(policy)
+        return min(own._stripped(whole), whole, key=lambda one: one.n_terms)
 
     def finish(self, policy: TreePolicy) -> TreePolicy:
         """The guarded policy as it is saved, with every claim proved.
@@ -108,8 +119,9 @@ class Guards:
         """
         if not self:
             return policy
-        guarded = self._by_group(policy, lambda guards, part: guards.apply(guards.strip(part)))
-        lean = self._by_group(guarded, ZoneGuards.without_needless_guards)
+        own, policy = self._meeting(policy)
+        guarded = own.apply(own._stripped(policy))
+        lean = own._by_group(guarded, ZoneGuards.without_needless_guards)
         forms = (in_smaller_form(clean(lean)), lean, guarded)
         candidates = dict.fromkeys(map(self._without_unused_signals, forms))
         proved = []
@@ -131,30 +143,49 @@ class Guards:
     def _by_group(
         self, policy: TreePolicy, change: Callable[[ZoneGuards, TreePolicy], TreePolicy]
     ) -> TreePolicy:
-        if not self:
-            return policy
-        own = self._for(policy.schema)
-        changes = [partial(change, guards) for guards in own._guards]
-        return own._groups.changed(own._on_schema(policy), changes)
+        return self._groups.changed(policy, lambda index, part: change(self._guards[index], part))
 
-    def _on_schema(self, policy: TreePolicy) -> TreePolicy:
+    def _stripped(self, policy: TreePolicy) -> TreePolicy:
+        return self._rates.strip(self._by_group(policy, ZoneGuards.strip))
+
+    def _meeting(self, policy: TreePolicy) -> tuple["Guards", TreePolicy]:
+        """These guards for the policy's schema, and the policy on theirs."""
+        policy = self._rates.without_tanh(policy)
         if policy.schema is self.schema:
-            return policy
-        if policy.schema.signals == self.schema.signals:
-            return replace(policy, schema=self.schema)
-        return policy.with_schema(self.schema)
+            return self, policy
+        own = self if policy.schema == self.schema else self._for(policy.schema)
+        if policy.schema.signals == own.schema.signals:
+            return own, replace(policy, schema=own.schema)
+        return own, policy.with_schema(own.schema)
 
     def _for(self, schema: Schema) -> "Guards":
-        """These guards for a policy with other clamps, other signals or another output rule."""
-        if schema is self.schema or schema == self.schema:
-            return self
+        """A search makes many schemas, but few that differ in what a group's guards depend on."""
         if schema not in self._adapted:
-            new = Guards.of(
+            if len(self._adapted) >= _MOST_SCHEMAS_KEPT:
+                self._adapted.clear()
+            groups = _grouped(
                 self.claims, replace(schema, masked=schema.masked or self.schema.masked)
             )
-            chosen = map(ZoneGuards.choosing_as, new._guards, self._guards)
-            self._adapted[schema] = Guards(new._groups, chosen)
+            for group, ours in zip(groups, self._guards, strict=True):
+                if group.layout not in self._by_layout:
+                    new = ZoneGuards(Partition(group.claims, group.schema), {})
+                    self._by_layout[group.layout] = new.choosing_as(ours)
+            self._adapted[schema] = Guards(groups, (self._by_layout[g.layout] for g in groups))
         return self._adapted[schema]
+
+    def _refuse_unreachable_bounds(self) -> None:
+        """If some action keeps the claims, the guards find one from either end of its range."""
+        schema = replace(self.schema, actions=self.schema.actions.with_rule("clip"))
+        for side in (0, 1):
+            ends = [0 if o.choices else (o.low, o.high)[side] for o in schema.actions.outputs]
+            constant = constant_policy(schema, np.nan_to_num(ends, posinf=0, neginf=0).tolist())
+            if (verdict := self._unproved(self.apply(constant))) is not None:
+                example = verdict.counterexample
+                place = f"at {example.given}" if example else "with a margin for rounding"
+                raise InputError(
+                    f"No guard can keep these claims together {place}.{listed(self.claims)}\n"
+                    "Let the claim on the rate give way: add a 'when' that leaves out that case."
+                )
 
     def _without_unused_signals(self, policy: TreePolicy) -> TreePolicy:
         """Those that a claim names must stay, or it could not be read again."""
@@ -164,4 +195,21 @@ class Guards:
 
     def _unproved(self, policy: TreePolicy, numbers: str = "float64") -> Verdict | None:
         verdicts = (prove(policy, claim, numbers=numbers) for claim in self.claims)
-        return next((verdict for verdict in verdicts if not verdict.is_kept), None)
+        broken = ("counterexample", "undecided")
+        return next((verdict for verdict in verdicts if verdict.status in broken), None)
+
+
+def _grouped(claims: Sequence[Claim], schema: Schema) -> HeadGroups:
+    """On the schema with the claims' signals, less any clamp that would hide what they read."""
+    schema = with_claimed_signals(schema, claims)
+    claims, vocabulary, hidden = [claim.on(schema) for claim in claims], Vocabulary(schema), set()
+    for question in (question for claim in claims for question in questions_of(claim.rule)):
+        for column, weight in question.terms:
+            if column < vocabulary.first_signal:
+                source = vocabulary.raw.columns[column].source
+                clamp = schema.features[source].clamp or (-math.inf, math.inf)
+                low, high = (weight * end > question.threshold for end in clamp)
+                if schema.features[source].clamp and (len(question.terms) > 1 or low == high):
+                    hidden.add(source)
+    features = (replace(f, clamp=None) if i in hidden else f for i, f in enumerate(schema.features))
+    return HeadGroups(claims, replace(schema, features=tuple(features)) if hidden else schema)

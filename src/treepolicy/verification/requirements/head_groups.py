@@ -1,12 +1,13 @@
 """Sorts the heads into groups that claims relate. Each is guarded as a policy of its own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from treepolicy.policy import ActionPart, Actions, MultiActions, Schema, TreePolicy
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import by_head, from_heads, in_one_graph
+from treepolicy.verification.requirements.rate_guards import RateGuards
 
 
 class Group(NamedTuple):
@@ -20,13 +21,21 @@ class Group(NamedTuple):
     schema: Schema
     claims: list[Claim]
 
+    @property
+    def layout(self) -> Hashable:
+        """All that its guards depend on."""
+        schema, rules = self.schema, tuple(claim.rule for claim in self.claims)
+        columns = tuple((c.source, c.feature.kind, c.feature.clamp) for c in schema.columns)
+        return rules, columns, schema.actions, schema.masked
+
 
 class HeadGroups:
-    """A head that no claim names is in no group."""
+    """A head that no claim names is in no group. Moving bounds are left to `rates`."""
 
     def __init__(self, claims: Sequence[Claim], schema: Schema) -> None:
         self.claims, self.schema = tuple(claims), schema
-        vocabulary = Vocabulary(schema)
+        self.rates = RateGuards(claims, schema)
+        vocabulary, claims = Vocabulary(schema), self.rates.fixed_claims
         # A claim that names no action is judged with the first head.
         named = [vocabulary.heads_in(c.rule) or {0} for c in claims]
         related: list[set[int]] = []
@@ -53,15 +62,14 @@ class HeadGroups:
         return self._parts(by_head(policy))
 
     def changed(
-        self, policy: TreePolicy, changes: Sequence[Callable[[TreePolicy], TreePolicy]]
+        self, policy: TreePolicy, change: Callable[[int, TreePolicy], TreePolicy]
     ) -> TreePolicy:
-        """The policy with each group's part changed."""
+        """The policy with each group's part changed. `change` also gets the group's number."""
         if self._is_one:
-            part = changes[0](self.parts(policy)[0])
-            return replace(policy, graph=part.graph, notes=part.notes)
+            return from_heads([change(0, self.parts(policy)[0])], policy)
         heads = list(by_head(policy))
-        for group, change, part in zip(self._groups, changes, self._parts(heads), strict=True):
-            for head, own in zip(group.heads, by_head(change(part)), strict=True):
+        for index, (group, part) in enumerate(zip(self._groups, self._parts(heads), strict=True)):
+            for head, own in zip(group.heads, by_head(change(index, part)), strict=True):
                 heads[head] = own
         return from_heads(heads, policy)
 
@@ -79,7 +87,7 @@ def _group(vocabulary: Vocabulary, heads: set[int], claims: list[Claim]) -> Grou
     actions: Actions = whole
     if len(order) < len(whole.heads):
         own = tuple(whole.heads[head] for head in order)
-        parts = tuple(ActionPart("box" if head.is_regression else "discrete") for head in own)
+        parts = tuple(ActionPart("discrete" if head.choices else "box") for head in own)
         actions = MultiActions(own, "tuple", parts) if len(own) > 1 else own[0]
     schema = replace(vocabulary.schema.signals_as_inputs, actions=actions)
     kept = [column for column, (head, _) in vocabulary.action_columns.items() if head in heads]

@@ -38,6 +38,10 @@ class Limit:
     excludes_low: bool = False
     excludes_high: bool = False
 
+    @property
+    def is_on_every_episode(self) -> bool:
+        return self.over != "mean" and self.share == 1
+
     def shortfall(self, values: ArrayLike) -> Floats:
         """How far each value is beyond the limit: above 0 if it breaks it, and infinite for NaN.
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from treepolicy.environments.task import Task
 from treepolicy.files import PathLike
 from treepolicy.policy import TreePolicy
+from treepolicy.verification.proofs.proving import refuse_vacuous
 from treepolicy.verification.requirements.reading import (
     Requirements,
     read_requirements,
@@ -30,6 +31,7 @@ class RequirementOptions(NamedTuple):
             vary=self.vary,
             recorded=recorded,
         )
+        refuse_vacuous(requirements.claims, policy)
         check_scenarios(task, requirements.scenarios)
         return requirements
 

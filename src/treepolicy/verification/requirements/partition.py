@@ -1,134 +1,240 @@
-"""Cuts the observations into pieces, in each of which the claims allow the same actions."""
+"""Cuts the observations into zones, in each of which the claims allow the same actions.
+
+All claims together would cut them into ever more pieces. So they are asked a few at a time, in
+blocks, and each block hands on only the actions that are still allowed. That grows linearly.
+"""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache, reduce
 from operator import and_, or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.policy import Schema
-from treepolicy.verification.proofs.claims import Claim, Vocabulary
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped
 from treepolicy.verification.proofs.equivalence import every_input
-from treepolicy.verification.proofs.linear_programs import Solver
-from treepolicy.verification.proofs.proving import prove
+from treepolicy.verification.proofs.proving import constant_policy, prove
 from treepolicy.verification.proofs.regions import Region
-from treepolicy.verification.requirements.action_cells import Repair, cells_of, mask_of
-from treepolicy.verification.requirements.constants import constant_policy
-from treepolicy.verification.requirements.observation_tests import Test, tests_of
+from treepolicy.verification.requirements.action_cells import Cells, mask_of, members
+from treepolicy.verification.requirements.diagrams import (
+    MOST_TESTS_TO_REORDER,
+    UNREACHED,
+    Diagram,
+    NotedBuilder,
+    Pieces,
+    Test,
+    separate,
+)
 
 MAX_PIECES = 4_096
+_TESTS_IN_A_BLOCK = 5
 
 
 class Zone(NamedTuple):
-    """The cells of actions that are allowed somewhere, and the claims that rule out the others.
+    """The cells of actions that are allowed somewhere.
 
-    Under a mask, `nested` has what each claim allows, from the least to the most.
+    Under a mask, `nested` has what each claim allows. Where there is one block, `claims` are those
+    that rule out the other cells, so that zones with other reasons can get other constants.
     """
 
     allowed: int
-    claims: tuple[int, ...]
-    nested: tuple[int, ...] = ()
+    nested: frozenset[int] = frozenset()
+    claims: tuple[str, ...] = ()
 
     def rank(self, cell: int) -> int:
-        """How many of those rule it out."""
+        """How many of the nested sets rule it out."""
         return sum(not allowed >> cell & 1 for allowed in self.nested)
 
+    def within(self, other: "Zone") -> "Zone":
+        """One order of preference serves several claims only if what they allow is nested."""
+        allowed, nested = self.allowed & other.allowed, self.nested | other.nested
+        is_nested = all(a & b in (a, b) for a, b in itertools.combinations(nested, 2))
+        return Zone(allowed, nested) if allowed and is_nested else _CONFLICT
 
-class Piece(NamedTuple):
-    region: Region
-    zone: Zone
+
+_CONFLICT = Zone(0)
 
 
 class Partition:
-    """`tests` are the claims' questions about the observation, on the columns of `schema`.
+    """`tests` has each question about the observation, as a split on the columns of `schema`.
 
     Declared bounds are not relied on, so guards work beyond them too. Nor is what ties a signal to
-    the features; `whole` has that, and only excuses claims that would contradict each other.
+    the features. Both only excuse claims that would contradict each other.
     """
 
-    def __init__(self, claims: Sequence[Claim], schema: Schema, whole: Schema) -> None:
-        self.claims, self.schema, self._whole = tuple(claims), schema, whole
+    def __init__(self, claims: Sequence[Claim], schema: Schema) -> None:
+        self.claims, self.schema = tuple(claims), schema
         vocabulary = Vocabulary(schema)
-        self._rules = [claim.rule for claim in claims]
-        asked = [questions_of(rule) for rule in self._rules]
-
+        asked = [(claim, q) for claim in claims for q in questions_of(claim.rule)]
         on_action = {
             q: q._replace(terms=tuple((c - vocabulary.first_action, w) for c, w in q.terms))
-            for q in itertools.chain(*asked)
+            for _, q in asked
             if vocabulary.mentions_action(q)
         }
-        self.cells = cells_of(schema.actions, list(on_action.values()))
-        self._meeting = {q: self.cells.meeting(shifted) for q, shifted in on_action.items()}
-        tests = [tests_of(claim, vocabulary) for claim in claims]
-        self._test_of = {question: test for own in tests for question, test in own.items()}
-        self.tests = list(dict.fromkeys(self._test_of.values()))
-        self.tests_of_claims = [set(own.values()) for own in tests]
-        self._solver = Solver()
-        self.pieces = list(self._cut())
-        self.zones = list(dict.fromkeys(piece.zone for piece in self.pieces))
-        self.sides = [self._sides(test) for test in self.tests]
-        self._repairs: dict[tuple[int, int], Repair | None] = {}
+        self.cells = Cells(schema.actions, list(on_action.values()))
+        self.meeting = {q: self.cells.meeting(shifted) for q, shifted in on_action.items()}
+        self.tests = {q: vocabulary.as_split(q, claim) for claim, q in asked if q not in on_action}
+        self._blocks = [_Block(self, own) for own in self._in_blocks()]
+        self._everything = Zone(self.cells.everything)
+        self._limiters = {self._everything: set[str]()}
+        for block in self._blocks:
+            before, self._limiters = self._limiters, {}
+            for (zone, names), piece in itertools.product(before.items(), block.zones):
+                self._limiters.setdefault(self._met(zone, piece), set()).update(names, piece.claims)
+        self.zones = [zone for zone in self._limiters if zone.allowed]
 
-    def repair(self, cell: int, zone: Zone) -> Repair | None:
-        if (key := (cell, zone.allowed)) not in self._repairs:
-            self._repairs[key] = self.cells.repair(*key)
-        return self._repairs[key]
+    def diagram(self, label: Callable[[Zone], Hashable]) -> Diagram:
+        """A graph that leads to the label of each zone. None says that no guard acts there."""
+        builder = NotedBuilder(len(self.schema.columns))
+        label_of = {zone: label(zone) for zone in self.zones}
+        labels = list(dict.fromkeys([None, *label_of.values()]))
+        leaves: dict[Hashable, Any] = {one: builder.class_leaf(k) for k, one in enumerate(labels)}
+        for one in labels[1:]:
+            names = (self._limiters[zone] for zone in self.zones if label_of[zone] == one)
+            builder.notes[leaves[one]] = "\n".join(sorted(set().union(*names)))
+        leaves[UNREACHED] = UNREACHED
 
-    def labelled(self, label: Callable[[Zone], Hashable]) -> list[Hashable]:
-        labels = {zone: label(zone) for zone in self.zones}
-        return [labels[piece.zone] for piece in self.pieces]
+        @cache
+        def onward(depth: int, zone: Zone) -> Any:
+            if not zone.allowed:
+                return UNREACHED
+            if depth == len(self._blocks):
+                return leaves[label_of.get(zone)]
+            block, unguarded = self._blocks[depth], onward(depth + 1, zone)
+            targets = [onward(depth + 1, self._met(zone, piece)) for piece in block.zones]
+            return block.leading_to(builder, targets, unguarded)
 
-    def names(self, claims: Sequence[int]) -> str:
-        return "\n".join(dict.fromkeys(self.claims[index].name for index in claims))
+        root = onward(0, self._everything)
+        return builder.diagram(leaves[None] if root == UNREACHED else root, labels)
 
-    def _sides(self, test: Test) -> tuple[int, int]:
-        """The pieces in which the test may fail, and those in which it may hold."""
-        no, yes = (
-            mask_of(i for i, piece in enumerate(self.pieces) if piece.region.where(*test, holds))
-            for holds in (False, True)
+    def refuse_conflicts(self, whole: Schema) -> None:
+        """Those that some observation within the bounds of `whole` can meet."""
+        if _CONFLICT not in self._limiters:
+            return
+        if conflict := _least_conflict(self.claims, self._leaving_nothing, whole):
+            place, claims = conflict
+            problem = "This claim leaves no action"
+            if len(claims) > 1:
+                problem = "These claims contradict each other: they leave no action"
+            remedy = "Narrow a 'when', or allow another action."
+            if any(getattr(head, "dtype", None) == "float32" for head in whole.actions.heads):
+                remedy += " Actions are float32, so one can equal 0.3f, but never 0.3."
+            raise InputError(f"{problem} {place}.{listed(claims)}\n{remedy}")
+        if whole.masked and (conflict := _least_conflict(self.claims, self._crossing, whole)):
+            raise UnsupportedError(
+                f"Under a mask, these claims cannot both be kept {conflict[0]}: it could allow "
+                f"just two actions, of which each claim forbids another.{listed(conflict[1])}"
+                "\nNarrow their conditions, and give the overlap one claim of its own."
+            )
+
+    def tests_of(self, claims: Sequence[Claim]) -> list[Test]:
+        asked = (q for claim in claims for q in questions_of(claim.rule) if q in self.tests)
+        return list(dict.fromkeys(map(self.tests.__getitem__, asked)))
+
+    def _in_blocks(self) -> list[list[Claim]]:
+        if len(set(self.tests.values())) <= MOST_TESTS_TO_REORDER:
+            return [list(self.claims)]
+        blocks = [[self.claims[0]]]
+        for claim in self.claims[1:]:
+            if len(self.tests_of([*blocks[-1], claim])) > _TESTS_IN_A_BLOCK:
+                blocks.append([])
+            blocks[-1].append(claim)
+        return blocks
+
+    def _met(self, zone: Zone, piece: Zone) -> Zone:
+        met = zone.within(piece)
+        return piece if met.allowed and len(self._blocks) == 1 else met
+
+    def _allowing(self, claim: Claim, cell: int) -> Condition:
+        def given(question: Question) -> Condition:
+            if question not in self.meeting:
+                return question
+            return ALWAYS if self.meeting[question] >> cell & 1 else ALWAYS.negated()
+
+        return mapped(claim.rule, given)
+
+    def _leaving_nothing(self, claims: Sequence[Claim]) -> Condition:
+        cells = members(self.cells.everything)
+        allowed = (Joined("and", tuple(self._allowing(one, c) for one in claims)) for c in cells)
+        return Joined("or", tuple(dict.fromkeys(allowed))).negated()
+
+    def _crossing(self, claims: Sequence[Claim]) -> Condition:
+        def preferring(a: int, b: int) -> Condition:
+            pairs = ((self._allowing(one, a), self._allowing(one, b).negated()) for one in claims)
+            return Joined("or", tuple(Joined("and", pair) for pair in pairs))
+
+        pairs = itertools.combinations(members(self.cells.everything), 2)
+        both = (Joined("and", (preferring(a, b), preferring(b, a))) for a, b in pairs)
+        return Joined("or", tuple(dict.fromkeys(both)))
+
+
+class _Block:
+    """A few claims, and the zone of each piece into which their tests cut the observations."""
+
+    def __init__(self, partition: Partition, claims: Sequence[Claim]) -> None:
+        self._partition, self._claims = partition, claims
+        self._everything = partition.cells.everything
+        regions, self.zones = zip(*self._cut(), strict=True)
+
+        def side(test: Test, holds: bool) -> int:
+            return mask_of(i for i, region in enumerate(regions) if region.where(*test, holds))
+
+        tests = partition.tests_of(claims)
+        self._pieces = Pieces(
+            len(partition.schema.columns),
+            {test: (side(test, False), side(test, True)) for test in tests},
+            {
+                t: {claim.name for claim in claims if t in partition.tests_of([claim])}
+                for t in tests
+            },
+            [list(zone.claims) for zone in self.zones],
         )
-        return no, yes
+        self._diagrams: dict[tuple[Hashable, ...], Diagram] = {}
 
-    def _cut(self) -> Iterator[Piece]:
-        stack: list[tuple[Region, dict[Test, bool]]] = [(every_input(self.schema), {})]
-        for count in itertools.count():
+    def leading_to(self, builder: NotedBuilder, targets: list[Any], unguarded: Any) -> Any:
+        """The handle of splits that take each piece to its target."""
+        if set(targets) == {UNREACHED}:
+            return UNREACHED
+        special = {unguarded: None, UNREACHED: UNREACHED}
+        pattern = tuple(special.get(target, targets.index(target)) for target in targets)
+        if pattern not in self._diagrams:
+            self._diagrams[pattern] = separate(self._pieces, pattern)
+        graph, labels, notes = self._diagrams[pattern]
+        return builder.copy(graph, notes, [targets[pattern.index(label)] for label in labels])
+
+    def _cut(self) -> Iterator[tuple[Region, Zone]]:
+        schema, rules = self._partition.schema, [claim.rule for claim in self._claims]
+        stack: list[tuple[Region, dict[Test, bool]]] = [(every_input(schema), {})]
+        for _ in range(2 * MAX_PIECES):
             if not stack:
                 return
-            if count > 2 * MAX_PIECES:
-                raise UnsupportedError(
-                    f"The claims cut the observations into more than {MAX_PIECES:,} cases, which "
-                    "is too many to guard. Leave some to `treepolicy check`."
-                )
             region, answers = stack.pop()
-            states = [self._state(rule, answers) for rule in self._rules]
+            states = [self._state(rule, answers) for rule in rules]
             allowed_by = [state[1] for state in states]
-            maybe = reduce(and_, allowed_by, self.cells.everything)
+            maybe = reduce(and_, allowed_by, self._everything)
             # Under a mask each claim counts, even where the others already leave one action.
             undecided = (
-                test
-                for sure, own, test in states
-                if test and (own if self.schema.masked else maybe) & ~sure
+                test for sure, own, test in states if (own if schema.masked else maybe) & ~sure
             )
-            if not maybe:
-                self._refuse_contradiction(answers, allowed_by)
-            elif (test := next(undecided, None)) is not None:
-                for holds in (False, True):
-                    if part := self._solver.narrow(region.where(*test, holds)):
-                        stack.append((part, answers | {test: holds}))
-            elif self.schema.masked:
-                yield Piece(region, self._nested_zone(answers, allowed_by, maybe))
+            if (test := next(undecided, None)) is None:
+                yield region, self._zone(allowed_by, maybe)
             else:
-                yield Piece(region, Zone(maybe, self._needed(allowed_by, maybe)))
+                sides = ((region.where(*test, holds), holds) for holds in (False, True))
+                stack += [(part, answers | {test: holds}) for part, holds in sides if part]
+        raise UnsupportedError(
+            f"This claim has more than {MAX_PIECES:,} cases, which is too many to guard."
+            f"{listed(self._claims)}\nWrite it as several."
+        )
 
     def _state(self, rule: Condition, answers: dict[Test, bool]) -> tuple[int, int, Test | None]:
         """The cells that surely meet it, those that may, and the next test that would tell."""
-        everything = self.cells.everything
+        everything, meeting = self._everything, self._partition.meeting
         if isinstance(rule, Question):
-            if rule in self._meeting:
-                return self._meeting[rule], self._meeting[rule], None
-            if (test := self._test_of[rule]) not in answers:
+            if rule in meeting:
+                return meeting[rule], meeting[rule], None
+            if (test := self._partition.tests[rule]) not in answers:
                 return 0, everything, test
             met = everything if answers[test] == rule.holds else 0
             return met, met, None
@@ -138,53 +244,36 @@ class Partition:
         open_tests = (test for _, _, test in states if test and surely != maybe)
         return surely, maybe, next(open_tests, None)
 
-    def _needed(self, allowed_by: list[int], allowed: int) -> tuple[int, ...]:
-        """As few claims as together allow just this, the earlier ones for preference."""
-        needed = list(range(len(allowed_by)))
-        for claim in reversed(range(len(allowed_by))):
+    def _zone(self, allowed_by: list[int], allowed: int) -> Zone:
+        """With as few claims as together allow just this, the earlier ones for preference."""
+        needed = [claim for claim, own in enumerate(allowed_by) if own != self._everything]
+        nested = frozenset(allowed_by[claim] for claim in needed if self._partition.schema.masked)
+        for claim in [] if nested else needed[::-1]:
             others = (allowed_by[other] for other in needed if other != claim)
-            if reduce(and_, others, self.cells.everything) == allowed:
+            if reduce(and_, others, self._everything) == allowed:
                 needed.remove(claim)
-        return tuple(needed)
+        return Zone(allowed, nested, tuple(self._claims[claim].name for claim in needed))
 
-    def _nested_zone(self, answers: dict[Test, bool], allowed_by: list[int], allowed: int) -> Zone:
-        """One order of preference serves several claims only if what they allow is nested."""
-        limiting = [i for i, own in enumerate(allowed_by) if own != self.cells.everything]
-        for one, other in itertools.combinations(limiting, 2):
-            is_nested = allowed_by[one] & allowed_by[other] in (allowed_by[one], allowed_by[other])
-            if not is_nested and (place := self._place(answers)):
-                raise UnsupportedError(
-                    f"Under a mask, these claims cannot both be kept {place}: it could allow just "
-                    f"two actions, of which each claim forbids another.{self._listed([one, other])}"
-                    "\nNarrow their conditions, and give the overlap one claim of its own."
-                )
-        nested = sorted({allowed_by[claim] for claim in limiting}, key=int.bit_count)
-        return Zone(allowed, tuple(limiting), tuple(nested))
 
-    def _refuse_contradiction(self, answers: dict[Test, bool], allowed_by: list[int]) -> None:
-        if not (place := self._place(answers)):
-            return
-        claims = self._needed(allowed_by, 0)
-        problem = "This claim leaves no action"
-        if len(claims) > 1:
-            problem = "These claims contradict each other: they leave no action"
-        remedy = "Narrow a 'when', or allow another action."
-        if any(getattr(head, "dtype", None) == "float32" for head in self.schema.actions.heads):
-            remedy += " Actions are float32, so one can equal 0.3f, but never 0.3."
-        raise InputError(f"{problem} {place}.{self._listed(claims)}\n{remedy}")
+def _least_conflict(
+    claims: Sequence[Claim], conflict_of: Callable[[Sequence[Claim]], Condition], whole: Schema
+) -> tuple[str, Sequence[Claim]] | None:
+    """Where within the bounds the claims conflict, in words, and as few of them as do."""
 
-    def _place(self, answers: dict[Test, bool]) -> str:
-        """Where the tests have these answers, in words; empty if that is nowhere within bounds."""
-        as_asked = {test: question for question, test in self._test_of.items()}
-        here = Joined("and", tuple(as_asked[t]._replace(holds=h) for t, h in answers.items()))
-        verdict = prove(
-            constant_policy(self._whole), Claim("", here, ALWAYS.negated(), self._whole)
-        )
-        if verdict.is_kept:
-            return ""
+    def place_of(some: Sequence[Claim]) -> str:
+        absent = Claim("", ALWAYS, conflict_of(some).negated(), whole)
+        verdict = prove(constant_policy(whole), absent)
         if (example := verdict.counterexample) is None:
-            return "within rounding error of their boundaries"
+            return "" if verdict.is_kept else "within rounding error of their boundaries"
         return f"at {example.given}" + " (which may be unreachable)" * example.may_be_unreachable
 
-    def _listed(self, claims: Iterable[int]) -> str:
-        return "".join(f"\n    {self.claims[index].text}" for index in claims)
+    if not (place := place_of(claims)):
+        return None
+    for claim in claims[::-1]:
+        if elsewhere := place_of(others := [other for other in claims if other is not claim]):
+            place, claims = elsewhere, others
+    return place, claims
+
+
+def listed(claims: Sequence[Claim]) -> str:
+    return "".join(f"\n    {text}" for text in dict.fromkeys(claim.text for claim in claims))

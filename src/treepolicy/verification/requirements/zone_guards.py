@@ -8,7 +8,7 @@ Under a mask any action may be forced, so there a guard only reorders a leaf's p
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,14 +17,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.language.notes import carried
-from treepolicy.policy import DiscreteActions, Floats, TreePolicy
+from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.preferences import shorten_preferences
 from treepolicy.verification.proofs.cleaning import clean_within
-from treepolicy.verification.proofs.equivalence import act_alike, every_input, leaves_reached
+from treepolicy.verification.proofs.equivalence import (
+    act_alike,
+    every_input,
+    leaves_reached,
+    regions_at_leaves,
+)
 from treepolicy.verification.proofs.linear_programs import Solver
+from treepolicy.verification.proofs.regions import Region
 from treepolicy.verification.requirements.action_cells import Repair
 from treepolicy.verification.requirements.assembly import Assembly
-from treepolicy.verification.requirements.diagrams import UNREACHED, Diagram, separate
+from treepolicy.verification.requirements.diagrams import UNREACHED, Diagram
 from treepolicy.verification.requirements.partition import Partition, Zone
 
 
@@ -40,7 +46,11 @@ class ZoneGuards:
         self._open = []
         if not self._schema.masked:
             only = {zone: partition.cells.only(zone.allowed) for zone in partition.zones}
-            self._open = [zone for zone in partition.zones if zone.claims and only[zone] is None]
+            self._open = [
+                zone
+                for zone in partition.zones
+                if zone.allowed != partition.cells.everything and only[zone] is None
+            ]
         self._constants = only | self.chosen
         self._leaf_guards: dict[tuple[int, ...], Diagram] = {}
 
@@ -49,17 +59,19 @@ class ZoneGuards:
         graph = shorten_preferences(graph) if self._schema.masked else graph
         return TreePolicy(graph, self._schema, notes=notes)
 
-    def override(self, x: Sequence[float], action: Any, mask: Any = None) -> Any:
-        partition, zones = self._partition, self._zones
+    def override(self, x: Sequence[float], row: Floats, mask: Any = None) -> Floats:
+        cells, zones = self._partition.cells, self._zones
         zone: Any = zones.labels[zones.graph.leaf_of(x)]
         if zone is None:
-            return action
+            return row
         if self._schema.masked:
-            return self._best_allowed(zone, action, mask)
-        repair = self._constants[zone]
-        if repair is None:
-            repair = partition.repair(partition.cells.cell_of(action), zone)
-        return action if repair is None else partition.cells.repaired(action, repair)
+            # Of the allowed actions that break the fewest claims, the nearest.
+            own, classes = cells.cell_of(row), list(range(cells.shape[0]))
+            if mask is not None:
+                classes = np.flatnonzero(self._schema.actions.allowed(mask)).tolist()
+            return cells.repaired(row, (min(classes, key=lambda k: (zone.rank(k), abs(k - own))),))
+        repair = self._constants[zone] or cells.repair(cells.cell_of(row), zone.allowed)
+        return row if repair is None else cells.repaired(row, repair)
 
     def is_free(self, x: Floats) -> NDArray[np.bool_]:
         graph, free = self._top.graph, np.zeros(len(x), dtype=np.bool_)
@@ -78,15 +90,13 @@ class ZoneGuards:
         return [guards for guards in others if None in guards._constants.values()]
 
     def closest_to(self, policy: TreePolicy) -> "ZoneGuards":
-        partition = self._partition
-        best, solver = ZoneGuards(partition, {}), Solver()
+        best, solver = ZoneGuards(self._partition, {}), Solver()
         graph = best.apply(policy).graph
         for zone in best._open:
-            regions = [piece.region for piece in partition.pieces if piece.zone == zone]
+            regions = self._regions(self._zones, zone)
             leaves = list(itertools.islice(leaves_reached(graph, regions, solver), 2))
             if len(leaves) == 1 and not graph.magnitudes[graph.n_splits + leaves[0]].any():
-                output = graph.leaves.output(leaves[0], ())
-                other = best._choosing(zone, output if isinstance(output, int) else tuple(output))
+                other = best._choosing(zone, tuple(graph.leaf_biases[leaves[0]].tolist()))
                 if other._n_terms(policy) <= best._n_terms(policy):
                     best = other
         return best
@@ -95,14 +105,14 @@ class ZoneGuards:
         """With the constants of guards for another schema, where they are allowed here."""
         cells, chosen = self._partition.cells, {}
         for zone in other.chosen.keys() & self._open:
-            output = cells.output_for(other._schema.actions.decode_one(other.chosen[zone]))
-            if zone.allowed >> cells.cell_of(self._schema.actions.decode_one(output)) & 1:
-                chosen[zone] = output
+            row = other._partition.cells.repaired(np.zeros(len(cells.shape)), other.chosen[zone])
+            values = cells.values_for(row)
+            if zone.allowed >> cells.cell_of(cells.repaired(row, values)) & 1:
+                chosen[zone] = values
         return ZoneGuards(self._partition, chosen)
 
     def strip(self, policy: TreePolicy) -> TreePolicy:
-        pieces = self._partition.pieces
-        free = [piece.region for piece in pieces if self._constants[piece.zone] is None]
+        free = self._regions(self._top, None)
         return self._without_needless(clean_within(policy, free), self.apply) if free else policy
 
     def without_needless_guards(self, guarded: TreePolicy) -> TreePolicy:
@@ -110,12 +120,16 @@ class ZoneGuards:
 
     @cached_property
     def _top(self) -> Diagram:
-        return separate(self._partition, self._partition.labelled(self._constants.get))
+        return self._partition.diagram(self._constants.get)
 
     @cached_property
     def _zones(self) -> Diagram:
-        labels = self._partition.labelled(lambda zone: zone if zone.claims else None)
-        return separate(self._partition, labels)
+        everything = self._partition.cells.everything
+        return self._partition.diagram(lambda zone: None if zone.allowed == everything else zone)
+
+    def _regions(self, diagram: Diagram, label: Hashable) -> list[Region]:
+        at_leaves = regions_at_leaves(diagram.graph, every_input(self._schema))
+        return dict(zip(diagram.labels, at_leaves, strict=True)).get(label, [])
 
     def _before_leaf(self, cells: tuple[int, ...]) -> Diagram:
         """For a leaf whose actions fall in these cells, or under a mask come in this order."""
@@ -123,24 +137,15 @@ class ZoneGuards:
         def label(zone: Zone) -> Hashable:
             if self._schema.masked:
                 order = tuple(sorted(cells, key=zone.rank))
-                return None if order == cells else (order,)
+                return None if order == cells else order
             if self._constants[zone] is not None:
                 return UNREACHED
-            repairs = tuple(self._partition.repair(cell, zone) for cell in cells)
+            repairs = tuple(self._partition.cells.repair(cell, zone.allowed) for cell in cells)
             return None if all(repair is None for repair in repairs) else repairs
 
         if cells not in self._leaf_guards:
-            self._leaf_guards[cells] = separate(self._partition, self._partition.labelled(label))
+            self._leaf_guards[cells] = self._partition.diagram(label)
         return self._leaf_guards[cells]
-
-    def _best_allowed(self, zone: Zone, action: int, mask: Any) -> int:
-        """Of the allowed actions that break the fewest claims, the nearest."""
-        actions = self._schema.actions
-        assert isinstance(actions, DiscreteActions)
-        own, classes = actions.values.index(action), list(range(len(actions.names)))
-        if mask is not None:
-            classes = np.flatnonzero(actions.allowed(mask)).tolist()
-        return actions.values[min(classes, key=lambda k: (zone.rank(k), abs(k - own)))]
 
     def _choosing(self, zone: Zone, choice: Repair | None) -> "ZoneGuards":
         chosen = self.chosen | {zone: choice}
@@ -154,22 +159,18 @@ class ZoneGuards:
     ) -> TreePolicy:
         """Bypass splits like those of guards for as long as no action changes."""
         played, region, solver = as_played(policy).graph, every_input(self._schema), Solver()
-        while True:
-            for smaller in self._bypasses(policy):
-                if act_alike(played, as_played(smaller).graph, region, solver):
-                    policy = smaller
-                    break
-            else:
-                return policy
-
-    def _bypasses(self, policy: TreePolicy) -> Iterator[TreePolicy]:
-        """From the leaves up, so that of two equal guards the one on top stays."""
-        graph = policy.graph
-        sums = {terms for equations in graph.leaves.equations for terms, _ in equations}
+        sums = {terms for equations in policy.graph.leaves.equations for terms, _ in equations}
         sums |= {tuple((column, -weight) for column, weight in terms) for terms in sums}
-        for split in reversed(range(graph.n_splits)):
-            terms, threshold, no, yes = graph.splits[split]
-            if terms in sums or (terms, threshold) in self._partition.tests:
-                for child in (no, yes):
-                    smaller = graph.redirect({split: child})
-                    yield replace(policy, graph=smaller, notes=carried(policy.notes, smaller))
+        tests = set(self._partition.tests.values())
+        # From the leaves up, so that of two equal guards the one on top stays.
+        waiting = list(range(policy.graph.n_splits))
+        while waiting:
+            terms, threshold, *children = policy.graph.splits[split := waiting.pop()]
+            for child in children if terms in sums or (terms, threshold) in tests else ():
+                graph = policy.graph.redirect({split: child})
+                smaller = replace(policy, graph=graph, notes=carried(policy.notes, graph))
+                if act_alike(played, as_played(smaller).graph, region, solver):
+                    renumbered = {old: new for new, old in enumerate(graph.origins.tolist())}
+                    policy, waiting = smaller, [renumbered[n] for n in waiting if n in renumbered]
+                    break
+        return policy

@@ -1,0 +1,144 @@
+"""Searches for the episode that comes nearest to breaking each limit.
+
+An episode is a seed, which holds its scenario, its draw from each range and the environment's own
+chance. Each round plays a few at random, and then variations on the worst so far: most move its
+draw and keep its chance, so that only the draw makes the difference, and the others do the reverse.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from treepolicy.environments.seeds import derived_seeds
+from treepolicy.policy import Floats
+from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
+from treepolicy.rollouts.evaluator import Evaluator, Player
+from treepolicy.verification.requirements.limits import Limit
+from treepolicy.verification.requirements.scenarios import RESET_SEEDS, seed_for, shares_at
+
+# What is searched for where there is no limit.
+LOWEST_RETURN = Limit("the lowest return", "return", low=0.0)
+
+_FIRST_EPISODES = 12
+_RANDOM_EPISODES, _GUIDED_EPISODES = 1, 4  # In a round, which grows with the episodes played.
+_EPISODES_PER_GROWTH = 100
+_SHARE_WITH_NEW_CHANCE = 0.2
+_STEP_SIZES = (0.03, 0.6)  # As shares of a range.
+# Episodes this far apart along some range count as different ways to fail.
+_NICHE, _NICHES = 0.25, 4
+_WORST_SEEDS = 4
+
+
+class WorstCaseSearch:
+    """`seeds`, `is_random` and each of `measures` have an entry for every episode played."""
+
+    def __init__(
+        self,
+        player: Player,
+        evaluator: Evaluator,
+        seed: int,
+        recording: Recording = RETURNS_ONLY,
+        on_episodes: Callable[[Episodes], None] = lambda _: None,
+    ) -> None:
+        requirements = evaluator.constraints.requirements
+        self.limits, self.scenarios = (
+            requirements.limits or (LOWEST_RETURN,),
+            requirements.scenarios,
+        )
+        self._player, self._evaluator = player, evaluator
+        self._recording, self._on_episodes = recording, on_episodes
+        self._rng = np.random.default_rng(derived_seeds(seed, "stress", 1))
+        self._next_limit = itertools.cycle(self.limits)
+        self._next_scenario = itertools.cycle(range(len(self.scenarios)))
+        self.seeds: list[int] = []
+        self.is_random: list[bool] = []
+        self.measures: dict[str, Floats] = {}
+
+    def run(self, steps: float, episodes: float = math.inf) -> None:
+        """Until it has played this many more steps, or this many episodes in all."""
+        evaluator, end = self._evaluator, self._evaluator.steps + steps
+        if not self.seeds:
+            self._play([self._random_seed()], [])  # That shows how long one is.
+        while True:
+            affordable = (end - evaluator.steps) // evaluator.longest_episode
+            if (room := int(min(affordable, episodes - len(self.seeds)))) < 1:
+                return
+            growth = 1 + len(self.seeds) // _EPISODES_PER_GROWTH
+            n_random = max(_FIRST_EPISODES, len(self.scenarios)) - len(self.seeds)
+            n_guided = 0 if n_random > 0 else _GUIDED_EPISODES * growth
+            if n_guided:
+                # A mean or a share is judged on the random episodes alone.
+                has_means = any(not limit.is_on_every_episode for limit in self.limits)
+                n_random = n_guided if has_means else _RANDOM_EPISODES * growth
+            random = [self._random_seed() for _ in range(min(n_random, room))]
+            self._play(random, self._guided_seeds(min(n_guided, room - len(random))))
+
+    def ranked(self, limit: Limit) -> list[int]:
+        """The episodes, the worst first. Where the measure is flat, a low return leads the way."""
+        shortfalls = limit.shortfall(self.measures[limit.measure])
+        return list(np.lexsort((self.measures["return"], -shortfalls)).tolist())
+
+    def worst_seeds(self, limit: Limit, count: int) -> list[int]:
+        """The worst, and the worst of those unlike it, and so on."""
+        scenarios, found = self.scenarios, dict[int, Floats]()
+        for episode in self.ranked(limit)[:_EPISODES_PER_GROWTH]:
+            seed = self.seeds[episode]
+            shares = np.array(shares_at(scenarios, seed))
+            alike = (own for other, own in found.items() if (other - seed) % len(scenarios) == 0)
+            if not any(own.size and np.abs(own - shares).max() < _NICHE for own in alike):
+                found[seed] = shares
+            if len(found) == count:
+                break
+        return list(found)
+
+    def _play(self, random: Sequence[int], guided: Sequence[int]) -> None:
+        episodes = self._evaluator.play(self._player, [*random, *guided], self._recording)
+        self._on_episodes(episodes)
+        self.seeds += [*random, *guided]
+        self.is_random += [True] * len(random) + [False] * len(guided)
+        for measure, values in episodes.by_measure.items():
+            self.measures[measure] = np.append(self.measures.get(measure, []), values)
+
+    def _random_seed(self, scenario: int | None = None) -> int:
+        """It is never a test seed."""
+        scenario = next(self._next_scenario) if scenario is None else scenario
+        count = len(self.scenarios)
+        return int(self._rng.integers(2**31 // count + 1, RESET_SEEDS // count)) * count + scenario
+
+    def _guided_seeds(self, count: int) -> list[int]:
+        if not count:
+            return []
+        parents = self.worst_seeds(next(self._next_limit), _NICHES)
+        ranks = np.minimum(self._rng.geometric(0.7, count), len(parents)) - 1
+        return [self._variation_on(parents[rank]) for rank in ranks]
+
+    def _variation_on(self, seed: int) -> int:
+        rng, count = self._rng, len(self.scenarios)
+        shares = np.array(shares_at(self.scenarios, seed))
+        if not shares.size or rng.random() < _SHARE_WITH_NEW_CHANCE:
+            # Perhaps in another scenario, where the same draw is likely to be hard too.
+            scenario = seed % count if rng.random() < 0.5 else int(rng.integers(count))
+            if len(self.scenarios[scenario].ranges) != shares.size:
+                scenario = seed % count
+            return seed_for(count, self._random_seed(scenario), shares.tolist())
+        while True:
+            step = math.exp(rng.uniform(*np.log(_STEP_SIZES))) * rng.standard_normal(shares.size)
+            # Clipping lands on the ends of a range, which is where most failures are.
+            moved = np.clip(shares + step * (rng.random(shares.size) < 0.6), 0, 1)
+            if (moved != shares).any():
+                return seed_for(count, seed % RESET_SEEDS, moved.tolist())
+
+
+def worst_seeds(player: Player, evaluator: Evaluator, steps: float, seed: int) -> list[int]:
+    """A few of the worst episodes for each limit, for this evaluator to play again.
+
+    Without a range there are none, since ordinary episodes then meet every scenario.
+    """
+    if not any(scenario.ranges for scenario in evaluator.constraints.requirements.scenarios):
+        return []
+    search = WorstCaseSearch(player, evaluator, seed)
+    search.run(steps)
+    found = (one for limit in search.limits for one in search.worst_seeds(limit, _WORST_SEEDS))
+    return list(dict.fromkeys(found))
