@@ -3,6 +3,8 @@
 An episode is a seed, which holds its scenario, its draw from each range and the environment's own
 chance. Each round plays a few at random, and then variations on the worst so far: most move its
 draw and keep its chance, so that only the draw makes the difference, and the others do the reverse.
+A model of the episodes so far picks among the moves. Corners of the ranges are tried too, and
+mostly those while the measure is flat, as a count of trips is until the first one.
 """
 
 import itertools
@@ -25,10 +27,14 @@ _FIRST_EPISODES = 12
 _RANDOM_EPISODES, _GUIDED_EPISODES = 1, 4  # In a round, which grows with the episodes played.
 _EPISODES_PER_GROWTH = 100
 _SHARE_WITH_NEW_CHANCE = 0.2
-_STEP_SIZES = (0.03, 0.6)  # As shares of a range.
+_SHARE_OF_CORNERS, _SHARE_OF_CORNERS_IF_FLAT = 0.1, 0.7
+_MOVES_TO_PICK_FROM, _EPISODES_IN_MODEL = 12, 150
+_SHARE_ALONG_RIDGES, _EPISODES_ON_A_RIDGE = 0.3, 8
+_STEP_SIZES = (0.03, 1.0)  # As shares of a range.
 # Episodes this far apart along some range count as different ways to fail.
 _NICHE, _NICHES = 0.25, 4
 _WORST_SEEDS = 4
+_NOISE = 0.01  # The share of a measure's variance that the model leaves to chance.
 
 
 class WorstCaseSearch:
@@ -55,6 +61,7 @@ class WorstCaseSearch:
         self.seeds: list[int] = []
         self.is_random: list[bool] = []
         self.measures: dict[str, Floats] = {}
+        self._shares: dict[int, Floats] = {}
 
     def run(self, steps: float, episodes: float = math.inf) -> None:
         """Until it has played this many more steps, or this many episodes in all."""
@@ -85,7 +92,7 @@ class WorstCaseSearch:
         scenarios, found = self.scenarios, dict[int, Floats]()
         for episode in self.ranked(limit)[:_EPISODES_PER_GROWTH]:
             seed = self.seeds[episode]
-            shares = np.array(shares_at(scenarios, seed))
+            shares = self._shares[seed]
             alike = (own for other, own in found.items() if (other - seed) % len(scenarios) == 0)
             if not any(own.size and np.abs(own - shares).max() < _NICHE for own in alike):
                 found[seed] = shares
@@ -97,6 +104,7 @@ class WorstCaseSearch:
         episodes = self._evaluator.play(self._player, [*random, *guided], self._recording)
         self._on_episodes(episodes)
         self.seeds += [*random, *guided]
+        self._shares |= {s: np.array(shares_at(self.scenarios, s)) for s in [*random, *guided]}
         self.is_random += [True] * len(random) + [False] * len(guided)
         for measure, values in episodes.by_measure.items():
             self.measures[measure] = np.append(self.measures.get(measure, []), values)
@@ -110,25 +118,61 @@ class WorstCaseSearch:
     def _guided_seeds(self, count: int) -> list[int]:
         if not count:
             return []
-        parents = self.worst_seeds(next(self._next_limit), _NICHES)
-        ranks = np.minimum(self._rng.geometric(0.7, count), len(parents)) - 1
-        return [self._variation_on(parents[rank]) for rank in ranks]
+        rng, limit = self._rng, next(self._next_limit)
+        is_flat = not np.ptp(self.measures[limit.measure])
+        parents, seeds = self.worst_seeds(limit, _NICHES), []
+        for rank in np.minimum(rng.geometric(0.7, count), len(parents)) - 1:
+            if rng.random() < (_SHARE_OF_CORNERS_IF_FLAT if is_flat else _SHARE_OF_CORNERS):
+                seeds.append(self._at_a_corner())
+            elif self._shares[parents[rank]].size and rng.random() > _SHARE_WITH_NEW_CHANCE:
+                seeds.append(self._moved(parents[rank], limit))
+            else:
+                seeds.append(self._with_new_chance(parents[rank]))
+        return seeds
 
-    def _variation_on(self, seed: int) -> int:
-        rng, count = self._rng, len(self.scenarios)
-        shares = np.array(shares_at(self.scenarios, seed))
-        if not shares.size or rng.random() < _SHARE_WITH_NEW_CHANCE:
-            # Perhaps in another scenario, where the same draw is likely to be hard too.
-            scenario = seed % count if rng.random() < 0.5 else int(rng.integers(count))
-            if len(self.scenarios[scenario].ranges) != shares.size:
-                scenario = seed % count
-            return seed_for(count, self._random_seed(scenario), shares.tolist())
-        while True:
-            step = math.exp(rng.uniform(*np.log(_STEP_SIZES))) * rng.standard_normal(shares.size)
-            # Clipping lands on the ends of a range, which is where most failures are.
-            moved = np.clip(shares + step * (rng.random(shares.size) < 0.6), 0, 1)
-            if (moved != shares).any():
-                return seed_for(count, seed % RESET_SEEDS, moved.tolist())
+    def _at_a_corner(self) -> int:
+        count = len(self.scenarios)
+        seed = self._random_seed(int(self._rng.integers(count)))
+        corner = self._rng.integers(2, size=len(self.scenarios[seed % count].ranges))
+        return seed_for(count, seed, corner.tolist())
+
+    def _with_new_chance(self, seed: int) -> int:
+        """Perhaps in another scenario, where the same draw is likely to be hard too."""
+        rng, count, shares = self._rng, len(self.scenarios), shares_at(self.scenarios, seed)
+        scenario = int(rng.integers(count))
+        if rng.random() < 0.5 or len(self.scenarios[scenario].ranges) != len(shares):
+            scenario = seed % count
+        return seed_for(count, self._random_seed(scenario), shares)
+
+    def _moved(self, seed: int, limit: Limit) -> int:
+        rng, count, shares = self._rng, len(self.scenarios), self._shares[seed]
+        worst = self.ranked(limit)[:_EPISODES_IN_MODEL]
+        known = [episode for episode in worst if (self.seeds[episode] - seed) % count == 0]
+        points = np.array([self._shares[self.seeds[episode]] for episode in known])
+        shape = (_MOVES_TO_PICK_FROM, len(shares))
+        sizes = np.exp(rng.uniform(*np.log(_STEP_SIZES), shape))
+        steps = sizes * rng.standard_normal(shape) * (rng.random(shape) < 0.5)
+        if rng.random() < _SHARE_ALONG_RIDGES:
+            # The worst episodes line up along a ridge, so their differences point along it.
+            others = rng.choice(points[:_EPISODES_ON_A_RIDGE], _MOVES_TO_PICK_FROM)
+            steps = 0.2 * steps + (shares - others) * rng.uniform(-1, 1.5, (len(others), 1))
+        # Clipping lands on the ends of a range, which is where most failures are.
+        moves = np.clip(shares + steps, 0, 1)
+        promise = _promise(moves, points, limit.shortfall(self.measures[limit.measure][known]))
+        return seed_for(count, seed % RESET_SEEDS, moves[promise.argmax()].tolist())
+
+
+def _promise(moves: Floats, points: Floats, values: Floats) -> Floats:
+    """The upper confidence bound of a Gaussian process through these values, at each move."""
+
+    def kernel(a: Floats, b: Floats) -> Floats:
+        distance = np.linalg.norm(a[:, None] - b, axis=2) * 5 / math.sqrt(a.shape[1])
+        return np.asarray((1 + distance) * np.exp(-distance))  # Matern 3/2.
+
+    across = kernel(points, moves)
+    weights = np.linalg.solve(kernel(points, points) + _NOISE * np.eye(len(points)), across)
+    deviation = np.sqrt(np.maximum(1 - (weights * across).sum(axis=0), 0))
+    return np.asarray((values - values.mean()) / (values.std() or 1) @ weights + deviation)
 
 
 def worst_seeds(player: Player, evaluator: Evaluator, steps: float, seed: int) -> list[int]:

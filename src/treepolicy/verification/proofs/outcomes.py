@@ -43,7 +43,7 @@ class Outcomes:
         self._arithmetic, self.reach = case.region.arithmetic, math.inf
 
     def at_leaf(self, condition: Condition, leaf: int) -> Condition:
-        """Where the leaf's action meets it. Under a mask, so does one preferred to one that fails."""
+        """Where the leaf's action meets it, or under a mask one preferred to one that fails."""
         graph, schema = self._graph, self._vocabulary.schema
         if not schema.masked:
             terms = map(terms_of, graph.leaf_weights[leaf])
