@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from treepolicy.learners.limits import check_samples
 from treepolicy.learners.samples import Samples, spread
-from treepolicy.policy import ClassLeaves, Floats, Graph, LinearLeaves
-from treepolicy.policy.editing import to_raw_units, to_standard_units
+from treepolicy.policy import Floats, Graph
+from treepolicy.policy.editing import to_raw_units, to_standard_units, with_scaled_outputs
 
 Flags = NDArray[np.bool_]
 
@@ -28,18 +28,18 @@ class Units:
 
     def to_raw(self, graph: Graph) -> Graph:
         """No rule of the result mentions a column that was constant."""
-        leaves = graph.leaves
-        if isinstance(leaves, LinearLeaves):
-            leaves = LinearLeaves(leaves.weights * self.varies, leaves.biases)
+        leaves = graph.leaves.with_coefficients(graph.leaf_weights * self.varies, graph.leaf_biases)
         graph = graph.replace(weights=graph.weights * self.varies, leaves=leaves)
         return self.to_raw_outputs(to_raw_units(graph, self.x_mean, self.x_scale))
 
     def to_raw_outputs(self, graph: Graph) -> Graph:
-        return _map_outputs(graph, self.target_scale, self.target_mean)
+        return with_scaled_outputs(graph, self.target_scale, self.target_mean)
 
     def to_standard(self, graph: Graph) -> Graph:
         graph = to_standard_units(graph, self.x_mean, self.x_scale)
-        return _map_outputs(graph, 1 / self.target_scale, -self.target_mean / self.target_scale)
+        return with_scaled_outputs(
+            graph, 1 / self.target_scale, -self.target_mean / self.target_scale
+        )
 
 
 def standardise(samples: Samples, *, shared_scale: bool = False) -> tuple[Samples, Units]:
@@ -72,10 +72,3 @@ def _merge_equal_rows(samples: Samples) -> tuple[Floats, Floats, Floats]:
     _, first, group = np.unique(as_bytes, return_index=True, return_inverse=True)
     x, targets = np.hsplit(table[first], [samples.x.shape[1]])
     return x, targets, np.bincount(group, samples.weights[counted]).astype(np.float64)
-
-
-def _map_outputs(graph: Graph, factor: Floats, offset: Floats) -> Graph:
-    if isinstance(graph.leaves, ClassLeaves):
-        return graph
-    weights, biases = graph.leaves.weights * factor[:, None], graph.leaves.biases * factor + offset
-    return graph.replace(leaves=LinearLeaves(weights, biases))

@@ -1,16 +1,25 @@
 """`Controller`: a policy in an episode. Trees, networks and users' functions all play as one."""
 
+from __future__ import annotations
+
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.encoders import EpisodeEncoder, encode_episode
+from treepolicy.policy.encoders import BatchEncoder, EpisodeEncoder, encode_episode
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.tree_policy import TreePolicy
+
+if TYPE_CHECKING:
+    from treepolicy.policy.reference import Outcome
+    from treepolicy.policy.tree_policy import TreePolicy
+
+# A leaf's output from here on may overflow the action's type, so the reference takes that step.
+_HUGE = 1e38
 
 
 class Controller(ABC):
@@ -52,47 +61,101 @@ class Controller(ABC):
 
 
 class TreeController(Controller):
-    """With the environment's head as `actions`, its teacher outputs are in that head's order.
+    """Plays ordinary steps quickly, and leaves any other to the policy's `Reference`.
 
-    `x` is the row that the rules last read.
+    With the environment's head as `actions`, its teacher outputs are in that head's order.
     """
 
     policy: TreePolicy
 
     def __init__(self, policy: TreePolicy, actions: Actions | None = None) -> None:
-        own = policy.schema.actions
         self.name, self.policy = f"a tree with {policy.n_splits} splits", policy
-        pairs = zip((actions or own).heads, own.heads, strict=True)
-        self.actions = (actions or own).with_heads([h.with_rule(its.rule) for h, its in pairs])
-        self.n_parameters = policy.n_terms
-        self.acts_in_batches = not policy.schema.has_memory
-        self.x: list[float] = []
-        self._encoder = EpisodeEncoder(policy.schema)
+        self.actions = own = policy.schema.actions
+        if actions is not None:
+            pairs = zip(actions.heads, own.heads, strict=True)
+            self.actions = actions.with_heads([head.with_rule(its.rule) for head, its in pairs])
+        self.n_parameters, self._played = policy.n_terms, policy.played
+        self._schema = self._played.schema
+        self.acts_in_batches = not self._schema.has_memory
+        self._encoder, self._bounds = EpisodeEncoder(self._schema), _bounds_to_watch(self._played)
+        self.reset()
 
     def __repr__(self) -> str:
         return f"{self.policy!r}.controller()"
 
     def reset(self, seed: int = 0) -> None:
         self._encoder.reset()
+        self._inputs: list[float] = []
+        self._x: list[float] = []
+        self._unusual: tuple[Outcome, tuple[Any, ...]] | None = None
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        if mask is None and self.policy.schema.masked:
-            mask = self.policy.schema.mask_in(observation)
-        if self.acts_in_batches:
-            self.x = self.policy.schema.encode(observation)
-            return self.policy.decide(self.x, mask)
-        memory = self._encoder.state
+        schema, memory = self._schema, self._encoder.state
+        if mask is None and schema.masked:
+            mask = schema.mask_in(observation)
         try:
-            self.x = self._encoder.encode(observation)
-            self._encoder.record(action := self.policy.decide(self.x, mask))
+            inputs, x = schema.read(observation)
+            if not self._bounds or all(low <= inputs[i] <= high for i, low, high in self._bounds):
+                x = x + self._encoder.signals(inputs) if schema.signals else x
+                if (action := self._decide(x, mask)) is not None:
+                    if not self.acts_in_batches:
+                        self._encoder.record(action)
+                    self._inputs, self._x, self._unusual = inputs, x, None
+                    return action
         except InputError:
-            self._encoder.state = memory  # A step that is refused must leave no trace.
-            raise
-        return action
+            pass  # The reference acts, or says what is wrong.
+        self._encoder.state = memory  # A step that is refused must leave no trace.
+        step = schema.entries_of(observation), memory, mask
+        outcome = self._played.reference.step(*step)  # type: ignore[arg-type]
+        self._encoder.state, self._x, self._unusual = outcome.state, outcome.x, (outcome, step)
+        return schema.actions.from_row(outcome.action)
+
+    def _decide(self, x: list[float], mask: Any) -> Any:
+        if mask is not None or self._schema.masked:
+            return self._played.decide(x, mask)
+        output = self._played.graph.output(x)
+        if type(output) is list and not sum(map(abs, output)) < _HUGE:
+            return None
+        return self._schema.actions.decode_one(output)
 
     def record(self, action: Any) -> None:
-        if self.policy.schema.program.reads_action:
-            self._encoder.record(self.policy.schema.actions.checked(action))
+        if not self._schema.program.reads_action:
+            return
+        action = self._schema.actions.checked(action)
+        if self._unusual is None:
+            self._encoder.record(action)
+        else:
+            taken = np.ravel(self._schema.actions.as_rows(action)).tolist()
+            self._encoder.state = self._played.reference.step(*self._unusual[1], taken=taken).state
+
+    @property
+    def x(self) -> list[float]:
+        """The row that the rules last read. A signal that nothing needs stands as 0."""
+        if self._played is self.policy:
+            return self._x
+        computed = dict(zip(self._schema.column_names, self._x, strict=False))
+        return [computed.get(name, 0.0) for name in self.policy.schema.column_names]
+
+    @property
+    def status(self) -> str:
+        """Of the last step: "ok", "fallback" or "out_of_bounds", as an export reports it."""
+        return self._verdict()[0]
+
+    @property
+    def faulty_input(self) -> str | None:
+        """The name of the input that made the status other than "ok"."""
+        entry = self._verdict()[1]
+        return None if entry is None else self._schema.undecoded.features[entry].name
+
+    def _verdict(self) -> tuple[str, int | None]:
+        if self._unusual is not None:
+            return self._unusual[0].status.name.lower(), self._unusual[0].faulty_input
+        if self._inputs:
+            entries = self._schema.entries_of(self._inputs).tolist()
+            for allowed, status in self._played.reference.checks.statuses:
+                if entries[allowed.entry] not in allowed:
+                    return status.name.lower(), allowed.entry
+        return "ok", None
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         return self.policy.act_batch(observations, masks)
@@ -100,18 +163,70 @@ class TreeController(Controller):
     def outputs(
         self, observations: Sequence[Any], actions: Any = None, masks: Any = None
     ) -> Floats:
-        policy, schema = self.policy, self.policy.schema
+        policy, schema = self._played, self._schema
         if actions is None and schema.program.reads_action:
             given = [None] * len(observations) if masks is None else masks
             actions = [self.act(*step) for step in zip(observations, given, strict=True)]
         x = encode_episode(schema, schema.flatten_batch(observations), actions)
-        if not self.actions.is_regression:
+        if masks is not None or schema.masked:
+            masks = schema.mask_in(list(observations)) if masks is None else masks
             return self.actions.encode(policy.decide_batch(x, masks))
-        outputs = np.asarray(policy.graph.outputs(x), float)
+        outputs = policy.graph.rows(x)
         heads = zip(self.actions.heads, schema.actions.heads, self.actions.slices, strict=True)
         return np.hstack(
             [
-                outputs[:, at] if head.is_regression else head.encode(own.decode(outputs[:, at]))
+                head.encode(own.decode_rows(outputs[:, at])) if head.choices else outputs[:, at]
                 for head, own, at in heads
             ]
         )
+
+
+def act_side_by_side(
+    policy: TreePolicy, observations: Any, masks: Any, state: Floats | None = None
+) -> tuple[Any, Floats]:
+    """One step of as many controllers as there are observations, each with its row of `state`."""
+    schema = policy.schema
+    if masks is None and schema.masked:
+        masks = schema.mask_in(observations)
+    with contextlib.suppress(InputError):  # One at a time, they act or say what is wrong.
+        inputs, bounds = schema.flatten_batch(observations), _bounds_to_watch(policy)
+        if all(((low <= inputs[:, i]) & (inputs[:, i] <= high)).all() for i, low, high in bounds):
+            encoder = BatchEncoder(schema, len(inputs))
+            encoder.state[:] = 0 if state is None else state
+            if (actions := _decide_batch(policy, encoder.encode_inputs(inputs), masks)) is not None:
+                encoder.record(actions)
+                return actions, encoder.state
+
+    entries = schema.entries_of(observations, is_batch=True)
+    if masks is not None or schema.masked:
+        policy.under_masks(masks, (len(entries),))
+    controller, answers = TreeController(policy), []
+    state = np.zeros((len(entries), schema.program.n_state)) if state is None else state.copy()
+    for row, memory in enumerate(state):
+        controller._encoder.state = memory.tolist()
+        observation = schema.undecoded.unflatten(entries[row])
+        answers.append(controller.act(observation, None if masks is None else masks[row]))
+        memory[:] = controller._encoder.state
+    rows = np.reshape(schema.actions.as_rows(answers), (len(entries), -1))
+    return schema.actions.from_rows(rows), state
+
+
+def _decide_batch(policy: TreePolicy, x: Floats, masks: Any) -> Any:
+    if masks is not None or policy.schema.masked:
+        return policy.decide_batch(x, masks)
+    with np.errstate(over="ignore", invalid="ignore"):
+        outputs = policy.graph.rows(x)
+    return policy.schema.actions.decode_rows(outputs) if (np.abs(outputs) < _HUGE).all() else None
+
+
+def _bounds_to_watch(policy: TreePolicy) -> list[tuple[int, float, float]]:
+    """With a fallback, an input beyond its bounds is faulty. Reading checks a state's digits."""
+    if policy.fallback is None:
+        return []
+    checks, schema = policy.reference.checks, policy.schema
+    watched = checks.of_rules.union(*checks.of_slots)
+    return [
+        (source, checks.healthy[entry].low, checks.healthy[entry].high)
+        for source, entry in enumerate(schema.entry_of)
+        if entry in watched and source not in schema.digits
+    ]

@@ -39,6 +39,12 @@ def _substitute(graph: Graph, factor: Floats, offset: Floats) -> Graph:
     )
 
 
+def with_scaled_outputs(graph: Graph, factor: Floats, offset: Floats) -> Graph:
+    """Its leaves give `factor * y + offset` where they gave `y`. For classes, pass 1 and 0."""
+    weights, biases = graph.leaf_weights * factor[:, None], graph.leaf_biases * factor + offset
+    return graph.with_leaf_coefficients(weights, biases)
+
+
 def with_plain_flags(graph: Graph, schema: Schema) -> Graph:
     """Rewrite each split that asks about one flag or category alone as `column > 0.5`."""
     weights, thresholds, children = map(np.array, (graph.weights, graph.thresholds, graph.children))

@@ -1,7 +1,7 @@
 """From observations to rows of `x` through an episode, with the memory that signals need."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -67,22 +67,6 @@ class BatchEncoder:
         self._places = np.zeros((n_places if self._program.reads_action else 0, n_copies))
         self._has_started = np.zeros(n_copies, dtype=bool)
         self._awaits_action = np.zeros(n_copies, dtype=bool)
-
-    @classmethod
-    def resumed(cls, schema: Schema, n_copies: int, state: Any, episode_start: Any) -> Self:
-        """From the arguments of Stable-Baselines3's `predict`, which it leaves unchanged."""
-        encoder = cls(schema, n_copies)
-        try:
-            if state is not None:
-                encoder.state[:] = np.reshape(state, encoder.state.shape)
-            if episode_start is not None:
-                encoder.reset(np.broadcast_to(np.asarray(episode_start, bool), n_copies))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                "`state` must be what predict last returned, or None, and `episode_start` must "
-                f"have a value for each of the {n_copies} observations."
-            ) from error
-        return encoder
 
     def reset(self, copies: Any = None) -> None:
         chosen = _chosen(copies)

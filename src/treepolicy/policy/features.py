@@ -24,8 +24,8 @@ class Feature:
     An integer is a number that is declared to be whole.
 
     Neighbours with the same `digit_of` are the digits of the state of that name, the most
-    significant first. An `inferred` flag or category was recognised from the states seen, so
-    another value is no error: it gives a warning, and is none of the categories.
+    significant first. Format 2 could hold a flag or category that was `inferred` from the states
+    seen. Another value is then no fault: it is none of the categories.
 
     `dtype` is the precision in which the environment gives it, if that is known.
     """

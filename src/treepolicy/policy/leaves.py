@@ -101,9 +101,10 @@ class ClassLeaves:
     def with_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "ClassLeaves":
         """As many leaves. One whose class changes tries its old class in place of the new."""
         classes = np.asarray(biases, np.int64).reshape(-1, 1)
+        if np.array_equal(classes[:, 0], self.classes):
+            return self
         others = np.where(self.alternatives == classes, self.classes[:, None], self.alternatives)
-        is_same = np.array_equal(classes[:, 0], self.classes)
-        return self if is_same else ClassLeaves(classes[:, 0], None, others)
+        return ClassLeaves(classes[:, 0], None, others)
 
     def action_name(self, leaf: int, actions: Actions) -> str | None:
         """None if the leaf's action depends on the observation."""

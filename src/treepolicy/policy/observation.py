@@ -6,7 +6,6 @@ stands, unless it is a numbered state whose digits are the inputs.
 
 import itertools
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -138,6 +137,13 @@ class ObservationLayout:
             raise self._wrong_shape(inputs.shape[1:], "Each observation of a batch")
         return inputs.reshape(len(inputs), len(self.features))
 
+    def entries_of(self, observations: Any, *, is_batch: bool = False) -> Floats:
+        """The entries of an observation or a batch, whatever their values."""
+        if self.digits and _has_shape(observations, (-1,) * is_batch + (len(self.features),)):
+            entries = self.to_entries(np.atleast_2d(observations))
+            return entries if is_batch else entries[0]
+        return (self.undecoded.flatten_batch if is_batch else self.undecoded.flatten)(observations)
+
     def unflatten(self, inputs: Floats) -> Any:
         """The observation that has these inputs."""
         if self.digits:
@@ -181,18 +187,7 @@ class ObservationLayout:
         values = inputs[:, sources]
         is_wrong = values != np.minimum(np.maximum(np.floor(values), low), high)
         for index in is_wrong.any(axis=0).nonzero()[0]:
-            feature = self.categories[index][1]
-            first, last = map(int, feature.bounds)
-            if not feature.inferred:
-                raise _not_one_of(feature, values[is_wrong[:, index], index][0])
-            # Without the value, so that Python shows it once and not at every step.
-            warnings.warn(
-                f"'{feature.name}' was taken for a {feature.kind} from the states seen, but now "
-                f"has a value other than the whole numbers from {first} to {last}. "
-                "Proofs do not cover that, and exported programs refuse it. Give the feature "
-                "`kind: number` in a description, and train again.",
-                stacklevel=1,
-            )
+            raise _not_one_of(self.categories[index][1], values[is_wrong[:, index], index][0])
 
     @cached_property
     def categories(self) -> list[tuple[int, Feature]]:
@@ -200,7 +195,7 @@ class ObservationLayout:
         return [
             (source, feature)
             for source, feature in enumerate(self.features)
-            if (feature.categories or feature.inferred) and not feature.excluded
+            if feature.categories and not (feature.inferred or feature.excluded)
         ]
 
     @cached_property

@@ -286,13 +286,13 @@ class Schema(ObservationLayout):
         return not any((f.clamp or f.categories) and not f.excluded for f in self.features)
 
     @cached_property
-    def _fast_path(self) -> tuple[tuple[int, ...] | None, list[int], list[int] | None]:
-        """The observation's shape, if it is a vector whose numbers need no change; the inputs
-        that must be 0 or 1; and `_kept_inputs`. They are one tuple, since each look-up counts.
+    def _fast_path(self) -> tuple[tuple[int, ...] | None, list[int] | None]:
+        """The observation's shape, if it is a vector whose numbers need no change, and
+        `_kept_inputs`. They are one tuple, since each look-up counts.
         """
-        shape, flags = self.parts[0].shape, [source for source, _ in self.categories]
+        shape = self.parts[0].shape
         is_vector = self.container == "array" and len(shape) == 1 and not self.digits
-        return shape if is_vector and self._has_only_numbers else None, flags, self._kept_inputs
+        return shape if is_vector and self._has_only_numbers else None, self._kept_inputs
 
     @cached_property
     def _kept_inputs(self) -> list[int] | None:
@@ -309,20 +309,18 @@ class Schema(ObservationLayout):
         inputs, x = self.read(observation)
         if not self.signals:
             return x
-        self._refuse_memory()
+        self.refuse_memory()
         return x + self.program.compute_signals(list(inputs))
 
     def read(self, observation: Any) -> tuple[list[float], list[float]]:
         """The inputs of one observation, and the features' columns."""
-        shape, flags, kept = self._fast_path
+        shape, kept = self._fast_path
         if type(observation) is np.ndarray and observation.shape == shape:
             inputs: list[float] = observation.tolist()
             try:
                 is_usual = math.isfinite(sum(inputs))
             except TypeError:
                 is_usual = False  # Not numbers: the general path below says so.
-            for flag in flags:
-                is_usual = is_usual and inputs[flag] in (0.0, 1.0)
             if is_usual:
                 if self.signals and observation.dtype.kind != "f":
                     inputs = list(map(float, inputs))  # Python's integers would not round.
@@ -348,11 +346,11 @@ class Schema(ObservationLayout):
         x = self.feature_columns(inputs)
         if not self.signals:
             return x
-        self._refuse_memory()
+        self.refuse_memory()
         places = self.program.compute_rows(inputs, np.empty((len(inputs), 0)))
         return np.hstack([x, places[self.program.on_arrays.signal_places].T])
 
-    def _refuse_memory(self) -> None:
+    def refuse_memory(self) -> None:
         if self.has_memory:
             raise InputError(
                 "This policy has signals with memory, so one observation does not decide its "

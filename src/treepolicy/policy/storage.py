@@ -29,6 +29,8 @@ FORMAT = "treepolicy"
 VERSION = 3
 # Stable-Baselines3 saves every attribute of a model, and so one that holds `schema_to_json`.
 SCHEMA_ATTRIBUTE = "treepolicy_schema"
+# Another is true if the network's -1 and 1 stand for the bounds of each number of the action.
+UNIT_RANGE_ATTRIBUTE = "treepolicy_unit_range"
 _OTHER_LEG = {"left_leg_contact": "right_leg_contact", "right_leg_contact": "left_leg_contact"}
 
 

@@ -4,12 +4,13 @@ import dataclasses
 import hashlib
 import itertools
 import math
+import pkgutil
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +18,17 @@ from numpy.typing import NDArray
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.policy.arrays import Floats, plain_floats
-from treepolicy.policy.encoders import BatchEncoder
+from treepolicy.policy.controller import TreeController, act_side_by_side
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import ClassLeaves, first_allowed
 from treepolicy.policy.product import ProductGraph, graphs_of
 from treepolicy.policy.provenance import Provenance, RuleText
+from treepolicy.policy.reference import Reference
 from treepolicy.policy.schema import Schema
 
-if TYPE_CHECKING:
-    from treepolicy.policy.controller import TreeController
+# Stands for an argument that was left out, where None means something.
+_OMITTED: Any = ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,32 +91,40 @@ class TreePolicy:
 
         `mask` says which actions are allowed. A policy with memory acts through `controller()`.
         """
-        if mask is None and self.schema.masked:
-            mask = self.schema.mask_in(observation)
         if mask is None and (actions := self._fixed_actions):
-            return actions[self.graph.leaf_of(self.schema.read(observation)[1])]
-        return self.played.decide(self.played.schema.encode(observation), mask)
+            try:
+                return actions[self.graph.leaf_of(self.schema.read(observation)[1])]
+            except InputError:
+                pass  # A controller acts if the faulty input is not read.
+        return self._memoryless.act(observation, mask)
 
     @cached_property
     def _fixed_actions(self) -> list[Any]:
         """Each leaf's action, for a plain choice. That is so quick that every call counts."""
         schema = self.schema
-        if schema.signals or schema.masked or schema.actions.is_regression:
+        if schema.signals or schema.masked or schema.actions.is_regression or self.fallback:
             return []
         leaves = range(self.graph.n_leaves)
         return [schema.actions.decode_one(self.graph.leaves.output(leaf, ())) for leaf in leaves]
 
+    @cached_property
+    def _memoryless(self) -> TreeController:
+        self.played.schema.refuse_memory()
+        return self.controller()
+
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         """The action for each observation along the first axis."""
-        if masks is None and self.schema.masked:
-            masks = self.schema.mask_in(observations)
-        return self.played.decide_batch(self.played.schema.encode_batch(observations), masks)
+        self.played.schema.refuse_memory()
+        return act_side_by_side(self.played, observations, masks)[0]
 
-    def controller(self) -> "TreeController":
+    def controller(self) -> TreeController:
         """The policy with a memory of its own: `reset()` for each episode, and then `act(obs)`."""
-        from treepolicy.policy.controller import TreeController
-
         return TreeController(self)
+
+    @cached_property
+    def reference(self) -> Reference:
+        """The slow definition of a step, faults included."""
+        return Reference(self) if self.played is self else self.played.reference
 
     def decide(self, x: Sequence[float], mask: Any = None) -> Any:
         """The action for one encoded row."""
@@ -148,14 +158,15 @@ class TreePolicy:
     def predict(
         self,
         observation: Any,
-        state: Any = None,
+        state: Any = _OMITTED,
         episode_start: Any = None,
         deterministic: bool = True,
         action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """Stable-Baselines3's interface, for one observation or a batch. Always deterministic.
 
-        A policy with memory returns it as `state`. Pass that back, or None to start afresh.
+        A policy with memory returns it as `state`. Pass that back at each step, and None at
+        an episode's first.
         """
         part, first = self.schema.parts[0], observation
         if isinstance(observation, Mapping):
@@ -163,21 +174,20 @@ class TreePolicy:
         elif self.schema.container == "tuple" and isinstance(observation, tuple) and observation:
             first = observation[0]
         is_batch = np.ndim(first) > len(part.shape)
-        if not self.schema.has_memory:
-            return (self.act_batch if is_batch else self.act)(observation, action_masks), state
-        schema = self.schema
-        inputs = (
-            schema.flatten_batch(observation) if is_batch else schema.flatten(observation)[None]
-        )
-        encoder = BatchEncoder.resumed(schema, len(inputs), state, episode_start)
-        x = encoder.encode_inputs(inputs)
-        action = (
-            self.decide_batch(x, action_masks)
-            if is_batch
-            else self.decide(x[0].tolist(), action_masks)
-        )
-        encoder.record(action)
-        return action, (encoder.state,)
+        played, schema = self.played, self.played.schema
+        if not schema.has_memory:
+            action = (self.act_batch if is_batch else self.act)(observation, action_masks)
+            return action, None if state is _OMITTED else state
+        if action_masks is None and schema.masked:
+            action_masks = schema.mask_in(observation)
+        entries = np.atleast_2d(schema.entries_of(observation, is_batch=is_batch))
+        masks = action_masks if is_batch or action_masks is None else [action_masks]
+        memory = _memory(state, episode_start, (len(entries), schema.program.n_state))
+        observations = [schema.undecoded.unflatten(entries[0])] if not is_batch else observation
+        actions, memory = act_side_by_side(played, observations, masks, memory)
+        if not is_batch:
+            actions = schema.actions.from_row(np.ravel(schema.actions.as_rows(actions)))
+        return actions, (memory,)
 
     @property
     def graphs(self) -> tuple[Graph, ...]:
@@ -353,9 +363,7 @@ class TreePolicy:
 
     def save(self, path: PathLike) -> Path:
         """Write the policy as JSON."""
-        from treepolicy.policy.storage import to_json
-
-        return write_file(path, to_json(self))
+        return write_file(path, _written_by("policy.storage:to_json", self))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TreePolicy):
@@ -369,14 +377,38 @@ class TreePolicy:
         return f"TreePolicy(n_splits={self.n_splits}, n_terms={self.n_terms}, depth={self.depth})"
 
     def __str__(self) -> str:
-        from treepolicy.language import format_rules
-
-        return format_rules(self)
+        return _written_by("language:format_rules", self)
 
     def _repr_svg_(self) -> str:
-        from treepolicy.exporters.picture import to_svg
+        return _written_by("exporters.picture:to_svg", self)
 
-        return to_svg(self)
+
+def _written_by(writer: str, policy: TreePolicy) -> str:
+    """The writers of a policy are built on it, so it knows them by name alone."""
+    text: str = pkgutil.resolve_name(f"treepolicy.{writer}")(policy)
+    return text
+
+
+def _memory(state: Any, episode_start: Any, shape: tuple[int, int]) -> Floats:
+    """From the arguments of Stable-Baselines3's `predict`, which it leaves unchanged."""
+    is_missing = state is None or state is _OMITTED
+    try:
+        memory = np.zeros(shape) if is_missing else np.array(state, np.float64).reshape(shape)
+        starts = state is None if episode_start is None else episode_start
+        starts = np.broadcast_to(np.asarray(starts, bool), shape[0])
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "`state` must be what predict last returned, or None, and `episode_start` must "
+            f"have a value for each of the {shape[0]} observations."
+        ) from error
+    if is_missing and not starts.all():
+        raise InputError(
+            "This policy has signals with memory, which predict needs back at each step. Write "
+            "`action, state = policy.predict(observation, state)`, with state = None at the start "
+            "of each episode; or use policy.controller()."
+        )
+    memory[starts] = 0
+    return memory
 
 
 def on_read_signals(policies: Sequence[TreePolicy]) -> list[TreePolicy]:

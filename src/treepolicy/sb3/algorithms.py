@@ -139,7 +139,8 @@ def make_model(
 ) -> BaseAlgorithm:
     """A model with a tree of the given `TreeOptions`, or an MLP if there are none."""
     algorithm = _class_for(algo, schema, is_tree=tree is not None)
-    arguments = dict(hyperparams)
+    # A packaged recipe may set what a user's own class does not take.
+    arguments = {key: value for key, value in hyperparams.items() if key in argument_types(algo)}
     for name in _SCHEDULES & arguments.keys():
         if isinstance(arguments[name], str):
             arguments[name] = LinearSchedule(float(arguments[name].removeprefix("lin_")), 0.0, 1.0)

@@ -13,12 +13,11 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
-from treepolicy.environments.members import Space
-from treepolicy.environments.spaces import schema_of_spaces
+from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
-from treepolicy.policy import Actions, ContinuousActions, Graph, Ints, OutputRule
+from treepolicy.policy import Actions, Graph, Ints, OutputRule
 from treepolicy.sb3.heads import HeadShape
 from treepolicy.sb3.preferences import PreferenceNet
 
@@ -176,8 +175,8 @@ def _check_supported(observation_space: Space, action_space: Space, kwargs: dict
 
 
 def check_bounded(actions: Actions) -> None:
-    if any(isinstance(head, ContinuousActions) and not head.is_bounded for head in actions.heads):
+    if not np.isfinite(actions.bounds).all():
         raise UnsupportedError(
-            "The action space is unbounded, but the algorithms clip or squash each action into "
-            "its bounds. Give the Box finite bounds."
+            "The action space is unbounded, but this algorithm clips or squashes each action into "
+            "its bounds. Give the Box finite bounds, or use treepolicy.train with algo='ppo'."
         )

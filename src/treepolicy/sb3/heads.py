@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
-from treepolicy.environments.members import Space
+from treepolicy.environments.spaces import Space
 from treepolicy.learners.dtsemnet.network import ClassificationNet
 
 # A choice among so many classes, or so many numbers.

@@ -8,6 +8,10 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from treepolicy.policy import Floats
+from treepolicy.sb3.heads import MixedDistribution
+from treepolicy.sb3.units import RewardUnits, UnitFree
+
 _COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_n_calls", "exploration_rate")
 _REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
@@ -20,6 +24,8 @@ def get_state(model: BaseAlgorithm) -> dict[str, Any]:
             state |= {
                 f"{name}/{index}/{key}": value.cpu().numpy() for key, value in moments.items()
             }
+    if isinstance(venv := model.get_vec_normalize_env(), UnitFree):
+        state["reward_units"] = [list(units) for units in venv.reward_units]
     for name, moments in _statistics(model):
         state |= {f"{name}/{key}": np.asarray(value) for key, value in vars(moments).items()}
     if buffer := getattr(model, "replay_buffer", None):
@@ -34,6 +40,10 @@ def set_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
         setattr(model, name, state[name])
     for name, tensor in _tensors(model):
         tensor.copy_(torch.as_tensor(state[name]))
+    if isinstance(venv := model.get_vec_normalize_env(), UnitFree):
+        venv.reward_units = [RewardUnits(*units) for units in state.get("reward_units", [()])]
+        if "reward_units" not in state and venv.action_scales is not None:
+            _to_unit_range(model, *venv.action_scales)
     for name, optimizer in _optimizers(model):
         moments: dict[int, dict[str, torch.Tensor]] = {}
         for path, value in _under(name, state):
@@ -49,6 +59,19 @@ def set_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
         # The episodes in play were cut off: no n-step return may run on into new ones.
         was_over = buffer.dones[buffer.pos - 1] > 0
         buffer.timeouts[buffer.pos - 1, ~was_over] = buffer.dones[buffer.pos - 1, ~was_over] = 1
+
+
+def _to_unit_range(model: BaseAlgorithm, centre: Floats, half: Floats) -> None:
+    """A checkpoint of version 0.2 has its actor in the action's units, unless it also chooses."""
+    tensors = model.policy.state_dict()
+    if isinstance(model.policy.action_dist, MixedDistribution):
+        return
+    layer = "action_net.maps" if "action_net.maps.bias" in tensors else "action_net"
+    weight, bias = tensors[f"{layer}.weight"], tensors[f"{layer}.bias"]
+    offset, factor = (bias.new_tensor(v.repeat(len(bias) // len(v))) for v in (centre, half))
+    weight /= factor[:, None]
+    bias.sub_(offset).div_(factor)
+    tensors["log_std"] -= bias.new_tensor(np.log(half))
 
 
 def _under(prefix: str, state: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import pickle
 import warnings
 from typing import Any
 
@@ -17,15 +16,16 @@ from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.files import write_file
 from treepolicy.learners.dtsemnet.router import balanced_topology
-from treepolicy.policy import Floats, TreePolicy
-from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, schema_to_json
+from treepolicy.policy import TreePolicy
+from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_to_json
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator, as_controller
-from treepolicy.sb3.algorithms import counts_episodes, for_one_copy, make_model
+from treepolicy.sb3.algorithms import Algorithm, counts_episodes, for_one_copy, make_model
 from treepolicy.sb3.base import check_bounded
-from treepolicy.sb3.environments import normalized, one_at_a_time, start_statistics, statistics_of
+from treepolicy.sb3.environments import one_at_a_time
 from treepolicy.sb3.extraction import tree_of
+from treepolicy.sb3.units import UnitFree
 from treepolicy.sb3.vector_env import CopiesVecEnv, ReplaceResetSteps
 from treepolicy.training import warm_start
 from treepolicy.training.penalised_env import penalised
@@ -34,10 +34,14 @@ from treepolicy.training.run_folder import RunFolder
 from treepolicy.verification.requirements.reading import Requirements
 
 _STEPS_FOR_STATISTICS = 1_000
+_WITH_CRITICS = ("sac", "topk-sac", "td3", "ddpg")
 
 
 class TrainingModel:
-    """`attempt` gives a resumed run other episodes than those that it has already played."""
+    """`attempt` gives a resumed run other episodes than those that it has already played.
+
+    `algorithm` is a user's own class, in place of the one that the recipe names.
+    """
 
     def __init__(
         self,
@@ -51,8 +55,11 @@ class TrainingModel:
         attempt: int = 0,
         vector: VectorSource | None = None,
         constraints: Constraints | None = None,
+        algorithm: Algorithm | None = None,
     ) -> None:
-        check_bounded(task.schema.actions)
+        algorithm, has_critics = algorithm or recipe.algo, recipe.algo in _WITH_CRITICS
+        if has_critics:
+            check_bounded(task.schema.actions)
         task = task if init is None else dataclasses.replace(task, schema=init.schema)
         self._constraints = constraints or Constraints(Requirements(), task.schema)
         self.task = penalised(task, self._constraints)
@@ -64,21 +71,26 @@ class TrainingModel:
             # From SB3's weight of 1, the first updates would trade the tree's skill for noise.
             hyperparams.setdefault("ent_coef", "auto_0.01")
         self.callbacks: list[BaseCallback] = []
-        states = self._first_states(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
+        first = self._first_episodes(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
+        states = first.encoded(self.task.schema)
+        check_magnitudes(states, self.task.schema)
         self._takes_turns = False
         seeds = derived_seeds(seed, f"training {attempt}", recipe.n_envs)
         copies = self._copies(seeds, None if counts_episodes(hyperparams) else vector)
         if copies.num_envs < recipe.n_envs:
-            hyperparams = for_one_copy(recipe.algo, hyperparams, recipe.n_envs)
-        self.venv = normalized(
+            hyperparams = for_one_copy(algorithm, hyperparams, recipe.n_envs)
+        self._has_unit_range = not has_critics and not all(task.schema.actions.is_choice)
+        self.venv = UnitFree(
             copies,
             self.task.schema,
             gamma=hyperparams.get("gamma", 0.99),
             normalize=recipe.normalize,
             normalize_reward=recipe.normalize_reward,
+            has_unit_range=self._has_unit_range,
+            has_critics=has_critics,
         )
         self.model = make_model(
-            recipe.algo,
+            algorithm,
             self.venv,
             hyperparams,
             tree=self._tree_options(recipe) if is_tree else None,
@@ -86,9 +98,10 @@ class TrainingModel:
             seed=derived_seeds(seed, f"network {attempt}", 1)[0],
             device=device,
         )
-        start_statistics(self.venv, self.task.schema, states, frozen=init is not None)
+        self.venv.start_observations(states, frozen=init is not None)
+        self.venv.start_rewards(np.array(first.rewards), first.lengths)
         if init is not None:
-            warm_start.start_from(self.model, init, *statistics_of(self.venv))
+            warm_start.start_from(self.model, init, *self.venv.statistics)
 
     def _copies(self, seeds: list[int], vector: VectorSource | None) -> VecEnv:
         if vector is not None:
@@ -123,23 +136,22 @@ class TrainingModel:
             return {"topology": balanced_topology(recipe.max_splits).tolist()}
         return {} if recipe.depth is None else {"depth": recipe.depth}
 
-    def _first_states(self, seed: int, steps: int) -> Floats:
-        """What the given tree visits, or else random actions."""
+    def _first_episodes(self, seed: int, steps: int) -> Episodes:
+        """Of the given tree, or else of random actions."""
         player = self._constraints.guarded(as_controller(self.init or RandomController(self.task)))
         with Evaluator(self.task) as evaluator:
             seeds = derived_seeds(seed, "statistics", steps)
-            played = evaluator.play_within_budget(player, seeds, STEPS, steps=steps)
-        x = played.encoded(self.task.schema)
-        check_magnitudes(x, self.task.schema)
-        return x
+            return evaluator.play_within_budget(player, seeds, STEPS, steps=steps)
 
     def tree(self) -> TreePolicy:
-        return tree_of(self.model, self.task.schema, *statistics_of(self.venv))
+        network, schema = self.model.policy, self.task.schema
+        return tree_of(network, schema, *self.venv.statistics, has_unit_range=self._has_unit_range)
 
     def save(self, folder: RunFolder) -> None:
         """The model with the statistics of this very moment, which go on changing."""
         archive = io.BytesIO()
         vars(self.model)[SCHEMA_ATTRIBUTE] = schema_to_json(self.task.schema)
+        vars(self.model)[UNIT_RANGE_ATTRIBUTE] = self._has_unit_range
         self.model.save(archive)
-        write_file(folder.statistics, pickle.dumps(self.venv))
+        write_file(folder.statistics, self.venv.pickled())
         write_file(folder.model, archive.getvalue())

@@ -7,8 +7,8 @@ import numpy as np
 
 from treepolicy.policy import Floats
 
-# A rise counts if it is more than this share of the return, or of all that has been gained if that
-# is less. The gain alone would not do: after a disastrous start, nothing would count.
+# A rise counts if it is more than this share of what has been gained since the first rise. Counted
+# from the start, nothing would after a disastrous one.
 _SHARE = 0.04
 _ERRORS = 2.0
 
@@ -21,24 +21,25 @@ class Trend:
     """
 
     is_paired: bool
-    first: float = math.nan
+    first_rise: float = math.nan
     level: float = math.nan
     error: float = 0.0
     since_gain: int = 0
 
     @property
     def has_risen(self) -> bool:
-        return self.level > self.first
+        return not math.isnan(self.first_rise)
 
     @property
     def worthwhile(self) -> float:
-        return _SHARE * min(self.level - self.first, abs(self.level))
+        return _SHARE * (self.level - self.first_rise) if self.has_risen else 0.0
 
     def add(self, mean: float, error: float) -> None:
-        if math.isnan(self.first):
-            self.first, self.level, self.error = mean, mean, error
+        if math.isnan(self.level):
+            self.level, self.error = mean, error
         noise = 0 if self.is_paired and self.has_risen else _ERRORS * math.hypot(error, self.error)
         if mean - self.level > max(noise, self.worthwhile):
+            self.first_rise = self.first_rise if self.has_risen else mean
             self.level, self.error, self.since_gain = mean, error, 0
         else:
             self.since_gain += self.has_risen

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 
+from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_controller
 from treepolicy.environments.loading import read_policy
 from treepolicy.errors import InputError
@@ -30,7 +31,6 @@ from treepolicy.rollouts.evaluator import Evaluator, Player
 from treepolicy.rollouts.objective import Objective
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
-from treepolicy.training.checkpoints import CheckpointFile
 from treepolicy.training.curve import Curve, describe_kept, moments
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.plateau import Plateau
@@ -77,7 +77,7 @@ class ReinforcementLearning(BaseCallback):
         self._curve, self._keep = curve, keep
         self._checkpoint = CheckpointFile(folder.checkpoint)
         self._advance: Advance = silent
-        self._next_validation = 0
+        self._next_validation, self._pause_at = 0, math.inf
         self._next_checkpoint = 0.0
         self._is_solved = self._is_finished = False
         self._seed = seed
@@ -95,11 +95,14 @@ class ReinforcementLearning(BaseCallback):
         self._best: Candidate | None = None
         self._plateau = Plateau(recipe.patience)
 
-    def run(self, advance: Advance) -> dict[str, int]:
-        """Learn from the checkpoint, if there is one, and give the environment steps used."""
+    def run(self, advance: Advance, share: float = 1.0) -> dict[str, int]:
+        """Learn from the checkpoint, if there is one, and give the environment steps used.
+
+        It pauses at `share` of the recipe's steps, on the schedules of the whole run.
+        """
         agent, model, total = self._agent, self._agent.model, self._recipe.n_timesteps
         model.set_logger(self._curve.logger)
-        self._advance = advance
+        self._advance, self._pause_at = advance, share * total if share < 1 else math.inf
         with contextlib.closing(agent.venv):
             self._restore()
             self._advance(model.num_timesteps)
@@ -156,10 +159,11 @@ class ReinforcementLearning(BaseCallback):
         if self._agent.init is not None and isinstance(self.model.policy, TreeBasePolicy):
             warmup = min(self._recipe.critic_warmup, self._recipe.n_timesteps // 2)
             self.model.policy.hold_actor(steps < warmup)
-        if steps >= self._next_validation:
+        if steps >= min(self._next_validation, self._pause_at):
             interval = math.ceil(self._recipe.n_timesteps / self._recipe.validations)
             self._next_validation = (steps // interval + 1) * interval
             self._validate()
+            self._is_finished |= steps >= self._pause_at
             self._agent.return_to_learning()
             if time.monotonic() >= self._next_checkpoint:
                 self._save_checkpoint()
@@ -198,7 +202,7 @@ class ReinforcementLearning(BaseCallback):
         assert self._best is not None
         note = describe_kept(self._best.returns)
         done = min(self._agent.model.num_timesteps, self._recipe.n_timesteps)
-        if self._is_finished:
+        if self._is_finished and done < self._pause_at:
             note += ", the best possible" if self._is_solved else ", and no longer rising"
         self._advance(done, note)
 

@@ -2,17 +2,16 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch import nn
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.learners.dtsemnet.network import as_tree
-from treepolicy.policy import ClassLeaves, Floats, Graph, Schema, TreePolicy
+from treepolicy.policy import Floats, Graph, Schema, TreePolicy
 from treepolicy.policy.editing import to_standard_units
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
@@ -71,9 +70,7 @@ def tree_options(policy: TreePolicy) -> dict[str, Any]:
     shapes = [
         {
             "topology": tree.children.tolist(),
-            "leaf_classes": tree.leaves.classes.tolist()
-            if isinstance(tree.leaves, ClassLeaves)
-            else None,
+            "leaf_classes": [listed[0] for listed in tree.leaves.preferences if listed] or None,
         }
         for tree in _trees(policy)
     ]
@@ -81,7 +78,10 @@ def tree_options(policy: TreePolicy) -> dict[str, Any]:
 
 
 def _trees(policy: TreePolicy) -> list[Graph]:
-    graphs = NetworkActions(policy.schema.actions).for_network(policy.graph)
+    actions = policy.schema.actions
+    graphs = NetworkActions(actions).for_network(
+        policy.graph, has_unit_range=actions.rule != "tanh"
+    )
     return [as_tree(graph, max(MAX_UNFOLDED_SPLITS, graph.n_splits)) for graph in graphs]
 
 
@@ -94,10 +94,8 @@ def start_from(model: BaseAlgorithm, policy: TreePolicy, mean: Floats, scale: Fl
             for tree in trees
         ]
     )
-    if isinstance(space := model.action_space, spaces.Box) and model.policy.output_rule == "clip":
-        ranges = (space.high - space.low).ravel()[~policy.schema.actions.is_choice]
-        log_std = np.log(_EXPLORED_SHARE_OF_RANGE * ranges)
-        model.policy.get_parameter("log_std").data.copy_(torch.as_tensor(log_std))
+    if (log_std := getattr(model.policy, "log_std", None)) is not None:
+        log_std.data.fill_(math.log(2 * _EXPLORED_SHARE_OF_RANGE))  # The range is from -1 to 1.
 
 
 def keep_terms(model: BaseAlgorithm) -> None:

@@ -120,6 +120,18 @@ class BaseActions:
         """For each leaf output, whether it is a class. Only the others may be tuned."""
         return np.array([bool(output.choices) for output in self.outputs])
 
+    @cached_property
+    def unit_scales(self) -> tuple[Floats, Floats]:
+        """The centre and half the range of each number, so that -1 to 1 stands for its bounds.
+
+        A range with an infinite end counts as 2 wide. A choice gets 0 and 1, and stays as it is.
+        """
+        low, high = np.hstack([head.bounds for head in self.heads])
+        low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+        high = np.where(np.isfinite(high), high, low + 2)
+        half = np.where(~self.is_choice & (high > low), (high - low) / 2, 1.0)
+        return np.where(self.is_choice, 0.0, (low + high) / 2), half
+
     @property
     def labels(self) -> list[str]:
         return [output.label for output in self.outputs]

@@ -185,7 +185,11 @@ class ContinuousActions(SingleHead):
         return dataclasses.replace(self, names=names, units=units if any(units) else None)
 
     def with_rule(self, rule: OutputRule | None) -> Self:
-        return dataclasses.replace(self, rule=rule or self.rule)
+        """As far as its bounds allow: `tanh` needs them all, and `clip` one."""
+        if rule is None or not (self.low or self.high):
+            return self
+        is_possible = rule != "tanh" or self.is_bounded
+        return dataclasses.replace(self, rule=rule if is_possible else "clip")
 
     def counted_from_zero(self) -> Self:
         return self

@@ -118,10 +118,7 @@ class MultiActions(BaseActions):
         )
 
     def with_rule(self, rule: OutputRule | None) -> Self:
-        """For the heads that have bounds."""
-        return self.with_heads(
-            h.with_rule(rule) if np.isfinite(h.bounds).any() else h for h in self.heads
-        )
+        return self.with_heads(head.with_rule(rule) for head in self.heads)
 
     def counted_from_zero(self) -> Self:
         return self.with_heads(head.counted_from_zero() for head in self.heads)
