@@ -127,10 +127,36 @@ def test_a_loaded_model_asks_for_the_statistics_that_it_was_trained_with():
 
 
 @pytest.mark.parametrize("env", [None, Track()], ids=["alone", "with an env"])
-def test_a_loaded_off_policy_model_warns_that_it_cannot_know_its_statistics(env):
-    SAC("DTSemNetPolicy", Track(), seed=0, **REPLAY).learn(4).save("model.zip")
-    with pytest.warns(UserWarning, match="vec_normalize="):
+def test_a_loaded_off_policy_model_must_be_told_its_statistics(env):
+    (model := SAC("DTSemNetPolicy", Track(), seed=0, **REPLAY).learn(4)).save("model.zip")
+    with pytest.raises(InputError, match="vec_normalize="):
         tp.extract(SAC.load("model.zip", env))
+    assert tp.extract(SAC.load("model.zip", env), vec_normalize=False, env=Track) == tp.extract(
+        model
+    )
+
+
+@pytest.mark.parametrize(("algorithm", "env"), [(PPO, Sign), (DQN, Sign), (SAC, Track)])
+@pytest.mark.parametrize("is_normalised", [False, True])
+def test_the_path_of_a_checkpoint_is_its_tree(algorithm, env, is_normalised):
+    venv = VecNormalize(vectorised(env, 1)) if is_normalised else vectorised(env, 1)
+    settings = {"n_steps": 64, "n_epochs": 1} if algorithm is PPO else REPLAY
+    (model := algorithm("DTSemNetPolicy", venv, seed=0, **settings).learn(64)).save("model.zip")
+    if is_normalised:
+        venv.save("vecnormalize.pkl")
+    expected = actions(model, venv.normalize_obs(X) if is_normalised else X)
+    for policy in (tp.extract("model.zip"), tp.load("model.zip", env=env)):
+        np.testing.assert_allclose(policy.act_batch(X), expected, atol=1e-4)
+
+
+def test_a_checkpoint_without_its_statistics_or_without_a_tree_is_refused():
+    venv = VecNormalize(vectorised(Sign, 1))
+    PPO("DTSemNetPolicy", venv, n_steps=64, n_epochs=1).learn(64).save("tree.zip")
+    with pytest.raises(tp.TreePolicyError, match="statistics are missing"):
+        tp.extract("tree.zip")
+    PPO("MlpPolicy", Sign()).save("network.zip")
+    with pytest.raises(UnsupportedError, match="holds no tree"):
+        tp.extract("network.zip")
 
 
 @pytest.mark.parametrize("name", ["matrix", "multi_discrete", "multi_binary", "dict"])

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from treepolicy.errors import PolicyError
+from treepolicy.language.conditions import Terms as Terms
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-Terms = tuple[tuple[int, float], ...]
 
 
 def frozen_floats(values: ArrayLike) -> Floats:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.language.expression import NAMED_OPS
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.features import Feature, whole_entry
 from treepolicy.policy.heads import Actions
@@ -22,9 +23,8 @@ from treepolicy.policy.names import check_names
 from treepolicy.policy.observation import ObservationLayout, Part
 from treepolicy.policy.signals import Expression, Program, Signal
 from treepolicy.policy.signals.bounds import signal_features
-from treepolicy.policy.signals.expression import NAMED_OPS
 from treepolicy.policy.signals.program import lower
-from treepolicy.policy.signals.scope import Scope
+from treepolicy.policy.signals.scope import parse_signals, signal_scope, spelled
 
 MAX_COLUMNS = 100_000
 
@@ -122,22 +122,13 @@ class Schema(ObservationLayout):
         return self._parsed_signals() if self.signals else ()
 
     def _parsed_signals(self) -> tuple[Expression, ...]:
-        from treepolicy.policy.signals.parsing import read_texts  # The rule syntax needs a schema.
-
-        read_texts(self.signals, scope := Scope(self.features, self.actions))
-        return tuple(scope.expressions)
+        return parse_signals(self.signals, signal_scope(self.features, self.actions))
 
     def _written(
         self, expressions: Iterable[Expression], features: Iterable[Feature], actions: Actions
     ) -> tuple[Signal, ...]:
         """The signals in their standard spelling, with the names of these features and actions."""
-        from treepolicy.policy.signals.printing import format_expression
-
-        scope, signals = Scope(tuple(features), actions), []
-        for signal, tree in zip(self.signals, expressions, strict=True):
-            signals.append(dataclasses.replace(signal, expression=format_expression(tree, scope)))
-            scope.add_signal(signal.name, tree)
-        return tuple(signals)
+        return spelled(self.signals, expressions, signal_scope(tuple(features), actions))
 
     def renamed(
         self, *, features: Iterable[Feature] | None = None, actions: Actions | None = None

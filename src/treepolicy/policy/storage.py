@@ -248,7 +248,7 @@ def with_current_names(policy: TreePolicy) -> TreePolicy:
             requirements=tuple(map(swapped, provenance.requirements)),
             outside_bounds={swapped(n): seen for n, seen in provenance.outside_bounds.items()},
             narrow_ranges={swapped(n): seen for n, seen in provenance.narrow_ranges.items()},
-        ).with_source(policy.source and swapped(policy.source)),
+        ),
         schema=schema.renamed(features=features),
         notes={node: swapped(note) for node, note in policy.notes.items()},
     )

@@ -313,7 +313,7 @@ class TreePolicy:
                 raise PolicyError(f"The rules read '{name}', which is not among the features.")
         sources = np.array([own.get(name, -1) for name in new])
         graph = self._in_this_form(graph.with_columns(sources) for graph in self.graphs)
-        return dataclasses.replace(self, graph=graph, schema=schema)
+        return self._with_source_kept(graph=graph, schema=schema)
 
     @property
     def needed_columns(self) -> NDArray[np.bool_]:
@@ -336,12 +336,12 @@ class TreePolicy:
         (policy,) = on_read_signals([self])
         if policy is self:
             return None
-        records = {
-            name: dataclasses.replace(record, rules_hash=policy.rules_hash)
-            for name in ("result", "rule_text")
-            if (record := getattr(self.provenance, name))
-        }
-        return policy.with_provenance(**records) if records else policy
+        result = self.provenance.result
+        if result is None:
+            return policy
+        return policy.with_provenance(
+            result=dataclasses.replace(result, rules_hash=policy.rules_hash)
+        )
 
     def without_unread_signals(self) -> "TreePolicy":
         return self.played
@@ -350,9 +350,13 @@ class TreePolicy:
         """With this action while an input is faulty: the environment's, or text, or None."""
         actions = self.schema.actions
         if action is None:
-            return dataclasses.replace(self, fallback=None)
+            return self._with_source_kept(fallback=None)
         taken = actions.parse(action) if isinstance(action, str) else actions.checked(action)
-        return dataclasses.replace(self, fallback=tuple(np.ravel(actions.as_rows(taken))))
+        return self._with_source_kept(fallback=tuple(np.ravel(actions.as_rows(taken))))
+
+    def _with_source_kept(self, **changes: Any) -> "TreePolicy":
+        policy = dataclasses.replace(self, **changes)
+        return policy.with_source(self.source) if self.source else policy
 
     def with_source(self, text: str | None) -> "TreePolicy":
         """Records the text that its rules were read from. That lasts until they change."""
@@ -377,7 +381,7 @@ class TreePolicy:
         return f"TreePolicy(n_splits={self.n_splits}, n_terms={self.n_terms}, depth={self.depth})"
 
     def __str__(self) -> str:
-        return _written_by("language:format_rules", self)
+        return _written_by("policy.printing:format_rules", self)
 
     def _repr_svg_(self) -> str:
         return _written_by("exporters.picture:to_svg", self)
