@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 import shlex
@@ -6,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers.utils import create_zero_array
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -100,3 +102,48 @@ def test_a_function_that_stacks_frames_serves_as_well(zoo_agent):
     model, total, _ = zoo_agent
     result = tp.evaluate(write_folder(model), stacked, episodes=1, seed=7, quiet=True)
     assert result.mean == pytest.approx(total, rel=1e-3)
+
+
+class Room(gym.Env):
+    """Its first observation is all zeros where its bounds allow that."""
+
+    action_space = gym.spaces.Box(-9, 9, (1,))
+
+    def __init__(self, space):
+        self.observation_space = copy.deepcopy(space)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(0)
+        return create_zero_array(self.observation_space), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+WARM, GRID = gym.spaces.Box(15, 30, (2,)), gym.spaces.Box(-5, 9, (2, 3))
+
+
+@pytest.mark.parametrize("is_normalised_first", [True, False])
+@pytest.mark.parametrize("axis", ["first", "last"])
+@pytest.mark.parametrize(
+    "space", [WARM, GRID, gym.spaces.Box(-9, -1, (2, 2, 2)), gym.spaces.Dict(b=WARM, a=GRID)], ids=str
+)
+def test_a_stack_is_sb3s_for_any_shape_and_order(space, axis, is_normalised_first):
+    venv = DummyVecEnv([lambda: Room(space)])
+    if is_normalised_first:
+        venv = VecFrameStack(VecNormalize(venv), 3, axis)
+    else:
+        venv = VecNormalize(VecFrameStack(venv, 3, axis))
+    network = "MultiInputPolicy" if isinstance(space, gym.spaces.Dict) else "MlpPolicy"
+    model = PPO(network, venv, seed=0, policy_kwargs={"ortho_init": False, "net_arch": []})
+    venv.reset()
+    for _ in range(10):
+        venv.step(np.zeros((1, 1)))
+    model.get_vec_normalize_env().training = False
+    seen, expected = venv.reset(), []
+    for _ in range(5):
+        expected.append(model.predict(seen, deterministic=True)[0].item())
+        seen = venv.step(np.zeros((1, 1)))[0]
+    options = {"frame_stack": 3, "max_episode_steps": 5, "episodes": 2, "quiet": True}
+    trace = tp.evaluate(model, lambda: Room(space), trace=True, **options).trace()
+    assert trace.actions.ravel() == pytest.approx(expected * (len(trace.actions) // 5), abs=1e-4)

@@ -49,6 +49,11 @@ def test_an_instance_keeps_what_was_changed_on_it():
     assert load_task(env).environment.make().unwrapped.gravity == 1.6
 
 
+class TransferFunction:
+    def __call__(self, frequency):
+        return 1 / (frequency + 1)
+
+
 @pytest.mark.parametrize(
     ("env", "message"),
     [
@@ -62,6 +67,7 @@ def test_an_instance_keeps_what_was_changed_on_it():
         (WALK[:-1], "Did you mean 'Walk'"),
         (lambda: 3, "not a gymnasium.Env"),
         (3, "not an environment"),
+        (TransferFunction(), "not an environment. An ENV is .*python-control"),
     ],
 )
 def test_a_wrong_env_gets_the_remedy(env, message):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from tests.tasks import Slots, Track
+from tests.tasks import Paid, Slots, Track
 from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.environments.loading import load_task, load_with_task
 from treepolicy.errors import EnvError, TeacherError, UnsupportedError
@@ -100,3 +100,45 @@ def test_taxi_takes_no_illegal_action_under_the_flag(cli):
     assert evaluated("random", "Taxi-v4", max_episode_steps=30).rewards.min() == -10
     masked = evaluated("random", "Taxi-v4", max_episode_steps=30, action_mask=True)
     assert masked.rewards.min() == -1
+
+
+class Observed(gym.ObservationWrapper):
+    """As in PettingZoo, the mask is a key of the observation."""
+
+    def __init__(self, env=None):
+        super().__init__(env or Slots(how="info"))
+        mask = gym.spaces.Box(0, 1, (4,), np.int8)
+        self.observation_space = gym.spaces.Dict(free=self.env.observation_space, action_mask=mask)
+
+    def observation(self, observation):
+        return {"free": observation, "action_mask": observation.astype(np.int8)}
+
+
+@pytest.mark.parametrize("env", [Slots, Observed])
+def test_a_mask_is_obeyed_by_default_and_that_is_recorded(env):
+    unmasked = tp.from_rules("c", env, action_mask=False)
+    trace = evaluated(unmasked, env, out="policy.json")
+    assert trace.actions.tolist() == [2 if free[2] else free.argmax() for free in trace.masks]
+    assert tp.load("policy.json").schema.masked and not unmasked.schema.masked
+    assert set(evaluated(unmasked, env, action_mask=False).actions) == {2}
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_mask_in_the_observation_is_no_feature_and_act_takes_it_from_there(frames):
+    task = load_task(Observed, frame_stack=frames)
+    assert len(task.schema.features) == 4 * frames
+    policy, env = highest_first(task.schema), task.environment.make()
+    for seed in range(8):
+        observation, info = env.reset(seed=seed)
+        assert policy.act(observation) == np.flatnonzero(info["action_mask"])[-1]
+
+
+def test_masks_that_cannot_be_obeyed_are_refused():
+    def make():
+        env = Paid(gym.spaces.MultiDiscrete([2, 2]))
+        env.action_masks = lambda: [True, False, True, True]
+        return env
+
+    with pytest.raises(UnsupportedError, match="--no-action-mask"):
+        load_task(make)
+    assert not load_task(make, action_mask=False).schema.masked

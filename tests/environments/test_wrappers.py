@@ -2,12 +2,13 @@ import shlex
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import yaml
 from stable_baselines3.common.callbacks import BaseCallback
 
 import treepolicy as tp
-from tests.tasks import QUICK, SIGN
+from tests.tasks import QUICK, SIGN, Spaces
 from tests.walk import WALK, Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import TreePolicyError
@@ -117,3 +118,16 @@ def test_a_sweep_can_vary_the_frames():
 def test_a_callback_is_refused_where_nothing_would_call_it():
     with pytest.raises(TreePolicyError, match="this run does none"):
         tp.train(WALK, "tnt", teacher=homing_policy(), callback=Interrupt())
+
+
+def test_earlier_frames_are_declared_to_hold_the_padding():
+    def warm():
+        return Spaces(gym.spaces.Box(1, 3, (1,), np.int64))
+
+    describe = {"features": [{"name": "mode", "categories": ["a", "b", "c"]}]}
+    task = load_task(warm, frame_stack=2, describe=describe)
+    earlier, latest = task.schema.features
+    assert (earlier.bounds, latest.bounds, latest.categories) == ((0, 3), (1, 3), ("a", "b", "c"))
+    env = task.environment.make()
+    first = env.reset(seed=0)[0]
+    assert first in env.observation_space and task.schema.encode(first)[0] == 0
