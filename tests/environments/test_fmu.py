@@ -200,7 +200,11 @@ def test_an_fmu_that_cannot_run_here_is_refused_with_the_reason(options, reason)
 
 def test_a_file_that_is_no_fmu_and_a_simulation_without_one_are_refused():
     Path("text.fmu").write_text("hello")
-    for env, reason in (("text.fmu", "not an FMU"), ("no.fmu", "no file"), ("Taxi-v4", "for an FMU")):
+    for env, reason in (
+        ("text.fmu", "not an FMU"),
+        ("no.fmu", "no file"),
+        ("Taxi-v4", "for an FMU"),
+    ):
         with pytest.raises(TreePolicyError, match=reason):
             load_task(env, describe=described())
 

@@ -27,7 +27,9 @@ def balancing(names, actions="push_left, push_right"):
 @pytest.mark.parametrize("actions", ["push_left, push_right", "push_right, push_left"])
 def test_features_and_choices_in_any_order_or_only_some(actions):
     for names in [*list(itertools.permutations(POLE))[::5], POLE[:1:-1]]:
-        assert tp.load(balancing(names, actions), "CartPole-v1").act_batch(STATES).tolist() == PUSHES
+        assert (
+            tp.load(balancing(names, actions), "CartPole-v1").act_batch(STATES).tolist() == PUSHES
+        )
 
 
 def test_each_policy_of_a_comparison_is_matched_also_under_a_description():
@@ -47,7 +49,10 @@ def test_a_description_that_swaps_names_changes_no_action():
 def test_what_cannot_be_matched_is_refused_and_other_names_go_by_place():
     with pytest.raises(PolicyError, match=r"pole_angle.* in other places"):
         tp.load(balancing([*POLE[2:], "a", "b"]), "CartPole-v1")
-    assert tp.load(balancing(["a", "b", *POLE[2:]]), "CartPole-v1").act_batch(STATES).tolist() == PUSHES
+    assert (
+        tp.load(balancing(["a", "b", *POLE[2:]]), "CartPole-v1").act_batch(STATES).tolist()
+        == PUSHES
+    )
     numbered = tp.from_rules("if obs_1 > 0: 1\nelse: 0", Spaces(spaces.Box(-1, 1, (2,))))
     with pytest.raises(PolicyError, match="reads 2 features"):
         tp.load(numbered, Spaces(spaces.Box(-1, 1, (3,))))
@@ -84,7 +89,11 @@ def test_dicts_match_by_key(names):
         policy = tp.load(policy, describe={"actions": names, "features": ["v", "d"]})
     moved = tp.load(policy, car(-1))
     action = moved.act({"speed": [4], "gap": [6]})
-    assert {key: np.ravel(a)[0] for key, a in action.items()} == {"gas": 0.75, "brake": 0.25, "gear": 2}
+    assert {key: np.ravel(a)[0] for key, a in action.items()} == {
+        "gas": 0.75,
+        "brake": 0.25,
+        "gear": 2,
+    }
     assert [part.key for part in moved.schema.actions.parts] == ["gear", "brake", "gas"]
 
 
@@ -123,7 +132,9 @@ def test_a_scikit_tree_is_a_policy_for_every_verb():
     assert tp.evaluate(tree, WALK, episodes=1, seed=4, quiet=True).mean == -6
     assert tp.check(tree, env=WALK, when="position > 1", then="action == left")
     assert "position" in Path(tp.export(tree, "tree.py", env=WALK)).read_text()
-    assert tp.simplify(tree, env=WALK, n_timesteps=2_000, workers=1, quiet=True).policy.n_splits <= 1
+    assert (
+        tp.simplify(tree, env=WALK, n_timesteps=2_000, workers=1, quiet=True).policy.n_splits <= 1
+    )
 
 
 @pytest.mark.slow

@@ -190,7 +190,11 @@ def _load(model: Model) -> Any:
     slave = getattr(importlib.import_module(f"fmpy.fmi{version}"), f"FMU{version}Slave")
     with contextlib.chdir("."):  # After a failure, FMPy would stay in the library's folder.
         return slave(
-            guid=model.guid, modelIdentifier=model.identifier, unzipDirectory=model.folder, requireFunctions=False)
+            guid=model.guid,
+            modelIdentifier=model.identifier,
+            unzipDirectory=model.folder,
+            requireFunctions=False,
+        )
 
 
 @functools.cache
