@@ -15,8 +15,6 @@ from treepolicy.environments.loading import load_task
 from treepolicy.errors import TeacherError
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.sb3.environments import statistics_of
-from treepolicy.sb3.extraction import tree_of
 
 pytestmark = pytest.mark.slow
 
@@ -136,13 +134,10 @@ def test_the_mlp_of_a_run_gets_its_recorded_arguments_where_env_is_named():
 
 @pytest.mark.parametrize("name", ["masks by info", "multi_binary", "dict"])
 def test_the_model_of_a_tree_plays_as_the_tree_does(name):
-    contrib = pytest.importorskip("sb3_contrib")
+    pytest.importorskip("sb3_contrib")
     env, options = TASKS[name]
     brief = {"hyperparams": BRIEF, "test_episodes": 2, "quiet": True, "simplify": False}
     tp.train(env, policy="dtsemnet", algo="ppo", out="run", **brief, **options)
-    schema = load_task(env, **options).schema
-    model = (contrib.MaskablePPO if schema.masked else PPO).load("run/model.zip")
-    statistics = pickle.loads(Path("run/vecnormalize.pkl").read_bytes())
-    tree = tree_of(model, schema, *statistics_of(statistics))  # The run's own tree is pruned.
+    tree = tp.extract("run/model.zip")  # The run's own tree is pruned.
     ours, theirs = traced("run/model.zip", env), traced(tree, env)
     np.testing.assert_allclose(ours.actions, theirs.actions, atol=1e-4)

@@ -5,7 +5,10 @@ import zipfile
 from pathlib import Path
 
 import fmpy
+from fmpy.fmi2 import FMU2Slave
+from fmpy.fmi3 import FMU3Slave
 
+SWITCH = 'causality="input" variability="discrete"'
 # In the order of their value references.
 VARIABLES = [
     ("inflow", "Real", 'causality="input"', 'start="0" min="0" max="2" unit="m3/s"'),
@@ -13,11 +16,11 @@ VARIABLES = [
     ("level", "Real", 'causality="output" initial="exact"', 'start="1" declaredType="Height"'),
     ("pipe.flow", "Real", "", ""),
     ("alive", "Integer", 'variability="discrete"', ""),
-    ("dump", "Boolean", 'causality="input" variability="discrete"', 'start="false"'),
-    ("mode", "Enumeration", 'causality="input" variability="discrete"', 'start="1" declaredType="Mode"'),
+    ("dump", "Boolean", SWITCH, 'start="false"'),
+    ("mode", "Enumeration", SWITCH, 'start="1" declaredType="Mode"'),
     ("stop_at", "Real", 'causality="parameter" variability="fixed"', 'start="1e9"'),
     ("fail_at", "Real", 'causality="parameter" variability="fixed"', 'start="1e9"'),
-]  # fmt: skip
+]
 HEIGHT = 'min="0" max="4" unit="m"'
 MODES = '<Item name="single" value="1"/><Item name="double" value="2"/>'
 
@@ -48,7 +51,11 @@ def model_description(version, interface, once):
 
 def build(folder, version=2, *, once=False, interface="CoSimulation", platform=None):
     library, path = Path(folder) / f"tank{fmpy.sharedLibraryExtension}", Path(folder) / "tank.fmu"
-    command = ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("tank.c")]
+    # FMPy loads only a library that has every function of the standard.
+    names = [name for name in dir(FMU2Slave) + dir(FMU3Slave) if name.startswith(("fmi2", "fmi3"))]
+    stubs = Path(folder) / "stubs.c"
+    stubs.write_text("".join(f"__attribute__((weak)) int {n}() {{ return 3; }}\n" for n in names))
+    command = ["cc", "-shared", "-fPIC", "-o", library, stubs, Path(__file__).with_name("tank.c")]
     subprocess.run(command + ["-DONLY_ONCE"] * once, check=True)
     platform = platform or (fmpy.platform if version == 2 else fmpy.platform_tuple)
     with zipfile.ZipFile(path, "w") as fmu:

@@ -25,7 +25,7 @@ SIMULATION = {
     "observe": ["level", "target", "drain"],
     "draw": {"drain": "0.2 to 0.4", "target": "1 to 3 every 4"},
     "reward": "-abs(level - target)",
-    "metrics": {"travel": "abs(change(inflow))", "out": '"pipe.flow"'},
+    "metrics": {"travel": "abs(change(inflow))", "out": "pipe.flow"},
     "end_when": "level > 3.9",
 }
 RULES = "inflow = 3 * target - 3 * level + 0.5"
@@ -88,6 +88,13 @@ def test_by_default_every_input_acts_and_every_output_is_observed(any_tank):
     assert policy.schema.column_names == ["level"]
     result = tp.evaluate(policy, any_tank, describe=plain, episodes=1, quiet=True)
     assert result.mean == pytest.approx(1 + 0.1 * (2 * 1 - 2 * 0.3))
+
+
+def test_constants_serve_draws_rewards_and_signals(tank):
+    changes = {"draw": {"target": "goal / 2 to 0.5 * goal"}, "reward": "goal * target"}
+    describe = described(**changes) | {"constants": {"goal": 4}, "signals": {"gap": "goal - level"}}
+    assert tp.evaluate("random", tank, describe=describe, episodes=1, quiet=True).mean == 6 * 4 * 2
+    assert load_task(tank, describe=describe).schema.encode([1, 2, 0.3])[-1] == 3
 
 
 def test_a_lone_switch_is_a_choice_and_may_be_observed(any_tank):
@@ -218,7 +225,8 @@ def test_a_file_that_is_no_fmu_and_a_simulation_without_one_are_refused():
         ({"reward": "-levle"}, {}, "(?s)simulation.reward.*level"),
         ({"draw": {"target": "1 to 3", "drian": "0 to 1"}}, {}, "Did you mean 'drain'"),
         ({"draw": {"target": "3 to 1"}}, {}, "lower end first"),
-        ({"draw": {"target": [1, 3]}}, {}, "LOW to HIGH"),
+        ({"draw": {"target": 2}}, {}, "LOW to HIGH"),
+        ({"draw": {"target": "1 to 3 every 0"}}, {}, "whole number of steps"),
         ({"draw": {"drain": "0 to 1 every 5"}}, {}, "fixes 'drain' at the start"),
         ({"draw": {"pipe.flow": "0 to 1"}}, {}, "computes 'pipe.flow'"),
         ({"draw": {"drain": "-1 to 1"}}, {}, "from 0 to inf, not -1"),

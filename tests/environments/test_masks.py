@@ -120,7 +120,8 @@ def test_a_mask_is_obeyed_by_default_and_that_is_recorded(env):
     trace = evaluated(unmasked, env, out="policy.json")
     assert trace.actions.tolist() == [2 if free[2] else free.argmax() for free in trace.masks]
     assert tp.load("policy.json").schema.masked and not unmasked.schema.masked
-    assert set(evaluated(unmasked, env, action_mask=False).actions) == {2}
+    with pytest.raises(EnvError, match="a forbidden action"):
+        evaluated(unmasked, env, action_mask=False)
 
 
 @pytest.mark.parametrize("frames", [1, 2])

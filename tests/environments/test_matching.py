@@ -150,6 +150,5 @@ def test_a_saved_dtsemnet_model_is_a_policy():
     assert tp.load("model.zip", "CartPole-v1").schema.column_names == POLE
     assert "pole_angle" in Path(tp.export("model.zip", "tree.py", env="CartPole-v1")).read_text()
     assert tp.check("model.zip", then="action == 0 or action == 1")
-    model.policy.save("policy.pth")
-    options = {"env": "CartPole-v1", "episodes": 2, "quiet": True}
-    assert tp.evaluate("policy.pth", **options).mean == tp.evaluate("model.zip", **options).mean
+    options = {"env": "CartPole-v1", "quiet": True}
+    assert tp.simplify("model.zip", n_timesteps=3_000, workers=1, **options).policy.n_splits <= 3

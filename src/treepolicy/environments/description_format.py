@@ -1,10 +1,9 @@
 """What a description may say, and what that does to a schema."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
@@ -16,6 +15,7 @@ from treepolicy.errors import InputError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Actions, Feature, Schema, Signal
 from treepolicy.policy.features import Kind, frame_name, split_frame_name, whole_entry
+from treepolicy.policy.signals.scope import with_constants
 
 _BARE_NAME = pydantic.BeforeValidator(lambda v: v if isinstance(v, dict) else {"name": v})
 _BARE_EXPRESSION = pydantic.BeforeValidator(
@@ -60,24 +60,6 @@ class FeatureDescription(Bounded):
     digits: tuple[DigitDescription, ...] = ()
 
 
-class Draw(NamedTuple):
-    """A uniform draw at each reset, and again `every` so many steps if that is not 0."""
-
-    low: float
-    high: float
-    every: int
-
-    @classmethod
-    def parse(cls, text: Any) -> "Draw":
-        found = re.fullmatch(r"(.+?)\s+to\s+(.+?)(?:\s+every\s+([1-9][0-9]*))?", str(text).strip())
-        if found is None:
-            raise InputError("write LOW to HIGH, or LOW to HIGH every STEPS.")
-        low, high = float(found[1]), float(found[2])
-        if not 0 <= high - low < math.inf:
-            raise InputError("the range must be finite, with its lower end first.")
-        return cls(low, high, int(found[3] or 0))
-
-
 class Simulation(Document):
     """The episodes of an FMU. It speaks of variables by the FMU's own names."""
 
@@ -85,7 +67,7 @@ class Simulation(Document):
     steps: pydantic.PositiveInt
     act: tuple[str, ...] = ()
     observe: tuple[str, ...] = ()
-    draw: dict[str, Annotated[Draw, pydantic.BeforeValidator(Draw.parse)]] = {}
+    draw: dict[str, str] = {}
     reward: str
     metrics: dict[str, str] = {}
     end_when: str = "0"
@@ -94,6 +76,7 @@ class Simulation(Document):
 class Description(Document):
     features: tuple[Annotated[FeatureDescription, _BARE_NAME], ...] = ()
     actions: tuple[Annotated[ActionDescription, _BARE_NAME], ...] = ()
+    constants: dict[str, float] = {}
     signals: dict[str, Annotated[SignalDescription, _BARE_EXPRESSION]] = {}
     exclude: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
@@ -113,12 +96,15 @@ def apply_description(description: Description, schema: Schema, env: Env | None)
         for name in names:
             for place in _places(name, unhidden, verb):
                 features[place] = replace(features[place], excluded=verb == "exclude")
-    signals = (Signal(name, s.expression, s.unit) for name, s in description.signals.items())
+    actions = _named_actions(description.actions, schema.actions)
+    signals = tuple(Signal(name, s.expression, s.unit) for name, s in description.signals.items())
+    if signals and description.constants:
+        signals = with_constants(signals, features, actions, description.constants)
     return replace(
         schema,
         features=tuple(features),
-        actions=_named_actions(description.actions, schema.actions),
-        signals=tuple(signals),
+        actions=actions,
+        signals=signals,
         step_seconds=description.step_seconds or schema.step_seconds,
     )
 

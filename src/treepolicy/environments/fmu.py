@@ -189,12 +189,7 @@ def _load(model: Model) -> Any:
     version = model.version
     slave = getattr(importlib.import_module(f"fmpy.fmi{version}"), f"FMU{version}Slave")
     with contextlib.chdir("."):  # After a failure, FMPy would stay in the library's folder.
-        return slave(
-            guid=model.guid,
-            modelIdentifier=model.identifier,
-            unzipDirectory=model.folder,
-            requireFunctions=False,
-        )
+        return slave(guid=model.guid, modelIdentifier=model.identifier, unzipDirectory=model.folder)
 
 
 @functools.cache

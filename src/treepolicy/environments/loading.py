@@ -149,7 +149,7 @@ def _converted(model: Any, task: Task | None) -> TreePolicy:
 def _parse(
     text: str, source: str, env: EnvLike | None, task_of: Callable[[Provenance], Task]
 ) -> TreePolicy:
-    from treepolicy.language.parsing import parse_rules
+    from treepolicy.policy.parsing import parse_rules
 
     def ask_environment(recorded: Provenance) -> tuple[Schema, Provenance]:
         if env is None and recorded.env is None:

@@ -29,13 +29,13 @@ def matched(policy: TreePolicy, task: Task, name: str = "The policy") -> TreePol
     # A description renames the task, and the policy may go by either names.
     namings = (task.undescribed or task.schema, task.schema)
     needed = max(namings, key=lambda schema: _likeness(policy.schema, schema))
-    policy = _with_actions_of(needed.actions, _with_features_of(needed, policy))
-    check_fits(policy.schema, needed, policy=name, env=environment.name)
-    schema, seconds = policy.schema, task.step_seconds or policy.step_seconds
-    if schema.masked >= task.schema.masked and schema.step_seconds == seconds:
-        return policy
-    masked = schema.masked or task.schema.masked
-    return replace(policy, schema=replace(schema, masked=masked, step_seconds=seconds))
+    moved = _with_actions_of(needed.actions, _with_features_of(needed, policy))
+    check_fits(moved.schema, needed, policy=name, env=environment.name)
+    schema, seconds = moved.schema, task.step_seconds or policy.step_seconds
+    if schema.masked < task.schema.masked or schema.step_seconds != seconds:
+        masked = schema.masked or task.schema.masked
+        moved = replace(moved, schema=replace(schema, masked=masked, step_seconds=seconds))
+    return policy if moved is policy else moved.with_source(policy.source)
 
 
 def _names(schema: Schema) -> list[str]:

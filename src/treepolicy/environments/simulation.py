@@ -4,23 +4,27 @@ import math
 import numbers
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from treepolicy.environments.description_format import Description, Draw
+from treepolicy.environments.description_format import Description
 from treepolicy.environments.fmu import Instance, Variable, read_model, unpack
 from treepolicy.errors import EnvError, InputError
+from treepolicy.language import Scope, Source, read_number
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import DiscreteActions, Feature, Schema, Signal
+from treepolicy.policy.signals.program import program_of
 
 
-def program_of(texts: dict[str, str], names: list[str]) -> Any:
-    features = tuple(Feature(name, excluded=True) for name in names)
-    signals = tuple(Signal(*pair) for pair in texts.items())
-    return Schema(features, DiscreteActions.named(["#"]), signals=signals).program
+class Draw(NamedTuple):
+    """A uniform draw at each reset, and again `every` so many steps if that is not 0."""
+
+    variable: Variable
+    low: float
+    high: float
+    every: int
 
 
 class Plant:
@@ -36,9 +40,13 @@ class Plant:
                 f"{path} does not say what an episode is. Add --describe FILE, in which "
                 "`simulation` has step_seconds, steps and reward (see docs/fmu.md)."
             )
-        self.simulation = simulation = description.simulation
+        self.simulation, constants = description.simulation, description.constants
+        simulation = self.simulation
+        if description.step_seconds not in (None, simulation.step_seconds):
+            raise InputError("The description gives two different values for step_seconds.")
         known = {n: v for n, v in read_model(self.folder).variables.items() if v.type != "String"}
-        self.drawn = [_drawn(name, draw, known) for name, draw in simulation.draw.items()]
+        self.draws = [_draw(*entry, known, constants) for entry in simulation.draw.items()]
+        self.drawn = [draw.variable for draw in self.draws]
         inputs = [
             n for n, v in known.items() if v.causality == "input" and n not in simulation.draw
         ]
@@ -56,7 +64,7 @@ class Plant:
         texts = {"simulation.reward": simulation.reward, "simulation.end_when": simulation.end_when}
         texts |= {f"simulation.metrics.{key}": text for key, text in simulation.metrics.items()}
         # An FMU may have thousands of variables, and only those that are used are read.
-        whole, names = program_of(texts, list(known)), list(known)
+        whole, names = program_of(texts, list(known), constants), list(known)
         nodes = (node for _, tree in whole.values + whole.updates for node in tree.walk())
         used = {names[node.index] for node in nodes if node.op == "input"}
         used |= {variable.name for variable in self.observed}
@@ -67,7 +75,7 @@ class Plant:
             )
         written = [variable.name for variable in self.acted + self.drawn]
         self.read = sorted(used - set(written), key=lambda name: (known[name].type, name))
-        self.program = program_of(texts, self.read + written)
+        self.program = program_of(texts, self.read + written, constants)
         self.observed_places = [(self.read + written).index(v.name) for v in self.observed]
 
     @property
@@ -104,16 +112,25 @@ def _listed(key: str, names: Sequence[str], known: Collection[str]) -> Sequence[
     return names
 
 
-def _drawn(name: str, draw: Draw, known: dict[str, Variable]) -> Variable:
-    if (variable := known.get(name)) is None:
-        return Variable(name, -1, "Real", "local", True, "0", draw.low, draw.high, "", ())
+def _draw(name: str, text: str, known: dict[str, Variable], constants: dict[str, float]) -> Draw:
+    place, scope = f"simulation.draw.{name}", Scope.of_constants(constants)
+    statements = Source(text, place).statements()
+    if len(statements) != 1 or not any(token.matches("to") for token in statements[0].tokens):
+        raise InputError(f"{place}: write LOW to HIGH, or LOW to HIGH every STEPS.")
+    words = statements[0]
+    low, _, high = read_number(words, scope), words.expect("to"), read_number(words, scope)
+    every = read_number(words, scope) if words.accept("every") else None
+    words.finish()
+    variable = known.get(name) or Variable(name, -1, "Real", "", True, "0", low, high, "", ())
+    if not 0 <= high - low < math.inf:
+        raise InputError(f"{place}: the range must be finite, with its lower end first.")
+    if every is not None and (every < 1 or every % 1):
+        raise InputError(f"{place}: `every` takes a whole number of steps, from 1.")
     if variable.start is None:
-        raise InputError(f"simulation.draw: the FMU computes '{name}', so it cannot be set.")
-    if draw.every and not variable.is_tunable:
-        raise InputError(f"simulation.draw: the FMU fixes '{name}' at the start. Drop `every`.")
-    for end in (draw.low, draw.high):
-        _checked(variable, end)
-    return variable
+        raise InputError(f"{place}: the FMU computes '{name}', so it cannot be set.")
+    if every and not variable.is_tunable:
+        raise InputError(f"{place}: the FMU fixes '{name}' at the start. Drop `every`.")
+    return Draw(variable, _checked(variable, low), _checked(variable, high), int(every or 0))
 
 
 def _checked(variable: Variable, value: Any) -> Any:
@@ -154,7 +171,7 @@ class FmuEnv(gym.Env[Any, Any]):
         numbers = [v._replace(type="Real", choices=()) for v in plant.observed]
         self.observation_space, self.action_space = _space(numbers), _space(plant.acted)
         self._limits = [(v.low, v.high, round if v.is_whole else float) for v in plant.acted]
-        self._redraws = {draw.every for draw in plant.simulation.draw.values()} - {0}
+        self._redraws = {draw.every for draw in plant.draws} - {0}
         self._instance: Instance | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -200,8 +217,7 @@ class FmuEnv(gym.Env[Any, Any]):
     def _draw(self, every: int | None = None) -> dict[str, Any]:
         """Draws all, or those with this period, and gives what the FMU must be told."""
         new = {}
-        for variable in self.plant.drawn:
-            low, high, period = self.plant.simulation.draw[variable.name]
+        for variable, low, high, period in self.plant.draws:
             if every in (None, period):
                 # Also where it is held fixed, so that the other draws stay the same.
                 value = self.np_random.uniform(low, high + variable.is_whole)

@@ -22,7 +22,7 @@ from treepolicy.controllers.sb3.inputs import (
     read_normalisation,
 )
 from treepolicy.controllers.sb3.modules import build_own
-from treepolicy.controllers.sb3.reading import _saved_normalisation
+from treepolicy.controllers.sb3.reading import saved_normalisation
 from treepolicy.environments.descriptions import (
     DescriptionLike,
     named_schema,
@@ -74,7 +74,7 @@ def extract(
             )
             if not isinstance(network, TreeBasePolicy):
                 raise UnsupportedError(f"{saved.zip} holds no tree. {_NO_TREE}")
-            found = _saved_normalisation(saved, archive) if vec_normalize is None else None
+            found = saved_normalisation(saved, archive) if vec_normalize is None else None
     else:
         if not isinstance(network := getattr(model, "policy", None), TreeBasePolicy):
             raise UnsupportedError(_NO_TREE)
@@ -87,9 +87,9 @@ def extract(
     policy = tree_of(
         network,
         schema,
-        inputs._mean,
-        inputs._deviation,
-        inputs._clip,
+        inputs.mean,
+        inputs.deviation,
+        inputs.clip,
         has_unit_range=has_unit_range,
     )
     return policy.with_provenance(

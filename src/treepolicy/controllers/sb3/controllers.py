@@ -83,7 +83,6 @@ def output_mapping(
         return None
     for head, own in zip(actions.heads, actions.output_slices, strict=True):
         if not head.choices:
-            low, high = head.bounds
-            matrix[:, own] *= (high - low) / 2
-            offset[own] = (high + low) / 2
+            offset[own], half = head.unit_scales
+            matrix[:, own] *= half
     return matrix, offset

@@ -62,7 +62,7 @@ class Inputs:
     ) -> None:
         self.schema, self._frames, self._step = schema, frames, 0
         self.encoder, size = EpisodeEncoder(schema), len(schema.columns)
-        self._mean, self._deviation, self._clip = np.repeat([[0.0], [1.0], [np.inf]], size, axis=1)
+        self.mean, self.deviation, self.clip = np.repeat([[0.0], [1.0], [np.inf]], size, axis=1)
         self._order = np.arange(size)  # The column that each of the network's inputs is.
         self._age = np.zeros(size)  # Of a frame that is stacked after it was normalised.
         key_of_entry = [part.key for part in schema.parts for _ in np.ndindex(part.shape)]
@@ -95,9 +95,7 @@ class Inputs:
         return self._normalise(encode_episode(self.schema, inputs, actions), steps)
 
     def _normalise(self, x: Floats, step: Any) -> Floats:
-        standard = np.minimum(
-            np.maximum((x - self._mean) / self._deviation, -self._clip), self._clip
-        )
+        standard = np.minimum(np.maximum((x - self.mean) / self.deviation, -self.clip), self.clip)
         if self.has_memory:  # The frames before an episode's first are zeros in either order.
             standard = np.where((self._age > step) & (x == 0), 0.0, standard)
         return standard[..., self._order]
@@ -115,7 +113,7 @@ class Inputs:
             )
         if not (np.isfinite(mean).all() and (deviation > 0).all()):
             raise TeacherError(f"{given.source} holds NaN, so it cannot be applied.")
-        self._mean[own], self._deviation[own], self._clip[own] = mean, deviation, given.clip
+        self.mean[own], self.deviation[own], self.clip[own] = mean, deviation, given.clip
 
 
 def _as_stacked_by_sb3(

@@ -32,7 +32,7 @@ from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.policy import MASK_KEY, Schema
-from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, schema_from_json
+from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_from_json
 
 
 def read_network(source: Any, task: Task, *, trust: bool) -> ActorController:
@@ -52,11 +52,11 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
         if model.recipe is not None:
             task = _as_trained(archive, task)
-        normalisation, name = _saved_normalisation(model, archive), f"The teacher {path}"
+        normalisation, name = saved_normalisation(model, archive), f"The teacher {path}"
         if model.recipe is None:
             inputs = _inputs(own, task, name, normalisation, frames)
         else:
-            _check_encoded(own, task, name)
+            _check_encoded(own, task, name, archive)
             inputs = Inputs(task.schema, normalisation, frames)
         network = _saved_network(archive, trust=trust)
         is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
@@ -67,8 +67,13 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
             task.schema.actions,
             squashes=is_squashed,
             needs_mask=archive.is_maskable,
-            has_unit_range=model.recipe is not None and bool(archive.policy_kwargs.get("heads")),
+            has_unit_range=model.recipe is not None and _has_unit_range(archive),
         )
+
+
+def _has_unit_range(archive: Archive) -> bool:
+    """Version 0.2 rescaled numbers only beside a choice."""
+    return bool(archive.data.get(UNIT_RANGE_ATTRIBUTE) or archive.policy_kwargs.get("heads"))
 
 
 def _as_trained(archive: Archive, task: Task) -> Task:
@@ -96,7 +101,7 @@ def _saved_network(archive: Archive, *, trust: bool) -> Actor:
     )
 
 
-def _saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
+def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
     was_used = config_normalises(model)
     if was_used is None or (not was_used and model.statistics()):
         was_used = archive.was_normalised()
@@ -178,11 +183,11 @@ def _inputs(
     return Inputs(dataclasses.replace(own, parts=given.parts), normalisation, frames, shapes)
 
 
-def _check_encoded(own: Schema, task: Task, name: str) -> None:
+def _check_encoded(own: Schema, task: Task, name: str, archive: Archive) -> None:
     """A model of treepolicy's own read the task's `x`, and counted actions from 0."""
     actions = task.schema.actions
-    # Several heads were one flat space for it. Its recorded schema has been checked for those.
-    flat = own.actions if actions.is_composite else actions.counted_from_zero()
+    # Its own space of actions may be flattened or rescaled. A recorded schema has been checked.
+    flat = own.actions if SCHEMA_ATTRIBUTE in archive.data else actions.counted_from_zero()
     seen = Schema.of_numbers(task.schema.column_names, flat)
     _check_fits(own, dataclasses.replace(task, schema=seen), name)
 
