@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from treepolicy.estimators.base import GraphClassifier, GraphRegressor
-from treepolicy.estimators.warm_start import WarmStartEstimator
+from treepolicy.estimators.base import GraphClassifier, GraphRegressor, WarmStartEstimator
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings, Routing
 from treepolicy.learners.samples import Samples
 from treepolicy.policy import Graph

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from treepolicy.estimators.base import GraphClassifier, GraphRegressor
-from treepolicy.estimators.warm_start import WarmStartEstimator
+from treepolicy.estimators.base import GraphClassifier, GraphRegressor, WarmStartEstimator
 from treepolicy.learners.em import EMSettings, fit_em_tree
 from treepolicy.learners.em.settings import DEFAULTS, Optimiser
 from treepolicy.learners.samples import Samples

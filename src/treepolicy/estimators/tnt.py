@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from treepolicy.estimators.base import GraphClassifier, GraphEstimator, GraphRegressor
-from treepolicy.learners import tnt
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
 from treepolicy.policy import Graph
@@ -23,8 +22,10 @@ class _TnT(GraphEstimator):
     rows_per_split: int = DEFAULTS.rows_per_split
 
     def _learn(self, samples: Samples, seed: int) -> Graph:
+        from treepolicy.learners.tnt.fitting import fit_tnt  # It imports numba.
+
         settings = self._settings(TnTSettings)
-        return tnt.fit_tnt(
+        return fit_tnt(
             samples, max_splits=self.max_splits, depth=self.depth, seed=seed, settings=settings
         )
 

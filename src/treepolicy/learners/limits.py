@@ -6,7 +6,7 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
-from treepolicy.policy import ClassLeaves, Graph
+from treepolicy.policy import Graph
 from treepolicy.policy.editing import unfold
 from treepolicy.policy.graph import MAX_DEPTH, MAX_SPLITS
 
@@ -36,11 +36,9 @@ def size_limits(
 
 def check_start(start: Graph, samples: Samples, depth: int) -> None:
     n_columns, n_targets = samples.x.shape[1], samples.targets.shape[1]
-    if isinstance(start.leaves, ClassLeaves):
-        fits = not samples.is_regression and start.leaves.classes.max() < n_targets
-    else:
-        fits = samples.is_regression and start.leaves.biases.shape[1] == n_targets
-    if not fits or start.n_columns != n_columns:
+    n_outputs, chooses = start.leaf_biases.shape[1], bool(start.leaves.preferences[0])
+    fits = start.leaf_biases.max() < n_targets if chooses else n_outputs == n_targets
+    if not fits or chooses == samples.is_regression or start.n_columns != n_columns:
         kind = "outputs" if samples.is_regression else "classes"
         raise InputError(
             f"The graph to start from was not made for data with {n_columns} columns and "

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.learners.partition import with_blank_leaves
+from treepolicy.learners.leaves import with_blank_leaves
 from treepolicy.learners.registry import Learn
 from treepolicy.learners.samples import Samples
 from treepolicy.policy import ClassLeaves, Floats, Graph, Ints
@@ -24,8 +24,7 @@ def fit_preferences(
     allowed = np.ones(targets.shape, bool) if samples.masks is None else samples.masks
     scores = weights[:, None] * targets
     graph = with_preferences(Graph(x[:0], [], [], ClassLeaves([0])), x, allowed, targets, weights)
-    assert isinstance(graph.leaves, ClassLeaves)
-    (usual,) = graph.leaves.orders(allowed.shape[1])
+    (usual,) = graph.leaf_orders(allowed.shape[1])
     leading = usual[: _n_leading(usual, allowed, scores)]
 
     # What each row gains from "the leading actions, then this class, then the usual order".
@@ -56,7 +55,6 @@ def _n_leading(order: Ints, allowed: NDArray[np.bool_], scores: Floats) -> int:
 
 def _first_open(graph: Graph, leading: Ints, n_classes: int) -> Ints:
     """The class that stands for each leaf's order."""
-    assert isinstance(graph.leaves, ClassLeaves)
-    orders = graph.leaves.orders(n_classes)
+    orders = graph.leaf_orders(n_classes)
     firsts: Ints = orders[np.arange(len(orders)), np.isin(orders, leading).argmin(axis=1)]
     return firsts

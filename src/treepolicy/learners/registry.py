@@ -49,7 +49,7 @@ class Learner:
 
 LEARNERS = {
     "em": Learner("em:fit_em", EMSettings, recipes="em"),
-    "tnt": Learner("tnt:fit_tnt", TnTSettings, recipes="tnt"),
+    "tnt": Learner("tnt.fitting:fit_tnt", TnTSettings, recipes="tnt"),
     "dtsemnet": Learner("dtsemnet.supervised:fit_dtsemnet", DTSemNetSettings, recipes="em"),
     "viper": Learner("scikit:fit_cart", None, recipes="tnt"),
 }

@@ -7,7 +7,7 @@ lies. Here the targets are held near the bounds, and the leaves then refitted on
 import numpy as np
 
 from treepolicy.learners.samples import spread
-from treepolicy.policy import ContinuousActions, Floats, Graph, Head, LinearLeaves
+from treepolicy.policy import ContinuousActions, Floats, Graph, Head
 
 _NEWTON_STEPS = 6
 # Saturated rows have no curvature, and without some a Newton step could be of any length.
@@ -18,15 +18,14 @@ _RIDGE = 1.0
 
 def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: Head) -> Graph:
     """Newton steps on the convex loss whose gradient is the error of the action itself."""
-    leaves = graph.leaves
-    if actions.rule is None or actions.rule == "identity" or not isinstance(leaves, LinearLeaves):
+    if actions.rule is None or actions.rule == "identity":
         return graph
     if actions.rule == "tanh":
         wanted = actions.in_unit_range(wanted)
     mean, scale = spread(x)
     design = np.column_stack([(x - mean) / scale, np.ones(len(x))])
-    reached, outputs = graph.route(x), np.asarray(graph.outputs(x), np.float64)
-    weights, biases = leaves.weights.copy(), leaves.biases.copy()
+    reached, outputs = graph.route(x), graph.rows(x)
+    weights, biases = graph.leaf_weights.copy(), graph.leaf_biases.copy()
     for leaf in np.unique(reached):
         rows = reached == leaf
         # Terms that the learner left out stay out: a constant leaf stays constant.
@@ -35,7 +34,7 @@ def refit_leaves(graph: Graph, x: Floats, wanted: Floats, actions: Head) -> Grap
         change[:, used] = _correction(design[rows][:, used], outputs[rows], wanted[rows], actions)
         weights[leaf] += change[:, :-1] / scale
         biases[leaf] += change[:, -1] - change[:, :-1] @ (mean / scale)
-    return graph.replace(leaves=LinearLeaves(weights, biases))
+    return graph.with_leaf_coefficients(weights, biases)
 
 
 def _correction(
@@ -50,7 +49,7 @@ def _correction(
             given = np.tanh(current)
             slopes = 1 - given**2
         else:
-            given = actions.apply_rule(current)
+            given = current.clip(*actions.bounds)  # Rounding to whole numbers has no slope.
             slopes = (given == current).astype(np.float64)
         gradients = (wanted - given).T @ design - _RIDGE * change
         for output, slope in enumerate(np.maximum(slopes, _LEAST_SLOPE).T):

@@ -32,10 +32,11 @@ def to_standard_units(graph: Graph, mean: Floats, scale: Floats) -> Graph:
 
 def _substitute(graph: Graph, factor: Floats, offset: Floats) -> Graph:
     """Put `factor * x + offset` wherever the graph reads `x`."""
+    weights, biases = graph.leaf_weights, graph.leaf_biases
     return graph.replace(
         weights=graph.weights * factor,
         thresholds=graph.thresholds - graph.weights @ offset,
-        leaves=graph.leaves.substituted(factor, offset),
+        leaves=graph.leaves.with_coefficients(weights * factor, biases + weights @ offset),
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from treepolicy.errors import PolicyError
 from treepolicy.policy.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.leaves import Answer, Leaves, LinearLeaves, leaves_for
+from treepolicy.policy.leaves import Answer, Leaves, full_order, leaves_for
 
 NO, YES = 0, 1
 
@@ -101,7 +101,7 @@ class Graph:
     @property
     def magnitudes(self) -> Floats:
         """How much weight each node puts on each column."""
-        return np.vstack([np.abs(self.weights), self.leaves.magnitudes(self.n_columns)])
+        return np.vstack([np.abs(self.weights), np.abs(self.leaf_weights).sum(axis=1)])
 
     @cached_property
     def read_columns(self) -> NDArray[np.bool_]:
@@ -117,6 +117,10 @@ class Graph:
     def leaf_biases(self) -> Floats:
         """(leaves, outputs). A choice's is its class."""
         return self.leaves.biases
+
+    def leaf_orders(self, n_classes: int) -> Ints:
+        """For each class leaf, all classes in the order in which they are tried under a mask."""
+        return np.array([full_order(listed, n_classes) for listed in self.leaves.preferences])
 
     def with_leaf_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "Graph":
         return self.replace(leaves=self.leaves.with_coefficients(weights, biases))
@@ -249,7 +253,7 @@ def _check_arrays(
 ) -> None:
     if weights.ndim != 2 or not (len(weights),) == thresholds.shape == (len(children),):
         raise PolicyError("Every split needs a row of weights, a threshold and two children.")
-    if isinstance(leaves, LinearLeaves) and leaves.weights.shape[2] != weights.shape[1]:
+    if leaves.dense_weights(weights.shape[1]).shape[2] != weights.shape[1]:
         raise PolicyError("The splits and the leaves must read the same columns.")
     if len(children) > MAX_SPLITS:
         raise PolicyError(f"The graph has {len(children):,} splits; the limit is {MAX_SPLITS:,}.")

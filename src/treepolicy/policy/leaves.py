@@ -106,18 +106,6 @@ class ClassLeaves:
         others = np.where(self.alternatives == classes, self.classes[:, None], self.alternatives)
         return ClassLeaves(classes[:, 0], None, others)
 
-    def action_name(self, leaf: int, actions: Actions) -> str | None:
-        """None if the leaf's action depends on the observation."""
-        return actions.names[self.output(leaf, ())]
-
-    def magnitudes(self, n_columns: int) -> Floats:
-        """How much weight each leaf puts on each column."""
-        return np.zeros((len(self), n_columns))
-
-    def substituted(self, factor: Floats, offset: Floats) -> "ClassLeaves":
-        """With `factor * x + offset` wherever a leaf reads `x`."""
-        return self
-
     def take(self, leaves: Sequence[int] | Ints) -> "ClassLeaves":
         distributions = None if self.distributions is None else self.distributions[leaves]
         return ClassLeaves(self.classes[leaves], distributions, self.alternatives[leaves])
@@ -180,15 +168,6 @@ class LinearLeaves:
 
     def with_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "LinearLeaves":
         return LinearLeaves(weights, biases)
-
-    def action_name(self, leaf: int, actions: Actions) -> str | None:
-        return None
-
-    def magnitudes(self, n_columns: int) -> Floats:
-        return np.asarray(np.abs(self.weights).sum(axis=1))
-
-    def substituted(self, factor: Floats, offset: Floats) -> "LinearLeaves":
-        return LinearLeaves(self.weights * factor, self.biases + self.weights @ offset)
 
     def take(self, leaves: Sequence[int] | Ints) -> "LinearLeaves":
         return LinearLeaves(self.weights[leaves], self.biases[leaves])

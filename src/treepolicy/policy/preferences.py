@@ -21,7 +21,6 @@ def with_preferences(
     A leaf that no row reaches keeps its own.
     """
     leaves, reached = graph.leaves, graph.route(x)
-    assert isinstance(leaves, ClassLeaves)
     weights = np.ones(len(x)) if weights is None else weights
     best = np.where(allowed, scores, -np.inf).max(axis=1, keepdims=True)
     regrets = np.where(allowed, best - scores, 0.0)
@@ -37,7 +36,7 @@ def with_preferences(
 def shorten_preferences(graph: Graph, x: Floats | None = None, allowed: Any = None) -> Graph:
     """Drop from each list what changes no action: under any mask, or else on these rows."""
     leaves = graph.leaves
-    if not isinstance(leaves, ClassLeaves):
+    if not leaves.preferences[0]:
         return graph
     orders = [_without_default_tail(order) for order in leaves.preferences]
     if x is not None:

@@ -15,11 +15,15 @@ from torch import nn
 
 from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
+from treepolicy.learners.dtsemnet.network import (
+    ClassificationNet,
+    DTSemNet,
+    PreferenceNet,
+    RegressionNet,
+)
 from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
 from treepolicy.policy import Actions, Graph, Ints, OutputRule
 from treepolicy.sb3.heads import HeadShape
-from treepolicy.sb3.preferences import PreferenceNet
 
 # Leaves start close to the zero map, as the last layer of an MLP actor does.
 _INITIAL_LEAF_SCALE = 0.1

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.distributions import Categorical
 
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.learners.dtsemnet.network import PreferenceNet
 from treepolicy.sb3.on_policy import TreeActorCritic
-from treepolicy.sb3.preferences import PreferenceNet
 
 
 class DTSemNetMaskablePolicy(TreeActorCritic, MaskableActorCriticPolicy):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.learners.dtsemnet.network import RegressionNet
-from treepolicy.sb3.actors import GaussianTreeActor
+from treepolicy.sb3.off_policy import GaussianTreeActor
 
 TOP_K = 4
 TEMPERATURE = 0.5

@@ -11,8 +11,8 @@ from treepolicy.learners.em import EMSettings
 from treepolicy.learners.em.batch import Batch, ridge_matrix
 from treepolicy.learners.em.growth import LONE_LEAF, STUMP, Stump, grow
 from treepolicy.learners.em.leaves import Categorical, LeafFitter, LinearGaussian
+from treepolicy.learners.em.minibatch import LeafGradient, Likelihood, MovingAverage
 from treepolicy.learners.em.newton import SoftTree, e_step, m_step, newton_step
-from treepolicy.learners.em.optimisers import LeafGradient, Likelihood, MovingAverage
 from treepolicy.learners.em.routing import log_reach, with_steepness
 
 CLASSES = LeafFitter(Categorical, ridge=0.01)

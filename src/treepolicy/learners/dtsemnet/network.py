@@ -1,4 +1,4 @@
-"""DTSemNet for classes and for numbers, each convertible to and from a graph."""
+"""DTSemNet for classes, for numbers and under masks, each convertible to and from a graph."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,12 @@ from treepolicy.learners.descent import as_floats, set_linear
 from treepolicy.learners.dtsemnet.router import MAX_TREE_SPLITS, Router
 from treepolicy.policy import ClassLeaves, Graph, LinearLeaves
 from treepolicy.policy.editing import unfold
+from treepolicy.policy.preferences import shorten_preferences
 
 # The logit of a class without a leaf. Finite, so that its probability times its log is 0, not NaN.
 MASKED = -1e9
+# Between the logits of a leaf's first choice and the rest, at the start.
+_LEAD = 4.0
 
 
 class ClassificationNet(nn.Module):
@@ -53,8 +56,7 @@ class ClassificationNet(nn.Module):
     @classmethod
     def from_graph(cls, graph: Graph, n_classes: int) -> "ClassificationNet":
         tree = as_tree(graph)
-        assert isinstance(tree.leaves, ClassLeaves)
-        net = cls(tree.n_columns, n_classes, tree.children, leaf_classes=tree.leaves.classes)
+        net = cls(tree.n_columns, n_classes, tree.children, leaf_classes=tree.leaf_biases[:, 0])
         net.set_graph(tree)
         return net
 
@@ -112,16 +114,14 @@ class RegressionNet(nn.Module):
     @classmethod
     def from_graph(cls, graph: Graph) -> "RegressionNet":
         tree = as_tree(graph)
-        assert isinstance(tree.leaves, LinearLeaves)
-        net = cls(tree.n_columns, tree.leaves.biases.shape[1], tree.children)
+        net = cls(tree.n_columns, tree.leaf_biases.shape[1], tree.children)
         net.set_graph(tree)
         return net
 
     def set_graph(self, tree: Graph) -> None:
         """Take the numbers of a tree with this network's topology."""
-        assert isinstance(tree.leaves, LinearLeaves)
         self.router.set_splits(tree.weights, tree.thresholds)
-        set_linear(self.maps, tree.leaves.weights.transpose(1, 0, 2), tree.leaves.biases.T)
+        set_linear(self.maps, tree.leaf_weights.transpose(1, 0, 2), tree.leaf_biases.T)
 
 
 DTSemNet = ClassificationNet | RegressionNet
@@ -140,3 +140,46 @@ def check_enough_leaves(n_leaves: int, n_classes: int) -> None:
             f"A tree with {n_leaves} leaves cannot choose among {n_classes} actions or classes. "
             f"Use a depth of at least {(n_classes - 1).bit_length()}, or {n_classes - 1} splits."
         )
+
+
+class PreferenceNet(nn.Module):
+    """For action masks: each leaf learns an order of preference among the actions.
+
+    A `ClassificationNet` would answer a masked action with that of a nearby leaf, which no
+    short list can say. Here the leaf that is reached decides alone, by its own logits.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        topology: ArrayLike,
+        *,
+        leaf_classes: Sequence[int] | None = None,
+        hidden: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.router = Router(n_features, topology, hidden)
+        first = torch.tensor(leaf_classes or range(self.router.n_leaves)) % n_classes
+        self.preferences = nn.Parameter(_LEAD * nn.functional.one_hot(first, n_classes).float())
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The logits of the leaf that each row reaches."""
+        return self.preferences[self.router.leaves(self.router(x))]
+
+    def log_probabilities(self, x: Tensor, allowed: Tensor) -> Tensor:
+        """A leaf is drawn by its score, and then an allowed action by the leaf's logits."""
+        leaves = self.router.scores(self.router(x)).log_softmax(dim=1)
+        actions = torch.where(allowed[:, None], self.preferences, MASKED).log_softmax(dim=2)
+        return (leaves[:, :, None] + actions).logsumexp(dim=1)
+
+    def to_graph(self) -> Graph:
+        orders = (-as_floats(self.preferences)).argsort(axis=1, kind="stable")
+        return shorten_preferences(self.router.to_graph(ClassLeaves.ranked(orders.tolist())))
+
+    @torch.no_grad()
+    def set_graph(self, tree: Graph) -> None:
+        """Take the splits and the orders of a tree with this network's topology."""
+        self.router.set_splits(tree.weights, tree.thresholds)
+        ranks = tree.leaf_orders(self.preferences.shape[1]).argsort(axis=1)
+        self.preferences.copy_(torch.as_tensor(-_LEAD * ranks))

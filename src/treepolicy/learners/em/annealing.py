@@ -8,8 +8,7 @@ import numpy as np
 from treepolicy.learners.em.batch import Batch
 from treepolicy.learners.em.growth import MIN_GAIN, STUMP, Stump, grow
 from treepolicy.learners.em.leaves import LeafFitter, LinearGaussian
-from treepolicy.learners.em.newton import SoftTree, e_step, m_step
-from treepolicy.learners.em.polishing import polish_step
+from treepolicy.learners.em.newton import SoftTree, e_step, m_step, polish_step
 from treepolicy.learners.em.routing import hard_leaves, hard_reach, with_steepness
 from treepolicy.learners.em.settings import EMSettings
 from treepolicy.policy import Floats, Ints

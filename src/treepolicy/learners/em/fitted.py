@@ -8,7 +8,7 @@ import numpy as np
 from treepolicy.errors import UnsupportedError
 from treepolicy.learners.em.routing import log_reach
 from treepolicy.learners.standardising import Flags, Units
-from treepolicy.policy import ClassLeaves, Floats, Graph
+from treepolicy.policy import Floats, Graph
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,15 @@ class EMTree:
     def mixture(self, x: Floats, *, all_leaves: bool) -> Floats:
         """Class probabilities or outputs: of the leaf reached, or of all leaves weighted by `μ`."""
         graph, x = self.skeleton, self.columns(x)
-        leaves = graph.leaves
-        if isinstance(leaves, ClassLeaves):
-            assert leaves.distributions is not None
-            if all_leaves:
-                return self._shares(x).T @ leaves.distributions
-            return leaves.distributions[graph.route(x)]
+        if (distributions := graph.leaves.distributions) is not None:
+            return (
+                self._shares(x).T @ distributions if all_leaves else distributions[graph.route(x)]
+            )
         if not all_leaves:
-            return leaves.outputs(graph.route(x), x)
-        total = np.zeros((len(x), leaves.biases.shape[1]))
+            return graph.rows(x)
+        total = np.zeros((len(x), graph.leaf_biases.shape[1]))
         for share, weights, bias in zip(
-            self._shares(x), leaves.weights, leaves.biases, strict=True
+            self._shares(x), graph.leaf_weights, graph.leaf_biases, strict=True
         ):
             total += share[:, None] * (x @ weights.T + bias)
         return total

@@ -14,7 +14,7 @@ from treepolicy.learners.em.fitted import EMTree
 from treepolicy.learners.em.leaves import Categorical, LeafFitter, LeafModel
 from treepolicy.learners.em.routing import hard_leaves, mass_under_nodes
 from treepolicy.learners.standardising import Units
-from treepolicy.policy import Floats, Graph, Ints, LinearLeaves
+from treepolicy.policy import Floats, Graph, Ints
 from treepolicy.policy.editing import drop_unvisited
 
 ROWS_AT_ONCE = 1_024
@@ -78,9 +78,8 @@ class SplitNet(nn.Module):
         values = self.values(x)
         reached = hard_leaves(self.topology, values > 0)
         leaves = fitter.fit_hard(batch, reached, n_splits + 1)[0].to_leaves()
-        if isinstance(leaves, LinearLeaves):
-            padded = np.pad(leaves.weights, ((0, 0), (0, 0), (0, n_splits)))
-            leaves = LinearLeaves(padded, leaves.biases)
+        padded = np.pad(leaves.dense_weights(x.shape[1]), ((0, 0), (0, 0), (0, n_splits)))
+        leaves = leaves.with_coefficients(padded, leaves.biases)
         picks_its_value = np.eye(n_splits, x.shape[1] + n_splits, k=x.shape[1])
         graph = Graph(picks_its_value, np.zeros(n_splits), self.topology, leaves)
         graph = units.to_raw_outputs(drop_unvisited(graph, np.hstack([x, values.T])))

@@ -1,4 +1,4 @@
-"""Full-batch EM for linear splits: closed-form leaves, and a Newton step for each split."""
+"""Full-batch steps for linear splits: closed-form leaves, and a Newton step for each split."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from treepolicy.learners.em.routing import log_reach, log_sigmoid, mass_under_no
 from treepolicy.policy import Floats, Ints
 
 MAX_HALVINGS = 8
+# About how far one step of polishing moves the log-odds of a row on the boundary.
+POLISHING_STEP = 2.0
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,35 @@ def newton_step(split: Floats, x: Floats, no: Floats, yes: Floats, ridge: Floats
         if objective(candidate, z + length * change) >= before:
             return candidate
     return split
+
+
+def polish_step(
+    children: Ints, splits: Floats, batch: Batch, fitter: LeafFitter, split_ridge: float
+) -> Floats:
+    """Move each split so that the rows near it go to the side that serves them better.
+
+    This lowers the expected loss `Σ μ_l · loss_l`, which is what the hard tree pays. EM's
+    likelihood forgives a row sent to a poor leaf while a good leaf keeps some probability.
+    """
+    pairs = list(enumerate(children.tolist()))
+    p_yes = sigmoid(splits @ batch.x.T)
+    mass = np.empty((2 * len(splits) + 1, len(batch)))
+    mass[0] = batch.weights
+    for split, (no, yes) in pairs:
+        mass[yes] = mass[split] * p_yes[split]
+        mass[no] = mass[split] - mass[yes]
+
+    # A node's value is the log-likelihood that a row can expect from there on.
+    value = np.empty_like(mass)
+    value[len(splits) :] = fitter.fit(batch, mass[len(splits) :]).log_likelihoods(batch)
+    ridge = ridge_matrix(batch.x.shape[1], split_ridge)
+    moved = splits.copy()
+    for split, (no, yes) in reversed(pairs):
+        advantage = value[yes] - value[no]
+        value[split] = value[no] + p_yes[split] * advantage
+        slope = mass[no] * p_yes[split] * advantage
+        gradient = slope @ batch.x - ridge @ splits[split]
+        moved[split] += POLISHING_STEP * np.linalg.solve(
+            gram(batch.x, np.abs(slope)) + ridge, gradient
+        )
+    return moved

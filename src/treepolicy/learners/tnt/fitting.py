@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from treepolicy.learners.frequencies import with_class_frequencies
+from treepolicy.learners.leaves import with_class_frequencies
 from treepolicy.learners.limits import check_samples, check_start, size_limits
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.pruning import grow_to_size, prune
-from treepolicy.learners.tnt.rounds import Round
+from treepolicy.learners.tnt.rounds import MAX_DEPTH, Round, TrainingSet
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
-from treepolicy.learners.tnt.training_set import MAX_DEPTH, TrainingSet
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited, with_unit_leads
 

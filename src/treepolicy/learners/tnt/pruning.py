@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from treepolicy.learners.tnt.kernels import TOLERANCE
-from treepolicy.learners.tnt.rounds import Round
+from treepolicy.learners.tnt.rounds import MAX_DEPTH, Round, TrainingSet
 from treepolicy.learners.tnt.settings import TnTSettings
-from treepolicy.learners.tnt.training_set import MAX_DEPTH, TrainingSet
 from treepolicy.learners.tnt.tree_in_tree import TreeInTree
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited

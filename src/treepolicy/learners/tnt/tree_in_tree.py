@@ -10,7 +10,7 @@ from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.criteria import LeafCriterion
 from treepolicy.learners.tnt.kernels import LEAF, OBLIQUE
 from treepolicy.learners.tnt.micro_trees import MicroTree
-from treepolicy.policy import ClassLeaves, Floats, Graph, Ints
+from treepolicy.policy import Floats, Graph, Ints
 
 Pair = tuple[int, int]
 
@@ -28,7 +28,7 @@ class TreeInTree:
         self._x, self._criterion = x, criterion
         n_splits, children = graph.n_splits, np.array(graph.children)
         predictions = criterion.predictions_of(graph.leaves)
-        if isinstance(graph.leaves, ClassLeaves) and n_splits:
+        if graph.leaves.preferences[0] and n_splits:
             # A class leaf costs nothing, so each edge gets its own, to grow or change alone.
             ends = children >= n_splits
             predictions = predictions[children[ends] - n_splits]

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.heads import base
 from treepolicy.policy.heads.base import ActionPart, BaseActions, OutputRule, consecutive
 from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
@@ -20,7 +19,6 @@ from treepolicy.policy.names import check_names
 Head = DiscreteActions | ContinuousActions
 
 MAX_HEADS = 256
-Space = base.Space  # Until the rule syntax imports it from there.
 
 
 @dataclass(frozen=True)
