@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTre
 
 import treepolicy as tp
 from treepolicy.errors import PolicyError
+from treepolicy.estimators import EMTreeClassifier, EMTreeRegressor, TnTRegressor
 from treepolicy.learners.policies import fit_policy
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import fit_cart, fit_estimator, policy_of_tree
@@ -113,7 +114,7 @@ def student(estimator, samples):
         DecisionTreeClassifier(max_depth=3, random_state=1),
         LogisticRegression(),
         GridSearchCV(DecisionTreeClassifier(random_state=1), {"max_depth": [1, 3]}, cv=2),
-        tp.EMTreeClassifier(depth=1, random_state=1),
+        EMTreeClassifier(depth=1, random_state=1),
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
@@ -163,10 +164,10 @@ def test_a_users_estimator_learns_several_heads():
     assert (mode, u.tolist(), policy.act([-1, -1, 0])[0]) == (1, [3.0], 0)
 
 
-@pytest.mark.parametrize("kind", [tp.EMTreeRegressor, tp.TnTRegressor])
+@pytest.mark.parametrize("kind", [EMTreeRegressor, TnTRegressor])
 def test_feature_importances_are_weights_times_spreads(kind):
     x = X * [1, 100, 1]
-    settings = {"linear_leaves": True} if kind is tp.TnTRegressor else {}
+    settings = {"linear_leaves": True} if kind is TnTRegressor else {}
     model = kind(max_splits=0, **settings).fit(x, 3 * x[:, 0] + 0.01 * x[:, 1])
     effects = np.array([3, 0.01, 0]) * x.std(axis=0)
     np.testing.assert_allclose(model.feature_importances_, effects / effects.sum(), atol=1e-3)

@@ -21,7 +21,8 @@ from treepolicy.learners.dtsemnet.network import (
     PreferenceNet,
     RegressionNet,
 )
-from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, balanced_topology
+from treepolicy.learners.dtsemnet.router import balanced_topology
+from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH
 from treepolicy.policy import Actions, Graph, Ints, OutputRule
 from treepolicy.sb3.heads import HeadShape
 

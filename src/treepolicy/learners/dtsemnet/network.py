@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from treepolicy.errors import InputError
 from treepolicy.learners.descent import as_floats, set_linear
-from treepolicy.learners.dtsemnet.router import MAX_TREE_SPLITS, Router
+from treepolicy.learners.dtsemnet.router import Router
+from treepolicy.learners.dtsemnet.settings import MAX_TREE_SPLITS
 from treepolicy.policy import ClassLeaves, Graph, LinearLeaves
 from treepolicy.policy.editing import unfold
 from treepolicy.policy.preferences import shorten_preferences

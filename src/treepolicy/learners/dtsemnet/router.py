@@ -10,10 +10,8 @@ from torch import Tensor, nn
 
 from treepolicy.errors import InputError
 from treepolicy.learners.descent import as_floats, set_linear
+from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.policy import NO, YES, Floats, Graph, Ints, Leaves
-
-MAX_TREE_DEPTH = 12
-MAX_TREE_SPLITS = 2**MAX_TREE_DEPTH - 1
 
 # Up to here one matrix product is the fastest way to sum along paths; it grows with splits².
 _MATRIX_UP_TO_SPLITS = 255

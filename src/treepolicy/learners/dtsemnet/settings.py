@@ -6,6 +6,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from treepolicy.documents import Document
 
+MAX_TREE_DEPTH = 12
+MAX_TREE_SPLITS = 2**MAX_TREE_DEPTH - 1
+
 Routing = Literal["straight_through", "top_k"]
 
 
