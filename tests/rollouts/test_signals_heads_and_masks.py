@@ -16,7 +16,6 @@ from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import (
     ClassLeaves,
     ProductGraph,
-    TreeController,
     TreePolicy,
 )
 from treepolicy.policy.product import shared
@@ -26,6 +25,7 @@ from treepolicy.rollouts.episodes import STEPS, VISITS
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.vector_backend import VectorBackend
 from treepolicy.verification.requirements.reading import read_requirements
+from treepolicy.verification.requirements.scenarios import Scenario
 
 MEMORY = {"signals": {"total": "integral(left, 0, 12)", "worked": "previous(action == work)"}}
 HEAT = {"exclude": ["heat", "price"], "signals": {"rise": "change(heat)"}}
@@ -50,10 +50,11 @@ def random_policies(schema, count=6):
 
 
 def on_copies(task, env, mode, policies, seeds):
-    backend = VectorBackend(resolve_vector_env(many(env, mode), task.environment), task)
-    controllers = list(map(TreeController, policies))
-    assert backend.can_play(controllers, STEPS)
-    return backend.run(controllers, seeds, STEPS)
+    backend = VectorBackend(
+        resolve_vector_env(many(env, mode), task.environment), task, [Scenario()]
+    )
+    assert backend.can_play(policies)
+    return backend.run(task, policies, seeds, STEPS)
 
 
 TASKS = {
