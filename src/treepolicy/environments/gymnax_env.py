@@ -18,6 +18,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from gymnax.environments.environment import Environment
 from gymnax.environments.spaces import gymnax_space_to_gym_space
+from jaxlib import xla_client
 
 from treepolicy.errors import EnvError
 from treepolicy.phrasing import did_you_mean
@@ -69,7 +70,8 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         if (mask := options.get("reset_mask")) is None:
             seeds = np.asarray(seed) if np.ndim(seed) else (seed or 0) + np.arange(self.num_envs)
             self._np_random = np.random.default_rng(seeds)
-            self._floats = jnp.asarray(self._floats_of(options.get("fields")))
+            # Whatever reads these runs on their device.
+            self._floats = jax.device_put(self._floats_of(options.get("fields")), _device())
         else:
             seeds = self.np_random.integers(2**31, 2**32, self.num_envs)
         keys = np.column_stack([np.zeros_like(seeds), seeds % 2**32]).astype(np.uint32)
@@ -77,7 +79,7 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         if mask is not None:
             fresh = _where(mask, fresh, (self._observations, self._states))
         self._observations, self._states = fresh
-        return jax.tree.map(np.asarray, self._observations), {}
+        return _on_host(self._observations), {}
 
     def _floats_of(self, fields: Sequence[Mapping[str, Any]] | None) -> Floats:
         if not fields or not any(fields):
@@ -93,7 +95,7 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         )
         rewards, terminated, truncated, *measures = np.asarray(numbers)
         info = dict(zip(program.info_keys, measures, strict=True))
-        return jax.tree.map(np.asarray, self._observations), rewards, terminated, truncated, info
+        return _on_host(self._observations), rewards, terminated, truncated, info
 
 
 class _Program:
@@ -158,6 +160,17 @@ def _program_of(fingerprint: bytes) -> _Program:
     return _Program()
 
 
+@functools.cache
+def _device() -> Any:
+    """JAX's own CPU client hands each call to another thread, which takes longer than a step.
+
+    Its setting for that is global, and comes too late once the environment has been made.
+    """
+    if jax.default_backend() != "cpu":
+        return None
+    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+
+
 def _is_plain(env: Any) -> bool:
     """A wrapper changes `step` and `reset`, and would be bypassed by `step_env`."""
     return type(env).step is Environment.step and type(env).reset is Environment.reset
@@ -199,6 +212,10 @@ def _leaves_like(tree: Any, model: Any) -> list[Any]:
 @jax.vmap
 def _where(is_first: Any, first: Any, second: Any) -> Any:
     return jax.tree.map(functools.partial(jnp.where, is_first), first, second)
+
+
+def _on_host(tree: Any) -> Any:
+    return np.asarray(tree) if isinstance(tree, jax.Array) else jax.tree.map(np.asarray, tree)
 
 
 def _is_float(leaf: Any) -> bool:
