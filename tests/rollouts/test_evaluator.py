@@ -26,7 +26,10 @@ def test_it_plays_and_records_what_the_plain_loop_does(workers):
         played = evaluator.play_all(policies, range(9), recording)
     for policy, episodes in zip(policies, played, strict=True):
         expected = play(TreeController(policy), Walk(), range(9), recording)
-        spans = [{"extremes": np.ptp(one.extremes, axis=0)} for one in (episodes, expected)]
+        spans = [
+            {"extremes": np.ptp(one.extremes, axis=0), "moments": one.moments.round(6)}
+            for one in (episodes, expected)
+        ]
         np.testing.assert_equal(vars(episodes) | spans[0], vars(expected) | spans[1])
     assert (evaluator.steps, evaluator.episodes) == (2 * 9 * 4, 18)
 

@@ -3,84 +3,38 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Unpack, overload
+from typing import TYPE_CHECKING, Annotated, Any
 
-from treepolicy.controllers.resolver import (
-    ControllerLike,
-    default_name,
-    kind_of,
-    recorded_environment,
-    resolve_controller,
-    with_masks_for,
+from treepolicy.commands.options import (
+    PLAYER_HELP,
+    Env,
+    EnvironmentOptions,
+    EpisodeOptions,
+    Numbers,
+    Quiet,
+    RequirementOptions,
+    Scheduler,
+    Trust,
 )
-from treepolicy.environments.environment import Environment, EnvLike, is_same_reference
-from treepolicy.environments.loading import EnvOptions, load_task, updating
-from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES, evaluation_seeds
-from treepolicy.environments.settings import describe_settings, settings_of
+from treepolicy.commands.request import Flag, PathLike, command, one_or_several
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike, check_writable, write_file
-from treepolicy.policy import Controller, TreePolicy
-from treepolicy.policy.single_precision import Numbers, SinglePrecisionController, is_single
-from treepolicy.progress import progress
-from treepolicy.rollouts.comparison import Comparison
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.evaluator import Evaluator, Resources
-from treepolicy.rollouts.metrics import parse_metrics
-from treepolicy.rollouts.testing import evaluate_all
-from treepolicy.verification.requirements.options import RequirementOptions
+from treepolicy.files import check_writable, write_file
 
-Entries = Sequence[ControllerLike] | Mapping[str, ControllerLike]
+if TYPE_CHECKING:
+    from treepolicy.controllers.resolver import ControllerLike
+    from treepolicy.environments.environment import Environment
+    from treepolicy.policy import Controller
+    from treepolicy.rollouts.evaluation import Evaluation
+    from treepolicy.verification.requirements.reading import Requirements
+
+Entries = Sequence["ControllerLike"] | Mapping[str, "ControllerLike"]
 
 
-class _Options(EnvOptions, total=False):
-    episodes: int
-    seed: int
-    metrics: str | Sequence[str]
-    requirements: PathLike | None
-    require: Sequence[str]
-    vary: Sequence[str]
-    no_requirements: bool
-    numbers: Numbers
-    trace: bool
-    trust: bool
-    out: PathLike | None
-    plot: PathLike | None
-    workers: int
-    scheduler: str | None
-    quiet: bool
-
-
-@overload
-def evaluate(  # type: ignore[overload-overlap]  # A str is a sequence too.
-    policy: ControllerLike, env: EnvLike | None = None, **options: Unpack[_Options]
-) -> Evaluation: ...
-@overload
-def evaluate(
-    policy: Entries, env: EnvLike | None = None, **options: Unpack[_Options]
-) -> Comparison: ...
-def evaluate(
-    policy: ControllerLike | Entries,
-    env: EnvLike | None = None,
-    *,
-    episodes: int = TEST_EPISODES,
-    seed: int = FIRST_TEST_SEED,
-    metrics: str | Sequence[str] = (),
-    requirements: PathLike | None = None,
-    require: Sequence[str] = (),
-    vary: Sequence[str] = (),
-    no_requirements: bool = False,
-    numbers: Numbers = "float64",
-    trace: bool = False,
-    trust: bool = False,
-    out: PathLike | None = None,
-    plot: PathLike | None = None,
-    workers: int = 1,
-    scheduler: str | None = None,
-    quiet: bool = False,
-    **options: Unpack[EnvOptions],
-) -> Evaluation | Comparison:
-    """Play `episodes` episodes, with reset seeds counted up from `seed`.
+@dataclass(frozen=True)
+class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
+    """Play `episodes` episodes, with reset seeds counted up from `seed`, and give an `Evaluation`.
 
     `policy` is anything that `load` takes, an SB3 model or checkpoint, a function of the
     observation, "file.py:function", "random" or "constant:ACTION". A list of these, or a dict
@@ -91,48 +45,115 @@ def evaluate(
     else to those that the first policy records, and to the lines `require` and `vary`. With
     `numbers="float32"`, rules are played and proved as their single-precision exports compute.
     """
-    seeds, wanted = evaluation_seeds(episodes, seed), parse_metrics(metrics)
-    entries = name_entries(policy)
-    _check_request(entries, env, out, numbers)
-    if plot is not None:
-        if Path(plot).suffix.lower() not in (".png", ".pdf"):
-            raise InputError(f"--plot names a file that ends in .png or .pdf, not {plot}.")
-        check_writable(plot)
-    with updating(next(iter(entries.values())), out):
-        task = load_task(env, recorded_environment(entries.values(), env, **options), **options)
-        controllers = [
-            resolve_controller(
-                source, task, name=name, trust=trust, describe=options.get("describe")
-            )
-            for name, source in entries.items()
-        ]
-        task = with_masks_for(task, controllers)
-        if is_single(numbers):
-            controllers = list(map(_in_single_precision, controllers))
-        asked = RequirementOptions(requirements, require, vary, no_requirements)
-        required = asked.read(task, controllers[0].policy)
-    _warn_of_other_settings(controllers, task.environment, options)
-    total = len(entries) * episodes * len(required.scenarios)
-    with (
-        Evaluator(task, Resources(workers, scheduler)) as evaluator,
-        progress("Evaluating", total, quiet=quiet) as advance,
-    ):
-        evaluator.on_episodes = lambda: advance(evaluator.episodes)
-        evaluations = evaluate_all(
-            controllers, evaluator, seeds, required, metrics=wanted, trace=trace
+
+    epilog = (
+        "Exits with 1 if the first policy breaks a requirement, and with 3 if one is undecided."
+    )
+
+    policy: Annotated[
+        "ControllerLike | Entries",
+        Flag(PLAYER_HELP, "POLICY", positional=True, nargs="+", read=one_or_several),
+    ]
+    env: Env = None
+    _: KW_ONLY
+    numbers: Numbers = "float64"
+    trace: bool = False
+    trust: Trust = False
+    out: Annotated[
+        PathLike | None, Flag("save the policy with this result", "FILE", short="-o")
+    ] = None
+    plot: Annotated[PathLike | None, Flag("draw the episodes, as .png or .pdf", "FILE")] = None
+    workers: Annotated[int | None, Flag("processes", "N", minimum=1)] = 1
+    scheduler: Scheduler = None
+    quiet: Quiet = False
+
+    def run(self) -> Any:
+        from treepolicy.environments.loading import updating
+        from treepolicy.rollouts.comparison import Comparison
+
+        entries = name_entries(self.policy)
+        self._check(entries)
+        with updating(next(iter(entries.values())), self.out):
+            evaluations = self._evaluate(entries)
+            if self.out is not None and (measured := evaluations[0].policy) is not None:
+                measured.save(self.out)
+        result = Comparison(evaluations) if _is_several(self.policy) else evaluations[0]
+        if self.plot is not None:
+            from treepolicy.views.style import figure_bytes
+
+            write_file(self.plot, figure_bytes(result.plot(), Path(self.plot).suffix[1:].lower()))
+        return result
+
+    def _evaluate(self, entries: Mapping[str, Any]) -> "list[Evaluation]":
+        from treepolicy.controllers import resolver
+        from treepolicy.environments.loading import load_task
+        from treepolicy.environments.seeds import evaluation_seeds
+        from treepolicy.progress import progress
+        from treepolicy.rollouts.evaluator import Evaluator, Resources
+        from treepolicy.rollouts.metrics import parse_metrics
+        from treepolicy.rollouts.testing import evaluate_all
+
+        seeds, metrics = evaluation_seeds(self.episodes, self.seed), parse_metrics(self.metrics)
+        env, options = self.env, self.env_options
+        task = load_task(
+            env, resolver.recorded_environment(entries.values(), env, **options), **options
         )
-    if out is not None and (measured := evaluations[0].policy) is not None:
-        measured.save(out)
-    result = Comparison(evaluations) if _is_several(policy) else evaluations[0]
-    if plot is not None:
-        from treepolicy.views.style import figure_bytes
+        controllers = [
+            resolver.resolve_controller(
+                one, task, name=name, trust=self.trust, describe=self.describe
+            )
+            for name, one in entries.items()
+        ]
+        task = resolver.with_masks_for(task, controllers)
+        required = self.read_requirements(task, controllers[0].policy)
+        controllers[0] = _as_shipped(controllers[0], self.numbers, required)
+        controllers[1:] = [_as_shipped(other, self.numbers) for other in controllers[1:]]
+        _warn_of_other_settings(controllers, task.environment, options)
+        total = len(entries) * len(seeds) * len(required.scenarios)
+        with (
+            Evaluator(task, Resources(self.workers, self.scheduler)) as evaluator,
+            progress("Evaluating", total, quiet=self.quiet) as advance,
+        ):
+            evaluator.on_episodes = lambda: advance(evaluator.episodes)
+            return evaluate_all(
+                controllers, evaluator, seeds, required, metrics=metrics, trace=self.trace
+            )
 
-        write_file(plot, figure_bytes(result.plot(), Path(plot).suffix[1:].lower()))
-    return result
+    def _check(self, entries: Mapping[str, object]) -> None:
+        from treepolicy.controllers.resolver import kind_of
+        from treepolicy.policy import TreePolicy
+
+        if not entries:
+            raise InputError("There is nothing to evaluate. Name at least one policy.")
+        if isinstance(self.env, TreePolicy):
+            raise InputError("To compare policies, pass them in one list: evaluate([a, b]).")
+        kinds, out = list(map(kind_of, entries.values())), self.out
+        if self.numbers == "float32" and "tree" not in kinds:
+            raise InputError(
+                "--numbers float32 changes how rules compute, and no policy here has any."
+            )
+        if self.numbers == "float32" and out is not None:
+            raise InputError(
+                "A policy stores its result in float64. Leave out --out, or --numbers float32."
+            )
+        if out is not None and not (kinds == ["tree"] and Path(out).suffix.lower() == ".json"):
+            raise InputError(
+                "--out saves one tree or graph with its result. Evaluate just that policy, and name "
+                "a file that ends in .json."
+            )
+        if self.plot is not None:
+            if Path(self.plot).suffix.lower() not in (".png", ".pdf"):
+                raise InputError(f"--plot names a file that ends in .png or .pdf, not {self.plot}.")
+            check_writable(self.plot)
 
 
-def name_entries(entries: ControllerLike | Entries) -> dict[str, ControllerLike]:
+evaluate = command(EvaluateRequest)
+
+
+def name_entries(entries: "ControllerLike | Entries") -> "dict[str, ControllerLike]":
     """A mapping's keys, or else what each entry was called. Equal names are numbered."""
+    from treepolicy.controllers.resolver import default_name
+
     if isinstance(entries, Mapping):
         return {str(name): entry for name, entry in entries.items()}
     listed: Any = entries if _is_several(entries) else [entries]
@@ -148,40 +169,32 @@ def _is_several(entries: object) -> bool:
     return isinstance(entries, Sequence | Mapping) and not isinstance(entries, str)
 
 
-def _check_request(
-    entries: Mapping[str, object], env: object, out: PathLike | None, numbers: str
-) -> None:
-    if not entries:
-        raise InputError("There is nothing to evaluate. Name at least one policy.")
-    if isinstance(env, TreePolicy):
-        raise InputError("To compare policies, pass them in one list: evaluate([a, b]).")
-    kinds = list(map(kind_of, entries.values()))
-    if is_single(numbers) and "tree" not in kinds:
-        raise InputError("--numbers float32 changes how rules compute, and no policy here has any.")
-    if is_single(numbers) and out is not None:
-        raise InputError(
-            "A policy stores its result in float64. Leave out --out, or --numbers float32."
-        )
-    if out is not None and not (kinds == ["tree"] and Path(out).suffix.lower() == ".json"):
-        raise InputError(
-            "--out saves one tree or graph with its result. Evaluate just that policy, and name "
-            "a file that ends in .json."
-        )
+def _as_shipped(
+    controller: "Controller", numbers: str, required: "Requirements | None" = None
+) -> "Controller":
+    """Rules play as their export would: in its arithmetic, and with the requirements' fallback."""
+    from treepolicy.policy import TreeController
+    from treepolicy.policy.single_precision import SinglePrecisionController
 
-
-def _in_single_precision(controller: Controller) -> Controller:
-    """A player without rules stays as it is."""
-    if controller.policy is None:
+    if (policy := controller.policy) is None:
         return controller
-    single = SinglePrecisionController(controller.policy)
-    single.name = controller.name
-    return single
+    policy = required.recorded_in(policy) if required else policy
+    shipped: Controller = (
+        SinglePrecisionController(policy)
+        if numbers == "float32"
+        else TreeController(policy, controller.actions)
+    )
+    shipped.name = controller.name
+    return shipped
 
 
 def _warn_of_other_settings(
-    controllers: Sequence[Controller], environment: Environment, given: Mapping[str, Any]
+    controllers: "Sequence[Controller]", environment: "Environment", given: Mapping[str, Any]
 ) -> None:
     """All play one task, whose settings are the first policy's unless the user gave them."""
+    from treepolicy.environments.environment import is_same_reference
+    from treepolicy.environments.settings import describe_settings, settings_of
+
     played = environment.provenance()
 
     def unchosen(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from treepolicy.environments import user_code
 from treepolicy.environments.compiled import takes_keyword
 from treepolicy.environments.copies import BatchEnv, EnvPoolBatch, FirstCopy, VectorEnv, batch_env
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.members import Space
+from treepolicy.environments.spaces import Space
 from treepolicy.environments.wrappers import with_true_rewards
 from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extra
 

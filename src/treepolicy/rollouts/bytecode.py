@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.policy import Floats, Ints, TreePolicy
+from treepolicy.language.expression import Expression
+from treepolicy.policy import Floats, Ints, Schema
 from treepolicy.policy.jit import jit
-from treepolicy.policy.signals import Expression
 
 # The three lists of instructions. A step runs one of the first two, and then the third.
 START, UPDATE, ENCODE = range(3)
@@ -47,9 +47,9 @@ class Bytecode:
     that it writes, and three operands. A `number` has its value's bits as the first of those.
     """
 
-    def __init__(self, policy: TreePolicy) -> None:
-        self.schema, played = policy.schema, policy.played.schema
-        program, self._is_bounded = played.program, policy.fallback is not None
+    def __init__(self, schema: Schema, is_read: Any, played: Schema, *, is_bounded: bool) -> None:
+        """`played` is `schema` with at least the signals that are read. The state is its state."""
+        self.schema, program, self._is_bounded = schema, played.program, is_bounded
         self.reads_action = program.reads_action
         self.state = slice(len(self.schema.columns), len(self.schema.columns) + program.n_state)
         self.n_registers = self.state.stop + self.schema.actions.size
@@ -60,7 +60,7 @@ class Bytecode:
         for _, value in program.values:
             self._values.append(self._compute(value))
         names = [signal.name for signal in played.signals]
-        for number in np.flatnonzero(policy.read_columns).tolist():
+        for number in np.flatnonzero(is_read).tolist():
             column = self.schema.columns[number]
             if number >= self.schema.n_feature_columns:
                 value = self._values[program.signals[names.index(column.name)]]
@@ -118,6 +118,43 @@ class Bytecode:
         row = (OPERATIONS.index(operation), to, *operands, 0, 0, 0)[:5]
         self._lists[self._section if section is None else section].append(row)
         return to
+
+
+def encode_episodes(schema: Schema, inputs: Floats, actions: Any, lengths: Ints) -> Floats:
+    """`x` at each step of these episodes, or a row of NaN where it cannot be computed."""
+    bytecode = Bytecode(schema, [True] * len(schema.columns), schema, is_bounded=False)
+    x, registers = np.empty((len(inputs), len(schema.columns))), np.zeros((1, bytecode.n_registers))
+    taken = np.array(actions, np.float64).reshape(len(inputs), -1)
+    start, update, encode = bytecode.lists
+    _encode(
+        start, update, encode, bytecode.state.stop, np.array(inputs), taken, lengths, registers, x
+    )
+    return x
+
+
+@jit(error_model="numpy")
+def _encode(
+    start: Ints,
+    update: Ints,
+    encode: Ints,
+    action_register: int,
+    inputs: Floats,
+    actions: Floats,
+    lengths: Ints,
+    registers: Floats,
+    x: Floats,
+) -> None:
+    step = 0
+    for length in lengths:
+        for since_reset in range(length):
+            first = update if since_reset else start
+            for code in (first, encode):
+                faults = execute(code, 0, len(code), inputs[step : step + 1], registers, 0)
+            for column in range(x.shape[1]):
+                x[step, column] = registers[0, column] if faults == 0 else math.nan
+            for place in range(actions.shape[1]):
+                registers[0, action_register + place] = actions[step, place]
+            step += 1
 
 
 @jit(inline="always", error_model="numpy")

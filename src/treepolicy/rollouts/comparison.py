@@ -1,14 +1,12 @@
-"""`Comparison`: several players on the same episodes, with paired differences."""
+"""`Comparison`: several players on the same seeds, with their differences."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from treepolicy.errors import ExitCode
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import Floats
 from treepolicy.rollouts.evaluation import Evaluation, Seeds, list_seeds, results_table
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
 
@@ -46,18 +44,40 @@ class Comparison:
         seeds = None if seeds is None else list_seeds(seeds)
         return _stack({one.name: one.steps(seeds) for one in self})
 
+    @property
+    def is_paired(self) -> bool:
+        """Whether the players met the same episodes, which needs a seed to fix one."""
+        return all(one.is_repeatable for one in self)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return self[0].exit_code
+
+    def difference(self, other: str | int, measure: str = "return") -> Estimate:
+        """The first player minus this one."""
+        first, second = (self[key].measures[measure] for key in (0, other))
+        return Estimate.of_difference(first, second, paired=self.is_paired)
+
     def differences(self) -> pd.DataFrame:
         """The first player minus each other, for the return and each metric."""
         import pandas as pd
 
-        rows = [
-            {"policy": pair.first, "minus": pair.second, "measure": measure}
-            | vars(Estimate.of(values))
-            | _tally(values)
-            for pair in self._pairs()
-            for measure, values in pair.differences.items()
+        return pd.DataFrame(self._differences(vars))
+
+    def _differences(self, as_dict: Callable[[Estimate], Any]) -> list[dict[str, Any]]:
+        first, *others = self
+        return [
+            {"policy": first.name, "minus": other.name, "measure": measure}
+            | as_dict(self.difference(other.name, measure))
+            | self._tally(other, measure)
+            for other in others
+            for measure in first.measures
         ]
-        return pd.DataFrame(rows)
+
+    def _tally(self, other: Evaluation, measure: str) -> dict[str, int | None]:
+        gaps = self[0].measures[measure] - other.measures[measure]
+        sides = {"higher": gaps > 0, "same": gaps == 0, "lower": gaps < 0}
+        return {side: int(are.sum()) if self.is_paired else None for side, are in sides.items()}
 
     def plot(self) -> Figure:
         """The distribution of the returns and of each metric, for each player."""
@@ -66,23 +86,20 @@ class Comparison:
         return plot_returns(list(self))
 
     def to_dict(self) -> dict[str, Any]:
-        differences = [
-            {"policy": pair.first, "minus": pair.second, "measure": measure}
-            | Estimate.of(values).to_dict()
-            | _tally(values)
-            for pair in self._pairs()
-            for measure, values in pair.differences.items()
-        ]
         policies = [one.to_dict() for one in self]
         verdict = {key: policies[0][key] for key in policies[0].keys() & {"requirements_met"}}
-        return {"policies": policies, "differences": differences, **verdict}
+        differences = {"differences": self._differences(Estimate.to_dict), "paired": self.is_paired}
+        return {"policies": policies, **differences, **verdict}
 
     def tables(self) -> list[Table]:
         tables = [results_table(list(self))]
         if len(self) > 1:
-            title = "Paired differences: * marks an interval that excludes zero"
-            header = ["pair", *self[0].measures, "return higher / same / lower"]
-            tables.append(Table(title, header, [_row(pair) for pair in self._pairs()]))
+            kind = "Paired differences"
+            if not self.is_paired:
+                kind = "Unpaired differences, since a seed does not fix an episode"
+            header = ["pair", *self[0].measures, *["return higher / same / lower"] * self.is_paired]
+            rows = [self._row(other) for other in list(self)[1:]]
+            tables.append(Table(f"{kind}: * marks an interval that excludes zero", header, rows))
         return tables + [table for one in self for table in one.scenario_tables()]
 
     def __repr__(self) -> str:
@@ -94,32 +111,13 @@ class Comparison:
 
         return tables_html(self.tables() + [t for one in self for t in one.compliance_tables()])
 
-    def _pairs(self) -> Iterator[_Pair]:
-        first, *others = self
-        for other in others:
-            differences = {key: ours - other.measures[key] for key, ours in first.measures.items()}
-            yield _Pair(first.name, other.name, differences)
-
-
-class _Pair(NamedTuple):
-    """For each measure, the first player's value minus the second's in each episode."""
-
-    first: str
-    second: str
-    differences: dict[str, Floats]
-
-
-def _tally(differences: Floats) -> dict[str, int]:
-    sides = {"higher": differences > 0, "same": differences == 0, "lower": differences < 0}
-    return {side: int(np.count_nonzero(episodes)) for side, episodes in sides.items()}
-
-
-def _row(pair: _Pair) -> list[Cell]:
-    cells = [Cell(f"{pair.first} - {pair.second}")]
-    for estimate in map(Estimate.of, pair.differences.values()):
-        mean, interval = estimate.texts(sign="+")
-        cells.append(Cell(mean, interval + " *" * estimate.excludes_zero, estimate.excludes_zero))
-    return [*cells, Cell(" / ".join(map(str, _tally(pair.differences["return"]).values())))]
+    def _row(self, other: Evaluation) -> list[Cell]:
+        cells = [Cell(f"{self[0].name} - {other.name}")]
+        for estimate in (self.difference(other.name, measure) for measure in other.measures):
+            (mean, interval), is_clear = estimate.texts(sign="+"), estimate.excludes_zero
+            cells.append(Cell(mean, interval + " *" * is_clear, is_clear))
+        tally = " / ".join(map(str, self._tally(other, "return").values()))
+        return cells + [Cell(tally)] * self.is_paired
 
 
 def _stack(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:

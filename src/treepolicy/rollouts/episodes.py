@@ -1,7 +1,10 @@
 """`Episodes`: what playing gives, and `Recording`: how much of it to keep."""
 
 import dataclasses
+import functools
 import itertools
+import operator
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -10,15 +13,14 @@ import numpy as np
 
 from treepolicy.environments.masks import Masks
 from treepolicy.policy import (
-    BatchEncoder,
     Controller,
-    Feature,
     Floats,
     Ints,
     Result,
     Schema,
     TreePolicy,
 )
+from treepolicy.policy.effects import spreads_of
 from treepolicy.rollouts.metrics import Metric
 
 
@@ -36,10 +38,13 @@ RETURNS_ONLY, VISITS, STEPS = Recording(), Recording(visits=True), Recording(ste
 
 @dataclass(frozen=True)
 class Episodes:
-    """The arrays and `metrics` hold a value for each episode. The lists, `measures` and any
-    `masks` hold one for each step, if steps were recorded. `visits` counts each split's (no, yes)
-    edges, and `extremes` comes with it: rows with the least and the most of each number that
-    `observed_features` lists. `missing_keys` are those of `metrics` that some episode never gave.
+    """The arrays and `metrics` hold a value for each episode. `missing_keys` are those of the
+    metrics that some episode never gave. The lists, `measures` and any `masks` hold a value for
+    each step, if steps were recorded.
+
+    `visits` counts each split's (no, yes) edges. With it come the `moments` of what each node read,
+    the steps at which each input's `faults` made the fallback act, and `extremes`: rows with the
+    least and the most of each input.
     """
 
     seeds: Ints
@@ -48,34 +53,39 @@ class Episodes:
     metrics: dict[str, Floats] = field(default_factory=dict)
     info_keys: frozenset[Any] = frozenset()
     missing_keys: frozenset[str] = frozenset()
-    visits: Ints | None = None
     observations: list[Any] = field(default_factory=list)
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     measures: dict[str, Floats] = field(default_factory=dict)
-    extremes: list[Floats] = field(default_factory=list)
     masks: Masks | None = None
+    visits: Ints | None = None
+    moments: Floats | None = None
+    faults: Counter[str] | None = None
+    extremes: list[Floats] = field(default_factory=list)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
 
-        def joined(values: list[Any]) -> Any:
+        def joined(name: str, values: list[Any]) -> Any:
             if values[0] is None:
                 return None
+            if name in ("visits", "moments", "faults"):
+                return functools.reduce(operator.add, values)
             if isinstance(values[0], dict):
-                return {key: joined([value[key] for value in values]) for key in values[0]}
+                return {key: np.concatenate([value[key] for value in values]) for key in values[0]}
             if isinstance(values[0], np.ndarray):
                 return np.concatenate(values)
             return type(values[0])(itertools.chain.from_iterable(values))
 
-        names = [field.name for field in dataclasses.fields(cls) if field.name != "visits"]
-        visits = [part.visits for part in parts if part.visits is not None]
         return cls(
-            **{name: joined([getattr(part, name) for part in parts]) for name in names},
-            visits=np.sum(visits, axis=0) if visits else None,
+            **{name: joined(name, [vars(one)[name] for one in parts]) for name in vars(parts[0])}
         )
+
+    def without_steps(self) -> Self:
+        empty: Any = {"observations": [], "actions": [], "rewards": [], "measures": {}}
+        return dataclasses.replace(self, **empty, masks=None)
 
     @property
     def mean(self) -> float:
@@ -91,26 +101,18 @@ class Episodes:
         return {"return": self.returns, **self.metrics}
 
     def encoded(self, schema: Schema) -> Floats:
-        """`x` at each step, as a policy with this schema would have read it."""
-        inputs = schema.flatten_batch(self.observations)
-        return self.encoded_inputs(schema, inputs, self.actions)
+        """`x` at each step, as a policy with this schema would have read it. If a reading was
+        lost, the step's row is NaN.
+        """
+        return self.encoded_inputs(schema, schema.flatten_batch(self.observations), self.actions)
 
     def encoded_inputs(self, schema: Schema, inputs: Floats, actions: Any) -> Floats:
         """The same, from the steps of these episodes where they are kept elsewhere."""
-        if not schema.has_memory:
+        if not schema.signals and np.isfinite(inputs).all():
             return schema.encode_inputs(inputs)
-        # All the episodes advance together, as the copies of a vector environment do.
-        x, rows = np.empty((len(inputs), len(schema.columns))), schema.actions.as_rows(actions)
-        encoder, starts = (
-            BatchEncoder(schema, len(self.lengths)),
-            self.lengths.cumsum() - self.lengths,
-        )
-        for step in range(self.lengths.max()):
-            running = np.flatnonzero(self.lengths > step)
-            at = starts[running] + step
-            x[at] = encoder.encode_inputs(inputs[at], running)
-            encoder.record(rows[at], running)
-        return x
+        from treepolicy.rollouts.bytecode import encode_episodes  # It imports numba.
+
+        return encode_episodes(schema, inputs, schema.actions.as_rows(actions), self.lengths)
 
     def outputs_of(self, teacher: Controller) -> Floats:
         """The teacher's outputs at each step. One with a memory follows each episode."""
@@ -130,31 +132,32 @@ class Episodes:
     def recorded_in(self, policy: TreePolicy) -> TreePolicy:
         """The policy that played them, with them as the result in its provenance."""
         visits = None if self.visits is None else tuple(map(tuple, self.visits.tolist()))
-        first = int(self.seeds[0])
-        result = Result(policy.rules_hash, **self.summary(), first_seed=first, visits=visits)
-        return policy.with_provenance(result=result, outside_bounds=self._outside_bounds(policy))
-
-    def _outside_bounds(self, policy: TreePolicy) -> dict[str, tuple[float, float]]:
-        """With what the policy has recorded before."""
+        result = Result(
+            policy.rules_hash,
+            **self.summary(),
+            first_seed=int(self.seeds[0]),
+            visits=visits,
+            spreads=None if self.moments is None else spreads_of(self.moments),
+        )
         outside = dict(policy.provenance.outside_bounds)
-        features = observed_features(policy.schema)
-        for feature, seen in zip(features, np.transpose(self.extremes), strict=False):
-            low, high = feature.bounds
-            if not feature.categories and not low <= seen.min() <= seen.max() <= high:
-                ends = [*seen.tolist(), *outside.get(feature.name, ())]
-                outside[feature.name] = min(ends), max(ends)
+        for name, seen in self.outside_bounds(policy.schema).items():
+            ends = (*seen, *outside.get(name, ()))
+            outside[name] = min(ends), max(ends)
+        return policy.with_provenance(result=result, outside_bounds=outside)
+
+    def outside_bounds(self, schema: Schema) -> dict[str, tuple[float, float]]:
+        """The range of each feature that rules can read, if it left its declared bounds."""
+        parts = (part for expression in schema.expressions for part in expression.walk())
+        in_signals, outside = {part.index for part in parts if part.op == "input"}, {}
+        for source, seen in enumerate(np.transpose(self.extremes)):
+            feature, seen = schema.features[source], seen[np.isfinite(seen)]
+            if (
+                feature.categories
+                or not seen.size
+                or (feature.excluded and source not in in_signals)
+            ):
+                continue
+            seen, (low, high) = seen.clip(*feature.clamp or (-np.inf, np.inf)), feature.bounds
+            if seen.min() < -feature.threshold(-low) or seen.max() > feature.threshold(high):
+                outside[feature.name] = float(seen.min()), float(seen.max())
         return outside
-
-
-def observed_features(schema: Schema) -> list[Feature]:
-    """The feature of each column before the signals, and then those that only signals read."""
-    columns = schema.columns[: schema.n_feature_columns]
-    return [column.feature for column in columns] + [
-        schema.features[source] for source in read_by_signals_alone(schema)
-    ]
-
-
-def read_by_signals_alone(schema: Schema) -> list[int]:
-    parts = (part for expression in schema.expressions for part in expression.walk())
-    read = {part.index for part in parts if part.op == "input"}
-    return sorted(source for source in read if schema.features[source].excluded)

@@ -10,7 +10,7 @@ import numpy as np
 
 from treepolicy.environments.settings import describe_settings, settings_of
 from treepolicy.environments.task import Task
-from treepolicy.errors import InputError
+from treepolicy.errors import ExitCode, InputError
 from treepolicy.phrasing import counted
 from treepolicy.policy import Controller, Floats, Provenance, TreePolicy
 from treepolicy.policy.single_precision import Numbers, SinglePrecisionController
@@ -37,10 +37,15 @@ _NOT_REPEATED = (
 
 
 class Evaluation:
-    """`seeds`, `returns`, `lengths` and each of `metrics` hold one value for each episode."""
+    """`seeds`, `returns`, `lengths` and each of `metrics` hold one value for each episode.
+    `faults` counts, for each input, the steps at which it made the fallback act.
+
+    Under requirements it has `compliance`. With `scenarios`, each an `Evaluation` too, its values
+    are each seed's mean over those, and its steps those of the scenario with the worst episode.
+    """
 
     compliance: Compliance | None = None
-    scenarios: Mapping[str, Evaluation] = {}
+    is_repeatable = True  # Unless a comparison has found that a seed does not fix an episode.
 
     def __init__(
         self,
@@ -51,17 +56,21 @@ class Evaluation:
     ) -> None:
         self.name, self.env = controller.name, task.environment.name
         self._environment = task.environment
-        is_single = isinstance(controller, SinglePrecisionController)
-        self.numbers: Numbers = "float32" if is_single else "float64"
+        self.numbers = numbers_of(controller)
+        self.scenarios: dict[str, Evaluation] = {}
         self.policy: TreePolicy | None = None
         if controller.policy is not None:
             played = controller.policy.with_provenance(**task.environment.provenance())
             self.policy = episodes.recorded_in(played)
         self.seeds, self.returns, self.lengths = episodes.seeds, episodes.returns, episodes.lengths
-        self.metrics = episodes.metrics
+        self.metrics, self.faults = episodes.metrics, dict(episodes.faults or {})
         self._controller, self._task, self._wanted_metrics = controller, task, metrics
         self._summary = episodes.summary()
         self._trace = Trace.of(episodes, task.schema, self.policy) if episodes.rewards else None
+
+    def add_scenario(self, name: str, task: Task, episodes: Episodes) -> None:
+        self.scenarios[name] = Evaluation(self._controller, task, episodes, self._wanted_metrics)
+        self.scenarios[name].name = name
 
     @property
     def mean(self) -> float:
@@ -78,7 +87,15 @@ class Evaluation:
 
     @property
     def worst_seed(self) -> int:
-        return int(self.seeds[self.returns.argmin()])
+        return int(self.seeds[(self.worst_scenario or self).returns.argmin()])
+
+    @property
+    def worst_scenario(self) -> Evaluation | None:
+        return min(self.scenarios.values(), key=lambda one: one.returns.min(), default=None)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.OK if self.compliance is None else self.compliance.exit_code
 
     @property
     def made(self) -> Provenance:
@@ -94,19 +111,39 @@ class Evaluation:
     @property
     def episode_values(self) -> dict[str, Floats]:
         """As `measures`, with every episode apart even where those are means over scenarios."""
-        return self.measures
+        rows = [one.measures for one in self.scenarios.values()] or [self.measures]
+        return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
 
     def requirements_dict(self) -> dict[str, Any]:
-        return {}
+        if self.compliance is None:
+            return {}
+        kept = (
+            "mean_return",
+            "std_return",
+            "interval",
+            "worst_seed",
+            "metrics",
+            "ranges",
+            "faults",
+        )
+        dicts = {name: one.to_dict() for name, one in self.scenarios.items()}
+        scenarios = [{"scenario": name} | {k: own[k] for k in kept} for name, own in dicts.items()]
+        data = self.compliance.to_dict()
+        data["requirements"]["text"] = self.requirements_text()
+        return data | {"scenarios": scenarios}
 
     def requirements_text(self) -> str:
-        return ""
+        return "\n\n".join(map(str, [*self.scenario_tables(), self.compliance or ""]))
 
     def compliance_tables(self) -> list[Table]:
         return [] if self.compliance is None else [self.compliance.table(self.name)]
 
     def scenario_tables(self) -> list[Table]:
-        return []
+        if not self.scenarios:
+            return []
+        table = results_table(list(self.scenarios.values()))
+        rows = [row[:-1] for row in table.rows]  # The size is the same in all.
+        return [Table(f"{self.name}, in each scenario", ["scenario", *table.header[1:-1]], rows)]
 
     @property
     def size(self) -> dict[str, Any]:
@@ -118,6 +155,8 @@ class Evaluation:
 
     def trace(self, seeds: Seeds | None = None) -> Trace:
         """The steps, as arrays, of the episodes with these seeds, or of them all."""
+        if self.worst_scenario is not None:
+            return self.worst_scenario.trace(seeds)
         wanted = self.seeds.tolist() if seeds is None else list_seeds(seeds)
         returns = dict(zip(self.seeds.tolist(), self.returns.tolist(), strict=True))
         if not wanted or not set(wanted) <= returns.keys():
@@ -142,9 +181,11 @@ class Evaluation:
         return Trace.of(episodes, self._task.schema, self.policy)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each episode."""
+        """A row for each episode, in each scenario."""
         import pandas as pd
 
+        if frames := [one.to_frame().assign(scenario=name) for name, one in self.scenarios.items()]:
+            return pd.concat(frames, ignore_index=True)
         columns = {"seed": self.seeds, "return": self.returns, "length": self.lengths}
         return pd.DataFrame(columns | self.metrics)
 
@@ -153,10 +194,11 @@ class Evaluation:
         return self.trace(seeds).to_frame()
 
     def plot(self) -> Figure:
-        """The distribution of the returns and of each metric."""
+        """The distribution of the returns and of each metric, in each scenario, with any limits."""
         from treepolicy.views.returns import plot_returns
 
-        return plot_returns([self])
+        limits = [one.limit for one in self.compliance.limits] if self.compliance else []
+        return plot_returns(list(self.scenarios.values()) or [self], limits)
 
     def plot_trajectory(
         self, seed: int | None = None, features: Sequence[str] | None = None
@@ -200,6 +242,7 @@ class Evaluation:
             "metrics": {name: Estimate.of(v).to_dict() for name, v in self.metrics.items()},
             "ranges": {name: _range(values) for name, values in self.episode_values.items()},
             "returns": self.returns.tolist(),
+            "faults": self.faults,
             **self.requirements_dict(),
         }
 
@@ -215,6 +258,10 @@ class Evaluation:
         return tables_html(self.tables() + self.compliance_tables())
 
 
+def numbers_of(controller: Controller) -> Numbers:
+    return "float32" if isinstance(controller, SinglePrecisionController) else "float64"
+
+
 def list_seeds(seeds: Seeds) -> list[int]:
     return list(seeds) if isinstance(seeds, Iterable) else [seeds]
 
@@ -226,6 +273,8 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
     env += ", with action masks" * first._environment.action_mask
     env += ", rules in float32" * any(one.numbers == "float32" for one in evaluations)
     title = f"{env}, {episodes}: mean [95% interval]"
+    title += " (lowest to highest episode)" * bool(first.metrics)
+    has_faults = any(one.faults for one in evaluations)
     if len(first.seeds) == 1:
         title = f"{env}, the episode with seed {first.seeds[0]}"
     rows = [
@@ -235,11 +284,17 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
             *(_metric_cell(one, name) for name in one.metrics),
             Cell(f"{one.std:.4g}"),
             Cell(f"{one.episode_values['return'].min():.5g}"),
+            *[Cell(_faults_text(one.faults))] * has_faults,
             Cell(_size_text(one.size)),
         ]
         for one in evaluations
     ]
-    return Table(title, ["policy", *first.measures, "return std", "worst return", "size"], rows)
+    header = ["policy", *first.measures, "return std", "worst return"]
+    return Table(title, [*header, *["fallback steps"] * has_faults, "size"], rows)
+
+
+def _faults_text(faults: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} ({name})" for name, count in faults.items()) or "0"
 
 
 def _range(values: Floats) -> list[float] | None:

@@ -9,9 +9,9 @@ import numpy as np
 from treepolicy.environments.adapter import snapshot
 from treepolicy.environments.environment import Env, time_limit
 from treepolicy.environments.generators import seed_generators
-from treepolicy.environments.inheritance import layers_of
 from treepolicy.environments.masks import MASK_KEY, ActionMask, Masks
 from treepolicy.environments.user_code import describe_failure
+from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import EnvError, InputError, TreePolicyError
 from treepolicy.policy import Controller
 from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
@@ -46,13 +46,12 @@ def play(
         recorder.metrics.values(),
         frozenset(recorder.keys_seen - missing) | reported,
         missing,
-        None if counter is None else counter.visits(),
         recorder.observations,
         recorder.actions,
         recorder.rewards,
         {key: np.array(values) for key, values in recorder.measures.items()},
-        [] if counter is None else counter.extremes(),
         np.array(recorder.masks) if is_masked and recording.steps else None,
+        **({} if counter is None else counter.counts()),
     )
 
 

@@ -11,7 +11,6 @@ from treepolicy.policy import Actions, Floats, Ints, TreePolicy
 from treepolicy.policy.compiled import SparseRows, descend, sparse_rows, weighted_sum
 from treepolicy.policy.jit import jit
 from treepolicy.policy.leaves import first_allowed
-from treepolicy.policy.reference import Reference
 from treepolicy.rollouts.bytecode import ENCODE, START, UPDATE, Bytecode, execute
 
 _BYTECODES_KEPT = 2_048
@@ -26,7 +25,6 @@ class Population:
         self._bytecodes = list(map(_bytecode_of, policies))
         self._reads_action = any(bytecode.reads_action for bytecode in self._bytecodes)
         self._graphs, self._code = _packed_graphs(policies), _packed_code(self._bytecodes)
-        self._references: dict[int, Reference] = {}
         self._heads: list[Actions] = []
         for actions in {id(p.schema.actions): p.schema.actions for p in policies}.values():
             self._heads += [] if actions in self._heads else [actions]
@@ -71,13 +69,9 @@ class Population:
     def _faulty_step(self, copy: int, inputs: Floats, mask: Any) -> Any:
         """The reference acts, and updates the copy's state."""
         number = self._policy_of_copy[copy]
-        if number not in self._references:
-            self._references[number] = Reference(self._policies[number].played)
-        schema, state = self._policies[number].schema, self._bytecodes[number].state
-        entries = schema.to_entries(inputs[None])[0] if schema.digits else inputs
-        outcome = self._references[number].step(
-            entries, self._registers[copy, state].tolist(), mask
-        )
+        policy, state = self._policies[number], self._bytecodes[number].state
+        memory = self._registers[copy, state].tolist()
+        outcome = policy.reference.step(policy.schema.entries_of(inputs), memory, mask)
         self._registers[copy, state] = outcome.state
         return outcome.action
 
@@ -89,7 +83,10 @@ def _bytecode_of(policy: TreePolicy) -> Bytecode:
     if key not in _bytecodes:
         if len(_bytecodes) >= _BYTECODES_KEPT:
             _bytecodes.clear()
-        _bytecodes[key] = Bytecode(policy)  # It keeps the schema, and so its identity, alive.
+        # It keeps the schema, and so that identity, alive.
+        _bytecodes[key] = Bytecode(
+            policy.schema, policy.read_columns, policy.played.schema, is_bounded=not key[-1]
+        )
     return _bytecodes[key]
 
 

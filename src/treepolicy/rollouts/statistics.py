@@ -1,6 +1,7 @@
 """95% intervals and robust statistics. Fewer than two values give the interval (nan, nan)."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -30,6 +31,17 @@ def mean_margin(std: float, count: int) -> float:
     if count < 2:
         return math.nan
     return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * std / math.sqrt(count - 1))
+
+
+def welch_interval(first: Floats, second: Floats) -> Interval:
+    """For the difference between the means of two independent samples."""
+    from scipy.stats import ttest_ind
+
+    if min(len(first), len(second)) < 2:
+        return math.nan, math.nan
+    with warnings.catch_warnings(action="ignore"):  # Of precision, for a constant sample.
+        low, high = ttest_ind(first, second, equal_var=False).confidence_interval(CONFIDENCE)
+    return float(low), float(high)
 
 
 def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) -> Interval:

@@ -1,13 +1,15 @@
 """Results as a reader sees them: a mean with its interval, and tables of text."""
 
 import math
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from treepolicy.policy import Floats, TreePolicy
-from treepolicy.rollouts.statistics import mean_interval
+from treepolicy.printing import text_table
+from treepolicy.rollouts.statistics import mean_interval, welch_interval
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Estimate:
         """Episodes that have no value are left out."""
         known = values[np.isfinite(values)]
         return cls(float(known.mean()) if known.size else math.nan, *mean_interval(known))
+
+    @classmethod
+    def of_difference(cls, first: Floats, second: Floats, *, paired: bool) -> "Estimate":
+        """The first mean minus the second. If `paired`, they hold the same episodes."""
+        if paired:
+            return cls.of(first - second)
+        known = [values[np.isfinite(values)] for values in (first, second)]
+        return cls(cls.of(first).mean - cls.of(second).mean, *welch_interval(*known))
 
     @property
     def excludes_zero(self) -> bool:
@@ -76,18 +86,8 @@ class Table:
     rows: list[list[Cell]]
 
     def __str__(self) -> str:
-        from rich.cells import cell_len
-
-        lines = [self.header, *([str(cell) for cell in row] for row in self.rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-        padded = (
-            (
-                text + " " * (width - cell_len(text))
-                for text, width in zip(line, widths, strict=True)
-            )
-            for line in lines
-        )
-        return "\n".join([self.title, *(("  " + "   ".join(line)).rstrip() for line in padded)])
+        table = text_table(self.rows, self.header, left=range(len(self.header)))
+        return f"{self.title}\n{textwrap.indent(table, '  ')}"
 
 
 def size_of(policy: TreePolicy) -> dict[str, Any]:

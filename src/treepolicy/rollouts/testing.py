@@ -1,32 +1,30 @@
 """Evaluates a finished controller as it is, in each scenario of its requirements."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from treepolicy.environments.task import Task
 from treepolicy.errors import EnvError
-from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
+from treepolicy.policy import Controller, TreeController, TreePolicy
 from treepolicy.progress import progress
-from treepolicy.rollouts.compliance import Compliance
-from treepolicy.rollouts.constraints import metrics_of
-from treepolicy.rollouts.episodes import Episodes, Recording
-from treepolicy.rollouts.evaluation import Evaluation, Seeds, results_table
+from treepolicy.rollouts.compliance import Audit
+from treepolicy.rollouts.constraints import check_limited, metrics_of
+from treepolicy.rollouts.episodes import STEPS, Episodes, Recording
+from treepolicy.rollouts.evaluation import Evaluation, numbers_of
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.metrics import Metric, check_reported
-from treepolicy.rollouts.summaries import Table
-from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.requirements.evidence import Evidence
 from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
+# To decide a limit, up to this many times the episodes that were asked for are played.
+_MOST_EPISODES_FACTOR = 30
+# Steps that only claims need are kept for this many episodes at a time.
+_EPISODES_AT_ONCE = 100
 
 
 def evaluate_result(
@@ -58,157 +56,129 @@ def evaluate_all(
     metrics: tuple[Metric, ...] = (),
     trace: bool = False,
 ) -> list[Evaluation]:
-    """Each plays every seed in every scenario, with no guard added."""
+    """Each plays every seed in every scenario, with no guard added.
+
+    If a limit is then undecided for the first, it plays further seeds, which count as evidence only.
+    """
     task, metrics = evaluator.task, tuple(dict.fromkeys(metrics + metrics_of(requirements)))
-    tasks = {one.name: in_scenarios(task, [one]) for one in requirements.scenarios}
-    recording = Recording(metrics, visits=True, steps=trace)
-    played = [
-        {name: _play(evaluator, one, tasks[name], seeds, recording) for name in tasks}
-        for one in controllers
-    ]
-    evaluator.task = task
-    keys_seen = {key for own in played for episodes in own.values() for key in episodes.info_keys}
-    check_reported(metrics, keys_seen, task.environment.name)
-    evaluations = [
-        RequirementsEvaluation(one, task, own, metrics, requirements, tasks)
-        if requirements
-        else Evaluation(one, task, own[""], metrics)
-        for one, own in zip(controllers, played, strict=True)
-    ]
-    _warn_if_outside_bounds(evaluations[0])
+    test = _Test(evaluator, requirements, Recording(metrics, visits=True, steps=trace))
+    audits = [Audit(requirements, one.policy, numbers_of(one)) for one in controllers]
+    try:
+        played = [
+            {name: test.play(one, name, seeds, audit) for name in test.tasks}
+            for one, audit in zip(controllers, audits, strict=True)
+        ]
+        keys = {key for own in played for episodes in own.values() for key in episodes.info_keys}
+        check_reported(metrics, keys, task.environment.name)
+        for name, count in _episodes_to_decide(audits[0].evidence(), len(seeds)).items():
+            further = range(max(seeds) + 1, max(seeds) + 1 + count - len(seeds))
+            test.play(controllers[0], name, further, audits[0], keeps_steps=False)
+        is_repeatable = len(controllers) == 1 or test.repeats(controllers[0], played[0])
+    finally:
+        evaluator.task = task
+    evaluations = []
+    for controller, own, audit in zip(controllers, played, audits, strict=True):
+        evaluation = Evaluation(controller, task, own.get("") or _averaged(own), metrics)
+        evaluation.is_repeatable = is_repeatable
+        for name in filter(None, own):
+            evaluation.add_scenario(name, test.tasks[name], own[name])
+        if requirements:
+            evaluation.compliance = audit.compliance(evaluation.policy)
+            evaluation.policy = evaluation.policy and requirements.recorded_in(evaluation.policy)
+        evaluations.append(evaluation)
+    if (policy := controllers[0].policy) is not None:
+        _warn_if_outside_bounds(policy, list(played[0].values()))
     return evaluations
 
 
-def _play(
-    evaluator: Evaluator,
-    controller: Controller,
-    task: Task,
-    seeds: Sequence[int],
-    recording: Recording,
-) -> Episodes:
-    evaluator.task = task
-    evaluator.release_environments()  # So that no player meets what another has left behind.
-    try:
-        return evaluator.play(controller, seeds, recording)
-    except EnvError as error:
-        raise EnvError(f"Cannot evaluate '{controller.name}'. {error}") from error
+class _Test:
+    def __init__(
+        self, evaluator: Evaluator, requirements: Requirements, recording: Recording
+    ) -> None:
+        self._evaluator, self._requirements, self._recording = evaluator, requirements, recording
+        self.tasks = {
+            one.name: in_scenarios(evaluator.task, [one]) for one in requirements.scenarios
+        }
+
+    def play(
+        self,
+        controller: Controller,
+        scenario: str,
+        seeds: Sequence[int],
+        audit: Audit,
+        *,
+        keeps_steps: bool = True,
+    ) -> Episodes:
+        keeps_steps, has_claims = keeps_steps and self._recording.steps, self._requirements.claims
+        recording = dataclasses.replace(self._recording, steps=keeps_steps or bool(has_claims))
+        size, parts = _EPISODES_AT_ONCE if has_claims else len(seeds), []
+        self._begin(scenario)
+        for start in range(0, len(seeds), size):
+            try:
+                episodes = self._evaluator.play(controller, seeds[start : start + size], recording)
+            except EnvError as error:
+                raise EnvError(f"Cannot evaluate '{controller.name}'. {error}") from error
+            check_limited(
+                metrics_of(self._requirements), episodes, self.tasks[scenario].environment.name
+            )
+            audit.add(scenario, episodes)
+            parts.append(episodes if keeps_steps else episodes.without_steps())
+        return Episodes.join(parts)
+
+    def repeats(self, controller: Controller, played: dict[str, Episodes]) -> bool:
+        """Whether a seed fixes an episode: the last one, played twice more, is the same."""
+        scenario, episodes = next(iter(played.items()))
+        self._begin(scenario)
+        seeds, flatten = episodes.seeds[-1:].tolist(), self.tasks[scenario].schema.flatten_batch
+        first, second = (self._evaluator.play(controller, seeds, STEPS) for _ in range(2))
+        return bool(episodes.returns[-1] == first.mean == second.mean) and np.array_equal(
+            flatten(first.observations), flatten(second.observations), equal_nan=True
+        )
+
+    def _begin(self, scenario: str) -> None:
+        self._evaluator.task = self.tasks[scenario]
+        self._evaluator.release_environments()  # So that none meets what another has left behind.
 
 
-def _warn_if_outside_bounds(evaluation: Evaluation) -> None:
-    if evaluation.policy is None or not (outside := evaluation.policy.provenance.outside_bounds):
-        return
-    bounds = {feature.name: feature.bounds for feature in evaluation.policy.schema.features}
+def _episodes_to_decide(evidence: Sequence[Evidence], n_played: int) -> dict[str, int]:
+    """For each scenario that needs more. There is one second look, since each could pass a limit
+    by chance, so it takes twice what seems enough.
+    """
+    undecided = [one for one in evidence if one.status == "undecided"]
+    needed, most = [one.episodes_needed for one in undecided], _MOST_EPISODES_FACTOR * n_played
+    if any(one.status == "broken" for one in evidence):
+        return {}
+    pairs = sorted(zip(needed, (one.scenario for one in undecided), strict=True))
+    return {scenario: min(2 * count, most) for count, scenario in pairs if count <= most}
+
+
+def _averaged(played: dict[str, Episodes]) -> Episodes:
+    """Each seed's mean over the scenarios, so that an interval counts a seed once."""
+    joined = Episodes.join([part.without_steps() for part in played.values()])
+
+    def mean(values: Any) -> Any:
+        return values.reshape(len(played), -1).mean(axis=0)
+
+    return dataclasses.replace(
+        joined,
+        seeds=joined.seeds[: len(joined.seeds) // len(played)],
+        returns=mean(joined.returns),
+        lengths=mean(joined.lengths).round().astype(np.int64),
+        metrics={name: mean(values) for name, values in joined.metrics.items()},
+    )
+
+
+def _warn_if_outside_bounds(policy: TreePolicy, played: Sequence[Episodes]) -> None:
+    """Of these episodes alone, whatever the policy has recorded before."""
+    outside = Episodes.join([one.without_steps() for one in played]).outside_bounds(policy.schema)
+    bounds = {feature.name: feature.bounds for feature in policy.schema.features}
     ranges = "; ".join(
         "{} from {:.5g} to {:.5g}, declared {:.5g} to {:.5g}".format(name, *seen, *bounds[name])
         for name, seen in outside.items()
-        if name in bounds
     )
-    warnings.warn(
-        f"Observations left their declared bounds: {ranges}. A proof by `check` says nothing of "
-        "those. Widen the bounds of the observation space.",
-        stacklevel=4,
-    )
-
-
-class RequirementsEvaluation(Evaluation):
-    """With `compliance`, and an `Evaluation` for each of its `scenarios`, if it has any.
-
-    Its own returns and metrics are each seed's mean over the scenarios, so that intervals count a
-    seed once. Its steps are those of the scenario with the worst episode.
-    """
-
-    compliance: Compliance
-
-    def __init__(
-        self,
-        controller: Controller,
-        task: Task,
-        played: dict[str, Episodes],
-        metrics: tuple[Metric, ...],
-        requirements: Requirements,
-        tasks: dict[str, Task],
-    ) -> None:
-        parts = list(played.values())
-        super().__init__(
-            controller, task, _averaged(parts) if "" not in played else parts[0], metrics
+    if outside:
+        warnings.warn(
+            f"In these episodes, observations left their declared bounds: {ranges}. Widen the "
+            "bounds of the observation space, since proofs and exports rest on them.",
+            stacklevel=4,
         )
-        self.compliance = Compliance.of(requirements, controller.policy, played, self.numbers)
-        self.scenarios = {
-            name: Evaluation(controller, tasks[name], episodes, metrics)
-            for name, episodes in played.items()
-            if name
-        }
-        for name, evaluation in self.scenarios.items():
-            evaluation.name = name
-        if self.policy is not None:
-            self.policy = self.policy.with_provenance(requirements=requirements.lines)
-
-    @property
-    def episode_values(self) -> dict[str, Floats]:
-        rows = [one.measures for one in self.scenarios.values()] or [self.measures]
-        return {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
-
-    @property
-    def worst_scenario(self) -> Evaluation | None:
-        return min(self.scenarios.values(), key=lambda one: one.returns.min(), default=None)
-
-    @property
-    def worst_seed(self) -> int:
-        return super().worst_seed if self.worst_scenario is None else self.worst_scenario.worst_seed
-
-    def trace(self, seeds: Seeds | None = None) -> Trace:
-        if self.worst_scenario is None:
-            return super().trace(seeds)
-        return self.worst_scenario.trace(seeds)
-
-    def plot(self) -> Figure:
-        """The return and each metric in each scenario, against the limits."""
-        from treepolicy.views.returns import plot_returns
-
-        limits = [evidence.limit for evidence in self.compliance.limits]
-        return plot_returns(list(self.scenarios.values()) or [self], limits)
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each scenario and episode."""
-        import pandas as pd
-
-        frames = [one.to_frame().assign(scenario=name) for name, one in self.scenarios.items()]
-        return pd.concat(frames, ignore_index=True) if frames else super().to_frame()
-
-    def requirements_dict(self) -> dict[str, Any]:
-        kept = ("mean_return", "std_return", "interval", "worst_seed", "metrics", "ranges")
-        scenarios = [
-            {"scenario": name} | {key: one.to_dict()[key] for key in kept}
-            for name, one in self.scenarios.items()
-        ]
-        data = self.compliance.to_dict()
-        data["requirements"]["text"] = self.requirements_text()
-        return data | {"scenarios": scenarios}
-
-    def requirements_text(self) -> str:
-        return "\n\n".join(map(str, [*self.scenario_tables(), self.compliance]))
-
-    def scenario_tables(self) -> list[Table]:
-        if not self.scenarios:
-            return []
-        table = results_table(list(self.scenarios.values()))
-        rows = [row[:-1] for row in table.rows]  # The size is the same in all.
-        return [Table(f"{self.name}, in each scenario", ["scenario", *table.header[1:-1]], rows)]
-
-
-def _averaged(parts: Sequence[Episodes]) -> Episodes:
-    joined = Episodes.join(
-        [
-            dataclasses.replace(part, observations=[], actions=[], rewards=[], masks=None)
-            for part in parts
-        ]
-    )
-
-    def mean(values: Any) -> Any:
-        return values.reshape(len(parts), -1).mean(axis=0)
-
-    metrics = {name: mean(values) for name, values in joined.metrics.items()}
-    lengths = mean(joined.lengths).round().astype(np.int64)
-    return dataclasses.replace(
-        joined, seeds=parts[0].seeds, returns=mean(joined.returns), lengths=lengths, metrics=metrics
-    )

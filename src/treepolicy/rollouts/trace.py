@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from treepolicy.environments.masks import Masks
 from treepolicy.environments.task import Task
-from treepolicy.errors import EnvError
 from treepolicy.policy import Floats, Graph, Ints, Schema, TreePolicy
+from treepolicy.policy.faults import Status
+from treepolicy.policy.reference import Reference
 from treepolicy.rollouts.episodes import Episodes
 
 if TYPE_CHECKING:
@@ -51,7 +52,44 @@ class Trace:
 
     @cached_property
     def x(self) -> Floats:
+        """What the rules read. A row is NaN where they could not."""
+        if self._replayed is not None:
+            return self._replayed[0]
         return self.episodes.encoded_inputs(self.schema, self.inputs, self.actions)
+
+    @property
+    def faults(self) -> Ints | None:
+        """The input that made the fallback act, or -1; one past the last is a computed value.
+
+        None if every step was an ordinary one.
+        """
+        return None if self._replayed is None else self._replayed[1]
+
+    @cached_property
+    def _replayed(self) -> tuple[Floats, Ints] | None:
+        """`x` and `faults`, from the policy's reference step."""
+        if (policy := self.policy) is None:
+            return None
+        entries = self.schema.entries_of(self.inputs, is_batch=True)
+        low, high = policy.reference.limits if policy.fallback else (-np.inf, np.inf)
+        x = self.episodes.encoded_inputs(self.schema, self.inputs, self.actions)
+        if np.isfinite(x).all() and ((low <= entries) & (entries <= high)).all():
+            return None
+        reference, faults, n_entries = Reference(policy), np.full(len(x), -1), entries.shape[1]
+        starts = set(self.episodes.lengths.cumsum() - self.episodes.lengths)
+        for step, taken in enumerate(np.reshape(self.actions, (len(x), -1))):
+            if step in starts:
+                state = [0.0] * policy.schema.program.n_state
+            mask = None if self.masks is None else self.masks[step]
+            status, _, state, entry, x[step] = reference.step(
+                entries[step], state, mask, taken=taken
+            )
+            if status == Status.FALLBACK:
+                x[step] = np.nan
+                faults[step] = [*self.schema.entry_of, n_entries].index(
+                    n_entries if entry is None else entry
+                )
+        return x, faults
 
     @property
     def signals(self) -> dict[str, Floats]:
@@ -60,8 +98,11 @@ class Trace:
 
     @cached_property
     def leaves(self) -> Ints | None:
-        """The leaf that chose each action. None for a player that has no graph."""
-        return None if self.policy is None else leaves_reached(self.policy.graph, self.x)
+        """The leaf that chose each action, or -1 for the fallback. None if there are no rules."""
+        if self.policy is None:
+            return None
+        leaves = leaves_reached(self.policy.graph, self.x)
+        return leaves if self.faults is None else np.where(self.faults < 0, leaves, -1)
 
     def per_step(self, values: NDArray[Any]) -> NDArray[Any]:
         """One value for each episode, repeated for each of its steps."""
@@ -118,17 +159,9 @@ def leaves_reached(graph: Graph, x: Floats) -> Ints:
 
 
 def step_seconds(task: Task) -> float | None:
-    """How long a step lasts, if the description or the environment says so."""
+    """How long a step lasts: as stated, or else by the environment's `dt`."""
     if task.step_seconds is not None:
         return task.step_seconds
     with task.environment.make() as env:
-        stated = {**env.unwrapped.metadata, **env.metadata}.get("step_seconds")
-        seconds = getattr(env.unwrapped, "dt", None) if stated is None else stated
-    if isinstance(seconds, int | float | np.number) and 0 < seconds < np.inf:
-        return float(seconds)
-    if stated is not None:
-        raise EnvError(
-            f"The metadata of {task.environment.name} gives step_seconds as {stated!r}; "
-            "it must be a number above 0."
-        )
-    return None
+        seconds = getattr(env.unwrapped, "dt", None)
+    return float(seconds) if isinstance(seconds, int | float | np.number) and seconds > 0 else None

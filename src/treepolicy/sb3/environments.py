@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from treepolicy.environments.magnitudes import LARGEST, check_magnitudes
 from treepolicy.environments.masks import MASK_KEY
-from treepolicy.environments.members import Space
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
