@@ -283,7 +283,7 @@ def test_float32_plays_and_proves_what_is_deployed(cli):
     [
         ("random", {"numbers": "float32"}, "no policy here has any"),
         ("CartPole-v1", {"numbers": "float32", "out": "p.json"}, "result in float64"),
-        ("CartPole-v1", {"numbers": "half"}, "float64 or float32"),
+        ("CartPole-v1", {"numbers": "half"}, "float64'? or '?float32"),
     ],
 )
 def test_float32_is_refused_where_it_would_mislead(policy, options, message):

@@ -138,8 +138,8 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
             )
         if out is not None and not (kinds == ["tree"] and Path(out).suffix.lower() == ".json"):
             raise InputError(
-                "--out saves one tree or graph with its result. Evaluate just that policy, and name "
-                "a file that ends in .json."
+                "--out saves one tree or graph with its result. Evaluate just that policy, and "
+                "name a file that ends in .json."
             )
         if self.plot is not None:
             if Path(self.plot).suffix.lower() not in (".png", ".pdf"):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.errors import InputError
+from treepolicy.errors import EnvError, InputError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Floats, Ints
 from treepolicy.verification.requirements.limits import REDUCTIONS
@@ -89,7 +89,7 @@ class Metrics:
         for metric, totals in self._totals.items():
             counts = self._counts[metric.key]
             if (wrong := totals[(counts > 0) & ~np.isfinite(totals)]).size:
-                raise InputError(
+                raise EnvError(
                     f"The metric '{metric}' is {wrong[0]}, so it has no mean over the episodes. "
                     f"Cap info['{metric.key}'], or put None there at steps that have no value."
                 )

@@ -86,7 +86,9 @@ class Table:
     rows: list[list[Cell]]
 
     def __str__(self) -> str:
-        table = text_table(self.rows, self.header, left=range(len(self.header)))
+        # A cell holds spaces of its own, so the columns stand further apart.
+        lines = [[f"{cell} " for cell in row] for row in (self.header, *self.rows)]
+        table = text_table(lines, left=range(len(self.header)))
         return f"{self.title}\n{textwrap.indent(table, '  ')}"
 
 

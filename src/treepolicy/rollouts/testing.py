@@ -58,7 +58,7 @@ def evaluate_all(
 ) -> list[Evaluation]:
     """Each plays every seed in every scenario, with no guard added.
 
-    If a limit is then undecided for the first, it plays further seeds, which count as evidence only.
+    If a limit is then undecided for the first, it plays further seeds, as evidence only.
     """
     task, metrics = evaluator.task, tuple(dict.fromkeys(metrics + metrics_of(requirements)))
     test = _Test(evaluator, requirements, Recording(metrics, visits=True, steps=trace))
