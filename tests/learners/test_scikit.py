@@ -122,8 +122,17 @@ def test_a_users_classifier_is_the_student(estimator, classes):
     labels = np.take(classes, np.digitize(X.sum(axis=1), [-0.5, 0.5][: len(classes) - 1]))
     graph = student(estimator, Samples.of_labels(X, labels, 4))
     expected = clone(estimator).fit(X, labels).predict(FRESH)
-    assert np.mean(graph.outputs(FRESH) == expected) > 0.93  # A search's rows are redrawn.
+    np.testing.assert_array_equal(graph.outputs(FRESH), expected)
     assert not hasattr(estimator, "classes_")
+
+
+@pytest.mark.parametrize(
+    "estimator", [LinearRegression(), make_pipeline(StandardScaler(), LinearRegression())]
+)
+def test_a_student_follows_the_weights_whether_or_not_it_takes_them(estimator):
+    counts = X[:, 1] > 0
+    graph = student(estimator, Samples.of_values(X, np.where(counts, X[:, 0], 9), counts))
+    np.testing.assert_allclose(graph.outputs(FRESH)[:, 0], FRESH[:, 0], atol=1e-9)
 
 
 def test_a_scaler_before_the_student_is_folded_into_its_rules():
@@ -164,7 +173,9 @@ def test_a_users_estimator_learns_several_heads():
     assert (mode, u.tolist(), policy.act([-1, -1, 0])[0]) == (1, [3.0], 0)
 
 
-@pytest.mark.parametrize("kind", [EMTreeRegressor, TnTRegressor])
+@pytest.mark.parametrize(
+    "kind", [EMTreeRegressor, pytest.param(TnTRegressor, marks=pytest.mark.slow)]
+)
 def test_feature_importances_are_weights_times_spreads(kind):
     x = X * [1, 100, 1]
     settings = {"linear_leaves": True} if kind is TnTRegressor else {}

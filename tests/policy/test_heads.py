@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from treepolicy.errors import InputError
-from treepolicy.policy import ClassLeaves, ContinuousActions, DiscreteActions, LinearLeaves
+from treepolicy.policy import ClassLeaves, ContinuousActions, DiscreteActions, Graph, LinearLeaves
 
 # The values are neither sorted nor the classes' indices, so that a mix-up shows.
 GEARS = DiscreteActions(("ahead", "back", "idle"), (5, -1, 0))
@@ -137,9 +137,15 @@ def test_words_and_tables():
 
 def test_leaves_answer_for_their_kind():
     classes, linear = ClassLeaves([2, 0]), LinearLeaves([[[1, -2, 0], [-3, 0, 0]]], [[1, 0]])
-    assert (classes.action_name(0, GEARS), linear.action_name(0, FREE)) == ("idle", None)
-    assert classes.magnitudes(3).tolist() == [[0, 0, 0]] * 2
-    assert linear.magnitudes(3).tolist() == [[4, 2, 0]]
+    chooses = Graph([[1, 0, 0]], [0], [[2, 1]], classes)
+    sums = Graph(np.zeros((0, 3)), [], [], linear)
+    assert [answer.choices for answer in chooses.answers(0, GEARS)] == [("idle",)]
+    assert [answer[1:] for answer in sums.answers(0, FREE)] == [
+        ((), ((0, 1), (1, -2)), 1),
+        ((), ((0, -3),), 0),
+    ]
+    assert chooses.magnitudes[1:].tolist() == [[0, 0, 0]] * 2
+    assert sums.magnitudes.tolist() == [[4, 2, 0]]
     # 1 * (2a + 1) - 2 * (3b + 5) + 1, and -3 * (2a + 1).
     moved = linear.substituted(np.array([2.0, 3, 1]), np.array([1.0, 5, 9]))
     assert moved.equations == [[(((0, 2), (1, -6)), -8), (((0, -6),), -3)]]

@@ -187,7 +187,9 @@ def fit_estimator(
     y = y[:, 0] if y.shape[1:] == (1,) else y
     parameters = model.get_params().items()
     model.set_params(**{k: seed for k, v in parameters if k.endswith("random_state") and v is None})
-    if has_fit_parameter(model, "sample_weight"):
+    if np.ptp(samples.weights) == 0:
+        model.fit(x, y)
+    elif has_fit_parameter(model, "sample_weight"):
         model.fit(x, y, sample_weight=samples.weights)
     else:  # Rows are drawn by their weight instead, as in VIPER.
         shares = samples.weights / samples.weights.sum()

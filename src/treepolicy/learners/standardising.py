@@ -53,7 +53,7 @@ def standardise(samples: Samples, *, shared_scale: bool = False) -> tuple[Sample
     varies = np.ptp(x, axis=0) > 0
     if shared_scale and varies.any():
         scale = np.full_like(scale, np.sqrt(np.mean(scale[varies] ** 2)))
-    unchanged = np.zeros(targets.shape[1]), np.ones(targets.shape[1])
+    unchanged = np.zeros(1), np.ones(1)
     units = Units(
         mean, scale, varies, *(spread(targets, weights) if samples.is_regression else unchanged)
     )
