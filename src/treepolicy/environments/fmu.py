@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import functools
 import importlib
 import itertools
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 from treepolicy.errors import EnvError, InputError, import_extra
 from treepolicy.files import check_not_output
 
-_FMI2_DISCARD, _FMI2_TERMINATED = 2, 3
+_WARNING, _DISCARD = 1, 2  # Statuses. All above them are failures.
+_FMI2_TERMINATED = 3
 
 
 class Variable(NamedTuple):
@@ -140,7 +142,11 @@ class Instance:
         self.close = weakref.finalize(self, _free, fmu, model, self._is_healthy)
         if model.is_single:
             _free_the_only[model.folder] = self.close
-        self._getters, self._setters = self._calls("get", read), self._calls("set", written)
+        self._getters, self._setters = self._calls("Get", read), self._calls("Set", written)
+        # FMI 3 answers a step with an event, the wish to end, an early return and its time.
+        self._answers = [*(ctypes.c_bool() for _ in range(3)), ctypes.c_double()]
+        self._rest = [True, *map(ctypes.pointer, self._answers[: 4 * (model.version == 3)])]
+        self._do_step = self._function("DoStep")
         if model.version == 2:
             fmu.setupExperiment()
         self.write(starts)
@@ -148,46 +154,67 @@ class Instance:
         fmu.exitInitializationMode()
         self._is_healthy[0] = True
 
-    def _calls(self, verb: str, names: Sequence[str]) -> list[tuple[Any, list[int], slice]]:
-        calls, start = [], 0
+    def _function(self, name: str, *arguments: Any) -> Any:
+        function = getattr(self._fmu.dll, f"fmi{self._model.version}{name}")
+        return functools.partial(function, self._fmu.component, *arguments)
+
+    def _calls(self, verb: str, names: Sequence[str]) -> list[tuple[Any, Any, slice]]:
+        """Each with its buffer, and its places among the names. FMPy would build both anew for
+        each call, which takes longer than a small FMU's step.
+        """
+        calls, start, version = [], 0, self._model.version
         variables = (self._model.variables[name] for name in names)
         for kind, run in itertools.groupby(variables, lambda variable: variable.type):
             references = [variable.reference for variable in run]
-            places = slice(start, start := start + len(references))
-            calls.append((getattr(self._fmu, verb + kind), references, places))
+            size, number = len(references), getattr(_api(version), f"fmi{version}{kind}")
+            buffer = (number * size)()
+            arguments = [(ctypes.c_uint * size)(*references), size, buffer] + [size] * (
+                version == 3
+            )
+            places = slice(start, start := start + size)
+            calls.append((self._function(verb + kind, *arguments), buffer, places))
         return calls
 
     def write(self, values: Mapping[str, Any]) -> None:
-        for setter, references, places in self._calls("set", list(values)):
-            setter(references, list(values.values())[places])
+        for name, value in values.items():
+            variable = self._model.variables[name]
+            getattr(self._fmu, f"set{variable.type}")([variable.reference], [value])
 
     def read(self) -> list[Any]:
         values = []
-        for getter, references, _ in self._getters:
-            values += getter(references)
+        for get, buffer, _ in self._getters:
+            if get() > _WARNING:
+                raise self._failure("to give its values")
+            values += buffer[:]
         return values
 
     def step(self, values: Sequence[Any], time: float, seconds: float) -> bool:
         """Whether the FMU itself has ended the simulation."""
-        if not self.close.alive:
+        if not self._is_healthy[0]:
             raise InputError("The FMU was closed, or used for another episode, in this one.")
+        for set_, buffer, places in self._setters:
+            buffer[:] = values[places]
+            if set_() > _WARNING:
+                raise self._failure(f"to take the inputs {values}")
+        status = self._do_step(time, seconds, *self._rest)
+        has_ended = bool(self._answers[1])
+        if status == _DISCARD and self._model.version == 2:
+            has_ended = self._fmu.getBooleanStatus(_FMI2_TERMINATED)
+        if status > (_DISCARD if has_ended else _WARNING):
+            raise self._failure(f"at {time:g} seconds")
+        return has_ended
+
+    def _failure(self, what: str) -> InputError:
         self._is_healthy[0] = False
-        for setter, references, places in self._setters:
-            setter(references, values[places])
-        try:
-            flags = self._fmu.doStep(time, seconds)
-            has_ended = self._model.version == 3 and flags[1]
-        except Exception as error:
-            is_discarded = self._model.version == 2 and getattr(error, "status", 0) == _FMI2_DISCARD
-            if not (has_ended := is_discarded and self._fmu.getBooleanStatus(_FMI2_TERMINATED)):
-                raise InputError(f"The FMU failed at {time:g} seconds: {error}") from error
-        self._is_healthy[0] = True
-        return bool(has_ended)
+        return InputError(f"The FMU failed {what}. Its own messages, if any, are printed above.")
+
+
+def _api(version: int) -> Any:
+    return importlib.import_module(f"fmpy.fmi{version}")
 
 
 def _load(model: Model) -> Any:
-    version = model.version
-    slave = getattr(importlib.import_module(f"fmpy.fmi{version}"), f"FMU{version}Slave")
+    slave = getattr(_api(model.version), f"FMU{model.version}Slave")
     with contextlib.chdir("."):  # After a failure, FMPy would stay in the library's folder.
         return slave(guid=model.guid, modelIdentifier=model.identifier, unzipDirectory=model.folder)
 
@@ -202,6 +229,7 @@ def _free(fmu: Any, model: Model, is_healthy: list[bool]) -> None:
     if is_healthy[0]:  # After an error, the standard allows only freeing.
         with contextlib.suppress(Exception):
             fmu.terminate()
+    is_healthy[0] = False
     getattr(fmu, f"fmi{model.version}FreeInstance")(fmu.component)
     if model.is_single:
         fmu.freeLibrary()

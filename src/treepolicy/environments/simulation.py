@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -170,8 +171,13 @@ class FmuEnv(gym.Env[Any, Any]):
         self.metadata = {"render_modes": [], "single_instance": self._model.is_single}
         numbers = [v._replace(type="Real", choices=()) for v in plant.observed]
         self.observation_space, self.action_space = _space(numbers), _space(plant.acted)
-        self._limits = [(v.low, v.high, round if v.is_whole else float) for v in plant.acted]
-        self._redraws = {draw.every for draw in plant.draws} - {0}
+        self._limits = [
+            (place, v.low, v.high, round if v.is_whole else float)
+            for place, v in enumerate(plant.acted)
+        ]
+        self._observed = operator.itemgetter(*plant.observed_places)
+        self._seconds = plant.simulation.step_seconds
+        self._periods = {draw.every for draw in plant.draws} - {0}
         self._instance: Instance | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -184,19 +190,17 @@ class FmuEnv(gym.Env[Any, Any]):
         acted = [variable.name for variable in plant.acted]
         self._instance = Instance(self._model, starts, plant.read, acted)
         first = [starts.get(variable.name, _start(variable)) for variable in plant.acted]
-        values = [*self._instance.read(), *first, *self._drawn.values()]
-        return self._observation(values), {}
+        return self._observation(self._instance.read() + first), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        plant, instance, simulation = self.plant, self._instance, self.plant.simulation
+        plant, instance, seconds = self.plant, self._instance, self._seconds
         assert instance is not None
         if isinstance(action, dict):
             action = [np.ravel(action[variable.name])[0] for variable in plant.acted]
-        pairs = zip(np.asarray(action).ravel().tolist(), self._limits, strict=True)
-        acted = [
-            cast(low if a < low else high if a > high else a) for a, (low, high, cast) in pairs
-        ]
-        seconds = simulation.step_seconds
+        acted = np.asarray(action).ravel().tolist()
+        for place, low, high, cast in self._limits:
+            value = acted[place]
+            acted[place] = cast(low if value < low else high if value > high else value)
         has_ended = instance.step(acted, self._steps * seconds, seconds)
         self._steps += 1
         values = instance.read() + acted
@@ -204,15 +208,14 @@ class FmuEnv(gym.Env[Any, Any]):
         reward, ends, *metrics = plant.program.compute_signals(places)
         self._state = plant.program.on_numbers.next_state(places)
         # The reward is for the draws that the policy saw, and the observation shows the next.
-        for every in self._redraws:
+        for every in self._periods:
             if self._steps % every == 0 and not has_ended:
                 instance.write(self._draw(every))
-        values += self._drawn.values()
-        info = dict(zip(simulation.metrics, metrics, strict=True))
-        return self._observation(values), float(reward), has_ended or bool(ends), False, info
+        info = dict(zip(plant.simulation.metrics, metrics))  # noqa: B905  # `strict` is slow.
+        return self._observation(values), float(reward), has_ended or ends != 0, False, info
 
     def _observation(self, values: list[Any]) -> Any:
-        return np.array([values[place] for place in self.plant.observed_places], np.float64)
+        return np.array(self._observed([*values, *self._drawn.values()]), np.float64, ndmin=1)
 
     def _draw(self, every: int | None = None) -> dict[str, Any]:
         """Draws all, or those with this period, and gives what the FMU must be told."""
