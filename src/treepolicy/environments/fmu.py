@@ -145,8 +145,9 @@ class Instance:
         self._getters, self._setters = self._calls("Get", read), self._calls("Set", written)
         # FMI 3 answers a step with an event, the wish to end, an early return and its time.
         self._answers = [*(ctypes.c_bool() for _ in range(3)), ctypes.c_double()]
-        self._rest = [True, *map(ctypes.pointer, self._answers[: 4 * (model.version == 3)])]
-        self._do_step = self._function("DoStep")
+        self._time, self._seconds = ctypes.c_double(), ctypes.c_double()
+        answers = map(ctypes.byref, self._answers if model.version == 3 else ())
+        self._do_step = self._function("DoStep", self._time, self._seconds, True, *answers)
         if model.version == 2:
             fmu.setupExperiment()
         self.write(starts)
@@ -155,8 +156,9 @@ class Instance:
         self._is_healthy[0] = True
 
     def _function(self, name: str, *arguments: Any) -> Any:
-        function = getattr(self._fmu.dll, f"fmi{self._model.version}{name}")
-        return functools.partial(function, self._fmu.component, *arguments)
+        """Bound to arguments of C's own types, which need no conversion at each call."""
+        function = self._fmu.dll[f"fmi{self._model.version}{name}"]
+        return functools.partial(function, ctypes.c_void_p(self._fmu.component), *arguments)
 
     def _calls(self, verb: str, names: Sequence[str]) -> list[tuple[Any, Any, slice]]:
         """Each with its buffer, and its places among the names. FMPy would build both anew for
@@ -167,10 +169,9 @@ class Instance:
         for kind, run in itertools.groupby(variables, lambda variable: variable.type):
             references = [variable.reference for variable in run]
             size, number = len(references), getattr(_api(version), f"fmi{version}{kind}")
-            buffer = (number * size)()
-            arguments = [(ctypes.c_uint * size)(*references), size, buffer] + [size] * (
-                version == 3
-            )
+            buffer, count = (number * size)(), ctypes.c_size_t(size)
+            arguments = [(ctypes.c_uint * size)(*references), count, buffer]
+            arguments += [count] * (version == 3)
             places = slice(start, start := start + size)
             calls.append((self._function(verb + kind, *arguments), buffer, places))
         return calls
@@ -196,8 +197,8 @@ class Instance:
             buffer[:] = values[places]
             if set_() > _WARNING:
                 raise self._failure(f"to take the inputs {values}")
-        status = self._do_step(time, seconds, *self._rest)
-        has_ended = bool(self._answers[1])
+        self._time.value, self._seconds.value = time, seconds
+        status, has_ended = self._do_step(), bool(self._answers[1])
         if status == _DISCARD and self._model.version == 2:
             has_ended = self._fmu.getBooleanStatus(_FMI2_TERMINATED)
         if status > (_DISCARD if has_ended else _WARNING):
@@ -209,6 +210,7 @@ class Instance:
         return InputError(f"The FMU failed {what}. Its own messages, if any, are printed above.")
 
 
+@functools.cache
 def _api(version: int) -> Any:
     return importlib.import_module(f"fmpy.fmi{version}")
 
