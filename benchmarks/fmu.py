@@ -39,8 +39,8 @@ def play(env: Any, episodes: int, steps: int) -> None:
             env.step(action)
 
 
-def step_cost(path: str, version: int) -> dict[str, float]:
-    """Ours includes the resets. The bare loop is one long simulation, with none."""
+def step_cost(path: str, version: int) -> dict[str, Any]:
+    """The bare loop is one long simulation. Ours is that too, and then short episodes."""
     folder = fmpy.extract(path, Path(path).with_suffix(""))
     fmu = fmpy.instantiate_fmu(str(folder), fmpy.read_model_description(path, validate=False))
     fmu.enterInitializationMode()
@@ -57,7 +57,11 @@ def step_cost(path: str, version: int) -> dict[str, float]:
             now += 2.0
 
     with load_task(path, describe={"simulation": SIMULATION}).environment.make() as env:
-        return median_ratio(lambda: play(env, EPISODES, STEPS), bare, time.process_time)
+        clock = time.process_time
+        return {
+            "step_over_bare": median_ratio(lambda: play(env, 1, EPISODES * STEPS), bare, clock),
+            "with_resets_over_bare": median_ratio(lambda: play(env, EPISODES, STEPS), bare, clock),
+        }
 
 
 def left_behind(path: str) -> dict[str, float]:
@@ -79,7 +83,7 @@ def main() -> None:
     for version in (2, 3):
         with tempfile.TemporaryDirectory() as folder:
             path = build(folder, version)
-            costs = {"step_over_bare": step_cost(path, version), "left_behind": left_behind(path)}
+            costs = step_cost(path, version) | {"left_behind": left_behind(path)}
             save_result("fmu", {f"FMI {version}": costs})
 
 

@@ -170,8 +170,8 @@ def test_workers_and_scenarios_play_the_same_and_the_unpacked_files_go(tank):
 def test_vary_sets_a_parameter(tank, values):
     options = {"describe": described(), "episodes": 4, "trace": True, "quiet": True}
     result = tp.evaluate("constant:1", tank, vary=[f"drain: {values}"], **options)
-    drains = set(result.steps()["drain"])
-    assert len(drains) > 1 and 0.5 <= min(drains) < max(drains) <= 0.7
+    drains = set(result.steps()["drain"])  # Those of the first scenario.
+    assert len(drains) == (4 if "to" in values else 1) and 0.5 <= min(drains) <= max(drains) <= 0.7
 
 
 @pytest.mark.slow
