@@ -40,7 +40,7 @@ class CheckRequest(RequirementOptions, EnvironmentOptions):
     def run(self) -> "Verdicts":
         from treepolicy.commands.load import load
         from treepolicy.environments.loading import load_with_task
-        from treepolicy.verification.proofs.claims import Vocabulary
+        from treepolicy.verification.proofs.claims import claim_of
         from treepolicy.verification.proofs.proving import prove, refuse_vacuous
         from treepolicy.verification.proofs.verdicts import Verdicts
         from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
@@ -62,7 +62,7 @@ class CheckRequest(RequirementOptions, EnvironmentOptions):
             recorded=() if self.no_requirements else policy.provenance.requirements,
         )
         refuse_vacuous(required.claims, policy)
-        asked = [] if self.then is None else [Vocabulary(schema).claim(self.when, self.then)]
+        asked = [] if self.then is None else [claim_of(schema, self.when, self.then)]
         claims = dict.fromkeys([*asked, *listed.claims, *required.claims])
         limits = tuple(dict.fromkeys(limit.text for limit in listed.limits + required.limits))
         if not claims:

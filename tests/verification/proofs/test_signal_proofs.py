@@ -10,7 +10,7 @@ from tests.training.plants import RISING, Rising
 from treepolicy.errors import PolicyError
 from treepolicy.policy import EpisodeEncoder, TreePolicy
 from treepolicy.policy.single_precision import SinglePrecisionEncoder, action_at, rounded
-from treepolicy.verification.proofs.claims import Vocabulary
+from treepolicy.verification.proofs.claims import claim_of
 from treepolicy.verification.proofs.proving import prove
 
 INPUTS = "input x from -10 to 10\ninput y from -10 to 10\ninput mode as category (a, b, c)\n"
@@ -46,6 +46,9 @@ def check(policy, when, then="action == yes", **keywords):
         ("x * (mode is c)", "s + y > 1", "mode is c and x + y > 1.1", "x + y > 1.1"),
         ("0.05 * x * x + y", "s > 2", "abs(x) > 7 and y > 0", "abs(x) > 6 and y > 0"),
         ("atan2(y, x)", "s > 0.7", "y > 2 and 0 < x < 2", "y > 1 and 0 < x < 2"),
+        ("sqrt(abs(x))", "s > 2", "x > 4.001", "x >= 4"),
+        ("x / (y + 11)", "s > 0.5", "2 * x - y > 11.5", "2 * x - y > 10.5"),
+        ("max(x, y, -x - y)", "s > 1", "x - y > 3.01", "x - y > 1.9"),
     ],
 )
 def test_a_signal_is_tied_to_what_it_reads(signal, rule, holds, fails, numbers):
@@ -91,9 +94,40 @@ def test_a_true_claim_that_needs_more_than_ranges_is_not_refuted_for_sure():
     assert verdict.status == "counterexample" and "may be unreachable" in verdict.answer
 
 
+@pytest.mark.parametrize(("function", "sign"), [("max", 1), ("min", -1)])
+def test_a_proof_through_the_greatest_of_many_takes_few_programs(function, sign):
+    names = [f"x{i}" for i in range(14)]
+    inputs = "".join(f"input {name} from -1 to 1\n" for name in [*names, "y"])
+    extreme = f"s = {function}({', '.join(names)})"
+    policy, total = yes_if(f"{sign} * s - y > 0", extreme, inputs=inputs), " + ".join(names)
+    below = " and ".join(f"{sign} * {name} - y < -0.01" for name in names)
+    for when, then in ((f"{sign} * ({total}) - 14 * y > 0.1", "yes"), (below, "no")):
+        verdict = check(policy, when, f"action == {then}")
+        assert verdict.status == "proved" and verdict.n_programs <= 3 * len(names)
+    tie = yes_if(f"{sign} * s > 0.5", extreme, inputs=inputs)
+    assert check(tie, f"{sign} * x5 > 0.5").status == "proved"
+    assert check(tie, f"{sign} * x5 >= 0.5").counterexample
+
+
+def test_a_claim_may_write_a_signal_in_place_and_name_its_numbers():
+    policy = yes_if("x > 4")
+    lines = ["const root = 2", "when x > 0 and sqrt(abs(x)) > root + 0.01 then action == yes"]
+    assert tp.check(policy, require=lines)
+    assert tp.check(policy, when="delay(x, 2) > 4", then="action == yes").counterexample
+
+
+@pytest.mark.parametrize("kind", ["flag", "category (0, 1, 2)"])
+def test_a_guessed_kind_narrows_no_proof(kind):
+    inputs = f"input x from 0 to 10 as {kind} inferred\n"
+    condition = "x < 1.5" if kind == "flag" else "x is 0 or x is 1 or x is 2"
+    policy = yes_if(condition, inputs=inputs)
+    assert policy.act(check(policy, None).counterexample.observation) == 0
+    assert check(policy, "x == 0").status == "proved"
+
+
 def test_a_claim_follows_its_signals_by_name():
     full = yes_if("x > 6", "other = y + 1", "gap = 4 - x", "deep = 2 * gap")
-    claim = Vocabulary(full.schema).claim("deep < -4", "action == yes")
+    claim = claim_of(full.schema, "deep < -4", "action == yes")
     assert prove(yes_if("x > 6"), claim).status == "proved"
     assert prove(yes_if("z > 0", "z = y", "gap = 4 - x"), claim).counterexample.signals["deep"] < -4
 
@@ -109,7 +143,8 @@ def random_signal(rng, names, depth=2):
     forms = ["{} + {}", "{} - {}", "0.3 * {}", "{} / -3", "1.5 - {}", "abs({})", "min({}, {})",
              "max({}, 0.5)", "clip({}, -1, {})", "({} > {})", "({} == 1 or not {})", "{} * {}",
              "previous({})", "change({})", "smooth({}, 2)", "integral({}, -1, 2)", "atan2({}, {})",
-             "steps_since_change({})", "previous(action) - {}"]  # fmt: skip
+             "steps_since_change({})", "previous(action) - {}", "sqrt(abs({}))",
+             "{} / (1 + abs({}))", "delay({}, 2)", "tanh({})", "max({}, {})"]  # fmt: skip
     parts = (f"({random_signal(rng, names, depth - 1)})" for _ in range(2))
     return rng.choice(forms).format(*parts)
 

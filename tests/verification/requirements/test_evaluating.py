@@ -7,8 +7,8 @@ import pytest
 
 import treepolicy as tp
 from tests.verification.requirements.boiler import BOILER, FUEL, NO_HEAT_WHEN_HOT, Boiler
+from tests.verification.requirements.test_reading import limit as read_limit
 from treepolicy.errors import EnvError, InputError
-from treepolicy.verification.requirements.limits import parse_limit
 from treepolicy.verification.requirements.margins import excess
 
 RULES = "if level > 8:\n  off\nelif level > 4:\n  on\nelse:\n  off\n"
@@ -122,7 +122,7 @@ def test_scenarios_that_cannot_be_played_are_refused(env, options, error, messag
 def test_a_limit_that_validation_passes_with_its_margin_seldom_fails_the_test(text):
     rng, passed, failed = np.random.default_rng(0), 0, 0
     for bound in np.linspace(0, 5, 400):
-        limit = parse_limit(text.format(bound), text="")
+        limit = read_limit(text.format(bound))
         if excess(limit, rng.normal(size=130)) <= 0:
             test, passed = rng.normal(size=100), passed + 1
             kept = (test <= bound).mean() >= limit.share

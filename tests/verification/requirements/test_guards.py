@@ -194,6 +194,42 @@ def test_many_claims_cost_a_term_each():
     assert guards.finish(policy).n_terms == 30
 
 
+@pytest.mark.slow
+def test_guards_grow_linearly_with_claims_that_cross():
+    policy = tp.from_rules(
+        "input x\ninput y\ninput z\nactions down, stay, up\nif z > 0: up\nelse: down"
+    )
+    rng, sizes = np.random.default_rng(0), []
+    rows = rng.normal(size=(300, 3))
+    for count in (6, 24):
+        numbers = rng.uniform(0, 2, (count, 3)).round(2)
+        whens = [f"(x > {a}) and (y + {b} * z > {c})" for a, b, c in numbers]
+        whens = [when.replace(">", "< -") if i % 2 else when for i, when in enumerate(whens)]
+        guards = guards_of(
+            policy, [f"when {w} then action != {i % 2 * 2}" for i, w in enumerate(whens)]
+        )
+        names, wishes = dict(zip("xyz", rows.T, strict=True)), policy.act_batch(rows)
+        forbidden = [
+            eval(w.replace("and", "&"), names) & (wishes == i % 2 * 2) for i, w in enumerate(whens)
+        ]
+        expected = np.where(np.any(forbidden, axis=0), 1, wishes)
+        for guarded in (guards.apply(policy), guards.finish(policy)):
+            np.testing.assert_array_equal(guarded.act_batch(rows), expected)
+        assert [guards.override(*step) for step in zip(rows, wishes, strict=True)] == list(expected)
+        sizes.append(guards.apply(policy).n_splits)
+    assert sizes[1] <= 1 + 2 * 24
+    with pytest.raises(InputError, match="contradict") as caught:
+        guards_of(policy, [*(c.text for c in guards.claims), "when x > 1.9 then action == down"])
+    assert len(str(caught.value).splitlines()) == 4
+
+
+def test_a_bound_on_a_whole_action_is_kept_after_rounding():
+    policy = tp.from_rules("input x\noutput order from 0 to 9 as int64\norder = x")
+    guarded = guards_of(policy, ["always 1 < order < 6.5"]).finish(policy)
+    wishes = np.arange(-1, 10, 0.25)[:, None]
+    np.testing.assert_array_equal(guarded.act_batch(wishes), np.rint(wishes).clip(2, 6))
+
+
 def test_a_contradiction_is_shown_unless_it_lies_beyond_the_bounds():
     policy = tp.from_rules(STAGED + "off")
     with pytest.raises(InputError, match="contradict") as caught:

@@ -93,12 +93,30 @@ def test_a_file_replaces_what_is_recorded_and_flags_add_to_it():
         ("vary sensor tnak bias: 1", "Did you mean 'tank'"),
         ("vary sensor running bias: 1", "flag"),
         ("vary sensor tank noise: -1", "negative"),
+        ("vary ua: 1.3 to 0.7", "lower number to a higher"),
+        ("vary ua: 0.7..1.3", "LOW to HIGH"),
+        ("vary sensor tank fault: broken", "none, stuck or lost"),
+        ("vary sensor tank delay: 1", "actuator ACTION delay"),
+        ("vary actuator action delay: 0.5", "whole number"),
+        ("vary actuator valve delay: 1", "no actuator 'valve'"),
+        ("fallback action = of", "Did you mean 'off'"),
         ("when tnak > 1 then action == off", "Did you mean 'tank'"),
     ],
 )
 def test_a_mistake_names_its_line_and_cause(line, message):
     with pytest.raises(InputError, match=f"needs.txt, line 3,.*{message}"):
         read(f"require return > 0\n\n{line}\n")
+
+
+def test_every_line_takes_the_numbers_and_titles_of_rules():
+    found = read(
+        "const most = 2 * 50\nrequire -most <= t:max < most / 4\nvary ua: 1 / 2 to most\n"
+        "vary mass: most, 3\nfallback action = off\n",
+        require=['e"a \\"claim\\"": when tank > most then action == off', "fallback on"],
+    )
+    assert (found.limits[0].low, found.limits[0].high, found.fallback) == (-100, 25, (1,))
+    assert found.scenarios[0].name == "ua 0.5 to 100, mass 100.0"
+    assert found.claims[0].name == 'a "claim"' and read(recorded=found.lines) == found
 
 
 def test_an_empty_file_and_too_many_scenarios_are_refused():

@@ -76,7 +76,7 @@ class WorstCase:
             "margin": self.margin if is_limit else None,
             "seed": self.seed,
             "scenario": self.scenario.name,
-            "values": {factor.label: value for factor, value in self.scenario.values.items()},
+            "values": {f.label: f.redacted(value) for f, value in self.scenario.values.items()},
             "command": self.command,
         }
 

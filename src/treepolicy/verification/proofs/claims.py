@@ -1,19 +1,18 @@
 """Claims about a policy, in the syntax of its rules: `when CONDITION then CONDITION`."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.language import Source, Statement, read_expression, to_condition
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
-from treepolicy.language.expressions import Expressions
-from treepolicy.language.tokens import Source, Statement
-from treepolicy.language.variables import Variable, feature_variables
-from treepolicy.policy import DiscreteActions, Output, Schema, Signal
+from treepolicy.language.expression import Expression, apply
+from treepolicy.policy import Output, Schema, Signal
 from treepolicy.policy.arrays import Terms
-from treepolicy.policy.signals.expression import Expression, apply
+from treepolicy.policy.parsing import claim_scope, with_signals_for
 from treepolicy.verification.proofs.arithmetic import Arithmetic
 
 
@@ -98,40 +97,21 @@ class Vocabulary:
         self.schema, self.raw = schema, replace(flat, features=features)
         self.first_action = first = len(self.raw.columns)
         self.first_signal = first - len(schema.signals)
-        self.action_columns: dict[int, ActionColumn] = {}
-        self._features = feature_variables(self.raw)
-        self._outputs: dict[str, Variable] = {}
-        for index, head in enumerate(schema.actions.heads):
-            if isinstance(head, DiscreteActions):
-                self._outputs[head.name] = Variable.of_actions(head, first)
-            else:
-                self._outputs |= {n: Variable(first + i) for i, n in enumerate(head.names)}
-            places = range(len(head.names))
-            self.action_columns |= {first + place: ActionColumn(index, place) for place in places}
-            first += len(places)
-        self._action = next(iter(self._outputs.values())) if len(self._outputs) == 1 else None
-
-    def claim(self, when: str | None, then: str) -> Claim:
-        if when is None or not when.strip():
-            return Claim(f"always {then.strip()}", ALWAYS, self._alone(then, "then"), self.schema)
-        text = f"when {when.strip()} then {then.strip()}"
-        return Claim(text, self._alone(when, "when"), self._alone(then, "then"), self.schema)
+        heads = enumerate(schema.actions.heads)
+        places = (ActionColumn(i, place) for i, head in heads for place in range(len(head.names)))
+        self.action_columns = dict(enumerate(places, first))
 
     def claims(self, text: str, *, source: str) -> list[Claim]:
-        """One claim a line. Its `then` may start a line of its own."""
-        whole = Source(text, source)
-        statements: list[Statement] = []
-        for statement in whole.statements():
-            if statements and statement.peek().matches("then"):
-                statements[-1].tokens += statement.tokens
-            else:
-                statements.append(statement)
-        return [self._claim(statement) for statement in statements]
+        return [read_claim(one, self.schema, {}) for one in Source(text, source).statements()]
 
     @cached_property
     def keys(self) -> list[object]:
         """What each column is, whichever other columns there are."""
-        features = ((c.source, c.equals) for c in self.raw.columns[: self.first_signal])
+        features = (
+            # For a proof, each value of a guessed category becomes a signal of the column's name.
+            c.name if c.feature.inferred and c.feature.categories else (c.source, c.equals)
+            for c in self.raw.columns[: self.first_signal]
+        )
         signals = (signal.name for signal in self.schema.signals)
         return [*features, *signals, *(("action", *own) for own in self.action_columns.values())]
 
@@ -180,43 +160,15 @@ class Vocabulary:
     def is_about_choices(self, question: Question) -> bool:
         return all(c >= self.first_action and self.output_at(c).choices for c, _ in question.terms)
 
-    def _claim(self, statement: Statement) -> Claim:
-        title = ""
-        if statement.peek(1).matches(":"):
-            title = statement.name("a title")
-            statement.take()
-        when: Condition = ALWAYS
-        if not statement.peek().matches("when", "always"):
-            raise statement.expected("'when', 'always', 'require' or 'vary'")
-        if statement.take().matches("when"):
-            when = self._condition(statement, "when")
-            statement.accept(",")
-            statement.expect("then")
-        then = self._condition(statement, "then")
-        statement.finish()
-        return Claim(statement.as_one_line(), when, then, self.schema, title)
-
-    def _alone(self, text: str, part: str) -> Condition:
-        source = Source(text, f"--{part}")
-        tokens = [token for statement in source.statements() for token in statement.tokens]
-        if not tokens:
-            raise source.error(0, "expected a condition, but there is none.")
-        statement = Statement(source, 0, tokens)
-        condition = self._condition(statement, part)
-        statement.finish()
-        return condition
-
-    def _condition(self, statement: Statement, part: str) -> Condition:
-        # A feature and an action may have the same name.
-        names = self._outputs | self._features if part == "when" else self._features | self._outputs
-        condition = Expressions(statement, names, self._action).condition()
-        return mapped(condition, lambda question: self._by_cases(question, statement))
-
-    def _by_cases(self, question: Question, statement: Statement) -> Condition:
+    def by_cases(self, question: Question, statement: Statement) -> Condition:
         """A sum that holds a choice and more becomes one sum for each of its values."""
+        observed = tuple(term for term in question.terms if term[0] < self.first_action)
+        for feature in (self.raw.columns[column].feature for column, _ in observed):
+            if feature.inferred and feature.categories and question.at is not None:
+                problem = f"the policy only guessed the values of '{feature.name}', so a claim"
+                raise statement.source.error(question.at, f"{problem} can only name one of them.")
         if not self.is_moving_bound(question):
             return question
-        observed = tuple(term for term in question.terms if term[0] < self.first_action)
         weights = dict(question.terms[len(observed) :])
         if len({self.output_at(column).index for column in weights}) > 1:
             problem = "a sum holds one action, unless it holds nothing but choices."
@@ -234,6 +186,65 @@ class Vocabulary:
             if self.output_at(column) == output
         )
         return Joined("and", tuple(Joined("or", case) for case in cases))
+
+
+def read_claim(statement: Statement, schema: Schema, constants: Mapping[str, float]) -> Claim:
+    """What is not linear, such as `previous(valve)`, becomes a signal of the claim's schema."""
+
+    def read(part: str) -> Expression:
+        scope = claim_scope(schema, part)
+        scope.add_constants(constants)
+        return read_expression(statement, scope)
+
+    title, trees = statement.read_title(), {}
+    if statement.keyword not in ("when", "always"):
+        raise statement.expected("'when', 'always', 'require', 'vary' or 'fallback'")
+    statement.take()
+    if statement.keyword == "when":
+        trees["when"] = read("when")
+        statement.accept(",")
+        statement.expect("then")
+    trees["then"] = read("then")
+    statement.finish()
+    return _claim_of(
+        statement.as_one_line(), title, {p: (t, statement) for p, t in trees.items()}, schema
+    )
+
+
+def claim_of(schema: Schema, when: str | None, then: str) -> Claim:
+    """From `--when` and `--then`."""
+    texts = (
+        {"when": when.strip(), "then": then.strip()}
+        if when and when.strip()
+        else {"then": then.strip()}
+    )
+    parts = {}
+    for part, text in texts.items():
+        source = Source(text, f"--{part}")
+        if not (tokens := [token for line in source.statements() for token in line.tokens]):
+            raise source.error(0, "expected a condition, but there is none.")
+        statement = Statement(source, 0, tokens)
+        parts[part] = read_expression(statement, claim_scope(schema, part)), statement
+        statement.finish()
+    start = f"when {texts['when']} then" if "when" in texts else "always"
+    return _claim_of(f"{start} {texts['then']}", "", parts, schema)
+
+
+def _claim_of(
+    text: str, title: str, parts: dict[str, tuple[Expression, Statement]], schema: Schema
+) -> Claim:
+    with parts["then"][1].locating_errors():
+        schema = with_signals_for(schema, [tree for tree, _ in parts.values()])
+    vocabulary = Vocabulary(schema)
+
+    def condition(part: str) -> Condition:
+        tree, statement = parts[part]
+        linear = to_condition(tree, claim_scope(schema, part), statement)
+        return mapped(linear, lambda question: vocabulary.by_cases(question, statement))
+
+    return Claim(
+        text, condition("when") if "when" in parts else ALWAYS, condition("then"), schema, title
+    )
 
 
 def with_claimed_signals(schema: Schema, claims: Iterable[Claim]) -> Schema:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import reduce
 
-from treepolicy.language.notes import carried
 from treepolicy.policy import NO, YES, Graph, TreePolicy
 from treepolicy.policy.editing import merge_duplicates
+from treepolicy.policy.notes import carried
 from treepolicy.verification.proofs.arithmetic import EVERYTHING
 from treepolicy.verification.proofs.equivalence import MAX_PATHS
 from treepolicy.verification.proofs.forms import from_heads

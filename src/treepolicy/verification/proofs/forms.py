@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from treepolicy.language.notes import joined
 from treepolicy.policy import Graph, TreePolicy
+from treepolicy.policy.notes import joined
 from treepolicy.policy.product import graphs_of, separated, shared, smaller_form
 
 

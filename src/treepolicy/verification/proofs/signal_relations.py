@@ -3,9 +3,9 @@
 import math
 
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question
+from treepolicy.language.expression import MEMORY_OPS, TRUTH_OPS, apply, number
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.signals import Expression, bounds
-from treepolicy.policy.signals.expression import MEMORY_OPS, TRUTH_OPS, apply, number
 from treepolicy.verification.proofs.definitions import Definition, Linear, Nonlinear, Piecewise
 from treepolicy.verification.proofs.domain import Case
 from treepolicy.verification.proofs.regions import Region

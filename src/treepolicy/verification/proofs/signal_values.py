@@ -7,10 +7,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from treepolicy.language.arithmetic import ON_NUMBERS
+from treepolicy.language.expression import MEMORY_OPS, NAMED_OPS, apply
 from treepolicy.policy import Schema
 from treepolicy.policy.signals import Expression, bounds
-from treepolicy.policy.signals.arithmetic import ON_NUMBERS
-from treepolicy.policy.signals.expression import MEMORY_OPS, NAMED_OPS, apply
 from treepolicy.verification.proofs.arithmetic import Arithmetic
 
 
@@ -73,7 +73,9 @@ class SignalValues:
         def within(tree: Expression) -> bounds.Interval:
             if tree.op == "signal":
                 return signals[tree.index]
-            if tree.op in bounds.RULES and tree.op not in MEMORY_OPS:
+            # A quotient or a root that is not finite is a fault, and then the rules do not act.
+            is_checked = tree.op == "sqrt" or (tree.op == "/" and not tree.operands[1].is_constant)
+            if tree.op in bounds.RULES and tree.op not in MEMORY_OPS and not is_checked:
                 low, high, _ = bounds.RULES[tree.op](*map(within, tree.operands))
                 found.append(bounds.Interval(near(low), near(high)))
                 return found[-1]

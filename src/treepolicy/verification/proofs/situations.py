@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from treepolicy.errors import InputError
+from treepolicy.language.expression import number
 from treepolicy.policy import EpisodeEncoder, TreePolicy
 from treepolicy.policy.signals import Expression
-from treepolicy.policy.signals.expression import number
 
 
 class Situation(NamedTuple):

@@ -10,10 +10,10 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
 from treepolicy.language.conditions import Condition
+from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.phrasing import counted
 from treepolicy.policy import DiscreteActions, Floats, TreePolicy
 from treepolicy.policy.signals import Expression
-from treepolicy.policy.signals.expression import MEMORY_OPS
 from treepolicy.policy.single_precision import nearest
 from treepolicy.verification.proofs.arithmetic import FLOAT32
 from treepolicy.verification.proofs.claims import Vocabulary, holds

@@ -1,25 +1,23 @@
 """Limits on the return and on metrics: `require [mean | 95%] MEASURE <= NUMBER`."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treepolicy.errors import InputError
-from treepolicy.language.literals import format_number
+from treepolicy.language import Scope, Statement, format_number, read_number
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Floats
 
 REDUCTIONS = ("sum", "mean", "max", "min", "last")
 
-_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_OVER = re.compile(rf"(?:(?P<mean>mean)\s+(?![:<>=])|(?P<share>{_NUMBER})\s*%\s*)?", re.IGNORECASE)
-_RELATION = re.compile(r"""([<>=!]=|[<>=])(?=(?:[^"]*"[^"]*")*[^"]*$)""")
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
-_EXAMPLES = "as in 'require trip:sum == 0' or 'require mean return >= -4'"
+_ONE_MEASURE = (
+    "a limit compares one measure with a number, as in 'require trip:sum == 0' or "
+    "'require mean return >= -4'."
+)
 
 
 @dataclass(frozen=True)
@@ -65,69 +63,79 @@ class Limit:
         return low, math.nextafter(self.high, -math.inf) if self.excludes_high else self.high
 
 
-def parse_limit(body: str, *, text: str) -> Limit:
-    """`body` is what follows `require` in the line `text`."""
-    prefix = _OVER.match(body)
-    assert prefix is not None
-    over: Literal["every", "mean", "share"] = "mean" if prefix["mean"] else "every"
-    share = 1.0
-    if prefix["share"]:
-        over, share = "share", float(prefix["share"]) / 100
+def read_limit(statement: Statement, constants: Scope) -> Limit:
+    """From what follows `require`."""
+    over: Literal["every", "mean", "share"] = "every"
+    share, first = 1.0, statement.peek()
+    if first.kind == "word" and first.value.lower() == "mean":
+        over, _ = "mean", statement.take()
+    elif statement.peek(1).matches("%"):
+        over, share = "share", read_number(statement, constants) / 100
         if not 0 < share <= 1:
-            raise InputError(f"a share is above 0% and at most 100%, not {prefix['share']}%.")
+            raise statement.error("a share is above 0% and at most 100%.", first)
+        statement.take()
 
-    measure, comparisons = _comparisons(body[prefix.end() :])
+    # Each relation and its number, as if the measure stood on the left.
+    comparisons = []
+    if _starts_with_a_number(statement, constants):
+        number = read_number(statement, constants)
+        comparisons.append((_MIRRORED[_read_relation(statement)], number))
+    measure = _read_measure(statement)
+    if not (comparisons and statement.is_finished):
+        comparisons.append((_read_relation(statement), read_number(statement, constants)))
+    if statement.peek().matches("and", "or", *_MIRRORED):
+        raise statement.error(_ONE_MEASURE)
+    statement.finish()
+
     lows = [(number, relation == ">") for relation, number in comparisons if "<" not in relation]
     highs = [(number, relation == "<") for relation, number in comparisons if ">" not in relation]
     if len(lows) > 1 or len(highs) > 1:
-        raise InputError("a range is written LOW <= MEASURE <= HIGH.")
+        raise statement.error("a range is written LOW <= MEASURE <= HIGH.", first)
     low, excludes_low = lows[0] if lows else (-math.inf, False)
     high, excludes_high = highs[0] if highs else (math.inf, False)
     if low > high or (low == high and (excludes_low or excludes_high)):
-        raise InputError("no value lies in this range.")
-    return Limit(text, measure, over, share, low, high, excludes_low, excludes_high)
+        raise statement.error("no value lies in this range.", first)
+    return Limit(
+        statement.as_one_line(), measure, over, share, low, high, excludes_low, excludes_high
+    )
 
 
-def _comparisons(text: str) -> tuple[str, list[tuple[str, float]]]:
-    """The measure, and each relation with its number as if the measure stood on the left."""
-    pieces = [piece.strip() for piece in _RELATION.split(text)]
-    sides, relations = pieces[::2], pieces[1::2]
-    if "=" in relations:
-        raise InputError("to compare, write == instead of =.")
-    if "!=" in relations:
-        raise InputError("a limit takes <, <=, >, >= or ==, and not !=.")
-    if not 1 <= len(relations) <= 2 or re.search(r"\s(and|or)\s", " ".join(sides[1:])):
-        raise InputError(f"a limit compares one measure with a number, {_EXAMPLES}.")
-    place = 1 if len(sides) == 3 or re.fullmatch(_NUMBER, sides[0]) else 0
-    measure = _measure(sides[place])
-    before = [(_MIRRORED[relations[0]], _number(sides[0]))] if place else []
-    after = [(relations[-1], _number(sides[-1]))] if place < len(relations) else []
-    return measure, before + after
+def _starts_with_a_number(statement: Statement, constants: Scope) -> bool:
+    token = statement.peek()
+    is_named = token.is_name and (token.value in constants.names or statement.peek(1).matches("("))
+    return token.kind == "number" or token.matches("(", "+", "-") or is_named
 
 
-def _measure(text: str) -> str:
-    if text.lower() == "return":
+def _read_relation(statement: Statement) -> str:
+    token = statement.peek()
+    if token.matches("="):
+        raise statement.error("to compare, write == instead of =.")
+    if token.matches("!="):
+        raise statement.error("a limit takes <, <=, >, >= or ==, and not !=.")
+    if not token.matches(*_MIRRORED):
+        raise statement.error(f"{_ONE_MEASURE} 'mean' or a share such as 95% may stand before it.")
+    return str(statement.take().value)
+
+
+def _read_measure(statement: Statement) -> str:
+    if statement.is_finished:
+        raise statement.error(_ONE_MEASURE)
+    token = statement.take()
+    if token.matches("return"):
         return "return"
-    written, colon, how = (piece.strip() for piece in text.rpartition(":"))
-    if not colon or not re.fullmatch(r""""[^"]+"|'[^']+'|[^\s"']+""", written):
-        example = f"{text}:sum" if re.fullmatch(r"\w+", text) else "trip:sum"
-        raise InputError(
+    if token.kind != "metric":
+        example = f"{token.value if token.kind == 'word' else 'trip'}:sum"
+        raise statement.error(
             f"a limit is on 'return', or on KEY:HOW for a key of the environment's info, as in "
-            f"'{example}', and not on '{text:.60}'. 'mean' or a share such as 95% may stand before "
-            "it. A claim about features or actions starts with 'when' or 'always'."
+            f"'{example}', and not on '{statement.text_of(token):.60}'. A claim about features or "
+            "actions starts with 'when' or 'always'.",
+            token,
         )
+    key, how = token.value
     if how.lower() not in REDUCTIONS:
-        raise InputError(
+        raise statement.error(
             f"after the colon comes one of {', '.join(REDUCTIONS)}, and not '{how:.40}'."
-            f"{did_you_mean(how, REDUCTIONS)}"
+            f"{did_you_mean(how, REDUCTIONS)}",
+            token,
         )
-    key = written.strip("\"'")
     return f"{key}:{how.lower()}"
-
-
-def _number(text: str) -> float:
-    compact = re.sub(r"^([-+])\s+", r"\1", text)
-    if not re.fullmatch(_NUMBER, compact) or not math.isfinite(float(compact)):
-        found = f"found '{text:.40}'" if text else "there is none"
-        raise InputError(f"expected a number with a decimal point and no unit, but {found}.")
-    return float(compact)

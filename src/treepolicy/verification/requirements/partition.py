@@ -37,11 +37,13 @@ class Zone(NamedTuple):
 
     Under a mask, `nested` has what each claim allows. Where there is one block, `claims` are those
     that rule out the other cells, so that zones with other reasons can get other constants.
+    `is_forced` says that one block alone leaves a single action, which a guard on top can take.
     """
 
     allowed: int
     nested: frozenset[int] = frozenset()
     claims: tuple[str, ...] = ()
+    is_forced: bool = False
 
     def rank(self, cell: int) -> int:
         """How many of the nested sets rule it out."""
@@ -51,7 +53,8 @@ class Zone(NamedTuple):
         """One order of preference serves several claims only if what they allow is nested."""
         allowed, nested = self.allowed & other.allowed, self.nested | other.nested
         is_nested = all(a & b in (a, b) for a, b in itertools.combinations(nested, 2))
-        return Zone(allowed, nested) if allowed and is_nested else _CONFLICT
+        is_forced = self.is_forced or other.is_forced
+        return Zone(allowed, nested, (), is_forced) if allowed and is_nested else _CONFLICT
 
 
 _CONFLICT = Zone(0)
@@ -77,6 +80,7 @@ class Partition:
         self.meeting = {q: self.cells.meeting(shifted) for q, shifted in on_action.items()}
         self.tests = {q: vocabulary.as_split(q, claim) for claim, q in asked if q not in on_action}
         self._blocks = [_Block(self, own) for own in self._in_blocks()]
+        self.is_one_block = len(self._blocks) == 1
         self._everything = Zone(self.cells.everything)
         self._limiters = {self._everything: set[str]()}
         for block in self._blocks:
@@ -102,9 +106,12 @@ class Partition:
                 return UNREACHED
             if depth == len(self._blocks):
                 return leaves[label_of.get(zone)]
-            block, unguarded = self._blocks[depth], onward(depth + 1, zone)
-            targets = [onward(depth + 1, self._met(zone, piece)) for piece in block.zones]
-            return block.leading_to(builder, targets, unguarded)
+            targets = (onward(depth + 1, self._met(zone, one)) for one in self._blocks[depth].zones)
+            return splits(depth, tuple(targets), onward(depth + 1, zone))
+
+        @cache  # Zones that lead to the same labels share their splits.
+        def splits(depth: int, targets: tuple[Any, ...], unguarded: Any) -> Any:
+            return self._blocks[depth].leading_to(builder, targets, unguarded)
 
         root = onward(0, self._everything)
         return builder.diagram(leaves[None] if root == UNREACHED else root, labels)
@@ -145,7 +152,7 @@ class Partition:
 
     def _met(self, zone: Zone, piece: Zone) -> Zone:
         met = zone.within(piece)
-        return piece if met.allowed and len(self._blocks) == 1 else met
+        return piece if met.allowed and self.is_one_block else met
 
     def _allowing(self, claim: Claim, cell: int) -> Condition:
         def given(question: Question) -> Condition:
@@ -193,7 +200,7 @@ class _Block:
         )
         self._diagrams: dict[tuple[Hashable, ...], Diagram] = {}
 
-    def leading_to(self, builder: NotedBuilder, targets: list[Any], unguarded: Any) -> Any:
+    def leading_to(self, builder: NotedBuilder, targets: Sequence[Any], unguarded: Any) -> Any:
         """The handle of splits that take each piece to its target."""
         if set(targets) == {UNREACHED}:
             return UNREACHED
@@ -252,7 +259,9 @@ class _Block:
             others = (allowed_by[other] for other in needed if other != claim)
             if reduce(and_, others, self._everything) == allowed:
                 needed.remove(claim)
-        return Zone(allowed, nested, tuple(self._claims[claim].name for claim in needed))
+        names, partition = tuple(self._claims[claim].name for claim in needed), self._partition
+        is_forced = not partition.schema.masked and partition.cells.only(allowed) is not None
+        return Zone(allowed, nested, names, is_forced)
 
 
 def _least_conflict(

@@ -14,10 +14,10 @@ import numpy as np
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
-from treepolicy.language.notes import carried
 from treepolicy.policy import Floats, Schema, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.editing import merge_duplicates
+from treepolicy.policy.notes import carried
 from treepolicy.verification.proofs.arithmetic import FLOAT32, FLOAT64
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, holds, mapped
 from treepolicy.verification.proofs.forms import by_head, from_heads

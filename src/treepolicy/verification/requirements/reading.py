@@ -1,49 +1,46 @@
-"""Reads requirements: a claims file that may also hold `require` and `vary` lines."""
+"""Reads requirements: claims, limits, scenarios and the fallback, from a file and single lines."""
 
 import contextlib
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import MEGABYTE, PathLike, read_text
-from treepolicy.language.tokens import Source
+from treepolicy.language import Scope, Source, Statement, take_constants
 from treepolicy.policy import Schema, TreePolicy
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
-from treepolicy.verification.requirements.limits import Limit, parse_limit
+from treepolicy.policy.parsing import read_fallback
+from treepolicy.verification.proofs.claims import Claim, read_claim, with_claimed_signals
+from treepolicy.verification.proofs.proving import constant_policy, refuse_vacuous
+from treepolicy.verification.requirements.limits import Limit, read_limit
+from treepolicy.verification.requirements.scenario_env import check_scenarios
 from treepolicy.verification.requirements.scenarios import (
+    Factor,
     Scenario,
     Variation,
-    parse_variation,
+    read_variation,
     scenarios_of,
 )
 
 MAX_BYTES = MEGABYTE
 
-_TITLE = r"""(?:(?:"[^"\n]*"|'[^'\n]*'|“[^”\n]*”|‘[^’\n]*’|\w+)[^\S\n]*:[^\S\n]*)?"""
-_LINE = re.compile(
-    rf"^[^\S\n]*(?P<text>{_TITLE}(?P<word>require|vary)(?:[^\S\n]+|$)(?P<body>.*))",
-    re.MULTILINE | re.IGNORECASE,
-)
-_HAS_KEYWORD = re.compile(rf"\s*{_TITLE}(when|always|require|vary)(?![\w:])", re.IGNORECASE)
-_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|“[^”]*”|(?!#|\s//).)*""")
-# What word processors write.
-_PLAIN = str.maketrans(
-    {"−": "-", "–": "-", "≤": "<=", "≥": ">=", "≠": "!=", "“": '"', "”": '"', "‘": "'", "’": "'"}
-    | {"\xa0": " ", "\u202f": " ", "\t": " ", "\u200b": "", "\x1a": ""}
-)
-
-_Item = Claim | Limit | Variation
-
 
 @dataclass(frozen=True)
 class Requirements:
-    """`lines` read back to the same requirements. It is false if there are none."""
+    """`lines` read back to the same requirements. It is false if there are none.
+
+    `fallback` is a row of the environment's action. A policy holds it apart from `stored_lines`,
+    which also leave out secrets and absolute paths.
+    """
 
     lines: tuple[str, ...] = ()
     claims: tuple[Claim, ...] = ()
     limits: tuple[Limit, ...] = ()
     scenarios: tuple[Scenario, ...] = (Scenario(),)
+    fallback: tuple[float, ...] | None = None
+    stored_lines: tuple[str, ...] = field(default=(), compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.lines)
@@ -53,10 +50,13 @@ class Requirements:
         return any(scenario.values for scenario in self.scenarios)
 
     def recorded_in(self, policy: TreePolicy) -> TreePolicy:
-        """The policy with these lines, and with the signals that the claims read."""
+        """The policy with these lines, the signals that the claims read, and the fallback."""
+        source = policy.source
         if (schema := with_claimed_signals(policy.schema, self.claims)) is not policy.schema:
             policy = policy.with_schema(schema)
-        return policy.with_provenance(requirements=self.lines)
+        if self.fallback not in (None, policy.fallback):
+            policy = replace(policy, fallback=self.fallback)
+        return policy.with_provenance(requirements=self.stored_lines).with_source(source)
 
 
 def read_requirements(
@@ -72,32 +72,47 @@ def read_requirements(
     A line that is given twice counts once, and two that vary the same thing pool their values.
     """
     if requirements is None:
-        items = _read("\n".join(recorded), "The policy's recorded requirements", schema)
-    else:
-        items = _read(read_text(requirements, max_bytes=MAX_BYTES), str(requirements), schema)
-        if not items:
-            raise InputError(
-                f"{requirements}: there is no claim or limit. Write 'when CONDITION then "
-                "CONDITION', or a limit such as 'require mean return >= 100'."
-            )
-    for text in _each(require):
-        items += _read(text if _HAS_KEYWORD.match(text) else f"require {text}", "--require", schema)
-    for text in _each(vary):
-        items += _read(text if _LINE.match(text) else f"vary {text}", "--vary", schema)
+        statements = Source("\n".join(recorded), "The policy's recorded requirements").statements()
+    elif not (
+        statements := Source(
+            read_text(requirements, max_bytes=MAX_BYTES), str(requirements)
+        ).statements()
+    ):
+        raise InputError(
+            f"{requirements}: there is no claim or limit. Write 'when CONDITION then "
+            "CONDITION', or a limit such as 'require mean return >= 100'."
+        )
+    for keyword, texts in (("require", require), ("vary", vary)):
+        for text in [texts] if isinstance(texts, str) else texts or ():
+            statements += _flag_statements(text, keyword)
+    return _read(statements, schema)
 
-    distinct: dict[object, _Item] = {}
-    for item in items:
-        key = item.factor if isinstance(item, Variation) else item.text
-        earlier = distinct.setdefault(key, item)
-        if isinstance(earlier, Variation) and isinstance(item, Variation):
-            distinct[key] = earlier.including(item.values)
-    items = list(distinct.values())
-    return Requirements(
-        tuple(item.text for item in items),
-        tuple(item for item in items if isinstance(item, Claim)),
-        tuple(item for item in items if isinstance(item, Limit)),
-        scenarios_of([item for item in items if isinstance(item, Variation)]),
+
+def requirements_for(
+    task: Task,
+    policy: TreePolicy | None = None,
+    *,
+    requirements: PathLike | None = None,
+    require: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    no_requirements: bool = False,
+) -> Requirements:
+    """From a command's flags, and checked against the task."""
+    recorded = () if policy is None or no_requirements else policy.provenance.requirements
+    found = read_requirements(
+        task.schema if policy is None else with_signals_of(task.schema, policy.schema),
+        requirements=requirements,
+        require=require,
+        vary=vary,
+        recorded=[line for line in recorded if not line.lower().startswith("fallback ")],
     )
+    refuse_vacuous(found.claims, policy)
+    check_scenarios(task, found.scenarios)
+    if found.fallback is not None:
+        return found
+    if policy is None and any("lost" in one.by_place("fault").values() for one in found.scenarios):
+        raise InputError("A lost reading needs an action. Add a line 'fallback ACTION = VALUE'.")
+    return replace(found, fallback=policy and policy.fallback)
 
 
 def with_signals_of(task: Schema | None, policy: Schema) -> Schema:
@@ -110,30 +125,55 @@ def with_signals_of(task: Schema | None, policy: Schema) -> Schema:
     return policy
 
 
-def _each(texts: Sequence[str] | None) -> Sequence[str]:
-    return [texts] if isinstance(texts, str) else texts or ()
+def _flag_statements(text: str, keyword: str) -> list[Statement]:
+    """The flag's own word may be left out. `--require` takes any line."""
+    with contextlib.suppress(InputError):  # A limit's key can be lexed only after its word.
+        statements = Source(text, f"--{keyword}").statements()
+        if statements and (own := statements[0].keyword) and keyword in ("require", own):
+            return statements
+    return Source(f"{keyword} {text}", f"--{keyword}").statements()
 
 
-def _read(text: str, name: str, schema: Schema) -> list[_Item]:
-    """The claims, and then the other lines.
+def _read(statements: list[Statement], schema: Schema) -> Requirements:
+    named = dict.fromkeys(one.as_one_line() for one in statements if one.keyword == "const")
+    constants, statements = take_constants(statements)
+    scope = Scope.of_constants(constants)
+    items: dict[str | Factor, Claim | Limit | Variation] = {}
+    fallbacks = [statement for statement in statements if statement.keyword == "fallback"]
+    for statement in statements:
+        if statement.keyword not in ("require", "vary", "fallback"):
+            items.setdefault(statement.as_one_line(), read_claim(statement, schema, constants))
+            continue
+        statement.read_title()
+        statement.take()
+        if statement.keyword == "require":
+            items.setdefault(statement.as_one_line(), read_limit(statement, scope))
+        elif statement.keyword == "vary":
+            variation = read_variation(statement, schema, scope)
+            earlier = items.get(variation.factor)
+            if isinstance(earlier, Variation):
+                variation = earlier.including(variation.values)
+            items[variation.factor] = variation
+    found = items.values()
+    return Requirements(
+        (*named, *(item.text for item in found), *(line.as_one_line() for line in fallbacks)),
+        tuple(item for item in found if isinstance(item, Claim)),
+        tuple(item for item in found if isinstance(item, Limit)),
+        scenarios_of([item for item in found if isinstance(item, Variation)]),
+        _fallback(fallbacks, schema, scope),
+        (*named, *((one.redacted() if isinstance(one, Variation) else one).text for one in found)),
+    )
 
-    Keys and values are the environment's own, and not in the syntax of rules. So their lines are
-    taken out, and blanks keep the place of each claim for its errors.
-    """
-    source = Source(text, name)
-    others: list[_Item] = []
-    for line in _LINE.finditer(source.text):
-        body = _without_comment(line["body"]).translate(_PLAIN).strip()
-        try:
-            if line["word"].lower() == "vary":
-                others.append(parse_variation(body, schema))
-            else:
-                others.append(parse_limit(body, text=_without_comment(line["text"])))
-        except InputError as error:
-            raise source.error(line.start("body"), str(error)) from error
-    return [*Vocabulary(schema).claims(_LINE.sub("", source.text), source=name), *others]
 
-
-def _without_comment(text: str) -> str:
-    match = _BEFORE_COMMENT.match(text)
-    return match.group().strip() if match else text
+def _fallback(lines: list[Statement], schema: Schema, scope: Scope) -> tuple[float, ...] | None:
+    """A later line replaces what an earlier one says of an actuator."""
+    if not lines:
+        return None
+    row = np.full(schema.actions.size, np.nan)
+    for line in lines:
+        given = read_fallback(line, schema.actions, scope)
+        row = np.where(np.isnan(given), row, given)
+    with line.locating_errors():
+        if missing := [one.name for one in schema.actions.outputs if np.isnan(row[one.index])]:
+            raise InputError(f"the fallback also needs {', '.join(missing)}.")
+        return replace(constant_policy(schema), fallback=tuple(row.tolist())).fallback

@@ -15,6 +15,7 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.policy import Floats, Schema
+from treepolicy.privacy import is_withheld
 from treepolicy.verification.requirements.scenarios import RESET_SEEDS, Scenario, scenario_at
 
 _LONGEST_HORIZON = 100_000
@@ -70,6 +71,12 @@ def check_scenarios(task: Task, scenarios: Sequence[Scenario]) -> None:
         )
     if "argument" in kinds and isinstance(task.environment.source, Instance):
         raise InputError("'vary' cannot change an instance. Pass its class or a factory.")
+    for key, value in (item for scenario in scenarios for item in scenario.env_kwargs.items()):
+        if is_withheld(value):
+            raise InputError(
+                f"The values of 'vary {key}' are private, so the policy does not hold them. Give "
+                "them again, with --vary or --requirements."
+            )
     ends = (one.at([end] * len(one.ranges)).env_kwargs for one in scenarios for end in (0, 1))
     for kwargs in {repr(kwargs): kwargs for kwargs in ends if kwargs}.values():
         _with_arguments(task.environment, kwargs).make().close()

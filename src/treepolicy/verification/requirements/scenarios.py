@@ -11,9 +11,11 @@ from typing import Any, Literal, NamedTuple
 from treepolicy.documents import parse_yaml
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
-from treepolicy.language.literals import format_name, format_number
+from treepolicy.language import Scope, Statement, format_number, read_range
+from treepolicy.language.literals import format_name
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Schema
+from treepolicy.privacy import is_withheld, redact
 
 MAX_SCENARIOS, MAX_RANGES, MAX_DELAY = 256, 16, 1_000
 # A seed's remainder by this resets the environment. A greater seed also holds a chosen draw.
@@ -23,10 +25,10 @@ _DRAWN_DIGITS = 6
 
 Kind = Literal["argument", "bias", "noise", "fault", "delay"]
 
-_VARIATION = re.compile(
-    r"""(?:(?i:sensor|actuator)\s+(?P<feature>"[^"]+"|'[^']+'|[^:]+?)\s+(?P<fault>(?i:bias|noise|fault|delay))
-    |(?P<key>[^\W\d]\w*))\s*:(?P<values>.*)""",
-    re.VERBOSE,
+_KINDS = {"sensor": ("bias", "noise", "fault"), "actuator": ("delay",)}
+_FORMS = (
+    "write 'vary ARGUMENT: VALUE, VALUE' or 'vary ARGUMENT: LOW to HIGH'. In place of an argument "
+    "may stand 'sensor FEATURE' with 'bias', 'noise' or 'fault', or 'actuator ACTION delay'."
 )
 
 
@@ -55,6 +57,10 @@ class Factor(NamedTuple):
             listed = f"[{listed}]"
         return f"{self.name if self.kind == 'argument' else subject}: {listed}"
 
+    def redacted(self, value: Any) -> Any:
+        """Without a secret or an absolute path, to be stored or shown."""
+        return redact({self.name: value})[self.name] if self.kind == "argument" else value
+
     def drawn(self, ends: Range, share: float) -> float:
         """The value this far along a range, with few enough digits to be typed again."""
         low, high = ends
@@ -76,22 +82,28 @@ class Variation:
     def text(self) -> str:
         return f"vary {self.factor.with_values(self.values)}"
 
+    def redacted(self) -> "Variation":
+        return replace(self, values=tuple(map(self.factor.redacted, self.values)))
+
     def including(self, values: Sequence[Any]) -> "Variation":
+        """They take the place of any that a stored file withheld."""
         distinct: dict[object, Any] = {}
-        for value in (*self.values, *values):
+        for value in (*itertools.filterfalse(is_withheld, self.values), *values):
             distinct.setdefault(value if _is_number(value) else _written(value), value)
         return replace(self, values=tuple(distinct.values()))
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """A value or a `Range` for each factor."""
+    """A value or a `Range` for each factor. `number` tells apart those whose values are private."""
 
     values: dict[Factor, Any] = field(default_factory=dict)
+    number: int = field(default=0, compare=False)
 
     @property
     def name(self) -> str:
-        return ", ".join(f"{f.label} {_written(value)}" for f, value in self.values.items())
+        name = ", ".join(f"{f.label} {_written(f.redacted(v))}" for f, v in self.values.items())
+        return f"{name} (#{self.number})" if is_withheld(name) else name
 
     @property
     def vary(self) -> list[str]:
@@ -119,9 +131,7 @@ class Scenario:
     def sensor_bias(self) -> dict[int, Any]:
         return self.by_place("bias")
 
-    @property
-    def sensor_noise(self) -> dict[int, Any]:
-        return self.by_place("noise")
+    sensor_noise = sensor_bias
 
     def by_place(self, kind: Kind) -> dict[int, Any]:
         return {f.place: value for f, value in self.values.items() if f.kind == kind}
@@ -129,7 +139,7 @@ class Scenario:
     def at(self, shares: Sequence[float]) -> "Scenario":
         """With the value that lies this share along each range."""
         pairs = zip(self.ranges.items(), shares, strict=True)
-        return Scenario(self.values | {f: f.drawn(ends, share) for (f, ends), share in pairs})
+        return replace(self, values=self.values | {f: f.drawn(ends, s) for (f, ends), s in pairs})
 
 
 def scenarios_of(variations: Sequence[Variation]) -> tuple[Scenario, ...]:
@@ -141,7 +151,9 @@ def scenarios_of(variations: Sequence[Variation]) -> tuple[Scenario, ...]:
         )
     factors = [variation.factor for variation in variations]
     products = itertools.product(*(variation.values for variation in variations))
-    scenarios = tuple(Scenario(dict(zip(factors, values, strict=True))) for values in products)
+    scenarios = tuple(
+        Scenario(dict(zip(factors, values, strict=True)), n) for n, values in enumerate(products, 1)
+    )
     if any(len(scenario.ranges) > MAX_RANGES for scenario in scenarios):
         raise InputError(f"At most {MAX_RANGES} 'vary' lines may hold a range.")
     return scenarios
@@ -176,19 +188,28 @@ def _points(n_scenarios: int, n_ranges: int) -> int:
     return min(int((2**30 / n_scenarios) ** (1 / max(n_ranges, 1))), _MOST_POINTS)
 
 
-def parse_variation(body: str, schema: Schema) -> Variation:
-    """`body` is what follows `vary`."""
-    if not (match := _VARIATION.fullmatch(body)):
-        raise InputError(
-            "write 'vary ARGUMENT: VALUE, VALUE', or 'vary sensor FEATURE bias: VALUE, VALUE' "
-            "with 'bias' or 'noise'."
-        )
-    text = match["values"].strip()
-    ends = re.fullmatch(r"([-+.0-9e]+) to ([-+.0-9e]+)", text)
-    values = [Range(*map(float, ends.groups()))] if ends else _values(text)
-    if match["key"]:
-        return Variation(Factor("argument", match["key"])).including(values)
-    return _of_device(match["fault"].lower(), match["feature"].strip("\"'"), values, schema)
+def read_variation(statement: Statement, schema: Schema, constants: Scope) -> Variation:
+    """From what follows `vary`."""
+    words = statement.tokens[statement.position : -2]
+    if not words or statement.tokens[-1].kind != "text":
+        raise statement.error(_FORMS)
+    statement.position += len(words) + 1
+    token = statement.peek()
+    ends = read_range(statement, constants)
+    device, kind = (statement.text_of(word).lower() for word in (words[0], words[-1]))
+    try:
+        if ends and not (ends[0] < ends[1] and math.isfinite(ends[1] - ends[0])):
+            raise InputError("a range goes from a lower number to a higher one.")
+        values = [Range(*ends)] if ends else _values(token.value, constants)
+        if len(words) == 1 and (key := statement.text_of(words[0])).isidentifier():
+            return Variation(Factor("argument", key)).including(values)
+        if len(words) < 3 or kind not in _KINDS.get(device, ()):
+            raise InputError(_FORMS)
+        name = statement.source.text[words[1].start : words[-2].end]
+        is_one_name = len(words) == 3 and words[1].is_name
+        return _of_device(kind, words[1].value if is_one_name else name, values, schema)
+    except InputError as error:
+        raise statement.error(str(error), words[0]) from error
 
 
 def _of_device(kind: Any, name: str, values: list[Any], schema: Schema) -> Variation:
@@ -199,7 +220,8 @@ def _of_device(kind: Any, name: str, values: list[Any], schema: Schema) -> Varia
         )
     what, names = "feature", [feature.name for feature in schema.features]
     if kind == "delay":
-        what, names = "actuator", list(schema.actions.output_names)
+        what, names = "actuator", [output.name for output in schema.actions.outputs]
+        name = names[0] if name == "action" and len(names) == 1 else name
     if name not in names:
         raise InputError(f"there is no {what} '{name:.80}'.{did_you_mean(name, names)}")
     factor = Factor(kind, name, names.index(name))
@@ -230,8 +252,8 @@ def _check_values(factor: Factor, values: list[Any], schema: Schema) -> None:
         raise InputError("noise is a standard deviation, so it cannot be negative.")
 
 
-def _values(text: str) -> list[Any]:
-    """Read as YAML, like the values of `--env-kwargs`."""
+def _values(text: str, constants: Scope) -> list[Any]:
+    """Read as YAML, like the values of `--env-kwargs`. A constant's name gives its number."""
     if re.search(r"[0-9],[0-9]", text) and re.fullmatch(r"[-+0-9.,\s]*,\s[-+0-9.,\s]*", text):
         raise InputError("write numbers with a decimal point, and a space after every comma.")
     values = parse_yaml(f"[{text}]", source="the list of values")
@@ -239,12 +261,14 @@ def _values(text: str) -> list[Any]:
         values = values[0]
     if not values:
         raise InputError("list the values after the colon, with commas between them.")
-    for value in values:
+    for place, value in enumerate(values):
         is_bare = isinstance(value, str) and f'"{value}"' not in text and f"'{value}'" not in text
+        if is_bare and value in constants.names:
+            values[place] = constants.names[value].value
         if is_bare and re.match(r"[-+]?[0-9.]+([\s;%]|\.\.)", value):
             raise InputError(
                 f"'{value:.40}' is not one number. Put commas between numbers, and no unit; "
-                "put text in quotes."
+                "put text in quotes. A range is written LOW to HIGH."
             )
     try:
         json.dumps(values, allow_nan=False)

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.language.notes import carried
 from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy.notes import carried
 from treepolicy.policy.preferences import shorten_preferences
 from treepolicy.verification.proofs.cleaning import clean_within
 from treepolicy.verification.proofs.equivalence import (
@@ -42,16 +42,11 @@ class ZoneGuards:
 
     def __init__(self, partition: Partition, chosen: Mapping[Zone, Repair]) -> None:
         self._partition, self.chosen, self._schema = partition, dict(chosen), partition.schema
-        only: dict[Zone, Repair | None] = dict.fromkeys(partition.zones)
-        self._open = []
-        if not self._schema.masked:
-            only = {zone: partition.cells.only(zone.allowed) for zone in partition.zones}
-            self._open = [
-                zone
-                for zone in partition.zones
-                if zone.allowed != partition.cells.everything and only[zone] is None
-            ]
-        self._constants = only | self.chosen
+        cells, zones = partition.cells, partition.zones
+        forced = {zone: cells.only(zone.allowed) if zone.is_forced else None for zone in zones}
+        self._constants = forced | self.chosen
+        limited = (zone for zone in zones if zone.allowed != cells.everything)
+        self._open = [z for z in limited if not self._schema.masked and not cells.only(z.allowed)]
         self._leaf_guards: dict[tuple[int, ...], Diagram] = {}
 
     def apply(self, policy: TreePolicy) -> TreePolicy:
@@ -158,6 +153,8 @@ class ZoneGuards:
         self, policy: TreePolicy, as_played: Callable[[TreePolicy], TreePolicy]
     ) -> TreePolicy:
         """Bypass splits like those of guards for as long as no action changes."""
+        if not self._partition.is_one_block:
+            return policy  # Each trial would follow every path through all the guards.
         played, region, solver = as_played(policy).graph, every_input(self._schema), Solver()
         sums = {terms for equations in policy.graph.leaves.equations for terms, _ in equations}
         sums |= {tuple((column, -weight) for column, weight in terms) for terms in sums}
