@@ -8,6 +8,7 @@ import pytest
 
 import treepolicy as tp
 from treepolicy.environments.loading import load_with_task
+from treepolicy.errors import InputError
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.stress import worst_seeds
@@ -67,14 +68,17 @@ def test_the_margin_and_how_far_each_range_can_widen():
 
 def test_a_mean_is_judged_on_random_episodes_and_not_on_the_worst():
     # The mean is 2 - 4 * (1 / 12 + 0.04), or 1.51.
-    statuses = [stress(f"mean peak:max <= {high}").worst[0].status for high in (1.2, 1.51, 1.8)]
+    statuses = [
+        stress(f"mean peak:max <= {high}").worst[0].evidence.status for high in (1.2, 1.51, 1.8)
+    ]
     assert statuses == ["broken", "undecided", "met"]
 
 
 def test_scenarios_and_seeds_are_searched_and_one_that_was_not_played_is_no_pass():
     found = stress("peak:max <= 2", vary=["shift: 0, 1, 0.5"], steps=30).to_dict()["worst"][0]
     assert found["scenario"] == "shift 1" and found["value"] > peak(0, shift=1) - 0.01
-    assert stress("peak:max <= 9", vary=["shift: 0, 1, 2"], steps=2).exit_code == 3
+    with pytest.raises(InputError, match="too few for an episode in each scenario"):
+        stress("peak:max <= 9", vary=["shift: 0, 1, 2"], steps=2)
 
 
 def test_claims_are_judged_and_idle_guards_named():

@@ -4,16 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treepolicy.environments.task import Task
-from treepolicy.errors import ExitCode
+from treepolicy.errors import ExitCode, InputError
 from treepolicy.language import format_number
 from treepolicy.language.conditions import ALWAYS
 from treepolicy.policy import Controller, TreePolicy
 from treepolicy.progress import progress
+from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import Episodes, Recording
 from treepolicy.rollouts.evaluator import HERE, Evaluator, Resources, as_controller
@@ -23,7 +24,8 @@ from treepolicy.rollouts.summaries import Cell, Table
 from treepolicy.verification.proofs.breaches import breaches
 from treepolicy.verification.proofs.claims import Claim
 from treepolicy.verification.proofs.proving import prove
-from treepolicy.verification.requirements.evidence import HEADLINES, IS_MET, Evidence, Status
+from treepolicy.verification.proofs.verdicts import Verdict
+from treepolicy.verification.requirements.evidence import HEADLINES, IS_MET, Evidence
 from treepolicy.verification.requirements.limits import Limit
 from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenarios import RESET_SEEDS, Scenario, scenario_at
@@ -36,21 +38,28 @@ _SHARE_FOR_WIDENING = 0.25
 Replay = Callable[[int, list[str]], str]
 
 
+class Place(NamedTuple):
+    """An episode, and the command that replays it."""
+
+    seed: int
+    scenario: Scenario
+    command: str
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [f"seed {self.seed}", self.scenario.name]))
+
+
 @dataclass(frozen=True)
 class WorstCase:
     """The worst episode found for a limit. A negative `margin` is how far it goes beyond it.
 
-    `status` is the limit's. That of a mean or a share rests on `evidence`, the random episodes of
-    its worst scenario.
+    `evidence` is that of the limit's worst scenario: for a mean or a share, its random episodes.
     """
 
     limit: Limit
     value: float
-    seed: int
-    scenario: Scenario
-    command: str
-    status: Status
-    evidence: Evidence | None
+    place: Place
+    evidence: Evidence
 
     @property
     def margin(self) -> float:
@@ -63,31 +72,22 @@ class WorstCase:
             return worst
         side = "beyond it by" if self.limit.shortfall(self.value) > 0 else "a margin of"
         episode = f"worst episode has {worst}, {side} {format_number(abs(self.margin), 3)}."
-        bound = f"{self.evidence.bound}. The" if self.evidence else "the"
-        return f"{HEADLINES[self.status]}: {bound} {episode}"
+        bound = "the" if self.limit.is_on_every_episode else f"{self.evidence.bound}. The"
+        return f"{HEADLINES[self.evidence.status]}: {bound} {episode}"
 
     def to_dict(self) -> dict[str, Any]:
-        is_limit = self.limit is not LOWEST_RETURN
+        is_limit, (seed, scenario, command) = self.limit is not LOWEST_RETURN, self.place
         return {
             "limit": self.limit.text if is_limit else None,
             "measure": self.limit.measure,
-            "met": IS_MET[self.status] if is_limit else None,
+            "met": IS_MET[self.evidence.status] if is_limit else None,
             "value": self.value,
             "margin": self.margin if is_limit else None,
-            "seed": self.seed,
-            "scenario": self.scenario.name,
-            "values": {f.label: f.redacted(value) for f, value in self.scenario.values.items()},
-            "command": self.command,
+            "seed": seed,
+            "scenario": scenario.name,
+            "values": {f.label: f.redacted(value) for f, value in scenario.values.items()},
+            "command": command,
         }
-
-
-@dataclass(frozen=True)
-class StressedClaim:
-    """It is met if it is proved, and no step that was played broke it."""
-
-    claim: str
-    status: Status
-    answer: str
 
 
 @dataclass(frozen=True)
@@ -96,41 +96,30 @@ class Stress:
 
     worst: tuple[WorstCase, ...]
     widening: tuple[Widening, ...]
-    claims: tuple[StressedClaim, ...]
+    compliance: Compliance
     idle_guards: tuple[str, ...]
     episodes: int
     env_steps: int
 
     @property
     def requirements_met(self) -> bool | None:
-        """None if something is undecided, or nothing is required."""
-        statuses = set(self._statuses.values())
-        return False if "broken" in statuses else statuses == {"met"} or None
+        return self.compliance.is_met
 
     @property
     def exit_code(self) -> ExitCode:
-        return ExitCode.of(self.requirements_met) if self._statuses else ExitCode.OK
+        return self.compliance.exit_code
 
     @property
     def headline(self) -> str:
-        played = f"{self.episodes:,} episodes of stress"
-        if not self._statuses:
-            return f"There is no claim or limit to judge in {played}."
-        if self.requirements_met:
-            return f"Requirements met in {played}."
-        worst = "broken" if self.requirements_met is False else "undecided"
-        texts = "; ".join(text for text, status in self._statuses.items() if status == worst)
-        if worst == "broken":
-            return f"Requirements NOT met in {played}. In the way: {texts}"
-        return f"Undecided after {played}: {texts}"
+        return f"After {self.episodes:,} episodes of stress: {self.compliance.headline}"
 
     def tables(self) -> list[Table]:
         worst = [
             [
                 Cell(one.limit.text),
-                Cell(one.answer, is_notable=one.status != "met"),
-                Cell(f"seed {one.seed}", one.scenario.name),
-                Cell(one.command),
+                Cell(one.answer, is_notable=not one.evidence.is_met),
+                Cell(str(one.place)),
+                Cell(one.place.command),
             ]
             for one in self.worst
         ]
@@ -147,18 +136,15 @@ class Stress:
             "requirements_met": self.requirements_met,
             "worst": [one.to_dict() for one in self.worst],
             "widening": [one.to_dict() for one in self.widening],
-            "claims": [vars(one) for one in self.claims],
+            "claims": [one.to_dict() for one in self.compliance.claims],
             "idle_guards": list(self.idle_guards),
             "episodes": self.episodes,
             "env_steps": self.env_steps,
         }
 
     def __repr__(self) -> str:
-        blocks = [[one.claim, one.answer] for one in self.claims]
-        for one in self.worst:
-            where = ", ".join(filter(None, [f"Seed {one.seed}", one.scenario.name]))
-            is_shown = one.command and (one.status != "met" or one.limit is LOWEST_RETURN)
-            blocks.append([one.limit.text, one.answer, where, *[one.command] * bool(is_shown)])
+        blocks = [[one.claim, one.answer] for one in self.compliance.claims]
+        blocks += [[w.limit.text, w.answer, f"At {w.place}", w.place.command] for w in self.worst]
         blocks += [
             [f"vary {one.range}", f"Can widen down to {one.low}", f"Can widen up to {one.high}"]
             for one in self.widening
@@ -167,14 +153,7 @@ class Stress:
             blocks.append(
                 ["Guards that never acted, so that no episode tested them:", *self.idle_guards]
             )
-        return "\n".join([*map("\n    ".join, blocks), self.headline])
-
-    @property
-    def _statuses(self) -> dict[str, Status]:
-        limits = {
-            one.limit.text: one.status for one in self.worst if one.limit is not LOWEST_RETURN
-        }
-        return {one.claim: one.status for one in self.claims} | limits
+        return "\n".join([*("\n    ".join(block).rstrip() for block in blocks), self.headline])
 
 
 def stress_test(
@@ -191,10 +170,12 @@ def stress_test(
     """The player plays as it is, with no guard added. `steps` is the budget for everything."""
     controller, budget = as_controller(player), steps or DEFAULT_STEPS
     most_episodes = math.inf if steps else DEFAULT_EPISODES
-    watch = _ClaimWatch(
-        requirements.claims, controller.policy, task, replay, requirements.scenarios
-    )
+    watch = _ClaimWatch(requirements.claims, controller.policy, task)
     recording = Recording(visits=bool(requirements.claims), steps=bool(requirements.claims))
+
+    def place_of(seed: int) -> Place:
+        scenario, seed = scenario_at(requirements.scenarios, seed), seed % RESET_SEEDS
+        return Place(seed, scenario, replay(seed, scenario.vary))
 
     def evaluator_of(asked: Requirements, resources: Resources) -> Evaluator:
         return Evaluator(task, resources, Constraints(asked, task.schema, guarded=False))
@@ -218,76 +199,55 @@ def stress_test(
         search = WorstCaseSearch(controller, evaluator, seed, recording, on_episodes)
         has_ranges = requirements.limits and any(one.ranges for one in requirements.scenarios)
         search.run(budget * (1 - _SHARE_FOR_WIDENING * bool(has_ranges)), most_episodes)
-        if any(_worst_case(search, limit, replay).status != "met" for limit in requirements.limits):
+        if not all(_evidence(search, limit).is_met for limit in requirements.limits):
             has_ranges = False  # No range can widen, so the search goes on.
             search.run(budget - evaluator.steps, most_episodes)
         widening = widenings(search, play_widened) if has_ranges else ()
-    worst = tuple(_worst_case(search, limit, replay) for limit in search.limits)
-    return Stress(worst, widening, watch.claims(), watch.idle(), len(search.seeds), evaluator.steps)
+    if len(search.seeds) < len(requirements.scenarios):
+        raise InputError(f"{budget:,} steps are too few for an episode in each scenario. Raise -n.")
+
+    def worst_case(limit: Limit) -> WorstCase:
+        episode = search.ranked(limit)[0]
+        value = float(search.measures[limit.measure][episode])
+        return WorstCase(limit, value, place_of(search.seeds[episode]), _evidence(search, limit))
+
+    worst = tuple(map(worst_case, search.limits))
+    evidence = tuple(one.evidence for one in worst if requirements.limits)
+    compliance = Compliance(requirements.lines, watch.verdicts(place_of), evidence)
+    return Stress(worst, widening, compliance, watch.idle(), len(search.seeds), evaluator.steps)
 
 
-def _worst_case(search: WorstCaseSearch, limit: Limit, replay: Replay) -> WorstCase:
-    scenarios, seeds, values = (
-        search.scenarios,
-        np.array(search.seeds),
-        search.measures[limit.measure],
-    )
+def _evidence(search: WorstCaseSearch, limit: Limit) -> Evidence:
+    """In the scenario where it is worst."""
+    seeds, values = np.array(search.seeds), search.measures[limit.measure]
     counted = np.array(search.is_random) | limit.is_on_every_episode
-    each = [
+    each = (
         Evidence.of(limit, values[here], seeds[here] % RESET_SEEDS, scenario.name)
-        for index, scenario in enumerate(scenarios)
-        if (here := counted & (seeds % len(scenarios) == index)).any()
-    ]
-    order = ["met", "undecided", "broken"]
-    evidence = max(
-        each,
-        key=lambda one: (order.index(one.status), one.n_broken, float(limit.shortfall(one.mean))),
+        for index, scenario in enumerate(search.scenarios)
+        if (here := counted & (seeds % len(search.scenarios) == index)).any()
     )
-    status = "undecided" if evidence.is_met and len(each) < len(scenarios) else evidence.status
-    episode = search.ranked(limit)[0]
-    scenario, seed = (
-        scenario_at(scenarios, search.seeds[episode]),
-        search.seeds[episode] % RESET_SEEDS,
-    )
-    shown = None if limit.is_on_every_episode else evidence
-    return WorstCase(
-        limit, float(values[episode]), seed, scenario, replay(seed, scenario.vary), status, shown
-    )
+    return max(each, key=lambda e: (e.status == "broken", not e.is_met, limit.shortfall(e.mean)))
 
 
 class _ClaimWatch:
     """Follows the claims through the episodes, whose steps need not be kept."""
 
-    def __init__(
-        self,
-        claims: tuple[Claim, ...],
-        policy: TreePolicy | None,
-        task: Task,
-        replay: Replay,
-        scenarios: tuple[Scenario, ...],
-    ) -> None:
-        self._claims, self._policy, self._task = claims, policy, task
-        self._replay, self._scenarios = replay, scenarios
+    def __init__(self, claims: tuple[Claim, ...], policy: TreePolicy | None, task: Task) -> None:
+        self._claims, self._policy, self._schema = claims, policy, task.schema
         self._broken_at: dict[Claim, int] = {}
-        self._applied: set[Claim] = set()
-        self._yes_visits = Counter[str]()
+        self._never_applied, self._yes_visits = set(claims), Counter[str]()
 
     def add(self, episodes: Episodes) -> None:
         if not self._claims:
             return
-        inputs = self._task.schema.flatten_batch(episodes.observations)
-        seeds, steps = (
-            np.repeat(episodes.seeds, episodes.lengths),
-            (inputs, episodes.actions, episodes.lengths),
-        )
+        inputs, seeds = self._schema.flatten_batch(episodes.observations), episodes.seeds
+        steps = (inputs, episodes.actions, episodes.lengths)
         for claim in self._claims:
             if (broken := breaches(claim, *steps, episodes.masks)).any():
-                self._broken_at.setdefault(claim, int(seeds[broken][0]))
-            if (
-                claim not in self._applied
-                and breaches(replace(claim, then=ALWAYS.negated()), *steps).any()
-            ):
-                self._applied.add(claim)
+                self._broken_at.setdefault(claim, int(seeds.repeat(episodes.lengths)[broken][0]))
+        for claim in list(self._never_applied):
+            if breaches(replace(claim, then=ALWAYS.negated()), *steps).any():
+                self._never_applied.remove(claim)
         if self._policy is not None and episodes.visits is not None:
             parts = self._policy.subpolicies
             notes = (part.notes.get(split, "") for part in parts for split in range(part.n_splits))
@@ -296,23 +256,17 @@ class _ClaimWatch:
 
     def idle(self) -> tuple[str, ...]:
         """A claim that always applies acts where a split under its name says yes."""
-        return tuple(
-            claim.name
-            for claim in self._claims
-            if claim not in self._applied
-            or (claim.when == ALWAYS and self._yes_visits.get(claim.name) == 0)
-        )
+        always = {c for c in self._claims if c.when == ALWAYS and self._yes_visits.get(c.name) == 0}
+        return tuple(claim.name for claim in self._claims if claim in always | self._never_applied)
 
-    def claims(self) -> tuple[StressedClaim, ...]:
-        return tuple(StressedClaim(claim.text, *self._judged(claim)) for claim in self._claims)
+    def verdicts(self, place_of: Callable[[int], Place]) -> tuple[Verdict, ...]:
+        def verdict(claim: Claim) -> Verdict:
+            if claim in self._broken_at:
+                place = place_of(self._broken_at[claim])
+                note = f"Broken at {place}.\n    {place.command}".strip()
+                return Verdict(claim.text, "counterexample", None, note, 0)
+            if self._policy is None:
+                return Verdict(claim.text, "undecided", None, "Only rules can be proved.", 0)
+            return prove(self._policy, claim)
 
-    def _judged(self, claim: Claim) -> tuple[Status, str]:
-        if (seed := self._broken_at.get(claim)) is not None:
-            scenario, seed = scenario_at(self._scenarios, seed), seed % RESET_SEEDS
-            where = ", ".join(filter(None, [f"seed {seed}", scenario.name]))
-            return "broken", f"Broken at {where}. {self._replay(seed, scenario.vary)}".strip()
-        if self._policy is None:
-            return "undecided", "No step broke it, but only rules can be proved."
-        verdict = prove(self._policy, claim)
-        failure: Status = "undecided" if verdict.status == "undecided" else "broken"
-        return "met" if verdict.is_kept else failure, verdict.answer
+        return tuple(map(verdict, self._claims))
