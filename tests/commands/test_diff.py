@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 import treepolicy as tp
 from tests.policies import random_policy
-from tests.views.plants import ROOM_RULES, Gated, Room, gated_policy, room_policy
+from tests.views.plants import ROOM_RULES, Dial, Gated, Room, gated_policy, room_policy
 from tests.walk import WALK, Noise, Walk, homing_policy
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.policy import ClassLeaves, Graph, TreePolicy
@@ -99,7 +99,7 @@ def test_the_command_gives_states_returns_and_claims(cli):
     command = ("diff", "a.json", "b.txt", "--env", WALK, "--claims", "claims.txt", "--episodes", 5)
     code, out, _ = cli(*command, "--json")
     facts = json.loads(out)
-    assert code == 0 and (facts["before"]["name"], facts["after"]["name"]) == ("a.json", "b.txt")
+    assert code == 1 and (facts["before"]["name"], facts["after"]["name"]) == ("a.json", "b.txt")
     assert facts["rules"][0]["numbers"] == [{"name": "threshold", "before": 0, "after": 1}]
     # They differ at position 1. From 0 to 4, A stands there 2, 2, 2, 1 and 1 times, and so does B.
     found = facts["disagreement"]
@@ -189,3 +189,32 @@ def test_a_signal_that_changed_is_told_and_each_policy_reads_its_own():
     assert found.example.signals == {"rise": 1, "heating": 0}
     assert "~ was rise = change(warmth)" in repr(result)
     assert "was heater = on, vent = 0\n      now heater = on, vent = 0.5" in repr(result)
+
+
+def test_only_a_claim_that_held_and_is_no_longer_shown_fails_the_gate():
+    claimed = ("when position > 0.5 then action is left",)
+    kept = homing_policy().with_provenance(requirements=claimed)
+    broken = kept.with_graph(kept.graph.replace(thresholds=[1]))
+    renamed = tp.load(homing_policy(), describe={"features": ["x", "t"]})
+    pairs = [(kept, kept), (broken, kept), (broken, broken), (kept, broken), (kept, renamed)]
+    assert [tp.diff(*pair).exit_code for pair in pairs] == [0, 0, 0, 1, 3]
+
+
+def test_states_are_counted_over_every_scenario():
+    # They differ only beyond 2, which the scenario with the better returns alone reaches.
+    rules = "if a > 2: u = {}\nelif a > -1 and a < 1 and b > -1 and b < 1: u = 20\nelse: u = 0"
+    before, after = (tp.from_rules(rules.format(u), Dial) for u in (1, 2))
+    before = before.with_provenance(requirements=("vary gain: 1, 4",))
+    result = tp.diff(before, after, Dial, episodes=2)
+    far = result.comparison[0].scenarios["gain 4"].steps()["a"] > 2
+    assert result.disagreement.share == far.mean() / 2 > 0
+    assert result.to_dict()["disagreement"]["example"]["scenario"] == "gain 4"
+    assert "with gain 4:" in repr(result)
+
+
+def test_another_fallback_is_a_change_and_shows_in_the_faulty_steps():
+    before, after = (tp.from_rules("u = a", Dial).with_fallback([u]) for u in (0, 5))
+    result = tp.diff(before, after, Dial, episodes=3, vary="sensor a fault: lost")
+    assert (result.rules[0].before, result.rules[0].after) == ("fallback u = 0", "fallback u = 5")
+    assert result.disagreement.share == result.comparison[0].steps()["a"].isna().mean() > 0
+    assert json.dumps(result.to_dict(), allow_nan=False)

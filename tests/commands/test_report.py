@@ -14,11 +14,12 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import treepolicy as tp
 from tests.policies import cartpole_policy
-from tests.views.plants import ROOM_NAMES, Gated, gated_policy, room_policy
+from tests.views.plants import ROOM_NAMES, Dial, Gated, gated_policy, room_policy
 from tests.walk import WALK, homing_policy
+from treepolicy.errors import InputError
 from treepolicy.files import write_file
-from treepolicy.views import downloads
-from treepolicy.views.history import linked_history
+from treepolicy.views import reproduction
+from treepolicy.views.reproduction import linked_history
 from treepolicy.views.verdict import findings
 
 
@@ -82,6 +83,7 @@ def test_the_commands_run_in_an_empty_folder_and_give_the_same_figures(cli, tmp_
         describe={"features": ["x", "t"]},
         baselines=["author/old/plant.py:act", "author/old/policy.txt"],
         claims="author/claims.txt",
+        include=[f"author/{name}" for name in ("plant.py", "plant_parts", "length.txt", "old")],
         metrics=["position:max"],
         episodes=5,
         seed=10,
@@ -100,8 +102,8 @@ def test_the_commands_run_in_an_empty_folder_and_give_the_same_figures(cli, tmp_
     for module in ("plant_parts", "plant_parts.walking", "sides"):
         del sys.modules[module]
     assert unpacked(page.html, tmp_path / "reviewer") == [
-        *("claims.txt", "describe.yaml", "length.txt", "plant.py", "plant_2.py", "plant_parts.zip"),
-        *("policy.json", "policy_2.json", "side", "sides.py"),
+        *("claims.txt", "describe.yaml", "length.txt", "old.zip", "plant.py", "plant_parts.zip"),
+        *("policy.json", "policy_2.json"),
     ]
     evaluated, replayed, _ = run_commands(section(page.html, "reproduce"), cli)
     assert "+1.2 [" in evaluated
@@ -116,7 +118,14 @@ def test_the_commands_run_in_an_empty_folder_and_give_the_same_figures(cli, tmp_
 def test_heads_signals_and_requirements_travel_too(cli, tmp_path):
     write_file("room.py", "from tests.views.plants import Room")
     describe = ROOM_NAMES | {"signals": {"unread": "smooth(damp, 3)"}}
-    page = tp.report(room_policy(), env="room.py:Room", describe=describe, episodes=2)
+    page = tp.report(
+        room_policy(),
+        env="room.py:Room",
+        describe=describe,
+        episodes=2,
+        include="room.py",
+        stress_steps=50,
+    )
     assert unpacked(page.html, tmp_path / "reviewer") == ["describe.yaml", "policy.json", "room.py"]
     run_commands(section(page.html, "reproduce"), cli)
     again = Path("report.html").read_text(encoding="utf-8")
@@ -128,7 +137,9 @@ def test_heads_signals_and_requirements_travel_too(cli, tmp_path):
 @pytest.mark.slow
 def test_a_network_travels_with_its_statistics(cli, tmp_path):
     model = Path(__file__).parents[1] / "fixtures/v1/distilled/teacher"
-    page = tp.report(cartpole_policy(), baselines=model, episodes=2, max_episode_steps=60)
+    page = tp.report(
+        cartpole_policy(), baselines=model, include=model, episodes=2, max_episode_steps=60
+    )
     assert unpacked(page.html, tmp_path / "reviewer") == ["policy.json", "teacher.zip"]
     words = re.search("treepolicy (evaluate .*)", section(page.html, "reproduce"))[1]
     unzip = re.search("python -m zipfile .*", section(page.html, "reproduce"))[0]
@@ -165,12 +176,35 @@ def test_a_file_that_only_the_policy_names_is_not_given_away(tmp_path):
     assert "private.yaml" not in unpacked(page.html, tmp_path / "reviewer")
 
 
-def test_a_file_that_is_too_big_is_named_instead(monkeypatch):
-    monkeypatch.setattr(downloads, "MAX_BYTES", 10)
-    carried = downloads.Downloads()
-    names = [carried.add_file(write_file(f"in/{size}.csv", "x" * size)) for size in (6, 5)]
-    assert (names, list(carried.files)) == (["6.csv", "in/5.csv"], ["6.csv"])
-    assert carried.left_out == ["in/5.csv"]
+def test_what_cannot_be_included_is_refused_before_any_episode(monkeypatch):
+    monkeypatch.setattr(reproduction, "MAX_BYTES", 10)
+    files = [write_file(f"in/{size}.csv", "x" * size) for size in (6, 5)]
+    with pytest.raises(InputError, match=r"With in/5\.csv"):
+        tp.report(homing_policy(), env=WALK, include=files)
+    with pytest.raises(InputError, match="no file or folder"):
+        tp.report(homing_policy(), env=WALK, include="missing.py")
+
+
+@pytest.mark.slow
+def test_no_page_holds_a_secret_a_path_or_a_file_that_was_not_included(tmp_path):
+    for name in ("plant/.env", "plant/dial.py", "plant/shared/.netrc", "plant/shared/notes.txt"):
+        write_file(name, "from tests.views.plants import Dial  # .env")
+    write_file("plant/old.txt", "u = 0")
+    plant = tmp_path / "plant"
+    place = {"env": f"{plant}/dial.py:Dial", "env_kwargs": {"api_token": "made-up-123"}}
+    policy = tp.evaluate(tp.from_rules("u = a", **place), episodes=1, **place).policy
+    policy = policy.with_provenance(teacher=f"{plant}/t.zip", commands=(f"treepolicy fit {plant}",))
+    policy.save(plant / "new.json")
+    (tmp_path / "elsewhere").mkdir()
+    os.chdir(tmp_path / "elsewhere")
+    settings = {"baselines": plant / "old.txt", "include": plant / "shared", "stress_steps": 60}
+    page = tp.report(plant / "new.json", episodes=2, require="miss:max <= 9", **settings, **place)
+    assert unpacked(page.html, tmp_path / "reviewer") == ["old.json", "policy.json", "shared.zip"]
+    assert zipfile.ZipFile("shared.zip").namelist() == ["shared/notes.txt"]
+    assert "does not hold: <folder>/dial.py." in section(page.html, "reproduce")
+    held = Path("policy.json").read_text() + Path("old.json").read_text()
+    for text in (page.html, held, tp.replay(policy, **place).html):
+        assert "made-up-123" not in text and tmp_path.name not in text
 
 
 @pytest.mark.slow
@@ -213,3 +247,57 @@ def test_the_verdict_says_what_a_mask_or_a_memory_leaves_open():
     rules = "signal count = integral(1, 0, 1000)\nif count > 500: left\nelse: right"
     late = detail(tp.from_rules(rules, Gated), Gated, (None, "action is right"))
     assert late.startswith("counterexample, which may be unreachable")
+
+
+def verdict(policy, *baselines, **requirements):
+    comparison = tp.evaluate([policy, *baselines], Dial, episodes=3, **requirements)
+    return {one.topic: one for one in findings(policy, comparison, None)}
+
+
+def test_the_verdict_says_met_only_of_what_was_stated_and_shown():
+    policy = tp.from_rules("u = a", Dial)
+    assert verdict(policy, vary="gain: 1, 2")["Requirements"].answer == "None stated"
+    found = verdict(policy, require="99.9999% miss:max <= 2")["Requirements"]
+    assert (found.answer, found.tone) == ("Undecided", "unsure")
+
+
+def test_a_broken_limit_has_its_scenario_its_excess_and_the_baselines_beside_it():
+    policy, settings = tp.from_rules("u = a", Dial), {"vary": "gain: 1, 4"}
+    exact = tp.from_rules("u = a + b", Dial)
+    found = verdict(policy, exact, "constant:9", require="miss:max <= 2", **settings)
+    steps = tp.evaluate(policy, Dial, episodes=3, env_kwargs={"gain": 4}).steps()
+    excess = steps["b"].abs().max() - 2
+    assert f"broken with gain 4 by {excess:.4g} (3 of 3" in found["Requirements"].detail
+    better, worse = (one.detail for topic, one in found.items() if topic.startswith("Against"))
+    assert "It meets the limits" in better and "does worse than it on" in better
+    assert "does not meet every limit" in worse and "does worse" not in worse
+
+
+@pytest.mark.slow
+def test_what_stress_finds_is_shown_fails_the_report_and_replays(cli, tmp_path):
+    write_file("dial.py", "from tests.views.plants import Dial")
+    require = ["miss:max <= 4.7", '"low": when a > 0 then u <= 0']
+    page = tp.report(
+        tp.from_rules("u = a", Dial),
+        env="dial.py:Dial",
+        require=require[:1],
+        vary=["gain: 1 to 5", "sensor a bias: 0.01"],
+        episodes=2,
+        stress_steps=1_500,
+        include="dial.py",
+    )
+    assert page.facts["policies"][0]["requirements_met"] is True
+    assert (page.facts["requirements_met"], page.exit_code) == (False, 1)
+    assert ">Not met<" in page.html and ">Breach found<" in page.html
+    unpacked(page.html, tmp_path / "reviewer")
+    (replayed,) = run_commands(section(page.html, "stress"), cli)
+    assert "the episode of Dial" in replayed
+    worst = re.search("treepolicy replay .*", section(page.html, "reproduce"))[0]
+    lowest = page.facts["policies"][0]["ranges"]["return"][0]
+    assert f"return {lowest:.5g} " in run_commands(worst, cli)[0]
+
+    claimed = tp.report(
+        tp.from_rules("u = a", Dial), env=Dial, require=require[1], episodes=1, stress_steps=0
+    )
+    marked = re.search(r'id="requirements".*?"claim bad">(.*?)</div>', claimed.html, re.S)[1]
+    assert "Counterexample: a=" in marked

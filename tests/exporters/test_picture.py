@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import treepolicy as tp
 from tests.exporters.specimens import SPECIMENS, chain, continuous, discrete, ordinary_inputs
 from tests.policies import (
     AWKWARD_NAMES,
@@ -16,6 +17,7 @@ from tests.policies import (
     random_policy,
     random_policy_for,
 )
+from tests.views.plants import Dial
 from treepolicy.errors import InputError
 from treepolicy.exporters import palette
 from treepolicy.exporters.picture import drawing, to_dot, to_pdf, to_png, to_svg
@@ -232,3 +234,53 @@ def test_preferences_signals_and_guards_are_shown():
         assert expected in words(drawn["graph0"])
     assert drawn["node-0"].find("{*}polygon").get("stroke") == palette.GUARD
     assert "guard" not in words(groups(policy)["graph0"])
+
+
+def test_terms_stand_in_order_of_effect_in_a_saved_policy():
+    rules = "if a + 2 * b > 0: u = 9 * a + b\nelse: u = 0"
+
+    class Wide(Dial):
+        def _observe(self):
+            return super()._observe() * [1, 100]
+
+    tp.evaluate(tp.from_rules(rules, Dial), Wide, episodes=2).policy.save("policy.json")
+    drawn = groups(tp.load("policy.json"))
+    assert words(drawn["node-0"]) == "2 × b + a > 0"
+    assert words(drawn["node-1"]).startswith("u = b + 9 × a")
+
+
+@pytest.mark.parametrize("agent", ["BipedalWalker-v3", "HalfCheetah-v5"])
+def test_a_leaf_of_many_terms_is_a_shaded_table_that_fits_a_slide(agent):
+    policy = tp.load(agent)
+    weights, leaf = policy.graph.leaf_weights[0], groups(policy)["node-0"]
+    fills = [cell.get("fill") for cell in leaf.iterfind("{*}polygon")]
+    blues = [fill for fill in fills if fill != "white" and fill[1:3] < fill[5:7]]
+    assert len(fills) - fills.count("white") == policy.n_terms and len(blues) == (weights > 0).sum()
+    width, height = map(int, re.search(r'"(\d+)pt" height="(\d+)pt"', to_svg(policy)).groups())
+    assert width <= 960 and height <= 540
+
+
+@pytest.mark.parametrize("left_to_right", [False, True])
+def test_each_answer_has_its_style_and_stands_at_the_tail_of_its_own_edge(left_to_right):
+    drawn = groups(tp.load("LunarLander-v3"), left_to_right=left_to_right, caption=False)
+    edges = {name: group for name, group in drawn.items() if name.startswith("edge")}
+    tails, places = [], []
+    for name, edge in edges.items():
+        path, label = edge.find("{*}path"), edge.find("{*}polygon[@fill='white']")
+        assert ("stroke-dasharray" in path.attrib) == name.endswith("no")
+        tails.append(list(map(float, re.findall(r"[-\d.]+", path.get("d"))[:2])))
+        corners = [point.split(",") for point in label.get("points").split()[:4]]
+        places.append(np.array(corners, float).mean(axis=0))
+    distances = np.linalg.norm(np.array(places)[:, None] - tails, axis=2)
+    assert distances.argmin(axis=1).tolist() == list(range(10)) and distances.diagonal().max() < 20
+    assert words(drawn["graph0"]) == ""
+    assert (np.ptp(tails, axis=0).argmax() == 0) >= left_to_right
+
+
+def test_a_constant_shows_the_action_that_it_gives_and_the_caption_the_fallback():
+    policy = tp.from_rules("if a > 0: u = 20 * tanh(b)\nelse: u = 20 * tanh(0.5)", Dial)
+    drawn = groups(policy.with_fallback([3]))
+    assert words(drawn["node-2"]) == "u = 9.242"
+    assert "takes the fallback: u = 3." in words(drawn["graph0"])
+    whole = tp.from_rules("if a > 0: u = b\nelse: u = 2.6", Dial, env_kwargs={"dtype": "int64"})
+    assert "rounded" in words(groups(whole)["node-1"]) and words(groups(whole)["node-2"]) == "u = 3"

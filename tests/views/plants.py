@@ -67,3 +67,27 @@ class Gated(Walk):
 
 def gated_policy(rules="if position > 0: left\nelse: right"):
     return tp.from_rules(rules, Gated, action_mask=True)
+
+
+class Dial(gym.Env):
+    """Two random numbers within `gain` of 0. The reward is for an action near their sum."""
+
+    metadata = {"feature_names": ["a", "b"], "action_names": ["u"]}
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, gain=1, dtype="float64", api_token=None):
+        self.gain, self.action_space = gain, gym.spaces.Box(-20, 20, (1,), dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        miss = abs(float(action[0]) - self.state.sum())
+        return self._observe(), -miss, False, self.time == 12, {"miss": miss}
+
+    def _observe(self):
+        self.state = self.gain * self.np_random.uniform(-1, 1, 2)
+        return self.state.copy()

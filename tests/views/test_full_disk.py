@@ -52,7 +52,7 @@ def test_a_plot_without_any_folder_for_its_cache(tmp_path):
 
 def test_a_plot_is_drawn_though_its_font_cache_does_not_fit(tmp_path):
     statement = (
-        "from treepolicy.views.style import figure_bytes, new_figure; figure = new_figure(); "
+        "from treepolicy.views.style import figure_bytes, panels; figure, _ = panels(None); "
         "figure.suptitle('words'); print(figure_bytes(figure, 'pdf')[:4].decode())"
     )
     assert printed(statement, 1024, tmp_path / "cache") == "%PDF\n"

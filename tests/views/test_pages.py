@@ -11,10 +11,10 @@ from PIL import Image
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, cartpole_policy, random_graph
-from tests.views.plants import Gated, Room, gated_policy, room_policy
+from tests.views.plants import Dial, Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
-from treepolicy.language import format_rules
 from treepolicy.policy import Feature
+from treepolicy.policy.printing import format_rules
 
 pytestmark = pytest.mark.slow
 
@@ -352,3 +352,104 @@ def test_a_report_on_heads_and_signals_fits_a_phone_and_a_sheet(visit):
         tab.emulate_media(media=media)
         assert not spills_sideways(tab)
         assert rule_text_pixels(tab, ".picture.scrolls") >= 9
+
+
+def test_a_vertical_swipe_keeps_the_step_and_a_tap_or_a_sideways_drag_seeks(browser):
+    page = tp.replay(room_policy(), "replay.html", Room(length=20))
+    with browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True, offline=True) as tab:
+        tab.goto(page.path.resolve().as_uri())
+        device = tab.context.new_cdp_session(tab)
+
+        def touch(share, across, down):
+            box = tab.locator("#lanes .chart").last.bounding_box()
+            x, y = box["x"] + share * box["width"], box["y"] + 5
+            path = [[{"x": x + k * across, "y": y + k * down}] for k in np.linspace(0, 1, 7)]
+            kinds = ["touchStart", *["touchMove"] * 6, "touchEnd"]
+            for kind, points in zip(kinds, [*path, []], strict=True):
+                device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            return step_of(tab)
+
+        assert touch(0.52, 0, 0) == 10
+        assert touch(0.1, 180, 4) > 10
+        before = step_of(tab)
+        assert touch(0.2, 6, -120) == before
+        tab.wait_for_function("scrollY > 0")
+
+
+SCREENS = [{"width": 390, "height": 844}, {"width": 1366, "height": 650}]
+
+
+def settle(tab):
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+@pytest.mark.parametrize("which", ["walker", "two actuators"])
+def test_the_active_leaf_lies_inside_its_box(visit, which):
+    if which == "walker":
+        pytest.importorskip("Box2D")
+        page = tp.replay("BipedalWalker-v3", "replay.html", max_episode_steps=8)
+    else:
+        page = tp.replay(room_policy(), "replay.html", Room, seed=0)
+    tab = visit(page)
+    for screen in SCREENS:
+        tab.set_viewport_size(screen)
+        settle(tab)
+        for step in "0357":
+            tab.fill("#scrubber", step)
+            box, active = tab.locator("#picture").bounding_box(), tab.locator(".node.active").all()
+            assert active and all(is_within(node.bounding_box(), box) for node in active)
+
+
+def test_signals_the_action_and_the_timeline_are_in_view_at_every_width(visit):
+    long = " + ".join(f"{k} * abs(a - b)" for k in range(2, 12))
+    rules = "".join(f"signal s{k} = {long} + {k}\n" for k in range(1, 13))
+    rules += "".join(f"{'el' * (k > 1)}if s{k} < {9 * k}: u = {k}\n" for k in range(1, 7))
+    tab = visit(tp.replay(tp.from_rules(rules + "else: u = s12", Dial), "replay.html", Dial))
+    assert "u" in tab.locator("#lanes .name").all_text_contents()
+    cut = "all => all.filter(e => e.scrollHeight > e.clientHeight + 1 || e.scrollWidth > e.clientWidth + 1).length"  # noqa: E501
+    for width in (390, 730, 840, 860, 1210):
+        tab.set_viewport_size({"width": width, "height": 800})
+        assert tab.eval_on_selector_all("#features, .observation, .definition", cut) == 0
+        assert tab.locator(".lane").first.bounding_box()["width"] > 250
+
+
+def test_the_slider_survives_select_all_and_space_plays_after_a_click(visit):
+    tab = visit(tp.replay(homing_policy(), "replay.html", Walk(length=20), seed=4))
+    tab.keyboard.press("Control+a")
+    box = tab.locator("#scrubber").bounding_box()
+    tab.mouse.move(box["x"] + 8, box["y"] + box["height"] / 2)
+    tab.mouse.down()
+    tab.mouse.move(box["x"] + 0.53 * box["width"], box["y"] + box["height"] / 2, steps=4)
+    tab.mouse.up()
+    assert step_of(tab) == 10
+    tab.click("#back")
+    tab.keyboard.press("Space")
+    tab.wait_for_function("document.getElementById('step').textContent === '19'")
+
+
+def test_a_replay_leads_to_the_step_of_a_fault_and_shows_a_constant_as_its_action(visit):
+    policy = tp.from_rules("if a > 9: u = 20 * tanh(b)\nelse: u = 20 * tanh(0.5)", Dial)
+    policy, vary = policy.with_fallback([3]), "sensor a fault: lost"
+    steps = tp.evaluate(policy, Dial, vary=vary, episodes=1, seed=1).steps()
+    tab = visit(tp.replay(policy, "replay.html", Dial, vary=vary, seed=1))
+    assert tab.text_content("#path .equation") == "u = 9.242"
+    tab.click("#fault")
+    assert step_of(tab) == steps["a"].isna().argmax() > 0
+    assert (tab.text_content("#action"), tab.text_content("#leaf")) == ("u = 3", "fallback")
+    assert tab.text_content("#features .value") == "lost" and lit(tab) == set()
+    assert "a is faulty" in tab.text_content("#path")
+
+
+def test_the_report_links_to_its_parts_and_a_printed_command_goes_on_with_a_backslash(
+    visit, big_report
+):
+    tab = visit(big_report)
+    targets = tab.eval_on_selector_all("header a", "all => all.map(a => a.getAttribute('href'))")
+    assert {"#reproduce", "#downloads"} <= set(targets)
+    assert all(tab.locator(target).count() == 1 for target in targets)
+    tab.set_viewport_size(A4_TEXT)
+    tab.emulate_media(media="print")
+    tops = "all => new Set(all.map(one => Math.round(one.getBoundingClientRect().top))).size"
+    breaks = tab.locator("#history .break")
+    assert tab.eval_on_selector_all("#history .line span", tops) == breaks.count() + 1 > 2
+    assert breaks.first.evaluate("b => getComputedStyle(b, '::before').content").startswith('"\\\\')

@@ -1,17 +1,19 @@
 import html
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text import BlackjackEnv
 from gymnasium.spaces import Box
 from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 
 import treepolicy as tp
 from tests.policies import AWKWARD_NAMES, random_graph
-from tests.views.plants import Gated, Room, gated_policy, room_policy
+from tests.views.plants import Dial, Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.environments.loading import load_task
-from treepolicy.errors import EnvError, InputError, UnsupportedError
+from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.policy import ClassLeaves, Graph, TreePolicy
 from treepolicy.rollouts.trace import step_seconds
 from treepolicy.views.leaves import leaf_shades
@@ -34,7 +36,7 @@ def test_the_distribution_has_a_dot_for_each_episode():
 
 def test_a_trajectory_is_coloured_by_leaf(homing):
     dots = homing.plot_trajectory(50_002, ["position"]).axes[0].collections[-1]
-    left, right = leaf_shades(homing.policy)
+    left, right, _ = leaf_shades(homing.policy)
     assert dots.get_offsets()[:, 1].tolist() == [2, 1, 0, 1]
     assert list(map(to_hex, dots.get_facecolors())) == [left, left, right, left]
     assert "seed 50004" in homing.plot_trajectory().get_suptitle()
@@ -79,7 +81,7 @@ def test_a_step_is_as_long_as_the_environment_says():
         return step_seconds(load_task(env))
 
     assert (step_seconds(load_task(Walk)), length(), length(step_seconds=60)) == (None, 0.5, 60)
-    with pytest.raises(EnvError, match="step_seconds as '1 min'"):
+    with pytest.raises(InputError, match=r"step_seconds.*'1 min'"):
         length(step_seconds="1 min")
 
 
@@ -189,3 +191,66 @@ def test_what_a_mask_forbids_is_grey():
     figure = tp.evaluate(gated_policy(), Gated, episodes=1).plot_trajectory()
     grey = ~panel_of(figure, "action (grey").collections[-1].get_array().mask
     assert grey.tolist() == [[False, True, False, True], [False] * 4]
+
+
+def cells_of(axes):
+    """The map's values, and each cell's place on both axes."""
+    values, (left, right, bottom, top) = axes.images[0].get_array(), axes.images[0].get_extent()
+    shares = (np.arange(len(values)) + 0.5) / len(values)
+    return values, *np.meshgrid(left + shares * (right - left), bottom + shares * (top - bottom))
+
+
+def test_a_teacher_and_its_student_get_maps_of_their_actions_on_one_scale():
+    student = tp.from_rules("if a > 0: u = a + b\nelse: u = -b", Dial)
+    both = tp.evaluate([student, lambda obs: [obs[0] * obs[1]]], Dial, episodes=2)
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert both[0].plot_regions("a", "b", ax=left) is both[1].plot_regions("a", "b", ax=right)
+    values, a, b = cells_of(left)
+    assert np.allclose(values, np.where(a > 0, a + b, -b))
+    border = left.images[1].get_array()[..., 3] > 0
+    assert border.sum() == len(a) and np.abs(a[border]).max() < 0.01
+    values, a, b = cells_of(right)
+    assert np.allclose(values, a * b)
+    assert left.images[0].get_clim() == right.images[0].get_clim() == (-20, 20)
+
+
+def test_a_signal_without_memory_is_computed_over_the_map_and_one_with_memory_is_held():
+    rules = "signal p = a * b\nsignal old = previous(a)\nsignal s = p + old\nu = s"
+    result = tp.evaluate(tp.from_rules(rules, Dial), Dial, episodes=1)
+    figure = result.plot_regions("a", "b", at={"old": 2})
+    values, a, b = cells_of(figure.axes[0])
+    assert np.allclose(values, a * b + 2) and "the slice at old=2." in figure.get_supxlabel()
+    values, p, _ = cells_of(result.plot_regions("p", "b", at={"old": 2}).axes[0])
+    assert np.allclose(values, p + 2)
+
+
+def test_a_function_that_chooses_has_a_map_too():
+    result = tp.evaluate(lambda obs: int(obs[0] <= 0.5), Walk, episodes=5)
+    colours, position, _ = cells_of(result.plot_regions("position", "time").axes[0])
+    assert ((colours == colours[0, 0]).all(axis=2) == (position <= 0.5)).all()
+
+
+@pytest.mark.parametrize("name", ["plot", "plot_trajectory", "plot_leaf_use", "plot_regions"])
+def test_every_plot_draws_on_the_users_axes_and_keeps_their_style(homing, name):
+    style = {"font.size": 17, "axes.facecolor": "black", "text.color": "white"}
+    with mpl.rc_context(style | {"font.family": "serif"}):
+        before, figure = dict(mpl.rcParams), Figure()
+        mine, given = figure.subplots(1, 2)
+        mine.set_title("$x^2$")
+        assert getattr(homing, name)(ax=given) is figure and given.has_data()
+        assert not (mine.has_data() or figure.legends or figure.texts)
+        assert mine.title.get_parse_math() and given.spines["top"].get_visible()
+        own = getattr(homing, name)().axes[0]
+        assert (own.xaxis.label.get_size(), own.xaxis.label.get_family()) == (17, ["serif"])
+        assert to_hex(own.get_facecolor()) == "#000000" and dict(mpl.rcParams) == before
+    with pytest.raises(InputError, match="panels"):
+        getattr(homing, name)(ax=Figure().subplots(9))
+
+
+def test_a_line_names_every_claim_on_its_number_and_a_flat_panel_has_a_plain_axis():
+    require = [f'"{name}": when a > 0.5 then u <= 9' for name in ("first", "second")]
+    result = tp.evaluate(tp.from_rules("u = 1e-17 * a", Dial), Dial, episodes=1, require=require)
+    figure = result.plot_trajectory()
+    assert "0.5: first; second" in figure.axes[0].get_title("right")
+    assert np.ptp(panel_of(figure, "action").get_ylim()) > 1

@@ -2,119 +2,95 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Unpack
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from treepolicy.commands.evaluate import evaluate, name_entries
-from treepolicy.controllers.resolver import default_name, kind_of, recorded_environment
-from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load_task, read_policy
-from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES
-from treepolicy.environments.spaces import check_fits
-from treepolicy.errors import InputError, TreePolicyError
-from treepolicy.files import PathLike
-from treepolicy.policy import TreePolicy
-from treepolicy.rollouts.comparison import Comparison
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.verification.proofs.claims import Vocabulary
-from treepolicy.verification.proofs.proving import prove
-from treepolicy.verification.proofs.rule_changes import rule_changes
-from treepolicy.verification.proofs.verdicts import Verdict
-from treepolicy.verification.requirements.reading import read_requirements
-from treepolicy.views.diff import ClaimChange, Diff
-from treepolicy.views.disagreement import Disagreement
+from treepolicy.commands.options import POLICY_HELP, Env, EnvironmentOptions, EpisodeOptions, Quiet
+from treepolicy.commands.request import Flag, PathLike, command
+from treepolicy.errors import InputError
+
+if TYPE_CHECKING:
+    from treepolicy.environments.loading import PolicyLike
+    from treepolicy.views.diff import Diff
 
 
-def diff(
-    before: PolicyLike,
-    after: PolicyLike,
-    env: EnvLike | None = None,
-    *,
-    claims: PathLike | None = None,
-    episodes: int = TEST_EPISODES,
-    seed: int = FIRST_TEST_SEED,
-    metrics: str | Sequence[str] = (),
-    quiet: bool = False,
-    **options: Unpack[EnvOptions],
-) -> Diff:
+@dataclass(frozen=True)
+class DiffRequest(EpisodeOptions, EnvironmentOptions):
     """The rules that changed, where the two act differently, and what that does to the return.
 
     Both are checked against the file `claims`, and against the claims that either records.
-    Both play in `env`, or else in the first environment that they record, if there is one.
+    Both play in `env`, or else in the first environment that they record, if there is one, and in
+    the scenarios that either records or that `vary` adds.
     """
-    for source in (before, after):
-        if kind_of(source) != "tree":
-            raise InputError(
-                f"'{default_name(source)}' has no rules to compare. `evaluate` compares returns."
-            )
-    are_objects = isinstance(before, TreePolicy) and isinstance(after, TreePolicy)
-    first, second = ("before", "after") if are_objects else name_entries([before, after])
-    recorded = recorded_environment([before, after], env, **options)
-    task = None if env is None and recorded is None else load_task(env, recorded, **options)
-    old, new = (
-        read_policy(source, task.environment if task else None, describe=options.get("describe"))
-        for source in (before, after)
-    )
-    if task is None:
-        if metrics:
-            raise InputError("--metric needs episodes, and so an environment. Name it with --env.")
-        check_fits(new.schema, old.schema, policy=f"'{second}'", env=f"'{first}'")
-        changes = _claim_changes(old, new, _claim_texts(old, new, claims))
-        return Diff((first, second), old, new, rule_changes(old, new), changes, None, None)
 
-    _claim_texts(old, new, claims)  # A mistake in them shows before any episode is played.
-    settings = [
-        (made.env, made.env_kwargs) for made in (old.provenance, new.provenance) if made.env
-    ]
-    if env is None and settings[0] != settings[-1]:
-        warnings.warn(
-            f"The two record different environments or arguments. Both play in that of {first}.",
-            stacklevel=2,
+    epilog = "Exits with 1 if a claim is lost, and with 3 if one that held can no longer be proved."
+
+    before: Annotated["PolicyLike", Flag(POLICY_HELP, "A", positional=True)]
+    after: Annotated["PolicyLike", Flag("the policy that A became", "B", positional=True)]
+    env: Env = None
+    _: KW_ONLY
+    claims: Annotated[
+        PathLike | None, Flag("check these on both, beside the claims that they record", "FILE")
+    ] = None
+    vary: Annotated[Sequence[str], Flag("further scenarios", "KEY:V,V")] = ()
+    quiet: Quiet = False
+
+    def run(self) -> "Diff":
+        from treepolicy.commands.evaluate import evaluate, name_entries
+        from treepolicy.controllers.resolver import default_name, kind_of, recorded_environment
+        from treepolicy.environments.loading import load_task, read_policy
+        from treepolicy.environments.matching import matched
+        from treepolicy.environments.spaces import check_fits
+        from treepolicy.policy import TreePolicy
+        from treepolicy.views.diff import Diff, claim_changes
+
+        sources, env, options = [self.before, self.after], self.env, self.env_options
+        for source in sources:
+            if kind_of(source) != "tree":
+                raise InputError(
+                    f"'{default_name(source)}' has no rules to compare. "
+                    "`evaluate` compares returns."
+                )
+        are_objects = all(isinstance(source, TreePolicy) for source in sources)
+        first, second = ("before", "after") if are_objects else name_entries(sources)
+        recorded = recorded_environment(sources, env, **options)
+        task = None if env is None and recorded is None else load_task(env, recorded, **options)
+        old, new = (
+            read_policy(source, task.environment if task else None, describe=self.describe)
+            for source in sources
         )
-    played = evaluate(
-        {first: old, second: new},
-        task.environment,
-        episodes=episodes,
-        seed=seed,
-        metrics=metrics,
-        no_requirements=True,
-        trace=True,
-        quiet=quiet,
-        describe=options.get("describe"),
-    )
-    return diff_of(played[0], played[1], claims)
+        if task is None:
+            if self.metrics or self.vary:
+                flag = "--metric" if self.metrics else "--vary"
+                raise InputError(
+                    f"{flag} needs episodes, and so an environment. Name it with --env."
+                )
+            check_fits(new.schema, old.schema, policy=f"'{second}'", env=f"'{first}'")
+        else:
+            old, new = matched(old, task, f"'{first}'"), matched(new, task, f"'{second}'")
+        claims = claim_changes(old, new, self.claims)  # A mistake shows before any episode.
+        if task is None:
+            return Diff((first, second), old, new, claims)
+
+        made = [one.provenance for one in (old, new) if one.provenance.env]
+        if env is None and (made[0].env, made[0].env_kwargs) != (made[-1].env, made[-1].env_kwargs):
+            warnings.warn(
+                "The two record different environments or arguments. "
+                f"Both play in that of {first}.",
+                stacklevel=2,
+            )
+        lines = (*old.provenance.requirements, *new.provenance.requirements)
+        played = evaluate(
+            {first: old, second: new},
+            task.environment,
+            **self.values(EpisodeOptions),
+            no_requirements=True,
+            vary=[*(line for line in lines if line.startswith("vary ")), *self.vary],
+            trace=True,
+            quiet=self.quiet,
+            describe=self.describe,
+        )
+        return Diff.of(played[0], played[1], claims)
 
 
-def diff_of(before: Evaluation, after: Evaluation, claims: PathLike | None) -> Diff:
-    """For two policies that have played the same episodes."""
-    old, new = before.policy, after.policy
-    assert old is not None and new is not None
-    return Diff(
-        (before.name, after.name),
-        old,
-        new,
-        rule_changes(old, new),
-        _claim_changes(old, new, _claim_texts(old, new, claims)),
-        Disagreement.of(before, after),
-        Comparison([after, before]),
-    )
-
-
-def _claim_texts(old: TreePolicy, new: TreePolicy, file: PathLike | None) -> list[str]:
-    """The file speaks in the later policy's names, and each policy's record in its own."""
-    readings = [read_requirements(new.schema, requirements=file)]
-    readings += [
-        read_requirements(p.schema, recorded=p.provenance.requirements) for p in (old, new)
-    ]
-    return list(dict.fromkeys(claim.text for reading in readings for claim in reading.claims))
-
-
-def _claim_changes(old: TreePolicy, new: TreePolicy, texts: list[str]) -> list[ClaimChange]:
-    return [ClaimChange(text, _verdict(old, text), _verdict(new, text)) for text in texts]
-
-
-def _verdict(policy: TreePolicy, text: str) -> Verdict | None:
-    try:
-        (claim,) = Vocabulary(policy.schema).claims(text, source="The claim")
-    except TreePolicyError:
-        return None
-    return prove(policy, claim)
+diff = command(DiffRequest)

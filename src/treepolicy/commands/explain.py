@@ -1,166 +1,94 @@
-"""`explain`: from a policy and an observation, however it is given, to an `Explanation`."""
+"""`explain`: why a whole policy works, or why it takes its action for one observation."""
 
-from __future__ import annotations
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
-import itertools
-import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
-
-import numpy as np
-
-from treepolicy.commands.load import load
-from treepolicy.environments.loading import EnvOptions, PolicyLike
+from treepolicy.commands.options import Env, EnvironmentOptions, Policy, Quiet, Scheduler, Workers
+from treepolicy.commands.request import Flag, command
 from treepolicy.errors import InputError
-from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import DiscreteActions, Schema, TreePolicy
-from treepolicy.verification.proofs import explanation
-from treepolicy.verification.proofs.situations import Situation, parts_needed
-from treepolicy.verification.proofs.values import read_value
 
 if TYPE_CHECKING:
-    from treepolicy.environments.environment import EnvLike
+    from treepolicy.verification.proofs.explanation import Explanation
+    from treepolicy.views.effects import Effects
 
-# What NumPy and torch print around the numbers.
-_WRAPPING = re.compile(r"\b(array|tensor|np\.\w+)(?=\()|\bdtype=[\w.]+(?=\))")
-_TRUTHS = {"0": False, "1": True, "false": False, "true": True}
+_ONE, _WHOLE = "one observation", "the whole policy"
 
 
-def explain(
-    policy: PolicyLike,
-    obs: Any,
-    *,
-    past: Sequence[Any] = (),
-    mask: Any = None,
-    env: EnvLike | None = None,
-    **options: Unpack[EnvOptions],
-) -> explanation.Explanation:
-    """The path for one observation, with each term's share and the margin at each split.
+@dataclass(frozen=True)
+class ExplainRequest(EnvironmentOptions):
+    """Without `obs`: the effect of each term, feature and split, and the return lost without it.
 
-    `obs` is an observation, a mapping from feature names to values, or text as on the command
-    line: numbers in order, or `name=value`. By name, features that no rule reads may be left out,
-    and a signal may be given its value. `past` lists the episode's earlier observations, from the
-    first. `mask` has a truth value for each action, or names those that are allowed.
+    With `obs`: its path, with each term's share and the margin at each split. `obs` is an
+    observation, a mapping from feature names to values, or text as on the command line. By name,
+    features that no rule reads may be left out, and a signal may be given its value. `past` lists
+    the episode's earlier observations, from the first. `mask` has a truth value for each action,
+    or names those that are allowed.
     """
-    loaded = load(policy, env, **options)
-    earlier = [_situation(loaded, one) for one in ([past] if isinstance(past, str) else past)]
-    if any(one.given for one in earlier):
-        raise InputError("A past step is an observation. Give a signal's value with --obs.")
-    situation = _situation(loaded, obs)._replace(
-        past=[one.observation for one in earlier], mask=_mask(loaded.schema, mask)
-    )
-    return explanation.explain(loaded, situation)
+
+    policy: Policy
+    obs: Annotated[
+        Any,
+        Flag(
+            "the observation: its numbers in order, or name=value for each feature or signal",
+            "VALUE",
+            group=_ONE,
+            nargs="+",
+            action="extend",
+        ),
+    ] = None
+    _: KW_ONLY
+    past: Annotated[
+        Any | Sequence[Any],
+        Flag(
+            "an earlier observation of the episode; repeat it for each step, from the first",
+            "VALUE",
+            group=_ONE,
+            nargs="+",
+            action="append",
+        ),
+    ] = ()
+    mask: Annotated[
+        Any,
+        Flag(
+            "the actions that are allowed, or a 0 or 1 for each action",
+            "ACTION",
+            group=_ONE,
+            nargs="+",
+            action="extend",
+        ),
+    ] = None
+    episodes: Annotated[int, Flag("how many each part plays", "N", group=_WHOLE)] = 30
+    seed: Annotated[int, Flag("the first seed", "S", group=_WHOLE)] = 50_000
+    workers: Workers = None
+    scheduler: Scheduler = None
+    quiet: Quiet = False
+    env: Env = None
+
+    def run(self) -> "Explanation | Effects":
+        if self.obs is None:
+            return self._whole_policy()
+        if self.given & {"episodes", "seed"}:
+            raise InputError("--episodes and --seed explain the whole policy. Leave out --obs.")
+        from treepolicy.commands.load import load
+        from treepolicy.verification.proofs.explanation import explain_step
+        from treepolicy.verification.proofs.explanation_inputs import read_situation
+
+        policy = load(self.policy, self.env, **self.env_options)
+        return explain_step(policy, read_situation(policy, self.obs, self.past, self.mask))
+
+    def _whole_policy(self) -> "Effects":
+        from treepolicy.environments.loading import load_with_task
+        from treepolicy.environments.seeds import evaluation_seeds
+        from treepolicy.rollouts.evaluator import Evaluator, Resources
+        from treepolicy.views.effects import measure_effects
+
+        if len(self.past) or self.mask is not None:
+            raise InputError("--past and --mask belong to one observation. Give it with --obs.")
+        seeds = list(evaluation_seeds(self.episodes, self.seed))
+        policy, task = load_with_task(self.policy, self.env, **self.env_options)
+        with Evaluator(task, Resources(self.workers, self.scheduler)) as evaluator:
+            return measure_effects(policy, evaluator, seeds, quiet=self.quiet)
 
 
-def _situation(policy: TreePolicy, obs: Any) -> Situation:
-    schema, words = policy.schema, [obs] if isinstance(obs, str) else obs
-    situation = Situation(obs)
-    if isinstance(words, list | tuple) and words and all(isinstance(w, str) for w in words):
-        situation = _from_words(policy, words)
-    elif isinstance(obs, Mapping) and not all(part.key in obs for part in schema.parts):
-        situation = _from_names(policy, obs)
-    elif isinstance(obs, Mapping):
-        keys = {part.key for part in schema.parts}
-        beside = {name: value for name, value in obs.items() if name not in keys}
-        situation = Situation(obs, _signals_given(schema, beside))
-    schema.to_entries(schema.flatten(situation.observation)[None])  # Refuses digits of no state.
-    return situation
-
-
-def _mask(schema: Schema, mask: Any) -> Any:
-    actions, words = schema.actions, [mask] if isinstance(mask, str) else mask
-    if not isinstance(actions, DiscreteActions) or not isinstance(words, list | tuple):
-        return mask
-    if not all(isinstance(word, str) for word in words):
-        return mask
-    words = [part for word in words for part in ([word] if word in actions.names else _cut(word))]
-    truths = [_TRUTHS.get(word.lower()) for word in words]
-    if len(words) == len(actions.names) and None not in truths:
-        return truths
-    if None not in truths and not set(words) <= set(actions.names):
-        raise InputError(
-            f"A mask has a 0 or a 1 for each of the {len(actions.names)} actions, or names those "
-            f"that are allowed: {', '.join(actions.names)}."
-        )
-    allowed = set(map(actions.parse, words))
-    return [value in allowed for value in sorted(actions.values)]
-
-
-def _cut(text: str) -> list[str]:
-    """As a list or an array prints, so that one can be pasted."""
-    return re.findall(r"[^\s,;\[\]()]+", _WRAPPING.sub("", text))
-
-
-def _from_words(policy: TreePolicy, words: Sequence[str]) -> Situation:
-    schema, whole = policy.schema, policy.schema.undecoded
-    words = [_WRAPPING.sub("", word) for word in words]
-    if any("=" in word for word in words):
-        known = {feature.name for feature in schema.sources + whole.features}
-        pairs = [pair for word in words for pair in _pairs(word, known)]
-        names = [name for name, _ in pairs]
-        for name in names:
-            if names.count(name) > 1:
-                raise InputError(f"The observation gives '{name}' twice.")
-        return _from_names(policy, dict(pairs))
-    values = _cut(" ".join(words))
-    if len(values) == len(schema.features):
-        return Situation(np.array(list(map(read_value, schema.features, values))))
-    whole.flatten(np.zeros(len(values)))  # Refuses a wrong count, and lists the features.
-    return Situation(schema.flatten(np.array(list(map(read_value, whole.features, values)))))
-
-
-def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
-    """One `name=value`, whatever the name holds, or several with spaces or commas between."""
-    is_single = word.count("=") == 1 or word.rpartition("=")[0].strip() in names
-    pairs = []
-    for item in [word] if is_single else re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", word.strip())):
-        name, equals, value = item.rpartition("=")
-        if not equals:
-            raise InputError(f"'{item}' is not name=value. Name all the values, or none.")
-        pairs.append((name if name in names else name.strip(), value.strip(" ,")))
-    return pairs
-
-
-def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Situation:
-    schema = policy.schema
-    known = dict.fromkeys(feature.name for feature in schema.sources)
-    values = _with_states_decoded(schema, values)
-    for name in values:
-        if name not in known:
-            hint = did_you_mean(str(name), known) or f" The features are {', '.join(known)}."
-            raise InputError(f"There is no feature '{name}'.{hint}")
-    given = _signals_given(schema, values)
-    if missing := [name for name in _features_read(policy, given) if name not in values]:
-        raise InputError(f"The rules also read {', '.join(missing)}. Give a value for each.")
-    inputs = [
-        read_value(f, values[f.name]) if f.name in values else np.clip(0.0, *f.bounds)
-        for f in schema.features
-    ]
-    return Situation(np.array(inputs), given)
-
-
-def _signals_given(schema: Schema, values: Mapping[str, Any]) -> dict[int, float]:
-    named = ((k, one) for k, one in enumerate(schema.signal_features) if one.name in values)
-    return {k: read_value(signal, values[signal.name]) for k, signal in named}
-
-
-def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
-    """A state that is given whole stands for its digits."""
-    decoded = dict(values)
-    for state, digits in zip(schema.undecoded.features, schema.entries, strict=True):
-        if digits[0].digit_of is None or state.name not in decoded:
-            continue
-        if both := [digit.name for digit in digits if digit.name in decoded]:
-            raise InputError(
-                f"The observation gives '{state.name}' and also its digit '{both[0]}'."
-            )
-        inputs = Schema(digits, schema.actions).flatten(read_value(state, decoded.pop(state.name)))
-        decoded |= {digit.name: value for digit, value in zip(digits, inputs, strict=True)}
-    return decoded
-
-
-def _features_read(policy: TreePolicy, given: Mapping[int, float]) -> list[str]:
-    schema = policy.schema
-    read = {column.source for column in itertools.compress(schema.columns, policy.read_columns)}
-    read |= {part.index for part in parts_needed(policy, given) if part.op == "input"}
-    return [feature.name for source, feature in enumerate(schema.features) if source in read]
+explain = command(ExplainRequest)

@@ -1,70 +1,80 @@
-"""`replay`: one episode beside the graph, as a page."""
+"""`replay`: one episode beside the graph, as a page or a clip."""
 
-import dataclasses
-import math
-from typing import Unpack
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from treepolicy.commands.evaluate import evaluate
-from treepolicy.environments.environment import Environment, EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
-from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES, check_seed
-from treepolicy.files import PathLike, reserving
-from treepolicy.rollouts.episodes import Recording
-from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.trace import Trace
-from treepolicy.views.pages import Page, check_page_path
-from treepolicy.views.replay import replay_page
-from treepolicy.views.video import Video, with_video
+from treepolicy.commands.options import Env, EnvironmentOptions, Policy, Quiet, RequirementOptions
+from treepolicy.commands.request import Flag, PathLike, command
+from treepolicy.errors import InputError
+from treepolicy.files import reserving
+
+if TYPE_CHECKING:
+    from treepolicy.views.pages import Page
 
 
-def replay(
-    policy: PolicyLike,
-    out: PathLike | None = None,
-    env: EnvLike | None = None,
-    *,
-    seed: int = FIRST_TEST_SEED,
-    worst: bool = False,
-    episodes: int = TEST_EPISODES,
-    render: bool = True,
-    quiet: bool = False,
-    **options: Unpack[EnvOptions],
-) -> Page:
+@dataclass(frozen=True)
+class ReplayRequest(RequirementOptions, EnvironmentOptions):
     """The episode with this `seed`, or the `worst` of `episodes` that start from it.
 
-    The page shows itself in a notebook, and is written to `out` if that is given.
+    It shows itself in a notebook, and is written to `out` if that is given: a page, a GIF or an
+    MP4 file. `vary` alone names the scenario, as `stress` prints it. The requirements give the
+    fallback, and the claims that guard it.
     """
-    check_seed(seed)
-    if out is not None:
-        check_page_path(out)
-    with reserving(out):
-        loaded, task = load_with_task(policy, env, **options)
-    note, evaluation = "", None
-    if worst:
-        evaluation = evaluate(
-            loaded,
-            task.environment,
-            episodes=episodes,
-            seed=seed,
-            no_requirements=True,
-            quiet=quiet,
-        )
-        seed = evaluation.worst_seed
-        note = f"the worst of {episodes:,} episodes, whose mean return is {evaluation.mean:.5g}"
 
-    video, played_in = Video(), task
-    if render:
-        rendering = Environment(lambda: with_video(task.environment, video), task.environment.name)
-        played_in = dataclasses.replace(task, environment=rendering)
-    else:
-        video.give_up("Rendering is switched off")
-    with Evaluator(played_in) as evaluator:
-        played = evaluator.play(loaded, [seed], Recording(visits=True, steps=True))
-    policy = played.recorded_in(loaded.with_provenance(**task.environment.provenance()))
-    trace = Trace.of(played, task.schema, policy)
-    if evaluation is not None and not math.isclose(played.mean, lowest := evaluation.returns.min()):
-        trace = evaluation.trace(seed)
-        video.give_up("This episode cannot be played again from its seed alone")
-        if not math.isclose(trace.episodes.mean, lowest):
-            note = f"the seed of {note}, but it did not repeat its return of {lowest:.5g}"
-    page = replay_page(trace, video, env=task.environment.name, note=note)
-    return page if out is None else page.save(out)
+    policy: Policy
+    out: Annotated[
+        PathLike | None, Flag("the .html, .gif or .mp4 to write", "FILE", short="-o", required=True)
+    ] = None
+    env: Env = None
+    _: KW_ONLY
+    seed: Annotated[int, Flag("the episode's seed", "S")] = 50_000
+    vary: Annotated[Sequence[str], Flag("the episode's scenario", "KEY:V")] = ()
+    worst: Annotated[bool, Flag("show the episode with the lowest return instead")] = False
+    episodes: Annotated[int, Flag("how many --worst chooses from, starting at --seed", "N")] = 100
+    render: Annotated[bool, Flag("plot the features in place of the picture")] = True
+    quiet: Quiet = False
+
+    def run(self) -> "Page":
+        from treepolicy.environments.loading import load_with_task
+        from treepolicy.environments.seeds import check_seed
+        from treepolicy.verification.requirements.reading import read_requirements
+        from treepolicy.verification.requirements.scenario_env import check_scenarios
+        from treepolicy.views.pages import checked_suffix
+        from treepolicy.views.replay import replay_episode
+
+        check_seed(self.seed)
+        suffix = checked_suffix(self.out, ".html", ".gif", ".mp4")
+        with reserving(self.out):
+            policy, task = load_with_task(self.policy, self.env, **self.env_options)
+            policy = self.read_requirements(task, policy).recorded_in(policy)
+            scenarios = read_requirements(task.schema, vary=self.vary).scenarios
+            check_scenarios(task, scenarios)
+            seed, among = self.seed, None
+            if self.worst:
+                from treepolicy.commands.evaluate import evaluate
+
+                played = evaluate(
+                    [policy],
+                    task.environment,
+                    episodes=self.episodes,
+                    seed=seed,
+                    vary=self.vary,
+                    no_requirements=True,
+                    quiet=self.quiet,
+                )[0]
+                among = min(
+                    played.scenarios.values(), key=lambda e: e.returns.min(), default=played
+                )
+                seed = among.worst_seed
+                scenarios = tuple(one for one in scenarios if one.name in ("", among.name))
+            if len(scenarios) > 1:
+                raise InputError(
+                    f"--vary gives {len(scenarios)} scenarios, and an episode is in one. "
+                    "Give each a single value, or add --worst."
+                )
+            page = replay_episode(policy, task, scenarios[0], seed, among, self.render, suffix)
+            return page if self.out is None else page.save(self.out)
+
+
+replay = command(ReplayRequest)

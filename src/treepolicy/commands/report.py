@@ -1,113 +1,165 @@
 """`report`: the evidence for a policy, as one page for a reviewer."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
-from treepolicy.commands.check import check
-from treepolicy.commands.diff import diff_of
-from treepolicy.commands.evaluate import Entries, evaluate, name_entries
-from treepolicy.controllers.resolver import ControllerLike
-from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
-from treepolicy.environments.seeds import FIRST_TEST_SEED, TEST_EPISODES
-from treepolicy.files import PathLike, reserving
-from treepolicy.policy.storage import to_json
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.training.commands import command_line, env_flags
-from treepolicy.verification.requirements.options import RequirementOptions
-from treepolicy.verification.requirements.reading import Requirements
-from treepolicy.views.downloads import Downloads
-from treepolicy.views.pages import Page, check_page_path
-from treepolicy.views.report import report_page
-from treepolicy.views.reproduction import carry_entry, carry_flags
+from treepolicy.commands.options import (
+    PLAYER_HELP,
+    Env,
+    EnvironmentOptions,
+    EpisodeOptions,
+    Policy,
+    Quiet,
+    RequirementOptions,
+    Trust,
+    environment_flags,
+)
+from treepolicy.commands.request import Flag, PathLike, command
+from treepolicy.files import reserving
+from treepolicy.privacy import redact
+
+if TYPE_CHECKING:
+    from treepolicy.environments.task import Task
+    from treepolicy.rollouts.comparison import Comparison
+    from treepolicy.verification.requirements.reading import Requirements
+    from treepolicy.views.pages import Page
+    from treepolicy.views.reproduction import Downloads
 
 
-def report(
-    policy: PolicyLike,
-    out: PathLike | None = None,
-    env: EnvLike | None = None,
-    *,
-    baselines: ControllerLike | Entries = (),
-    claims: PathLike | None = None,
-    requirements: PathLike | None = None,
-    require: Sequence[str] = (),
-    vary: Sequence[str] = (),
-    no_requirements: bool = False,
-    episodes: int = TEST_EPISODES,
-    seed: int = FIRST_TEST_SEED,
-    metrics: str | Sequence[str] = (),
-    trust: bool = False,
-    quiet: bool = False,
-    **options: Unpack[EnvOptions],
-) -> Page:
-    """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes. The
-    requirements are as in `evaluate`.
+@dataclass(frozen=True)
+class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
+    """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes.
 
-    The page shows itself in a notebook, and is written to `out` if that is given. It holds every
-    file that this call names, the environment's code included.
+    The page shows itself in a notebook, and is written to `out` if that is given. It holds the
+    rules compared, their requirements and their description, and no other file but `include`.
     """
-    if out is not None:
-        check_page_path(out)
-    with reserving(out):
-        loaded, task = load_with_task(policy, env, **options)
-        required = RequirementOptions(requirements, require, vary, no_requirements).read(
-            task, loaded
-        )
-        loaded = loaded.with_provenance(requirements=required.lines)
-        answers = check(loaded, claims=claims) if claims is not None or required.claims else None
-    if answers is not None:  # This page does check the limits.
-        notes = tuple(note for note in answers.notes if not note.startswith("Not checked"))
-        answers = dataclasses.replace(answers, notes=notes, unchecked_limits=())
-    others = name_entries(baselines)
-    (name,) = name_entries([policy])
-    entries = {f"{name} (reported)" if name in others else name: loaded, **others}
-    comparison = evaluate(
-        entries,
-        task.environment,
-        episodes=episodes,
-        seed=seed,
-        metrics=metrics,
-        trace=True,
-        trust=trust,
-        quiet=quiet,
-        describe=options.get("describe"),
-    )
 
-    ours, *rivals = comparison
-    downloads = Downloads()
-    assert ours.policy is not None
-    file = downloads.add("policy.json", to_json(ours.policy).encode())
-    place = env_flags(task.environment) | {"describe": options.get("describe")}
-    place = carry_flags(place, task.environment, options.get("env_kwargs") or {}, downloads)
-    carried = [carry_entry(others[rival.name], rival, downloads) for rival in rivals]
-    claims_file = None if claims is None else downloads.add_file(claims)
-    played = {"episodes": episodes, "seed": seed, "metric": list(ours.metrics)}
-    played |= {"trust": trust, **place}
-    commands = [
-        command_line("evaluate", file, *carried, **played),
-        *_replay_of_the_worst(ours, required, file, place),
-        command_line(
-            "report", file, out="report.html", baseline=carried, claims=claims_file, **played
+    epilog = "Exits with 1 if the requirements are not met, and with 3 if that is undecided."
+
+    policy: Policy
+    out: Annotated[
+        PathLike | None, Flag("the page to write", "FILE.html", short="-o", required=True)
+    ] = None
+    env: Env = None
+    _: KW_ONLY
+    baselines: Annotated[
+        Any,
+        Flag(
+            f"compare with {PLAYER_HELP}", "POLICY", name="--baseline", nargs="+", action="extend"
         ),
-    ]
-    page = report_page(
-        comparison,
-        claims=answers,
-        diffs=[diff_of(rival, ours, claims) for rival in rivals if rival.policy is not None],
-        commands=commands,
-        downloads=downloads,
-    )
-    return page if out is None else page.save(out)
+    ] = ()
+    claims: Annotated[PathLike | None, Flag("check these claims, as `check` does", "FILE")] = None
+    include: Annotated[
+        Sequence[PathLike] | PathLike,
+        Flag("also hold these files or folders, such as the environment's code", "PATH"),
+    ] = ()
+    stress_steps: Annotated[
+        int | None,
+        Flag("the budget of `stress` under requirements; 0 leaves it out", "N", minimum=0),
+    ] = None
+    trust: Trust = False
+    quiet: Quiet = False
+
+    def run(self) -> "Page":
+        from treepolicy.commands.check import check
+        from treepolicy.commands.evaluate import evaluate, name_entries
+        from treepolicy.environments.loading import load_with_task
+        from treepolicy.rollouts.stress import stress_test
+        from treepolicy.views.diff import Diff, claim_changes
+        from treepolicy.views.pages import checked_suffix
+        from treepolicy.views.report import report_page
+        from treepolicy.views.reproduction import Downloads
+
+        checked_suffix(self.out, ".html")
+        with reserving(self.out):
+            downloads = Downloads(self.include)
+            policy, task = load_with_task(self.policy, self.env, **self.env_options)
+            required = self.read_requirements(task, policy)
+            policy, answers = required.recorded_in(policy), None
+            if self.claims is not None or required.claims:
+                answers = check(policy, claims=self.claims)
+                # This page does check the limits.
+                notes = tuple(note for note in answers.notes if not note.startswith("Not checked"))
+                answers = dataclasses.replace(answers, notes=notes, unchecked_limits=())
+            others = _without_paths(name_entries(self.baselines))
+            (name,) = _without_paths(name_entries([self.policy]))
+            comparison = evaluate(
+                {f"{name} (reported)" if name in others else name: policy, **others},
+                task.environment,
+                **self.values(EpisodeOptions),
+                trace=True,
+                trust=self.trust,
+                quiet=self.quiet,
+                describe=self.describe,
+            )
+            ours, *rivals = comparison
+            diffs = [
+                Diff.of(rival, ours, claim_changes(rival.policy, policy, self.claims))
+                for rival in rivals
+                if rival.policy is not None
+            ]
+            commands, replay = self._commands(comparison, others, task, required, downloads)
+            stress = None
+            if required and self.stress_steps != 0:
+                stress = stress_test(
+                    policy, task, required, steps=self.stress_steps, quiet=self.quiet, replay=replay
+                )
+            page = report_page(
+                comparison,
+                claims=answers,
+                stress=stress,
+                diffs=diffs,
+                commands=commands,
+                downloads=downloads,
+            )
+            return page if self.out is None else page.save(self.out)
+
+    def _commands(
+        self,
+        comparison: "Comparison",
+        baselines: dict[str, Any],
+        task: "Task",
+        required: "Requirements",
+        downloads: "Downloads",
+    ) -> tuple[list[str], Callable[[int, list[str]], str]]:
+        """Those that give the figures, the worst episode and the page again from `downloads`,
+        and what gives the command that replays any episode.
+        """
+        from treepolicy.commands.evaluate import EvaluateRequest
+        from treepolicy.commands.replay import ReplayRequest
+
+        ours, *rivals = comparison
+        assert ours.policy is not None
+        file = downloads.add_policy("policy", ours.policy)
+        others = [downloads.add_player(baselines[rival.name], rival.policy) for rival in rivals]
+        place = downloads.renamed(environment_flags(task.environment))
+        place["describe"] = downloads.add_text("describe.yaml", self.describe)
+        place["action_mask"] = self.action_mask
+        played = {**self.values(EpisodeOptions), "trust": self.trust, **place}
+        own = {"claims": downloads.add_text("claims.txt", self.claims), "baselines": others}
+        own |= {"include": downloads.included, "stress_steps": self.stress_steps}
+        worst = min(ours.scenarios, key=lambda name: ours.scenarios[name].returns.min(), default="")
+        (scenario,) = (one for one in required.scenarios if one.name == worst)
+
+        def replay(seed: int, vary: list[str]) -> str:
+            return ReplayRequest(file, "worst.html").command_line(seed=seed, vary=vary, **place)
+
+        return [
+            EvaluateRequest([file, *others]).command_line(**played),
+            replay(ours.worst_seed, scenario.vary),
+            ReportRequest(file, "report.html").command_line(**played, **own),
+        ], replay
 
 
-def _replay_of_the_worst(
-    ours: Evaluation, required: Requirements, file: str, place: dict[str, Any]
-) -> list[str]:
-    """No command for a scenario with sensor errors, which `replay` cannot add."""
-    worst = min(ours.scenarios, key=lambda name: ours.scenarios[name].returns.min(), default="")
-    (scenario,) = (one for one in required.scenarios if one.name == worst)
-    if any([*scenario.sensor_bias.values(), *scenario.sensor_noise.values()]):
-        return []
-    place = place | {"env_kwargs": {**place["env_kwargs"], **scenario.env_kwargs}}
-    return [command_line("replay", file, out="worst.html", seed=ours.worst_seed, **place)]
+def _without_paths(entries: dict[str, Any]) -> dict[str, Any]:
+    """Names that were apart only by their folders are numbered."""
+    names = [redact(name) for name in entries]
+    return {
+        name if names.count(name) == 1 else f"{name} #{place}": entry
+        for place, (name, entry) in enumerate(zip(names, entries.values(), strict=True), 1)
+    }
+
+
+report = command(ReportRequest)

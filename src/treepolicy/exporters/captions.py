@@ -37,6 +37,13 @@ def return_phrase(policy: TreePolicy) -> str:
     )
 
 
+def fallback_phrase(policy: TreePolicy) -> str:
+    actions = policy.schema.actions
+    action = actions.describe(actions.from_row(policy.fallback), "{:.7g}".format)
+    guards = ", as far as the guards of the claims allow" * bool(policy.provenance.requirements)
+    return f"While an input is faulty, it takes the fallback{guards}: {action}."
+
+
 def mask_phrase(schema: Schema) -> str:
     names = schema.actions.names
     order = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)

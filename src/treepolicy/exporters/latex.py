@@ -4,14 +4,16 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from treepolicy.exporters.captions import mask_phrase, printable, size_phrase
-from treepolicy.exporters.subgraphs import Subgraph, subgraphs
-from treepolicy.language import NodeFormatter, wrap
+from treepolicy.exporters.captions import fallback_phrase, mask_phrase, printable, size_phrase
+from treepolicy.exporters.subgraphs import Subgraph, constant_of, subgraphs
+from treepolicy.language import wrap
 from treepolicy.policy import YES, TreePolicy
 from treepolicy.policy.arrays import Terms
+from treepolicy.policy.heads.base import Output
+from treepolicy.policy.printing import NodeFormatter
 
 # In characters of markup: about a line of a one-column paper, and half of one.
-_LINE, _SHORT = 130, 90
+_LINE, _SHORT = 90, 55
 _TEXT_LINE = 50
 
 _ESCAPES = {char: f"\\{char}" for char in "#$%&_{}"} | {
@@ -49,6 +51,8 @@ def to_latex(policy: TreePolicy, *, digits: int = 4) -> str:
         if feature.clamp and not feature.excluded:
             low, high = (_number(f"{end:.{digits}g}") for end in feature.clamp)
             lines.append(f"${_text(feature.name)}$ is first clamped to $[{low}, {high}]$.")
+    if policy.fallback is not None:
+        lines.append(_escaped(fallback_phrase(policy)))
     if policy.schema.masked:
         lines.append(_escaped(mask_phrase(policy.schema)))
     return "\n".join(lines) + "\n"
@@ -115,21 +119,20 @@ class _Rules:
     def _leaf(self, node: int) -> list[tuple[str, list[str]]]:
         """Each output's name, and the pieces of its value."""
         found = []
-        for output in self._part.outputs(node - self._graph.n_splits):
-            finer = self._formatter.for_sum(output.terms, output.bias)
-            if output.choice:
-                pieces = [_text(output.choice)]
-            elif not output.terms:
-                pieces = [_number(finer.number(output.constant))]
+        for answer in self._part.answers(node - self._graph.n_splits):
+            finer = self._formatter.for_sum(answer.terms, answer.bias)
+            if answer.choices:
+                pieces = [_text(", else ".join(answer.choices))]
+            elif not answer.terms:
+                pieces = [_number(finer.number(constant_of(answer)))]
             else:
-                pieces = self._sum(node, output.terms, output.bias, finer)
-                low, high = output.bounds
-                before, after = _output_rule(output.rule, low, high)
-                if output.is_whole:
-                    before, after = before + r"\operatorname{round}(", ")" + after
+                pieces = self._sum(node, answer.terms, answer.bias, finer)
+                before, after = _output_rule(answer.output)
+                if answer.output.is_whole:
+                    before, after = rf"\operatorname{{round}}({before}", f"{after})"
                 pieces[0] = before + pieces[0]
                 pieces[-1] += after
-            found.append((_text(output.name), pieces))
+            found.append((_text(answer.output.name), pieces))
         return found
 
     def _sum(self, node: int, terms: Terms, bias: float, finer: NodeFormatter) -> list[str]:
@@ -143,8 +146,9 @@ class _Rules:
         return [first.removeprefix("+ "), *rest]
 
 
-def _output_rule(rule: str, low: float, high: float) -> tuple[str, str]:
+def _output_rule(output: Output) -> tuple[str, str]:
     """What stands before a sum, and after it."""
+    rule, low, high = output.rule, output.low, output.high
 
     def number(value: float) -> str:
         return _number(f"{value:.7g}")

@@ -3,19 +3,21 @@
 import colorsys
 from collections.abc import Iterable
 
-from treepolicy.policy import ClassLeaves, TreePolicy
+from treepolicy.policy import TreePolicy
 
 INK = "#1f2933"
 MUTED = "#616e7c"
 LINE = "#9aa5b1"
 PAPER = "#f5f7fa"
+ACCENT = "#2563a8"
 GUARD = "#c8452d"
 POSITIVE, NEGATIVE = "#2f7fc1", "#e08a1e"
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, then five of Paul Tol's.
+# Okabe and Ito's colours and Paul Tol's, which colour-blind readers can tell apart. A second blue
+# or orange comes late, since as a pale background it looks like the first.
 _COLOURS = (
-    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442",
-    "#332288", "#999933", "#882255", "#44aa99", "#aa4499",
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#332288", "#999933", "#d55e00",
+    "#f0e442", "#882255", "#56b4e9", "#44aa99", "#aa4499",
 )  # fmt: skip
 _GOLDEN_RATIO = 0.618033988749895
 
@@ -32,12 +34,12 @@ def leaf_colours(policy: TreePolicy) -> list[str]:
     """For each leaf, through all the graphs. Leaves that choose alike have the same colour."""
     indices: list[int] = []
     for graph in policy.graphs:
-        leaves, first = graph.leaves, max(indices, default=-1) + 1
-        own: Iterable[int] = range(len(leaves))
-        if isinstance(leaves, ClassLeaves) and policy.schema.masked:
-            own = map(sorted(set(leaves.preferences)).index, leaves.preferences)
-        elif isinstance(leaves, ClassLeaves):
-            own = leaves.classes.tolist()
+        listed, first = graph.leaves.preferences, max(indices, default=-1) + 1
+        own: Iterable[int] = range(graph.n_leaves)
+        if policy.schema.masked:
+            own = map(sorted(set(listed)).index, listed)
+        elif all(listed):
+            own = (choices[0] for choices in listed)
         indices += [first + index for index in own]
     return list(map(colour, indices))
 

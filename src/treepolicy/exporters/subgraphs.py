@@ -2,30 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.policy import ClassLeaves, ContinuousActions, Floats, Graph, TreePolicy
+from treepolicy.policy import Floats, Graph, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.effects import recorded_spreads
-
-
-class LeafOutput(NamedTuple):
-    """What a leaf does with one actuator: a `choice` in words, or else a sum under an output rule.
-
-    `constant` is the action if the sum has no terms.
-    """
-
-    name: str
-    choice: str = ""
-    unit: str = ""
-    terms: Terms = ()
-    bias: float = 0.0
-    constant: float = 0.0
-    rule: str = "identity"
-    bounds: tuple[float, float] = (-np.inf, np.inf)
-    is_whole: bool = False
+from treepolicy.policy.leaves import Answer
 
 
 @dataclass(frozen=True)
@@ -49,35 +32,23 @@ class Subgraph:
     def first_node(self) -> int:
         return self.first_split + self.first_leaf
 
+    def answers(self, leaf: int) -> list[Answer]:
+        return self.graph.answers(leaf, self.policy.schema.actions)
+
     def preferences(self, leaf: int) -> list[str]:
         """The actions that a leaf lists, best first. A leaf of several outputs lists none."""
-        leaves, names = self.graph.leaves, self.policy.schema.actions.names
-        return (
-            [names[k] for k in leaves.preferences[leaf]] if isinstance(leaves, ClassLeaves) else []
-        )
-
-    def outputs(self, leaf: int) -> list[LeafOutput]:
-        leaves, actions = self.graph.leaves, self.policy.schema.actions
-        if isinstance(leaves, ClassLeaves):
-            return [LeafOutput(actions.output_names[0], ", else ".join(self.preferences(leaf)))]
-        found = []
-        for head, own in zip(actions.heads, actions.slices, strict=True):
-            biases = leaves.biases[leaf, own]
-            if not isinstance(head, ContinuousActions):
-                found.append(LeafOutput(head.name, head.names[int(biases[0])]))
-                continue
-            for place, (terms, bias) in enumerate(leaves.equations[leaf][own]):
-                name, unit = head.names[place], head.units[place] if head.units else ""
-                bounds = head.bounds[0].item(place), head.bounds[1].item(place)
-                constant = head.apply_rule(biases).item(place)
-                found.append(LeafOutput(name, "", unit, terms, bias, constant, head.rule, bounds))
-        return found
+        first, *others = self.answers(leaf)
+        return [] if others else list(first.choices)
 
     def choices(self, leaf: int) -> list[str]:
         """What a leaf chooses. Where there are several actuators, each stands under its name."""
-        outputs = self.outputs(leaf)
-        is_alone = len(outputs) == 1 and not self.title
-        return [f"{one.name} = " * (not is_alone) + one.choice for one in outputs if one.choice]
+        answers = self.answers(leaf)
+        is_named = len(answers) > 1 or bool(self.title)
+        return [
+            f"{one.output.name} = " * is_named + ", else ".join(one.choices)
+            for one in answers
+            if one.choices
+        ]
 
     def effect(self, node: int, column: int, weight: float) -> float:
         """Or the size of the weight, if no spread is known."""
@@ -96,6 +67,12 @@ class Subgraph:
             for name in self.policy.notes.get(node, "").splitlines()
             for line in self.policy.provenance.requirements
         )
+
+
+def constant_of(answer: Answer) -> float:
+    """The action that an equation without terms gives, after its output rule."""
+    head = answer.output.head
+    return head.apply_rule(np.full(head.size, answer.bias)).item(answer.output.place)
 
 
 def subgraphs(policy: TreePolicy) -> list[Subgraph]:

@@ -84,7 +84,7 @@ def spreads_of(moments: Floats) -> tuple[float, ...]:
 
 def recorded_spreads(policy: TreePolicy) -> Floats | None:
     """Those of its stored result, as (nodes of all its graphs, columns)."""
-    recorded = getattr(policy.provenance.result, "spreads", None)
+    recorded = policy.provenance.result.spreads if policy.provenance.result else None
     if recorded is None or len(recorded) != n_reads(policy):
         return None
     spreads = np.vstack([graph.magnitudes for graph in policy.graphs])

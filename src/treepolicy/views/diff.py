@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from treepolicy.errors import ExitCode, TreePolicyError
 from treepolicy.exporters.captions import printable
+from treepolicy.files import PathLike
 from treepolicy.language import format_number
 from treepolicy.phrasing import counted
 from treepolicy.policy import Feature, TreePolicy
 from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.summaries import Estimate, size_of
-from treepolicy.verification.proofs.rule_changes import RuleChange
+from treepolicy.verification.proofs.proving import prove
+from treepolicy.verification.proofs.rule_changes import RuleChange, rule_changes
 from treepolicy.verification.proofs.verdicts import Verdict
+from treepolicy.verification.requirements.reading import read_requirements
 from treepolicy.views.disagreement import Disagreement, Example
 from treepolicy.views.pages import render
 
@@ -45,12 +51,9 @@ class ClaimChange:
 
     @property
     def change(self) -> Literal["gained", "lost", "kept", "broken in both", "unknown"]:
-        statuses = [
-            verdict.status if verdict else "undecided" for verdict in (self.before, self.after)
-        ]
-        if "undecided" in statuses:
+        held, holds = _is_proved(self.before), _is_proved(self.after)
+        if held is None or holds is None:
             return "unknown"
-        held, holds = (status != "counterexample" for status in statuses)
         if held:
             return "kept" if holds else "lost"
         return "gained" if holds else "broken in both"
@@ -60,21 +63,60 @@ class ClaimChange:
         return {"claim": self.claim, "change": self.change, "before": before, "after": after}
 
 
+def claim_changes(old: TreePolicy, new: TreePolicy, file: PathLike | None) -> list[ClaimChange]:
+    """The file speaks in the later policy's names, and each policy's record in its own."""
+    readings = [read_requirements(new.schema, requirements=file)]
+    readings += [
+        read_requirements(p.schema, recorded=p.provenance.requirements) for p in (old, new)
+    ]
+    texts = dict.fromkeys(claim.text for reading in readings for claim in reading.claims)
+    constants = [line for one in readings for line in one.lines if line.startswith("const ")]
+    return [ClaimChange(t, _verdict(old, t, constants), _verdict(new, t, constants)) for t in texts]
+
+
+def _verdict(policy: TreePolicy, text: str, constants: list[str]) -> Verdict | None:
+    try:
+        read = read_requirements(policy.schema, recorded=[*dict.fromkeys(constants), text])
+    except TreePolicyError:
+        return None
+    return prove(policy, read.claims[0])
+
+
+def _is_proved(verdict: Verdict | None) -> bool | None:
+    """None if that is not known, or if the claim's condition never holds."""
+    return {"proved": True, "counterexample": False}.get(verdict.status) if verdict else None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff:
-    """`rules` is None if the graphs are too big to align.
-
-    `comparison` holds the later policy and then the earlier, so its differences are after minus
+    """`comparison` holds the later policy and then the earlier, so its differences are after minus
     before. It and `disagreement` are None if there was no environment to play.
     """
 
     names: tuple[str, str]
     before: TreePolicy
     after: TreePolicy
-    rules: list[RuleChange] | None
     claims: list[ClaimChange]
-    disagreement: Disagreement | None
-    comparison: Comparison | None
+    disagreement: Disagreement | None = None
+    comparison: Comparison | None = None
+
+    @classmethod
+    def of(cls, before: Evaluation, after: Evaluation, claims: list[ClaimChange]) -> "Diff":
+        """For two policies that have played the same episodes."""
+        assert before.policy is not None and after.policy is not None
+        played = Disagreement.of(before, after), Comparison([after, before])
+        return cls((before.name, after.name), before.policy, after.policy, claims, *played)
+
+    @cached_property
+    def rules(self) -> list[RuleChange] | None:
+        """None if the graphs are too big to align."""
+        return rule_changes(self.before, self.after)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        """Whether every claim that was proved still is."""
+        still = {_is_proved(claim.after) for claim in self.claims if _is_proved(claim.before)}
+        return ExitCode.of(False if False in still else None if None in still else True)
 
     @property
     def signals(self) -> list[SignalChange]:
@@ -97,7 +139,7 @@ class Diff:
             "after": after,
             "rules": None if self.rules is None else rules,
             "signals": [change._asdict() for change in self.signals],
-            "disagreement": self.disagreement and asdict(self.disagreement),
+            "disagreement": self.disagreement and self.disagreement.to_dict(),
             "differences": played.get("differences", []),
             "claims": [claim.to_dict() for claim in self.claims],
         }
@@ -159,11 +201,13 @@ class Diff:
             return
         after, before = self.comparison
         episodes = counted(len(after.seeds), "episode")
-        yield Line(f"Each played {episodes} of {after.env}, from seed {after.seeds[0]}.")
+        each = f", in each of {len(after.scenarios)} scenarios" * (len(after.scenarios) > 1)
+        yield Line(f"Each played {episodes} of {after.env}, from seed {after.seeds[0]}{each}.")
+        kind = "a paired difference" if self.comparison.is_paired else "an unpaired difference"
         for measure, values in after.measures.items():
             was, now = (Estimate.of(one).texts()[0] for one in (before.measures[measure], values))
-            change = Estimate.of(values - before.measures[measure]).in_words(sign="+")
-            yield Line(f"{measure}: {was} -> {now}, a paired difference of {change}")
+            change = self.comparison.difference(1, measure).in_words(sign="+")
+            yield Line(f"{measure}: {was} -> {now}, {kind} of {change}")
         by = f", by over {found.tolerance:.0%} of an action's range" if found.tolerance else ""
         count = round(found.share * found.states)
         yield Line(
@@ -175,9 +219,8 @@ class Diff:
 
     def _example_lines(self, example: Example) -> Iterator[Line]:
         lead = "One is" if self.after.schema.actions.is_choice.all() else "The largest gap is"
-        yield Line(
-            f"{lead} at step {example.step} of seed {example.seed}, in {example.visited_by}:"
-        )
+        where = example.visited_by + f" with {example.scenario}" * bool(example.scenario)
+        yield Line(f"{lead} at step {example.step} of seed {example.seed}, in {where}:")
         values = [
             f"{feature.name}={_value_text(feature, example.observation[feature.name])}"
             for feature in self.after.schema.features
@@ -202,7 +245,7 @@ class Diff:
             for name, verdict in zip(self.names, (claim.before, claim.after), strict=True):
                 if verdict is None:
                     yield Line(f"{name}: It has other names than the claim uses.", depth=1)
-                elif not verdict.holds:
+                elif not _is_proved(verdict):
                     yield Line(f"{name}: {verdict.answer}", depth=1)
 
 

@@ -1,15 +1,16 @@
 """How often two policies act differently on the states that they visited, with an example."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.policy import Actions, ContinuousActions, DiscreteActions, Floats, TreePolicy
+from treepolicy.policy import Actions, Floats, TreePolicy
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.trace import Trace
+from treepolicy.views.features import is_faulty
 
 # Continuous actions differ when one number does by more than this share of its range.
 TOLERANCE = 0.01
@@ -30,11 +31,12 @@ class Example:
     after: Any
     signals: dict[str, float]
     allowed: list[str] | None
+    scenario: str = ""
 
 
 @dataclass(frozen=True)
 class Disagreement:
-    """Over the `states` of both policies' episodes, and then over those of each.
+    """Over the `states` of both policies' episodes in all scenarios, and then over those of each.
 
     `tolerance` is the share of its range by which a continuous action may differ and still agree.
     """
@@ -52,19 +54,33 @@ class Disagreement:
         return changed most, which is where the two part.
         """
         assert before.policy is not None and after.policy is not None
-        traces, actions = (before.trace(), after.trace()), before.policy.schema.actions
+        actions = before.policy.schema.actions
+        names = list(after.scenarios) or [""]
+        visits = [
+            (one.name, name, one.scenarios.get(name, one))
+            for one in (before, after)
+            for name in names
+        ]
+        traces = [played.trace() for *_, played in visits]
         old, new = ([_in_place_of(t, p) for t in traces] for p in (before.policy, after.policy))
         taken = [np.concatenate([_decided(trace) for trace in both]) for both in (old, new)]
-        gaps, n_before = _gaps(actions, *taken), len(traces[0].rewards)
+        gaps, ends = _gaps(actions, *taken), np.cumsum([len(trace.rewards) for trace in traces])
         example = None
         if gaps.any():
-            moved = np.abs(after.returns - before.returns)
-            stakes = np.concatenate([trace.per_step(moved) for trace in traces])
+            returns = np.array([played.returns for *_, played in visits])
+            moved = np.abs(returns - np.roll(returns, len(names), axis=0))
+            stakes = np.concatenate(list(map(Trace.per_step, traces, moved)))
             row = int(np.lexsort((-stakes, -gaps))[0])
-            side = int(row >= n_before)
-            visitor, answers = (before, after)[side].name, [own[row].tolist() for own in taken]
-            example = _example(visitor, old[side], new[side], row - side * n_before, *answers)
-        differs = gaps > TOLERANCE
+            at = int(np.searchsorted(ends, row, side="right"))
+            visitor, scenario, _ = visits[at]
+            step, answers = (
+                row - ends[at] + len(traces[at].rewards),
+                [t[row].tolist() for t in taken],
+            )
+            example = replace(
+                _example(visitor, old[at], new[at], int(step), *answers), scenario=scenario
+            )
+        differs, n_before = gaps > TOLERANCE, ends[len(names) - 1]
         return cls(
             float(differs.mean()),
             len(gaps),
@@ -74,17 +90,40 @@ class Disagreement:
             example,
         )
 
+    def to_dict(self) -> dict[str, Any]:
+        """An example has a `scenario` only if it is in one, and a lost reading is None."""
+        data = asdict(self)
+        if example := data["example"]:
+            for key in ("observation", "signals"):
+                example[key] = {n: v if np.isfinite(v) else None for n, v in example[key].items()}
+            if not example["scenario"]:
+                del example["scenario"]
+        return data
+
 
 def _in_place_of(trace: Trace, policy: TreePolicy) -> Trace:
     """The same steps as `policy` reads them. Its signals remember the actions that were taken."""
-    # As the environment gives them, since only one policy may read a state as digits.
-    inputs = policy.schema.decode(trace.schema.to_entries(trace.inputs))
+    inputs = trace.inputs
+    if trace.schema.digits != policy.schema.digits:  # Only one reads a state as digits.
+        inputs = policy.schema.decode(trace.schema.to_entries(inputs))
     return replace(trace, schema=policy.schema, policy=policy, inputs=inputs)
 
 
 def _decided(trace: Trace) -> NDArray[Any]:
     assert trace.policy is not None
-    return trace.schema.actions.as_rows(trace.policy.decide_batch(trace.x, trace.masks))
+    policy = trace.policy
+    schema, lengths = trace.schema, trace.episodes.lengths
+    if not is_faulty(trace).any():
+        return schema.actions.as_rows(policy.decide_batch(trace.x, trace.masks))
+    controller, starts, answers = policy.controller(), set(lengths.cumsum() - lengths), []
+    taken = np.reshape(trace.actions, (len(trace.inputs), -1))
+    for step, inputs in enumerate(trace.inputs):
+        if step in starts:
+            controller.reset()
+        mask = None if trace.masks is None else trace.masks[step]
+        answers.append(controller.act(schema.unflatten(inputs), mask))
+        controller.record(schema.actions.from_row(taken[step]))
+    return schema.actions.as_rows(answers)
 
 
 def _gaps(actions: Actions, ours: NDArray[Any], theirs: NDArray[Any]) -> Floats:
@@ -92,23 +131,18 @@ def _gaps(actions: Actions, ours: NDArray[Any], theirs: NDArray[Any]) -> Floats:
 
     A number without bounds has the range that the two policies give it on these rows.
     """
-    gaps = []
-    for head, own, other in zip(actions.heads, *map(actions.split, (ours, theirs)), strict=True):
-        first, second = head.encode(own), head.encode(other)
-        spans = np.ones(1)
-        if isinstance(head, ContinuousActions):
-            low, high = head.bounds
-            seen = np.ptp(np.vstack([first, second]), axis=0)
-            spans = np.where(np.isfinite(high - low), high - low, seen)
-        gaps.append(np.abs(first - second) / np.where(spans > 0, spans, 1))
-    return np.asarray(np.hstack(gaps).max(axis=1))
+    both = np.array([ours, theirs], dtype=np.float64).reshape(2, -1, actions.size)
+    low, high = actions.bounds
+    spans = np.where(np.isfinite(high - low), high - low, np.ptp(both, axis=(0, 1)))
+    gaps = np.abs(both[0] - both[1]) / np.where(spans > 0, spans, 1)
+    return np.asarray(np.where(actions.is_choice, gaps > 0, gaps).max(axis=1))
 
 
 def _example(visitor: str, old: Trace, new: Trace, row: int, before: Any, after: Any) -> Example:
     seeds, actions = new.per_step(new.episodes.seeds), new.schema.actions
     names = (feature.name for feature in new.schema.features)
     allowed = None
-    if new.masks is not None and isinstance(actions, DiscreteActions):
+    if new.masks is not None:
         allowed = list(itertools.compress(actions.names, actions.allowed(new.masks[row])))
     return Example(
         visitor,

@@ -7,16 +7,19 @@ from matplotlib.ticker import NullLocator
 
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.rollouts.statistics import mean_interval
-from treepolicy.views.style import ACCENT, MUTED, WARNING, new_figure, styled
+from treepolicy.views.style import ACCENT, MUTED, WARNING, AxesLike, add_legend, panels, plot
 
 
-@styled()
+@plot
 def plot_frontier(
-    points: Sequence[tuple[TreePolicy, Floats]], *, chosen: TreePolicy, floor: float | None
+    points: Sequence[tuple[TreePolicy, Floats]],
+    *,
+    chosen: TreePolicy,
+    floor: float | None,
+    ax: AxesLike = None,
 ) -> Figure:
     """Each point is a policy with its validation returns; `floor` is the least mean allowed."""
-    figure = new_figure()
-    axes = figure.add_subplot()
+    figure, (axes,) = panels(ax)
     points = sorted(points, key=lambda point: (point[0].n_terms, point[0].n_splits))
     terms = [policy.n_terms for policy, _ in points]
     means = [float(returns.mean()) for _, returns in points]
@@ -40,5 +43,5 @@ def plot_frontier(
     axes.set_title("Return against size")
     axes.set_xlabel("terms (above each point: splits)")
     axes.set_ylabel(f"return on {len(points[0][1])} validation episodes")
-    figure.legend(loc="outside lower center", ncols=3)
+    add_legend(ax, axes, loc="lower center", ncols=3)
     return figure

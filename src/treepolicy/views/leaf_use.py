@@ -7,13 +7,13 @@ from matplotlib.ticker import PercentFormatter
 from treepolicy.errors import InputError
 from treepolicy.rollouts.trace import Trace
 from treepolicy.views.leaves import leaf_labels, policy_and_leaves
-from treepolicy.views.style import INK, MUTED, WARNING, new_figure, styled, wrapped
+from treepolicy.views.style import WARNING, AxesLike, add_legend, ink, panels, plot, wrapped
 
 MAX_LEAVES = 16
 
 
-@styled()
-def plot_leaf_use(trace: Trace, worst: float = 0.1) -> Figure:
+@plot
+def plot_leaf_use(trace: Trace, worst: float = 0.1, *, ax: AxesLike = None) -> Figure:
     """The leaves that the worst episodes favour most come first."""
     policy, leaves = policy_and_leaves(trace, "leaf use")
     returns = trace.episodes.returns
@@ -32,21 +32,21 @@ def plot_leaf_use(trace: Trace, worst: float = 0.1) -> Figure:
     shown = visited[np.argsort(-np.abs(excess[visited]), kind="stable")[:MAX_LEAVES]]
     shown = shown[np.argsort(-excess[shown], kind="stable")]
 
-    figure = new_figure(7.5, 1.4 + 0.42 * len(shown))
-    axes, rows = figure.subplots(), np.arange(len(shown))
+    figure, (axes,) = panels(ax, size=(7.5, 1.4 + 0.42 * len(shown)))
+    rows = np.arange(len(shown))
     looks = [(-0.19, WARNING), (0.19, "#aab4bf")]
     for (name, episodes), share, (shift, colour) in zip(groups.items(), shares, looks, strict=True):
         label = f"the {name} {episodes.sum()}, mean return {returns[episodes].mean():.4g}"
         bars = axes.barh(rows + shift, share[shown], height=0.36, color=colour, label=label)
-        axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=7.5, color=MUTED)
+        axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize="small", alpha=0.7)
     axes.set_yticks(rows, [wrapped(labels[leaf]) for leaf in shown])
     axes.set_ylim(len(shown) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0, labelcolor=INK)
+    axes.tick_params(axis="y", length=0, labelcolor=ink())
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.margins(x=0.1)
     axes.set_xlabel(_caption(len(shown), len(visited), is_tied=bool(np.ptp(returns) == 0)))
     axes.set_title("Leaf use in the worst episodes and in the rest")
-    figure.legend(loc="outside lower center", ncols=2, handlelength=1)
+    add_legend(ax, axes, loc="lower center", ncols=2)
     return figure
 
 

@@ -10,22 +10,30 @@ from typing import Any
 
 import jinja2
 
-from treepolicy.errors import OutputError
+from treepolicy.errors import ExitCode, OutputError
 from treepolicy.files import PathLike, check_writable, write_file
 from treepolicy.rollouts.summaries import Table
 
 
 @dataclass(frozen=True, repr=False)
 class Page:
-    """Shows itself in a notebook. `facts` are its main figures, and `path` its file, if any."""
+    """Shows itself in a notebook. `facts` are its main figures, and `path` its file, if any.
+
+    That file is the `clip`, if it has one.
+    """
 
     html: str
     summary: str
     facts: dict[str, Any]
     path: Path | None = None
+    clip: bytes | None = None
 
     def save(self, path: PathLike) -> "Page":
-        return replace(self, path=write_file(path, self.html))
+        return replace(self, path=write_file(path, self.clip or self.html))
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.of(self.facts.get("requirements_met", True))
 
     def to_dict(self) -> dict[str, Any]:
         return {"path": self.path and str(self.path), **self.facts}
@@ -46,19 +54,24 @@ class Page:
         )
 
 
-def check_page_path(path: PathLike) -> None:
+def checked_suffix(path: PathLike | None, *allowed: str) -> str:
     """Before any episode is played. The suffix keeps a slip from overwriting the policy."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise OutputError(f"The page is HTML, so its name must end in .html; {path} does not.")
+    if path is None:
+        return allowed[0]
+    suffix = Path(path).suffix.lower()
+    if suffix not in (*allowed, ".htm"):
+        raise OutputError(f"The name must end in {' or '.join(allowed)}; {path} does not.")
     check_writable(path)
+    return suffix
 
 
 def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
-def tables_html(tables: Sequence[Table]) -> str:
-    return render("tables.html", tables=tables)
+def tables_html(tables: Sequence[Table], notes: Sequence[str] = ()) -> str:
+    paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+    return render("tables.html", tables=tables) + paragraphs
 
 
 def data_url(content: bytes, media_type: str) -> str:

@@ -7,34 +7,39 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
 from treepolicy.environments.settings import describe_settings
 from treepolicy.exporters.picture import to_svg
-from treepolicy.language import format_rules
 from treepolicy.phrasing import counted
 from treepolicy.policy import Provenance, TreePolicy
+from treepolicy.policy.printing import format_rules
+from treepolicy.privacy import redact
 from treepolicy.resources import versions
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.stress import Stress
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
 from treepolicy.rollouts.trace import Trace
 from treepolicy.verification.proofs.verdicts import Verdicts
 from treepolicy.views.diff import Diff
-from treepolicy.views.downloads import Downloads
-from treepolicy.views.features import features_by_influence, source_values
-from treepolicy.views.history import linked_history, phrases
+from treepolicy.views.features import features_by_influence, is_faulty, source_values
 from treepolicy.views.leaves import policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
+from treepolicy.views.reproduction import Downloads, linked_history, phrases
 from treepolicy.views.style import figure_bytes
-from treepolicy.views.verdict import TONES, findings
+from treepolicy.views.verdict import TONES, findings, is_met
 
 MAX_FEATURE_ROWS = 48
 
 # In points, within the margins. At this scale the picture's rules are 7 pt high.
 _A4_WIDTH, _A4_HEIGHT, _LEAST_PRINTED_SCALE = 510, 720, 0.64
 _PRINTED_CUTS = (15, 10, 7, 5, 3, 1)
+_ROUNDING_ERROR = re.compile(
+    r"(?<![\w.])(?=[\d.]{17})\d+\.\d*(0{9}|9{9})\d\d?\b"
+)  # 13.600000000000001
 
 
 class _Plot(NamedTuple):
@@ -43,10 +48,12 @@ class _Plot(NamedTuple):
     caption: str
 
 
+@matplotlib.style.context("default")  # The page has a look of its own, also in the dark.
 def report_page(
     comparison: Comparison,
     *,
     claims: Verdicts | None,
+    stress: Stress | None,
     diffs: Sequence[Diff],
     commands: Sequence[str],
     downloads: Downloads,
@@ -59,30 +66,37 @@ def report_page(
     trace = evaluation.trace()
     policy, _ = policy_and_leaves(trace, "a report")
     policy = evaluation.policy or policy  # With the visits of all its scenarios.
-    picture = to_svg(policy)
+    picture, exact = to_svg(policy), format_rules(policy, header=False)
+    rules = _ROUNDING_ERROR.sub(lambda number: f"{float(number[0]):.15g}", exact)
     unzipping = [shlex.join(["python", "-m", "zipfile", "-e", a, "."]) for a in downloads.archives]
     html = render(
         "report.html",
         evaluation=evaluation,
+        env=redact(evaluation.env),
         policy=policy,
-        findings=findings(policy, comparison, claims),
+        findings=findings(policy, comparison, claims, stress),
         tones=TONES,
-        rules=format_rules(policy, header=False),
+        rules=rules,
+        are_exact=rules == exact,
         picture=picture,
         printed_picture=_printed_picture(policy, picture),
         results=comparison.tables(),
         distribution=_plot(comparison.plot(), ""),
         compliance=evaluation.compliance,
         scenarios=evaluation.compliance and _plot(evaluation.plot(), ""),
+        stress=stress,
+        stress_tables=stress and list(map(_without_commands, stress.tables())),
         claims=claims,
         diffs=diffs,
         plots=_behaviour(evaluation),
         features=_features(trace),
         least_width=_least_width,
-        provenance=_provenance(evaluation.made, policy.rules_hash),
-        played_on=_setting(policy.provenance.env or evaluation.env, policy.provenance),
+        provenance=_provenance(evaluation.made.redacted(), policy.rules_hash),
+        played_on=_setting(
+            redact(policy.provenance.env or evaluation.env), policy.provenance.redacted()
+        ),
         commands=[*unzipping, *commands],
-        history=linked_history(policy.provenance.commands, downloads.name_of),
+        history=linked_history(policy.provenance.redacted().commands, downloads.name_of),
         phrases=phrases,
         downloads={
             name: data_url(content, "application/octet-stream")
@@ -97,7 +111,10 @@ def report_page(
     if len(downloads.files) > 1:  # The author should know what the page gives away.
         summary += f". It holds copies of {', '.join(downloads.files)}"
     facts = comparison.to_dict() | {"check": None if claims is None else claims.to_dict()}
-    return Page(html, summary, facts | {"diffs": [diff.to_dict() for diff in diffs]})
+    facts |= {"diffs": [diff.to_dict() for diff in diffs], "stress": stress and stress.to_dict()}
+    if "requirements_met" in facts and evaluation.compliance is not None:
+        facts["requirements_met"] = is_met(evaluation.compliance, stress)
+    return Page(html, summary, facts)
 
 
 def _printed_picture(policy: TreePolicy, whole: str) -> str | None:
@@ -113,6 +130,13 @@ def _printed_picture(policy: TreePolicy, whole: str) -> str | None:
     return None
 
 
+def _without_commands(table: Table) -> Table:
+    """They stand under it, where they can be copied."""
+    kept = [heading != "replay" for heading in table.header]
+    rows = [list(itertools.compress(row, kept)) for row in table.rows]
+    return Table(table.title, list(itertools.compress(table.header, kept)), rows)
+
+
 def _least_width(table: Table) -> int:
     """In characters, with each note under its text. In less room, the page stacks the cells."""
     widths = []
@@ -122,7 +146,7 @@ def _least_width(table: Table) -> int:
         words = (word for text in texts for word in text.split())
         longest = max(map(len, words), default=0)
         notes = max((0.75 * len(note) for cell in cells for note in cell.notes), default=0)
-        widths.append(max(longest if column else min(longest, 16), notes) + 2)
+        widths.append(max(longest, notes) + 2)
     return round(sum(widths))
 
 
@@ -137,7 +161,8 @@ def _behaviour(evaluation: Evaluation) -> list[_Plot]:
     if len(evaluation.seeds) > 1:
         caption = "A leaf that the worst episodes favour is a place to look for their cause."
         plots.append(_plot(evaluation.plot_leaf_use(), caption))
-    if len({column.source for column in evaluation.trace().schema.columns}) > 1:
+    trace = evaluation.trace()
+    if len({column.source for column in trace.schema.columns}) > 1 and not is_faulty(trace).all():
         caption = "The rules, seen over two of the features that sway them most."
         plots.append(_plot(evaluation.plot_regions(), caption))
     return plots
@@ -148,7 +173,8 @@ def _features(trace: Trace) -> Table:
     rows, sources, observed = [], trace.schema.sources, source_values(trace)
     for place in sorted(features_by_influence(trace)[:MAX_FEATURE_ROWS]):
         feature, values = sources[place], observed[:, place]
-        ranges = ((values.min(), values.max()), feature.bounds)
+        values = values[np.isfinite(values)]
+        ranges = ((values.min(initial=np.inf), values.max(initial=-np.inf)), feature.bounds)
         visited, declared = (Cell(_range(*ends)) for ends in ranges)
         if feature.categories:
             visited = Cell(counted(len(np.unique(values)), "value"))
@@ -164,6 +190,8 @@ def _features(trace: Trace) -> Table:
 def _range(low: float, high: float) -> str:
     """Four digits, or every whole one."""
     ends = (f"{end:.0f}" if 1e4 <= abs(end) < 1e12 else f"{end:.4g}" for end in (low, high))
+    if low > high:
+        return "always lost"
     return "any" if (low, high) == (-math.inf, math.inf) else " to ".join(ends)
 
 

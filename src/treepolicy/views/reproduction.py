@@ -1,90 +1,220 @@
-"""Puts the files that a report's arguments name among its downloads, and renames the arguments."""
+"""What a report carries so that it can be made again: its files, and commands that read them."""
 
+import io
+import itertools
 import os
-from collections.abc import Container, Mapping
-from pathlib import Path
-from typing import Any
+import shlex
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
-from treepolicy.controllers.model_files import find_model
-from treepolicy.controllers.resolver import kind_of
 from treepolicy.documents import format_yaml
-from treepolicy.environments.environment import Environment
 from treepolicy.environments.user_code import names_a_file
-from treepolicy.environments.wrappers import as_word
+from treepolicy.errors import InputError
+from treepolicy.files import MEGABYTE, PathLike, check_not_output, read_text
+from treepolicy.policy import TreePolicy
 from treepolicy.policy.storage import to_json
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.views.downloads import Downloads
+from treepolicy.privacy import SECRET, redact
 
-_SAVED_WITH_A_MODEL = ("config.yml", "args.yml", "env_kwargs.yml")
+MAX_BYTES = 20 * MEGABYTE
 
-
-def carry_entry(source: Any, played: Evaluation, downloads: Downloads) -> Any:
-    """The name by which `evaluate` finds this player among the downloads."""
-    is_named = isinstance(source, str | os.PathLike)
-    if played.policy is not None and kind_of(source) == "tree":
-        stem = Path(source).stem.lstrip("-.") if is_named else ""
-        return downloads.add(f"{stem or 'baseline'}.json", to_json(played.policy).encode())
-    if not is_named or kind_of(source) in ("random", "constant"):
-        return source
-    if names_a_file(os.fspath(source)):
-        return downloads.add_code(os.fspath(source))
-    if kind_of(source) == "onnx":
-        if (weights := Path(f"{source}.data")).is_file():
-            downloads.add_file(weights)
-        return downloads.add_file(source)
-    return _carry_model(source, downloads)
+_READS_A_FILE = ("--teacher", "--init", "--config", "--describe", "--requirements")
+_MAY_NAME_CODE = ("--env", "--vector-env", "--env-wrapper")
+_KEPT_IN_A_RUN = ("unsimplified.json", "model.zip")
+_PRINTED_LINE = 96  # Characters on A4.
 
 
-def carry_flags(
-    flags: Mapping[str, Any],
-    environment: Environment,
-    given_kwargs: Container[str],
-    downloads: Downloads,
-) -> dict[str, Any]:
-    """The flags that choose `environment`, with each file that they name among the downloads.
+class Downloads:
+    """`files` lie side by side in one folder, and a folder is a zip file among `archives`.
 
-    A file in its arguments is carried only if the caller gave it: a policy may come from anyone,
-    and its record must not choose what a page gives away.
+    Only what the author names to `include` is copied from the disk as it is. `left_out` has the
+    files that the commands need and the page does not hold.
     """
 
-    def carry_code(name: str) -> str:
-        if names_a_file(name):
-            return downloads.add_code(name)
-        downloads.add_module(name)
-        return name
+    def __init__(self, include: Sequence[PathLike] | PathLike = ()) -> None:
+        self.files: dict[str, bytes] = {}
+        self.archives: list[str] = []
+        self.left_out: dict[str, None] = {}
+        self._names: dict[Path, str] = {}
+        for path in [include] if isinstance(include, str | os.PathLike) else include:
+            self._include(Path(path))
 
-    carried: dict[str, Any] = dict(flags) | {"env_kwargs": dict(environment.kwargs)}
-    if names_a_file(environment.reference or ""):
-        carried["env"] = downloads.add_code(flags["env"])
-    for package in environment.packages:
-        carry_code(package)
-    carried["env_wrapper"] = []
-    for entry in (wrapper.entry for wrapper in environment.wrappers):
-        if isinstance(entry, Mapping):
-            entry = {carry_code(name): arguments for name, arguments in entry.items()}
-        carried["env_wrapper"].append(
-            as_word(carry_code(entry) if isinstance(entry, str) else entry)
-        )
-    for key, value in environment.kwargs.items():
-        if isinstance(value, str | os.PathLike) and os.path.isfile(value):  # noqa: PTH113
-            if key in given_kwargs:
-                carried["env_kwargs"][key] = downloads.add_file(value)
+    @property
+    def included(self) -> list[str]:
+        return list(self._names.values())
+
+    def add_policy(self, stem: str, policy: TreePolicy) -> str:
+        return self._add(f"{stem}.json", to_json(policy).encode())
+
+    def add_player(self, source: Any, policy: TreePolicy | None) -> Any:
+        """What `evaluate` finds a baseline by. Only one that has rules is held."""
+        if policy is None:
+            return self.renamed(source)
+        stem = Path(source).stem.lstrip("-.") if isinstance(source, str | os.PathLike) else ""
+        return self.add_policy(stem or "baseline", policy)
+
+    def add_text(self, name: str, source: PathLike | Mapping[str, Any] | None) -> str | None:
+        """Claims or a description, from their file or from Python."""
+        if isinstance(source, Mapping):
+            return self._add(name, format_yaml(dict(source)).encode())
+        return None if source is None else self._add(name, read_text(source).encode())
+
+    def renamed(self, value: Any) -> Any:
+        """An argument, with each file that it names called as it is here."""
+        if isinstance(value, Mapping):
+            hidden = {key for key, item in redact(value).items() if item == SECRET}
+            return {k: SECRET if k in hidden else self.renamed(v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self.renamed, value))
+        if not isinstance(value, str | os.PathLike):
+            return value
+        word, separator, arguments = os.fspath(value).partition(": ")  # As after a wrapper.
+        if held := self.name_of(word):
+            return held + separator + arguments
+        file = word.rpartition(":")[0] if names_a_file(word) else word
+        if os.path.exists(file):  # noqa: PTH110  # It is false for text that can be no path.
+            self.left_out[redact(file)] = None
+        return value
+
+    def name_of(self, word: str) -> str | None:
+        """What a path or a `file.py:name` is called here, if it is among these."""
+        file, colon, name = word.rpartition(":") if names_a_file(word) else (word, "", "")
+        if not file or "\0" in file:
+            return None
+        path = Path(os.path.realpath(file))
+        for original, held in self._names.items():
+            if path.is_relative_to(original):
+                return PurePath(held, path.relative_to(original)).as_posix() + colon + name
+        return None
+
+    def _add(self, name: str, content: bytes) -> str:
+        """The name that it got, which is numbered if another file has taken it."""
+        stem, suffix = Path(name).stem, Path(name).suffix
+        names = itertools.chain([name], (f"{stem}_{n}{suffix}" for n in itertools.count(2)))
+        others = {key.casefold() for key, held in self.files.items() if held != content}
+        free = next(one for one in names if one.casefold() not in others)
+        self.files[free] = content
+        return free
+
+    def _include(self, given: Path) -> None:
+        """Of a folder, no hidden file and no link is held: nobody may have thought of those."""
+        path = given.resolve()
+        if not (path.is_file() or path.is_dir()):
+            raise InputError(f"--include names {given}, which is no file or folder.")
+        check_not_output(path)
+        files = [path] if path.is_file() else sorted(filter(_is_plain_file, path.rglob("*")))
+        files = [f for f in files if not any(map(_is_hidden, f.relative_to(path).parts))]
+        size = sum(map(len, self.files.values())) + sum(file.stat().st_size for file in files)
+        if size > MAX_BYTES:
+            raise InputError(f"With {given}, --include comes to over {MAX_BYTES // MEGABYTE} MB.")
+        name = path.name.lstrip("-")
+        if path.is_file():
+            self._names[path] = self._add(name, path.read_bytes())
+            return
+        if f"{name}.zip" in self.files:
+            raise InputError(f"--include names two folders called {name}.")
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for file in files:
+                undated = zipfile.ZipInfo(f"{name}/{file.relative_to(path).as_posix()}")
+                archive.writestr(undated, file.read_bytes(), zipfile.ZIP_DEFLATED)
+        self.archives.append(self._add(f"{name}.zip", buffer.getvalue()))
+        self._names[path] = name
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"
+
+
+class History(NamedTuple):
+    """`missing` are the files that the commands read and the page does not hold. `result` is
+    where the last command leaves the policy.
+    """
+
+    commands: list[str]
+    missing: list[str]
+    result: str | None
+
+
+def linked_history(commands: Sequence[str], name_of: Callable[[str], str | None]) -> History:
+    """`name_of` gives a file's name among the page's downloads, if it is one of them.
+
+    No file is opened: a policy may come from anyone, and must not choose what a page gives away.
+    """
+    linked, missing, written = [], [], None
+    for number, command in enumerate(commands, 1):
+        words = _words(command)
+        if len(words) < 3 or words[0] != "treepolicy":
+            linked.append(command)
+            written = None
+            continue
+        start = _start(words)
+        for place in _inputs(words):
+            given = PurePath(words[place])
+            # Rule text was written by a person, and so is no command's output.
+            if place == start and written and given.suffix.lower() != ".txt":
+                is_part = given.name in _KEPT_IN_A_RUN and not written.endswith(".json")
+                words[place] = f"{written}/{given.name}" if is_part else written
+            elif carried := name_of(words[place]):
+                words[place] = carried
             else:
-                downloads.left_out.append(os.fspath(value))
-    if isinstance(describe := flags.get("describe"), Mapping):
-        carried["describe"] = downloads.add("describe.yaml", format_yaml(dict(describe)).encode())
-    elif describe is not None:
-        carried["describe"] = downloads.add_file(describe)
-    return carried
+                missing.append(words[place])
+        out = next((i for i, word in enumerate(words[:-1]) if word in ("-o", "--out")), len(words))
+        is_text = "".join(words[out + 1 : out + 2]).lower().endswith(".txt")
+        suffix = "" if words[1] == "train" else ".txt" if is_text else ".json"
+        written = f"step-{number}{suffix}"
+        words[out : out + 2] = ["-o", written]
+        linked.append(shlex.join(words))
+    return History(linked, list(dict.fromkeys(missing)), written)
 
 
-def _carry_model(source: Any, downloads: Downloads) -> Any:
-    """A model acts with the statistics and settings beside it, so it keeps a folder."""
-    model = find_model(source)
-    files = {model.zip: Path("model.zip")}
-    if (statistics := model.statistics()) is not None:
-        files[statistics] = Path("vecnormalize.pkl")
-    beside = [model.settings / name for name in _SAVED_WITH_A_MODEL]
-    beside += [model.zip.with_name(name) for name in ("recipe.yaml", "run.json")]
-    files |= {file: Path(file.name) for file in beside if file.is_file()}
-    return downloads.add_folder(Path(source), files) or source
+def phrases(command: str) -> list[tuple[str, bool]]:
+    """Each flag with its values, which a line should not part, and whether a printed line ends
+    before it.
+    """
+    words = _words(command)
+    if shlex.join(words) != command:
+        return [(command, False)]
+    starts = [i for i, word in enumerate(words) if i == 0 or _is_flag(word)]
+    found, length = [], 0
+    for start, end in itertools.pairwise([*starts, len(words)]):
+        phrase = shlex.join(words[start:end])
+        breaks = length > 0 and length + len(phrase) > _PRINTED_LINE
+        length = (4 if breaks else length) + len(phrase) + 1
+        found.append((phrase, breaks))
+    return found
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return []
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word.lstrip("-")[:1].isalpha()
+
+
+def _start(words: list[str]) -> int | None:
+    """Where the command names the policy that it starts from."""
+    if words[1] in ("train", "fit"):
+        return words.index("--init") + 1 if "--init" in words else None
+    return 2
+
+
+def _inputs(words: list[str]) -> list[int]:
+    places, flag = [], None
+    for place, word in enumerate(words[2:], 2):
+        if _is_flag(word):
+            flag = word
+        elif (
+            flag is None or flag in _READS_A_FILE or (flag in _MAY_NAME_CODE and names_a_file(word))
+        ):
+            places.append(place)
+    return places

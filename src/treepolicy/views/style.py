@@ -1,91 +1,156 @@
-"""The look of every figure. Names are drawn as they are written, never read as mathematics."""
+"""The look of every figure, and how a plot draws on the user's axes instead."""
 
 import contextlib
 import functools
 import io
+import math
+import re
 import textwrap
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
 
+from treepolicy.errors import InputError
 from treepolicy.exporters import palette
 
+Arguments = ParamSpec("Arguments")
+AxesLike = Axes | Sequence[Axes] | np.ndarray | None
+
 INK, MUTED, GRID = palette.INK, palette.MUTED, "#e4e8ec"
-ACCENT, WARNING = "#2563a8", "#c8452d"
+ACCENT, WARNING = palette.ACCENT, palette.GUARD
 SERIES = (ACCENT, "#dd8a1c", "#2a9477", "#9559b0", WARNING, "#4aa8d8", "#8a6d3b", MUTED)
 
 _WIDE_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei")
+_PLAIN_TEXT = re.compile(r"[-A-Za-z0-9 .,:()\[\]=/\n]*")  # Neither TeX nor mathtext alters it.
+
+# Each of these is one choice: it gives way as a whole if the user has set any of its keys.
+_LOOKS: tuple[dict[Any, Any], ...] = (
+    {
+        "figure.facecolor": "white",
+        "axes.facecolor": "white",
+        "text.color": INK,
+        "axes.labelcolor": INK,
+        "axes.edgecolor": "#b4bcc5",
+        "grid.color": GRID,
+        **dict.fromkeys(("xtick.color", "ytick.color"), "#b4bcc5"),
+        **dict.fromkeys(("xtick.labelcolor", "ytick.labelcolor"), MUTED),
+    },
+    {"font.size": 9, "legend.fontsize": 8.5, "axes.titlesize": 10.5, "figure.titlesize": 10.5},
+    {"axes.titleweight": "bold", "figure.titleweight": "bold", "axes.titlelocation": "left"},
+    {"axes.spines.top": False, "axes.spines.right": False},
+    {"axes.prop_cycle": cycler(color=SERIES)},
+    {"axes.axisbelow": True},
+    {"legend.frameon": False},
+    {"pdf.fonttype": 42},  # Publishers refuse Type 3 fonts.
+    {"svg.hashsalt": "treepolicy"},
+)
 
 
 @functools.cache
-def _settings() -> dict[Any, Any]:
+def _fonts() -> dict[Any, Any]:
     installed = {font.name for font in font_manager.fontManager.ttflist}
-    return {
-        "text.parse_math": False,
-        "text.usetex": False,
-        "text.color": INK,
-        "font.family": ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)],
-        "font.size": 9,
-        "figure.facecolor": "white",
-        "figure.titlesize": 10.5,
-        "figure.titleweight": "bold",
-        "axes.facecolor": "white",
-        "axes.edgecolor": "#b4bcc5",
-        "axes.labelcolor": INK,
-        "axes.formatter.use_mathtext": False,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.titlesize": 10.5,
-        "axes.titleweight": "bold",
-        "axes.titlelocation": "left",
-        "axes.axisbelow": True,
-        "axes.prop_cycle": cycler(color=SERIES),
-        "grid.color": GRID,
-        "xtick.color": "#b4bcc5",
-        "ytick.color": "#b4bcc5",
-        "xtick.labelcolor": MUTED,
-        "ytick.labelcolor": MUTED,
-        "legend.frameon": False,
-        "legend.fontsize": 8.5,
-        "savefig.dpi": 144,
-        "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-        "svg.hashsalt": "treepolicy",
-    }
+    return {"font.family": ["sans-serif", *(name for name in _WIDE_FONTS if name in installed)]}
 
 
 @contextlib.contextmanager
-def styled() -> Iterator[None]:
-    """Build a figure inside this, or in a function decorated with `@styled()`."""
-    with mpl.rc_context(_settings()), warnings.catch_warnings():
+def _styled() -> Iterator[None]:
+    settings: dict[Any, Any] = {}
+    for look in (*_LOOKS, _fonts()):
+        if all(mpl.rcParams[key] == mpl.rcParamsDefault[key] for key in look):
+            settings |= look
+    with mpl.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
-class StyledFigure(Figure):
-    """Shows itself in a notebook without pyplot, and keeps its style when it is drawn later."""
+def plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    """For a function that takes `ax=`. The user's axes keep the user's look.
+
+    The names that it writes are drawn as they stand, and never read as mathematics.
+    """
+
+    @functools.wraps(draw)
+    def drawn(*values: Arguments.args, **keywords: Arguments.kwargs) -> Figure:
+        given = _listed(keywords.get("ax"))
+        theirs = {text: text.get_text() for text in _root(given[0]).findobj(Text)} if given else {}
+        with contextlib.nullcontext() if given else _styled():
+            figure = draw(*values, **keywords)
+            for text in figure.findobj(Text):
+                words = text.get_text()
+                if words != theirs.get(text) and not _PLAIN_TEXT.fullmatch(words):
+                    text.set(parse_math=False, usetex=False)
+        return figure
+
+    return drawn
+
+
+class _Figure(Figure):
+    """Shows itself in a notebook without pyplot."""
 
     def draw(self, renderer: Any) -> None:
-        with styled():
+        with _styled():
             super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
         return figure_bytes(self, dpi=110)
 
 
-def new_figure(width: float = 7.5, height: float = 4.0) -> Figure:
-    """An empty figure, sized in inches."""
-    return StyledFigure(figsize=(width, height), layout="constrained")
+def panels(
+    ax: AxesLike,
+    count: int = 1,
+    across: int = 1,
+    size: tuple[float, float] = (7.5, 4.0),
+    heights: Sequence[float] | None = None,
+) -> tuple[Figure, list[Axes]]:
+    """`count` axes, row by row: in a new figure of `size` inches, or the user's.
+
+    One given subplot is divided among them, and becomes the first.
+    """
+    if len(given := _listed(ax)) == count:
+        return _root(given[0]), given
+    first = given[0] if given else _Figure(figsize=size, layout="constrained").add_subplot()
+    if len(given) > 1 or (place := first.get_subplotspec()) is None:
+        raise InputError(f"This plot has {count} panels. As ax, pass {count} axes or one subplot.")
+    if count == 1:
+        return _root(first), [first]
+    shape = math.ceil(count / across), across
+    divide = place.subgridspec if given else first.figure.add_gridspec
+    grid = divide(*shape, height_ratios=heights)
+    first.set_subplotspec(grid[0])
+    return _root(first), [first, *(first.figure.add_subplot(grid[k]) for k in range(1, count))]
+
+
+def add_legend(ax: AxesLike, axes: Axes, *entries: Any, loc: str, **options: Any) -> None:
+    """At `loc` outside a figure of our own. The user's figure may hold other plots too."""
+    if ax is None:
+        axes.figure.legend(*entries, loc=f"outside {loc}", handlelength=1.2, **options)
+    else:
+        axes.legend(*entries, handlelength=1.2, fontsize="small", title=options.get("title"))
+
+
+def add_note(ax: AxesLike, figure: Figure, note: str) -> None:
+    """Under a figure of our own. A paper has its own caption."""
+    if ax is None:
+        figure.supxlabel(textwrap.fill(note, 125), alpha=0.7, fontsize="small")
+
+
+def ink() -> Any:
+    """The colour of text, which the user's style may have changed."""
+    return mpl.rcParams["text.color"]
 
 
 def figure_bytes(figure: Figure, format: str = "png", dpi: float = 144) -> bytes:
     """The figure as a png, svg or pdf file."""
     buffer = io.BytesIO()
-    with styled():
+    with _styled():
         undated = {"CreationDate": None} if format == "pdf" else None
         figure.savefig(buffer, format=format, dpi=dpi, metadata=undated)
     return buffer.getvalue()
@@ -100,3 +165,24 @@ def shortened(label: str, width: int) -> str:
     """On one line of at most `width` characters."""
     line = " ".join(label.split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def _listed(ax: Any) -> list[Axes]:
+    given = [] if ax is None else list(np.ravel(ax))
+    if not all(isinstance(one, Axes) for one in given):
+        raise InputError(f"ax takes Matplotlib's axes, one or several, not {ax!r:.60}.")
+    return given
+
+
+def _root(axes: Axes) -> Figure:
+    """Also of axes in a subfigure."""
+    figure: Any = axes.figure
+    return figure.figure  # type: ignore[no-any-return]
+
+
+def new_figure(width: float = 7.5, height: float = 4.0) -> Figure:
+    return _Figure(figsize=(width, height), layout="constrained")
+
+
+def styled() -> Any:
+    return plot

@@ -2,46 +2,46 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from treepolicy.exporters import palette
 from treepolicy.policy import Floats, Ints, Schema
 from treepolicy.policy.names import with_unit
 from treepolicy.rollouts.trace import Trace
-from treepolicy.views.actuators import Actuator, actuators
 from treepolicy.views.features import (
+    Actuator,
+    actuators,
     definition,
     features_by_influence,
     find_features,
     source_values,
     value_names,
 )
-from treepolicy.views.leaves import leaf_labels, leaf_shades, leaves_at
+from treepolicy.views.leaves import add_colour_legend, leaf_labels, leaf_shades, policy_and_leaves
 from treepolicy.views.limit_lines import LimitLine, limit_lines
 from treepolicy.views.style import (
     ACCENT,
     GRID,
-    INK,
     MUTED,
     WARNING,
-    new_figure,
+    AxesLike,
+    panels,
+    plot,
     shortened,
-    styled,
     wrapped,
 )
 
 DEFAULT_FEATURES = 5
-MAX_LEGEND = 12
 MAX_PANELS_DOWN = 11
 MAX_NAMED_TICKS = 12
+MAX_NAMED_LIMITS = 4
 
 _TIME_UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
 
@@ -66,56 +66,42 @@ class _Panel(NamedTuple):
         return max(0.95, 0.3 + 0.16 * min(len(self.ticks), MAX_NAMED_TICKS))
 
 
-@styled()
+@plot
 def plot_trajectory(
     trace: Trace,
     features: Sequence[str] | None = None,
     *,
     step_seconds: float | None = None,
+    ax: AxesLike = None,
 ) -> Figure:
     """A panel for each feature, signal, actuator and measure, then one for the return.
 
     The policy's limits are drawn as lines. With `step_seconds` the axis is real time.
     """
     limits = limit_lines(trace.policy) if trace.policy else []
-    panels = _panels(trace, features, {limit.name for limit in limits})
+    shown = _panels(trace, features, {limit.name for limit in limits})
     groups, labels, colours = _groups(trace)
     time_label, step = _time_axis(len(trace.rewards), step_seconds)
-    across = 1 if len(panels) <= MAX_PANELS_DOWN else 2
-    down = math.ceil(len(panels) / across)
-    heights = [max(panel.height for panel in panels[row::down]) for row in range(down)]
-    figure = new_figure(7.5 + across, 1.0 + sum(heights))
-    grid = figure.subplots(down, across, sharex=True, squeeze=False, height_ratios=heights)
-    places = list(grid.T.flat)
-    for axes, panel in zip(places, panels, strict=False):
+    across = 1 if len(shown) <= MAX_PANELS_DOWN else 2
+    rows = range(0, len(shown), across)
+    heights = [max(panel.height for panel in shown[row : row + across]) for row in rows]
+    figure, grid = panels(ax, len(shown), across, (7.5 + across, 1.0 + sum(heights)), heights)
+    for place, (axes, panel) in enumerate(zip(grid, shown, strict=True)):
         own = 0 if len(groups) == 1 else panel.head  # No one graph accounts for a feature.
         _draw_line(axes, panel, step, [MUTED] if own is None else [colours[g] for g in groups[own]])
         _draw_limits(axes, [limit for limit in limits if limit.name in panel.names])
-        axes.set_title(panel.title, fontsize=8.5, fontweight="normal", color=INK, pad=3)
-    for unused in places[len(panels) :]:
-        unused.set_visible(False)
-    for lowest in (places[down - 1], places[len(panels) - 1]):
-        lowest.set_xlabel(time_label)
-        lowest.tick_params(labelbottom=True)
-        lowest.locator_params(axis="x", integer=step_seconds is None)
-    seed, total = trace.episodes.seeds[0], trace.episodes.returns[0]
-    figure.suptitle(f"The episode with seed {seed}: return {total:.5g}", x=0.01, ha="left")
+        axes.set_title(panel.title, loc="left", fontsize="medium", fontweight="normal", pad=3)
+        is_lowest = place >= len(shown) - across
+        axes.set_xlim(-0.01 * step * len(panel.values), 1.01 * step * len(panel.values))
+        axes.set_xlabel(time_label * is_lowest)
+        axes.tick_params(labelbottom=is_lowest)
+        axes.locator_params(axis="x", integer=step_seconds is None)
+    if ax is None:
+        seed, total = trace.episodes.seeds[0], trace.episodes.returns[0]
+        figure.suptitle(f"The episode with seed {seed}: return {total:.5g}", x=0.01, ha="left")
     if labels:
-        add_legend(figure, groups, labels, colours)
+        add_colour_legend(ax, grid[-1], groups, labels, colours)
     return figure
-
-
-def add_legend(figure: Figure, groups: Ints, labels: list[str], colours: list[str]) -> None:
-    """Name the commonest of `groups`, to the right of the plot."""
-    present, counts = np.unique(groups, return_counts=True)
-    shown = sorted(present[np.argsort(-counts, kind="stable")[:MAX_LEGEND]])
-    figure.legend(
-        [Patch(color=colours[group]) for group in shown],
-        [wrapped(labels[group]) for group in shown],
-        title=f"{len(shown)} most used of {len(present)}" if len(shown) < len(present) else None,
-        loc="outside right center",
-        handlelength=1,
-    )
 
 
 def _panels(trace: Trace, features: Sequence[str] | None, limited: set[str]) -> list[_Panel]:
@@ -125,10 +111,10 @@ def _panels(trace: Trace, features: Sequence[str] | None, limited: set[str]) -> 
         chosen = sorted({*features_by_influence(trace)[:DEFAULT_FEATURES], *with_limits})
     else:
         chosen = find_features(schema, [features] if isinstance(features, str) else features)
-    panels = [_feature_panel(schema, place, observed[:, place]) for place in chosen]
-    panels += map(_action_panel, actuators(trace))
-    panels += [p for key in trace.measures for p in _measure_panels(key, trace, limited)]
-    return [*panels, _Panel({"return"}, "return so far", trace.rewards.cumsum())]
+    found = [_feature_panel(schema, place, observed[:, place]) for place in chosen]
+    found += map(_action_panel, actuators(schema, trace.actions, trace.masks))
+    found += [p for key in trace.measures for p in _measure_panels(key, trace, limited)]
+    return [*found, _Panel({"return"}, "return so far", trace.rewards.cumsum())]
 
 
 def _feature_panel(schema: Schema, place: int, values: Floats) -> _Panel:
@@ -140,7 +126,7 @@ def _feature_panel(schema: Schema, place: int, values: Floats) -> _Panel:
 
 
 def _action_panel(actuator: Actuator) -> _Panel:
-    head, name, unit, values, choices, allowed = actuator
+    head, name, unit, values, _, choices, allowed = actuator
     title = "action" if name == "action" and choices else f"action: {with_unit(name, unit)}"
     if allowed is not None:
         title += " (grey: not allowed)"
@@ -168,12 +154,9 @@ def _time_axis(n_steps: int, step_seconds: float | None) -> tuple[str, float]:
 def _groups(trace: Trace) -> tuple[Ints, list[str], list[str]]:
     """Each step's group in each graph, with labels and colours. Without leaves, actions serve."""
     if trace.policy is not None:
-        return (
-            leaves_at(trace.policy, trace.x),
-            leaf_labels(trace.policy),
-            leaf_shades(trace.policy),
-        )
-    first, *others = actuators(trace)
+        policy, leaves = policy_and_leaves(trace, "its leaves")
+        return leaves, leaf_labels(policy), leaf_shades(policy)
+    first, *others = actuators(trace.schema, trace.actions)
     if first.choices and not others:
         colours = list(map(palette.colour, range(len(first.choices))))
         return first.values[None].astype(np.int64), list(first.choices), colours
@@ -191,14 +174,19 @@ def _draw_line(axes: Axes, panel: _Panel, step: float, colours: list[str]) -> No
     axes.add_collection(LineCollection(segments, colors=colours, linewidths=1.4, capstyle="round"))
     axes.scatter(points[:, 0], values, c=colours, s=9 if len(values) <= 100 else 2, linewidths=0)
     axes.grid(axis="y")
-    axes.margins(x=0.01, y=0.12)
+    axes.margins(y=0.12)
     axes.locator_params(axis="y", nbins=3)
+    known = values[np.isfinite(values)]
+    if known.size and np.ptp(known) <= 1e-9 * max(abs(known[0]), 1e-3):
+        # Or the axis would be scaled to rounding errors.
+        axes.update_datalim([(0, known[0] - 1), (0, known[0] + 1)])
+        axes.autoscale(axis="y")
     if panel.ticks:
-        taken = np.unique(values).astype(int).tolist()
+        taken = np.unique(known).astype(int).tolist()
         named = list(range(len(panel.ticks))) if len(panel.ticks) <= MAX_NAMED_TICKS else taken
         named = named[:: math.ceil(len(named) / MAX_NAMED_TICKS)]
         axes.set_yticks(named, [shortened(panel.ticks[value], 20) for value in named])
-        axes.set_ylim(named[0] - 0.5, max(named[-1], taken[-1]) + 0.5)
+        axes.set_ylim(named[0] - 0.5, max([named[-1], *taken]) + 0.5)
     if panel.allowed is not None:
         edges = step * np.arange(len(values) + 1), np.arange(len(panel.ticks) + 1) - 0.5
         forbidden = np.ma.masked_equal(~panel.allowed.T, False)
@@ -207,12 +195,16 @@ def _draw_line(axes: Axes, panel: _Panel, step: float, colours: list[str]) -> No
 
 def _draw_limits(axes: Axes, limits: Sequence[LimitLine]) -> None:
     """They are named above the panel, where no words cover the data."""
-    by_value = {limit.value: limit.label for limit in limits}
-    for value in by_value:
+    labels: dict[float, dict[str, None]] = {}
+    for limit in sorted(limits, key=lambda limit: limit.value):
+        labels.setdefault(limit.value, {})[limit.label] = None
+    for value in labels:
         axes.axhline(value, color=WARNING, linestyle="--", linewidth=0.9)
-    if by_value:
+    if labels:
         axes.autoscale(axis="y")
-        room = max(44 // len(by_value), 12)
-        names = (f"{value:g}: {shortened(by_value[value], room)}" for value in sorted(by_value))
-        title = shortened("- - " + ", ".join(names), 70)
-        axes.set_title(title, loc="right", color=WARNING, fontsize=8, fontweight="normal", pad=3)
+        lines = (
+            wrapped(f"- - {value:g}: {'; '.join(shortened(name, 40) for name in names)}", 70)
+            for value, names in list(labels.items())[:MAX_NAMED_LIMITS]
+        )
+        style: dict[str, Any] = {"color": WARNING, "fontsize": "small", "fontweight": "normal"}
+        axes.set_title("\n".join(lines), loc="right", pad=3, **style)

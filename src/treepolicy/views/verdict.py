@@ -1,6 +1,7 @@
 """The report's first screen: one finding for each question that a reviewer starts with."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from treepolicy.phrasing import counted
@@ -8,18 +9,28 @@ from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.stress import Stress
 from treepolicy.rollouts.summaries import Estimate
-from treepolicy.verification.proofs.verdicts import Status, Verdict, Verdicts
+from treepolicy.verification.proofs.verdicts import Verdict, Verdicts
+from treepolicy.verification.requirements.evidence import Evidence
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 
-MAX_NAMED_CLAIMS = 3
+MAX_NAMED = 3
 
-TONES: dict[Status, Tone] = {
+# By a claim's or a limit's status. Only what was shown is good.
+TONES: dict[str, Tone] = {
     "proved": "good",
+    "met": "good",
     "counterexample": "bad",
+    "broken": "bad",
     "undecided": "unsure",
     "vacuous": "unsure",
+}
+_ANSWERS: dict[bool | None, tuple[str, Tone]] = {
+    True: ("Met", "good"),
+    False: ("Not met", "bad"),
+    None: ("Undecided", "unsure"),
 }
 
 
@@ -33,33 +44,85 @@ class Finding(NamedTuple):
     tone: Tone = "plain"
 
 
-def findings(policy: TreePolicy, comparison: Comparison, claims: Verdicts | None) -> list[Finding]:
-    ours, *baselines = comparison
+def findings(
+    policy: TreePolicy,
+    comparison: Comparison,
+    claims: Verdicts | None,
+    stress: Stress | None = None,
+) -> list[Finding]:
+    ours = comparison[0]
     return [
-        *([] if ours.compliance is None else [_requirements(ours.compliance, len(ours.scenarios))]),
+        *([] if ours.compliance is None else [_requirements(ours, ours.compliance, stress)]),
+        *([] if stress is None else [_stress(stress)]),
         *([] if claims is None else [_claims(claims, is_masked=policy.schema.masked)]),
         _return(ours),
-        *(_against(ours, baseline) for baseline in baselines),
+        *(_against(comparison, place) for place in range(1, len(comparison))),
         _size(policy),
     ]
 
 
-def _requirements(compliance: Compliance, n_scenarios: int) -> Finding:
-    if not compliance.is_met:
-        detail = "\n".join(f"In the way: {obstacle}" for obstacle in compliance.obstacles)
-        return Finding("Requirements", "Not met", detail, "requirements", "bad")
-    n_limits = len({evidence.limit for evidence in compliance.limits})
-    where = f" in each of {n_scenarios} scenarios" if n_scenarios > 1 else ""
-    proved = counted(len(compliance.claims), "claim")
-    detail = f"{proved} proved, and {counted(n_limits, 'limit')} kept{where}."
-    return Finding("Requirements", "Met", detail, "requirements", "good")
+def is_met(compliance: Compliance, stress: Stress | None) -> bool | None:
+    """An episode that `stress` finds counts as one of the test's does."""
+    return False if stress is not None and stress.requirements_met is False else compliance.is_met
+
+
+def _requirements(ours: Evaluation, compliance: Compliance, stress: Stress | None) -> Finding:
+    if not (compliance.claims or compliance.limits):
+        detail = "There is no claim and no limit, so nothing was checked."
+        return Finding("Requirements", "None stated", detail, "requirements")
+    answer, tone = _ANSWERS[is_met(compliance, stress)]
+    nearest = _nearest(compliance)
+    lines = [
+        _shortfall(nearest[text]) if text in nearest else text for text in compliance.obstacles
+    ]
+    if compliance.is_met:
+        where = f" in each of {len(ours.scenarios)} scenarios" * (len(ours.scenarios) > 1)
+        proved, kept = counted(len(compliance.claims), "claim"), counted(len(nearest), "limit")
+        lines = [f"{proved} proved, and {kept} kept{where} in the test episodes."]
+        lines += ["Under stress, a requirement breaks."] * (tone == "bad")
+    return Finding("Requirements", answer, _first_few(lines), "requirements", tone)
+
+
+def _judged(evidence: Evidence) -> float:
+    """The value that the limit is about."""
+    return evidence.mean if evidence.limit.over == "mean" else evidence.worst
+
+
+def _excess(evidence: Evidence) -> float:
+    return float(evidence.limit.shortfall([_judged(evidence)])[0])
+
+
+def _nearest(compliance: Compliance) -> dict[str, Evidence]:
+    """For each limit, the scenario that does worst by it."""
+    ranks = {"met": 0, "undecided": 1, "broken": 2}
+    ordered = sorted(compliance.limits, key=lambda one: (ranks[one.status], _excess(one)))
+    return {one.limit.text: one for one in ordered}
+
+
+def _shortfall(evidence: Evidence) -> str:
+    limit, where = evidence.limit, f" with {evidence.scenario}" * bool(evidence.scenario)
+    if evidence.status == "undecided":
+        return f"{limit.text}: undecided{where}, {evidence.bound}."
+    value, count = (
+        limit.written(_judged(evidence)),
+        f"{evidence.n_broken:,} of {evidence.n_episodes:,}",
+    )
+    found = (
+        f"the mean is {value}" if limit.over == "mean" else f"{count} episodes, at worst {value}"
+    )
+    return f"{limit.text}: broken{where} by {_excess(evidence):.4g} ({found})."
+
+
+def _stress(stress: Stress) -> Finding:
+    if stress.requirements_met is False:
+        return Finding("Stress", "Breach found", stress.headline, "stress", "bad")
+    return Finding("Stress", "No breach found", stress.headline, "stress")
 
 
 def _claims(claims: Verdicts, *, is_masked: bool) -> Finding:
-    open_ones = [f"{_status(verdict)}: {verdict.claim}" for verdict in claims if not verdict.holds]
+    open_ones = [f"{_status(one)}: {one.claim}" for one in claims if one.status != "proved"]
     total = len(claims.verdicts)
-    named = open_ones[:MAX_NAMED_CLAIMS] + ["and more"] * (len(open_ones) > MAX_NAMED_CLAIMS)
-    detail = "\n".join(named) or "For every observation within the declared bounds."
+    detail = _first_few(open_ones) or "For every observation within the declared bounds."
     if is_masked:
         detail += "\nA proof covers each mask that allows some action which keeps the claim."
     if claims.outside_bounds:
@@ -68,6 +131,10 @@ def _claims(claims: Verdicts, *, is_masked: bool) -> Finding:
         )
     answer = f"{total - len(open_ones)} of {total} proved"
     return Finding("Claims", answer, detail, "claims", TONES[claims.status])
+
+
+def _first_few(lines: list[str]) -> str:
+    return "\n".join(lines[:MAX_NAMED] + ["and more"] * (len(lines) > MAX_NAMED))
 
 
 def _status(verdict: Verdict) -> str:
@@ -85,18 +152,31 @@ def _return(ours: Evaluation) -> Finding:
     return Finding("Return", Estimate.of(ours.returns).in_words(), detail, "results")
 
 
-def _against(ours: Evaluation, baseline: Evaluation) -> Finding:
-    differences = ours.returns - baseline.returns
-    gain = Estimate.of(differences)
+def _against(comparison: Comparison, place: int) -> Finding:
+    ours, baseline, gain = comparison[0], comparison[place], comparison.difference(place)
     word = "Too few episodes to tell" if math.isnan(gain.low) else "No clear difference"
     tone: Tone = "unsure"
     if gain.excludes_zero:
         word, tone = ("Higher", "good") if gain.mean > 0 else ("Lower", "bad")
     answer = f"{word}: {gain.in_words(sign='+')}"
-    if not differences.any():
+    if (ours.returns == baseline.returns).all():
         answer, tone = "The same return in every episode", "plain"
-    detail = f"Its return on the same episodes is {Estimate.of(baseline.returns).in_words()}."
+    same = "the same episodes" if comparison.is_paired else "other episodes, which no seed fixes,"
+    detail = f"Its return on {same} is {Estimate.of(baseline.returns).in_words()}."
+    if ours.compliance is not None and baseline.compliance is not None:
+        detail = "\n".join([detail, *_on_the_limits(ours.compliance, baseline.compliance)])
     return Finding(f"Against {baseline.name}", answer, detail, "results", tone)
+
+
+def _on_the_limits(ours: Compliance, baseline: Compliance) -> Iterator[str]:
+    if not (theirs := _nearest(baseline)):
+        return
+    unmet = [_shortfall(one) for one in theirs.values() if one.status != "met"]
+    yield f"It does not meet every limit. {_first_few(unmet)}" if unmet else "It meets the limits."
+    for text, own in _nearest(ours).items():
+        if _excess(own) > _excess(theirs[text]):
+            policy, other = (own.limit.written(_judged(one)) for one in (own, theirs[text]))
+            yield f"The policy does worse than it on {text}: {policy} against {other}."
 
 
 def _size(policy: TreePolicy) -> Finding:

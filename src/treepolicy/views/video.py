@@ -14,6 +14,8 @@ from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError
 
 MAX_VIDEO_BYTES = 5_000_000  # A third more in base64.
+MAX_LOSSLESS_BYTES = 200_000_000
+DEFAULT_FPS = 10
 LARGEST_SIDE = 600
 SMALLEST_SIDE = 240
 
@@ -21,14 +23,16 @@ SMALLEST_SIDE = 240
 class Video:
     """`frames[i]` is the WebP picture of step `i * stride`. `problem` says why there is none.
 
-    Over budget, the frames first get smaller and then fewer.
+    Over budget, the frames first get smaller and then fewer. A clip needs them `lossless`, since
+    a GIF would have to store their noise.
     """
 
-    def __init__(self, max_bytes: int = MAX_VIDEO_BYTES) -> None:
+    def __init__(self, max_bytes: int = MAX_VIDEO_BYTES, *, lossless: bool = False) -> None:
         self.frames: list[bytes] = []
         self.stride = 1
         self.problem = ""
-        self._max_bytes = max_bytes
+        self.fps: float = DEFAULT_FPS
+        self._max_bytes, self._is_lossless = max_bytes, lossless
         self._bytes = 0
         self._side = LARGEST_SIDE
 
@@ -51,7 +55,8 @@ class Video:
     def _encode(self, image: Image.Image) -> bytes:
         image.thumbnail((self._side, self._side))
         buffer = io.BytesIO()
-        image.save(buffer, "WEBP", quality=75, method=0)
+        quality = 0 if self._is_lossless else 75  # Without loss, it is the effort.
+        image.save(buffer, "WEBP", lossless=self._is_lossless, quality=quality, method=0)
         return buffer.getvalue()
 
 
@@ -61,6 +66,7 @@ def with_video(environment: Environment, video: Video) -> Env:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         video.give_up(f"{environment.name} does not render")
         return env
+    video.fps = env.metadata.get("render_fps") or DEFAULT_FPS
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         # Or pygame looks for a screen and a sound card, and prints errors that are none.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

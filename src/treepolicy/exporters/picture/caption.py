@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from treepolicy.exporters.captions import mask_phrase, return_phrase, size_phrase
+from treepolicy.exporters.captions import fallback_phrase, mask_phrase, return_phrase, size_phrase
 from treepolicy.exporters.picture.markup import bold, more, small, stack, text
 from treepolicy.exporters.picture.nodes import Nodes
 from treepolicy.exporters.subgraphs import subgraphs
@@ -22,7 +22,7 @@ _LINES_OF_A_SIGNAL = 4
 def write_caption(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> str:
     """Comes after the nodes, whose labels note whether they rounded a number."""
     n_shown = sum(len(part.shown) for part in parts)
-    size, env = size_phrase(policy), policy.provenance.env or ""
+    size, env = size_phrase(policy), policy.provenance.redacted().env or ""
     env = PurePath(env).name if ".py:" in env else env  # Its folder would widen the picture.
     is_cut = n_shown < policy.n_splits
     notes = (line for note in _notes(policy, parts, digits) for line in textwrap.wrap(note, _WIDTH))
@@ -56,6 +56,8 @@ def _signals(schema: Schema) -> Iterator[str]:
 
 
 def _notes(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> Iterator[str]:
+    if policy.fallback is not None:
+        yield fallback_phrase(policy)
     if policy.schema.masked:
         yield mask_phrase(policy.schema)
     if any(
@@ -67,9 +69,9 @@ def _notes(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> Iterator[
         yield f"Edge width shows the share of steps{pale}."
     has_effects = recorded_spreads(policy) is not None
     if has_effects and any(part.labels.has_sums for part in parts):
-        yield "Terms stand in order of effect: the weight times the feature's spread at that node."
+        yield "Terms are in order of effect: weight times the feature's spread there."
     if any(part.labels.has_table for part in parts):
-        measure = "effect on its action" if has_effects else "weight, since no episode is recorded"
+        measure = "effect" if has_effects else "weight, since no episode is recorded"
         yield f"Each column is a sum. The darker a cell, the larger its {measure}."
     if any(part.labels.has_rounded for part in parts):
         yield f"Numbers are rounded to {counted(digits, 'significant digit')}."

@@ -1,5 +1,7 @@
 """The picture in Graphviz's DOT language: each graph of the policy, and the caption."""
 
+from collections.abc import Container
+
 import graphviz
 
 from treepolicy.errors import InputError
@@ -17,7 +19,7 @@ DEFAULT_DIGITS = 4
 MOST_SPLITS = 1_000
 
 _FONT = {"fontname": FONT_FAMILY, "fontsize": "11", "fontcolor": INK}
-_PAGE = {"nodesep": "0.3", "ranksep": "0.5", "pad": "0.15", "margin": "0", "labeljust": "l"}
+_PAGE = {"nodesep": "0.3", "ranksep": "0.55", "pad": "0.15", "margin": "0", "labeljust": "l"}
 _NODE = {"shape": "box", "style": "rounded,filled", "margin": "0.09,0.05", "height": "0.3"}
 _FRAME = {"style": "rounded", "color": LINE, "penwidth": "0.6", "margin": "12"}
 _GRAPHS_IN_A_ROW = 3
@@ -30,13 +32,17 @@ def to_dot(
     max_splits: int | None = None,
     caption: bool = True,
     left_to_right: bool = False,
+    lit: Container[str] | None = None,
 ) -> str:
-    """Numbers have `digits` significant digits, and the picture is cut to `max_splits`."""
+    """Numbers have `digits` significant digits, and the picture is cut to `max_splits`.
+
+    With `lit`, the nodes and edges with those ids stand out, and the others fade.
+    """
     if max_splits is not None and not 1 <= max_splits <= MOST_SPLITS:
         raise InputError(f"A picture shows 1 to {MOST_SPLITS:,} splits, not {max_splits:,}.")
     result, colours = policy.provenance.result, leaf_colours(policy)
     parts = [
-        Nodes(part, colours, result.visits if result else None, digits, limit)
+        Nodes(part, colours, result.visits if result else None, digits, limit, lit)
         for part, limit in zip(
             subgraphs(policy), split_limits(policy.graphs, max_splits), strict=True
         )
@@ -48,7 +54,7 @@ def to_dot(
         "policy",
         graph_attr=_FONT | _PAGE | layout,
         node_attr=_FONT | _NODE | {"color": MUTED, "fillcolor": PAPER, "penwidth": "0.8"},
-        edge_attr=_FONT | {"color": LINE, "fontcolor": MUTED, "fontsize": str(SMALL_SIZE)},
+        edge_attr=_FONT | {"color": LINE, "fontsize": str(SMALL_SIZE)},
     )
     if len(parts) == 1:
         parts[0].add_to(dot)

@@ -5,9 +5,10 @@ from collections import Counter
 
 from treepolicy.exporters.palette import NEGATIVE, POSITIVE, tint
 from treepolicy.exporters.picture.markup import bold, cell, more, row, small, stack, table, text
-from treepolicy.exporters.subgraphs import LeafOutput, Subgraph
-from treepolicy.language import NodeFormatter
+from treepolicy.exporters.subgraphs import Subgraph, constant_of
+from treepolicy.policy.leaves import Answer
 from treepolicy.policy.names import with_unit
+from treepolicy.policy.printing import NodeFormatter
 
 MAX_TERMS = 32
 MAX_OUTPUTS = 8
@@ -25,18 +26,19 @@ class Labels:
     def __init__(self, part: Subgraph, digits: int | None) -> None:
         self._part, self._graph, self._schema = part, part.graph, part.policy.schema
         self._formatter = NodeFormatter(part.policy, digits)
+        self._literals = part.policy.literal_thresholds(part.graph)
         self.has_rounded = self.has_sums = self.has_table = False
 
     def question(self, split: int) -> str:
         """A short sum on one line; a long one as a column, or as two."""
-        formatter, (terms, threshold, _, _) = self._formatter, self._graph.splits[split]
+        formatter, terms = self._formatter, self._graph.splits[split][0]
         if formatter.is_yes_or_no(split):
             return stack(text(formatter.question(split)))
         sign, finer = formatter.sign(split), formatter.for_split(split)
         relation = text(">" if sign > 0 else "<")
         if moment := formatter.moment(split):
             return stack(f"{text(formatter.term(terms[0][0], 1))} {relation} {text(moment)}")
-        comparison = f"{relation} {self._number(sign * threshold, finer)}"
+        comparison = f"{relation} {self._number(sign * self._literals.item(split), finer)}"
         if len(terms) == 1 and abs(terms[0][1]) == 1:
             column = terms[0][0]
             name, unit = formatter.term(column, 1), self._schema.columns[column].feature.unit
@@ -54,9 +56,9 @@ class Labels:
         """The choices, and then the equations: one under another, or side by side in a table."""
         if preferences := self._part.preferences(leaf):
             return _preferences(preferences)
-        node, outputs = self._graph.n_splits + leaf, self._part.outputs(leaf)
+        node, answers = self._graph.n_splits + leaf, self._part.answers(leaf)
         choices = [bold(text(choice)) for choice in self._part.choices(leaf)[:MAX_OUTPUTS]]
-        sums = [output for output in outputs if not output.choice][:MAX_OUTPUTS]
+        sums = [answer for answer in answers if not answer.choices][:MAX_OUTPUTS]
         columns = self._columns(node, sums)
         n_terms, shown = sum(len(one.terms) for one in sums), columns[:MAX_TERMS]
         is_table = len(sums) > 1 and n_terms > _MOST_TERMS_AS_EQUATIONS
@@ -69,60 +71,61 @@ class Labels:
         return stack(
             stack(*choices, *equations, align="left"),
             more(len(columns) - MAX_TERMS, "feature"),
-            more(len(outputs) - len(choices) - len(sums), "action"),
-            *self._output_rules([one for one in sums if one.terms or is_table], len(outputs)),
+            more(len(answers) - len(choices) - len(sums), "action"),
+            *self._output_rules([one for one in sums if one.terms or is_table], len(answers)),
         )
 
-    def _columns(self, node: int, sums: list[LeafOutput]) -> list[int]:
+    def _columns(self, node: int, sums: list[Answer]) -> list[int]:
         """Those that any of them reads, in order of their effects together."""
         weights: Counter[int] = Counter()
-        for output in sums:
-            weights.update({column: abs(weight) for column, weight in output.terms})
+        for answer in sums:
+            weights.update({column: abs(weight) for column, weight in answer.terms})
         return [column for column, _ in self._part.by_effect(node, tuple(sorted(weights.items())))]
 
-    def _equation(self, node: int, output: LeafOutput, columns: list[int]) -> str:
-        heading = f"{text(with_unit(output.name, output.unit))} ="
-        finer = self._formatter.for_sum(output.terms, output.bias)
-        if not output.terms:
-            return bold(f"{heading} {self._number(output.constant, finer)}")
+    def _equation(self, node: int, answer: Answer, columns: list[int]) -> str:
+        heading = f"{text(answer.output.label)} ="
+        finer = self._formatter.for_sum(answer.terms, answer.bias)
+        if not answer.terms:
+            return bold(f"{heading} {self._number(constant_of(answer), finer)}")
         addends = [
             (self._signed(weight, finer), self._feature(column))
-            for column, weight in self._part.by_effect(node, output.terms)
+            for column, weight in self._part.by_effect(node, answer.terms)
             if column in columns
         ]
-        addends += [(self._signed(output.bias, finer), "")] if output.bias else []
+        addends += [(self._signed(answer.bias, finer), "")] if answer.bias else []
         if line := _on_one_line(addends):
             return f"{bold(heading)} {line}"
         return stack(bold(heading), _as_table(addends), align="left")
 
-    def _table(self, node: int, sums: list[LeafOutput], columns: list[int]) -> str:
+    def _table(self, node: int, sums: list[Answer], columns: list[int]) -> str:
         """A row for each feature and a column for each action, shaded by sign and effect."""
         names = [cell(f"{self._feature(column)}  ", align="right") for column in columns]
         grid = [[cell(), *names, cell("<i>constant</i>  ", align="right")]]
-        for output in sums:
-            finer = self._formatter.for_sum(output.terms, output.bias)
-            effects = {column: self._part.effect(node, column, w) for column, w in output.terms}
+        for answer in sums:
+            finer = self._formatter.for_sum(answer.terms, answer.bias)
+            effects = {column: self._part.effect(node, column, w) for column, w in answer.terms}
             cells = dict.fromkeys(columns, cell(bgcolor="white"))
-            for column, weight in output.terms:
+            for column, weight in answer.terms:
                 share = effects[column] / (max(effects.values()) or 1)
                 strength = _PALEST + share * (_DARKEST - _PALEST)
                 shade = tint(POSITIVE if weight > 0 else NEGATIVE, strength)
                 cells[column] = cell(self._number(weight, finer), bgcolor=shade)
-            heading = cell(bold(f" {text(with_unit(output.name, output.unit))} "))
-            constant = cell(self._number(output.bias, finer) if output.bias else "")
+            heading = cell(bold(f" {text(answer.output.label)} "))
+            constant = cell(self._number(answer.bias, finer) if answer.bias else "")
             grid.append([heading, *(cells[column] for column in columns), constant])
         rows = [row("".join(cells)) for cells in zip(*grid, strict=True)]
         return table(rows if any(one.bias for one in sums) else rows[:-1], spacing=1)
 
-    def _output_rules(self, sums: list[LeafOutput], n_outputs: int) -> list[str]:
+    def _output_rules(self, sums: list[Answer], n_outputs: int) -> list[str]:
         """A line for each rule. It names its actions, unless it is that of them all."""
         names: dict[str, list[str]] = {}
-        for one in sums:
-            low, high = (self._number(end, self._formatter) for end in one.bounds)
-            steps = ["rounded"] * one.is_whole
+        for one in (answer.output for answer in sums):
+            low, high = (self._number(end, self._formatter) for end in (one.low, one.high))
+            steps = []
             if one.rule != "identity":
                 verb = "clipped" if one.rule == "clip" else "tanh, scaled"
                 steps.append(f"{verb} to [{low}, {high}]")
+            steps += ["rounded"] * one.is_whole
             names.setdefault(", ".join(steps), []).append(one.name)
         return [
             small(

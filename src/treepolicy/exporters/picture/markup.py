@@ -26,6 +26,12 @@ def small(markup: str) -> str:
     return f'<font color="{MUTED}" point-size="{SMALL_SIZE}">{markup}</font>'
 
 
+def badge(markup: str) -> str:
+    """Hides the line that it stands on."""
+    inner = row(cell(markup, bgcolor="white"))
+    return f'<table border="0" cellspacing="0" cellpadding="0">{inner}</table>'
+
+
 def cell(markup: str = "", **attributes: object) -> str:
     written = "".join(f' {name}="{value}"' for name, value in attributes.items())
     return f"<td{written}>{markup}</td>"

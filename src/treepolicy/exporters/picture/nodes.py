@@ -1,13 +1,13 @@
 """The nodes and edges of one graph in the picture."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import graphviz
 
-from treepolicy.exporters.palette import GUARD, LINE, tint
+from treepolicy.exporters.palette import ACCENT, GUARD, INK, LINE, tint
 from treepolicy.exporters.picture.labels import Labels
-from treepolicy.exporters.picture.markup import small, stack, text
+from treepolicy.exporters.picture.markup import badge, small, stack, text
 from treepolicy.exporters.picture.truncation import count_hidden, splits_to_show
 from treepolicy.exporters.subgraphs import Subgraph
 from treepolicy.phrasing import counted
@@ -15,6 +15,7 @@ from treepolicy.policy import NO, YES
 
 _NOTE_WIDTH, _NOTE_LINES = 36, 4
 _THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0
+_FADED = {"color": tint(LINE, 0.6), "fillcolor": "white", "fontcolor": LINE}
 
 
 class Nodes:
@@ -27,8 +28,10 @@ class Nodes:
         visits: Sequence[Sequence[int]] | None,
         digits: int,
         max_splits: int,
+        lit: Container[str] | None,
     ) -> None:
         self._part, self._graph, self._colours = part, part.graph, colours
+        self._lit = lit
         self.labels = Labels(part, digits)
         own = (visits or ())[part.first_split :][: self._graph.n_splits]
         self._edge_visits = own if own and any(own[0]) else None
@@ -50,7 +53,10 @@ class Nodes:
     def add_to(self, dot: graphviz.Digraph) -> None:
         for node in self._drawn:
             label, style = self._node(node)
-            dot.node(self._name(node), f"<{label}>", id=f"node-{self._name(node)}", **style)
+            name = self._name(node)
+            if self._lit is not None:
+                style |= {"color": INK} if f"node-{name}" in self._lit else _FADED
+            dot.node(name, f"<{label}>", id=f"node-{name}", **style)
         for split in self.shown:
             self._add_edge(dot, split, YES, "yes")
             self._add_edge(dot, split, NO, "no")
@@ -107,11 +113,16 @@ class Nodes:
             share = self._edge_visits[split][side] / self._visits[0]
             width = _THINNEST_EDGE + share * (_THICKEST_EDGE - _THINNEST_EDGE)
             colour = LINE if share else tint(LINE, 0.5)
+        name = f"edge-{self._name(split)}-{answer}"
+        if self._lit is not None:
+            width, colour = (3.0, ACCENT) if name in self._lit else (1.0, _FADED["color"])
         dot.edge(
             self._name(split),
             self._name(self._graph.children[split, side]),
-            taillabel=f"  {answer}  ",
-            id=f"edge-{self._name(split)}-{answer}",
+            taillabel=f"<{badge(answer)}>",
+            labelangle="0",  # On its own edge, so that it cannot be taken for another's.
+            labeldistance="1.3",
+            id=name,
             penwidth=f"{width:.2f}",
             color=colour,
             style="solid" if side == YES else "dashed",

@@ -5,17 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.policy import (
-    NO,
-    YES,
-    ClassLeaves,
-    DiscreteActions,
-    Floats,
-    Graph,
-    Schema,
-    TreePolicy,
-)
-from treepolicy.policy.leaves import full_order
+from treepolicy.policy import NO, YES, Floats, Graph, Schema, TreePolicy
+from treepolicy.policy.leaves import Answer, full_order
 
 MAX_PAIRS = 5_000_000
 
@@ -55,12 +46,11 @@ def column_keys(schema: Schema) -> list[Hashable]:
     ]
 
 
-def preferences(policy: TreePolicy, leaf: int) -> list[int]:
-    """The environment's actions that a class leaf may take, best first."""
-    leaves, actions = policy.graph.leaves, policy.schema.actions
-    assert isinstance(leaves, ClassLeaves) and isinstance(actions, DiscreteActions)
-    order = full_order(leaves.preferences[leaf], len(actions.names))
-    return list(map(actions.decode_one, order if policy.schema.masked else order[:1]))
+def preferences(answer: Answer, schema: Schema) -> list[int]:
+    """The environment's values that a choice may take, best first. A number has none."""
+    values, names = list(answer.output.choices.values()), list(answer.output.choices)
+    order = full_order([names.index(name) for name in answer.choices], len(names))
+    return [values[k] for k in (order if schema.masked else order[:1])]
 
 
 class _Alignment:
@@ -152,15 +142,17 @@ def _laid_out(weights: Floats, constants: Floats, columns: list[int], width: int
 
 
 def _leaf_numbers(policy: TreePolicy, columns: list[int], width: int) -> Floats:
-    leaves, actions = policy.graph.leaves, policy.schema.actions
-    if isinstance(leaves, ClassLeaves):
-        values = sorted(actions.places.values())
-        numbers = np.zeros((len(leaves), len(values)))
-        for leaf, row in enumerate(numbers):
-            for rank, action in enumerate(preferences(policy, leaf), 1):
-                row[values.index(action)] = 1 / rank
-        return numbers
-    return _laid_out(leaves.weights, leaves.biases, columns, width).reshape(len(leaves), -1)
+    """For each leaf: of a choice how it ranks each value, and of a number its weights."""
+    graph, schema, rows = policy.graph, policy.schema, []
+    for leaf, sums in enumerate(_laid_out(graph.leaf_weights, graph.leaf_biases, columns, width)):
+        row: list[float] = []
+        for answer, numbers in zip(graph.answers(leaf, schema.actions), sums, strict=True):
+            ranks = {value: 1 / rank for rank, value in enumerate(preferences(answer, schema), 1)}
+            row += [ranks.get(v, 0) for v in sorted(answer.output.choices.values())] or list(
+                numbers
+            )
+        rows.append(row)
+    return np.array(rows)
 
 
 def _change_costs(numbers: Floats, others: Floats) -> Floats:

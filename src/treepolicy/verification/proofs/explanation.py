@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.language import NodeFormatter, format_number
-from treepolicy.policy import ClassLeaves, DiscreteActions, Schema, TreePolicy
+from treepolicy.language import format_number
+from treepolicy.language.expression import MEMORY_OPS
+from treepolicy.policy import Schema, TreePolicy
 from treepolicy.policy.arrays import Terms
+from treepolicy.policy.faults import Status
 from treepolicy.policy.leaves import full_order
-from treepolicy.policy.signals.expression import MEMORY_OPS
+from treepolicy.policy.printing import NodeFormatter
+from treepolicy.policy.reference import Outcome, Reference
+from treepolicy.printing import text_table
 from treepolicy.verification.proofs.situations import Situation, parts_needed
 from treepolicy.verification.proofs.values import plain
 
@@ -32,7 +36,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Step:
+class Decision:
     """One split, as its question reads. `margin` is how far `value` is from `threshold`.
 
     `head` names what its graph decides, where each head has its own.
@@ -80,13 +84,13 @@ class Explanation:
 
     Where each head has its own graph, `path` goes through one after another, and `leaf` is that of
     the first. Under a mask, `passed_over` names the actions that the leaf would rather have taken.
-    `choices` has what each head with choices takes.
+    `choices` has what each head with choices takes. If an input is faulty, no leaf is reached.
     """
 
     observation: dict[str, float]
-    steps: tuple[Step, ...]
+    steps: tuple[Decision, ...]
     path: tuple[int, ...]
-    leaf: int
+    leaf: int | None
     action: Any
     action_name: str | None
     outputs: tuple[Output, ...]
@@ -97,7 +101,8 @@ class Explanation:
     choices: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"action": plain(self.action)}
+        observation = {k: v if math.isfinite(v) else None for k, v in self.observation.items()}
+        return asdict(self) | {"observation": observation, "action": plain(self.action)}
 
     def __str__(self) -> str:
         lines = list(map(str, self.signals))
@@ -125,15 +130,30 @@ class Explanation:
         return lines
 
 
-def explain(policy: TreePolicy, situation: Situation) -> Explanation:
+def explain_step(policy: TreePolicy, situation: Situation) -> Explanation:
     schema, actions, mask = policy.schema, policy.schema.actions, situation.mask
-    x, inputs = situation.x(policy), schema.flatten(situation.observation).tolist()
+    inputs = schema.flatten(situation.observation).tolist()
+    observation = {f.name: value for f, value in zip(schema.features, inputs, strict=True)}
     if schema.masked and mask is None:
-        mask = [True] * len(actions.names)
+        mask = schema.mask_in(situation.observation)
+        situation = situation._replace(mask=mask)
+        mask = [True] * len(actions.names) if mask is None else mask
+    outcome = _as_played(policy, situation, mask)
+    if outcome.status == Status.FALLBACK:
+        action = actions.from_row(outcome.action)
+        at, features = outcome.faulty_input, schema.undecoded.features
+        name = "A computed value" if at is None else features[at].name
+        notes = (
+            f"{name} is faulty, so no rule decides: this is the fallback, or a guard's action.",
+        )
+        return Explanation(
+            observation, (), (), None, action, None, (), notes, actions.describe(action, _short)
+        )
+    x = situation.x(policy) if situation.given or schema.masked else outcome.x
     action = policy.decide(x, mask)
     taken = dict(zip(actions.output_names, actions.as_rows(action).ravel().tolist(), strict=True))
 
-    steps: list[Step] = []
+    steps: list[Decision] = []
     outputs: list[Output] = []
     path: list[int] = []
     leaves, first = [], 0
@@ -151,13 +171,12 @@ def explain(policy: TreePolicy, situation: Situation) -> Explanation:
         first += own.graph.n_nodes
 
     description, name, passed_over = actions.describe(action, _short), None, []
-    if not actions.is_regression:
+    if actions.can_be_masked:
         name, description = description, f"{description} ({action})"
-        assert isinstance(policy.graph.leaves, ClassLeaves)
         order = full_order(policy.graph.leaves.preferences[leaves[0]], len(actions.names))
         passed_over = list(itertools.takewhile(name.__ne__, (actions.names[k] for k in order)))
     return Explanation(
-        observation={f.name: value for f, value in zip(schema.features, inputs, strict=True)},
+        observation=observation,
         steps=tuple(steps),
         path=tuple(path),
         leaf=leaves[0],
@@ -169,22 +188,34 @@ def explain(policy: TreePolicy, situation: Situation) -> Explanation:
         signals=_signals(policy, situation, x),
         passed_over=tuple(passed_over),
         choices={
-            head.name: head.describe(taken[head.name], _short)
-            for head in actions.heads
-            if isinstance(head, DiscreteActions)
+            one.name: one.head.describe(taken[one.name], _short)
+            for one in actions.outputs
+            if one.choices
         },
     )
 
 
-def _step(formatter: NodeFormatter, split: int, total: float, x: list[float]) -> Step:
+def _as_played(policy: TreePolicy, situation: Situation, mask: Any) -> Outcome:
+    """The last of the situation's steps, faults included."""
+    schema, reference = policy.schema, Reference(policy)
+    state = [0.0] * schema.program.n_state
+    for observation in (*situation.past, situation.observation):
+        outcome = reference.step(
+            schema.to_entries(schema.flatten(observation)[None])[0], state, mask
+        )
+        state = outcome.state
+    return outcome
+
+
+def _step(formatter: NodeFormatter, split: int, total: float, x: list[float]) -> Decision:
     terms, threshold, _, _ = formatter.policy.graph.splits[split]
     sign = formatter.sign(split)
-    return Step(
+    return Decision(
         node=split,
         question=formatter.question(split),
         answer=total > threshold,
         value=sign * total,
-        threshold=sign * threshold,
+        threshold=sign * formatter.policy.literal_thresholds(formatter.policy.graph).item(split),
         margin=abs(total - threshold),
         terms=_terms(formatter, tuple((column, sign * weight) for column, weight in terms), x),
         is_yes_or_no=formatter.is_yes_or_no(split),
@@ -195,12 +226,13 @@ def _outputs(
     formatter: NodeFormatter, leaf: int, x: list[float], taken: dict[str, float]
 ) -> list[Output]:
     """A choice has no equation, and so is none of them."""
-    leaves, actions = formatter.policy.graph.leaves, formatter.policy.schema.actions
-    sums = np.ravel(leaves.output(leaf, x)).tolist()
-    rows = zip(actions.names, formatter.leaf(leaf), leaves.equations[leaf], sums, strict=False)
+    graph, actions = formatter.policy.graph, formatter.policy.schema.actions
+    sums = np.ravel(graph.leaves.output(leaf, x)).tolist()
+    rows = zip(graph.answers(leaf, actions), formatter.leaf(leaf), sums, strict=True)
     return [
-        Output(name, equation, _terms(formatter, terms, x), bias, value, taken[name])
-        for name, equation, (terms, bias), value in itertools.compress(rows, ~actions.is_choice)
+        Output(output.name, equation, _terms(formatter, terms, x), bias, value, taken[output.name])
+        for (output, choices, terms, bias), equation, value in rows
+        if not choices
     ]
 
 
@@ -249,7 +281,7 @@ def _bounds_notes(schema: Schema, inputs: list[float], situation: Situation) -> 
     return tuple(notes)
 
 
-def _against_threshold(step: Step) -> str:
+def _against_threshold(step: Decision) -> str:
     subject = "the sum" if len(step.terms) > 1 else "that"
     if step.margin == 0:
         return f"{subject} is exactly {_short(step.threshold)}, and a tie means no: margin 0"
@@ -264,12 +296,17 @@ def _against_threshold(step: Step) -> str:
 
 def _table(terms: tuple[Term, ...]) -> list[str]:
     rows = [
-        (t.feature, _short(t.value), _short(t.weight), _short(t.contribution), f"{t.share:.0%}")
+        (
+            t.feature,
+            f"{_short(t.value)} *",
+            _short(t.weight),
+            "=",
+            _short(t.contribution),
+            f"{t.share:.0%}",
+        )
         for t in terms
     ]
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    padded = (map("{:{}{}}".format, row, "<><>>", widths) for row in rows)
-    return ["    {}  {} * {} = {}  {}".format(*cells) for cells in padded]
+    return [f"    {line}" for line in text_table(rows, left=(0, 2)).splitlines()]
 
 
 def _short(value: float) -> str:

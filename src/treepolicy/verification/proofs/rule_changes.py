@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from treepolicy.language import NodeFormatter, format_number
+from treepolicy.language import format_number
 from treepolicy.policy import NO, YES, TreePolicy
 from treepolicy.policy.arrays import Terms
+from treepolicy.policy.printing import NodeFormatter
 from treepolicy.verification.proofs.alignment import (
     MAX_PAIRS,
     Match,
@@ -65,7 +66,7 @@ def rule_changes(before: TreePolicy, after: TreePolicy) -> list[RuleChange] | No
     )
     if any(old.graph.n_nodes * new.graph.n_nodes > MAX_PAIRS for old, new in pairs):
         return None
-    changes = list(_changed_clamps(before, after))
+    changes = list(_changed_settings(before, after))
     for old, new in pairs:
         head = "" if is_shared else ", ".join(new.schema.actions.output_names)
         changes += _graph_changes(_Wording(old, keys[0], head), _Wording(new, keys[1], head))
@@ -92,6 +93,7 @@ class _Wording:
     def __init__(self, policy: TreePolicy, keys: list[Hashable], head: str) -> None:
         self.policy, self.graph = policy, policy.graph
         self.formatter = NodeFormatter(policy, _DIGITS)
+        self.thresholds = policy.literal_thresholds(self.graph)
         self.told: set[int] = set()
         self.keys, self._head = keys, head
         self._ways_in: dict[int, list[tuple[int, int]]] = {}
@@ -129,10 +131,8 @@ def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]
     if a < old.graph.n_splits:
         # Numbers keep the signs that they have in the earlier rule as it reads.
         sign = old.formatter.sign(a)
-        (terms, threshold, _, _), (later_terms, later, _, _) = (
-            old.graph.splits[a],
-            new.graph.splits[b],
-        )
+        terms, later_terms = old.graph.splits[a][0], new.graph.splits[b][0]
+        threshold, later = old.thresholds.item(a), new.thresholds.item(b)
         moved = _moved(
             old.numbers(terms, "threshold", threshold, sign),
             new.numbers(later_terms, "threshold", later, -sign if is_turned else sign),
@@ -143,29 +143,19 @@ def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]
         return
 
     a, b = a - old.graph.n_splits, b - new.graph.n_splits
-    ours, theirs = old.policy.schema.actions, new.policy.schema.actions
-    texts = list(zip(old.formatter.leaf(a), new.formatter.leaf(b), strict=True))
-    if not ours.is_regression:
-        if preferences(old.policy, a) != preferences(new.policy, b):
-            yield RuleChange("changed", *texts[0], (), where, note)
-        return
-    equations = zip(
-        texts, old.graph.leaves.equations[a], new.graph.leaves.equations[b], strict=True
-    )
-    heads = [
-        pair for pair in zip(ours.heads, theirs.heads, strict=True) for _ in range(pair[0].size)
-    ]
-    for (pair, (terms, bias), (later_terms, later)), (was, now) in zip(
-        equations, heads, strict=True
-    ):
-        if not was.is_regression:
-            if was.decode_one(int(bias)) != now.decode_one(int(later)):
+    ours, theirs = old.policy.schema, new.policy.schema
+    texts = zip(old.formatter.leaf(a), new.formatter.leaf(b), strict=True)
+    answers = old.graph.answers(a, ours.actions), new.graph.answers(b, theirs.actions)
+    for pair, was, now in zip(texts, *answers, strict=True):
+        if was.choices:
+            if preferences(was, ours) != preferences(now, theirs):
                 yield RuleChange("changed", *pair, (), where, note)
             continue
         moved = _moved(
-            old.numbers(terms, "constant", bias), new.numbers(later_terms, "constant", later)
+            old.numbers(was.terms, "constant", was.bias),
+            new.numbers(now.terms, "constant", now.bias),
         )
-        if moved or was.meaning != now.meaning:
+        if moved or was.output.head.meaning != now.output.head.meaning:
             yield RuleChange("changed", *pair, moved, where, note)
 
 
@@ -199,11 +189,22 @@ def _came_or_went(words: _Wording, edit: Unmatched) -> Iterator[RuleChange]:
             waiting += words.graph.children[split].tolist()
 
 
-def _changed_clamps(before: TreePolicy, after: TreePolicy) -> Iterator[RuleChange]:
-    for (old, *_), (new, *_) in zip(before.schema.entries, after.schema.entries, strict=True):
-        if old.clamp != new.clamp:
-            was, now = (
-                f"{one.name} is clamped to {list(one.clamp)}" if one.clamp else None
-                for one in (old, new)
-            )
-            yield RuleChange("changed" if was and now else "added" if now else "removed", was, now)
+def _changed_settings(before: TreePolicy, after: TreePolicy) -> Iterator[RuleChange]:
+    """What decides an action, and is in no node: clamps, and the fallback."""
+    entries = zip(before.schema.entries, after.schema.entries, strict=True)
+    pairs = [
+        [f"{one.name} is clamped to {list(one.clamp)}" if one.clamp else None for one in (old, new)]
+        for (old, *_), (new, *_) in entries
+        if old.clamp != new.clamp
+    ]
+    if before.fallback != after.fallback:
+        pairs.append([_fallback_text(before), _fallback_text(after)])
+    for was, now in pairs:
+        yield RuleChange("changed" if was and now else "added" if now else "removed", was, now)
+
+
+def _fallback_text(policy: TreePolicy) -> str | None:
+    if policy.fallback is None:
+        return None
+    actions = policy.schema.actions
+    return f"fallback {actions.describe(actions.from_row(policy.fallback), format_number)}"

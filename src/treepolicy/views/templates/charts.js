@@ -21,36 +21,54 @@ function addRow(parent, name, length) {
     viewBox: `0 0 ${length} 1`,
     preserveAspectRatio: "none",
   });
-  return { label, chart, value: add(row, "span", "value") };
+  return { row, label, chart, value: add(row, "span", "value") };
 }
 
-// A choice `isHeld` until the next step.
+// A choice `isHeld` until the next step. A lost reading is null, and leaves a gap.
 function drawCurve(chart, values, isHeld) {
-  const low = values.reduce((a, b) => Math.min(a, b));
-  const high = values.reduce((a, b) => Math.max(a, b));
+  const known = values.filter((value) => value !== null);
+  if (!known.length) return;
+  const low = known.reduce((a, b) => Math.min(a, b));
+  const high = known.reduce((a, b) => Math.max(a, b));
   const y = (value) => (high > low ? 0.92 - (0.84 * (value - low)) / (high - low) : 0.5);
   if (low < 0 && high > 0) {
     addSvg(chart, "line", { class: "zero", x2: values.length, y1: y(0), y2: y(0) });
   }
-  const offsets = isHeld ? [0, 1] : [0.5];
-  const points = values.flatMap((value, step) => offsets.map((at) => `${step + at},${y(value)}`)).join(" ");
-  addSvg(chart, "polyline", { class: "curve", points });
+  const stroke = (value, step) => {
+    const pen = step && values[step - 1] !== null ? "L" : "M";
+    return isHeld ? `${pen}${step} ${y(value)}h1` : `${pen}${step + 0.5} ${y(value)}`;
+  };
+  const d = values.map((value, step) => (value === null ? "" : stroke(value, step))).join("");
+  addSvg(chart, "path", { class: "curve", d });
   addSvg(chart, "title").textContent = `from ${formatNumber(low)} to ${formatNumber(high)}`;
 }
 
-// The chart keeps the pointer until it is released, wherever it wanders.
+const LEAST_DRAG = 10; // In pixels.
+
+// The chart keeps the pointer until it is released, wherever it wanders. A finger may have come to
+// scroll the page, so it moves nothing until it lifts or has gone sideways.
 function onDrag(chart, moveTo) {
+  let start = null;
+  let isDragging = false;
   const follow = (event) => {
     const { left, width } = chart.getBoundingClientRect();
     moveTo((event.clientX - left) / width);
   };
+  const travel = (event) => [event.screenX - start.screenX, event.screenY - start.screenY].map(Math.abs);
   chart.onpointerdown = (event) => {
     if (event.button) return;
-    getSelection().removeAllRanges(); // Or the browser would drag the selection instead.
     chart.setPointerCapture(event.pointerId);
-    follow(event);
+    [start, isDragging] = [event, event.pointerType === "mouse"];
+    if (isDragging) follow(event);
   };
-  chart.onpointermove = (event) => chart.hasPointerCapture(event.pointerId) && follow(event);
+  chart.onpointermove = (event) => {
+    if (!start) return;
+    const [across, down] = travel(event);
+    isDragging ||= across > Math.max(down, LEAST_DRAG);
+    if (isDragging) follow(event);
+  };
+  chart.onpointerup = (event) => start && Math.max(...travel(event)) <= LEAST_DRAG && follow(event);
+  chart.onlostpointercapture = () => (start = null);
 }
 
 function drawMarks(chart, steps, colour) {

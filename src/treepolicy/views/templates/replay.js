@@ -2,18 +2,19 @@
 const MAX_LANES = 8;
 const MAX_ACTUATORS = 12;
 const LEAST_LEGIBLE_SCALE = 0.82; // Pixels to a point: the rules are then 9 px high.
+const SCROLLBAR = 18; // Pixels.
 
 const byId = (id) => document.getElementById(id);
 // There is a route for each graph, with its path and its leaf at each step.
-const { routes, splits, leaves, features, actuators, actions, rewards, frames, stride } = JSON.parse(
-  byId("episode").textContent,
-);
+const { routes, splits, leaves, faults, features, actuators, actions, rewards, frames, stride } =
+  JSON.parse(byId("episode").textContent);
 const length = rewards.length;
 const masked = actuators.find((actuator) => actuator.allowed);
 const scrubber = byId("scrubber");
 const updates = []; // Each is called with the step to show.
 let timer = null;
-let followed = routes[0];
+let chosenZoom = null;
+let followed = ""; // What the graph last scrolled to.
 
 const current = () => Number(scrubber.value);
 
@@ -34,9 +35,10 @@ function buildCurve(parent, name, values, describe = formatNumber, isHeld = fals
 }
 
 function buildQuantity(parent, { name, unit, values, categories, definition }) {
-  const describe = (value) => categories[value] ?? `${formatNumber(value)} ${unit}`.trim();
-  const { label } = buildCurve(parent, name, values, describe, Object.keys(categories).length > 0);
-  if (definition) add(label, "small", "definition", `= ${definition}`).title = definition;
+  const describe = (value) =>
+    value === null ? "lost" : (categories[value] ?? `${formatNumber(value)} ${unit}`.trim());
+  const { row } = buildCurve(parent, name, values, describe, Object.keys(categories).length > 0);
+  if (definition) add(row, "small", "definition", `= ${definition}`);
 }
 
 // `marks` pairs some steps with their colour.
@@ -102,12 +104,13 @@ function measureReaches() {
   }
 }
 
+const idsOnPath = ({ path, leaf }, step) => [
+  ...path[step].flatMap(([id, , yes]) => [`node-${id}`, `edge-${id}-${yes ? "yes" : "no"}`]),
+  `node-${leaves[leaf[step]].node}`,
+];
+
 function lightPath(step) {
-  const ids = routes.flatMap(({ path, leaf }) => [
-    ...path[step].flatMap(([id, , yes]) => [`node-${id}`, `edge-${id}-${yes ? "yes" : "no"}`]),
-    `node-${leaves[leaf[step]].node}`,
-  ]);
-  const active = new Set(ids);
+  const active = new Set(routes.flatMap((route) => idsOnPath(route, step)));
   for (const element of document.querySelectorAll(".node, .edge")) {
     element.classList.toggle("active", active.has(element.id));
   }
@@ -168,7 +171,8 @@ function explainMask(preferences, step) {
 
 function explainStep(step) {
   byId("path").replaceChildren();
-  for (const route of routes) explainRoute(route, step);
+  if (faults[step]) add(addLine(), "span", "note guard", `${faults[step]} is faulty, so no rule decides.`);
+  else for (const route of routes) explainRoute(route, step);
   // Never shrink again, or what stands below would jump at every step.
   byId("path").style.minHeight = `${byId("path").offsetHeight}px`;
 }
@@ -177,7 +181,7 @@ function showStep(step) {
   const [{ title, leaf }] = routes;
   byId("step").textContent = step;
   byId("action").textContent = byId("brief-action").textContent = actions[step];
-  byId("leaf").textContent = `leaf ${leaf[step]}`;
+  byId("leaf").textContent = faults[step] ? "fallback" : `leaf ${leaf[step]}`;
   byId("swatch").style.background = leaves[leaf[step]].colour;
   byId("leaf").hidden = byId("swatch").hidden = Boolean(title);
   if (frames.length) byId("frame").src = frames[Math.floor(step / stride)];
@@ -209,36 +213,62 @@ function seekChangeOfLeaf(direction) {
   }
 }
 
-function setZoomed(zoomed) {
-  byId("picture").classList.toggle("zoomed", zoomed);
-  byId("zoom").setAttribute("aria-pressed", zoomed);
-  followLeaf();
-}
-
 const isZoomed = () => byId("picture").classList.contains("zoomed");
 
-function zoomIfIllegible(picture) {
-  const { width, height } = picture.querySelector("svg").viewBox.baseVal;
-  const scale = Math.min(picture.clientWidth / width, picture.clientHeight / height);
-  picture.style.setProperty("--zoomed-width", `${width * Math.max(1.1, 1.5 * scale)}px`);
-  setZoomed(scale < LEAST_LEGIBLE_SCALE);
+// What must stay in view: the leaf, or with several graphs each one's path. A cut picture may end
+// before the leaf.
+function idsToFollow(step) {
+  const ids = routes.flatMap((route) => idsOnPath(route, step));
+  return ids.filter((id) => id.startsWith("node") && byId(id)).slice(routes.length > 1 ? 0 : -1);
 }
 
-// Only the graph scrolls, never the page. Of several graphs, it follows the one whose leaf changed.
-// A cut picture may end before the leaf.
-function followLeaf() {
-  if (!isZoomed()) return;
-  const step = current();
-  followed = routes.find(({ leaf }) => step && leaf[step] !== leaf[step - 1]) ?? followed;
-  const ids = [...followed.path[step].map(([id]) => id), leaves[followed.leaf[step]].node];
-  const node = ids.map((id) => byId(`node-${id}`)).findLast(Boolean).getBoundingClientRect();
+function boxAround(ids) {
+  const boxes = ids.map((id) => byId(id).getBoundingClientRect());
+  const [left, top] = ["left", "top"].map((side) => Math.min(...boxes.map((box) => box[side])));
+  const [right, bottom] = ["right", "bottom"].map((side) => Math.max(...boxes.map((box) => box[side])));
+  return { left, top, width: right - left, height: bottom - top };
+}
+
+// A graph that is too big to read is shown closer, as far as leaves room for all that it follows.
+// The reader's own choice stands.
+function zoom() {
   const picture = byId("picture");
+  if (!picture.clientWidth) return; // A notebook may load the page while it is hidden.
+  const svg = picture.querySelector("svg");
+  const fit = ({ width, height }) =>
+    Math.min((picture.offsetWidth - SCROLLBAR) / width, (picture.offsetHeight - SCROLLBAR) / height);
+  const whole = fit(svg.viewBox.baseVal);
+  let scale = Math.max(1.1, 1.5 * whole);
+  if (chosenZoom === null) {
+    const views = [...new Set(rewards.map((_, step) => idsToFollow(step).join()))].filter(Boolean);
+    const fits = views.map((ids) => fit(boxAround(ids.split(","))) * svg.getScreenCTM().a);
+    scale = fits.reduce((a, b) => Math.min(a, b), scale);
+  }
+  const zoomed = chosenZoom ?? (whole < LEAST_LEGIBLE_SCALE && scale > 1.1 * whole);
+  picture.style.setProperty("--zoomed-width", `${svg.viewBox.baseVal.width * scale}px`);
+  picture.classList.toggle("zoomed", zoomed);
+  byId("zoom").setAttribute("aria-pressed", zoomed);
+  followed = "";
+  followLeaf(current());
+}
+
+function toggleZoom() {
+  chosenZoom = !isZoomed();
+  zoom();
+}
+
+// Only the graph scrolls, never the page, and only when the path has changed.
+function followLeaf(step) {
+  const ids = idsToFollow(step);
+  if (!isZoomed() || !ids.length || ids.join() === followed) return;
+  followed = ids.join();
+  const [box, picture] = [boxAround(ids), byId("picture")];
   const { left, top } = picture.getBoundingClientRect();
   const shift = (start, size, room) =>
     start >= 0 && start + size <= room ? 0 : start - Math.max(0, (room - size) / 2);
   picture.scrollBy(
-    shift(node.left - left, node.width, picture.clientWidth),
-    shift(node.top - top, node.height, picture.clientHeight),
+    shift(box.left - left, box.width, picture.clientWidth),
+    shift(box.top - top, box.height, picture.clientHeight),
   );
 }
 
@@ -261,7 +291,7 @@ function onKey(event) {
     End: () => seek(length - 1),
     "[": () => seekChangeOfLeaf(-1),
     "]": () => seekChangeOfLeaf(1),
-    z: () => setZoomed(!isZoomed()),
+    z: toggleZoom,
   }[event.key.length > 1 ? event.key : event.key.toLowerCase()];
   if (!action || isTaken(event)) return;
   event.preventDefault();
@@ -274,10 +304,18 @@ buildCharts();
 updates.push(showStep, lightPath, explainStep, followLeaf);
 scrubber.oninput = () => seek(current());
 byId("play").onclick = () => setPlaying(timer === null);
-byId("speed").onchange = () => setPlaying(timer !== null);
+byId("speed").onchange = ({ target }) => {
+  setPlaying(timer !== null);
+  if (target.matches(":hover")) target.blur();
+};
 byId("back").onclick = () => seek(current() - 1);
 byId("forward").onclick = () => seek(current() + 1);
-byId("zoom").onclick = () => setZoomed(!isZoomed());
+byId("zoom").onclick = toggleZoom;
 document.onkeydown = onKey;
+// After Ctrl+A, the browser would drag the selection instead of the slider or a chart.
+document.querySelector(".timeline").onpointerdown = () => getSelection().removeAllRanges();
+// A button that was clicked gives up the focus, or Space would press it again.
+document.onclick = ({ target, detail }) => detail && target.matches("button") && target.blur();
+if (byId("fault")) byId("fault").onclick = ({ target }) => seek(Number(target.value));
 show(0);
-whenVisible(byId("picture"), zoomIfIllegible);
+new ResizeObserver(zoom).observe(byId("picture"), { box: "border-box" });

@@ -1,0 +1,140 @@
+"""Reads the observation that `explain` is asked about, however it is given."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treepolicy.errors import InputError
+from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.verification.proofs.situations import Situation, parts_needed
+from treepolicy.verification.proofs.values import read_value
+
+# What NumPy and torch print around the numbers.
+_WRAPPING = re.compile(r"\b(array|tensor|np\.\w+)(?=\()|\bdtype=[\w.]+(?=\))")
+_TRUTHS = {"0": False, "1": True, "false": False, "true": True}
+
+
+def read_situation(policy: TreePolicy, obs: Any, past: Sequence[Any], mask: Any) -> Situation:
+    earlier = [_situation(policy, one) for one in ([past] if isinstance(past, str) else past)]
+    if any(one.given for one in earlier):
+        raise InputError("A past step is an observation. Give a signal's value with --obs.")
+    observations = [one.observation for one in earlier]
+    return _situation(policy, obs)._replace(past=observations, mask=_mask(policy.schema, mask))
+
+
+def _situation(policy: TreePolicy, obs: Any) -> Situation:
+    schema, words = policy.schema, [obs] if isinstance(obs, str) else obs
+    situation = Situation(obs)
+    if isinstance(words, list | tuple) and words and all(isinstance(w, str) for w in words):
+        situation = _from_words(policy, words)
+    elif isinstance(obs, Mapping) and not all(part.key in obs for part in schema.parts):
+        situation = _from_names(policy, obs)
+    elif isinstance(obs, Mapping):
+        keys = {part.key for part in schema.parts}
+        beside = {name: value for name, value in obs.items() if name not in keys}
+        situation = Situation(obs, _signals_given(schema, beside))
+    schema.to_entries(schema.flatten(situation.observation)[None])  # Refuses digits of no state.
+    return situation
+
+
+def _mask(schema: Schema, mask: Any) -> Any:
+    actions, words = schema.actions, [mask] if isinstance(mask, str) else mask
+    if not actions.can_be_masked or not isinstance(words, list | tuple):
+        return mask
+    if not all(isinstance(word, str) for word in words):
+        return mask
+    words = [part for word in words for part in ([word] if word in actions.names else _cut(word))]
+    truths = [_TRUTHS.get(word.lower()) for word in words]
+    if len(words) == len(actions.names) and None not in truths:
+        return truths
+    if None not in truths and not set(words) <= set(actions.names):
+        raise InputError(
+            f"A mask has a 0 or a 1 for each of the {len(actions.names)} actions, or names those "
+            f"that are allowed: {', '.join(actions.names)}."
+        )
+    allowed = set(map(actions.parse, words))
+    return [value in allowed for value in sorted(actions.places.values())]
+
+
+def _cut(text: str) -> list[str]:
+    """As a list or an array prints, so that one can be pasted."""
+    return re.findall(r"[^\s,;\[\]()]+", _WRAPPING.sub("", text))
+
+
+def _from_words(policy: TreePolicy, words: Sequence[str]) -> Situation:
+    schema, whole = policy.schema, policy.schema.undecoded
+    words = [_WRAPPING.sub("", word) for word in words]
+    if any("=" in word for word in words):
+        known = {feature.name for feature in schema.sources + whole.features}
+        pairs = [pair for word in words for pair in _pairs(word, known)]
+        names = [name for name, _ in pairs]
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"The observation gives '{name}' twice.")
+        return _from_names(policy, dict(pairs))
+    values = _cut(" ".join(words))
+    if len(values) == len(schema.features):
+        return Situation(np.array(list(map(read_value, schema.features, values))))
+    whole.flatten(np.zeros(len(values)))  # Refuses a wrong count, and lists the features.
+    return Situation(schema.flatten(np.array(list(map(read_value, whole.features, values)))))
+
+
+def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
+    """One `name=value`, whatever the name holds, or several with spaces or commas between."""
+    is_single = word.count("=") == 1 or word.rpartition("=")[0].strip() in names
+    pairs = []
+    for item in [word] if is_single else re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", word.strip())):
+        name, equals, value = item.rpartition("=")
+        if not equals:
+            raise InputError(f"'{item}' is not name=value. Name all the values, or none.")
+        pairs.append((name if name in names else name.strip(), value.strip(" ,")))
+    return pairs
+
+
+def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Situation:
+    schema = policy.schema
+    known = dict.fromkeys(feature.name for feature in schema.sources)
+    values = _with_states_decoded(schema, values)
+    for name in values:
+        if name not in known:
+            hint = did_you_mean(str(name), known) or f" The features are {', '.join(known)}."
+            raise InputError(f"There is no feature '{name}'.{hint}")
+    given = _signals_given(schema, values)
+    if missing := [name for name in _features_read(policy, given) if name not in values]:
+        raise InputError(f"The rules also read {', '.join(missing)}. Give a value for each.")
+    inputs = [
+        read_value(f, values[f.name]) if f.name in values else np.clip(0.0, *f.bounds)
+        for f in schema.features
+    ]
+    return Situation(np.array(inputs), given)
+
+
+def _signals_given(schema: Schema, values: Mapping[str, Any]) -> dict[int, float]:
+    named = ((k, one) for k, one in enumerate(schema.signal_features) if one.name in values)
+    return {k: read_value(signal, values[signal.name]) for k, signal in named}
+
+
+def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A state that is given whole stands for its digits."""
+    decoded = dict(values)
+    for state, digits in zip(schema.undecoded.features, schema.entries, strict=True):
+        if digits[0].digit_of is None or state.name not in decoded:
+            continue
+        if both := [digit.name for digit in digits if digit.name in decoded]:
+            raise InputError(
+                f"The observation gives '{state.name}' and also its digit '{both[0]}'."
+            )
+        inputs = Schema(digits, schema.actions).flatten(read_value(state, decoded.pop(state.name)))
+        decoded |= {digit.name: value for digit, value in zip(digits, inputs, strict=True)}
+    return decoded
+
+
+def _features_read(policy: TreePolicy, given: Mapping[int, float]) -> list[str]:
+    schema = policy.schema
+    read = {column.source for column in itertools.compress(schema.columns, policy.read_columns)}
+    read |= {part.index for part in parts_needed(policy, given) if part.op == "input"}
+    return [feature.name for source, feature in enumerate(schema.features) if source in read]
