@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from treepolicy.errors import InputError
 from treepolicy.policy import ClassLeaves, ContinuousActions, DiscreteActions, Graph, LinearLeaves
+from treepolicy.policy.editing import to_standard_units
 
 # The values are neither sorted nor the classes' indices, so that a mix-up shows.
 GEARS = DiscreteActions(("ahead", "back", "idle"), (5, -1, 0))
@@ -147,8 +148,8 @@ def test_leaves_answer_for_their_kind():
     assert chooses.magnitudes[1:].tolist() == [[0, 0, 0]] * 2
     assert sums.magnitudes.tolist() == [[4, 2, 0]]
     # 1 * (2a + 1) - 2 * (3b + 5) + 1, and -3 * (2a + 1).
-    moved = linear.substituted(np.array([2.0, 3, 1]), np.array([1.0, 5, 9]))
-    assert moved.equations == [[(((0, 2), (1, -6)), -8), (((0, -6),), -3)]]
+    moved = to_standard_units(sums, np.array([1.0, 5, 9]), np.array([2.0, 3, 1]))
+    assert moved.leaves.equations == [[(((0, 2), (1, -6)), -8), (((0, -6),), -3)]]
     assert [classes.fits(head) for head in (GEARS, FREE)] == [True, False]
     assert [linear.fits(head) for head in (GEARS, FREE)] == [False, True]
     assert not ClassLeaves([3]).fits(GEARS)

@@ -139,8 +139,9 @@ def test_only_the_signals_that_are_read_are_computed():
     assert policy.played.schema.column_names == ["a", "b", "twice", "more"]
     assert policy.played.schema is reading(4).played.schema
     assert pickle.loads(pickle.dumps(policy)).act([1e200, 1]) == policy.act([1e200, 1]) == 1
-    claimed = policy.with_provenance(requirements=("when last > 0 then action == on",))
-    assert "last" in claimed.played.schema.column_names
+    for written in ("last", "previous( a )"):
+        claimed = policy.with_provenance(requirements=(f"when {written} > 0 then action == on",))
+        assert "last" in claimed.played.schema.column_names
     first, second = on_read_signals([reading(2), reading(0)])
     assert first.schema is second.schema and first.schema.column_names == ["a", "b", "square"]
 

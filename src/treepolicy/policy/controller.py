@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -78,6 +79,7 @@ class TreeController(Controller):
         self._schema = self._played.schema
         self.acts_in_batches = not self._schema.has_memory
         self._encoder, self._bounds = EpisodeEncoder(self._schema), _bounds_to_watch(self._played)
+        self._output, self._decode = self._played.graph.output, own.decode_one
         self.reset()
 
     def __repr__(self) -> str:
@@ -90,18 +92,24 @@ class TreeController(Controller):
         self._unusual: tuple[Outcome, tuple[Any, ...]] | None = None
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        schema, memory = self._schema, self._encoder.state
+        schema, encoder = self._schema, self._encoder
+        memory = encoder.state
         if mask is None and schema.masked:
             mask = schema.mask_in(observation)
         try:
             inputs, x = schema.read(observation)
-            if not self._bounds or all(low <= inputs[i] <= high for i, low, high in self._bounds):
-                x = x + self._encoder.signals(inputs) if schema.signals else x
-                if (action := self._decide(x, mask)) is not None:
-                    if not self.acts_in_batches:
-                        self._encoder.record(action)
-                    self._inputs, self._x, self._unusual = inputs, x, None
-                    return action
+            if not self._bounds or _is_within(inputs, self._bounds):
+                x = x + encoder.signals(inputs) if schema.signals else x
+                if mask is not None or schema.masked:
+                    action = self._played.decide(x, mask)
+                elif type(output := self._output(x)) is int or math.hypot(*output) < _HUGE:
+                    action = self._decode(output)
+                else:
+                    raise InputError("The action may overflow.")
+                if encoder.state is None:
+                    encoder.record(action)
+                self._inputs, self._x, self._unusual = inputs, x, None
+                return action
         except InputError:
             pass  # The reference acts, or says what is wrong.
         self._encoder.state = memory  # A step that is refused must leave no trace.
@@ -110,13 +118,14 @@ class TreeController(Controller):
         self._encoder.state, self._x, self._unusual = outcome.state, outcome.x, (outcome, step)
         return schema.actions.from_row(outcome.action)
 
-    def _decide(self, x: list[float], mask: Any) -> Any:
-        if mask is not None or self._schema.masked:
-            return self._played.decide(x, mask)
-        output = self._played.graph.output(x)
-        if type(output) is list and not sum(map(abs, output)) < _HUGE:
-            return None
-        return self._schema.actions.decode_one(output)
+    @property
+    def state(self) -> Any:
+        """Its memory, as a list of numbers."""
+        return self._encoder.state
+
+    @state.setter
+    def state(self, state: list[float]) -> None:
+        self._encoder.state = state
 
     def record(self, action: Any) -> None:
         if not self._schema.program.reads_action:
@@ -183,19 +192,23 @@ class TreeController(Controller):
 
 def act_side_by_side(
     policy: TreePolicy, observations: Any, masks: Any, state: Floats | None = None
-) -> tuple[Any, Floats]:
-    """One step of as many controllers as there are observations, each with its row of `state`."""
+) -> tuple[Any, Floats | None]:
+    """One step of as many controllers as there are observations, each with its row of `state`.
+
+    A policy without memory needs none.
+    """
     schema = policy.schema
     if masks is None and schema.masked:
         masks = schema.mask_in(observations)
     with contextlib.suppress(InputError):  # One at a time, they act or say what is wrong.
-        inputs, bounds = schema.flatten_batch(observations), _bounds_to_watch(policy)
-        if all(((low <= inputs[:, i]) & (inputs[:, i] <= high)).all() for i, low, high in bounds):
+        inputs = schema.flatten_batch(observations)
+        if _is_within(inputs.T, _bounds_to_watch(policy), np.all):
+            if state is None:
+                return _decide_batch(policy, schema.encode_inputs(inputs), masks), None
             encoder = BatchEncoder(schema, len(inputs))
-            encoder.state[:] = 0 if state is None else state
-            if (actions := _decide_batch(policy, encoder.encode_inputs(inputs), masks)) is not None:
-                encoder.record(actions)
-                return actions, encoder.state
+            encoder.state[:] = state
+            encoder.record(actions := _decide_batch(policy, encoder.encode_inputs(inputs), masks))
+            return actions, encoder.state
 
     entries = schema.entries_of(observations, is_batch=True)
     if masks is not None or schema.masked:
@@ -203,10 +216,10 @@ def act_side_by_side(
     controller, answers = TreeController(policy), []
     state = np.zeros((len(entries), schema.program.n_state)) if state is None else state.copy()
     for row, memory in enumerate(state):
-        controller._encoder.state = memory.tolist()
+        controller.state = memory.tolist()
         observation = schema.undecoded.unflatten(entries[row])
         answers.append(controller.act(observation, None if masks is None else masks[row]))
-        memory[:] = controller._encoder.state
+        memory[:] = controller.state
     rows = np.reshape(schema.actions.as_rows(answers), (len(entries), -1))
     return schema.actions.from_rows(rows), state
 
@@ -216,7 +229,13 @@ def _decide_batch(policy: TreePolicy, x: Floats, masks: Any) -> Any:
         return policy.decide_batch(x, masks)
     with np.errstate(over="ignore", invalid="ignore"):
         outputs = policy.graph.rows(x)
-    return policy.schema.actions.decode_rows(outputs) if (np.abs(outputs) < _HUGE).all() else None
+    if not np.abs(outputs).max(initial=0) < _HUGE:
+        raise InputError("An action may overflow.")
+    return policy.schema.actions.decode_rows(outputs)
+
+
+def _is_within(inputs: Any, bounds: list[tuple[int, float, float]], holds: Any = bool) -> bool:
+    return all(holds((low <= inputs[i]) & (inputs[i] <= high)) for i, low, high in bounds)
 
 
 def _bounds_to_watch(policy: TreePolicy) -> list[tuple[int, float, float]]:

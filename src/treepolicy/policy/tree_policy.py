@@ -8,7 +8,7 @@ import pkgutil
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -178,16 +178,14 @@ class TreePolicy:
         if not schema.has_memory:
             action = (self.act_batch if is_batch else self.act)(observation, action_masks)
             return action, None if state is _OMITTED else state
-        if action_masks is None and schema.masked:
-            action_masks = schema.mask_in(observation)
-        entries = np.atleast_2d(schema.entries_of(observation, is_batch=is_batch))
-        masks = action_masks if is_batch or action_masks is None else [action_masks]
-        memory = _memory(state, episode_start, (len(entries), schema.program.n_state))
-        observations = [schema.undecoded.unflatten(entries[0])] if not is_batch else observation
-        actions, memory = act_side_by_side(played, observations, masks, memory)
-        if not is_batch:
-            actions = schema.actions.from_row(np.ravel(schema.actions.as_rows(actions)))
-        return actions, (memory,)
+        n_copies = len(first) if is_batch else 1
+        memory = _memory(state, episode_start, (n_copies, schema.program.n_state))
+        if is_batch:
+            actions, after = act_side_by_side(played, observation, action_masks, memory)
+            return actions, (after,)
+        controller = played.controller()
+        controller.state = memory[0].tolist()
+        return controller.act(observation, action_masks), (np.array([controller.state]),)
 
     @property
     def graphs(self) -> tuple[Graph, ...]:
@@ -321,9 +319,7 @@ class TreePolicy:
         needed, schema = self.read_columns.copy(), self.schema
         if required := "\n".join(self.provenance.requirements):
             for column, signal in enumerate(schema.signals, schema.n_feature_columns):
-                if signal.name in required:
-                    is_named = re.search(rf"(?<!\w){re.escape(signal.name)}(?!\w)", required)
-                    needed[column] |= bool(is_named)
+                needed[column] |= _names(required, signal.name, signal.expression)
         return needed
 
     @property
@@ -385,6 +381,13 @@ class TreePolicy:
 
     def _repr_svg_(self) -> str:
         return _written_by("exporters.picture:to_svg", self)
+
+
+@lru_cache(maxsize=4_096)
+def _names(text: str, *spellings: str) -> bool:
+    """Whether the text has one of them, however it is spaced."""
+    spaced = (r"\s*".join(map(re.escape, "".join(spelling.split()))) for spelling in spellings)
+    return re.search(rf"(?<!\w)({'|'.join(spaced)})(?!\w)", text) is not None
 
 
 def _written_by(writer: str, policy: TreePolicy) -> str:
