@@ -11,6 +11,9 @@ from treepolicy.errors import InputError
 
 if TYPE_CHECKING:
     from treepolicy.environments.loading import PolicyLike
+    from treepolicy.environments.task import Task
+    from treepolicy.policy import TreePolicy
+    from treepolicy.rollouts.evaluation import Evaluation
     from treepolicy.views.diff import Diff
 
 
@@ -36,7 +39,7 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
     quiet: Quiet = False
 
     def run(self) -> "Diff":
-        from treepolicy.commands.evaluate import evaluate, name_entries
+        from treepolicy.commands.evaluate import name_entries
         from treepolicy.controllers.resolver import default_name, kind_of, recorded_environment
         from treepolicy.environments.loading import load_task, read_policy
         from treepolicy.environments.matching import matched
@@ -79,18 +82,41 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
                 f"Both play in that of {first}.",
                 stacklevel=2,
             )
-        lines = (*old.provenance.requirements, *new.provenance.requirements)
-        played = evaluate(
-            {first: old, second: new},
-            task.environment,
-            **self.values(EpisodeOptions),
+        return Diff.of(*self._play({first: old, second: new}, task), claims)
+
+    def _play(
+        self, policies: "dict[str, TreePolicy]", task: "Task"
+    ) -> "tuple[Evaluation, Evaluation]":
+        """Each keeps its own claims and fallback, which decide its faulty steps."""
+        from treepolicy.controllers.resolver import resolve_controller, with_masks_for
+        from treepolicy.environments.seeds import evaluation_seeds
+        from treepolicy.progress import progress
+        from treepolicy.rollouts.evaluator import Evaluator
+        from treepolicy.rollouts.metrics import parse_metrics
+        from treepolicy.rollouts.testing import evaluate_all
+        from treepolicy.verification.requirements.reading import requirements_for
+
+        lines = (line for policy in policies.values() for line in policy.provenance.requirements)
+        recorded = [line for line in lines if line.startswith(("const ", "vary "))]
+        varied = requirements_for(
+            task,
+            next(iter(policies.values())),
+            require=recorded,
+            vary=self.vary,
             no_requirements=True,
-            vary=[*(line for line in lines if line.startswith("vary ")), *self.vary],
-            trace=True,
-            quiet=self.quiet,
-            describe=self.describe,
         )
-        return Diff.of(played[0], played[1], claims)
+        players = [resolve_controller(one, task, name=name) for name, one in policies.items()]
+        seeds, metrics = evaluation_seeds(self.episodes, self.seed), parse_metrics(self.metrics)
+        total = 2 * len(seeds) * len(varied.scenarios)
+        with (
+            Evaluator(with_masks_for(task, players)) as evaluator,
+            progress("Comparing", total, quiet=self.quiet) as advance,
+        ):
+            evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
+            before, after = evaluate_all(
+                players, evaluator, seeds, varied, metrics=metrics, trace=True
+            )
+        return before, after
 
 
 diff = command(DiffRequest)

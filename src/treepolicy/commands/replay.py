@@ -37,9 +37,9 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
 
     def run(self) -> "Page":
         from treepolicy.environments.loading import load_with_task
-        from treepolicy.environments.seeds import check_seed
-        from treepolicy.verification.requirements.reading import read_requirements
-        from treepolicy.verification.requirements.scenario_env import check_scenarios
+        from treepolicy.environments.seeds import check_seed, evaluation_seeds
+        from treepolicy.rollouts.testing import evaluate_result
+        from treepolicy.verification.requirements.reading import requirements_for
         from treepolicy.views.pages import checked_suffix
         from treepolicy.views.replay import replay_episode
 
@@ -48,24 +48,14 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
         with reserving(self.out):
             policy, task = load_with_task(self.policy, self.env, **self.env_options)
             policy = self.read_requirements(task, policy).recorded_in(policy)
-            scenarios = read_requirements(task.schema, vary=self.vary).scenarios
-            check_scenarios(task, scenarios)
-            seed, among = self.seed, None
+            varied = requirements_for(task, policy, vary=self.vary, no_requirements=True)
+            scenarios, seed, among = varied.scenarios, self.seed, None
             if self.worst:
-                from treepolicy.commands.evaluate import evaluate
-
-                played = evaluate(
-                    [policy],
-                    task.environment,
-                    episodes=self.episodes,
-                    seed=seed,
-                    vary=self.vary,
-                    no_requirements=True,
-                    quiet=self.quiet,
-                )[0]
-                among = min(
-                    played.scenarios.values(), key=lambda e: e.returns.min(), default=played
+                seeds = list(evaluation_seeds(self.episodes, seed))
+                played = evaluate_result(
+                    policy, task, varied, seeds, scheduler=None, quiet=self.quiet
                 )
+                among = played.worst_scenario or played
                 seed = among.worst_seed
                 scenarios = tuple(one for one in scenarios if one.name in ("", among.name))
             if len(scenarios) > 1:

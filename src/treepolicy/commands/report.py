@@ -75,9 +75,9 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
         checked_suffix(self.out, ".html")
         with reserving(self.out):
             downloads = Downloads(self.include)
-            policy, task = load_with_task(self.policy, self.env, **self.env_options)
-            required = self.read_requirements(task, policy)
-            policy, answers = required.recorded_in(policy), None
+            given, task = load_with_task(self.policy, self.env, **self.env_options)
+            required = self.read_requirements(task, given)
+            policy, answers = required.recorded_in(given), None
             if self.claims is not None or required.claims:
                 answers = check(policy, claims=self.claims)
                 # This page does check the limits.
@@ -86,9 +86,10 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
             others = _without_paths(name_entries(self.baselines))
             (name,) = _without_paths(name_entries([self.policy]))
             comparison = evaluate(
-                {f"{name} (reported)" if name in others else name: policy, **others},
+                {f"{name} (reported)" if name in others else name: given, **others},
                 task.environment,
                 **self.values(EpisodeOptions),
+                **self.values(RequirementOptions),
                 trace=True,
                 trust=self.trust,
                 quiet=self.quiet,
@@ -140,7 +141,7 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
         played = {**self.values(EpisodeOptions), "trust": self.trust, **place}
         own = {"claims": downloads.add_text("claims.txt", self.claims), "baselines": others}
         own |= {"include": downloads.included, "stress_steps": self.stress_steps}
-        worst = min(ours.scenarios, key=lambda name: ours.scenarios[name].returns.min(), default="")
+        worst = ours.worst_scenario.name if ours.worst_scenario else ""
         (scenario,) = (one for one in required.scenarios if one.name == worst)
 
         def replay(seed: int, vary: list[str]) -> str:
