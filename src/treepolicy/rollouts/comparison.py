@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from treepolicy.views.style import AxesLike
+
 
 class Comparison:
     """Holds an `Evaluation` for each player: `comparison["random"]`, or `comparison[0]`."""
@@ -79,11 +81,11 @@ class Comparison:
         sides = {"higher": gaps > 0, "same": gaps == 0, "lower": gaps < 0}
         return {side: int(are.sum()) if self.is_paired else None for side, are in sides.items()}
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: AxesLike = None) -> Figure:
         """The distribution of the returns and of each metric, for each player."""
         from treepolicy.views.returns import plot_returns
 
-        return plot_returns(list(self))
+        return plot_returns(list(self), ax=ax)
 
     def to_dict(self) -> dict[str, Any]:
         policies = [one.to_dict() for one in self]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from treepolicy.rollouts.compliance import Compliance
+    from treepolicy.views.style import AxesLike
 
 Seeds = int | Iterable[int]
 
@@ -193,38 +194,46 @@ class Evaluation:
         """A row for each step of the episodes with these seeds, or of them all."""
         return self.trace(seeds).to_frame()
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: AxesLike = None) -> Figure:
         """The distribution of the returns and of each metric, in each scenario, with any limits."""
         from treepolicy.views.returns import plot_returns
 
         limits = [one.limit for one in self.compliance.limits] if self.compliance else []
-        return plot_returns(list(self.scenarios.values()) or [self], limits)
+        return plot_returns(list(self.scenarios.values()) or [self], limits, ax=ax)
 
     def plot_trajectory(
-        self, seed: int | None = None, features: Sequence[str] | None = None
+        self, seed: int | None = None, features: Sequence[str] | None = None, *, ax: AxesLike = None
     ) -> Figure:
         """Features over the steps of one episode, the worst by default, coloured by leaf."""
         from treepolicy.views.trajectory import plot_trajectory
 
         trace = self.trace(self.worst_seed if seed is None else seed)
-        return plot_trajectory(trace, features, step_seconds=step_seconds(self._task))
+        return plot_trajectory(trace, features, step_seconds=step_seconds(self._task), ax=ax)
 
-    def plot_leaf_use(self, worst: float = 0.1) -> Figure:
+    def plot_leaf_use(self, worst: float = 0.1, *, ax: AxesLike = None) -> Figure:
         """Each leaf's share of the steps in the `worst` fraction of episodes, and in the rest."""
         from treepolicy.views.leaf_use import plot_leaf_use
 
-        return plot_leaf_use(self.trace(), worst)
+        return plot_leaf_use(self.trace(), worst, ax=ax)
 
     def plot_regions(
-        self, x: str | None = None, y: str | None = None, at: Mapping[str, Any] | None = None
+        self,
+        x: str | None = None,
+        y: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        action: str | None = None,
+        ax: AxesLike = None,
     ) -> Figure:
-        """The leaf chosen over two features, under the visited states.
+        """The action over two features, under the visited states. `action` names one actuator.
 
         The other features are held at their medians, or at the values in `at`.
         """
         from treepolicy.views.regions import plot_regions
 
-        return plot_regions(self.trace(), x, y, at)
+        return plot_regions(
+            self.trace(), x, y, at, controller=self._controller, action=action, ax=ax
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
