@@ -96,7 +96,7 @@ def read_text(path: PathLike, *, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // MEGABYTE} MB.")
     # JSON is UTF-8 by its standard, and so whatever encoding the user's other files have.
-    with _setting(_encoding, None if Path(path).suffix == ".json" else _encoding.get()):
+    with utf8_only() if Path(path).suffix == ".json" else contextlib.nullcontext():
         return decode_text(data, source=str(path))
 
 
@@ -107,6 +107,11 @@ def decoding(encoding: str | None) -> contextlib.AbstractContextManager[None]:
     except (LookupError, ValueError):
         raise InputError(f"There is no encoding '{encoding}'. Try cp1252 or shift_jis.") from None
     return _setting(_encoding, webencodings.Encoding(name, codecs.lookup(name)))
+
+
+def utf8_only() -> contextlib.AbstractContextManager[None]:
+    """For files that --encoding is not about."""
+    return _setting(_encoding, None)
 
 
 def decode_text(data: bytes, *, source: str) -> str:

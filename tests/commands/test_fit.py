@@ -36,7 +36,7 @@ def balancing_log():
 SAVED = {
     "gzip": gzip.compress(CLEAN.encode()),
     "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "Windows-1252": EUROPEAN.encode("cp1252"),
+    "European": EUROPEAN,
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "sep line": "sep=;\n" + EUROPEAN,
     "semicolons with points": CLEAN.replace(",", ";"),
@@ -59,7 +59,7 @@ def test_a_file_as_people_save_it_reads_like_the_table_itself(form):
     assert found.policy == expected.policy
     assert found.policy.schema.actions.names == ("None", "brake hard")
     assert (found.held_out, found.training) == (expected.held_out, expected.training)
-    noted = ("Windows-1252", "sep line", "title", "row labels", "joined files")
+    noted = ("sep line", "title", "row labels", "joined files")
     assert bool(found.notes) == (form in noted)
 
 
@@ -132,7 +132,7 @@ def test_truth_words_are_ones_and_zeros_in_features_and_labels_in_the_target():
         (["0.5", "2", "2"], None, ("action",), [2]),
         (["-1", "5", "5"], "numbers", ("action",), [5]),
         (["1", "2", "off"], "classes", ("1", "2", "off"), 2),
-        (["Go", "go", "go"], None, ("Go", "go"), 1),
+        (["Stop", "go", "Go"], None, ("Go", "Stop"), 0),
     ],
 )
 def test_the_cells_decide_between_classes_and_numbers(cells, kind, names, action):
@@ -167,7 +167,9 @@ def test_held_out_rows_are_not_learned_and_groups_stay_together():
     labels = np.random.default_rng(0).choice(list("abcd"), 60)
     log = pd.DataFrame({"x": range(60), "episode": range(60), "action": labels})
     log = log.loc[log.index.repeat(8)]
-    by_row = tp.fit(log, "action", "tnt", max_splits=60, ignore="episode")
+    by_row = tp.fit(
+        log.drop(columns="episode").sample(frac=1, random_state=0), "action", "tnt", max_splits=60
+    )
     by_episode = tp.fit(log, "action", "tnt", max_splits=60, group="episode")
     assert by_episode.policy.schema.column_names == ["x"]
     assert by_episode.training["accuracy"] == by_row.held_out["accuracy"] == 1

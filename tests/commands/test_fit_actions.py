@@ -66,7 +66,11 @@ def test_a_signal_remembers_the_logged_action_and_may_read_what_is_excluded(cli)
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
-        (LEVELS, {"group": None}, "where each episode starts.*--group"),
+        (
+            LEVELS[["level", "pump"]],
+            {"group": None, "ignore": ()},
+            "where each episode starts.*--group",
+        ),
         (LEVELS[::-1], {}, "column 'step': '28' is earlier than the row before it"),
         (LEVELS.assign(episode=range(len(LEVELS))), {}, "could remember nothing"),
         (LEVELS, {"describe": {"features": ["height"]}}, "other names than the table"),

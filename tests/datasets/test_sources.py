@@ -131,6 +131,7 @@ def test_a_damaged_or_missing_file_is_named(name):
             "site,t,action\na,1,on\na,2,off\nSubtotal,3,\nb,4,on\nb,5,on\nSubtotal,9,\n",
             [2, 3, 5, 6],
         ),
+        ("site,t,action\na,1,2\nb,2,3\nc,2,3\nTotal,5,8\nAverage,1.67,2.67\n", [2, 3, 4]),
         ("t;action\n1,5;2\n2,5;3\n3,5;4\n7,5;9\n", [2, 3, 4]),
         ("fee,t,action\ntotal,1,on\npart,2,off\ntotal,4,on\n", [2, 3, 4]),
         ("t,action\n1,0\n2,1\n3,0\n6,1\n", [2, 3, 4, 5]),

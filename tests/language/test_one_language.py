@@ -149,7 +149,7 @@ else:
 def test_rules_text_carries_all_that_the_policy_holds():
     policy = tp.from_rules(FULL)
     assert (policy.fallback, policy.step_seconds) == ((2,), 0.5)
-    assert policy.provenance.requirements == (*FULL.splitlines()[6:10], "const limit = 2 * 1.5")
+    assert policy.provenance.requirements == (*FULL.splitlines()[6:9], "const limit = 2 * 1.5")
     assert str(from_json(to_json(policy))) == FULL
     plain = policy.with_source(None)
     assert "n = clip(13.6 - 2 * y + " in str(plain)

@@ -118,12 +118,12 @@ def test_predict_forgets_where_an_episode_starts():
     policy = TreePolicy(
         Graph([[0, 0, 0, 1]], [0], [[1, 2]], ClassLeaves([0, 2])), schema_with(s="change(a)")
     )
-    _, state = policy.predict([[0, 0, 1]] * 2)
+    _, state = policy.predict([[0, 0, 1]] * 2, None)
     before = np.copy(state)
     actions, _ = policy.predict([[1, 0, 1]] * 2, state, episode_start=[False, True])
     assert actions.tolist() == [2, 0]
     assert np.array_equal(state, before)
-    assert policy.predict([1, 0, 1], policy.predict([0, 0, 1])[1])[0] == 2
+    assert policy.predict([1, 0, 1], policy.predict([0, 0, 1], None)[1])[0] == 2
     with pytest.raises(InputError, match="what predict last returned"):
         policy.predict([1, 0, 1], state)
     for act in (policy.act, lambda one: policy.act_batch([one])):
@@ -145,7 +145,7 @@ def test_a_later_record_replaces_the_action_and_a_missing_one_is_refused():
 
 def test_a_refused_step_leaves_the_memory_as_it_was():
     schema = schema_with(total="integral(1, 0, 9)", square="a * a", last="previous(action)")
-    graph = Graph(np.zeros((0, 6)), [], [], ClassLeaves([1]))
+    graph = Graph(np.ones((1, 6)), [0], [[1, 2]], ClassLeaves([1, 1]))
     controller = TreePolicy(graph, replace(schema, masked=True)).controller()
     controller.act([1, 0, 1], [1, 1, 1])
     for observation, mask, problem in [
@@ -294,7 +294,7 @@ def test_rules_may_read_nothing_but_signals():
 
 
 def test_a_controller_remembers_the_action_that_overruled_its_own():
-    graph = Graph(np.zeros((0, 4)), [], [], ClassLeaves([1]))
+    graph = Graph(np.ones((1, 4)), [0], [[1, 2]], ClassLeaves([1, 1]))
     controller = TreePolicy(graph, schema_with(s="previous(action)")).controller()
     controller.act([0, 0, 1])
     with pytest.raises(InputError, match="is not an action"):

@@ -1,8 +1,11 @@
-"""Cells that hold a printed array, as a log written with `str(observation)` has."""
+"""Cells that hold an array, or a printed one, as a log written with `str(observation)` has."""
 
-import dataclasses
-import math
+import contextlib
 import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from treepolicy.datasets.table import Table
 
@@ -10,51 +13,52 @@ _ARRAY = re.compile(r"((array|tensor)\()?\[.*|\(.*,.*\)", re.DOTALL)
 _NOT_VALUES = re.compile(
     r"\w+=(<.*?>|\(.*?\)|[^,)]+)|(array|tensor|np\.\w+)(?=\()|[][(),]", re.DOTALL
 )
+_WORDS = {"True": True, "False": False, "...": ...}
 
 
-def values_in(cell: str) -> list[str] | None:
-    """The numbers of a list, a tuple, a NumPy array or a tensor; None for any other text."""
-    if not _ARRAY.fullmatch(cell):
-        return None
-    values = _NOT_VALUES.sub(" ", cell).split()
-    return values if values and all(map(_is_value, values)) else None
-
-
-def _is_value(text: str) -> bool:
-    try:
-        return text in ("True", "False", "...") or float(text) <= math.inf or text == "nan"
-    except ValueError:
-        return False
-
-
-def with_arrays_spread(table: Table) -> Table:
+def spread_arrays(table: Table) -> None:
     """A column for each place. Arrays that are uneven or cut short stay, for a reader to refuse."""
-    columns: dict[str, list[str]] = {}
-    arrays, units = dict(table.arrays), dict(table.units)
-    for name, cells in table.columns.items():
-        first = values_in(cells[0])
-        rows = [values_in(cell) or [] for cell in cells] if first else []
-        names = (
-            [name] if len(first or ()) == 1 else [f"{name}_{k}" for k in range(len(first or ()))]
-        )
-        is_even = bool(rows) and all(len(row) == len(names) and "..." not in row for row in rows)
-        if is_even and not (set(names) - {name}) & table.columns.keys():
-            columns.update(zip(names, map(list, zip(*rows, strict=True)), strict=True))
-            units.update(dict.fromkeys(names, units.get(name, "")))
-            arrays[name] = names
+    columns: dict[str, Any] = {}
+    for name, cells in table.frame.items():
+        size = len(_values_in(cells.iloc[0]))
+        rows = list(map(_values_in, cells)) if size else []
+        names = column_names(name, size)
+        if (
+            size
+            and not any(_are_cut(rows))
+            and table.frame.columns.intersection(names).isin([name]).all()
+        ):
+            columns |= dict(pd.DataFrame(rows, cells.index, names).items())
+            table.units |= dict.fromkeys(names, table.units.get(name, ""))
+            table.arrays[name] = names
         else:
             columns[name] = cells
-    return dataclasses.replace(table, columns=columns, arrays=arrays, units=units)
+    table.frame = pd.DataFrame(columns)
+
+
+def column_names(array: str, size: int) -> list[str]:
+    return [array] if size == 1 else [f"{array}_{place}" for place in range(size)]
 
 
 def refuse_arrays(table: Table, column: str) -> None:
-    """For a column that `with_arrays_spread` left as it was."""
-    cells = table.columns[column]
-    if first := values_in(cells[0]):
-        rows = (values_in(cell) or [] for cell in cells)
-        uneven = (at for at, row in enumerate(rows) if len(row) != len(first) or "..." in row)
-        if (place := next(uneven, None)) is None:
-            problem = f"is an array, and another column has a name like '{column}_0'. Rename one."
-            raise table.bad_cell(column, 0, problem)
+    """For a column that `spread_arrays` left as it was."""
+    if _values_in((cells := table.frame[column]).iloc[0]):
         problem = "is not a whole array of the same length as the first. Log array.tolist()."
-        raise table.bad_cell(column, place, problem)
+        table.refuse_first(column, _are_cut(list(map(_values_in, cells))), problem)
+        problem = f"is an array, and another column has a name like '{column}_0'. Rename one."
+        raise table.bad_cell(column, 0, problem)
+
+
+def _values_in(cell: Any) -> list[Any]:
+    """The numbers of a list, a tuple, a NumPy array or a tensor; none for anything else."""
+    with contextlib.suppress(ValueError, TypeError):
+        if isinstance(cell, str):
+            words = _NOT_VALUES.sub(" ", cell).split() if _ARRAY.fullmatch(cell.strip()) else []
+            return [_WORDS[word] if word in _WORDS else float(word) for word in words]
+        if np.ndim(cell) and (array := np.array(np.asarray(cell).tolist())).dtype.kind in "biuf":
+            return list(array.ravel().tolist())
+    return []
+
+
+def _are_cut(rows: list[list[Any]]) -> list[bool]:
+    return [len(row) != len(rows[0]) or ... in row for row in rows]

@@ -1,151 +1,205 @@
-"""Which columns are the observation and which the decision, and what their cells mean."""
+"""Which columns are the observation and which the decision, and the samples that they make."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.datasets.array_cells import refuse_arrays
-from treepolicy.datasets.features import read_features
-from treepolicy.datasets.groups import episodes_of
-from treepolicy.datasets.masks import masked_actions, read_masks
-from treepolicy.datasets.numbers import BOOLEAN_WORDS, decimal_mark, numbers_or_nan, read_numbers
+from treepolicy.datasets.array_cells import column_names
+from treepolicy.datasets.episodes import episode_column, number_episodes, rows_of_episodes
+from treepolicy.datasets.features import read_feature, read_features
+from treepolicy.datasets.masks import mask_columns, masked_actions, read_masks
+from treepolicy.datasets.numbers import decimal_mark
 from treepolicy.datasets.table import DecimalMark, Table, listed
-from treepolicy.datasets.targets import TargetKind, actions_of, read_targets
+from treepolicy.datasets.targets import TargetKind, actions_in, read_actions
 from treepolicy.environments.descriptions import DescriptionLike, named_schema
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import (
-    DiscreteActions,
-    Feature,
-    Floats,
-    Schema,
-    encode_episode,
-)
+from treepolicy.policy import Actions, Feature, Floats, Ints, Schema, encode_episode
 
 
-@dataclass(frozen=True)
-class Decisions:
+class Decisions(NamedTuple):
+    """`groups` numbers the rows that are held out together."""
+
     schema: Schema
     samples: Samples
-    notes: tuple[str, ...]
+    groups: Ints
 
 
 @dataclass
 class DecisionReader:
-    """`features` are the columns that may be read. `in_order` says that the user ordered them.
-
-    `masks` are the columns that say which actions were allowed, if the policy is to take a mask.
-    """
+    """Its lists name columns or arrays as the user did. `is_masked` is None to use any mask."""
 
     table: Table
-    features: list[str]
-    targets: list[str]
-    masks: list[str]
-    in_order: bool = False
+    targets: Sequence[str]
+    features: Sequence[str] = ()
+    ignored: Sequence[str] = ()
+    group: str | None = None
+    is_masked: bool | None = False
     mark: DecimalMark | None = None
-    _notes: list[str] = field(default_factory=list)
+    _masks: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        table, self._is_grouped, self._is_ordered = (
+            self.table,
+            bool(self.group),
+            bool(self.features),
+        )
+        self._is_unordered = len(self.targets) < len(table.all_named(self.targets))
+        self.targets, self.features = table.all_named(self.targets), table.all_named(self.features)
+        roles = [*self.targets, *self.features, *table.all_named(self.ignored)]
+        for column in roles:
+            if roles.count(column) > 1:
+                raise InputError(
+                    f"'{column}' is named twice among --target, --features and --ignore."
+                )
+        self._masks = (
+            [] if self.is_masked is False else mask_columns(table, required=bool(self.is_masked))
+        )
+        self.group = (
+            table.all_named([self.group])[0] if self.group else episode_column(table, self.targets)
+        )
+        if self.features:
+            return
+        others = [c for c in table.columns if c not in (*roles, *self._masks, self.group)]
+        self.features = [c for c in others if c in table.observed] if table.observed else others
+        if rest := [column for column in others if column not in self.features]:
+            table.note(f"Left out what is not the observation: {listed(rest)}. See --features.")
 
     def read(self, kind: TargetKind | None, describe: DescriptionLike | None = None) -> Decisions:
         """With the table's own names, and the signals of the description."""
+        table = self.table
         if not self.features:
-            raise InputError(f"{self.table.source} has no column left to learn from.")
-        mark = self.mark or decimal_mark(self.table, self.features + self.targets)
+            raise InputError(f"{table.source} has no column left to learn from.")
+        table.mark = self.mark or decimal_mark(table, [*self.features, *self.targets])
         inputs: dict[Feature, Floats] = {}
         for column in self.features:
-            inputs |= read_features(self.table, column, mark, self._notes)
-        actions = actions_of(self.table, self.targets, kind, mark, self._notes)
-        if self.masks and isinstance(actions, DiscreteActions):
-            actions = masked_actions(actions, self.masks)
-        schema = Schema(tuple(inputs), actions, masked=bool(self.masks))
+            inputs |= read_features(table, column)
+        if table.actions and kind is None and (keyed := self._targets_by_key(table.actions)):
+            actions, self.targets = table.actions, keyed
+        else:
+            actions = actions_in(table, self.targets, kind)
+        if self._masks and actions.can_be_masked:
+            actions = masked_actions(actions, self._masks)
+        schema = Schema(tuple(inputs), actions, masked=bool(self._masks))
         if describe is not None:
             schema = _described(schema, describe)
-        return self._decisions(schema, list(inputs.values()), mark)
+        return self._decisions(schema, list(inputs.values()))
 
     def read_for(self, schema: Schema, env: str) -> Decisions:
         """With the names and bounds of an environment."""
-        has_digits = all(self.table.find(f.name) for f in _needed(schema) if f.digit_of)
+        table, actions = self.table, schema.actions
+        has_digits = all(table.find(f.name) for f in _needed(schema) if f.digit_of)
         if not has_digits and not schema.signals:  # A signal may read the digits.
             schema = schema.undecoded
-        actions, names, wanted = schema.actions, schema.actions.output_names, schema.actions.size
-        if len(self.targets) != wanted:
-            raise InputError(
-                f"{env} needs {wanted} --target column{'s' * (wanted > 1)}, for "
-                f"{listed(actions.names)}, but {len(self.targets)} given."
-            )
-        if {self.table.find(name) for name in names} == set(self.targets):
-            self.targets = [self.table.named(name) for name in names]
-        columns = self._columns_of(schema, env)
-        mark = self.mark or decimal_mark(self.table, [*columns.values(), *self.targets])
+        self.targets, columns = self._targets_of(actions, env), self._columns_of(schema, env)
+        table.mark = self.mark or decimal_mark(table, [*columns.values(), *self.targets])
         inputs = [
-            self._inputs(columns[f.name], f, mark)
+            read_feature(table, columns[f.name], f)
             if f.name in columns
-            else np.zeros(len(self.table.rows))
+            else np.full(len(table.rows), float(f.start))
             for f in schema.features
         ]
-        return self._decisions(schema, inputs, mark)
+        return self._decisions(replace(schema, masked=bool(self._masks)), inputs)
+
+    def _targets_of(self, actions: Actions, env: str) -> list[str]:
+        """Each actuator's column: by name, by its key in a Dict, or else in the order given."""
+        if len(self.targets) != actions.size:
+            raise InputError(
+                f"{env} needs {actions.size} --target column{'s' * (actions.size > 1)}, for "
+                f"{listed(actions.output_names)}, but {len(self.targets)} given."
+            )
+        by_name = [self.table.find(name) or "" for name in actions.output_names]
+        if found := by_name * (set(by_name) == set(self.targets)) or self._targets_by_key(actions):
+            return found
+        is_moved = any(
+            c in self.targets and c != at for c, at in zip(by_name, self.targets, strict=True)
+        )
+        # The keys of a recorded Dict have no order that the user chose.
+        is_recorded = self.table.actions and self._is_unordered
+        if is_moved or is_recorded:
+            raise InputError(
+                f"{env} has the actions {listed(actions.output_names)}, which are not those of "
+                f"{self.table.source}. List the --target columns in that order."
+            )
+        return list(self.targets)
+
+    def _targets_by_key(self, actions: Actions) -> list[str]:
+        sizes = iter(head.size for head in actions.heads)
+        keys = [(part.key, sum(next(sizes) for _ in range(part.n_heads))) for part in actions.parts]
+        found = _by_key(self.table, keys, self.targets, ("", "action_", "action."))
+        return found if len(found) == len(self.targets) else []
 
     def _columns_of(self, schema: Schema, env: str) -> dict[str, str]:
-        """Each feature's column: by name, or by place where no name speaks against that."""
-        needed = [feature.name for feature in _needed(schema)]
-        by_name = {name: c for name in needed if (c := self.table.find(name)) in self.features}
+        """Each feature's column: by name, by key, or by place where no name speaks against that."""
+        table, needed = self.table, [feature.name for feature in _needed(schema)]
+        everything = [feature.name for feature in schema.features]
+        by_name = {name: str(c) for name in needed if (c := table.find(name)) in self.features}
+        keys = [(part.key, math.prod(part.shape)) for part in schema.parts]
+        keyed = _by_key(table, keys, self.features, ("", "obs_", "observation_", "obs."))
+        if len(by_name) < len(needed) and len(keyed) == len(everything):
+            by_name = {name: c for name, c in zip(everything, keyed, strict=True) if name in needed}
         if len(by_name) == len(needed):
             if unused := [column for column in self.features if column not in by_name.values()]:
-                self._notes.append(f"Left out what the policy does not observe: {listed(unused)}.")
-            return {name: str(column) for name, column in by_name.items()}
-        for names in (needed, [feature.name for feature in schema.features]):
+                table.note(f"Left out what the policy does not observe: {listed(unused)}.")
+            return by_name
+        for names in (needed, everything):
             by_place = dict(zip(names, self.features, strict=False))
-            agrees = self.in_order or by_name.items() <= by_place.items()
+            agrees = self._is_ordered or by_name.items() <= by_place.items()
             if len(names) == len(self.features) and agrees:
                 pairs = ", ".join(f"'{by_place[name]}' as {name}" for name in needed[:12])
-                self._notes.append(f"Matched the columns by their order: {pairs}.")
+                table.note(f"Matched the columns by their order: {pairs}.")
                 return {name: by_place[name] for name in needed}
         missing = next(name for name in needed if name not in by_name)
         raise InputError(
-            f"{self.table.source} has no column for the feature '{missing}' of {env}."
+            f"{table.source} has no column for the feature '{missing}' of {env}."
             f"{did_you_mean(missing, self.features)} Name the columns {listed(needed)}, or give "
             f"{len(needed)} columns in that order with --features."
         )
 
-    def _inputs(self, column: str, feature: Feature, mark: DecimalMark) -> Floats:
-        remedy = "Correct it, or leave the column out with --ignore."
-        refuse_arrays(self.table, column)
-        if feature.is_numeric:
-            return read_numbers(self.table, column, mark, BOOLEAN_WORDS, remedy)
-        labels = enumerate(feature.categories, feature.start)
-        words = BOOLEAN_WORDS | {label.casefold(): value for value, label in labels}
-        values, (low, high) = numbers_or_nan(self.table, column, mark, words), feature.bounds
-        for place in np.flatnonzero(~np.isin(values, np.arange(low, high + 1)))[:1]:
-            problem = f"is no value of {feature.name}, a whole number from {low:g} to {high:g}."
-            raise self.table.bad_cell(column, place, problem)
-        return values
+    def _decisions(self, schema: Schema, columns: Sequence[Floats]) -> Decisions:
+        table, actions, inputs = self.table, schema.actions, np.column_stack(columns)
+        taken, episodes = (
+            read_actions(table, self.targets, actions),
+            number_episodes(table, self.group),
+        )
+        if schema.has_memory:  # Signals remember the rows before, and the actions logged there.
+            x = np.empty((len(inputs), len(schema.columns)))
+            for rows in rows_of_episodes(table, episodes):
+                x[rows] = encode_episode(schema, inputs[rows], taken[rows])
+        else:
+            x = np.ascontiguousarray(schema.encode_inputs(inputs))
+        heads = zip(actions.heads, actions.slices, strict=True)
+        targets = np.hstack([head.encode(taken[:, at]) for head, at in heads])
+        masks = read_masks(table, self._masks, actions) if self._masks else None
+        if masks is not None:
+            problem = "is not allowed by the mask in its row, which is the one before the step."
+            table.refuse_first(self.targets[0], ~masks[targets > 0], problem)
+        if episodes is None or not (episodes.any() or self._is_grouped):
+            episodes = np.arange(len(x))
+        samples = Samples(x, targets, np.ones(len(x)), actions.is_regression, masks)
+        return Decisions(schema, samples, episodes)
 
-    def _decisions(self, schema: Schema, inputs: Sequence[Floats], mark: DecimalMark) -> Decisions:
-        actions = schema.actions
-        targets = read_targets(self.table, self.targets, actions, mark, self._notes)
-        x = self._encoded(schema, np.column_stack(inputs), targets, mark)
-        samples = Samples(x, np.hstack(targets), np.ones(len(x)), actions.is_regression)
-        if self.masks and isinstance(actions, DiscreteActions):
-            masks = read_masks(self.table, self.masks, actions, mark)
-            for place in np.flatnonzero(~masks[samples.targets > 0])[:1].tolist():
-                problem = "is not allowed by the mask in its row, which is the one before the step."
-                raise self.table.bad_cell(self.targets[0], place, problem)
-            samples = replace(samples, masks=masks)
-        return Decisions(schema, samples, (*self.table.notes, *self._notes))
 
-    def _encoded(
-        self, schema: Schema, inputs: Floats, targets: list[Floats], mark: DecimalMark
-    ) -> Floats:
-        """Signals remember the rows before, and the actions that the log took there."""
-        if not schema.has_memory:
-            return np.ascontiguousarray(schema.encode_inputs(inputs))
-        heads = zip(schema.actions.heads, targets, strict=True)
-        taken = np.column_stack([head.as_rows(head.greedy(own)) for head, own in heads])
-        x = np.empty((len(inputs), len(schema.columns)))
-        for rows in episodes_of(self.table, mark):
-            x[rows] = encode_episode(schema, inputs[rows], taken[rows])
-        return x
+def _by_key(
+    table: Table, keys: Iterable[tuple[Any, int]], among: Sequence[str], prefixes: Sequence[str]
+) -> list[str]:
+    """The columns of a Dict's members, each of which has this key and size; or none."""
+    columns: list[str] = []
+    for key, size in keys:
+        options = (
+            [table.find(name) or "" for name in column_names(f"{prefix}{key}", size)]
+            for prefix in prefixes
+        )
+        if key is None or not (
+            found := next((one for one in options if set(one) <= set(among)), None)
+        ):
+            return []
+        columns += found
+    return columns
 
 
 def _needed(schema: Schema) -> list[Feature]:

@@ -1,144 +1,98 @@
-"""Recorded steps as arrays: NumPy's .npz files, and Minari datasets."""
+"""The episodes of a log: each is held out whole, and signals remember within it."""
 
-import dataclasses
-import json
-import os
+import contextlib
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import NDArray
+import pandas as pd
 
-from treepolicy.datasets.frames import as_cell
-from treepolicy.datasets.table import Table, check_cell_count, check_distinct, listed, opening
-from treepolicy.errors import InputError, import_extra
-from treepolicy.files import PathLike
+from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan
+from treepolicy.datasets.table import Table, folded, listed
+from treepolicy.datasets.times import holds_times, read_times
+from treepolicy.errors import InputError
+from treepolicy.policy import Floats, Ints
 
-_OBSERVATION_NAMES = ("observations", "observation", "obs", "states", "state")
-_MINARI_ID = re.compile(r"[\w/-]+-v\d+")
-
-
-def read_npz(path: PathLike) -> Table:
-    """Arrays with a row for each step. If one is the observation, rules read only that."""
-    with opening(path, "an .npz file of plain arrays"), np.load(path, allow_pickle=False) as file:
-        arrays = {name: file[name] for name in file.files}
-    observed = [name for name in _OBSERVATION_NAMES if name in arrays][:1]
-    lengths = [len(array) for array in arrays.values() if array.ndim]
-    if not any(lengths):
-        raise InputError(f"{path} holds no array with rows.")
-    length = len(arrays[observed[0]]) if observed and arrays[observed[0]].ndim else max(lengths)
-    steps = {name: array for name, array in arrays.items() if array.shape[:1] == (length,)}
-    if len(steps) < 2:
-        shapes = ", ".join(f"'{name}' is {array.shape}" for name, array in arrays.items())
-        raise InputError(f"{path} needs two or more arrays with a row for each step, but {shapes}.")
-    table = _table_of_arrays(steps, str(path))
-    others = [name for name in arrays if name not in steps]
-    notes = [f"Left out the arrays that do not have {length:,} rows: {listed(others)}."]
-    return dataclasses.replace(
-        table,
-        notes=tuple(notes if others else ()),
-        observed=tuple(table.all_named(observed)),
-    )
+# What loggers call these columns, once `folded` and without spaces.
+_NUMBER = r"s?(id|idx|index|no|nr|num|number)?"
+_EPISODE = re.compile(rf"i?(episode|trajectory|traj|rollout){_NUMBER}|eps?(id|idx|num)")
+# These may also be features, and so must stand in blocks as episodes do.
+_MAYBE_EPISODE = re.compile(rf"(ep|run|trial|session|game|seed){_NUMBER}")
+_END = re.compile(
+    r"(is)?(done|terminated|terminal|termination|truncated|truncation|timeout|last)s?"
+)
+_START = re.compile(r"episodestarts?|isfirst")
+_CLOCK = re.compile(rf"(step|timestep|t|time|timestamp|date|datetime){_NUMBER}")
+# A time of day goes back at midnight, and a shuffled log at every other row.
+_MOST_STEPS_BACK = 0.25
 
 
-def is_minari(data: Any) -> bool:
-    """A dataset, its folder, or its id."""
-    if not isinstance(data, str | os.PathLike):
-        return hasattr(data, "iterate_episodes")
-    path = Path(data)
-    return _data_folder(path) is not None or bool(
-        not path.exists() and _MINARI_ID.fullmatch(path.as_posix())
-    )
+def episode_column(table: Table, taken: Sequence[str]) -> str | None:
+    """The one that numbers the episodes, by its name, if it is not among those `taken`."""
+    for column in _called(table, _EPISODE) + _called(table, _MAYBE_EPISODE):
+        codes, values = pd.factorize(table.frame[column])
+        is_in_blocks = len(values) > 2 and np.count_nonzero(np.diff(codes)) == len(values) - 1
+        is_clear = is_in_blocks or column in _called(table, _EPISODE)
+        if column not in taken and is_clear and len(values) < len(codes):
+            return column
+    return None
 
 
-def read_minari(data: Any) -> Table:
-    dataset = _open_minari(data) if isinstance(data, str | os.PathLike) else data
-    source, space = str(dataset.id), dataset.observation_space
-    episodes = []
-    with opening(source, "a Minari dataset"):
-        for episode in dataset.iterate_episodes():
-            steps = len(episode)  # The last observation has no action.
-            seen = {
-                name: part[:steps] for name, part in _parts("observation", episode.observations)
-            }
-            taken = dict(_parts("action", episode.actions))
-            infos = episode.infos or {}
-            masks = {key: infos[key][:steps] for key in ("action_mask",) if key in infos}
-            episodes.append(seen | taken | masks | {"episode": np.full(steps, episode.id)})
-    if not episodes:
-        raise InputError(f"{source} holds no episodes.")
-    arrays = {name: np.concatenate([one[name] for one in episodes]) for name in episodes[0]}
-    table = _table_of_arrays(arrays, source)
-    observed, actions = table.all_named(seen), table.all_named(taken)
-    discrete = spaces.Discrete | spaces.MultiDiscrete
-    categorical = [
-        name for name, part in _parts("observation", space) if isinstance(part, discrete)
-    ]
-    categorical += [
-        name
-        for name, part in _parts("action", dataset.action_space)
-        if isinstance(part, discrete | spaces.MultiBinary)
-    ]
-    wholes = dict.fromkeys(("observation", "observations"), observed)
-    wholes |= dict.fromkeys(("action", "actions"), actions)
-    return dataclasses.replace(
-        table,
-        arrays=table.arrays | wholes,
-        observed=tuple(observed),
-        categorical=tuple(table.all_named(categorical)),
-        group="episode",
-    )
+def number_episodes(table: Table, column: str | None) -> Ints | None:
+    """For each row its episode: by this column, or else by flags or a count that starts again."""
+    if column is not None:
+        return table.distinct(column)[0]
+    starts, sources = np.zeros(len(table.rows), bool), []
+    for name in _called(table, _END) + _called(table, _START):
+        flags = numbers_or_nan(table, name, BOOLEAN_WORDS)
+        # A flag that mostly stays set for several rows is a state, and no boundary.
+        if np.isin(flags, (0, 1)).all() and 2 * flags[1:] @ flags[:-1] < flags.sum():
+            starts |= np.roll(flags > 0, name in _called(table, _END))
+            sources.append(name)
+    for name in _called(table, _CLOCK):
+        clock = numbers_or_nan(table, name)
+        goes_back = np.append(False, np.diff(clock) < 0)
+        if goes_back.any() and (clock[goes_back] == clock.min()).all():
+            starts |= goes_back
+            sources.append(name)
+    if not starts[1:].any():
+        return None
+    table.note(f"Told the episodes apart by {listed(sources)}. To choose, give --group.")
+    return np.append(0, starts[1:].cumsum())
 
 
-def _open_minari(name: PathLike) -> Any:
-    minari = import_extra("minari", extra="minari", purpose="Reading a Minari dataset")
-    folder = _data_folder(Path(name)) or _data_folder(minari.storage.get_dataset_path(str(name)))
-    if folder is None:
+def rows_of_episodes(table: Table, episodes: Ints | None) -> list[Ints]:
+    """In the order of the table, which has to be that of time."""
+    if episodes is None:
         raise InputError(
-            f"There is no file, folder or local Minari dataset '{name}'. To fetch a published "
-            f"dataset, run: minari download {name}"
+            "A signal remembers earlier steps, so fit must know where each episode starts. Name "
+            "the column that tells the episodes apart with --group."
         )
-    with opening(name, "a Minari dataset"):
-        recorded = json.loads((folder / "metadata.json").read_bytes())
-        # To learn the spaces, Minari would import whatever code the dataset names.
-        if not {"observation_space", "action_space"} <= recorded.keys():
-            raise InputError(
-                f"{name} does not record its spaces, so opening it runs code that it names. If you "
-                "trust it, pass minari.load_dataset(...) to fit in Python."
+    order = np.argsort(episodes, kind="stable")
+    goes_on = np.diff(episodes[order]) == 0
+    if not goes_on.any():
+        raise InputError(
+            "Each row is an episode of its own, so a signal could remember nothing. Give --group "
+            "the column that numbers the episodes."
+        )
+    for column in _called(table, _CLOCK):
+        goes_back = goes_on & (np.diff(_clock(table, column)[order]) < 0)
+        if goes_back.sum() > _MOST_STEPS_BACK * goes_on.sum():
+            problem = (
+                "is earlier than the row before it. A signal remembers earlier rows, so sort "
+                "each episode by time."
             )
-        return minari.MinariDataset(folder)
+            raise table.bad_cell(column, order[1 + goes_back.argmax()], problem)
+    return np.split(order, 1 + np.flatnonzero(~goes_on))
 
 
-def _data_folder(path: Path) -> Path | None:
-    return next((f for f in (path / "data", path) if (f / "metadata.json").is_file()), None)
+def _called(table: Table, names: re.Pattern[str]) -> list[str]:
+    return [c for c in table.columns if names.fullmatch(re.sub(r"\W", "", folded(c)))]
 
 
-def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The members of a nested observation or action, or of its space. A key names its member."""
-    if isinstance(value, Mapping):
-        for key in sorted(value):
-            yield from _parts(key if name == "observation" else f"{name}_{key}", value[key])
-    elif isinstance(value, tuple | spaces.Tuple):
-        for place, member in enumerate(value):
-            yield from _parts(f"{name}{place}", member)
-    else:
-        yield name, value
-
-
-def _table_of_arrays(arrays: Mapping[str, NDArray[Any]], source: str) -> Table:
-    check_cell_count(sum(array.size for array in arrays.values()), source)
-    columns, names = {}, {}
-    for name, array in arrays.items():
-        flat = array.reshape(len(array), -1).T
-        names[name] = [f"{name}_{place}" for place in range(len(flat))] if len(flat) > 1 else [name]
-        for column, values in zip(names[name], flat, strict=False):
-            is_text = values.dtype.kind in "SM"
-            columns[column] = list(
-                map(as_cell, (values.astype(str) if is_text else values).tolist())
-            )
-    check_distinct([column for group in names.values() for column in group], source)
-    rows = range(len(next(iter(arrays.values()))))
-    return Table(source, columns, rows, usual_mark=".", arrays=names)
+def _clock(table: Table, column: str) -> Floats:
+    """NaN where it cannot be read, since the user may have left this column out."""
+    with contextlib.suppress(InputError):
+        if holds_times(table.frame[column]):
+            return next(iter(read_times(table, column).values()))
+    return numbers_or_nan(table, column)

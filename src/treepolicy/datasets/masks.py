@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 
 from treepolicy.datasets.array_cells import refuse_arrays
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan
-from treepolicy.datasets.table import DecimalMark, Table, folded, listed
+from treepolicy.datasets.table import Table, folded, listed
 from treepolicy.errors import InputError
-from treepolicy.policy import DiscreteActions
+from treepolicy.policy import Actions, DiscreteActions
 
 # `Trace.to_frame` writes a column of this kind for each action.
 _NAMED = "allows."
 _ARRAYS = ("action mask", "action masks", "mask")
 
 
-def mask_columns(table: Table) -> list[str]:
+def mask_columns(table: Table, *, required: bool) -> list[str]:
     """A column `allows.NAME` for each action, or else the columns of one array."""
     if named := [column for column in table.columns if _action_of(column) is not None]:
         return named
@@ -27,16 +27,18 @@ def mask_columns(table: Table) -> list[str]:
         for column in spread:
             refuse_arrays(table, column)
             raise table.bad_cell(column, 0, "is no mask. Write one as [1, 0, 1].")
+    if not required:
+        return []
     raise InputError(
         f"--action-mask: {table.source} does not say which actions were allowed. Give it a column "
         f"'{_NAMED}NAME' for each action, or an array 'action_mask' in the order of their values."
     )
 
 
-def masked_actions(logged: DiscreteActions, columns: Sequence[str]) -> DiscreteActions:
+def masked_actions(logged: Actions, columns: Sequence[str]) -> DiscreteActions:
     """Without an environment the mask tells the actions, since the log may not hold them all."""
     names = [name for column in columns if (name := _action_of(column)) is not None]
-    is_numbered = logged.names == tuple(map(str, logged.values))
+    is_numbered = all(name == str(value) for name, value in logged.outputs[0].choices.items())
     if not names and not is_numbered:
         raise InputError(
             f"Nothing says which place in the mask stands for '{logged.names[0]}'. Name its "
@@ -49,9 +51,7 @@ def masked_actions(logged: DiscreteActions, columns: Sequence[str]) -> DiscreteA
     return DiscreteActions.named(sorted(spelt.get(folded(name), name) for name in names))
 
 
-def read_masks(
-    table: Table, columns: Sequence[str], actions: DiscreteActions, mark: DecimalMark
-) -> NDArray[np.bool_]:
+def read_masks(table: Table, columns: Sequence[str], actions: Actions) -> NDArray[np.bool_]:
     """As (rows, classes)."""
     if named := {folded(name): c for c in columns if (name := _action_of(c)) is not None}:
         found = [named.get(folded(name)) or named.get(str(v)) for name, v in actions.places.items()]
@@ -62,9 +62,8 @@ def read_masks(
         )
     masks = []
     for column in columns:
-        values = numbers_or_nan(table, column, mark, BOOLEAN_WORDS)
-        for place in np.flatnonzero(~np.isin(values, (0, 1)))[:1].tolist():
-            raise table.bad_cell(column, place, "is no part of a mask: write 1 or 0.")
+        values = numbers_or_nan(table, column, BOOLEAN_WORDS)
+        table.refuse_first(column, ~np.isin(values, (0, 1)), "is no part of a mask: write 1 or 0.")
         masks.append(values == 1)
     return np.column_stack(masks)
 

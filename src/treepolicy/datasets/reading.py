@@ -1,47 +1,61 @@
-"""Reads a CSV file. The header is found by the names that it must hold, and gives the delimiter."""
+"""Reads CSV files and workbooks as grids of cells, in which `layout` finds the table."""
 
 import contextlib
 import csv
-import dataclasses
 import gzip
 import io
 import itertools
+import re
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from treepolicy.datasets.layout import HEADER_WITHIN_ROWS, Row, find_header, table_under
-from treepolicy.datasets.table import Table
-from treepolicy.errors import InputError
-from treepolicy.files import MEGABYTE, PathLike, decode_text, decoding
+from treepolicy.datasets.table import Table, check_cell_count, listed, opening
+from treepolicy.errors import InputError, import_extra
+from treepolicy.files import MEGABYTE, PathLike, decode_text
 
 MAX_CSV_BYTES = 256 * MEGABYTE
 DELIMITERS = ",;\t|"
 
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
-# Cannot be in the text. It comes back as a row of its own unless a quotation mark is left open.
-_END = "\0"
-_NAME_ENCODING = "If it has another encoding, name it: --encoding cp1251 or shift_jis, for example."
-_ASSUMED = f"The file is not UTF-8, so it was read as Windows-1252. {_NAME_ENCODING}"
+# One more cell on each line, since pandas would fill a row that is cut short with empty ones.
+_END = "\x1e"
 
 
-def read_csv(path: PathLike, *, holding: Sequence[str], encoding: str | None = None) -> Table:
+def read_csv(path: PathLike, *, holding: Sequence[str]) -> Table:
     """The table under the header that names the columns in `holding`."""
-    source = str(path)
-    text, is_assumed = _read(Path(path), encoding)
+    source, text = str(path), _read_text(Path(path))
     if not text.strip():
         raise InputError(f"{source} is empty.")
+    first_rows = list(_first_rows(text))
+    header = find_header(first_rows, holding, source)
+    delimiter = header.delimiter
+    width = max(len(row.cells) for row in first_rows if row.delimiter == delimiter)
     try:
-        header = find_header(_first_rows(text, source), holding, source)
-    except InputError as error:
-        raise InputError(f"{error} {_ASSUMED}" if is_assumed else str(error)) from None
-    rows = list(_rows(text, header.delimiter, source))
-    table = table_under(header, rows, source, "." if header.delimiter == "," else None)
-    return dataclasses.replace(table, notes=(_ASSUMED, *table.notes)) if is_assumed else table
+        grid = pd.read_csv(
+            io.StringIO(f"{text}\n".replace("\n", f"{delimiter}{_END}\n")),
+            sep=delimiter,
+            names=range(width + 1),
+            index_col=False,
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        raise InputError(f"{source}, {_problem(str(error), header)}") from error
+    is_absent = (grid == _END).cummax(axis=1)
+    grid = grid.map(lambda cell: cell.replace(f"{delimiter}{_END}", "").strip()).astype(object)
+    table = table_under(header, grid.mask(is_absent).set_axis(grid.index + 1), source, holding)
+    table.mark = "." if delimiter == "," else None
+    return table
 
 
-def _read(path: Path, encoding: str | None) -> tuple[str, bool]:
-    """The text, and whether its encoding had to be assumed."""
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             is_packed = file.peek(2).startswith(_GZIP)
@@ -57,32 +71,63 @@ def _read(path: Path, encoding: str | None) -> tuple[str, bool]:
         )
     if data.startswith(_ZIP):
         raise InputError(f"{path} is a zip archive. Unpack it, or name it .xlsx or .npz if it is.")
-    with decoding(encoding):
-        text = decode_text(data, source=str(path))
     # Joined files have a BOM each, pasted text has no-break spaces, and DOS ended with Ctrl-Z.
-    text = text.replace("\ufeff", "").replace("\u00a0", " ").rstrip("\x1a")
-    return text, False
+    text = decode_text(data, source=str(path))
+    return text.replace("\ufeff", "").replace("\u00a0", " ").rstrip("\x1a")
 
 
-def _rows(text: str, delimiter: str, source: str) -> Iterator[Row]:
-    """The rows that are not blank."""
-    lines = itertools.chain(io.StringIO(text), [_END])
-    number = 0
-    with contextlib.suppress(csv.Error):  # An open quotation mark can make a cell too long.
-        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            if cells == [_END]:
-                return
-            if cells and cells[-1].endswith(_END):
-                break
-            number += 1
-            if any(cells := [cell.strip() for cell in cells]):
-                yield Row(number, cells, delimiter)
-    raise InputError(f"{source}, row {number + 1}: a quotation mark is never closed.")
-
-
-def _first_rows(text: str, source: str) -> Iterator[Row]:
+def _first_rows(text: str) -> Iterator[Row]:
     """As each delimiter would cut them."""
-    start = "".join(itertools.islice(io.StringIO(text), HEADER_WITHIN_ROWS))
+    lines = list(itertools.islice(io.StringIO(text), HEADER_WITHIN_ROWS))
     for delimiter in DELIMITERS:
-        with contextlib.suppress(InputError):
-            yield from _rows(start, delimiter, source)
+        with contextlib.suppress(csv.Error):  # An open quotation mark can make a cell too long.
+            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            for number, cells in enumerate(rows, 1):
+                yield Row(number, [cell.strip() for cell in cells], delimiter)
+
+
+def _problem(message: str, header: Row) -> str:
+    """pandas' complaint, with the row as a spreadsheet numbers it."""
+    if found := re.search(r"in line (\d+), saw (\d+)", message):
+        return header.too_many_cells(int(found[1]), int(found[2]) - 1)
+    if found := re.search(r"inside string starting at row (\d+)", message):
+        return f"row {int(found[1]) + 1}: a quotation mark is never closed."
+    return message
+
+
+def read_workbook(path: PathLike, *, holding: Sequence[str]) -> Table:
+    """The first sheet with a header that names `holding`. A formula gives its saved value."""
+    openpyxl = import_extra("openpyxl", extra="excel", purpose="Reading a workbook")
+    failures = []
+    with opening(path, "an .xlsx workbook"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it does not know.
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        with contextlib.closing(book):
+            for sheet in book.worksheets:
+                source = f"{path}, sheet '{sheet.title}'"
+                grid = _grid(sheet, source)
+                top = grid.head(HEADER_WITHIN_ROWS).map(str).itertuples()
+                try:
+                    header = find_header((Row(n, cells) for n, *cells in top), holding, source)
+                except InputError as error:
+                    failures.append(error)
+                    continue
+                table = table_under(header, grid, source, holding)
+                if others := [name for name in book.sheetnames if name != sheet.title]:
+                    table.notes.insert(
+                        0, f"Read the sheet '{sheet.title}', and not {listed(others)}."
+                    )
+                return table
+        raise failures[0]
+
+
+def _grid(sheet: Any, source: str) -> pd.DataFrame:
+    """Without the blank rows, of which a small file can hold a million."""
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table.
+    rows, width = {}, 0
+    for number, cells in enumerate(sheet.iter_rows(values_only=True), 1):
+        if any(cell is not None for cell in cells):
+            rows[number] = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
+            check_cell_count(len(rows) * (width := max(width, len(cells))), source)
+    grid = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
+    return grid.mask(grid.isna(), "")

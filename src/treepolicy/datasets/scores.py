@@ -8,7 +8,7 @@ from sklearn.model_selection import GroupShuffleSplit
 
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
-from treepolicy.policy import DiscreteActions, Floats, Ints, MultiActions, TreePolicy
+from treepolicy.policy import Floats, Ints, TreePolicy
 
 Scores = dict[str, Any]
 
@@ -41,11 +41,10 @@ def score(policy: TreePolicy, rows: Samples, learned: Samples) -> Scores:
         usual = np.where(rows.masks, usual, -1)
     heads = {}
     for head, own in zip(actions.heads, actions.output_slices, strict=True):
-        measure = _accuracies if isinstance(head, DiscreteActions) else _errors
+        measure = _accuracies if head.choices else _errors
         name = ", ".join(head.output_names)
         heads[name] = measure(rows.targets[:, own], given[:, own], usual[:, own])
-    is_multi = isinstance(actions, MultiActions)
-    return {"rows": len(given), **({"heads": heads} if is_multi else heads[name])}
+    return {"rows": len(given), **({"heads": heads} if actions.is_composite else heads[name])}
 
 
 def describe_scores(scores: Scores) -> str:

@@ -1,15 +1,18 @@
-"""`Table`: named columns of text, which know where each cell came from."""
+"""`Table`: a DataFrame that knows where each cell came from, and what its source says of it."""
 
 import contextlib
-import dataclasses
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
 
 from treepolicy.errors import InputError, TreePolicyError
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy import Actions, Ints
 
 DecimalMark = Literal[".", ","]
 
@@ -17,77 +20,110 @@ MAX_LISTED = 12
 MAX_CELLS = 30_000_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """`rows` are the numbers that a spreadsheet shows. `notes` say what was left out.
+    """A column of `frame` has a type of its own, or holds text, with "" for an empty cell. Its
+    index numbers the rows as a spreadsheet does. `notes` grow as it is read.
 
-    `usual_mark` settles numbers such as 1.234, where the kind of source does. `labels` name the
-    rows. `arrays` holds the columns that an array was spread over. A source may know which columns
-    are `observed` or `categorical`, and which is the `group` that numbers the episodes.
+    `mark` is the decimal mark, once that is known or if the kind of source suggests one. `arrays`
+    holds the columns that an array was spread over. A source may know which columns are `observed`
+    or `categorical`, and the `actions` that it records.
     """
 
     source: str
-    columns: dict[str, list[str]]
-    rows: Sequence[object]
-    notes: tuple[str, ...] = ()
-    usual_mark: DecimalMark | None = None
-    labels: Sequence[str] = ()
+    frame: pd.DataFrame
+    notes: list[str] = field(default_factory=list)
+    mark: DecimalMark | None = "."
     units: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, list[str]] = field(default_factory=dict)
-    observed: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    group: str | None = None
+    observed: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    actions: Actions | None = None
 
-    def without_rows(self, places: Collection[int], note: str) -> "Table":
-        kept = [place for place in range(len(self.rows)) if place not in places]
-        return dataclasses.replace(
-            self,
-            columns={name: [cells[p] for p in kept] for name, cells in self.columns.items()},
-            rows=[self.rows[place] for place in kept],
-            labels=[self.labels[place] for place in kept if self.labels],
-            notes=(*self.notes, note),
-        )
+    @property
+    def rows(self) -> pd.Index:
+        return self.frame.index
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.frame.columns)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the only one that differs in case or spacing."""
-        if name in self.columns:
+        if name in self.frame:
             return name
         similar = [column for column in self.columns if folded(column) == folded(name)]
         return similar[0] if len(similar) == 1 else None
 
-    def named(self, name: str) -> str:
-        if (column := self.find(name)) is None:
-            raise no_such_column(self.source, name, {**self.arrays, **self.columns})
-        return column
+    def find_all(self, name: str) -> list[str]:
+        """That column, or those of the array of this name, or none."""
+        arrays = {folded(array): columns for array, columns in self.arrays.items()}
+        if name not in self.frame and folded(name) in arrays:
+            return arrays[folded(name)]
+        return [column] if (column := self.find(name)) else []
 
     def all_named(self, names: Iterable[str]) -> list[str]:
-        """An array's name stands for all its columns."""
-        arrays = {folded(name): columns for name, columns in self.arrays.items()}
         columns = []
         for name in names:
-            is_array = name not in self.columns and folded(name) in arrays
-            columns += arrays[folded(name)] if is_array else [self.named(name)]
+            if not (found := self.find_all(name)):
+                raise no_such_column(self.source, name, [*self.arrays, *self.columns])
+            columns += found
         return columns
+
+    def distinct(self, column: str) -> tuple[Ints, list[Any]]:
+        """Each row's place among the column's values, and those values. No cell may be empty."""
+        codes, values = pd.factorize(cells := self.frame[column])
+        self.refuse_first(column, (codes < 0) | (cells.to_numpy(object) == ""), "")
+        return codes, values.tolist()
+
+    def labels(self, column: str) -> tuple[Ints, list[str]]:
+        """The same as text, sorted. Spellings of one label count as the commonest of them."""
+        codes, values = self.distinct(column)
+        texts = [unicodedata.normalize("NFC", as_text(value)) for value in values]
+        counts: Counter[str] = Counter()
+        for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
+            counts[text] += count
+        chosen: dict[str, str] = {}
+        for text in sorted(counts, key=lambda text: (-counts[text], text)):
+            chosen.setdefault(caseless(text), text)
+        if others := [text for text in counts if chosen[caseless(text)] != text]:
+            self.note(f"Read {listed(others)} in '{column}' as the commonest spelling of each.")
+        labels, places = np.unique(
+            np.array([chosen[caseless(text)] for text in texts], object), return_inverse=True
+        )
+        return places[codes], labels.tolist()
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def refuse_first(self, column: str, is_bad: Any, problem: str) -> None:
+        """Raise for the first row that `is_bad`, if there is one."""
+        if np.any(is_bad):
+            raise self.bad_cell(column, int(np.argmax(is_bad)), problem)
 
     def bad_cell(self, column: str, place: int, problem: str) -> InputError:
         """`problem` continues a sentence that starts with the cell's text."""
-        if not (cell := self.columns[column][place]):
-            return self.empty_cell(column, place)
-        return InputError(f"{self._address(column, place)}: {cell!r:.60} {problem}")
+        cell = self.frame[column].iloc[place]
+        address = f"{self.source}, row {self.rows[place]}, column '{column}'"
+        if pd.isna(cell) or cell == "":
+            return InputError(f"{address}: the cell is empty. Fill it in or remove the row.")
+        return InputError(f"{address}: {as_text(cell)!r:.60} {problem}")
 
-    def empty_cell(self, column: str, place: int) -> InputError:
-        return InputError(
-            f"{self._address(column, place)}: the cell is empty. Fill it in or remove the row."
-        )
 
-    def _address(self, column: str, place: int) -> str:
-        return f"{self.source}, row {self.rows[place]}, column '{column}'"
+def as_text(value: object) -> str:
+    """A column of whole numbers is often typed as floats."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def caseless(label: str) -> str:
+    """Without what differs between keyboards and systems: case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 def folded(name: str) -> str:
     """Without what people and programs vary in a name. NumPy starts its header with `#`."""
-    plain = unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
-    return " ".join(plain.removeprefix("#").split())
+    return caseless(name.replace("_", " ").removeprefix("#"))
 
 
 def listed(names: Iterable[str]) -> str:

@@ -92,7 +92,12 @@ def as_function(tree: Expression, operations: Operations, starts: Mapping[str, i
         return operator.itemgetter(starts[tree.op] + tree.index)
     compute = operations[tree.op]
     parts = [as_function(operand, operations, starts) for operand in tree.operands]
-    if len(parts) == 2:  # The common case, without the cost of a list.
-        left, right = parts
-        return lambda places: compute(left(places), right(places))
+    # The common cases, without the cost of a list.
+    match parts:
+        case (only,):
+            return lambda places: compute(only(places))
+        case (left, right):
+            return lambda places: compute(left(places), right(places))
+        case (first, second, third):
+            return lambda places: compute(first(places), second(places), third(places))
     return lambda places: compute(*[part(places) for part in parts])

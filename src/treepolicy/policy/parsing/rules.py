@@ -139,15 +139,15 @@ class _RulesFile:
                 )
 
     def recorded_requirements(self) -> tuple[str, ...]:
-        """With the `const` lines, if they need any. A fallback alone is no requirement."""
-        if all(statement.keyword == "fallback" for statement in self.requirements):
-            return ()
-        texts = " ".join(statement.as_one_line() for statement in self.requirements)
-        needs_constants = any(name in texts for name in self.constants)
-        recorded = (
-            s for s in self._all if _is_requirement(s) and (needs_constants or s.keyword != "const")
-        )
-        return tuple(dict.fromkeys(statement.as_one_line() for statement in recorded))
+        """With the `const` lines, if they need any. The policy holds its fallback itself."""
+        lines = [line.as_one_line() for line in self.requirements if line.keyword != "fallback"]
+        if any(name in line for name in self.constants for line in lines):
+            lines += [
+                line.as_one_line()
+                for line in self._all
+                if line.keyword == "const" and line.tokens[1:]
+            ]
+        return tuple(dict.fromkeys(lines))
 
     def with_fallback(self, policy: TreePolicy) -> TreePolicy:
         if not (lines := [line for line in self.requirements if line.keyword == "fallback"]):

@@ -40,7 +40,7 @@ def format_header(policy: "TreePolicy") -> list[str]:
 
 
 def format_requirements(policy: "TreePolicy") -> list[str]:
-    """Its fallback takes the place of any that they record."""
+    """With its fallback."""
     lines = [" ".join(line.splitlines()) for line in policy.provenance.requirements]
     if policy.fallback is None:
         return lines
@@ -59,12 +59,7 @@ def format_requirements(policy: "TreePolicy") -> list[str]:
             else format_name(output.name)
         )
         values.append(f"{name} = {names[int(value)] if names else number.removesuffix('f')}")
-    own = f"fallback {', '.join(values)}"
-    lines = [
-        own if Source(line, "A requirement").statements()[0].keyword == "fallback" else line
-        for line in lines
-    ]
-    return list(dict.fromkeys([*lines, own]))
+    return [*lines, f"fallback {', '.join(values)}"]
 
 
 def format_signals(signals: Iterable[Signal]) -> list[str]:

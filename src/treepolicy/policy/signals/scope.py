@@ -8,8 +8,7 @@ from treepolicy.language import Source, Statement, Variable, format_expression
 from treepolicy.language.arithmetic import constant_value
 from treepolicy.language.expression import MEMORY_OPS, Expression, apply, chained, number
 from treepolicy.language.parser import read_expression
-from treepolicy.language.scope import Digit
-from treepolicy.language.scope import Scope as NewScope
+from treepolicy.language.scope import Digit, Scope
 from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature
 from treepolicy.policy.heads import Actions
@@ -43,9 +42,9 @@ def variable_of(feature: Feature, column: int | None = None) -> Variable:
     )
 
 
-def signal_scope(features: Sequence[Feature], actions: Actions) -> NewScope:
+def signal_scope(features: Sequence[Feature], actions: Actions) -> Scope:
     """Before any signal is added. A feature hides an action of the same name."""
-    scope = NewScope(in_signal=True)
+    scope = Scope(in_signal=True)
     scope.add_actions(Variable(output.name, output.choices) for output in actions.outputs)
     for index, feature in enumerate(features):
         scope.add(Expression("input", index=index), variable_of(feature))
@@ -53,7 +52,7 @@ def signal_scope(features: Sequence[Feature], actions: Actions) -> NewScope:
     return scope
 
 
-def add_states(scope: NewScope, features: Sequence[Feature]) -> None:
+def add_states(scope: Scope, features: Sequence[Feature]) -> None:
     """Each decoded state under its own name, so that `state is 14` asks about all its digits."""
     for index, feature in reversed(list(enumerate(features))):
         if feature.digit_of is not None:
@@ -67,7 +66,7 @@ def add_states(scope: NewScope, features: Sequence[Feature]) -> None:
         scope.names[name] = chained("+", terms)
 
 
-def parse_signals(signals: Sequence[Signal], scope: NewScope) -> tuple[Expression, ...]:
+def parse_signals(signals: Sequence[Signal], scope: Scope) -> tuple[Expression, ...]:
     """Add these to `scope`. Gives the trees of all that it then holds."""
     statements = {}
     for signal in signals:
@@ -78,7 +77,7 @@ def parse_signals(signals: Sequence[Signal], scope: NewScope) -> tuple[Expressio
     return read_signals(statements, scope)
 
 
-def read_signals(statements: Mapping[str, Statement], scope: NewScope) -> tuple[Expression, ...]:
+def read_signals(statements: Mapping[str, Statement], scope: Scope) -> tuple[Expression, ...]:
     """The same, from what is left of each one's statement."""
     if len(statements) > MAX_SIGNALS:
         raise InputError(f"A policy has at most {MAX_SIGNALS} signals, not {len(statements):,}.")
@@ -131,7 +130,7 @@ def _path_between(start: str, goal: str, signals: Mapping[str, Statement]) -> li
 
 
 def spelled(
-    signals: Iterable[Signal], trees: Iterable[Expression], scope: NewScope
+    signals: Iterable[Signal], trees: Iterable[Expression], scope: Scope
 ) -> tuple[Signal, ...]:
     """Each signal with the standard text of its tree, in the names of a fresh `scope`."""
     written = []
@@ -151,14 +150,3 @@ def with_constants(
     scope = signal_scope(features, actions)
     scope.add_constants(constants)
     return spelled(signals, parse_signals(signals, scope), signal_scope(features, actions))
-
-
-class Scope(NewScope):  # MOVED: delete when schema.py uses `signal_scope`.
-    def __init__(self, features, actions):
-        vars(self).update(vars(signal_scope(features, actions)))
-        self.expressions = self.signals
-
-    def add_signal(self, first, second):
-        super().add_signal(
-            *((second, Variable(first)) if isinstance(first, str) else (first, second))
-        )
