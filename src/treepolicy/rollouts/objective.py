@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,18 @@ _WORTHWHILE = 0.002
 _EPISODES_TO_FORGIVE_ONE = 60  # One in ten would hardly ever show as a single failure.
 # Quicker to refuse than to accept: a later challenger gets another chance.
 _ERRORS_TO_DROP_THE_INCUMBENT = 2.5
+
+
+class Gain(NamedTuple):
+    mean: float
+    error: float
+
+
+def paired_gain(returns: Floats, others: Floats) -> Gain:
+    """The one paired test: over the episodes that both have played, with its standard error."""
+    count = min(len(returns), len(others))
+    gains = returns[:count] - others[:count]
+    return Gain(float(gains.mean()), float(gains.std()) / math.sqrt(max(count - 1, 1)))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
-"""Makes a policy smaller, sparser and rounder, as far as its return allows."""
+"""Grows, shrinks and tunes policies on their real return."""
 
-from treepolicy.search.journal import JournalledEvaluator
-from treepolicy.search.outcome import Outcome
-from treepolicy.search.schedule import simplify_policy
-from treepolicy.search.settings import SimplificationSettings
+from treepolicy.search.parameters import ParameterSpace
+from treepolicy.search.run import Outcome, Round, run_search
+from treepolicy.search.settings import SearchSettings
 
-__all__ = ["JournalledEvaluator", "Outcome", "SimplificationSettings", "simplify_policy"]
+__all__ = ["Outcome", "ParameterSpace", "Round", "SearchSettings", "run_search"]

@@ -1,8 +1,8 @@
 """All the numbers of a graph as one matrix, so that splits and leaves are treated alike.
 
 Each row holds the coefficients of one equation: its weights, then its constant. A split's is
-positive on its `yes` side. The splits come first, then each output of each linear leaf. A policy
-whose heads have their own graphs has the rows of one after another.
+positive on its `yes` side. The splits come first, then each output of each leaf, where a choice
+has no weights. A policy whose heads have their own graphs has the rows of one after another.
 """
 
 from collections.abc import Iterator
@@ -10,24 +10,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treepolicy.policy import ContinuousActions, Floats, Graph, Ints, LinearLeaves, TreePolicy
-from treepolicy.policy.heads import Actions
-from treepolicy.search.states import reach
+from treepolicy.policy import Actions, ContinuousActions, Floats, Graph, Ints, TreePolicy
+
+
+def reach(x: Floats) -> Floats:
+    """Each column's deviation, or more if it seldom moves and then moves far. 1 if it is fixed."""
+    span = np.ptp(x, axis=0)
+    return np.where(span > 0, np.maximum(x.std(axis=0), span / 6), 1.0)
 
 
 def coefs_of(graph: Graph) -> Floats:
-    coefs = np.column_stack([graph.weights, -graph.thresholds])
-    if isinstance(graph.leaves, LinearLeaves):
-        equations = np.dstack([graph.leaves.weights, graph.leaves.biases])
-        return np.vstack([coefs, *equations])
-    return coefs
+    splits = np.column_stack([graph.weights, -graph.thresholds])
+    return np.vstack([splits, *np.dstack([graph.leaf_weights, graph.leaf_biases])])
 
 
 def with_coefs(graph: Graph, coefs: Floats) -> Graph:
-    splits, leaves = coefs[: graph.n_splits], graph.leaves
-    if isinstance(leaves, LinearLeaves):
-        equations = coefs[graph.n_splits :].reshape(*leaves.biases.shape, -1)
-        leaves = LinearLeaves(equations[..., :-1], equations[..., -1])
+    splits = coefs[: graph.n_splits]
+    equations = coefs[graph.n_splits :].reshape(graph.n_leaves, -1, coefs.shape[1])
+    leaves = graph.leaves.with_coefficients(equations[..., :-1], equations[..., -1])
     return graph.replace(weights=splits[:, :-1], thresholds=-splits[:, -1], leaves=leaves)
 
 
@@ -36,30 +36,30 @@ def all_coefs(policy: TreePolicy) -> Floats:
 
 
 def with_all_coefs(policy: TreePolicy, coefs: Floats) -> TreePolicy:
-    ends = np.cumsum([len(owners(graph)) for graph in policy.graphs])
-    return policy.with_graphs(list(map(with_coefs, policy.graphs, np.split(coefs, ends))))
+    graphs, first = [], 0
+    for graph in policy.graphs:
+        end = first + graph.n_splits + graph.leaf_biases.size
+        graphs.append(with_coefs(graph, coefs[first:end]))
+        first = end
+    return policy.with_graphs(graphs)
 
 
 def owners(graph: Graph) -> Ints:
     """The node that each equation belongs to."""
-    n_outputs = graph.leaves.biases.shape[1] if isinstance(graph.leaves, LinearLeaves) else 0
+    n_outputs = graph.leaf_biases.shape[1]
     return np.repeat(np.arange(graph.n_nodes), [1] * graph.n_splits + [n_outputs] * graph.n_leaves)
 
 
 def number_heads(actions: Actions) -> list[ContinuousActions | None]:
     """For each output of a leaf, a head for that one number, or None if it is a choice."""
-    heads: list[ContinuousActions | None] = []
-    for head in actions.heads:
-        if isinstance(head, ContinuousActions):
-            bounds = zip(head.names, *head.bounds, strict=True)
-            heads += [_one_number(head, name, low, high) for name, low, high in bounds]
-        else:
-            heads.append(None)
-    return heads
+    return [
+        ContinuousActions((one.name,), one.rule, (one.low,), (one.high,)) if one.rule else None
+        for one in actions.outputs
+    ]
 
 
-def _one_number(head: ContinuousActions, name: str, low: float, high: float) -> ContinuousActions:
-    return ContinuousActions((name,), head.rule, (low,), (high,))
+def has_tanh(policy: TreePolicy) -> bool:
+    return any(output.rule == "tanh" for output in policy.schema.actions.outputs)
 
 
 def output_unit(number: ContinuousActions) -> float:
@@ -70,11 +70,13 @@ def output_unit(number: ContinuousActions) -> float:
 
 @dataclass(frozen=True)
 class CoefScale:
-    """The states that an equation `seen` in its `columns`, and how much it varies there.
+    """The `rows` of the states that an equation sees, those states in its `columns`, and how much
+    it varies there.
 
     A leaf's equation has the `number` that it gives. A choice or a test of one flag `is_fixed`.
     """
 
+    rows: Ints
     columns: Ints
     seen: Floats
     centre: Floats
@@ -91,22 +93,32 @@ class CoefScale:
 
 def scales_of(policy: TreePolicy, x: Floats, *, ridge: float = 0.1) -> list[CoefScale]:
     """A node sees a thin slice of the states, so it gets `ridge` of the overall variance too."""
-    variances = ridge * reach(x) ** 2
-    return [scale for part in policy.subpolicies for scale in _scales(part, x, variances)]
+    is_flag = np.array([column.is_binary for column in policy.schema.columns])
+    return [
+        scale
+        for actions, graph in policy.heads
+        for scale in graph_scales(graph, actions, x, is_flag, ridge=ridge)
+    ]
 
 
-def _scales(policy: TreePolicy, x: Floats, variances: Floats) -> Iterator[CoefScale]:
-    graph, numbers = policy.graph, number_heads(policy.schema.actions)
-    rows = graph.rows_at_nodes(x)
+def graph_scales(
+    graph: Graph, actions: Actions, x: Floats, is_flag: np.ndarray, *, ridge: float = 0.1
+) -> Iterator[CoefScale]:
+    numbers, at_nodes = number_heads(actions), graph.rows_at_nodes(x)
     for place, (coef, node) in enumerate(zip(coefs_of(graph), owners(graph), strict=True)):
         columns, is_split = np.flatnonzero(coef[:-1]), place < graph.n_splits
-        seen = x[:, columns][rows[node] if len(rows[node]) else slice(None)]
+        rows, own = at_nodes[node] if len(at_nodes[node]) else np.arange(len(x)), x[:, columns]
+        seen = own[rows]
         centre = seen.mean(axis=0)
-        covariance = (seen - centre).T @ (seen - centre) / len(seen) + np.diag(variances[columns])
+        covariance = (seen - centre).T @ (seen - centre) / len(seen) + np.diag(
+            ridge * reach(own) ** 2
+        )
         size = float(np.sqrt(coef[columns] @ covariance @ coef[columns]))
         number = None if is_split else numbers[(place - graph.n_splits) % len(numbers)]
         if is_split:
-            is_fixed = len(columns) == 1 and policy.schema.columns[columns[0]].is_binary
-        else:
-            is_fixed, size = number is None, max(size, output_unit(number) if number else 1.0)
-        yield CoefScale(columns, seen, centre, covariance, size, is_split, is_fixed, number)
+            is_fixed = len(columns) == 1 and bool(is_flag[columns[0]])
+        elif not (is_fixed := number is None):
+            assert number is not None
+            # Without bounds, only the constant says how large an action is.
+            size = max(size, output_unit(number), 0 if number.is_bounded else abs(coef[-1]))
+        yield CoefScale(rows, columns, seen, centre, covariance, size, is_split, is_fixed, number)

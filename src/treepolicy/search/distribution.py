@@ -1,9 +1,10 @@
 """`PolicyDistribution`: a Gaussian over the numbers of one policy."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import scipy.sparse
@@ -13,10 +14,19 @@ from treepolicy.search.coefficients import CoefScale, all_coefs, scales_of, with
 from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
 
-FIRST_STEP = 0.05
+_IDLE = 0.7  # Steps from zero.
 _MAX_DENSE = 300
 # A node sees a thin slice of the states. This share of the overall variance steadies its metric.
 _RIDGE = 0.02
+
+
+class Tuned(NamedTuple):
+    """What tuning learned about a policy: its unrounded `centre`, and the Gaussian around that."""
+
+    centre: TreePolicy
+    mean: Floats
+    factor: Floats | None
+    step: float
 
 
 class Space(Protocol):
@@ -28,7 +38,7 @@ class Space(Protocol):
 
     def policy_at(self, point: Floats) -> TreePolicy: ...
 
-    def readable(self, policy: TreePolicy) -> TreePolicy:
+    def readable(self, policy: TreePolicy, precision: float) -> TreePolicy:
         """With few digits."""
 
 
@@ -50,8 +60,8 @@ class CoefficientSpace:
         coefs[self.equations, self.columns] = point
         return with_all_coefs(self._policy, coefs)
 
-    def readable(self, policy: TreePolicy) -> TreePolicy:
-        return rounded(policy, self._x, WORKING_PRECISION)
+    def readable(self, policy: TreePolicy, precision: float) -> TreePolicy:
+        return rounded(policy, self._x, precision)
 
     def gaussian(self, step: float) -> Gaussian:
         """In the metric of imitation: equal steps change actions about equally."""
@@ -83,26 +93,42 @@ class PolicyDistribution:
     gaussian: Gaussian
 
     @classmethod
-    def around(cls, policy: TreePolicy, x: Floats, step: float | None = None) -> Self:
+    def around(cls, policy: TreePolicy, x: Floats, step: float) -> Self:
         space = CoefficientSpace(policy, x)
-        distribution = cls(space, space.gaussian(step or FIRST_STEP))
-        vars(distribution)["policy"] = policy  # As it is: rounding it again might change it.
-        return distribution
+        return cls(space, space.gaussian(step))
 
     @cached_property
+    def centre(self) -> TreePolicy:
+        return self.space.policy_at(self.gaussian.centre)
+
+    @property
     def policy(self) -> TreePolicy:
-        """The centre, rounded so that any that is kept is readable."""
-        return self.space.readable(self.space.policy_at(self.gaussian.centre))
+        """The centre, rounded to well within a step, so that any that is kept is readable."""
+        return self.space.readable(self.centre, min(WORKING_PRECISION, self.gaussian.step / 8))
+
+    @property
+    def tuned(self) -> Tuned:
+        gaussian, centre = self.gaussian, self.gaussian.centre
+        is_left = (centre != 0) | (self.space.importance == 0)
+        factor = gaussian.factor[is_left] if gaussian.is_dense else None
+        return Tuned(self.centre, centre[is_left], factor, gaussian.step)
 
     def with_gaussian(self, gaussian: Gaussian) -> Self:
         return dataclasses.replace(self, gaussian=gaussian)
 
-    def weakest_terms(self) -> list[int]:
+    def weakest_terms(self, within_steps: float = math.inf) -> list[int]:
         """The places of the terms that can be pruned, the least salient first."""
         if not self.gaussian.is_dense:
             return []
         saliencies = np.where(self.space.importance > 0, self.gaussian.saliencies(), np.inf)
-        return [int(place) for place in np.argsort(saliencies) if saliencies[place] < np.inf]
+        most = (within_steps * self.gaussian.step) ** 2
+        return [int(place) for place in np.argsort(saliencies) if saliencies[place] < most]
 
     def without_term(self, place: int) -> Self:
         return self.with_gaussian(self.gaussian.given_zero(place))
+
+    def without_idle_terms(self) -> Self:
+        """Those that tuning cannot tell from zero."""
+        while idle := self.weakest_terms(within_steps=_IDLE):
+            self = self.without_term(idle[0])
+        return self

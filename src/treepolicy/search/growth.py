@@ -1,104 +1,231 @@
-"""Moves that add to a policy. Pruning afterwards makes a swap of them."""
+"""Proposes changes to a policy's structure, of the kinds that a person would try."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from treepolicy.policy import ClassLeaves, Floats, Graph, Leaves, LinearLeaves, TreePolicy
-from treepolicy.search.coefficients import all_coefs, number_heads, scales_of, with_all_coefs
-from treepolicy.search.rounding import WORKING_PRECISION, rounded
-from treepolicy.search.sizes import is_available
-from treepolicy.search.state import SearchState
-from treepolicy.search.states import reach
+from treepolicy.policy import Actions, Floats, Graph, TreePolicy, constant_graph
+from treepolicy.search.coefficients import (
+    CoefScale,
+    all_coefs,
+    coefs_of,
+    graph_scales,
+    reach,
+    scales_of,
+    with_all_coefs,
+    with_coefs,
+)
+from treepolicy.search.grafting import asking, grafted, random_constant, with_graph_at
+from treepolicy.search.signals import Candidates
+from treepolicy.search.sizes import Sizes
 
-_TERMS_ADDED = 0.25  # As a share of those that it has, and at least two.
-_FIRST_SHARE = 1e-3  # Of its sum's spread: a new term changes nothing until it is tuned.
-_SPLITS_PLAYED = 11
-_QUANTILES = (0.05, 0.15, 0.3)
+_MOST_STATES = 1_500
+_FAMILIAR = 2.0  # A column that the policy reads is so much likelier to be tried.
+_FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it is tuned.
 
 
-def with_more_terms(search: SearchState, policy: TreePolicy, x: Floats) -> TreePolicy | None:
-    """`x` holds states that the policy visits."""
-    rng = search.episodes.rng
-    coefs, scales = all_coefs(policy), scales_of(policy, x)
-    is_open = (coefs[:, :-1] == 0) & _usable_columns(search, x)
-    room = np.full(len(coefs), coefs.shape[1])
-    for equation, scale in enumerate(scales):
-        if scale.is_split and search.settings.max_terms_per_split is not None:
-            room[equation] = search.settings.max_terms_per_split - len(scale.columns)
-        elif not scale.is_split and scale.is_fixed:
-            room[equation] = 0
-    deviations, wanted, added = reach(x), max(_TERMS_ADDED * policy.n_terms, 2), 0
-    for equation, column in rng.permutation(np.argwhere(is_open)):
-        if room[equation] > 0 and added < wanted:
+class Growth:
+    """`x` holds states that the policy visits. Every size is drawn on a log scale, and relative to
+    a spread or a range, so that no unit matters.
+    """
+
+    def __init__(
+        self,
+        policy: TreePolicy,
+        x: Floats,
+        candidates: Candidates,
+        sizes: Sizes,
+        rng: np.random.Generator,
+    ) -> None:
+        schema = policy.schema
+        self._policy, self._candidates, self._sizes, self._rng = policy, candidates, sizes, rng
+        # A policy that stays in one state for long has not seen more for that.
+        features = x[:_MOST_STATES, : max(schema.n_feature_columns, 1)]
+        self._x = x[np.unique(features, axis=0, return_index=True)[1]]
+        self._is_flag = np.array([column.is_binary for column in schema.columns])
+        self._kinds = np.array(candidates.kinds(schema))
+        available = [sizes.is_available(column, schema) for column in range(x.shape[1])]
+        self._chances = (
+            candidates.chances(schema) * available * (1 + _FAMILIAR * policy.read_columns)
+        )
+        self._scales: dict[Graph, list[CoefScale]] = {}
+
+    def proposals(self, count: int) -> list[TreePolicy]:
+        moves: dict[Callable[[Graph, Actions, Floats], Graph | None], float] = {
+            self._add_term: 0.33,
+            self._add_split: 0.35,
+            self._swap_term: 0.1,
+            self._nudge: 0.15,
+            self._change_leaf: 0.04,
+            self._hold_for_a_time: 0.1 if self._sizes.episodes.constraints.limits else 0.02,
+        }
+        found, heads = [], self._policy.heads
+        for _ in range(8 * count):
+            index, move = (
+                self._rng.integers(len(heads)),
+                list(moves)[self._draw(list(moves.values()))],
+            )
+            actions, graph = heads[index]
+            if (changed := move(graph, actions, self._x)) is not None:
+                policy = with_graph_at(self._policy, int(index), changed)
+                found += [policy] * self._sizes.has_an_allowed_shape(policy)
+            if len(found) == count:
+                break
+        return found
+
+    def without_signals(self) -> Iterator[TreePolicy]:
+        """For each term of a signal, the feature that follows it best in its place."""
+        n_features = self._policy.schema.n_feature_columns
+        for equation, scale in enumerate(scales_of(self._policy, self._x)):
+            seen = self._x[scale.rows] - (means := self._x[scale.rows].mean(axis=0))
+            variances = np.where(self._chances > 0, seen.var(axis=0), 0)[:n_features]
+            for old in scale.columns[scale.columns >= n_features] if variances.any() else ():
+                slopes = (
+                    seen[:, old]
+                    @ seen[:, :n_features]
+                    / len(seen)
+                    / np.where(variances, variances, np.inf)
+                )
+                new, coefs = np.argmax(slopes**2 * variances), all_coefs(self._policy)
+                weight, coefs[equation, old] = coefs[equation, old], 0
+                coefs[equation, new] += weight * slopes[new]
+                coefs[equation, -1] += weight * (means[old] - slopes[new] * means[new])
+                yield with_all_coefs(self._policy, coefs)
+
+    def widened(self, count: int, kinds: tuple[str, ...] = ()) -> TreePolicy:
+        """With `count` more terms, or all those of these `kinds`, for tuning to give a weight."""
+        coefs, scales = all_coefs(self._policy), scales_of(self._policy, self._x)
+        chances = np.array([self._open_chances(scale, self._x) for scale in scales])
+        chances *= np.isin(self._kinds, kinds) if kinds else 1
+        deviations = reach(self._x)
+        for _ in range(count):
+            if not chances.any():
+                break
+            equation, column = np.unravel_index(self._draw(chances.ravel()), chances.shape)
             coefs[equation, column] = _FIRST_SHARE * scales[equation].size / deviations[column]
-            room[equation], added = room[equation] - 1, added + 1
-    return with_all_coefs(policy, coefs) if added else None
+            coefs[equation, -1] -= coefs[equation, column] * self._x[:, column].mean()
+            chances[equation, column] = 0
+            if scales[equation].is_split and self._sizes.settings.max_terms_per_split:
+                chances[equation] = 0
+        return with_all_coefs(self._policy, coefs)
 
+    def _draw(self, chances: Floats | list[float]) -> int:
+        totals = np.cumsum(chances)
+        return int(np.searchsorted(totals, self._rng.random() * totals[-1], side="right"))
 
-def with_another_split(search: SearchState, policy: TreePolicy, x: Floats) -> TreePolicy | None:
-    """A test of one feature that sends part of a leaf's states to a constant, if one pays."""
-    if policy.n_splits >= search.sizes.free_splits(policy):
-        return None
-    episodes = search.episodes
-    proposals = _split_proposals(policy, x, _usable_columns(search, x), episodes.rng)
-    larger = [rounded(one, x, WORKING_PRECISION) for one in proposals]
-    best = episodes.best_of([policy, *larger], search.round_steps / 2) if larger else policy
-    return None if best == policy else best
+    def _log_uniform(self, low: float, high: float) -> float:
+        """With either sign."""
+        return float(self._rng.choice([-1, 1]) * low * (high / low) ** self._rng.random())
 
+    def _equation(self, graph: Graph, actions: Actions, x: Floats) -> tuple[int, CoefScale] | None:
+        """Any whose numbers may change, the more likely the more states it sees."""
+        if graph not in self._scales:
+            self._scales[graph] = list(graph_scales(graph, actions, x, self._is_flag))
+        scales = self._scales[graph]
+        chances = [len(one.rows) ** 0.5 * (one.is_split or not one.is_fixed) for one in scales]
+        return (place := self._draw(chances), scales[place]) if any(chances) else None
 
-def _usable_columns(search: SearchState, x: Floats) -> np.ndarray:
-    schema = search.given.schema
-    available = [is_available(column, schema, search.task.schema) for column in range(x.shape[1])]
-    return np.asarray(available & (np.ptp(x, axis=0) > 0))
+    def _open_chances(self, scale: CoefScale, x: Floats) -> Floats:
+        longest = self._sizes.settings.max_terms_per_split or np.inf
+        is_full = len(scale.columns) >= longest if scale.is_split else scale.is_fixed
+        chances = self._chances * (np.ptp(x[scale.rows], axis=0) > 0) * (not is_full)
+        chances[scale.columns] = 0
+        return np.asarray(chances)
 
+    def _add_term(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        """Centred on its mean, or from zero, or in proportion and in place of the constant."""
+        if not (found := self._equation(graph, actions, x)):
+            return None
+        place, scale = found
+        if not (chances := self._open_chances(scale, x)).any():
+            return None
+        coefs, column = coefs_of(graph), self._draw(chances)
+        coef, values, how = coefs[place], x[scale.rows, column], self._rng.random()
+        share = self._log_uniform(0.03, 2) if scale.is_split else self._log_uniform(0.004, 4)
+        coef[column] = share * scale.size / values.std()
+        if how < 0.25 and not len(scale.columns) and values.min() >= 0 and scale.number:
+            low = scale.number.bounds[0][0] if scale.number.is_bounded else 0.0
+            level = max(coef[-1] - low, abs(share) * scale.size / 20) * 2 ** self._rng.normal()
+            coef[column], coef[-1] = level / values.mean(), low
+        elif how < 0.6 or self._kinds[column] in ("feature", "smooth"):
+            coef[-1] -= coef[column] * values.mean()
+        return with_coefs(graph, coefs)
 
-def _split_proposals(
-    policy: TreePolicy, x: Floats, usable: np.ndarray, rng: np.random.Generator
-) -> Iterator[TreePolicy]:
-    """At random, and half of them on flags, which often mark another phase of a task."""
-    is_flag = usable & np.isin(x, (0, 1)).all(axis=0)
-    for draw in range(_SPLITS_PLAYED if usable.any() else 0):
-        index = int(rng.integers(len(policy.graphs)))
-        part = policy.subpolicies[index]
-        graph, row = part.graph, rng.integers(len(x))
-        column = rng.choice(np.flatnonzero(is_flag if draw % 2 and is_flag.any() else usable))
-        node = 0 if draw % 4 == 1 else graph.n_splits + graph.leaf_of(x[row].tolist())
-        values = x[graph.rows_at_nodes(x)[node], column]
-        if is_flag[column]:
-            sign = 1 if values.mean() < 0.5 else -1  # The rarer value gets the constant.
-            threshold = sign / 2
+    def _swap_term(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        """Most often for a column that takes like values, which then keeps the weight."""
+        if not (found := self._equation(graph, actions, x)) or not len(found[1].columns):
+            return None
+        place, scale = found
+        coefs, old, seen = coefs_of(graph), self._rng.choice(scale.columns), x[scale.rows]
+        means, deviations = seen.mean(axis=0), reach(seen)
+        ratios = deviations[old] / deviations
+        distances = np.abs(means - means[old]) / deviations[old] + np.abs(np.log(ratios))
+        is_alike = (distances < 1.5) & (self._kinds == self._kinds[old])
+        if not (chances := self._open_chances(scale, x) * (1 + 20 * is_alike)).any():
+            return None
+        new, coef = self._draw(chances), coefs[place]
+        coef[new] = coef[old] * (1 if is_alike[new] else ratios[new] * self._rng.choice([-1, 1]))
+        coef[-1] += 0 if is_alike[new] else coef[old] * means[old] - coef[new] * means[new]
+        coef[old] = 0
+        return with_coefs(graph, coefs)
+
+    def _nudge(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        """One weight or the constant, which for a test is a margin."""
+        if not (found := self._equation(graph, actions, x)) or found[1].is_fixed:
+            return None
+        place, scale = found
+        coefs, term = coefs_of(graph), self._rng.integers(len(scale.columns) + 1)
+        if term == len(scale.columns) or (scale.is_split and len(scale.columns) == 1):
+            coefs[place, -1] += scale.size * self._log_uniform(0.01, 1.5)
         else:
-            sign = rng.choice([-1, 1])
-            threshold = np.quantile(sign * values, 1 - rng.choice(_QUANTILES))
-        weights = sign * np.eye(graph.n_columns)[column]
-        graphs = [*policy.graphs]
-        graphs[index] = _inserted(graph, node, weights, threshold, _with_a_constant(part, rng))
-        yield policy.with_graphs(graphs)
+            change = coefs[place, scale.columns[term]] * self._log_uniform(0.2, 2)
+            coefs[place, scale.columns[term]] += change
+            coefs[place, -1] -= change * scale.centre[term]
+        return with_coefs(graph, coefs)
 
+    def _constant(self, graph: Graph, actions: Actions) -> Graph:
+        return constant_graph(actions, graph.n_columns, random_constant(actions, self._rng))
 
-def _with_a_constant(policy: TreePolicy, rng: np.random.Generator) -> Leaves:
-    """The leaves and one more: a class, or each number at a bound or in the middle."""
-    leaves, actions = policy.graph.leaves, policy.schema.actions
-    if isinstance(leaves, ClassLeaves):
-        return ClassLeaves.ranked([*leaves.preferences, [int(rng.integers(len(actions.names)))]])
-    biases = leaves.biases[rng.integers(len(leaves))].copy()
-    for output, number in enumerate(number_heads(actions)):
-        if number is not None and number.is_bounded:
-            share = rng.choice([0, 0.5, 0.5, 0.5, 1])
-            action = number.bounds[0] + share * (number.bounds[1] - number.bounds[0])
-            biases[output] = number.before_rule(action)[0]
-    weights = np.concatenate([leaves.weights, np.zeros_like(leaves.weights[:1])])
-    return LinearLeaves(weights, np.vstack([leaves.biases, biases]))
+    def _change_leaf(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        leaf = int(self._rng.integers(graph.n_splits, graph.n_nodes))
+        return grafted(graph, [leaf], self._constant(graph, actions)) if graph.n_splits else None
 
+    def _add_split(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        """Part of a node's states go to a constant, or to a changed copy of what they went to."""
+        rng, at_nodes = self._rng, graph.rows_at_nodes(x)
+        node = self._draw([len(rows) ** 0.5 for rows in at_nodes])
+        seen, old = x[at_nodes[node]], graph.replace(root=node)
+        if not (chances := self._chances * (np.ptp(seen, axis=0) > 0)).any():
+            return None
+        question, column, sign = (
+            np.zeros(graph.n_columns + 1),
+            self._draw(chances),
+            rng.choice([-1, 1]),
+        )
+        values = np.sort(seen[:, column])
+        threshold = values[int(rng.beta(0.7, 0.7) * (len(values) - 1))]
+        if (above := values[values > threshold]).size == 0:
+            threshold, above = values[values < threshold][-1], values[-1:]
+        is_at_zero = values[0] < 0 < values[-1] and rng.random() < 0.25
+        question[[column, -1]] = sign, 0 if is_at_zero else -sign * (threshold + above[0]) / 2
+        new: Graph | None = self._constant(graph, actions)
+        if rng.random() < (0.6 if old.n_terms else 0.3):
+            move = (self._swap_term, self._add_term, self._nudge)[self._draw([2, 1, 1])]
+            new = move(old, actions, seen[seen @ question[:-1] > -question[-1]]) or new
+        assert new is not None
+        if (coefs := coefs_of(new)).shape == coefs_of(old).shape and (coefs == coefs_of(old)).all():
+            return None
+        return grafted(graph, [node], asking(question, yes=new, no=old))
 
-def _inserted(graph: Graph, node: int, weights: Floats, threshold: float, leaves: Leaves) -> Graph:
-    """A new split before `node`, whose `yes` side is the last of `leaves`."""
-    children = np.where(graph.children == node, 0, graph.children + 1)
-    return Graph(
-        np.vstack([weights, graph.weights]),
-        np.append(threshold, graph.thresholds),
-        np.vstack([(node + 1, graph.n_nodes + 1), children]),
-        leaves,
-        root=1 if node else 0,
-    )
+    def _hold_for_a_time(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        """A choice stays for a minimum time. Hysteresis is a term of the flag that this reads."""
+        names = self._policy.schema.column_names
+        dwell, flags = self._candidates.timers.get(actions.output_names[0], ("", {}))
+        if actions.size > 1 or dwell not in names:
+            return None
+        held = int(self._rng.choice(list(flags)))
+        is_early, was_taken = np.zeros((2, graph.n_columns + 1))
+        is_early[[names.index(dwell), -1]] = -1, round(abs(self._log_uniform(2, 50))) - 0.5
+        was_taken[[names.index(flags[held]), -1]] = 1, -0.5
+        stays = asking(is_early, yes=constant_graph(actions, graph.n_columns, [held]), no=graph)
+        return asking(was_taken, yes=stays, no=graph)

@@ -8,43 +8,48 @@ from treepolicy.learners.samples import spread
 from treepolicy.policy import (
     NO,
     YES,
+    Actions,
     ClassLeaves,
     ContinuousActions,
     Floats,
     Graph,
     Ints,
-    TreePolicy,
 )
 from treepolicy.policy.editing import merge_duplicates, to_raw_units, to_standard_units
-from treepolicy.search.coefficients import coefs_of, number_heads, output_unit, owners, with_coefs
+from treepolicy.search.coefficients import (
+    coefs_of,
+    number_heads,
+    output_unit,
+    owners,
+    reach,
+    with_coefs,
+)
+from treepolicy.search.episodes import States
 from treepolicy.search.refitting import EquationFit, Fit, SplitFit
-from treepolicy.search.states import States, reach
 
 _NEGLIGIBLE_LOSS = 1e-12
 
 
 class Imitation:
-    """`policy` has one graph. The imitation's graphs are in standard units: they begin as `start`,
+    """The imitation's graphs are in standard units: they begin as `start`,
     and `in_raw_units` ends them.
 
     A state's loss is 1 for each other choice, plus the squared error of its standardised numbers.
     A `ridge` keeps the leaves' weights small.
     """
 
-    def __init__(self, policy: TreePolicy, states: States, *, ridge: float = 0.0) -> None:
+    def __init__(
+        self, graph: Graph, actions: Actions, states: States, *, ridge: float = 0.0
+    ) -> None:
         self._mean, self._scale, self._ridge = states.x.mean(axis=0), reach(states.x), ridge
         self.x, self._allowed = (states.x - self._mean) / self._scale, states.allowed
         self._design = np.column_stack([self.x, np.ones(len(self.x))])
-        self.start = self.in_standard_units(policy.graph)
-        self.numbers = number_heads(policy.schema.actions)
-
-        graph, reached = policy.graph, np.zeros(len(self.x), np.int64)
-        for leaf, rows in enumerate(graph.rows_at_nodes(states.x)[graph.n_splits :]):
-            reached[rows] = leaf
-        if isinstance(graph.leaves, ClassLeaves):
-            self._targets = self._choices(graph.leaves)[reached, np.arange(len(reached)), None]
-            return
-        outputs = graph.leaves.outputs(reached, states.x)
+        self.start, self.numbers = self.in_standard_units(graph), number_heads(actions)
+        outputs = graph.rows(states.x)
+        if self._allowed is not None:
+            outputs = self._masked_choices(graph)[
+                graph.route(states.x), np.arange(len(self.x)), None
+            ]
         self._acts = [
             functools.partial(_act, number, spread(_act(number, 1.0, given))[1] if number else 1.0)
             for number, given in zip(self.numbers, outputs.T, strict=True)
@@ -62,8 +67,8 @@ class Imitation:
     def losses(self, graph: Graph) -> Floats:
         """(nodes, states): each state's loss, were it to enter the graph at each node."""
         table, coefs = np.zeros((graph.n_nodes, len(self.x))), coefs_of(graph)
-        if isinstance(graph.leaves, ClassLeaves):
-            table[graph.n_splits :] = self._choices(graph.leaves) != self._targets[:, 0]
+        if self._allowed is not None:
+            table[graph.n_splits :] = self._masked_choices(graph) != self._targets[:, 0]
         else:
             for output, (act, number) in enumerate(zip(self._acts, self.numbers, strict=True)):
                 equations = coefs[graph.n_splits + output :: len(self._acts)]
@@ -73,11 +78,10 @@ class Imitation:
             table[split] = self._through(coefs[split], table[graph.children[split]])
         return table
 
-    def _choices(self, leaves: ClassLeaves) -> Ints:
+    def _masked_choices(self, graph: Graph) -> Ints:
         """(leaves, states): the class that each leaf would choose."""
-        if self._allowed is None:
-            return np.broadcast_to(leaves.classes[:, None], (len(leaves), len(self.x)))
-        orders = leaves.orders(self._allowed.shape[1])
+        assert self._allowed is not None and isinstance(graph.leaves, ClassLeaves)
+        orders = graph.leaves.orders(self._allowed.shape[1])
         return np.array([order[self._allowed[:, order].argmax(axis=1)] for order in orders])
 
     def split_fit(self, columns: Ints, rows: Ints, sides: Floats) -> Fit:
@@ -106,8 +110,6 @@ class Imitation:
         return with_coefs(graph, coefs)
 
     def _refit_leaves(self, graph: Graph) -> Graph:
-        if isinstance(graph.leaves, ClassLeaves):
-            return graph
         coefs, rows = coefs_of(graph), graph.rows_at_nodes(self.x)
         for equation, node in enumerate(owners(graph)[graph.n_splits :]):
             coef = coefs[graph.n_splits + equation]

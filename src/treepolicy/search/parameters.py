@@ -8,8 +8,6 @@ import numpy as np
 
 from treepolicy.language.parameters import parameters_of, with_values
 from treepolicy.policy import Floats, TreePolicy
-from treepolicy.search.distribution import PolicyDistribution
-from treepolicy.search.gaussian import Gaussian
 
 
 class ParameterSpace:
@@ -21,16 +19,21 @@ class ParameterSpace:
     def __init__(
         self, text: str, start: TreePolicy, read: Callable[[str], TreePolicy | None]
     ) -> None:
-        self._text, self._start, self._read = text, start, functools.lru_cache(1_024)(read)
+        self._text, self.start, self._read = text, start, functools.lru_cache(1_024)(read)
         self.parameters = [one for one in parameters_of(text) if one.high > one.low]
         self.importance = np.zeros(len(self.parameters))
         self._values_by_rules: dict[str, dict[str, float]] = {start.rules_hash: {}}
 
-    def distribution(self, step: float) -> PolicyDistribution:
-        size = len(self.parameters)
-        return PolicyDistribution(self, Gaussian(np.zeros(size), np.eye(size), step))
+    def on_bounds(self, policy: TreePolicy) -> list[str]:
+        """The names of the numbers that lie at an end of their range."""
+        values = self.values_of(policy)
+        return [
+            one.name
+            for one in self.parameters
+            if values.get(one.name, one.value) in (one.low, one.high)
+        ]
 
-    def readable(self, policy: TreePolicy) -> TreePolicy:
+    def readable(self, policy: TreePolicy, precision: float) -> TreePolicy:
         return policy
 
     def values_of(self, policy: TreePolicy) -> dict[str, float]:
@@ -42,13 +45,16 @@ class ParameterSpace:
             if (policy := self._read(with_values(self._text, values))) is not None:
                 self._values_by_rules.setdefault(policy.rules_hash, values)
                 return policy
-        return self._start
+        return self.start
 
     def _values(self, point: Floats) -> dict[str, float]:
         values = {}
         for (name, value, low, high), step in zip(self.parameters, point, strict=True):
             place = 1 - abs(((value - low) / (high - low) + step) % 2 - 1)
-            digits = 2 - math.floor(math.log10(3 * (high - low)))  # About a hundredth of the range.
+            size = max(
+                abs(low + place * (high - low)), (high - low) / 30
+            )  # A small gain needs digits.
+            digits = 2 - math.floor(math.log10(3 * min(size, high - low)))
             moved = float(np.clip(round(low + place * (high - low), digits), low, high))
             values[name] = moved if step else value
         return values

@@ -71,8 +71,8 @@ def pruning_path(
         yield graph
 
 
-def constant_leaves(imitation: Imitation, graph: Graph, count: int) -> list[tuple[int, Graph]]:
-    """The leaves that lose least by each term when they become constant, and the graph for each."""
+def constant_leaves(imitation: Imitation, graph: Graph, count: int) -> list[Graph]:
+    """With one leaf made constant: those that lose least by each term."""
     nodes, rows = owners(graph), graph.rows_at_nodes(imitation.x)
     loss, found = imitation.losses(graph)[0].sum(), []
     for node in range(graph.n_splits, graph.n_nodes if graph.n_splits else 0):
@@ -82,7 +82,7 @@ def constant_leaves(imitation: Imitation, graph: Graph, count: int) -> list[tupl
             coefs[own, :-1] = 0
             constant = with_coefs(graph, coefs)
             found.append(((imitation.losses(constant)[0].sum() - loss) / saves, node, constant))
-    return [(node, imitation.refit(constant)) for _, node, constant in sorted(found)[:count]]
+    return [imitation.refit(constant) for _, _, constant in sorted(found)[:count]]
 
 
 def without_columns(imitation: Imitation, columns: Sequence[int]) -> Graph:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from treepolicy.policy import Floats, Graph, TreePolicy
-from treepolicy.policy.editing import with_plain_flags, with_unit_leads
-from treepolicy.search.coefficients import all_coefs, scales_of, with_all_coefs
+from treepolicy.policy.editing import with_plain_flags
+from treepolicy.search.coefficients import all_coefs, reach, scales_of, with_all_coefs
 
 WORKING_PRECISION = 0.015
 
@@ -16,7 +16,7 @@ def rounded(policy: TreePolicy, x: Floats, precision: float) -> TreePolicy:
 
     No term vanishes, so the structure stays as it is.
     """
-    policy = policy.with_graphs([with_unit_leads(graph) for graph in policy.graphs])
+    policy = policy.with_graphs([scaled_to_dominant_terms(g, reach(x)) for g in policy.graphs])
     coefs = all_coefs(policy)
     for coef, scale in zip(coefs, scales_of(policy, x), strict=True):
         if scale.is_fixed or (scale.is_split and _is_one_whole_number(x[:, scale.columns])):
@@ -32,6 +32,15 @@ def rounded(policy: TreePolicy, x: Floats, precision: float) -> TreePolicy:
     graphs = with_all_coefs(policy, coefs).graphs
     return policy.with_graphs(
         [_with_whole_thresholds(with_plain_flags(g, policy.schema), policy, x) for g in graphs]
+    )
+
+
+def scaled_to_dominant_terms(graph: Graph, spreads: Floats) -> Graph:
+    """Each split with a weight of 1 or -1 on the term that moves its sum most."""
+    dominant = (np.abs(graph.weights) * spreads).argmax(axis=1)
+    scale = np.abs(graph.weights[np.arange(graph.n_splits), dominant])
+    return graph.replace(
+        weights=graph.weights / scale[:, None], thresholds=graph.thresholds / scale
     )
 
 

@@ -3,46 +3,49 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from treepolicy.environments.descriptions import is_excluded
 from treepolicy.policy import Schema, TreePolicy
-from treepolicy.rollouts.constraints import Constraints
-from treepolicy.search.settings import SimplificationSettings
+from treepolicy.search.coefficients import has_tanh
+from treepolicy.search.episodes import SearchEpisodes
+from treepolicy.search.settings import SearchSettings
+
+
+class Size(NamedTuple):
+    """Of two policies with as many terms and splits, one without tanh is the easier to read."""
+
+    terms: int
+    splits: int
+    has_tanh: bool
 
 
 @dataclass(frozen=True)
 class Sizes:
-    settings: SimplificationSettings
-    constraints: Constraints
-    described: Schema
+    settings: SearchSettings
+    episodes: SearchEpisodes
 
-    def terms(self, policy: TreePolicy) -> int:
-        return self._guarded(policy).n_terms
-
-    def whole(self, policy: TreePolicy) -> tuple[int, int]:
-        """Terms, and splits second."""
-        return self.terms(policy), policy.n_splits
+    def of(self, policy: TreePolicy) -> Size:
+        whole, guards = self.episodes.complete(policy), self.episodes.constraints.guards
+        whole = whole if guards is None else guards.apply(whole)
+        return Size(whole.n_terms, whole.n_splits, has_tanh(policy))
 
     def free_splits(self, policy: TreePolicy) -> float:
         """The splits that the guards leave for it."""
         if self.settings.max_splits is None:
             return math.inf
-        guarding = self._guarded(policy).n_splits - policy.n_splits
-        return max(self.settings.max_splits - guarding, 0)
+        return max(self.settings.max_splits - self.of(policy).splits + policy.n_splits, 0)
 
     def has_an_allowed_shape(self, policy: TreePolicy) -> bool:
         """Apart from its number of terms."""
+        longest = self.settings.max_terms_per_split
         return (
             policy.n_splits <= self.free_splits(policy)
-            and _longest_split(policy) <= (self.settings.max_terms_per_split or math.inf)
-            and not excluded_columns(policy, self.described)
+            and (longest is None or _longest_split(policy) <= longest)
+            and not self.excluded_columns(policy)
         )
-
-    def allows(self, policy: TreePolicy) -> bool:
-        most = self.settings.max_terms
-        return self.has_an_allowed_shape(policy) and (most is None or self.terms(policy) <= most)
 
     def unmet(self, finished: TreePolicy) -> Iterator[str]:
         """A sentence for each size that a policy, with its guards on, exceeds."""
@@ -53,26 +56,17 @@ class Sizes:
             yield f"It has {finished.n_splits} splits, more than {settings.max_splits}."
         if settings.max_terms_per_split is not None and longest > settings.max_terms_per_split:
             yield f"A split has {longest} terms, more than {settings.max_terms_per_split}."
-        for column in excluded_columns(finished, self.described):
+        for column in self.excluded_columns(finished):
             yield f"It reads '{finished.schema.columns[column].name}', which is excluded."
 
-    def _guarded(self, policy: TreePolicy) -> TreePolicy:
-        guards = self.constraints.guards
-        return policy if guards is None else guards.apply(policy)
+    def excluded_columns(self, policy: TreePolicy) -> list[int]:
+        """The columns that the policy reads, although the description now excludes them."""
+        read = np.flatnonzero(policy.read_columns).tolist()
+        return [column for column in read if not self.is_available(column, policy.schema)]
 
-
-def excluded_columns(policy: TreePolicy, described: Schema) -> list[int]:
-    """The columns that the policy reads, although the description now excludes them."""
-    return [
-        column
-        for column in np.flatnonzero(policy.read_columns).tolist()
-        if not is_available(column, policy.schema, described)
-    ]
-
-
-def is_available(column: int, schema: Schema, described: Schema) -> bool:
-    is_signal = column >= schema.n_feature_columns
-    return is_signal or not is_excluded(schema.columns[column].source, schema, described)
+    def is_available(self, column: int, schema: Schema) -> bool:
+        described, source = self.episodes.evaluator.task.schema, schema.columns[column].source
+        return column >= schema.n_feature_columns or not is_excluded(source, schema, described)
 
 
 def _longest_split(policy: TreePolicy) -> int:

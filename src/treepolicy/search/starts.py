@@ -1,118 +1,132 @@
-"""The race between starts: students of the given policy, the smallest first, and then itself."""
+"""Where a search begins: the best constant action, and smaller students of a given policy."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from treepolicy.policy import ClassLeaves, Floats, TreePolicy
-from treepolicy.search.coefficients import number_heads
-from treepolicy.search.distribution import PolicyDistribution
-from treepolicy.search.state import SearchState
-from treepolicy.search.states import States
-from treepolicy.search.students import student_of
-from treepolicy.search.tuning import GROWING, tune
+from treepolicy.policy import Graph, Schema, TreePolicy
+from treepolicy.search.coefficients import coefs_of, number_heads, with_coefs
+from treepolicy.search.episodes import States
+from treepolicy.search.grafting import constant_policy, random_constant
+from treepolicy.search.imitation import Imitation
+from treepolicy.search.removals import (
+    pruning_path,
+    splits_only,
+    terms_beyond,
+    terms_only,
+    without_columns,
+)
+from treepolicy.search.sizes import Sizes
 
-_SPLITS = (0, 1, 2, 3, 4, 5, 7, 10)
-_SHARE_OF_THE_BUDGET = 0.35
-_MAX_TUNABLE_TERMS = 110
-# Against `max_terms`: a start has up to so many times as many, and its equations keep so many each.
-_MOST_EXCESS, _LEAST_EXCESS, _TERMS_AN_EQUATION = 3.5, 1.3, 2.4
-_TUNING_ADDS, _COST_OF_HALVING = 0.015, 0.02  # Of the return.
-_LEAST_ROUNDS, _ROUNDS_AHEAD = 2, 4
-
-
-def best_start(search: SearchState) -> PolicyDistribution:
-    """The first that promises to reach the goal, or else the best that can be pruned far enough."""
-    states, end = search.visit(search.given), search.spent + _SHARE_OF_THE_BUDGET * search.spare
-    raced = []
-    for n_splits in _splits_to_try(search):
-        if search.spent >= end:
-            break
-        start = _tuned(search, search.around(*_student(search, states, n_splits)), end)
-        if search.settings.frontier:
-            search.episodes.score(start.policy)
-        if _shortfall(search, start) <= 0:
-            return start
-        raced.append(start)
-
-    own = _given(search, states)
-    most = search.settings.max_terms
-    if most is None and own.policy == search.given:
-        return own
-    all_fail = all(_shortfall(search, start) > search.scale for start in raced)
-    if most is None or all_fail or search.sizes.terms(own.policy) <= _MOST_EXCESS * most:
-        raced.append(own)
-    # Pruning will cost the larger ones more, so they have to be clearly better.
-    handicap = 0 if most is None else _COST_OF_HALVING * search.scale
-    return min(
-        raced,
-        key=lambda one: _shortfall(search, one) + handicap * math.log2(one.policy.n_terms + 1),
-    )
+_CONSTANTS = 32
+_SPLITS = (0, 1, 2, 4, 7)
+_MAX_TUNABLE_TERMS, _MAX_DENSE_TERMS = 110, 300
+MOST_EXCESS = 3.5  # A start has up to so many times `max_terms`.
+_TERMS_AN_EQUATION = 2.4  # With fewer than that for each, a student is not worth trying.
+_ROUNDS, _EPISODES_A_ROUND, _REFITS, _MOST_STATES = 7, 4, 3, 3_000
+_RIDGE = 3e-3  # Large weights that cancel each other imitate well, and do not survive tuning.
+_SPARE_LOSS, _SPARE_SHARE = 1.15, 0.01  # Times the loss with all terms, and of the states.
+_TINY = 1e-6  # A term that is there to be fitted.
 
 
-def _shortfall(search: SearchState, start: PolicyDistribution) -> float:
-    """Tuning mends rare failures and adds a little, so a start is judged by its usual episodes."""
-    if not search.can_tune:
-        return search.shortfall(start.policy)
-    ours, theirs = (
-        _without_the_worst(search.episodes.screen(policy).returns)
-        for policy in (start.policy, search.best.policy)
-    )
-    return search.goal.min_mean - (search.best.mean + ours - theirs) - _TUNING_ADDS * search.scale
+def constants(schema: Schema, affordable: float, rng: np.random.Generator) -> list[TreePolicy]:
+    """Different ones, at most as many as are `affordable`."""
+    rows = (tuple(random_constant(schema.actions, rng)) for _ in range(4 * _CONSTANTS))
+    kept = list(dict.fromkeys(rows))[: int(np.clip(affordable, 3, _CONSTANTS))]
+    return [constant_policy(schema, np.array(row)) for row in kept]
 
 
-def _without_the_worst(returns: Floats) -> float:
-    return float(np.sort(returns)[len(returns) // 5 :].mean())
-
-
-def _tuned(search: SearchState, start: PolicyDistribution, end: float) -> PolicyDistribution:
-    """For as long as it may yet reach the goal. A linear rule always begins badly."""
-    shortfalls, best = [_shortfall(search, start)], start
-    if search.has_limits or (start.policy.n_splits and shortfalls[0] > search.scale):
-        return start
-    while shortfalls[-1] > 0 and search.spent < end:
-        if (tuned := tune(start, search.episodes, search.round_steps, GROWING)) is start:
-            break
-        start = tuned
-        shortfalls.append(_shortfall(search, start))
-        best = start if shortfalls[-1] <= min(shortfalls) else best
-        if len(shortfalls) > _LEAST_ROUNDS:
-            gain = (shortfalls[-1 - _LEAST_ROUNDS] - shortfalls[-1]) / _LEAST_ROUNDS
-            if shortfalls[-1] > _ROUNDS_AHEAD * gain:
-                break
-    return best
-
-
-def _given(search: SearchState, states: States) -> PolicyDistribution:
-    given = search.given
-    if search.sizes.has_an_allowed_shape(given):
-        return search.around(given, states)
-    n_splits = min(search.sizes.free_splits(given) / len(given.graphs), given.n_splits)
-    return search.around(*student_of(search, states, int(n_splits)))
-
-
-def _student(search: SearchState, states: States, n_splits: int) -> tuple[TreePolicy, States]:
-    n_terms = min(_MAX_TUNABLE_TERMS, search.given.n_terms - 1)
-    if search.settings.max_terms is not None and n_splits:
-        n_terms = min(n_terms, int(_MOST_EXCESS * search.settings.max_terms))
-    return student_of(search, states, n_splits, n_terms)
-
-
-def _splits_to_try(search: SearchState) -> Iterator[int]:
-    """In each graph."""
-    given, most = search.given, search.settings.max_terms
-    if search.has_limits and given.provenance.method is None:
+def students(given: TreePolicy, sizes: Sizes, states: States, end: float) -> Iterator[TreePolicy]:
+    """From one linear rule up, while the steps are short of `end`. If the given policy has a shape
+    that is not allowed, the first is as like it as is allowed, whatever that costs.
+    """
+    settings, n_graphs = sizes.settings, len(given.graphs)
+    if not sizes.has_an_allowed_shape(given):
+        n_splits = min(sizes.free_splits(given) / n_graphs, given.n_splits)
+        yield _student(given, sizes, states, int(n_splits), math.inf, end)
+    if sizes.episodes.constraints.limits and given.provenance.method is None:
         return  # A person's rules keep limits by a structure that a student would not copy.
-    if most is not None and search.sizes.terms(given) <= _LEAST_EXCESS * most:
-        return
-    n_graphs, n_numbers = len(given.graphs), sum(map(bool, number_heads(given.schema.actions)))
-    choices = [g.leaves.classes for g in given.graphs if isinstance(g.leaves, ClassLeaves)]
-    fewest = max((max(len(np.unique(classes)) - 1, 1) for classes in choices), default=0)
-    for n_splits in _SPLITS:
+    most = math.inf if settings.max_terms is None else settings.max_terms
+    n_numbers = sum(map(bool, number_heads(given.schema.actions)))
+    choices = (len(np.unique(g.leaf_biases)) for head, g in given.heads if head.is_choice.all())
+    fewest = max((max(count - 1, 1) for count in choices), default=0)
+    for n_splits in sorted({fewest, *(count for count in _SPLITS if count > fewest)}):
         n_equations = n_graphs * n_splits + (n_splits + 1) * n_numbers
-        is_roomy = most is None or n_splits == fewest or _TERMS_AN_EQUATION * n_equations <= most
-        is_smaller = n_graphs * n_splits < given.n_splits
-        is_allowed = n_graphs * n_splits <= search.sizes.free_splits(given)
-        if n_splits >= fewest and is_roomy and is_smaller and is_allowed:
-            yield n_splits
+        is_roomy = n_splits == fewest or _TERMS_AN_EQUATION * n_equations <= most
+        is_smaller = n_graphs * n_splits <= min(given.n_splits - 1, sizes.free_splits(given))
+        if is_roomy and is_smaller and sizes.episodes.spent < end:
+            n_terms = min(_MAX_TUNABLE_TERMS, given.n_terms - 1, MOST_EXCESS * max(most, 1))
+            yield _student(given, sizes, states, n_splits, n_terms, end)
+
+
+def _student(
+    given: TreePolicy, sizes: Sizes, states: States, n_splits: int, n_terms: float, end: float
+) -> TreePolicy:
+    """With at most this many splits in each graph, refitted on the states that it goes on to visit.
+    With `n_terms`, any node may read any feature that the given policy reads.
+    """
+    episodes, rounds = sizes.episodes, []
+    states, graphs = states.sample(_MOST_STATES, episodes.rng), list(given.graphs)
+    for done in range(_ROUNDS):
+        for index, (actions, graph) in enumerate(given.heads):
+            one = Imitation(graph, actions, states, ridge=_RIDGE)
+            if done:
+                fitted = one.refit(one.refit(one.in_standard_units(graphs[index])))
+            else:
+                start = without_columns(one, sizes.excluded_columns(given))
+                fitted = _first_graph(one, start, sizes, n_splits, n_terms / len(graphs))
+            graphs[index] = one.in_raw_units(fitted)
+        student = given.with_graphs(graphs)
+        played = episodes.record([student], _EPISODES_A_ROUND)[0]
+        visited = episodes.states(played, given.schema)
+        states = States.join([states, visited.sample(len(states) // (done + 2), episodes.rng)])
+        rounds.append((played.mean, done, student))
+        if episodes.spent >= end:
+            break
+    return max(rounds)[2]
+
+
+def _first_graph(
+    imitation: Imitation, graph: Graph, sizes: Sizes, n_splits: int, n_terms: float
+) -> Graph:
+    is_read = np.asarray(coefs_of(graph)[:, :-1].any(axis=0))
+    if n_splits == 0 and any(imitation.numbers):
+        graph = graph.redirect({0: graph.n_nodes - 1})
+    graph = [graph, *pruning_path(imitation, graph, splits_only, n_splits)][-1]
+    if n_terms < math.inf and len(coefs_of(graph)) * is_read.sum() <= _MAX_DENSE_TERMS:
+        graph = _dense(imitation, graph, is_read)
+    if (longest := sizes.settings.max_terms_per_split) is not None:
+        graph = [graph, *pruning_path(imitation, graph, terms_beyond(longest))][-1]
+    if n_terms < math.inf:
+        share = max(int(n_terms), 1)
+        graph = [graph, *pruning_path(imitation, graph, terms_only, share, keeps_nodes=True)][-1]
+        if graph.n_splits:
+            graph = _without_spare_terms(imitation, graph)
+    return graph
+
+
+def _without_spare_terms(imitation: Imitation, graph: Graph) -> Graph:
+    """Fewer numbers are tuned faster, and splits need few."""
+    allowed = _SPARE_LOSS * imitation.losses(graph)[0].sum() + _SPARE_SHARE * len(imitation.x)
+    for sparser in pruning_path(imitation, graph, terms_only, keeps_nodes=True):
+        if imitation.losses(sparser)[0].sum() > allowed:
+            break
+        graph = sparser
+    return graph
+
+
+def _dense(imitation: Imitation, graph: Graph, is_read: np.ndarray) -> Graph:
+    """The leaves begin in the middle of their range, since a saturated one would not move."""
+    coefs = coefs_of(graph)
+    numbers = [None] * graph.n_splits + imitation.numbers * graph.n_leaves
+    for place, (coef, number) in enumerate(zip(coefs, numbers, strict=False)):
+        if number is not None:
+            coef[:] = 0.0
+            coef[-1] = np.mean(number.bounds) if number.is_bounded and number.rule == "clip" else 0
+        if number is not None or place < graph.n_splits:
+            coef[:-1][is_read & (coef[:-1] == 0)] = _TINY
+    graph = with_coefs(graph, coefs)
+    for _ in range(_REFITS):
+        graph = imitation.refit(graph)
+    return graph

@@ -1,48 +1,57 @@
 """The last touches, each of which is kept only if the return can spare it."""
 
-import dataclasses
-
 import numpy as np
 
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.editing import merge_duplicates
+from treepolicy.search.archive import NEGLIGIBLE, Archive
 from treepolicy.search.coefficients import all_coefs, scales_of, with_all_coefs
-from treepolicy.search.rounding import WORKING_PRECISION, rounded
-from treepolicy.search.state import SearchState
+from treepolicy.search.episodes import SearchEpisodes
+from treepolicy.search.rounding import rounded
 
 # In a longer policy, coarse digits bring failures that are too rare for validation to show.
 _FEW_TERMS, _COARSE = 10, (0.5, 0.2)
-_FINE = (0.07, 0.03, WORKING_PRECISION, 5e-3, 1e-3, 1e-4, 1e-6)
+_FINE = (0.07, 0.03, 0.01, 0.003)
 _NEGLIGIBLE = 0.03  # Of an equation's size: a term that never moves it further says nothing.
 _NEAR_A_BOUND = 0.1  # Of an action's range.
-_AFFORDABLE_LOSS = 0.002  # Of the return.
 
 
-def tidy(search: SearchState) -> None:
-    """Validates the tidiest version that screening passes, and then finer ones."""
-    best, x = search.best, search.visit(search.best.policy).x
-    slack = min(_AFFORDABLE_LOSS * search.scale, best.mean - search.objective.min_mean)
-    if search.settings.max_terms is not None:
-        slack = _AFFORDABLE_LOSS * search.scale
-    slack *= not search.is_perfect
+def tidy(archive: Archive, episodes: SearchEpisodes, budget: int) -> None:
+    """Leaves the tidiest version of the chosen policy as the archive's choice."""
+    (bar, best), lead, constraints = archive.goal(), archive.lead, episodes.constraints
+    floor = best.mean - NEGLIGIBLE * lead * (not archive.is_perfect(best))
+    if archive.given and archive.settings.max_terms is None and not archive.settings.polish_only:
+        floor = max(floor, min(bar, best.mean))
+    episodes.length = best.length
+    x = episodes.visit(best.policy, budget / 100).x
 
     def holds(policy: TreePolicy) -> bool:
-        return search.screened(policy) >= search.screened(best.policy) - slack
+        nonlocal best
+        if episodes.spent > budget or not (
+            entry := archive.challenge(best, policy, best.mean - floor)
+        ):
+            return False
+        keeps_tail = archive.keeps_tail(entry, lead) or not archive.keeps_tail(best, lead)
+        if entry.mean < floor or entry.violation > best.violation or not keeps_tail:
+            return False
+        best = entry
+        return True
 
-    policy = best.policy
-    touches = [at_bounds] + [without_negligible_terms] * (not search.settings.polish_only)
-    for touch in touches:
-        if (touched := touch(policy, x)) != policy and holds(touched):
-            policy = touched
-    is_short = policy.n_terms <= _FEW_TERMS or search.is_perfect
-    precisions = _COARSE * is_short + _FINE
-    floor = max(best.mean - 2 * slack, min(search.objective.min_mean, best.mean - slack))
-    objective = dataclasses.replace(search.objective, min_mean=floor)
-    for candidate in dict.fromkeys(rounded(policy, x, precision) for precision in precisions):
-        if candidate == best.policy or search.spent >= 1.03 * search.settings.n_timesteps:
-            return
-        if holds(candidate) and search.accept(candidate, objective):
-            return
+    # Where claims leave several actions, a constant one may stand in for the policy's own choice.
+    for variant in constraints.guards.variants() if constraints.guards else ():
+        guards, constraints.guards = constraints.guards, variant
+        if not (archive.sizes.of(best.policy) < best.size and holds(best.policy)):
+            constraints.guards = guards
+    for touch in [at_bounds] + [without_negligible_terms] * (not archive.settings.polish_only):
+        if (touched := touch(best.policy, x)) != best.policy:
+            holds(touched)
+    is_short = best.policy.n_terms <= _FEW_TERMS or archive.is_perfect(best)
+    for shorter in dict.fromkeys(
+        rounded(best.policy, x, one) for one in _COARSE * is_short + _FINE
+    ):
+        if shorter == best.policy or holds(shorter):
+            break
+    archive.result = best
 
 
 def at_bounds(policy: TreePolicy, x: Floats) -> TreePolicy:

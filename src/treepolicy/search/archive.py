@@ -1,0 +1,238 @@
+"""The best policy of each start at each size, and the choice among them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from treepolicy.policy import Floats, Ints, TreePolicy
+from treepolicy.rollouts.episodes import Episodes
+from treepolicy.rollouts.evaluator import Player
+from treepolicy.rollouts.objective import Objective, lowest_tenth, paired_gain
+from treepolicy.search.distribution import Tuned
+from treepolicy.search.episodes import SearchEpisodes
+from treepolicy.search.sizes import Size, Sizes
+from treepolicy.verification.requirements.margins import Violation, violation
+
+NEGLIGIBLE = 0.002  # Of the lead.
+_MOST_EPISODES = 400
+# Among so many, a policy that falls once in ten escapes notice once in a hundred searches.
+_EPISODES_THAT_SHOW_A_FALL = 44
+_EPISODES_TO_FORGIVE_ONE = 60  # Whoever set a floor may have been spared rare falls by luck.
+_FIRST_LOOK, _ERRORS_TO_GIVE_UP = 10, 2.5
+
+
+@dataclass(eq=False)
+class Entry:
+    """`measures` holds the return, the length and each metric of the validation episodes."""
+
+    policy: TreePolicy
+    start: str
+    size: Size
+    measures: dict[str, Floats]
+    violation: Violation
+    tuned: Tuned | None = None
+    is_pruned: bool = False
+
+    @property
+    def returns(self) -> Floats:
+        return self.measures["return"]
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def tail(self) -> float:
+        return lowest_tenth(self.returns, len(self.returns))
+
+    @property
+    def length(self) -> float:
+        return float(self.measures["length"].mean())
+
+
+class Goal(NamedTuple):
+    """The bar for the mean, and the smallest entry that reaches it, or else the best."""
+
+    min_return: float
+    chosen: Entry
+
+
+class Archive:
+    """Nothing is tuned or raced on its validation episodes, which are the user's own environment's.
+
+    `constant` is the best constant action. `given` sets the goal, unless rules are grown.
+    `result` is the chosen policy once it has been tidied.
+    """
+
+    constant: Entry
+    random_returns: Floats
+
+    def __init__(self, episodes: SearchEpisodes, sizes: Sizes, budget: int) -> None:
+        self._episodes, self._constraints, self._budget = episodes, episodes.constraints, budget
+        self.sizes, self.settings = sizes, sizes.settings
+        self._objective = Objective(episodes.evaluator.task.best_return)
+        self.given: Entry | None = None
+        self.entries: list[Entry] = []
+        self.result: Entry | None = None
+        self.count = self._affordable_count(episodes.length)
+
+    def _affordable_count(self, length: float) -> int:
+        affordable = self._budget / length
+        count = max(
+            min(affordable / (50 if self._constraints.limits else 150), _MOST_EPISODES),
+            min(affordable / 30, _MOST_EPISODES, 4_000 / length),  # Short episodes are noisy.
+            min(affordable / 12, _EPISODES_THAT_SHOW_A_FALL),
+        )
+        return self._constraints.enough_episodes(max(round(count), 10))
+
+    def seeds(self, count: int) -> list[int]:
+        return self._constraints.seeds(self._episodes.seed, "simplification validation", count)
+
+    def scenarios(self, count: int) -> Ints:
+        return np.array(self.seeds(count)) % self._constraints.n_scenarios
+
+    def play(self, player: Player, count: int, first: int = 0) -> Episodes:
+        evaluator = self._episodes.evaluator
+        return evaluator.play(player, self.seeds(count)[first:], fast=evaluator.fast_is_exact)
+
+    def entry(self, policy: TreePolicy, start: str, measures: dict[str, Floats]) -> Entry:
+        scenarios = self.scenarios(len(measures["return"]))
+        breach = violation(self._constraints.limits, measures, scenarios)
+        return Entry(policy, start, self.sizes.of(policy), measures, breach)
+
+    def _measured(
+        self, policy: TreePolicy, known: dict[str, Floats], count: int
+    ) -> dict[str, Floats]:
+        if (first := len(known.get("return", ()))) >= count:
+            return {key: values[:count] for key, values in known.items()}
+        played = self.play(self._episodes.complete(policy), count, first)
+        new = played.by_measure | {"length": played.lengths}
+        return {key: np.append(known.get(key, ()), values) for key, values in new.items()}
+
+    def validate(self, policy: TreePolicy, start: str) -> Entry:
+        return self.entry(policy, start, self._measured(policy, {}, self.count))
+
+    def challenge(self, rival: Entry, policy: TreePolicy, margin: float) -> Entry | None:
+        """Its entry, unless the first episodes show that it trails by more than `margin`."""
+        measures: dict[str, Floats] = {}
+        count = _FIRST_LOOK
+        while count < 0.7 * self.count and not rival.violation.amount:
+            measures = self._measured(policy, measures, count)
+            gain = paired_gain(measures["return"], rival.returns)
+            if gain.mean + _ERRORS_TO_GIVE_UP * gain.error < -margin:
+                return None
+            if self.is_perfect(rival) and gain.mean < -margin:
+                return None
+            # Better policies may last far longer, and then fewer episodes are affordable.
+            affordable = self._affordable_count(float(measures["length"].mean()))
+            if gain.mean > 0 and affordable < 0.6 * self.count:
+                self.resize(affordable, self.entries)
+            count *= 3
+        return self.entry(policy, rival.start, self._measured(policy, measures, self.count))
+
+    def file(self, entry: Entry) -> None:
+        """It takes its start's place for its size, if it is better than the one that has it."""
+        same = [old for old in self.entries if (old.start, old.size) == (entry.start, entry.size)]
+        if all(self.merit(entry) > self.merit(old) for old in same):
+            self.entries = [old for old in self.entries if old not in same] + [entry]
+
+    def resize(self, count: int, kept: Iterable[Entry]) -> None:
+        """To so many validation episodes, and only these entries."""
+        self.count, self.entries = count, list(dict.fromkeys(kept))
+        for entry in dict.fromkeys(filter(None, [self.given, *self.entries])):
+            new = self.entry(
+                entry.policy, entry.start, self._measured(entry.policy, entry.measures, count)
+            )
+            entry.measures, entry.violation = new.measures, new.violation
+
+    def is_perfect(self, entry: Entry) -> bool:
+        return self._objective.is_perfect(entry.returns) and not entry.violation.amount
+
+    @property
+    def best(self) -> Entry:
+        return max(self.entries, key=lambda entry: (-entry.violation.amount, entry.mean))
+
+    @property
+    def lead(self) -> float:
+        """Over the best constant action: the scale of every tolerance, which no unit changes."""
+        returns = self.best.returns
+        over_random = abs(paired_gain(returns, self.random_returns).mean)
+        return max(abs(paired_gain(returns, self.constant.returns).mean), over_random / 20) or 1.0
+
+    def is_clear_gain(self, entry: Entry, before: Entry, errors: float = 1.0) -> bool:
+        if entry.violation.amount != before.violation.amount:
+            return entry.violation.amount < 0.9 * before.violation.amount
+        gain = paired_gain(entry.returns, before.returns)
+        return gain.mean > max(errors * gain.error, NEGLIGIBLE / 2 * self.lead)
+
+    def merit(self, entry: Entry, price: float = 0.0) -> tuple[float, float]:
+        """The limits first, and then the return, less `price` for each doubling of the terms."""
+        terms = max(entry.size.terms, self.settings.max_terms or 0)
+        return -entry.violation.amount, entry.mean - price * math.log2(1 + terms)
+
+    @property
+    def _standard(self) -> Entry | None:
+        """The given policy, if the goal is to keep its return."""
+        is_asked = self.settings.min_return is not None or self.settings.max_terms is not None
+        return None if is_asked or not self.given or self.given.violation.amount else self.given
+
+    @property
+    def most_terms(self) -> float:
+        """Simplifying never makes a policy larger, unless a goal or a limit needs that."""
+        if self.settings.max_terms is not None:
+            return self.settings.max_terms
+        return self._standard.size.terms if self._standard else math.inf
+
+    def keeps_tail(self, entry: Entry, lead: float) -> bool:
+        """Whether its worst episodes lose no more than the tolerance against the standard's."""
+        if self._standard is None:
+            return True
+        returns = np.sort(entry.returns)[len(entry.returns) // _EPISODES_TO_FORGIVE_ONE :]
+        return (
+            lowest_tenth(returns, len(entry.returns))
+            >= self._standard.tail - self.settings.tolerance * lead
+        )
+
+    def goal(self) -> Goal:
+        settings, lead, standard = self.settings, self.lead, self._standard
+        slack = settings.tolerance * lead
+
+        def standing(entry: Entry) -> tuple[float, ...]:
+            fits = self.sizes.has_an_allowed_shape(entry.policy)
+            excess = max(entry.size.terms - self.most_terms, 0)
+            return not fits, excess, entry.violation.amount, not self.keeps_tail(entry, lead)
+
+        standings = {entry: standing(entry) for entry in filter(None, [self.given, *self.entries])}
+        entries = [entry for entry, own in standings.items() if own == min(standings.values())]
+        best = max(entries, key=self.merit)
+        if settings.min_return is not None:
+            bar = settings.min_return
+        elif self.is_perfect(best) or settings.polish_only:
+            bar = best.mean
+        elif settings.max_terms is not None:
+            bar = best.mean - NEGLIGIBLE * lead
+        elif standard is not None:  # Of what tuning has gained, half is kept.
+            bar = standard.mean - slack + max(best.mean - standard.mean, 0) / 2
+        else:
+            bar = max(entries, key=lambda entry: self.merit(entry, slack)).mean - slack
+        reaching = [entry for entry in entries if entry.mean >= bar] or [best]
+        return Goal(bar, self.result or min(reaching, key=lambda entry: (entry.size, -entry.mean)))
+
+    def frontier(self, chosen: Entry) -> list[Entry]:
+        """Largest first. Among policies with as many splits, more terms must buy more return."""
+        at_size = {
+            (entry.size.splits, entry.size.terms): entry
+            for entry in [
+                *sorted(filter(None, [self.given, *self.entries]), key=self.merit),
+                chosen,
+            ]
+        }
+        kept: list[Entry] = []
+        for _, entry in sorted(at_size.items()):
+            is_first = not kept or kept[-1].size.splits < entry.size.splits
+            if is_first or entry.mean > kept[-1].mean or entry is chosen:
+                kept.append(entry)
+        return kept[::-1]

@@ -1,0 +1,88 @@
+"""Ranks policies that played the same few episodes: by their breach of limits, and their return."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from treepolicy.policy import Floats, Ints, TreePolicy
+from treepolicy.rollouts.episodes import Episodes
+from treepolicy.verification.requirements.limits import Limit
+from treepolicy.verification.requirements.margins import excess, scale_of
+
+# A typical difference in a breach costs this many typical differences in return. At the best
+# point on a limit the two trade evenly, so any weight clearly above 1 holds the limit.
+_WEIGHT_OF_A_BREACH = 2.5
+
+
+class Fitness:
+    """For the changes to one `parent`, which earned `measures` in these `scenarios`.
+
+    A few episodes cannot show whether a mean is within its limit. They do show how far a candidate
+    is from the parent, which plays them too, and the parent's own level is known.
+    """
+
+    def __init__(
+        self,
+        limits: Sequence[Limit],
+        parent: TreePolicy,
+        measures: Mapping[str, Floats],
+        scenarios: Ints,
+        lead: float,
+    ) -> None:
+        self._limits, self._lead = limits, lead
+        self._is_relative = np.array(
+            [False, *(limit.share < 1 or _on_mean(limit) for limit in limits)]
+        )
+        self.anchors = [parent] * bool(self._is_relative.any())
+        median, good = np.quantile(measures["return"], [0.5, 0.85])
+        self._fall = median - max(5 * (good - median), lead / 4)
+        self._margins, levels = [], [0.0]
+        for limit in limits:
+            values = measures[limit.measure]
+            shortfalls = limit.shortfall(values)
+            edge = 1 - (1 - limit.share) / 2
+            self._margins.append(np.subtract(*np.quantile(shortfalls, [edge, edge * 0.9])))
+            worst = max(excess(limit, values[scenarios == one]) for one in np.unique(scenarios))
+            levels.append(worst * scale_of(limit))
+        self._levels = np.array(levels)
+        self.parent_fails = bool(self.failures(measures).any())
+
+    def values(self, played: Sequence[Episodes]) -> Floats:
+        """(policies, the return and each limit's excess, episodes). The anchors come first in
+        `played`, and are left out.
+        """
+        values = np.array([self._values(episodes.by_measure) for episodes in played])
+        if self.anchors:
+            values += self._is_relative[:, None] * (self._levels[:, None] - values[0])
+        return values[len(self.anchors) :]
+
+    def _values(self, measures: Mapping[str, Floats]) -> list[Floats]:
+        rows = [measures["return"]]
+        for limit, margin in zip(self._limits, self._margins, strict=True):
+            shortfalls = limit.shortfall(measures[limit.measure])
+            rows.append(shortfalls if _on_mean(limit) else np.maximum(shortfalls + margin, 0))
+        return rows
+
+    def scores(self, means: Floats) -> Floats:
+        """In units of return, from `values` averaged over their episodes."""
+        if not self._limits:
+            return means[:, 0]
+        of_return, *of_limits = map(_typical_difference, means.T)
+        slopes = [(of_return or self._lead) / one if one else 0.0 for one in of_limits]
+        return np.asarray(means[:, 0] - _WEIGHT_OF_A_BREACH * means[:, 1:].clip(0) @ slopes)
+
+    def failures(self, measures: Mapping[str, Floats]) -> Floats:
+        """1 for each episode that fell far below the usual return, or broke a limit by itself."""
+        breaches = (
+            one.shortfall(measures[one.measure]) > 0 for one in self._limits if not _on_mean(one)
+        )
+        return np.asarray(np.any([measures["return"] < self._fall, *breaches], axis=0), float)
+
+
+def _on_mean(limit: Limit) -> bool:
+    return limit.over == "mean"
+
+
+def _typical_difference(values: Floats) -> float:
+    gaps = np.abs(values - values[0])
+    return float(np.median(gaps[gaps > 0])) if gaps.any() else 0.0
