@@ -7,3 +7,4 @@ net_arch: [128, 128]
 learning_starts: 10_000
 gradient_steps: 32
 gamma: 0.98
+normalize_reward: false

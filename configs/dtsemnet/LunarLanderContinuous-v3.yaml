@@ -8,3 +8,4 @@ n_critics: 1 # The lower of two critics is so wary of the ground that some seeds
 buffer_size: 80_000 # A small critic does better once the early crashes are forgotten.
 learning_starts: 5_000
 target_entropy: -3.0
+normalize_reward: false

@@ -10,5 +10,4 @@ train_freq: 8
 gradient_steps: 16
 n_steps: 3
 tau: 0.02
-normalize_reward: false
 noise_std: 0.2

@@ -11,4 +11,3 @@ train_freq: 8
 gradient_steps: 16
 n_steps: 3
 tau: 0.02
-normalize_reward: false

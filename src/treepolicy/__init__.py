@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from treepolicy.commands.report import report as report
     from treepolicy.commands.show import show as show
     from treepolicy.commands.simplify import simplify as simplify
+    from treepolicy.commands.stress import stress as stress
     from treepolicy.commands.sweep import sweep as sweep
     from treepolicy.commands.train import train as train
     from treepolicy.commands.tune import tune as tune
@@ -44,6 +45,7 @@ _HOMES = {
     "report": "commands.report",
     "show": "commands.show",
     "simplify": "commands.simplify",
+    "stress": "commands.stress",
     "sweep": "commands.sweep",
     "train": "commands.train",
     "tune": "commands.tune",

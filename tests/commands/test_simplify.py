@@ -1,5 +1,6 @@
 import json
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from tests.search import quizzes
 from tests.search.quizzes import Quiz, bloated_quiz_policy
 from treepolicy.policy import TreeController
 from treepolicy.rollouts.play import play
-from treepolicy.search import schedule
 
 QUICK = ("--env", f"{quizzes.__file__}:Quiz", "-n", 10_000, "--workers", 1, "-q")
 
@@ -31,7 +31,7 @@ def test_the_saved_policy_holds_its_test_result_and_a_command_that_makes_it_agai
 
     (command,) = saved.provenance.commands
     Path("small.json").unlink()
-    assert cli(*shlex.split(command)[1:], "--workers", 1, "-q")[0] == 0
+    assert cli(*shlex.split(command)[1:], *QUICK)[0] == 0
     assert tp.load("small.json") == saved
 
 
@@ -46,8 +46,8 @@ def test_the_test_episodes_can_be_left_unseen(cli):
 
 @pytest.mark.slow
 def test_an_unmet_goal_is_said_plainly(cli):
-    _, out, _ = cli("simplify", "big.json", "-o", "small.json", "--min-return", 11, *QUICK)
-    assert "The goal was not met" in out
+    code, out, _ = cli("simplify", "big.json", "-o", "small.json", "--min-return", 11, *QUICK)
+    assert code == 1 and "The goal was not met" in out
     assert "below 11" in out
     assert tp.load("small.json").provenance.result.mean_return > 9
 
@@ -73,17 +73,55 @@ def test_the_frontier_is_saved_and_plotted_with_intervals():
     assert np.allclose(drawn, expected)
 
 
-@pytest.mark.slow
-def test_ctrl_c_keeps_the_best_so_far(cli, monkeypatch):
-    def interrupt(*_):
-        assert tp.load("small.json").n_splits == 1  # Already on disk, should the process be killed.
+def simplify(policy, out, **options):
+    return tp.simplify(policy, out, env=Quiz, n_timesteps=10_000, workers=1, quiet=True, **options)
+
+
+def press_ctrl_c_once_smaller(round):
+    if round.n_splits == 1:
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(schedule, "tidy", interrupt)
-    code, out, _ = cli("simplify", "big.json", "-o", "small.json", *QUICK)
-    assert code == 130
-    assert "Interrupted" in out
-    assert tp.load("small.json").n_splits == 1
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_best_so_far_and_claims_nothing_unchecked():
+    def interrupt(round):
+        assert tp.load("small.json") == round.policy  # On disk, should the process be killed.
+        press_ctrl_c_once_smaller(round)
+
+    result = simplify("big.json", "small.json", callback=interrupt, require="mean return >= 1")
+    data = result.to_dict()
+    assert (result.exit_code, data["goal_met"], data["requirements_met"]) == (130, None, None)
+    assert "Interrupted" in str(result) and tp.load("small.json").n_splits == 1
+
+
+@pytest.mark.slow
+def test_a_search_in_place_resumes_from_its_original():
+    whole = simplify("big.json", "whole.json", test=False)
+    assert simplify("big.json", "big.json", callback=press_ctrl_c_once_smaller).interrupted
+    assert tp.load("big.json").n_splits == 1
+    resumed = simplify("big.json", "big.json", test=False)
+    assert resumed.original == bloated_quiz_policy() and resumed.outcome.resumed_steps
+    assert tp.load("big.json") == whole.policy
+    assert sorted(file.name for file in Path().iterdir()) == ["big.json", "whole.json"]
+
+
+@pytest.mark.slow
+def test_a_file_that_was_replaced_after_an_interruption_is_taken_as_it_is():
+    simplify("big.json", "big.json", callback=press_ctrl_c_once_smaller)
+    (other := quizzes.quiz_policy([[1, 0, 0, 0]], [0.0])).save("big.json")
+    assert simplify("big.json", "big.json", callback=lambda round: False).original == other
+
+
+def test_a_second_command_on_the_same_output_is_refused_at_once():
+    def compete(round):
+        with ThreadPoolExecutor(1) as pool:
+            refusals.append(pool.submit(simplify, "big.json", "small.json").exception())
+        return False
+
+    refusals = []
+    first = simplify("big.json", "small.json", callback=compete, test=False)
+    assert "Another command is writing" in str(refusals[0])
+    assert tp.load("small.json") == first.policy
 
 
 @pytest.mark.parametrize(

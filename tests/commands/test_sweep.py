@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import mannwhitneyu
+from sklearn.tree import DecisionTreeClassifier
 
 import treepolicy as tp
 from tests.tasks import QUICK, SIGN, Sign
 from tests.walk import Walk
 from treepolicy.documents import format_yaml
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.loading import load_task
 from treepolicy.files import write_file
+from treepolicy.training import recipes
 from treepolicy.training.sweeps.aggregation import aggregate
-from treepolicy.training.sweeps.plan import Job, SweepSettings, plan
-from treepolicy.training.sweeps.reporting import write_report
-from treepolicy.training.sweeps.summary import summarise, to_csv
+from treepolicy.training.sweeps.plan import plan_runs, teachers_for
+from treepolicy.training.sweeps.summary import summarise, to_csv, write_report
 from treepolicy.training.sweeps.tables import summary_tables, to_latex, to_markdown
-from treepolicy.views.sweeps import plot_return_against_size, variant_colours
+from treepolicy.views.sweeps import plot_return_against_size
 
 BRIEF = {key: QUICK[key] for key in QUICK if key != "depth"} | {
     "n_timesteps": 1_024,
@@ -152,7 +152,13 @@ def test_the_mlp_baseline_stands_beside_the_trees():
 
 
 def runs_of(name, returns, variant="tnt", **more):
-    columns = {"env": name, "variant": variant, "mean_return": returns, "error": None}
+    columns = {
+        "env": name,
+        "method": variant,
+        "variant": variant,
+        "mean_return": returns,
+        "error": None,
+    }
     return pd.DataFrame(columns | {"seed": range(len(returns))} | more)
 
 
@@ -249,8 +255,8 @@ def test_the_report_is_written_from_the_runs(two_tasks):
     runs = two_tasks.assign(folder=[f"run_{number}" for number in range(len(two_tasks))])
     for run in runs.itertuples():
         write_file(f"{run.folder}/curve.csv", f"env_steps,validation_return\n0,0\n9,{run.seed}\n")
-    tasks = [load_task(Environment(Walk, name)) for name in ("big", "small")]
-    jobs = [Job(task, "tnt", {}, {}, SweepSettings(env=Walk), print) for task in tasks]
+    tasks = [Environment(Walk, name) for name in ("big", "small")]
+    jobs = tp.sweep.request(tasks, "grow").variants()
     result = write_report(Path(), jobs, runs)
     assert result.to_dict()["scales"][0]["random"] == tp.evaluate("random", Walk, quiet=True).mean
     for name in ("learning_curves", "return_against_size", "aggregate"):
@@ -263,8 +269,7 @@ def test_the_report_is_written_from_the_runs(two_tasks):
 
 @pytest.mark.slow
 def test_the_mlp_has_its_interval_and_size_and_the_legend_covers_no_data(two_tasks):
-    colours = variant_colours(["tnt", "mlp"])
-    figure = plot_return_against_size(two_tasks, summarise(two_tasks), colours)
+    figure = plot_return_against_size(two_tasks, summarise(two_tasks))
     figure.draw_without_rendering()
     big, (legend,) = figure.axes[0], figure.legends
     band = big.patches[0].get_window_extent().transformed(big.transData.inverted())
@@ -283,6 +288,10 @@ def test_the_mlp_has_its_interval_and_size_and_the_legend_covers_no_data(two_tas
         (["--seeds", "100001"], "100,001 runs"),
         (["--workers", "0"], "--workers"),
         (["--teacher", "missing.zip"], "missing.zip"),
+        (["--teacher", "a", "b"], "one for each of the 1"),
+        (["--require", "always warmth > 3"], "warmth"),
+        (["--policy", "mlp", "--max-terms", "3"], "MLP"),
+        (["--max-terms", "3", "--no-simplify"], "--no-simplify"),
     ],
 )
 def test_a_mistake_is_found_before_the_first_run(arguments, cause, cli):
@@ -302,20 +311,81 @@ def test_each_run_has_a_process_of_its_own():
     assert len(set(Path("pids").read_text().split()) - {str(os.getpid())}) == 2
 
 
-def test_max_terms_reaches_the_recipe_of_each_tree():
-    settings = SweepSettings(env=SIGN, policy=["tnt", "mlp"], seeds=1, max_terms=5)
-    tree, mlp = plan(settings, Path("out"), tp.train)
-    assert tree.recipe["simplification"]["max_terms"] == 5 and "simplification" not in mlp.recipe
-    with pytest.raises(tp.TreePolicyError, match="--no-simplify"):
-        tp.sweep(SIGN, max_terms=5, simplify=False)
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("sedes: 2", "Did you mean 'seeds'"),
+        ("depth: [two]", "depth"),
+        ("hyperparams: 3", "hyperparams"),
+        ("vary: [start: 1]", "vary"),
+        ("teacher: {Other: a.zip}", "Name one for each"),
+        ("seeds: []", "no runs"),
+    ],
+)
+def test_a_mistake_in_a_sweep_file_is_named(line, cause):
+    Path("plan.yaml").write_text(line)
+    with pytest.raises(tp.TreePolicyError, match=cause):
+        tp.sweep(SIGN, file="plan.yaml")
 
 
-def test_a_long_sweep_keeps_the_shorter_search_that_it_began_with():
+def test_a_sweep_takes_every_option_of_train():
+    options = [set(verb.request().values()) for verb in (tp.train, tp.sweep)]
+    assert options[0] - options[1] == {"seed", "resume"}
+
+
+def test_each_method_gets_the_sizes_that_it_has_and_says_if_the_search_follows():
+    policies = ["tnt", "viper", "grow", "mlp", DecisionTreeClassifier(max_depth=2)]
+    variants = tp.sweep.request(SIGN, policies, max_splits=3).variants()
+    assert [one.label for one in variants] == [
+        *("tnt+search max_splits=3", "viper max_splits=3", "grow", "mlp"),
+        "DecisionTreeClassifier(max_depth=2)+search",
+    ]
+    *trees, mlp = tp.sweep.request(SIGN, ["tnt", "mlp"], max_terms=[5, 9]).variants()
+    assert [one.recipe["simplification"]["max_terms"] for one in trees] == [5, 9]
+    assert {one.series for one in trees} == {"tnt+search"} and "simplification" not in mlp.recipe
+
+
+def test_a_sweep_keeps_the_defaults_that_it_began_with(monkeypatch):
     def job(**settings):
-        return plan(SweepSettings(env=SIGN, n_timesteps=600_000, **settings), Path(), tp.train)[0]
+        return plan_runs(tp.sweep.request(SIGN, **settings).variants(), [0], Path("out"))[0]
 
-    earlier = job(hyperparams={"simplification.n_timesteps": 500_000}).folder
-    assert job().folder != earlier
-    earlier.mkdir(parents=True)
-    assert job().folder == earlier
-    assert job(hyperparams={"simplification.n_timesteps": 900_000}).folder != earlier
+    first, packaged = job(), recipes._packaged
+    monkeypatch.setattr(recipes, "_packaged", lambda *name: packaged(*name) | {"gamma": 0.5})
+    assert (job().folder, job().variant.request.config) == (first.folder, first.variant.recipe)
+    other = job(test_episodes=7)
+    assert other.folder != first.folder and other.variant.recipe["hyperparams"]["gamma"] == 0.5
+
+
+def test_each_environment_finds_its_latest_agent_in_an_rl_zoo_folder():
+    for name in ("ppo/A-v1_1", "ppo/A-v1_10", "ppo/A-v1_9", "ppo/AB-v1_11", "sac/B-v2_1"):
+        write_file(f"logs/{name}/model.zip", "")
+    expected = [Path("logs/ppo/A-v1_10"), Path("logs/sac/B-v2_1")]
+    assert teachers_for(["A-v1", "B-v3"], "logs") == expected
+    assert teachers_for(["A-v1", "B-v3"], {"B-v3": "logs/sac", "A-v1": expected[0]}) == expected
+    with pytest.raises(tp.TreePolicyError, match="no agent for C-v0"):
+        teachers_for(["C-v0"], "logs")
+    write_file("logs/dqn/A-v1_1/model.zip", "")
+    with pytest.raises(tp.TreePolicyError, match="Name one"):
+        teachers_for(["A-v1"], "logs")
+
+
+@pytest.mark.slow
+def test_the_table_of_a_distillation_under_requirements():
+    tp.from_rules("if heat + price > 0:\n  buy\nelse:\n  wait", env=Sign).save("teacher.json")
+    Path("needs.txt").write_text("when heat > 0.9 then action == buy\nrequire mean return >= 9")
+    result = tp.sweep(
+        SIGN,
+        DecisionTreeClassifier(max_depth=2),
+        teacher="teacher.json",
+        seeds=1,
+        requirements="needs.txt",
+        grid={"rounds": [1], "steps_per_round": [200]},
+        simplify=False,
+        test_episodes=10,
+        quiet=True,
+    )
+    (run,), (policy,) = result.runs.to_dict("records"), policies(result)
+    assert len(policy.provenance.requirements) == 2 and tp.check(policy).status == "proved"
+    assert (run["requirements_met"], result.exit_code) == (False, 1)
+    assert run["total_steps"] == run["env_steps"] + run["validation_steps"] > run["env_steps"]
+    assert f"| {100 * run['teacher_agreement']:.1f} " in str(result) and "teacher" in str(result)

@@ -21,12 +21,14 @@ from tests.tasks import (
     installed_tasks_with_a_recipe,
 )
 from treepolicy.environments.loading import load_task
-from treepolicy.errors import EnvError, UnsupportedError
+from treepolicy.errors import EnvError
 from treepolicy.training.recipes import resolve_recipe
+
+HERE = {"workers": 1, "quiet": True}
 
 
 def train(env=Sign, **arguments):
-    return tp.train(env, **{"hyperparams": QUICK, "simplify": False, "quiet": True} | arguments)
+    return tp.train(env, **{"hyperparams": QUICK, "simplify": False} | HERE | arguments)
 
 
 @pytest.mark.slow
@@ -61,7 +63,10 @@ def test_the_same_seed_gives_the_same_rules_also_from_the_saved_recipe():
 def test_the_recorded_command_repeats_the_run(more, cli):
     recipe = {"depth": 1, "n_timesteps": 512, "n_envs": 8, "hyperparams": {"n_steps": 64}}
     first = train(SIGN, config=recipe, hyperparams=more)
-    assert cli(*shlex.split(first.policy.provenance.commands[0])[1:], "-o", "again")[0] == 0
+    assert (
+        cli(*shlex.split(first.policy.provenance.commands[0])[1:], "--env", SIGN, "-o", "again")[0]
+        == 0
+    )
     assert tp.load("again") == first.policy
 
 
@@ -170,9 +175,9 @@ def test_a_mistake_exits_2_with_one_message_and_leaves_no_run(arguments, cause, 
     assert [path.name for path in Path().rglob("*") if path.name != "runs"] == ["file"]
 
 
-def test_unbounded_actions_are_refused():
-    with pytest.raises(UnsupportedError, match="unbounded"):
-        train(Spaces(spaces.Box(0, 1), spaces.Box(-np.inf, np.inf)), hyperparams=None)
+def test_unbounded_actions_are_refused_by_the_algorithms_that_need_bounds():
+    with pytest.raises(tp.TreePolicyError, match="unbounded actions the algorithms are ppo, a2c"):
+        train(Spaces(spaces.Box(0, 1), spaces.Box(-np.inf, np.inf)), hyperparams=None, algo="sac")
 
 
 @pytest.mark.slow
@@ -216,14 +221,6 @@ def test_every_packaged_recipe_is_valid_for_its_environment(method):
         assert resolve_recipe(method, load_task(name), overrides={}).n_timesteps > 0
 
 
-@pytest.mark.parametrize(
-    ("given", "algo"),
-    [({}, "dqn"), ({"depth": 2}, "dqn"), ({"ent_coef": 0.1}, "ppo"), ({"n_steps": 64}, "ppo")],
-)
-def test_settings_for_frozen_lake_are_still_those_of_ppo(given, algo):
-    assert resolve_recipe("dtsemnet", load_task("FrozenLake-v1"), overrides=given).algo == algo
-
-
 @pytest.mark.slow
 def test_max_terms_is_recorded_in_the_recipe_and_the_command():
     run = train(SIGN, max_terms=2, simplify=True, test_episodes=2)
@@ -247,9 +244,9 @@ def test_the_search_is_that_of_simplify_and_a_longer_one_is_suggested(cli):
 @pytest.mark.parametrize(
     ("overrides", "steps"),
     [
-        ({}, 500_000),
-        ({"n_timesteps": 500_000}, 1_700_000),
-        ({"simplification.max_terms": 9}, 5_000_000),
+        ({}, None),
+        ({"n_timesteps": 500_000}, None),
+        ({"simplification.max_terms": 9}, None),
         ({"simplification.max_terms": 9, "n_timesteps": 1_000}, 5_000),
         ({"simplification": {"max_terms": 9, "n_timesteps": 7}}, 7),
     ],

@@ -1,4 +1,4 @@
-"""Files that version 1 wrote. They are never rewritten: later versions must still open them."""
+"""Files that earlier releases wrote. They are never rewritten, and must always open."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from stable_baselines3 import PPO, SAC
 
 import treepolicy as tp
 from tests.compatibility.make_fixtures import PENDULUM, POLE, run_record
-from tests.compatibility.usage import V1
+from tests.compatibility.usage import V1, V2
 
 RETURNS = yaml.safe_load((V1 / "returns.yaml").read_text())
 
@@ -42,10 +42,11 @@ def test_each_folder_acts_as_it_did(folder):
     assert returns == pytest.approx(RETURNS[folder], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["sac", "distilled"])
-def test_a_finished_run_opens_whole(name):
-    stored = json.loads((V1 / name / "evaluation.json").read_text())
-    run = tp.train(resume=shutil.copytree(V1 / name, name))
+@pytest.mark.parametrize("folder", [V1 / "sac", V1 / "distilled", V2 / "run"])
+def test_a_finished_run_opens_whole(folder):
+    name = folder.name
+    stored = json.loads((folder / "evaluation.json").read_text())
+    run = tp.train(resume=shutil.copytree(folder, name))
     assert run.evaluation == stored and f"Saved in {name}" in str(run)
     assert run.policy.provenance.result.mean_return == stored["mean_return"]
     # With no environment named, so the recorded one is used, and its step limit.

@@ -6,12 +6,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import treepolicy as tp
 from tests.compatibility.make_fixtures import DAGGER
-from tests.compatibility.usage import V1
+from tests.compatibility.usage import V1, V2
+from treepolicy.training.sweeps.plan import plan_runs
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The teacher scores badly")]
 
@@ -94,13 +96,50 @@ def test_distillation_plays_only_its_remaining_rounds(name, finished, starts):
     assert contents(run.path / "teacher") == contents(V1 / name / "teacher")
 
 
-def test_simplification_starts_again_from_the_learned_tree(starts):
+def test_a_run_stopped_in_its_search_learns_nothing_again(starts):
     name = "interrupted_simplifying"
     run = resume(name)
     assert not starts and not new_steps(name)
     assert tp.load(run.path / "unsimplified.json") == tp.load(V1 / name / "unsimplified.json")
     assert run.evaluation["env_steps"]["learning"] == 256
     assert run.evaluation["env_steps"]["simplification"] > 0
+
+
+def test_a_run_of_format_2_goes_on_learning(starts):
+    run = tp.train(resume=shutil.copytree(V2 / "interrupted_learning", "run"), quiet=True)
+    ((steps, _),) = starts
+    assert 0 < steps < run.evaluation["env_steps"]["learning"] and run.evaluation["episodes"] == 5
+
+
+def test_a_run_stopped_in_the_earlier_search_goes_on_from_its_best_policy():
+    def interrupt(round):
+        raise KeyboardInterrupt
+
+    best, seen = tp.load(shutil.copytree(V2 / "interrupted_search", "run")), []
+    with pytest.raises(KeyboardInterrupt):
+        tp.train(resume="run", callback=[seen.append, interrupt], quiet=True)
+    run = tp.train(resume="run", callback=seen.append, quiet=True)
+    assert seen[0].n_terms == seen[1].n_terms == best.n_terms == 1
+    assert run.evaluation["unsimplified"]["n_terms"] == 12
+
+
+def test_a_finished_sweep_of_format_2_is_found_unless_it_asked_for_something_else():
+    shutil.copytree(V2 / "run", "run")
+    stored = pd.read_csv(shutil.copytree(V2 / "sweep", Path("sweep")) / "runs.csv")
+    options = {"file": V2 / "sweep.yaml", "policy": ["em", "viper+search"], "quiet": True}
+
+    def is_found(**more):
+        request = tp.sweep.request(**options | {"policy": "em"} | more)._with_file()
+        copy = shutil.copytree(V2 / "sweep", Path(f"copy{len(list(Path().iterdir()))}"))
+        (job,) = plan_runs(request.variants(), [0], copy)
+        return (copy / job.folder).exists()
+
+    assert is_found()
+    for more in ({"n_timesteps": 999}, {"max_terms": 3}, {"test_episodes": 6}, {"policy": "viper"}):
+        assert not is_found(**more), more
+    runs = tp.sweep(**options, out="sweep").runs
+    for key in ("folder", "mean_return", "cpu_seconds"):
+        assert runs[key].tolist() == stored[key].tolist()
 
 
 def test_a_sweep_skips_its_finished_run_and_resumes_its_interrupted_one():

@@ -1,13 +1,11 @@
 """One use of every command and function, to see what each prints, writes and returns."""
 
-import argparse
 import contextlib
 import csv
 import io
 import json
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import yaml
@@ -19,6 +17,7 @@ from treepolicy import estimators
 from treepolicy.cli import main
 
 V1 = Path(__file__).parents[1] / "fixtures" / "v1"
+V2 = V1.with_name("v2")
 POLE, HEATER = V1 / "run" / "policy.json", V1 / "policy.json"
 METERED, BROKEN, CANCELLED = (f"{__file__}:{name}" for name in ("Metered", "Broken", "Cancelled"))
 RULES = "if heat + price > 0:\n  buy\nelif heat > 0.9:\n  buy\nelse:\n  wait"
@@ -52,12 +51,6 @@ def run(*arguments):
         except SystemExit as stop:
             code = stop.code
     return code, out.getvalue()
-
-
-def parser_of(*command):
-    with mock.patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help:
-        assert run(*command, "--help")[0] == 0, f"{command} is gone"
-    return print_help.call_args.args[0]
 
 
 def write_inputs():

@@ -170,4 +170,4 @@ def test_with_a_teacher_a_small_budget_holds_for_simplifying_too():
 
     assert steps(n_timesteps=2_000) == steps(max_env_steps=2_000) == 10_000
     assert steps(n_timesteps=2_000, simplification={"n_timesteps": 77}) == 77
-    assert steps() == 500_000
+    assert steps() is None  # The search then sets its own.

@@ -4,7 +4,7 @@ import pytest
 from torch import nn
 
 from tests.tasks import Track
-from treepolicy.cli.options import parse_pairs
+from treepolicy.commands.request import parse_pairs
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
 from treepolicy.training.model import TrainingModel

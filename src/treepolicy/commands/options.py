@@ -26,6 +26,7 @@ Env = Annotated[
     Flag("Gymnasium id, file.py:ClassOrFactory or plant.fmu", group="environment"),
 ]
 Seed = Annotated[int, Flag("the same seed gives the same result", "S")]
+TestEpisodes = Annotated[int, Flag("how many the test plays", "N")]
 Quiet = Annotated[bool, Flag("show no progress", short="-q")]
 Trust = Annotated[bool, Flag("unpickle a checkpoint if need be, which runs its code")]
 Numbers = Annotated[Literal["float64", "float32"], Flag("the rules' arithmetic")]
@@ -98,9 +99,9 @@ class RequirementOptions(Request):
 
     def read_requirements(self, task: "Task", policy: "TreePolicy | None" = None) -> "Requirements":
         """A file replaces what the policy records, and single lines add to either."""
-        from treepolicy.verification.requirements import options
+        from treepolicy.verification.requirements.reading import requirements_for
 
-        return options.RequirementOptions(**self.values(RequirementOptions)).read(task, policy)
+        return requirements_for(task, policy, **self.values(RequirementOptions))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,9 +123,10 @@ class ResourceOptions(Request):
     def resources(self, task: "Task", requirements: "Requirements") -> "Resources":
         from treepolicy.environments.vector import resolve_vector_env
         from treepolicy.rollouts.evaluator import Resources
+        from treepolicy.verification.requirements.scenarios import scenario_at
 
-        varied = requirements.is_varied
-        vector = resolve_vector_env(self.vector_env, task.environment, is_varied=varied)
+        varied = scenario_at(requirements.scenarios, 0).env_kwargs
+        vector = resolve_vector_env(self.vector_env, task.environment, varied=varied)
         return Resources(self.workers, self.scheduler, vector)
 
 

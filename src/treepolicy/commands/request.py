@@ -10,6 +10,7 @@ It quotes the types that it imports for the type checker, and imports the rest w
 import dataclasses
 import inspect
 import json
+import os
 import re
 import shlex
 import types
@@ -23,6 +24,8 @@ from treepolicy.files import PathLike as PathLike
 from treepolicy.files import decoding
 from treepolicy.phrasing import did_you_mean
 from treepolicy.privacy import redact
+
+_PLAIN_WORD = r"(?!(true|false|null)$)[a-z<][\w.>]*"  # What YAML reads as text without quotes.
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", covariant=True)
@@ -77,20 +80,30 @@ class Option(NamedTuple):
         negation = "no-" if self.default is True else ""
         return self.flag.name or f"--{negation}{self.name.replace('_', '-')}"
 
-    def checked(self, value: Any) -> Any:
-        """Numbers, switches and choices are checked here; richer values by what reads them."""
+    def checked(self, value: Any, *, is_data: bool = False) -> Any:
+        """Numbers, switches and choices are checked here, and richer values by what reads them.
+
+        `is_data` is for a value from JSON or YAML, whose whole shape can be checked.
+        """
         import pydantic
 
-        from treepolicy.documents import first_problem
-
-        if self.members[0] == Sequence[str] and isinstance(value, str):
+        kinds = self.members
+        if kinds[0] == Sequence[str] and isinstance(value, str):
             return (value,)
-        if not all(map(_is_scalar, self.members)):
+        if is_data:
+            kinds = tuple(filter(None, map(_as_data, kinds)))
+        elif not all(map(_is_scalar, kinds)):
             return value
         try:
-            value = pydantic.TypeAdapter(self.annotation).validate_python(value)
+            value = pydantic.TypeAdapter(typing.Union[kinds]).validate_python(value)  # noqa: UP007
         except pydantic.ValidationError as error:
-            raise InputError(f"{self.spelling}: {first_problem(error)}") from error
+            name = self.name if is_data else self.spelling
+            if typing.get_origin(kinds[0]) is Literal:
+                choices = " or ".join(typing.get_args(kinds[0]))
+                raise InputError(f"{name} must be {choices}, not {value!r:.60}.") from error
+            raise InputError(
+                f"{name}: {error.errors()[0]['msg']} (found {value!r:.60})."
+            ) from error
         minimum = self.flag and self.flag.minimum
         if minimum is not None and value is not None and not value >= minimum:
             raise InputError(f"{self.spelling} must be at least {minimum}, not {value}.")
@@ -145,6 +158,11 @@ class Request:
     def values(self, group: type["Request"] | None = None) -> dict[str, Any]:
         """Each field's value by name: of the whole request, or of one of its groups."""
         return {name: getattr(self, name) for name in _fields(group or type(self))}
+
+    def stored(self, *, keep_paths: bool = False) -> dict[str, Any]:
+        """Each field as a file may hold it. A Python object stands as a placeholder."""
+        values = {k: redact(v, keep_paths=keep_paths) for k, v in self.values().items()}
+        return dict(json.loads(json.dumps(values, default=_word)))
 
     def command_line(self, *, keep_paths: bool = False, **instead: Any) -> str:
         """The command that repeats this request, without secrets or absolute paths.
@@ -211,6 +229,10 @@ def one_or_several(words: list[Any]) -> Any:
     return words[0] if len(words) == 1 else words
 
 
+def is_placeholder(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("<") and value.endswith(">")
+
+
 def _fields(request: type[Request]) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(request)}
 
@@ -219,11 +241,21 @@ def _is_scalar(kind: Any) -> bool:
     return kind in (bool, int, float, types.NoneType) or typing.get_origin(kind) is Literal
 
 
+def _as_data(kind: Any) -> Any:
+    """What stands for this type in a file. A path is text, which its type also allows."""
+    if isinstance(kind, typing.ForwardRef):
+        return str | None
+    if typing.get_origin(kind) in (Sequence, Mapping) and PathLike in typing.get_args(kind):
+        return list[str] if typing.get_origin(kind) is Sequence else dict[str, str]
+    return None if kind is type or typing.get_origin(kind) is os.PathLike else kind
+
+
 def _words(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in value.items():
-            is_word = isinstance(item, str) and re.fullmatch(r"[a-z<][\w.>]*", item)
-            yield f"{key}:{item if is_word else json.dumps(item, default=_word)}"
+            is_word = isinstance(item, str) and re.fullmatch(_PLAIN_WORD, item)
+            text = item if is_word else json.dumps(item, default=_word, ensure_ascii=False)
+            yield f"{key}:{text}"
     else:
         yield from map(_word, value if isinstance(value, list | tuple) else [value])
 
@@ -231,4 +263,6 @@ def _words(value: Any) -> Iterator[str]:
 def _word(value: object) -> str:
     if isinstance(value, str | int | float):
         return str(value)
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        return f"<{' '.join(repr(value).split())}>"  # An estimator, with its settings.
     return f"<{getattr(value, '__name__', type(value).__name__)}>"

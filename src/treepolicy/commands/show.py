@@ -41,7 +41,7 @@ class Summary:
     def __repr__(self) -> str:
         from treepolicy.environments.settings import describe_settings
 
-        data, origin = self.to_dict(), self.policy.provenance
+        data, origin = self.to_dict(), self.policy.provenance.redacted()
         arguments = " ".join(f"{key}:{value}" for key, value in (origin.env_kwargs or {}).items())
         wrapping = describe_settings(vars(origin) | {"env_kwargs": {}, "max_episode_steps": None})
         arguments = f"{arguments} {wrapping}".strip()
@@ -65,12 +65,13 @@ class Summary:
         return "\n".join([show_rules(self.policy), *lines])
 
     def to_dict(self) -> dict[str, Any]:
-        from treepolicy.language import format_rules
+        from treepolicy.policy.printing import format_rules
         from treepolicy.rollouts.summaries import size_of
 
-        origin = dataclasses.asdict(self.policy.provenance)
+        origin = dataclasses.asdict(self.policy.provenance.redacted())
         result = origin.pop("result") or {}
-        kept = {key: result[key] for key in result.keys() - {"visits", "rules_hash"}}
+        del origin["rule_text"]
+        kept = {key: result[key] for key in result.keys() - {"visits", "spreads", "rules_hash"}}
         rules = format_rules(self.policy, header=False)
         return {
             "rules": rules,
@@ -82,7 +83,7 @@ class Summary:
 
 def show_rules(policy: "TreePolicy") -> str:
     """The rules with long numbers cut short, and a note if any was."""
-    from treepolicy.language import NodeFormatter, format_rules
+    from treepolicy.policy.printing import NodeFormatter, format_rules
 
     rounded = format_rules(policy, header=False, digits=_SHOWN_DIGITS)
     notes = []

@@ -1,82 +1,222 @@
-"""`sweep`: environments × policies × sizes × recipe values × seeds."""
+"""`sweep`: a `train` request for each environment, policy, size, recipe value and seed."""
 
-import contextlib
-import os
-import warnings
-from collections.abc import Mapping, Sequence
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-import pandas as pd
-
-from treepolicy.commands.train import train
-from treepolicy.controllers.resolver import resolve_teacher
-from treepolicy.documents import read_yaml, validate
+from treepolicy.commands.options import (
+    EnvironmentOptions,
+    Quiet,
+    RequirementOptions,
+    ResourceOptions,
+    environment_flags,
+)
+from treepolicy.commands.request import Flag, PathLike, command, one_or_several, parse_pairs
+from treepolicy.commands.train import TrainingOptions, TrainRequest
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike, check_writable, write_file
-from treepolicy.progress import progress
-from treepolicy.training.sweeps.executors import run_locally, run_on_cluster
-from treepolicy.training.sweeps.plan import SweepSettings, plan
-from treepolicy.training.sweeps.reporting import write_report
-from treepolicy.training.sweeps.summary import Sweep, run_row, to_csv
-from treepolicy.training.sweeps.worker import RECEIPT
+from treepolicy.files import check_writable, locked
+
+if TYPE_CHECKING:
+    from treepolicy.training.sweeps.plan import Variant
+    from treepolicy.training.sweeps.summary import Sweep
+
+MAX_RUNS = 100_000
+
+Sizes = Sequence[int] | int | None
 
 
-def sweep(
-    env: Any = None,
-    policy: str | Sequence[str] | None = None,
-    *,
-    file: PathLike | None = None,
-    out: PathLike | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> Sweep:
+@dataclass(frozen=True)
+class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, EnvironmentOptions):
     """Train every combination, and write the report. A rerun skips the finished runs.
 
-    `env`, `policy`, `depth` and `max_splits` take one value or a list; `seeds` a count or a list;
-    `grid` a list for each recipe key. `baseline=True` adds an MLP. The other keywords are those of
-    `train`. All of them may stand in a YAML `file` instead.
+    `env`, `policy`, `depth`, `max_splits` and `max_terms` take one value or a list; `seeds` a count
+    or a list; `grid` a list for each recipe key. `teacher` is one path, an RL Zoo folder, or a path
+    for each environment, in order or by name. The other keywords are those of `train`. All of them
+    may stand in a YAML `file` instead.
     """
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be at least 1, not {workers}.")
-    asked = _settings(file, {"env": env, "policy": policy, **settings})
-    path = Path(out or Path("sweeps", "sweep" if file is None else Path(file).stem))
-    jobs = plan(asked, path, train)
-    check_writable(path / "runs.csv")
-    for job in {id(job.task): job for job in jobs if job.teacher}.values():
-        resolve_teacher(job.teacher, job.task, trust=job.settings.trust)
 
-    rows = {
-        job.folder: run_row(job, path) for job in jobs if (path / job.folder / RECEIPT).exists()
-    }
-    waiting = [job for job in jobs if job.folder not in rows]
+    epilog = "Exits with 1 if a run fails, or misses a goal or a requirement."
 
-    def runs() -> pd.DataFrame:
-        return pd.DataFrame([rows[job.folder] for job in jobs if job.folder in rows])
+    env: Annotated[
+        Any, Flag("Gymnasium ids, or file.py:ClassOrFactory", group="environment", nargs="+")
+    ] = None
+    policy: Annotated[
+        Any,
+        Flag("dtsemnet (default), auto, grow, em, tnt, viper, viper+search or mlp", nargs="+"),
+    ] = None
+    _: KW_ONLY
+    file: Annotated[
+        PathLike | None, Flag("YAML with any of these settings", "FILE", positional=True, nargs="?")
+    ] = None
+    depth: Annotated[Sizes, Flag("sizes, by depth", "D")] = None
+    max_splits: Annotated[Sizes, Flag("sizes, by splits", "K")] = None
+    max_terms: Annotated[Sizes, Flag("sizes, by the terms that the search may keep", "N")] = None
+    seeds: Annotated[
+        Sequence[int] | int, Flag("how many, or the seeds themselves", "N", read=one_or_several)
+    ] = 3
+    grid: Annotated[
+        Mapping[str, Any] | None,
+        Flag("recipe values to rank", "KEY:A,B", read=partial(parse_pairs, as_lists=True)),
+    ] = None
+    baseline: Annotated[bool, Flag("add an MLP")] = False
+    teacher: Annotated[
+        Sequence[PathLike] | PathLike | Mapping[str, PathLike] | None,
+        Flag("one for all, an RL Zoo folder, or one for each environment", "PATH"),
+    ] = None
+    out: Annotated[
+        PathLike | None, Flag("the sweep's folder (default: in sweeps/)", "DIR", short="-o")
+    ] = None
+    quiet: Quiet = False
 
-    ended = (
-        run_on_cluster(waiting, path, scheduler)
-        if scheduler and waiting
-        else run_locally(waiting, path, workers)
-    )
-    with progress("Runs", len(jobs), quiet=quiet) as advance, contextlib.closing(ended):
-        advance(len(rows))
-        for job, error in ended:
-            rows[job.folder] = run_row(job, path, error)
-            write_file(path / "runs.csv", to_csv(runs()))
-            if error:
-                warnings.warn(f"The run {job.folder} failed: {error}", stacklevel=2)
-            advance(len(rows))
-    return write_report(path, jobs, runs())
+    def run(self) -> "Sweep":
+        return self._with_file()._run()
+
+    def _with_file(self) -> Self:
+        """What was given goes over what the file says."""
+        from treepolicy.documents import read_yaml
+
+        if self.file is None:
+            return self
+        if not isinstance(written := read_yaml(self.file), dict):
+            raise InputError(f"{self.file} must hold lines of the form key: value.")
+        given = {k: v for k, v in self.values().items() if k in self.given and v is not None}
+        options = {one.name: one for one in self.options() if one.flag}
+        try:
+            for key in written.keys() & options.keys():
+                written[key] = options[key].checked(written[key], is_data=True)
+            return type(self)(**{str(key): value for key, value in written.items()} | given)
+        except InputError as error:
+            raise InputError(f"{self.file}: {error}") from error
+
+    def _run(self) -> "Sweep":
+        from treepolicy.controllers.resolver import resolve_teacher
+        from treepolicy.training.sweeps.plan import plan_runs
+        from treepolicy.training.sweeps.running import run_all
+        from treepolicy.training.sweeps.summary import write_report
+
+        path = Path(self.out or Path("sweeps", Path(self.file or "sweep").stem))
+        seeds, variants = self._seeds(), self.variants()
+        check_writable(path / "runs.csv")
+        for one in {one.env: one for one in variants if one.method.has_teacher}.values():
+            resolve_teacher(one.request.teacher, one.task, trust=self.trust)
+        with locked(path):
+            jobs = plan_runs(variants, seeds, path)
+            runs = run_all(jobs, path, self.workers, self.scheduler, quiet=self.quiet)
+            return write_report(path, [job.variant for job in jobs], runs)
+
+    def _seeds(self) -> Sequence[int]:
+        from treepolicy.environments.seeds import check_seed
+
+        seeds = _listed(self.seeds) if isinstance(self.seeds, Sequence) else range(self.seeds)
+        axes = (self.env, self.policy, self.depth, self.max_splits, self.max_terms)
+        lengths = [len(_listed(axis)) for axis in (*axes, *(self.grid or {}).values())]
+        if not (count := len(seeds) * math.prod(lengths)):
+            raise InputError("This sweep has no runs: seeds, or another of its lists, is empty.")
+        if count > MAX_RUNS:
+            raise InputError(f"This sweep has {count:,} runs; the limit is {MAX_RUNS:,}.")
+        for seed in seeds:
+            check_seed(seed)
+        return list(dict.fromkeys(map(int, seeds)))
+
+    def variants(self) -> list["Variant"]:
+        """Every recipe is resolved here, so that a mistake is found before the first run."""
+        from treepolicy.environments.loading import load_task
+        from treepolicy.training.sweeps.plan import teachers_for
+
+        if self.env is None:
+            raise InputError("Name the environments with --env, or in a sweep file.")
+        envs = _listed(self.env)
+        names = [load_task(env, **self.env_options).environment.name for env in envs]
+        if len(set(names)) < len(names):
+            raise InputError("Two of the sweep's environments have the same name.")
+        return [
+            self._variant(request, values)
+            for env, teacher in zip(envs, teachers_for(names, self.teacher), strict=True)
+            for request, values in self._requests(env, teacher)
+        ]
+
+    def _requests(self, env: Any, teacher: Any) -> Iterator[tuple[TrainRequest, dict[str, Any]]]:
+        """With the values that set each apart from its neighbours."""
+        from treepolicy.learners.registry import LEARNERS
+        from treepolicy.training.methods import Method
+
+        of_the_task = self.values(EnvironmentOptions) | self.values(RequirementOptions)
+        of_the_task |= {"env": env, "vector_env": self.vector_env}
+        shared = of_the_task | self.values(TrainingOptions)
+        axes = {key: _listed(values) for key, values in (self.grid or {}).items()}
+        points = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
+        policies = _listed("dtsemnet" if self.policy is None else self.policy)
+        names = [Method.of(policy, searches=True, has_teacher=False).name for policy in policies]
+        for policy, name in zip(policies, names, strict=True):
+            # A sweep of an MLP alone is refused a size, as `train` refuses it.
+            has_terms = name != "mlp" or len(set(names)) == 1
+            shapes = self._sizes("depth", "max_splits") if name in LEARNERS else []
+            limits = self._sizes("max_terms") if has_terms else []
+            for shape, limit, point in itertools.product(shapes or [{}], limits or [{}], points):
+                values = shape | limit | point
+                own = {key: values[key] for key in values.keys() & TrainRequest().values().keys()}
+                if own.get("env_wrapper", ()) is None:
+                    own["env_wrapper"] = ()
+                recipe = {key: values[key] for key in values if key not in own}
+                own["hyperparams"] = {**(self.hyperparams or {}), **recipe}
+                own["teacher"] = None if name in ("auto", "grow", "mlp") else teacher
+                yield TrainRequest(policy=policy, **shared | own), values
+        if self.baseline and "mlp" not in names:
+            # The trees' settings would not suit an MLP: it gets its own recipe, and their budget.
+            kept = ("n_timesteps", "test_episodes", "device", "tensorboard_log")
+            yield TrainRequest(policy="mlp", **of_the_task, **{k: shared[k] for k in kept}), {}
+
+    def _sizes(self, *kinds: str) -> list[dict[str, Any]]:
+        sizes = ({kind: size} for kind in kinds for size in _listed(getattr(self, kind)))
+        return [size for size in sizes if None not in size.values()]
+
+    def _variant(self, request: TrainRequest, values: dict[str, Any]) -> "Variant":
+        """Its request needs no file but the teacher's, so that any worker can run it."""
+        from treepolicy.training.recipes import read_config, recipe_keys
+        from treepolicy.training.resuming import description_of
+        from treepolicy.training.sweeps.plan import Variant
+
+        plan = request.outline()
+        method, environment = plan.method, plan.task.environment
+        if environment.is_lent:
+            raise InputError(
+                f"A sweep's runs are other processes, and {environment.name} holds a live object "
+                "that cannot be sent there. Pass a function that makes the environment."
+            )
+        portable = dataclasses.replace(
+            request,
+            **EnvironmentOptions(
+                describe=description_of(self.describe), action_mask=self.action_mask
+            ).values(),
+            **RequirementOptions(require=plan.requirements.lines, no_requirements=True).values(),
+            env=environment,
+            policy=method.learner if method.estimator else method.label,
+            simplify=method.searches,
+            config=read_config(request.config),
+            init=plan.init,
+            workers=1,
+            quiet=True,
+        )
+        asked = dataclasses.replace(portable, **environment_flags(environment))
+        usual = TrainRequest().settings()
+        settings = {
+            key: value
+            for key, value in asked.settings(keep_paths=True).items()
+            if value != usual[key] and value not in ([], {})
+        }
+        if plan.init is not None:
+            settings["init"] = plan.init.rules_hash
+        recipe = recipe_keys(plan.recipe, method)
+        return Variant(portable, plan.task, method, values, settings, recipe, bool(self.grid))
 
 
-def _settings(file: PathLike | None, given: Mapping[str, Any]) -> SweepSettings:
-    written = {} if file is None else read_yaml(file)
-    if not isinstance(written, dict):
-        raise InputError(f"{file} must hold lines of the form key: value.")
-    merged = written | {key: value for key, value in given.items() if value not in (None, {}, ())}
-    if "env" not in merged:
-        raise InputError("Name the environments with --env, or in a sweep file.")
-    return validate(SweepSettings, merged, source="The sweep" if file is None else os.fspath(file))
+sweep = command(SweepRequest)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | range) else [value]

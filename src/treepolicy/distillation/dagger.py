@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,9 @@ _EPISODES_TO_REPAY_A_CHECK = 100
 
 @dataclass(frozen=True)
 class Student:
-    learner: str
+    """`learner` is a name in `LEARNERS`, or an estimator of the user's."""
+
+    learner: Any
     max_splits: int | None = None
     depth: int | None = None
 
@@ -120,6 +123,7 @@ class Dagger:
             best.returns,
             waited,
             best.violation.amount,
+            played.steps + (state.collected if state else 0),
         )
 
     def _challenge(
@@ -159,7 +163,7 @@ class Dagger:
             student.learner,
             drawn.samples(actions, self.teacher.actions, settings),
             self.schema,
-            getattr(settings, student.learner, None),
+            getattr(settings, str(student.learner), None),
             max_splits=student.max_splits,
             depth=student.depth,
             seed=int(rng.integers(2**31)),

@@ -13,7 +13,10 @@ from treepolicy.policy.storage import from_json, to_json
 
 @dataclass(frozen=True)
 class State:
-    """`returns` are those of `latest` on the validation episodes; NaN where it did not play."""
+    """`returns` are those of `latest` on the validation episodes; NaN where it did not play.
+
+    `collected` is the part of `env_steps` that gave states to learn from.
+    """
 
     rounds: int
     env_steps: int
@@ -25,6 +28,7 @@ class State:
     best_returns: Floats
     rounds_without_gain: int = 0
     best_violation: float = 0.0
+    collected: int = 0
 
     @property
     def is_best(self) -> bool:
@@ -56,6 +60,7 @@ class State:
             "returns": self.returns,
             "best": to_json(self.best),
             "best_returns": self.best_returns,
+            "collected": self.collected,
             "best_violation": self.best_violation,
             "rounds_without_gain": self.rounds_without_gain,
         }
@@ -73,6 +78,7 @@ class State:
             returns=np.asarray(saved["returns"]),
             best=from_json(saved["best"]),
             best_returns=np.asarray(saved["best_returns"]),
+            collected=saved.get("collected", len(saved["x"])),
             best_violation=saved.get("best_violation", 0.0),
             rounds_without_gain=saved.get("rounds_without_gain", 0),
         )

@@ -1,16 +1,20 @@
 """The learning curve: curve.csv, and TensorBoard under SB3's names."""
 
+import functools
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputFormat
 
 from treepolicy.errors import import_extra
 from treepolicy.files import check_writable, write_file
 from treepolicy.phrasing import counted
 from treepolicy.policy import Floats
 from treepolicy.rollouts.statistics import mean_margin
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.logger import Logger
 
 _COLUMNS = ("env_steps", "validation_return", "episodes", "low", "high")
 
@@ -22,11 +26,14 @@ class Curve:
         self._path = path
         lines = path.read_text(encoding="utf-8").split()[1:] if path.exists() else []
         self._rows = [line.split(",") for line in lines]
-        outputs: list[KVWriter] = []
-        if tensorboard_folder is not None:
-            check_tensorboard(tensorboard_folder)
-            outputs.append(TensorBoardOutputFormat(str(tensorboard_folder)))
-        self.logger = Logger(None, outputs)
+        self._events = tensorboard_folder
+
+    @functools.cached_property
+    def logger(self) -> "Logger":
+        """Made on first use, since it imports torch."""
+        from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+
+        return Logger(None, [TensorBoardOutputFormat(str(self._events))] if self._events else [])
 
     def add(self, env_steps: int, mean: float, std: float, episodes: int) -> None:
         """A resumed run repeats the steps after its checkpoint, and replaces their points."""
@@ -38,11 +45,13 @@ class Curve:
             ",".join(row) + "," * (len(_COLUMNS) - len(row)) for row in [_COLUMNS, *self._rows]
         )
         write_file(self._path, "\n".join(lines) + "\n")
-        self.logger.record("eval/mean_reward", mean)
-        self.logger.dump(env_steps)
+        if self._events:
+            self.logger.record("eval/mean_reward", mean)
+            self.logger.dump(env_steps)
 
     def close(self) -> None:
-        self.logger.close()
+        if self._events:
+            self.logger.close()
 
 
 def moments(returns: Floats) -> tuple[float, float, int]:

@@ -1,16 +1,15 @@
-"""The stages of a run, each of which can be entered again after an interruption."""
+"""The stages of a run, each of which can be entered again after an interruption.
+
+Only the stages that train a network import torch.
+"""
 
 import contextlib
 import dataclasses
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
-import torch
-from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from treepolicy.checkpoints import CheckpointFile
@@ -18,252 +17,364 @@ from treepolicy.controllers.resolver import resolve_controller, resolve_teacher
 from treepolicy.distillation.dagger import Dagger, Student
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import compare_with_teacher
-from treepolicy.documents import format_yaml
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.environments.task import Task
-from treepolicy.files import write_file
-from treepolicy.language.precision import narrow_ranges
+from treepolicy.errors import MissingExtraError, UnsupportedError
+from treepolicy.files import PathLike
 from treepolicy.policy import Controller, TreePolicy
+from treepolicy.policy.printing.precision import narrow_ranges
+from treepolicy.privacy import redact
 from treepolicy.progress import progress
 from treepolicy.rollouts.candidates import SharedEpisodes
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.evaluator import Evaluator, Resources
-from treepolicy.rollouts.objective import Objective
 from treepolicy.rollouts.testing import evaluate_all
-from treepolicy.search import JournalledEvaluator, simplify_policy
-from treepolicy.training import warm_start
-from treepolicy.training.commands import code_flags, command_line
-from treepolicy.training.curve import Curve, describe_kept
-from treepolicy.training.model import TrainingModel
-from treepolicy.training.recipes import Recipe, recipe_keys
-from treepolicy.training.reinforcement import ReinforcementLearning
-from treepolicy.training.run_folder import RunFolder, RunRecord, file_name, write_json
-from treepolicy.verification.requirements.reading import read_requirements
+from treepolicy.search import Outcome, Round, run_search
+from treepolicy.training.callbacks import Callbacks
+from treepolicy.training.curve import Curve, check_tensorboard, describe_kept, moments
+from treepolicy.training.methods import Method
+from treepolicy.training.recipes import Recipe, resolve_recipe, write_recipe
+from treepolicy.training.run_folder import VERSION, RunFolder, RunRecord, file_name, write_json
+from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
-_SHARE_OF_TERMS_TO_TRY = 0.6
 
+@dataclass(frozen=True)
+class Plan:
+    """A request, resolved."""
 
-@dataclass
-class Pipeline:
-    folder: RunFolder
-    record: RunRecord
-    recipe: Recipe
+    method: Method
     task: Task
+    recipe: Recipe
+    requirements: Requirements
+    resources: Resources
     teacher: Controller | None
     init: TreePolicy | None
-    resources: Resources
+
+    def write(self, folder: RunFolder, record: RunRecord) -> None:
+        """The record comes last, so that a folder with one can be resumed."""
+        write_recipe(folder.recipe, self.recipe, self.method)
+        if self.init is not None:
+            self.init.save(folder.init)
+        folder.write_record(record)
+
+
+@dataclass(frozen=True)
+class Options(Protocol):
+    """What the stages read of the request itself."""
+
+    seed: int
+    algo: str | type | None
+    keep_terms: bool
+    test_episodes: int
+    device: str
+    tensorboard_log: PathLike | None
+    callback: Any
     quiet: bool
-    callbacks: Sequence[BaseCallback] = ()
 
-    def __post_init__(self) -> None:
-        schema = (self.init or self.task).schema
-        self._requirements = read_requirements(schema, recorded=self.record.provenance.requirements)
-        self._constraints = Constraints(self._requirements, schema)
-        if self.init is not None and (guards := self._constraints.guards) is not None:
-            self._constraints.guards = guards.closest_to(self.init)
-            self.init = self._constraints.guards.strip(self.init)
 
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self.task, self.resources, self._constraints)
+class Pipeline:
+    def __init__(self, plan: Plan, options: Options, folder: RunFolder, record: RunRecord) -> None:
+        self.plan, self.options, self.folder, self.record = plan, options, folder, record
+        self.method, self.task, self.teacher = plan.method, plan.task, plan.teacher
+        self.callbacks = Callbacks(options.callback)
+        self.callbacks.check(
+            learns=record.stage == "teacher"
+            or (record.stage == "learning" and not self.method.is_distilled)
+        )
+        if options.tensorboard_log is not None:
+            check_tensorboard(Path(options.tensorboard_log))
+        self.init = plan.init
+        self.constraints = Constraints(plan.requirements, (self.init or self.task).schema)
+        if self.init is not None and (guards := self.constraints.guards) is not None:
+            self.constraints.guards = guards.closest_to(self.init)
+            self.init = self.constraints.guards.strip(self.init)
 
     def run(self) -> None:
         try:
-            with _one_thread():
-                self._run()
+            # The same seed then gives the same rules on any number of cores.
+            with threadpool_limits(1):
+                self._learn()
+                policy, verdict = self._search()
+                self._finish(self._test(policy) | verdict)
         except KeyboardInterrupt:
-            kept = "Nothing has been learned yet"
             if self.folder.policy.exists():
                 self.folder.write_policy(read_policy(self.folder.policy))
-                kept = f"The best policy so far is {self.folder.policy}"
-            command = command_line(
-                "train", resume=self.folder.path, **code_flags(self.task.environment)
-            )
-            raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {command}") from None
+            raise
 
-    def _run(self) -> None:
+    def _learn(self) -> None:
+        recipe = self.plan.recipe
         if self.record.stage == "teacher":
             folder = RunFolder(self.folder.teacher)
-            write_file(
-                folder.recipe, format_yaml(recipe_keys(self.recipe, "mlp", has_teacher=False))
-            )
-            steps = self._reinforce(folder, "Training the teacher", is_tree=False)
-            self._enter("learning", teacher=sum(steps.values()))
+            write_recipe(folder.recipe, recipe, Method("mlp"))
+            steps = self._reinforce("Training the teacher", folder, recipe, keep=None)
+            self._update(stage="learning", env_steps={"teacher": sum(steps.values())})
         if self.teacher is None and self.folder.teacher.exists():
             self.teacher = resolve_teacher(self.folder.teacher, self.task)
-        if self.record.stage == "learning":
-            is_tree = self.record.policy != "mlp"
-            steps = (
-                self._distil()
-                if self.teacher
-                else self._reinforce(self.folder, "Learning", is_tree=is_tree)
-            )
-            if is_tree:
-                read_policy(self.folder.policy).with_provenance(env_steps=steps["learning"]).save(
-                    self.folder.unsimplified
-                )
-            self._enter("simplifying", **steps)
-        self._finish(self._test(None if self.record.policy == "mlp" else self._simplify()))
+        if self.record.stage != "learning":
+            return
+        keep = None if self.method.name == "mlp" else self._keep
+        if self.teacher is None:
+            steps = self._reinforce("Learning", self.folder, recipe, keep)
+        else:
+            steps = self._distil(self.teacher)
+        if keep:
+            learned = read_policy(self.folder.policy)
+            learned.with_provenance(env_steps=steps["learning"]).save(self.folder.unsimplified)
+        self._update(stage="simplifying", env_steps=steps, version=VERSION)
 
-    @property
-    def _seed(self) -> int:
-        return self.record.provenance.seed or 0
-
-    def _enter(self, stage: str, **env_steps: int) -> None:
-        update = {"stage": stage, "env_steps": self.record.env_steps | env_steps}
-        self.record = self.record.model_copy(update=update)
+    def _update(self, env_steps: dict[str, int] | None = None, **fields: Any) -> None:
+        fields["env_steps"] = self.record.env_steps | (env_steps or {})
+        self.record = self.record.model_copy(update=fields)
         self.folder.write_record(self.record)
 
-    def _keep(self, policy: TreePolicy) -> None:
-        self._save(self._constraints.finished(policy))
-
-    def _save(self, policy: TreePolicy) -> None:
-        teacher = self.teacher.name if self.teacher else self.record.provenance.teacher
-        provenance = dataclasses.replace(self.record.provenance, teacher=teacher)
-        policy = dataclasses.replace(policy, provenance=provenance)
-        policy.without_unread_signals().save(self.folder.policy)
-
-    def _note_ranges(self, ranges: dict[str, tuple[float, float]]) -> None:
-        provenance = dataclasses.replace(self.record.provenance, narrow_ranges=ranges)
+    def _note(self, **facts: Any) -> None:
+        provenance = dataclasses.replace(self.record.provenance, **facts)
         self.record = self.record.model_copy(update={"provenance": provenance})
 
+    def _keep(self, policy: TreePolicy) -> None:
+        self._save(self.constraints.finished(policy))
+
+    def _save(self, policy: TreePolicy) -> None:
+        if self.teacher is not None:
+            self._note(teacher=redact(self.teacher.name))
+        policy = dataclasses.replace(policy, provenance=self.record.provenance)
+        policy.without_unread_signals().save(self.folder.policy)
+
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.task, self.plan.resources, self.constraints)
+
+    def _learners_evaluator(self) -> Evaluator:
+        """No network can read a lost reading, so there the environment takes the fallback."""
+        scenarios = self.plan.requirements.scenarios
+        if not any("lost" in one.by_place("fault").values() for one in scenarios):
+            return self._evaluator()
+        resources = dataclasses.replace(self.plan.resources, vector=None)
+        evaluator = Evaluator(self.task, resources, self.constraints)
+        evaluator.task = in_scenarios(self.task, scenarios, self.plan.requirements.fallback)
+        return evaluator
+
     def _curve(self, folder: RunFolder) -> contextlib.closing[Curve]:
-        log = self.record.tensorboard_log
+        log = self.options.tensorboard_log
         run = folder.path.absolute().relative_to(self.folder.path.absolute().parent)
         events = None if log is None else Path(log, file_name(self.task.environment.name), run)
         return contextlib.closing(Curve(folder.curve, events))
 
-    def _reinforce(self, folder: RunFolder, title: str, *, is_tree: bool) -> dict[str, int]:
+    def _reinforce(
+        self,
+        title: str,
+        folder: RunFolder,
+        recipe: Recipe,
+        keep: Callable[[TreePolicy], None] | None,
+        share: float = 1,
+    ) -> dict[str, int]:
+        """Of a tree, which goes to `keep`, or else of an MLP; for that share of the recipe."""
+        from treepolicy.training import warm_start
+        from treepolicy.training.model import TrainingModel
+        from treepolicy.training.reinforcement import ReinforcementLearning
+
+        options, constraints = self.options, self.constraints
+        # While DTSemNet races, the search shows the progress.
+        is_quiet = options.quiet or self.method.is_grown
         with (
-            self._evaluator() as evaluator,
-            progress(title, self.recipe.n_timesteps, quiet=self.quiet) as advance,
+            _torch_on_one_thread(),
+            self._learners_evaluator() as evaluator,
+            progress(title, recipe.n_timesteps, quiet=is_quiet) as advance,
         ):
             player = self.init or RandomController(self.task)
             # Guards and penalties act on single environments.
-            constraints = self._constraints
             is_free = constraints.guards is None and not constraints.limits
-            is_trusted = is_free and evaluator.trust_vector_env(player, self._seed)
+            is_trusted = is_free and evaluator.trust_vector_env(player, options.seed)
             evaluator.release_environments()
             agent = TrainingModel(
                 evaluator.task,
-                self.recipe,
-                seed=self._seed,
-                is_tree=is_tree,
+                recipe,
+                seed=options.seed,
+                is_tree=keep is not None,
                 init=self.init,
-                device=self.record.device,
+                device=str(options.device),
                 attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
-                vector=self.resources.vector if is_trusted else None,
+                vector=self.plan.resources.vector if is_trusted else None,
                 constraints=constraints,
+                algorithm=options.algo if isinstance(options.algo, type) else None,
             )
-            if self.record.keep_terms:
+            if options.keep_terms:
                 warm_start.keep_terms(agent.model)
-            agent.callbacks += self.callbacks
+            agent.callbacks += self.callbacks.for_sb3()
             with self._curve(folder) as curve:
                 return ReinforcementLearning(
-                    agent, self.recipe, folder, curve, self._keep, evaluator, self._seed
-                ).run(advance)
+                    agent, recipe, folder, curve, keep or self._keep, evaluator, options.seed
+                ).run(advance, share)
 
-    def _distil(self) -> dict[str, int]:
-        assert self.teacher is not None
-        checkpoint, settings = CheckpointFile(self.folder.checkpoint), self.recipe.distillation
-        student = Student(self.record.policy, self.recipe.max_splits, self.recipe.depth)
-        saved = checkpoint.load()
+    def _distil(self, teacher: Controller) -> dict[str, int]:
+        recipe, checkpoint = self.plan.recipe, CheckpointFile(self.folder.checkpoint)
+        student = Student(self.method.learner, recipe.max_splits, recipe.depth)
+        state = State.from_arrays(saved) if (saved := checkpoint.load()) else None
         with (
+            _torch_on_one_thread(),
             self._curve(self.folder) as curve,
-            self._evaluator() as evaluator,
-            progress("Distilling, round", settings.rounds, quiet=self.quiet) as advance,
+            self._learners_evaluator() as evaluator,
+            progress(
+                "Distilling, round", recipe.distillation.rounds, quiet=self.options.quiet
+            ) as advance,
         ):
-            dagger = Dagger(self.teacher, evaluator, student, settings, self._seed)
-            for state in dagger.rounds(State.from_arrays(saved) if saved else None):
+            dagger = Dagger(teacher, evaluator, student, recipe.distillation, self.options.seed)
+            for state in dagger.rounds(state):  # noqa: B020
                 if state.is_best:
-                    self._note_ranges(narrow_ranges(state.latest.schema, state.dataset.x))
+                    self._note(narrow_ranges=narrow_ranges(state.latest.schema, state.dataset.x))
                     self._keep(state.latest)
                 curve.add(state.env_steps, *state.validation)
                 checkpoint.save(state.to_arrays())
                 advance(state.rounds, describe_kept(state.best_returns))
-        return {"learning": evaluator.steps}
+                if not self.callbacks.on_round(_as_round(state)):
+                    break
+        assert state is not None
+        return {"learning": state.collected, "validation": state.env_steps - state.collected}
 
-    def _simplify(self) -> TreePolicy:
-        policy = read_policy(self.folder.unsimplified)
-        if not self.record.simplify:
-            return policy
-        with JournalledEvaluator(
-            self.task, self.resources, self._constraints, journal=self.folder.journal
-        ) as evaluator:
-            settings = self.recipe.simplification
-            outcome = simplify_policy(
-                policy, evaluator, settings, seed=self._seed, on_best=self._save, quiet=self.quiet
+    def _learn_dtsemnet(self, share: float) -> tuple[TreePolicy, int] | None:
+        """The search's rival under `--policy auto`, in a folder of its own."""
+        folder, own = RunFolder(self.folder.dtsemnet), self.plan.recipe
+        if share > self.record.learned_share:
+            try:
+                recipe = resolve_recipe(
+                    "dtsemnet",
+                    self.task,
+                    config=folder.recipe if folder.recipe.exists() else None,
+                    overrides=own.model_dump(include={"n_timesteps"}, exclude_unset=True),
+                    has_limits=bool(self.constraints.limits),
+                )
+                write_recipe(folder.recipe, recipe, Method("dtsemnet"))
+                steps = self._reinforce(
+                    "Learning", folder, recipe, lambda tree: tree.save(folder.policy), share
+                )
+            except (UnsupportedError, MissingExtraError):
+                folder.discard()
+                return None
+            self._update(env_steps=steps, learned_share=share)
+        steps = self.record.env_steps
+        return read_policy(folder.policy), steps["learning"] + steps["validation"]
+
+    def _search(self) -> tuple[TreePolicy | None, dict[str, Any]]:
+        """The policy to test, if it has rules, and what the search says of it."""
+        method, folder = self.method, self.folder
+        learned = read_policy(folder.unsimplified) if folder.unsimplified.exists() else None
+        if not method.searches:
+            return learned, _verdict(method, None)
+        if self.record.version < VERSION:
+            # That release's search left its best policy, and nothing else that can be used.
+            read_policy(folder.policy).save(folder.search_start)
+            self._update(version=VERSION)
+        start = read_policy(folder.search_start) if folder.search_start.exists() else learned
+        with self._evaluator() as evaluator, self._curve(folder) as curve:
+
+            def on_round(round: Round) -> bool:
+                if method.is_grown:
+                    curve.add(round.env_steps, *moments(round.returns))
+                return self.callbacks.on_round(round)
+
+            outcome = run_search(
+                start,
+                evaluator,
+                self.plan.recipe.simplification,
+                seed=self.options.seed,
+                learner=self._learn_dtsemnet if method.name == "auto" else None,
+                checkpoint=CheckpointFile(folder.search_checkpoint),
+                on_best=self._save,
+                callback=on_round,
+                quiet=self.options.quiet,
             )
         if outcome.interrupted:
             raise KeyboardInterrupt
-        for goal in outcome.unmet:
-            warnings.warn(goal, stacklevel=1)
-        self._enter("simplifying", simplification=outcome.env_steps)
+        steps = {"learning": 0} | self.record.env_steps | {"simplification": outcome.env_steps}
+        self._update(env_steps=steps)
         if self.init is not None and self._validates_worse(outcome.policy, self.init):
-            return policy
-        simplified = dataclasses.replace(outcome.policy, provenance=policy.provenance)
-        return simplified.without_unread_signals()
+            return learned, _verdict(method, outcome)
+        if learned is None:
+            won = f"auto ({outcome.start})" if method.name == "auto" else method.name
+            self._note(method=won, env_steps=sum(steps.values()))
+        provenance = learned.provenance if learned else self.record.provenance
+        found = dataclasses.replace(outcome.policy, provenance=provenance)
+        return found.without_unread_signals(), _verdict(method, outcome)
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
-        count = self._constraints.enough_episodes(self.recipe.validation_episodes)
+        count = self.constraints.enough_episodes(self.plan.recipe.validation_episodes)
+        seeds = self.constraints.seeds(self.options.seed, "validation", count)
         with self._evaluator() as evaluator:
-            shared = SharedEpisodes(
-                evaluator, self._constraints.seeds(self._seed, "validation", count)
-            )
+            shared = SharedEpisodes(evaluator, seeds)
             ours, theirs = (shared.complete(shared.enter(one)) for one in (policy, other))
         return (ours.violation.amount, theirs.mean) > (theirs.violation.amount, ours.mean)
 
     def _test(self, policy: TreePolicy | None) -> dict[str, Any]:
-        """Of the tree after and before simplifying, and of its teacher; or of the MLP."""
-        seeds, scenarios = evaluation_seeds(self.record.test_episodes), self._requirements.scenarios
+        """Of the tree after and before the search, and of its teacher; or of the MLP."""
+        folder, requirements = self.folder, self.plan.requirements
+        seeds, scenarios = evaluation_seeds(self.options.test_episodes), requirements.scenarios
+        has_two = self.method.searches and not self.method.is_grown
         if policy is None:
-            players = [resolve_teacher(self.folder.path, self.task)]
+            players = [resolve_teacher(folder.path, self.task)]
         else:
-            trees = [policy, *[read_policy(self.folder.unsimplified)] * self.record.simplify]
+            trees = [policy, read_policy(folder.unsimplified)] if has_two else [policy]
             players = [resolve_controller(tree, self.task, name="test") for tree in trees]
         total = (len(players) + (self.teacher is not None)) * len(seeds) * len(scenarios)
         with (
-            Evaluator(self.task, self.resources) as evaluator,
-            progress("Testing", total, quiet=self.quiet) as advance,
+            Evaluator(self.task, self.plan.resources) as evaluator,
+            progress("Testing", total, quiet=self.options.quiet) as advance,
         ):
-            evaluator.on_episodes = lambda: advance(evaluator.episodes)
-            tests = evaluate_all(players, evaluator, seeds, self._requirements)
+            evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
+            tests = evaluate_all(players, evaluator, seeds, requirements)
             final, learned = tests[0], tests[-1]
             result = _figures(final) | final.requirements_dict()
             if final.policy is None or learned.policy is None:
                 return result
-            learned.policy.save(self.folder.unsimplified)
-            self.folder.write_policy(final.policy)
-            if self.record.simplify:
+            if not self.method.is_grown:
+                learned.policy.save(folder.unsimplified)
+            folder.write_policy(final.policy)
+            if has_two:
                 result["unsimplified"] = _figures(learned)
             if self.teacher is not None:
-                taught, teacher = [], self._constraints.guarded(self.teacher)
+                taught, teacher = [], self.constraints.guarded(self.teacher)
                 for scenario in scenarios:
-                    evaluator.task = in_scenarios(self.task, [scenario])
+                    evaluator.task = in_scenarios(self.task, [scenario], requirements.fallback)
                     taught.append(evaluator.play(teacher, seeds, STEPS))
-                result["teacher"] = compare_with_teacher(
-                    final.policy, self.teacher, Episodes.join(taught)
-                )
+                compared = compare_with_teacher(final.policy, self.teacher, Episodes.join(taught))
+                result["teacher"] = redact(compared)
         return result
 
     def _finish(self, result: dict[str, Any]) -> None:
-        run = {"env": self.task.environment.name, "policy": self.record.policy, "seed": self._seed}
+        env, seed = self.task.environment.name, self.options.seed
+        run = {"env": env, "policy": self.method.title, "seed": seed}
         write_json(self.folder.evaluation, run | result | {"env_steps": self.record.env_steps})
-        self.record = self.record.model_copy(update={"longer_search": self._longer_search(result)})
-        self._enter("finished")
+        self._update(stage="finished")
         self.folder.tidy()
 
-    def _longer_search(self, result: dict[str, Any]) -> dict[str, Any] | None:
-        """The flags of a `simplify` that is worth a try."""
-        is_perfect = Objective(self.task.best_return).is_perfect(np.array(result["returns"]))
-        if not self.record.simplify or is_perfect or result.get("n_terms", 0) < 2:
-            return None
-        terms = round(_SHARE_OF_TERMS_TO_TRY * result["n_terms"])
-        return {"max_terms": terms, **code_flags(self.task.environment)}
+
+def _as_round(state: State) -> Round:
+    best, returns = state.best, state.best_returns
+    return Round(
+        stage="distillation",
+        number=state.rounds,
+        env_steps=state.env_steps,
+        mean_return=moments(returns)[0],
+        returns=returns,
+        n_terms=best.n_terms,
+        n_splits=best.n_splits,
+        policy=best,
+    )
+
+
+def _verdict(method: Method, outcome: Outcome | None) -> dict[str, Any]:
+    """What no search has measured is None."""
+    return {
+        "start": (outcome and outcome.start) or method.title,
+        "constant_return": outcome and outcome.constant_return,
+        "random_return": outcome and outcome.random_return,
+        "beats_constant": outcome and outcome.beats_constant,
+        "goal_met": outcome and not outcome.unmet,
+        "unmet": list(outcome.unmet) if outcome else [],
+    }
 
 
 def _figures(evaluation: Evaluation) -> dict[str, Any]:
@@ -273,8 +384,10 @@ def _figures(evaluation: Evaluation) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """Faster for networks this small, and the same seed gives the same rules on any core count."""
+def _torch_on_one_thread() -> Iterator[None]:
+    """Faster for networks this small, and the same on any number of cores."""
+    import torch
+
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -1,48 +1,50 @@
 """Recipes: the defaults in configs/, then the user's file, then the user's flags."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.documents import Document, parse_literal, read_yaml, validate
+from treepolicy.documents import Document, format_yaml, parse_literal, read_yaml, validate
 from treepolicy.environments.loading import EnvOptions
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike
-from treepolicy.learners.dtsemnet.router import MAX_TREE_DEPTH, MAX_TREE_SPLITS
+from treepolicy.files import PathLike, write_file
+from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import MultiActions, Schema
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.privacy import redact
 from treepolicy.resources import data_folder, yaml_files
-from treepolicy.sb3.algorithms import argument_types, checked_hyperparams, counts_episodes
-from treepolicy.search.settings import (
-    STEPS_FOR_MAX_TERMS,
-    STEPS_UNDER_LIMITS,
-    SimplificationSettings,
-)
-from treepolicy.training.small_budgets import for_budget
+from treepolicy.search import SearchSettings
+from treepolicy.training.methods import ESTIMATOR, GENERAL_KEYS, GROWN, WRAPPING, Method
 
-METHODS = (*LEARNERS, "mlp")  # The last is a baseline: a stock network.
 Layer = dict[str, Any]
+Config = PathLike | Mapping[str, Any] | None
 
 # For each kind of action, with the usual one first.
 _ALGORITHMS = {
     "discrete": ("ppo", "a2c", "dqn"),
     "continuous": ("sac", "topk-sac", "td3", "ddpg", "ppo", "a2c"),
     "multi-head": ("ppo", "a2c"),
+    "unbounded": ("ppo", "a2c"),
     "masked": ("ppo",),
 }
 
 _POLICY_KWARGS = ("net_arch", "activation_fn", "log_std_init", "n_critics", "ortho_init")
 _TREE_KWARGS = ("hidden", "critic_lr_scale")
 _VALIDATIONS_WITHOUT_GAIN, _ROUNDS_WITHOUT_GAIN = 4, 5
-_LONG_LEARNING, _LONG_SEARCH = 500_000, 1_700_000
 _SIZES = ("depth", "max_splits")
-MAX_TERMS = "simplification.max_terms"
-WRAPPING = ("env_wrapper", "frame_stack")
+# For fitting the packaged values to a small budget, as an environment with slow steps needs.
+_LEAST_ROLLOUTS = 20
+_STEPS_A_VALIDATION = 2_000
+_SEARCH_OVER_LEARNING = 5
+_SMALL_BUDGET = 400_000
 # What still holds when a recipe's algorithm is replaced by another.
 _ANY_ALGORITHM = (*_SIZES, *WRAPPING, "simplification", "distillation")
 
@@ -65,48 +67,46 @@ class Recipe(Document):
     critic_warmup: NonNegativeInt = 10_000
     hyperparams: dict[str, Any] = Field(default_factory=dict)
     distillation: DistillationSettings = DistillationSettings()
-    simplification: SimplificationSettings = SimplificationSettings()
+    simplification: SearchSettings = SearchSettings()
 
 
 def resolve_recipe(
     method: str,
     task: Task,
     *,
-    config: PathLike | Mapping[str, Any] | None = None,
+    config: Config = None,
     overrides: Mapping[str, Any],
     has_teacher: bool = False,
     has_limits: bool = False,
-    suitable_algorithms: tuple[str, ...] | None = None,
+    init: TreePolicy | None = None,
 ) -> Recipe:
-    """The packaged recipe is used if its algorithm is suitable, and else the first that is."""
-    source, written = _written(config)
-    distils = is_distilled(method, has_teacher=has_teacher)
-    family = "mlp" if distils else method
-    kind = _kind_of_actions(task.schema)
-    own = _packaged_for(task, family, given={*written, *overrides})
-    usual = own.get("algo", _ALGORITHMS[kind][0])
-    suitable = suitable_algorithms or _ALGORITHMS[kind]
-    fallback = usual if usual in suitable else suitable[0]
-    algo = str(overrides.get("algo") or written.get("algo") or fallback).lower()
-    if algo not in _ALGORITHMS[kind]:
-        fitting = ", ".join(_ALGORITHMS[kind])
-        raise InputError(f"For {kind} actions the algorithms are {fitting}, not '{algo}'.")
+    """The packaged recipe is used if its algorithm suits `init`, and else the first that does."""
+    source = str(config) if config and not isinstance(config, Mapping) else "The recipe"
+    written = read_config(config)
+    wrapping = {key: task.environment.provenance()[key] or None for key in WRAPPING}
+    if method in GROWN:
+        return _grown_recipe(method, [written, overrides], source).model_copy(update=wrapping)
+    from treepolicy.sb3 import algorithms  # It imports torch.
 
-    if algo.removeprefix("topk-") != usual:  # Top-k takes every setting of SAC.
-        own = {key: own[key] for key in _ANY_ALGORITHM if key in own}
+    distils = Method(method, has_teacher=has_teacher).is_distilled
+    family = "mlp" if distils else method
+    algorithm, algo, own = _algorithm(
+        overrides.get("algo") or written.get("algo"), family, task, init
+    )
     limited = _packaged("dtsemnet", f"default-{algo}-limits") if has_limits else {}
     layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), limited, own]
-    student = _packaged(LEARNERS[method].recipes, task.environment.name) if distils else {}
-    if distils:
-        leaves = "discrete" if all(task.schema.actions.is_choice) else "continuous"
-        layers += [_packaged(LEARNERS[method].recipes, f"default-{leaves}"), student]
-    place = functools.partial(_placed, algo=algo, distils=distils, has_teacher=has_teacher)
-    layers = [place(layer, "A packaged recipe") for layer in layers]
-    asked = overlay(place(written, source), place(overrides, "The arguments"))
+    student, layers = (None, layers) if not distils else _with_student(layers, method, task)
+    place = functools.partial(_placed, distils=distils, has_teacher=has_teacher)
+    usual_keys, keys = algorithms.argument_types(algo), algorithms.argument_types(algorithm)
+    layers = [place(layer, "A packaged recipe", usual_keys) for layer in layers]
+    for layer in filter(lambda layer: "hyperparams" in layer, layers):
+        # The user's own class may take fewer arguments than the others of its family.
+        layer["hyperparams"] = {k: v for k, v in layer["hyperparams"].items() if k in keys}
+    asked = overlay(place(written, source, keys), place(overrides, "The arguments", keys))
 
     def merged(*more: Layer) -> Recipe:
-        keys = functools.reduce(overlay, [*layers, *more])
-        return validate(Recipe, keys | {"algo": algo}, source=source)
+        values = functools.reduce(overlay, [*layers, *more])
+        return validate(Recipe, values | {"algo": algo}, source=source)
 
     # A run stops at a plateau unless a recipe for this task, or the user, has set its length.
     if not has_teacher and "n_timesteps" not in own | asked:
@@ -117,17 +117,13 @@ def resolve_recipe(
         and not {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
     ):
         layers.insert(0, {"distillation": {"patience": _ROUNDS_WITHOUT_GAIN}})
-    budget = _search_budget(merged(asked), has_limits=has_limits, has_teacher=has_teacher)
-    layers.insert(0, {"simplification": {"n_timesteps": budget}})
     recipe = merged(asked)
     if "n_timesteps" in asked:
-        recipe = merged(for_budget(merged().model_dump(), recipe.n_timesteps), asked)
+        recipe = merged(_for_budget(merged(), recipe.n_timesteps), asked)
     elif has_teacher and "max_env_steps" in asked.get("distillation", {}):
-        steps = recipe.distillation.max_env_steps
-        recipe = merged(for_budget(merged().model_dump(), steps), asked)
-    wrapping = {key: task.environment.provenance()[key] or None for key in WRAPPING}
-    hyperparams = checked_hyperparams(algo, recipe.hyperparams)
-    if counts_episodes(hyperparams):
+        recipe = merged(_for_budget(merged(), recipe.distillation.max_env_steps), asked)
+    hyperparams = algorithms.checked_hyperparams(algorithm, recipe.hyperparams)
+    if algorithms.counts_episodes(hyperparams):
         if asked.get("n_envs", 1) != 1:
             raise InputError("A train_freq in episodes needs n_envs: 1.")
         # The packaged number suits an update every few steps; -1 makes one for each step played.
@@ -136,14 +132,80 @@ def resolve_recipe(
     return recipe.model_copy(update={"hyperparams": hyperparams, **wrapping})
 
 
-def _search_budget(recipe: Recipe, *, has_limits: bool, has_teacher: bool) -> int:
-    """Where no recipe sets one. A task that takes long to learn also takes long to search."""
-    if recipe.simplification.max_terms is not None:
-        return STEPS_FOR_MAX_TERMS
-    if has_limits:
-        return STEPS_UNDER_LIMITS
-    is_long = not has_teacher and recipe.n_timesteps >= _LONG_LEARNING
-    return _LONG_SEARCH if is_long else SimplificationSettings().n_timesteps
+def _algorithm(
+    asked: Any, family: str, task: Task, init: TreePolicy | None
+) -> tuple[Any, str, Layer]:
+    """The algorithm's name or class, the name of its kind, and the task's recipe for it."""
+    from treepolicy.sb3.algorithms import family_of
+    from treepolicy.training import warm_start
+
+    kind, own = _kind_of_actions(task.schema), _packaged(family, task.environment.name)
+    usual = own.get("algo", _ALGORITHMS[kind][0])
+    suitable = warm_start.algorithms_for(init) if init else _ALGORITHMS[kind]
+    algorithm = asked or (usual if usual in suitable else suitable[0])
+    algorithm = algorithm.lower() if isinstance(algorithm, str) else algorithm
+    algo = algorithm if isinstance(algorithm, str) else family_of(algorithm)
+    if algo not in _ALGORITHMS[kind]:
+        fitting = ", ".join(_ALGORITHMS[kind])
+        raise InputError(f"For {kind} actions the algorithms are {fitting}, not '{algo}'.")
+    if init is not None:
+        warm_start.check_algorithm(init, algo)
+    if algo.removeprefix("topk-") != usual:  # Top-k takes every setting of SAC.
+        own = {key: own[key] for key in _ANY_ALGORITHM if key in own}
+    return algorithm, algo, own
+
+
+def _grown_recipe(method: str, layers: Iterable[Mapping[str, Any]], source: str) -> Recipe:
+    """`n_timesteps` is the search's budget, and the most that DTSemNet learns for if it races."""
+    keys: Layer = {"simplification": {"find_signals": True}}
+    # Within a layer, the search's own budget goes over the general one.
+    in_order = (
+        sorted(layer.items(), key=lambda item: item[0] != "n_timesteps") for layer in layers
+    )
+    for key, value in itertools.chain(*in_order):
+        path = str(key).split(".")
+        if key == "n_timesteps":
+            keys = overlay(keys, _nested(["simplification", key], value))
+        elif key == "max_splits":
+            path.insert(0, "simplification")
+        if path[0] not in GENERAL_KEYS:
+            raise InputError(
+                f"'{key}' is no setting of --policy {method}, which has only the search's. "
+                "Leave it out, or use --policy dtsemnet."
+            )
+        keys = overlay(keys, _nested(path, value))
+    return validate(Recipe, keys, source=source)
+
+
+def _with_student(layers: list[Layer], method: str, task: Task) -> tuple[Layer, list[Layer]]:
+    """The student's recipe for this task, and the layers with all of the student's."""
+    folder = LEARNERS["viper" if method == ESTIMATOR else method].recipes
+    leaves = "discrete" if all(task.schema.actions.is_choice) else "continuous"
+    own = _packaged(folder, task.environment.name)
+    layers = [*layers, _packaged(folder, f"default-{leaves}"), own]
+    if method == ESTIMATOR:  # It has a size of its own.
+        layers = [{k: v for k, v in layer.items() if k not in _SIZES} for layer in layers]
+    return own, layers
+
+
+def _for_budget(recipe: Recipe, steps: int) -> Layer:
+    """The values that are too large for `steps`, made smaller."""
+    hyperparams, n_envs = dict(recipe.hyperparams), recipe.n_envs
+    if recipe.algo == "ppo" and hyperparams.keys() >= {"n_steps", "batch_size"}:
+        while n_envs > 1 and n_envs * hyperparams["n_steps"] * _LEAST_ROLLOUTS > steps:
+            n_envs //= 2
+            hyperparams["batch_size"] //= 2
+    if "learning_starts" in hyperparams:
+        hyperparams["learning_starts"] = min(hyperparams["learning_starts"], steps // 10)
+    search = recipe.simplification.n_timesteps
+    if steps < _SMALL_BUDGET:
+        search = min(filter(None, [search, _SEARCH_OVER_LEARNING * steps]))
+    return {
+        "n_envs": n_envs,
+        "hyperparams": hyperparams,
+        "validations": min(recipe.validations, max(4, steps // _STEPS_A_VALIDATION)),
+        "simplification": {"n_timesteps": search},
+    }
 
 
 def _kind_of_actions(schema: Schema) -> str:
@@ -151,17 +213,15 @@ def _kind_of_actions(schema: Schema) -> str:
     if schema.masked:
         return "masked"
     if not any(schema.actions.is_choice):
-        return "continuous"
-    return "multi-head" if isinstance(schema.actions, MultiActions) else "discrete"
+        return "continuous" if np.isfinite(schema.actions.bounds).all() else "unbounded"
+    return "multi-head" if schema.actions.is_composite else "discrete"
 
 
-def with_wrapping(
-    options: EnvOptions, config: PathLike | Mapping[str, Any] | None, overrides: Mapping[str, Any]
-) -> EnvOptions:
+def with_wrapping(options: EnvOptions, config: Config, overrides: Mapping[str, Any]) -> EnvOptions:
     """With the recipe keys that make the task, which is needed first. The flags go over them."""
     keys: Any = {
         key: layer[key]
-        for layer in (_written(config)[1], overrides, dict(options))
+        for layer in (read_config(config), overrides, dict(options))
         for key in WRAPPING
         if layer.get(key) is not None
     }
@@ -169,50 +229,30 @@ def with_wrapping(
     return merged
 
 
-def term_limit(max_terms: int | None, *, simplify: bool) -> Layer:
-    """`--max-terms` as a recipe key."""
-    if max_terms is None:
-        return {}
-    if not simplify:
-        raise InputError("--max-terms is met by the search, which --no-simplify skips. Drop one.")
-    return {MAX_TERMS: max_terms}
-
-
-def _written(config: PathLike | Mapping[str, Any] | None) -> tuple[str, Mapping[str, Any]]:
-    source = str(config) if config and not isinstance(config, Mapping) else "The recipe"
+def read_config(config: Config) -> Layer:
     written = config if isinstance(config, Mapping) or config is None else read_yaml(config)
     if not isinstance(written, Mapping | None):
-        raise InputError(f"{source} must hold lines of the form key: value.")
-    return source, written or {}
+        raise InputError(f"{config} must hold lines of the form key: value.")
+    return dict(written or {})
 
 
-def recipe_keys(recipe: Recipe, method: str, *, has_teacher: bool) -> Layer:
+def recipe_keys(recipe: Recipe, method: Method) -> Layer:
     """The keys that matter to this run, as a file that `--config` takes."""
-    keys = {*_SIZES, "simplification"} if method != "mlp" else set()
-    keys.update(WRAPPING)
-    if is_distilled(method, has_teacher=has_teacher):
-        keys.add("distillation")
-    if not has_teacher:
+    keys = {*WRAPPING, "simplification"} if method.searches else {*WRAPPING}
+    if method.is_grown:
+        keys |= recipe.model_fields_set
+    elif method.name != "mlp":
+        keys |= {*_SIZES, "distillation"} if method.is_distilled else {*_SIZES}
+    if not (method.has_teacher or method.is_grown):
         keys |= Recipe.model_fields.keys() - _ANY_ALGORITHM
-    return recipe.model_dump(mode="json", include=keys, exclude_none=True)
+    stored: Layer = redact(recipe.model_dump(mode="json", include=keys, exclude_none=True))
+    if method.searches:  # Even if None, which leaves the budget to the search.
+        stored["simplification"]["n_timesteps"] = recipe.simplification.n_timesteps
+    return stored
 
 
-def is_distilled(method: str, *, has_teacher: bool) -> bool:
-    return has_teacher or method not in ("dtsemnet", "mlp")
-
-
-def check_method(method: str) -> str:
-    if str(method).lower() not in METHODS:
-        hint = did_you_mean(str(method), METHODS) or f" Choose from {', '.join(METHODS)}."
-        raise InputError(f"There is no policy '{method}'.{hint}")
-    return str(method).lower()
-
-
-def _packaged_for(task: Task, family: str, *, given: set[str]) -> Layer:
-    """A recipe that is `only_unchanged` gives way to any setting of the default algorithm."""
-    recipe = _packaged(family, task.environment.name)
-    settings = {"hyperparams", *argument_types(_ALGORITHMS[_kind_of_actions(task.schema)][0])}
-    return {} if recipe.pop("only_unchanged", False) and given & settings else recipe
+def write_recipe(path: Path, recipe: Recipe, method: Method) -> None:
+    write_file(path, format_yaml(recipe_keys(recipe, method)))
 
 
 def _packaged(folder: str, name: str) -> Layer:
@@ -221,7 +261,12 @@ def _packaged(folder: str, name: str) -> Layer:
 
 
 def _placed(
-    layer: Mapping[str, Any], source: str, *, algo: str, distils: bool, has_teacher: bool
+    layer: Mapping[str, Any],
+    source: str,
+    arguments: Iterable[str],
+    *,
+    distils: bool,
+    has_teacher: bool,
 ) -> Layer:
     """Put each key where it belongs: as in RL Zoo, `gamma: 0.9` may stand at the top level."""
     homes: dict[str, tuple[str, ...]] = dict.fromkeys(
@@ -230,7 +275,7 @@ def _placed(
     if has_teacher:
         homes |= dict.fromkeys(_ANY_ALGORITHM, ())
     else:
-        homes |= dict.fromkeys(argument_types(algo), ("hyperparams",))
+        homes |= dict.fromkeys(arguments, ("hyperparams",))
         homes |= dict.fromkeys(_POLICY_KWARGS + _TREE_KWARGS, ("hyperparams", "policy_kwargs"))
         homes |= dict.fromkeys(Recipe.model_fields, ())
     if all(layer.get(size) is not None for size in _SIZES):
@@ -244,19 +289,18 @@ def _placed(
         if has_teacher and key == "n_timesteps":
             path = ["max_env_steps"]
         if path[0] not in homes:
-            raise InputError(f"{source}: {_why_unknown(path[0], homes, algo, has_teacher)}")
-        for name in reversed((*homes[path[0]], *path)):
-            value = {name: value}
-        placed = overlay(placed, value)
+            why = f"unknown key '{path[0]}'." + (
+                did_you_mean(path[0], homes) or f" The keys are {', '.join(sorted(homes))}."
+            )
+            if has_teacher and path[0] in (*Recipe.model_fields, *arguments):
+                why = f"'{key}' is for reinforcement learning, and a run with a teacher does none."
+            raise InputError(f"{source}: {why}")
+        placed = overlay(placed, _nested([*homes[path[0]], *path], value))
     return placed
 
 
-def _why_unknown(key: str, known: Iterable[str], algo: str, has_teacher: bool) -> str:
-    if has_teacher and (key in Recipe.model_fields or key in argument_types(algo)):
-        return f"'{key}' is for reinforcement learning, and a run with a teacher does none."
-    return f"unknown key '{key}'." + (
-        did_you_mean(key, known) or f" The keys are {', '.join(sorted(known))}."
-    )
+def _nested(path: list[str], value: Any) -> Layer:
+    return {path[0]: _nested(path[1:], value) if path[1:] else value}
 
 
 def overlay(under: Layer, over: Mapping[str, Any]) -> Layer:

@@ -12,18 +12,19 @@ from typing import Any, Literal
 import filelock
 import pydantic
 
-from treepolicy.documents import Document, validate
-from treepolicy.environments.seeds import TEST_EPISODES
+from treepolicy.documents import validate
 from treepolicy.errors import InputError, OutputError, TreePolicyError
 from treepolicy.files import MEGABYTE, PathLike, read_text, write_file, writing
 from treepolicy.policy import Provenance, TreePolicy
 
-VERSION = 1
+VERSION = 2
 _LOCK = ".lock"
 
 
-class RunRecord(Document):
-    """run.json: what was asked for, beyond the recipe, and how far the run has come."""
+class RunRecord(pydantic.BaseModel):
+    """run.json: how far the run has come and, as further keys, each option of its request."""
+
+    model_config = pydantic.ConfigDict(extra="allow", frozen=True)
 
     version: int = VERSION
     stage: Literal["teacher", "learning", "simplifying", "finished"] = "learning"
@@ -31,17 +32,19 @@ class RunRecord(Document):
     simplify: bool
     provenance: Provenance
     describe: dict[str, Any] | None = None
-    inputs: str | None = None  # The schema, as `graph.storage` writes it.
+    inputs: str | None = None  # The schema, as `policy.storage` writes it.
+    fallback: tuple[float, ...] | None = None
     has_teacher: bool = False
-    keep_terms: bool = False
-    test_episodes: pydantic.PositiveInt = TEST_EPISODES
     teacher_path: str | None = None
-    device: str = "cpu"
-    tensorboard_log: str | None = None
-    # Never code, which the user must name again. Runs of version 1 had none, and go on without.
-    vector_env: str | None = "off"
+    vector_env: str | None = "off"  # The first release had none, and its runs go on without.
     env_steps: dict[str, int] = pydantic.Field(default_factory=dict)
-    longer_search: dict[str, Any] | None = None  # The flags of a `simplify` to suggest.
+    learned_share: float = 0  # Under --policy auto, how much of its recipe DTSemNet has done.
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By the names of the request's fields."""
+        teacher = self.teacher_path or ("<a Python object>" if self.has_teacher else None)
+        return dict(self) | {"seed": self.provenance.seed or 0, "teacher": teacher}
 
 
 class RunFolder:
@@ -57,7 +60,9 @@ class RunFolder:
         self.model = self.path / "model.zip"
         self.statistics = self.path / "vecnormalize.pkl"
         self.checkpoint = self.path / "checkpoint" / "state.npz"
-        self.journal = self.checkpoint.with_name("search.journal")
+        self.search_checkpoint = self.checkpoint.with_name("search.npz")
+        self.search_start = self.checkpoint.with_name("start.json")
+        self.dtsemnet = self.path / "dtsemnet"
         self.teacher = self.path / "teacher"
 
     def read_record(self) -> RunRecord:
@@ -69,6 +74,7 @@ class RunFolder:
         return validate(RunRecord, data, source=str(self.record))
 
     def write_record(self, record: RunRecord) -> None:
+        record = record.model_copy(update={"provenance": record.provenance.redacted()})
         write_json(self.record, record.model_dump(mode="json"))
 
     def write_policy(self, policy: TreePolicy) -> None:
@@ -109,15 +115,15 @@ class RunFolder:
 
     def tidy(self) -> None:
         """Remove what only an unfinished run needs. A killed one may have left drafts."""
-        for folder in (self, RunFolder(self.teacher)):
+        for folder in (self, RunFolder(self.teacher), RunFolder(self.dtsemnet)):
             shutil.rmtree(folder.checkpoint.parent, ignore_errors=True)
         for leftover in self.path.rglob(".*.draft"):
             leftover.unlink()
 
     def discard(self) -> None:
         """Remove this run's own files, and the folder if nothing else is in it."""
-        if self.teacher.is_dir():
-            RunFolder(self.teacher).discard()
+        for inner in filter(Path.is_dir, (self.teacher, self.dtsemnet)):
+            RunFolder(inner).discard()
         self.tidy()
         with contextlib.suppress(OSError):
             for file in (self.record, self.recipe, self.init, self.path / _LOCK):

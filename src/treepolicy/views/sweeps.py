@@ -1,8 +1,12 @@
-"""A sweep's plots, with a panel for each environment and the legend under them."""
+"""A sweep's plots, with a panel for each environment and the legend under them.
+
+`runs` has a row for each run. Its `method` has one colour in every plot, whatever the size.
+"""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,42 +17,56 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
-from treepolicy.views.style import INK, MUTED, SERIES, new_figure, styled, wrapped
+from treepolicy.errors import InputError
+from treepolicy.views.style import MUTED, SERIES, AxesLike, add_note, ink, panels, plot, wrapped
 
 _PANELS_A_ROW = 3
 _BAND = 0.15
 _LARGEST_DOT = 22
-
-Colours = Mapping[str, str]
-
-
-def variant_colours(variants: Sequence[str]) -> Colours:
-    """Give this to each plot, so that a variant has one colour in all of them."""
-    return dict(zip(dict.fromkeys(variants), itertools.cycle(SERIES)))
+_MARKERS = "Ds^vPX<>"
+_DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)))
 
 
-@styled()
-def plot_learning_curves(curves: pd.DataFrame, colours: Colours) -> Figure:
+def _looks(runs: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """For each variant: its method's colour and marker, and a dash for its size."""
+    looks = {}
+    for index, (_, own) in enumerate(runs.groupby("method", sort=False)):
+        turn, place = divmod(index, len(SERIES))
+        method = {"color": SERIES[place], "marker": _MARKERS[(place + turn) % len(_MARKERS)]}
+        for variant, dash in zip(own["variant"].unique(), itertools.cycle(_DASHES)):
+            looks[variant] = method | {"linestyle": dash}
+    return looks
+
+
+@plot
+def plot_learning_curves(
+    curves: pd.DataFrame, runs: pd.DataFrame, *, ax: AxesLike = None
+) -> Figure:
     """`curves` has env, variant and seed, and the columns of each run's curve.csv."""
-    figure = new_figure()
+    looks = _looks(runs)
     curves = curves.reindex(columns=curves.columns.union(["episodes", "low", "high"]))
     most_episodes = curves["episodes"].max()
-    for axes, rows in _panels(figure, curves, "learning steps", "validation return"):
+    figure, each = _panels(ax, curves, "learning steps", "validation return")
+    for axes, rows in each:
         for variant, points in rows.groupby("variant", sort=False):
-            runs = [(r["env_steps"], r["validation_return"]) for _, r in points.groupby("seed")]
+            own = [(r["env_steps"], r["validation_return"]) for _, r in points.groupby("seed")]
             # From where every seed has a value. A run that stopped early keeps its last one.
             steps = np.unique(points["env_steps"])
-            steps = steps[steps >= max(run_steps.min() for run_steps, _ in runs)]
-            seeds = np.array([np.interp(steps, *run) for run in runs])
-            colour, marker = colours[variant], "o" if len(steps) == 1 else ""
-            axes.plot(steps, seeds.mean(axis=0), color=colour, marker=marker)
+            steps = steps[steps >= max(run_steps.min() for run_steps, _ in own)]
+            seeds = np.array([np.interp(steps, *run) for run in own])
+            colour, marker = looks[variant]["color"], "o" if len(steps) == 1 else ""
+            axes.plot(steps, seeds.mean(axis=0), **looks[variant] | {"marker": marker})
             axes.fill_between(
                 steps, seeds.min(axis=0), seeds.max(axis=0), color=colour, alpha=_BAND, linewidth=0
             )
         axes.set_ylim(axes.get_ylim())  # The interval of a few episodes would flatten the curves.
-        _draw_validations(axes, rows.dropna(subset="episodes"), colours, most_episodes)
+        _draw_validations(axes, rows.dropna(subset="episodes"), looks, most_episodes)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     marks: dict[str, Artist] = {
+        variant: Line2D([], [], **looks[variant] | {"marker": ""})
+        for variant in curves["variant"].unique()
+    }
+    marks |= {
         "mean of the seeds": Line2D([], [], color=MUTED),
         "lowest to highest seed": Patch(color=MUTED, alpha=2 * _BAND, linewidth=0),
     }
@@ -59,56 +77,77 @@ def plot_learning_curves(curves: pd.DataFrame, colours: Colours) -> Figure:
         marks["95% interval of those"] = Line2D(
             [], [], color=MUTED, marker="|", ms=10, ls="", alpha=0.6
         )
-    _add_legend(figure, curves, colours, marks)
+    _add_legend(ax, figure, each[-1][0], marks)
     return figure
 
 
-def _draw_validations(axes: Axes, points: pd.DataFrame, colours: Colours, most: float) -> None:
-    shades, steps = [colours[variant] for variant in points["variant"]], points["env_steps"]
+def _draw_validations(
+    axes: Axes, points: pd.DataFrame, looks: Mapping[str, Any], most: float
+) -> None:
+    shades, steps = [looks[variant]["color"] for variant in points["variant"]], points["env_steps"]
     areas = _LARGEST_DOT * points["episodes"] / most
     axes.vlines(steps, points["low"], points["high"], shades, linewidth=0.7, alpha=0.3)
     axes.scatter(steps, points["validation_return"], areas, shades, alpha=0.5, linewidths=0)
 
 
-@styled()
-def plot_return_against_size(runs: pd.DataFrame, table: pd.DataFrame, colours: Colours) -> Figure:
+@plot
+def plot_return_against_size(
+    runs: pd.DataFrame,
+    table: pd.DataFrame,
+    size: Literal["terms", "splits"] = "terms",
+    *,
+    ax: AxesLike = None,
+) -> Figure:
     """`table` summarises `runs`. A network has no terms, so it is a line across the panel."""
-    figure, marks = new_figure(), dict[str, Artist]()
-    summaries = {(row["env"], row["variant"]): row for row in table.to_dict("records")}
-    for axes, rows in _panels(figure, runs, "terms", "test return"):
-        networks = []
-        for variant, seeds in rows.groupby("variant", sort=False):
-            row, colour = summaries[seeds["env"].iloc[0], variant], colours[variant]
-            if pd.isna(row.get("n_terms")):
-                axes.axhline(row["mean"], color=colour, linestyle="--")
-                if not math.isnan(row["mean_low"]):
-                    axes.axhspan(row["mean_low"], row["mean_high"], color=colour, alpha=_BAND, lw=0)
-                networks.append(row.get("n_parameters"))
+    if size not in ("terms", "splits"):
+        raise InputError(f"The size is 'terms' or 'splits', not {size!r}.")
+    looks, key = _looks(runs), f"n_{size}"
+    table = table[table["seeds"] > 0].reindex(columns=table.columns.union([key]))
+    runs = runs[runs["error"].isna()].reindex(columns=runs.columns.union([key]))
+    figure, each = _panels(ax, runs, size, "test return")
+    methods, marks = dict[str, Artist](), dict[str, Artist]()
+    for axes, rows in each:
+        means = table[table["env"] == rows["env"].iloc[0]]
+        for method, seeds in rows.groupby("method", sort=False):
+            look = looks[seeds["variant"].iloc[0]] | {"linestyle": "-"}
+            points = means[means["method"] == method].sort_values([key, "mean"])
+            if points[key].isna().all():
+                methods[method] = _draw_network(axes, points.iloc[0], look["color"])
+                marks["MLP: 95% interval"] = Patch(color=MUTED, alpha=2 * _BAND, linewidth=0)
                 continue
-            axes.scatter(seeds["n_terms"], seeds["mean_return"], 14, colour, alpha=0.45, lw=0)
-            axes.vlines(row["n_terms"], row["mean_low"], row["mean_high"], color=colour)
-            axes.scatter(row["n_terms"], row["mean"], color=colour, marker="D")
+            axes.scatter(seeds[key], seeds["mean_return"], 12, look["color"], alpha=0.4, lw=0)
+            axes.vlines(points[key], points["mean_low"], points["mean_high"], look["color"], lw=1)
+            (methods[method],) = axes.plot(points[key], points["mean"], ms=5, **look)
             marks["one seed"] = Line2D([], [], color=MUTED, marker="o", ms=3.5, ls="", alpha=0.6)
-            marks["mean, 95% interval"] = Line2D([], [], color=MUTED, marker="D", ms=5)
-        if networks:
-            marks["MLP: mean"] = Line2D([], [], color=MUTED, linestyle="--")
-            marks["MLP: 95% interval"] = Patch(color=MUTED, alpha=2 * _BAND, linewidth=0)
-        if sizes := sorted({f"{n:,.0f}" for n in networks if pd.notna(n)}):
-            size = f"MLP: {' or '.join(sizes)} parameters"
-            axes.set_title(size, loc="right", fontsize=8, fontweight="normal", color=MUTED)
-        _scale_terms(axes, rows["n_terms"].dropna().tolist() if "n_terms" in rows else [])
+            marks["95% interval of a mean"] = Line2D([], [], color=MUTED, marker="|", ms=10, ls="")
+        if "teacher_mean_return" in rows and rows["teacher_mean_return"].notna().any():
+            teacher = rows["teacher_mean_return"].mean()
+            methods["teacher"] = axes.axhline(teacher, color=ink(), linestyle=":", linewidth=1.2)
+        _scale_sizes(axes, rows[key].dropna().tolist())
     if table["seeds"].between(2, 3).any():
         marks["(up to 3 seeds: their range)"] = Line2D([], [], linestyle="")
-    _add_legend(figure, runs, colours, marks)
+    _add_legend(ax, figure, each[-1][0], methods | marks)
     return figure
 
 
-@styled()
-def plot_aggregate(scores: pd.DataFrame, improvement: pd.DataFrame, colours: Colours) -> Figure:
+def _draw_network(axes: Axes, row: pd.Series, colour: str) -> Artist:
+    if not math.isnan(row["mean_low"]):
+        axes.axhspan(row["mean_low"], row["mean_high"], color=colour, alpha=_BAND, lw=0)
+    if pd.notna(row.get("n_parameters")):
+        title = f"MLP: {row['n_parameters']:,.0f} parameters"
+        axes.set_title(title, loc="right", fontsize="small", fontweight="normal", color=MUTED)
+    return axes.axhline(row["mean"], color=colour, linestyle="--")
+
+
+@plot
+def plot_aggregate(
+    scores: pd.DataFrame, improvement: pd.DataFrame, runs: pd.DataFrame, *, ax: AxesLike = None
+) -> Figure:
     """The interquartile mean of the normalised returns, and the probability of improvement."""
-    parts = [frame for frame in (scores, improvement) if len(frame)]
-    figure = new_figure(5.2 * len(parts), 1.4 + 0.42 * max(map(len, parts)))
-    for axes, frame in zip(figure.subplots(1, len(parts), squeeze=False)[0], parts, strict=True):
+    looks, parts = _looks(runs), [frame for frame in (scores, improvement) if len(frame)]
+    inches = 5.2 * len(parts), 1.4 + 0.42 * max(map(len, parts))
+    figure, each = panels(ax, len(parts), len(parts), inches)
+    for axes, frame in zip(each, parts, strict=True):
         if frame is scores:
             key, names = "iqm", frame["variant"]
             axes.set_title("Interquartile mean")
@@ -118,23 +157,23 @@ def plot_aggregate(scores: pd.DataFrame, improvement: pd.DataFrame, colours: Col
             axes.set_title("Probability of improvement")
             axes.set(xlabel="that a run beats a run of the other", xlim=(-0.03, 1.03))
             axes.axvline(0.5, color=MUTED, linestyle="--", linewidth=0.8)
-        rows, shades = range(len(frame)), [colours[variant] for variant in frame["variant"]]
+        rows, shades = range(len(frame)), [looks[variant]["color"] for variant in frame["variant"]]
         axes.hlines(rows, frame[f"{key}_low"], frame[f"{key}_high"], shades, lw=7, alpha=0.4)
         axes.scatter(frame[key], rows, color=shades, marker="D", zorder=3)
         axes.set_yticks(rows, ["\n".join(map(wrapped, name.splitlines())) for name in names])
         axes.set_ylim(len(frame) - 0.5, -0.5)
-        axes.tick_params(axis="y", length=0, labelcolor=INK)
+        axes.tick_params(axis="y", length=0, labelcolor=ink())
         axes.grid(axis="x")
-    figure.supxlabel("Bars are 95% stratified bootstrap intervals.", color=MUTED, fontsize=8.5)
+    add_note(ax, figure, "Bars are 95% stratified bootstrap intervals.")
     return figure
 
 
-def _scale_terms(axes: Axes, terms: list[float]) -> None:
-    if not terms:
+def _scale_sizes(axes: Axes, sizes: list[float]) -> None:
+    if not sizes:
         axes.set_xticks([])
-    elif max(terms) > 30 * max(min(terms), 1):
+    elif max(sizes) > 30 * max(min(sizes), 1):
         axes.set_xscale("symlog", linthresh=1, linscale=0.3)  # A constant rule has no terms.
-        axes.set_xlim(min(terms) / 1.5 - 0.2, 1.5 * max(terms))
+        axes.set_xlim(min(sizes) / 1.5 - 0.2, 1.5 * max(sizes))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_locator(NullLocator())
     else:
@@ -142,25 +181,24 @@ def _scale_terms(axes: Axes, terms: list[float]) -> None:
 
 
 def _panels(
-    figure: Figure, frame: pd.DataFrame, x: str, y: str
-) -> Iterator[tuple[Axes, pd.DataFrame]]:
-    count = frame["env"].nunique()
-    down, across = math.ceil(count / _PANELS_A_ROW), min(count, _PANELS_A_ROW)
-    figure.set_size_inches(max(4.4 * across, 5.6), 3.1 * down)
-    for index, (env, rows) in enumerate(frame.groupby("env", sort=False), 1):
-        axes = figure.add_subplot(down, across, index, xlabel=x, ylabel=y)
+    ax: AxesLike, frame: pd.DataFrame, x: str, y: str
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    envs = list(frame.groupby("env", sort=False))
+    down, across = math.ceil(len(envs) / _PANELS_A_ROW), min(len(envs), _PANELS_A_ROW)
+    figure, each = panels(ax, len(envs), across, (max(4.4 * across, 5.6), 3.1 * down))
+    for axes, (env, _) in zip(each, envs, strict=True):
+        axes.set(xlabel=x, ylabel=y)
         axes.set_title(env, loc="left")
         axes.grid(axis="y")
-        yield axes, rows
+    return figure, [(axes, rows) for axes, (_, rows) in zip(each, envs, strict=True)]
 
 
-def _add_legend(
-    figure: Figure, frame: pd.DataFrame, colours: Colours, marks: Mapping[str, Artist]
-) -> None:
-    """The figure grows by the legend's height, so that the panels keep theirs."""
-    variants = frame["variant"].unique()
-    labels = [*(wrapped(variant, 40) for variant in variants), *marks]
-    handles = [*(Patch(color=colours[variant]) for variant in variants), *marks.values()]
+def _add_legend(ax: AxesLike, figure: Figure, axes: Axes, entries: Mapping[str, Artist]) -> None:
+    """A figure of our own grows by the legend's height, so that the panels keep theirs."""
+    handles, labels = list(entries.values()), [wrapped(label, 40) for label in entries]
+    if ax is not None:
+        axes.legend(handles, labels)
+        return
     longest = max(len(line) for label in labels for line in label.splitlines())
     across = max(1, int(figure.get_figwidth() / (0.6 + 0.07 * longest)))
     legend = figure.legend(handles, labels, loc="outside lower center", ncols=across)

@@ -1,229 +1,226 @@
-"""From a sweep's settings to its runs, each with a folder of its own."""
+"""A sweep's runs, each with a folder of its own, and the manifest that remembers them."""
 
-import copy
 import dataclasses
+import glob
 import hashlib
-import itertools
 import json
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, Literal, NamedTuple
 
-import pydantic
-
-from treepolicy.documents import Document, read_yaml
-from treepolicy.environments.loading import EnvOptions, load_task
+from treepolicy.controllers.model_files import holds_model
+from treepolicy.documents import Document, read_yaml, validate
 from treepolicy.environments.task import Task
-from treepolicy.errors import InputError
-from treepolicy.search import SimplificationSettings
-from treepolicy.training.recipes import (
-    WRAPPING,
-    check_method,
-    recipe_keys,
-    resolve_recipe,
-    term_limit,
-    with_wrapping,
-)
-from treepolicy.training.run_folder import file_name
+from treepolicy.errors import InputError, TeacherError
+from treepolicy.files import write_file
+from treepolicy.privacy import redact
+from treepolicy.training.methods import WRAPPING, Method
+from treepolicy.training.recipes import overlay, recipe_keys, resolve_recipe
+from treepolicy.training.run_folder import file_name, read_json
 
-MAX_RUNS = 100_000
-
-T = TypeVar("T")
-OneOrMore = Annotated[
-    list[T],
-    pydantic.BeforeValidator(
-        lambda value: list(value) if isinstance(value, list | tuple | range) else [value]
-    ),
-    pydantic.Field(min_length=1),
-]
-Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
-
-
-class SweepSettings(Document):
-    """The keys of a sweep file. `seeds` is a count, or a list of the seeds themselves."""
-
-    env: OneOrMore[Any]
-    policy: OneOrMore[str] = ["dtsemnet"]
-    seeds: pydantic.PositiveInt | OneOrMore[Seed] = 3
-    depth: OneOrMore[int] | None = None
-    max_splits: OneOrMore[int] | None = None
-    max_terms: int | None = None
-    grid: dict[str, OneOrMore[Any]] = {}
-    baseline: bool = False
-    algo: str | None = None
-    n_timesteps: int | None = None
-    config: Path | dict[str, Any] | None = None
-    hyperparams: dict[str, Any] = {}
-    teacher: Path | None = None
-    trust: bool = False
-    simplify: bool = True
-    device: str = "cpu"
-    vector_env: str | None = None
-    test_episodes: pydantic.PositiveInt | None = None
-    tensorboard_log: Path | None = None
-    env_kwargs: dict[str, Any] | None = None
-    max_episode_steps: int | None = None
-    gym_packages: list[str] = []
-    env_wrapper: Any = None
-    frame_stack: int | None = None
-    action_mask: bool = False
-    describe: Path | dict[str, Any] | None = None
+MANIFEST = "manifest.json"
+SIZES = ("depth", "max_splits", "max_terms")
 
 
 @dataclass(frozen=True)
-class Job:
-    """One run. `values` are the sizes and grid values that set it apart from its neighbours."""
+class Variant:
+    """A `train` request but for its seed.
 
+    `values` are the sizes and grid values that set it apart from its neighbours. `settings` is all
+    that the user asked for, and `recipe` what that came to with the packaged defaults.
+    """
+
+    request: Any
     task: Task
-    policy: str
+    method: Method
     values: dict[str, Any]
+    settings: dict[str, Any]
     recipe: dict[str, Any]
-    settings: SweepSettings
-    train: Callable[..., object]
-    seed: int = 0
+    is_ranked: bool = False
 
     @property
-    def teacher(self) -> Path | None:
-        return None if self.policy == "mlp" else self.settings.teacher
+    def env(self) -> str:
+        return self.task.environment.name
 
     @property
     def label(self) -> str:
-        return " ".join([self.policy, *(f"{key}={value}" for key, value in self.values.items())])
+        return _label(self.method.label, self.values)
 
     @property
-    def folder(self) -> Path:
-        """Its name holds a hash of the settings, so that a rerun never mistakes one for another."""
-        environment, settings = self.task.environment, self.settings
-        teacher = self.teacher and self.teacher.parts[-2:]
-        made_on = environment.provenance()
-        identity = [
-            # The recipe holds the wrappers, if there are any.
-            {key: value for key, value in made_on.items() if key not in WRAPPING},
-            self.recipe,
-            teacher,
-            settings.simplify,
-            settings.describe,
-            self.values,
-            *filter(None, [settings.vector_env, settings.test_episodes, environment.action_mask]),
-        ]
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode())
-        name = f"{file_name(self.label)}_{digest.hexdigest()[:6]}"
-        return Path(file_name(environment.name), name, f"seed_{self.seed}")
+    def series(self) -> str:
+        """What it shares with the variants that differ only in size."""
+        return _label(self.method.label, {k: v for k, v in self.values.items() if k not in SIZES})
 
 
-def plan(settings: SweepSettings, out: Path, train: Callable[..., object]) -> list[Job]:
-    """Every recipe is resolved here, so that a mistake is found before the first run."""
-    if isinstance(settings.describe, os.PathLike):
-        settings = settings.model_copy(update={"describe": read_yaml(settings.describe)})
-    seeds = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
-    axes = (
-        settings.env,
-        settings.policy,
-        seeds,
-        settings.depth,
-        settings.max_splits,
-        *settings.grid.values(),
-    )
-    if (count := math.prod(len(axis) for axis in axes if axis)) > MAX_RUNS:
-        raise InputError(f"This sweep has {count:,} runs; the limit is {MAX_RUNS:,}.")
-    tasks = [_load(env, settings, settings.hyperparams) for env in settings.env]
-    if len({task.environment.name for task in tasks}) < len(tasks):
-        raise InputError("Two of the sweep's environments have the same name.")
-    for name in (task.environment.name for task in tasks if task.environment.is_lent):
-        raise InputError(
-            f"A sweep's runs are other processes, and {name} holds a live object that cannot be "
-            "sent there. Pass a function that makes the environment and all it needs."
-        )
-    variants = [variant for task in tasks for variant in _variants(task, settings, train)]
-    variants = [_as_begun(variant, out) for variant in variants]
+class Job(NamedTuple):
+    """One run. `folder` lies within the sweep's."""
+
+    variant: Variant
+    seed: int
+    folder: Path
+
+
+class _Entry(Document):
+    folder: str
+    settings: dict[str, Any]
+    recipe: dict[str, Any]
+
+
+class _Manifest(Document):
+    """Each variant that was ever begun in this folder, by a hash of its settings."""
+
+    version: Literal[1] = 1
+    variants: dict[str, _Entry] = {}
+
+
+def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> list[Job]:
+    """A variant keeps the folder and the recipe that it began with, even if a default changes."""
+    file = out / MANIFEST
+    saved = read_json(file) if file.exists() else {}
+    entries = dict(validate(_Manifest, saved, source=str(file)).variants)
+    planned = {}
+    for variant in variants:
+        key = _digest([variant.env, variant.settings])[:16]
+        if key not in entries:
+            taken = {entry.folder for entry in entries.values()}
+            new = f"{_folder_name(variant)}_{key[:6]}", variant.recipe
+            folder, recipe = _begun_without_manifest(variant, out, taken) or new
+            entries[key] = _Entry(folder=folder, settings=redact(variant.settings), recipe=recipe)
+        if not (out / entries[key].folder).resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{file} is damaged: it names a folder outside the sweep.")
+        planned[entries[key].folder] = _with_recipe(variant, entries[key].recipe)
+    write_file(file, _Manifest(variants=entries).model_dump_json(indent=2) + "\n")
     # Seed by seed, so that an interrupted sweep has a little of everything.
-    jobs = (dataclasses.replace(variant, seed=seed) for seed in seeds for variant in variants)
-    return list({job.folder: job for job in jobs}.values())
-
-
-def _load(env: Any, settings: SweepSettings, values: Mapping[str, Any]) -> Task:
-    options: Any = {key: getattr(settings, key) for key in EnvOptions.__annotations__}
-    return load_task(env, **with_wrapping(options, settings.config, values))
-
-
-def _as_begun(job: Job, out: Path) -> Job:
-    """A sweep goes on with the defaults that it began with, where they have changed since."""
-    forms = (dataclasses.replace(job, recipe=recipe) for recipe in _recipes_over_time(job))
-    return next((form for form in forms if (out / form.folder.parent).exists()), job)
-
-
-def _recipes_over_time(job: Job) -> Iterator[dict[str, Any]]:
-    """Today's; that before long runs got a longer search; and that of version 0.1, which had no
-    patience, and did not shrink a distilled run's search to fit `-n`.
-    """
-    yield job.recipe
-    asked = repr((job.settings.hyperparams, job.settings.config, job.values))
-    recipe, usual = copy.deepcopy(job.recipe), SimplificationSettings().n_timesteps
-    is_packaged = job.policy != "mlp" and not _sets_search_budget(job)
-    if is_packaged:
-        recipe["simplification"]["n_timesteps"] = min(
-            recipe["simplification"]["n_timesteps"], usual
-        )
-        yield copy.deepcopy(recipe)
-    if "patience" not in asked:
-        recipe.pop("patience", None)
-        recipe.get("distillation", {}).pop("patience", None)
-    if job.teacher and is_packaged:
-        recipe["simplification"]["n_timesteps"] = usual
-    yield recipe
-
-
-def _sets_search_budget(job: Job) -> bool:
-    config = job.settings.config
-    written = read_yaml(config) if isinstance(config, Path) else config
-    return any(
-        "simplification.n_timesteps" in keys or "n_timesteps" in (keys.get("simplification") or ())
-        for keys in (written or {}, job.settings.hyperparams, job.values)
-    )
-
-
-def _at_point(task: Task, settings: SweepSettings, point: Mapping[str, Any]) -> Task:
-    """A grid may vary the wrappers, and with them the task."""
-    options: Any = {key: point[key] for key in WRAPPING if key in point}
-    if not options:
-        return task
-    if options.get("env_wrapper", ()) is None:
-        options["env_wrapper"] = ()
-    return load_task(task.environment, describe=settings.describe, **options)
-
-
-def _variants(task: Task, settings: SweepSettings, train: Callable[..., object]) -> Iterator[Job]:
-    sizes = [{"depth": depth} for depth in settings.depth or ()]
-    sizes += [{"max_splits": splits} for splits in settings.max_splits or ()]
-    points = [
-        dict(zip(settings.grid, point, strict=True))
-        for point in itertools.product(*settings.grid.values())
+    return [
+        Job(variant, seed, Path(folder, f"seed_{seed}"))
+        for seed in seeds
+        for folder, variant in planned.items()
     ]
-    shared = settings.hyperparams | settings.model_dump(
-        include={"algo", "n_timesteps"}, exclude_none=True
+
+
+def _with_recipe(variant: Variant, recipe: dict[str, Any]) -> Variant:
+    """Its request gets the whole recipe in place of the options that set a part of it."""
+    parts = dict.fromkeys([*SIZES, "n_timesteps", "hyperparams", "find_signals"])
+    if not isinstance(variant.request.algo, type):
+        parts["algo"] = None
+    config = {key: value for key, value in recipe.items() if key not in WRAPPING}
+    request = dataclasses.replace(variant.request, config=config, **parts)
+    return dataclasses.replace(variant, request=request, recipe=recipe)
+
+
+def _begun_without_manifest(
+    variant: Variant, out: Path, taken: set[str]
+) -> tuple[str, dict[str, Any]] | None:
+    """The folder and recipe of the same variant from the releases before manifests.
+
+    They named a folder by a hash of its settings and its whole recipe, defaults and all. So each
+    stored recipe is tried in that hash, and must hold every value that is asked for now.
+    """
+    request, environment, method = variant.request, variant.task.environment, variant.method
+    if request.require or request.init or isinstance(request.algo, type):
+        return None
+    values = {key: value for key, value in variant.values.items() if key != "max_terms"}
+    made_on = environment.provenance()
+    place = {
+        key: made_on[key] for key in ("env", "env_kwargs", "max_episode_steps", "gym_packages")
+    }
+    teacher = request.teacher and Path(request.teacher).parts[-2:]
+    test_episodes = variant.settings.get("test_episodes")
+    more = [*filter(None, [request.vector_env, test_episodes, request.action_mask])]
+    flags = [method.searches] if method.name != "mlp" else [True, False]
+    name = _folder_name(dataclasses.replace(variant, values=values))
+
+    found = []
+    for file in sorted(out.glob(f"{glob.escape(name)}_??????/seed_*/recipe.yaml")):
+        folder, stored = file.parents[1].relative_to(out).as_posix(), read_yaml(file)
+        hashes = [
+            _digest([place, stored, teacher, simplify, request.describe, values, *more])[:6]
+            for simplify in flags
+        ]
+        if folder not in taken and folder[-6:] in hashes and _holds_all_asked(stored, variant):
+            found.append((folder, stored))
+    now = variant.recipe
+    return max(found, key=lambda one: sum(one[1].get(k) == now[k] for k in now), default=None)
+
+
+def _holds_all_asked(stored: dict[str, Any], variant: Variant) -> bool:
+    method, request, now = variant.method, variant.request, variant.recipe
+
+    def resolved(overrides: Mapping[str, Any]) -> dict[str, Any]:
+        recipe = resolve_recipe(
+            method.name,
+            variant.task,
+            config=stored,
+            overrides=overrides,
+            has_teacher=method.has_teacher,
+        )
+        return recipe_keys(recipe, method)
+
+    def goals(recipe: dict[str, Any]) -> dict[str, Any]:
+        return recipe.get("simplification", {}) | {"n_timesteps": None}
+
+    def length(recipe: dict[str, Any]) -> int:
+        return int(recipe.get("n_timesteps") or recipe["distillation"]["max_env_steps"])
+
+    then = resolved({})
+    return (
+        resolved(overlay(request.config, request.overrides)) == then
+        and goals(then) == goals(now)
+        and all(stored.get(key) == now.get(key) for key in WRAPPING)
+        and 10 * length(then) >= length(now)  # No default changed that much: it was a trial.
     )
-    methods = [check_method(policy) for policy in settings.policy]
-    limit = term_limit(settings.max_terms, simplify=settings.simplify)
-    if limit and set(methods) == {"mlp"}:
-        raise InputError("--max-terms limits the size of rules, and the MLP baseline has none.")
-    for method in methods:
-        has_teacher = settings.teacher is not None and method != "mlp"
-        for size, point in itertools.product(sizes if sizes and method != "mlp" else [{}], points):
-            wrapped = _at_point(task, settings, point)
-            recipe = resolve_recipe(
-                method,
-                wrapped,
-                config=settings.config,
-                overrides=shared | limit | size | point,
-                has_teacher=has_teacher,
+
+
+def _folder_name(variant: Variant) -> str:
+    return f"{file_name(variant.env)}/{file_name(_label(variant.method.title, variant.values))}"
+
+
+def _label(method: str, values: Mapping[str, Any]) -> str:
+    return " ".join([method, *(f"{key}={value}" for key, value in redact(values).items())])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def teachers_for(envs: Sequence[str], teacher: Any) -> list[Path | None]:
+    """From one path for all, or one for each environment in their order or by their names."""
+    if isinstance(teacher, Mapping):
+        if set(teacher) != set(envs):
+            raise InputError(
+                f"The teachers are for {', '.join(map(str, teacher))}, but the environments are "
+                f"{', '.join(envs)}. Name one for each."
             )
-            keys = recipe_keys(recipe, method, has_teacher=has_teacher)
-            yield Job(wrapped, method, size | point, keys, settings, train)
-    if settings.baseline and "mlp" not in methods:
-        # The trees' settings would not suit an MLP: it gets its own recipe, and the same budget.
-        budget = settings.model_dump(include={"n_timesteps"}, exclude_none=True)
-        recipe = resolve_recipe("mlp", task, overrides=budget)
-        yield Job(task, "mlp", {}, recipe_keys(recipe, "mlp", has_teacher=False), settings, train)
+        teacher = [teacher[env] for env in envs]
+    teachers = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
+    if len(teachers) not in (1, len(envs)):
+        raise InputError(
+            f"--teacher takes one path, or one for each of the {len(envs)} environments, "
+            f"not {len(teachers)}."
+        )
+    if not all(isinstance(one, str | os.PathLike | None) for one in teachers):
+        raise InputError("A sweep's runs are other processes. Save the teacher, and name its path.")
+    teachers *= len(envs) // len(teachers)
+    return [one and _in_zoo(Path(one), env) for one, env in zip(teachers, envs, strict=True)]
+
+
+def _in_zoo(path: Path, env: str) -> Path:
+    """RL Zoo keeps its agents as ALGO/ENV_N, and the highest N is the latest."""
+    if not path.is_dir() or holds_model(path) or (path / "policy.json").is_file():
+        return path
+    # An agent of the same environment in an earlier version will do, if there is no other.
+    name = env.replace("/", "-")
+    patterns = re.escape(name), re.escape(re.sub(r"-v\d+$", "", name)) + r"-v\d+"
+    folders = sorted(one for one in [*path.glob("*"), *path.glob("*/*")] if holds_model(one))
+    for pattern in patterns:
+        if agents := [one for one in folders if re.fullmatch(rf"{pattern}_\d+", one.name)]:
+            if len(algorithms := sorted({str(one.parent) for one in agents})) > 1:
+                raise TeacherError(
+                    f"{path} holds agents for {env} in {' and '.join(algorithms)}. Name one of "
+                    "those, or a teacher for each environment."
+                )
+            return max(agents, key=lambda one: int(one.name.rpartition("_")[2]))
+    raise TeacherError(f"{path} holds no agent for {env}, in a folder such as ppo/{name}_1.")

@@ -68,6 +68,12 @@ def _by_environment(table: pd.DataFrame) -> SummaryTable:
         numbers["validation"] = _column(table, "validation_return", decimals)
     for heading, key in {"mean [95%]": "mean", "IQM [95%]": "iqm", "worst": "worst"}.items():
         numbers[heading] = _column(table, key, decimals)
+    if "teacher_mean_return" in table:
+        numbers["teacher"] = _column(table, "teacher_mean_return", decimals)
+        percent = table.assign(agreement=100 * table["teacher_agreement"])
+        numbers["agreement %"] = _column(percent, "agreement", 1)
+    if "requirements_met" in table:
+        numbers["met requirements"] = _column(table, "requirements_met", 0)
     for heading, key in {"splits": "n_splits", "terms": "n_terms"}.items():
         is_whole = key not in table or not (table[key].dropna() % 1).any()
         numbers[heading] = _column(table, key, 0 if is_whole else 1)

@@ -1,1 +1,0 @@
-from treepolicy.checkpoints import CheckpointFile as CheckpointFile

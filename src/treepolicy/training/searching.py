@@ -1,0 +1,121 @@
+"""A search that keeps its best policy in one file, as `simplify` and `tune` run it."""
+
+import dataclasses
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from treepolicy.checkpoints import CheckpointFile
+from treepolicy.environments.task import Task
+from treepolicy.files import write_file
+from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.evaluator import Evaluator, Resources
+from treepolicy.rollouts.testing import evaluate_result
+from treepolicy.search import Outcome, ParameterSpace, SearchSettings, run_search
+from treepolicy.training.callbacks import Callbacks
+
+
+class SearchOutput:
+    """The file that is written, and a hidden folder beside it from which the search resumes.
+
+    A search in place replaces its own input, so the folder keeps that too. `source` is what to
+    start from: the kept original if the file still holds what that search wrote.
+    """
+
+    def __init__(self, path: Path | None, source: Any) -> None:
+        self.source, self.checkpoint = source, None
+        # A device such as /dev/null has nothing to resume.
+        self._path = path if path and (path.is_file() or not path.exists()) else None
+        self._stream = path
+        if self._path is None:
+            return
+        name = _digest(os.fsencode(self._path.name))[:12]
+        self._folder = self._path.with_name(f".{name}.search")
+        self._original = self._folder / f"original{self._path.suffix}"
+        self._written = CheckpointFile(self._folder / "written.npz")
+        self.checkpoint = CheckpointFile(self._folder / "search.npz")
+        self._is_in_place = _is_same_file(source, self._path)
+        if self._is_in_place and self._holds_own_work():
+            self.source = self._original
+
+    def write(self, content: bytes) -> None:
+        if self._path is not None and self._is_in_place:
+            if not self._holds_own_work():
+                write_file(self._original, self._path.read_bytes())
+                shutil.copymode(self._path, self._original)
+            # Both, since a kill may come before or after the file is replaced.
+            self._written.save({"digests": [_digest(self._path.read_bytes()), _digest(content)]})
+        if self._stream is not None:
+            write_file(self._stream, content)
+
+    def finish(self) -> None:
+        if self._path is not None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _holds_own_work(self) -> bool:
+        assert self._path is not None
+        return _digest(self._path.read_bytes()) in (self._written.load() or {}).get("digests", ())
+
+
+@dataclass(frozen=True)
+class Search:
+    """Without `test_seeds`, the result is not tested."""
+
+    task: Task
+    resources: Resources
+    constraints: Constraints
+    settings: SearchSettings
+    seed: int
+    test_seeds: list[int]
+    callbacks: Callbacks
+    quiet: bool
+
+    def run(
+        self,
+        start: TreePolicy | ParameterSpace,
+        output: SearchOutput,
+        save: Callable[[TreePolicy], None],
+    ) -> tuple[Outcome, Evaluation | None]:
+        with Evaluator(self.task, self.resources, self.constraints) as evaluator:
+            outcome = run_search(
+                start,
+                evaluator,
+                self.settings,
+                seed=self.seed,
+                checkpoint=output.checkpoint,
+                on_best=save,
+                callback=self.callbacks.on_round,
+                quiet=self.quiet,
+            )
+        save(outcome.policy)
+        if outcome.interrupted or not self.test_seeds:
+            return outcome, None
+        try:
+            return outcome, evaluate_result(
+                outcome.policy,
+                self.task,
+                self.constraints.requirements,
+                self.test_seeds,
+                scheduler=self.resources.scheduler,
+                quiet=self.quiet,
+            )
+        except KeyboardInterrupt:
+            return dataclasses.replace(outcome, interrupted=True), None
+
+
+def _is_same_file(policy: Any, path: Path) -> bool:
+    """A run folder stands for its policy.json."""
+    if not isinstance(policy, str | os.PathLike) or not path.is_file():
+        return False
+    files = Path(policy), Path(policy, "policy.json")
+    return any(file.is_file() and file.samefile(path) for file in files)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

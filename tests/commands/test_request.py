@@ -1,0 +1,109 @@
+"""Flags, keywords and recorded commands, which all come from a verb's request."""
+
+import inspect
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import treepolicy as tp
+from tests.policies import cartpole_policy
+from treepolicy.cli import COMMANDS, main
+from treepolicy.commands.options import EnvironmentOptions
+from treepolicy.commands.simplify import SimplifyRequest
+from treepolicy.commands.train import TrainRequest
+from treepolicy.environments.loading import EnvOptions
+
+HELP = f"""
+import contextlib, sys
+from treepolicy.cli import main
+
+for command in {list(COMMANDS)}:
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+assert not {{"numpy", "pydantic", "rich", "yaml"}} & sys.modules.keys()
+"""
+
+WORDS = st.text("abc é'\"*$", min_size=1, max_size=5).map("x{}".format)
+SCALARS = st.integers(-9, 9) | st.booleans() | st.floats(-1e9, 1e9) | WORDS
+SCALARS |= st.sampled_from(["true", "null", "1e3", "None", "on"])
+VALUES = {
+    bool: st.booleans(),
+    int: st.integers(1, 2**62),
+    float: st.floats(-1e300, 1e300),
+    Sequence: st.lists(WORDS, min_size=1, max_size=2),
+    Mapping: st.dictionaries(st.sampled_from("pq"), SCALARS | st.lists(SCALARS), min_size=1),
+}
+
+
+def values_of(option):
+    kind = option.members[0]
+    if get_origin(kind) is Literal:
+        return st.sampled_from(get_args(kind))
+    return VALUES.get(get_origin(kind) or kind, WORDS)
+
+
+@pytest.mark.parametrize("request_type", [TrainRequest, SimplifyRequest])
+@settings(max_examples=15, phases=[Phase.generate])
+@given(data=st.data())
+def test_a_recorded_command_gives_the_same_request_again(request_type, data):
+    flags = [one for one in request_type.options() if one.flag]
+    values = {one.name: values_of(one) for one in flags if one.name != "env_wrapper"}
+    del values["encoding"]
+    needed = {name: values.pop(name) for name in ("policy", "out")}
+    request, seen = request_type(**data.draw(st.fixed_dictionaries(needed, optional=values))), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(request_type, "run", lambda self: seen.append(self) or Path())
+        assert main(shlex.split(request.command_line())[1:]) == 0
+    assert seen == [request]
+
+
+def test_help_imports_nothing_slow():
+    done = subprocess.run([sys.executable, "-c", HELP], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "list"])
+def test_each_flag_is_a_keyword_that_an_editor_shows(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    function, usage = getattr(tp, command), capsys.readouterr().out.partition("\n\n")[0]
+    names = {word.strip("[]-").replace("-", "_") for word in usage.split() if "--" in word}
+    keywords = inspect.signature(function).parameters
+    forms = ({name, name.removeprefix("no_"), name + "s"} for name in names - {"json"})
+    assert function.__doc__ and all(form & keywords.keys() for form in forms)
+
+
+def test_the_environments_flags_are_the_keywords_that_loading_takes():
+    assert EnvironmentOptions().values().keys() - {"encoding"} == EnvOptions.__annotations__.keys()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"max_term": 3}, "Did you mean 'max_terms'"),
+        ({"max_terms": 2.5}, "--max-terms"),
+        ({"frontier": "perhaps"}, "--frontier"),
+        ({"workers": 0}, "at least 1"),
+        ({"encoding": "runes"}, "no encoding"),
+    ],
+)
+def test_a_wrong_keyword_is_named(keywords, cause):
+    with pytest.raises(tp.TreePolicyError, match=cause):
+        tp.simplify("CartPole-v1", **keywords)
+
+
+def test_encoding_holds_for_the_text_files_of_any_command(cli):
+    cartpole_policy().save("p.json")
+    Path("names.yaml").write_bytes("features: [x, v, größe, w]".encode("cp1252"))
+    code, _, error = cli("show", "p.json", "--describe", "names.yaml")
+    assert code == 2 and "0xF6" in error and "--encoding" in error
+    _, out, _ = cli("show", "p.json", "--describe", "names.yaml", "--encoding", "cp1252", "--json")
+    assert "größe" in json.loads(out)["rules"]
