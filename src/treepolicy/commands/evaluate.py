@@ -114,7 +114,7 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
             Evaluator(task, Resources(self.workers, self.scheduler)) as evaluator,
             progress("Evaluating", total, quiet=self.quiet) as advance,
         ):
-            evaluator.on_episodes = lambda: advance(evaluator.episodes)
+            evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
             return evaluate_all(
                 controllers, evaluator, seeds, required, metrics=metrics, trace=self.trace
             )

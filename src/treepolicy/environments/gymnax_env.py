@@ -6,8 +6,10 @@ Step `t` has the key of the words `t` and `s`: splitting keys would cost more th
 
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import cloudpickle
 import gymnasium as gym
@@ -162,13 +164,14 @@ def _program_of(fingerprint: bytes) -> _Program:
 
 @functools.cache
 def _device() -> Any:
-    """JAX's own CPU client hands each call to another thread, which takes longer than a step.
-
-    Its setting for that is global, and comes too late once the environment has been made.
+    """None for an accelerator. JAX's own CPU client hands each call, and parts of it, to other
+    threads, which takes five times as long as a step. Its settings are global and are read once,
+    before we are called, so we have a client of our own.
     """
     if jax.default_backend() != "cpu":
         return None
-    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+    with mock.patch.dict(os.environ, PJRT_NPROC="1"):
+        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
 
 
 def _is_plain(env: Any) -> bool:

@@ -14,7 +14,7 @@ from treepolicy.errors import InputError, import_extra
 Result = TypeVar("Result")
 
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
-_IDLE_SECONDS = 120  # So that workers do not outlive a parent that was killed.
+IDLE_SECONDS = 120  # So that workers do not outlive a parent that was killed.
 _CONNECT_SECONDS = 20
 _turn = threading.Lock()
 
@@ -89,7 +89,7 @@ class Executor:
 
         pool = ProcessPoolExecutor(
             workers,
-            timeout=_IDLE_SECONDS,
+            timeout=IDLE_SECONDS,
             initializer=signal.signal,  # Ctrl-C reaches every process; only the parent answers it.
             initargs=(signal.SIGINT, signal.SIG_IGN),
             env=_ONE_THREAD,

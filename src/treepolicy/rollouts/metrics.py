@@ -83,20 +83,22 @@ class Metrics:
             if metric.key == key:
                 _FOLDS[metric.reduction][0](totals, episodes, values)
 
+    def so_far(self, metric: Metric) -> Floats:
+        """For the episodes that have had a value."""
+        totals, counts = self._totals[metric], self._counts[metric.key]
+        return totals / np.maximum(counts, 1) if metric.reduction == "mean" else totals
+
     def values(self) -> dict[str, Floats]:
         """An episode without a value has a sum of 0, and NaN for the other reductions."""
         reduced = {}
-        for metric, totals in self._totals.items():
-            counts = self._counts[metric.key]
-            if (wrong := totals[(counts > 0) & ~np.isfinite(totals)]).size:
+        for metric in self._totals:
+            values, has_any = self.so_far(metric), self._counts[metric.key] > 0
+            if (wrong := values[has_any & ~np.isfinite(values)]).size:
                 raise EnvError(
                     f"The metric '{metric}' is {wrong[0]}, so it has no mean over the episodes. "
                     f"Cap info['{metric.key}'], or put None there at steps that have no value."
                 )
-            values = totals / np.maximum(counts, 1) if metric.reduction == "mean" else totals
-            reduced[str(metric)] = np.where(
-                counts > 0, values, 0 if metric.reduction == "sum" else np.nan
-            )
+            reduced[str(metric)] = np.where(has_any | (metric.reduction == "sum"), values, np.nan)
         return reduced
 
     def keys_reported(self, episodes: slice = slice(None)) -> tuple[frozenset[str], frozenset[str]]:
@@ -106,37 +108,6 @@ class Metrics:
             frozenset(key for key, own in counts if own[episodes].any()),
             frozenset(key for key, own in counts if not own[episodes].all()),
         )
-
-
-class Running:
-    """Every reduction of the numbers so far, in constant memory."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.sum = 0.0
-        self.max = self.min = self.last = math.nan
-
-    def add(self, value: float) -> None:
-        if not value <= self.max:
-            self.max = value
-        if not value >= self.min:
-            self.min = value
-        self.count += 1
-        self.sum += value
-        self.last = value
-
-    @property
-    def mean(self) -> float:
-        return self.sum / self.count if self.count else math.nan
-
-    def reduced(self, metric: Metric) -> float:
-        value: float = getattr(self, metric.reduction)
-        if self.count and not math.isfinite(value):
-            raise InputError(
-                f"The metric '{metric}' is {value}, so it has no mean over the episodes. "
-                f"Cap info['{metric.key}'], or put None there at steps that have no value."
-            )
-        return value
 
 
 def check_reported(metrics: Iterable[Metric], keys_seen: set[Any], env: str) -> None:

@@ -39,11 +39,12 @@ def evaluate_result(
     """The test that ends a search."""
     controller = TreeController(policy)
     controller.name = "test"
+    total = len(seeds) * len(requirements.scenarios)
     with (
         Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
-        progress("Testing", len(seeds) * len(requirements.scenarios), quiet=quiet) as advance,
+        progress("Testing", total, quiet=quiet) as advance,
     ):
-        evaluator.on_episodes = lambda: advance(evaluator.episodes)
+        evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
         return evaluate_all([controller], evaluator, seeds, requirements)[0]
 
 
@@ -84,7 +85,6 @@ def evaluate_all(
             evaluation.add_scenario(name, test.tasks[name], own[name])
         if requirements:
             evaluation.compliance = audit.compliance(evaluation.policy)
-            evaluation.policy = evaluation.policy and requirements.recorded_in(evaluation.policy)
         evaluations.append(evaluation)
     if (policy := controllers[0].policy) is not None:
         _warn_if_outside_bounds(policy, list(played[0].values()))

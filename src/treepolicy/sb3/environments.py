@@ -8,8 +8,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from treepolicy.environments.environment import Env
 from treepolicy.environments.magnitudes import LARGEST, check_magnitudes
 from treepolicy.environments.masks import MASK_KEY
 from treepolicy.environments.seeds import derived_seeds
@@ -17,15 +18,10 @@ from treepolicy.environments.spaces import Space
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
-from treepolicy.learners.samples import spread
-from treepolicy.policy import EpisodeEncoder, Floats, Schema
+from treepolicy.policy import EpisodeEncoder, Floats
+from treepolicy.rollouts.remote import RemoteEnvs
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.verification.requirements.guards import Guards
-
-# SB3's 1e-8 would swamp the variance of a feature as small as a price of 1e-4.
-_EPSILON = 1e-30
-# Against a count this large, no new observation moves the statistics.
-_FROZEN_COUNT = 1e30
 
 
 def network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
@@ -35,7 +31,10 @@ def network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
         schema.is_plain and isinstance(own, spaces.Box) and own.shape == (len(schema.columns),)
     )
     if not (is_kept and own.dtype in (np.float32, np.float64)):
-        own = spaces.Box(-np.inf, np.inf, (len(schema.columns),), np.float32)
+        is_wide = any(feature.dtype == "float64" for feature in schema.features)
+        own = spaces.Box(
+            -np.inf, np.inf, (len(schema.columns),), np.float64 if is_wide else np.float32
+        )
     return own, NetworkActions(schema.actions).space(task.action_space)
 
 
@@ -45,8 +44,10 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
     `guards` overrule the network's action, and the signals remember the action that was taken.
     """
 
-    def __init__(self, task: Task, seed: int, guards: Guards | None = None) -> None:
-        super().__init__(task.environment.make())
+    def __init__(
+        self, task: Task, seed: int, guards: Guards | None = None, env: Env | None = None
+    ) -> None:
+        super().__init__(task.environment.make() if env is None else env)
         self._schema, self._seed, self._guards = task.schema, seed, guards
         self._encoder, self._actions = (
             EpisodeEncoder(task.schema),
@@ -77,12 +78,16 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         except Exception as error:
             raise training_failure(error) from error
 
+    def taken(self, action: Any) -> Any:
+        """What the environment gets for the network's action."""
+        action = self._actions.decode_one(action)
+        return (
+            action if self._guards is None else self._guards.override(self._x, action, self._mask)
+        )
+
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
-            action = self._actions.decode_one(action)
-            if self._guards is not None:
-                action = self._guards.override(self._x, action, self._mask)
-            self._encoder.record(action)
+            self._encoder.record(action := self.taken(action))
             observation, reward, terminated, truncated, info = self.env.step(action)
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
@@ -99,45 +104,24 @@ def training_failure(error: Exception) -> EnvError:
     return EnvError(f"The environment failed during training. {cause}")
 
 
-def one_at_a_time(task: Task, seeds: Sequence[int], guards: Guards | None = None) -> VecEnv:
-    envs = [Monitor(EncodedEnv(task, seed, guards)) for seed in seeds]
-    return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
+def one_at_a_time(envs: Sequence[EncodedEnv]) -> VecEnv:
+    return DummyVecEnv([lambda env=env: Monitor(env) for env in envs])  # type: ignore[misc]
 
 
-def normalized(
-    venv: VecEnv, schema: Schema, *, gamma: float, normalize: bool, normalize_reward: bool
-) -> VecNormalize:
-    """Without a clip on observations, so that the tree needs no clamp."""
-    has_numbers = not all(column.is_binary for column in schema.columns)
-    return VecNormalize(
-        venv,
-        norm_obs=normalize and has_numbers,
-        norm_reward=normalize_reward,
-        clip_obs=np.inf,
-        gamma=gamma,
-        epsilon=_EPSILON,
-    )
+class SpreadVecEnv(DummyVecEnv):
+    """Gives what `one_at_a_time` does, but all steps are begun before any is waited for."""
 
+    def __init__(self, envs: Sequence[EncodedEnv], remote: RemoteEnvs) -> None:
+        super().__init__([lambda env=env: Monitor(env) for env in envs])  # type: ignore[misc]
+        self._encoded, self._remote = envs, remote
 
-def start_statistics(venv: VecNormalize, schema: Schema, x: Floats, *, frozen: bool) -> None:
-    """Start from real states. SB3 starts from mean 0 and variance 1, and is slow to forget it.
+    def step_async(self, actions: Any) -> None:
+        super().step_async(actions)
+        for env, remote, action in zip(self._encoded, self._remote.envs, actions, strict=True):
+            remote.start_step(env.taken(action))
 
-    Flags stay 0 or 1. Standardised, a rare one is so large an input that the agent learns to
-    avoid it: a lander hovers rather than touch the ground.
-    """
-    if venv.norm_obs:
-        moments = venv.obs_rms
-        assert not isinstance(moments, dict)
-        is_flag = np.array([column.is_binary for column in schema.columns])
-        mean, scale = spread(x)
-        moments.mean, moments.var = np.where(is_flag, 0, mean), np.where(is_flag, 1, scale**2)
-        moments.count = np.where(is_flag | frozen, _FROZEN_COUNT, len(x))
-
-
-def statistics_of(venv: VecNormalize) -> tuple[Floats, Floats]:
-    """The mean and scale that the network's inputs are standardised with."""
-    if not venv.norm_obs:
-        shape = venv.observation_space.shape or ()
-        return np.zeros(shape), np.ones(shape)
-    assert not isinstance(venv.obs_rms, dict)
-    return venv.obs_rms.mean, np.sqrt(venv.obs_rms.var + venv.epsilon)
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self._remote.close()

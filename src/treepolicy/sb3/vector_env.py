@@ -1,5 +1,6 @@
 """The copies of a vector environment as the `VecEnv` that Stable-Baselines3 collects from."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from treepolicy.environments.copies import BatchEnv, BatchStep, Flags
 from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.masks import MASK_METHOD
+from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.policy import BatchEncoder, Ints
@@ -21,15 +23,18 @@ _ROLLOUT = ("observations", "actions", "values", "log_probs", "advantages", "ret
 _REPLAY = ("observations", "next_observations", "actions", "rewards")
 
 
-class CopiesVecEnv(VecEnv):
+class BatchVecEnv(VecEnv):
     """Shows the network `x`, for as many of the copies as there are `seeds`.
 
     SB3 expects a reset within the step. Where a copy spends a step on it, that step is shown as an
     episode of its own, marked in `was_resetting`, and `ReplaceResetSteps` takes it out again.
+    Not every vector environment can reset a single copy, so when one runs past the task's time
+    limit, all are truncated.
     """
 
     def __init__(self, copies: BatchEnv, task: Task, seeds: Sequence[int]) -> None:
-        self._copies, self._schema, self._first_seeds = copies, task.schema, seeds
+        self._copies, self._schema, self._seeds = copies, task.schema, list(seeds)
+        self._limit, self._rewards = task.time_limit or math.inf, np.zeros(len(seeds))
         self._returns, self._lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
         self._is_resetting = self.was_resetting = np.zeros(len(seeds), bool)
         self._encoder = BatchEncoder(task.schema, len(seeds))
@@ -39,7 +44,7 @@ class CopiesVecEnv(VecEnv):
     def reset(self) -> Any:
         try:
             self._encoder.reset()
-            return self._encode(self._copies.reset(self._first_seeds))
+            return self._encode(self._copies.reset(self._seeds))
         except Exception as error:
             raise training_failure(error) from error
 
@@ -65,18 +70,27 @@ class CopiesVecEnv(VecEnv):
             raise training_failure(error) from error
         self.was_resetting = self._is_resetting
         self._is_resetting = ended & self._copies.spends_a_step_on_reset
-        rewards = np.where(self.was_resetting, 0.0, rewards)
-        self._returns += rewards
+        self._returns += np.where(self.was_resetting, 0.0, rewards)
         self._lengths += ~self.was_resetting
+        # A step that only resets repeats the last reward, since a 0 could be far from any.
+        self._rewards = np.where(self.was_resetting, self._rewards, rewards)
+        terminals = dict(zip(np.flatnonzero(ended).tolist(), last, strict=True))
+        if (self._lengths[~ended] >= self._limit).any():
+            terminals = {
+                copy: x[copy] for copy in np.flatnonzero(self._lengths).tolist()
+            } | terminals
+            self._seeds = derived_seeds(self._seeds[0], "restart", self.num_envs)
+            x, self._is_resetting = self.reset(), np.zeros_like(ended)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        for copy, terminal in zip(np.flatnonzero(ended), last, strict=True):
+        dones = self.was_resetting.copy()
+        for copy, terminal in terminals.items():
             infos[copy] = {
                 "terminal_observation": np.array(terminal, self.observation_space.dtype),
                 "TimeLimit.truncated": not step.terminated[copy],
                 "episode": {"r": self._returns[copy], "l": self._lengths[copy]},
             }
-            self._returns[copy] = self._lengths[copy] = 0
-        return x, rewards.astype(np.float32), ended | self.was_resetting, infos
+            dones[copy], self._returns[copy], self._lengths[copy] = True, 0, 0
+        return x, self._rewards.astype(np.float32), dones, infos
 
     def _next_and_last(self, step: BatchStep, ended: Ints) -> tuple[Any, Any]:
         """`x` of each copy, and the last `x` of each episode that has ended."""
@@ -109,7 +123,7 @@ class CopiesVecEnv(VecEnv):
 class ReplaceResetSteps(BaseCallback):
     """Before each update, overwrites every step that only reset a copy with a random real one."""
 
-    def __init__(self, env: CopiesVecEnv, seed: int) -> None:
+    def __init__(self, env: BatchVecEnv, seed: int) -> None:
         super().__init__()
         self._env, self._rng = env, np.random.default_rng(seed)
         self._resets: list[Flags] = []

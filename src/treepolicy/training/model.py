@@ -2,7 +2,9 @@
 
 import dataclasses
 import io
-import warnings
+import random
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from treepolicy.environments.baselines import RandomController
+from treepolicy.environments.environment import Env
+from treepolicy.environments.generators import own_generators, seed_generators
 from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
@@ -21,19 +25,24 @@ from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, sc
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator, as_controller
+from treepolicy.rollouts.executor import count_cores
+from treepolicy.rollouts.play import play
+from treepolicy.rollouts.remote import RemoteEnvs
 from treepolicy.sb3.algorithms import Algorithm, counts_episodes, for_one_copy, make_model
 from treepolicy.sb3.base import check_bounded
-from treepolicy.sb3.environments import one_at_a_time
+from treepolicy.sb3.environments import EncodedEnv, SpreadVecEnv, one_at_a_time
 from treepolicy.sb3.extraction import tree_of
 from treepolicy.sb3.units import UnitFree
-from treepolicy.sb3.vector_env import CopiesVecEnv, ReplaceResetSteps
+from treepolicy.sb3.vector_env import BatchVecEnv, ReplaceResetSteps
 from treepolicy.training import warm_start
-from treepolicy.training.penalised_env import penalised
+from treepolicy.training.penalised_env import PenalisedEnv
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
 from treepolicy.verification.requirements.reading import Requirements
+from treepolicy.verification.requirements.scenario_env import in_scenarios
 
-_STEPS_FOR_STATISTICS = 1_000
+_STEPS_FOR_STATISTICS, _PROBE_STEPS = 1_000, 200
+_SLOW_STEP_SECONDS = 0.002  # Several times the cost of a message to another process.
 _WITH_CRITICS = ("sac", "topk-sac", "td3", "ddpg")
 
 
@@ -56,13 +65,15 @@ class TrainingModel:
         vector: VectorSource | None = None,
         constraints: Constraints | None = None,
         algorithm: Algorithm | None = None,
+        workers: int | None = 1,
     ) -> None:
         algorithm, has_critics = algorithm or recipe.algo, recipe.algo in _WITH_CRITICS
         if has_critics:
             check_bounded(task.schema.actions)
         task = task if init is None else dataclasses.replace(task, schema=init.schema)
         self._constraints = constraints or Constraints(Requirements(), task.schema)
-        self.task = penalised(task, self._constraints)
+        required = self._constraints.requirements
+        self.task = in_scenarios(task, required.scenarios, required.fallback)
         self.is_tree, self.init = is_tree, init
         hyperparams = dict(recipe.hyperparams)
         if init is not None and "learning_starts" in hyperparams:
@@ -71,12 +82,18 @@ class TrainingModel:
             # From SB3's weight of 1, the first updates would trade the tree's skill for noise.
             hyperparams.setdefault("ent_coef", "auto_0.01")
         self.callbacks: list[BaseCallback] = []
+        started = time.perf_counter()
         first = self._first_episodes(seed, min(_STEPS_FOR_STATISTICS, recipe.n_timesteps // 20 + 1))
+        is_slow = time.perf_counter() - started > _SLOW_STEP_SECONDS * first.steps
         states = first.encoded(self.task.schema)
         check_magnitudes(states, self.task.schema)
         self._takes_turns = False
         seeds = derived_seeds(seed, f"training {attempt}", recipe.n_envs)
-        copies = self._copies(seeds, None if counts_episodes(hyperparams) else vector)
+        # Scenarios, guards and penalties act on single environments.
+        if counts_episodes(hyperparams) or required.is_varied or required.claims or required.limits:
+            vector = None
+        copies = vector and self._on_copies(seeds, vector)
+        copies = copies or self._on_singles(seeds, (workers or count_cores()) if is_slow else 1)
         if copies.num_envs < recipe.n_envs:
             hyperparams = for_one_copy(algorithm, hyperparams, recipe.n_envs)
         self._has_unit_range = not has_critics and not all(task.schema.actions.is_choice)
@@ -103,23 +120,36 @@ class TrainingModel:
         if init is not None:
             warm_start.start_from(self.model, init, *self.venv.statistics)
 
-    def _copies(self, seeds: list[int], vector: VectorSource | None) -> VecEnv:
-        if vector is not None:
-            copies = vector.make(self.task.environment, len(seeds), seeds[0])
-            if copies.size >= len(seeds):
-                venv = CopiesVecEnv(copies, self.task, seeds)
-                self.callbacks.append(ReplaceResetSteps(venv, seeds[0]))
-                return venv
+    def _on_copies(self, seeds: list[int], vector: VectorSource) -> VecEnv | None:
+        copies = vector.make(self.task.environment, len(seeds), seeds[0])
+        if copies.size < len(seeds):
             copies.close()
-        self._takes_turns = not self.task.environment.allows_copies()
-        if self._takes_turns and len(seeds) > 1:
-            warnings.warn(
-                f"{self.task.environment.name} is a single simulator, so learning uses one copy "
-                f"and not {len(seeds)}. If it runs outside this process, keep to --workers 1.",
-                stacklevel=1,
-            )
+            return None
+        venv = BatchVecEnv(copies, self.task, seeds)
+        self.callbacks.append(ReplaceResetSteps(venv, seeds[0]))
+        return venv
+
+    def _on_singles(self, seeds: list[int], workers: int) -> VecEnv:
+        """The steps are the same for any number of `workers`."""
+        environment, constraints = self.task.environment, self._constraints
+        self._takes_turns = not environment.allows_copies()
         seeds = seeds[:1] if self._takes_turns else seeds
-        return one_at_a_time(self.task, seeds, self._constraints.guards)
+        remote = self._remote_envs(seeds, min(workers, len(seeds)))
+        envs: Sequence[Env] = remote.envs if remote else [environment.make() for _ in seeds]
+        envs = [PenalisedEnv(env, constraints) for env in envs] if constraints.limits else envs
+        pairs = zip(seeds, envs, strict=True)
+        encoded = [EncodedEnv(self.task, seed, constraints.guards, env) for seed, env in pairs]
+        return SpreadVecEnv(encoded, remote) if remote else one_at_a_time(encoded)
+
+    def _remote_envs(self, seeds: list[int], workers: int) -> RemoteEnvs | None:
+        """None if they cannot be made elsewhere, or would play otherwise there."""
+        if workers == 1 or _draws_from_global_generators(self.task, seeds[0]):
+            return None
+        remote = RemoteEnvs(self.task.environment, len(seeds), workers)
+        if all(env.is_made() for env in remote.envs):
+            return remote
+        remote.close()
+        return None
 
     def return_to_learning(self) -> None:
         """On a single simulator, validation has ended the episode. Comes between two rollouts."""
@@ -155,3 +185,13 @@ class TrainingModel:
         self.model.save(archive)
         write_file(folder.statistics, self.venv.pickled())
         write_file(folder.model, archive.getvalue())
+
+
+def _draws_from_global_generators(task: Task, seed: int) -> bool:
+    """In one process it shares them with the learner."""
+    brief = task.with_time_limit(min(task.time_limit or _PROBE_STEPS, _PROBE_STEPS))
+    with own_generators(), brief.environment.make() as env:
+        play(RandomController(task), env, [seed])
+        after = random.random(), np.random.random()
+        seed_generators(seed)
+        return after != (random.random(), np.random.random())

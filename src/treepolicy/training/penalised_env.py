@@ -1,25 +1,17 @@
 """The environment as reinforcement learning meets it under limits."""
 
-import dataclasses
 import math
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from treepolicy.environments.environment import Env
-from treepolicy.environments.task import Task
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.metrics import Running, read_measure
+from treepolicy.rollouts.metrics import Metric, Metrics, read_measure
 from treepolicy.verification.requirements.penalties import Price
 
-
-def penalised(task: Task, constraints: Constraints) -> Task:
-    """`task` is in its scenarios already."""
-    if not constraints.limits:
-        return task
-    around = (*task.environment.around, lambda env, _: PenalisedEnv(env, constraints))
-    environment = dataclasses.replace(task.environment, around=around)
-    return dataclasses.replace(task, environment=environment)
+_FIRST = np.zeros(1, np.int64)
 
 
 class PenalisedEnv(gym.Wrapper[Any, Any, Any, Any]):
@@ -46,17 +38,17 @@ class PenalisedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
 class _Charge:
     def __init__(self, price: Price) -> None:
-        self._price, self._running = price, Running()
-        self._key, _, self._reduction = price.limit.measure.rpartition(":")
-        if not self._key:
-            self._reduction = "sum"  # Of the rewards.
-        self._value = 0.0 if self._reduction == "sum" else math.nan
+        key, _, reduction = price.limit.measure.rpartition(":")
+        self._price, self._metric = price, Metric(key, reduction if key else "sum")  # Of rewards.
+        self._metrics = Metrics([self._metric], 1)
+        self._value = 0.0 if self._metric.reduction == "sum" else math.nan
 
     def of_step(self, reward: float, info: dict[str, Any]) -> float:
-        if math.isnan(value := read_measure(info, self._key) if self._key else reward):
+        key = self._metric.key
+        if math.isnan(value := read_measure(info, key) if key else reward):
             return 0.0
-        self._running.add(value)
-        before, self._value = self._value, getattr(self._running, self._reduction)
+        self._metrics.add(key, _FIRST, np.array([value]))
+        before, self._value = self._value, self._metrics.so_far(self._metric)[0]
         if before == self._value:
             return 0.0
         return float(self._price.cost(self._value) - self._price.cost(before))
