@@ -9,6 +9,7 @@ from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import Recording
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.metrics import parse_metrics
+from treepolicy.sb3.vector_env import BatchVecEnv
 from treepolicy.verification.requirements.reading import read_requirements
 
 gymnax = pytest.importorskip("gymnax")
@@ -152,3 +153,20 @@ def test_a_discrete_environment_of_gymnax_is_balanced_in_both_forms():
     with evaluator_of(pair, max_episode_steps=40) as evaluator:
         for fast in (False, True):
             assert evaluator.play(policy, range(3), fast=fast).returns.tolist() == [40] * 3
+
+
+def test_stable_baselines_collects_real_transitions_from_the_copies():
+    task = load_task(Basin, env_kwargs={"noise": 0})
+    source = resolve_vector_env(None, task.environment)
+    venv = BatchVecEnv(source.make(task.environment, 3, 0), task, [1, 2, 3])
+    before, lengths = venv.reset(), []
+    for _ in range(30):
+        flows = np.float32([[0.0], [0.3], [0.5]])
+        after, _, dones, infos = venv.step(flows)
+        reached = [
+            info.get("terminal_observation", x) for info, x in zip(infos, after, strict=True)
+        ]
+        np.testing.assert_allclose(reached, before + flows - 0.1, atol=1e-5)
+        assert ((after[dones] >= 0) & (after[dones] <= 1)).all()
+        before, lengths = after, lengths + [i["episode"]["l"] for i in infos if "episode" in i]
+    assert max(lengths) == 12 and min(lengths) <= 5

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import treepolicy as tp
@@ -82,3 +84,18 @@ def test_a_fault_in_a_worker_is_named(scheduler):
 def test_an_address_that_is_none_is_refused():
     with pytest.raises(InputError, match="Cannot reach a Dask scheduler"):
         tp.evaluate("CartPole-v1", scheduler="nonsense://127.0.0.1:1")
+
+
+def test_the_threads_of_a_worker_do_not_share_the_global_generators():
+    class Noisy(Quiz):
+        def step(self, action):
+            time.sleep(0.002)
+            observation, _, *rest = super().step(action)
+            return observation, np.random.normal(), *rest
+
+    settings = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=4, processes=False, **settings
+    ) as cluster:
+        remote = tp.evaluate("random", Noisy, episodes=16, scheduler=cluster.scheduler_address)
+    assert remote.returns.tolist() == tp.evaluate("random", Noisy, episodes=16).returns.tolist()

@@ -1,6 +1,8 @@
+import os
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ from tests.walk import Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import TreeController
+from treepolicy.rollouts import backends
 from treepolicy.rollouts.episodes import Recording
 from treepolicy.rollouts.evaluator import Evaluator, Resources
+from treepolicy.rollouts.executor import Executor
 from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.play import play
 
@@ -99,3 +103,35 @@ def test_any_number_of_workers_gives_the_same_from_a_script_without_a_main_guard
     assert started == "started"
     assert one.startswith("True")
     assert one == two
+
+
+def test_by_default_a_cheap_task_is_played_in_this_process(monkeypatch):
+    monkeypatch.setattr(Executor, "submit", None)
+    with Evaluator(load_task(Walk), Resources(workers=None)) as evaluator:
+        assert evaluator.play(homing_policy(), range(40)).steps == 160
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("can_be_sent", [True, False])
+def test_by_default_a_slow_task_goes_to_workers_if_it_can(can_be_sent, monkeypatch):
+    lock = None if can_be_sent else threading.Lock()
+
+    class Slow(Walk):
+        def step(self, action):
+            time.sleep(0.004)
+            return *super().step(action)[:4], {"pid": os.getpid(), "lock": lock}
+
+    monkeypatch.setattr(backends, "_START_SECONDS", 0)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    with Evaluator(load_task(Slow), Resources(workers=None)) as evaluator:
+        played = evaluator.play(homing_policy(), range(16), Recording(parse_metrics("pid:last")))
+    assert (set(played.metrics["pid:last"]) != {os.getpid()}) == can_be_sent
+
+
+@pytest.mark.slow
+def test_an_isolated_call_that_crashes_takes_no_other():
+    with Executor(1, isolated=True) as executor:
+        crash, first, second = (
+            executor.submit(*call) for call in ([os._exit, 1], *[[os.getpid]] * 2)
+        )
+        assert crash.exception() and len({first.result(), second.result(), os.getpid()}) == 3

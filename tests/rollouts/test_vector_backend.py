@@ -14,11 +14,13 @@ from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import ClassLeaves, Graph, LinearLeaves, TreePolicy
 from treepolicy.resources import data_folder
 from treepolicy.rollouts import vector_backend
+from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Recording
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.population import Population
 from treepolicy.rollouts.vector_backend import VectorBackend
+from treepolicy.verification.requirements.reading import read_requirements
 from treepolicy.verification.requirements.scenarios import Scenario
 
 TANKS = data_folder("envs") / "two_tanks.py"
@@ -206,3 +208,43 @@ def test_envpool_gives_the_same_episode_for_the_same_seed(env):
     backend.close()
     assert len(set(first.returns)) == 3
     assert first.returns.tolist() == second.returns.tolist() == backwards.returns.tolist()[::-1]
+
+
+@pytest.mark.parametrize(
+    "line", ["vary pay: 1, 2, 5", "vary pay: 1 to 3", "vary sensor left noise: 2"]
+)
+def test_scenarios_play_on_the_copies_as_in_the_single_form(line):
+    def copies(num_envs, pay=1.0):
+        return many(lambda: Countdown(pay))(num_envs)
+
+    task, policies = load_task(Countdown), [working_above(0), working_above(3)]
+    required = read_requirements(task.schema, require=[line])
+    source = resolve_vector_env(copies, task.environment, varied={"pay": 1})
+    with Evaluator(task, Resources(vector=source), Constraints(required, task.schema)) as evaluator:
+        assert evaluator.trust_vector_env(policies[0], 0)
+        assert (evaluator.backend_kind, evaluator.fast_is_exact) == ("vector", False)
+        fast, single = (evaluator.play_all(policies, range(7), fast=f) for f in (True, False))
+    assert [one.returns.tolist() for one in fast] == [one.returns.tolist() for one in single]
+    with pytest.raises(InputError, match=r"'pay' is varied, but .* does not take it"):
+        resolve_vector_env(many(), task.environment, varied={"pay": 1})
+
+
+@pytest.mark.parametrize(
+    ("scale", "message"), [(None, "missing from the info"), (3, "mean wear:sum")]
+)
+def test_copies_that_hide_or_change_a_limited_metric_are_not_used(scale, message):
+    class Worn(Countdown):
+        def __init__(self, scale=1):
+            super().__init__()
+            self.scale = scale
+
+        def step(self, action):
+            return *super().step(action)[:4], {"wear": self.scale} if self.scale else {}
+
+    task = load_task(Worn)
+    limits = Constraints(read_requirements(task.schema, require=["wear:sum <= 9"]), task.schema)
+    source = resolve_vector_env(many(lambda: Worn(scale)), task.environment)
+    with Evaluator(task, Resources(vector=source), limits) as evaluator:
+        with pytest.warns(UserWarning, match=message):
+            assert not evaluator.trust_vector_env(working_above(0), 0)
+        assert evaluator.backend_kind == "single"

@@ -1,15 +1,21 @@
+import time
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from tests.vectors import MODES, Countdown, many
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.sb3.environments import SpreadVecEnv
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
+from treepolicy.verification.requirements.reading import read_requirements
 
 
-def learned(mode, n_envs, describe=None, **overrides):
-    task = load_task(Countdown, describe=describe)
+def learned(mode, n_envs, describe=None, limit=None, **overrides):
+    task = load_task(Countdown, describe=describe, max_episode_steps=limit)
     plain = {"normalize": False, "normalize_reward": False, "n_envs": n_envs}
     recipe = resolve_recipe("dtsemnet", task, overrides=plain | overrides)
     vector = resolve_vector_env(many(mode=mode), task.environment)
@@ -54,3 +60,40 @@ def test_signals_start_afresh_with_each_episode_of_each_copy(mode):
     np.testing.assert_array_equal(after[:, 2], 3 + buffer.actions[: buffer.pos].ravel())
     first = before[before[:, 2] == 0]
     assert len(first) > 30 and (first[:, 0] == first[:, 1]).all()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_tasks_time_limit_truncates_the_copies(mode):
+    settings = {"algo": "dqn", "learning_starts": 999, "train_freq": 1, "buffer_size": 999}
+    model = learned(mode, 4, limit=2, **settings)
+    buffer = model.replay_buffer
+    before, after, dones, cut = (
+        getattr(buffer, name)[: buffer.pos].ravel()
+        for name in ("observations", "next_observations", "dones", "timeouts")
+    )
+    assert max(episode["l"] for episode in model.ep_info_buffer) == 2
+    np.testing.assert_array_equal(after, before - 1)
+    np.testing.assert_array_equal(dones * (1 - cut), after == 0)
+
+
+@pytest.mark.slow
+def test_slow_steps_are_spread_over_workers_with_the_same_result():
+    class Slow(Countdown):
+        def step(self, action):
+            time.sleep(0.003)
+            return *super().step(action)[:4], {"work": float(action)}
+
+    task = load_task(Slow)
+    lines = ["when left > 5 then action == rest", "work:sum <= 9", "vary pay: 1, 2"]
+    required = read_requirements(task.schema, require=lines)
+    brief = {"n_envs": 3, "n_steps": 16, "batch_size": 48, "n_epochs": 1, "n_timesteps": 96}
+    recipe, weights = resolve_recipe("dtsemnet", task, overrides=brief), []
+    for workers in (1, 2):
+        constraints = Constraints(required, task.schema)
+        agent = TrainingModel(
+            task, recipe, seed=0, is_tree=True, constraints=constraints, workers=workers
+        )
+        with closing(agent.venv):
+            assert isinstance(agent.venv.venv, SpreadVecEnv) == (workers == 2)
+            weights.append(agent.model.learn(96).policy.parameters_to_vector())
+    np.testing.assert_array_equal(*weights)

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import random
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -133,7 +134,13 @@ class TrainingModel:
         """The steps are the same for any number of `workers`."""
         environment, constraints = self.task.environment, self._constraints
         self._takes_turns = not environment.allows_copies()
-        seeds = seeds[:1] if self._takes_turns else seeds
+        if self._takes_turns and len(seeds) > 1:
+            warnings.warn(
+                f"{environment.name} is a single simulator, so learning uses one copy and not "
+                f"{len(seeds)}.",
+                stacklevel=1,
+            )
+            seeds = seeds[:1]
         remote = self._remote_envs(seeds, min(workers, len(seeds)))
         envs: Sequence[Env] = remote.envs if remote else [environment.make() for _ in seeds]
         envs = [PenalisedEnv(env, constraints) for env in envs] if constraints.limits else envs
