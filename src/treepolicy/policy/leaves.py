@@ -175,9 +175,14 @@ class LinearLeaves:
     def outputs(self, leaves: Ints, x: Floats) -> Floats:
         """Adds terms left to right and the bias last, as `output` does; `@` would not."""
         total = np.zeros((len(x), self.biases.shape[1]))
-        for column in np.flatnonzero(self.weights.any(axis=(0, 1))):
-            total += self.weights[leaves, :, column] * x[:, column, None]
+        for column, weights in self._by_column:
+            total += weights.take(leaves, axis=0) * x[:, column, None]
         return total + self.biases[leaves]
+
+    @cached_property
+    def _by_column(self) -> list[tuple[int, Floats]]:
+        columns = np.flatnonzero(self.weights.any(axis=(0, 1))).tolist()
+        return [(column, self.weights[:, :, column].copy()) for column in columns]
 
     def output(self, leaf: int, x: Sequence[float]) -> list[float]:
         values = []

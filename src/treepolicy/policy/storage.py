@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from treepolicy.documents import first_problem
 from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Floats, Terms
@@ -104,7 +103,13 @@ def schema_from_json(text: str, *, source: str) -> Schema:
     try:
         return pydantic.TypeAdapter(Schema).validate_json(text)
     except pydantic.ValidationError as error:
-        raise PolicyError(f"{source} is damaged: {first_problem(error)}") from error
+        raise PolicyError(f"{source} is damaged: {_first_problem(error)}") from error
+
+
+def _first_problem(error: pydantic.ValidationError) -> str:
+    from treepolicy.documents import first_problem  # It imports PyYAML, which loading is spared.
+
+    return first_problem(error)
 
 
 def json_schema() -> dict[str, Any]:
@@ -222,7 +227,7 @@ def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
         )
         policy = TreePolicy(graph, schema, document.provenance, notes, fallback)
     except pydantic.ValidationError as error:
-        raise PolicyError(f"{source} is not a valid policy: {first_problem(error)}") from error
+        raise PolicyError(f"{source} is not a valid policy: {_first_problem(error)}") from error
     except TreePolicyError as error:
         raise PolicyError(f"{source} is not a valid policy. {error}") from error
     visits = policy.provenance.result.visits if policy.provenance.result else None

@@ -35,7 +35,9 @@ class NetworkActions:
         """`own` is the environment's."""
         actions, sizes = self.actions, [size for _, size in self.shapes]
         if all(actions.is_choice):
-            return spaces.MultiDiscrete(sizes) if actions.is_composite else spaces.Discrete(*sizes)
+            return (
+                spaces.MultiDiscrete(sizes) if actions.is_composite else spaces.Discrete(sizes[0])
+            )
         if isinstance(own, spaces.Box) and own.dtype in (np.float32, np.float64):
             return own
         # Floats even for whole numbers: SB3 would truncate what it draws and stores.

@@ -120,11 +120,11 @@ class ContinuousActions(SingleHead):
         return outputs if self.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
     def leaf_row(self, row: Any) -> Floats:
-        row = np.asarray(row, np.float64)
+        values = np.asarray(row, np.float64)
         if self.rule != "tanh":
-            return row
-        with np.errstate(divide="ignore"):
-            return np.asarray(np.arctanh(self.in_unit_range(row).clip(-1, 1)).clip(-20, 20))
+            return values
+        with np.errstate(divide="ignore"):  # In float64, tanh(20) is 1.
+            return np.asarray(np.arctanh(self.in_unit_range(values).clip(-1, 1)).clip(-20, 20))
 
     def from_rows(self, rows: Floats) -> NDArray[Any]:
         actions = (rows.clip(*_limits_of(self.dtype)) if self.is_whole else rows).astype(self.dtype)
@@ -179,7 +179,9 @@ class ContinuousActions(SingleHead):
         # Bounds may differ by float32's rounding, or by a little of the range, wherever that lies.
         span = np.nan_to_num(needed.bounds[1] - needed.bounds[0], posinf=0.0)
         is_close = np.isclose(self.bounds, needed.bounds, rtol=2e-7, atol=1e-5 * span + 1e-8)
-        return self.is_whole >= needed.is_whole and (self.rule == "identity" or is_close.all())
+        return self.is_whole >= needed.is_whole and (
+            self.rule == "identity" or bool(is_close.all())
+        )
 
     def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
         return dataclasses.replace(self, names=names, units=units if any(units) else None)
