@@ -11,10 +11,10 @@ from gymnasium import spaces
 
 import treepolicy as tp
 from tests.tasks import Spaces
+from treepolicy.environments.descriptions import is_excluded
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.policy.storage import from_json, to_json
-from treepolicy.search.sizes import excluded_columns
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TAXI = """
@@ -115,9 +115,14 @@ def test_rules_about_the_whole_state_read_as_they_always_did():
 @pytest.mark.slow
 def test_simplifying_drops_an_excluded_digit_and_leaves_a_whole_state_alone():
     described = load_task("Taxi-v4", describe={"exclude": ["column"]}).schema
-    assert excluded_columns(tp.from_rules(TAXI, "Taxi-v4"), described) == [1]
+
+    def excluded_columns(policy):
+        columns = enumerate(policy.schema.columns)
+        return [k for k, column in columns if is_excluded(column.source, policy.schema, described)]
+
+    assert excluded_columns(tp.from_rules(TAXI, "Taxi-v4")) == [1]
     whole = tp.from_rules("if state is 1: east\nelse: west", "Taxi-v4")
-    assert excluded_columns(whole, described) == []
+    assert excluded_columns(whole) == []
 
 
 def test_a_description_renames_a_finished_policy_whichever_way_it_reads_the_state():

@@ -43,8 +43,13 @@ class EpisodeEncoder:
     def record(self, action: Any) -> None:
         """The action that was taken on the last observation. A later call replaces it."""
         if self._program.reads_action and self._places:
-            is_one = type(action) is int
-            row = [action] if is_one else self._schema.actions.as_rows(action).ravel().tolist()
+            if type(action) is int:
+                row = [action]
+            else:
+                is_array = type(action) is np.ndarray
+                row = (
+                    (action if is_array else self._schema.actions.as_rows(action)).ravel().tolist()
+                )
             self.state = self._next_state(self._places + list(map(float, row)))
 
     def _next_state(self, places: list[float]) -> list[float]:
