@@ -361,8 +361,8 @@ def _read_class_leaves(nodes: list[LeafNode], actions: Actions) -> Leaves:
 
 
 def _read_linear_leaves(nodes: list[LeafNode], schema: Schema, actions: Actions) -> Leaves:
-    numbers = [name for head in actions.heads if head.is_regression for name in head.names]
-    choices = {head.output_names[0]: head for head in actions.heads if not head.is_regression}
+    numbers = [name for head in actions.heads if not head.choices for name in head.names]
+    choices = {head.output_names[0]: head for head in actions.heads if head.choices}
     equations = []
     for node in nodes:
         found = (set(node.outputs or ()), set(node.choices or ()))
