@@ -8,6 +8,7 @@ import pandas as pd
 from treepolicy.datasets.array_cells import refuse_arrays
 from treepolicy.datasets.numbers import (
     BOOLEAN_WORDS,
+    SAMPLED_CELLS,
     holds_numbers,
     is_number,
     numbers_or_nan,
@@ -85,15 +86,17 @@ def _is_numeric(cells: pd.Series) -> bool:
     """Truth words count as numbers, unless they stand among other words."""
     if cells.dtype != object:
         return bool(cells.dtype.kind != "M")
-    truths = [cell for cell in set(cells) if str(cell).casefold() in BOOLEAN_WORDS]
-    others = cells[~cells.isin(["", *truths])]
+    sample = pd.Series(cells.unique()[:SAMPLED_CELLS], dtype=object)
+    others = cells[
+        ~cells.isin(["", *sample[sample.astype(str).str.casefold().isin(BOOLEAN_WORDS)]])
+    ]
     return others.empty or holds_numbers(others)
 
 
 def check_few(table: Table, column: str, most: int | None = None) -> None:
     """Many different texts are no categories, but names, remarks or numbers with a fault."""
     cells = table.frame[column]
-    count = len({caseless(str(cell)) for cell in set(cells)})
+    count = len({caseless(str(cell)) for cell in cells.unique()})
     if count <= _FEW_CATEGORIES:
         return
     remedy = "name the column with --ignore or --categorical."

@@ -87,7 +87,7 @@ def _body(header: Row, grid: pd.DataFrame, source: str) -> tuple[pd.DataFrame, l
     width, is_filled = len(header.cells), (grid.notna() & (grid != "")).to_numpy()
     is_row, cells = is_filled.any(axis=1), grid.iloc[:, :width]
     is_under = is_row & (grid.index > header.number)
-    is_repeat = is_under & (cells == header.cells).all(axis=1).to_numpy()
+    is_repeat = is_under & (cells.to_numpy() == np.array(header.cells, object)).all(axis=1)
     is_body = is_under & ~is_repeat
     for place in np.flatnonzero(is_body & is_filled[:, width:].any(axis=1))[:1]:
         count = np.flatnonzero(is_filled[place])[-1] + 1
@@ -100,7 +100,7 @@ def _body(header: Row, grid: pd.DataFrame, source: str) -> tuple[pd.DataFrame, l
         )
     if body.empty:
         raise InputError(f"{source} has no rows under its header, which is row {header.number}.")
-    is_tall = [any("\n" in str(cell) for cell in row) for row in body.to_numpy()]
+    is_tall = ["\n" in "".join(map(str, row)) for row in body.to_numpy().tolist()]
     kinds = {
         "Skipped what stands above the header": grid.index[is_row & (grid.index < header.number)],
         "Skipped repeats of the header": grid.index[is_repeat],

@@ -1,5 +1,6 @@
 """Numbers as a locale writes them. One decimal mark holds for the whole table."""
 
+import contextlib
 import itertools
 import math
 import re
@@ -47,6 +48,11 @@ def is_number(cell: Any) -> bool:
     return not (math.isnan(number(cell, ".")) and math.isnan(number(cell, ",")))
 
 
+def as_one_text(cells: pd.Series) -> str:
+    """To search all the cells at once."""
+    return "".join(map(str, cells.tolist()))
+
+
 def holds_numbers(cells: pd.Series) -> bool:
     """Whether at least half of the cells that are not missing are numbers."""
     if cells.dtype != object:
@@ -61,7 +67,7 @@ def decimal_mark(table: Table, columns: Iterable[str]) -> DecimalMark:
     votes: Counter[DecimalMark] = Counter()
     unclear = None
     for column in table.frame[list(columns)].select_dtypes(object):
-        cells = enumerate(table.frame[column])
+        cells = enumerate(table.frame[column].tolist())
         marked = ((at, c) for at, c in cells if isinstance(c, str) and ("." in c or "," in c))
         for place, cell in itertools.islice(marked, SAMPLED_CELLS):
             with_point, with_comma = (not math.isnan(number(cell, mark)) for mark in (".", ","))
@@ -82,6 +88,10 @@ def numbers_or_nan(table: Table, column: str, words: Mapping[str, float] = {}) -
         return np.asarray(cells.to_numpy(np.float64, na_value=np.nan))
     if cells.dtype != object:
         return np.full(len(cells), np.nan)
+    # The usual case at once: nothing but digits, signs, exponents and the mark.
+    if re.fullmatch(rf"[-+0-9eE{table.mark or '.'}]*", as_one_text(cells)):
+        with contextlib.suppress(ValueError):
+            return np.array([str(cell).replace(",", ".") for cell in cells.tolist()], np.float64)
     codes, distinct = pd.factorize(cells)
     values = np.array([number(cell, table.mark) for cell in distinct.tolist()])
     for place in np.flatnonzero(np.isnan(values)) if words else ():
@@ -98,10 +108,9 @@ def read_numbers(table: Table, column: str, words: Mapping[str, float], remedy: 
         if is_number(cells.iloc[place]):
             raise table.bad_cell(column, place, f"does not use the decimal mark '{table.mark}'.")
         raise table.bad_cell(column, place, f"is not a number. {remedy}")
-    if cells.dtype == object:
-        is_percent = np.array([str(cell).strip(_PERCENT) != str(cell) for cell in cells])
-        if is_percent.any():
-            problem = "has no % sign, as other cells have. Is 0.45 meant as 45%? Write all alike."
-            table.refuse_first(column, ~is_percent & (values != 0), problem)
-            table.units[column] = "%"
+    if cells.dtype == object and re.search(f"[{_PERCENT}]", as_one_text(cells)):
+        is_bare = ~cells.astype(str).str.contains(f"[{_PERCENT}]") & (values != 0)
+        problem = "has no % sign, as other cells have. Is 0.45 meant as 45%? Write all alike."
+        table.refuse_first(column, is_bare, problem)
+        table.units[column] = "%"
     return values

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from treepolicy.datasets.layout import HEADER_WITHIN_ROWS, Row, find_header, table_under
@@ -48,9 +49,11 @@ def read_csv(path: PathLike, *, holding: Sequence[str]) -> Table:
         )
     except pd.errors.ParserError as error:
         raise InputError(f"{source}, {_problem(str(error), header)}") from error
-    is_absent = (grid == _END).cummax(axis=1)
-    grid = grid.map(lambda cell: cell.replace(f"{delimiter}{_END}", "").strip()).astype(object)
-    table = table_under(header, grid.mask(is_absent).set_axis(grid.index + 1), source, holding)
+    cells = grid.to_numpy()
+    texts = [cell.replace(delimiter + _END, "").strip() for cell in cells.ravel().tolist()]
+    plain = np.array(texts, object).reshape(cells.shape)
+    plain[np.logical_or.accumulate(cells == _END, axis=1)] = None
+    table = table_under(header, pd.DataFrame(plain, grid.index + 1, dtype=object), source, holding)
     table.mark = "." if delimiter == "," else None
     return table
 

@@ -73,17 +73,15 @@ def _plain(cells: pd.Series) -> pd.Series:
     """Numbers, booleans or timestamps; else objects that are text or numbers. A duration is its
     seconds.
     """
-    if cells.dtype.kind not in "biufmM":
+    if cells.dtype.kind not in "biufmM" and not pd.api.types.is_string_dtype(cells):
         cells = cells.astype(object).infer_objects()
     if cells.dtype.kind == "m":
         return cells.dt.total_seconds()
     if cells.dtype.kind in "biufM":
         return cells
-    is_missing = cells.isna().tolist()
-    values = [
-        "" if missing else _plain_cell(c) for c, missing in zip(cells, is_missing, strict=True)
-    ]
-    return pd.Series(values, cells.index, dtype=object)
+    values = cells.astype(object).where(cells.notna(), "").tolist()
+    plain = [cell.strip() if type(cell) is str else _plain_cell(cell) for cell in values]
+    return pd.Series(plain, cells.index, dtype=object)
 
 
 def _plain_cell(cell: Any) -> str | float:

@@ -72,8 +72,8 @@ class Table:
 
     def distinct(self, column: str) -> tuple[Ints, list[Any]]:
         """Each row's place among the column's values, and those values. No cell may be empty."""
-        codes, values = pd.factorize(cells := self.frame[column])
-        self.refuse_first(column, (codes < 0) | (cells.to_numpy(object) == ""), "")
+        codes, values = pd.factorize(self.frame[column])
+        self.refuse_first(column, (codes < 0) | self.frame[column].isin([""]).to_numpy(), "")
         return codes, values.tolist()
 
     def labels(self, column: str) -> tuple[Ints, list[str]]:

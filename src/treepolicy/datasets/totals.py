@@ -71,7 +71,7 @@ def drop_rows(table: Table, is_total: Flags) -> None:
 
 def _total_names(cells: pd.Series) -> NDArray[np.object_]:
     """The cells that name a total, and "" for the others."""
-    texts = (cell for cell in set(cells) if isinstance(cell, str) and not cell[-1:].isdigit())
+    texts = (cell for cell in cells.unique() if type(cell) is str and not cell[-1:].isdigit())
     return np.where(cells.isin(list(filter(_TOTAL.fullmatch, texts))), cells.astype(object), "")
 
 

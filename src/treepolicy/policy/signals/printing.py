@@ -1,4 +1,0 @@
-"""MOVED: delete when no caller is left."""
-# ruff: noqa
-
-from treepolicy.language.printer import format_expression
