@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.language.expression import Expression
+from treepolicy.language.expression import COMPARISONS, Expression
 
 Operations = Mapping[str, Callable[..., Any]]
 Function = Callable[[Sequence[Any]], Any]
@@ -53,6 +53,18 @@ ON_NUMBERS: Operations = {
 }
 
 
+# The same as source, where a call would take longer than the operation.
+_INLINE = {
+    **{op: f"{{0}} {op} {{1}}" for op in "+-*"},
+    **{op: f"1.0 if {{0}} {op} {{1}} else 0.0" for op in COMPARISONS},
+    "/": "{0} / {1} if {1} else {0} * copysign(inf, {1})",
+    "min": "{1} if {1} < {0} else {0}",
+    "max": "{1} if {1} > {0} else {0}",
+    "clip": "{2} if {2} < (x := {1} if {1} > {0} else {0}) else x",
+    "select": "{1} if {0} else {2}",
+}
+
+
 # NumPy's own minimum and maximum treat -0.0 differently, and its arctan2 and tanh the last bit.
 def _least(a: Any, b: Any) -> Any:
     return np.where(b < a, b, a)
@@ -92,12 +104,38 @@ def as_function(tree: Expression, operations: Operations, starts: Mapping[str, i
         return operator.itemgetter(starts[tree.op] + tree.index)
     compute = operations[tree.op]
     parts = [as_function(operand, operations, starts) for operand in tree.operands]
-    # The common cases, without the cost of a list.
-    match parts:
-        case (only,):
-            return lambda places: compute(only(places))
-        case (left, right):
-            return lambda places: compute(left(places), right(places))
-        case (first, second, third):
-            return lambda places: compute(first(places), second(places), third(places))
     return lambda places: compute(*[part(places) for part in parts])
+
+
+def straight_line(
+    trees: Sequence[Expression], operations: Operations, starts: Mapping[str, int], into: str
+) -> Callable[[Any], list[Any]]:
+    """As `as_function`, for many trees and many calls: one Python function, a line an operation.
+
+    It appends each result to `into`, which is "places" or "results", and returns that list. Its
+    source holds only these templates and whole numbers, and never a word from a file.
+    """
+    lines: list[str] = []
+    names: dict[str, Any] = {"copysign": math.copysign, "inf": math.inf}
+
+    def bound(value: Any) -> str:
+        names[name := f"k{len(names)}"] = value
+        return name
+
+    def emit(tree: Expression) -> str:
+        if tree.op == "number":
+            return bound(tree.value)
+        if not tree.operands:
+            return f"places[{starts[tree.op] + tree.index:d}]"
+        operands = list(map(emit, tree.operands))
+        if operations is ON_NUMBERS and tree.op in _INLINE:
+            lines.append(f"t{len(lines)} = {_INLINE[tree.op].format(*operands)}")
+        else:
+            lines.append(f"t{len(lines)} = {bound(operations[tree.op])}({', '.join(operands)})")
+        return f"t{len(lines) - 1}"
+
+    for tree in trees:
+        lines.append(f"{into}.append({emit(tree)})")
+    exec("\n    ".join(["def run(places):", "results = []", *lines, f"return {into}"]), names)
+    run: Callable[[Any], list[Any]] = names["run"]
+    return run

@@ -10,7 +10,7 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.language import Scope
-from treepolicy.language.arithmetic import ON_ARRAYS, ON_NUMBERS, Function, Operations, as_function
+from treepolicy.language.arithmetic import ON_ARRAYS, ON_NUMBERS, Operations, straight_line
 from treepolicy.language.expression import MEMORY_OPS, TRUTH_OPS, Expression, apply, number
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.features import Feature
@@ -76,7 +76,7 @@ class Program:
         return state.T
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the interpreters, whose closures cannot be pickled."""
+        """Without the interpreters, whose functions cannot be pickled."""
         return Program, (self.n_inputs, self.values, self.signals, self.updates)
 
 
@@ -92,20 +92,12 @@ class Interpreter:
             "action": first_value + len(program.values),
         }
 
-        def functions(assignments: Sequence[Assignment]) -> list[Function]:
-            return [as_function(tree, operations, starts) for _, tree in assignments]
-
         self.first_value = first_value
-        self._values, self._updates = functions(program.values), functions(program.updates)
         self.signal_places = [first_value + value for value in program.signals]
-
-    def add_values(self, places: list[Any]) -> None:
-        """Append the values to the inputs and the state."""
-        for compute in self._values:
-            places.append(compute(places))
-
-    def next_state(self, places: Sequence[Any]) -> list[Any]:
-        return [compute(places) for compute in self._updates]
+        # The first appends the values to the inputs and the state.
+        values, updates = ([tree for _, tree in each] for each in (program.values, program.updates))
+        self.add_values = straight_line(values, operations, starts, into="places")
+        self.next_state = straight_line(updates, operations, starts, into="results")
 
 
 def refuse_non_finite(assignments: Sequence[Assignment], results: Floats | list[float]) -> None:
