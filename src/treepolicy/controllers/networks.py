@@ -1,17 +1,17 @@
 """A neural network as a controller: the forms in which it takes a batch, and what it answers."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from numpy.typing import NDArray
 
 from treepolicy.environments.masks import masked
-from treepolicy.environments.spaces import Space
-from treepolicy.errors import InputError
-from treepolicy.policy import Actions, Controller, Floats
+from treepolicy.environments.spaces import schema_of_spaces
+from treepolicy.environments.task import Task
+from treepolicy.errors import InputError, TeacherError
+from treepolicy.policy import Actions, Controller, Floats, Schema
 
 
 class NetworkController(Controller):
@@ -28,6 +28,25 @@ class NetworkController(Controller):
     ) -> Floats:
         return masked(self.forward(observations, actions, masks), masks)
 
+    def checked(self, answer: Any, rows: int) -> Floats:
+        """Teacher outputs for a user's network's answer to a batch of `rows` observations."""
+        actions = self.actions
+        try:
+            if (scores := as_scores(answer, actions, rows)) is not None:
+                return scores
+            if np.size(answer) != rows * actions.size:
+                found = np.shape(answer)
+                raise InputError(
+                    f"its output for {rows} has shape {found}, and there are {actions}."
+                )
+            each = np.reshape(answer, (rows, -1))
+            for head, own in zip(actions.heads, actions.slices, strict=True):
+                for value in each[:, own]:
+                    head.checked(value)
+        except (TypeError, ValueError) as error:
+            raise TeacherError(f"'{self.name}' gave no action: {error}") from error
+        return actions.encode(actions.from_rows(each))
+
     def act(self, observation: Any, mask: Any = None) -> Any:
         masks = None if mask is None else [mask]
         return self.actions.greedy(self.outputs([observation], masks=masks)[0])
@@ -36,30 +55,19 @@ class NetworkController(Controller):
         return self.actions.greedy(self.outputs(observations, masks=masks))
 
 
-def parts(space: Space, observations: Any) -> dict[Any, NDArray[Any]]:
-    """A batched array for each key of a Dict or place of a Tuple, or else for the key None."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return {None: np.asarray(observations)}
-    keys: Any = space.spaces if isinstance(space, spaces.Dict) else range(len(space))
-    if isinstance(observations, Mapping | tuple):  # As a vector environment gives them.
-        return {key: np.asarray(observations[key]) for key in keys}
-    return {key: np.array([one[key] for one in observations]) for key in keys}
+def plain_schema(task: Task) -> Schema:
+    """A network saw the environment's own observation, whatever a description makes of it."""
+    return schema_of_spaces(task.observation_space, task.action_space, is_symbolic=True)
 
 
-def joined(space: Space, observations: Sequence[Any]) -> NDArray[Any]:
-    """Each observation's numbers in one row."""
-    return np.hstack([part.reshape(len(part), -1) for part in parts(space, observations).values()])
-
-
-def one_hot(space: Space, observations: Sequence[Any]) -> NDArray[Any]:
-    """As `joined`, with the discrete parts encoded as Gymnasium's `flatten` does."""
-    members: Any = space
-    return np.hstack(
-        [
-            np.array([spaces.flatten(space if key is None else members[key], one) for one in part])
-            for key, part in parts(space, observations).items()
-        ]
-    )
+def parts(schema: Schema, observations: Any) -> dict[Any, Floats]:
+    """A batched array for each key of a Dict, or else for each place."""
+    ends = np.cumsum([math.prod(part.shape) for part in schema.parts])
+    arrays = np.split(schema.flatten_batch(observations), ends[:-1], axis=1)
+    return {
+        place if part.key is None else part.key: array.reshape(-1, *part.shape)
+        for place, (part, array) in enumerate(zip(schema.parts, arrays, strict=True))
+    }
 
 
 def as_numpy(answer: Any) -> Any:
@@ -88,17 +96,3 @@ def as_scores(answer: Any, actions: Actions, rows: int = 1) -> Floats | None:
     if not np.isfinite(scores.max(axis=1)).all():
         raise InputError("its scores are NaN or infinite.")
     return masked(scores, np.isfinite(scores))
-
-
-def as_outputs(answer: Any, actions: Actions, rows: int) -> Floats:
-    """Teacher outputs for a network's answer to a batch of `rows` observations."""
-    if (scores := as_scores(answer, actions, rows)) is not None:
-        return scores
-    if np.size(answer) != rows * actions.size:
-        found = np.shape(answer)
-        raise InputError(f"its output for {rows} has shape {found}, and there are {actions}.")
-    each = np.reshape(answer, (rows, -1))
-    for head, own in zip(actions.heads, actions.slices, strict=True):
-        for value in each[:, own]:
-            head.checked(value)
-    return actions.encode(actions.from_rows(each))

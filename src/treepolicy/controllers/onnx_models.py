@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.controllers import networks
 from treepolicy.controllers.functions import call
-from treepolicy.controllers.networks import NetworkController, as_outputs
+from treepolicy.controllers.networks import NetworkController, parts, plain_schema
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError, import_extra
 from treepolicy.files import PathLike, check_not_output
@@ -71,7 +70,7 @@ class OnnxController(NetworkController):
         self._inputs = [given for given in inputs if given not in (self._mask, self._state)]
         self.needs_mask, self.acts_in_batches = self._mask is not None, self._state is None
         self.reset()
-        self._space = task.observation_space
+        self._schema = plain_schema(task)
         trial = [task.first_step()[0]]
         self._form = self._fitting_form(trial, task.environment.name)
         self.outputs(trial, masks=self._mask and np.ones((1, self._mask.size), bool))
@@ -92,10 +91,7 @@ class OnnxController(NetworkController):
             if self._mask is not None:
                 feed[self._mask.name] = self._mask.filled(np.array(masks[start : start + rows]))
             answer = call(self._run, f"'{self.name}' failed", feed)
-            try:
-                outputs.append(as_outputs(answer, self.actions, rows))
-            except (TypeError, ValueError) as error:
-                raise TeacherError(f"'{self.name}' gave no action: {error}") from error
+            outputs.append(self.checked(answer, rows))
         return np.vstack(outputs)
 
     def _run(self, feed: dict[str, NDArray[Any]]) -> Any:
@@ -109,16 +105,16 @@ class OnnxController(NetworkController):
 
     def _arrays(self, form: str, observations: Sequence[Any]) -> list[NDArray[Any]]:
         if form != "parts":
-            return [getattr(networks, form)(self._space, observations)]
-        parts, names = networks.parts(self._space, observations), [i.name for i in self._inputs]
-        return [parts[key] for key in (names if set(names) == parts.keys() else parts)]
+            return [getattr(self._schema, form)(observations)]
+        arrays, names = parts(self._schema, observations), [given.name for given in self._inputs]
+        return [arrays[key] for key in (names if set(names) == arrays.keys() else arrays)]
 
     def _fitting_form(self, trial: Sequence[Any], env: str) -> str:
         wanted = [given.size for given in self._inputs]
-        for form in ("parts", "joined", "one_hot"):
+        for form in ("parts", "flatten_batch", "encode_batch"):
             if [array.size for array in self._arrays(form, trial)] == wanted:
                 return form
-        found = networks.joined(self._space, trial).size
+        found = len(self._schema.features)
         inputs = " and ".join(f"{given.size} values as '{given.name}'" for given in self._inputs)
         raise TeacherError(
             f"'{self.name}' reads {inputs}, but {env} gives {found}. Check --env and --env-kwargs. "

@@ -8,38 +8,38 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 
-from treepolicy.controllers import networks
 from treepolicy.controllers.functions import FunctionController, call
-from treepolicy.controllers.networks import NetworkController, as_numpy, as_outputs, as_scores
-from treepolicy.environments.spaces import Space
+from treepolicy.controllers.networks import (
+    NetworkController,
+    as_numpy,
+    as_scores,
+    parts,
+    plain_schema,
+)
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError
-from treepolicy.policy import Actions, Controller, Floats
+from treepolicy.policy import Actions, Controller, Floats, Schema
 
 # Where CleanRL's agents, which have no `forward`, keep their deterministic part.
 _ACTORS = ("actor_mean", "actor")
 _TRIAL_ROWS = 7
 
-Form = Callable[[Space, Sequence[Any]], Any]
+Form = Callable[[Schema, Sequence[Any]], Any]
 
 
 class ModuleController(NetworkController):
     def __init__(
-        self, module: torch.nn.Module, form: Form, space: Space, actions: Actions, name: str
+        self, module: torch.nn.Module, form: Form, schema: Schema, actions: Actions, name: str
     ) -> None:
         self.name, self.actions, self.n_parameters = name, actions, _count_parameters(module)
-        self._module, self._form, self._space = module, form, space
+        self._module, self._form, self._schema = module, form, schema
 
     def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
-        batch = self._form(self._space, observations)
+        batch = self._form(self._schema, observations)
         rows = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
         answer = call(_forward, f"'{self.name}' failed", self._module, self.actions, batch, rows)
-        try:
-            return as_outputs(answer, self.actions, rows)
-        except (TypeError, ValueError) as error:
-            raise TeacherError(f"'{self.name}' gave no action: {error}") from error
+        return self.checked(answer, rows)
 
 
 class _OneByOne:
@@ -61,8 +61,8 @@ def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controlle
     space.seed(0)
     trial, failures = [space.sample() for _ in range(_TRIAL_ROWS)], []
     if _has_forward(module) and not hasattr(module, "reset"):
-        for form in (_as_given, networks.one_hot, networks.joined):
-            batched = ModuleController(module, form, space, actions, name)
+        for form in (_as_given, Schema.encode_batch, Schema.flatten_batch):
+            batched = ModuleController(module, form, plain_schema(task), actions, name)
             try:
                 apart = np.vstack([batched.outputs([one]) for one in trial])
                 if np.allclose(batched.outputs(trial), apart, rtol=1e-3, atol=1e-4):
@@ -109,13 +109,18 @@ def _actor(module: torch.nn.Module) -> torch.nn.Module:
     return next((children[key] for key in _ACTORS if key in children), module)
 
 
-def _as_given(space: Space, observations: Sequence[Any]) -> Any:
-    parts = networks.parts(space, observations)
-    if isinstance(space, spaces.Tuple):
-        return networks.joined(space, observations)
-    if isinstance(space, spaces.Discrete):
-        return torch.as_tensor(parts[None], dtype=torch.int64)  # For an embedding.
-    return parts.get(None, parts)
+def _as_given(schema: Schema, observations: Sequence[Any]) -> Any:
+    if schema.container == "tuple":
+        return schema.flatten_batch(observations)
+    arrays = parts(schema, observations)
+    if schema.container == "dict":
+        return arrays
+    # One category is for an embedding.
+    return (
+        torch.as_tensor(arrays[0], dtype=torch.int64)
+        if arrays[0].ndim == 1 and schema.categories
+        else arrays[0]
+    )
 
 
 def _tensor(values: Any, module: torch.nn.Module) -> Any:

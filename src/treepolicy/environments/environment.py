@@ -20,7 +20,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from treepolicy.documents import as_json
 from treepolicy.environments import user_code
-from treepolicy.environments.adapter import Adapter, Simulator
+from treepolicy.environments.adapter import Adapter, Simulator, share_a_simulator
 from treepolicy.environments.adapter import Env as Env
 from treepolicy.environments.compiled import call_source, is_gymnax
 from treepolicy.environments.copies import FirstCopy, VectorEnv
@@ -29,9 +29,7 @@ from treepolicy.environments.frames import FRAME_STACKS, MAX_FRAMES, FrameStack
 from treepolicy.environments.generators import seeded_construction
 from treepolicy.environments.instances import Instance, instance_of, is_unchanged
 from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, ActionMask
-from treepolicy.environments.packages import FreshWorld, keeps_its_world
-from treepolicy.environments.registry import find_spec
-from treepolicy.environments.sharing import share_a_simulator
+from treepolicy.environments.packages import FreshWorld, find_spec, keeps_its_world
 from treepolicy.environments.simulation import Plant
 from treepolicy.environments.wrappers import (
     Wrapper,

@@ -1,11 +1,16 @@
-"""Which of an environment's names, units and best return are still true outside a wrapper."""
+"""Which of an environment's names, units and best return are still true outside a wrapper.
 
+A copy of the wrapper is tried on made-up observations and rewards: in real states a leg may never
+touch the ground, but in these every number varies. The simulator is reset once and never stepped.
+"""
+
+import copy
 import itertools
 import math
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -21,10 +26,9 @@ from treepolicy.environments.spaces import (
     members_of,
     schema_of_spaces,
 )
-from treepolicy.environments.wrapper_probe import Probe, probe
 from treepolicy.environments.wrappers import layers_of as layers_of
 from treepolicy.errors import UnsupportedError
-from treepolicy.policy import Actions, DiscreteActions, Feature, Floats, MultiActions, Schema
+from treepolicy.policy import Actions, Feature, Floats, Schema
 from treepolicy.policy.features import whole_entry
 
 Wrapper = gym.Wrapper[Any, Any, Any, Any]
@@ -44,6 +48,9 @@ _LARGEST_CODE = 31
 _LEAST_CORRELATION = 0.95
 # Noise or rounding moves a number by less than this share of its spread.
 _MOST_NOISE = 0.3
+# Two unrelated flags agree this often once in a million million tries.
+_STEPS = 40
+_STEPS_PER_CHOICE = 5
 
 
 def plain_schema(env: Env) -> Schema:
@@ -93,7 +100,7 @@ def through_wrapper(
     if best_return is None and inner.step_seconds is None and inner == unnamed:
         return outer, None
     try:
-        seen = probe(wrapper, inner.undecoded, outer)
+        seen = _probe(wrapper, inner.undecoded, outer)
     except Exception as error:  # Anything, since the wrapper is the user's and the data made up.
         return _unverified(wrapper, inner, outer, error), None
     features = _features(inner, outer, _origins(seen.inner_entries, seen.outer_entries))
@@ -189,14 +196,14 @@ def _scaled_name(name: str) -> str:
     return f"scaled_{name.removeprefix('scaled_')}"
 
 
-def _actions(inner: Actions, outer: Actions, seen: Probe) -> Actions:
-    if inner.kind != outer.kind or not len(seen.inner_actions):
-        return outer
-    if isinstance(inner, MultiActions):
+def _actions(inner: Actions, outer: Actions, seen: "Probe") -> Actions:
+    if inner.is_composite or outer.is_composite:
         is_kept = inner.fits(outer) and np.array_equal(seen.inner_actions, seen.outer_actions)
         return inner if is_kept else outer
+    if inner.is_choice[0] != outer.is_choice[0] or not len(seen.inner_actions):
+        return outer
     names, units = list(outer.names), [""] * len(outer.names)
-    if isinstance(inner, DiscreteActions):
+    if inner.is_choice[0]:
         known = {value: name for name, value in inner.places.items()}
         for place, value in enumerate(outer.places.values()):
             passed = Counter(seen.inner_actions[seen.outer_actions == value].tolist())
@@ -209,7 +216,7 @@ def _actions(inner: Actions, outer: Actions, seen: Probe) -> Actions:
                 names[place] = _scaled_name(inner.names[source])
             else:
                 names[place] = inner.names[source]
-                units[place] = inner.units[source] if inner.units else ""
+                units[place] = inner.outputs[source].unit
     return outer.renamed(tuple(names), tuple(units)) if len(set(names)) == len(names) else outer
 
 
@@ -235,3 +242,90 @@ def _origins(inner: Floats, outer: Floats) -> Origins:
     # Of several that show the same, an equal one wins, and then the last: a stack's latest frame.
     ranked = sorted(found, key=lambda place: (found[place][1] == "equal", place))
     return {place: found[place] for place in {found[p][0]: p for p in ranked}.values()}
+
+
+class Probe(NamedTuple):
+    """A row for each step, on the two sides of the wrapper."""
+
+    inner_entries: Floats
+    outer_entries: Floats
+    inner_actions: Any
+    outer_actions: Any
+    keeps_rewards: bool
+    inner_steps: float  # For each of the wrapper's.
+
+
+def _probe(wrapper: Wrapper, inner: Schema, outer: Schema) -> Probe:
+    """The schemas are those of the two sides, without digits."""
+    seed = derived_seeds(0, "wrapper probe", 1)[0]
+    stand_in = _StandIn(wrapper.env, inner, np.random.default_rng(seed))
+    shared: dict[int, Any] = {id(wrapper.unwrapped): wrapper.unwrapped, id(wrapper.env): stand_in}
+    trial = copy.deepcopy(wrapper, shared)
+    trial.reset(seed=seed)
+    space = copy.deepcopy(wrapper.action_space)
+    space.seed(seed)
+    actions = [space.sample() for _ in range(_STEPS)]
+    if not outer.actions.is_composite:
+        actions = (
+            list(outer.actions.heads[0].choices.values())[:_STEPS] * _STEPS_PER_CHOICE + actions
+        )
+    shown, seen, given, passed, total = [], [], [], [], 0.0
+    for action in actions:
+        stand_in.actions.clear()
+        observation, reward, terminated, truncated, _ = trial.step(copy.copy(action))
+        shown.append(stand_in.entries)
+        seen.append(outer.flatten(observation).copy())
+        given += [action] * len(stand_in.actions)
+        passed += stand_in.actions
+        total += float(reward)
+        if terminated or truncated:
+            trial.reset()
+    return Probe(
+        np.array(shown),
+        np.array(seen),
+        inner.actions.as_rows(passed),
+        outer.actions.as_rows(given),
+        math.isclose(total, stand_in.total_reward, rel_tol=1e-6),
+        len(passed) / len(actions),
+    )
+
+
+class _StandIn(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, schema: Schema, rng: np.random.Generator) -> None:
+        super().__init__(env)
+        self._schema, self._rng = schema, rng
+        self._real, self._info = env.reset(seed=int(rng.integers(2**31, 2**32)))
+        self.entries = np.zeros(0)
+        self.actions: list[Any] = []
+        self.total_reward = 0.0
+
+    def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
+        return self._observation(), defaultdict(float, self._info or {})
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        reward = self._rng.normal(0, 10)
+        self.actions.append(copy.copy(action))
+        self.total_reward += reward
+        return self._observation(), reward, False, False, defaultdict(float, self._info or {})
+
+    def _observation(self) -> Any:
+        schema, members = self._schema, members_of(self.observation_space)
+        drawn = schema.unflatten(np.array([self._draw(feature) for feature in schema.features]))
+        observation: Any
+        if schema.container == "array":
+            observation = drawn.astype(members[None].dtype)[()]
+        else:
+            parts = drawn if schema.container == "dict" else dict(enumerate(drawn))
+            typed = {key: values.astype(members[key].dtype)[()] for key, values in parts.items()}
+            observation = {**self._real, **typed} if parts is drawn else tuple(typed.values())
+        self.entries = schema.flatten(observation).copy()
+        return observation
+
+    def _draw(self, feature: Feature) -> float:
+        low, high = feature.bounds
+        if not math.isfinite(high - low):
+            low = low if math.isfinite(low) else min(high - 4, -2)
+            high = min(high, low + 4)
+        if feature.kind == "number":
+            return self._rng.uniform(low, high)
+        return float(np.floor(self._rng.uniform(low, high + 1)))

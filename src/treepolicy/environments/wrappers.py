@@ -151,6 +151,12 @@ def with_true_rewards(env: Any) -> Any:
     bare, *wrappers = layers_of(env)
     if isinstance(bare, gym.vector.SyncVectorEnv):
         bare.envs = list(map(with_true_rewards, bare.envs))
+    elif isinstance(bare, gym.vector.AsyncVectorEnv) and any(
+        bare.call("has_wrapper_attr", "return_rms")
+    ):
+        raise EnvError(
+            "The copies are wrapped in NormalizeReward, which hides their returns. Remove it."
+        )
     if not any(isinstance(wrapper, _NORMALISES_REWARDS) for wrapper in wrappers):
         return env
     if isinstance(env, _NORMALISES_REWARDS | gym.RewardWrapper | gym.vector.VectorRewardWrapper):

@@ -12,8 +12,9 @@ from stable_baselines3.common.policies import BasePolicy
 
 from treepolicy.controllers.model_files import SavedModel, find_model
 from treepolicy.controllers.sb3.archive import Archive, read_archive, reading, shows_normalisation
-from treepolicy.controllers.sb3.controllers import Actor, ActorController
 from treepolicy.controllers.sb3.inputs import (
+    Actor,
+    ActorController,
     Inputs,
     Normalisation,
     live_normalisation,

@@ -13,7 +13,7 @@ from treepolicy.controllers.sb3.archive import reading
 from treepolicy.controllers.sb3.wrappers import check_wrappers
 from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.registry import current_id, find_spec
+from treepolicy.environments.packages import current_id, find_spec
 from treepolicy.errors import EnvError, TeacherError
 from treepolicy.files import PathLike, read_text
 from treepolicy.policy import Provenance
