@@ -23,8 +23,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.errors import TeacherError
 from treepolicy.policy import GraphBuilder, TreePolicy
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.training.sweeps.executors import _teacher_files
-from treepolicy.training.sweeps.worker import unpack
+from treepolicy.training.sweeps.running import teacher_files, unpack
 
 SEEN = np.random.default_rng(0).uniform(-1, 1, (9, 2))
 WEIGHTS = np.float32([[-1, 1], [-2, 2]])
@@ -207,9 +206,9 @@ def test_a_file_names_a_function_a_class_an_object_or_a_factory(name):
 def test_a_cluster_gets_what_a_teacher_needs():
     write_project()
     write_onnx(save_as_external_data=True, size_threshold=0, location="net.onnx.data")
-    name, files = _teacher_files(Path("project/agent.py:agent"))
+    name, files = teacher_files(Path("project/agent.py:agent"))
     assert set(files) == {"agent.py", "scoring_rule.py", "weights/best.npy"}
-    for sent, content in ((name, files), _teacher_files(Path("net.onnx"))):
+    for sent, content in ((name, files), teacher_files(Path("net.onnx"))):
         unpack(content, Path("worker"))
         assert list(map(read(Path("worker", sent)).act, SEEN)) == BEST
 

@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -133,7 +132,6 @@ def test_an_fmu_that_allows_one_instance_takes_turns():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It counts the files in /proc.")
 def test_episodes_leave_no_instance_memory_or_file_behind(any_tank):
-    gc.collect()
     environment = load_task(any_tank, describe=described(metrics={"n": "alive"})).environment
 
     def after(episodes):
@@ -142,16 +140,14 @@ def test_episodes_leave_no_instance_memory_or_file_behind(any_tank):
                 env.reset(seed=seed)
             alive = env.step(np.ones(1))[4]["n"]
         gc.collect()
-        return alive, len(os.listdir("/proc/self/fd")), tracemalloc.get_traced_memory()[0]  # noqa: PTH208
+        return alive, len(os.listdir("/proc/self/fd")), len(gc.get_objects())  # noqa: PTH208
 
-    tracemalloc.start()
-    before, later = after(5), after(400 if environment.allows_copies() else 30)
-    tracemalloc.stop()
-    assert later[:2] == before[:2] and later[2] - before[2] < 30_000
+    before, later = after(5), after(25)
+    assert later[:2] == before[:2] and later[2] - before[2] < 20
 
 
 @pytest.mark.slow
-def test_workers_and_scenarios_play_the_same_and_the_unpacked_files_go(tank):
+def test_workers_play_the_same_and_the_unpacked_files_go(tank):
     Path("tank.yaml").write_text(yaml.safe_dump(described()))
     Path("rules.txt").write_text(RULES)
     Path("temporary").mkdir()

@@ -1,7 +1,6 @@
 """Flags and categories that are found from the states seen."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -62,19 +61,13 @@ def test_a_declared_kind_or_a_unit_is_left_alone():
         assert not recognised(Loose, {"features": ["open", mode, "c", "l", "s"]}).signals
 
 
-@pytest.mark.parametrize(
-    ("header", "name"), [("as flag inferred", "flag"), ("inferred as category 0 to 1", "category")]
-)
-def test_another_value_later_gets_a_warning_and_no_export_takes_it(header, name):
+@pytest.mark.parametrize("header", ["as flag inferred", "inferred as category 0 to 1"])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_stored_guess_reads_another_value_as_the_number_that_it_is(header):
     policy = tp.from_rules(f"input x {header}\nactions no, yes\nif x == 1: yes\nelse: no")
     assert tp.from_rules(str(policy)) == from_json(to_json(policy)) == policy
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert [policy.act(np.array([x])) for x in (0.0, 1.0)] == [0, 1]
-    with pytest.warns(UserWarning, match=f"'x' was taken for a {name}.*kind: number"):
-        assert policy.act(np.array([0.3])) == 0
-    with pytest.raises(ValueError, match="'x' must be a whole number from 0 to 1"):
-        import_source(to_python(policy)).act(np.array([0.3]))
+    for player in (policy, import_source(to_python(policy))):
+        assert [player.act(np.array([x])) for x in (0.0, 1.0, 0.3)] == [0, 1, 0]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from tests.tasks import QUICK, SIGN, Spaces
 from tests.walk import WALK, Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import TreePolicyError
-from treepolicy.training.sweeps.plan import SweepSettings, plan
+from treepolicy.privacy import redact
 
 SCALE = f"{__file__}:Scale"
 CLIP = "gymnasium.wrappers.ClipReward"
@@ -109,10 +109,9 @@ def test_a_recipes_wrappers_are_recorded_and_resumed(cli):
 
 
 def test_a_sweep_can_vary_the_frames():
-    settings = SweepSettings(env=SIGN, seeds=1, env_wrapper=SCALE, grid={"frame_stack": [1, 3]})
-    jobs = plan(settings, Path("out"), tp.train)
+    jobs = tp.sweep.request(SIGN, env_wrapper=SCALE, grid={"frame_stack": [1, 3]}).variants()
     assert [len(job.task.schema.features) for job in jobs] == [2, 6]
-    assert all(job.recipe["env_wrapper"] == [SCALE] for job in jobs)
+    assert all(job.recipe["env_wrapper"] == [redact(SCALE)] for job in jobs)
 
 
 def test_a_callback_is_refused_where_nothing_would_call_it():

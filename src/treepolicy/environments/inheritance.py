@@ -26,7 +26,7 @@ from treepolicy.environments.spaces import (
     members_of,
     schema_of_spaces,
 )
-from treepolicy.environments.wrappers import layers_of as layers_of
+from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import UnsupportedError
 from treepolicy.policy import Actions, Feature, Floats, Schema
 from treepolicy.policy.features import whole_entry

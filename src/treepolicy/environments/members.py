@@ -1,3 +1,0 @@
-"""Moved to `spaces`."""
-
-from treepolicy.environments.spaces import Space as Space
