@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from tests.exporters.programs import import_source
+from tests.exporters.programs import import_source, onnx_session
 from tests.exporters.specimens import SPECIMENS, ordinary_inputs
 from tests.policies import cartpole_policy
 from treepolicy.errors import InputError, PolicyError
@@ -19,6 +19,7 @@ SIGNATURES = {
     "svg": b"<svg",
     "png": b"\x89PNG",
     "pdf": b"%PDF",
+    "tex": b"%",
     "txt": b"environment",
     "json": b"{",
     "py": b'"""',
@@ -136,9 +137,7 @@ def test_the_fallback_must_be_an_action(fallback):
         tp.export(tp.from_rules(THERMOSTAT), "out.c", fallback=fallback)
 
 
-def test_warns_of_a_fallback_that_comes_never_or_too_often():
-    with pytest.warns(UserWarning, match="No input declares bounds"):
-        tp.export(SPECIMENS["tree"](), "out.c", fallback=0)
+def test_warns_of_a_fallback_that_comes_too_often():
     strays = tp.from_rules(THERMOSTAT).with_provenance(outside_bounds={"tank": (0, 103)})
     with pytest.warns(UserWarning, match="left their declared bounds: tank"):
         tp.export(strays, "out.c", fallback=0)
@@ -184,3 +183,63 @@ def test_needs_no_program_no_utf8_locale_and_no_torch():
     assert (finished.returncode, finished.stderr) == (0, b"")
     for kind in ("dot", "svg", "py", "c"):
         assert "角度 θ" in Path(f"out.{kind}").read_text(encoding="utf-8")
+
+
+TANK = "input tank from 0 to 100\nactions off, on\nif tank > 58: off\nelse: on\n"
+
+
+@pytest.mark.parametrize("extension", ["txt", "json", "py", "c", "st", "onnx"])
+def test_every_format_proves_the_requirements_and_keeps_them(cli, extension):
+    Path("rules.txt").write_text(TANK)
+    Path("kept.txt").write_text(
+        '"no trip": when tank > 58 then action == off\nfallback action = off'
+    )
+    Path("broken.txt").write_text("when tank > 50 then action == off")
+    out = Path(f"out.{extension}")
+    code, _, err = cli("export", "rules.txt", "-o", out, "--requirements", "broken.txt")
+    assert (code, "claim is proved" in err, out.exists()) == (2, True, False)
+    assert cli("export", "rules.txt", "-o", out, "--requirements", "kept.txt")[0] == 0
+    assert b"no trip" in out.read_bytes()
+    if extension in ("txt", "json"):
+        assert tp.load(out).act([np.nan]) == 0
+
+
+def test_the_flag_replaces_a_recorded_fallback():
+    policy = tp.from_rules(TANK + "require return > 0\nfallback action = off")
+    saved = tp.export(policy, "out.txt", fallback="on")
+    assert "fallback action = off" not in saved.read_text()
+    assert exported_module(saved).act([np.nan]) == 1
+
+
+@pytest.mark.parametrize("extension", SIGNATURES)
+def test_no_absolute_path_or_secret_leaves(extension):
+    policy = tp.from_rules(TANK).with_provenance(
+        env="/home/ada/plant.py:Plant",
+        env_kwargs={"api_token": "hunter2", "weather": "/home/ada/weather.csv"},
+        requirements=("vary weather: /home/ada/cold.csv", "vary api_token: hunter2"),
+    )
+    content = tp.export(policy, f"out.{extension}").read_bytes()
+    assert b"/home/ada" not in content and b"hunter2" not in content
+
+
+class Clock(gym.Env):
+    metadata = {"feature_names": ["now", "due"], "action_names": ["wait", "go"]}
+    observation_space = gym.spaces.Box(1.7e9, 1.9e9, (2,), np.float64)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.full(2, 1.8e9), {}
+
+    def step(self, action):
+        return np.full(2, 1.8e9), 0.0, True, False, {}
+
+
+def test_a_program_takes_the_environments_precision():
+    rule = "if now - due > 10: go\nelse: wait"
+    older = tp.from_rules("input now\ninput due\nactions wait, go\n" + rule)
+    for policy, env in [(tp.from_rules(rule, Clock), None), (older, Clock)]:
+        session = onnx_session(tp.export(policy, "out.onnx", env=env).read_bytes())
+        observations = np.array([[1.8e9 + 10, 1.8e9], [1.8e9 + 11, 1.8e9]])
+        assert session.run(["action"], {"observation": observations})[0].tolist() == [0, 1]
+        assert "now : LREAL;" in tp.export(policy, "out.st", env=env).read_text()
+    assert ": REAL;" in tp.export(cartpole_policy(), "out.st").read_text()

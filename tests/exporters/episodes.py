@@ -1,6 +1,7 @@
 """Plays the same steps through every kind of program, and through treepolicy's own controller.
 
 Each player gives (status, action) for each step. The action is a flat list, or None if refused.
+With `named`, a list, it also appends there the place of each step's faulty input, or -1.
 """
 
 import re
@@ -15,13 +16,17 @@ from tests.exporters.programs import import_source, onnx_session
 from treepolicy.exporters.code import to_c, to_onnx, to_python, to_structured_text
 from treepolicy.policy.single_precision import SinglePrecisionController
 
-OK, REFUSED, FALLBACK = "ok", "refused", "fallback"
+OK, REFUSED, FALLBACK, OUTSIDE, MANUAL = "ok", "refused", "fallback", "out_of_bounds", "manual"
 
 
 class Step(NamedTuple):
+    """`manual` is the operator's action, and `settings` has a value for each."""
+
     entries: list[float]
     mask: list[bool] | None = None
     is_first: bool = False
+    manual: list[float] | None = None
+    settings: dict[str, float] = {}
 
 
 def steps_for(policy, inputs, episode_length=25):
@@ -35,72 +40,95 @@ def steps_for(policy, inputs, episode_length=25):
 
 
 def _result(code, action):
-    status = {0: OK, 4: FALLBACK}.get(int(code), REFUSED)
+    status = {0: OK, 4: FALLBACK, 6: OUTSIDE, 7: MANUAL}.get(int(code), REFUSED)
     return status, None if status == REFUSED else action
 
 
-def _through(controller, policy, steps, status_of):
+def _through(controller, policy, steps, named):
     results, whole = [], policy.schema.undecoded
-    for entries, mask, is_first in steps:
+    places = {None: -1} | {feature.name: place for place, feature in enumerate(whole.features)}
+    for entries, mask, is_first, manual, settings in steps:
         if is_first:
             controller.reset()
+        if manual:
+            given = whole.actions.from_row(manual) if whole.actions.container == "dict" else manual
+            settings = settings | {"manual": True, "manual_action": given}
         try:
-            action = controller.act(whole.unflatten(np.array(entries)), *filter(None, [mask]))
-            results.append(
-                (status_of(controller), np.ravel(whole.actions.as_rows(action)).tolist())
-            )
-        except ValueError:
+            observation = whole.unflatten(np.array(entries))
+            action = controller.act(observation, *filter(None, [mask]), **settings)
+            results.append((controller.status, np.ravel(whole.actions.as_rows(action)).tolist()))
+            named.append(places[controller.faulty_input])
+        except ValueError as error:
             results.append((REFUSED, None))
+            named.append(next((k for name, k in places.items() if f"'{name}'" in str(error)), -1))
     return results
 
 
-def reference(policy, steps, numbers):
+def reference(policy, steps, numbers, named=None):
     controller = SinglePrecisionController(policy) if numbers == "float32" else policy.controller()
-    return _through(controller, policy, steps, lambda _: OK)
+    return _through(controller, policy, steps, [] if named is None else named)
 
 
-def python(policy, steps, **options):
+def python(policy, steps, named=None, **options):
     controller = import_source(to_python(policy, **options)).Controller()
-    return _through(controller, policy, steps, lambda played: played.status)
+    return _through(controller, policy, steps, [] if named is None else named)
 
 
-def onnx(policy, steps, numbers, **options):
+def onnx(policy, steps, numbers, named=None, **options):
     """Two copies side by side, so that the batch axis is tested too."""
     pytest.importorskip("onnx")
     session = onnx_session(to_onnx(policy, numbers=numbers, input_type=numbers, **options))
     names, results = [output.name for output in session.get_outputs()], []
     n_state = session.get_outputs()[-1].shape[1] if "next_state" in names else 0
-    for entries, mask, is_first in steps:
+    for entries, mask, is_first, manual, settings in steps:
         if is_first:
             state = np.zeros((2, n_state), numbers)
-        feed, rest = {}, np.array([entries] * 2, numbers)
+        feed = {name: np.array(value, numbers) for name, value in settings.items()}
+        rest = np.array([entries] * 2, numbers)
         for declared in session.get_inputs()[: len(policy.schema.parts)]:
             part, rest = np.hsplit(rest, [int(np.prod(declared.shape[1:]))])
             feed[declared.name] = part.reshape(2, *declared.shape[1:])
         feed |= {"mask": np.array([mask] * 2)} if mask else {}
         feed |= {"state": state} if state.size else {}
+        if options.get("manual"):
+            feed["manual"] = np.array([bool(manual)] * 2)
+            feed["manual_action"] = np.array(
+                [manual or [0] * policy.schema.actions.size] * 2, numbers
+            )
         found = dict(zip(names, session.run(None, feed), strict=True))
         state = found.get("next_state", state)
-        action = [x for name in names[: names.index("valid")] for x in found[name][1].ravel()]
-        code = found["status"][1] if "fallback" in options else not found["valid"][1]
-        results.append(_result(code, [value.item() for value in action]))
+        action = [
+            x.item() for name in names[: names.index("valid")] for x in found[name][1].ravel()
+        ]
+        if "status" in found:
+            code = found["status"][1]
+            assert found["valid"][1] == (code in (0, 7))
+        elif np.isnan(action[0]) or action[0] == -(2**63):
+            code = 1
+        else:
+            code = 0 if found["valid"][1] else 6 if np.isfinite(entries).all() else 4
+        results.append(_result(code, action))
+        if named is not None:
+            named.append(found["faulty_input"][1])
     return results
 
 
-def structured_text(policy, steps, numbers, **options):
-    source = to_structured_text(policy, numbers=numbers, **options)
-    block, results = FunctionBlock(source, real="REAL" if numbers == "float32" else "LREAL"), []
-    *outputs, status = block.outputs
+def structured_text(policy, steps, numbers, named=None, **options):
+    block, results = FunctionBlock(to_structured_text(policy, numbers=numbers, **options)), []
+    *outputs, status, faulty_input = block.outputs
     held = [0] * len(outputs)
-    for entries, mask, is_first in steps:
+    for entries, mask, is_first, manual, settings in steps:
         if mask:  # The block has an input for each class, and a mask is in the order of values.
             mask = _by_class(policy, mask)
-        values = [*entries, *([] if mask is None else mask), is_first]
+        values = [*entries, *([] if mask is None else mask), is_first, *settings.values()]
+        values += [bool(manual), *(manual or held)] * options.get("manual", False)
         block(**dict(zip(block.inputs, values, strict=True)))
         action = [block[name].item() for name in outputs]
         results.append(_result(block[status], action))
         assert results[-1][0] != REFUSED or action == held
         held = action
+        if named is not None:
+            named.append(block[faulty_input])
     return results
 
 
@@ -133,12 +161,14 @@ int main(void)
     %(state)s
     for (size_t i = 0; i < sizeof steps / sizeof steps[0]; i++) {
         unsigned char step[sizeof steps[0]];
-        %(real)s inputs[POLICY_N_INPUTS];
+        %(real)s inputs[POLICY_N_INPUTS], given[%(n_given)d];
         %(action)s;
         memcpy_P(step, steps[i], sizeof step);
-        memcpy(inputs, step + 1, sizeof inputs);
+        memcpy(inputs, step + 2, sizeof inputs);
+        memcpy(given, step + 2 + sizeof inputs, sizeof given);
         memset(action, 0, sizeof action);
-        %(reset)s
+        %(prepare)s
+        printf("%%d ", policy_faulty_input(inputs));
         printf("%%d", policy_act(%(arguments)s));
         %(show)s
         printf("\n");
@@ -149,7 +179,7 @@ int main(void)
 
 
 def c_on(machine):
-    def play(policy, steps, numbers, **options):
+    def play(policy, steps, numbers, named=None, **options):
         source, schema = to_c(policy, numbers=numbers, **options), policy.schema
         kind = re.search(r"policy_act\(.*, ([\w ]+) \*?action", source)[1]
         members = re.search(r"typedef struct {([^}]*)} policy_action;", source)
@@ -157,32 +187,51 @@ def c_on(machine):
         if members:
             places = [f"action->{name}" for name in re.findall(r"(\w+);", members[1])]
         rows = [
-            bytes([is_first]) + np.array(entries, numbers).tobytes() + bytes(mask or ())
-            for entries, mask, is_first in steps
+            bytes([is_first, bool(manual)])
+            + np.array(
+                [*entries, *(manual or [0] * len(places)), *settings.values()], numbers
+            ).tobytes()
+            + bytes(mask or ())
+            for entries, mask, is_first, manual, settings in steps
         ]
         arguments = ["&state"] * schema.has_memory + ["inputs"]
-        arguments += ["step + 1 + sizeof inputs"] * schema.masked + ["action"]
+        arguments += ["step + 2 + sizeof inputs + sizeof given"] * schema.masked
+        prepare = "if (step[0]) { policy_reset(&state); }" * schema.has_memory
+        if settings := steps[0].settings:
+            values = ", ".join(f"given[{len(places) + k}]" for k in range(len(settings)))
+            prepare += f" const policy_settings settings = {{{values}}};"
+            arguments.append("&settings")
+        if options.get("manual"):
+            kinds = re.findall(r"(\w[\w ]*) \w+;", members[1]) if members else [kind] * len(places)
+            values = ", ".join(f"({each})given[{k}]" for k, each in enumerate(kinds))
+            prepare += f" const {kind} manual[] = {{{'{' + values + '}' if members else values}}};"
+            arguments += ["step[1]", "manual"]
         main = MAIN % {
             "width": len(rows[0]),
             "table": ",\n".join("{" + ",".join(map(str, row)) + "}" for row in rows),
             "real": "float" if numbers == "float32" else "double",
             "state": "policy_state state = {0};" * schema.has_memory,
-            "reset": "if (step[0]) policy_reset(&state);" * schema.has_memory,
+            "prepare": prepare,
+            "n_given": len(places) + len(settings),
             "action": f"{kind} action[{1 if members else len(places)}]",
-            "arguments": ", ".join(arguments),
+            "arguments": ", ".join([*arguments, "action"]),
             "show": " ".join(f"show(&{place}, sizeof {place});" for place in places),
         }
         printed = machine(source + main, "-Wno-missing-field-initializers")
-        return [_read_line(line, schema.actions.is_choice) for line in printed.splitlines()]
+        lines = [line.split(maxsplit=1) for line in printed.splitlines()]
+        if named is not None:
+            named += [int(place) for place, _ in lines]
+        is_whole = [bool(output.choices) or output.is_whole for output in schema.actions.outputs]
+        return [_read_line(line, is_whole) for _, line in lines]
 
     return play
 
 
-def _read_line(line, is_choice):
+def _read_line(line, is_whole):
     code, *words = line.split()
     action = [
-        np.frombuffer(bytes.fromhex(word), f"<{'i' if choice else 'f'}{len(word) // 2}").item()
-        for word, choice in zip(words, is_choice, strict=True)
+        np.frombuffer(bytes.fromhex(word), f"<{'i' if whole else 'f'}{len(word) // 2}").item()
+        for word, whole in zip(words, is_whole, strict=True)
     ]
     assert _result(code, action)[0] != REFUSED or not any(action)
     return _result(code, action)

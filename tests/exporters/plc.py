@@ -15,6 +15,11 @@ def _divide(a, b):
     return a / b if isinstance(a, np.floating) else type(a)(int(a / b))
 
 
+def _root(value):
+    assert value >= 0, "A PLC stops at the root of a negative number."
+    return np.sqrt(value)
+
+
 OPERATORS = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": _divide, "MOD": np.fmod,
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -26,6 +31,7 @@ FUNCTIONS = {
     "MAX": max,
     "LIMIT": lambda low, value, high: min(max(value, low), high),
     "SEL": lambda switch, if_false, if_true: if_true if _truth(switch) else if_false,
+    "SQRT": _root,
     "EXP": np.exp,
     "ATAN": np.arctan,
 }
@@ -62,8 +68,8 @@ def _elements(node):
 class FunctionBlock:
     """An instance. `inputs` and `outputs` list their names as they are declared."""
 
-    def __init__(self, source, name="Policy", real="REAL"):
-        self._source, self._real = source, real
+    def __init__(self, source, name="Policy"):
+        self._source = source
         block = _parse(source)[name.upper()]
         self._body, self._values, self._read_only = block.body, {}, set()
         self.inputs, self.outputs = [], []
@@ -97,7 +103,7 @@ class FunctionBlock:
             values = (_as(kind, self._value(item)) for item in _elements(init.value))
             return dict(zip(places, values, strict=True))
         if (name := str(init.spec.type)) not in TYPES:
-            return FunctionBlock(self._source, name, self._real)
+            return FunctionBlock(self._source, name)
         return TYPES[name](0) if init.value is None else _as(TYPES[name], self._value(init.value))
 
     def _run(self, statements):
@@ -135,7 +141,10 @@ class FunctionBlock:
 
     def _Real(self, node):
         assert "." in node.value, "The standard's real literals have a point."
-        return REALS[self._real](node.value)
+        # As OpenPLC's compiler has it: every literal is read as a float32, and computed with as a
+        # float64 unless it says its type.
+        assert not float(node.value) or 1.17e-38 < abs(float(node.value)) < 3.41e38
+        return REALS[str(node.type_name)](node.value)
 
     def _Integer(self, node):
         return int(node.value)

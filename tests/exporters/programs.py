@@ -44,7 +44,7 @@ def cc(*arguments):
 def build(source, out, *flags):
     Path("policy.c").write_text(source, encoding="utf-8")
     compiled = cc(*flags, "policy.c", "-o", out, "-lm")
-    assert (compiled.returncode, compiled.stderr) == (0, "")
+    assert (compiled.returncode, compiled.stderr) == (0, ""), compiled.stderr
     return Path(out).resolve()
 
 

@@ -1,127 +1,191 @@
 """`export`: a policy or a fitted estimator in, a picture, text or program out."""
 
-from __future__ import annotations
-
+import contextlib
+import functools
 import warnings
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import numpy as np
-
-from treepolicy.commands.load import load
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load_with_task
-from treepolicy.errors import InputError, PolicyError
-from treepolicy.exporters.code.deployment import read_fallback
-from treepolicy.exporters.code.self_test import random_inputs
-from treepolicy.exporters.formats import choose_format
-from treepolicy.files import PathLike, check_not_output, reserving, write_file
-from treepolicy.policy import Floats, TreePolicy
-from treepolicy.policy.single_precision import Numbers, is_single
+from treepolicy.commands.options import POLICY_HELP, Env, EnvironmentOptions, RequirementOptions
+from treepolicy.commands.request import Flag, PathLike, command
+from treepolicy.errors import EnvError, InputError, PolicyError
+from treepolicy.files import check_not_output, reserving, write_file
 
 if TYPE_CHECKING:
-    from treepolicy.environments.environment import EnvLike
+    from treepolicy.environments.task import Task
+    from treepolicy.policy import Floats, TreePolicy
 
 RECORDED_EPISODES = 5
 
+_ENDINGS = "ends in .dot .svg .png .pdf .tex .txt .json .py .c .st or .onnx"
+_picture = functools.partial(Flag, group="pictures")
+_program = functools.partial(Flag, group="programs")
+_Precision = Literal["float64", "float32"] | None
 
-class Estimator(Protocol):
-    @property
-    def graph_(self) -> TreePolicy: ...
 
+@dataclass(frozen=True)
+class ExportRequest(RequirementOptions, EnvironmentOptions):
+    """Write a picture, rules or a program, by `format` or `out`'s extension.
 
-def export(
-    policy: PolicyLike | Estimator,
-    out: PathLike,
-    format: str | None = None,
-    *,
-    digits: int | None = None,
-    max_splits: int | None = None,
-    self_test: Any = False,
-    prefix: str | None = None,
-    input_type: Literal["float32", "float64"] | None = None,
-    numbers: Numbers | None = None,
-    fallback: Any = None,
-    env: EnvLike | None = None,
-    **options: Unpack[EnvOptions],
-) -> Path:
-    """Write dot, svg, png, pdf, txt, json, py, c, st or onnx, by `format` or `out`'s extension.
-
-    A picture shows `digits` significant digits (4), and is cut to `max_splits` (what fits a page).
-    A program includes a `self_test` from a batch of observations, or if that is True from episodes
-    of the policy's environment. It computes in `numbers` (float64, but float32 in Structured Text),
-    and answers an input that is not finite or outside its bounds with the `fallback` action.
-    `prefix` begins C names, or names a function block, and an ONNX model takes `input_type`.
+    Nothing is written unless every claim is proved for it. A program's `self_test` may also be a
+    batch of observations, and `policy` a fitted estimator.
     """
-    given = {
-        "digits": digits,
-        "max_splits": max_splits,
-        "self_test": None if self_test is False else self_test,
-        "prefix": prefix,
-        "input_type": input_type,
-        "numbers": numbers,
-        "fallback": fallback,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
-    chosen = choose_format(Path(out), format, list(given))
-    with reserving(out):
-        loaded = load(_unwrap(policy), env, **options)
-        # `room.py` is a natural name for the environment and for its exported policy alike.
-        check_not_output(str(loaded.provenance.env).rpartition(":")[0])
-        if "self_test" in given:
-            given["self_test"] = _recorded(loaded, self_test, env, options)
-    content = chosen.write(loaded, **given)
-    for warning in _caveats(loaded, numbers or chosen.numbers, fallback):
-        warnings.warn(warning, stacklevel=2)
-    return write_file(out, content)
 
+    policy: Annotated[Any, Flag(POLICY_HELP, "POLICY", positional=True)]
+    out: Annotated[PathLike, Flag(_ENDINGS, "FILE", short="-o", required=True)]
+    format: Annotated[str | None, Flag("use this format, whatever the extension", "F")] = None
+    _: KW_ONLY
+    digits: Annotated[int | None, _picture("significant digits (default: 4)", "N")] = None
+    max_splits: Annotated[int | None, _picture("cut after K (default: what fits a page)", "K")] = (
+        None
+    )
+    caption: Annotated[bool, _picture("leave out what stands under the picture")] = True
+    left_to_right: Annotated[bool, _picture("lay the graph out from left to right")] = False
+    self_test: Annotated[bool | Any, _program("include recorded cases to run on the target")] = (
+        False
+    )
+    numbers: Annotated[
+        _Precision, _program("the arithmetic (default: float64; in .st the environment's)")
+    ] = None
+    fallback: Annotated[
+        Any,
+        Flag("while an input is faulty (default: the policy's)", "ACTION", group="requirements"),
+    ] = None
+    settings: Annotated[bool, _program("make each param an input, held to its range")] = False
+    manual: Annotated[bool, _program("add the inputs manual and manual_action")] = False
+    prefix: Annotated[str | None, _program("of the C names, or the block's name", "NAME")] = None
+    input_type: Annotated[
+        _Precision, _program("of the ONNX model (default: the environment's)")
+    ] = None
+    env: Env = None
 
-def _caveats(policy: TreePolicy, numbers: Numbers, fallback: Any) -> list[str]:
-    """What the program does not promise. A recorded claim that it breaks is an error."""
-    caveats = []
-    if fallback is not None:
-        fallback = read_fallback(policy.schema.actions, fallback)
-        if left := ", ".join(policy.provenance.outside_bounds):
-            caveats.append(
+    def run(self) -> Path:
+        from treepolicy.exporters.formats import FORMATS, choose_format
+        from treepolicy.verification.fault_guards import check_deployable
+
+        takes = {name for each in FORMATS.values() for name in each.options}
+        flags = {
+            option.name: option.spelling
+            for option in self.options()
+            if option.name in takes and getattr(self, option.name) is not option.default
+        }
+        chosen = choose_format(Path(self.out), self.format, flags)
+        given = {name: getattr(self, name) for name in flags}
+        with reserving(self.out):
+            policy, task = self._load()
+            # `room.py` is a natural name for the environment and for its exported policy alike.
+            check_not_output(str(policy.provenance.env).rpartition(":")[0])
+            policy = self._with_requirements(policy, task)
+            if chosen.is_program:
+                policy = self._for_the_plant(policy)
+            else:
+                check_deployable(policy)  # A program is proved as it computes.
+            if chosen.takes_precision:
+                policy = self._with_precision(policy, task)
+            if "self_test" in given:
+                given["self_test"] = self._recorded(policy)
+            path = write_file(self.out, chosen.write(policy, **given))
+        if policy.fallback is not None and (left := ", ".join(policy.provenance.outside_bounds)):
+            warnings.warn(
                 f"In the policy's own episodes these inputs left their declared bounds: {left}. "
-                "The program will answer such steps with the fallback."
+                "Such steps get the fallback. If they are ordinary, declare wider bounds.",
+                stacklevel=3,
             )
-        if not any(np.isfinite(feature.bounds).any() for feature in policy.schema.features):
-            caveats.append("No input declares bounds, so only NaN and infinity give the fallback.")
-    if policy.provenance.requirements and (is_single(numbers) or fallback is not None):
-        from treepolicy.verification.requirements.deployment import prove_deployed
+        return path
 
-        caveats += prove_deployed(policy, numbers=numbers, fallback=fallback)
-    return caveats
+    def _load(self) -> tuple["TreePolicy", "Task | None"]:
+        from treepolicy.environments.loading import load_with_task, read_policy
+
+        # Leaving a wrapper out of the program does not take it out of the policy's task.
+        options = {k: v for k, v in self.env_options.items() if k not in self._left_to_caller}
+        if self.env is None:
+            return read_policy(_unwrap(self.policy), **options), None
+        return load_with_task(_unwrap(self.policy), self.env, **options)
+
+    @property
+    def _left_to_caller(self) -> dict[str, Any]:
+        """Those of the wrappers and the frames that the user switched off."""
+        left: dict[str, Any] = {"env_wrapper": ()} if self.env_wrapper in ([], ()) else {}
+        return left | ({"frame_stack": None} if self.frame_stack == 1 else {})
+
+    def _with_requirements(self, policy: "TreePolicy", task: "Task | None") -> "TreePolicy":
+        from treepolicy.exporters.code.deployment import with_fallback
+        from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
+
+        required = read_requirements(
+            with_signals_of(task and task.schema, policy.schema),
+            requirements=self.requirements,
+            require=self.require,
+            vary=self.vary,
+            recorded=() if self.no_requirements else policy.provenance.requirements,
+        )
+        return with_fallback(required.recorded_in(policy), self.fallback)
+
+    def _for_the_plant(self, policy: "TreePolicy") -> "TreePolicy":
+        from treepolicy.exporters.wrappers import without_wrappers
+
+        left, origin = self._left_to_caller, policy.provenance
+        if "frame_stack" in left and origin.frame_stack:  # The wrappers come before it.
+            return policy
+        plant = functools.cache(lambda: self._task(policy, env_wrapper=(), frame_stack=1).schema)
+        folded = without_wrappers(policy.with_provenance(**left), plant)
+        if self.settings and folded.rules_hash != policy.rules_hash:
+            raise InputError("--settings cannot be combined with building a wrapper in.")
+        return folded.with_provenance(**{name: getattr(origin, name) for name in left})
+
+    def _with_precision(self, policy: "TreePolicy", task: "Task | None") -> "TreePolicy":
+        """Older files do not say in which precision the environment observes."""
+        features = policy.schema.features
+        if task is None and not any(feature.dtype for feature in features):
+            with contextlib.suppress(EnvError):  # There may be none that can be made here.
+                task = self._task(policy)
+        if task is None or all(feature.dtype != "float64" for feature in task.schema.features):
+            return policy
+        features = tuple(replace(f, dtype=f.dtype or "float64") for f in features)
+        return replace(policy, schema=replace(policy.schema, features=features))
+
+    def _task(self, policy: "TreePolicy", **instead: Any) -> "Task":
+        from treepolicy.environments.loading import load_task
+
+        options = {k: v for k, v in self.env_options.items() if k not in self._left_to_caller}
+        if instead:
+            options.pop("describe", None)  # It names what the wrappers give.
+        return load_task(self.env, policy.provenance, **options | instead)
+
+    def _recorded(self, policy: "TreePolicy") -> "Floats":
+        """Rows of inputs: the user's, or those of a few episodes, or else random ones."""
+        from treepolicy.exporters.code.self_test import random_inputs
+
+        if self.self_test is not True:
+            inputs = policy.schema.flatten_batch(self.self_test)
+            if not len(inputs):
+                raise InputError("A self-test needs at least one observation.")
+            return inputs
+        if self.env is None and policy.provenance.env is None:
+            return random_inputs(policy.schema)
+
+        from treepolicy.environments.seeds import derived_seeds
+        from treepolicy.rollouts.episodes import STEPS
+        from treepolicy.rollouts.evaluator import Evaluator
+
+        origin = policy.provenance
+        bare: dict[str, Any] = {} if origin.env_wrapper else {"env_wrapper": ()}
+        task = self._task(policy, **bare, **({} if origin.frame_stack else {"frame_stack": 1}))
+        with Evaluator(task.with_masks() if policy.schema.masked else task) as evaluator:
+            played = evaluator.play(policy, derived_seeds(0, "self-test", RECORDED_EPISODES), STEPS)
+        return policy.schema.flatten_batch(played.observations)
+
+
+export = command(ExportRequest)
 
 
 def _unwrap(policy: Any) -> Any:
-    if not hasattr(policy, "fit"):
-        return policy
-    try:
+    """One of our estimators stands for its graph."""
+    if hasattr(policy, "graph_"):
         return policy.graph_
-    except AttributeError as error:
+    if hasattr(policy, "fit") and type(policy).__module__.startswith("treepolicy."):
         raise PolicyError(
-            f"This {type(policy).__name__} holds no graph to export: {error}. "
-            "Pass one of treepolicy's estimators, after calling its fit."
-        ) from error
-
-
-def _recorded(
-    policy: TreePolicy, self_test: Any, env: EnvLike | None, options: EnvOptions
-) -> Floats:
-    """Rows of inputs: the user's, or those of a few episodes, or else random ones."""
-    if self_test is not True:
-        inputs = policy.schema.flatten_batch(self_test)
-        if not len(inputs):
-            raise InputError("A self-test needs at least one observation.")
-        return inputs
-    if env is None and policy.provenance.env is None:
-        return random_inputs(policy.schema)
-
-    from treepolicy.environments.seeds import derived_seeds
-    from treepolicy.rollouts.episodes import STEPS
-    from treepolicy.rollouts.evaluator import Evaluator
-
-    with Evaluator(load_with_task(policy, env, **options)[1]) as evaluator:
-        played = evaluator.play(policy, derived_seeds(0, "self-test", RECORDED_EPISODES), STEPS)
-    return policy.schema.flatten_batch(played.observations)
+            f"This {type(policy).__name__} holds no graph yet. Export it after calling its fit."
+        )
+    return policy

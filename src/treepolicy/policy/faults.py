@@ -4,14 +4,16 @@ A *check* is something that can fail in a step. Check `k` is entry `k` of the ob
 the entries come the program's values, which fail when they are not finite.
 """
 
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from treepolicy.language.expression import Expression, apply, chained, number
 from treepolicy.policy.schema import Schema
-from treepolicy.policy.signals.expression import Expression, apply, number
+
+if TYPE_CHECKING:
+    from treepolicy.policy.tree_policy import TreePolicy
 
 _MAY_FAIL = ("+", "-", "*", "/", "sqrt")
 
@@ -51,25 +53,19 @@ class Range(NamedTuple):
 
 
 class Checks:
-    """For rules that read these columns. Entries from `n_sensors` on are settings, and never fail.
+    """Entries from `n_sensors` on are settings, and never fail.
 
-    `of_rules` and each of `of_slots` hold the checks that those depend on. A healthy entry
-    is in its range of `healthy`. `statuses` lists what a step tests; the first to fail counts.
+    `of_rules` and each of `of_slots` hold the checks that those depend on. A healthy entry is in
+    its range of `healthy`. `statuses` lists what a step tests; the first to fail counts.
     """
 
-    def __init__(
-        self,
-        schema: Schema,
-        is_read: Iterable[bool],
-        *,
-        has_fallback: bool,
-        n_sensors: int | None = None,
-    ) -> None:
+    def __init__(self, policy: "TreePolicy", *, n_sensors: int | None = None) -> None:
+        schema, has_fallback = policy.schema, policy.fallback is not None
         self._schema, self.n_entries = schema, len(schema.entries)
         self._n_sensors = self.n_entries if n_sensors is None else n_sensors
         self._follow_program()
         self.of_rules = self.of(
-            column_expression(schema, column) for column, read in enumerate(is_read) if read
+            column_expression(schema, c) for c in policy.read_columns.nonzero()[0]
         )
 
         categories = dict(schema.undecoded.categories)
@@ -77,7 +73,8 @@ class Checks:
             Range(entry, -f.threshold(-f.bounds[0]), f.threshold(f.bounds[1]), entry in categories)
             for entry, f in enumerate(schema.undecoded.features)
         ]
-        self.healthy = [r if has_fallback or r.is_whole else Range(r.entry) for r in declared]
+        is_kept = [r.is_whole or (has_fallback and r.entry < self._n_sensors) for r in declared]
+        self.healthy = [r if is_kept[r.entry] else Range(r.entry) for r in declared]
         read = [declared[entry] for entry in sorted(self.of_rules) if entry < self.n_entries]
         self.statuses = [(each, Status.FALLBACK) for each in read]
         if not has_fallback:
@@ -93,6 +90,8 @@ class Checks:
         for node in (node for tree in trees for node in tree.walk()):
             if node.op == "input" and self._schema.entry_of[node.index] < self._n_sensors:
                 checks.add(self._schema.entry_of[node.index])
+            elif node.op == "healthy":
+                checks.add(node.index)
             elif node.op in ("value", "state"):
                 checks |= (self._of_values if node.op == "value" else self.of_slots)[node.index]
         return frozenset(checks)
@@ -133,7 +132,7 @@ def column_expression(schema: Schema, column: int) -> Expression:
 
 def folded(op: str, operands: Sequence[Expression], empty: float = 0) -> Expression:
     """Joined from left to right."""
-    return functools.reduce(functools.partial(apply, op), operands) if operands else number(empty)
+    return chained(op, operands) if operands else number(empty)
 
 
 def weighted_sum(terms: Iterable[tuple[int, float]], columns: Sequence[Expression]) -> Expression:

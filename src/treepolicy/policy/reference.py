@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.language.arithmetic import ON_NUMBERS, as_function
+from treepolicy.language.expression import Expression
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.faults import Checks, Range, Status, column_expression
-from treepolicy.policy.signals.arithmetic import ON_NUMBERS, as_function
-from treepolicy.policy.signals.expression import Expression
 from treepolicy.policy.signals.program import refuse_non_finite
 
 if TYPE_CHECKING:
@@ -52,11 +52,9 @@ class Outcome(NamedTuple):
 class Reference:
     """Its memory is that of `policy.schema.program`, so give it a policy as it is `played`."""
 
-    def __init__(self, policy: "TreePolicy") -> None:
+    def __init__(self, policy: "TreePolicy", *, n_sensors: int | None = None) -> None:
         self._source, self.policy = policy, self._as_run(policy)
-        schema = self._schema = self.policy.schema
-        self._has_fallback = policy.fallback is not None
-        self.checks = Checks(schema, policy.read_columns, has_fallback=self._has_fallback)
+        self._schema, self.checks = self.policy.schema, Checks(self.policy, n_sensors=n_sensors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the functions, whose closures cannot be pickled."""
@@ -132,7 +130,7 @@ class Reference:
 
     @cached_property
     def _fault_rules(self) -> tuple["TreePolicy", list[Function], Function | None] | None:
-        if not self._has_fallback and not self._source.provenance.requirements:
+        if self.policy.fallback is None and not self._source.provenance.requirements:
             return None
         # Guards are made a layer above. Deriving them here means that they are never out of date.
         derive = pkgutil.resolve_name("treepolicy.verification.fault_guards:fault_rules")

@@ -24,6 +24,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError, PolicyError
+from treepolicy.language.arithmetic import ON_NUMBERS, as_function
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.controller import Controller
 from treepolicy.policy.encoders import EpisodeEncoder
@@ -33,7 +34,6 @@ from treepolicy.policy.heads import Head
 from treepolicy.policy.reference import Function, Reference
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals import Expression, Program
-from treepolicy.policy.signals.arithmetic import ON_NUMBERS, as_function
 from treepolicy.policy.signals.program import Interpreter
 from treepolicy.policy.tree_policy import TreePolicy
 

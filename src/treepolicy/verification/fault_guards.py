@@ -11,11 +11,11 @@ import numpy as np
 
 from treepolicy.errors import PolicyError
 from treepolicy.language.conditions import Condition, Joined, Question, questions_of
+from treepolicy.language.expression import Expression, apply, number
 from treepolicy.policy import Feature, Schema, TreePolicy
 from treepolicy.policy.faults import Checks, column_expression, folded, weighted_sum
 from treepolicy.policy.graph import constant_graph
 from treepolicy.policy.reference import FaultRules
-from treepolicy.policy.signals.expression import Expression, apply, number
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.requirements.guards import Guards
@@ -26,18 +26,17 @@ def fault_rules(
     policy: TreePolicy, checks: Checks, *, proved_in: str | None = None
 ) -> FaultRules | None:
     """None if a faulty step is always refused. `proved_in` names an arithmetic to prove them in."""
-    schema, claims = policy.schema, _claims(policy, policy.schema)
+    schema = policy.schema
+    claims = _followed_claims(policy, schema)
     triggers = [index for index, claim in enumerate(claims) if _can_act_alone(claim)]
     if policy.fallback is None and not triggers:
         return None
-    if any(claim.schema.signals != schema.signals for claim in claims):
-        raise PolicyError("A claim reads a signal that the policy lacks. Give it --requirements.")
 
     raw = _claim_columns(schema)
     needs = [checks.of(raw[c] for c in _columns_in(claim.rule) if c < len(raw)) for claim in claims]
     flags = [needed for needed in dict.fromkeys(needs) if needed]
     flagged = _with_flags(schema, len(flags))
-    claims = _claims(policy, flagged)
+    claims = _followed_claims(policy, flagged)
     first_action = Vocabulary(flagged).first_action
     first_flag = first_action - len(schema.signals) - len(flags)
     for index, (claim, needed) in enumerate(zip(claims, needs, strict=True)):
@@ -74,6 +73,13 @@ def fault_rules(
     )
 
 
+def check_deployable(policy: TreePolicy) -> None:
+    """Refuses a policy that breaks a recorded claim, be it by its rules or by its fallback."""
+    prove_claims(policy)
+    if policy.fallback is not None:
+        fault_rules(policy.played, Checks(policy.played), proved_in="float64")
+
+
 def prove_claims(policy: TreePolicy, *, numbers: str = "float64", over: str = "") -> None:
     """Refuses a policy unless every recorded claim is proved. `over` says for what else."""
     remedy = "Mend the rules, or let `treepolicy simplify` guard them."
@@ -94,6 +100,14 @@ def _require(
 
 def _claims(policy: TreePolicy, schema: Schema) -> list[Claim]:
     return list(read_requirements(schema, recorded=policy.provenance.requirements).claims)
+
+
+def _followed_claims(policy: TreePolicy, schema: Schema) -> list[Claim]:
+    """Those whose signals the policy computes. `Requirements.recorded_in` gives it them all."""
+    claims = (
+        claim for claim in _claims(policy, schema) if set(claim.signals) <= set(schema.signals)
+    )
+    return [claim.on(schema) for claim in claims]
 
 
 def _can_act_alone(claim: Claim) -> bool:

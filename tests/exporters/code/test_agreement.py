@@ -69,10 +69,10 @@ def test_same_action_in_visited_float32_states(run):
 @each_program
 def test_a_tie_says_no_and_float32_is_widened_before_it_is_compared(run):
     policy = cartpole_policy((0, 0, 1, 0))
-    low = float(np.float32(0.671))
+    low = float(np.float32(0.371))
     for threshold, expected in [(low, 0), (np.nextafter(low, 0), 1)]:
         moved = policy.with_graph(policy.graph.replace(thresholds=[threshold]))
-        assert run(moved, np.full((1, 4), 0.671, np.float32)).tolist() == [expected]
+        assert run(moved, np.full((1, 4), 0.371, np.float32)).tolist() == [expected]
 
 
 @pytest.mark.slow
@@ -102,8 +102,9 @@ def test_size_grows_linearly_though_the_paths_grow_exponentially(write):
 @pytest.mark.slow
 @pytest.mark.parametrize("policy", [discrete(MIXED), continuous("clip", MIXED)], ids=repr)
 def test_what_act_refuses_never_becomes_an_action(policy):
-    faults = [(0, np.nan), (1, np.nan), (4, np.inf), (5, -np.inf), (2, 2), (2, -2), (2, 0.5)]
+    faults = [(0, np.nan), (3, np.nan), (4, np.inf), (5, -np.inf), (2, 2), (2, -2), (2, 0.5)]
     inputs = ordinary_inputs(policy, len(faults) + 1)
+    inputs[-1, 1] = np.nan  # Nothing reads it.
     for row, (index, value) in zip(inputs, faults, strict=False):
         row[index] = value
         with pytest.raises(ValueError, match=MIXED[index].name):

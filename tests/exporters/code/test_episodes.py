@@ -163,7 +163,7 @@ def with_bounds(policy):
 
 @each_program
 @pytest.mark.parametrize("masked", [False, True])
-def test_a_faulty_input_gives_the_fallback_and_is_not_remembered(program, numbers, masked):
+def test_a_faulty_input_gives_the_fallback(program, numbers, masked):
     signals = [signal for signal in EXACT_SIGNALS if signal.name in ("before", "total", "turn")]
     head, fallback = (FAN, "ahead") if masked else (SEVERAL_HEADS["tuple"], "ahead,0.5,-1")
     policy = with_bounds(drawn(head, 2, signals=signals, masked=masked))
@@ -171,16 +171,17 @@ def test_a_faulty_input_gives_the_fallback_and_is_not_remembered(program, number
     good[1] = good[1]._replace(entries=[4, -4.1, 4.1, 50])
     just_above = float(np.nextafter(np.dtype(numbers).type(4), np.inf))
     faults = [(0, -127), (0, just_above), (1, -4.2), (1, np.inf), (2, -np.inf), (3, np.nan)]
-    steps, expected = list(good), reference(policy, good, numbers)
+    steps, expected = list(good), {}
     for turn, (index, value) in enumerate(faults):
         mask = [[True, True, True], [False, True, False]][turn % 2] if masked else None
         steps.insert(3 * turn + 2, Step([value if i == index else 1 for i in range(4)], mask))
-        action = [1 - turn % 2] if masked else [1, 0.5, -1]
-        expected.insert(3 * turn + 2, (FALLBACK, action))
+        expected[3 * turn + 2] = FALLBACK, [1 - turn % 2] if masked else [1, 0.5, -1]
     if masked:
         steps.append(Step([np.nan] * 4, [False] * 3))
-        expected.append((REFUSED, None))
-    assert_same(PLAYERS[program](policy, steps, numbers=numbers, fallback=fallback), expected)
+        expected[len(steps) - 1] = REFUSED, None
+    found = PLAYERS[program](policy, steps, numbers=numbers, fallback=fallback)
+    assert {step: result for step, result in enumerate(found) if result[0] != OK} == expected
+    assert_same(found, reference(policy.with_fallback(fallback), steps, numbers))
 
 
 @each_program
@@ -189,13 +190,14 @@ def test_a_wrong_category_and_an_overflow_give_the_fallback_too(program, numbers
     policy = policy.with_graph(
         policy.graph.replace(leaves=LinearLeaves(np.full((1, 2, 7), 2.0), [[0, 0]]))
     )
-    rows = [[0, 0, 0.5, 0, 0, 0], [0, 0, 2, 0, 0, 0], [0, 0, 0, 2, 0, 0], [0, 0, 0, 0, 0, huge]]
+    rows = [[0, 0, 0.5, 0, 0, 0], [0, 0, 2, 0, 0, 0], [0, 0, -2, 0, 0, 0], [0, 0, 0, 0, 0, huge]]
     steps = [Step(row, None, True) for row in [*rows, [0] * 6]]
     found = PLAYERS[program](policy, steps, numbers=numbers, fallback=[1, -2])
     assert found == [(FALLBACK, [1, -2])] * 4 + [(OK, [2, 2])]
 
 
 ST_WORDS = ("Temp", "temp", "TEMP", "time", "Step", "on", "limit", "R", "status", "reset", "policy")
+ST_WORDS += ("max_time", "dref", "manual", "faulty_input", "check", "over")
 
 
 @pytest.mark.parametrize("program", ["python", "onnx", "st", "c"])

@@ -100,7 +100,7 @@ def test_two_c_policies_link_into_one_program_each_as_its_own_header():
         #include "up.c"
         #include "down.c"
         int main(void) {
-            const double inputs[UP_N_INPUTS] = {0, 0, 1, 0};
+            const double inputs[UP_N_INPUTS] = {0, 0, 0.1, 0};
             int up = -1, down = -1;
             return up_act(inputs, &up) != UP_OK || down_act(inputs, &down) != DOWN_OK
                 || up != UP_PUSH_RIGHT || down != DOWN_PUSH_LEFT;
@@ -153,13 +153,16 @@ def test_keeps_the_comments_in_their_order(write):
 
 def test_structured_text_reads_like_the_rules():
     text = to_structured_text(tp.from_rules(COMMENTED), prefix="Boiler")
-    assert "FUNCTION_BLOCK Boiler\nVAR_INPUT\n    tank : REAL; (* tank [degC] *)\n" in text
+    assert (
+        "FUNCTION_BLOCK Boiler\nVAR_INPUT\n    tank : REAL; (* tank [degC], from 0 to 100 *)\n"
+        in text
+    )
     assert (
         "(* Never run into the trip. *)\n"
-        "IF tank > 58.0 OR rise > 2.0 THEN\n"
+        "IF tank > REAL#58.0 OR rise > REAL#2.0 THEN\n"
         "    next_action := OFF;\n"
         "(* Cheap energy: charge. *)\n"
-        "ELSIF price < 0.2 THEN\n"
+        "ELSIF price < REAL#0.2 THEN\n"
     ) in text
 
 
@@ -195,7 +198,7 @@ def test_onnx_in_float32_holds_no_float64_and_names_each_actuator():
     types = {value.type.tensor_type.elem_type for value in graph.value_info}
     types |= {tensor.data_type for tensor in graph.initializer}
     assert onnx.TensorProto.FLOAT in types and onnx.TensorProto.DOUBLE not in types
-    names = ["heater", "fan", "inlet", "outlet", "valid", "status", "next_state"]
+    names = ["heater", "fan", "inlet", "outlet", "valid", "status", "faulty_input", "next_state"]
     assert [output.name for output in graph.output] == names
 
 
@@ -237,3 +240,11 @@ def test_onnx_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(MissingExtraError, match="'onnx' extra"):
         to_onnx(cartpole_policy())
+
+
+@pytest.mark.slow
+def test_c_divides_exactly_where_the_compiler_may_use_reciprocals():
+    policy = tp.from_rules("input t\nactions a, b\nsignal s = t / 3\nif s > 1.1: a\nelse: b")
+    source = to_c(policy, self_test=np.random.default_rng(0).uniform(0, 6, (64, 1)))
+    program = build(source, "program", "-O2", "-freciprocal-math", "-DPOLICY_MAIN")
+    assert subprocess.run([program], capture_output=True).returncode == 0

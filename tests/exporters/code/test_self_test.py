@@ -95,7 +95,7 @@ def test_structured_text_passes_until_an_input_is_miswired(name):
 
     source = written(to_structured_text, name, rows=6)
     assert failures(source) == 0
-    assert failures(source.replace(":= input_3[i]", ":= -100.0 * input_2[i]")) > 0
+    assert failures(source.replace(":= input_3[i]", ":= -REAL#100.0 * input_2[i]")) > 0
 
 
 def test_onnx_holds_each_case_with_its_mask_and_memory():

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Unpack
+
+import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.exporters.code.deployment import Deployment, Output, Status
+from treepolicy.exporters.code.deployment import Deployment, ProgramOptions
 from treepolicy.exporters.code.generator import CodeGenerator
-from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.self_test import Case, SelfTest
-from treepolicy.policy import ContinuousActions, Floats, TreePolicy
+from treepolicy.exporters.code.syntax import Namespace
+from treepolicy.policy import Floats, Output, TreePolicy
+from treepolicy.policy.faults import Status
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char complex const constexpr continue default do double
@@ -29,12 +32,12 @@ _LOWER_CASE_MACROS = "errno i386 linux math_errhandling mips stderr stdin stdout
 _RESERVED = f"{_KEYWORDS} {_CPP_KEYWORDS} {_LOWER_CASE_MACROS}".split()
 
 _OWN_NAMES = """
-    action all_finite angle_of clamp greater inputs is_finite is_whole is_within lesser magnitude
-    mask state tanh tanhf times
+    action angle_of check clamp faulty_input greater inputs is_finite is_whole is_within lesser
+    magnitude manual manual_action mask over settings sqrt sqrtf state status tanh tanhf times
 """
 _OWN_MACROS = """
-    BAD_CATEGORY CHECK_RESULT DECLARATIONS_ONLY DECLARED INEXACT_DOUBLES MAIN NOT_FINITE N_ACTIONS
-    N_INPUTS OK OVERFLOW
+    CHECK_RESULT DECLARATIONS_ONLY DECLARED DEFAULT_SETTINGS INEXACT_DOUBLES INEXACT_FLOATS MAIN
+    N_ACTIONS N_INPUTS STEP_SECONDS
 """
 # All that C promises.
 _INT_MAX, _LONG_MAX = 2**15 - 1, 2**31 - 1
@@ -45,8 +48,7 @@ def to_c(
     *,
     self_test: Floats | None = None,
     prefix: str = "policy",
-    numbers: str = "float64",
-    fallback: Any = None,
+    **options: Unpack[ProgramOptions],
 ) -> str:
     """The file offers `PREFIX_act`, and `PREFIX_self_test` if recorded inputs are given."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,15}", prefix):
@@ -54,7 +56,7 @@ def to_c(
             f"The prefix '{prefix}' cannot begin a C name. Use a letter, "
             "then up to 15 letters, digits or underscores."
         )
-    deployment = Deployment(policy, numbers, fallback)
+    deployment = Deployment(policy, **options)
     test = None if self_test is None else SelfTest(deployment, self_test)
     return _CGenerator(deployment, prefix).render(name=prefix, NAME=prefix.upper(), test=test)
 
@@ -67,31 +69,42 @@ class _CGenerator(CodeGenerator):
 
     def __init__(self, deployment: Deployment, prefix: str) -> None:
         super().__init__(deployment, Namespace([*_RESERVED, *_OWN_NAMES.split()]))
-        self._prefix = prefix.upper()
+        self._name, self._prefix = prefix, prefix.upper()
         self.real = "float" if self.is_single else "double"
-        self.kind = self.schema.actions.kind
-        self.entries = [f"inputs[{entry}]" for entry in range(len(self.schema.entries))]
+        actions = self.schema.actions
+        self.is_struct, self.is_array = (
+            actions.is_composite,
+            not actions.is_composite and not actions.can_be_masked,
+        )
+        self.entries = [f"inputs[{entry}]" for entry in range(len(deployment.observed.features))]
         self.allowed = [f"mask[{place}]" for place in deployment.mask_places]
         self.results = [
-            self.names.add("choice" if self.kind == "discrete" else output.name.lower(), "output")
+            self.names.add("choice" if actions.can_be_masked else output.name.lower(), "output")
             for output in self.outputs
         ]
+        self.setting_members = _members(setting.name for setting in deployment.settings)
+        self.settings = [f"settings->{member}" for member in self.setting_members]
         self.state_members = _members(name for name, _ in self.program.updates)
         self.slots = [f"state->{member}" for member in self.state_members]
         self.action_members = _members(output.name for output in self.outputs)
 
-        own = [*_OWN_MACROS.split(), *(status.name for status in deployment.statuses)]
-        self._macro_names = Namespace(own + ["INEXACT_FLOATS"] * self.is_single)
+        self._macro_names = Namespace(
+            [*_OWN_MACROS.split(), *(s.name for s in deployment.statuses)]
+        )
         self.macros: dict[str, int] = {}
         self.choices = [
-            [self._macro(name, value) for name, value in self.named_choices(output).items()]
-            for output in self.outputs
+            [self._macro(*named) for named in self.named_choices(o)] for o in self.outputs
         ]
-        self._targets = {
-            "discrete": lambda: ["action[0]"],
-            "continuous": lambda: [f"action[{self._macro(o.name, o.place)}]" for o in self.outputs],
-            "multi": lambda: [f"action->{member}" for member in self.action_members],
-        }[self.kind]()
+        self._targets = [
+            f"action->{member}"
+            if self.is_struct
+            else f"action[{self._macro(output.name, output.place) if self.is_array else 0}]"
+            for output, member in zip(self.outputs, self.action_members, strict=True)
+        ]
+        self.manual_action = [
+            f"{'' if output.choices else f'({self.real})'}manual_{target}"
+            for output, target in zip(self.outputs, self._targets, strict=True)
+        ]
 
     def _macro(self, name: str, value: int) -> str:
         macro = f"{self._prefix}_{self._macro_names.add(name.upper(), 'ACTION')}"
@@ -99,14 +112,16 @@ class _CGenerator(CodeGenerator):
         return macro
 
     def type_of(self, output: Output) -> str:
-        if isinstance(output.head, ContinuousActions):
-            return "float" if output.head.dtype == "float32" else self.real
-        return "int" if max(map(abs, output.choices.values())) <= _INT_MAX else "long long"
+        if not (output.choices or output.is_whole):
+            return "float" if self.deployment.dtype_of(output.index) == "float32" else "double"
+        if (largest := np.abs(output.head.bounds).max()) <= _INT_MAX:
+            return "int"
+        return "unsigned long long" if largest > 2**63 else "long long"
 
     @property
     def whole_type(self) -> str:
         """Holds every category. The shorter one is much cheaper on a small processor."""
-        ends = (end for _, f in self.schema.undecoded.categories for end in f.bounds)
+        ends = (end for _, f in self.deployment.observed.categories for end in f.bounds)
         return "long" if max(map(abs, ends)) <= _LONG_MAX else "long long"
 
     def literal(self, value: float) -> str:
@@ -119,21 +134,24 @@ class _CGenerator(CodeGenerator):
 
     def operation(self, op: str) -> str:
         zero, one = self.literal(0), self.literal(1)
+        # avr-libc's float functions are macros for its 32-bit double ones, whose type is not float.
+        library = f"(float){op}f({{}})" if self.is_single else f"{op}({{}})"
         return {
             "*": "times({}, {})",
+            "/": "over({}, {})",
+            "divide": "over({}, {})",
             "abs": "magnitude({})",
             "min": "lesser({}, {})",
             "max": "greater({}, {})",
             "clip": "clamp({}, {}, {})",
             "atan2": "angle_of({}, {})",
-            # avr-libc's tanhf is a macro for its 32-bit tanh, whose type is not float.
-            "tanh": "(float)tanhf({})" if self.is_single else "tanh({})",
+            "sqrt": library,
+            "tanh": library,
             "truth": f"({{}} ? {one} : {zero})",
             "select": "({} ? {} : {})",
             "finite": "is_finite({})",
-            "all finite": "all_finite({})",
             "within": "is_within({}, {}, {})",
-            "whole": "is_whole({})",
+            "whole": "is_whole({}, {}, {})",
             "digit": f"({self.real})((long){{}} / {{}} % {{}})",
             "narrow": "(float){}",
         }.get(op, f"{{}} {op} {{}}")
@@ -141,16 +159,25 @@ class _CGenerator(CodeGenerator):
     def declare(self, name: str, choice: Output | None = None) -> None:
         self.lines.append(f"{self.type_of(choice) if choice else self.real} {name};")
 
-    def define(self, hint: str, value: str) -> str:
+    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
         name = self.names.add(hint.lower(), "value")
-        self.lines += self.assign(f"const {self.real} {name}", value)
+        self.lines += self.assign(f"const {'int' if is_condition else self.real} {name}", value)
         return name
 
     def read_entry(self, entry: int) -> str:
         return self.define(self.schema.entries[entry][0].name, self.entries[entry])
 
-    def inputs_are_finite(self) -> list[str]:
-        return [self.call("all finite", ["inputs"])]
+    def check_inputs(self) -> None:
+        """In a function of its own, so that a caller can ask which input is faulty."""
+        super().check_inputs()
+        self.checking = "\n".join(self.lines).strip()
+        self.lines = [
+            "int faulty_input;",
+            f"{self._name}_status status = check(inputs, &faulty_input);",
+        ]
+
+    def status(self, status: Status) -> str:
+        return f"{self._prefix}_{status.name}"
 
     def as_number(self, name: str, choice: Output) -> str:
         return f"({self.real}){name}"
@@ -164,33 +191,31 @@ class _CGenerator(CodeGenerator):
             lines += [f"goto {end};", "", f"node_{node}:", *body]
         return [*lines, f"{end}:;"]
 
-    def finish(self, status: Status, action: Sequence[str] | None) -> list[str]:
+    def finish(self, *, acts: bool) -> list[str]:
         lines = []
-        for target, output, value in zip(self._targets, self.outputs, action or (), strict=False):
-            is_narrower = self.type_of(output) == "float" and not self.is_single
-            lines += self.assign(target, f"(float){value}" if is_narrower else value)
-        return [*lines, f"return {self._prefix}_{status.name};"]
+        for target, output, value in zip(self._targets, self.outputs, self.results, strict=True):
+            is_cast = not output.choices and self.type_of(output) != self.real
+            lines += self.assign(target, f"({self.type_of(output)})" * is_cast + value) * acts
+        return [*lines, "return status;"]
 
     # The self-test
 
-    def row(self, entries: list[float], case: Case) -> str:
+    def row(self, case: Case) -> str:
         """The initialiser of a case."""
-        status, action, state = case.expected
-        expected = [
-            str(int(value)) if output.choices else self._as_literal(output, value)
-            for output, value in zip(self.outputs, action, strict=True)
-        ]
+        expected = list(map(self._as_literal, self.outputs, case.expected.action))
         groups = [
-            map(self.literal, entries),
+            map(self.literal, case.entries),
             map(str, map(int, case.mask or ())),
-            [_braced(expected)] if self.kind == "multi" else expected,
+            [_braced(expected)] if self.is_struct else expected,
             map(self.literal, case.state),
-            map(self.literal, state),
+            map(self.literal, case.expected.state),
         ]
         members = [text for text in map(_braced, groups) if text != "{}"]
-        return _braced([*members, f"{self._prefix}_{status.name}"])
+        return _braced([*members, self.status(case.expected.status)])
 
     def _as_literal(self, output: Output, value: float) -> str:
+        if output.choices or output.is_whole:
+            return str(int(value))
         return self.literal(value) + "f" * (self.type_of(output) != self.real)
 
     def comparisons(self, test: SelfTest) -> list[str]:

@@ -1,99 +1,144 @@
-"""What every program must do, whatever its language: a policy, its arithmetic and its fallback."""
+"""What every program must do, whatever its language: a policy, its arithmetic and its faults."""
 
-from enum import IntEnum
-from functools import partial
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, TypedDict
 
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.policy import Actions, DiscreteActions, EpisodeEncoder, Floats, Head, TreePolicy
+from treepolicy.exporters.code.tracking import tracking_updates
+from treepolicy.language.expression import Expression, apply
+from treepolicy.language.parameters import Parameter
+from treepolicy.policy import Feature, Floats, TreePolicy
 from treepolicy.policy import single_precision as single
-
-
-class Status(IntEnum):
-    OK = 0
-    NOT_FINITE = 1
-    BAD_CATEGORY = 2
-    OVERFLOW = 3
-    FALLBACK = 4
-    EMPTY_MASK = 5
-
+from treepolicy.policy.faults import Checks, Status, column_expression, folded
+from treepolicy.policy.parsing import with_settings
+from treepolicy.policy.reference import FaultRules, Outcome, Reference
 
 MEANINGS = {
     Status.OK: "The rules chose the action.",
-    Status.NOT_FINITE: "An input is NaN or infinite.",
-    Status.BAD_CATEGORY: "An input is not one of its categories.",
-    Status.OVERFLOW: "The inputs are so large that a signal or an action is not finite.",
-    Status.FALLBACK: "An input is faulty, and the action is the fallback.",
+    Status.NOT_FINITE: "An input is NaN or infinite. There is no action.",
+    Status.BAD_CATEGORY: "An input is not one of its categories. There is no action.",
+    Status.OVERFLOW: "An action or a signal overflows, or has no value. There is no action.",
+    Status.FALLBACK: "An input is faulty. The fallback or a guard chose the action.",
     Status.EMPTY_MASK: "The mask allows no action.",
+    Status.OUT_OF_BOUNDS: "The rules chose the action, for an input outside its bounds.",
+    Status.MANUAL: "The action is the operator's.",
 }
 
 
-class Output(NamedTuple):
-    """One number of the action: a head's choice, or the number at `place` of its vector."""
-
-    name: str
-    head: Head
-    place: int
-
-    @property
-    def choices(self) -> dict[str, int]:
-        """The environment's value of each; none for a number."""
-        return self.head.places if isinstance(self.head, DiscreteActions) else {}
-
-    @property
-    def label(self) -> str:
-        return self.name if isinstance(self.head, DiscreteActions) else self.head.labels[self.place]
-
-
-class Step(NamedTuple):
-    """`action` has the environment's value for each output, and `state` is the memory after it."""
-
-    status: Status
-    action: list[float]
-    state: list[float]
+class ProgramOptions(TypedDict, total=False):
+    numbers: str | None
+    fallback: Any
+    settings: bool
+    manual: bool
 
 
 class Deployment:
-    """`policy` is what runs: `source` without unread signals, and rounded in float32.
+    """It exists only if the policy's claims are proved for the program.
 
-    `fallback` is given as an action or as its text, and kept as a value for each output.
+    `source` is the policy, and `observed` the schema of the numbers that its caller passes.
+    `policy` is what runs: each of `settings` is a further input to it, and it has no signal that
+    nothing reads. In float32 it is rounded.
     """
 
-    def __init__(self, source: TreePolicy, numbers: str = "float64", fallback: Any = None) -> None:
-        self.source, self.numbers, self.is_single = source, numbers, single.is_single(numbers)
-        self.number = np.dtype(numbers).type
-        policy = source.with_provenance(requirements=()).without_unread_signals()
-        self.policy = single.rounded(policy) if self.is_single else policy
-        self.schema = self.policy.schema
-        self.outputs = [
-            Output(name, head, place)
-            for head in self.schema.actions.heads
-            for place, name in enumerate(head.output_names)
-        ]
-        self.fallback = None if fallback is None else self._fallback_row(fallback)
-        self._encoder = (single.SinglePrecisionEncoder if self.is_single else EpisodeEncoder)(
-            self.schema
+    def __init__(
+        self,
+        source: TreePolicy,
+        *,
+        numbers: str | None = None,
+        fallback: Any = None,
+        settings: bool = False,
+        manual: bool = False,
+    ) -> None:
+        self.numbers = numbers or "float64"
+        self.is_single, self.number = single.is_single(self.numbers), np.dtype(self.numbers).type
+        self.source = policy = with_fallback(source, fallback)
+        self.observed, self.manual = source.schema.undecoded, manual
+        self.settings: list[Parameter] = []
+        if settings:
+            policy, self.settings = with_settings(policy)
+
+        policy, rules = self._proved(policy)
+        self._reference = (single.SinglePrecisionReference if self.is_single else Reference)(
+            self._with_portable_heads(policy), n_sensors=len(self.observed.features)
         )
-        self._decide = partial(single.action_at, self.policy) if self.is_single else policy.decide
+        self.policy, self.checks = self._reference.policy, self._reference.checks
+        self.schema, self.outputs = self.policy.schema, self.policy.schema.actions.outputs
+        if rules is not None:
+            portable = self._with_portable_heads(rules.policy)
+            rules = rules._replace(policy=single.rounded(portable) if self.is_single else portable)
+        self.fault_rules = rules
+
+        self.updates = [tree for _, tree in self.schema.program.updates]
+        if manual:
+            healthy = (Expression("healthy", index=check) for check in sorted(self.checks.of_rules))
+            can_track = folded("and", [Expression("manual"), *healthy])
+            for slot, tracked in tracking_updates(self.policy).items():
+                self.updates[slot] = apply("select", can_track, tracked, self.updates[slot])
+
+    def _proved(self, policy: TreePolicy) -> tuple[TreePolicy, FaultRules | None]:
+        from treepolicy.verification.fault_guards import fault_rules, prove_claims  # Loads SciPy.
+
+        over = " for all values of the settings" if self.settings else ""
+        prove_claims(policy, numbers=self.numbers, over=over)
+        policy = policy.played
+        checks = Checks(policy, n_sensors=len(self.observed.features))
+        rules = fault_rules(policy, checks, proved_in=self.numbers)
+        return policy if rules else policy.with_provenance(requirements=()).played, rules
+
+    def _with_portable_heads(self, policy: TreePolicy) -> TreePolicy:
+        """A cast to integers must not overflow, and targets have no float16."""
+
+        def portable(head: Any) -> Any:
+            if head.is_whole and not head.choices:
+                return single.with_type_limits(head, self.numbers)
+            is_half = not head.choices and head.dtype == "float16"
+            return dataclasses.replace(head, dtype="float32") if is_half else head
+
+        actions = policy.schema.actions
+        actions = actions.with_heads(list(map(portable, actions.heads)))
+        schema = dataclasses.replace(policy.schema, actions=actions)
+        return dataclasses.replace(policy, schema=schema)
 
     @property
     def statuses(self) -> dict[Status, str]:
         """Those that a program declares, with their meanings."""
-        declared = list(Status)[:4] if self.fallback is None else [Status.OK, Status.FALLBACK]
-        declared += [Status.EMPTY_MASK] * self.schema.masked
-        return {status: MEANINGS[status] for status in declared}
+        unused = {
+            Status.FALLBACK: self.fault_rules is None,
+            Status.EMPTY_MASK: not self.schema.masked,
+            Status.OUT_OF_BOUNDS: self.policy.fallback is not None,
+            Status.MANUAL: not self.manual,
+        }
+        return {status: text for status, text in MEANINGS.items() if not unused.get(status)}
 
     @property
-    def uses_tanh(self) -> bool:
-        return any(head.rule == "tanh" for head in self.schema.actions.heads)
+    def guarded(self) -> list[Expression]:
+        """What the guards of a faulty step read."""
+        if (rules := self.fault_rules) is None:
+            return []
+        read = [rules.columns[column] for column in rules.policy.read_columns.nonzero()[0]]
+        return [*read, rules.applies] if rules.applies else read
 
     @property
-    def uses_atan2(self) -> bool:
+    def needed_values(self) -> list[int]:
+        """The places of the program's values that anything reads."""
+        read = (column_expression(self.schema, c) for c in self.policy.read_columns.nonzero()[0])
+        checks = (check - self.checks.n_entries for check in self.checks.of(self.guarded))
+        checked = (Expression("value", index=place) for place in checks if place >= 0)
+        trees, needed = [*read, *checked, *self.guarded, *self.updates], set[int]()
+        while trees:
+            found = {node.index for node in trees.pop().walk() if node.op == "value"} - needed
+            trees += [self.schema.program.values[place][1] for place in found]
+            needed |= found
+        return sorted(needed)
+
+    @property
+    def has_inexact_signals(self) -> bool:
+        """Libraries round these functions differently."""
         program = self.schema.program
         trees = (tree for _, tree in program.values + program.updates)
-        return any(node.op == "atan2" for tree in trees for node in tree.walk())
+        return any(node.op in ("atan2", "tanh") for tree in trees for node in tree.walk())
 
     @property
     def mask_places(self) -> list[int]:
@@ -101,57 +146,40 @@ class Deployment:
         places: list[int] = np.argsort(np.argsort(list(self.outputs[0].choices.values()))).tolist()
         return places
 
-    def step(self, inputs: Floats, state: list[float], mask: Any = None) -> Step:
-        """Without a fallback, what a program refuses raises InputError."""
-        if self.fallback is not None and not self._is_within_bounds(inputs):
-            return Step(Status.FALLBACK, self._allowed_fallback(self.fallback, mask), state)
-        action = self._decide(self._encode(inputs, state), mask)
-        self._encoder.record(action)
-        row = np.ravel(self.schema.actions.as_rows(action)).tolist()
-        return Step(Status.OK, row, list(self._encoder.state or ()))
+    def dtype_of(self, index: int) -> str:
+        """The type in which an output leaves the program."""
+        dtype = getattr(self.outputs[index].head, "dtype", "int64")
+        return self.numbers if dtype == "float64" else dtype
 
-    def leaves(self, inputs: Floats, state: list[float]) -> tuple[int, ...]:
+    def step(self, entries: Floats, state: list[float], mask: Any = None) -> Outcome:
+        """With the default settings. What a program refuses raises InputError."""
+        defaults = [setting.value for setting in self.settings]
+        return self._reference.step([*entries.tolist(), *defaults], state, mask)
+
+    def leaves(self, x: list[float]) -> tuple[int, ...]:
         """The leaf that each graph reaches."""
-        x = self._encode(inputs, state)
         graphs = self.policy.graphs
         return tuple(single.leaf_of(g, x) if self.is_single else g.leaf_of(x) for g in graphs)
 
-    def _encode(self, inputs: Floats, state: list[float]) -> list[float]:
-        self._encoder.state = state
-        return self._encoder.encode(inputs)
 
-    def _is_within_bounds(self, inputs: Floats) -> bool:
-        pairs = zip(self.schema.features, inputs.tolist(), strict=True)
-        return all(feature.bounds[0] <= value <= feature.bounds[1] for feature, value in pairs)
-
-    def _allowed_fallback(self, fallback: list[float], mask: Any) -> list[float]:
-        if mask is None:
-            return fallback
-        values = zip(self.outputs[0].choices.values(), self.mask_places, strict=True)
-        allowed = [value for value, place in values if mask[place]]
-        return fallback if fallback[0] in allowed else [allowed[0]]
-
-    def _fallback_row(self, fallback: Any) -> list[float]:
-        actions = self.source.schema.actions
-        row: list[float] = np.ravel(actions.as_rows(read_fallback(actions, fallback))).tolist()
-        for index, (name, head, place) in enumerate(self.outputs):
-            if isinstance(head, DiscreteActions):
-                row[index] = int(row[index])
-                continue
-            row[index] = value = float(single.nearest(row[index])) if self.is_single else row[index]
-            low, high = (bound[place] for bound in head.bounds)
-            # A bound such as 0.1 must admit itself in the action's own type.
-            least, most = np.array([low, high], head.dtype).tolist()
-            if not (least <= value <= most and np.isfinite(value)):
-                raise InputError(
-                    f"The fallback's {name} is {value:g}, but must be from {low:g} to {high:g}."
-                )
-        return row
-
-
-def read_fallback(actions: Actions, fallback: Any) -> Any:
-    """The environment's action, from one or from its text."""
+def with_fallback(policy: TreePolicy, fallback: Any) -> TreePolicy:
+    """`fallback` is an action or its text. None keeps the policy's own."""
     try:
-        return (actions.parse if isinstance(fallback, str) else actions.checked)(fallback)
+        return (
+            policy
+            if fallback is None
+            else policy.with_fallback(fallback).with_source(policy.source)
+        )
     except (TypeError, ValueError) as error:
-        raise InputError(f"The fallback: {error}") from error
+        raise InputError(f"The fallback is refused. {error}") from error
+
+
+def observed_type(policy: TreePolicy) -> str:
+    """float32, unless that would change the environment's observations."""
+
+    def is_wide(feature: Feature) -> bool:
+        ends = () if feature.kind == "number" else feature.bounds
+        is_large = any(single.MAX_WHOLE < abs(end) < np.inf for end in ends)
+        return is_large or feature.dtype == "float64"
+
+    return "float64" if any(map(is_wide, policy.schema.features)) else "float32"

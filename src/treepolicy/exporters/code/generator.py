@@ -2,79 +2,69 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jinja2
 import numpy as np
 
 from treepolicy.exporters.code.decisions import DecisionWriter
-from treepolicy.exporters.code.deployment import Deployment, Output, Status
+from treepolicy.exporters.code.deployment import Deployment
 from treepolicy.exporters.code.header_comment import header_comment
-from treepolicy.exporters.code.identifiers import Namespace
-from treepolicy.exporters.code.syntax import Branch, Syntax
-from treepolicy.policy import ContinuousActions
-from treepolicy.policy.arrays import Terms
-from treepolicy.policy.signals import Expression
-
-_MAY_OVERFLOW = ("+", "-", "*", "/")
+from treepolicy.exporters.code.syntax import Branch, Namespace, Syntax
+from treepolicy.policy import Output, TreePolicy
+from treepolicy.policy.faults import Range, Status, column_expression, may_fail
 
 
 class CodeGenerator(Syntax):
-    """A step checks the inputs, computes signals, follows the rules and checks the results. Only
+    """A step checks the inputs, computes signals, follows the rules and deals with any fault. Only
     then does it write the action and the memory, so that a refused step changes neither.
 
-    A language's constructor fills in the names of its interface. Besides the operations of signals
-    it spells "finite", "within", "whole", "digit", "narrow" and "tanh".
+    A language's constructor fills in the names of its interface. The variables `status`,
+    `faulty_input` and `manual` have those names. Besides the operations of signals a language
+    spells "finite", "within", "whole", "digit" and "narrow".
     """
 
     TEMPLATE: ClassVar[str]
 
     entries: list[str]  # Each number of the observation.
+    settings: list[str]
+    manual_action: list[str]  # The operator's value for each output.
     slots: list[str]  # Each number of the memory.
     allowed: list[str]  # For each choice, the condition that the mask allows it.
     choices: list[list[str]]  # For each output, the constants of its choices.
-    results: list[str]  # For each output, the variable that the rules set.
 
     def __init__(self, deployment: Deployment, names: Namespace) -> None:
+        super().__init__(deployment.is_single)
         self.deployment, self.names = deployment, names
         self.schema, self.outputs = deployment.schema, deployment.outputs
-        self.program, self.is_single = deployment.schema.program, deployment.is_single
+        self.program, self._checks = deployment.schema.program, deployment.checks
         self.lines: list[str] = []
-        self.used: set[str] = set()  # Operations, so that only the helpers needed are written.
         self._inputs: dict[int, str] = {}
-        self._columns: dict[int, str] = {}
-        self._values: list[str] = []
-        self._computed: list[str] = []  # Whatever may have overflowed.
-        self._first_allowed = ""
+        self._healthy: dict[int, str] = {}
+        self._values: dict[int, str] = {}
+        self._first_allowed, self._n_nodes = "", 0
+        # Guards, the memory of healthy inputs and the operator all need the rest of a faulty step.
+        remembers = deployment.fault_rules is not None and self.schema.has_memory
+        self._goes_on = bool(deployment.guarded or remembers or deployment.manual)
 
     @abstractmethod
     def declare(self, name: str, choice: Output | None = None) -> None:
         """A variable for a number, or for one of this output's choices."""
 
     @abstractmethod
+    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
+        """A new variable with this value."""
+
+    @abstractmethod
     def as_number(self, name: str, choice: Output) -> str: ...
 
     @abstractmethod
-    def finish(self, status: Status, action: Sequence[str] | None) -> list[str]:
-        """Ends the step. `action` has a value for each output, or is None if there is none."""
+    def status(self, status: Status) -> str: ...
 
-    def define(self, hint: str, value: str) -> str:
-        name = self.names.add(hint.lower(), "value")
-        self.declare(name)
-        self.lines += self.assign(name, value)
-        return name
-
-    def jump(self, node: int) -> list[str]:
-        return self.assign("node", str(node))
-
-    def with_blocks(self, opening: list[str], blocks: dict[int, list[str]]) -> list[str]:
-        """Without `goto`, a block runs if `node` holds its number."""
-        self.used.add("jump")
-        lines = [*self.jump(0), *opening]
-        for node, body in blocks.items():
-            lines += self.choose(Branch(self.compare("node", "==", str(node)), body))
-        return lines
+    @abstractmethod
+    def finish(self, *, acts: bool) -> list[str]:
+        """Ends the step with `status`, and if it `acts` with the results as its action."""
 
     def render(self, **values: Any) -> str:
         self._write_step()
@@ -96,89 +86,148 @@ class CodeGenerator(Syntax):
         )
 
     def _write_step(self) -> None:
+        self.check_inputs()
+        for name, output in zip(self.results, self.outputs, strict=True):
+            self.declare(name, output if output.choices else None)
         if self.schema.masked:
             self._find_first_allowed()
-        self.check_inputs()
+        if not self._goes_on and self._checks.statuses:
+            self._add(Branch(self._has_failed(), self._fault_handling()))
         self._new_paragraph()
-        self._read_columns()
+        columns = self._read_columns()
         self._new_paragraph()
-        self._follow_rules()
-        for name, output in zip(self.results, self.outputs, strict=True):
-            if isinstance(output.head, ContinuousActions):
-                self._apply_rule(name, output.head, output.place)
-                self._computed.append(name)
-        updates = [
-            self._compute(f"next {name}", tree) if tree.operands else self.number(tree)
-            for name, tree in self.program.updates
-        ]
-        self.require(map(self.is_finite, self._computed), Status.OVERFLOW)
+        self.lines += self._rules(self.deployment.policy, columns)
         self._new_paragraph()
-        for slot, update in zip(self.slots, updates, strict=True):
-            self.lines += self.assign(slot, update)
-        self.lines += self.finish(Status.OK, self.results)
+        self._check_results()
+        self._new_paragraph()
+        self._remember()
+        self.lines += self.finish(acts=True)
+
+    def _add(self, *branches: Branch) -> None:
+        self.lines += self.choose(*branches)
 
     def _new_paragraph(self) -> None:
         if self.lines and self.lines[-1]:
             self.lines.append("")
 
-    # Checks
-
-    def require(self, conditions: Iterable[str], status: Status) -> None:
-        """Unless all of them hold, the step ends with this status, or with the fallback."""
-        if not (fails := self.join("or", map(self.negate, conditions))):
-            return
-        if self.deployment.fallback is None:
-            ending = self.finish(status, None)
-        else:
-            ending = self._fall_back(self.deployment.fallback)
-        self.lines += self.choose(Branch(fails, ending))
-
-    def is_finite(self, value: str) -> str:
-        return self.call("finite", [value])
-
-    def inputs_are_finite(self) -> list[str]:
-        return [self.is_finite(entry) for entry in self.entries]
+    # Faults
 
     def check_inputs(self) -> None:
-        categories = self.schema.undecoded.categories
-        if self.deployment.fallback is None:
-            self.require(self.inputs_are_finite(), Status.NOT_FINITE)
-            bounded = categories
-        else:
-            bounded = list(enumerate(self.schema.undecoded.features))
-        self.require((self._is_within(i, *f.bounds) for i, f in bounded), Status.BAD_CATEGORY)
-        # Apart, since only what is known to be small may be cast to a whole number.
-        wholes = (self.call("whole", [self.entries[entry]]) for entry, _ in categories)
-        self.require(wholes, Status.BAD_CATEGORY)
+        """Sets `status`, and says which input that is due to."""
+        self.lines += self._set_status(Status.OK) + self.assign("faulty_input", "-1")
+        if len(self._checks.statuses) > 1:
+            self.lines += self.comment(
+                "From the last input to the first, which is the one to name."
+            )
+        for each, status in reversed(self._checks.statuses):
+            if self.entries[each.entry] not in self.flags:
+                marks = self._set_status(status) + self.assign("faulty_input", str(each.entry))
+                self._add(Branch(self.negate(self._is_in(each)), marks))
+        self._new_paragraph()
 
-    def _is_within(self, entry: int, low: float, high: float) -> str:
-        if math.isinf(low) and math.isinf(high):
-            return self.is_finite(self.entries[entry])
-        largest = float(np.finfo(self.deployment.numbers).max)
-        ends = map(self.literal, (max(low, -largest), min(high, largest)))
-        return self.call("within", [self.entries[entry], *ends])
+    def _is_in(self, wanted: Range) -> str:
+        entry, (_, low, high, is_whole) = self.entries[wanted.entry], wanted
+        if math.isfinite(low) and math.isfinite(high):
+            ends = self.literal(low), self.literal(high)
+            return self.call("whole" if is_whole else "within", [entry, *ends])
+        ends = ((">=", low), ("<=", high))
+        sides = (self.compare(entry, way, self.literal(e)) for way, e in ends if math.isfinite(e))
+        return self.join("and", [self.call("finite", [entry]), *sides])
 
-    def _fall_back(self, fallback: Sequence[float]) -> list[str]:
-        action = [self.constant(output, value) for output, value in enumerate(fallback)]
-        if not self.schema.masked:
-            return self.finish(Status.FALLBACK, action)
-        wanted = self.choices[0].index(action[0])
-        return self.choose(
-            Branch(self.allowed[wanted], self.finish(Status.FALLBACK, action)),
-            Branch(None, self.finish(Status.FALLBACK, [self._first_allowed])),
-        )
+    def _is_healthy(self, check: int) -> str:
+        if check >= self._checks.n_entries:
+            return self.call("finite", [self._values[check - self._checks.n_entries]])
+        if check not in self._healthy:
+            hint = f"{self.schema.undecoded.features[check].name} is healthy"
+            test = self._is_in(self._checks.healthy[check])
+            self._healthy[check] = self.define(hint, test, is_condition=True)
+        return self._healthy[check]
+
+    def _set_status(self, status: Status) -> list[str]:
+        return self.assign("status", self.status(status))
+
+    def _has_failed(self, is_so: bool = True) -> str:
+        acting = [Status.OK, *{s for _, s in self._checks.statuses} & {Status.OUT_OF_BOUNDS}]
+        connective, relation = ("and", "!=") if is_so else ("or", "==")
+        tests = [self.compare("status", relation, self.status(status)) for status in acting]
+        return self.join(connective, tests)
+
+    def _check_results(self) -> None:
+        computed = [check for check in self._checks.of_rules if check >= self._checks.n_entries]
+        finite = [self._is_healthy(check) for check in sorted(computed)]
+        finite += [self.call("finite", [self.results[o.index]]) for o in self._numbers]
+        overflows = self.join("or", map(self.negate, finite))
+        if not self._goes_on:
+            if overflows:
+                self._add(
+                    Branch(overflows, self._set_status(Status.OVERFLOW) + self._fault_handling())
+                )
+            return
+        if overflows:
+            is_first = self.join("and", map(self.grouped, [self._has_failed(False), overflows]))
+            self._add(Branch(is_first, self._set_status(Status.OVERFLOW)))
+        manual = [Branch("manual", self._operator_acts())] if self.deployment.manual else []
+        self._add(*manual, Branch(self._has_failed(), self._fault_handling()))
+
+    def _fault_handling(self) -> list[str]:
+        if (rules := self.deployment.fault_rules) is None:
+            return self.finish(acts=False)
+        lines = []
+        if rules.applies is not None:
+            is_unguarded = self.negate(self.condition(rules.applies))
+            lines += self.choose(Branch(is_unguarded, self.finish(acts=False)))
+        read = np.flatnonzero(rules.policy.read_columns).tolist()
+        lines += self._rules(rules.policy, {c: self.number(rules.columns[c]) for c in read})
+        lines += self._set_status(Status.FALLBACK)
+        return lines if self._goes_on else lines + self.finish(acts=True)
+
+    def _operator_acts(self) -> list[str]:
+        def refusal(status: Status) -> list[str]:
+            blameless = self.assign("faulty_input", "-1")
+            return self._set_status(status) + blameless + self.finish(acts=False)
+
+        lines = []
+        for output, given, result in zip(
+            self.outputs, self.manual_action, self.results, strict=True
+        ):
+            if choices := self.choices[output.index]:
+                arms = (
+                    Branch(self.compare(given, "==", c), self.assign(result, c)) for c in choices
+                )
+                lines += self.choose(*arms, Branch(None, refusal(Status.BAD_CATEGORY)))
+            else:
+                is_lost = self.negate(self.call("finite", [given]))
+                lines += self.choose(Branch(is_lost, refusal(Status.NOT_FINITE)))
+                lines += self.assign(result, given) + self._fit(output, result, is_limited=True)
+        return lines + self._set_status(Status.MANUAL)
+
+    def _remember(self) -> None:
+        """All updates are computed before any is stored, since they read the memory."""
+        stores = []
+        for slot, tree in enumerate(self.deployment.updates):
+            value, name = self.number(tree), self.program.updates[slot][0]
+            if tree.operands or tree.op == "state":
+                value = self.define(f"next {name}", value)
+            needed = sorted(self._checks.of_slots[slot]) if self._goes_on else []
+            conditions = list(map(self._is_healthy, needed))
+            conditions += [self.call("finite", [value])] if may_fail(tree) else []
+            store = self.assign(self.slots[slot], value)
+            stores += (
+                self.choose(Branch(self.join("and", conditions), store)) if conditions else store
+            )
+        self.lines += stores
 
     # Masks
 
     def _find_first_allowed(self) -> None:
         is_empty = self.join("and", map(self.negate, self.allowed))
-        self.lines += self.choose(Branch(is_empty, self.finish(Status.EMPTY_MASK, None)))
+        self._add(Branch(is_empty, self._set_status(Status.EMPTY_MASK) + self.finish(acts=False)))
         self._first_allowed = name = self.names.add("first_allowed", "")
         self.declare(name, self.outputs[0])
         (_, last), *earlier = reversed(list(zip(self.allowed, self.choices[0], strict=True)))
         self.lines += self.assign(name, last)
         for is_allowed, choice in earlier:
-            self.lines += self.choose(Branch(is_allowed, self.assign(name, choice)))
+            self._add(Branch(is_allowed, self.assign(name, choice)))
         self._new_paragraph()
 
     def take_first_allowed(self, output: int, preferences: Sequence[int]) -> list[str]:
@@ -193,9 +242,13 @@ class CodeGenerator(Syntax):
     def variable(self, kind: str, index: int) -> str:
         if kind == "input":
             return self._input(index)
+        if kind in ("healthy", "manual"):
+            return self._is_healthy(index) if kind == "healthy" else "manual"
         if kind == "action" and self.choices[index]:
             return self.as_number(self.results[index], self.outputs[index])
-        return {"value": self._values, "state": self.slots, "action": self.results}[kind][index]
+        if kind == "value":
+            return self._values[index]
+        return (self.slots if kind == "state" else self.results)[index]
 
     def read_entry(self, entry: int) -> str:
         """The variable by which the rules know it."""
@@ -203,115 +256,108 @@ class CodeGenerator(Syntax):
 
     def _input(self, source: int) -> str:
         if source not in self._inputs:
-            entry = self.schema.entry_of[source]
+            name, entry = self.schema.features[source].name, self.schema.entry_of[source]
             if source in self.schema.digits:
                 _, place, size, low = self.schema.digits[source]
-                digit = self.call("digit", [self.entries[entry], str(place), str(size)])
+                digit = self.call("digit", [self._checked(entry), str(place), str(size)])
                 offset = f" {'+' if low > 0 else '-'} {self.literal(abs(low))}" if low else ""
-                name = self.define(self.schema.features[source].name, digit + offset)
+                value = self.define(name, digit + offset)
+            elif entry >= len(self.entries):
+                value = self.define(f"{name} checked", self._setting(entry - len(self.entries)))
+            elif self._goes_on and self.entries[entry] not in self.flags:
+                value = self.define(f"{name} checked", self._checked(entry))
             else:
-                name = self.read_entry(entry)
-            self._inputs[source] = name
+                value = self.read_entry(entry)
+            self._inputs[source] = value
         return self._inputs[source]
 
-    def _read_columns(self) -> None:
-        schema = self.schema
-        read = np.flatnonzero(self.deployment.policy.read_columns[: schema.n_feature_columns])
-        for index in read.tolist():
-            name, feature, source, equals = schema.columns[index]
-            value = self._input(source)
-            if equals is not None:
-                is_equal = self.compare(value, "==", self.literal(equals))
-                value = self.define(name, self.call("truth", [is_equal]))
-            elif feature.clamp:
-                clamped = self.call("clip", [value, *map(self.literal, feature.clamp)])
-                value = self.define(f"{name} clamped", clamped)
-            self._columns[index] = value
-        for place, (name, tree) in enumerate(self.program.values):
-            hint = name if place in self.program.signals else f"{name} part"
-            self._values.append(self._compute(hint, tree))
-        for index, place in enumerate(self.program.signals, schema.n_feature_columns):
-            self._columns[index] = self._values[place]
+    def _checked(self, entry: int) -> str:
+        if not self._goes_on:
+            return self.entries[entry]
+        stand_in = self.literal(self._checks.healthy[entry].stand_in)
+        return self.call("select", [self._is_healthy(entry), self.entries[entry], stand_in])
 
-    def _compute(self, hint: str, tree: Expression) -> str:
-        name = self.define(hint, self.number(tree))
-        if any(node.op in _MAY_OVERFLOW for node in tree.walk()):
-            self._computed.append(name)
-        return name
+    def _setting(self, index: int) -> str:
+        """Its clamp then holds it to its range."""
+        given, default = self.settings[index], self.deployment.settings[index].value
+        return self.call("select", [self.call("finite", [given]), given, self.literal(default)])
+
+    def _read_columns(self) -> dict[int, str]:
+        schema, columns = self.schema, {}
+        for place in self.deployment.needed_values:
+            name, tree = self.program.values[place]
+            hint = name if place in self.program.signals else f"{name} part"
+            self._values[place] = self.define(hint, self.number(tree))
+        for index in np.flatnonzero(self.deployment.policy.read_columns).tolist():
+            tree, name = column_expression(schema, index), schema.columns[index].name
+            columns[index] = self.number(tree)
+            if tree.operands:
+                hint = f"{name} clamped" if tree.op == "clip" else name
+                columns[index] = self.define(hint, columns[index])
+        return columns
 
     # The rules
 
-    def _follow_rules(self) -> None:
-        for name, output, choices in zip(self.results, self.outputs, self.choices, strict=True):
-            self.declare(name, output if choices else None)
-        first_output = first_node = 0
-        for part in self.deployment.policy.subpolicies:
-            self.lines += DecisionWriter(self, part, first_output, first_node).lines()
-            self._new_paragraph()
+    @property
+    def _numbers(self) -> list[Output]:
+        return [output for output in self.outputs if not output.choices]
+
+    def _rules(self, policy: TreePolicy, columns: Mapping[int, str]) -> list[str]:
+        lines, first_output = [], 0
+        for part in policy.subpolicies:
+            lines += DecisionWriter(self, part, columns, first_output, self._n_nodes).lines()
             first_output += part.schema.actions.size
-            first_node += part.graph.n_nodes
+            self._n_nodes += part.graph.n_nodes
+        for output in policy.schema.actions.outputs:
+            name = self.results[output.index]
+            if output.rule == "tanh":
+                low, high = map(self.deployment.number, (output.low, output.high))
+                lines += self.squash(name)
+                scaled = self.call("*", [name, self.literal((high - low) / 2)])
+                lines += self.assign(name, self.call("+", [self.literal(low), scaled]))
+            if not output.choices:
+                lines += self._fit(output, name, is_limited=output.rule != "identity")
+        return lines
 
-    def sum(self, terms: Terms, bias: float | None = None) -> str:
-        """In the order in which `act` adds."""
-        parts = [(weight, self._term(column, abs(weight))) for column, weight in terms]
-        if bias is not None:
-            parts.append((bias, self.literal(abs(bias))))
-        (lead, first), *rest = parts
-        signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
-        return self.add_up([f"-{first}" if lead < 0 else first, *signed])
+    def squash(self, name: str) -> list[str]:
+        """Replaces `y` by `tanh(y) + 1`."""
+        return self.assign(name, self.call("+", [self.call("tanh", [name]), self.literal(1)]))
 
-    def add_up(self, addends: list[str]) -> str:
-        return " ".join(addends)
+    def _fit(self, output: Output, name: str, *, is_limited: bool) -> list[str]:
+        """Makes a number one that the environment takes."""
+        lines = self.limit(name, output.low, output.high) if is_limited else []
+        if output.is_whole:
+            return lines + self._round(name)
+        is_narrower = self.deployment.dtype_of(output.index) != self.deployment.numbers
+        return lines + self.assign(name, self.call("narrow", [name])) if is_narrower else lines
 
-    def equation(self, terms: Terms, bias: float) -> str:
-        # Adding 0.0 turns -0.0 into 0.0, which matters only where every bit must match.
-        return self.sum(terms, bias if bias or not terms or self.is_single else None)
+    def _round(self, name: str) -> list[str]:
+        """Languages differ on halves, but all of them add as IEEE 754 does."""
+        first_whole = 2.0 ** np.finfo(self.deployment.numbers).nmant
+        arms = []
+        for sign, (away, back), (beyond, within) in ((1, "+-", "><"), (-1, "-+", "<>")):
+            sides = (beyond, self.literal(0)), (within, self.literal(sign * first_whole))
+            has_fraction = self.join("and", [self.compare(name, *side) for side in sides])
+            moves = (self.call(op, [name, self.literal(first_whole)]) for op in (away, back))
+            arms.append(Branch(has_fraction, [ln for m in moves for ln in self.assign(name, m)]))
+        note = "Rounds halves to even: a number this large has no fraction."
+        return self.comment(note) + self.choose(*arms)
 
-    def _term(self, column: int, weight: float) -> str:
-        variable = self._columns[column]
-        return variable if weight == 1 else self.call("*", [self.literal(weight), variable])
-
-    def _apply_rule(self, name: str, head: ContinuousActions, index: int) -> None:
-        low, high = (self.deployment.number(bound[index]) for bound in head.bounds)
-        if head.rule == "tanh":
-            scaled = self.call("*", [self.tanh_plus_one(name), self.literal((high - low) / 2)])
-            self.lines += self.assign(name, self.call("+", [self.literal(low), scaled]))
-        if head.rule != "identity":
-            self.limit(name, low, high)
-        if head.dtype == "float32" and not self.is_single:
-            self.lines += self.assign(name, self.call("narrow", [name]))
-
-    def tanh_plus_one(self, name: str) -> str:
-        """As an operand of a product."""
-        total = self.call("+", [self.call("tanh", [name]), self.literal(1)])
-        return f"({total})" if self.is_infix("*") else total
-
-    def limit(self, name: str, low: Any, high: Any) -> None:
+    def limit(self, name: str, low: float, high: float) -> list[str]:
         """NaN stays NaN, which a PLC's LIMIT does not promise."""
-        ends = [(relation, end) for relation, end in (("<", low), (">", high)) if np.isfinite(end)]
-        branches = [
-            Branch(self.compare(name, relation, limit), self.assign(name, limit))
-            for relation, limit in ((relation, self.literal(end)) for relation, end in ends)
-        ]
-        self.lines += self.choose(*branches) if branches else []
+        ends = (
+            (way, self.literal(end)) for way, end in (("<", low), (">", high)) if np.isfinite(end)
+        )
+        branches = [Branch(self.compare(name, *end), self.assign(name, end[1])) for end in ends]
+        return self.choose(*branches) if branches else []
 
     # Spelling
-
-    def call(self, op: str, operands: Sequence[str]) -> str:
-        self.used.add(op)
-        return super().call(op, operands)
 
     def literal(self, value: float) -> str:
         """The fewest digits that give this number back."""
         return str(self.deployment.number(value) + 0)
 
-    def constant(self, output: int, value: float) -> str:
-        """One of the environment's values for this output."""
-        if not self.choices[output]:
-            return self.literal(value)
-        return self.choices[output][list(self.outputs[output].choices.values()).index(int(value))]
-
-    def named_choices(self, output: Output) -> dict[str, int]:
+    def named_choices(self, output: Output) -> Iterable[tuple[str, int]]:
         """Among several heads, a choice is called after its head too."""
-        stem = f"{output.name} " if self.schema.actions.kind == "multi" else ""
-        return {stem + name: value for name, value in output.choices.items()}
+        stem = f"{output.name} " if self.schema.actions.is_composite else ""
+        return ((stem + name, value) for name, value in output.choices.items())

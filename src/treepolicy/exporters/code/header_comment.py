@@ -3,35 +3,52 @@
 import numpy as np
 
 from treepolicy.exporters.captions import printable, return_phrase, size_phrase
-from treepolicy.exporters.code.deployment import Deployment, Output
-from treepolicy.language import NodeFormatter
-from treepolicy.policy import ContinuousActions, DiscreteActions, Feature, Schema, TreePolicy
+from treepolicy.exporters.code.deployment import Deployment
+from treepolicy.language import format_number
+from treepolicy.policy import Feature, Output, Schema, TreePolicy
 from treepolicy.policy.names import with_unit
+from treepolicy.policy.printing import NodeFormatter
 from treepolicy.resources import versions
+
+_MANUAL = [
+    "While `manual` is true, `manual_action` passes through, held to the action's bounds. No claim",
+    "is kept then. The memory follows it, so that the return to automatic does not bump.",
+]
 
 
 def header_comment(deployment: Deployment) -> list[str]:
     """Lines of plain text, none with a line break or a control character."""
     policy, version = deployment.source, versions()["treepolicy"]
-    env, requirements = policy.provenance.env, policy.provenance.requirements
+    origin, seconds = policy.provenance.redacted(), policy.step_seconds
     signals = [
         line
         for s in deployment.schema.signals
+        if s.name != s.expression
         for line in _with_note(f"{with_unit(s.name, s.unit)} = {s.expression}", s.note)
     ]
+    wrappers = list(map(str, origin.env_wrapper))
+    wrappers += [f"A stack of {origin.frame_stack} frames"] * ((origin.frame_stack or 1) > 1)
+    settings = [
+        "{} = {}, from {} to {}".format(name, *map(format_number, numbers))
+        for name, *numbers in deployment.settings
+    ]
     lines = [
-        f"A policy{f' for {env}' if env else ''}: {size_phrase(policy)}.",
+        f"A policy{f' for {origin.env}' if origin.env else ''}: {size_phrase(policy)}.",
         *(f"{phrase}." for phrase in [return_phrase(policy)] if phrase),
         f"Exported by treepolicy {version} from the rules with hash {policy.rules_hash}.",
         *["It computes in float32."] * deployment.is_single,
+        *([f"Call it once every {format_number(seconds)} seconds."] if seconds else []),
+        *_section("Its caller must apply these wrappers, innermost first:", wrappers),
         "",
         "Inputs, in order:",
         *_input_lines(deployment),
+        *_section("Settings, each held to its range:", settings),
         *_section("Signals, which it computes itself:", signals),
         "",
         *_action_lines(deployment),
         *_fallback_lines(deployment),
-        *_section("Its recorded requirements:", list(requirements)),
+        *_section("Manual operation:", _MANUAL * deployment.manual),
+        *_section("Its requirements; each claim is proved for it:", list(origin.requirements)),
     ]
     return [printable(line) for line in lines]
 
@@ -57,32 +74,27 @@ def _section(title: str, items: list[str]) -> list[str]:
 
 
 def _input_lines(deployment: Deployment) -> list[str]:
-    schema, lines = deployment.schema, []
-    places = _places(schema.undecoded)
-    for entry, (description, place) in enumerate(
-        zip(describe_inputs(deployment), places, strict=True)
-    ):
+    lines, entries = [], deployment.source.schema.entries
+    described = zip(describe_inputs(deployment), _places(deployment.observed), strict=True)
+    for entry, (description, place) in enumerate(described):
         lines.append(f"{entry:4}  {description}{place}")
         lines += [
-            f"{'':8}{digit.label}, its digit in base {digit.n_values}{_remarks(digit, schema)}"
-            for digit in schema.entries[entry]
+            f"{'':8}{digit.label}, its digit in base {digit.n_values}{_remarks(digit)}"
+            for digit in entries[entry]
             if digit.digit_of is not None
         ]
     return lines
 
 
 def describe_inputs(deployment: Deployment) -> list[str]:
-    """Each number of the observation, with its bounds if the program checks them."""
-    descriptions = []
-    for feature in deployment.schema.undecoded.features:
-        remarks = _remarks(feature, deployment.schema)
-        is_said = not feature.is_numeric and not remarks.endswith("not used")
-        if deployment.fallback is not None and not is_said:
-            is_bounded = np.isfinite(feature.bounds).any()
-            remarks += (
-                ", from {:g} to {:g}".format(*feature.bounds) if is_bounded else ", unbounded"
-            )
-        descriptions.append(feature.label + remarks)
+    """Each number of the observation, with the bounds that the program checks."""
+    checks, descriptions = deployment.checks, []
+    read = checks.of_rules | checks.of(deployment.guarded)
+    for entry, feature in enumerate(deployment.observed.features):
+        remarks = _remarks(feature)
+        if feature.is_numeric and np.isfinite(feature.bounds).any():
+            remarks += ", from {:g} to {:g}".format(*feature.bounds)
+        descriptions.append(feature.label + (remarks if entry in read else ", not used"))
     return descriptions
 
 
@@ -98,10 +110,7 @@ def _places(schema: Schema) -> list[str]:
     return places
 
 
-def _remarks(feature: Feature, schema: Schema) -> str:
-    nodes = (node for tree in schema.expressions for node in tree.walk() if node.op == "input")
-    if feature.excluded and all(schema.features[node.index] != feature for node in nodes):
-        return ", not used"
+def _remarks(feature: Feature) -> str:
     if feature.clamp:
         return ", clamped to [{:g}, {:g}]".format(*feature.clamp)
     if feature.kind == "category":
@@ -112,32 +121,29 @@ def _remarks(feature: Feature, schema: Schema) -> str:
 
 
 def _action_lines(deployment: Deployment) -> list[str]:
-    actions = deployment.schema.actions
-    if isinstance(actions, DiscreteActions):
-        lines = [f"{value:4}  {name}" for name, value in actions.places.items()]
+    actions, outputs = deployment.schema.actions, deployment.outputs
+    if actions.can_be_masked:
+        lines = [f"{value:4}  {name}" for name, value in outputs[0].choices.items()]
         if deployment.schema.masked:
             lines.append("The mask says which are allowed, from the lowest value to the highest.")
         return ["The action is one of:", *lines]
-    lines = [f"{k:4}  {describe_output(output)}" for k, output in enumerate(deployment.outputs)]
-    if isinstance(actions, ContinuousActions):
-        dtype = "float32" if deployment.is_single else actions.dtype
-        return [f"The action holds, in order and as {dtype}:", *lines]
-    return ["The action holds, in order:", *lines]
+    dtype = "" if actions.is_composite else f" and as {deployment.dtype_of(0)}"
+    lines = [f"{output.index:4}  {describe_output(output)}" for output in outputs]
+    return [f"The action holds, in order{dtype}:", *lines]
 
 
 def describe_output(output: Output) -> str:
-    if not isinstance(output.head, ContinuousActions):
-        named = ", ".join(f"{value} is {name}" for name, value in output.choices.items())
+    if named := ", ".join(f"{value} is {name}" for name, value in output.choices.items()):
         return f"{output.label}: {named}"
-    low, high = (bound[output.place] for bound in output.head.bounds)
-    return output.label + ("" if output.head.rule == "identity" else f", from {low:g} to {high:g}")
+    ends = "" if output.rule == "identity" else f", from {output.low:g} to {output.high:g}"
+    return output.label + ", a whole number" * output.is_whole + ends
 
 
 def _fallback_lines(deployment: Deployment) -> list[str]:
-    if deployment.fallback is None:
-        return []
-    settings = []
-    for output, value in zip(deployment.outputs, deployment.fallback, strict=True):
+    lines = []
+    for output, value in zip(deployment.outputs, deployment.source.fallback or (), strict=False):
         names = {own: name for name, own in output.choices.items()}
-        settings.append(f"{output.name} = {names[int(value)] if names else f'{value:g}'}")
-    return _section("The fallback, if an input is not finite or outside its bounds:", settings)
+        lines.append(f"{output.name} = {names[int(value)] if names else f'{value:g}'}")
+    if deployment.guarded:
+        lines.append("The guard of each claim whose own inputs are healthy still acts.")
+    return _section("While an input that the rules read is faulty:", lines)

@@ -1,22 +1,24 @@
 """A policy as an ONNX model with a batch axis. Its memory goes in and out as a tensor."""
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.exporters.code.deployment import Deployment, Output, Status
+from treepolicy.exporters.code.deployment import Deployment, ProgramOptions, observed_type
 from treepolicy.exporters.code.header_comment import header_comment, rule_comments
-from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.onnx_builder import ModelBuilder
-from treepolicy.exporters.code.onnx_graphs import evaluate, route
-from treepolicy.exporters.code.onnx_signals import compute
+from treepolicy.exporters.code.onnx_rules import compute, evaluate, route
 from treepolicy.exporters.code.self_test import SelfTest
-from treepolicy.policy import ClassLeaves, ContinuousActions, Floats, Schema, TreePolicy
+from treepolicy.exporters.code.syntax import Namespace
+from treepolicy.policy import Floats, Output, Schema, TreePolicy
+from treepolicy.policy.faults import Range, Status
 from treepolicy.policy.leaves import full_order
+from treepolicy.policy.signals import Expression
 
 INPUT_TYPES = ("float32", "float64")
 NO_ACTION = np.iinfo(np.int64).min
@@ -26,16 +28,16 @@ def to_onnx(
     policy: TreePolicy,
     *,
     self_test: Floats | None = None,
-    input_type: str = "float32",
-    numbers: str = "float64",
-    fallback: Any = None,
+    input_type: str | None = None,
+    **options: Unpack[ProgramOptions],
 ) -> bytes:
-    """The outputs are the action and `valid`. A row that `act` would refuse is not valid, and its
-    action is the fallback, or else NaN, or `NO_ACTION` if it is discrete.
+    """The outputs are the action and `valid`. Where a program has no action it is NaN, or the
+    lowest value of its type if that is whole.
     """
+    deployment = Deployment(policy, **options)
+    input_type = input_type or ("float32" if deployment.is_single else observed_type(policy))
     if input_type not in INPUT_TYPES:
         raise InputError(f"The input type is float32 or float64, not '{input_type}'.")
-    deployment = Deployment(policy, numbers, fallback)
     if deployment.is_single and input_type != "float32":
         raise InputError("A model that computes in float32 takes float32. Leave out --input-type.")
     model = _Step(deployment, input_type).build()
@@ -45,98 +47,203 @@ def to_onnx(
 
 
 class _Step:
-    """Every row is computed whole. `valid` then decides which results leave the model."""
+    """Every row is computed whole. Its status then decides which results leave the model."""
 
     def __init__(self, deployment: Deployment, input_type: str) -> None:
         self._deployment, self._schema = deployment, deployment.schema
         self._model = model = ModelBuilder(deployment.numbers)
         schema, n_state = self._schema, self._schema.program.n_state
+        self._has_status = deployment.policy.fallback is not None or deployment.manual
         self._names = Namespace(
-            ["valid", *["action"] * (schema.actions.kind != "multi")]
+            ["valid", *["action"] * (not schema.actions.is_composite)]
             + ["state", "next_state"] * schema.has_memory
             + ["mask"] * schema.masked
-            + ["status"] * (deployment.fallback is not None)
+            + ["status", "faulty_input"] * self._has_status
+            + ["manual", "manual_action"] * deployment.manual
         )
         self._entries = self._read_observation(input_type)
         self._state = model.input("state", model.real, (n_state,)) if n_state else ""
-        self._mask = ""
+        self._mask = self._manual = ""
         if schema.masked:
             mask = model.input("mask", np.bool_, (len(schema.actions.names),))
             self._mask = model.cast(mask, np.int32)
-        self._valid = self._are_valid(self._entries)
-        self._zeros = model.apply("Mul", model.cast(self._valid, np.int64), model.integers(0))
+        if deployment.manual:
+            self._manual = model.reshape(model.input("manual", np.bool_, ()), (1,))
+        first = model.cast(model.is_finite(model.columns(self._entries, [0])), np.int64)
+        self._zeros = model.apply("Mul", first, model.integers(0))
+        self._values: list[str] = []
+        self._action: list[str] = []  # A choice is a whole number, and all else is real.
 
     def build(self) -> ModelBuilder:
-        model, schema, program = self._model, self._schema, self._schema.program
-        inputs = _decode(model, schema, self._entries, self._valid)
-        values, action = list[str](), list[str]()
-        places = {
-            "input": lambda index: model.columns(inputs, [index]),
-            "state": lambda index: model.columns(self._state, [index]),
-            "value": values.__getitem__,
-            "action": lambda index: model.cast(action[index], model.real),
-        }
-        for _, tree in program.values:
-            values.append(self._finite(self._for_each_row(compute(model, tree, places))))
-        columns = [_encode(model, schema, inputs)] if schema.n_feature_columns else []
-        x = model.apply("Concat", *columns, *(values[k] for k in program.signals), axis=1)
-        action += self._decide(x)
-        updates = [self._for_each_row(compute(model, tree, places)) for _, tree in program.updates]
-        updated = self._finite(model.apply("Concat", *updates, axis=1)) if updates else ""
-        self._write(action, updated)
+        model, schema, deployment = self._model, self._schema, self._deployment
+        self._read_inputs()
+        for _, tree in schema.program.values:
+            self._values.append(self._compute(tree))
+        finite = map(model.is_finite, self._values)
+        self._healthy = model.apply("Concat", self._healthy, *finite, axis=1)
+        columns = [_encode(model, schema, self._inputs)] if schema.n_feature_columns else []
+        x = model.apply(
+            "Concat", *columns, *(self._values[k] for k in schema.program.signals), axis=1
+        )
+        self._action = self._decide(deployment.policy, x)
+
+        self._status, faulty_input = self._check_inputs()
+        self._has_action = self._both(
+            self._all_healthy(deployment.checks.of_rules), self._is_finite(self._action)
+        )
+        sensors = frozenset(each.entry for each, _ in deployment.checks.statuses)
+        is_explained = model.apply(
+            "Or", self._has_action, model.apply("Not", self._all_healthy(sensors))
+        )
+        self._status = self._where(is_explained, self._status, Status.OVERFLOW)
+        if deployment.fault_rules is not None:
+            self._fall_back()
+        if deployment.manual:
+            self._let_operator_act()
+        if self._mask:
+            is_possible = model.cast(model.apply("ReduceMax", self._mask, axes=[1]), np.bool_)
+            self._has_action = self._both(self._has_action, is_possible)
+            self._status = self._where(is_possible, self._status, Status.EMPTY_MASK)
+        self._write(faulty_input)
         return model
 
     def _read_observation(self, input_type: str) -> str:
         """One input for each part of the observation, joined to (batch, entries)."""
-        model, parts = self._model, []
-        for index, part in enumerate(self._schema.parts):
+        model, observed, parts = self._model, self._deployment.observed, []
+        for index, part in enumerate(observed.parts):
             wanted = {
                 "array": "observation",
                 "tuple": f"observation_{index}",
                 "dict": str(part.key),
             }
-            name = self._names.add(wanted[self._schema.container], "observation")
+            name = self._names.add(wanted[observed.container], "observation")
             value = model.input(name, input_type, part.shape)
             parts.append(model.reshape(value, (math.prod(part.shape),)))
         return model.cast(model.apply("Concat", *parts, axis=1), model.real)
 
-    def _are_valid(self, entries: str) -> str:
-        model, schema = self._model, self._schema.undecoded
-        valid = model.all_finite(entries)
-        if self._deployment.fallback is not None:
-            within = model.clamp(entries, *np.transpose([f.bounds for f in schema.features]))
-            valid = model.apply("And", valid, model.all(model.apply("Equal", entries, within)))
-        if not schema.categories:
-            return valid
-        values = model.columns(entries, [source for source, _ in schema.categories])
-        within = model.clamp(values, *np.transpose([f.bounds for _, f in schema.categories]))
-        nearest = model.cast(model.cast(within, np.int64), model.real)
-        return model.apply("And", valid, model.all(model.apply("Equal", values, nearest)))
+    def _read_inputs(self) -> None:
+        model, settings, ranges = self._model, [], self._deployment.checks.healthy
+        for name, default, *_ in self._deployment.settings:
+            given = model.optional_input(self._names.add(name, "setting"), default)
+            settings.append(
+                self._for_each_row(self._where(model.is_finite(given), given, float(default)))
+            )
+        self._entries = model.apply("Concat", self._entries, *settings, axis=1)
+        self._healthy = self._are_in(ranges)
+        stand_ins = model.constant([each.stand_in for each in ranges])
+        checked = model.apply("Where", self._healthy, self._entries, stand_ins)
+        self._inputs = _decode(model, self._schema, checked)
+
+    def _are_in(self, ranges: Sequence[Range]) -> str:
+        """A column for each."""
+        model, (entries, low, high, is_whole) = self._model, zip(*ranges, strict=True)
+        values = model.columns(self._entries, entries)
+        nearest = model.clamp(values, low, high)
+        if any(is_whole):
+            whole = model.constant(is_whole, np.bool_)
+            nearest = model.apply("Where", whole, model.apply("Round", nearest), nearest)
+        return self._both(model.is_finite(values), model.apply("Equal", values, nearest))
+
+    def _check_inputs(self) -> tuple[str, str]:
+        """The status and the entry of the first test that fails. A last one always does."""
+        model, tests = self._model, self._deployment.checks.statuses
+        passed = [model.cast(self._are_in([each for each, _ in tests]), np.int32)] if tests else []
+        passed.append(model.cast(self._zeros, np.int32))
+        first = model.apply("ArgMin", model.apply("Concat", *passed, axis=1), axis=1)
+        statuses = model.integers([*(status for _, status in tests), Status.OK])
+        entries = model.integers([*(each.entry for each, _ in tests), -1])
+        return model.apply("Gather", statuses, first), model.apply("Gather", entries, first)
+
+    def _fall_back(self) -> None:
+        model, rules, can_act = self._model, self._deployment.fault_rules, self._has_action
+        assert rules is not None
+        # A sum is padded with the first column, so that must be finite.
+        read = rules.policy.read_columns
+        zero = self._compute(Expression("number"))
+        columns = [self._compute(tree) for tree in itertools.compress(rules.columns, read)]
+        x = model.apply("Concat", zero, *columns, axis=1)
+        guarded = self._decide(rules.policy, model.columns(x, read.cumsum() * read))
+        self._action = [
+            model.apply("Where", can_act, *p) for p in zip(self._action, guarded, strict=True)
+        ]
+        applies = model.cast(
+            self._compute(rules.applies or Expression("number", value=1)), np.bool_
+        )
+        self._has_action = model.apply("Or", can_act, applies)
+        is_unchanged = model.apply("Or", can_act, model.apply("Not", applies))
+        self._status = self._where(is_unchanged, self._status, Status.FALLBACK)
+
+    def _let_operator_act(self) -> None:
+        model, outputs, manual = self._model, self._deployment.outputs, self._manual
+        given, action = model.input("manual_action", model.real, (len(outputs),)), []
+        is_action = model.all(model.is_finite(given))
+        for output in outputs:
+            value = model.columns(given, [output.index])
+            if output.choices:
+                matches = model.apply("Equal", value, model.constant(list(output.choices.values())))
+                is_none = model.all(model.apply("Not", matches))
+                is_action = self._both(is_action, model.apply("Not", is_none))
+                action.append(model.cast(self._where(is_action, value, 0.0), np.int64))
+            else:
+                action.append(self._fit(output, model.clamp(value, output.low, output.high)))
+        self._action = [
+            model.apply("Where", manual, *p) for p in zip(action, self._action, strict=True)
+        ]
+        is_automatic = model.apply("Not", manual)
+        acts = self._both(manual, is_action), self._both(is_automatic, self._has_action)
+        self._has_action = model.apply("Or", *acts)
+        status = self._where(is_action, model.integers(Status.MANUAL), Status.NOT_FINITE)
+        self._status = model.apply("Where", manual, status, self._status)
+
+    def _compute(self, tree: Expression) -> str:
+        model = self._model
+        places = {
+            "input": lambda index: model.columns(self._inputs, [index]),
+            "state": lambda index: model.columns(self._state, [index]),
+            "value": self._values.__getitem__,
+            "action": lambda index: model.cast(self._action[index], model.real),
+            "healthy": lambda index: model.cast(model.columns(self._healthy, [index]), model.real),
+            "manual": lambda _: model.cast(self._manual, model.real),
+        }
+        return self._for_each_row(compute(model, tree, places))
 
     def _for_each_row(self, value: str) -> str:
         """A constant has no batch axis yet."""
         return self._model.apply("Expand", value, self._model.apply("Shape", self._zeros))
 
-    def _finite(self, value: str) -> str:
-        self._valid = self._model.apply("And", self._valid, self._model.all_finite(value))
-        return value
+    def _both(self, a: str, b: str) -> str:
+        return self._model.apply("And", a, b)
 
-    def _decide(self, x: str) -> list[str]:
+    def _where(self, holds: str, value: str, otherwise: float) -> str:
+        constant = self._model.constant(otherwise, np.int64 if isinstance(otherwise, int) else None)
+        return self._model.apply("Where", holds, value, constant)
+
+    def _all_healthy(self, checks: frozenset[int]) -> str:
+        always = self._model.apply("Equal", self._zeros, self._zeros)
+        return (
+            self._model.all(self._model.columns(self._healthy, sorted(checks)))
+            if checks
+            else always
+        )
+
+    def _is_finite(self, action: list[str]) -> str:
+        model = self._model
+        row = model.apply("Concat", *(model.cast(value, model.real) for value in action), axis=1)
+        return model.all(model.is_finite(row))
+
+    def _decide(self, policy: TreePolicy, x: str) -> list[str]:
         """The environment's value of each output."""
-        model, outputs, action = self._model, iter(self._deployment.outputs), []
-        for graph in self._deployment.policy.graphs:
-            leaf, leaves = route(model, graph, x, self._zeros), graph.leaves
-            if isinstance(leaves, ClassLeaves):
-                action.append(self._choose(next(outputs), leaves.preferences, leaf))
-                continue
-            for equations, output in zip(
-                zip(*leaves.equations, strict=True), outputs, strict=False
-            ):
-                if isinstance(output.head, ContinuousActions):
-                    value = evaluate(model, equations, x, leaf)
-                    action.append(self._finite(self._apply_rule(output.head, output.place, value)))
+        model, outputs, action = self._model, iter(policy.schema.actions.outputs), []
+        for actions, graph in policy.heads:
+            leaf = route(model, graph, x, self._zeros)
+            answers = [graph.answers(each, actions) for each in range(graph.n_leaves)]
+            for said, output in zip(zip(*answers, strict=True), outputs, strict=False):
+                if names := list(output.choices):
+                    classes = [list(map(names.index, answer.choices)) for answer in said]
+                    action.append(self._choose(output, classes, leaf))
                 else:
-                    action.append(self._choose(output, [[int(b)] for _, b in equations], leaf))
+                    value = evaluate(model, [(a.terms, a.bias) for a in said], x, leaf)
+                    action.append(self._fit(output, self._apply_rule(output, value)))
         return action
 
     def _choose(self, output: Output, preferences: Sequence[Sequence[int]], leaf: str) -> str:
@@ -150,72 +257,63 @@ class _Step:
         first = model.apply("GatherElements", order, model.apply("ArgMax", allowed, axis=1), axis=1)
         return model.apply("Gather", model.integers(values), first)
 
-    def _apply_rule(self, head: ContinuousActions, place: int, value: str) -> str:
-        model = self._model
-        low, high = (self._deployment.number(bound[place]) for bound in head.bounds)
-        if head.rule == "tanh":
+    def _apply_rule(self, output: Output, value: str) -> str:
+        model, (low, high) = self._model, map(self._deployment.number, (output.low, output.high))
+        if output.rule == "tanh":
             value = model.apply("Add", model.apply("Tanh", value), model.constant(1))
             value = model.apply("Mul", value, model.constant((high - low) / 2))
             value = model.apply("Add", value, model.constant(low))
-        if head.rule != "identity":
-            value = model.clamp(value, low, high)
-        return model.cast(value, self._type_of(head))
+        return value if output.rule == "identity" else model.clamp(value, low, high)
 
-    def _type_of(self, head: Any) -> str:
-        if not isinstance(head, ContinuousActions):
-            return "int64"
-        return "float32" if self._deployment.is_single else head.dtype
+    def _fit(self, output: Output, value: str) -> str:
+        """Makes a number one that the environment takes."""
+        model = self._model
+        if output.is_whole:
+            return model.apply("Round", value)
+        return model.cast(model.cast(value, self._deployment.dtype_of(output.index)), model.real)
 
-    def _write(self, action: list[str], updated: str) -> None:
-        model, actions, outputs = self._model, self._schema.actions, self._deployment.outputs
-        if self._mask:
-            is_possible = model.cast(model.apply("ReduceMax", self._mask, axes=[1]), np.bool_)
-            self._valid = model.apply("And", self._valid, is_possible)
-        action = [
-            model.apply("Where", self._valid, v, self._otherwise(k)) for k, v in enumerate(action)
-        ]
-        if self._mask:
-            action = [model.apply("Where", is_possible, action[0], model.integers(NO_ACTION))]
-
-        if actions.kind == "multi":
-            for output, value in zip(outputs, action, strict=True):
-                self._output(
-                    self._names.add(output.name, "output"), value, self._type_of(output.head)
-                )
-        elif isinstance(actions, ContinuousActions):
-            shape = (actions.size,) if actions.shape is None else actions.shape
-            self._output(
-                "action", model.apply("Concat", *action, axis=1), self._type_of(actions), shape
+    def _write(self, faulty_input: str) -> None:
+        model, deployment, actions = self._model, self._deployment, self._schema.actions
+        written = []
+        for output, value in zip(deployment.outputs, self._action, strict=True):
+            dtype = deployment.dtype_of(output.index)
+            lowest = (
+                0.0
+                if dtype == "bool"
+                else float(np.iinfo(dtype).min)
+                if output.is_whole
+                else np.nan
             )
-        else:
-            self._output("action", action[0], "int64")
-        self._output("valid", self._valid, "bool")
-        if self._deployment.fallback is not None:
-            status = model.integers(Status.FALLBACK)
-            if self._mask:
-                status = model.apply(
-                    "Where", is_possible, status, model.integers(Status.EMPTY_MASK)
-                )
-            status = model.apply("Where", self._valid, model.integers(Status.OK), status)
-            self._output("status", status, "int64")
-        if updated:
-            kept = model.apply("Where", self._valid, updated, self._state)
-            self._output("next_state", kept, model.real, (self._schema.program.n_state,))
+            value = self._where(self._has_action, value, NO_ACTION if output.choices else lowest)
+            written.append(model.cast(value, dtype))
+            if actions.is_composite:
+                self._output(self._names.add(output.name, "output"), written[-1], dtype)
+        if not actions.is_composite:
+            shape = np.shape(actions.from_row(np.zeros(actions.size)))
+            self._output("action", model.apply("Concat", *written, axis=1), dtype, shape)
 
-    def _otherwise(self, index: int) -> str:
-        """What an output is in a row that is not valid."""
-        output, fallback = self._deployment.outputs[index], self._deployment.fallback
-        if fallback is not None and self._mask:
-            wanted = list(output.choices.values()).index(int(fallback[index]))
-            return self._choose(output, [[wanted]], self._zeros)
-        value = (NO_ACTION if output.choices else np.nan) if fallback is None else fallback[index]
-        return self._model.constant(value, self._type_of(output.head))
+        is_ok, is_manual = (
+            model.apply("Equal", self._status, model.integers(s))
+            for s in (Status.OK, Status.MANUAL)
+        )
+        self._output("valid", model.apply("Or", is_ok, is_manual), "bool")
+        if self._has_status:
+            self._output("status", self._status, "int64")
+            self._output("faulty_input", faulty_input, "int64")
+        if self._state:
+            updated = model.apply("Concat", *map(self._compute, deployment.updates), axis=1)
+            healthy = model.apply(
+                "Concat", *map(self._all_healthy, deployment.checks.of_slots), axis=1
+            )
+            is_stored = self._both(self._both(healthy, model.is_finite(updated)), self._has_action)
+            kept = model.apply("Where", is_stored, updated, self._state)
+            self._output("next_state", kept, model.real, (self._schema.program.n_state,))
 
     def _output(self, name: str, value: str, dtype: str, shape: tuple[int, ...] = ()) -> None:
         self._model.output(name, self._model.reshape(value, shape), dtype, shape)
 
 
-def _decode(model: ModelBuilder, schema: Schema, entries: str, valid: str) -> str:
+def _decode(model: ModelBuilder, schema: Schema, entries: str) -> str:
     if not schema.digits:
         return entries
     inputs = model.columns(entries, schema.entry_of)
@@ -224,7 +322,7 @@ def _decode(model: ModelBuilder, schema: Schema, entries: str, valid: str) -> st
     table[is_digit] = list(schema.digits.values())
     _, place, size, low = table.T
     # Only what is known to be a small whole number is cast to one.
-    is_state = model.apply("And", valid, model.constant(is_digit, np.bool_))
+    is_state = model.constant(is_digit, np.bool_)
     states = model.cast(model.apply("Where", is_state, inputs, model.constant(0)), np.int64)
     quotients = model.apply("Div", states, model.integers(place))
     digits = model.apply("Mod", quotients, model.integers(size))
@@ -246,12 +344,16 @@ def _encode(model: ModelBuilder, schema: Schema, inputs: str) -> str:
 def _metadata(deployment: Deployment, test: SelfTest | None) -> dict[str, str]:
     schema = deployment.schema
     entries: dict[str, object] = {
-        "inputs": [{"name": f.name, "unit": f.unit} for f in schema.undecoded.features],
+        "inputs": [{"name": f.name, "unit": f.unit} for f in deployment.observed.features],
         "actions": schema.actions.names,
     }
+    if schema.step_seconds:
+        entries["step_seconds"] = schema.step_seconds
+    if deployment.settings:
+        entries["settings"] = [setting._asdict() for setting in deployment.settings]
     if test is not None:
         steps = [case.expected for case in test.cases]
-        is_row = schema.actions.is_regression
+        is_row = not schema.actions.can_be_masked
         cases = {
             "inputs": test.entries,
             "actions": [step.action if is_row else step.action[0] for step in steps],

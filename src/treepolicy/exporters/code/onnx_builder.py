@@ -28,6 +28,14 @@ class ModelBuilder:
         self._graph.input.append(self._batch_of(name, dtype, shape))
         return name
 
+    def optional_input(self, name: str, default: float) -> str:
+        """One number for the whole batch."""
+        info = self._onnx.helper.make_tensor_value_info(name, self._element_type(self.real), [])
+        self._graph.input.append(info)
+        tensor = self._onnx.numpy_helper.from_array(np.asarray(default, self.real), name)
+        self._graph.initializer.append(tensor)
+        return name
+
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Shape) -> None:
         self._graph.node.append(self._onnx.helper.make_node("Identity", [value], [name]))
         self._graph.output.append(self._batch_of(name, dtype, shape))
@@ -70,12 +78,22 @@ class ModelBuilder:
         """For each row whether all its entries hold, as (batch, 1)."""
         return self.cast(self.apply("ReduceMin", self.cast(holds, np.int32), axes=[1]), np.bool_)
 
-    def all_finite(self, values: str) -> str:
+    def is_finite(self, values: str) -> str:
         difference = self.apply("Sub", values, values)  # NaN for infinity too.
-        return self.all(self.apply("Equal", difference, difference))
+        return self.apply("Equal", difference, difference)
 
     def serialise(self, description: str, metadata: dict[str, str]) -> bytes:
-        helper = self._onnx.helper
+        helper, graph = self._onnx.helper, self._graph
+        # Runtimes warn of what no output needs.
+        needed = {value.name for value in (*graph.input, *graph.output)}
+        for place in reversed(range(len(graph.node))):
+            if graph.node[place].output[0] in needed:
+                needed.update(graph.node[place].input)
+            else:
+                del graph.node[place]
+        for place in reversed(range(len(graph.initializer))):
+            if graph.initializer[place].name not in needed:
+                del graph.initializer[place]
         model = helper.make_model(
             self._graph,
             ir_version=IR_VERSION,

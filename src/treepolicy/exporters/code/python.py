@@ -3,23 +3,23 @@
 import keyword
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from treepolicy.exporters.code.deployment import MEANINGS, Deployment, Output, Status
+from treepolicy.exporters.code.deployment import Deployment, ProgramOptions
 from treepolicy.exporters.code.generator import CodeGenerator
-from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.self_test import Case, SelfTest
-from treepolicy.exporters.code.syntax import LINE_WIDTH, indented
+from treepolicy.exporters.code.syntax import LINE_WIDTH, Namespace, indented
 from treepolicy.language import with_commas, wrap
-from treepolicy.policy import ContinuousActions, Floats, MultiActions, TreePolicy
-from treepolicy.policy.heads import Head
+from treepolicy.policy import MASK_KEY, Floats, Output, TreePolicy
+from treepolicy.policy.faults import Status
 
 # What a step refers to, and the module's own constants.
 _OWN_NAMES = """
-    abs allowed atan2 float isfinite mask max min node observation self tanh
-    ACTIONS BOUNDS CASES CATEGORIES INPUTS PARTS
+    abs allowed atan2 faulty_input float int isfinite manual manual_action mask max min node
+    observation self state status tanh ACTIONS BOUNDS CASES CATEGORIES INPUTS PARTS SETTINGS
+    STEP_SECONDS
 """
 
 # The compiler recurses once for each `+` of an expression, and gives up at about a thousand.
@@ -27,19 +27,16 @@ _MAX_ADDENDS = 200
 
 
 def to_python(
-    policy: TreePolicy,
-    *,
-    self_test: Floats | None = None,
-    numbers: str = "float64",
-    fallback: Any = None,
+    policy: TreePolicy, *, self_test: Floats | None = None, **options: Unpack[ProgramOptions]
 ) -> str:
     """The module offers `act` and `Controller`, and `self_test()` if recorded inputs are given."""
-    deployment = Deployment(policy, numbers, fallback)
+    deployment = Deployment(policy, **options)
     return _PythonGenerator(deployment).render(
         parts=[
             (index if part.key is None else part.key, math.prod(part.shape))
             for index, part in enumerate(policy.schema.parts)
         ],
+        mask_key=MASK_KEY,
         test=None if self_test is None else SelfTest(deployment, self_test),
     )
 
@@ -53,20 +50,23 @@ class _PythonGenerator(CodeGenerator):
     def __init__(self, deployment: Deployment) -> None:
         names = Namespace([*keyword.kwlist, *_OWN_NAMES.split()])
         super().__init__(deployment, names)
-        self.is_in_controller = self.schema.has_memory or deployment.fallback is not None
-        self.entries = [names.add(f.name.lower(), "input") for f in self.schema.undecoded.features]
+        self.settings = [names.add(setting.name, "setting") for setting in deployment.settings]
+        self.entries = [names.add(f.name.lower(), "input") for f in deployment.observed.features]
+        self.manual_action = [f"manual_action[{output.index}]" for output in self.outputs]
         self.results = [names.add(output.name.lower(), "action") for output in self.outputs]
         self.choices = [
-            [names.add(name.upper(), "ACTION") for name in self.named_choices(output)]
+            [names.add(name.upper(), "ACTION") for name, _ in self.named_choices(output)]
             for output in self.outputs
         ]
         self.allowed = [f"allowed[{place}]" for place in deployment.mask_places]
         keys = Namespace(())
         self.state_keys = [keys.add(name, "value") for name, _ in self.program.updates]
-        self.slots = [f'self.state["{key}"]' for key in self.state_keys]
+        self.slots = [f'state["{key}"]' for key in self.state_keys]
 
         self.lines += _enclosed("[", with_commas(self.entries), "] = _read(observation)")
-        self.lines += ["allowed = _read_mask(mask)"] * self.schema.masked
+        self.lines += ["allowed = _read_mask(observation, mask)"] * self.schema.masked
+        self.lines += ["manual_action = manual and _read_action(manual_action)"] * deployment.manual
+        self.lines += [f"{name} = _float32({name})" for name in self.settings if self.is_single]
 
     def literal(self, value: float) -> str:
         return repr(float(self.deployment.number(value)) + 0)  # All digits: Python reads float64.
@@ -81,16 +81,27 @@ class _PythonGenerator(CodeGenerator):
             "max": "max({}, {})",
             "clip": "min(max({}, {}), {})",
             "atan2": "atan2({} + 0.0, {} + 0.0)",  # So that a zero has no sign.
+            "divide": "_divide({}, {})",
+            "sqrt": "_sqrt({})",
             "tanh": "tanh({})",
             "truth": "float({})",
             "select": "({1} if {0} else {2})",
             "finite": "isfinite({})",
             "within": "{1} <= {0} <= {2}",
-            "whole": "{}.is_integer()",
+            "whole": "{1} <= {0} <= {2} and {0}.is_integer()",
             "digit": "{} // {} % {}",
             "narrow": "_float32({})",
         }.get(op, f"{{}} {op} {{}}")
-        is_rounded = self.is_single and op in ("+", "-", "*", "/", "atan2", "tanh")
+        is_rounded = self.is_single and op in (
+            "+",
+            "-",
+            "*",
+            "/",
+            "divide",
+            "sqrt",
+            "atan2",
+            "tanh",
+        )
         return f"_float32({pattern})" if is_rounded else pattern
 
     def statement(self, pattern: str, *parts: str) -> list[str]:
@@ -108,34 +119,36 @@ class _PythonGenerator(CodeGenerator):
     def declare(self, name: str, choice: Output | None = None) -> None:
         pass
 
+    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
+        name = self.names.add(hint.lower(), "value")
+        self.lines += self.assign(name, value)
+        return name
+
     def as_number(self, name: str, choice: Output) -> str:
         return f"_float32({name})" if self.is_single else f"float({name})"
 
-    def check_inputs(self) -> None:
-        if self.deployment.fallback is not None:  # Else `_read` does, and names the input.
-            super().check_inputs()
+    def status(self, status: Status) -> str:
+        return f'"{status.name.lower()}"'
 
-    def finish(self, status: Status, action: Sequence[str] | None) -> list[str]:
-        if action is None:
-            meaning = "An action or a signal overflows." if status == Status.OVERFLOW else None
-            return [f'raise ValueError("{meaning or MEANINGS[status]}")']
-        lines = [f'self.status = "{status.name.lower()}"'] * self.is_in_controller
-        return [*lines, f"return {self._as_action(action)}"]
+    def finish(self, *, acts: bool) -> list[str]:
+        if not acts:
+            return ["raise _refusal(status, faulty_input, observation)"]
+        return [f"return {self._action()}, status, faulty_input"]
 
-    def _as_action(self, values: Sequence[str]) -> str:
-        """An expression that lays the outputs out as the environment takes them."""
-        actions, remaining = self.schema.actions, iter(values)
+    def _action(self) -> str:
+        """An expression that lays the results out as the environment takes them."""
+        actions, pairs = self.schema.actions, zip(self.results, self.outputs, strict=True)
+        values = (f"int({name})" if o.is_whole and not o.choices else name for name, o in pairs)
 
-        def laid_out(shape: tuple[int, ...]) -> str:
+        def laid_out(shape: Sequence[int]) -> str:
             if not shape:
-                return next(remaining)
+                return next(values)
             return f"[{', '.join(laid_out(shape[1:]) for _ in range(shape[0]))}]"
 
-        if not isinstance(actions, MultiActions):
-            return laid_out(_shape(actions))
         items, first_head = [], 0
         for part in actions.parts:
-            value = laid_out(part.shape or _shape(actions.heads[first_head]))
+            head = actions.heads[first_head]
+            value = laid_out(part.shape or np.shape(head.from_row(np.zeros(head.size))))
             items.append(f"{part.key!r}: {value}" if actions.container == "dict" else value)
             first_head += part.n_heads
         alone = "," if len(items) == 1 else ""
@@ -144,22 +157,16 @@ class _PythonGenerator(CodeGenerator):
 
     def row(self, case: Case) -> tuple[Any, ...]:
         """A case of the self-test, with only what this policy needs."""
-        schema, (_, action, state) = self.schema, case.expected
-        observation = schema.unflatten(case.inputs)
+        schema, expected = self.deployment.observed, case.expected.action + case.expected.state
+        observation = schema.unflatten(case.entries)
         if schema.container == "dict":
             observation = {key: value.tolist() for key, value in observation.items()}
         elif schema.container == "tuple":
             observation = [part.tolist() for part in observation]
         else:
             observation = np.ravel(observation).tolist()
-        expected = action + state if state or schema.actions.is_regression else action[0]
-        return observation, *filter(None, [case.mask, case.state]), expected
-
-
-def _shape(head: Head) -> tuple[int, ...]:
-    if not isinstance(head, ContinuousActions):
-        return ()
-    return (head.size,) if head.shape is None else head.shape
+        given = filter(None, [case.mask, case.state])
+        return observation, *given, expected if len(expected) > 1 else expected[0]
 
 
 def _enclosed(opening: str, pieces: list[str], closing: str) -> list[str]:

@@ -1,12 +1,15 @@
 """Chooses the cases that an export's self-test replays on its target."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.exporters.code.deployment import Deployment, Status, Step
-from treepolicy.policy import ContinuousActions, Floats, Schema
+from treepolicy.errors import InputError
+from treepolicy.exporters.code.deployment import Deployment
+from treepolicy.policy import Floats, Schema
+from treepolicy.policy.faults import Status
+from treepolicy.policy.reference import Outcome
 
 MAX_RECORDED = 32
 MAX_BOUNDARIES = 16
@@ -18,15 +21,16 @@ TOLERANCES = {"float64": 1e-6, "float32": 1e-5}
 _MAX_STEPS = 5_000
 _HALVINGS = 64
 _DRAWS = 1_000
+_LEAST_STEP = 1e-30  # The float next to 0 is one that some targets take for 0.
 
 
 class Case(NamedTuple):
     """A step from the memory `state`, so that no case depends on another."""
 
-    inputs: Floats
+    entries: Floats
     state: list[float]
     mask: list[bool] | None
-    expected: Step
+    expected: Outcome
 
 
 class SelfTest:
@@ -47,92 +51,106 @@ class SelfTest:
     ) -> None:
         self._deployment, self._rng = deployment, np.random.default_rng(0)
         self._input_type = np.dtype(input_type or deployment.numbers).type
-        deployment.schema.check(recorded := self._as_inputs(recorded))
+        schema = deployment.source.schema
+        schema.check(recorded := self._as_inputs(recorded))
+        recorded = schema.to_entries(recorded)
         if in_order:
             chosen = self._played(recorded[: MAX_RECORDED + 2 * MAX_BOUNDARIES])
         else:
             spaced = recorded[:: math.ceil(len(recorded) / _MAX_STEPS)]
             chosen = self._covering(self._played(spaced))
-        self.cases = chosen + self._faults(chosen[-1])
+        self.cases = chosen + self._faults(chosen[-1], in_order)
         self.n_ordinary = len(self.cases)
-        # With atan2, where a boundary lies depends on the target's library.
-        if not in_order and not deployment.uses_atan2:
+        # With atan2 or tanh in a signal, where a boundary lies depends on the target's library.
+        if not in_order and not deployment.has_inexact_signals:
             self.cases += self._boundaries(chosen)
 
     @property
-    def entries(self) -> Any:
-        """For each case the observation's numbers, as a program takes them."""
-        return self._deployment.schema.to_entries(np.array([c.inputs for c in self.cases])).tolist()
+    def entries(self) -> list[list[float]]:
+        return [case.entries.tolist() for case in self.cases]
 
     @property
     def margins(self) -> list[float]:
         """By how much each output, and then each number of the memory, may be off."""
-        deployment = self._deployment
+        deployment, outputs = self._deployment, self._deployment.outputs
         rows = [case.expected.action + case.expected.state for case in self.cases]
         sizes = 1 + np.abs(np.array(rows, np.float64)).max(axis=0)
-        if deployment.is_single and not (deployment.uses_tanh or deployment.uses_atan2):
+        is_inexact = deployment.has_inexact_signals or any(o.rule == "tanh" for o in outputs)
+        if deployment.is_single and not is_inexact:
             sizes[:] = 0
-        for index, (_, head, place) in enumerate(deployment.outputs):
-            if not isinstance(head, ContinuousActions):
-                sizes[index] = 0
-            elif head.rule == "tanh":
-                sizes[index] = 1 + max(abs(bound[place]) for bound in head.bounds)
+        for output in outputs:
+            if output.choices or output.is_whole:
+                sizes[output.index] = 0
+            elif output.rule == "tanh":
+                sizes[output.index] = 1 + max(abs(output.low), abs(output.high))
         return [float(f"{size * TOLERANCES[deployment.numbers]:.2g}") for size in sizes]
 
     def _as_inputs(self, values: Floats) -> Floats:
         return values.astype(self._input_type).astype(np.float64)
 
-    def _case(self, inputs: Floats, state: list[float]) -> Case:
+    def _case(self, entries: Floats, state: list[float]) -> Case | None:
+        """None if the step is refused, as where a signal divides by zero."""
         mask = None
         if self._deployment.schema.masked:
             draws = self._rng.random(len(self._deployment.outputs[0].choices))
             mask = (draws >= min(0.4, draws.max())).tolist()
-        return Case(inputs, state, mask, self._deployment.step(inputs, state, mask))
+        try:
+            return Case(entries, state, mask, self._deployment.step(entries, state, mask))
+        except InputError:
+            return None
+
+    def _leaves(self, case: Case | None) -> tuple[int, ...]:
+        if case is None or case.expected.status == Status.FALLBACK:
+            return ()
+        return self._deployment.leaves(case.expected.x)
 
     def _played(self, recorded: Floats) -> list[Case]:
         cases, state = [], [0.0] * self._deployment.schema.program.n_state
-        for inputs in recorded:
-            cases.append(self._case(inputs, state))
-            state = cases[-1].expected.state
+        for entries in recorded:
+            if case := self._case(entries, state):
+                cases.append(case)
+                state = case.expected.state
+        if not cases:
+            raise InputError("The policy has no action for any observation of the self-test.")
         return cases
 
     def _covering(self, cases: list[Case]) -> list[Case]:
         first_at: dict[tuple[int, int], int] = {}
         for index, case in enumerate(cases):
-            if case.expected.status == Status.OK:
-                for graph_and_leaf in enumerate(self._deployment.leaves(case.inputs, case.state)):
-                    first_at.setdefault(graph_and_leaf, index)
+            for graph_and_leaf in enumerate(self._leaves(case)):
+                first_at.setdefault(graph_and_leaf, index)
         spread = np.linspace(0, len(cases) - 1, MAX_RECORDED).astype(int).tolist()
         return [cases[i] for i in dict.fromkeys([*first_at.values(), *spread])][:MAX_RECORDED]
 
-    def _faults(self, case: Case) -> list[Case]:
+    def _faults(self, last: Case, in_order: bool) -> list[Case]:
         """Steps after this one, each with an input just outside a bound."""
-        deployment, faults = self._deployment, []
-        for source, feature in enumerate(deployment.schema.features):
-            if deployment.fallback is not None and feature.kind == "number":
-                for bound, outwards in zip(feature.bounds, (-np.inf, np.inf), strict=True):
-                    inputs = case.inputs.copy()
-                    with np.errstate(over="ignore"):
-                        inputs[source] = np.nextafter(self._input_type(bound), outwards)
-                    faults += [inputs] if np.isfinite(inputs[source]) else []
-        return [self._case(inputs, case.expected.state) for inputs in faults[:MAX_FAULTS]]
+        faults, features = list[Case](), self._deployment.observed.features
+        for (entry, low, high, _), status in self._deployment.checks.statuses:
+            for bound, outwards in ((low, -1), (high, 1)):
+                is_testable = features[entry].kind == "number" and abs(bound) < 1 / _LEAST_STEP
+                if status == Status.FALLBACK and is_testable and len(faults) < MAX_FAULTS:
+                    near, entries = self._input_type(bound), last.entries.copy()
+                    entries[entry] = near + outwards * max(abs(np.spacing(near)), _LEAST_STEP)
+                    before = faults[-1] if faults and in_order else last
+                    case = self._case(self._as_inputs(entries), before.expected.state)
+                    faults += [case] if case else []
+        return faults
 
     def _boundaries(self, cases: list[Case]) -> list[Case]:
-        deployment, pairs = self._deployment, list[Case]()
-        is_number = [feature.kind == "number" for feature in deployment.schema.features]
-        cases = [case for case in cases if case.expected.status == Status.OK]
-        for case, other in zip(cases, cases[-1:] + cases[:-1], strict=True):
-            inside, outside = case.inputs, np.where(is_number, other.inputs, case.inputs)
-            home = deployment.leaves(inside, case.state)
-            if len(pairs) == 2 * MAX_BOUNDARIES or deployment.leaves(outside, case.state) == home:
+        is_number = [feature.kind == "number" for feature in self._deployment.observed.features]
+        cases, pairs = [case for case in cases if self._leaves(case)], list[Case]()
+        for inside, other in zip(cases, cases[-1:] + cases[:-1], strict=True):
+            home, state = self._leaves(inside), inside.state
+            outside = self._case(np.where(is_number, other.entries, inside.entries), state)
+            if len(pairs) == 2 * MAX_BOUNDARIES or not outside or self._leaves(outside) == home:
                 continue
             for _ in range(_HALVINGS):
-                middle = self._as_inputs(inside + (outside - inside) / 2)
-                if deployment.leaves(middle, case.state) == home:
-                    inside = middle
-                else:
-                    outside = middle
-            pairs += [self._case(inputs, case.state) for inputs in (inside, outside)]
+                middle = self._as_inputs(inside.entries + (outside.entries - inside.entries) / 2)
+                if case := self._case(middle, state):
+                    inside, outside = (
+                        (case, outside) if self._leaves(case) == home else (inside, case)
+                    )
+            pairs += [inside, outside]
         return pairs
 
 

@@ -1,26 +1,29 @@
 """A policy as an IEC 61131-3 function block, in the core of Structured Text."""
 
-import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, Unpack
 
 from treepolicy.errors import InputError
-from treepolicy.exporters.code.deployment import Deployment, Output, Status
+from treepolicy.exporters.code.deployment import Deployment, ProgramOptions, observed_type
 from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.header_comment import describe_inputs, describe_output
-from treepolicy.exporters.code.identifiers import Namespace
 from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.structured_text_words import RESERVED
-from treepolicy.exporters.code.syntax import Branch
+from treepolicy.exporters.code.syntax import Branch, Namespace
 from treepolicy.language import with_commas, wrap
-from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy import Floats, Output, TreePolicy
+from treepolicy.policy.faults import Status
 
-# With more digits than float32 needs: some compilers take 3.4028235E+38 to be out of range.
-_LARGEST = {"REAL": "3.402823466E+38", "LREAL": "1.7976931348623157E+308"}
+# OpenPLC's compiler checks every literal as a float32, and refuses one that is outside this range.
+_READABLE = 1.2e-38, 3.4e38
+_SCALE = 2.0**100
+_IS_FINITE = {
+    # With more digits than float32 needs: some compilers take 3.4028235E+38 to be out of range.
+    "REAL": "ABS({}) <= REAL#3.402823466E+38",
+    "LREAL": "LREAL#0.5 * ABS({0}) < ABS({0}) + LREAL#1.0",  # The largest is no such literal.
+}
 _DINT_MAX = 2**31 - 1
 # tanh is 1 to the last bit of an LREAL from here on, and EXP of twice this still fits a REAL.
 _TANH_SATURATES = 20
@@ -31,8 +34,7 @@ def to_structured_text(
     *,
     self_test: Floats | None = None,
     prefix: str = "Policy",
-    numbers: str = "float32",
-    fallback: Any = None,
+    **options: Unpack[ProgramOptions],
 ) -> str:
     """The block is called `prefix`. With recorded inputs, a second one tests it."""
     if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9]){0,30}", prefix) or prefix.upper() in RESERVED:
@@ -40,7 +42,8 @@ def to_structured_text(
             f"The prefix '{prefix}' cannot name a function block. Use a letter, then up to 30 "
             "letters or digits with single underscores between them, and no keyword."
         )
-    deployment = Deployment(policy, numbers, fallback)
+    options["numbers"] = options.get("numbers") or observed_type(policy)
+    deployment = Deployment(policy, **options)
     in_order = deployment.schema.has_memory  # A block's memory is private.
     return _StructuredTextGenerator(deployment, prefix).render(
         name=prefix,
@@ -58,34 +61,56 @@ class _StructuredTextGenerator(CodeGenerator):
     RELATIONS = {"==": "=", "!=": "<>"}
 
     def __init__(self, deployment: Deployment, block: str) -> None:
-        own = ["node", "reset", "status", block, f"{block}_SelfTest"]
-        statuses = [f"STATUS_{status.name}" for status in Status]
-        names = Namespace([*RESERVED, *own, *statuses], ignore_case=True)
+        own = ["faulty_input", "manual", "node", "reset", "status", "STEP_SECONDS"]
+        own += [block, f"{block}_SelfTest", *map(self.status, Status)]
+        names = Namespace([*RESERVED, *own], ignore_case=True)
         super().__init__(deployment, names)
         self.real = "REAL" if self.is_single else "LREAL"
         self.locals: dict[str, str] = {}  # The type of each.
-        self.entries = [names.add(f.name, "input") for f in self.schema.undecoded.features]
-        self.targets = [
-            names.add("chosen_action" if output.name == "action" else output.name, "output")
+        self.settings = [names.add(setting.name, "setting") for setting in deployment.settings]
+        self.inputs = {
+            names.add(feature.name, "input"): "BOOL" if feature.kind == "flag" else self.real
+            for feature in deployment.observed.features
+        }
+        self.entries = [self.truth(n) if kind == "BOOL" else n for n, kind in self.inputs.items()]
+        parts = [part for part in self.schema.actions.parts for _ in range(part.n_heads)]
+        spaces = dict(zip(self.schema.actions.heads, parts, strict=True))
+        self.targets = {
+            names.add("chosen_action" if output.name == "action" else output.name, "output"): (
+                "BOOL" if spaces[output.head].space == "multi_binary" else self.type_of(output)
+            )
             for output in self.outputs
-        ]
+        }
+        self.manual_inputs, self.manual_action = {}, []
+        for output, kind in zip(self.outputs, self.targets.values(), strict=True):
+            if deployment.manual:
+                name = names.add(f"manual {output.name if self.outputs[1:] else 'action'}", "")
+                self.manual_inputs[name] = kind
+                self.manual_action.append(_converted(name, kind, self._result_type(output)))
         masked = self.outputs[0].choices if self.schema.masked else ()
         self.allowed = [names.add(f"{name} allowed", "action") for name in masked]
         self.choices = [
-            [names.add(name.upper(), "ACTION") for name in self.named_choices(output)]
+            [names.add(name.upper(), "ACTION") for name, _ in self.named_choices(output)]
             for output in self.outputs
         ]
         self.results = [names.add(f"next {output.name}", "output") for output in self.outputs]
         self.slots = [names.add(f"{name} memory", "value") for name, _ in self.program.updates]
 
     def type_of(self, output: Output) -> str:
-        return _whole_type(list(output.choices.values())) if output.choices else self.real
+        is_whole = output.choices or output.is_whole
+        return _whole_type([output.low, output.high]) if is_whole else self.real
+
+    def _result_type(self, output: Output) -> str:
+        return self.type_of(output) if output.choices else self.real
 
     def literal(self, value: float) -> str:
-        if abs(value) == np.finfo(self.deployment.numbers).max:
-            return "-" * (value < 0) + _LARGEST[self.real]
+        """With its type, or OpenPLC would compute in float64 wherever a number stands."""
+        if value and not _READABLE[0] < abs(value) < _READABLE[1]:
+            scale = _SCALE if abs(value) > 1 else 1 / _SCALE  # A power of two changes no digit.
+            rest = float(self.deployment.number(value)) / scale
+            return f"({self.literal(rest)} * {self.literal(scale)})"
         digits, _, exponent = super().literal(value).partition("e")
-        return digits + ".0" * ("." not in digits) + (exponent and f"E{exponent}")
+        return f"{self.real}#{digits}" + ".0" * ("." not in digits) + (exponent and f"E{exponent}")
 
     def comment_lines(self, lines: Sequence[str]) -> list[str]:
         # Some compilers nest comments, so that an opening is as harmful as an end.
@@ -96,9 +121,12 @@ class _StructuredTextGenerator(CodeGenerator):
         return ["(*", *(f"    {line}".rstrip() for line in safe), "*)"]
 
     def operation(self, op: str) -> str:
-        real = self.real
-        ends = [end for _, feature in self.schema.undecoded.categories for end in feature.bounds]
+        real, ends = (
+            self.real,
+            [e for _, f in self.deployment.observed.categories for e in f.bounds],
+        )
         whole = _whole_type(ends) if op == "whole" else "DINT"
+        within = "{0} >= {1} AND {0} <= {2}"
         return {
             "abs": "ABS({})",
             "min": "MIN({}, {})",
@@ -106,51 +134,79 @@ class _StructuredTextGenerator(CodeGenerator):
             "clip": "LIMIT({1}, {0}, {2})",
             "truth": f"BOOL_TO_{real}({{}})",
             "select": "SEL({0}, {2}, {1})",
-            "finite": f"ABS({{}}) <= {_LARGEST[real]}",
-            "within": "{0} >= {1} AND {0} <= {2}",
-            "whole": f"{{0}} = {whole}_TO_{real}({real}_TO_{whole}({{0}}))",
+            "finite": _IS_FINITE[real],
+            "within": within,
+            # Both sides of an AND are computed, and only a small number may be made a whole one.
+            "whole": f"{{0}} = {whole}_TO_{real}({real}_TO_{whole}(SEL({within}, {{1}}, {{0}})))",
             "digit": f"DINT_TO_{real}({real}_TO_DINT({{}}) / {{}} MOD {{}})",
             "narrow": "REAL_TO_LREAL(LREAL_TO_REAL({}))",
         }.get(op, f"{{}} {op} {{}}")
 
     def call(self, op: str, operands: Sequence[str]) -> str:
-        return self._atan2(*operands) if op == "atan2" else super().call(op, operands)
+        """The operations that take statements."""
+        if op not in ("atan2", "divide", "sqrt", "tanh"):
+            return super().call(op, operands)
+        if op == "tanh":
+            name = self.define("tanh result", operands[0])
+            self.lines += self.squash(name) + self.assign(name, f"{name} - {self.literal(1)}")
+            return name
+        a, *others = (o if o.isidentifier() else self.define(f"{op} operand", o) for o in operands)
+        zero, infinity = self.literal(0), f"EXP({self.literal(1000)})"
+        if op == "atan2":
+            arms = self._atan2(a, *others)
+        elif op == "sqrt":
+            arms = {f"{a} >= {zero}": f"SQRT({a})", None: infinity}
+        else:  # A PLC would stop at a division by zero. Infinity is a fault like any overflow.
+            arms = {f"{others[0]} <> {zero}": f"{a} / {others[0]}", None: infinity}
+        self.declare(result := self.names.add(f"{op} result", ""))
+        self.lines += self.choose(*(Branch(c, self.assign(result, v)) for c, v in arms.items()))
+        return result
 
-    def _atan2(self, y: str, x: str) -> str:
+    def _atan2(self, y: str, x: str) -> dict[str | None, str]:
         """The core has only ATAN. No quotient here divides by zero or overflows."""
-        y, x = self.define("atan2 y", y), self.define("atan2 x", x)
-        self.declare(angle := self.names.add("atan2_result", ""))
-        half_turn, quarter_turn = self.literal(math.pi), self.literal(math.pi / 2)
-        arms = {
+        zero, half_turn, quarter_turn = map(self.literal, (0, math.pi, math.pi / 2))
+        return {
             f"{y} > ABS({x})": f"{quarter_turn} - ATAN({x} / {y})",
             f"{y} < -ABS({x})": f"-{quarter_turn} - ATAN({x} / {y})",
-            f"{x} > 0.0": f"ATAN({y} / {x})",
-            f"{x} < 0.0 AND {y} < 0.0": f"ATAN({y} / {x}) - {half_turn}",
-            f"{x} < 0.0": f"ATAN({y} / {x}) + {half_turn}",
+            f"{x} > {zero}": f"ATAN({y} / {x})",
+            f"{x} < {zero} AND {y} < {zero}": f"ATAN({y} / {x}) - {half_turn}",
+            f"{x} < {zero}": f"ATAN({y} / {x}) + {half_turn}",
             None: f"{x} + {y}",  # Both are zero, or one is NaN.
         }
-        self.lines += self.choose(*(Branch(c, self.assign(angle, v)) for c, v in arms.items()))
-        return angle
 
-    def tanh_plus_one(self, name: str) -> str:
-        self.lines += self.comment("The core has no tanh, and tanh(y) + 1 = 2 / (1 + EXP(-2 y)).")
-        self.limit(name, -_TANH_SATURATES, _TANH_SATURATES)
-        return f"2.0 / (1.0 + EXP(-2.0 * {name}))"
+    def squash(self, name: str) -> list[str]:
+        one, two = self.literal(1), self.literal(2)
+        return [
+            *self.comment("The core has no tanh, and tanh(y) + 1 = 2 / (1 + EXP(-2 y))."),
+            *self.limit(name, -_TANH_SATURATES, _TANH_SATURATES),
+            *self.assign(name, f"{two} / ({one} + EXP(-{two} * {name}))"),
+        ]
 
     def declare(self, name: str, choice: Output | None = None) -> None:
         self.locals[name] = self.type_of(choice) if choice else self.real
 
-    def as_number(self, name: str, choice: Output) -> str:
-        return f"{self.type_of(choice)}_TO_{self.real}({name})"
+    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
+        name = self.names.add(hint.lower(), "value")
+        self.locals[name] = "BOOL" if is_condition else self.real
+        self.lines += self.assign(name, value)
+        return name
 
-    def finish(self, status: Status, action: Sequence[str] | None) -> list[str]:
-        writes = itertools.starmap(self.assign, zip(self.targets, action or (), strict=False))
-        ending = [] if status == Status.OK else ["RETURN;"]
-        return [*itertools.chain(*writes), f"status := STATUS_{status.name};", *ending]
+    def as_number(self, name: str, choice: Output) -> str:
+        return _converted(name, self.type_of(choice), self.real)
+
+    def status(self, status: Status) -> str:
+        return f"STATUS_{status.name}"
+
+    def finish(self, *, acts: bool) -> list[str]:
+        lines = []
+        each = zip(self.targets.items(), self.outputs, self.results, strict=True)
+        for (target, kind), output, result in each if acts else ():
+            lines += self.assign(target, _converted(result, self._result_type(output), kind))
+        return [*lines, "RETURN;"]
 
     def table(self, name: str, kind: str, values: Sequence[Any]) -> str:
         """The declaration of one column of the self-test's cases."""
-        write = {"BOOL": lambda value: str(value).upper(), self.real: self.literal}
+        write = {"BOOL": lambda value: str(bool(value)).upper(), self.real: self.literal}
         items = with_commas(
             [write.get(kind, lambda whole: str(int(whole)))(value) for value in values]
         )
@@ -158,5 +214,10 @@ class _StructuredTextGenerator(CodeGenerator):
         return "\n".join(wrap([*items[:-1], items[-1] + "];"], 92, first=opening, later="    "))
 
 
-def _whole_type(values: Sequence[float]) -> str:
-    return "DINT" if max(map(abs, values)) <= _DINT_MAX else "LINT"
+def _whole_type(ends: Sequence[float]) -> str:
+    largest = max(map(abs, ends))
+    return "DINT" if largest <= _DINT_MAX else "LINT" if largest <= 2**63 else "ULINT"
+
+
+def _converted(value: str, kind: str, wanted: str) -> str:
+    return value if kind == wanted else f"{kind}_TO_{wanted}({value})"

@@ -1,9 +1,11 @@
-"""How a language spells statements, and the expressions of signals."""
+"""How a language spells names, statements, and the expressions of signals."""
 
 import itertools
 import re
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from treepolicy.exporters.captions import printable
@@ -17,6 +19,31 @@ _BREAKS = re.compile(r"[()]|(?<=,) | (?=(?:&&|\|\||and|or|AND|OR|if|else|[?:]|([
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
 _RELATIONS = (">", ">=", "<", "<=", "==", "!=")
 _CONNECTIVES = ("and", "or", "not")
+_CONDITIONS = (*_RELATIONS, *_CONNECTIVES, "healthy", "manual")
+# C99 tells identifiers apart by 63 characters, and a prefix and a suffix must fit too.
+_MAX_LENGTH = 40
+
+
+class Namespace:
+    """Hands out ASCII identifiers that differ from each other and from the reserved words."""
+
+    def __init__(self, reserved: Iterable[str], *, ignore_case: bool = False) -> None:
+        self._key: Callable[[str], str] = str.upper if ignore_case else str
+        self._taken = set(map(self._key, reserved))
+        self._clashes: Counter[str] = Counter()
+
+    def add(self, name: str, fallback: str) -> str:
+        """`fallback` stands in for a name without a letter, and leads one that begins with none."""
+        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+        words = re.findall(r"[A-Za-z0-9]+", plain)
+        if not words or words[0][0].isdigit():
+            words.insert(0, fallback)
+        identifier = stem = "_".join(words)[:_MAX_LENGTH].rstrip("_")
+        while self._key(identifier) in self._taken:
+            self._clashes[stem] += 1
+            identifier = f"{stem}_{self._clashes[stem] + 1}"
+        self._taken.add(self._key(identifier))
+        return identifier
 
 
 class Branch(NamedTuple):
@@ -41,6 +68,13 @@ class Syntax(ABC):
     NOT: ClassVar[str]
     RELATIONS: ClassVar[dict[str, str]] = {}  # Those that differ from Python's.
 
+    results: list[str]  # For each output, the variable that the rules set.
+
+    def __init__(self, is_single: bool) -> None:
+        self.is_single = is_single
+        self.used: set[str] = set()  # Operations, so that only the helpers needed are written.
+        self.flags: dict[str, str] = {}  # For a number that is 0 or 1, the condition that it is 1.
+
     @abstractmethod
     def literal(self, value: float) -> str: ...
 
@@ -50,12 +84,15 @@ class Syntax(ABC):
 
     @abstractmethod
     def variable(self, kind: str, index: int) -> str:
-        """An expression's "input", "value", "state" or "action"."""
+        """An "input", "value", "state" or "action", or the condition "healthy" or "manual"."""
+
+    @abstractmethod
+    def take_first_allowed(self, output: int, preferences: Sequence[int]) -> list[str]: ...
 
     @abstractmethod
     def operation(self, op: str) -> str:
         """The pattern of an operation on numbers, or of "truth", which turns a condition into 0
-        or 1. The first operand of "select" is a condition.
+        or 1. The first operand of "select" is a condition, and the divisor of "divide" may be 0.
         """
 
     def comment(self, text: str) -> list[str]:
@@ -75,27 +112,49 @@ class Syntax(ABC):
             lines += [*self.comment(note), *opening, *indented(body)]
         return [*lines, *self.END]
 
+    def jump(self, node: int) -> list[str]:
+        return self.assign("node", str(node))
+
+    def with_blocks(self, opening: list[str], blocks: dict[int, list[str]]) -> list[str]:
+        """Without `goto`, a block runs if `node` holds its number."""
+        self.used.add("jump")
+        lines = [*self.jump(0), *opening]
+        for node, body in blocks.items():
+            lines += self.choose(Branch(self.compare("node", "==", str(node)), body))
+        return lines
+
+    def add_up(self, addends: list[str]) -> str:
+        return " ".join(addends)
+
     def compare(self, left: str, relation: str, right: str) -> str:
         return f"{left} {self.RELATIONS.get(relation, relation)} {right}"
 
     def join(self, connective: str, conditions: Iterable[str]) -> str:
         return (self.AND if connective == "and" else self.OR).join(conditions)
 
-    def negate(self, condition: str) -> str:
+    def grouped(self, condition: str) -> str:
         is_atom = " " not in re.sub(r"^\w+\([^()]*\)", "", condition)
-        return self.NOT.format(condition if is_atom else f"({condition})")
+        return condition if is_atom else f"({condition})"
+
+    def negate(self, condition: str) -> str:
+        return self.NOT.format(self.grouped(condition))
 
     def call(self, op: str, operands: Sequence[str]) -> str:
+        self.used.add(op)
         return self.operation(op).format(*operands)
 
+    def truth(self, condition: str) -> str:
+        self.flags[number := self.call("truth", [condition])] = condition
+        return number
+
     def number(self, expression: Expression) -> str:
-        op, operands = expression.op, expression.operands
+        op, operands = _op_of(expression), expression.operands
         if op == "number":
             return self.literal(expression.value)
+        if op in _CONDITIONS:
+            return self.truth(self.condition(expression))
         if not operands:
             return self.variable(op, expression.index)
-        if op in _RELATIONS or op in _CONNECTIVES:
-            return self.call("truth", [self.condition(expression)])
         if op == "select":
             return self.call(op, [self.condition(operands[0]), *map(self.number, operands[1:])])
         if op == "neg":
@@ -113,16 +172,24 @@ class Syntax(ABC):
         if op == "not":
             return self.negate(self.condition(operands[0]))
         if op in _CONNECTIVES:
-            return self.join(op, [f"({self.condition(operand)})" for operand in operands])
+            texts = zip(operands, map(self.condition, operands), strict=True)
+            return self.join(op, [text if o.op == op else self.grouped(text) for o, text in texts])
+        if op in _CONDITIONS:
+            return self.variable(op, expression.index)
         return self.compare(self.number(expression), "!=", self.literal(0))
 
     def is_infix(self, op: str) -> bool:
         return op in _PRECEDENCE and self.operation(op).startswith("{")
 
     def _operand(self, expression: Expression, *, above: int) -> str:
-        text = self.number(expression)
-        binds_loosely = self.is_infix(expression.op) and _PRECEDENCE[expression.op] <= above
+        text, op = self.number(expression), _op_of(expression)
+        binds_loosely = self.is_infix(op) and _PRECEDENCE[op] <= above
         return f"({text})" if binds_loosely or text.startswith("-") else text
+
+
+def _op_of(expression: Expression) -> str:
+    is_risky = expression.op == "/" and expression.operands[1].op != "number"
+    return "divide" if is_risky else expression.op
 
 
 def _pieces(text: str) -> list[str]:

@@ -1,0 +1,128 @@
+"""Folds a policy's recorded wrappers into it, so that its program meets the plant itself."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from treepolicy.errors import UnsupportedError
+from treepolicy.language.literals import format_name
+from treepolicy.policy import Feature, Floats, Schema, Signal, TreePolicy
+from treepolicy.policy.features import frame_name, split_frame_name
+
+_PREFIX = "gymnasium.wrappers."
+# These change neither what the policy sees nor what its action does.
+_WITHOUT_EFFECT = """
+    Autoreset ClipReward HumanRendering NormalizeReward OrderEnforcing PassiveEnvChecker
+    RecordEpisodeStatistics RecordVideo RenderCollection TimeLimit TransformReward
+"""
+_OF_OBSERVATIONS = ("FlattenObservation", "RescaleObservation", "ReshapeObservation")
+_OF_ACTIONS = ("ClipAction", "RescaleAction")
+
+
+def without_wrappers(policy: TreePolicy, plant: Callable[[], Schema]) -> TreePolicy:
+    """`plant` gives the schema of the environment inside all wrappers, if that is needed."""
+    origin = policy.provenance.redacted()
+    entries = (
+        entry if isinstance(entry, str) else next(iter(entry)) for entry in origin.env_wrapper
+    )
+    names = [name for name in entries if name.removeprefix(_PREFIX) not in _WITHOUT_EFFECT.split()]
+    for name in names:
+        if name not in [_PREFIX + known for known in (*_OF_OBSERVATIONS, *_OF_ACTIONS)]:
+            raise _refusal(name, "a program cannot hold it")
+    names = [name.removeprefix(_PREFIX) for name in names]
+
+    if (origin.frame_stack or 1) > 1:
+        policy = _with_own_frames(policy)
+    if of_observations := [name for name in names if name in _OF_OBSERVATIONS]:
+        policy = _with_plant_observations(policy, plant(), of_observations)
+    if of_actions := [name for name in names if name in _OF_ACTIONS]:
+        if len(set(of_actions)) > 1:
+            raise _refusal("ClipAction", "it is combined with RescaleAction")
+        policy = _with_plant_actions(policy, plant(), is_rescaled="RescaleAction" in of_actions)
+    return policy.with_provenance(env_wrapper=(), frame_stack=None)
+
+
+def _with_own_frames(policy: TreePolicy) -> TreePolicy:
+    """Each earlier frame becomes a signal, which is 0 before the episode's start."""
+    schema, signals = policy.schema, []
+    latest = tuple(f for f in schema.features if not split_frame_name(f.name)[1])
+    n_frames = policy.provenance.frame_stack or 1
+    if len(latest) * n_frames != len(schema.features) or schema.undecoded.categories:
+        reason = "only frames of numbers with their usual names, as in speed[-1], can be kept"
+        raise _refusal("--frame-stack", reason, "--frame-stack 1")
+    by_name = {feature.name: feature for feature in schema.features}
+    for age in range(1, n_frames):
+        for feature in latest:
+            text = (
+                f"delay({format_name(feature.name)}, {age}) * (integral(1, 0, {n_frames}) > {age})"
+            )
+            signals.append(_signal(by_name[frame_name(feature.name, age)], text))
+    parts = tuple(replace(p, shape=p.shape[1:]) for p in schema.parts)
+    return policy.with_schema(
+        replace(schema, features=latest, parts=parts, signals=(*signals, *schema.signals))
+    )
+
+
+def _with_plant_observations(policy: TreePolicy, plant: Schema, names: list[str]) -> TreePolicy:
+    """Each rescaled feature becomes a signal."""
+    schema, signals = policy.schema, []
+    if len(plant.features) != len(schema.features) or plant.undecoded.categories:
+        raise _refusal(names[0], "the plant's observation is not one of numbers alone")
+    features = schema.features
+    if "RescaleObservation" in names:
+        features = tuple(replace(feature, excluded=True, clamp=None) for feature in plant.features)
+        bounds = (np.transpose([f.bounds for f in each]) for each in (features, schema.features))
+        factors, offsets = (each.tolist() for each in _affine(*bounds, "RescaleObservation"))
+        for own, scaled, a, b in zip(features, schema.features, factors, offsets, strict=True):
+            signals.append(_signal(scaled, f"{a} * {format_name(own.name)} + {b}"))
+    layout = {"container": plant.container, "parts": plant.parts}
+    return policy.with_schema(
+        replace(schema, features=features, signals=(*signals, *schema.signals), **layout)  # type: ignore[arg-type]
+    )
+
+
+def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool) -> TreePolicy:
+    schema, own = policy.schema, policy.schema.actions
+    actions = plant.actions.with_rule("tanh" if own.rule == "tanh" else "clip")
+    if not is_rescaled:
+        actions = actions.renamed(own.names, tuple(output.unit for output in own.outputs))
+        if schema.program.reads_action or own.rule == "tanh":
+            raise _refusal("ClipAction", "the rules rely on the action before it is clipped")
+        fallback = policy.fallback and tuple(np.clip(policy.fallback, *actions.bounds))
+        return replace(policy, schema=replace(schema, actions=actions), fallback=fallback)
+
+    lines = "\n".join(policy.provenance.requirements)
+    if schema.program.reads_action or any(name in lines for name in own.names):
+        raise _refusal("RescaleAction", "a signal or a requirement names the rescaled action")
+    factors, offsets = _affine(np.array(own.bounds), np.array(actions.bounds), "RescaleAction")
+    graph = policy.graph
+    if own.rule != "tanh":  # tanh spans the bounds, whichever they are.
+        weights, biases = graph.leaf_weights * factors[:, None], graph.leaf_biases * factors
+        graph = graph.with_leaf_coefficients(weights, biases + offsets)
+    fallback = policy.fallback and tuple(
+        (factors * policy.fallback + offsets).clip(*actions.bounds)
+    )
+    return replace(policy, graph=graph, schema=replace(schema, actions=actions), fallback=fallback)
+
+
+def _affine(source: Floats, target: Floats, name: str) -> tuple[Floats, Floats]:
+    """The factors and offsets that take the bounds `source` to the bounds `target`."""
+    is_same = (source == target).all(axis=0)
+    source, target = (np.where(is_same, [[0.0], [1.0]], bounds) for bounds in (source, target))
+    if not np.isfinite([source, target]).all() or (source[0] == source[1]).any():
+        raise _refusal(name, "it rescales a range that is empty or has no end")
+    factors = (target[1] - target[0]) / (source[1] - source[0])
+    return factors, target[0] - factors * source[0]
+
+
+def _signal(feature: Feature, text: str) -> Signal:
+    text = "clip({}, {}, {})".format(text, *feature.clamp) if feature.clamp else text
+    return Signal(feature.name, text, feature.unit)
+
+
+def _refusal(name: str, reason: str, flag: str = "--env-wrapper with no name") -> Exception:
+    return UnsupportedError(
+        f"This policy was made with {name}, which cannot be built into the program: {reason}. "
+        f"If the program's caller does the same itself, say so: export with {flag}."
+    )

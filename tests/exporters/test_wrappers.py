@@ -1,0 +1,80 @@
+"""A program on the bare plant does what its policy does on the wrapped one."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import treepolicy as tp
+from tests.exporters.programs import import_source
+from treepolicy.environments.loading import load_task
+from treepolicy.errors import UnsupportedError
+from treepolicy.policy import Graph, LinearLeaves, TreePolicy
+
+RESCALE_ACTION = {"RescaleAction": {"min_action": 0.0, "max_action": 1.0}}
+RESCALE_OBSERVATION = {"RescaleObservation": {"min_obs": 0.0, "max_obs": 2.0}}
+
+
+def linear_policy(**options):
+    task = load_task("Pendulum-v1", **options)
+    width = len(task.schema.columns)
+    leaves = LinearLeaves(np.random.default_rng(0).normal(size=(1, 1, width)) / 5, [[0.4]])
+    policy = TreePolicy(Graph(np.zeros((0, width)), [], [], leaves), task.schema)
+    return policy.with_provenance(**task.environment.provenance()), task
+
+
+def torques(controller, env):
+    observation, applied = env.reset(seed=3)[0], []
+    for _ in range(20):
+        observation = env.step(np.float32(controller.act(observation)))[0]
+        applied.append(env.unwrapped.last_u)
+    return applied
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env_wrapper": [RESCALE_ACTION]},
+        {"env_wrapper": ["ClipAction", "RecordEpisodeStatistics"]},
+        {"frame_stack": 3},
+        {"env_wrapper": [RESCALE_OBSERVATION, RESCALE_ACTION], "frame_stack": 2},
+    ],
+    ids=str,
+)
+def test_wrappers_are_built_in(options):
+    policy, task = linear_policy(**options)
+    module = import_source(tp.export(policy, "program.py", self_test=True).read_text())
+    expected = torques(policy.controller(), task.environment.make())
+    assert len(set(expected)) > 5
+    np.testing.assert_allclose(
+        torques(module.Controller(), gym.make("Pendulum-v1")), expected, atol=1e-4
+    )
+    assert module.self_test() == 0
+
+
+def test_the_fallback_is_rescaled_too():
+    policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
+    module = import_source(tp.export(policy, "program.py", fallback="0.75").read_text())
+    assert module.act([np.nan, 0, 0]) == [1.0]
+
+
+@pytest.mark.parametrize(
+    ("made_with", "left_to_caller", "named"),
+    [
+        ({"env_wrapper": ["NormalizeObservation"]}, {"env_wrapper": []}, "NormalizeObservation"),
+        ({"frame_stack": 2}, {"frame_stack": 1}, "A stack of 2 frames"),
+    ],
+)
+def test_a_caller_that_applies_them_says_so(made_with, left_to_caller, named):
+    policy, _ = linear_policy(**made_with)
+    text = tp.export(policy, "program.py", self_test=True, **left_to_caller).read_text()
+    observation = np.linspace(0, 0.5, len(policy.schema.features))
+    assert named in text
+    assert import_source(text).act(observation) == policy.act(observation).tolist()
+
+
+def test_refuses_what_it_cannot_build_in():
+    with pytest.raises(UnsupportedError, match=r"NormalizeObservation.*--env-wrapper with no name"):
+        tp.export(linear_policy(env_wrapper=["NormalizeObservation"])[0], "program.c")
+    policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
+    with pytest.raises(UnsupportedError, match="names the rescaled action"):
+        tp.export(policy, "program.c", require="always scaled_torque <= 1")
