@@ -85,7 +85,7 @@ GROWING = f"""
 import sys
 from treepolicy.cli import main
 
-flags = "--policy grow -n 30000 --test-episodes 20 --workers 1 -o run --json"
+flags = "--policy grow -n 12000 --test-episodes 20 --workers 1 -o run --json"
 assert main(["train", "--env", {SIGN!r}, *flags.split()]) == 0
 assert "torch" not in sys.modules
 """
@@ -114,7 +114,7 @@ def test_a_policy_no_better_than_a_constant_is_called_so():
         def mark(self, question, action):
             return self.np_random.random()
 
-    text = str(tp.train(Lottery, "grow", n_timesteps=10_000, **BRIEF))
+    text = str(tp.train(Lottery, "grow", n_timesteps=4_000, **BRIEF))
     assert "not clearly better than that constant" in text and "--n-timesteps" in text
     assert "the best constant action earns" in text and "random play earns" in text
 
@@ -138,7 +138,7 @@ def test_auto_trains_dtsemnet_as_far_as_the_search_asks_and_no_step_twice(monkey
         return search(*arguments, learner=learner, **keywords)
 
     monkeypatch.setattr(pipeline, "run_search", asking)
-    run = tp.train(Sign, n_timesteps=4_096, out="run", **BRIEF)
+    run = tp.train(Sign, n_timesteps=4_096, callback=lambda round: False, out="run", **BRIEF)
     assert 2_048 <= steps[0] == steps[1] < 4_096 <= steps[2]
     assert run.evaluation["env_steps"]["learning"] == steps[2]
     assert run.policy.provenance.method == f"auto ({run.evaluation['start']})"

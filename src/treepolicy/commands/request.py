@@ -162,7 +162,7 @@ class Request:
     def stored(self, *, keep_paths: bool = False) -> dict[str, Any]:
         """Each field as a file may hold it. A Python object stands as a placeholder."""
         values = {k: redact(v, keep_paths=keep_paths) for k, v in self.values().items()}
-        return dict(json.loads(json.dumps(values, default=_word)))
+        return dict(json.loads(json.dumps(values, default=_as_json)))
 
     def command_line(self, *, keep_paths: bool = False, **instead: Any) -> str:
         """The command that repeats this request, without secrets or absolute paths.
@@ -254,10 +254,16 @@ def _words(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in value.items():
             is_word = isinstance(item, str) and re.fullmatch(_PLAIN_WORD, item)
-            text = item if is_word else json.dumps(item, default=_word, ensure_ascii=False)
+            text = item if is_word else json.dumps(item, default=_as_json, ensure_ascii=False)
             yield f"{key}:{text}"
     else:
         yield from map(_word, value if isinstance(value, list | tuple) else [value])
+
+
+def _as_json(value: Any) -> Any:
+    """NumPy's numbers and arrays are data too."""
+    is_numpys = hasattr(value, "tolist") and not isinstance(value, type)
+    return value.tolist() if is_numpys else _word(value)
 
 
 def _word(value: object) -> str:

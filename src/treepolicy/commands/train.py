@@ -102,9 +102,8 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         if self.resume is None:
             plan = self.plan()
             record = self._record(plan)
-            with new_folder(
-                self.out, f"{plan.task.environment.name}_{plan.method.title}"
-            ) as folder:
+            name = f"{plan.task.environment.name}_{plan.method.title}"
+            with new_folder(self.out, name) as folder:
                 plan.write(folder, record)
                 return self._carry_out(plan, folder, record)
         folder = RunFolder(self.resume)
@@ -126,17 +125,14 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         objects = {"policy": self.policy, "algo": self.algo}
         again = {name: value for name, value in objects.items() if not isinstance(value, str)}
         again |= {name: getattr(self, name) for name in (*INCIDENTAL, "teacher", "vector_env")}
+        again |= self.values(RequirementOptions)
         return TrainRequest(self.env, **again | {"resume": path}).run()
 
     @property
     def overrides(self) -> dict[str, Any]:
         """The recipe's keys that these options set."""
-        keys: dict[str, Any] = {
-            "depth": self.depth,
-            "max_splits": self.max_splits,
-            "algo": self.algo,
-        }
-        keys |= {"n_timesteps": self.n_timesteps, "simplification.max_terms": self.max_terms}
+        keys = {key: getattr(self, key) for key in ("depth", "max_splits", "algo", "n_timesteps")}
+        keys |= {"simplification.max_terms": self.max_terms}
         keys |= {"simplification.find_signals": self.find_signals}
         given = {key: value for key, value in keys.items() if value is not None}
         return {**(self.hyperparams or {}), **given}
@@ -256,10 +252,8 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         if isinstance(config, Mapping):  # On a command line, only a file can be a --config.
             values, config = overlay(dict(config), values), None
         flags = dict.fromkeys(INCIDENTAL - {"trust", "encoding"}) | environment_flags(environment)
-        flags |= {
-            "config": config,
-            "hyperparams": {k: values[k] for k in values if k not in WRAPPING},
-        }
+        values = {key: value for key, value in values.items() if key not in WRAPPING}
+        flags |= {"config": config, "hyperparams": values}
         if method.name != "auto" and self.policy == "auto":
             flags["policy"] = method.name
         earlier = plan.init.provenance if plan.init else Provenance()

@@ -186,9 +186,7 @@ class Pipeline:
             progress(title, recipe.n_timesteps, quiet=is_quiet) as advance,
         ):
             player = self.init or RandomController(self.task)
-            # Guards and penalties act on single environments.
-            is_free = constraints.guards is None and not constraints.limits
-            is_trusted = is_free and evaluator.trust_vector_env(player, options.seed)
+            is_trusted = evaluator.trust_vector_env(player, options.seed)
             evaluator.release_environments()
             agent = TrainingModel(
                 evaluator.task,
@@ -199,6 +197,7 @@ class Pipeline:
                 device=str(options.device),
                 attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
                 vector=self.plan.resources.vector if is_trusted else None,
+                workers=self.plan.resources.workers,
                 constraints=constraints,
                 algorithm=options.algo if isinstance(options.algo, type) else None,
             )
