@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import ctypes
 import importlib
-import importlib.util
 import io
 import json
 import os
@@ -16,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-from treepolicy.errors import InputError, TreePolicyError
+from treepolicy.errors import ExitCode, InputError, TreePolicyError
 
 if TYPE_CHECKING:
     from treepolicy.commands.request import Option
@@ -31,16 +30,13 @@ COMMANDS = {
     "explain": "Say why a policy works, or why it takes its action for one observation",
     "check": "Prove a claim about a policy, or find a counterexample",
     "stress": "Search the ranges, scenarios and seeds for the worst case of each limit",
-    "replay": "Write a page that shows an episode beside the graph",
+    "replay": "Show an episode beside the graph, as a page or a film",
     "report": "Write the evidence for a policy on one page",
     "diff": "Say what changed from one policy to another",
-    "fit": "Learn a policy from logged decisions in a CSV file",
+    "fit": "Learn a policy from logged decisions",
     "sweep": "Train many runs and summarise them",
     "list": "List the shipped agents, recipes and described environments",
 }
-
-EXIT_MISTAKE = 2
-EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,10 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except TreePolicyError as error:
         print(f"error: {error}", file=sys.stderr)
-        return EXIT_MISTAKE
+        return ExitCode.MISTAKE
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Interrupted.", file=sys.stderr)
-        return EXIT_INTERRUPTED
+        return ExitCode.INTERRUPTED
     except BrokenPipeError:  # The reader has gone, as with `| head`.
         _drop_unwritten_output()
         return 0
@@ -65,23 +61,31 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_unwritten_output()
         place = f" ({error.filename})" if error.filename else ""
         print(f"error: Cannot write or read: {error.strerror or error}{place}.", file=sys.stderr)
-        return EXIT_MISTAKE
+        return ExitCode.MISTAKE
 
 
 def _run(args: argparse.Namespace) -> int:
+    """Gives the exit code, which a result that can fail says itself."""
     try:
-        if not getattr(args, "json", False):
-            return args.run(args) or 0
-        args.stdout = io.StringIO()
-        with _printing_to_stderr():
-            code = args.run(args) or 0
+        with _printing_to_stderr() if args.json else contextlib.nullcontext():
+            result = args.verb(**_keywords(args))
+            text = _as_json(result) if args.json else _as_text(result)
     except SystemExit as stop:
         from treepolicy.environments.user_code import describe_failure
 
         cause = describe_failure(stop)
         raise InputError(f"Your code ended the command before it was done: {cause}.") from stop
-    sys.stdout.write(args.stdout.getvalue())
-    return code
+    print(text)
+    return int(getattr(result, "exit_code", ExitCode.OK))
+
+
+def _as_json(result: Any) -> str:
+    data = {"path": str(result)} if isinstance(result, Path) else result.to_dict()
+    return json.dumps(data, allow_nan=False)
+
+
+def _as_text(result: Any) -> str:
+    return f"Wrote {result}" if isinstance(result, Path) else str(result).rstrip("\n")
 
 
 @contextlib.contextmanager
@@ -128,11 +132,6 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
-    if importlib.util.find_spec(f"treepolicy.cli.{name}"):
-        module = importlib.import_module(f"treepolicy.cli.{name}")
-        module.add_arguments(parser)
-        parser.set_defaults(run=module.run)
-        return
     name = "catalog" if name == "list" else name
     verb = getattr(importlib.import_module(f"treepolicy.commands.{name}"), name)
     options = [option for option in verb.request.options() if option.flag]
@@ -144,7 +143,7 @@ def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
     parser.epilog = getattr(verb.request, "epilog", None)
     # argparse takes -0.5 for a value, but -1e-3 and -0.5,0.2 for unknown options.
     parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
-    parser.set_defaults(run=lambda args: _print(args, verb(**_keywords(args, options))))
+    parser.set_defaults(verb=verb)
 
 
 def _add_option(parser: argparse._ActionsContainer, option: "Option") -> None:
@@ -182,28 +181,17 @@ def count(text: str) -> int:
     return int(text) if text.isdigit() else int(float(text))
 
 
-def _keywords(args: argparse.Namespace, options: Sequence["Option"]) -> dict[str, Any]:
+def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Each flag that was given. The defaults stand in the request alone."""
     from treepolicy.commands.request import parse_pairs
 
     keywords = {}
-    for option in options:
+    for option in args.verb.request.options():
         if option.flag and option.name in args:
             read = option.flag.read or (get_origin(option.members[0]) is Mapping and parse_pairs)
             value = getattr(args, option.name)
             keywords[option.name] = read(value) if read else value
     return keywords
-
-
-def _print(args: argparse.Namespace, result: Any) -> int:
-    """Gives the exit code, which a result that can fail says itself."""
-    is_file = isinstance(result, Path)
-    if args.json:
-        text = json.dumps({"path": str(result)} if is_file else result.to_dict(), allow_nan=False)
-    else:
-        text = f"Wrote {result}" if is_file else str(result).rstrip("\n")
-    print(text, file=getattr(args, "stdout", None))
-    return getattr(result, "exit_code", 0)
 
 
 class _PrintVersion(argparse.Action):
