@@ -99,6 +99,7 @@ def test_a_registered_vector_form_is_the_default_and_keeps_the_arguments():
     policy, options = tp.load("CartPole-v1"), {"max_episode_steps": 30}
     with trusting("CartPole-v1", None, policy, **options) as evaluator:
         assert evaluator.play(policy, range(20), fast=True).returns.tolist() == [30] * 20
+        assert not evaluator.fast_is_exact
     assert resolve_vector_env("off", evaluator.task.environment) is None
 
 
@@ -222,7 +223,7 @@ def test_scenarios_play_on_the_copies_as_in_the_single_form(line):
     source = resolve_vector_env(copies, task.environment, varied={"pay": 1})
     with Evaluator(task, Resources(vector=source), Constraints(required, task.schema)) as evaluator:
         assert evaluator.trust_vector_env(policies[0], 0)
-        assert (evaluator.backend_kind, evaluator.fast_is_exact) == ("vector", False)
+        assert (evaluator.backend_kind, evaluator.fast_is_exact) == ("vector", True)
         fast, single = (evaluator.play_all(policies, range(7), fast=f) for f in (True, False))
     assert [one.returns.tolist() for one in fast] == [one.returns.tolist() for one in single]
     with pytest.raises(InputError, match=r"'pay' is varied, but .* does not take it"):

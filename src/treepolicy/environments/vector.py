@@ -68,7 +68,6 @@ def resolve_vector_env(
     environment: Environment,
     *,
     varied: Mapping[str, Any] | None = None,
-    is_varied: bool = False,
 ) -> VectorSource | None:
     """One that was asked for and does not fit is refused. A default one is then left out.
 

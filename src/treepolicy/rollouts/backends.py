@@ -171,6 +171,3 @@ def run_in_worker(owner: str, jobs: Sequence[Job]) -> tuple[list[Episodes], floa
 
 def close_in_worker(owner: str) -> None:
     _open.pop(owner, InProcess()).close()
-
-
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}

@@ -10,12 +10,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
+
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import InputError
-from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
+from treepolicy.policy import Controller, TreeController, TreePolicy
 from treepolicy.rollouts.backends import BATCHES_PER_WORKER, Distributed, InProcess, Job
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Episodes, Recording
@@ -33,6 +35,7 @@ _PROBE_EPISODES, _PROBE_STEPS = 6, 4
 _AGREEMENT_EPISODES, _AGREEMENT_STEPS = (8, 100), 3_000
 # Two mean returns agree within this many standard errors, plus this share of their size.
 _AGREEMENT_ERRORS, _AGREEMENT_SHARE = 3.5, 0.02
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Evaluator:
         self.on_episodes: Callable[[], None] = lambda: None
         self._needs_fresh_envs: bool | None = None
         self._vector: VectorBackend | None = None
+        self._is_exact = False
         if self._source is not None and self._source.is_the_task:
             self._vector = self._open_vector(self._source)
         self._backend = resources.open()
@@ -97,7 +101,7 @@ class Evaluator:
     @property
     def fast_is_exact(self) -> bool:
         """Whether a `fast` episode is the task's own episode for that seed, up to rounding."""
-        return self.backend_kind != "vector"
+        return self.backend_kind != "vector" or self._is_exact
 
     def __enter__(self) -> Self:
         return self
@@ -133,27 +137,20 @@ class Evaluator:
             # If a fresh one differs too, that is chance that no seed sets, and nothing helps.
             self._needs_fresh_envs = next(seen) != first and next(seen) == first
 
-    def trust_vector_env(self, player: Player, seed: int, returns: Floats | None = None) -> bool:
-        """Use it if the player earns as much there, and gives the same metrics of the limits.
-
-        `returns` are its own, if they are known.
-        """
+    def trust_vector_env(self, player: Player, seed: int) -> bool:
+        """Use it if the player earns as much there, and gives the same metrics of the limits."""
         if (source := self._source) is None or self._vector is not None:
             return self._vector is not None
         self._vector = self._open_vector(source)
         if not self._vector.can_play([_as_rules(self.constraints.guarded(player))]):
-            player, returns = RandomController(self.task), None
+            player = RandomController(self.task)
         fewest, most = _AGREEMENT_EPISODES
         seeds = self.constraints.seeds(seed, "agreement", most)
-        if returns is None or self.constraints.metrics:
-            parts = [self.play(player, seeds[:fewest])]
-            if (steps := _AGREEMENT_STEPS - parts[0].steps) > 0:
-                parts.append(self.play_within_budget(player, seeds[fewest:], steps=steps))
-            self.constraints.check_reported(played := Episodes.join(parts), self.task)
-            ours = played.by_measure
-        else:
-            ours = {"return": returns}
-        theirs = self.play(player, seeds[: len(ours["return"])], fast=True)
+        parts = [self.play(player, seeds[:fewest])]
+        if (steps := _AGREEMENT_STEPS - parts[0].steps) > 0:
+            parts.append(self.play_within_budget(player, seeds[fewest:], steps=steps))
+        self.constraints.check_reported(ours := Episodes.join(parts), self.task)
+        theirs = self.play(player, seeds[: len(ours.seeds)], fast=True)
         if difference := _disagreement(ours, theirs, self.task.environment.name, source.name):
             warnings.warn(
                 f"{difference}, so the vector environment is not used. Check that it is the same "
@@ -162,6 +159,11 @@ class Evaluator:
             )
             self._vector.close()
             self._vector = None
+        # Returns that are all alike would match on any seeds.
+        self._is_exact = bool(np.ptp(ours.returns) > 0) and all(
+            np.allclose(own, theirs.by_measure[measure], rtol=_ROUNDING, atol=0)
+            for measure, own in ours.by_measure.items()
+        )
         return self._vector is not None
 
     def play(
@@ -249,10 +251,10 @@ def _as_rules(player: Player) -> Player:
     return player.policy if type(player) is TreeController else player
 
 
-def _disagreement(ours: dict[str, Floats], theirs: Episodes, env: str, vector_env: str) -> str:
+def _disagreement(ours: Episodes, theirs: Episodes, env: str, vector_env: str) -> str:
     if missing := sorted(theirs.missing_keys):
         return f"A limit is on '{missing[0]}', which is missing from the info of {vector_env}"
-    for measure, own in ours.items():
+    for measure, own in ours.by_measure.items():
         other = theirs.by_measure[measure]
         error = math.sqrt(sum(values.var(ddof=1) / len(values) for values in (own, other)))
         allowed = _AGREEMENT_ERRORS * error + _AGREEMENT_SHARE * abs(own.mean())

@@ -150,7 +150,8 @@ class _Rollout:
                 values, is_given = env.measure(step, key)
                 self._metrics.add(key, episodes[is_given & playing], values[is_given & playing])
                 self._keep(playing, **{f"info {key}": values})
-            self._keep(playing, rewards=step.rewards)
+            if self._recording.steps:
+                self._keep(playing, rewards=step.rewards)
             observations, ended = step.observations, step.terminated | step.truncated
             if not _add_step(step.rewards, ended, episodes, playing, self._returns, self._lengths):
                 break

@@ -1,1 +1,0 @@
-from treepolicy.rollouts.executor import _connect as connect  # noqa: F401
