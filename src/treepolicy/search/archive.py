@@ -158,9 +158,8 @@ class Archive:
     @property
     def lead(self) -> float:
         """Over the best constant action: the scale of every tolerance, which no unit changes."""
-        returns = self.best.returns
-        over_random = abs(paired_gain(returns, self.random_returns).mean)
-        return max(abs(paired_gain(returns, self.constant.returns).mean), over_random / 20) or 1.0
+        gain = paired_gain(self.best.returns, self.constant.returns)
+        return abs(gain.mean) or float(self.constant.returns.std()) or 1.0
 
     def is_clear_gain(self, entry: Entry, before: Entry, errors: float = 1.0) -> bool:
         if entry.violation.amount != before.violation.amount:

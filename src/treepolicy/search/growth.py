@@ -26,7 +26,7 @@ _FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it
 
 class Growth:
     """`x` holds states that the policy visits. Every size is drawn on a log scale, and relative to
-    a spread or a range, so that no unit matters.
+    a spread or a range, so that no unit matters. Tuning's `step` says which sizes do.
     """
 
     def __init__(
@@ -36,9 +36,11 @@ class Growth:
         candidates: Candidates,
         sizes: Sizes,
         rng: np.random.Generator,
+        step: float,
     ) -> None:
         schema = policy.schema
         self._policy, self._candidates, self._sizes, self._rng = policy, candidates, sizes, rng
+        self._step = step
         # A policy that stays in one state for long has not seen more for that.
         features = x[:_MOST_STATES, : max(schema.n_feature_columns, 1)]
         self._x = x[np.unique(features, axis=0, return_index=True)[1]]
@@ -52,8 +54,8 @@ class Growth:
 
     def proposals(self, count: int) -> list[TreePolicy]:
         moves: dict[Callable[[Graph, Actions, Floats], Graph | None], float] = {
-            self._add_term: 0.33,
-            self._add_split: 0.35,
+            self._add_term: 0.4,
+            self._add_split: 0.35 if self._policy.schema.actions.is_choice.any() else 0.2,
             self._swap_term: 0.1,
             self._nudge: 0.15,
             self._change_leaf: 0.04,
@@ -141,7 +143,9 @@ class Growth:
             return None
         coefs, column = coefs_of(graph), self._draw(chances)
         coef, values, how = coefs[place], x[scale.rows, column], self._rng.random()
-        share = self._log_uniform(0.03, 2) if scale.is_split else self._log_uniform(0.004, 4)
+        share = self._log_uniform(0.03 if scale.is_split else 0.004, 3)
+        if self._rng.random() < 0.6:
+            share = self._log_uniform(min(self._step, 0.1), min(15 * self._step, 3))
         coef[column] = share * scale.size / values.std()
         if how < 0.25 and not len(scale.columns) and values.min() >= 0 and scale.number:
             low = scale.number.bounds[0][0] if scale.number.is_bounded else 0.0
@@ -152,7 +156,7 @@ class Growth:
         return with_coefs(graph, coefs)
 
     def _swap_term(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
-        """Most often for a column that takes like values, which then keeps the weight."""
+        """Most often for a column that moves with it, or takes like values and keeps the weight."""
         if not (found := self._equation(graph, actions, x)) or not len(found[1].columns):
             return None
         place, scale = found
@@ -161,10 +165,14 @@ class Growth:
         ratios = deviations[old] / deviations
         distances = np.abs(means - means[old]) / deviations[old] + np.abs(np.log(ratios))
         is_alike = (distances < 1.5) & (self._kinds == self._kinds[old])
-        if not (chances := self._open_chances(scale, x) * (1 + 20 * is_alike)).any():
+        standard = (seen - means) / deviations
+        correlations = standard[:, old] @ standard / len(seen)
+        chances = self._open_chances(scale, x) * (1 + 20 * np.maximum(is_alike, correlations**2))
+        if not chances.any():
             return None
         new, coef = self._draw(chances), coefs[place]
-        coef[new] = coef[old] * (1 if is_alike[new] else ratios[new] * self._rng.choice([-1, 1]))
+        sign = np.sign(correlations[new] + self._rng.normal(0, 0.1))
+        coef[new] = coef[old] * (1 if is_alike[new] else ratios[new] * sign)
         coef[-1] += 0 if is_alike[new] else coef[old] * means[old] - coef[new] * means[new]
         coef[old] = 0
         return with_coefs(graph, coefs)

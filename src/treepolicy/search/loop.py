@@ -204,7 +204,7 @@ class Loop:
         failures = start.failed_to_shrink
         if smallest.size.has_tanh and failures == 1:
             jobs[failures, start.shrank_last, 1] = Job(smallest, "clip")
-        elif smallest.policy.n_terms and failures < (
+        elif smallest.policy.n_terms > 1 and failures < (
             2 if is_perfect or settings.max_terms else _PATIENCE["shrink"]
         ):
             n_terms = max(round(_SHARE_PRUNED * smallest.policy.n_terms / 2**failures), 1)

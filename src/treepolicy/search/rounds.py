@@ -62,7 +62,7 @@ class Rounds:
         return self._episodes.visit(policy, self._steps / 25).x
 
     def _growth(self, policy: TreePolicy, x: Floats) -> Growth:
-        return Growth(policy, x, self._candidates, self._archive.sizes, self._episodes.rng)
+        return Growth(policy, x, self._candidates, self._archive.sizes, self._episodes.rng, self._step)
 
     def _around_parent(self, x: Floats) -> PolicyDistribution:
         tuned = self._parent.tuned
@@ -107,7 +107,7 @@ class Rounds:
         policy = self._parent.policy
         x = self._visit(policy)
         wider = self._growth(policy, x).widened(count or max(policy.n_terms // 2, 3), kinds)
-        step = math.sqrt(self._step * _FIRST_STEP)
+        step = min(2 * self._step, _FIRST_STEP)
         return self._tuned_sparse(PolicyDistribution.around(wider, x, step))
 
     def prune(self, n_terms: int, skipped: int) -> PolicyDistribution | None:

@@ -14,7 +14,7 @@ from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.search import resuming
 from treepolicy.search.archive import Archive, Entry
-from treepolicy.search.distribution import PolicyDistribution
+from treepolicy.search.distribution import PolicyDistribution, Tuned
 from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes
 from treepolicy.search.fitness import Fitness
 from treepolicy.search.grafting import constant_policy, random_constant
@@ -242,10 +242,12 @@ class _Search:
             self._candidates.find(Episodes.join(seen))
         place = episodes.race(tried[0], tried, steps / 2, np.zeros(len(tried)))[0][0]
         around = PolicyDistribution.around(tried[place], np.zeros((1, len(schema.columns))), 0.03)
-        found = [tried[place], tune(around, episodes, steps / 2).policy]
+        tuned = tune(around, episodes, steps / 2)
+        found = [tried[place], tuned.policy]
         constant = found[episodes.race(found[0], found, steps / 10, np.zeros(2))[0][0]]
         if self.given is None:
             archive.constant = archive.validate(constant, "grown 1")
+            archive.constant.tuned = Tuned(constant, np.empty(0), None, tuned.gaussian.step)
             archive.entries = [archive.constant]
             return
         archive.constant = archive.validate(constant, "constant")
@@ -289,7 +291,8 @@ class _Search:
         for number, move in enumerate(moves, 1):
             starts[name := f"grown {number}"] = Start(move)
             policy = plain if number == 1 else wide  # So that a signal has to beat doing without.
-            archive.file(dataclasses.replace(archive.constant, policy=policy, start=name))
+            tuned = archive.constant.tuned and archive.constant.tuned._replace(centre=policy)
+            archive.file(dataclasses.replace(archive.constant, policy=policy, start=name, tuned=tuned))
 
     def _add_with_students(self, teacher: Entry) -> None:
         archive, episodes, starts = self.archive, self.episodes, self.loop.starts
