@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tests.policies import random_policy
 from treepolicy.policy import ClassLeaves, Graph
+from treepolicy.search.episodes import States
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import (
     pruning_path,
@@ -14,7 +15,6 @@ from treepolicy.search.removals import (
     terms_beyond,
     whole_size,
 )
-from treepolicy.search.states import States
 
 cases = given(st.integers(0, 10_000), st.sampled_from([None, "clip", "tanh"]), st.booleans())
 
@@ -23,7 +23,7 @@ def make_imitation(seed, rule, shared):
     rng = np.random.default_rng(seed)
     policy = random_policy(rng, n_splits=4, n_outputs=2, rule=rule, shared=shared)
     x = rng.normal(size=(200, 4)) * [1, 3, 0.2, 1] + [0, 1, 0, -1]
-    return policy, x, Imitation(policy, States(x))
+    return policy, x, Imitation(policy.graph, policy.schema.actions, States(x))
 
 
 def disagreement(policy, other, x):
@@ -90,7 +90,7 @@ def test_a_term_goes_for_free_when_its_twin_can_take_over():
     x[:, 1] = 2 * x[:, 0]
     graph = Graph([[1, 1, 0.5, 0]], [0.2], [(1, 2)], ClassLeaves([0, 1]))
     policy = random_policy(rng).with_graph(graph)
-    imitation = Imitation(policy, States(x))
+    imitation = Imitation(policy.graph, policy.schema.actions, States(x))
     sparser = policy.with_graph(
         imitation.in_raw_units(next(pruning_path(imitation, imitation.start)))
     )

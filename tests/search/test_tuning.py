@@ -5,10 +5,11 @@ import numpy as np
 
 from treepolicy.environments.loading import load_task
 from treepolicy.policy import Graph, LinearLeaves, TreePolicy
-from treepolicy.search import JournalledEvaluator
+from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
-from treepolicy.search.tuning import GROWING, POLISHING, tune
+from treepolicy.search.fitness import Fitness
+from treepolicy.search.tuning import tune
 
 
 class Throttle(gym.Env):
@@ -32,11 +33,11 @@ class Icy(Throttle):
         return -100.0 if self.seed % 10 == 0 and throttle > 0 else 100 + 10 * throttle
 
 
-class Bumpy(Throttle):
-    """A narrow peak at zero, and a slope that passes it beyond 0.1."""
+class Sharp(Throttle):
+    """The best throttle is known to a thousandth of its range."""
 
     def payout(self, throttle):
-        return 100 + max(10 * (1 - (throttle / 0.02) ** 2), 100 * throttle)
+        return -abs(throttle - 0.3141)
 
 
 def constant(env, throttle):
@@ -45,38 +46,37 @@ def constant(env, throttle):
     return TreePolicy(graph, load_task(env).schema)
 
 
-def episodes_of(policy, env, budget):
-    episodes = SearchEpisodes(JournalledEvaluator(load_task(env)), 0, budget)
-    episodes.warm_up(policy)
-    episodes.set_baseline(policy, 0.01)
-    episodes.draw_screening(40)
-    episodes.screen(policy)
+def episodes_of(policy, env):
+    evaluator = Evaluator(load_task(env))
+    episodes = SearchEpisodes(evaluator, 0)
+    measures = evaluator.play(policy, episodes.fresh_seeds(60)).by_measure
+    episodes.fitness = Fitness((), policy, measures, np.zeros(60, int), lead=20)
     return episodes
 
 
-def tuned_throttle(env, throttle, aim, budget, step=None):
+def tuned_throttle(env, throttle, steps):
     policy = constant(env, throttle)
-    start = PolicyDistribution.around(policy, np.zeros((5, 1)), step)
-    return tune(start, episodes_of(policy, env, budget), budget, aim).policy.act(np.zeros(1))[0]
+    start = PolicyDistribution.around(policy, np.zeros((5, 1)), 0.1)
+    return tune(start, episodes_of(policy, env), steps).policy.act(np.zeros(1))[0]
 
 
 def test_the_seeds_to_replay_are_those_that_failed():
     reckless = constant(Icy, 0.5)
-    episodes = episodes_of(reckless, Icy, 1_000)
-    replayed = [episodes.failed_seeds(reckless, 2, scouts=60) for _ in range(6)]
-    assert all(replayed)
-    assert {seed % 10 for seeds in replayed for seed in seeds} == {0}
+    episodes = episodes_of(reckless, Icy)
+    episodes.values([reckless], episodes.fresh_seeds(60))
+    assert {seed % 10 for seed in episodes.failed_seeds} == {0}
 
 
 def test_a_policy_that_never_fails_has_no_seeds_to_replay():
     careful = constant(Icy, -0.5)
-    assert episodes_of(careful, Icy, 1_000).failed_seeds(careful, 2, scouts=60) == []
+    episodes = episodes_of(careful, Icy)
+    episodes.values([careful], episodes.fresh_seeds(60))
+    assert not episodes.failed_seeds
 
 
 def test_a_crash_in_one_episode_of_ten_outweighs_a_gain_in_the_others():
-    assert -0.5 < tuned_throttle(Icy, 0.03, POLISHING, 12_000) <= 0
+    assert -0.5 < tuned_throttle(Icy, 0.03, 12_000) <= 0
 
 
-def test_a_start_leaves_a_narrow_optimum_where_polishing_stays():
-    assert abs(tuned_throttle(Bumpy, 0, POLISHING, 12_000, step=0.02)) < 0.02
-    assert tuned_throttle(Bumpy, 0, GROWING, 12_000, step=0.02) > 0.9
+def test_the_step_shrinks_as_far_as_a_peak_needs():
+    assert abs(tuned_throttle(Sharp, -0.8, 2_000) - 0.3141) < 0.002

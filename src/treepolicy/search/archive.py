@@ -17,7 +17,7 @@ from treepolicy.search.sizes import Size, Sizes
 from treepolicy.verification.requirements.margins import Violation, violation
 
 NEGLIGIBLE = 0.002  # Of the lead.
-_MOST_EPISODES = 400
+_MOST_EPISODES, _BASELINE_EPISODES = 400, 100
 # Among so many, a policy that falls once in ten escapes notice once in a hundred searches.
 _EPISODES_THAT_SHOW_A_FALL = 44
 _EPISODES_TO_FORGIVE_ONE = 60  # Whoever set a floor may have been spared rare falls by luck.
@@ -53,6 +53,10 @@ class Entry:
         return float(self.measures["length"].mean())
 
 
+def measures_of(played: Episodes) -> dict[str, Floats]:
+    return played.by_measure | {"length": played.lengths.astype(float)}
+
+
 class Goal(NamedTuple):
     """The bar for the mean, and the smallest entry that reaches it, or else the best."""
 
@@ -77,9 +81,9 @@ class Archive:
         self.given: Entry | None = None
         self.entries: list[Entry] = []
         self.result: Entry | None = None
-        self.count = self._affordable_count(episodes.length)
+        self.count = self.affordable_count(episodes.length)
 
-    def _affordable_count(self, length: float) -> int:
+    def affordable_count(self, length: float) -> int:
         affordable = self._budget / length
         count = max(
             min(affordable / (50 if self._constraints.limits else 150), _MOST_EPISODES),
@@ -109,8 +113,18 @@ class Archive:
         if (first := len(known.get("return", ()))) >= count:
             return {key: values[:count] for key, values in known.items()}
         played = self.play(self._episodes.complete(policy), count, first)
-        new = played.by_measure | {"length": played.lengths}
-        return {key: np.append(known.get(key, ()), values) for key, values in new.items()}
+        return {key: np.append(known.get(key, ()), new) for key, new in measures_of(played).items()}
+
+    def sample(self, player: Player) -> Episodes:
+        """The first episodes, which are enough for a baseline however long it lasts."""
+        evaluator, seeds = self._episodes.evaluator, self.seeds(min(self.count, _BASELINE_EPISODES))
+        return evaluator.play_within_budget(
+            player, seeds, steps=self._budget / 100, fast=evaluator.fast_is_exact
+        )
+
+    def completed(self, entry: Entry) -> Entry:
+        measures = self._measured(entry.policy, entry.measures, self.count)
+        return self.entry(entry.policy, entry.start, measures)
 
     def validate(self, policy: TreePolicy, start: str) -> Entry:
         return self.entry(policy, start, self._measured(policy, {}, self.count))
@@ -127,7 +141,7 @@ class Archive:
             if self.is_perfect(rival) and gain.mean < -margin:
                 return None
             # Better policies may last far longer, and then fewer episodes are affordable.
-            affordable = self._affordable_count(float(measures["length"].mean()))
+            affordable = self.affordable_count(float(measures["length"].mean()))
             if gain.mean > 0 and affordable < 0.6 * self.count:
                 self.resize(affordable, self.entries)
             count *= 3
@@ -143,9 +157,7 @@ class Archive:
         """To so many validation episodes, and only these entries."""
         self.count, self.entries = count, list(dict.fromkeys(kept))
         for entry in dict.fromkeys(filter(None, [self.given, *self.entries])):
-            new = self.entry(
-                entry.policy, entry.start, self._measured(entry.policy, entry.measures, count)
-            )
+            new = self.completed(entry)
             entry.measures, entry.violation = new.measures, new.violation
 
     def is_perfect(self, entry: Entry) -> bool:

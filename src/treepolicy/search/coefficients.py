@@ -28,7 +28,7 @@ def with_coefs(graph: Graph, coefs: Floats) -> Graph:
     splits = coefs[: graph.n_splits]
     equations = coefs[graph.n_splits :].reshape(graph.n_leaves, -1, coefs.shape[1])
     leaves = graph.leaves.with_coefficients(equations[..., :-1], equations[..., -1])
-    return graph.replace(weights=splits[:, :-1], thresholds=-splits[:, -1], leaves=leaves)
+    return graph.with_same_shape(weights=splits[:, :-1], thresholds=-splits[:, -1], leaves=leaves)
 
 
 def all_coefs(policy: TreePolicy) -> Floats:

@@ -46,6 +46,7 @@ class Growth:
         self._x = x[np.unique(features, axis=0, return_index=True)[1]]
         self._is_flag = np.array([column.is_binary for column in schema.columns])
         self._kinds = np.array(candidates.kinds(schema))
+        self._families = np.where(self._kinds == "error", "difference", self._kinds)
         available = [sizes.is_available(column, schema) for column in range(x.shape[1])]
         self._chances = (
             candidates.chances(schema) * available * (1 + _FAMILIAR * policy.read_columns)
@@ -54,10 +55,10 @@ class Growth:
 
     def proposals(self, count: int) -> list[TreePolicy]:
         moves: dict[Callable[[Graph, Actions, Floats], Graph | None], float] = {
-            self._add_term: 0.4,
-            self._add_split: 0.35 if self._policy.schema.actions.is_choice.any() else 0.2,
-            self._swap_term: 0.1,
-            self._nudge: 0.15,
+            self._add_term: 0.3,
+            self._add_split: 0.45 if self._policy.schema.actions.is_choice.any() else 0.2,
+            self._swap_term: 0.15,
+            self._nudge: 0.1,
             self._change_leaf: 0.04,
             self._hold_for_a_time: 0.1 if self._sizes.episodes.constraints.limits else 0.02,
         }
@@ -155,26 +156,44 @@ class Growth:
             coef[-1] -= coef[column] * values.mean()
         return with_coefs(graph, coefs)
 
+    def _relatives(self, old: int, seen: Floats) -> tuple[Floats, Floats]:
+        """For each column: whether it is of a kind with `old` and takes like values; how it moves
+        with it.
+        """
+        means, deviations = seen.mean(axis=0), reach(seen)
+        distances = np.abs(means - means[old]) / (deviations + deviations[old])
+        is_alike = (distances + np.abs(np.log(deviations / deviations[old])) < 2.0) & (
+            self._families == self._families[old]
+        )
+        standard = (seen - means) / deviations
+        return is_alike, standard[:, old] @ standard / len(seen)
+
     def _swap_term(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
-        """Most often for a column that moves with it, or takes like values and keeps the weight."""
+        """For a column that takes like values, for its difference from that, or for one that moves
+        with it.
+        """
         if not (found := self._equation(graph, actions, x)) or not len(found[1].columns):
             return None
         place, scale = found
         coefs, old, seen = coefs_of(graph), self._rng.choice(scale.columns), x[scale.rows]
-        means, deviations = seen.mean(axis=0), reach(seen)
-        ratios = deviations[old] / deviations
-        distances = np.abs(means - means[old]) / deviations[old] + np.abs(np.log(ratios))
-        is_alike = (distances < 1.5) & (self._kinds == self._kinds[old])
-        standard = (seen - means) / deviations
-        correlations = standard[:, old] @ standard / len(seen)
-        chances = self._open_chances(scale, x) * (1 + 20 * np.maximum(is_alike, correlations**2))
-        if not chances.any():
+        is_alike, correlations = self._relatives(old, seen)
+        likeness = 0.02 + np.maximum(is_alike, correlations**2)
+        if not (chances := np.sqrt(self._open_chances(scale, x)) * likeness).any():
             return None
-        new, coef = self._draw(chances), coefs[place]
-        sign = np.sign(correlations[new] + self._rng.normal(0, 0.1))
-        coef[new] = coef[old] * (1 if is_alike[new] else ratios[new] * sign)
-        coef[-1] += 0 if is_alike[new] else coef[old] * means[old] - coef[new] * means[new]
-        coef[old] = 0
+        new, coef, (means, deviations) = (
+            self._draw(chances),
+            coefs[place],
+            (seen.mean(axis=0), reach(seen)),
+        )
+        weight, how = coef[old], self._rng.random()
+        if is_alike[new] and how < 0.6:
+            coef[[old, new]] = 0, weight
+        elif is_alike[new]:
+            coef[[new, -1]] += -weight, weight * means[new]
+        else:
+            sign = np.sign(correlations[new] + self._rng.normal(0, 0.1))
+            coef[[old, new]] = 0, weight * sign * deviations[old] / deviations[new]
+            coef[-1] += weight * means[old] - coef[new] * means[new]
         return with_coefs(graph, coefs)
 
     def _nudge(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
@@ -198,30 +217,32 @@ class Growth:
         leaf = int(self._rng.integers(graph.n_splits, graph.n_nodes))
         return grafted(graph, [leaf], self._constant(graph, actions)) if graph.n_splits else None
 
+    def _question(self, seen: Floats) -> Floats | None:
+        """Of one column: at zero, or between two of its values, more often near an end."""
+        chances = self._chances * (np.ptp(seen, axis=0) > 0) * (1 + 2 * (self._kinds == "feature"))
+        if not chances.any():
+            return None
+        rng, column = self._rng, self._draw(chances)
+        values, sign = np.unique(seen[:, column]), rng.choice([-1, 1])
+        below = int(rng.beta(0.7, 0.7) * (len(values) - 1.001))
+        is_at_zero = values[0] < 0 < values[-1] and rng.random() < 0.3
+        question = np.zeros(seen.shape[1] + 1)
+        question[[column, -1]] = sign, 0 if is_at_zero else -sign * values[below : below + 2].mean()
+        return question
+
     def _add_split(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """Part of a node's states go to a constant, or to a changed copy of what they went to."""
         rng, at_nodes = self._rng, graph.rows_at_nodes(x)
-        node = self._draw([len(rows) ** 0.5 for rows in at_nodes])
+        shares = [len(rows) ** 0.5 * (1 + 2 * (node == 0)) for node, rows in enumerate(at_nodes)]
+        node = self._draw(shares)
         seen, old = x[at_nodes[node]], graph.replace(root=node)
-        if not (chances := self._chances * (np.ptp(seen, axis=0) > 0)).any():
+        if (question := self._question(seen)) is None:
             return None
-        question, column, sign = (
-            np.zeros(graph.n_columns + 1),
-            self._draw(chances),
-            rng.choice([-1, 1]),
-        )
-        values = np.sort(seen[:, column])
-        threshold = values[int(rng.beta(0.7, 0.7) * (len(values) - 1))]
-        if (above := values[values > threshold]).size == 0:
-            threshold, above = values[values < threshold][-1], values[-1:]
-        is_at_zero = values[0] < 0 < values[-1] and rng.random() < 0.25
-        question[[column, -1]] = sign, 0 if is_at_zero else -sign * (threshold + above[0]) / 2
-        new: Graph | None = self._constant(graph, actions)
-        if rng.random() < (0.6 if old.n_terms else 0.3):
-            move = (self._swap_term, self._add_term, self._nudge)[self._draw([2, 1, 1])]
+        new = self._constant(graph, actions)
+        if rng.random() < (0.7 if old.n_terms else 0.3):
+            move = (self._swap_term, self._add_term, self._nudge)[self._draw([3, 1, 1])]
             new = move(old, actions, seen[seen @ question[:-1] > -question[-1]]) or new
-        assert new is not None
-        if (coefs := coefs_of(new)).shape == coefs_of(old).shape and (coefs == coefs_of(old)).all():
+        if np.array_equal(coefs_of(new), coefs_of(old)):
             return None
         return grafted(graph, [node], asking(question, yes=new, no=old))
 

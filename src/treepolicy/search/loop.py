@@ -19,19 +19,13 @@ from treepolicy.search.starts import MOST_EXCESS
 
 # Shares of the budget: the size comes down to `max_terms`, starts stop competing, polishing ends.
 SIZED, EXPLORED, POLISHED = 0.55, 0.72, 0.92
-_PATIENCE = {"improve": 6, "shrink": 4}  # Rounds in a row without a gain.
+_PATIENCE = {"improve": 7, "shrink": 4}  # Rounds in a row without a gain.
 _PRICE_OF_DOUBLING = 0.02  # Of the lead: what a parent with twice the terms must earn more.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
 _EFFORT = 1.5  # After each failure, rounds get so much longer.
 _SHARE_PRUNED = 0.25
 _MOST_TERMS_TO_GROW = 40
-_NEXT_MOVE = {
-    "grow": "widen",
-    "widen": "polish",
-    "polish": "grow",
-    "errors": "polish",
-    "features": "polish",
-}
+_MOVES = ("grow", "widen", "grow", "polish")
 _FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
 
 
@@ -40,6 +34,7 @@ class Start:
     """One line of descent. It repeats a `move` for as long as that gains."""
 
     move: str
+    turn: int = 0
     steps: int = 0
     effort: float = 1.0
     failed_to_improve: int = 0
@@ -204,8 +199,9 @@ class Loop:
         failures = start.failed_to_shrink
         if smallest.size.has_tanh and failures == 1:
             jobs[failures, start.shrank_last, 1] = Job(smallest, "clip")
-        elif smallest.policy.n_terms > 1 and failures < (
-            2 if is_perfect or settings.max_terms else _PATIENCE["shrink"]
+        elif failures < min(
+            2 if is_perfect or settings.max_terms else _PATIENCE["shrink"],
+            smallest.policy.n_terms - 1,
         ):
             n_terms = max(round(_SHARE_PRUNED * smallest.policy.n_terms / 2**failures), 1)
             jobs[failures, start.shrank_last, 1] = Job(smallest, "prune", n_terms)
@@ -289,9 +285,11 @@ class Loop:
             and archive.is_clear_gain(child, parent)
             and self._merit(child) > self._merit(parent)
         ):
-            start.failed_to_improve = start.failed_to_shrink = 0
+            start.failed_to_improve = 0
+            start.failed_to_shrink *= child.size <= parent.size
             start.move = "polish" if job.move in _FIRST_TERMS else start.move
         else:
             start.failed_to_improve += 1
             start.effort = float(np.minimum(start.effort * _EFFORT, 1e6))
-            start.move = _NEXT_MOVE[start.move] if parent.policy.n_terms else "grow"
+            start.turn += 1
+            start.move = _MOVES[start.turn % len(_MOVES)] if parent.policy.n_terms else "grow"

@@ -35,6 +35,8 @@ class Protection:
         self.keeps_anything = sum(map(len, self._open)) < sum(g.n_nodes for g in given.graphs)
 
     def complete(self, free: TreePolicy) -> TreePolicy:
+        if free.schema is not self._given.schema:  # It may have more signals.
+            self._given = self._given.with_schema(free.schema)
         triples = zip(self._given.graphs, self._open, free.graphs, strict=True)
         return free.with_graphs([skip_repeated_questions(grafted(*triple)) for triple in triples])
 

@@ -20,8 +20,8 @@ from treepolicy.search.tuning import tune
 
 _FIRST_STEP = 0.1
 _SPARSITY = 0.4
-_LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 60, 4
-_EXPLORERS = 24
+_LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
+_SHARE_OF_RACES, _EXPLORERS = 0.65, 24
 
 
 class Rounds:
@@ -62,7 +62,9 @@ class Rounds:
         return self._episodes.visit(policy, self._steps / 25).x
 
     def _growth(self, policy: TreePolicy, x: Floats) -> Growth:
-        return Growth(policy, x, self._candidates, self._archive.sizes, self._episodes.rng, self._step)
+        return Growth(
+            policy, x, self._candidates, self._archive.sizes, self._episodes.rng, self._step
+        )
 
     def _around_parent(self, x: Floats) -> PolicyDistribution:
         tuned = self._parent.tuned
@@ -128,17 +130,22 @@ class Rounds:
     def grow(self) -> PolicyDistribution:
         """Races of proposals, each for a change to the last winner."""
         policy, episodes = self._parent.policy, self._episodes
-        x, affordable = self._visit(policy), 0.6 * self._steps / episodes.length / COST_OF_A_RACE
+        x, affordable = (
+            self._visit(policy),
+            _SHARE_OF_RACES * self._steps / episodes.length / COST_OF_A_RACE,
+        )
         count = int(np.clip(affordable, _LEAST_PROPOSALS, _MOST_PROPOSALS))
         races = int(np.clip(math.sqrt(affordable / _MOST_PROPOSALS), 1, _MOST_RACES))
         for _ in range(races):
-            if self._left < 0.45 * self._steps or not (
+            if self._left < (1 - _SHARE_OF_RACES) * self._steps or not (
                 changed := self._growth(policy, x).proposals(count)
             ):
                 break
             added = np.array([one.n_terms - policy.n_terms for one in changed])
             costs = self._price_of_a_term(policy) * added
-            place, gain = episodes.race(policy, changed, 0.6 * self._steps / races, costs)[0]
+            place, gain = episodes.race(
+                policy, changed, _SHARE_OF_RACES * self._steps / races, costs
+            )[0]
             if gain > 0:
                 policy, x = changed[place], self._visit(changed[place])
         if policy is self._parent.policy and not policy.n_terms:

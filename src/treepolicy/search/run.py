@@ -4,19 +4,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.environments.baselines import RandomController
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.progress import progress
-from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.search import resuming
-from treepolicy.search.archive import Archive, Entry
-from treepolicy.search.distribution import PolicyDistribution, Tuned
-from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes
-from treepolicy.search.fitness import Fitness
+from treepolicy.search.archive import Archive, Entry, measures_of
+from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.grafting import constant_policy, random_constant
 from treepolicy.search.loop import EXPLORED, Loop, Start
 from treepolicy.search.parameters import ParameterSpace
@@ -24,9 +19,8 @@ from treepolicy.search.protection import Protection, changed_tests
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
-from treepolicy.search.starts import constants, students
+from treepolicy.search.starts import best_constant, students
 from treepolicy.search.tidying import tidy
-from treepolicy.search.tuning import tune
 from treepolicy.verification.proofs.cleaning import clean
 from treepolicy.verification.proofs.forms import in_smaller_form
 
@@ -223,76 +217,72 @@ class _Search:
 
     def _prepare(self) -> None:
         """Plays random actions, the best constant and the given policy."""
-        evaluator, episodes, constraints = self._evaluator, self.episodes, self._constraints
+        episodes, settings = self.episodes, self._settings
         archive = self.archive = Archive(episodes, self._sizes, self.budget)
         self.loop = Loop(archive, episodes, self._candidates, self.budget, self.space)
-        steps, schema = min(self.budget / 30, 400 * episodes.length), evaluator.task.schema
-        random = RandomController(evaluator.task)
-        played = archive.play(random, min(archive.count, max(archive.count // 4, 10)))
-        constraints.check_reported(played, evaluator.task)
-        archive.random_returns = played.returns
-        lead = float(np.ptp(played.returns)) or 1.0
-        tried = constants(schema, steps / episodes.length / COST_OF_A_RACE, episodes.rng)
-        episodes.fitness = Fitness(
-            (), tried[0], played.by_measure, archive.scenarios(len(played.returns)), lead
-        )
-        if self._settings.find_signals:
-            seen = episodes.record(tried[:8], 1)
-            seen.append(evaluator.play(random, episodes.fresh_seeds(4), STEPS, fast=True))
-            self._candidates.find(Episodes.join(seen))
-        place = episodes.race(tried[0], tried, steps / 2, np.zeros(len(tried)))[0][0]
-        around = PolicyDistribution.around(tried[place], np.zeros((1, len(schema.columns))), 0.03)
-        tuned = tune(around, episodes, steps / 2)
-        found = [tried[place], tuned.policy]
-        constant = found[episodes.race(found[0], found, steps / 10, np.zeros(2))[0][0]]
-        if self.given is None:
-            archive.constant = archive.validate(constant, "grown 1")
-            archive.constant.tuned = Tuned(constant, np.empty(0), None, tuned.gaussian.step)
-            archive.entries = [archive.constant]
-            return
-        archive.constant = archive.validate(constant, "constant")
-        archive.given = archive.validate(self._free_part(self.given), "given")
-        archive.entries = [archive.given]
-        if not (self._settings.polish_only or self._protection):
+        if self.given is not None:
+            archive.given = archive.validate(self._free_part(self.given), "given")
+        random = archive.sample(RandomController(self._evaluator.task))
+        self._constraints.check_reported(random, self._evaluator.task)
+        archive.random_returns, episodes.length = random.returns, random.steps / len(random.returns)
+        tuned = best_constant(episodes, random, self.budget / 30, self._candidates, settings)
+        played = archive.sample(constant := tuned.centre)
+        if archive.given is None:
+            archive.count = archive.affordable_count(played.steps / len(played.returns))
+        archive.constant = archive.entry(constant, "constant", measures_of(played))
+        archive.entries = [archive.given] if archive.given else []
+        is_fixed = settings.polish_only or self._protection
+        if not archive.given or (not is_fixed and self._may_do(archive.constant, archive.given)):
+            archive.constant = archive.completed(archive.constant)
+            archive.constant.tuned = tuned
             archive.entries.append(archive.constant)
+
+    def _may_do(self, constant: Entry, given: Entry) -> bool:
+        """Whether the constant could turn out to meet the goal."""
+        settings = self._settings
+        is_enough = settings.min_return is not None and constant.mean >= settings.min_return
+        is_forced = settings.max_terms is not None and settings.max_terms <= constant.size.terms
+        return is_enough or is_forced or not self.archive.is_clear_gain(given, constant, errors=3)
 
     def _widened(self, policy: TreePolicy) -> TreePolicy:
         """With every signal that the search may take up."""
         return policy.with_schema(self._candidates.added_to(policy.schema))
 
-    def _free_part(self, given: TreePolicy) -> TreePolicy:
+    def _free_part(self, policy: TreePolicy) -> TreePolicy:
         """Without what guards decide, or what a person's comments protect."""
         if self.space is not None:
-            return given
-        constraints = self._constraints
-        policy = (
-            given if self._settings.polish_only else self._widened(in_smaller_form(clean(given)))
-        )
+            return policy
+        constraints, is_a_persons = self._constraints, policy.provenance.method is None
         if constraints.guards is not None:
             constraints.guards = constraints.guards.closest_to(policy)
             policy = constraints.guards.strip(policy)
-        if given.provenance.method is None:
+        if is_a_persons:
             played = self.episodes.record([policy], self.archive.count)[0]
             protection = Protection(policy, played.encoded(policy.schema))
             if protection.keeps_anything:
                 self._protection, self.episodes.complete = protection, protection.complete
                 return protection.free
-        return policy
+        return policy if self._settings.polish_only else in_smaller_form(clean(policy))
 
     def _add_starts(self) -> None:
         archive, starts = self.archive, self.loop.starts
         if archive.given is not None:
+            if not self._settings.polish_only:
+                archive.given.policy = self._widened(archive.given.policy)
             self._add_with_students(archive.given)
             return
         plain = archive.constant.policy
         wide, moves = self._widened(plain), ["grow"] * _GROWN_STARTS
         if not plain.schema.actions.is_choice.all():
             moves += ["errors"] * ("error" in self._candidates.kinds(wide.schema)) + ["features"]
+        archive.entries = []
         for number, move in enumerate(moves, 1):
             starts[name := f"grown {number}"] = Start(move)
             policy = plain if number == 1 else wide  # So that a signal has to beat doing without.
             tuned = archive.constant.tuned and archive.constant.tuned._replace(centre=policy)
-            archive.file(dataclasses.replace(archive.constant, policy=policy, start=name, tuned=tuned))
+            archive.file(
+                dataclasses.replace(archive.constant, policy=policy, start=name, tuned=tuned)
+            )
 
     def _add_with_students(self, teacher: Entry) -> None:
         archive, episodes, starts = self.archive, self.episodes, self.loop.starts

@@ -5,9 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from treepolicy.policy import Graph, Schema, TreePolicy
+from treepolicy.environments.baselines import RandomController
+from treepolicy.policy import Graph, TreePolicy
+from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.search.coefficients import coefs_of, number_heads, with_coefs
-from treepolicy.search.episodes import States
+from treepolicy.search.distribution import PolicyDistribution, Tuned
+from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
+from treepolicy.search.fitness import Fitness
 from treepolicy.search.grafting import constant_policy, random_constant
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import (
@@ -17,9 +21,13 @@ from treepolicy.search.removals import (
     terms_only,
     without_columns,
 )
+from treepolicy.search.rounding import WORKING_PRECISION, rounded
+from treepolicy.search.settings import SearchSettings
+from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
+from treepolicy.search.tuning import tune
 
-_CONSTANTS = 32
+_CONSTANTS, _EPISODES_FOR_CONSTANTS, _FIRST_STEP = 32, 500, 0.03
 _SPLITS = (0, 1, 2, 4, 7)
 _MAX_TUNABLE_TERMS, _MAX_DENSE_TERMS = 110, 300
 MOST_EXCESS = 3.5  # A start has up to so many times `max_terms`.
@@ -30,11 +38,40 @@ _SPARE_LOSS, _SPARE_SHARE = 1.15, 0.01  # Times the loss with all terms, and of 
 _TINY = 1e-6  # A term that is there to be fitted.
 
 
-def constants(schema: Schema, affordable: float, rng: np.random.Generator) -> list[TreePolicy]:
-    """Different ones, at most as many as are `affordable`."""
-    rows = (tuple(random_constant(schema.actions, rng)) for _ in range(4 * _CONSTANTS))
-    kept = list(dict.fromkeys(rows))[: int(np.clip(affordable, 3, _CONSTANTS))]
-    return [constant_policy(schema, np.array(row)) for row in kept]
+def best_constant(
+    episodes: SearchEpisodes,
+    random: Episodes,
+    steps: float,
+    candidates: Candidates,
+    settings: SearchSettings,
+) -> Tuned:
+    """By return alone. What constant and random actions show is where signals are found too."""
+    evaluator, steps = episodes.evaluator, min(steps, _EPISODES_FOR_CONSTANTS * episodes.length)
+    schema, affordable = evaluator.task.schema, steps / episodes.length / COST_OF_A_RACE
+    rows = (tuple(random_constant(schema.actions, episodes.rng)) for _ in range(4 * _CONSTANTS))
+    kept = list(dict.fromkeys(rows))[: int(np.clip(affordable, 4, _CONSTANTS))]
+    tried = [constant_policy(schema, np.array(row)) for row in kept]
+    if settings.find_signals:
+        player = RandomController(evaluator.task)
+        seen = evaluator.play(player, episodes.fresh_seeds(4), STEPS, fast=True)
+        candidates.find(Episodes.join([seen, *episodes.record(tried[:8], 1)]))
+    episodes.fitness = Fitness((), tried[0], random.by_measure, random.seeds, math.inf)
+
+    def winner(policies: list[TreePolicy], steps: float) -> TreePolicy:
+        return policies[episodes.race(policies[0], policies, steps, np.zeros(len(policies)))[0][0]]
+
+    best, x = (
+        winner(tried, min(steps / 2, 12 * len(tried) * episodes.length)),
+        np.zeros((1, len(schema.columns))),
+    )
+    tuned = tune(PolicyDistribution.around(best, x, _FIRST_STEP), episodes, steps / 2)
+    if tuned.gaussian.n_directions:
+        best = winner(
+            [PolicyDistribution.around(best, x, _FIRST_STEP).policy, tuned.policy], steps / 10
+        )
+    return Tuned(
+        best, np.empty(0), None, tuned.gaussian.step if tuned.gaussian.n_directions else 0.1
+    )
 
 
 def students(given: TreePolicy, sizes: Sizes, states: States, end: float) -> Iterator[TreePolicy]:
@@ -77,7 +114,7 @@ def _student(
                 start = without_columns(one, sizes.excluded_columns(given))
                 fitted = _first_graph(one, start, sizes, n_splits, n_terms / len(graphs))
             graphs[index] = one.in_raw_units(fitted)
-        student = given.with_graphs(graphs)
+        student = rounded(given.with_graphs(graphs), states.x, WORKING_PRECISION)
         played = episodes.record([student], _EPISODES_A_ROUND)[0]
         visited = episodes.states(played, given.schema)
         states = States.join([states, visited.sample(len(states) // (done + 2), episodes.rng)])

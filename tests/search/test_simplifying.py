@@ -15,15 +15,14 @@ from tests.search.quizzes import (
 )
 from treepolicy.environments.loading import load_task
 from treepolicy.policy import ClassLeaves, Graph, TreePolicy
-from treepolicy.search import JournalledEvaluator, SimplificationSettings, simplify_policy
+from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.search import SearchSettings, run_search
 
 
 def simplified(policy, env=Quiz, *, describe=None, on_best=None, **settings):
-    settings = SimplificationSettings(**{"n_timesteps": 30_000} | settings)
+    settings = SearchSettings(**{"n_timesteps": 30_000} | settings)
     task = load_task(env, describe=describe)
-    return simplify_policy(
-        policy, JournalledEvaluator(task), settings, seed=0, on_best=on_best, quiet=True
-    )
+    return run_search(policy, Evaluator(task), settings, seed=0, on_best=on_best, quiet=True)
 
 
 @pytest.mark.slow
@@ -32,8 +31,8 @@ def test_it_finds_the_rule_behind_a_bloated_tree_and_rounds_it():
     graph = outcome.policy.graph
     assert graph.weights.tolist() == [[1, 0.005, 0, 0]]
     assert graph.thresholds.tolist() == [0.3]
-    assert outcome.objective.min_mean >= 0.99 * outcome.before.mean - 1e-9
-    assert outcome.after.mean >= outcome.objective.min_mean
+    assert outcome.min_return >= outcome.before.mean - 0.01 * (10 - outcome.constant_return)
+    assert outcome.after.mean >= outcome.min_return
     assert outcome.env_steps <= 1.05 * 30_000
 
 
@@ -52,15 +51,13 @@ def test_a_dense_cartpole_tree_ends_as_one_short_split_that_never_fails():
     outcome = simplified(policy, "CartPole-v1", n_timesteps=60_000)
     assert outcome.policy.n_splits == 1
     assert outcome.policy.n_terms <= 3
-    assert outcome.objective.min_mean == outcome.after.mean == 500
+    assert outcome.min_return == outcome.after.mean == 500
 
 
 def test_it_stops_early_when_nothing_is_left_to_gain():
     best = quiz_policy([[1, 0.5, 0, 0]], [0.3])
     task = dataclasses.replace(load_task(Quiz), best_return=10)
-    outcome = simplify_policy(
-        best, JournalledEvaluator(task), SimplificationSettings(), seed=0, quiet=True
-    )
+    outcome = run_search(best, Evaluator(task), SearchSettings(), seed=0, quiet=True)
     assert outcome.policy == best
     assert outcome.env_steps < 20_000
 
@@ -80,7 +77,7 @@ def test_limits_are_met_whatever_they_cost_and_whatever_the_budget(budget):
     limits = {"max_splits": 1, "max_terms_per_split": 1}
     outcome = simplified(bloated_quiz_policy(), n_timesteps=budget, **limits)
     assert np.flatnonzero(outcome.policy.graph.weights).tolist() == [0]
-    assert outcome.after.mean < outcome.objective.min_mean
+    assert outcome.after.mean < outcome.min_return
     assert not outcome.unmet
 
 

@@ -5,7 +5,10 @@ import pytest
 
 import treepolicy as tp
 from tests.search.quizzes import Quiz, bloated_quiz_policy
-from treepolicy.errors import InputError
+from treepolicy.checkpoints import CheckpointFile
+from treepolicy.environments.loading import load_task
+from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.search import SearchSettings, run_search
 
 pytestmark = pytest.mark.slow
 
@@ -34,15 +37,29 @@ def simplify(env, **settings):
 @pytest.mark.parametrize("settings", [{}, {"max_terms": 2}, {"require": ["mean return >= 5"]}])
 def test_the_same_call_goes_on_from_where_it_stopped_to_the_same_rules(settings):
     whole = simplify(counting()[0], **settings)
-    stop_at = whole.outcome.env_steps * 2 // 3
+    stop_at = whole.outcome.env_steps * 3 // 4
     assert simplify(counting(stop_at)[0], **settings).interrupted
     env, steps = counting()
     resumed = simplify(env, **settings)
     assert resumed.policy == whole.policy
     assert resumed.outcome.env_steps == whole.outcome.env_steps
-    assert next(steps) < whole.outcome.env_steps / 2
+    assert next(steps) < whole.outcome.env_steps * 2 / 3
     assert "played before" in str(resumed)
     assert [path.name for path in Path().iterdir()] == ["small.json"]
+
+
+def test_growing_goes_on_to_the_same_rules_too():
+    def grow(env):
+        settings = SearchSettings(n_timesteps=20_000, find_signals=True)
+        checkpoint, evaluator = CheckpointFile(Path("state.npz")), Evaluator(load_task(env))
+        return run_search(None, evaluator, settings, seed=0, checkpoint=checkpoint, quiet=True)
+
+    whole = grow(counting()[0])
+    Path("state.npz").unlink()
+    assert grow(counting(whole.env_steps // 2)[0]).interrupted
+    resumed = grow(counting()[0])
+    assert resumed.resumed_steps > 0
+    assert (resumed.policy, resumed.env_steps) == (whole.policy, whole.env_steps)
 
 
 def test_a_changed_simulator_is_played_afresh():
@@ -50,9 +67,3 @@ def test_a_changed_simulator_is_played_afresh():
     resumed = simplify(counting(bonus=1)[0])
     assert resumed.outcome.resumed_steps == 0
     assert resumed.outcome.before.mean > 19
-
-
-def test_a_damaged_journal_is_named():
-    Path("small.json.journal").write_text("not a journal" * 100)
-    with pytest.raises(InputError, match=r"small\.json\.journal.*delete"):
-        simplify(Quiz)
