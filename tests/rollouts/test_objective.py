@@ -1,4 +1,4 @@
-"""The sequential test, and what counts as good enough."""
+"""The sequential test."""
 
 import gymnasium as gym
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 from treepolicy.controllers.resolver import resolve_controller
 from treepolicy.environments.loading import load_task
-from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
+from treepolicy.rollouts.candidates import SharedEpisodes
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.objective import Objective
 
@@ -42,42 +42,10 @@ def test_a_slightly_better_challenger_that_sometimes_crashes_is_refused():
     assert winner(100, 101)[0] == 1
 
 
-def test_a_wide_gap_or_a_tie_is_settled_in_ten_episodes():
-    assert [winner(100, other) for other in (50, 150, 100)] == [(0, 20), (1, 20), (1, 20)]
-
-
-def test_the_incumbent_concedes_its_margin():
-    assert [winner(100, 98, margin=margin)[0] for margin in (1, 3)] == [0, 1]
-
-
-def test_a_challenger_below_the_floor_of_the_lowest_tenth_loses_whatever_its_mean():
-    def reckless(seed):
-        return 0 if seed % 5 == 0 else 130
-
-    assert winner(100, reckless, patience=3)[0] == 1
-    assert winner(100, reckless, objective=Objective(min_tail=99), patience=3)[0] == 0
-
-
-@pytest.mark.parametrize(("episodes", "most_falls"), [(44, 0), (60, 1), (210, 3), (400, 6)])
-def test_rare_falls_pass_the_floor_of_the_lowest_tenth_unless_it_is_perfect(episodes, most_falls):
-    def passes(falls, objective):
-        shared, (one,) = entered(lambda seed: 100 * (seed >= falls), episodes=episodes)
-        return objective.is_met_by(shared.complete(one))
-
-    assert passes(most_falls, Objective(min_tail=99))
-    assert not passes(most_falls + 1, Objective(min_tail=99))
-    assert not passes(1, Objective(best_return=100, min_tail=100))
-
-
-@pytest.mark.slow
-def test_the_best_of_many_noisy_candidates_wins_for_fewer_episodes_than_all():
-    wins, steps = 0, 0
-    for trial in range(20):
-        noise = np.random.default_rng(trial).normal(0, 10, (6, 100))
-        means = [70, 90, 100, 60, 80, 93]
-        best, used = winner(*((mean + row).item for mean, row in zip(means, noise, strict=True)))
-        wins, steps = wins + (best == 2), steps + used
-    assert wins >= 19 and steps < 20 * 600 / 2
+@pytest.mark.parametrize("offset", [0, -100, 1e6])
+def test_a_loser_leaves_after_ten_episodes_and_a_winner_plays_all_at_any_offset(offset):
+    raced = [winner(offset + 100, offset + other) for other in (99, 150, 100)]
+    assert raced == [(0, 20), (1, 200), (1, 200)]
 
 
 def test_shuffled_episodes_keep_an_incumbents_early_luck_from_deciding():
@@ -101,10 +69,3 @@ def test_perfect_means_every_episode(miss, is_perfect, steps):
     shared, (candidate,) = entered(lambda seed: 499 if seed == miss else 500)
     assert Objective(best_return=500).stays_perfect(candidate, shared) is is_perfect
     assert shared.evaluator.steps == steps
-
-
-def test_a_tolerance_lowers_both_floors_by_the_same_points_unless_it_is_perfect():
-    scored = Candidate(None, np.array([-110.0] + [-100] * 9))
-    floors = Objective().within(0.1, scored)
-    assert (floors.min_mean, floors.min_tail) == pytest.approx((-111.1, -120.1))
-    assert Objective(best_return=-110).within(0.1, scored).min_mean == -101

@@ -103,7 +103,7 @@ def test_a_long_split_loses_several_terms_at_once():
     weights = np.append([3, -2], rng.normal(size=62) * 1e-3)
     graph = Graph([weights], [0], [(1, 2)], ClassLeaves([0, 1]))
     imitation = Imitation(
-        random_policy(rng, n_columns=64).with_graph(graph), States(rng.normal(size=(500, 64)))
+        graph, random_policy(rng).schema.actions, States(rng.normal(size=(500, 64)))
     )
     path = list(pruning_path(imitation, imitation.start, terms_beyond(2)))
     assert len(path) < 40

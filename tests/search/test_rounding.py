@@ -16,11 +16,11 @@ def test_shortest_within(value, error, expected):
     assert shortest_within(value, error) == expected
 
 
-def test_digits_follow_the_spread_of_a_feature_and_not_its_unit():
+def test_the_dominant_term_and_the_digits_follow_the_spreads_and_not_the_units():
     x = np.random.default_rng(0).normal(size=(500, 4)) * SPREADS
     policy = quiz_policy([[2, 4.6913, 0.0246913, 0]], [0.00011])
     graph = rounded(policy, x, 0.02).graph
-    assert graph.weights.tolist() == [[1, 0.0235, 1, 0]]
+    assert graph.weights.tolist() == [[43, 1, 50, 0]]
     assert graph.thresholds.tolist() == [0]
 
 
@@ -28,7 +28,7 @@ def test_the_threshold_makes_up_for_a_rounded_weight_on_a_feature_far_from_zero(
     x = np.random.default_rng(0).normal(size=(1_000, 4)) * SPREADS + [0, 100_000, 0, 0]
     policy = quiz_policy([[1, 1.013, 0, 0]], [1013])
     short = rounded(policy, x, 0.05)
-    assert short.graph.weights[0, 1] == 0.01
+    assert short.graph.weights[0].tolist() == [100, 1, 0, 0]
     assert np.mean(short.act_batch(x) == policy.act_batch(x)) > 0.98
 
 
@@ -39,5 +39,5 @@ def test_rounding_keeps_every_term_and_nearly_every_route(seed, rule):
     policy, x = random_policy(rng, rule=rule, shared=True), rng.normal(size=(300, 4))
     short = rounded(policy, x, 0.02)
     assert short.n_terms == policy.n_terms
-    assert all(abs(terms[0][1]) == 1 for terms, *_ in short.graph.splits)
+    assert (np.abs(short.graph.weights) == 1).any(axis=1).all()
     assert np.mean(short.graph.route(x) == policy.graph.route(x)) > 0.93

@@ -1,6 +1,5 @@
 """Candidates that are compared on shared episodes, each of which they play at most once."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -9,7 +8,6 @@ import numpy as np
 from treepolicy.policy import Floats, Ints, TreePolicy
 from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
 from treepolicy.rollouts.evaluator import Evaluator, Player, as_controller
-from treepolicy.verification.requirements.guards import Guards
 from treepolicy.verification.requirements.margins import Violation
 
 
@@ -17,14 +15,13 @@ from treepolicy.verification.requirements.margins import Violation
 class Candidate:
     """`returns` has a place for each shared episode, and NaN where it has not played.
 
-    `violation` is that of the limits on those that it has played, behind these `guards`.
+    `violation` is that of the limits on those that it has played.
     """
 
     player: Player
     returns: Floats
     played: list[Episodes] = field(default_factory=list)
     violation: Violation = field(default_factory=Violation)
-    guards: Guards | None = None
 
     @property
     def policy(self) -> TreePolicy:
@@ -36,34 +33,19 @@ class Candidate:
     def mean(self) -> float:
         return float(np.nanmean(self.returns))
 
-    @property
-    def tail(self) -> float:
-        return lowest_tenth(self.returns, len(self.returns))
-
-
-def lowest_tenth(returns: Floats, total: int) -> float:
-    """The mean of a tenth of `total` episodes. Playing the rest of them can only lower it."""
-    count = math.ceil(total / 10)
-    return float(np.sort(returns)[:count].mean()) if len(returns) >= count else math.inf
-
 
 @dataclass(frozen=True)
 class SharedEpisodes:
-    """On `fast` episodes, which only steer, returns are less the price of the limits."""
-
     evaluator: Evaluator
     seeds: Sequence[int]
     recording: Recording = RETURNS_ONLY
     keeps_budget: bool = False
-    fast: bool = False
 
     def __len__(self) -> int:
         return len(self.seeds)
 
     def enter(self, player: Player) -> Candidate:
-        return Candidate(
-            player, np.full(len(self), np.nan), guards=self.evaluator.constraints.guards
-        )
+        return Candidate(player, np.full(len(self), np.nan))
 
     def complete(self, candidate: Candidate) -> Candidate:
         self.returns([candidate], np.arange(len(self)))
@@ -79,17 +61,15 @@ class SharedEpisodes:
         for missing, group in lacking.items():
             played = self._play([c.player for c in group], [self.seeds[i] for i in missing])
             for candidate, episodes in zip(group, played, strict=False):
-                returns = constraints.scores(episodes) if self.fast else episodes.returns
-                candidate.returns[list(missing[: len(returns)])] = returns
+                candidate.returns[list(missing[: len(episodes.returns)])] = episodes.returns
                 candidate.played.append(episodes)
-                if not self.fast:
-                    candidate.violation = constraints.violation(candidate.played)
+                candidate.violation = constraints.violation(candidate.played)
         return np.array([candidate.returns[places] for candidate in candidates])
 
     def _play(self, players: list[Player], seeds: list[int]) -> list[Episodes]:
         evaluator = self.evaluator
         if not self.keeps_budget:
-            return evaluator.play_all(players, seeds, self.recording, fast=self.fast)
+            return evaluator.play_all(players, seeds, self.recording)
         return [
             evaluator.play_within_budget(player, seeds, self.recording)
             for player in players

@@ -10,7 +10,7 @@ import numpy as np
 from treepolicy.policy import Floats, Ints, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
 from treepolicy.rollouts.evaluator import Player
-from treepolicy.rollouts.objective import Objective, lowest_tenth, paired_gain
+from treepolicy.rollouts.objective import Objective, paired_gain
 from treepolicy.search.distribution import Tuned
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.sizes import Size, Sizes
@@ -46,11 +46,15 @@ class Entry:
 
     @property
     def tail(self) -> float:
-        return lowest_tenth(self.returns, len(self.returns))
+        return _lowest_tenth(self.returns)
 
     @property
     def length(self) -> float:
         return float(self.measures["length"].mean())
+
+
+def _lowest_tenth(returns: Floats, forgiven: int = 0) -> float:
+    return float(np.sort(returns)[forgiven : forgiven + math.ceil(len(returns) / 10)].mean())
 
 
 def measures_of(played: Episodes) -> dict[str, Floats]:
@@ -201,11 +205,9 @@ class Archive:
         """Whether its worst episodes lose no more than the tolerance against the standard's."""
         if self._standard is None:
             return True
-        returns = np.sort(entry.returns)[len(entry.returns) // _EPISODES_TO_FORGIVE_ONE :]
-        return (
-            lowest_tenth(returns, len(entry.returns))
-            >= self._standard.tail - self.settings.tolerance * lead
-        )
+        forgiven = len(entry.returns) // _EPISODES_TO_FORGIVE_ONE
+        tail = _lowest_tenth(entry.returns, forgiven)
+        return tail >= self._standard.tail - self.settings.tolerance * lead
 
     def goal(self) -> Goal:
         settings, lead, standard = self.settings, self.lead, self._standard

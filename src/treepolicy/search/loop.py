@@ -21,6 +21,7 @@ from treepolicy.search.starts import MOST_EXCESS
 SIZED, EXPLORED, POLISHED = 0.55, 0.72, 0.92
 _PATIENCE = {"improve": 7, "shrink": 4}  # Rounds in a row without a gain.
 _PRICE_OF_DOUBLING = 0.02  # Of the lead: what a parent with twice the terms must earn more.
+_PRICE_OF_A_BREACH = 0.04  # Of the lead, however slight it is.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
 _EFFORT = 1.5  # After each failure, rounds get so much longer.
 _SHARE_PRUNED = 0.25
@@ -106,7 +107,12 @@ class Loop:
             yield self._run(Job(parent, "polish"))
 
     def _merit(self, entry: Entry) -> tuple[float, float]:
-        return self._archive.merit(entry, _PRICE_OF_DOUBLING * self._archive.lead)
+        """As a parent. Once the limits can be kept, one that just breaks them may be mended."""
+        archive, lead = self._archive, self._archive.lead
+        kept, mean = archive.merit(entry, _PRICE_OF_DOUBLING * lead)
+        if not kept or archive.best.violation.amount:
+            return kept, mean
+        return 0.0, mean - lead * (_PRICE_OF_A_BREACH - 2 * kept)
 
     def _parent(self, entries: list[Entry], most_terms: float) -> Entry | None:
         archive = self._archive
@@ -214,7 +220,7 @@ class Loop:
         """Short at first, and never so short that tuning gets nowhere."""
         budget = self._budget
         is_batched = self._episodes.evaluator.backend_kind != "single"
-        least = min(150 * length, budget / 12)
+        least = min(max(150, 1.5 * self._archive.count) * length, budget / 12)
         least = max(least, min(3_000 * length, budget / 50) * is_batched)
         first = max(min(budget / 100, 1_000 * length), least)
         spare = (POLISHED + 0.03) * budget - self._episodes.spent
@@ -282,7 +288,7 @@ class Loop:
             start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
         elif (
             child
-            and archive.is_clear_gain(child, parent)
+            and (child.violation != parent.violation or archive.is_clear_gain(child, parent))
             and self._merit(child) > self._merit(parent)
         ):
             start.failed_to_improve = 0

@@ -75,6 +75,7 @@ class Candidates:
             name, unit = column.name, column.feature.unit
             self._add("change", f"change_of_{name}", f"change({format_name(name)})", unit)
             self._add("smooth", f"smooth_{name}", f"smooth({format_name(name)}, 5)", unit)
+        self._add_angles(x[steps], numeric)
         self._add_past_actions()
 
     def _add(self, kind: str, name: str, expression: str, unit: str = "") -> str:
@@ -125,6 +126,18 @@ class Candidates:
             level, error = float(np.median(best[:, column])), float(best[:, column].std())
             level = 0.0 if abs(level) <= error else shortest_within(level, error / 2)
             yield _Gap(column, level=level), x[:, column] - level
+
+    def _add_angles(self, x: Floats, numeric: list[int]) -> None:
+        """Two features that stay on the unit circle are an angle's cosine and sine."""
+        for pair in itertools.combinations(numeric, 2):
+            if (
+                np.allclose((x[:, pair] ** 2).sum(axis=1), 1, atol=1e-4)
+                and x[:, pair].std(axis=0).all()
+            ):
+                names = [self._schema.columns[column].name for column in pair]
+                (a, b), name = map(format_name, names), "_".join(names)
+                self._add("feature", f"angle_of_{name}", f"atan2({b}, {a})", "rad")
+                self._add("change", f"turn_of_{name}", f"{a} * change({b}) - {b} * change({a})")
 
     def _add_past_actions(self) -> None:
         hidden = {source.name for source in self._schema.sources}
