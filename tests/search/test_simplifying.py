@@ -59,7 +59,7 @@ def test_it_stops_early_when_nothing_is_left_to_gain():
     task = dataclasses.replace(load_task(Quiz), best_return=10)
     outcome = run_search(best, Evaluator(task), SearchSettings(), seed=0, quiet=True)
     assert outcome.policy == best
-    assert outcome.env_steps < 20_000
+    assert outcome.env_steps < 30_000  # Of 2,500,000, and with both baselines.
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ class Archive:
     def affordable_count(self, length: float) -> int:
         affordable = self._budget / length
         count = max(
-            min(affordable / (50 if self._constraints.limits else 150), _MOST_EPISODES),
+            min(affordable / 150, _MOST_EPISODES),
             min(affordable / 30, _MOST_EPISODES, 4_000 / length),  # Short episodes are noisy.
             min(affordable / 12, _EPISODES_THAT_SHOW_A_FALL),
         )

@@ -18,7 +18,7 @@ from treepolicy.rollouts.objective import paired_gain
 from treepolicy.search.fitness import Fitness
 
 _MAX_STATES = 10_000
-_FAILED_SEEDS_KEPT = 8
+_FAILED_SEEDS_KEPT, _STEPS_BEFORE_A_SETBACK = 8, 4
 _SHARE_THAT_FAILS = 0.3
 # A race keeps a third of its candidates at each stage, and doubles their episodes.
 _KEPT, COST_OF_A_RACE = 1 / 3, 2.8
@@ -26,16 +26,20 @@ _KEPT, COST_OF_A_RACE = 1 / 3, 2.8
 
 @dataclass(frozen=True)
 class States:
-    """Rows of `x`, and under an action mask the classes that each row allows."""
+    """Rows of `x`, and under an action mask the classes that each row allows. `setbacks` holds
+    rows from just before the worst steps.
+    """
 
     x: Floats
     allowed: NDArray[np.bool_] | None = None
+    setbacks: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, rows: Any) -> Self:
-        return type(self)(self.x[rows], None if self.allowed is None else self.allowed[rows])
+        allowed = None if self.allowed is None else self.allowed[rows]
+        return type(self)(self.x[rows], allowed, self.setbacks)
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         return self.take(rng.permutation(len(self))[:count])
@@ -82,7 +86,11 @@ class SearchEpisodes:
     def states(self, played: Episodes, schema: Schema) -> States:
         """Those at which no guard decides, so that a policy spends its terms on the others."""
         allowed = None if played.masks is None else schema.actions.allowed(played.masks)
-        states = States(played.encoded(schema), allowed)
+        x, costs = played.encoded(schema), self.fitness.step_costs(played, self.rng)
+        worst = np.flatnonzero(costs > np.median(costs))
+        worst = worst[np.argsort(-costs[worst])[: len(x) // 50 + 1]]
+        before = x[(worst - self.rng.integers(_STEPS_BEFORE_A_SETBACK, size=len(worst))).clip(0)]
+        states = States(x, allowed, before[np.isfinite(before).all(axis=1)])
         states = states.take(np.isfinite(states.x).all(axis=1)).sample(_MAX_STATES, self.rng)
         return states.take(self.constraints.free_rows(states.x))
 

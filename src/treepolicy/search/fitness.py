@@ -12,6 +12,7 @@ from treepolicy.verification.requirements.margins import excess, scale_of
 # A typical difference in a breach costs this many typical differences in return. At the best
 # point on a limit the two trade evenly, so any weight clearly above 1 holds the limit.
 _WEIGHT_OF_A_BREACH = 2.5
+_WEIGHT_OF_A_BROKEN_LIMIT = 12.0  # One that the parent clearly breaks comes first.
 
 
 class Fitness:
@@ -45,6 +46,8 @@ class Fitness:
             worst = max(excess(limit, values[scenarios == one]) for one in np.unique(scenarios))
             levels.append(worst * scale_of(limit))
         self._levels = np.array(levels)
+        is_broken = self._levels[1:] > [0.02 * scale_of(limit) for limit in limits]
+        self._weights = np.where(is_broken, _WEIGHT_OF_A_BROKEN_LIMIT, _WEIGHT_OF_A_BREACH)
         self.parent_fails = bool(self.failures(measures).any())
 
     def values(self, played: Sequence[Episodes]) -> Floats:
@@ -69,7 +72,18 @@ class Fitness:
             return means[:, 0]
         of_return, *of_limits = map(_typical_difference, means.T)
         slopes = [(of_return or self._lead) / one if one else 0.0 for one in of_limits]
-        return np.asarray(means[:, 0] - _WEIGHT_OF_A_BREACH * means[:, 1:].clip(0) @ slopes)
+        return np.asarray(means[:, 0] - means[:, 1:].clip(0) @ (self._weights * slopes))
+
+    def step_costs(self, played: Episodes, rng: np.random.Generator) -> Floats:
+        """For each recorded step: its part in a limit that the parent breaks, or less its reward."""
+        broken = [
+            one for one, level in zip(self._limits, self._levels[1:], strict=True) if level > 0
+        ]
+        if not broken:
+            return -np.array(played.rewards)
+        limit = broken[rng.integers(len(broken))]
+        values = played.measures.get(limit.measure.rpartition(":")[0], np.array(played.rewards))
+        return np.nan_to_num(values if limit.high < np.inf else -values)
 
     def failures(self, measures: Mapping[str, Floats]) -> Floats:
         """1 for each episode that fell far below the usual return, or broke a limit by itself."""

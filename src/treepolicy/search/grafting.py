@@ -32,7 +32,7 @@ def constant_policy(schema: Schema, row: Floats) -> TreePolicy:
 
 
 def random_constant(actions: Actions, rng: np.random.Generator) -> Floats:
-    """Any class; numbers at a bound, anywhere between, or at any scale from the middle or a bound."""
+    """Any class. Numbers anywhere in their range, or at any scale from a bound or the middle."""
     anchor, scale = (
         rng.choice([0, 0, 0.5, 0.5, 1]),
         rng.choice([0, 1, 1, 10 ** rng.uniform(-2.5, 0)]),

@@ -15,6 +15,7 @@ from treepolicy.search.coefficients import (
     with_all_coefs,
     with_coefs,
 )
+from treepolicy.search.episodes import States
 from treepolicy.search.grafting import asking, grafted, random_constant, with_graph_at
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
@@ -25,20 +26,20 @@ _FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it
 
 
 class Growth:
-    """`x` holds states that the policy visits. Every size is drawn on a log scale, and relative to
+    """The policy visits these `states`. Every size is drawn on a log scale, and relative to
     a spread or a range, so that no unit matters. Tuning's `step` says which sizes do.
     """
 
     def __init__(
         self,
         policy: TreePolicy,
-        x: Floats,
+        states: States,
         candidates: Candidates,
         sizes: Sizes,
         rng: np.random.Generator,
         step: float,
     ) -> None:
-        schema = policy.schema
+        schema, x, self._setbacks = policy.schema, states.x, states.setbacks
         self._policy, self._candidates, self._sizes, self._rng = policy, candidates, sizes, rng
         self._step = step
         # A policy that stays in one state for long has not seen more for that.
@@ -54,13 +55,15 @@ class Growth:
         self._scales: dict[Graph, list[CoefScale]] = {}
 
     def proposals(self, count: int) -> list[TreePolicy]:
+        has_limits = bool(self._sizes.episodes.constraints.limits)
         moves: dict[Callable[[Graph, Actions, Floats], Graph | None], float] = {
             self._add_term: 0.3,
             self._add_split: 0.45 if self._policy.schema.actions.is_choice.any() else 0.2,
             self._swap_term: 0.15,
             self._nudge: 0.1,
             self._change_leaf: 0.04,
-            self._hold_for_a_time: 0.1 if self._sizes.episodes.constraints.limits else 0.02,
+            self._keep_a_margin: 0.25 if has_limits else 0.1,
+            self._hold_for_a_time: 0.1 if has_limits else 0.02,
         }
         found, heads = [], self._policy.heads
         for _ in range(8 * count):
@@ -245,6 +248,23 @@ class Growth:
         if np.array_equal(coefs_of(new), coefs_of(old)):
             return None
         return grafted(graph, [node], asking(question, yes=new, no=old))
+
+    def _keep_a_margin(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
+        """A constant action some way short of where setbacks happen, in a column that sets them
+        apart from the other states.
+        """
+        if self._setbacks is None or not len(self._setbacks):
+            return None
+        middle = np.median(self._setbacks, axis=0)
+        ranks = (x < middle).mean(axis=0) - (x > middle).mean(axis=0)
+        if not (chances := self._chances * ranks**6).any():
+            return None
+        sign = np.sign(ranks[column := self._draw(chances)])
+        edge = sign * self._rng.choice(self._setbacks[:, column])
+        margin = abs(self._log_uniform(0.03, 1)) * x[:, column].std()
+        question = np.zeros(graph.n_columns + 1)
+        question[[column, -1]] = sign, margin - edge
+        return asking(question, yes=self._constant(graph, actions), no=graph)
 
     def _hold_for_a_time(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """A choice stays for a minimum time. Hysteresis is a term of the flag that this reads."""

@@ -92,7 +92,8 @@ class Loop:
         affordable = (
             (POLISHED - self.progress) * self._budget / 2 / chosen.length / (len(set(kept)) + 1)
         )
-        archive.resize(archive.count + min(int(affordable), archive.count), kept)
+        most = archive.count * (3 if self._episodes.constraints.limits else 1)
+        archive.resize(archive.count + min(int(affordable), most), kept)
         for start in self.starts.values():
             start.failed_to_improve, start.effort = 0, math.inf
 
@@ -147,7 +148,7 @@ class Loop:
     def _is_settled(
         self, ranked: list[str], jobs: dict[str, Job | None], tops: dict[str, Entry]
     ) -> bool:
-        """The chosen start and those ahead of it have stalled. Grown rules need a second opinion."""
+        """The chosen start and those ahead of it have stalled; if grown, another agrees."""
         archive = self._archive
         chosen = archive.goal().chosen
         if chosen.start not in ranked or any(

@@ -28,8 +28,9 @@ def pruned(
     price: float,
     skipped: int = 0,
 ) -> PolicyDistribution | None:
-    """About `n_terms` fewer, or one of the `others`. A term saved is worth `price` of return. The best `skipped` removals
-    have been tried before. None if nothing can go.
+    """About `n_terms` fewer, or one of the `others`. A term saved is worth `price` of return.
+
+    The best `skipped` removals have been tried before. None if nothing can go.
     """
     policy, states = current.centre, states.sample(_MOST_STATES, episodes.rng)
     # The covariance makes up for these, and goes on to the smaller policy.

@@ -9,7 +9,7 @@ from treepolicy.policy import Floats, TreePolicy
 from treepolicy.search.archive import NEGLIGIBLE, Archive, Entry
 from treepolicy.search.coefficients import reach
 from treepolicy.search.distribution import PolicyDistribution
-from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes
+from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
 from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.grafting import clipped
 from treepolicy.search.growth import Growth
@@ -46,9 +46,7 @@ class Rounds:
         tuned, first = parent.tuned, archive.settings.polish_step or _FIRST_STEP
         self._step = tuned.step if tuned else first
         if afresh:
-            self._step = float(
-                self._step ** (share := episodes.rng.random()) * first ** (1 - share)
-            )
+            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.7, 0.5), 3 * _FIRST_STEP)
 
     @property
     def _left(self) -> float:
@@ -58,12 +56,12 @@ class Rounds:
         share = max(self._archive.settings.tolerance, NEGLIGIBLE)
         return share * self._lead * math.log2(1 + 1 / (1 + policy.n_terms))
 
-    def _visit(self, policy: TreePolicy) -> Floats:
-        return self._episodes.visit(policy, self._steps / 25).x
+    def _visit(self, policy: TreePolicy) -> States:
+        return self._episodes.visit(policy, self._steps / 25)
 
-    def _growth(self, policy: TreePolicy, x: Floats) -> Growth:
+    def _growth(self, policy: TreePolicy, states: States) -> Growth:
         return Growth(
-            policy, x, self._candidates, self._archive.sizes, self._episodes.rng, self._step
+            policy, states, self._candidates, self._archive.sizes, self._episodes.rng, self._step
         )
 
     def _around_parent(self, x: Floats) -> PolicyDistribution:
@@ -89,9 +87,8 @@ class Rounds:
         )
 
     def polish(self) -> PolicyDistribution:
-        return tune(
-            self._around_parent(self._visit(self._parent.policy)), self._episodes, self._left
-        )
+        around = self._around_parent(self._visit(self._parent.policy).x)
+        return tune(around, self._episodes, self._left)
 
     def polish_within(self, space: ParameterSpace) -> PolicyDistribution:
         tuned, size = self._parent.tuned, len(space.parameters)
@@ -100,26 +97,26 @@ class Rounds:
         return tune(PolicyDistribution(space, gaussian), self._episodes, self._left)
 
     def clip(self) -> PolicyDistribution:
-        x = self._visit(self._parent.policy)
+        x = self._visit(self._parent.policy).x
         around = PolicyDistribution.around(clipped(self._parent.policy, x), x, self._step)
         return tune(around, self._episodes, self._left)
 
     def widen(self, kinds: tuple[str, ...] = (), count: int = 0) -> PolicyDistribution:
         """Some terms pay only together, which no race of single changes shows."""
         policy = self._parent.policy
-        x = self._visit(policy)
-        wider = self._growth(policy, x).widened(count or max(policy.n_terms // 2, 3), kinds)
+        states = self._visit(policy)
+        wider = self._growth(policy, states).widened(count or max(policy.n_terms // 2, 3), kinds)
         step = min(2 * self._step, _FIRST_STEP)
-        return self._tuned_sparse(PolicyDistribution.around(wider, x, step))
+        return self._tuned_sparse(PolicyDistribution.around(wider, states.x, step))
 
     def prune(self, n_terms: int, skipped: int) -> PolicyDistribution | None:
         policy, episodes = self._parent.policy, self._episodes
-        states = episodes.visit(policy, self._steps / 25)
+        states = self._visit(policy)
         smaller = pruned(
             self._around_parent(states.x),
             states,
             episodes,
-            self._growth(policy, states.x).without_signals(),
+            self._growth(policy, states).without_signals(),
             n_terms=n_terms,
             steps=0.35 * self._steps,
             price=self._price_of_a_term(policy),
@@ -127,66 +124,63 @@ class Rounds:
         )
         return smaller and tune(smaller, episodes, self._left, _SPARSITY)
 
-    def grow(self) -> PolicyDistribution:
+    def grow(self) -> PolicyDistribution | None:
         """Races of proposals, each for a change to the last winner."""
-        policy, episodes = self._parent.policy, self._episodes
-        x, affordable = (
-            self._visit(policy),
-            _SHARE_OF_RACES * self._steps / episodes.length / COST_OF_A_RACE,
-        )
+        policy, episodes, steps = self._parent.policy, self._episodes, _SHARE_OF_RACES * self._steps
+        states, affordable = self._visit(policy), steps / episodes.length / COST_OF_A_RACE
         count = int(np.clip(affordable, _LEAST_PROPOSALS, _MOST_PROPOSALS))
-        races = int(np.clip(math.sqrt(affordable / _MOST_PROPOSALS), 1, _MOST_RACES))
-        for _ in range(races):
-            if self._left < (1 - _SHARE_OF_RACES) * self._steps or not (
-                changed := self._growth(policy, x).proposals(count)
-            ):
+        races = round(np.clip((affordable / _MOST_PROPOSALS) ** 0.7, 1, _MOST_RACES))
+        for _ in range(2 * races):
+            # A parent that tuning has stopped improving is not worth keeping steps for.
+            is_stalled = self._afresh and policy is self._parent.policy and policy.n_terms
+            kept = steps / races / 2 if is_stalled else self._steps - steps + steps / races / 2
+            if self._left < kept or not (changed := self._growth(policy, states).proposals(count)):
                 break
             added = np.array([one.n_terms - policy.n_terms for one in changed])
             costs = self._price_of_a_term(policy) * added
-            place, gain = episodes.race(
-                policy, changed, _SHARE_OF_RACES * self._steps / races, costs
-            )[0]
+            place, gain = episodes.race(policy, changed, steps / races, costs)[0]
             if gain > 0:
-                policy, x = changed[place], self._visit(changed[place])
+                policy, states = changed[place], self._visit(changed[place])
         if policy is self._parent.policy and not policy.n_terms:
-            policy = self._explored(policy)
-            x = self._visit(policy)
+            states = self._visit(policy := self._explored(policy, states))
         if policy is self._parent.policy:
-            return tune(self._around_parent(x), episodes, self._left)
-        return tune(PolicyDistribution.around(policy, x, self._step), episodes, self._left)
+            return (
+                None if self._afresh else tune(self._around_parent(states.x), episodes, self._left)
+            )
+        around = PolicyDistribution.around(policy, states.x, self._step)
+        return tune(around, episodes, max(self._left, self._steps - steps))
 
-    def _explored(self, policy: TreePolicy) -> TreePolicy:
+    def _explored(self, constant: TreePolicy, states: States) -> TreePolicy:
         """Where returns tie, go on from the change that reaches the most new states, until one
         earns more.
         """
-        episodes, given = self._episodes, policy
-        x, n_features = self._visit(policy), max(policy.schema.n_feature_columns, 1)
-        visits, widths = Counter[bytes](), None
-        end = self._end + 2 * self._steps
-        while episodes.spent < end and (changed := self._growth(policy, x).proposals(_EXPLORERS)):
+        policy, episodes, n_features = constant, self._episodes, constant.schema.n_feature_columns
+        visits, widths, end = Counter[bytes](), None, self._end + 2 * self._steps
+        while episodes.spent < end and (
+            changed := self._growth(policy, states).proposals(_EXPLORERS)
+        ):
             own, *others = episodes.record([policy, *changed], 1)
-            if max(one.mean for one in others) > own.mean:
-                return (
-                    given
-                    if policy is given
-                    else changed[int(np.argmax([one.mean for one in others]))]
-                )
-            ties = {
-                one: played.encoded(one.schema)
-                for one, played in zip(changed, others, strict=True)
-                if played.mean == own.mean
-            }
-            if not ties:
+            gains = [one.mean - own.mean for one in others]
+            if policy is constant and max(gains) != 0:
+                break  # This is no plateau.
+            if max(gains) > 0:
+                return changed[int(np.argmax(gains))]
+            if max(gains) < 0:
                 continue
+            ties = {
+                changed[i]: episodes.states(others[i], policy.schema)
+                for i, gain in enumerate(gains)
+                if not gain
+            }
             if widths is None:
-                widths = reach(np.vstack([x, *ties.values()]))[:n_features] / 3
+                widths = reach(np.vstack([one.x for one in ties.values()]))[:n_features] / 3
             cells = {
-                one: set(map(bytes, np.floor(seen[:, :n_features] / widths) + 0.0))
+                one: set(map(bytes, seen.x[:, :n_features] // widths + 0.0))
                 for one, seen in ties.items()
             }
             policy = max(
-                cells, key=lambda one: sum(1 / (1 + visits[cell]) ** 2 for cell in cells[one])
+                cells, key=lambda one: sum((1 + visits[cell]) ** -2 for cell in cells[one])
             )
             visits.update(cell for one in cells.values() for cell in one)
-            x = ties[policy]
-        return given
+            states = ties[policy]
+        return constant

@@ -39,6 +39,9 @@ def tune(
     pairs, count = _generation_size(gaussian.n_directions, episodes, steps)
     objective = Objective(episodes.evaluator.task.best_return)
     widest = max(_MOST_DISTANCE / math.sqrt(gaussian.n_directions + 2), gaussian.step)
+    # A wide step is also what keeps the centre a margin away from a breach that is rarely seen.
+    is_strict = any(limit.over != "mean" for limit in episodes.constraints.limits)
+    narrowest = _NARROWING ** (1 / 3 if is_strict else 1)
     flat, cost, variance, narrowing = 0, 2 * pairs * episodes.length, 0.0, 1.0
     while episodes.spent + cost / 2 < end and flat < _FLAT_GENERATIONS:
         start = episodes.spent
@@ -58,7 +61,7 @@ def tune(
         step = gaussian.step * factor ** (1 if successes else 2)
         if settles and (done := 1 - 2 * max(end - episodes.spent, 0) / steps) > 0:
             widest = min(widest, gaussian.step) if narrowing == 1 else widest
-            narrowing = _NARROWING**done
+            narrowing = narrowest**done
         step = max(min(step, widest / narrowing), _LEAST_STEP)
 
         sizes = np.log1p(np.abs(points) * space.importance / _NEGLIGIBLE_SHARE).sum(axis=1)
@@ -86,7 +89,7 @@ def _generation_size(n_directions: int, episodes: SearchEpisodes, steps: float) 
 def _seeds(
     episodes: SearchEpisodes, centre: TreePolicy, count: int, pairs: int
 ) -> tuple[list[int], Floats]:
-    """Fresh seeds that a generation shares, some that have failed or are worst cases, and their weights."""
+    """Fresh seeds that a generation shares, some that failed or are worst cases, and weights."""
     failed, wanted = episodes.failed_seeds, math.ceil(count / 2)
     if episodes.fitness.parent_fails and not failed:
         episodes.values([centre], episodes.fresh_seeds(wanted * pairs))
