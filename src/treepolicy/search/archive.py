@@ -100,7 +100,7 @@ class Archive:
         return self._constraints.seeds(self._episodes.seed, "simplification validation", count)
 
     def scenarios(self, count: int) -> Ints:
-        return np.array(self.seeds(count)) % self._constraints.n_scenarios
+        return np.asarray(np.array(self.seeds(count)) % self._constraints.n_scenarios)
 
     def play(self, player: Player, count: int, first: int = 0) -> Episodes:
         evaluator = self._episodes.evaluator

@@ -120,7 +120,7 @@ class SearchEpisodes:
         in `costs`, and at the end less its standard error too.
         """
         policies, costs = [parent, *changed], np.append(0, costs)
-        alive, ranked, end = np.arange(len(policies)), [], self.spent + steps
+        alive, ranked, end = np.arange(len(policies)), list[tuple[int, float]](), self.spent + steps
         count = max(round(steps / self.length / COST_OF_A_RACE / len(policies)), 1)
         values = self.values(policies, self.fresh_seeds(count))
         while True:

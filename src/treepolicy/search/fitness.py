@@ -12,7 +12,7 @@ from treepolicy.verification.requirements.margins import excess, scale_of
 # A typical difference in a breach costs this many typical differences in return. At the best
 # point on a limit the two trade evenly, so any weight clearly above 1 holds the limit.
 _WEIGHT_OF_A_BREACH = 2.5
-_WEIGHT_OF_A_BROKEN_LIMIT = 12.0  # One that the parent clearly breaks comes first.
+_STRICTEST = 5.0  # Times that, for a limit that the parent clearly breaks, at a `strictness` of 1.
 
 
 class Fitness:
@@ -29,6 +29,7 @@ class Fitness:
         measures: Mapping[str, Floats],
         scenarios: Ints,
         lead: float,
+        strictness: float = 1.0,
     ) -> None:
         self._limits, self._lead = limits, lead
         self._is_relative = np.array(
@@ -47,7 +48,7 @@ class Fitness:
             levels.append(worst * scale_of(limit))
         self._levels = np.array(levels)
         is_broken = self._levels[1:] > [0.02 * scale_of(limit) for limit in limits]
-        self._weights = np.where(is_broken, _WEIGHT_OF_A_BROKEN_LIMIT, _WEIGHT_OF_A_BREACH)
+        self._weights = _WEIGHT_OF_A_BREACH * _STRICTEST ** (strictness * is_broken)
         self.parent_fails = bool(self.failures(measures).any())
 
     def values(self, played: Sequence[Episodes]) -> Floats:
@@ -75,7 +76,7 @@ class Fitness:
         return np.asarray(means[:, 0] - means[:, 1:].clip(0) @ (self._weights * slopes))
 
     def step_costs(self, played: Episodes, rng: np.random.Generator) -> Floats:
-        """For each recorded step: its part in a limit that the parent breaks, or less its reward."""
+        """Of each recorded step: its part in a limit the parent breaks, or minus its reward."""
         broken = [
             one for one, level in zip(self._limits, self._levels[1:], strict=True) if level > 0
         ]

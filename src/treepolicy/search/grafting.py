@@ -103,7 +103,7 @@ def clipped(policy: TreePolicy, x: Floats) -> TreePolicy:
             coef[-1] -= middle
             coef *= moment / variance if variance > 1e-12 else 0.0
             coef[-1] += mean_action
-    actions = policy.schema.actions
-    heads = [head.with_rule("clip" if head.rule == "tanh" else None) for head in actions.heads]
-    schema = dataclasses.replace(policy.schema, actions=actions.with_heads(heads))
+    own = policy.schema.actions
+    heads = [head.with_rule("clip" if head.rule == "tanh" else None) for head in own.heads]
+    schema = dataclasses.replace(policy.schema, actions=own.with_heads(heads))
     return dataclasses.replace(with_all_coefs(policy, coefs), schema=schema)

@@ -45,7 +45,7 @@ class Imitation:
         self.x, self._allowed = (states.x - self._mean) / self._scale, states.allowed
         self._design = np.column_stack([self.x, np.ones(len(self.x))])
         self.start, self.numbers = self.in_standard_units(graph), number_heads(actions)
-        outputs = graph.rows(states.x)
+        outputs: Floats | Ints = graph.rows(states.x)
         if self._allowed is not None:
             outputs = self._masked_choices(graph)[
                 graph.route(states.x), np.arange(len(self.x)), None

@@ -21,7 +21,8 @@ from treepolicy.search.starts import MOST_EXCESS
 SIZED, EXPLORED, POLISHED = 0.55, 0.72, 0.92
 _PATIENCE = {"improve": 7, "shrink": 4}  # Rounds in a row without a gain.
 _PRICE_OF_DOUBLING = 0.02  # Of the lead: what a parent with twice the terms must earn more.
-_PRICE_OF_A_BREACH = 0.04  # Of the lead, however slight it is.
+_TIGHTENING = (0.2, 0.5)  # Between these shares of the budget, limits come to rank first.
+_FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
 _EFFORT = 1.5  # After each failure, rounds get so much longer.
 _SHARE_PRUNED = 0.25
@@ -72,7 +73,8 @@ class Loop:
     def explore(self, until: float) -> Iterator[None]:
         """Rounds among all starts, until they stall or this share of the budget is spent."""
         while job := self._next_job(until):
-            yield self._run(job)
+            self._run(job)
+            yield
 
     def confirm(self) -> None:
         """Those near the goal were picked for doing well on these episodes, so they play more."""
@@ -105,15 +107,20 @@ class Loop:
             patience = _PATIENCE["improve"] if parent.violation.amount else 2
             if self.starts[parent.start].failed_to_improve >= patience:
                 return
-            yield self._run(Job(parent, "polish"))
+            self._run(Job(parent, "polish"))
+            yield
 
-    def _merit(self, entry: Entry) -> tuple[float, float]:
-        """As a parent. Once the limits can be kept, one that just breaks them may be mended."""
-        archive, lead = self._archive, self._archive.lead
-        kept, mean = archive.merit(entry, _PRICE_OF_DOUBLING * lead)
-        if not kept or archive.best.violation.amount:
-            return kept, mean
-        return 0.0, mean - lead * (_PRICE_OF_A_BREACH - 2 * kept)
+    @property
+    def _strictness(self) -> float:
+        """From 0 to 1. A structure that earns more is easier to find first and to mend after."""
+        return float(np.interp(self.progress, _TIGHTENING, (0, 1)))
+
+    def _merit(self, entry: Entry) -> float:
+        """As a parent: its return, less a price for its size and for any breach."""
+        lead, breach = self._archive.lead, entry.violation.amount
+        mean = self._archive.merit(entry, _PRICE_OF_DOUBLING * lead)[1]
+        price = lead * _FIRST_PRICE_OF_A_BREACH ** (1 - self._strictness)
+        return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
 
     def _parent(self, entries: list[Entry], most_terms: float) -> Entry | None:
         archive = self._archive
@@ -164,7 +171,7 @@ class Loop:
     def _ceiling(self, progress: float) -> float:
         if (most := self._settings.max_terms) is None:
             return self._archive.most_terms
-        return math.floor(most * MOST_EXCESS ** max(1 - progress / SIZED, 0))
+        return math.floor(most * math.pow(MOST_EXCESS, max(1 - progress / SIZED, 0)))
 
     def _cut_to_size(self, entries: list[Entry], progress: float) -> Job | None:
         archive, ceiling = self._archive, self._ceiling(progress)
@@ -201,7 +208,7 @@ class Loop:
             e for e in shapely if e is chosen or (e.mean >= bar and e.violation <= chosen.violation)
         ]
         smallest = min(good, key=lambda entry: entry.size, default=None)
-        if settings.polish_only or not smallest:
+        if settings.polish_only or not smallest or chosen.violation.amount:
             return jobs[min(jobs)] if jobs else None
         failures = start.failed_to_shrink
         if smallest.size.has_tanh and failures == 1:
@@ -236,7 +243,12 @@ class Loop:
         episodes.length, steps = parent.length, self._steps_of_a_round(effort, parent.length)
         scenarios = archive.scenarios(len(parent.returns))
         episodes.fitness = Fitness(
-            episodes.constraints.limits, parent.policy, parent.measures, scenarios, lead
+            episodes.constraints.limits,
+            parent.policy,
+            parent.measures,
+            scenarios,
+            lead,
+            self._strictness,
         )
         whole, seed = episodes.complete(parent.policy), int(episodes.rng.integers(2**32))
         episodes.worst_seeds = worst_seeds(whole, episodes.evaluator, int(steps / 4), seed)
@@ -263,7 +275,7 @@ class Loop:
             return rounds.widen(_FIRST_TERMS[job.move], _MOST_TERMS_TO_GROW)
         if job.n_terms:
             skipped = start.failed_to_shrink if job.move == "prune" and job.n_terms == 1 else 0
-            return rounds.prune(job.n_terms, min(skipped, self._episodes.rng.integers(3)))
+            return rounds.prune(job.n_terms, min(skipped, int(self._episodes.rng.integers(3))))
         moves = {
             "grow": rounds.grow,
             "widen": rounds.widen,

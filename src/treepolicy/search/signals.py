@@ -79,7 +79,7 @@ class Candidates:
         self._add_past_actions()
 
     def _add(self, kind: str, name: str, expression: str, unit: str = "") -> str:
-        taken = {one.name for one in (*self._schema.sources, *self._signals)}
+        taken = {one.name for one in self._schema.sources} | {one.name for one in self._signals}
         if name not in taken and name not in self._schema.actions.output_names:
             self._signals.append(Signal(name, expression, unit))
             self._kinds[name] = kind
