@@ -44,7 +44,9 @@ class Hill(gym.Env):
 
 def stress(*require, vary=RANGES, steps=200, **options):
     policy = tp.from_rules(RULES, Hill)
-    return tp.stress(policy, Hill, require=require, vary=vary, n_timesteps=steps, **options)
+    return tp.stress(
+        policy, Hill, require=require, vary=vary, n_timesteps=steps, workers=1, **options
+    )
 
 
 def test_a_rare_failure_is_found_and_its_episode_is_real():
@@ -90,7 +92,7 @@ def test_claims_are_judged_and_idle_guards_named():
 
 def test_the_command_and_the_replay_that_it_prints(cli):
     Path("rules.txt").write_text(RULES)
-    flags = ("--env", ENV, "-n", 40, "--vary", *RANGES, "sensor x bias: 0 to 0.1")
+    flags = ("--env", ENV, "-n", 40, "--workers", 1, "--vary", *RANGES, "sensor x bias: 0 to 0.1")
     code, out, _ = cli("stress", "rules.txt", *flags, "--require", "peak:max <= 2", "--json")
     (worst,) = json.loads(out)["worst"]
     assert code == 1 and cli(*shlex.split(worst["command"])[1:])[0] == 0

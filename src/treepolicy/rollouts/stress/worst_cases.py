@@ -26,15 +26,16 @@ LOWEST_RETURN = Limit("the lowest return", "return", low=0.0)
 _FIRST_EPISODES = 12
 _RANDOM_EPISODES, _GUIDED_EPISODES = 1, 4  # In a round, which grows with the episodes played.
 _EPISODES_PER_GROWTH = 100
-_SHARE_WITH_NEW_CHANCE = 0.2
-_SHARE_OF_CORNERS, _SHARE_OF_CORNERS_IF_FLAT = 0.1, 0.7
-_MOVES_TO_PICK_FROM, _EPISODES_IN_MODEL = 12, 150
-_SHARE_ALONG_RIDGES, _EPISODES_ON_A_RIDGE = 0.3, 8
+_SHARE_WITH_NEW_CHANCE = 0.1
+_SHARE_OF_CORNERS, _SHARE_OF_CORNERS_IF_FLAT = 0.05, 0.7
+_MOVES_TO_PICK_FROM, _EPISODES_IN_MODEL = 24, 150
+_SHARE_OF_LEAPS, _SHARE_ALONG_RIDGES = 0.25, 0.3
 _STEP_SIZES = (0.03, 1.0)  # As shares of a range.
 # Episodes this far apart along some range count as different ways to fail.
 _NICHE, _NICHES = 0.25, 4
 _WORST_SEEDS = 4
-_NOISE = 0.01  # The share of a measure's variance that the model leaves to chance.
+_LENGTH_SCALE = 0.07  # Of the model, as a share of each range.
+_NOISE = 0.001  # The share of a measure's variance that the model leaves to chance.
 
 
 class WorstCaseSearch:
@@ -152,10 +153,15 @@ class WorstCaseSearch:
         shape = (_MOVES_TO_PICK_FROM, len(shares))
         sizes = np.exp(rng.uniform(*np.log(_STEP_SIZES), shape))
         steps = sizes * rng.standard_normal(shape) * (rng.random(shape) < 0.5)
-        if rng.random() < _SHARE_ALONG_RIDGES:
-            # The worst episodes line up along a ridge, so their differences point along it.
-            others = rng.choice(points[:_EPISODES_ON_A_RIDGE], _MOVES_TO_PICK_FROM)
-            steps = 0.2 * steps + (shares - others) * rng.uniform(-1, 1.5, (len(others), 1))
+        if rng.random() < _SHARE_OF_LEAPS:
+            # Two ranges are drawn afresh, in case the worst so far is only the worst nearby.
+            is_drawn = rng.permutation(len(shares)) < 2
+            steps = is_drawn * (rng.uniform(-0.1, 1.1, shape) - shares)
+        elif rng.random() < _SHARE_ALONG_RIDGES:
+            # The worst episodes line up along a ridge, and so does their longest axis.
+            ridge = points[: max(len(points) // 5, 1)]
+            axis = np.linalg.svd(ridge - ridge.mean(axis=0), full_matrices=False)[2][0]
+            steps = 0.1 * steps + axis * rng.normal(scale=0.4, size=(len(steps), 1))
         # Clipping lands on the ends of a range, which is where most failures are.
         moves = np.clip(shares + steps, 0, 1)
         promise = _promise(moves, points, limit.shortfall(self.measures[limit.measure][known]))
@@ -166,13 +172,13 @@ def _promise(moves: Floats, points: Floats, values: Floats) -> Floats:
     """The upper confidence bound of a Gaussian process through these values, at each move."""
 
     def kernel(a: Floats, b: Floats) -> Floats:
-        distance = np.linalg.norm(a[:, None] - b, axis=2) * 5 / math.sqrt(a.shape[1])
+        distance = np.linalg.norm(a[:, None] - b, axis=2) / (_LENGTH_SCALE * math.sqrt(a.shape[1]))
         return np.asarray((1 + distance) * np.exp(-distance))  # Matern 3/2.
 
     across = kernel(points, moves)
     weights = np.linalg.solve(kernel(points, points) + _NOISE * np.eye(len(points)), across)
     deviation = np.sqrt(np.maximum(1 - (weights * across).sum(axis=0), 0))
-    return np.asarray((values - values.mean()) / (values.std() or 1) @ weights + deviation)
+    return np.asarray((values - values.mean()) / (values.std() or 1) @ weights + 2 * deviation)
 
 
 def worst_seeds(player: Player, evaluator: Evaluator, steps: float, seed: int) -> list[int]:

@@ -101,9 +101,6 @@ class Vocabulary:
         places = (ActionColumn(i, place) for i, head in heads for place in range(len(head.names)))
         self.action_columns = dict(enumerate(places, first))
 
-    def claims(self, text: str, *, source: str) -> list[Claim]:
-        return [read_claim(one, self.schema, {}) for one in Source(text, source).statements()]
-
     @cached_property
     def keys(self) -> list[object]:
         """What each column is, whichever other columns there are."""

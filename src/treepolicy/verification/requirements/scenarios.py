@@ -127,12 +127,6 @@ class Scenario:
         """Whether a sensor or an actuator is other than perfect."""
         return any(f.kind != "argument" and v not in (0, "none") for f, v in self.values.items())
 
-    @property
-    def sensor_bias(self) -> dict[int, Any]:
-        return self.by_place("bias")
-
-    sensor_noise = sensor_bias
-
     def by_place(self, kind: Kind) -> dict[int, Any]:
         return {f.place: value for f, value in self.values.items() if f.kind == kind}
 
