@@ -15,7 +15,7 @@ from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.training.model import TrainingModel
-from treepolicy.training.penalised_env import penalised
+from treepolicy.training.penalised_env import PenalisedEnv
 from treepolicy.verification.requirements.reading import read_requirements
 
 BRIEF = QUICK | {"n_timesteps": 1_024, "validations": 2, "simplification.n_timesteps": 2_000}
@@ -78,7 +78,7 @@ def test_a_step_pays_for_what_it_adds_to_the_episodes_penalty():
     )
     mean, every = constraints.penalties.by_scenario[0]
     mean.per_unit, every.per_unit = 0.5, 10.0
-    ours, plain = penalised(task, constraints).environment.make(), Boiler()
+    ours, plain = PenalisedEnv(task.environment.make(), constraints), Boiler()
     ours.reset(seed=1), plain.reset(seed=1)
     paid = [plain.step(1)[1] - ours.step(1)[1] for _ in range(12)]
     assert paid == pytest.approx([0.5] * 9 + [10.5] * 3)
@@ -139,11 +139,10 @@ def test_every_limit_that_is_broken_is_named():
     assert {text.partition(": ")[2].rstrip(".") for text in result.outcome.unmet} == set(broken)
 
 
-def test_simplify_says_when_it_removes_a_written_rule_that_no_episode_reached():
+def test_simplify_keeps_a_written_rule_that_no_episode_reached():
     rules = tp.from_rules("if level + other > 19.99:\n  off\nelse:\n  on", Boiler)
     result = tp.simplify(rules, env=Boiler, n_timesteps=2_000, test=False, **QUIET)
-    assert result.policy.n_splits == 0
-    assert "level + other > 19.99" in str(result) and "--requirements" in str(result)
+    assert result.policy.graph.splits[0][:2] == rules.graph.splits[0][:2]
 
 
 @pytest.mark.slow
@@ -174,11 +173,13 @@ TUNABLE = (
 def test_tune_changes_only_the_numbers_and_keeps_claims_and_limits(encoding, cli):
     Path("rules.txt").write_bytes(TUNABLE.encode(encoding))
     flags = ("--require", FUEL, NO_HEAT_WHEN_HOT, "-n", 30_000, "--workers", 1, "--json")
+    flags += ("--encoding", encoding) if encoding == "cp1252" else ()
     code, out, _ = cli("tune", "rules.txt", "-o", "tuned.txt", "--env", BOILER, *flags)
     start, stop = (one["after"] for one in json.loads(out)["parameters"].values())
     # The best is to stop at 8, and to heat on half of the steps less a margin.
     assert code == 0 and 7.5 <= stop <= 8 and 5 >= stop - start >= 4
     expected = TUNABLE.replace("= 1.5", f"= {start:g}").replace("= 7 ", f"= {stop:g} ")
+    expected += f"\r\n{FUEL}\r\n{NO_HEAT_WHEN_HOT}\r\n"
     assert Path("tuned.txt").read_bytes() == expected.encode(encoding)
 
 
@@ -217,3 +218,26 @@ def test_a_claim_holds_under_masks_while_the_policy_learns_and_after():
     )
     assert breaches and not any(breaches) and tp.check(run.policy).status == "proved"
     assert run.policy.act([0.9], mask=[1, 0, 0, 1]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["grow", "dtsemnet", "em"])
+def test_a_rate_a_range_a_delay_and_a_lost_sensor_go_together(method):
+    lines = [
+        "always abs(power - previous(power)) <= 0.3",
+        "when level > 8 then power <= previous(power)",
+        "vary burn: 0.5 to 1",
+        "vary sensor level fault: none, lost",
+        "vary actuator power delay: 0 to 1",
+        "fallback power = 0",
+        "require fuel:sum <= 12",
+    ]
+    settings = {
+        "grow": {"hyperparams": {"simplification.n_timesteps": 4_000}},
+        "dtsemnet": {"hyperparams": BRIEF, "algo": "ppo"},
+        "em": {"teacher": "constant:1", "hyperparams": DISTIL, "simplify": False},
+    }[method]
+    plant = {"env_kwargs": {"continuous": True}}
+    run = tp.train(Boiler, method, require=lines, test_episodes=5, **plant, **settings, **QUIET)
+    assert run.policy.fallback == (0,) and run.evaluation["requirements_met"]
+    assert tp.stress(run.policy, Boiler, n_timesteps=600, **plant, **QUIET).requirements_met

@@ -1,6 +1,6 @@
 """Whether two graphs act alike, and which leaves a region reaches."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import reduce
 
@@ -52,32 +52,14 @@ def act_alike(first: Graph, second: Graph, region: Region, solver: Solver) -> bo
     return False
 
 
-def regions_at_leaves(graph: Graph, start: Region) -> list[list[Region]]:
-    """For each leaf, regions that hold every input which reaches it."""
-    arriving: list[list[Region]] = [[start] if node == 0 else [] for node in range(graph.n_nodes)]
+def regions_at_leaves(graph: Graph, start: Iterable[Region]) -> list[list[Region]]:
+    """For each leaf, regions that hold every input of `start` which reaches it."""
+    arriving: list[list[Region]] = [list(start), *([] for _ in range(graph.n_nodes - 1))]
     for regions, (terms, threshold, no, yes) in zip(arriving, graph.splits, strict=False):
         for region in regions if len(regions) <= MAX_PATHS else [reduce(Region.hull, regions)]:
             arriving[no] += filter(None, [region.where(terms, threshold, False)])
             arriving[yes] += filter(None, [region.where(terms, threshold, True)])
     return arriving[graph.n_splits :]
-
-
-def leaves_reached(graph: Graph, regions: Iterable[Region], solver: Solver) -> Iterator[int]:
-    """Each leaf that some input in the regions may reach, once."""
-    stack, seen = [(0, region) for region in regions], set()
-    for _ in range(_MAX_STEPS):
-        if not stack:
-            return
-        node, region = stack.pop()
-        if node < graph.n_splits:
-            terms, threshold, no, yes = graph.splits[node]
-            sides = ((no, region.where(terms, threshold, False)),
-                     (yes, region.where(terms, threshold, True)))  # fmt: skip
-            stack += [(child, part) for child, part in sides if part]
-        elif node not in seen and solver.narrow(region):
-            seen.add(node)
-            yield node - graph.n_splits
-    yield from (leaf for leaf in range(graph.n_leaves) if graph.n_splits + leaf not in seen)
 
 
 def _numbered_by_content(graph: Graph, contents: dict[Hashable, int]) -> list[int]:

@@ -7,7 +7,6 @@ a zone can be given a constant action instead, which takes fewer terms.
 Under a mask any action may be forced, so there a guard only reorders a leaf's preferences.
 """
 
-import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,7 +22,6 @@ from treepolicy.verification.proofs.cleaning import clean_within
 from treepolicy.verification.proofs.equivalence import (
     act_alike,
     every_input,
-    leaves_reached,
     regions_at_leaves,
 )
 from treepolicy.verification.proofs.linear_programs import Solver
@@ -88,8 +86,8 @@ class ZoneGuards:
         best, solver = ZoneGuards(self._partition, {}), Solver()
         graph = best.apply(policy).graph
         for zone in best._open:
-            regions = self._regions(self._zones, zone)
-            leaves = list(itertools.islice(leaves_reached(graph, regions, solver), 2))
+            arriving = enumerate(regions_at_leaves(graph, self._regions(self._zones, zone)))
+            leaves = [leaf for leaf, regions in arriving if any(map(solver.narrow, regions))]
             if len(leaves) == 1 and not graph.magnitudes[graph.n_splits + leaves[0]].any():
                 other = best._choosing(zone, tuple(graph.leaf_biases[leaves[0]].tolist()))
                 if other._n_terms(policy) <= best._n_terms(policy):
@@ -123,7 +121,7 @@ class ZoneGuards:
         return self._partition.diagram(lambda zone: None if zone.allowed == everything else zone)
 
     def _regions(self, diagram: Diagram, label: Hashable) -> list[Region]:
-        at_leaves = regions_at_leaves(diagram.graph, every_input(self._schema))
+        at_leaves = regions_at_leaves(diagram.graph, [every_input(self._schema)])
         return dict(zip(diagram.labels, at_leaves, strict=True)).get(label, [])
 
     def _before_leaf(self, cells: tuple[int, ...]) -> Diagram:
