@@ -115,10 +115,6 @@ class Scenario:
         return {f: value for f, value in self.values.items() if isinstance(value, Range)}
 
     @property
-    def argument_ranges(self) -> list[str]:
-        return [factor.name for factor in self.ranges if factor.kind == "argument"]
-
-    @property
     def env_kwargs(self) -> dict[str, Any]:
         return {f.name: value for f, value in self.values.items() if f.kind == "argument"}
 
