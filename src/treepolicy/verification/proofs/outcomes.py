@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question
-from treepolicy.policy import Graph, ProductGraph
+from treepolicy.policy import Graph, ProductGraph, TreePolicy
 from treepolicy.policy.arrays import Terms, terms_of
 from treepolicy.policy.leaves import full_order
 from treepolicy.verification.proofs.arithmetic import MIN_PROOF_RANGE, last_failing
@@ -21,15 +21,15 @@ _TANH_SLICES = 64
 Equations = Sequence[tuple[Terms, float]]
 
 
-def deciding(graph: Graph, heads: set[int], vocabulary: Vocabulary) -> Graph:
-    """A graph that decides these heads as `graph` does. The others' own graphs are left out."""
-    if not isinstance(graph, ProductGraph):
-        return graph
+def deciding(policy: TreePolicy, heads: set[int]) -> Graph:
+    """A graph that decides these heads as the policy does. The others' own graphs are left out."""
+    if not policy.is_separate:
+        return policy.graph
     graphs = (
         own if head in heads else own.replace(root=own.n_splits)
-        for head, own in enumerate(graph.graphs)
+        for head, own in enumerate(policy.graphs)
     )
-    return ProductGraph(graphs, vocabulary.schema.actions)
+    return ProductGraph(graphs, policy.schema.actions)
 
 
 class Outcomes:

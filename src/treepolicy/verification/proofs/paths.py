@@ -57,7 +57,7 @@ class PathSearch:
         """
         vocabulary, condition = self._vocabulary, is_hit.condition
         heads = vocabulary.heads_in(condition)
-        graph = deciding(self._policy.graph, heads, vocabulary)
+        graph = deciding(self._policy, heads)
         read = self._signals.columns_read
         if heads:
             read = read.union(np.flatnonzero(graph.magnitudes.any(axis=0)).tolist())

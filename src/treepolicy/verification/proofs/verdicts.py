@@ -56,7 +56,7 @@ class Verdict:
     def is_kept(self) -> bool:
         return self.status == "proved"
 
-    holds = is_kept
+    holds = is_kept  # Its name in the public API.
 
     @property
     def answer(self) -> str:

@@ -12,7 +12,7 @@ from treepolicy.language import format_number
 from treepolicy.language.conditions import Condition
 from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.phrasing import counted
-from treepolicy.policy import DiscreteActions, Floats, TreePolicy
+from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.signals import Expression
 from treepolicy.policy.single_precision import nearest
 from treepolicy.verification.proofs.arithmetic import FLOAT32
@@ -143,11 +143,10 @@ class Witnesses:
         self, x: Sequence[float], meets: Callable[[Any], bool]
     ) -> Iterator[tuple[bool, ...]]:
         """Each forbids one more of the actions that the policy prefers."""
-        actions = self._schema.actions
-        assert isinstance(actions, DiscreteActions)
-        allowed = set(actions.values)
+        values = sorted(self._schema.actions.places.values())
+        allowed = set(values)
         while allowed:
-            yield (mask := tuple(value in allowed for value in sorted(actions.values)))
+            yield (mask := tuple(value in allowed for value in values))
             allowed.remove(self._arithmetic.decide(self._policy, x, mask))
             if all(map(meets, allowed)):
                 return

@@ -7,6 +7,7 @@ import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,18 @@ class Guards:
     @classmethod
     def of(cls, claims: Sequence[Claim], schema: Schema) -> "Guards":
         """Refuses claims that leave no action for some observation within the bounds."""
+        # Every candidate of a search that meets a faulty input asks for the same ones.
+        details = (
+            *((claim.rule, claim.schema) for claim in claims),
+            *(f.dtype for f in schema.features),
+            schema.step_seconds,
+        )
+        return cls._made(tuple(claims), schema, details)
+
+    @classmethod
+    @lru_cache(maxsize=32)
+    def _made(cls, claims: tuple[Claim, ...], schema: Schema, details: Hashable) -> "Guards":
+        """`details` has what the equality of claims and schemas leaves out."""
         groups = _grouped(claims, schema)
         partitions = [Partition(group.claims, group.schema) for group in groups]
         for partition in partitions:
@@ -151,9 +164,9 @@ class Guards:
     def _meeting(self, policy: TreePolicy) -> tuple["Guards", TreePolicy]:
         """These guards for the policy's schema, and the policy on theirs."""
         policy = self._rates.without_tanh(policy)
-        if policy.schema is self.schema:
+        if policy.schema is self.schema or policy.schema == self.schema:
             return self, policy
-        own = self if policy.schema == self.schema else self._for(policy.schema)
+        own = self._for(policy.schema)
         if policy.schema.signals == own.schema.signals:
             return own, replace(policy, schema=own.schema)
         return own, policy.with_schema(own.schema)
