@@ -136,10 +136,10 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
         file = downloads.add_policy("policy", ours.policy)
         others = [downloads.add_player(baselines[rival.name], rival.policy) for rival in rivals]
         place = downloads.renamed(environment_flags(task.environment))
-        place["describe"] = downloads.add_text("describe.yaml", self.describe)
+        place["describe"] = downloads.add_description(self.describe)
         place["action_mask"] = self.action_mask
         played = {**self.values(EpisodeOptions), "trust": self.trust, **place}
-        own = {"claims": downloads.add_text("claims.txt", self.claims), "baselines": others}
+        own = {"claims": downloads.add_claims(self.claims, ours.policy), "baselines": others}
         own |= {"include": downloads.included, "stress_steps": self.stress_steps}
         worst = ours.worst_scenario.name if ours.worst_scenario else ""
         (scenario,) = (one for one in required.scenarios if one.name == worst)

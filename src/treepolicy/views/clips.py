@@ -28,7 +28,7 @@ _PALETTE_FRAMES = 12
 
 
 def clip(
-    trace: Trace, video: Video, lit: Sequence[frozenset[str]], texts: Sequence[str], suffix: str
+    trace: Trace, video: Video, lit: Sequence[tuple[str, ...]], texts: Sequence[str], suffix: str
 ) -> bytes:
     """For each step, `lit` has the ids of the nodes and edges passed, and `texts` a line."""
     assert trace.policy is not None
@@ -43,7 +43,7 @@ def clip(
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 14)
 
     @functools.cache
-    def graph(ids: frozenset[str]) -> Image.Image:
+    def graph(ids: tuple[str, ...]) -> Image.Image:
         png = to_png(policy, max_splits=MAX_PICTURED_SPLITS, caption=False, lit=ids)
         (image := Image.open(io.BytesIO(png)).convert("RGB")).thumbnail((_WIDEST, _HEIGHT))
         return image

@@ -210,17 +210,13 @@ def measure_effects(
         lost = Estimate.of_difference(returns, played[held], paired=is_paired)
         return dataclasses.replace(part.effect, return_lost=lost)
 
-    found: list[list[Effect]] = []
     skipped = f"Only the {MAX_PLAYED} that weigh most are played."
-    with progress("Explaining", sum(len(k[:MAX_PLAYED]) for k in kinds), quiet=quiet) as advance:
-        for parts in kinds:
-            found.append([])
-            for part in parts[:MAX_PLAYED]:
-                found[-1].append(measured(part))
-                advance(sum(min(len(own), MAX_PLAYED) for own in found))
-            found[-1] += [
-                dataclasses.replace(p.effect, problem=skipped) for p in parts[MAX_PLAYED:]
-            ]
+    found = [[dataclasses.replace(p.effect, problem=skipped) for p in parts] for parts in kinds]
+    todo = [(k, place) for k, parts in enumerate(kinds) for place in range(len(parts))[:MAX_PLAYED]]
+    with progress("Explaining", len(todo), quiet=quiet) as advance:
+        for done, (kind, place) in enumerate(todo, 1):
+            found[kind][place] = measured(kinds[kind][place])
+            advance(done)
     return Effects(evaluator.task.environment.name, seeds, returns, is_paired, *found)
 
 

@@ -214,7 +214,7 @@ def _colour_scale(actuator: Actuator, values: Floats) -> dict[str, Any]:
     seen = np.append(values, actuator.values)
     low, high = np.where(np.isfinite(actuator.bounds), actuator.bounds, (seen.min(), seen.max()))
     if low < 0 < high:
-        return {"cmap": "RdBu_r", "norm": Normalize(-max(-low, high), max(-low, high))}
+        return {"cmap": "coolwarm", "norm": Normalize(-max(-low, high), max(-low, high))}
     return {"cmap": "YlGnBu", "norm": Normalize(low, high)}
 
 

@@ -93,7 +93,7 @@ def replay_episode(
             + f"   fallback: {faults.get(step)} is faulty" * (step in faults)
             for step, action in enumerate(episode["actions"])
         ]
-        content = clip(trace, video, _lit(episode), texts, suffix)
+        content = clip(trace, video, episode["lit"], texts, suffix)
         media_type, element = _CLIPS[suffix]
         return Page(element.format(data_url(content, media_type)), summary, facts, clip=content)
     frames = [data_url(frame, "image/webp") for frame in video.frames]
@@ -115,13 +115,16 @@ def _episode(trace: Trace) -> dict[str, Any]:
     policy, leaves = policy_and_leaves(trace, "a replay")
     parts, schema = subgraphs(policy), trace.schema
     paths = [_paths(part, trace.x, is_faulty(trace)) for part in parts]
+    routes = [
+        {"title": part.title, "path": path, "leaf": reached}
+        for part, path, reached in zip(parts, paths, leaves.tolist(), strict=True)
+    ]
+    visited = _leaves(policy, set(leaves.ravel().tolist()))
     return {
-        "routes": [
-            {"title": part.title, "path": path, "leaf": reached}
-            for part, path, reached in zip(parts, paths, leaves.tolist(), strict=True)
-        ],
+        "routes": routes,
+        "lit": [_lit(routes, visited, step) for step in range(len(trace.rewards))],
         "splits": _splits(parts, {node for own in paths for path in own for node, _, _ in path}),
-        "leaves": _leaves(policy, set(leaves.ravel().tolist())),
+        "leaves": visited,
         "faults": {
             step: faulty_name(trace, step) for step in np.flatnonzero(is_faulty(trace)).tolist()
         },
@@ -132,15 +135,14 @@ def _episode(trace: Trace) -> dict[str, Any]:
     }
 
 
-def _lit(episode: dict[str, Any]) -> list[frozenset[str]]:
-    """For each step, the ids in the picture of the nodes and edges that it passed."""
-    ids: list[set[str]] = [set() for _ in episode["actions"]]
-    for route in episode["routes"]:
-        for own, path, leaf in zip(ids, route["path"], route["leaf"], strict=True):
-            own.add(f"node-{episode['leaves'][leaf]['node']}")
-            for node, _, is_yes in path:
-                own |= {f"node-{node}", f"edge-{node}-{'yes' if is_yes else 'no'}"}
-    return list(map(frozenset, ids))
+def _lit(routes: list[dict[str, Any]], leaves: dict[int, Any], step: int) -> tuple[str, ...]:
+    """The ids in the picture of the nodes and edges that a step passed, in order."""
+    ids = []
+    for route in routes:
+        for node, _, is_yes in route["path"][step]:
+            ids += [f"node-{node}", f"edge-{node}-{'yes' if is_yes else 'no'}"]
+        ids.append(f"node-{leaves[route['leaf'][step]]['node']}")
+    return tuple(ids)
 
 
 def _paths(part: Subgraph, x: Floats, faulty: Any) -> list[_Path]:

@@ -16,6 +16,7 @@ from treepolicy.files import MEGABYTE, PathLike, check_not_output, read_text
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.storage import to_json
 from treepolicy.privacy import SECRET, redact
+from treepolicy.verification.requirements.reading import read_requirements
 
 MAX_BYTES = 20 * MEGABYTE
 
@@ -54,11 +55,16 @@ class Downloads:
         stem = Path(source).stem.lstrip("-.") if isinstance(source, str | os.PathLike) else ""
         return self.add_policy(stem or "baseline", policy)
 
-    def add_text(self, name: str, source: PathLike | Mapping[str, Any] | None) -> str | None:
-        """Claims or a description, from their file or from Python."""
-        if isinstance(source, Mapping):
-            return self._add(name, format_yaml(dict(source)).encode())
-        return None if source is None else self._add(name, read_text(source).encode())
+    def add_description(self, source: PathLike | Mapping[str, Any] | None) -> str | None:
+        if source is None:
+            return None
+        text = format_yaml(dict(source)) if isinstance(source, Mapping) else read_text(source)
+        return self._add("describe.yaml", text.encode())
+
+    def add_claims(self, file: PathLike | None, policy: TreePolicy) -> str | None:
+        """As a policy would store them, without secrets or paths."""
+        lines = read_requirements(policy.schema, requirements=file).stored_lines
+        return self._add("claims.txt", "\n".join([*lines, ""]).encode()) if lines else None
 
     def renamed(self, value: Any) -> Any:
         """An argument, with each file that it names called as it is here."""

@@ -178,11 +178,3 @@ def _root(axes: Axes) -> Figure:
     """Also of axes in a subfigure."""
     figure: Any = axes.figure
     return figure.figure  # type: ignore[no-any-return]
-
-
-def new_figure(width: float = 7.5, height: float = 4.0) -> Figure:
-    return _Figure(figsize=(width, height), layout="constrained")
-
-
-def styled() -> Any:
-    return plot

@@ -1,7 +1,7 @@
 """One episode over time, coloured by the leaf that acted."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,14 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from treepolicy.exporters import palette
-from treepolicy.policy import Floats, Ints, Schema
+from treepolicy.language.conditions import questions_of
+from treepolicy.policy import Floats, Ints, Schema, TreePolicy
+from treepolicy.policy.arrays import Terms
 from treepolicy.policy.names import with_unit
 from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.proofs.claims import Claim, Vocabulary
+from treepolicy.verification.requirements.limits import Limit
+from treepolicy.verification.requirements.reading import read_requirements
 from treepolicy.views.features import (
     Actuator,
     actuators,
@@ -25,7 +30,6 @@ from treepolicy.views.features import (
     value_names,
 )
 from treepolicy.views.leaves import add_colour_legend, leaf_labels, leaf_shades, policy_and_leaves
-from treepolicy.views.limit_lines import LimitLine, limit_lines
 from treepolicy.views.style import (
     ACCENT,
     GRID,
@@ -44,6 +48,47 @@ MAX_NAMED_TICKS = 12
 MAX_NAMED_LIMITS = 4
 
 _TIME_UNITS = (("days", 86_400), ("h", 3_600), ("min", 60))
+
+
+class _LimitLine(NamedTuple):
+    """A line at `value`, in the panel of the feature, or of the measure KEY:HOW, called `name`."""
+
+    name: str
+    value: float
+    label: str
+
+
+def _limit_lines(policy: TreePolicy) -> list[_LimitLine]:
+    """For the requirements that the policy records, and for its splits that have a note."""
+    required = read_requirements(policy.schema, recorded=policy.provenance.requirements)
+    noted = (
+        line
+        for part in policy.subpolicies
+        for split, (terms, threshold, _, _) in enumerate(part.graph.splits)
+        if part.notes.get(split)
+        for line in _threshold(policy.schema, terms, threshold, part.notes[split])
+    )
+    claimed = (line for claim in required.claims for line in _of_claim(policy.schema, claim))
+    return [*noted, *claimed, *(line for limit in required.limits for line in _of_limit(limit))]
+
+
+def _of_claim(schema: Schema, claim: Claim) -> Iterator[_LimitLine]:
+    vocabulary = Vocabulary(schema)
+    for question in questions_of(claim.when):
+        if not vocabulary.mentions_action(question):
+            yield from _threshold(vocabulary.raw, question.terms, question.threshold, claim.name)
+
+
+def _of_limit(limit: Limit) -> Iterator[_LimitLine]:
+    over = {"every": "", "mean": " on average", "share": f" in {limit.share:.0%} of episodes"}
+    for end in filter(math.isfinite, {limit.low, limit.high}):
+        yield _LimitLine(limit.measure, end, f"the limit{over[limit.over]}")
+
+
+def _threshold(schema: Schema, terms: Terms, threshold: float, label: str) -> Iterator[_LimitLine]:
+    """Only a question about one quantity has a line."""
+    if len(terms) == 1 and not (column := schema.columns[terms[0][0]]).is_binary:
+        yield _LimitLine(column.name, threshold / terms[0][1], label)
 
 
 class _Panel(NamedTuple):
@@ -78,7 +123,7 @@ def plot_trajectory(
 
     The policy's limits are drawn as lines. With `step_seconds` the axis is real time.
     """
-    limits = limit_lines(trace.policy) if trace.policy else []
+    limits = _limit_lines(trace.policy) if trace.policy else []
     shown = _panels(trace, features, {limit.name for limit in limits})
     groups, labels, colours = _groups(trace)
     time_label, step = _time_axis(len(trace.rewards), step_seconds)
@@ -193,7 +238,7 @@ def _draw_line(axes: Axes, panel: _Panel, step: float, colours: list[str]) -> No
         axes.pcolormesh(*edges, forbidden, cmap=ListedColormap([GRID]), zorder=0.4, rasterized=True)
 
 
-def _draw_limits(axes: Axes, limits: Sequence[LimitLine]) -> None:
+def _draw_limits(axes: Axes, limits: Sequence[_LimitLine]) -> None:
     """They are named above the panel, where no words cover the data."""
     labels: dict[float, dict[str, None]] = {}
     for limit in sorted(limits, key=lambda limit: limit.value):

@@ -12,6 +12,7 @@ from PIL import Image
 from treepolicy.environments.environment import Env, Environment
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError
+from treepolicy.privacy import redact
 
 MAX_VIDEO_BYTES = 5_000_000  # A third more in base64.
 MAX_LOSSLESS_BYTES = 200_000_000
@@ -50,7 +51,7 @@ class Video:
             self._bytes = sum(map(len, self.frames))
 
     def give_up(self, problem: str) -> None:
-        self.frames, self.problem = [], problem
+        self.frames, self.problem = [], redact(problem)
 
     def _encode(self, image: Image.Image) -> bytes:
         image.thumbnail((self._side, self._side))

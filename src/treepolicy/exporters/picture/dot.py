@@ -1,18 +1,22 @@
 """The picture in Graphviz's DOT language: each graph of the policy, and the caption."""
 
-from collections.abc import Container
+import textwrap
+from collections.abc import Container, Iterator, Sequence
+from pathlib import PurePath
 
 import graphviz
 
 from treepolicy.errors import InputError
+from treepolicy.exporters.captions import fallback_phrase, mask_phrase, return_phrase, size_phrase
 from treepolicy.exporters.palette import INK, LINE, MUTED, PAPER, leaf_colours
-from treepolicy.exporters.picture.caption import write_caption
 from treepolicy.exporters.picture.drawing import FONT_FAMILY
-from treepolicy.exporters.picture.markup import SMALL_SIZE, bold, text
-from treepolicy.exporters.picture.nodes import Nodes
-from treepolicy.exporters.picture.truncation import split_limits
+from treepolicy.exporters.picture.markup import SMALL_SIZE, bold, more, small, stack, text
+from treepolicy.exporters.picture.nodes import Nodes, split_limits
 from treepolicy.exporters.subgraphs import subgraphs
-from treepolicy.policy import TreePolicy
+from treepolicy.phrasing import counted
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy.effects import recorded_spreads
+from treepolicy.policy.names import with_unit
 
 DEFAULT_DIGITS = 4
 # Graphviz takes minutes to lay out many more.
@@ -23,6 +27,10 @@ _PAGE = {"nodesep": "0.3", "ranksep": "0.55", "pad": "0.15", "margin": "0", "lab
 _NODE = {"shape": "box", "style": "rounded,filled", "margin": "0.09,0.05", "height": "0.3"}
 _FRAME = {"style": "rounded", "color": LINE, "penwidth": "0.6", "margin": "12"}
 _GRAPHS_IN_A_ROW = 3
+MAX_SIGNALS = 16
+
+_WIDTH = 76
+_LINES_OF_A_SIGNAL = 4
 
 
 def to_dot(
@@ -61,7 +69,7 @@ def to_dot(
     else:
         _add_in_rows(dot, parts)
     if caption:
-        dot.attr(label=f"<{write_caption(policy, parts, digits)}>")
+        dot.attr(label=f"<{_caption(policy, parts, digits)}>")
     return str(dot.source)
 
 
@@ -80,3 +88,63 @@ def _add_in_rows(dot: graphviz.Digraph, parts: list[Nodes]) -> None:
     for upper, lower in zip(parts, parts[_GRAPHS_IN_A_ROW:], strict=False):
         for end in upper.ends:
             dot.edge(end, lower.root, style="invis", minlen="2")
+
+
+def _caption(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> str:
+    """Comes after the nodes, whose labels note whether they rounded a number."""
+    n_shown = sum(len(part.shown) for part in parts)
+    size, env = size_phrase(policy), policy.provenance.redacted().env or ""
+    env = PurePath(env).name if ".py:" in env else env  # Its folder would widen the picture.
+    is_cut = n_shown < policy.n_splits
+    notes = (line for note in _notes(policy, parts, digits) for line in textwrap.wrap(note, _WIDTH))
+    return stack(
+        small(" "),
+        *_signals(policy.schema),
+        bold(text(f"{env}: {size}" if env else size)),
+        return_phrase(policy),
+        f"<i>Cut to {n_shown} of {policy.n_splits:,} splits.</i>" if is_cut else "",
+        *(small(text(line)) for line in notes),
+        align="left",
+    )
+
+
+def _signals(schema: Schema) -> Iterator[str]:
+    for signal in schema.signals[:MAX_SIGNALS]:
+        name = with_unit(signal.name, signal.unit)
+        first, *rest = textwrap.wrap(
+            signal.expression,
+            _WIDTH - min(len(name), 30),
+            max_lines=_LINES_OF_A_SIGNAL,
+            placeholder=" …",
+        )
+        if note := textwrap.shorten(signal.note, _WIDTH, placeholder=" …"):
+            yield small(f"<i># {text(note)}</i>")
+        yield f"{bold(text(name))} = {text(first)}"
+        yield from (f"    {text(line)}" for line in rest)
+    if schema.signals:
+        yield more(len(schema.signals) - MAX_SIGNALS, "signal")
+        yield small(" ")
+
+
+def _notes(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> Iterator[str]:
+    if policy.fallback is not None:
+        yield fallback_phrase(policy)
+    if policy.schema.masked:
+        yield mask_phrase(policy.schema)
+    if any(
+        part.is_guard(node) for part in subgraphs(policy) for node in range(part.graph.n_splits)
+    ):
+        yield "A box with corners is a guard: it keeps the claim that it names."
+    if any(part.has_visits for part in parts):
+        pale = "; a pale edge was never taken" * any(part.has_unused_edges for part in parts)
+        yield f"Edge width shows the share of steps{pale}."
+    has_effects = recorded_spreads(policy) is not None
+    if has_effects and any(part.labels.has_sums for part in parts):
+        yield "Terms are in order of effect: weight times the feature's spread there."
+    if any(part.labels.has_table for part in parts):
+        measure = "effect" if has_effects else "weight, since no episode is recorded"
+        yield f"Each column is a sum. The darker a cell, the larger its {measure}."
+    if any(part.labels.has_rounded for part in parts):
+        yield f"Numbers are rounded to {counted(digits, 'significant digit')}."
+    if any(feature.clamp for feature in policy.schema.features if not feature.excluded):
+        yield "Features are first clamped; the rule text gives the limits."

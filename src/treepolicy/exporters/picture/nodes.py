@@ -1,5 +1,6 @@
-"""The nodes and edges of one graph in the picture."""
+"""The nodes and edges of one graph in the picture, as far as it has room for them."""
 
+import heapq
 import textwrap
 from collections.abc import Container, Sequence
 
@@ -8,14 +9,16 @@ import graphviz
 from treepolicy.exporters.palette import ACCENT, GUARD, INK, LINE, tint
 from treepolicy.exporters.picture.labels import Labels
 from treepolicy.exporters.picture.markup import badge, small, stack, text
-from treepolicy.exporters.picture.truncation import count_hidden, splits_to_show
 from treepolicy.exporters.subgraphs import Subgraph
 from treepolicy.phrasing import counted
-from treepolicy.policy import NO, YES
+from treepolicy.policy import NO, YES, Graph
 
 _NOTE_WIDTH, _NOTE_LINES = 36, 4
 _THINNEST_EDGE, _THICKEST_EDGE = 0.7, 5.0
 _FADED = {"color": tint(LINE, 0.6), "fillcolor": "white", "fontcolor": LINE}
+_FEWEST_SPLITS, _MOST_SPLITS = 7, 31
+_MOST_SPLITS_IF_CUT = 15  # Cut branches all end side by side, so the picture is wide.
+_TERMS_ON_A_PAGE = 700
 
 
 class Nodes:
@@ -36,7 +39,7 @@ class Nodes:
         own = (visits or ())[part.first_split :][: self._graph.n_splits]
         self._edge_visits = own if own and any(own[0]) else None
         self._visits = self._node_visits()
-        self.shown = splits_to_show(self._graph, self._visits, max_splits)
+        self.shown = _splits_to_show(self._graph, self._visits, max_splits)
         self._drawn = sorted({0, *self._graph.children[self.shown].ravel().tolist()})
         self.title, self.root = part.title, self._name(0)
         self.ends = [self._name(node) for node in self._drawn if node not in self.shown]
@@ -88,7 +91,7 @@ class Nodes:
             }
             return stack(*self._note(node), self.labels.leaf(leaf), self._share(node)), style
         if node not in self.shown:
-            hidden = counted(count_hidden(self._graph, node, self.shown), "more split")
+            hidden = counted(_count_hidden(self._graph, node, self.shown), "more split")
             return stack(f"<i>{hidden}</i>", self._share(node)), {"style": "rounded,dashed"}
         label, note = self.labels.question(node), self._note(node)
         guard = {"color": GUARD, "penwidth": "1.4", "style": "filled"}
@@ -137,3 +140,51 @@ class Nodes:
             return small("not visited")
         percent = "<1%" if share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
         return small(text(f"{percent} of steps"))
+
+
+def split_limits(graphs: Sequence[Graph], max_splits: int | None) -> list[int]:
+    """How many splits of each graph to show. The largest are cut first, and none to nothing."""
+    if max_splits is None:
+        wanted, max_splits = (
+            [min(g.n_splits, _readable_splits(g)) for g in graphs],
+            2 * _MOST_SPLITS,
+        )
+    else:
+        wanted = [graph.n_splits for graph in graphs]
+    fitting = (
+        most for most in range(max_splits, 0, -1) if sum(min(n, most) for n in wanted) <= max_splits
+    )
+    most = next(fitting, 1)
+    return [min(n, most) for n in wanted]
+
+
+def _readable_splits(graph: Graph) -> int:
+    """How many splits fit on a page: fewer, the more terms they and their leaves hold."""
+    fitting = _TERMS_ON_A_PAGE * graph.n_splits // max(graph.n_terms, 1)
+    room = min(max(fitting, _FEWEST_SPLITS), _MOST_SPLITS)
+    return room if graph.n_splits <= room else min(room, _MOST_SPLITS_IF_CUT)
+
+
+def _splits_to_show(graph: Graph, visits: Sequence[int] | None, limit: int) -> list[int]:
+    """Up to `limit` splits joined to the root: the most visited, or else the nearest to it."""
+    shown: set[int] = set()
+    frontier = [(0, 0, 0)] if graph.n_splits else []
+    while frontier and len(shown) < limit:
+        _, depth, split = heapq.heappop(frontier)
+        if split not in shown:
+            shown.add(split)
+            for child in graph.children[split].tolist():
+                if child < graph.n_splits:
+                    heapq.heappush(frontier, (-visits[child] if visits else 0, depth + 1, child))
+    return sorted(shown)
+
+
+def _count_hidden(graph: Graph, start: int, shown: Sequence[int]) -> int:
+    """The splits that a box drawn in place of `start` stands for."""
+    seen, waiting = set(shown), [start]
+    while waiting:
+        node = waiting.pop()
+        if node < graph.n_splits and node not in seen:
+            seen.add(node)
+            waiting += graph.children[node].tolist()
+    return len(seen) - len(shown)

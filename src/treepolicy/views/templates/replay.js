@@ -6,7 +6,7 @@ const SCROLLBAR = 18; // Pixels.
 
 const byId = (id) => document.getElementById(id);
 // There is a route for each graph, with its path and its leaf at each step.
-const { routes, splits, leaves, faults, features, actuators, actions, rewards, frames, stride } =
+const { routes, splits, leaves, lit, faults, features, actuators, actions, rewards, frames, stride } =
   JSON.parse(byId("episode").textContent);
 const length = rewards.length;
 const masked = actuators.find((actuator) => actuator.allowed);
@@ -104,15 +104,9 @@ function measureReaches() {
   }
 }
 
-const idsOnPath = ({ path, leaf }, step) => [
-  ...path[step].flatMap(([id, , yes]) => [`node-${id}`, `edge-${id}-${yes ? "yes" : "no"}`]),
-  `node-${leaves[leaf[step]].node}`,
-];
-
 function lightPath(step) {
-  const active = new Set(routes.flatMap((route) => idsOnPath(route, step)));
   for (const element of document.querySelectorAll(".node, .edge")) {
-    element.classList.toggle("active", active.has(element.id));
+    element.classList.toggle("active", lit[step].includes(element.id));
   }
 }
 
@@ -218,8 +212,7 @@ const isZoomed = () => byId("picture").classList.contains("zoomed");
 // What must stay in view: the leaf, or with several graphs each one's path. A cut picture may end
 // before the leaf.
 function idsToFollow(step) {
-  const ids = routes.flatMap((route) => idsOnPath(route, step));
-  return ids.filter((id) => id.startsWith("node") && byId(id)).slice(routes.length > 1 ? 0 : -1);
+  return lit[step].filter((id) => id.startsWith("node") && byId(id)).slice(routes.length > 1 ? 0 : -1);
 }
 
 function boxAround(ids) {
