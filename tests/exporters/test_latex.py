@@ -40,6 +40,10 @@ def test_a_shared_node_is_written_once():
     assert len(to_latex(chain(30, shared=True))) < 10_000
 
 
+def test_the_requirements_go_with_the_rules():
+    assert r"when warmth \textless{} 1 then heater == on" in to_latex(room_policy())
+
+
 def test_a_sum_has_its_output_rule_and_a_constant_its_value():
     policy = tp.from_rules("if a > 0: u = 20 * tanh(1e-7 * b)\nelse: u = 20 * tanh(0.5)", Dial)
     latex = to_latex(policy)

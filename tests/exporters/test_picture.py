@@ -230,7 +230,12 @@ def test_preferences_signals_and_guards_are_shown():
         policy.with_provenance(requirements=('"too far": when x0 > 1 then fan != back',))
     )
     assert [words(drawn[f"node-{n}"]) for n in (1, 2)] == ["ahead else stop", "stop"]
-    for expected in ("<b> [m/s] = change(x0)", "first allowed of: back, stop, ahead", "a guard"):
+    for expected in (
+        "<b> [m/s] = change(x0)",
+        "first allowed of: back, stop, ahead",
+        "a guard",
+        "fan != back",
+    ):
         assert expected in words(drawn["graph0"])
     assert drawn["node-0"].find("{*}polygon").get("stroke") == palette.GUARD
     assert "guard" not in words(groups(policy)["graph0"])

@@ -1,6 +1,7 @@
 """Words that a picture's caption and a program's heading share."""
 
 import unicodedata
+from collections.abc import Iterator
 
 from treepolicy.phrasing import counted
 from treepolicy.policy import Schema, TreePolicy
@@ -37,14 +38,22 @@ def return_phrase(policy: TreePolicy) -> str:
     )
 
 
-def fallback_phrase(policy: TreePolicy) -> str:
-    actions = policy.schema.actions
-    action = actions.describe(actions.from_row(policy.fallback), "{:.7g}".format)
-    guards = ", as far as the guards of the claims allow" * bool(policy.provenance.requirements)
-    return f"While an input is faulty, it takes the fallback{guards}: {action}."
+def conditions_of_use(policy: TreePolicy) -> Iterator[str]:
+    """What goes with the rules wherever they are shown: their mask, step, fallback and claims."""
+    if policy.schema.masked:
+        yield _mask_phrase(policy.schema)
+    if policy.step_seconds is not None:
+        yield f"A step lasts {policy.step_seconds:g} s."
+    if policy.fallback is not None:
+        actions = policy.schema.actions
+        action = actions.describe(actions.from_row(policy.fallback), "{:.7g}".format)
+        guards = ", as far as the guards of the claims allow" * bool(policy.provenance.requirements)
+        yield f"While an input is faulty, it takes the fallback{guards}: {action}."
+    for line in policy.provenance.requirements:
+        yield f"Requirement: {line}"
 
 
-def mask_phrase(schema: Schema) -> str:
+def _mask_phrase(schema: Schema) -> str:
     names = schema.actions.names
     order = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
     return (

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from treepolicy.exporters.captions import fallback_phrase, mask_phrase, printable, size_phrase
+from treepolicy.exporters.captions import conditions_of_use, printable, size_phrase
 from treepolicy.exporters.subgraphs import Subgraph, constant_of, subgraphs
 from treepolicy.language import wrap
 from treepolicy.policy import YES, TreePolicy
@@ -51,10 +51,7 @@ def to_latex(policy: TreePolicy, *, digits: int = 4) -> str:
         if feature.clamp and not feature.excluded:
             low, high = (_number(f"{end:.{digits}g}") for end in feature.clamp)
             lines.append(f"${_text(feature.name)}$ is first clamped to $[{low}, {high}]$.")
-    if policy.fallback is not None:
-        lines.append(_escaped(fallback_phrase(policy)))
-    if policy.schema.masked:
-        lines.append(_escaped(mask_phrase(policy.schema)))
+    lines += [f"\\par {_escaped(line)}" for line in conditions_of_use(policy)]
     return "\n".join(lines) + "\n"
 
 

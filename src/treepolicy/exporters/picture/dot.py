@@ -7,7 +7,7 @@ from pathlib import PurePath
 import graphviz
 
 from treepolicy.errors import InputError
-from treepolicy.exporters.captions import fallback_phrase, mask_phrase, return_phrase, size_phrase
+from treepolicy.exporters.captions import conditions_of_use, return_phrase, size_phrase
 from treepolicy.exporters.palette import INK, LINE, MUTED, PAPER, leaf_colours
 from treepolicy.exporters.picture.drawing import FONT_FAMILY
 from treepolicy.exporters.picture.markup import SMALL_SIZE, bold, more, small, stack, text
@@ -127,10 +127,7 @@ def _signals(schema: Schema) -> Iterator[str]:
 
 
 def _notes(policy: TreePolicy, parts: Sequence[Nodes], digits: int) -> Iterator[str]:
-    if policy.fallback is not None:
-        yield fallback_phrase(policy)
-    if policy.schema.masked:
-        yield mask_phrase(policy.schema)
+    yield from conditions_of_use(policy)
     if any(
         part.is_guard(node) for part in subgraphs(policy) for node in range(part.graph.n_splits)
     ):
