@@ -105,7 +105,7 @@ class FitRequest(EnvironmentOptions):
     ] = None
     features: Annotated[Columns, _columns("what rules may read (default: all the others)")] = ()
     ignore: Annotated[Columns, _columns("columns to leave out")] = ()
-    group: Annotated[str | None, _columns("the episode (default: found by its name)")] = None  # type: ignore[misc]
+    group: Annotated[str | None, _columns("the episode (default: found by its name)")] = None  # type: ignore[assignment]
     target_kind: Annotated[
         Literal["classes", "numbers"] | None,
         Flag("(default: by the target's cells)", group="table"),
@@ -194,9 +194,9 @@ class FitRequest(EnvironmentOptions):
 
         table.categorical += table.all_named(_names(self.categorical))
         is_masked = self.action_mask if task and task.schema.masked else bool(self.action_mask)
-        roles = map(_names, (self.target, self.features, self.ignore))
+        targets, features, ignored = map(_names, (self.target, self.features, self.ignore))
         reader = DecisionReader(
-            table, *roles, group=self.group, is_masked=is_masked, mark=self.decimal
+            table, targets, features, ignored, self.group, is_masked, self.decimal
         )
         if task is None:
             return reader.read(self.target_kind, self.describe)

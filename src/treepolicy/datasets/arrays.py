@@ -72,14 +72,14 @@ def read_minari(data: Any) -> Table:
     arrays = {name: np.concatenate([one[name] for one in episodes]) for name in episodes[0]}
     table = _table_of_arrays(arrays, source)
     observed, actions = table.all_named(seen), table.all_named(taken)
-    discrete = spaces.Discrete | spaces.MultiDiscrete
+    discrete = (spaces.Discrete, spaces.MultiDiscrete)
     categorical = [
         name for name, part in _parts("observation", space) if isinstance(part, discrete)
     ]
     categorical += [
         name
         for name, part in _parts("action", dataset.action_space)
-        if isinstance(part, discrete | spaces.MultiBinary)
+        if isinstance(part, (*discrete, spaces.MultiBinary))
     ]
     table.arrays |= dict.fromkeys(("observation", "observations"), observed)
     table.arrays |= dict.fromkeys(("action", "actions"), actions)

@@ -58,7 +58,7 @@ def named_among_numbers(cells: pd.Series) -> Flags:
     is_named = _total_names(cells) != ""
     others = cells[~is_named] if is_named.any() else cells[:0]
     is_counted = len(others) > 0 and (holds_numbers(others) or holds_times(others))
-    return is_named & is_counted
+    return np.asarray(is_named & is_counted)
 
 
 def drop_rows(table: Table, is_total: Flags) -> None:

@@ -178,7 +178,7 @@ class _Linear:
             known = ", ".join(list(variable.labels)[:12]) + (", ..." if values[12:] else ".")
             problem = f"there is no '{variable.name}' called '{right.value:g}'. Choose from {known}"
             raise self._error(problem, right.at)
-        return Question(((column + values.index(right.value), 1.0),), 0.5) if values else None
+        return Question(((column + values.index(int(right.value)), 1.0),), 0.5) if values else None
 
     def _comparison(self, tree: Expression) -> Condition:
         excess = self.sum(tree.operands[0]).add(self.sum(tree.operands[1]), -1)

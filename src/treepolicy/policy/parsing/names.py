@@ -80,5 +80,5 @@ def as_named_in(statements: Iterable[Statement], schema: Schema) -> Schema:
     numbered = tuple(map(default_action_name, actions.places.values()))
     is_numbered = words.isdisjoint(actions.names) and not words.isdisjoint(numbered)
     if is_numbered and not actions.is_composite:
-        return schema.renamed(actions=replace(actions, names=numbered))
+        return schema.renamed(actions=replace(actions, names=numbered))  # type: ignore[arg-type]
     return schema

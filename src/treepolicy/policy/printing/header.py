@@ -87,7 +87,7 @@ def _declarations(policy: "TreePolicy") -> Iterator[Statement]:
         return
     has_terms = np.concatenate([graph.leaf_weights.any(axis=(0, 2)) for graph in policy.graphs])
     for head, at in zip(actions.heads, actions.slices, strict=True):
-        yield from (_output(output, shows_rule=has_terms[at].any()) for output in head.outputs)
+        yield from (_output(output, shows_rule=any(has_terms[at])) for output in head.outputs)
     if actions.is_composite:
         yield _listed(f"outputs {actions.container} ", list(_action_parts(actions)))
     elif (shape := getattr(actions, "shape", None)) is not None:

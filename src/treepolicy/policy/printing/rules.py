@@ -30,8 +30,7 @@ def format_rules(policy: "TreePolicy", header: bool = True, *, digits: int | Non
     its requirements and its named numbers.
     """
     if header and digits is None and (text := named_rules(policy)):
-        own = text.splitlines()
-        required = [line for line in format_requirements(policy) if line not in own]
+        required = [line for line in format_requirements(policy) if line not in text.splitlines()]
         return _joined([format_header(policy), required, _mask(policy.schema), [text]])
     constants = [_constant_leaves(graph) for graph in policy.graphs]
     merged = all(len(set(own.values())) == len(own) for own in constants) and any(
