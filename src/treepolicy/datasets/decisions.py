@@ -92,6 +92,8 @@ class DecisionReader:
     def read_for(self, schema: Schema, env: str) -> Decisions:
         """With the names and bounds of an environment."""
         table, actions = self.table, schema.actions
+        if self.group in (table.find(feature.name) for feature in schema.features):
+            self.features = [*self.features, *{str(self.group)} - set(self.features)]
         has_digits = all(table.find(f.name) for f in _needed(schema) if f.digit_of)
         if not has_digits and not schema.signals:  # A signal may read the digits.
             schema = schema.undecoded
@@ -180,6 +182,8 @@ class DecisionReader:
             table.refuse_first(self.targets[0], ~masks[targets > 0], problem)
         if episodes is None or not (episodes.any() or self._is_grouped):
             episodes = np.arange(len(x))
+        elif self.group and not self._is_grouped:
+            table.note(f"Told the episodes apart by '{self.group}'. To choose, give --group.")
         samples = Samples(x, targets, np.ones(len(x)), actions.is_regression, masks)
         return Decisions(schema, samples, episodes)
 
