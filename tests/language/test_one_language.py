@@ -51,10 +51,12 @@ def test_the_new_functions_by_hand():
     assert signal("tanh(x) * pi", rows[:1]) == [math.tanh(9) * math.pi]
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["min(x / y, 1)", "y / y > 0", "max(0, sqrt(y - 1))", "integral(1 / (0 * action), 0, 1)"],
-)
+def test_memory_does_not_take_in_a_quotient_of_the_action_that_has_no_value():
+    rows = [[1, 1], [1, 0], [1, 1], [1, 1]]
+    assert signal("integral(min(x / (y + 0 * action), 5), 0, 9)", rows) == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("text", ["min(x / y, 1)", "y / y > 0", "max(0, sqrt(y - 1))"])
 def test_no_function_hides_a_division_by_zero_or_the_root_of_a_negative(text):
     with pytest.raises(InputError, match="signal 's'"):
         signal(text, [[1, 0]])

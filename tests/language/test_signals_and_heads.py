@@ -213,7 +213,6 @@ def test_the_pi_rules_act_as_the_pi_controller():
         ("signals", "signal spin", "CartPole-v1", None),
         ("signals", "signal running", HEAT_PUMP, "staged"),
         ("signals", "param kp", HEAT_PUMP, "inverter"),
-        ("actions", "if tank", HEAT_PUMP, "mixed"),
         ("actions", "decide", HEAT_PUMP, "mixed"),
         ("actions", "mask required", "Taxi-v4", None),
     ],

@@ -176,12 +176,8 @@ class _Lowering:
         if tree.op in ("and", "or", "not"):
             operands = [o if o.op in TRUTH_OPS else apply("!=", o, _ZERO) for o in operands]
         result = apply(tree.op, *operands)
-        if tree.op == "sqrt" or (tree.op == "/" and operands[1].op != "number"):
-            # It may not be finite. Alone that is seen, where a `min` or a comparison would hide it.
-            if not result.reads_action:
-                return self._value(result)
-            self._add_slot(result)
-        return result
+        # Alone it is seen not to be finite, where a `min` or a comparison would hide that.
+        return self._value(result) if _is_partial(result) and not result.reads_action else result
 
     def _before_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
         """A function of the observation, which takes in this step's `x` at once."""
@@ -219,6 +215,8 @@ class _Lowering:
     def _after_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
         """A function of the action, which takes in `x` once the action is known."""
         slot, last = self._next_slot(), self._next_slot(1)
+        for part in filter(_is_partial, x.walk()):  # Makes `x` NaN if that part is not finite.
+            x = apply("+", x, apply("*", _ZERO, part))
         is_fixed = all(end.op == "number" for end in numbers)
         needs_clip = op == "integral" and not (
             is_fixed and numbers[0].value <= 0 <= numbers[1].value
@@ -231,7 +229,9 @@ class _Lowering:
         elif op == "smooth":
             self._add_slot(_smoothed(now, x, numbers[0]))
         elif op == "integral":
-            self._add_slot(apply("clip", apply("+", now, x), *numbers))
+            total = apply("clip", apply("+", now, x), *numbers)
+            is_partial = any(map(_is_partial, x.walk()))
+            self._add_slot(apply("+", total, apply("*", _ZERO, x)) if is_partial else total)
         else:
             count = apply("select", apply("==", x, last), apply("+", now, _ONE), _ONE)
             self._add_slot(apply("-", x, last) if op == "change" else count)
@@ -261,6 +261,11 @@ class _Lowering:
         self.values.append((self._name, tree))
         self._inputs_of_values.append(self._inputs_of(tree))
         return Expression("value", index=len(self.values) - 1)
+
+
+def _is_partial(tree: Expression) -> bool:
+    """Whether ordinary operands can leave it without a value."""
+    return tree.op == "sqrt" or (tree.op == "/" and tree.operands[1].op != "number")
 
 
 def _smoothed(average: Expression, x: Expression, steps: Expression) -> Expression:

@@ -1,4 +1,0 @@
-"""MOVED: delete when no caller is left."""
-# ruff: noqa
-
-from treepolicy.policy.printing.precision import narrow_ranges
