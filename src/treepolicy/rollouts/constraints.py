@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
@@ -45,6 +47,7 @@ class Constraints:
         self.penalties = Penalties(self.limits, self.n_scenarios)
         has_guards = guarded and requirements.claims
         self.guards = Guards.of(requirements.claims, schema) if has_guards else None
+        self._schema, self._adds_fallback = schema, guarded and requirements.fallback is not None
 
     def seeds(self, seed: int, purpose: str, count: int) -> list[int]:
         return spread_over(derived_seeds(seed, purpose, count), self.n_scenarios)
@@ -55,13 +58,15 @@ class Constraints:
 
     def guarded(self, player: Any) -> Any:
         """A policy stays a policy, and a controller a controller."""
-        if self.guards is None:
+        if self.guards is None and not self._adds_fallback:
             return player
         if isinstance(player, TreePolicy):
-            return self.guards.apply(player)
+            policy = player if self.guards is None else self.guards.apply(player)
+            return self.requirements.recorded_in(policy) if self._adds_fallback else policy
         if player.policy is not None:
-            return TreeController(self.guards.apply(player.policy))
-        return _Guarded(player, self.guards)
+            return TreeController(self.guarded(player.policy))
+        guards = self.guards or Guards.of((), self._schema)
+        return _Guarded(player, guards, self.requirements.fallback)
 
     def free_rows(self, x: Floats) -> Any:
         """The rows at which the learned policy decides, so that it spends its terms on those."""
@@ -95,9 +100,9 @@ class Constraints:
 
 
 class _Guarded(Controller):
-    def __init__(self, controller: Controller, guards: Guards) -> None:
+    def __init__(self, controller: Controller, guards: Guards, fallback: Any) -> None:
         self.name, self.actions = controller.name, controller.actions
-        self._controller, self._guards = controller, guards
+        self._controller, self._guards, self._fallback = controller, guards, fallback
         self._encoder = EpisodeEncoder(guards.schema)
 
     def reset(self, seed: int = 0) -> None:
@@ -105,6 +110,9 @@ class _Guarded(Controller):
         self._encoder.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
+        schema = self._guards.schema
+        if self._fallback is not None and np.isnan(schema.flatten(observation)).any():
+            return schema.actions.from_row(self._fallback)
         x = self._encoder.encode(observation)
         action = self._guards.override(x, self._controller.act(observation, mask), mask)
         self.record(action)

@@ -50,7 +50,8 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(task.environment.make() if env is None else env)
         self._schema, self._seed, self._guards = task.schema, seed, guards
         self._encoder, self._actions = (
-            EpisodeEncoder(task.schema),
+            # The guards may read further signals, which come last and are not shown.
+            EpisodeEncoder(guards.schema if guards else task.schema),
             NetworkActions(task.schema.actions),
         )
         self._is_seeded = False
@@ -66,9 +67,10 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
     def _observe(self, observation: Any, info: dict[str, Any]) -> Floats:
         self._x = self._encoder.encode(observation)
         self._mask = info[MASK_KEY] if self._schema.masked else None
-        if math.hypot(*self._x) > LARGEST:
-            check_magnitudes(self._x, self._schema)
-        return np.array(self._x)
+        shown = self._x[: len(self._schema.columns)]
+        if math.hypot(*shown) > LARGEST:
+            check_magnitudes(shown, self._schema)
+        return np.array(shown)
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         seed, self._is_seeded = None if self._is_seeded else self._seed, True
