@@ -1,7 +1,14 @@
 """Reads rules files, and gives claims and fallbacks the names of a policy."""
 
-from treepolicy.policy.parsing.equations import read_fallback
+from treepolicy.policy.parsing.equations import fallback_of, read_fallback
 from treepolicy.policy.parsing.names import claim_scope, with_signals_for
 from treepolicy.policy.parsing.rules import parse_rules, with_settings
 
-__all__ = ["claim_scope", "parse_rules", "read_fallback", "with_settings", "with_signals_for"]
+__all__ = [
+    "claim_scope",
+    "fallback_of",
+    "parse_rules",
+    "read_fallback",
+    "with_settings",
+    "with_signals_for",
+]

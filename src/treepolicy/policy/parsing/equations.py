@@ -1,7 +1,7 @@
 """Reads what is assigned to actions: a leaf's equations with their output rule, and a fallback."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,21 @@ def read_choice(statement: Statement, output: Output, what: str) -> int:
     if label in by_value and label not in by_name:
         return by_value[label]
     return look_up(label, by_name, what, statement, token)
+
+
+def fallback_of(
+    lines: Sequence[Statement], actions: Actions, constants: Mapping[str, float]
+) -> tuple[float, ...]:
+    """The row of the environment's values that these `fallback` lines give. A later one wins."""
+    row = np.full(actions.size, math.nan)
+    for line in lines:
+        line.read_title()
+        line.take()
+        given = read_fallback(line, actions, Scope.of_constants(constants))
+        row = np.where(np.isnan(given), row, given)
+    if missing := [output.name for output in actions.outputs if math.isnan(row[output.index])]:
+        raise line.error(f"the fallback also needs {', '.join(missing)}.", line.tokens[0])
+    return tuple(row.tolist())
 
 
 def read_fallback(

@@ -1,18 +1,20 @@
 """The names that rules and claims may use, and the columns that those stand for."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from treepolicy.language import Expression, Scope, Statement, Variable, format_expression
-from treepolicy.language.linear import nonlinear_parts
+from treepolicy.language.conditions import Condition
+from treepolicy.language.linear import Sum, nonlinear_parts, to_condition, to_sum
+from treepolicy.language.parser import read_arithmetic, read_expression
 from treepolicy.language.tokens import names_in
 from treepolicy.policy.heads import default_action_name
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals.scope import Signal, add_states, signal_scope, spelled, variable_of
 
 
-def rule_scope(schema: Schema) -> Scope:
+def _rule_scope(schema: Schema) -> Scope:
     """Rules cannot name the action, but a signal that remembers it has its choices' names."""
     scope = Scope()
     for output in schema.actions.outputs:
@@ -63,6 +65,37 @@ def with_signals_for(schema: Schema, trees: Iterable[Expression]) -> Schema:
     spelled(schema.signals, schema.expressions, scope)
     texts = (format_expression(part, scope) for part in new)
     return schema.with_signals((*schema.signals, *(Signal(text, text) for text in texts)))
+
+
+class RuleNames:
+    """Reads conditions and sums on a schema. With `adds_signals`, they need not be linear."""
+
+    def __init__(
+        self, schema: Schema, numbers: Mapping[str, float], *, adds_signals: bool = False
+    ) -> None:
+        self._numbers, self._adds_signals = numbers, adds_signals
+        self._use(schema)
+
+    def condition(self, statement: Statement) -> Condition:
+        tree = self._with_signals(read_expression(statement, self._scope))
+        return to_condition(tree, self._scope, statement)
+
+    def sum(self, statement: Statement) -> Sum:
+        tree = self._with_signals(read_arithmetic(statement, self._scope))
+        return to_sum(tree, self._scope, statement)
+
+    def _with_signals(self, tree: Expression) -> Expression:
+        if self._adds_signals:
+            self._use(with_signals_for(self.schema, _inside_tanh(tree) or [tree]))
+        return tree
+
+    def _use(self, schema: Schema) -> None:
+        self.schema, self._scope = schema, _rule_scope(schema)
+        self._scope.add_constants(self._numbers)
+
+
+def _inside_tanh(equation: Expression) -> list[Expression]:
+    return [node.operands[0] for node in equation.walk() if node.op == "tanh"][:1]
 
 
 def as_named_in(statements: Iterable[Statement], schema: Schema) -> Schema:
