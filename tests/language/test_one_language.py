@@ -107,6 +107,7 @@ def test_the_lexer_leaves_the_environments_own_words_alone(line, tokens):
 def test_numbers_and_ranges():
     scope = Scope.of_constants({"k": 0.2})
     assert read_number(statement("68 * k <= 3"), scope) == 13.6
+    assert "0, 13.6)" in str(tp.from_rules(f"{HEAD}signal s = integral(x, 0, 0.2 * 68)\nu = s"))
     for values, expected in [("-k to 2 * k", (-0.2, 0.4)), ("1, 2", None), ("[1]", None)]:
         line = statement(f"vary a: {values}")
         line.position = 3

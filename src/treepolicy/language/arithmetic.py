@@ -1,5 +1,6 @@
 """What each operation computes, on numbers and on arrays, with the same result to the bit."""
 
+import decimal
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -90,9 +91,24 @@ ON_ARRAYS: Operations = {
 }
 
 
+def _in_decimal(operation: Callable[..., decimal.Decimal]) -> Callable[[float, float], float]:
+    return lambda a, b: float(operation(decimal.Decimal(repr(a)), decimal.Decimal(repr(b))))
+
+
+# For the numbers that a person writes, so that 0.2 * 68 is 13.6 and not 13.600000000000001.
+_DECIMAL = decimal.Context(prec=40, traps=[])
+ON_PAPER: Operations = {
+    **ON_NUMBERS,
+    "+": _in_decimal(_DECIMAL.add),
+    "-": _in_decimal(_DECIMAL.subtract),
+    "*": _in_decimal(_DECIMAL.multiply),
+    "/": _in_decimal(_DECIMAL.divide),
+}
+
+
 def constant_value(tree: Expression) -> float:
     """Of a tree that `is_constant`."""
-    return float(as_function(tree, ON_NUMBERS, {})(()))
+    return float(as_function(tree, ON_PAPER, {})(()))
 
 
 def as_function(tree: Expression, operations: Operations, starts: Mapping[str, int]) -> Function:

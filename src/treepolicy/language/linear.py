@@ -1,13 +1,12 @@
 """What an expression means where it must be linear: a sum, a condition or a plain number."""
 
-import decimal
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from treepolicy.errors import InputError
-from treepolicy.language.arithmetic import ON_NUMBERS
+from treepolicy.language.arithmetic import ON_PAPER
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, Terms, questions_of
 from treepolicy.language.expression import (
     COMPARISONS,
@@ -25,12 +24,6 @@ from treepolicy.language.tokens import Source, Statement
 MAX_CASES = 256
 
 _PIECEWISE = ("abs", "min", "max", "clip")
-_DECIMAL = decimal.Context(prec=40, traps=[])
-
-
-def _on_paper(operation: Callable[..., decimal.Decimal], a: float, b: float) -> float:
-    """In decimal, so that 0.2 * 68 is 13.6 and not 13.600000000000001."""
-    return float(operation(decimal.Decimal(repr(a)), decimal.Decimal(repr(b))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +43,8 @@ class Sum:
     def add(self, other: "Sum", factor: float = 1.0) -> "Sum":
         def total(own: float, added: float) -> float:
             is_exact = abs(factor) == 1 or added in (0, 1)
-            added = factor * added if is_exact else _on_paper(_DECIMAL.multiply, factor, added)
-            return _on_paper(_DECIMAL.add, own, added) if own and added else own + added
+            added = factor * added if is_exact else ON_PAPER["*"](factor, added)
+            return ON_PAPER["+"](own, added) if own and added else own + added
 
         for key, weight in other.weights.items():
             self.weights[key] = total(self.weights.get(key, 0.0), weight)
@@ -62,8 +55,8 @@ class Sum:
         return Sum().add(self, factor)
 
     def over(self, divisor: float) -> "Sum":
-        weights = {key: _on_paper(_DECIMAL.divide, w, divisor) for key, w in self.weights.items()}
-        return Sum(weights, _on_paper(_DECIMAL.divide, self.constant, divisor))
+        weights = {key: ON_PAPER["/"](w, divisor) for key, w in self.weights.items()}
+        return Sum(weights, ON_PAPER["/"](self.constant, divisor))
 
     @property
     def calls(self) -> list[Call]:
@@ -299,7 +292,7 @@ class _Linear:
     def _value(self, constant: Expression) -> float:
         if constant.size > MAX_SIGNAL_SIZE:
             raise self._error("this is too long. Make it several.", constant.at)
-        return float(ON_NUMBERS[constant.op](*map(self._plain, constant.operands)))
+        return float(ON_PAPER[constant.op](*map(self._plain, constant.operands)))
 
     def _variable(self, tree: Expression) -> Variable | None:
         """The one that it names, or the signal whose expression it is."""
