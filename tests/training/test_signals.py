@@ -11,7 +11,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
-from treepolicy.verification.requirements.options import RequirementOptions
+from treepolicy.verification.requirements.reading import requirements_for
 
 SLOPE = "if slope > 0:\n    rose\nelse:\n    fell"
 
@@ -62,9 +62,7 @@ def test_a_claim_on_a_signal_is_kept(method):
 
 def test_the_network_remembers_the_action_that_the_guards_took():
     task = load_task(Rising, describe=RISING)
-    required = RequirementOptions(None, ["when level > 0 then action == rose"], (), False).read(
-        task
-    )
+    required = requirements_for(task, require=["when level > 0 then action == rose"])
     recipe = resolve_recipe(
         "dtsemnet", task, overrides=QUICK | {"normalize": False, "n_envs": 1, "batch_size": 32}
     )

@@ -51,6 +51,9 @@ def test_while_the_critic_warms_up_the_network_acts_as_the_tree(env, rule, algo)
     agent.model.learn(32)
     assert (agent.model.policy.parameters_to_vector() != before).any()
     actions, _ = agent.model.predict(agent.venv.normalize_obs(X), deterministic=True)
+    if rule == "clip":  # PPO's -1 and 1 stand for the bounds.
+        low, high = policy.schema.actions.bounds
+        actions = low + (actions + 1) * (high - low) / 2
     np.testing.assert_allclose(actions, policy.act_batch(X), atol=1e-4)
 
 

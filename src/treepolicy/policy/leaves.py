@@ -67,7 +67,10 @@ class ClassLeaves:
 
     def choose(self, leaf: int, allowed: Sequence[bool]) -> int:
         """The class that a leaf takes under a mask."""
-        return next((c for c in self.preferences[leaf] if allowed[c]), allowed.index(True))
+        for choice in self.preferences[leaf]:
+            if allowed[choice]:
+                return choice
+        return allowed.index(True)
 
     def __len__(self) -> int:
         return len(self.classes)

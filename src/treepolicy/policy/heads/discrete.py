@@ -76,6 +76,10 @@ class DiscreteActions(SingleHead):
         return np.array([min(self.values)], float), np.array([max(self.values)], float)
 
     def allowed(self, masks: Any) -> NDArray[np.bool_]:
+        # One mask of flags, as each step brings, needs few of the checks below.
+        is_one = type(masks) is np.ndarray and masks.shape == (len(self.names),)
+        if is_one and masks.dtype == bool and np.count_nonzero(masks):
+            return masks[self._places_in_mask]  # type: ignore[no-any-return]
         try:
             given = np.asarray(masks)
         except ValueError:  # Its rows differ in length.
