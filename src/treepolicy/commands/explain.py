@@ -72,10 +72,10 @@ class ExplainRequest(EnvironmentOptions):
             raise InputError("--episodes and --seed explain the whole policy. Leave out --obs.")
         from treepolicy.commands.load import load
         from treepolicy.verification.proofs.explanation import explain_step
-        from treepolicy.verification.proofs.explanation_inputs import read_situation
+        from treepolicy.verification.proofs.explanation_inputs import read_step
 
         policy = load(self.policy, self.env, **self.env_options)
-        return explain_step(policy, read_situation(policy, self.obs, self.past, self.mask))
+        return explain_step(policy, read_step(policy, self.obs, self.past, self.mask))
 
     def _whole_policy(self) -> "Effects":
         from treepolicy.environments.loading import load_with_task

@@ -18,7 +18,7 @@ from treepolicy.policy.leaves import full_order
 from treepolicy.policy.printing import NodeFormatter
 from treepolicy.policy.reference import Outcome, Reference
 from treepolicy.printing import text_table
-from treepolicy.verification.proofs.situations import Situation, parts_needed
+from treepolicy.verification.proofs.explanation_inputs import StepInput, parts_needed
 from treepolicy.verification.proofs.values import plain
 
 _DIGITS = 6
@@ -130,15 +130,15 @@ class Explanation:
         return lines
 
 
-def explain_step(policy: TreePolicy, situation: Situation) -> Explanation:
-    schema, actions, mask = policy.schema, policy.schema.actions, situation.mask
-    inputs = schema.flatten(situation.observation).tolist()
+def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
+    schema, actions, mask = policy.schema, policy.schema.actions, asked.mask
+    inputs = schema.flatten(asked.observation).tolist()
     observation = {f.name: value for f, value in zip(schema.features, inputs, strict=True)}
     if schema.masked and mask is None:
-        mask = schema.mask_in(situation.observation)
-        situation = situation._replace(mask=mask)
+        mask = schema.mask_in(asked.observation)
+        asked = asked._replace(mask=mask)
         mask = [True] * len(actions.names) if mask is None else mask
-    outcome = _as_played(policy, situation, mask)
+    outcome = _as_played(policy, asked, mask)
     if outcome.status == Status.FALLBACK:
         action = actions.from_row(outcome.action)
         at, features = outcome.faulty_input, schema.undecoded.features
@@ -149,7 +149,7 @@ def explain_step(policy: TreePolicy, situation: Situation) -> Explanation:
         return Explanation(
             observation, (), (), None, action, None, (), notes, actions.describe(action, _short)
         )
-    x = situation.x(policy) if situation.given or schema.masked else outcome.x
+    x = asked.x(policy) if asked.given or schema.masked else outcome.x
     action = policy.decide(x, mask)
     taken = dict(zip(actions.output_names, actions.as_rows(action).ravel().tolist(), strict=True))
 
@@ -183,9 +183,9 @@ def explain_step(policy: TreePolicy, situation: Situation) -> Explanation:
         action=action,
         action_name=name,
         outputs=tuple(outputs),
-        notes=(*_bounds_notes(schema, inputs, situation), *_assumptions(policy, situation)),
+        notes=(*_bounds_notes(schema, inputs, asked), *_assumptions(policy, asked)),
         description=description,
-        signals=_signals(policy, situation, x),
+        signals=_signals(policy, asked, x),
         passed_over=tuple(passed_over),
         choices={
             one.name: one.head.describe(taken[one.name], _short)
@@ -195,11 +195,11 @@ def explain_step(policy: TreePolicy, situation: Situation) -> Explanation:
     )
 
 
-def _as_played(policy: TreePolicy, situation: Situation, mask: Any) -> Outcome:
-    """The last of the situation's steps, faults included."""
+def _as_played(policy: TreePolicy, asked: StepInput, mask: Any) -> Outcome:
+    """The last of its steps, faults included."""
     schema, reference = policy.schema, Reference(policy)
     state = [0.0] * schema.program.n_state
-    for observation in (*situation.past, situation.observation):
+    for observation in (*asked.past, asked.observation):
         outcome = reference.step(
             schema.to_entries(schema.flatten(observation)[None])[0], state, mask
         )
@@ -236,12 +236,12 @@ def _outputs(
     ]
 
 
-def _signals(policy: TreePolicy, situation: Situation, x: list[float]) -> tuple[SignalValue, ...]:
+def _signals(policy: TreePolicy, asked: StepInput, x: list[float]) -> tuple[SignalValue, ...]:
     """Those that the rules read, and those that these are computed from."""
     schema, first = policy.schema, policy.schema.n_feature_columns
-    used = {part.index for part in parts_needed(policy, situation.given) if part.op == "signal"}
+    used = {part.index for part in parts_needed(policy, asked.given) if part.op == "signal"}
     return tuple(
-        SignalValue(signal.name, signal.expression, x[first + k], k in situation.given)
+        SignalValue(signal.name, signal.expression, x[first + k], k in asked.given)
         for k, signal in enumerate(schema.signals)
         if k in used or policy.read_columns[first + k]
     )
@@ -257,20 +257,20 @@ def _terms(formatter: NodeFormatter, terms: Terms, x: list[float]) -> tuple[Term
     )
 
 
-def _assumptions(policy: TreePolicy, situation: Situation) -> Iterator[str]:
-    needs_past = any(part.op in MEMORY_OPS for part in parts_needed(policy, situation.given))
-    if needs_past and not situation.past:
+def _assumptions(policy: TreePolicy, asked: StepInput) -> Iterator[str]:
+    needs_past = any(part.op in MEMORY_OPS for part in parts_needed(policy, asked.given))
+    if needs_past and not asked.past:
         yield (
             "This is an episode's first step, with nothing in memory. For a later one, give the "
             "earlier observations with --past, or a signal's value by its name."
         )
-    if policy.schema.masked and situation.mask is None:
+    if policy.schema.masked and asked.mask is None:
         yield "Every action was taken to be allowed. Name those that are with --mask."
 
 
-def _bounds_notes(schema: Schema, inputs: list[float], situation: Situation) -> tuple[str, ...]:
+def _bounds_notes(schema: Schema, inputs: list[float], asked: StepInput) -> tuple[str, ...]:
     notes = []
-    given = [(schema.signal_features[k], value) for k, value in situation.given.items()]
+    given = [(schema.signal_features[k], value) for k, value in asked.given.items()]
     for feature, value in [*zip(schema.features, inputs, strict=True), *given]:
         low, high = feature.bounds
         if not low <= value <= high:

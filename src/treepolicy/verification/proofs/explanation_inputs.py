@@ -1,16 +1,18 @@
-"""Reads the observation that `explain` is asked about, however it is given."""
+"""The step that `explain` is asked about, however it is given, and the row that the rules read."""
 
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.language.expression import number
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import Schema, TreePolicy
-from treepolicy.verification.proofs.situations import Situation, parts_needed
+from treepolicy.policy import EpisodeEncoder, Schema, TreePolicy
+from treepolicy.policy.signals import Expression
 from treepolicy.verification.proofs.values import read_value
 
 # What NumPy and torch print around the numbers.
@@ -18,27 +20,73 @@ _WRAPPING = re.compile(r"\b(array|tensor|np\.\w+)(?=\()|\bdtype=[\w.]+(?=\))")
 _TRUTHS = {"0": False, "1": True, "false": False, "true": True}
 
 
-def read_situation(policy: TreePolicy, obs: Any, past: Sequence[Any], mask: Any) -> Situation:
-    earlier = [_situation(policy, one) for one in ([past] if isinstance(past, str) else past)]
+class StepInput(NamedTuple):
+    """`given` has the value of some signals, by number. The others are computed.
+
+    `past` has the episode's earlier observations, on which the policy took its own actions.
+    """
+
+    observation: Any
+    given: Mapping[int, float] = {}
+    past: Sequence[Any] = ()
+    mask: Any = None
+
+    def x(self, policy: TreePolicy) -> list[float]:
+        schema, encoder = policy.schema, EpisodeEncoder(policy.schema)
+        if self.past and schema.masked and schema.program.reads_action:
+            raise InputError(
+                "Past actions depend on past masks. Give the signals' values instead, by name."
+            )
+        for observation in self.past:
+            x = encoder.encode(observation)
+            if schema.program.reads_action:
+                encoder.record(policy.decide(x))
+        values = list(schema.program.values)
+        for signal, value in self.given.items():
+            place = schema.program.signals[signal]
+            values[place] = (values[place][0], number(value))
+        inputs, x = schema.read(self.observation)
+        program = replace(schema.program, values=tuple(values))
+        return x + program.compute_signals(inputs + (encoder.state or []))
+
+
+def parts_needed(policy: TreePolicy, given: Mapping[int, float]) -> list[Expression]:
+    """Every part of the signals that must be computed for the rules, where these are given."""
+    schema = policy.schema
+    is_read = policy.read_columns[schema.n_feature_columns :].tolist()
+    parts: list[Expression] = []
+    for signal, tree in reversed(list(enumerate(schema.expressions))):
+        is_needed = is_read[signal] or Expression("signal", index=signal) in parts
+        if is_needed and signal not in given:
+            parts += tree.walk()
+    return parts
+
+
+def read_step(policy: TreePolicy, obs: Any, past: Sequence[Any], mask: Any) -> StepInput:
+    earlier = [
+        _read_observation(policy, one) for one in ([past] if isinstance(past, str) else past)
+    ]
     if any(one.given for one in earlier):
         raise InputError("A past step is an observation. Give a signal's value with --obs.")
     observations = [one.observation for one in earlier]
-    return _situation(policy, obs)._replace(past=observations, mask=_mask(policy.schema, mask))
+    return _read_observation(policy, obs)._replace(
+        past=observations, mask=_mask(policy.schema, mask)
+    )
 
 
-def _situation(policy: TreePolicy, obs: Any) -> Situation:
+def _read_observation(policy: TreePolicy, obs: Any) -> StepInput:
     schema, words = policy.schema, [obs] if isinstance(obs, str) else obs
-    situation = Situation(obs)
+    asked = StepInput(obs)
     if isinstance(words, list | tuple) and words and all(isinstance(w, str) for w in words):
-        situation = _from_words(policy, words)
+        asked = _from_words(policy, words)
     elif isinstance(obs, Mapping) and not all(part.key in obs for part in schema.parts):
-        situation = _from_names(policy, obs)
+        asked = _from_names(policy, obs)
     elif isinstance(obs, Mapping):
         keys = {part.key for part in schema.parts}
         beside = {name: value for name, value in obs.items() if name not in keys}
-        situation = Situation(obs, _signals_given(schema, beside))
-    schema.to_entries(schema.flatten(situation.observation)[None])  # Refuses digits of no state.
-    return situation
+        asked = StepInput(obs, _signals_given(schema, beside))
+    schema.to_entries(schema.flatten(asked.observation)[None])  # Refuses digits of no state.
+    return asked
 
 
 def _mask(schema: Schema, mask: Any) -> Any:
@@ -65,7 +113,7 @@ def _cut(text: str) -> list[str]:
     return re.findall(r"[^\s,;\[\]()]+", _WRAPPING.sub("", text))
 
 
-def _from_words(policy: TreePolicy, words: Sequence[str]) -> Situation:
+def _from_words(policy: TreePolicy, words: Sequence[str]) -> StepInput:
     schema, whole = policy.schema, policy.schema.undecoded
     words = [_WRAPPING.sub("", word) for word in words]
     if any("=" in word for word in words):
@@ -78,9 +126,9 @@ def _from_words(policy: TreePolicy, words: Sequence[str]) -> Situation:
         return _from_names(policy, dict(pairs))
     values = _cut(" ".join(words))
     if len(values) == len(schema.features):
-        return Situation(np.array(list(map(read_value, schema.features, values))))
+        return StepInput(np.array(list(map(read_value, schema.features, values))))
     whole.flatten(np.zeros(len(values)))  # Refuses a wrong count, and lists the features.
-    return Situation(schema.flatten(np.array(list(map(read_value, whole.features, values)))))
+    return StepInput(schema.flatten(np.array(list(map(read_value, whole.features, values)))))
 
 
 def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
@@ -95,7 +143,7 @@ def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Situation:
+def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> StepInput:
     schema = policy.schema
     known = dict.fromkeys(feature.name for feature in schema.sources)
     values = _with_states_decoded(schema, values)
@@ -110,7 +158,7 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> Situation:
         read_value(f, values[f.name]) if f.name in values else np.clip(0.0, *f.bounds)
         for f in schema.features
     ]
-    return Situation(np.array(inputs), given)
+    return StepInput(np.array(inputs), given)
 
 
 def _signals_given(schema: Schema, values: Mapping[str, Any]) -> dict[int, float]:
