@@ -56,10 +56,11 @@ class Downloads:
         return self.add_policy(stem or "baseline", policy)
 
     def add_description(self, source: PathLike | Mapping[str, Any] | None) -> str | None:
+        if isinstance(source, Mapping):
+            return self._add("describe.yaml", format_yaml(dict(source)).encode())
         if source is None:
             return None
-        text = format_yaml(dict(source)) if isinstance(source, Mapping) else read_text(source)
-        return self._add("describe.yaml", text.encode())
+        return self._add("describe.yaml", read_text(source, max_bytes=MAX_BYTES).encode())
 
     def add_claims(self, file: PathLike | None, policy: TreePolicy) -> str | None:
         """As a policy would store them, without secrets or paths."""
