@@ -95,6 +95,7 @@ def test_a_file_replaces_what_is_recorded_and_flags_add_to_it():
         ("vary sensor tank noise: -1", "negative"),
         ("vary ua: 1.3 to 0.7", "lower number to a higher"),
         ("vary ua: 0.7..1.3", "LOW to HIGH"),
+        ("vary ua: 0.7–1.3", "LOW to HIGH"),
         ("vary sensor tank fault: broken", "none, stuck or lost"),
         ("vary sensor tank delay: 1", "actuator ACTION delay"),
         ("vary actuator action delay: 0.5", "whole number"),
@@ -113,6 +114,7 @@ def test_every_line_takes_the_numbers_and_titles_of_rules():
         "const most = 2 * 50\nrequire -most <= t:max < most / 4\nvary ua: 1 / 2 to most\n"
         "vary mass: most, 3\nfallback action = off\n",
         require=['e"a \\"claim\\"": when tank > most then action == off', "fallback on"],
+        vary=["ua: 200, 300", "ua: 400 to 500"],
     )
     assert (found.limits[0].low, found.limits[0].high, found.fallback) == (-100, 25, (1,))
     assert found.scenarios[0].name == "ua 0.5 to 100, mass 100.0"

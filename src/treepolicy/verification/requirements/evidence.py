@@ -119,7 +119,9 @@ class Evidence:
             if self.n_episodes < 2:
                 return mean
             low, high = map(self.limit.written, self.mean_interval)
-            return f"{mean}; {low} to {high} with {CONFIDENCE:.0%} confidence"
+            is_few = self.status == "undecided" and self.n_episodes < _LEAST_EPISODES_FOR_A_MEAN
+            remark = f", but a mean needs {_LEAST_EPISODES_FOR_A_MEAN} episodes" * is_few
+            return f"{mean}; {low} to {high} with {CONFIDENCE:.0%} confidence{remark}"
         broken = f"broken in {self.n_broken:,} of {episodes}"
         if self.n_broken == self.n_episodes:
             return broken

@@ -1,17 +1,16 @@
 """Reads requirements: claims, limits, scenarios and the fallback, from a file and single lines."""
 
 import contextlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-
-import numpy as np
 
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import MEGABYTE, PathLike, read_text
 from treepolicy.language import Scope, Source, Statement, take_constants
 from treepolicy.policy import Schema, TreePolicy
-from treepolicy.policy.parsing import read_fallback
+from treepolicy.policy.parsing import fallback_of
 from treepolicy.verification.proofs.claims import Claim, read_claim, with_claimed_signals
 from treepolicy.verification.proofs.proving import constant_policy, refuse_vacuous
 from treepolicy.verification.requirements.limits import Limit, read_limit
@@ -104,7 +103,7 @@ def requirements_for(
         requirements=requirements,
         require=require,
         vary=vary,
-        recorded=[line for line in recorded if not line.lower().startswith("fallback ")],
+        recorded=recorded,
     )
     refuse_vacuous(found.claims, policy)
     check_scenarios(task, found.scenarios)
@@ -141,39 +140,36 @@ def _read(statements: list[Statement], schema: Schema) -> Requirements:
     items: dict[str | Factor, Claim | Limit | Variation] = {}
     fallbacks = [statement for statement in statements if statement.keyword == "fallback"]
     for statement in statements:
-        if statement.keyword not in ("require", "vary", "fallback"):
+        if statement.keyword == "fallback":
+            continue
+        if statement.keyword not in ("require", "vary"):
             items.setdefault(statement.as_one_line(), read_claim(statement, schema, constants))
             continue
         statement.read_title()
         statement.take()
         if statement.keyword == "require":
             items.setdefault(statement.as_one_line(), read_limit(statement, scope))
-        elif statement.keyword == "vary":
+        else:
             variation = read_variation(statement, schema, scope)
             earlier = items.get(variation.factor)
             if isinstance(earlier, Variation):
                 variation = earlier.including(variation.values)
             items[variation.factor] = variation
-    found = items.values()
+    found, fallback = items.values(), None
+    if fallbacks:
+        row = fallback_of(fallbacks, schema.actions, constants)
+        with fallbacks[-1].locating_errors():  # A policy checks its bounds.
+            fallback = replace(constant_policy(schema), fallback=row).fallback
+
+    def lines_of(some: Iterable[Claim | Limit | Variation]) -> tuple[str, ...]:
+        each = (one.lines if isinstance(one, Variation) else [one.text] for one in some)
+        return (*named, *itertools.chain(*each))
+
     return Requirements(
-        (*named, *(item.text for item in found), *(line.as_one_line() for line in fallbacks)),
+        (*lines_of(found), *(line.as_one_line() for line in fallbacks)),
         tuple(item for item in found if isinstance(item, Claim)),
         tuple(item for item in found if isinstance(item, Limit)),
         scenarios_of([item for item in found if isinstance(item, Variation)]),
-        _fallback(fallbacks, schema, scope),
-        (*named, *((one.redacted() if isinstance(one, Variation) else one).text for one in found)),
+        fallback,
+        lines_of(one.redacted() if isinstance(one, Variation) else one for one in found),
     )
-
-
-def _fallback(lines: list[Statement], schema: Schema, scope: Scope) -> tuple[float, ...] | None:
-    """A later line replaces what an earlier one says of an actuator."""
-    if not lines:
-        return None
-    row = np.full(schema.actions.size, np.nan)
-    for line in lines:
-        given = read_fallback(line, schema.actions, scope)
-        row = np.where(np.isnan(given), row, given)
-    with line.locating_errors():
-        if missing := [one.name for one in schema.actions.outputs if np.isnan(row[one.index])]:
-            raise InputError(f"the fallback also needs {', '.join(missing)}.")
-        return replace(constant_policy(schema), fallback=tuple(row.tolist())).fallback

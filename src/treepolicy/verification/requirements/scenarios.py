@@ -73,14 +73,16 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True)
 class Variation:
-    """One `vary` line."""
+    """The `vary` lines of one factor."""
 
     factor: Factor
     values: tuple[Any, ...] = ()
 
     @property
-    def text(self) -> str:
-        return f"vary {self.factor.with_values(self.values)}"
+    def lines(self) -> list[str]:
+        """A range has a line of its own."""
+        runs = itertools.groupby(self.values, lambda value: isinstance(value, Range) and value)
+        return [f"vary {self.factor.with_values(list(run))}" for _, run in runs]
 
     def redacted(self) -> "Variation":
         return replace(self, values=tuple(map(self.factor.redacted, self.values)))
@@ -255,7 +257,7 @@ def _values(text: str, constants: Scope) -> list[Any]:
         is_bare = isinstance(value, str) and f'"{value}"' not in text and f"'{value}'" not in text
         if is_bare and value in constants.names:
             values[place] = constants.names[value].value
-        if is_bare and re.match(r"[-+]?[0-9.]+([\s;%]|\.\.)", value):
+        if is_bare and re.match(r"[-+]?[0-9.]+([\s;%]|\.\.|-[0-9.]+$)", value):
             raise InputError(
                 f"'{value:.40}' is not one number. Put commas between numbers, and no unit; "
                 "put text in quotes. A range is written LOW to HIGH."
