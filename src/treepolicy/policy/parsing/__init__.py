@@ -1,6 +1,6 @@
 """Reads rules files, and gives claims and fallbacks the names of a policy."""
 
-from treepolicy.policy.parsing.equations import fallback_of, read_fallback
+from treepolicy.policy.parsing.equations import fallback_of
 from treepolicy.policy.parsing.names import claim_scope, with_signals_for
 from treepolicy.policy.parsing.rules import parse_rules, with_settings
 
@@ -8,7 +8,6 @@ __all__ = [
     "claim_scope",
     "fallback_of",
     "parse_rules",
-    "read_fallback",
     "with_settings",
     "with_signals_for",
 ]

@@ -28,37 +28,30 @@ def fallback_of(
     lines: Sequence[Statement], actions: Actions, constants: Mapping[str, float]
 ) -> tuple[float, ...]:
     """The row of the environment's values that these `fallback` lines give. A later one wins."""
-    row = np.full(actions.size, math.nan)
+    given: dict[int, float] = {}
     for line in lines:
         line.read_title()
         line.take()
-        given = read_fallback(line, actions, Scope.of_constants(constants))
-        row = np.where(np.isnan(given), row, given)
-    if missing := [output.name for output in actions.outputs if math.isnan(row[output.index])]:
+        while True:
+            is_bare = actions.size == 1 and not line.peek(1).matches("=")
+            output = actions.outputs[0] if is_bare else _read_target(line, actions, "an action")
+            if values := list(output.choices.values()):
+                given[output.index] = values[read_choice(line, output, "action")]
+            else:
+                given[output.index] = read_number(line, Scope.of_constants(constants))
+            if not _goes_on(line):
+                break
+    if missing := [output.name for output in actions.outputs if output.index not in given]:
         raise line.error(f"the fallback also needs {', '.join(missing)}.", line.tokens[0])
-    return tuple(row.tolist())
+    return tuple(float(given[index]) for index in range(actions.size))
 
 
-def read_fallback(
-    statement: Statement, actions: Actions, scope: Scope | None = None
-) -> tuple[float, ...]:
-    """`valve = 100, mode = off` as a row of the environment's values, with NaN for any other."""
-    row = [math.nan] * actions.size
-
-    def read() -> None:
-        is_bare = actions.size == 1 and not statement.peek(1).matches("=")
-        output = actions.outputs[0] if is_bare else _read_target(statement, actions, "an action")
-        if output.choices:
-            index = read_choice(statement, output, "action")
-            row[output.index] = list(output.choices.values())[index]
-        else:
-            row[output.index] = read_number(statement, scope)
-
-    read()
-    while statement.peek(1).kind != "number" and statement.accept(","):
-        read()
+def _goes_on(statement: Statement) -> bool:
+    """After a comma, unless that was meant as a decimal mark. Otherwise it must end here."""
+    if statement.peek(1).kind != "number" and statement.accept(","):
+        return True
     statement.finish()
-    return tuple(row)
+    return False
 
 
 def _read_target(statement: Statement, actions: Actions, what: str) -> Output:
@@ -109,8 +102,7 @@ class Equations:
                 if output.index in sums:
                     raise statement.error("this branch has already set that action.", token)
                 sums[output.index] = self._read_value(statement, output)
-                if not (statement.peek(1).kind != "number" and statement.accept(",")):
-                    statement.finish()
+                _goes_on(statement)
         if missing := [o.name for o in self._declared.outputs if o.index not in sums]:
             problem = f"this branch also needs an equation for {', '.join(missing)}."
             raise statements[0].error(problem, statements[0].tokens[0])
