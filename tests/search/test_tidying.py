@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from treepolicy.language import format_rules
+from treepolicy.policy.printing import format_rules
 from treepolicy.search.rounding import rounded
 from treepolicy.search.tidying import at_bounds, without_negligible_terms
 
