@@ -1,6 +1,7 @@
 """What the benchmarks share: saving results, and timing against a baseline in the same run."""
 
 import json
+import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from treepolicy.files import write_file
 
 RESULTS = Path(__file__).parent / "results"
 TURNS = 5
+TEST_SEED = 100_000  # The first episode of a published return.
 
 
 def load_result(name: str) -> dict[str, Any]:
@@ -25,6 +27,11 @@ def save_result(name: str, data: dict[str, Any]) -> None:
     write_file(RESULTS / f"{name}.json", f"{{\n{lines}\n}}\n")
     for key, value in data.items():
         print(f"{key}: {value}", flush=True)
+
+
+def peak_megabytes() -> int:
+    """Of this process so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
 def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:

@@ -7,16 +7,13 @@ followed by `simplify` with the same seed and budget, which a test holds.
 """
 
 import argparse
-import resource
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import treepolicy as tp
-from benchmarks.common import load_result, save_result
+from benchmarks.common import TEST_SEED, load_result, peak_megabytes, save_result
 from treepolicy.commands.train import Run
-from treepolicy.environments.loading import load_task
-from treepolicy.training.recipes import resolve_recipe, term_limit
 
 
 class Row(NamedTuple):
@@ -24,16 +21,14 @@ class Row(NamedTuple):
     max_terms: int | None = None
     teacher: str | None = None
     episodes: int = 1_000
-    first_seed: int = 80_000  # The first that had not been seen when the row's recipe was settled.
 
 
 ROWS = {
-    "lander": Row("LunarLander-v3", first_seed=90_000),
-    "continuous": Row("LunarLanderContinuous-v3", first_seed=90_000),
+    "lander": Row("LunarLander-v3"),
+    "continuous": Row("LunarLanderContinuous-v3"),
     "continuous-16": Row("LunarLanderContinuous-v3", 16),
-    "walker": Row("BipedalWalker-v3", 30, "a2c/BipedalWalker-v3_1", 200, 60_000),
-    "hopper": Row("Hopper-v5", 24, "trpo/Hopper-v3_1", 200, 60_000),
-    # The search was not developed on these.
+    "walker": Row("BipedalWalker-v3", 30, "a2c/BipedalWalker-v3_1", 200),
+    "hopper": Row("Hopper-v5", 24, "trpo/Hopper-v3_1", 200),
     "acrobot": Row("Acrobot-v1", None, "ppo/Acrobot-v1_1"),
     "car": Row("MountainCarContinuous-v0", None, "sac/MountainCarContinuous-v0_1"),
 }
@@ -45,26 +40,18 @@ def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
     learned = out / f"{row.env}-{seed}"
     if not (learned / "evaluation.json").exists():
         tp.train(row.env, method, teacher=teacher, simplify=False, out=learned, **shared)
-    recipe = resolve_recipe(
-        method,
-        load_task(row.env),
-        overrides=term_limit(row.max_terms, simplify=True),
-        has_teacher=teacher is not None,
-    )
     start = time.process_time()
     found = tp.simplify(
         learned,
         out / f"{row.env}-{seed}-{row.max_terms or 'default'}.json",
         max_terms=row.max_terms,
-        n_timesteps=recipe.simplification.n_timesteps,
+        n_timesteps=5_000_000 if row.max_terms else 1_700_000,
         test=False,
         workers=1,
         **shared,
     )
     seconds = time.process_time() - start
-    test = tp.evaluate(
-        found.policy, episodes=row.episodes, seed=row.first_seed, quiet=True
-    ).to_dict()
+    test = tp.evaluate(found.policy, episodes=row.episodes, seed=TEST_SEED, quiet=True).to_dict()
     return {
         "mean_return": round(test["mean_return"], 2),
         "lowest_return": round(min(test["returns"]), 1),
@@ -74,7 +61,7 @@ def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
         "learned_validation_return": found.to_dict()["before"]["validation"]["mean_return"],
         "env_steps": sum(Run(learned).evaluation["env_steps"].values()) + found.outcome.env_steps,
         "search_cpu_seconds": round(seconds),
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "peak_megabytes": peak_megabytes(),
     }
 
 

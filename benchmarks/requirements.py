@@ -1,79 +1,88 @@
-"""Returns on the heat pump under its requirements, against hand-written rules. Saves each run.
+"""Returns of the heat pump and the reactor under their requirements. A rerun skips finished runs.
 
-python -m benchmarks.requirements tune|simplify|dtsemnet|tnt|inverter... [--seeds S...]
+python -m benchmarks.requirements [ROW...] [--seeds S...]
 
-Each policy plays 1,000 episodes from seed 90000 in each scenario, as do the rules that it is
-compared with. The inverter has no requirements.
+Each policy plays 1,000 episodes in each scenario, as does the hand-written controller beside it.
 """
 
 import argparse
 import functools
 import tempfile
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import treepolicy as tp
-from benchmarks.common import load_result, save_result
+from benchmarks.common import TEST_SEED, load_result, save_result
 from treepolicy.resources import data_folder
-from treepolicy.rollouts.summaries import Estimate
 
-PLANT = data_folder("envs") / "heat_pump"
-STAGED = {
-    "env": f"{PLANT}/heat_pump.py:HeatPump",
-    "describe": PLANT / "describe.yaml",
-    "quiet": True,
-}
+PUMP, REACTOR = data_folder("envs") / "heat_pump", data_folder("envs") / "reactor"
+STAGED = {"env": f"{PUMP}/heat_pump.py:HeatPump", "describe": PUMP / "describe.yaml"}
+REQUIRED = STAGED | {"requirements": PUMP / "requirements.txt"}
 INVERTER = STAGED | {"env_kwargs": {"actuator": "inverter"}}
-REQUIRED = STAGED | {"requirements": PLANT / "requirements.txt"}
-TEST = {"episodes": 1_000, "seed": 90_000}
+COOLED = {"env": f"{REACTOR}/reactor.py:Reactor", "requirements": REACTOR / "requirements.txt"}
+QUIET = {"workers": 1, "quiet": True}
 
 
-def learn(command: str, seed: int) -> tp.TreePolicy:
-    if command in ("tune", "simplify"):
-        rules = PLANT / ("tunable.txt" if command == "tune" else "time_of_use.txt")
-        return getattr(tp, command)(rules, seed=seed, workers=1, test=False, **REQUIRED).policy
-    settings = INVERTER if command == "inverter" else REQUIRED | {"policy": command}
+class Row(NamedTuple):
+    """With `rules`, it is `tune`; without, the default `train`."""
+
+    task: dict[str, Any]
+    by_hand: str
+    rules: str | None = None
+    steps: int | None = None
+
+
+ROWS = {
+    "heat-pump": Row(REQUIRED, f"{PUMP}/time_of_use.txt"),
+    "heat-pump-tune": Row(REQUIRED, f"{PUMP}/time_of_use.txt", f"{PUMP}/tunable.txt"),
+    "inverter": Row(INVERTER, f"{PUMP}/baselines.py:PI"),
+    "reactor": Row(COOLED, f"{REACTOR}/pi.txt"),
+    "reactor-tune": Row(COOLED, f"{REACTOR}/pi.txt", f"{REACTOR}/pi.txt", 700_000),
+}
+
+
+def learn(row: Row, seed: int) -> tp.TreePolicy:
+    settings = row.task | QUIET | {"seed": seed, "n_timesteps": row.steps}
+    if row.rules is not None:
+        return tp.tune(row.rules, test=False, **settings).policy
     with tempfile.TemporaryDirectory() as folder:
-        return tp.train(seed=seed, out=folder, test_episodes=2, **settings).policy
+        return tp.train(out=folder, test_episodes=2, **settings).policy
+
+
+def test(policy: Any, row: Row) -> Any:
+    return tp.evaluate(policy, episodes=1_000, seed=TEST_SEED, **row.task, **QUIET)
 
 
 @functools.cache
-def baseline(name: str) -> Any:
-    return tp.evaluate(f"{PLANT}/{name}", **TEST, **(REQUIRED if "time" in name else INVERTER))
+def by_hand(name: str) -> float:
+    return round(test(ROWS[name].by_hand, ROWS[name]).mean, 3)
 
 
-def measure(command: str, seed: int) -> dict[str, Any]:
+def measure(name: str, seed: int) -> dict[str, Any]:
     start = time.process_time()
-    policy = learn(command, seed)
-    figures: dict[str, Any] = {"cpu_seconds": round(time.process_time() - start)}
-    test = tp.evaluate(policy, **TEST, **(INVERTER if command == "inverter" else REQUIRED))
-    figures |= {"n_terms": policy.n_terms, "mean_return": round(test.mean, 3)}
-    for name in (
-        ("baselines.py:PI", "inverter.txt") if command == "inverter" else ("time_of_use.txt",)
-    ):
-        gain = Estimate.of(test.returns - baseline(name).returns)
-        figures[f"minus {name}"] = [round(value, 3) for value in (gain.mean, gain.low, gain.high)]
-    if test.compliance is not None:
-        figures["claims_proved"] = sum(verdict.holds for verdict in test.compliance.claims)
-        figures["unmet"] = [
-            f"{one.limit.text} ({one.scenario}): {one.bound}"
-            for one in test.compliance.limits
-            if not one.is_met
-        ]
-    return figures
+    policy = learn(ROWS[name], seed)
+    seconds, result = time.process_time() - start, test(policy, ROWS[name])
+    limits = result.compliance.limits if result.compliance else ()
+    return {
+        "mean_return": round(result.mean, 3),
+        "by_hand": by_hand(name),
+        "n_terms": policy.n_terms,
+        "unmet": [
+            f"{one.limit.text} ({one.scenario}): {one.bound}" for one in limits if not one.is_met
+        ],
+        "cpu_seconds": round(seconds),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "commands", nargs="+", choices=("tune", "simplify", "dtsemnet", "tnt", "inverter")
-    )
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("rows", nargs="*", default=ROWS, help=", ".join(ROWS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
     for seed in args.seeds:
-        for command in args.commands:
-            if (key := f"{command} seed {seed}") not in load_result("requirements"):
-                save_result("requirements", {key: measure(command, seed)})
+        for name in args.rows:
+            if (key := f"{name} seed {seed}") not in load_result("requirements"):
+                save_result("requirements", {key: measure(name, seed)})
 
 
 if __name__ == "__main__":

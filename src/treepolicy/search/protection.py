@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from treepolicy.policy.printing import NodeFormatter
 from treepolicy.policy import NO, YES, Floats, Graph, TreePolicy
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions, with_unit_leads
+from treepolicy.policy.printing import NodeFormatter
 from treepolicy.search.grafting import grafted
 
 
