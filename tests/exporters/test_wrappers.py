@@ -53,8 +53,9 @@ def test_wrappers_are_built_in(options):
 
 def test_the_fallback_is_rescaled_too():
     policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
-    module = import_source(tp.export(policy, "program.py", fallback="0.75").read_text())
-    assert module.act([np.nan, 0, 0]) == [1.0]
+    text = tp.export(policy, "program.py", fallback="0.75").read_text()
+    assert import_source(text).act([np.nan, 0, 0]) == [1.0]
+    assert "built in:\n#     RescaleAction" in text
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from treepolicy.commands.options import POLICY_HELP, Env, EnvironmentOptions, RequirementOptions
 from treepolicy.commands.request import Flag, PathLike, command
-from treepolicy.errors import EnvError, InputError, PolicyError
+from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.files import check_not_output, reserving, write_file
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
             check_not_output(str(policy.provenance.env).rpartition(":")[0])
             policy = self._with_requirements(policy, task)
             if chosen.is_program:
-                policy = self._for_the_plant(policy)
+                policy, given["built_in"] = self._for_the_plant(policy)
             else:
                 check_deployable(policy)  # A program is proved as it computes.
             if chosen.takes_precision:
@@ -122,23 +122,23 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
         )
         return with_fallback(required.recorded_in(policy), self.fallback)
 
-    def _for_the_plant(self, policy: "TreePolicy") -> "TreePolicy":
+    def _for_the_plant(self, policy: "TreePolicy") -> tuple["TreePolicy", list[str]]:
         from treepolicy.exporters.wrappers import without_wrappers
 
         left, origin = self._left_to_caller, policy.provenance
         if "frame_stack" in left and origin.frame_stack:  # The wrappers come before it.
-            return policy
+            return policy, []
         plant = functools.cache(lambda: self._task(policy, env_wrapper=(), frame_stack=1).schema)
-        folded = without_wrappers(policy.with_provenance(**left), plant)
-        if self.settings and folded.rules_hash != policy.rules_hash:
-            raise InputError("--settings cannot be combined with building a wrapper in.")
-        return folded.with_provenance(**{name: getattr(origin, name) for name in left})
+        folded, built_in = without_wrappers(policy.with_provenance(**left), plant)
+        if self.settings and built_in:
+            raise InputError(f"--settings cannot be combined with building in: {built_in[0]}.")
+        return folded.with_provenance(**{name: getattr(origin, name) for name in left}), built_in
 
     def _with_precision(self, policy: "TreePolicy", task: "Task | None") -> "TreePolicy":
         """Older files do not say in which precision the environment observes."""
         features = policy.schema.features
         if task is None and not any(feature.dtype for feature in features):
-            with contextlib.suppress(EnvError):  # There may be none that can be made here.
+            with contextlib.suppress(TreePolicyError):  # There may be none that can be made here.
                 task = self._task(policy)
         if task is None or all(feature.dtype != "float64" for feature in task.schema.features):
             return policy

@@ -20,8 +20,10 @@ _OF_OBSERVATIONS = ("FlattenObservation", "RescaleObservation", "ReshapeObservat
 _OF_ACTIONS = ("ClipAction", "RescaleAction")
 
 
-def without_wrappers(policy: TreePolicy, plant: Callable[[], Schema]) -> TreePolicy:
-    """`plant` gives the schema of the environment inside all wrappers, if that is needed."""
+def without_wrappers(
+    policy: TreePolicy, plant: Callable[[], Schema]
+) -> tuple[TreePolicy, list[str]]:
+    """Also names those that it built in. `plant` gives the schema inside all wrappers."""
     origin = policy.provenance.redacted()
     entries = (
         entry if isinstance(entry, str) else next(iter(entry)) for entry in origin.env_wrapper
@@ -34,13 +36,14 @@ def without_wrappers(policy: TreePolicy, plant: Callable[[], Schema]) -> TreePol
 
     if (origin.frame_stack or 1) > 1:
         policy = _with_own_frames(policy)
+        names.append(f"A stack of {origin.frame_stack} frames")
     if of_observations := [name for name in names if name in _OF_OBSERVATIONS]:
         policy = _with_plant_observations(policy, plant(), of_observations)
     if of_actions := [name for name in names if name in _OF_ACTIONS]:
         if len(set(of_actions)) > 1:
             raise _refusal("ClipAction", "it is combined with RescaleAction")
         policy = _with_plant_actions(policy, plant(), is_rescaled="RescaleAction" in of_actions)
-    return policy.with_provenance(env_wrapper=(), frame_stack=None)
+    return policy.with_provenance(env_wrapper=(), frame_stack=None), names
 
 
 def _with_own_frames(policy: TreePolicy) -> TreePolicy:

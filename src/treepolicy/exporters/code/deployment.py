@@ -1,6 +1,7 @@
 """What every program must do, whatever its language: a policy, its arithmetic and its faults."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import numpy as np
@@ -32,6 +33,7 @@ class ProgramOptions(TypedDict, total=False):
     fallback: Any
     settings: bool
     manual: bool
+    built_in: Sequence[str]
 
 
 class Deployment:
@@ -39,7 +41,7 @@ class Deployment:
 
     `source` is the policy, and `observed` the schema of the numbers that its caller passes.
     `policy` is what runs: each of `settings` is a further input to it, and it has no signal that
-    nothing reads. In float32 it is rounded.
+    nothing reads. In float32 it is rounded. `built_in` names the wrappers that `source` holds.
     """
 
     def __init__(
@@ -50,11 +52,12 @@ class Deployment:
         fallback: Any = None,
         settings: bool = False,
         manual: bool = False,
+        built_in: Sequence[str] = (),
     ) -> None:
         self.numbers = numbers or "float64"
         self.is_single, self.number = single.is_single(self.numbers), np.dtype(self.numbers).type
         self.source = policy = with_fallback(source, fallback)
-        self.observed, self.manual = source.schema.undecoded, manual
+        self.observed, self.manual, self.built_in = source.schema.undecoded, manual, built_in
         self.settings: list[Parameter] = []
         if settings:
             policy, self.settings = with_settings(policy)

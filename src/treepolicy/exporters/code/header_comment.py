@@ -38,6 +38,7 @@ def header_comment(deployment: Deployment) -> list[str]:
         f"Exported by treepolicy {version} from the rules with hash {policy.rules_hash}.",
         *["It computes in float32."] * deployment.is_single,
         *([f"Call it once every {format_number(seconds)} seconds."] if seconds else []),
+        *_section("It has these wrappers built in:", list(deployment.built_in)),
         *_section("Its caller must apply these wrappers, innermost first:", wrappers),
         "",
         "Inputs, in order:",
