@@ -79,3 +79,9 @@ def test_refuses_what_it_cannot_build_in():
     policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
     with pytest.raises(UnsupportedError, match="names the rescaled action"):
         tp.export(policy, "program.c", require="always scaled_torque <= 1")
+
+
+def test_a_wrapper_that_is_named_for_the_export_is_built_in():
+    policy = linear_policy(env_wrapper=[RESCALE_ACTION])[0].with_provenance(env_wrapper=())
+    text = tp.export(policy, "program.py", env_wrapper=[RESCALE_ACTION]).read_text()
+    assert import_source(text).act([0, 0, 0]) == pytest.approx([-2 + 4 * 0.4])

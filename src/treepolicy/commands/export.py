@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 RECORDED_EPISODES = 5
 
+_BARE = {"env_wrapper": (), "frame_stack": 1}
 _ENDINGS = "ends in .dot .svg .png .pdf .tex .txt .json .py .c .st or .onnx"
 _picture = functools.partial(Flag, group="pictures")
 _program = functools.partial(Flag, group="programs")
@@ -37,14 +38,10 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
     format: Annotated[str | None, Flag("use this format, whatever the extension", "F")] = None
     _: KW_ONLY
     digits: Annotated[int | None, _picture("significant digits (default: 4)", "N")] = None
-    max_splits: Annotated[int | None, _picture("cut after K (default: what fits a page)", "K")] = (
-        None
-    )
+    max_splits: Annotated[int | None, _picture("cut after K (default: what fits)", "K")] = None
     caption: Annotated[bool, _picture("leave out what stands under the picture")] = True
     left_to_right: Annotated[bool, _picture("lay the graph out from left to right")] = False
-    self_test: Annotated[bool | Any, _program("include recorded cases to run on the target")] = (
-        False
-    )
+    self_test: Annotated[bool | Any, _program("include cases to run on the target")] = False
     numbers: Annotated[
         _Precision, _program("the arithmetic (default: float64; in .st the environment's)")
     ] = None
@@ -83,7 +80,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
                 check_deployable(policy)  # A program is proved as it computes.
             if chosen.takes_precision:
                 policy = self._with_precision(policy, task)
-            if "self_test" in given:
+            if given.get("self_test") is not None:
                 given["self_test"] = self._recorded(policy)
             path = write_file(self.out, chosen.write(policy, **given))
         if policy.fallback is not None and (left := ", ".join(policy.provenance.outside_bounds)):
@@ -97,11 +94,18 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
     def _load(self) -> tuple["TreePolicy", "Task | None"]:
         from treepolicy.environments.loading import load_with_task, read_policy
 
-        # Leaving a wrapper out of the program does not take it out of the policy's task.
-        options = {k: v for k, v in self.env_options.items() if k not in self._left_to_caller}
-        if self.env is None:
-            return read_policy(_unwrap(self.policy), **options), None
-        return load_with_task(_unwrap(self.policy), self.env, **options)
+        policy, options = _unwrap(self.policy), self._task_options
+        named = [name for name in _BARE if name in options]
+        if self.env is None and not named:
+            return read_policy(policy, **options), None
+        policy, task = load_with_task(policy, self.env, **options)
+        origin = task.environment.provenance()
+        return policy.with_provenance(**{name: origin[name] for name in named}), task
+
+    @property
+    def _task_options(self) -> Any:
+        """Leaving a wrapper to the caller does not take it out of the policy's task."""
+        return {k: v for k, v in self.env_options.items() if k not in self._left_to_caller}
 
     @property
     def _left_to_caller(self) -> dict[str, Any]:
@@ -114,7 +118,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
         from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
 
         required = read_requirements(
-            with_signals_of(task and task.schema, policy.schema),
+            with_signals_of(task.schema if task else None, policy.schema),
             requirements=self.requirements,
             require=self.require,
             vary=self.vary,
@@ -128,7 +132,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
         left, origin = self._left_to_caller, policy.provenance
         if "frame_stack" in left and origin.frame_stack:  # The wrappers come before it.
             return policy, []
-        plant = functools.cache(lambda: self._task(policy, env_wrapper=(), frame_stack=1).schema)
+        plant = functools.cache(lambda: self._task(policy, **_BARE).schema)
         folded, built_in = without_wrappers(policy.with_provenance(**left), plant)
         if self.settings and built_in:
             raise InputError(f"--settings cannot be combined with building in: {built_in[0]}.")
@@ -148,10 +152,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
     def _task(self, policy: "TreePolicy", **instead: Any) -> "Task":
         from treepolicy.environments.loading import load_task
 
-        options = {k: v for k, v in self.env_options.items() if k not in self._left_to_caller}
-        if instead:
-            options.pop("describe", None)  # It names what the wrappers give.
-        return load_task(self.env, policy.provenance, **options | instead)
+        return load_task(self.env, policy.provenance, **self._task_options | instead)
 
     def _recorded(self, policy: "TreePolicy") -> "Floats":
         """Rows of inputs: the user's, or those of a few episodes, or else random ones."""
@@ -169,9 +170,8 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
         from treepolicy.rollouts.episodes import STEPS
         from treepolicy.rollouts.evaluator import Evaluator
 
-        origin = policy.provenance
-        bare: dict[str, Any] = {} if origin.env_wrapper else {"env_wrapper": ()}
-        task = self._task(policy, **bare, **({} if origin.frame_stack else {"frame_stack": 1}))
+        bare = {name: off for name, off in _BARE.items() if not getattr(policy.provenance, name)}
+        task = self._task(policy, **bare)
         with Evaluator(task.with_masks() if policy.schema.masked else task) as evaluator:
             played = evaluator.play(policy, derived_seeds(0, "self-test", RECORDED_EPISODES), STEPS)
         return policy.schema.flatten_batch(played.observations)

@@ -8,6 +8,7 @@ import numpy as np
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Floats, Schema, Signal, TreePolicy
+from treepolicy.policy.editing import with_scaled_outputs
 from treepolicy.policy.features import frame_name, split_frame_name
 
 _PREFIX = "gymnasium.wrappers."
@@ -75,8 +76,10 @@ def _with_plant_observations(policy: TreePolicy, plant: Schema, names: list[str]
     features = schema.features
     if "RescaleObservation" in names:
         features = tuple(replace(feature, excluded=True, clamp=None) for feature in plant.features)
-        bounds = (np.transpose([f.bounds for f in each]) for each in (features, schema.features))
-        factors, offsets = (each.tolist() for each in _affine(*bounds, "RescaleObservation"))
+        raw, wanted = (
+            np.transpose([f.bounds for f in each]) for each in (features, schema.features)
+        )
+        factors, offsets = (each.tolist() for each in _affine(raw, wanted, "RescaleObservation"))
         for own, scaled, a, b in zip(features, schema.features, factors, offsets, strict=True):
             signals.append(_signal(scaled, f"{a} * {format_name(own.name)} + {b}"))
     layout = {"container": plant.container, "parts": plant.parts}
@@ -99,10 +102,10 @@ def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool)
     if schema.program.reads_action or any(name in lines for name in own.names):
         raise _refusal("RescaleAction", "a signal or a requirement names the rescaled action")
     factors, offsets = _affine(np.array(own.bounds), np.array(actions.bounds), "RescaleAction")
-    graph = policy.graph
-    if own.rule != "tanh":  # tanh spans the bounds, whichever they are.
-        weights, biases = graph.leaf_weights * factors[:, None], graph.leaf_biases * factors
-        graph = graph.with_leaf_coefficients(weights, biases + offsets)
+    # tanh spans the bounds, whichever they are.
+    graph = (
+        policy.graph if own.rule == "tanh" else with_scaled_outputs(policy.graph, factors, offsets)
+    )
     fallback = policy.fallback and tuple(
         (factors * policy.fallback + offsets).clip(*actions.bounds)
     )

@@ -64,9 +64,8 @@ class Checks:
         self._schema, self.n_entries = schema, len(schema.entries)
         self._n_sensors = self.n_entries if n_sensors is None else n_sensors
         self._follow_program()
-        self.of_rules = self.of(
-            column_expression(schema, c) for c in policy.read_columns.nonzero()[0]
-        )
+        columns = policy.read_columns.nonzero()[0].tolist()
+        self.of_rules = self.of(column_expression(schema, column) for column in columns)
 
         categories = dict(schema.undecoded.categories)
         declared = [

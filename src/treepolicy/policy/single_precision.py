@@ -165,10 +165,11 @@ def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
 
 
 def _row_at(policy: TreePolicy, x: Sequence[float], mask: Any) -> list[float]:
-    actions, row = policy.schema.actions, list[float]()
+    actions, row = policy.schema.actions, list[Any]()
     if mask is not None or policy.schema.masked:
         leaves, allowed = policy.under_masks(mask, ())
-        return [actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist()))]
+        row.append(actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist())))
+        return row
     with np.errstate(all="ignore"):
         for decided, graph in policy.heads:
             for output, choices, terms, bias in graph.answers(leaf_of(graph, x), decided):

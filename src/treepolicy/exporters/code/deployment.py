@@ -126,7 +126,8 @@ class Deployment:
     @property
     def needed_values(self) -> list[int]:
         """The places of the program's values that anything reads."""
-        read = (column_expression(self.schema, c) for c in self.policy.read_columns.nonzero()[0])
+        columns = self.policy.read_columns.nonzero()[0].tolist()
+        read = (column_expression(self.schema, c) for c in columns)
         checks = (check - self.checks.n_entries for check in self.checks.of(self.guarded))
         checked = (Expression("value", index=place) for place in checks if place >= 0)
         trees, needed = [*read, *checked, *self.guarded, *self.updates], set[int]()

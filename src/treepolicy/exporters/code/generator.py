@@ -128,8 +128,8 @@ class CodeGenerator(Syntax):
     def _is_in(self, wanted: Range) -> str:
         entry, (_, low, high, is_whole) = self.entries[wanted.entry], wanted
         if math.isfinite(low) and math.isfinite(high):
-            ends = self.literal(low), self.literal(high)
-            return self.call("whole" if is_whole else "within", [entry, *ends])
+            op = "whole" if is_whole else "within"
+            return self.call(op, [entry, self.literal(low), self.literal(high)])
         ends = ((">=", low), ("<=", high))
         sides = (self.compare(entry, way, self.literal(e)) for way, e in ends if math.isfinite(e))
         return self.join("and", [self.call("finite", [entry]), *sides])

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Unpack
 
 import numpy as np
@@ -15,10 +15,10 @@ from treepolicy.exporters.code.onnx_builder import ModelBuilder
 from treepolicy.exporters.code.onnx_rules import compute, evaluate, route
 from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.syntax import Namespace
+from treepolicy.language.expression import Expression, number
 from treepolicy.policy import Floats, Output, Schema, TreePolicy
 from treepolicy.policy.faults import Range, Status
 from treepolicy.policy.leaves import full_order
-from treepolicy.policy.signals import Expression
 
 INPUT_TYPES = ("float32", "float64")
 NO_ACTION = np.iinfo(np.int64).min
@@ -71,30 +71,25 @@ class _Step:
             self._manual = model.reshape(model.input("manual", np.bool_, ()), (1,))
         first = model.cast(model.is_finite(model.columns(self._entries, [0])), np.int64)
         self._zeros = model.apply("Mul", first, model.integers(0))
+        self._inputs, self._healthy = self._read_inputs()
         self._values: list[str] = []
         self._action: list[str] = []  # A choice is a whole number, and all else is real.
 
     def build(self) -> ModelBuilder:
         model, schema, deployment = self._model, self._schema, self._deployment
-        self._read_inputs()
         for _, tree in schema.program.values:
             self._values.append(self._compute(tree))
-        finite = map(model.is_finite, self._values)
-        self._healthy = model.apply("Concat", self._healthy, *finite, axis=1)
+        self._healthy = model.join(self._healthy, *map(model.is_finite, self._values))
         columns = [_encode(model, schema, self._inputs)] if schema.n_feature_columns else []
-        x = model.apply(
-            "Concat", *columns, *(self._values[k] for k in schema.program.signals), axis=1
-        )
+        x = model.join(*columns, *(self._values[k] for k in schema.program.signals))
         self._action = self._decide(deployment.policy, x)
 
         self._status, faulty_input = self._check_inputs()
-        self._has_action = self._both(
-            self._all_healthy(deployment.checks.of_rules), self._is_finite(self._action)
-        )
-        sensors = frozenset(each.entry for each, _ in deployment.checks.statuses)
-        is_explained = model.apply(
-            "Or", self._has_action, model.apply("Not", self._all_healthy(sensors))
-        )
+        row = model.join(*(model.cast(value, model.real) for value in self._action))
+        is_finite = model.all(model.is_finite(row))
+        self._has_action = model.both(self._all_healthy(deployment.checks.of_rules), is_finite)
+        is_sensed = self._all_healthy({each.entry for each, _ in deployment.checks.statuses})
+        is_explained = model.either(self._has_action, model.negate(is_sensed))
         self._status = self._where(is_explained, self._status, Status.OVERFLOW)
         if deployment.fault_rules is not None:
             self._fall_back()
@@ -102,7 +97,7 @@ class _Step:
             self._let_operator_act()
         if self._mask:
             is_possible = model.cast(model.apply("ReduceMax", self._mask, axes=[1]), np.bool_)
-            self._has_action = self._both(self._has_action, is_possible)
+            self._has_action = model.both(self._has_action, is_possible)
             self._status = self._where(is_possible, self._status, Status.EMPTY_MASK)
         self._write(faulty_input)
         return model
@@ -119,20 +114,17 @@ class _Step:
             name = self._names.add(wanted[observed.container], "observation")
             value = model.input(name, input_type, part.shape)
             parts.append(model.reshape(value, (math.prod(part.shape),)))
-        return model.cast(model.apply("Concat", *parts, axis=1), model.real)
+        return model.cast(model.join(*parts), model.real)
 
-    def _read_inputs(self) -> None:
-        model, settings, ranges = self._model, [], self._deployment.checks.healthy
+    def _read_inputs(self) -> tuple[str, str]:
+        """The inputs, with a stand-in for each that is faulty, and which entries are healthy."""
+        model, ranges = self._model, self._deployment.checks.healthy
         for name, default, *_ in self._deployment.settings:
             given = model.optional_input(self._names.add(name, "setting"), default)
-            settings.append(
-                self._for_each_row(self._where(model.is_finite(given), given, float(default)))
-            )
-        self._entries = model.apply("Concat", self._entries, *settings, axis=1)
-        self._healthy = self._are_in(ranges)
-        stand_ins = model.constant([each.stand_in for each in ranges])
-        checked = model.apply("Where", self._healthy, self._entries, stand_ins)
-        self._inputs = _decode(model, self._schema, checked)
+            setting = model.where(model.is_finite(given), given, model.constant(default))
+            self._entries = model.join(self._entries, self._for_each_row(setting))
+        healthy, stand_ins = self._are_in(ranges), model.constant([r.stand_in for r in ranges])
+        return _decode(model, self._schema, model.where(healthy, self._entries, stand_ins)), healthy
 
     def _are_in(self, ranges: Sequence[Range]) -> str:
         """A column for each."""
@@ -141,15 +133,15 @@ class _Step:
         nearest = model.clamp(values, low, high)
         if any(is_whole):
             whole = model.constant(is_whole, np.bool_)
-            nearest = model.apply("Where", whole, model.apply("Round", nearest), nearest)
-        return self._both(model.is_finite(values), model.apply("Equal", values, nearest))
+            nearest = model.where(whole, model.apply("Round", nearest), nearest)
+        return model.both(model.is_finite(values), model.apply("Equal", values, nearest))
 
     def _check_inputs(self) -> tuple[str, str]:
         """The status and the entry of the first test that fails. A last one always does."""
         model, tests = self._model, self._deployment.checks.statuses
         passed = [model.cast(self._are_in([each for each, _ in tests]), np.int32)] if tests else []
         passed.append(model.cast(self._zeros, np.int32))
-        first = model.apply("ArgMin", model.apply("Concat", *passed, axis=1), axis=1)
+        first = model.apply("ArgMin", model.join(*passed), axis=1)
         statuses = model.integers([*(status for _, status in tests), Status.OK])
         entries = model.integers([*(each.entry for each, _ in tests), -1])
         return model.apply("Gather", statuses, first), model.apply("Gather", entries, first)
@@ -159,18 +151,14 @@ class _Step:
         assert rules is not None
         # A sum is padded with the first column, so that must be finite.
         read = rules.policy.read_columns
-        zero = self._compute(Expression("number"))
+        zero = self._compute(number(0))
         columns = [self._compute(tree) for tree in itertools.compress(rules.columns, read)]
-        x = model.apply("Concat", zero, *columns, axis=1)
+        x = model.join(zero, *columns)
         guarded = self._decide(rules.policy, model.columns(x, read.cumsum() * read))
-        self._action = [
-            model.apply("Where", can_act, *p) for p in zip(self._action, guarded, strict=True)
-        ]
-        applies = model.cast(
-            self._compute(rules.applies or Expression("number", value=1)), np.bool_
-        )
-        self._has_action = model.apply("Or", can_act, applies)
-        is_unchanged = model.apply("Or", can_act, model.apply("Not", applies))
+        self._action = [model.where(can_act, *p) for p in zip(self._action, guarded, strict=True)]
+        applies = model.cast(self._compute(rules.applies or number(1)), np.bool_)
+        self._has_action = model.either(can_act, applies)
+        is_unchanged = model.either(can_act, model.negate(applies))
         self._status = self._where(is_unchanged, self._status, Status.FALLBACK)
 
     def _let_operator_act(self) -> None:
@@ -181,19 +169,17 @@ class _Step:
             value = model.columns(given, [output.index])
             if output.choices:
                 matches = model.apply("Equal", value, model.constant(list(output.choices.values())))
-                is_none = model.all(model.apply("Not", matches))
-                is_action = self._both(is_action, model.apply("Not", is_none))
+                is_none = model.all(model.negate(matches))
+                is_action = model.both(is_action, model.negate(is_none))
                 action.append(model.cast(self._where(is_action, value, 0.0), np.int64))
             else:
                 action.append(self._fit(output, model.clamp(value, output.low, output.high)))
-        self._action = [
-            model.apply("Where", manual, *p) for p in zip(action, self._action, strict=True)
-        ]
-        is_automatic = model.apply("Not", manual)
-        acts = self._both(manual, is_action), self._both(is_automatic, self._has_action)
-        self._has_action = model.apply("Or", *acts)
+        self._action = [model.where(manual, *p) for p in zip(action, self._action, strict=True)]
+        is_automatic = model.negate(manual)
+        acts = model.both(manual, is_action), model.both(is_automatic, self._has_action)
+        self._has_action = model.either(*acts)
         status = self._where(is_action, model.integers(Status.MANUAL), Status.NOT_FINITE)
-        self._status = model.apply("Where", manual, status, self._status)
+        self._status = model.where(manual, status, self._status)
 
     def _compute(self, tree: Expression) -> str:
         model = self._model
@@ -211,25 +197,14 @@ class _Step:
         """A constant has no batch axis yet."""
         return self._model.apply("Expand", value, self._model.apply("Shape", self._zeros))
 
-    def _both(self, a: str, b: str) -> str:
-        return self._model.apply("And", a, b)
-
     def _where(self, holds: str, value: str, otherwise: float) -> str:
         constant = self._model.constant(otherwise, np.int64 if isinstance(otherwise, int) else None)
-        return self._model.apply("Where", holds, value, constant)
+        return self._model.where(holds, value, constant)
 
-    def _all_healthy(self, checks: frozenset[int]) -> str:
-        always = self._model.apply("Equal", self._zeros, self._zeros)
-        return (
-            self._model.all(self._model.columns(self._healthy, sorted(checks)))
-            if checks
-            else always
-        )
-
-    def _is_finite(self, action: list[str]) -> str:
-        model = self._model
-        row = model.apply("Concat", *(model.cast(value, model.real) for value in action), axis=1)
-        return model.all(model.is_finite(row))
+    def _all_healthy(self, checks: Collection[int]) -> str:
+        if not checks:
+            return self._model.apply("Equal", self._zeros, self._zeros)
+        return self._model.all(self._model.columns(self._healthy, sorted(checks)))
 
     def _decide(self, policy: TreePolicy, x: str) -> list[str]:
         """The environment's value of each output."""
@@ -277,36 +252,28 @@ class _Step:
         written = []
         for output, value in zip(deployment.outputs, self._action, strict=True):
             dtype = deployment.dtype_of(output.index)
-            lowest = (
-                0.0
-                if dtype == "bool"
-                else float(np.iinfo(dtype).min)
-                if output.is_whole
-                else np.nan
+            none = (
+                float(np.iinfo(dtype.replace("bool", "uint8")).min) if output.is_whole else np.nan
             )
-            value = self._where(self._has_action, value, NO_ACTION if output.choices else lowest)
+            value = self._where(self._has_action, value, NO_ACTION if output.choices else none)
             written.append(model.cast(value, dtype))
             if actions.is_composite:
                 self._output(self._names.add(output.name, "output"), written[-1], dtype)
         if not actions.is_composite:
             shape = np.shape(actions.from_row(np.zeros(actions.size)))
-            self._output("action", model.apply("Concat", *written, axis=1), dtype, shape)
+            self._output("action", model.join(*written), dtype, shape)
 
-        is_ok, is_manual = (
-            model.apply("Equal", self._status, model.integers(s))
-            for s in (Status.OK, Status.MANUAL)
-        )
-        self._output("valid", model.apply("Or", is_ok, is_manual), "bool")
+        is_valid = np.isin(list(Status), [Status.OK, Status.MANUAL])
+        valid = model.apply("Gather", model.constant(is_valid, np.bool_), self._status)
+        self._output("valid", valid, "bool")
         if self._has_status:
             self._output("status", self._status, "int64")
             self._output("faulty_input", faulty_input, "int64")
         if self._state:
-            updated = model.apply("Concat", *map(self._compute, deployment.updates), axis=1)
-            healthy = model.apply(
-                "Concat", *map(self._all_healthy, deployment.checks.of_slots), axis=1
-            )
-            is_stored = self._both(self._both(healthy, model.is_finite(updated)), self._has_action)
-            kept = model.apply("Where", is_stored, updated, self._state)
+            updated = model.join(*map(self._compute, deployment.updates))
+            healthy = model.join(*map(self._all_healthy, deployment.checks.of_slots))
+            is_stored = model.both(model.both(healthy, model.is_finite(updated)), self._has_action)
+            kept = model.where(is_stored, updated, self._state)
             self._output("next_state", kept, model.real, (self._schema.program.n_state,))
 
     def _output(self, name: str, value: str, dtype: str, shape: tuple[int, ...] = ()) -> None:
@@ -323,11 +290,11 @@ def _decode(model: ModelBuilder, schema: Schema, entries: str) -> str:
     _, place, size, low = table.T
     # Only what is known to be a small whole number is cast to one.
     is_state = model.constant(is_digit, np.bool_)
-    states = model.cast(model.apply("Where", is_state, inputs, model.constant(0)), np.int64)
+    states = model.cast(model.where(is_state, inputs, model.constant(0)), np.int64)
     quotients = model.apply("Div", states, model.integers(place))
     digits = model.apply("Mod", quotients, model.integers(size))
     digits = model.cast(model.apply("Add", digits, model.integers(low)), model.real)
-    return model.apply("Where", is_state, digits, inputs)
+    return model.where(is_state, digits, inputs)
 
 
 def _encode(model: ModelBuilder, schema: Schema, inputs: str) -> str:
@@ -338,7 +305,7 @@ def _encode(model: ModelBuilder, schema: Schema, inputs: str) -> str:
     x = model.clamp(model.columns(inputs, sources), low, high)
     matches = model.apply("Equal", x, model.constant(np.nan_to_num(equals)))
     is_category = model.constant(~np.isnan(equals), np.bool_)
-    return model.apply("Where", is_category, model.cast(matches, model.real), x)
+    return model.where(is_category, model.cast(matches, model.real), x)
 
 
 def _metadata(deployment: Deployment, test: SelfTest | None) -> dict[str, str]:

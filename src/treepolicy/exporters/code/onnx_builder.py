@@ -54,6 +54,21 @@ class ModelBuilder:
         self._graph.node.append(self._onnx.helper.make_node(operator, values, [name], **attributes))
         return name
 
+    def where(self, holds: str, value: str, otherwise: str) -> str:
+        return self.apply("Where", holds, value, otherwise)
+
+    def both(self, a: str, b: str) -> str:
+        return self.apply("And", a, b)
+
+    def either(self, a: str, b: str) -> str:
+        return self.apply("Or", a, b)
+
+    def negate(self, holds: str) -> str:
+        return self.apply("Not", holds)
+
+    def join(self, *columns: str) -> str:
+        return self.apply("Concat", *columns, axis=1)
+
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.apply("Cast", value, to=self._element_type(dtype))
 
@@ -66,10 +81,10 @@ class ModelBuilder:
 
     def least(self, a: str, b: str) -> str:
         """As Python's `min`. Runtimes differ on what Min makes of NaN."""
-        return self.apply("Where", self.apply("Less", b, a), b, a)
+        return self.where(self.apply("Less", b, a), b, a)
 
     def greatest(self, a: str, b: str) -> str:
-        return self.apply("Where", self.apply("Greater", b, a), b, a)
+        return self.where(self.apply("Greater", b, a), b, a)
 
     def clamp(self, value: str, low: ArrayLike, high: ArrayLike) -> str:
         return self.least(self.greatest(value, self.constant(low)), self.constant(high))

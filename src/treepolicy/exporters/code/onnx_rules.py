@@ -43,7 +43,7 @@ def route(model: ModelBuilder, graph: Graph, x: str, any_integers: str) -> str:
     for _ in range(graph.depth):
         holds = model.apply("Greater", sums(node), model.apply("Gather", thresholds, node))
         children = (model.apply("Gather", side, node) for side in (yes, no))
-        node = model.apply("Where", holds, *children)
+        node = model.where(holds, *children)
     return model.apply("Sub", node, model.integers(graph.n_splits))
 
 
@@ -84,7 +84,7 @@ def compute(model: ModelBuilder, tree: Expression, places: Places) -> str:
         return model.cast(_holds(model, tree, places), model.real)
     if op == "select":
         a, b = (compute(model, operand, places) for operand in tree.operands[1:])
-        return model.apply("Where", _holds(model, tree.operands[0], places), a, b)
+        return model.where(_holds(model, tree.operands[0], places), a, b)
     operands = [compute(model, operand, places) for operand in tree.operands]
     if op in _ARITHMETIC:
         return model.apply(_ARITHMETIC[op], *operands)
@@ -105,7 +105,7 @@ def _holds(model: ModelBuilder, tree: Expression, places: Places) -> str:
     left, right = (compute(model, side, places) for side in sides)
     if tree.op in _RELATIONS:
         return model.apply(_RELATIONS[tree.op], left, right)
-    return model.apply("Not", model.apply("Equal", left, right))
+    return model.negate(model.apply("Equal", left, right))
 
 
 def _atan2(model: ModelBuilder, y: str, x: str) -> str:
