@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
+from tests.policies import random_graph
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError
+from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.episodes import Recording
+from treepolicy.rollouts.episodes import STEPS, Recording
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.metrics import parse_metrics
+from treepolicy.rollouts.population import Population
 from treepolicy.sb3.vector_env import BatchVecEnv
 from treepolicy.verification.requirements.reading import read_requirements
 
@@ -115,6 +118,62 @@ def test_compiled_episodes_are_those_of_the_single_form(lines):
             np.testing.assert_allclose(values, theirs.metrics[name], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "lines", [[], ["when level > 1.1 then flow <= 0.05", "vary drain: 0 to 0.3"]]
+)
+def test_rules_compiled_into_the_episode_act_as_their_controllers_do(lines, monkeypatch):
+    monkeypatch.setattr(Population, "act", None)
+    signals = {
+        "lag": "integral(1 - level, -1, 1)",
+        "last": "previous(flow)",
+        "bad": "sqrt(-1 - abs(level))",
+    }
+    options = {"describe": {"signals": signals}, "env_kwargs": {"max_steps_in_episode": 70}}
+    recording, rng = Recording(parse_metrics("gust:last"), steps=True), np.random.default_rng(0)
+    with evaluator_of(Basin, *lines, max_episode_steps=60, **options) as evaluator:
+        for call, n_splits in enumerate((1, 0, 5)):
+            graphs = [random_graph(rng, n_splits, 3, 1, linear=True, shared=True) for _ in range(4)]
+            policies = [
+                TreePolicy(g.with_columns([0, 1, 2, -1]), evaluator.task.schema) for g in graphs
+            ]
+            before = len(TRACED)
+            fast = evaluator.play_all(policies, range(33), recording, fast=True)
+            assert len(TRACED) == before or not call
+            for policy, played in zip(policies, fast, strict=True):
+                # Step by step, since random rules can amplify a rounding error without end.
+                controller, ends = (
+                    evaluator.constraints.guarded(policy).controller(),
+                    played.lengths.cumsum(),
+                )
+                for step, (seen, taken) in enumerate(
+                    zip(played.observations, played.actions, strict=True)
+                ):
+                    if step in ends:
+                        controller.reset()
+                    assert abs(controller.act(seen) - taken) < 1e-4
+                    controller.record(taken)
+                sums = np.add.reduceat(played.rewards, ends - played.lengths, dtype=float)
+                np.testing.assert_allclose(played.returns, sums)
+                np.testing.assert_array_equal(
+                    played.metrics["gust:last"], played.measures["gust"][ends - 1]
+                )
+        steady = [tp.from_rules(rules, Basin) for rules in RULES[:2]] * 2
+        fast, single = (evaluator.play_all(steady, range(3), fast=f) for f in (True, False))
+    for ours, theirs in zip(fast, single, strict=True):
+        assert ours.lengths.tolist() == theirs.lengths.tolist()
+        np.testing.assert_allclose(ours.returns, theirs.returns, rtol=1e-4)
+
+
+def test_a_compiled_episode_leaves_a_faulty_input_to_the_fallback():
+    policy = tp.from_rules("flow = clip(0.1 * level, 0, 0.5)", Basin).with_fallback([0.5])
+    with evaluator_of(Basin, env_kwargs={"drain": 2.0}) as evaluator:
+        fast = evaluator.play_all([policy] * 4, range(2), STEPS, fast=True)[0]
+        assert fast.actions[-1] == 0.5
+        np.testing.assert_allclose(
+            fast.returns, evaluator.play(policy, range(2)).returns, rtol=1e-5
+        )
+
+
 def test_neither_a_range_nor_a_new_structure_compiles_again():
     policies = [tp.from_rules(rules, Basin) for rules in RULES]
     recording = Recording(parse_metrics("plant.drain:last"))
@@ -152,7 +211,8 @@ def test_a_discrete_environment_of_gymnax_is_balanced_in_both_forms():
     policy = tp.from_rules("if obs_2 + obs_3 > 0:\n  action = 1\nelse:\n  action = 0", pair)
     with evaluator_of(pair, max_episode_steps=40) as evaluator:
         for fast in (False, True):
-            assert evaluator.play(policy, range(3), fast=fast).returns.tolist() == [40] * 3
+            played = evaluator.play_all([policy] * 4, range(3), fast=fast)
+            assert played[3].returns.tolist() == [40] * 3
 
 
 def test_stable_baselines_collects_real_transitions_from_the_copies():

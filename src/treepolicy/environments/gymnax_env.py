@@ -27,6 +27,7 @@ from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Floats
 
 _PROGRAMS_KEPT = 16
+_COPIES_ON_A_CPU, _COPIES_ON_AN_ACCELERATOR = 128, 1_024
 
 
 class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
@@ -39,8 +40,8 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self._params = _replaced(env.default_params if params is None else params, fields)
         leaves, structure = jax.tree.flatten(self._params)
         fixed = [None if _is_float(leaf) else leaf for leaf in leaves]
-        self._program = _program_of(cloudpickle.dumps((env, structure.unflatten(fixed))))
-        self._program.trace(env, self._params)
+        self.program = _program_of(cloudpickle.dumps((env, structure.unflatten(fixed))))
+        self.program.trace(env, self._params)
         self.single_action_space = gymnax_space_to_gym_space(env.action_space(self._params))
         self.single_observation_space = self._observation_space()
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -50,7 +51,7 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
 
     def _observation_space(self) -> gym.spaces.Space[Any]:
         space = gymnax_space_to_gym_space(self._env.observation_space(self._params))
-        seen = self._program.observation
+        seen = self.program.observation
         if isinstance(space, gym.spaces.Box) and space.shape != seen.shape:
             # gymnax never checks the declared shape, so some environments have it wrong.
             return gym.spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
@@ -66,6 +67,16 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         floats = {path[0].name for path, leaf in leaves if len(path) == 1 and _is_float(leaf)}
         return frozenset(floats.intersection(self._fields))
 
+    @property
+    def best_size(self) -> int:
+        """Each number of copies costs a compilation, so episodes are played in waves of this."""
+        return _COPIES_ON_A_CPU if _device() else _COPIES_ON_AN_ACCELERATOR
+
+    @property
+    def carry(self) -> tuple[Any, Any, Any]:
+        """The observations, and the states and floats that `program.step` takes."""
+        return self._observations, self._states, self._floats
+
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """`options` may hold a `reset_mask`, or each copy's own `fields`."""
         options = options or {}
@@ -77,7 +88,7 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         else:
             seeds = self.np_random.integers(2**31, 2**32, self.num_envs)
         keys = np.column_stack([np.zeros_like(seeds), seeds % 2**32]).astype(np.uint32)
-        fresh = self._program.reset(keys, self._floats)
+        fresh = self.program.reset(keys, self._floats)
         if mask is not None:
             fresh = _where(mask, fresh, (self._observations, self._states))
         self._observations, self._states = fresh
@@ -91,7 +102,7 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         return np.transpose([rows[repr(own)] for own in fields])
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        program = self._program
+        program = self.program
         self._observations, self._states, numbers = program.step(
             self._states, actions, self._floats
         )
@@ -109,9 +120,7 @@ class _Program:
 
     def __init__(self) -> None:
         self.reset = jax.jit(lambda *arguments: self._for_copies(self._reset, *arguments))
-        self.step = jax.jit(
-            lambda *arguments: self._for_copies(self._step, *arguments), donate_argnums=0
-        )
+        self.step = jax.jit(lambda *arguments: self._for_copies(self._step, *arguments))
 
     def trace(self, env: Any, params: Any) -> None:
         """Finds the shapes and types, which a reset often gives otherwise than a step."""
@@ -126,7 +135,7 @@ class _Program:
             return action, _transition(env, key, _start(env, key, own)[1], action, own)
 
         shapes = jax.eval_shape(first_step, _floats(params))
-        self._action, (self.observation, self._state, *_, info) = shapes
+        self.action, (self.observation, self._state, *_, info) = shapes
         self._env, self.info_keys = env, list(_numbers_in(info))
 
     @staticmethod
@@ -148,12 +157,19 @@ class _Program:
         return _like(observation, self.observation), [key, *_leaves_like(state, self._state)]
 
     def _step(self, state: list[Any], action: Any, floats: Any) -> Any:
-        key, state = state[0].at[0].add(1), jax.tree.structure(self._state).unflatten(state[1:])
+        key, state = (
+            state[0] + np.uint32([1, 0]),
+            jax.tree.structure(self._state).unflatten(state[1:]),
+        )
         observation, state, *results, info = _transition(
-            self._env, key, state, _like(action, self._action), self._params(floats)
+            self._env, key, state, _like(action, self.action), self._params(floats)
         )
         numbers = [jnp.reshape(one, ()) for one in (*results, *_numbers_in(info).values())]
-        return observation, [key, *_leaves_like(state, self._state)], numbers
+        return (
+            _like(observation, self.observation),
+            [key, *_leaves_like(state, self._state)],
+            numbers,
+        )
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)

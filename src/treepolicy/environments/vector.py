@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import gymnasium as gym
 import numpy as np
@@ -22,7 +22,6 @@ from treepolicy.errors import EnvError, InputError, TreePolicyError, import_extr
 
 VectorEnvLike = str | Callable[..., VectorEnv]
 BUILT_IN = ("off", "envpool")
-_FEWEST_COMPILED_COPIES = 32
 # From the environment, a number of copies, and a seed for those that take none at reset.
 # It gives a vector environment, or its `BatchEnv`.
 Factory = Callable[[Environment, int, int], Any]
@@ -40,12 +39,7 @@ class VectorSource:
     is_the_task: bool = False
     kind: Literal["vector", "compiled"] = "vector"
     free_fields: frozenset[str] = frozenset()
-
-    def size_for(self, n_episodes: int) -> int:
-        """How many copies to ask for. Each size of a compiled one costs a compilation."""
-        if self.kind == "compiled":
-            return max(1 << (n_episodes - 1).bit_length(), _FEWEST_COMPILED_COPIES)
-        return 1 if self.is_the_task else n_episodes  # That one has a size of its own.
+    size: int | None = None  # The one size in which it plays episodes.
 
     def make(self, environment: Environment, size: int, seed: int) -> BatchEnv:
         """It may hold another number of copies than `size`."""
@@ -99,9 +93,11 @@ def _source(asked: Any, environment: Environment, varied: Mapping[str, Any]) -> 
         with environment.make() as env:
             if not isinstance(bare := env.unwrapped, FirstCopy):
                 return None
-            if (fields := getattr(bare.vector_env, "free_fields", None)) is not None:
-                return VectorSource(environment.name, _resized, True, "compiled", fields)
-        return VectorSource(environment.name, _own, is_the_task=True)
+            if (fields := getattr(batch := bare.vector_env, "free_fields", None)) is not None:
+                return VectorSource(
+                    environment.name, _resized, True, "compiled", fields, cast(Any, batch).best_size
+                )
+        return VectorSource(environment.name, _own, is_the_task=True, size=1)
     if asked == "envpool":
         if not isinstance(spec, EnvSpec) or environment.is_wrapped:
             raise InputError("--vector-env envpool needs a Gymnasium id as --env, and no wrappers.")

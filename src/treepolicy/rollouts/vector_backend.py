@@ -15,7 +15,7 @@ from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import EnvError, InputError, TreePolicyError
-from treepolicy.policy import Controller, Floats, Ints, TreePolicy
+from treepolicy.policy import Controller, Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.jit import jit
 from treepolicy.rollouts.episodes import Episodes, Recording
 from treepolicy.rollouts.metrics import Metrics
@@ -26,6 +26,8 @@ from treepolicy.verification.requirements.scenarios import Scenario, scenario_at
 
 MAX_COPIES = 1_024
 _KEPT_OPEN = 4  # A hundred copies of a physics engine can take 100 MB.
+# Compiling takes seconds, which only a schema that many policies share repays.
+_FEWEST_POLICIES_TO_COMPILE, _MOST_SCHEMAS_COMPILED = 4, 8
 
 Player = Controller | TreePolicy
 
@@ -37,6 +39,7 @@ class VectorBackend:
         self.source, self._scenarios = source, scenarios
         self._horizon = horizon_of(task, scenarios)
         self._open: dict[tuple[int, str], BatchEnv] = {}
+        self._compiled: list[Schema] = []
 
     def can_play(self, players: Sequence[Player]) -> bool:
         if len(policies := [p for p in players if isinstance(p, TreePolicy)]) == len(players):
@@ -60,6 +63,7 @@ class VectorBackend:
         try:
             with own_generators():
                 rollout = _Rollout(task, players, seeds, recording, self._horizon)
+                rollout.is_compiled = self._compiles(task, players)
                 for shared, places in groups.items():
                     waiting = np.add.outer(np.arange(len(players)) * len(seeds), places).ravel()
                     while len(waiting):
@@ -75,13 +79,26 @@ class VectorBackend:
         except Exception as error:
             raise EnvError(f"{self.source.name} failed: {describe_failure(error)}") from error
 
+    def _compiles(self, task: Task, players: Sequence[Any]) -> bool:
+        """Whether the rules are compiled into the episodes. Otherwise they act between steps."""
+        if self.source.kind != "compiled" or not isinstance(players[0], TreePolicy):
+            return False
+        schema, *others = {id(policy.schema): policy.schema for policy in players}.values()
+        is_plain = schema.container == schema.actions.container == "array" and not schema.digits
+        if not is_plain or task.environment.action_mask or any(one != schema for one in others):
+            return False
+        is_worth_it = len(players) >= _FEWEST_POLICIES_TO_COMPILE
+        if schema not in self._compiled and is_worth_it:
+            self._compiled = [*self._compiled, schema][:_MOST_SCHEMAS_COMPILED]
+        return schema in self._compiled
+
     def _shared_arguments(self, scenario: Scenario) -> dict[str, Any]:
         return {k: v for k, v in scenario.env_kwargs.items() if k not in self.source.free_fields}
 
     def _env(
         self, task: Task, shared: str, scenario: Scenario, n_episodes: int, seed: int
     ) -> BatchEnv:
-        size = self.source.size_for(min(n_episodes, MAX_COPIES))
+        size = self.source.size or min(n_episodes, MAX_COPIES)
         if (env := self._open.pop((size, shared), None)) is None:
             if len(self._open) == _KEPT_OPEN:
                 self._open.pop(next(iter(self._open))).close()
@@ -98,6 +115,8 @@ class VectorBackend:
 class _Rollout:
     """The episodes of one call, as they are played."""
 
+    is_compiled = False
+
     def __init__(
         self,
         task: Task,
@@ -112,10 +131,11 @@ class _Rollout:
         self._returns, self._lengths = np.zeros(total), np.zeros(total, np.int64)
         self._metrics = Metrics(recording.metrics, total)
         self._steps: dict[str, list[Any]] = defaultdict(list)
-        self._population, self._schema = None, task.schema
-        if isinstance(players[0], TreePolicy):
-            self._schema = players[0].schema
-            self._population = Population(players, is_masked=task.environment.action_mask)
+        self._schema = getattr(players[0], "schema", task.schema)
+
+    @functools.cached_property
+    def _population(self) -> Population:
+        return Population(self._players, is_masked=bool(self._task.environment.action_mask))
 
     def play(
         self, env: BatchEnv, wave: Ints, scenarios: Sequence[Scenario], free: frozenset[str]
@@ -124,9 +144,65 @@ class _Rollout:
         seeds = self._seeds[episodes % len(self._seeds)].tolist()
         fields = [{k: v for k, v in s.env_kwargs.items() if k in free} for s in scenarios if free]
         faults = self._faults(env, scenarios, seeds)
-        act, schema, copies = self._actor(episodes, seeds[0]), self._schema, np.arange(env.size)
         seed_generators(seeds[0])
         observations = env.reset(seeds, fields)
+        if not (
+            self.is_compiled and faults is None and self._play_compiled(env, episodes, playing)
+        ):
+            self._play_stepwise(env, observations, episodes, playing, faults)
+        if not np.isfinite(self._returns).all():
+            raise InputError("A reward is not finite.")
+        if self._task.time_limit is None and playing.any():
+            raise never_ended(MAX_EPISODE_STEPS)
+
+    def _play_compiled(self, env: Any, episodes: Ints, playing: Flags) -> bool:
+        """False, with nothing changed, if an input was faulty."""
+        from treepolicy.rollouts import jax_episodes
+
+        policies = [self._players[player] for player in (episodes // len(self._seeds)).tolist()]
+        left, still = self._task.time_limit or MAX_EPISODE_STEPS, playing
+        kept: dict[str, list[Any]] = defaultdict(list)
+        for steps in jax_episodes.play(env.env, policies):
+            is_live = np.logical_and.accumulate(np.vstack([still, ~steps.ended[:left]]))
+            at, still, left = np.nonzero(is_live[:-1]), is_live[-1], left - len(steps.ended)
+            if steps.is_faulty[at].any():
+                return False
+            found = {f"info {k}": steps.info[k] for k in self._metrics.keys if k in steps.info}
+            if self._recording.steps:
+                found |= {"observations": steps.inputs, "actions": steps.actions}
+            kept["episodes"].append(episodes[at[1]])
+            for name, values in (found | {"rewards": steps.rewards}).items():
+                kept[name].append(values[at])
+            if left <= 0 or not still.any():
+                break
+        playing[:] = still
+        self._add({name: np.concatenate(parts) for name, parts in kept.items()}, env)
+        return True
+
+    def _add(self, steps: dict[str, Any], env: BatchEnv) -> None:
+        """`steps` has a row for each step of a wave."""
+        self._returns += np.bincount(steps["episodes"], steps["rewards"], len(self._returns))
+        self._lengths += np.bincount(steps["episodes"], minlength=len(self._returns))
+        for key in self._metrics.keys:
+            if (values := steps.get(f"info {key}")) is not None:
+                self._metrics.add(key, steps["episodes"], values.astype(np.float64))
+        if self._recording.steps:
+            space: Any = env.env.single_observation_space
+            steps["observations"] = (
+                steps["observations"].reshape(-1, *space.shape).astype(space.dtype)
+            )
+            steps["actions"] = self._schema.actions.from_rows(steps["actions"])
+            self._keep(np.ones(len(steps["episodes"]), bool), **steps)
+
+    def _play_stepwise(
+        self,
+        env: BatchEnv,
+        observations: Any,
+        episodes: Ints,
+        playing: Flags,
+        faults: Faults | None,
+    ) -> None:
+        act, schema, copies = self._actor(episodes), self._schema, np.arange(env.size)
         for _ in range(self._task.time_limit or MAX_EPISODE_STEPS):
             masks = env.masks() if self._task.environment.action_mask else None
             if faults is not None:
@@ -155,10 +231,6 @@ class _Rollout:
             observations, ended = step.observations, step.terminated | step.truncated
             if not _add_step(step.rewards, ended, episodes, playing, self._returns, self._lengths):
                 break
-        if not np.isfinite(self._returns).all():
-            raise InputError("A reward is not finite.")
-        if self._task.time_limit is None and playing.any():
-            raise never_ended(MAX_EPISODE_STEPS)
 
     def _faults(
         self, env: BatchEnv, scenarios: Sequence[Scenario], seeds: list[int]
@@ -170,10 +242,11 @@ class _Rollout:
             faults.reset(copy, scenarios[copy % len(scenarios)], seed, self._horizon)
         return faults
 
-    def _actor(self, episodes: Ints, seed: int) -> Callable[[Any, Flags, Any], Any]:
-        if (population := self._population) is None:
-            self._players[0].reset(seed)
+    def _actor(self, episodes: Ints) -> Callable[[Any, Flags, Any], Any]:
+        if not isinstance(self._players[0], TreePolicy):
+            self._players[0].reset(int(self._seeds[episodes[0] % len(self._seeds)]))
             return functools.partial(_act_in_a_batch, self._players[0])
+        population = self._population
         population.reset(episodes // len(self._seeds))
         flatten = self._schema.flatten_batch
         return lambda seen, playing, masks: population.act(flatten(seen), playing, masks)

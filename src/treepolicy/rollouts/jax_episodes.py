@@ -1,0 +1,175 @@
+"""Rules and a gymnax environment compiled together, so that many steps take one call.
+
+A schema's signals are compiled in. The rules are arrays, so their structure compiles nothing.
+All is computed in JAX's precision, and so is what `act` gives only up to rounding.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from treepolicy.environments.gymnax_env import GymnaxVectorEnv
+from treepolicy.language.arithmetic import ON_ARRAYS
+from treepolicy.policy import Floats, Ints, Schema, TreePolicy
+from treepolicy.policy.heads.base import Output
+from treepolicy.policy.signals.program import Interpreter
+
+_STEPS_A_CALL = 50
+_FEWEST_ROWS = 1_024  # Rows are padded to this times a power of 8, and each size is compiled.
+_ON_JAX = {
+    **ON_ARRAYS,
+    **{"/": jnp.divide, "sqrt": jnp.sqrt, "tanh": jnp.tanh, "select": jnp.where},
+    **{"min": jnp.minimum, "max": jnp.maximum, "clip": jnp.clip},
+    "atan2": lambda y, x: jnp.arctan2(jnp.where(y == 0, 0, y), jnp.where(x == 0, 0, x)),
+}
+
+
+class Steps(NamedTuple):
+    """Each is indexed by step and copy. Where `is_faulty`, the rules should not have acted."""
+
+    inputs: Floats
+    actions: Floats
+    is_faulty: Any
+    rewards: Floats
+    ended: Any
+    info: dict[str, Floats]
+
+
+class _Rules(NamedTuple):
+    """A row for each split and for each output of each leaf, and for each copy and output the row
+    to start from. A split's `children` are rows, and a leaf's are its own. Output `k` of a leaf
+    lies `offsets[copy, k]` rows after its first.
+    """
+
+    weights: Floats
+    constants: Floats
+    children: Ints
+    roots: Ints
+    offsets: Ints
+    depth: int
+    is_read: Any
+    is_bounded: Any
+
+
+def play(env: GymnaxVectorEnv, policies: Sequence[TreePolicy]) -> Iterator[Steps]:
+    """From the reset that `env` has just had, without end. Copy `i` plays `policies[i]`."""
+    schema, (observations, states, floats) = policies[0].schema, env.carry
+    run, n_inputs = _compiled(env.program, schema), len(schema.features)
+    rules = jax.device_put(_packed(policies), floats.device)
+    memory = np.zeros((schema.program.n_state, env.num_envs), floats.dtype)
+    carry = observations, states, jax.device_put(memory, floats.device)
+    while True:
+        carry, rows = run(carry, floats, rules)
+        inputs, actions, rest = np.split(
+            np.asarray(rows), [n_inputs, n_inputs + schema.actions.size], 1
+        )
+        is_faulty, rewards, terminated, truncated, *measures = rest.swapaxes(0, 1)
+        yield Steps(
+            inputs.swapaxes(1, 2),
+            actions.swapaxes(1, 2),
+            is_faulty != 0,
+            rewards,
+            (terminated != 0) | (truncated != 0),
+            dict(zip(env.program.info_keys, measures, strict=True)),
+        )
+
+
+def _packed(policies: Sequence[TreePolicy]) -> _Rules:
+    weights, constants, children, starts, first = [], [], [], {}, 0
+    for key, policy in {id(policy): policy for policy in policies}.items():
+        starts[key] = []
+        for graph in policy.graphs:
+            biases, n_splits = graph.leaf_biases, graph.n_splits
+            rows = first + np.arange(n_splits + biases.size)
+            row_of_node = np.append(rows[:n_splits], rows[n_splits :: biases.shape[1]])
+            weights += [graph.weights, graph.leaf_weights.reshape(biases.size, -1)]
+            constants += [graph.thresholds, biases.ravel()]
+            children += [row_of_node[graph.children], rows[n_splits:, None].repeat(2, 1)]
+            starts[key] += [(first, offset) for offset in range(biases.shape[1])]
+            first += len(rows)
+    size = _FEWEST_ROWS
+    while size < first:
+        size *= 8
+    roots, offsets = np.array([starts[id(policy)] for policy in policies]).transpose(2, 0, 1)
+
+    def padded(blocks: list[Any]) -> Any:
+        return np.concatenate([*blocks, np.zeros((size - first, *blocks[0].shape[1:]), int)])
+
+    return _Rules(
+        *map(padded, (weights, constants, children)),
+        roots,
+        offsets,
+        max(policy.depth for policy in policies),
+        np.array([policy.read_columns for policy in policies]),
+        np.array([policy.fallback is not None for policy in policies]),
+    )
+
+
+@functools.lru_cache(16)
+def _compiled(env: Any, schema: Schema) -> Any:
+    signals, (sources, low, high, equals) = (
+        Interpreter(schema.program, _ON_JAX),
+        schema.column_arrays,
+    )
+    least, most = np.transpose([feature.bounds for feature in schema.features])[:, :, None]
+
+    def step(carry: Any, floats: Any, rules: _Rules) -> Any:
+        observations, states, memory = carry
+        n_copies = memory.shape[1]
+        inputs = observations.reshape(n_copies, -1).T.astype(floats.dtype)
+        places = [*inputs, *memory]
+        signals.add_values(places)
+        columns = [
+            jnp.clip(inputs[source], *clamp) if np.isnan(category) else inputs[source] == category
+            for source, *clamp, category in zip(sources, low, high, equals, strict=True)
+        ]
+        x = _rows(columns + [places[place] for place in signals.signal_places], memory).T
+        is_finite = jnp.isfinite(x)
+        sums = _leaf_outputs(rules, jnp.where(is_finite, x, 0)).T
+        actions = _rows([_value(one, sums[one.index]) for one in schema.actions.outputs], memory)
+        is_faulty = (rules.is_read & ~is_finite).any(1) | ~jnp.isfinite(sums).all(0)
+        is_faulty |= rules.is_bounded & ((inputs < least) | (inputs > most)).any(0)
+
+        updated = _rows(signals.next_state([*places, *actions]), memory)
+        given = actions.T.reshape(n_copies, *env.action.shape)
+        observations, states, numbers = env.step(states, given, floats)
+        carry = observations, states, jnp.where(jnp.isfinite(updated), updated, memory)
+        return carry, jnp.vstack([inputs, actions, is_faulty, numbers])
+
+    @jax.jit
+    def run(carry: Any, floats: Any, rules: _Rules) -> Any:
+        return jax.lax.scan(lambda now, _: step(now, floats, rules), carry, length=_STEPS_A_CALL)
+
+    return run
+
+
+def _leaf_outputs(rules: _Rules, x: Any) -> Any:
+    def sums(rows: Any) -> Any:
+        return (rules.weights[rows] * x[:, None]).sum(axis=2)
+
+    def descend(_: int, rows: Any) -> Any:
+        return rules.children[rows, (sums(rows) > rules.constants[rows]).astype(int)]
+
+    rows = jax.lax.fori_loop(0, rules.depth, descend, rules.roots) + rules.offsets
+    return sums(rows) + rules.constants[rows]
+
+
+def _value(output: Output, total: Any) -> Any:
+    """What the environment gets for a leaf's output."""
+    if output.choices:
+        return jnp.array([output.choices[name] for name in output.head.names])[total.astype(int)]
+    if output.rule == "tanh":
+        total = output.low + (jnp.tanh(total) + 1) * ((output.high - output.low) / 2)
+    total = jnp.rint(total) if output.is_whole else total
+    is_free = output.rule == "identity" and not output.is_whole
+    return total if is_free else jnp.clip(total, output.low, output.high)
+
+
+def _rows(values: Sequence[Any], like: Any) -> Any:
+    """Some may be one number, and there may be none."""
+    rows = [jnp.broadcast_to(jnp.asarray(value, like.dtype), like.shape[1:]) for value in values]
+    return jnp.stack(rows) if rows else like
