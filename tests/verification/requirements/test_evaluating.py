@@ -109,7 +109,7 @@ def test_observations_outside_their_bounds_are_warned_of_and_recorded_for_check(
     ("env", "options", "error", "message"),
     [
         (Boiler(), {}, InputError, "cannot change an instance"),
-        (Boiler, {"vector_env": lambda n: None}, InputError, "cannot go with 'vary'"),
+        (Boiler, {"vector_env": lambda n: None}, InputError, "'burn' is varied"),
         (Boiler, {"vary": "brun:1"}, EnvError, "brun"),
     ],
 )

@@ -131,9 +131,9 @@ def _broken_by(
             return "the environment"
         values = episodes.by_measure[limit.measure]
         if limit.over == "mean":
-            is_broken = limit.shortfall(values.mean()) > 0
+            is_broken = bool(limit.shortfall(values.mean()) > 0)
         else:
-            is_broken = np.mean(limit.shortfall(values) <= 0) < limit.share
+            is_broken = bool(np.mean(limit.shortfall(values) <= 0) < limit.share)
         if is_broken:
             return f"'{limit.text}'"
     return ""

@@ -30,7 +30,7 @@ _SHARE_WITH_NEW_CHANCE = 0.1
 _SHARE_OF_CORNERS, _SHARE_OF_CORNERS_IF_FLAT = 0.05, 0.7
 _MOVES_TO_PICK_FROM, _EPISODES_IN_MODEL = 24, 150
 _SHARE_OF_LEAPS, _SHARE_ALONG_RIDGES = 0.25, 0.3
-_STEP_SIZES = (0.03, 1.0)  # As shares of a range.
+_LEAST_STEP = 0.03  # As a share of a range. The greatest is all of it.
 # Episodes this far apart along some range count as different ways to fail.
 _NICHE, _NICHES = 0.25, 4
 _WORST_SEEDS = 4
@@ -151,7 +151,7 @@ class WorstCaseSearch:
         known = [episode for episode in worst if (self.seeds[episode] - seed) % count == 0]
         points = np.array([self._shares[self.seeds[episode]] for episode in known])
         shape = (_MOVES_TO_PICK_FROM, len(shares))
-        sizes = np.exp(rng.uniform(*np.log(_STEP_SIZES), shape))
+        sizes = np.exp(rng.uniform(math.log(_LEAST_STEP), 0, shape))
         steps = sizes * rng.standard_normal(shape) * (rng.random(shape) < 0.5)
         if rng.random() < _SHARE_OF_LEAPS:
             # Two ranges are drawn afresh, in case the worst so far is only the worst nearby.

@@ -153,6 +153,11 @@ class _SinglePrecision(Arithmetic):
 FLOAT64, FLOAT32 = Arithmetic(), _SinglePrecision()
 
 
+def type_of(output: Output) -> str:
+    """The type that the environment gets it in. A choice counts as its class."""
+    return getattr(output.head, "dtype", "int64")
+
+
 def arithmetic_of(numbers: str) -> Arithmetic:
     return FLOAT32 if single_precision.is_single(numbers) else FLOAT64
 

@@ -114,9 +114,8 @@ class Vocabulary:
 
     def output_at(self, column: int) -> Output:
         actions, (head, place) = self.schema.actions, self.action_columns[column]
-        return actions.outputs[
-            actions.slices[head].start + (0 if actions.heads[head].choices else place)
-        ]
+        first: int = actions.slices[head].start
+        return actions.outputs[first if actions.heads[head].choices else first + place]
 
     def is_previous(self, column: int, output: Output) -> bool:
         """Whether the column is the action of the step before."""

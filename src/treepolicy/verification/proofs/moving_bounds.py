@@ -12,7 +12,7 @@ from typing import NamedTuple
 from treepolicy.language.conditions import Question
 from treepolicy.policy import Output
 from treepolicy.policy.arrays import Terms
-from treepolicy.verification.proofs.arithmetic import FLOAT32, Arithmetic, Interval
+from treepolicy.verification.proofs.arithmetic import FLOAT32, Arithmetic, Interval, type_of
 from treepolicy.verification.proofs.claims import Vocabulary
 
 
@@ -74,7 +74,7 @@ class Excess(NamedTuple):
         output, threshold = self.output, self.threshold
         leaf_size = size(leaf_terms) + abs(bias)
         cast = FLOAT32.epsilon * min(leaf_size, max(abs(output.low), abs(output.high)))
-        cast *= {"float16": 2**13, "float32": 1}.get(output.head.dtype, 0)
+        cast *= {"float16": 2**13, "float32": 1}.get(type_of(output), 0)
         if self.is_whole:
             threshold = math.floor(threshold) + 1 if self.is_strict else math.ceil(threshold)
         total = size(self.terms) + abs(self.weight) * leaf_size + abs(threshold)

@@ -21,6 +21,7 @@ from treepolicy.verification.proofs.arithmetic import (
     Arithmetic,
     Interval,
     last_failing,
+    type_of,
 )
 from treepolicy.verification.proofs.claims import holds
 
@@ -154,7 +155,7 @@ class Cells:
         return [
             float(list(output.choices.values()).index(action))
             if output.choices
-            else float(np.array(action, output.head.dtype))
+            else float(np.array(action, type_of(output)))
             for output, action in zip(self._outputs, row.tolist(), strict=True)
         ]
 
@@ -219,6 +220,6 @@ class Cells:
         last = last_failing(lambda y: self._act(output, y) > action)
         # Where the action saturates, all outputs beyond some point give it.
         middle = last - 1 if first < -1e300 else first + 1 if last > 1e300 else (first + last) / 2
-        written = float(str(np.dtype(own.head.dtype).type(action)))
+        written = float(str(np.dtype(type_of(own)).type(action)))
         tries = [written, *(float(f"{middle:.{digits}g}") for digits in range(1, 18))]
         return next((y for y in tries if first <= y <= last), first)

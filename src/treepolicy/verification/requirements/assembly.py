@@ -69,7 +69,7 @@ class Assembly:
         return self._builder.copy(guard.graph, guard.notes, ends)
 
     def _repaired(self, weights: Floats, biases: Floats, plain: int) -> int:
-        cells, is_sum = self._cells, weights.any(axis=1).tolist()
+        cells, is_sum = self._cells, np.any(weights, axis=1)
         intervals = [
             range(len(cuts) + 1) if varies else [bisect_left(cuts, bias)]
             for cuts, bias, varies in zip(cells.cuts, biases.tolist(), is_sum, strict=True)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
 from treepolicy.policy import Schema
+from treepolicy.verification.proofs.arithmetic import type_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped
 from treepolicy.verification.proofs.equivalence import every_input
 from treepolicy.verification.proofs.proving import constant_policy, prove
@@ -126,7 +127,7 @@ class Partition:
             if len(claims) > 1:
                 problem = "These claims contradict each other: they leave no action"
             remedy = "Narrow a 'when', or allow another action."
-            if any(getattr(head, "dtype", None) == "float32" for head in whole.actions.heads):
+            if "float32" in map(type_of, whole.actions.outputs):
                 remedy += " Actions are float32, so one can equal 0.3f, but never 0.3."
             raise InputError(f"{problem} {place}.{listed(claims)}\n{remedy}")
         if whole.masked and (conflict := _least_conflict(self.claims, self._crossing, whole)):

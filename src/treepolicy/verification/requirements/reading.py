@@ -111,7 +111,7 @@ def requirements_for(
         return found
     if policy is None and any("lost" in one.by_place("fault").values() for one in found.scenarios):
         raise InputError("A lost reading needs an action. Add a line 'fallback ACTION = VALUE'.")
-    return replace(found, fallback=policy and policy.fallback)
+    return replace(found, fallback=None if policy is None else policy.fallback)
 
 
 def with_signals_of(task: Schema | None, policy: Schema) -> Schema:
