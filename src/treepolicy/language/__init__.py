@@ -3,8 +3,6 @@
 It knows nothing of policies. `policy.parsing` and `policy.printing` make rules files of it.
 """
 
-from typing import Any
-
 from treepolicy.language.expression import Expression
 from treepolicy.language.linear import read_condition, read_number, read_range, to_condition
 from treepolicy.language.literals import format_number
@@ -31,11 +29,3 @@ __all__ = [
     "with_commas",
     "wrap",
 ]
-
-
-def __getattr__(name: str) -> Any:  # MOVED: delete when no caller is left.
-    if name not in ("NodeFormatter", "format_rules"):
-        raise AttributeError(name)
-    from treepolicy.policy import printing
-
-    return getattr(printing, name)
