@@ -15,11 +15,13 @@ import numpy as np
 from treepolicy.environments.gymnax_env import GymnaxVectorEnv
 from treepolicy.language.arithmetic import ON_ARRAYS
 from treepolicy.policy import Floats, Ints, Schema, TreePolicy
+from treepolicy.policy.compiled import sparse_rows
 from treepolicy.policy.heads.base import Output
 from treepolicy.policy.signals.program import Interpreter
 
 _STEPS_A_CALL = 50
-_FEWEST_ROWS = 1_024  # Rows are padded to this times a power of 8, and each size is compiled.
+# Rows and their terms are padded to these times a power of 4, since each size is compiled.
+_FEWEST_ROWS, _FEWEST_TERMS = 1_024, 16
 _ON_JAX = {
     **ON_ARRAYS,
     **{"/": jnp.divide, "sqrt": jnp.sqrt, "tanh": jnp.tanh, "select": jnp.where},
@@ -40,18 +42,18 @@ class Steps(NamedTuple):
 
 
 class _Rules(NamedTuple):
-    """A row for each split and for each output of each leaf, and for each copy and output the row
+    """A row for each split and for each output of each leaf, and for each output and copy the row
     to start from. A split's `children` are rows, and a leaf's are its own. Output `k` of a leaf
-    lies `offsets[copy, k]` rows after its first.
+    lies `offsets[k, copy]` rows after its first. Padding terms read a column of zeros.
     """
 
+    columns: Ints
     weights: Floats
     constants: Floats
     children: Ints
     roots: Ints
     offsets: Ints
     depth: int
-    is_read: Any
     is_bounded: Any
 
 
@@ -59,7 +61,7 @@ def play(env: GymnaxVectorEnv, policies: Sequence[TreePolicy]) -> Iterator[Steps
     """From the reset that `env` has just had, without end. Copy `i` plays `policies[i]`."""
     schema, (observations, states, floats) = policies[0].schema, env.carry
     run, n_inputs = _compiled(env.program, schema), len(schema.features)
-    rules = jax.device_put(_packed(policies), floats.device)
+    rules = _packed(policies, floats.dtype)
     memory = np.zeros((schema.program.n_state, env.num_envs), floats.dtype)
     carry = observations, states, jax.device_put(memory, floats.device)
     while True:
@@ -78,9 +80,10 @@ def play(env: GymnaxVectorEnv, policies: Sequence[TreePolicy]) -> Iterator[Steps
         )
 
 
-def _packed(policies: Sequence[TreePolicy]) -> _Rules:
+def _packed(policies: Sequence[TreePolicy], dtype: Any) -> _Rules:
     weights, constants, children, starts, first = [], [], [], {}, 0
-    for key, policy in {id(policy): policy for policy in policies}.items():
+    distinct = {id(policy): policy for policy in policies}
+    for key, policy in distinct.items():
         starts[key] = []
         for graph in policy.graphs:
             biases, n_splits = graph.leaf_biases, graph.n_splits
@@ -91,22 +94,30 @@ def _packed(policies: Sequence[TreePolicy]) -> _Rules:
             children += [row_of_node[graph.children], rows[n_splits:, None].repeat(2, 1)]
             starts[key] += [(first, offset) for offset in range(biases.shape[1])]
             first += len(rows)
-    size = _FEWEST_ROWS
-    while size < first:
-        size *= 8
-    roots, offsets = np.array([starts[id(policy)] for policy in policies]).transpose(2, 0, 1)
-
-    def padded(blocks: list[Any]) -> Any:
-        return np.concatenate([*blocks, np.zeros((size - first, *blocks[0].shape[1:]), int)])
-
+    ends, read, factors = sparse_rows(weights)
+    counts = np.diff(ends.astype(int))
+    n_rows, n_terms = _padded(first, _FEWEST_ROWS), _padded(counts.max(), _FEWEST_TERMS)
+    is_term = np.arange(n_terms) < np.pad(counts, (0, n_rows - first))[:, None]
+    columns, terms = (
+        np.full(is_term.shape, len(policies[0].schema.columns), np.int32),
+        np.zeros(is_term.shape, dtype),
+    )
+    columns[is_term], terms[is_term] = read, factors
+    roots, offsets = np.transpose([starts[id(policy)] for policy in policies])
     return _Rules(
-        *map(padded, (weights, constants, children)),
+        columns,
+        terms,
+        np.resize(np.concatenate(constants), n_rows),
+        np.resize(np.concatenate(children), (n_rows, 2)),
         roots,
         offsets,
-        max(policy.depth for policy in policies),
-        np.array([policy.read_columns for policy in policies]),
+        max(policy.depth for policy in distinct.values()),
         np.array([policy.fallback is not None for policy in policies]),
     )
+
+
+def _padded(count: int, least: int) -> int:
+    return least if count <= least else _padded(count, 4 * least)
 
 
 @functools.lru_cache(16)
@@ -127,12 +138,11 @@ def _compiled(env: Any, schema: Schema) -> Any:
             jnp.clip(inputs[source], *clamp) if np.isnan(category) else inputs[source] == category
             for source, *clamp, category in zip(sources, low, high, equals, strict=True)
         ]
-        x = _rows(columns + [places[place] for place in signals.signal_places], memory).T
-        is_finite = jnp.isfinite(x)
-        sums = _leaf_outputs(rules, jnp.where(is_finite, x, 0)).T
+        x = _rows([*columns, *(places[place] for place in signals.signal_places), 0], memory)
+        sums = _leaf_outputs(rules, x)
         actions = _rows([_value(one, sums[one.index]) for one in schema.actions.outputs], memory)
-        is_faulty = (rules.is_read & ~is_finite).any(1) | ~jnp.isfinite(sums).all(0)
-        is_faulty |= rules.is_bounded & ((inputs < least) | (inputs > most)).any(0)
+        is_outside = rules.is_bounded & ((inputs < least) | (inputs > most)).any(0)
+        is_faulty = is_outside | ~jnp.isfinite(sums).all(0)
 
         updated = _rows(signals.next_state([*places, *actions]), memory)
         given = actions.T.reshape(n_copies, *env.action.shape)
@@ -148,14 +158,26 @@ def _compiled(env: Any, schema: Schema) -> Any:
 
 
 def _leaf_outputs(rules: _Rules, x: Any) -> Any:
+    """They are not finite if any sum on the way was not."""
+
     def sums(rows: Any) -> Any:
-        return (rules.weights[rows] * x[:, None]).sum(axis=2)
+        columns, weights = _take(rules.columns, rows), _take(rules.weights, rows)
+        terms = weights * _take(x.ravel(), columns * x.shape[1] + np.arange(x.shape[1])[:, None])
+        return functools.reduce(jnp.add, jnp.unstack(terms, axis=-1))
 
-    def descend(_: int, rows: Any) -> Any:
-        return rules.children[rows, (sums(rows) > rules.constants[rows]).astype(int)]
+    def descend(_: int, reached: Any) -> Any:
+        total = sums(rows := reached[0])
+        sides = total > _take(rules.constants, rows)
+        return _take(rules.children.ravel(), 2 * rows + sides), reached[1] & jnp.isfinite(total)
 
-    rows = jax.lax.fori_loop(0, rules.depth, descend, rules.roots) + rules.offsets
-    return sums(rows) + rules.constants[rows]
+    start = rules.roots, jnp.ones(rules.roots.shape, bool)
+    leaves, is_finite = jax.lax.fori_loop(0, rules.depth, descend, start)
+    rows = leaves + rules.offsets
+    return jnp.where(is_finite, sums(rows) + _take(rules.constants, rows), jnp.nan)
+
+
+def _take(array: Any, places: Any) -> Any:
+    return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _value(output: Output, total: Any) -> Any:
