@@ -105,7 +105,7 @@ class FitRequest(EnvironmentOptions):
     ] = None
     features: Annotated[Columns, _columns("what rules may read (default: all the others)")] = ()
     ignore: Annotated[Columns, _columns("columns to leave out")] = ()
-    group: Annotated[str | None, _columns("the episode (default: found by its name)")] = None  # type: ignore[assignment]
+    group: Annotated[str | None, _columns("the episode (default: found by its name)")] = None  # type: ignore[assignment, misc]
     target_kind: Annotated[
         Literal["classes", "numbers"] | None,
         Flag("(default: by the target's cells)", group="table"),
