@@ -144,7 +144,7 @@ class Instance:
             _free_the_only[model.folder] = self.close
         self._getters, self._setters = self._calls("Get", read), self._calls("Set", written)
         # FMI 3 answers a step with an event, the wish to end, an early return and its time.
-        self._answers = [*(ctypes.c_bool() for _ in range(3)), ctypes.c_double()]
+        self._answers: list[Any] = [*(ctypes.c_bool() for _ in range(3)), ctypes.c_double()]
         self._time, self._seconds = ctypes.c_double(), ctypes.c_double()
         answers = map(ctypes.byref, self._answers if model.version == 3 else ())
         self._do_step = self._function("DoStep", self._time, self._seconds, True, *answers)

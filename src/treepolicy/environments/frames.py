@@ -57,7 +57,7 @@ def _stack_of(frame: Space, size: int) -> Space:
         return stack
     low, high = np.array([frame.low] * size), np.array([frame.high] * size)
     low[:-1], high[:-1] = np.minimum(low[:-1], 0), np.maximum(high[:-1], 0)
-    return spaces.Box(low, high, dtype=frame.dtype.type)
+    return spaces.Box(low, high, dtype=low.dtype.type)
 
 
-FRAME_STACKS = FrameStack | gym.wrappers.FrameStackObservation
+FRAME_STACKS = (FrameStack, gym.wrappers.FrameStackObservation)

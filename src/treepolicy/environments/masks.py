@@ -43,7 +43,7 @@ def maskable_actions(space: gym.spaces.Space[Any]) -> DiscreteActions:
             f"An action mask needs Discrete actions, and these are {space}. Wrap the environment "
             "to give it those, or add --no-action-mask to play without its masks."
         )
-    return DiscreteActions.named(map(str, range(space.n)))
+    return DiscreteActions.named(map(str, range(int(space.n))))
 
 
 def masked(scores: Floats, masks: Any) -> Floats:

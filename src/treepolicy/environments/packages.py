@@ -117,7 +117,7 @@ def _of_minigrid(env: Env) -> dict[str, Any] | None:
             }
         )
     actions = [action.name for action in env.get_wrapper_attr("actions")]
-    return {"features": features, "actions": actions[: env.action_space.n]}
+    return {"features": features, "actions": actions[: int(env.action_space.n)]}
 
 
 def _cell(ahead: int, aside: int) -> str:

@@ -95,8 +95,8 @@ def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
     if isinstance(space, spaces.MultiBinary):
         return tuple(Feature(name, kind="flag") for name in names)
     if isinstance(space, spaces.Box):
-        kind: Any = "number" if space.dtype.kind == "f" else "integer"
-        dtype: Any = {"e": "float32", "f": "float32", "d": "float64"}.get(space.dtype.char)
+        kind: Any = "number" if space.low.dtype.kind == "f" else "integer"
+        dtype: Any = {"e": "float32", "f": "float32", "d": "float64"}.get(space.low.dtype.char)
         return tuple(
             Feature(name, kind=kind, low=low, high=high, dtype=dtype)
             for name, low, high in zip(names, *_bounds(space), strict=True)
@@ -108,7 +108,7 @@ def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
 def actions_of(space: Space) -> Actions:
     """A head is named after its key in a Dict, or else after its place among all the numbers."""
     if isinstance(space, spaces.Discrete):
-        values = range(int(space.start), int(space.start + space.n))
+        values = range(int(space.start), int(space.start) + int(space.n))
         return DiscreteActions.named(map(default_action_name, values), values.start)
     heads: list[Head] = []
     parts = []
@@ -134,7 +134,8 @@ def actions_of(space: Space) -> Actions:
 def _heads(space: Space, names: list[str]) -> Sequence[Head]:
     if isinstance(space, spaces.Box):
         low, high = _bounds(space)
-        shape, dtype = None if len(space.shape) == 1 else space.shape, space.dtype.name
+        shape = None if len(space.shape) == 1 else space.shape
+        dtype: Any = space.low.dtype.name
         return [ContinuousActions(tuple(names), "clip", low, high, shape=shape, dtype=dtype)]
     if isinstance(space, spaces.MultiBinary):
         return [DiscreteActions(("off", "on"), (0, 1), name=name) for name in names]
@@ -174,7 +175,7 @@ def _sizes(space: Space) -> list[int]:
 
 def _bounds(box: spaces.Box) -> list[tuple[float | None, ...]]:
     """The lows and the highs, with None for an open end."""
-    widest = _WIDEST_WHOLE_NUMBERS if box.dtype.kind in "iu" else ()
+    widest = _WIDEST_WHOLE_NUMBERS if box.low.dtype.kind in "iu" else ()
     return [
         tuple(None if abs(end) >= _UNBOUNDED_FROM or end in widest else float(end) for end in ends)
         for ends in (box.low.ravel().tolist(), box.high.ravel().tolist())

@@ -26,7 +26,7 @@ _GYMNASIUMS: dict[str, Callable[..., Any]] = {
 }
 # A policy file must not make these write files or open windows.
 _WITH_SIDE_EFFECTS = ("RecordVideo", "HumanRendering")
-_NORMALISES_REWARDS = gym.wrappers.NormalizeReward | gym.wrappers.vector.NormalizeReward
+_NORMALISES_REWARDS = (gym.wrappers.NormalizeReward, gym.wrappers.vector.NormalizeReward)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _load(name: Any, kwargs: Mapping[str, Any]) -> Wrapper:
     return Wrapper(name, factory, kwargs)
 
 
-def _find(name: str) -> Callable[..., Any]:
+def _find(name: str) -> Any:
     if user_code.names_a_file(name):
         return user_code.load_callable(name)
     package, _, short = name.replace(":", ".").rpartition(".")
@@ -133,8 +133,7 @@ def _find(name: str) -> Callable[..., Any]:
     if not callable(known.get(short)):
         hint = did_you_mean(short, known) or " Name it as package.Name or file.py:Name."
         raise InputError(f"There is no wrapper '{name}'.{hint}")
-    found: Callable[..., Any] = known[short]
-    return found
+    return known[short]
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -159,7 +158,7 @@ def with_true_rewards(env: Any) -> Any:
         )
     if not any(isinstance(wrapper, _NORMALISES_REWARDS) for wrapper in wrappers):
         return env
-    if isinstance(env, _NORMALISES_REWARDS | gym.RewardWrapper | gym.vector.VectorRewardWrapper):
+    if isinstance(env, (*_NORMALISES_REWARDS, gym.RewardWrapper, gym.vector.VectorRewardWrapper)):
         return with_true_rewards(env.env)
     twin = copy.copy(env)
     twin.env = with_true_rewards(env.env)

@@ -97,7 +97,9 @@ class Inputs:
         return self._normalise(encode_episode(self.schema, inputs, actions), steps)
 
     def _normalise(self, x: Floats, step: Any) -> Floats:
-        standard = np.minimum(np.maximum((x - self.mean) / self.deviation, -self.clip), self.clip)
+        standard: Floats = np.minimum(
+            np.maximum((x - self.mean) / self.deviation, -self.clip), self.clip
+        )
         if self.has_memory:  # The frames before an episode's first are zeros in either order.
             standard = np.where((self._age > step) & (x == 0), 0.0, standard)
         return standard[..., self._order]

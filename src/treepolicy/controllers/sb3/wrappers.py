@@ -82,7 +82,9 @@ def _pads_with_zeros(stack: Any) -> bool:
     """Gymnasium's "zero" is a Box's bound where 0 lies outside it."""
     return isinstance(stack, FrameStack) or (
         stack.padding_type != "reset"
-        and not np.any(gym.spaces.flatten(stack.env.observation_space, stack.padding_value))
+        and not np.asarray(
+            gym.spaces.flatten(stack.env.observation_space, stack.padding_value)
+        ).any()
     )
 
 
