@@ -21,7 +21,7 @@ from treepolicy.files import (
     reserving,
 )
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import Provenance, Schema, TreePolicy
+from treepolicy.policy import MASK_KEY, Provenance, Schema, TreePolicy
 from treepolicy.policy.storage import from_json, with_current_names
 from treepolicy.resources import shipped_agents
 
@@ -85,6 +85,11 @@ def load_with_task(
         return tasks[0]
 
     loaded = _read(policy, env, task_of)
+    reads_mask = any(part.key == MASK_KEY for part in loaded.schema.parts)
+    if options.get("action_mask") is not False and reads_mask:
+        # Its rules read the mask as features too, so the task must keep them.
+        options["action_mask"] = False
+        tasks[:] = [load_task(env, loaded.provenance, **options).with_masks()]
     task = task_of(loaded.provenance)
     loaded = load_for_task(loaded, task, describe=options.get("describe"))
     return loaded, task.with_masks() if loaded.schema.masked else task
