@@ -137,7 +137,7 @@ def test_a_mask_in_the_observation_is_no_feature_and_act_takes_it_from_there(fra
 def test_a_policy_that_reads_the_mask_as_features_meets_a_task_that_has_them():
     stored = tp.from_rules("if action_mask_3 > 0: d\nelse: a", Observed, action_mask=False)
     policy, task = load_with_task(stored, Observed)
-    assert policy.schema.masked and policy.schema.features == task.schema.features
+    assert policy.schema.masked and policy.schema.parts == task.schema.parts
 
 
 def test_masks_that_cannot_be_obeyed_are_refused():

@@ -94,7 +94,16 @@ class Interrupt(BaseCallback):
 def test_a_recipes_wrappers_are_recorded_and_resumed(cli):
     recipe = BRIEF | {"env_wrapper": [{SCALE: {"by": 0}}], "frame_stack": 2}
     with pytest.raises(KeyboardInterrupt) as interrupt:
-        tp.train(SIGN, config=recipe, simplify=False, out="run", callback=Interrupt(), quiet=True)
+        tp.train(
+            SIGN,
+            config=recipe,
+            simplify=False,
+            out="run",
+            test_episodes=2,
+            workers=1,
+            callback=Interrupt(),
+            quiet=True,
+        )
     resume = shlex.split(str(interrupt.value).partition("with: treepolicy")[2])
     assert "--frame-stack is not one" in cli(*resume, "--frame-stack", 3)[2]
     assert "--env-wrapper is not one" in cli(*resume, SCALE)[2]
@@ -102,8 +111,13 @@ def test_a_recipes_wrappers_are_recorded_and_resumed(cli):
     policy = tp.load("run")
     assert len(policy.schema.features) == 4 and policy.provenance.result.mean_return == 0
     saved = yaml.safe_load(Path("run/recipe.yaml").read_text())
-    assert saved["env_wrapper"] == list(policy.provenance.env_wrapper) == recipe["env_wrapper"]
-    assert cli(*shlex.split(policy.provenance.commands[0])[1:], "-o", "again")[0] == 0
+    assert (
+        saved["env_wrapper"] == list(policy.provenance.env_wrapper) == redact(recipe["env_wrapper"])
+    )
+    command = (
+        policy.provenance.commands[0].replace(redact(SIGN), SIGN).replace(redact(SCALE), SCALE)
+    )
+    assert cli(*shlex.split(command)[1:], "-o", "again")[0] == 0
     again = tp.load("again").provenance
     assert (again.env_wrapper, again.frame_stack) == (policy.provenance.env_wrapper, 2)
 
