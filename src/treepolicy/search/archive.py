@@ -26,15 +26,19 @@ _FIRST_LOOK, _ERRORS_TO_GIVE_UP = 10, 2.5
 
 @dataclass(eq=False)
 class Entry:
-    """`measures` holds the return, the length and each metric of the validation episodes."""
+    """`measures` holds the return, the length and each metric of the validation episodes.
+
+    It `has_its_shape` if the settings allow its splits and its features.
+    """
 
     policy: TreePolicy
     start: str
     size: Size
     measures: dict[str, Floats]
     violation: Violation
+    has_its_shape: bool
     tuned: Tuned | None = None
-    is_pruned: bool = False
+    is_cut: bool = False
 
     @property
     def returns(self) -> Floats:
@@ -51,6 +55,9 @@ class Entry:
     @property
     def length(self) -> float:
         return float(self.measures["length"].mean())
+
+    def reaches(self, bar: float) -> bool:
+        return self.mean >= bar and not self.violation.amount
 
 
 def _lowest_tenth(returns: Floats, forgiven: int = 0) -> float:
@@ -76,19 +83,26 @@ class Archive:
     """
 
     constant: Entry
-    random_returns: Floats
+    random_return: float
 
-    def __init__(self, episodes: SearchEpisodes, sizes: Sizes, budget: int) -> None:
-        self._episodes, self._constraints, self._budget = episodes, episodes.constraints, budget
+    def __init__(self, episodes: SearchEpisodes, sizes: Sizes) -> None:
+        self._episodes, self._constraints = episodes, episodes.constraints
         self.sizes, self.settings = sizes, sizes.settings
+        self.has_limits, kind = bool(episodes.constraints.limits), episodes.evaluator.backend_kind
+        self.budget = self.settings.budget(kind, has_limits=self.has_limits)
+        self.is_batched = kind != "single"
         self._objective = Objective(episodes.evaluator.task.best_return)
         self.given: Entry | None = None
         self.entries: list[Entry] = []
         self.result: Entry | None = None
         self.count = self.affordable_count(episodes.length)
 
+    @property
+    def progress(self) -> float:
+        return self._episodes.spent / self.budget
+
     def affordable_count(self, length: float) -> int:
-        affordable = self._budget / length
+        affordable = self.budget / length
         count = max(
             min(affordable / 150, _MOST_EPISODES),
             min(affordable / 30, _MOST_EPISODES, 4_000 / length),  # Short episodes are noisy.
@@ -109,7 +123,8 @@ class Archive:
     def entry(self, policy: TreePolicy, start: str, measures: dict[str, Floats]) -> Entry:
         scenarios = self.scenarios(len(measures["return"]))
         breach = violation(self._constraints.limits, measures, scenarios)
-        return Entry(policy, start, self.sizes.of(policy), measures, breach)
+        size, is_allowed = self.sizes.of(policy), self.sizes.has_an_allowed_shape(policy)
+        return Entry(policy, start, size, measures, breach, is_allowed)
 
     def _measured(
         self, policy: TreePolicy, known: dict[str, Floats], count: int
@@ -123,7 +138,7 @@ class Archive:
         """The first episodes, which are enough for a baseline however long it lasts."""
         evaluator, seeds = self._episodes.evaluator, self.seeds(min(self.count, _BASELINE_EPISODES))
         return evaluator.play_within_budget(
-            player, seeds, steps=self._budget / 100, fast=evaluator.fast_is_exact
+            player, seeds, steps=self.budget / 100, fast=evaluator.fast_is_exact
         )
 
     def completed(self, entry: Entry) -> Entry:
@@ -214,9 +229,13 @@ class Archive:
         slack = settings.tolerance * lead
 
         def standing(entry: Entry) -> tuple[float, ...]:
-            fits = self.sizes.has_an_allowed_shape(entry.policy)
             excess = max(entry.size.terms - self.most_terms, 0)
-            return not fits, excess, entry.violation.amount, not self.keeps_tail(entry, lead)
+            return (
+                not entry.has_its_shape,
+                excess,
+                entry.violation.amount,
+                not self.keeps_tail(entry, lead),
+            )
 
         standings = {entry: standing(entry) for entry in filter(None, [self.given, *self.entries])}
         entries = [entry for entry, own in standings.items() if own == min(standings.values())]

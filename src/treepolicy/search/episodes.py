@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Self
@@ -16,6 +16,7 @@ from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.objective import paired_gain
 from treepolicy.search.fitness import Fitness
+from treepolicy.search.protection import Protection
 
 _MAX_STATES = 10_000
 _FAILED_SEEDS_KEPT, _STEPS_BEFORE_A_SETBACK = 8, 4
@@ -60,7 +61,7 @@ class SearchEpisodes:
 
     def __init__(self, evaluator: Evaluator, seed: int) -> None:
         self.evaluator, self.constraints, self.seed = evaluator, evaluator.constraints, seed
-        self.complete: Callable[[TreePolicy], TreePolicy] = lambda policy: policy
+        self.protection: Protection | None = None
         self.length = 1.0
         self.begin("preparing")
 
@@ -73,6 +74,10 @@ class SearchEpisodes:
     @property
     def spent(self) -> int:
         return self.evaluator.steps
+
+    def complete(self, policy: TreePolicy) -> TreePolicy:
+        """With the protected branches of a person's rules."""
+        return policy if self.protection is None else self.protection.complete(policy)
 
     def fresh_seeds(self, count: int) -> list[int]:
         self._draws += 1

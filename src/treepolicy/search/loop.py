@@ -1,314 +1,229 @@
-"""The search as one loop: pick a start, a parent and a move; tune the child; validate; file it."""
+"""The search as one loop: take a job from the schedule, make a child, validate it, and file it."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
-
-from treepolicy.rollouts.stress import worst_seeds
-from treepolicy.search.archive import NEGLIGIBLE, Archive, Entry
-from treepolicy.search.distribution import PolicyDistribution
+from treepolicy.checkpoints import CheckpointFile
+from treepolicy.environments.baselines import RandomController
+from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.search import resuming
+from treepolicy.search.archive import Archive, Entry, measures_of
 from treepolicy.search.episodes import SearchEpisodes
-from treepolicy.search.fitness import Fitness
+from treepolicy.search.moves import Moves
 from treepolicy.search.parameters import ParameterSpace
-from treepolicy.search.rounds import Rounds
+from treepolicy.search.protection import Protection
+from treepolicy.search.schedule import EXPLORED, PRICE_OF_DOUBLING, Job, Schedule, Start
+from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
-from treepolicy.search.starts import MOST_EXCESS
+from treepolicy.search.sizes import Sizes
+from treepolicy.search.starts import best_constant, students
+from treepolicy.search.tidying import tidy
+from treepolicy.verification.proofs.cleaning import clean
+from treepolicy.verification.proofs.forms import in_smaller_form
 
-# Shares of the budget: the size comes down to `max_terms`, starts stop competing, polishing ends.
-SIZED, EXPLORED, POLISHED = 0.55, 0.72, 0.92
-_PATIENCE = {"improve": 7, "shrink": 4}  # Rounds in a row without a gain.
-_PRICE_OF_DOUBLING = 0.02  # Of the lead: what a parent with twice the terms must earn more.
-_TIGHTENING = (0.2, 0.5)  # Between these shares of the budget, limits come to rank first.
-_FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
-_SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
-_EFFORT = 1.5  # After each failure, rounds get so much longer.
-_SHARE_PRUNED = 0.25
-_MOST_TERMS_TO_GROW = 40
-_MOVES = ("grow", "widen", "grow", "polish")
-_FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
+# Trains on until a share of its budget is spent. Gives its best policy, and its steps in all;
+# or None if it cannot learn the task.
+Learner = Callable[[float], tuple[TreePolicy, int] | None]
 
-
-@dataclass
-class Start:
-    """One line of descent. It repeats a `move` for as long as that gains."""
-
-    move: str
-    turn: int = 0
-    steps: int = 0
-    effort: float = 1.0
-    failed_to_improve: int = 0
-    failed_to_shrink: int = 0
-    shrank_last: bool = False
+_GROWN_STARTS = 3
+_RACED_AT, _LEARNERS_TRIAL = 0.35, 0.2  # Shares of the search's budget, and of the learner's.
+_STILL_LEARNING = 0.1  # Of the lead: a learner that trails by no more than this goes on.
+_LEAST_TIME_LIMIT = 1_000
 
 
-class Job(NamedTuple):
-    """`n_terms` is how many a job that prunes takes away."""
+class Search:
+    """Of a `given` policy, of the numbers of a `space`, or from constants."""
 
-    parent: Entry
-    move: str
-    n_terms: int = 0
-
-
-class Loop:
     def __init__(
         self,
-        archive: Archive,
-        episodes: SearchEpisodes,
-        candidates: Candidates,
-        budget: int,
+        given: TreePolicy | None,
         space: ParameterSpace | None,
+        evaluator: Evaluator,
+        settings: SearchSettings,
+        seed: int,
     ) -> None:
-        self._archive, self._episodes, self._candidates = archive, episodes, candidates
-        self._settings, self._budget, self._space = archive.settings, budget, space
-        self.starts: dict[str, Start] = {}
-        self.number = 0
+        self.given, self.space, self._evaluator, self._settings = given, space, evaluator, settings
+        self.episodes = SearchEpisodes(evaluator, seed)
+        self._candidates = Candidates(evaluator.task.schema)
+        self._warm_up()
+        self.archive = Archive(self.episodes, Sizes(settings, self.episodes))
+        self._schedule = Schedule(self.archive)
+        self.n_rounds = self.resumed_steps = 0
 
-    @property
-    def progress(self) -> float:
-        return self._episodes.spent / self._budget
+    def _warm_up(self) -> None:
+        """Learn how long episodes are, and whether the vector environment may be used."""
+        evaluator, episodes = self._evaluator, self.episodes
+        player = self.given or RandomController(evaluator.task)
+        evaluator.isolate_if_needed()
+        played = evaluator.play(player, episodes.fresh_seeds(4), fast=evaluator.fast_is_exact)
+        episodes.length = float(played.lengths.mean())
+        if evaluator.task.time_limit is None:  # A bad candidate might never end.
+            least = _LEAST_TIME_LIMIT if self.given is None else _LEAST_TIME_LIMIT // 5
+            evaluator.limit_episodes(max(10 * int(played.lengths.max()), least))
+        evaluator.trust_vector_env(player, episodes.seed)
 
-    def explore(self, until: float) -> Iterator[None]:
-        """Rounds among all starts, until they stall or this share of the budget is spent."""
-        while job := self._next_job(until):
-            self._run(job)
-            yield
+    def run(self, learner: Learner | None, checkpoint: CheckpointFile | None) -> Iterator[None]:
+        """Yields whenever the archive may have changed."""
+        self._play_baselines()
+        archive, schedule, first = self.archive, self._schedule, 0
+        identity = resuming.identity(archive, self.episodes, self.given)
+        if checkpoint and (saved := checkpoint.load()) and saved.get("identity") == identity:
+            resuming.restore(saved, archive, schedule, self.space)
+            first, self.n_rounds, self.resumed_steps = saved["position"]
+            self._evaluator.steps = self.resumed_steps
 
-    def confirm(self) -> None:
-        """Those near the goal were picked for doing well on these episodes, so they play more."""
-        archive = self._archive
-        chosen = archive.goal().chosen
-        if self._settings.frontier or self.progress >= POLISHED:
+        def save(stage: int) -> None:
+            if checkpoint is not None:
+                position = [stage, self.n_rounds, self._evaluator.steps]
+                state = resuming.state(archive, schedule)
+                checkpoint.save(state | {"identity": identity, "position": position})
+
+        yield
+        if (protection := self.episodes.protection) and protection.leaves_nothing:
             return
-        kept = [chosen, self._parent(archive.entries, archive.most_terms) or chosen]
-        smaller = [entry for entry in archive.entries if entry.size < chosen.size]
-        larger = [
-            e
-            for e in archive.entries
-            if chosen.size < e.size and e.size.terms <= archive.most_terms
+        stages: list[Callable[[], Iterable[None] | None]] = [
+            self._add_starts,
+            lambda: self._rounds(functools.partial(schedule.exploring_job, _RACED_AT)),
+            lambda: self._race(learner),
+            lambda: self._rounds(functools.partial(schedule.exploring_job, EXPLORED)),
+            schedule.confirm,
+            lambda: self._rounds(schedule.polishing_job),
         ]
-        kept += sorted(smaller, key=archive.merit)[-1:]
-        kept += sorted(larger, key=lambda entry: (-archive.merit(entry)[1], entry.size))[:1]
-        affordable = (
-            (POLISHED - self.progress) * self._budget / 2 / chosen.length / (len(set(kept)) + 1)
-        )
-        most = archive.count * (3 if self._episodes.constraints.limits else 1)
-        archive.resize(archive.count + min(int(affordable), most), kept)
-        for start in self.starts.values():
-            start.failed_to_improve, start.effort = 0, math.inf
-
-    def polish(self) -> Iterator[None]:
-        """The last rounds, on the chosen policy or on a smaller one that is nearly as good."""
-        archive = self._archive
-        while self.progress < POLISHED and not archive.is_perfect(chosen := archive.goal().chosen):
-            parent = self._parent(archive.entries, chosen.size.terms) or chosen
-            patience = _PATIENCE["improve"] if parent.violation.amount else 2
-            if self.starts[parent.start].failed_to_improve >= patience:
-                return
-            self._run(Job(parent, "polish"))
+        for stage in range(first, len(stages)):
+            self.episodes.begin(f"stage {stage}")
+            for _ in stages[stage]() or ():
+                save(stage)
+                yield
+            save(stage + 1)
             yield
+        if self.space is None:
+            self.episodes.begin("tidying")
+            tidy(archive, self.episodes)
+        yield
 
-    @property
-    def _strictness(self) -> float:
-        """From 0 to 1. A structure that earns more is easier to find first and to mend after."""
-        return float(np.interp(self.progress, _TIGHTENING, (0, 1)))
-
-    def _merit(self, entry: Entry) -> float:
-        """As a parent: its return, less a price for its size and for any breach."""
-        lead, breach = self._archive.lead, entry.violation.amount
-        mean = self._archive.merit(entry, _PRICE_OF_DOUBLING * lead)[1]
-        price = lead * _FIRST_PRICE_OF_A_BREACH ** (1 - self._strictness)
-        return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
-
-    def _parent(self, entries: list[Entry], most_terms: float) -> Entry | None:
-        archive = self._archive
-        fitting = (
-            entry
-            for entry in entries
-            if entry.size.terms <= most_terms
-            and entry.start in self.starts
-            and archive.sizes.has_an_allowed_shape(entry.policy)
-        )
-        return max(fitting, key=self._merit, default=None)
-
-    def _next_job(self, until: float) -> Job | None:
-        """The start that is furthest behind its share of the steps goes next."""
-        archive = self._archive
-        by_start = {name: [e for e in archive.entries if e.start == name] for name in self.starts}
-        tops = {name: top for name, own in by_start.items() if (top := self._parent(own, math.inf))}
-        ranked = sorted(tops, key=lambda name: self._merit(tops[name]), reverse=True)
-        for progress in (self.progress, 1.0) if self.progress < until else ():
-            jobs = {name: self._job(name, by_start[name], progress) for name in ranked}
-            if not any(jobs.values()) or self._is_settled(ranked, jobs, tops):
-                continue
-            behind = {
-                name: self.starts[name].steps * math.exp(_SHARPNESS * self.progress * rank)
-                for rank, name in enumerate(ranked)
-                if jobs[name]
-            }
-            return jobs[min(behind, key=behind.__getitem__)]
-        # A size that was asked for is met even without a budget.
-        return self._cut_to_size(by_start[ranked[0]], 1.0) if ranked and until >= EXPLORED else None
-
-    def _is_settled(
-        self, ranked: list[str], jobs: dict[str, Job | None], tops: dict[str, Entry]
-    ) -> bool:
-        """The chosen start and those ahead of it have stalled; if grown, another agrees."""
-        archive = self._archive
-        chosen = archive.goal().chosen
-        if chosen.start not in ranked or any(
-            map(jobs.get, ranked[: ranked.index(chosen.start) + 1])
-        ):
-            return False
-        if archive.given or archive.is_perfect(chosen):
-            return True
-        floor = chosen.mean - max(self._settings.tolerance, NEGLIGIBLE) * archive.lead
-        agreeing = [top for top in tops.values() if top.mean >= floor and not top.violation.amount]
-        return len(agreeing) > 1 and archive.is_clear_gain(chosen, archive.constant)
-
-    def _ceiling(self, progress: float) -> float:
-        if (most := self._settings.max_terms) is None:
-            return self._archive.most_terms
-        return math.floor(most * math.pow(MOST_EXCESS, max(1 - progress / SIZED, 0)))
-
-    def _cut_to_size(self, entries: list[Entry], progress: float) -> Job | None:
-        archive, ceiling = self._archive, self._ceiling(progress)
-        parent = self._parent(entries, ceiling)
-        larger = [e for e in entries if e.size.terms > ceiling and not e.is_pruned]
-        best = self._parent(larger, math.inf)
-        if (
-            self._settings.max_terms is None
-            or not best
-            or (parent and archive.merit(parent) >= archive.merit(best))
-        ):
-            return None
-        return Job(best, "cut", int(best.size.terms - ceiling))
-
-    def _job(self, name: str, entries: list[Entry], progress: float) -> Job | None:
-        archive, settings, start = self._archive, self._settings, self.starts[name]
-        if job := self._cut_to_size(entries, progress):
-            return job
-        (bar, chosen), jobs = archive.goal(), {}
-        is_perfect = archive.is_perfect(chosen)
-        parent = self._parent(entries, self._ceiling(progress))
-        may_win = parent and (not is_perfect or (archive.given and parent.size < chosen.size))
-        if (
-            parent
-            and may_win
-            and start.failed_to_improve < (1 if is_perfect else _PATIENCE["improve"])
-        ):
-            is_fixed = settings.polish_only or parent.size.terms > _MOST_TERMS_TO_GROW
-            jobs[start.failed_to_improve, not start.shrank_last, 0] = Job(
-                parent, "polish" if is_fixed else start.move
-            )
-        shapely = [e for e in entries if archive.sizes.has_an_allowed_shape(e.policy)]
-        good = [
-            e for e in shapely if e is chosen or (e.mean >= bar and e.violation <= chosen.violation)
-        ]
-        smallest = min(good, key=lambda entry: entry.size, default=None)
-        if settings.polish_only or not smallest or chosen.violation.amount:
-            return jobs[min(jobs)] if jobs else None
-        failures = start.failed_to_shrink
-        if smallest.size.has_tanh and failures == 1:
-            jobs[failures, start.shrank_last, 1] = Job(smallest, "clip")
-        elif failures < min(
-            2 if is_perfect or settings.max_terms else _PATIENCE["shrink"],
-            smallest.policy.n_terms - 1,
-        ):
-            n_terms = max(round(_SHARE_PRUNED * smallest.policy.n_terms / 2**failures), 1)
-            jobs[failures, start.shrank_last, 1] = Job(smallest, "prune", n_terms)
-        least = min(shapely, key=lambda entry: entry.size)
-        if settings.frontier and least.policy.n_terms > 1 and not least.is_pruned:
-            jobs[1, False, 2] = Job(least, "cut", math.ceil(_SHARE_PRUNED * least.policy.n_terms))
-        return jobs[min(jobs)] if jobs else None
-
-    def _steps_of_a_round(self, effort: float, length: float) -> float:
-        """Short at first, and never so short that tuning gets nowhere."""
-        budget = self._budget
-        is_batched = self._episodes.evaluator.backend_kind != "single"
-        least = min(max(150, 1.5 * self._archive.count) * length, budget / 12)
-        least = max(least, min(3_000 * length, budget / 50) * is_batched)
-        first = max(min(budget / 100, 1_000 * length), least)
-        spare = (POLISHED + 0.03) * budget - self._episodes.spent
-        return max(min(first * effort, max(budget / 25, least), spare), 0)
-
-    def _run(self, job: Job) -> None:
-        archive, episodes, parent = self._archive, self._episodes, job.parent
-        start, before, lead = self.starts[parent.start], episodes.spent, archive.lead
-        self.number += 1
-        episodes.begin(f"round {self.number}")
-        effort = math.sqrt(start.effort) if job.move == "prune" else start.effort
-        episodes.length, steps = parent.length, self._steps_of_a_round(effort, parent.length)
-        scenarios = archive.scenarios(len(parent.returns))
-        episodes.fitness = Fitness(
-            episodes.constraints.limits,
-            parent.policy,
-            parent.measures,
-            scenarios,
-            lead,
-            self._strictness,
-        )
-        whole, seed = episodes.complete(parent.policy), int(episodes.rng.integers(2**32))
-        episodes.worst_seeds = worst_seeds(whole, episodes.evaluator, int(steps / 4), seed)
-        is_shrinking = job.move in ("prune", "cut", "clip")
-        afresh = not is_shrinking and start.failed_to_improve > 0
-        rounds = Rounds(parent, archive, episodes, self._candidates, steps=steps, afresh=afresh)
-        child = None
-        if found := self._child(rounds, job, start):
-            margin = math.inf if job.move == "cut" else 0.0
-            if job.move in ("prune", "clip") and not archive.is_perfect(parent):
-                margin = max(2 * _PRICE_OF_DOUBLING * lead, parent.mean - archive.goal().min_return)
-            if (policy := found.policy) != parent.policy and (
-                child := archive.challenge(parent, policy, margin)
-            ):
+    def _rounds(self, next_job: Callable[[], Job | None]) -> Iterator[None]:
+        archive, episodes = self.archive, self.episodes
+        while job := next_job():
+            self.n_rounds, before, child = self.n_rounds + 1, episodes.spent, None
+            episodes.begin(f"round {self.n_rounds}")
+            found = Moves(job, self._schedule, archive, episodes, self._candidates).make(self.space)
+            if found and (policy := found.policy) != job.parent.policy:
+                child = archive.challenge(job.parent, policy, self._margin(job))
+            if found and child:
                 child.tuned = found.tuned
                 archive.file(child)
-        self._learn_from(job, start, child)
-        start.steps += episodes.spent - before
+            self._schedule.record(job, child, episodes.spent - before)
+            yield
 
-    def _child(self, rounds: Rounds, job: Job, start: Start) -> PolicyDistribution | None:
-        if self._space is not None:
-            return rounds.polish_within(self._space)
-        if job.move in _FIRST_TERMS:
-            return rounds.widen(_FIRST_TERMS[job.move], _MOST_TERMS_TO_GROW)
-        if job.n_terms:
-            skipped = start.failed_to_shrink if job.move == "prune" and job.n_terms == 1 else 0
-            return rounds.prune(job.n_terms, min(skipped, int(self._episodes.rng.integers(3))))
-        moves = {
-            "grow": rounds.grow,
-            "widen": rounds.widen,
-            "polish": rounds.polish,
-            "clip": rounds.clip,
-        }
-        return moves[job.move]()
+    def _margin(self, job: Job) -> float:
+        """How far a child may trail its parent, and still be worth validating."""
+        archive = self.archive
+        if not job.is_shrinking or archive.is_perfect(job.parent):
+            return math.inf if job.move == "cut" else 0.0
+        spare = job.parent.mean - archive.goal().min_return
+        return max(2 * PRICE_OF_DOUBLING * archive.lead, spare)
 
-    def _learn_from(self, job: Job, start: Start, child: Entry | None) -> None:
-        archive, parent = self._archive, job.parent
-        start.shrank_last = job.move in ("prune", "clip")
-        if job.move == "cut":
-            parent.is_pruned = True
-            start.failed_to_improve = 0
-        elif start.shrank_last:
-            bar, chosen = archive.goal()
-            holds = (
-                child
-                and child.size < parent.size
-                and child.mean >= bar
-                and child.violation <= chosen.violation
-            )
-            start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
-        elif (
-            child
-            and (child.violation != parent.violation or archive.is_clear_gain(child, parent))
-            and self._merit(child) > self._merit(parent)
-        ):
-            start.failed_to_improve = 0
-            start.failed_to_shrink *= child.size <= parent.size
-            start.move = "polish" if job.move in _FIRST_TERMS else start.move
-        else:
-            start.failed_to_improve += 1
-            start.effort = float(np.minimum(start.effort * _EFFORT, 1e6))
-            start.turn += 1
-            start.move = _MOVES[start.turn % len(_MOVES)] if parent.policy.n_terms else "grow"
+    def _play_baselines(self) -> None:
+        """The given policy, random actions and the best constant."""
+        archive, episodes, settings = self.archive, self.episodes, self._settings
+        if self.given is not None:
+            archive.given = archive.validate(self._free_part(self.given), "given")
+            archive.entries = [archive.given]
+        random = archive.sample(RandomController(self._evaluator.task))
+        episodes.constraints.check_reported(random, self._evaluator.task)
+        archive.random_return, episodes.length = random.mean, float(random.lengths.mean())
+        tuned = best_constant(episodes, random, archive.budget / 30, self._candidates, settings)
+        played = archive.sample(tuned.centre)
+        if archive.given is None:
+            archive.count = archive.affordable_count(float(played.lengths.mean()))
+        archive.constant = archive.entry(tuned.centre, "constant", measures_of(played))
+        if archive.given is None or self._constant_may_do(archive.given):
+            archive.constant = dataclasses.replace(archive.completed(archive.constant), tuned=tuned)
+            archive.entries.append(archive.constant)
+
+    def _constant_may_do(self, given: Entry) -> bool:
+        settings, constant = self._settings, self.archive.constant
+        if settings.polish_only or self.episodes.protection:
+            return False
+        is_enough = settings.min_return is not None and constant.mean >= settings.min_return
+        is_forced = settings.max_terms is not None and settings.max_terms <= constant.size.terms
+        return is_enough or is_forced or not self.archive.is_clear_gain(given, constant, errors=3)
+
+    def _free_part(self, policy: TreePolicy) -> TreePolicy:
+        """Without what guards decide, or what a person's comments protect."""
+        if self.space is not None:
+            return policy
+        episodes, constraints = self.episodes, self.episodes.constraints
+        if constraints.guards is not None:
+            constraints.guards = constraints.guards.closest_to(policy)
+            policy = constraints.guards.strip(policy)
+        if policy.provenance.method is None:
+            played = episodes.record([policy], self.archive.count)[0]
+            if (protection := Protection(policy, played.encoded(policy.schema))).keeps_anything:
+                episodes.protection = protection
+                return protection.free
+        return policy if self._settings.polish_only else in_smaller_form(clean(policy))
+
+    def _with_candidates(self, policy: TreePolicy) -> TreePolicy:
+        return policy.with_schema(self._candidates.added_to(policy.schema))
+
+    def _add_starts(self) -> None:
+        archive = self.archive
+        if archive.given is not None:
+            if not self._settings.polish_only:
+                archive.given.policy = self._with_candidates(archive.given.policy)
+            self._add_with_students(archive.given)
+            return
+        constant, archive.entries = archive.constant, []
+        wide, moves = self._with_candidates(constant.policy), ["grow"] * _GROWN_STARTS
+        if not wide.schema.actions.is_choice.all():
+            moves += ["errors"] * ("error" in self._candidates.kinds(wide.schema)) + ["features"]
+        for number, move in enumerate(moves, 1):
+            self._schedule.starts[name := f"grown {number}"] = Start(move)
+            policy = constant.policy if number == 1 else wide  # A signal must beat doing without.
+            tuned = constant.tuned and constant.tuned._replace(centre=policy)
+            archive.file(dataclasses.replace(constant, policy=policy, start=name, tuned=tuned))
+
+    def _add_with_students(self, teacher: Entry) -> None:
+        archive, episodes, starts = self.archive, self.episodes, self._schedule.starts
+        starts[teacher.start] = Start("polish")
+        if self._settings.polish_only:
+            return
+        episodes.length, end = teacher.length, episodes.spent + archive.budget / 6
+        states = episodes.visit(teacher.policy, archive.budget / 50)
+        for number, student in enumerate(students(teacher.policy, archive.sizes, states, end), 1):
+            starts[name := f"{teacher.start} {number}"] = Start("polish")
+            archive.file(archive.validate(student, name))
+
+    def _race(self, learner: Learner | None) -> None:
+        """The learner has a trial, and the rest of its budget if grown rules are not well ahead."""
+        if learner is None:
+            return
+        archive, grown = self.archive, self.archive.goal().chosen
+        has_gained = archive.is_clear_gain(grown, archive.constant)
+        # Its steps cost a thousand of a compiled simulator's, so there it is only a last resort.
+        is_too_slow = has_gained and self._evaluator.backend_kind == "compiled"
+        if archive.is_perfect(grown) or is_too_slow or not (trial := learner(_LEARNERS_TRIAL)):
+            return
+        near = -grown.violation.amount, grown.mean - _STILL_LEARNING * archive.lead
+        if has_gained and archive.merit(archive.validate(trial[0], "dtsemnet")) < near:
+            return
+        policy = self._with_candidates(clean((learner(1.0) or trial)[0]))
+        archive.file(learned := archive.validate(policy, "dtsemnet"))
+        if archive.merit(learned) > archive.merit(grown):
+            self._add_with_students(learned)
+
+    def finished(self, entry: Entry) -> Entry:
+        """As it is saved: complete, guarded and proved."""
+        policy = self.episodes.complete(entry.policy)
+        if (protection := self.episodes.protection) is not None:
+            policy = protection.with_comments(policy)
+        if self.given is not None and self.space is None:
+            policy = dataclasses.replace(policy, provenance=self.given.provenance)
+        policy = self.episodes.constraints.finished(policy)
+        if not self._settings.polish_only:
+            policy = in_smaller_form(policy).without_unread_signals()
+        return dataclasses.replace(entry, policy=policy)

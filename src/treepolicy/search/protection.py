@@ -50,7 +50,7 @@ class Protection:
 
 
 def _protected_edges(graph: Graph, notes: Mapping[int, str], x: Floats) -> set[tuple[int, int]]:
-    visits, edges = graph.edge_visits(x), set()
+    visits, edges = graph.edge_visits(x[np.isfinite(x).all(axis=1)]), set()
     for split, children in enumerate(graph.children.tolist()):
         note, sizes = notes.get(split), [graph.replace(root=child).n_terms for child in children]
         for side, child in enumerate(children):

@@ -6,33 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.checkpoints import CheckpointFile
 from treepolicy.policy import Schema, TreePolicy
 from treepolicy.policy.storage import from_json, to_json
 from treepolicy.search.archive import Archive, Entry
 from treepolicy.search.distribution import Tuned
 from treepolicy.search.episodes import SearchEpisodes
-from treepolicy.search.loop import Loop, Start
 from treepolicy.search.parameters import ParameterSpace
+from treepolicy.search.schedule import Schedule, Start
 
 
 def identity(archive: Archive, episodes: SearchEpisodes, given: TreePolicy | None) -> str:
     """Differs for another request, and for an environment that now plays otherwise."""
     played = [
-        archive.random_returns.tolist(),
+        archive.random_return,
         *(entry.returns.tolist() for entry in archive.entries),
     ]
     request = (episodes.seed, archive.settings, episodes.constraints.requirements.lines)
     return hashlib.sha256(repr((given and given.rules_hash, request, played)).encode()).hexdigest()
 
 
-def state(identity: str, stage: int, steps: int, archive: Archive, loop: Loop) -> dict[str, Any]:
+def state(archive: Archive, schedule: Schedule) -> dict[str, Any]:
     return {
-        "identity": identity,
-        "stage": stage,
-        "steps": steps,
-        "round": loop.number,
-        "starts": {name: dataclasses.asdict(start) for name, start in loop.starts.items()},
+        "starts": {name: dataclasses.asdict(start) for name, start in schedule.starts.items()},
         "count": archive.count,
         "given": archive.given and _saved(archive.given),
         "entries": [None if entry is archive.given else _saved(entry) for entry in archive.entries],
@@ -44,24 +39,16 @@ def _saved(entry: Entry) -> dict[str, Any]:
     return {
         "policy": to_json(entry.policy),
         "start": entry.start,
-        "is_pruned": entry.is_pruned,
+        "is_cut": entry.is_cut,
         "measures": {key: values.tolist() for key, values in entry.measures.items()},
         "tuned": tuned
         and [to_json(tuned.centre), *(np.asarray(one).tolist() for one in tuned[1:])],
     }
 
 
-def restored(
-    checkpoint: CheckpointFile,
-    identity: str,
-    archive: Archive,
-    loop: Loop,
-    space: ParameterSpace | None,
-) -> tuple[int, int] | None:
-    """Puts the archive and the loop back. Gives the stage and the steps, if the search is this."""
-    saved = checkpoint.load()
-    if saved is None or saved.get("identity") != identity:
-        return None
+def restore(
+    saved: dict[str, Any], archive: Archive, schedule: Schedule, space: ParameterSpace | None
+) -> None:
     schemas: dict[Schema, Schema] = {
         one.policy.schema: one.policy.schema for one in archive.entries
     }
@@ -73,7 +60,7 @@ def restored(
     def entry_of(data: dict[str, Any]) -> Entry:
         measures = {key: np.array(values) for key, values in data["measures"].items()}
         entry = archive.entry(policy_of(data["policy"]), data["start"], measures)
-        entry.is_pruned = data["is_pruned"]
+        entry.is_cut = data["is_cut"]
         if data["tuned"]:
             centre, mean, factor, step = data["tuned"]
             entry.tuned = Tuned(
@@ -85,6 +72,4 @@ def restored(
     archive.count, archive.given = saved["count"], saved["given"] and entry_of(saved["given"])
     entries = (entry_of(data) if data else archive.given for data in saved["entries"])
     archive.entries = list(filter(None, entries))
-    loop.number = saved["round"]
-    loop.starts = {name: Start(**start) for name, start in saved["starts"].items()}
-    return saved["stage"], saved["steps"]
+    schedule.starts = {name: Start(**start) for name, start in saved["starts"].items()}

@@ -30,7 +30,8 @@ class Sizes:
     def of(self, policy: TreePolicy) -> Size:
         whole, guards = self.episodes.complete(policy), self.episodes.constraints.guards
         whole = whole if guards is None else guards.apply(whole)
-        return Size(whole.n_terms, whole.n_splits, has_tanh(policy))
+        may_clip = has_tanh(policy) and self.episodes.protection is None
+        return Size(whole.n_terms, whole.n_splits, may_clip)
 
     def free_splits(self, policy: TreePolicy) -> float:
         """The splits that the guards leave for it."""

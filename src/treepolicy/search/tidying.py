@@ -16,18 +16,18 @@ _NEGLIGIBLE = 0.03  # Of an equation's size: a term that never moves it further 
 _NEAR_A_BOUND = 0.1  # Of an action's range.
 
 
-def tidy(archive: Archive, episodes: SearchEpisodes, budget: int) -> None:
+def tidy(archive: Archive, episodes: SearchEpisodes) -> None:
     """Leaves the tidiest version of the chosen policy as the archive's choice."""
     (bar, best), lead, constraints = archive.goal(), archive.lead, episodes.constraints
     floor = best.mean - NEGLIGIBLE * lead * (not archive.is_perfect(best))
     if archive.given and archive.settings.max_terms is None and not archive.settings.polish_only:
         floor = max(floor, min(bar, best.mean))
     episodes.length = best.length
-    x = episodes.visit(best.policy, budget / 100).x
+    x = episodes.visit(best.policy, archive.budget / 100).x
 
     def holds(policy: TreePolicy) -> bool:
         nonlocal best
-        if episodes.spent > budget or not (
+        if archive.progress > 1 or not (
             entry := archive.challenge(best, policy, best.mean - floor)
         ):
             return False

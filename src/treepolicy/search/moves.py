@@ -1,4 +1,4 @@
-"""The kinds of round: each takes a parent from the archive and gives one tuned child."""
+"""The moves of a round: each takes a parent from the archive and gives one tuned child."""
 
 import math
 from collections import Counter
@@ -6,15 +6,18 @@ from collections import Counter
 import numpy as np
 
 from treepolicy.policy import Floats, TreePolicy
-from treepolicy.search.archive import NEGLIGIBLE, Archive, Entry
+from treepolicy.rollouts.stress import worst_seeds
+from treepolicy.search.archive import NEGLIGIBLE, Archive
 from treepolicy.search.coefficients import reach
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
+from treepolicy.search.fitness import Fitness
 from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.grafting import clipped
 from treepolicy.search.growth import Growth
 from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.pruning import pruned
+from treepolicy.search.schedule import FIRST_TERMS, MOST_TERMS_TO_GROW, Job, Schedule
 from treepolicy.search.signals import Candidates
 from treepolicy.search.tuning import tune
 
@@ -24,29 +27,50 @@ _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
 
 
-class Rounds:
-    """The moves of one round, which has about `steps` to spend.
-
-    After a round that failed, the next one starts `afresh`: with a new covariance and step size.
+class Moves:
+    """Those of one round. After one that failed, tuning starts afresh: with a new covariance, and
+    another step size.
     """
 
     def __init__(
         self,
-        parent: Entry,
+        job: Job,
+        schedule: Schedule,
         archive: Archive,
         episodes: SearchEpisodes,
         candidates: Candidates,
-        *,
-        steps: float,
-        afresh: bool,
     ) -> None:
-        self._parent, self._archive, self._episodes = parent, archive, episodes
-        self._candidates, self._afresh, self._lead = candidates, afresh, archive.lead
-        self._steps, self._end = steps, episodes.spent + steps
-        tuned, first = parent.tuned, archive.settings.polish_step or _FIRST_STEP
-        self._step = tuned.step if tuned else first
-        if afresh:
+        self._job, self._parent, self._start = job, job.parent, schedule.starts[job.parent.start]
+        self._archive, self._episodes, self._candidates = archive, episodes, candidates
+        self._steps, self._lead, parent = schedule.steps_of(job), archive.lead, job.parent
+        self._end = episodes.spent + self._steps
+        limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
+        episodes.length = parent.length
+        episodes.fitness = Fitness(
+            limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
+        )
+        whole, seed = episodes.complete(parent.policy), int(episodes.rng.integers(2**32))
+        episodes.worst_seeds = worst_seeds(whole, episodes.evaluator, self._steps / 5, seed)
+        self._afresh = not (job.is_shrinking or job.n_terms) and self._start.failed_to_improve > 0
+        self._step = (
+            parent.tuned.step if parent.tuned else archive.settings.polish_step or _FIRST_STEP
+        )
+        if self._afresh:
             self._step = min(self._step * 10 ** episodes.rng.uniform(-0.7, 0.5), 3 * _FIRST_STEP)
+
+    def make(self, space: ParameterSpace | None) -> PolicyDistribution | None:
+        """The job's move, and then tuning. None if it has nothing to offer."""
+        if space is not None:
+            return self._polish_within(space)
+        if (move := self._job.move) in FIRST_TERMS:
+            return self._widen(FIRST_TERMS[move], MOST_TERMS_TO_GROW)
+        moves = {
+            "grow": self._grow,
+            "widen": self._widen,
+            "polish": self._polish,
+            "clip": self._clip,
+        }
+        return moves.get(move, self._prune)()
 
     @property
     def _left(self) -> float:
@@ -86,22 +110,22 @@ class Rounds:
             halfway.without_idle_terms() if is_measured else halfway, self._episodes, self._left
         )
 
-    def polish(self) -> PolicyDistribution:
+    def _polish(self) -> PolicyDistribution:
         around = self._around_parent(self._visit(self._parent.policy).x)
         return tune(around, self._episodes, self._left)
 
-    def polish_within(self, space: ParameterSpace) -> PolicyDistribution:
+    def _polish_within(self, space: ParameterSpace) -> PolicyDistribution:
         tuned, size = self._parent.tuned, len(space.parameters)
         factor = np.eye(size) if self._afresh or not tuned else tuned.factor
         gaussian = Gaussian(tuned.mean if tuned else np.zeros(size), factor, self._step)
         return tune(PolicyDistribution(space, gaussian), self._episodes, self._left)
 
-    def clip(self) -> PolicyDistribution:
+    def _clip(self) -> PolicyDistribution:
         x = self._visit(self._parent.policy).x
         around = PolicyDistribution.around(clipped(self._parent.policy, x), x, self._step)
         return tune(around, self._episodes, self._left)
 
-    def widen(self, kinds: tuple[str, ...] = (), count: int = 0) -> PolicyDistribution:
+    def _widen(self, kinds: tuple[str, ...] = (), count: int = 0) -> PolicyDistribution:
         """Some terms pay only together, which no race of single changes shows."""
         policy = self._parent.policy
         states = self._visit(policy)
@@ -109,22 +133,23 @@ class Rounds:
         step = min(2 * self._step, _FIRST_STEP)
         return self._tuned_sparse(PolicyDistribution.around(wider, states.x, step))
 
-    def prune(self, n_terms: int, skipped: int) -> PolicyDistribution | None:
-        policy, episodes = self._parent.policy, self._episodes
-        states = self._visit(policy)
+    def _prune(self) -> PolicyDistribution | None:
+        policy, episodes, job = self._parent.policy, self._episodes, self._job
+        states, is_retry = self._visit(policy), job.is_shrinking and job.n_terms == 1
+        skipped = min(self._start.failed_to_shrink * is_retry, int(episodes.rng.integers(3)))
         smaller = pruned(
             self._around_parent(states.x),
             states,
             episodes,
             self._growth(policy, states).without_signals(),
-            n_terms=n_terms,
+            n_terms=job.n_terms,
             steps=0.35 * self._steps,
             price=self._price_of_a_term(policy),
             skipped=skipped,
         )
         return smaller and tune(smaller, episodes, self._left, _SPARSITY)
 
-    def grow(self) -> PolicyDistribution | None:
+    def _grow(self) -> PolicyDistribution | None:
         """Races of proposals, each for a change to the last winner."""
         policy, episodes, steps = self._parent.policy, self._episodes, _SHARE_OF_RACES * self._steps
         states, affordable = self._visit(policy), steps / episodes.length / COST_OF_A_RACE

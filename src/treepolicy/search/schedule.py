@@ -1,0 +1,236 @@
+"""Which round comes next: the start, the parent, the move and its steps."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from treepolicy.search.archive import NEGLIGIBLE, Archive, Entry
+from treepolicy.search.starts import MOST_EXCESS
+
+# Shares of the budget: the size comes down to `max_terms`, starts stop competing, polishing ends.
+_SIZED, EXPLORED, POLISHED = 0.55, 0.72, 0.92
+_TIGHTENING = (0.2, 0.5)  # Between these shares, limits come to rank first.
+# Of the lead: what a parent must earn more for twice the terms, and at first for a breach.
+PRICE_OF_DOUBLING, _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.02, 0.04, 0.05
+_TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
+_SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
+_EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longer.
+_SHARE_PRUNED = 0.25
+MOST_TERMS_TO_GROW = 40
+_MOVES = ("grow", "widen", "grow", "polish")
+# First moves that open every term of some kinds of column at once.
+FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
+
+
+@dataclass
+class Start:
+    """One line of descent. It repeats a `move` for as long as that gains."""
+
+    move: str
+    turn: int = 0
+    steps: int = 0
+    effort: float = 1.0
+    failed_to_improve: int = 0
+    failed_to_shrink: int = 0
+    shrank_last: bool = False
+
+
+class Job(NamedTuple):
+    """To "prune" or "clip" is to try for less at the same return. To "cut" takes `n_terms` away,
+    whatever that costs.
+    """
+
+    parent: Entry
+    move: str
+    n_terms: int = 0
+
+    @property
+    def is_shrinking(self) -> bool:
+        return self.move in ("prune", "clip")
+
+
+class Schedule:
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._settings = archive, archive.settings
+        self.starts: dict[str, Start] = {}
+
+    @property
+    def strictness(self) -> float:
+        """From 0 to 1. A structure that earns more is easier to find first and to mend after."""
+        return float(np.interp(self._archive.progress, _TIGHTENING, (0, 1)))
+
+    def _promise(self, entry: Entry) -> float:
+        """As a parent: its return, less a price for its size and for any breach."""
+        lead, breach = self._archive.lead, entry.violation.amount
+        mean = self._archive.merit(entry, PRICE_OF_DOUBLING * lead)[1]
+        price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
+        return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
+
+    def _entries(self, start: str | None = None) -> list[Entry]:
+        """Those that may be parents: of one start, or of any."""
+        names = self.starts if start is None else [start]
+        return [one for one in self._archive.entries if one.start in names and one.has_its_shape]
+
+    def _parent(self, entries: list[Entry], most_terms: float = math.inf) -> Entry | None:
+        fitting = (entry for entry in entries if entry.size.terms <= most_terms)
+        return max(fitting, key=self._promise, default=None)
+
+    def exploring_job(self, until: float) -> Job | None:
+        """The start that is furthest behind its share of the steps goes next."""
+        parents = filter(None, (self._parent(self._entries(name)) for name in self.starts))
+        leaders, progress = sorted(parents, key=self._promise, reverse=True), self._archive.progress
+        # If every start stalls before the size has come down, it comes down at once.
+        for sized in (progress, 1.0) if progress < until else ():
+            jobs = [self._job(leader.start, sized) for leader in leaders]
+            if any(jobs) and not self._is_settled(leaders, jobs):
+                shares = (
+                    (
+                        self.starts[job.parent.start].steps
+                        * math.exp(_SHARPNESS * progress * rank),
+                        job,
+                    )
+                    for rank, job in enumerate(jobs)
+                    if job
+                )
+                return min(shares, key=lambda pair: pair[0])[1]
+        # A size that was asked for is met even without a budget.
+        return self._cut_to_size(leaders[0].start, 1.0) if leaders and until >= EXPLORED else None
+
+    def _is_settled(self, leaders: list[Entry], jobs: list[Job | None]) -> bool:
+        """The chosen start and those ahead of it have stalled; if grown, another agrees."""
+        archive, ranked = self._archive, [leader.start for leader in leaders]
+        chosen = archive.goal().chosen
+        if chosen.start not in ranked or any(jobs[: ranked.index(chosen.start) + 1]):
+            return False
+        if archive.given or archive.is_perfect(chosen):
+            return True
+        floor = chosen.mean - max(self._settings.tolerance, NEGLIGIBLE) * archive.lead
+        agreeing = sum(one.mean >= floor and not one.violation.amount for one in leaders)
+        return agreeing > 1 and archive.is_clear_gain(chosen, archive.constant)
+
+    def _most_terms(self, progress: float) -> float:
+        if (most := self._settings.max_terms) is None:
+            return self._archive.most_terms
+        return math.floor(most * math.pow(MOST_EXCESS, max(1 - progress / _SIZED, 0)))
+
+    def _job(self, start: str, progress: float) -> Job | None:
+        """Improving and shrinking take turns, but the one that has failed less goes first."""
+        if job := self._cut_to_size(start, progress):
+            return job
+        own = self.starts[start]
+        jobs = {
+            (own.failed_to_improve, not own.shrank_last): self._improving(start, progress),
+            (own.failed_to_shrink, own.shrank_last): self._shrinking(start),
+            (1, 0.5): self._along_the_frontier(start),
+        }
+        return next((jobs[order] for order in sorted(jobs) if jobs[order]), None)
+
+    def _cut_to_size(self, start: str, progress: float) -> Job | None:
+        most, entries, merit = self._most_terms(progress), self._entries(start), self._archive.merit
+        fitting = self._parent(entries, most)
+        larger = self._parent([one for one in entries if one.size.terms > most and not one.is_cut])
+        if self._settings.max_terms is None or not larger:
+            return None
+        is_better = not fitting or merit(larger) > merit(fitting)
+        return Job(larger, "cut", int(larger.size.terms - most)) if is_better else None
+
+    def _improving(self, start: str, progress: float) -> Job | None:
+        archive, own, tries = self._archive, self.starts[start], _TRIES_TO_IMPROVE
+        if not (parent := self._parent(self._entries(start), self._most_terms(progress))):
+            return None
+        if archive.is_perfect(chosen := archive.goal().chosen):  # Only a smaller student can win.
+            tries = bool(archive.given and parent.size < chosen.size)
+        is_fixed = self._settings.polish_only or parent.size.terms > MOST_TERMS_TO_GROW
+        job = Job(parent, "polish" if is_fixed else own.move)
+        return job if own.failed_to_improve < tries else None
+
+    def _shrinking(self, start: str) -> Job | None:
+        archive, settings, failures = (
+            self._archive,
+            self._settings,
+            self.starts[start].failed_to_shrink,
+        )
+        bar, chosen = archive.goal()
+        good = [one for one in self._entries(start) if one is chosen or one.reaches(bar)]
+        if settings.polish_only or chosen.violation.amount or not good:
+            return None
+        parent = min(good, key=lambda entry: entry.size)
+        is_quick = archive.is_perfect(chosen) or settings.max_terms is not None
+        tries = min(_TRIES_TO_SHRINK // (1 + is_quick), parent.policy.n_terms - 1)
+        if parent.size.has_tanh and failures == min(max(tries, 0), 1):
+            return Job(parent, "clip")
+        n_terms = max(round(_SHARE_PRUNED * parent.policy.n_terms / 2**failures), 1)
+        return Job(parent, "prune", n_terms) if failures < tries else None
+
+    def _along_the_frontier(self, start: str) -> Job | None:
+        least = min(self._entries(start), key=lambda entry: entry.size)
+        if not self._settings.frontier or least.policy.n_terms < 2 or least.is_cut:
+            return None
+        return Job(least, "cut", math.ceil(_SHARE_PRUNED * least.policy.n_terms))
+
+    def confirm(self) -> None:
+        """Those near the goal were picked for doing well on these episodes, so they play more."""
+        archive = self._archive
+        chosen, spare = archive.goal().chosen, (POLISHED - archive.progress) * archive.budget
+        if self._settings.frontier or spare <= 0:
+            return
+        fitting = [one for one in archive.entries if one.size.terms <= archive.most_terms]
+        smaller = [one for one in fitting if one.size < chosen.size]
+        larger = [one for one in fitting if one.size > chosen.size]
+        kept = [chosen, self._parent(self._entries(), archive.most_terms) or chosen]
+        kept += sorted(smaller, key=archive.merit)[-1:]
+        kept += sorted(larger, key=lambda entry: (-entry.mean, entry.size))[:1]
+        affordable = int(spare / 2 / chosen.length / (len(set(kept)) + 1))
+        most = archive.count * (3 if archive.has_limits else 1)
+        archive.resize(archive.count + min(affordable, most), kept)
+        for start in self.starts.values():
+            start.failed_to_improve, start.effort = 0, _MOST_EFFORT
+
+    def polishing_job(self) -> Job | None:
+        """On the chosen policy, or on a smaller one that is nearly as good."""
+        archive = self._archive
+        chosen = archive.goal().chosen
+        parent = self._parent(self._entries(), chosen.size.terms) or chosen
+        tries = _TRIES_TO_IMPROVE if parent.violation.amount else _TRIES_TO_POLISH
+        failures = self.starts.setdefault(parent.start, Start("polish")).failed_to_improve
+        is_over = archive.progress >= POLISHED or archive.is_perfect(chosen) or failures >= tries
+        return None if is_over else Job(parent, "polish")
+
+    def steps_of(self, job: Job) -> float:
+        """Few at first, and never so few that tuning gets nowhere or validation costs more."""
+        archive, length, effort = (
+            self._archive,
+            job.parent.length,
+            self.starts[job.parent.start].effort,
+        )
+        budget = archive.budget
+        least = min(max(150, 1.5 * archive.count) * length, budget / 12)
+        if archive.is_batched:
+            least = max(least, min(3_000 * length, budget / 40))
+        first = max(min(budget / 100, 1_000 * length), least)
+        steps = first * (math.sqrt(effort) if job.is_shrinking else effort)
+        spare = (POLISHED + 0.03 - archive.progress) * budget
+        return max(min(steps, max(budget / 25, least), spare), 0)
+
+    def record(self, job: Job, child: Entry | None, steps: int) -> None:
+        archive, parent, start = self._archive, job.parent, self.starts[job.parent.start]
+        start.steps, start.shrank_last = start.steps + steps, job.is_shrinking
+        if job.move == "cut":
+            parent.is_cut, start.failed_to_improve = True, 0
+        elif job.is_shrinking:
+            holds = child and child.size < parent.size and child.reaches(archive.goal().min_return)
+            start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
+        elif child and self._is_progress(child, parent):
+            start.failed_to_improve = 0
+            start.failed_to_shrink *= child.size <= parent.size
+            start.move = "polish" if job.move in FIRST_TERMS else start.move
+        else:
+            start.failed_to_improve, start.turn = start.failed_to_improve + 1, start.turn + 1
+            start.effort = min(start.effort * _EFFORT, _MOST_EFFORT)
+            start.move = _MOVES[start.turn % len(_MOVES)] if parent.policy.n_terms else "grow"
+
+    def _is_progress(self, child: Entry, parent: Entry) -> bool:
+        is_clear = child.violation != parent.violation or self._archive.is_clear_gain(child, parent)
+        return is_clear and self._promise(child) > self._promise(parent)
