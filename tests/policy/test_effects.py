@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import treepolicy as tp
 from tests.policies import random_policy
 from treepolicy.policy import effects
 
@@ -45,3 +46,9 @@ def test_importances_do_not_depend_on_units_or_on_faulty_steps():
     assert effects.column_importances(rescaled, x * units) == pytest.approx(importances)
     with_fault = np.vstack([x, np.full_like(x[0], np.nan)])
     assert effects.column_importances(policy, with_fault) == pytest.approx(importances)
+
+
+def test_a_guard_that_never_acts_has_no_importance():
+    rules = "input a\ninput b\nactions x, y\nif a > 9: x\nelif b > 0: x\nelse: y"
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    assert effects.column_importances(tp.from_rules(rules), x).tolist() == [0, 1]

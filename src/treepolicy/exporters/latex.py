@@ -75,7 +75,8 @@ class _Rules:
                 yield from _equation(heading + name, wrap(pieces, _LINE))
 
     def _cases(self, first: int) -> Iterator[str]:
-        cases, sums, node = [], [], first
+        cases: list[str] = []
+        sums, node = [], first
         while node < self._graph.n_splits and (node == first or self._graph.n_parents[node] == 1):
             pieces, comparison = self._question(node)
             if len(left := " ".join(pieces)) > _SHORT:

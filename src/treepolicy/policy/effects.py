@@ -2,12 +2,11 @@
 on the states that reach it. Unlike a weight, it does not depend on the feature's unit.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.policy.arrays import Floats, Ints, Terms
+from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.tree_policy import TreePolicy
 
 
@@ -51,12 +50,18 @@ def term_effects(policy: TreePolicy, x: Floats) -> list[TermEffect]:
 def column_importances(policy: TreePolicy, x: Floats) -> Floats:
     """Each column's share of the effects in a node, over all the nodes that the states pass.
 
-    They sum to 1, unless nothing has an effect.
+    A split that always gives the same answer counts for nothing. They sum to 1, or all are 0.
     """
-    importances = np.zeros(len(policy.schema.columns))
-    for weights, columns, values in _reads(policy, x):
-        effects = weights * (values - values[:1]).std(axis=0) if len(values) else 0 * weights
-        importances[columns] += len(values) * effects / (effects.sum() or 1)
+    x, importances = _healthy(policy, x), np.zeros(len(policy.schema.columns))
+    for graph in policy.graphs:
+        decides = np.append(graph.edge_visits(x).all(axis=1), np.ones(graph.n_leaves))
+        for weights, rows in zip(
+            decides[:, None] * graph.magnitudes, graph.rows_at_nodes(x), strict=True
+        ):
+            if rows.size and (columns := np.flatnonzero(weights)).size:
+                values = x[np.ix_(rows, columns)]
+                effects = weights[columns] * (values - values[0]).std(axis=0)
+                importances[columns] += len(rows) * effects / (effects.sum() or 1)
     return importances / float(importances.sum() or 1)
 
 
@@ -67,11 +72,14 @@ def n_reads(policy: TreePolicy) -> int:
 
 def moments(policy: TreePolicy, x: Floats) -> Floats:
     """For each such pair the states, and the column's sum and sum of squares. Batches add up."""
-    with np.errstate(over="ignore"):
-        powers = [
-            [(values**power).sum(axis=0) for power in range(3)] for *_, values in _reads(policy, x)
-        ]
-    return np.hstack([np.empty((3, 0)), *powers])
+    x, powers = _healthy(policy, x), [np.empty((3, 0))]
+    for graph in policy.graphs:
+        for weights, rows in zip(graph.magnitudes, graph.rows_at_nodes(x), strict=True):
+            if (columns := np.flatnonzero(weights)).size:
+                values = x[np.ix_(rows, columns)]
+                with np.errstate(over="ignore"):
+                    powers.append(np.array([(values**power).sum(axis=0) for power in range(3)]))
+    return np.hstack(powers)
 
 
 def spreads_of(moments: Floats) -> tuple[float, ...]:
@@ -90,15 +98,6 @@ def recorded_spreads(policy: TreePolicy) -> Floats | None:
     spreads = np.vstack([graph.magnitudes for graph in policy.graphs])
     spreads[spreads > 0] = recorded
     return spreads
-
-
-def _reads(policy: TreePolicy, x: Floats) -> Iterator[tuple[Floats, Ints, Floats]]:
-    """For each node with terms: its weights' sizes, their columns, and its states in those."""
-    x = _healthy(policy, x)
-    for graph in policy.graphs:
-        for weights, rows in zip(graph.magnitudes, graph.rows_at_nodes(x), strict=True):
-            if (columns := np.flatnonzero(weights)).size:
-                yield weights[columns], columns, x[np.ix_(rows, columns)]
 
 
 def _healthy(policy: TreePolicy, x: Floats) -> Floats:

@@ -131,7 +131,8 @@ def panels(
 def add_legend(ax: AxesLike, axes: Axes, *entries: Any, loc: str, **options: Any) -> None:
     """At `loc` outside a figure of our own. The user's figure may hold other plots too."""
     if ax is None:
-        axes.figure.legend(*entries, loc=f"outside {loc}", handlelength=1.2, **options)
+        options["loc"] = f"outside {loc}"
+        axes.figure.legend(*entries, handlelength=1.2, **options)
     else:
         axes.legend(*entries, handlelength=1.2, fontsize="small", title=options.get("title"))
 

@@ -13,6 +13,7 @@ from treepolicy.rollouts.stress import Stress
 from treepolicy.rollouts.summaries import Estimate
 from treepolicy.verification.proofs.verdicts import Verdict, Verdicts
 from treepolicy.verification.requirements.evidence import Evidence
+from treepolicy.verification.requirements.limits import Limit
 
 Tone = Literal["good", "bad", "unsure", "plain"]
 
@@ -163,20 +164,31 @@ def _against(comparison: Comparison, place: int) -> Finding:
         answer, tone = "The same return in every episode", "plain"
     same = "the same episodes" if comparison.is_paired else "other episodes, which no seed fixes,"
     detail = f"Its return on {same} is {Estimate.of(baseline.returns).in_words()}."
-    if ours.compliance is not None and baseline.compliance is not None:
-        detail = "\n".join([detail, *_on_the_limits(ours.compliance, baseline.compliance)])
+    if baseline.compliance is not None:
+        detail = "\n".join([detail, *_on_the_limits(ours, baseline, baseline.compliance)])
     return Finding(f"Against {baseline.name}", answer, detail, "results", tone)
 
 
-def _on_the_limits(ours: Compliance, baseline: Compliance) -> Iterator[str]:
-    if not (theirs := _nearest(baseline)):
-        return
-    unmet = [_shortfall(one) for one in theirs.values() if one.status != "met"]
-    yield f"It does not meet every limit. {_first_few(unmet)}" if unmet else "It meets the limits."
-    for text, own in _nearest(ours).items():
-        if _excess(own) > _excess(theirs[text]):
-            policy, other = (own.limit.written(_judged(one)) for one in (own, theirs[text]))
-            yield f"The policy does worse than it on {text}: {policy} against {other}."
+def _on_the_limits(ours: Evaluation, baseline: Evaluation, theirs: Compliance) -> Iterator[str]:
+    nearest = _nearest(theirs)
+    if broken := [_shortfall(one) for one in nearest.values() if one.status == "broken"]:
+        yield f"It does not meet every limit. {_first_few(broken)}"
+    elif nearest:
+        is_shown = all(one.is_met for one in nearest.values())
+        yield "It meets the limits." if is_shown else "Whether it meets the limits is undecided."
+    for limit in (one.limit for one in nearest.values()):
+        own, other = (_on_shared_episodes(limit, one) for one in (ours, baseline))
+        if _excess(own) > _excess(other):
+            values = " against ".join(limit.written(_judged(one)) for one in (own, other))
+            yield f"The policy does worse than it on {limit.text}: {values}."
+
+
+def _on_shared_episodes(limit: Limit, evaluation: Evaluation) -> Evidence:
+    """In its worst scenario, and without the further episodes that only the policy played."""
+    played = evaluation.scenarios.values() or [evaluation]
+    return max(
+        (Evidence.of(limit, e.measures[limit.measure], e.seeds) for e in played), key=_excess
+    )
 
 
 def _size(policy: TreePolicy) -> Finding:

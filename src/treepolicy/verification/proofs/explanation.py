@@ -142,9 +142,9 @@ def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
     if outcome.status == Status.FALLBACK:
         action = actions.from_row(outcome.action)
         at, features = outcome.faulty_input, schema.undecoded.features
-        name = "A computed value" if at is None else features[at].name
+        faulty = "A computed value" if at is None else features[at].name
         notes = (
-            f"{name} is faulty, so no rule decides: this is the fallback, or a guard's action.",
+            f"{faulty} is faulty, so no rule decides: this is the fallback, or a guard's action.",
         )
         return Explanation(
             observation, (), (), None, action, None, (), notes, actions.describe(action, _short)
