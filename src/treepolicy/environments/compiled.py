@@ -24,7 +24,8 @@ def call_source(source: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
     if is_gymnax(made):
         from treepolicy.environments.gymnax_env import GymnaxVectorEnv
 
-        return GymnaxVectorEnv(*(made if isinstance(made, tuple) else (made, None)), fields)
+        env, params = made if isinstance(made, tuple) else (made, None)
+        return GymnaxVectorEnv(env, params, fields)
     if fields:
         getattr(made, "close", lambda: None)()
         raise TypeError(f"It got an unexpected keyword argument '{next(iter(fields))}'")

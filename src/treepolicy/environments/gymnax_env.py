@@ -34,13 +34,15 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
     """`fields` replace those of `params`. Where one is a float, each copy can have its own."""
 
     steps_past_the_end = True
+    _observations: Any
+    _states: Any
 
     def __init__(self, env: Any, params: Any, fields: Mapping[str, Any], num_envs: int = 1) -> None:
         self._env, self._fields, self.num_envs = env, fields, num_envs
         self._params = _replaced(env.default_params if params is None else params, fields)
         leaves, structure = jax.tree.flatten(self._params)
         fixed = [None if _is_float(leaf) else leaf for leaf in leaves]
-        self.program = _program_of(cloudpickle.dumps((env, structure.unflatten(fixed))))
+        self.program = _program_of(cloudpickle.dumps((env, jax.tree.unflatten(structure, fixed))))
         self.program.trace(env, self._params)
         self.single_action_space = gymnax_space_to_gym_space(env.action_space(self._params))
         self.single_observation_space = self._observation_space()
@@ -50,7 +52,9 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.max_episode_steps = int(self._params.max_steps_in_episode)
 
     def _observation_space(self) -> gym.spaces.Space[Any]:
-        space = gymnax_space_to_gym_space(self._env.observation_space(self._params))
+        space: gym.spaces.Space[Any] = gymnax_space_to_gym_space(
+            self._env.observation_space(self._params)
+        )
         seen = self.program.observation
         if isinstance(space, gym.spaces.Box) and space.shape != seen.shape:
             # gymnax never checks the declared shape, so some environments have it wrong.
@@ -150,7 +154,7 @@ class _Program:
     def _params(self, floats: Any) -> Any:
         given = iter(floats)
         leaves = [next(given) if _is_float(leaf) else leaf for leaf in self._leaves]
-        return self._structure.unflatten(leaves)
+        return jax.tree.unflatten(self._structure, leaves)
 
     def _reset(self, key: Any, floats: Any) -> Any:
         observation, state = _start(self._env, key, self._params(floats))
@@ -158,8 +162,8 @@ class _Program:
 
     def _step(self, state: list[Any], action: Any, floats: Any) -> Any:
         key, state = (
-            state[0] + np.uint32([1, 0]),
-            jax.tree.structure(self._state).unflatten(state[1:]),
+            state[0] + np.array([1, 0], np.uint32),
+            jax.tree.unflatten(jax.tree.structure(self._state), state[1:]),
         )
         observation, state, *results, info = _transition(
             self._env, key, state, _like(action, self.action), self._params(floats)
@@ -187,7 +191,8 @@ def _device() -> Any:
     if jax.default_backend() != "cpu":
         return None
     with mock.patch.dict(os.environ, PJRT_NPROC="1"):
-        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 def _is_plain(env: Any) -> bool:
@@ -219,7 +224,7 @@ def _numbers_in(info: Any) -> dict[str, Any]:
 
 
 def _like(tree: Any, model: Any) -> Any:
-    return jax.tree.structure(model).unflatten(_leaves_like(tree, model))
+    return jax.tree.unflatten(jax.tree.structure(model), _leaves_like(tree, model))
 
 
 def _leaves_like(tree: Any, model: Any) -> list[Any]:

@@ -57,8 +57,8 @@ class Bytecode:
         self._known: dict[tuple[str, Any], int] = {}
 
         self._section, self._values = ENCODE, list[int]()
-        for _, value in program.values:
-            self._values.append(self._compute(value))
+        for _, tree in program.values:
+            self._values.append(self._compute(tree))
         names = [signal.name for signal in played.signals]
         for number in np.flatnonzero(is_read).tolist():
             column = self.schema.columns[number]

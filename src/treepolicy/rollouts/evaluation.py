@@ -279,7 +279,7 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
     first = evaluations[0]
     episodes = f"{len(first.seeds):,} episodes, seeds {first.seeds[0]} to {first.seeds[-1]}"
     env = f"{first.env} {describe_settings(first._environment.provenance())}".rstrip()
-    env += ", with action masks" * first._environment.action_mask
+    env += ", with action masks" * bool(first._environment.action_mask)
     env += ", rules in float32" * any(one.numbers == "float32" for one in evaluations)
     title = f"{env}, {episodes}: mean [95% interval]"
     title += " (lowest to highest episode)" * bool(first.metrics)

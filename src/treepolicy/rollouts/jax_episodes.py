@@ -22,7 +22,7 @@ from treepolicy.policy.signals.program import Interpreter
 _STEPS_A_CALL = 50
 # Rows and their terms are padded to these times a power of 4, since each size is compiled.
 _FEWEST_ROWS, _FEWEST_TERMS = 1_024, 16
-_ON_JAX = {
+_ON_JAX: dict[str, Any] = {
     **ON_ARRAYS,
     **{"/": jnp.divide, "sqrt": jnp.sqrt, "tanh": jnp.tanh, "select": jnp.where},
     **{"min": jnp.minimum, "max": jnp.maximum, "clip": jnp.clip},
@@ -47,7 +47,7 @@ class _Rules(NamedTuple):
     lies `offsets[k, copy]` rows after its first. Padding terms read a column of zeros.
     """
 
-    columns: Ints
+    columns: Any
     weights: Floats
     constants: Floats
     children: Ints
@@ -81,7 +81,8 @@ def play(env: GymnaxVectorEnv, policies: Sequence[TreePolicy]) -> Iterator[Steps
 
 
 def _packed(policies: Sequence[TreePolicy], dtype: Any) -> _Rules:
-    weights, constants, children, starts, first = [], [], [], {}, 0
+    weights, constants, children, first = [], [], [], 0
+    starts: dict[int, list[tuple[int, int]]] = {}
     distinct = {id(policy): policy for policy in policies}
     for key, policy in distinct.items():
         starts[key] = []

@@ -19,6 +19,7 @@ from treepolicy.rollouts.metrics import Metrics, read_measure
 from treepolicy.rollouts.visits import VisitCounter
 
 MAX_EPISODE_STEPS = 100_000
+_VALUES_AT_ONCE = 256
 
 
 def play(
@@ -74,21 +75,26 @@ class _Recorder:
 
     def add(self, action: Any, reward: float, info: dict[str, Any]) -> None:
         for key, values in self._running:
-            value = info.get(key)
+            value: Any = info.get(key)
             is_plain = type(value) is float and value == value  # This runs at every step.
             values.append(value if is_plain else read_measure(info, key))
+            if len(values) == _VALUES_AT_ONCE:
+                self._reduce(key, values)
         if self.keeps_steps:
             self.actions.append(action)
             self.rewards.append(reward)
 
     def end_episode(self, info: dict[str, Any]) -> None:
         for key, values in self._running:
-            known = np.array([value for value in values if value == value])
-            self.metrics.add(key, np.full(len(known), self._episode), known)
+            self._reduce(key, values)
             self.keys_seen.update(info)
-            self.measures[key] += values if self.keeps_steps else []
-            values.clear()
         self._episode += 1
+
+    def _reduce(self, key: str, values: list[float]) -> None:
+        known = np.array([value for value in values if value == value])
+        self.metrics.add(key, np.full(len(known), self._episode), known)
+        self.measures[key] += values if self.keeps_steps else []
+        values.clear()
 
 
 def _play_episode(

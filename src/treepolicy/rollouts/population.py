@@ -55,9 +55,9 @@ class Population:
             orders = self._orders[self._first_leaves[self._policy_of_copy] + self._leaves]
             outputs[:, 0] = first_allowed(orders, self._actions.allowed(masks))
         rows = self._heads[0].apply_rule(outputs)
-        for number, actions in enumerate(self._heads[1:], 1):
-            rows = np.where(self._head_of_copy == number, actions.apply_rule(outputs), rows)
-        for copy in np.flatnonzero(playing & (self._phases == ENCODE)) if n_faulty else ():
+        for number, head in enumerate(self._heads[1:], 1):
+            rows = np.where(self._head_of_copy == number, head.apply_rule(outputs), rows)
+        for copy in np.flatnonzero(playing & (self._phases == ENCODE)).tolist() if n_faulty else ():
             rows[copy] = self._faulty_step(
                 copy, inputs[copy], None if masks is None else masks[copy]
             )

@@ -87,7 +87,8 @@ class Table:
 
     def __str__(self) -> str:
         # A cell holds spaces of its own, so the columns stand further apart.
-        lines = [[f"{cell} " for cell in row] for row in (self.header, *self.rows)]
+        rows: list[Any] = [self.header, *self.rows]
+        lines = [[f"{cell} " for cell in row] for row in rows]
         table = text_table(lines, left=range(len(self.header)))
         return f"{self.title}\n{textwrap.indent(table, '  ')}"
 

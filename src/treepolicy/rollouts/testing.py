@@ -146,8 +146,6 @@ def _episodes_to_decide(evidence: Sequence[Evidence], n_played: int) -> dict[str
     """
     undecided = [one for one in evidence if one.status == "undecided"]
     needed, most = [one.episodes_needed for one in undecided], _MOST_EPISODES_FACTOR * n_played
-    if any(one.status == "broken" for one in evidence):
-        return {}
     pairs = sorted(zip(needed, (one.scenario for one in undecided), strict=True))
     return {scenario: min(2 * count, most) for count, scenario in pairs if count <= most}
 

@@ -8,7 +8,7 @@ import numpy as np
 from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
 from treepolicy.policy.effects import moments
 
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 64
 
 
 class VisitCounter(Controller):

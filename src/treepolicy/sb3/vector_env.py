@@ -33,7 +33,7 @@ class BatchVecEnv(VecEnv):
     """
 
     def __init__(self, copies: BatchEnv, task: Task, seeds: Sequence[int]) -> None:
-        self._copies, self._schema, self._reset_seeds = copies, task.schema, list(seeds)
+        self._copies, self._schema, self._first_seeds = copies, task.schema, list(seeds)
         self._limit, self._rewards = task.time_limit or math.inf, np.zeros(len(seeds))
         self._returns, self._lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
         self._is_resetting = self.was_resetting = np.zeros(len(seeds), bool)
@@ -44,7 +44,7 @@ class BatchVecEnv(VecEnv):
     def reset(self) -> Any:
         try:
             self._encoder.reset()
-            return self._encode(self._copies.reset(self._reset_seeds))
+            return self._encode(self._copies.reset(self._first_seeds))
         except Exception as error:
             raise training_failure(error) from error
 
@@ -79,7 +79,7 @@ class BatchVecEnv(VecEnv):
             terminals = {
                 copy: x[copy] for copy in np.flatnonzero(self._lengths).tolist()
             } | terminals
-            self._reset_seeds = derived_seeds(self._reset_seeds[0], "restart", self.num_envs)
+            self._first_seeds = derived_seeds(self._first_seeds[0], "restart", self.num_envs)
             x, self._is_resetting = self.reset(), np.zeros_like(ended)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         dones = self.was_resetting.copy()
