@@ -139,7 +139,10 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
         place["describe"] = downloads.add_description(self.describe)
         place["action_mask"] = self.action_mask
         played = {**self.values(EpisodeOptions), "trust": self.trust, **place}
-        own = {"claims": downloads.add_claims(self.claims, ours.policy), "baselines": others}
+        own: dict[str, Any] = {
+            "claims": downloads.add_claims(self.claims, ours.policy),
+            "baselines": others,
+        }
         own |= {"include": downloads.included, "stress_steps": self.stress_steps}
         worst = ours.worst_scenario.name if ours.worst_scenario else ""
         (scenario,) = (one for one in required.scenarios if one.name == worst)

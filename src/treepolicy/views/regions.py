@@ -84,7 +84,7 @@ def plot_regions(
     figure, grid = panels(ax, len(shown), across, size)
     rng = np.random.default_rng(0)
     dots = rng.permutation(np.flatnonzero(is_healthy))[:MAX_DOTS]
-    places = [_scattered(schema, axis.place, source_values(trace)[dots], rng) for axis in plane]
+    xs, ys = [_scattered(schema, axis.place, source_values(trace)[dots], rng) for axis in plane]
     reached = None if policy is None else leaves_at(policy, trace.x[dots])
     image: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
     image["extent"] = (*plane[0].span, *plane[1].span)
@@ -97,7 +97,7 @@ def plot_regions(
             drawn = axes.imshow(np.ma.masked_where(is_undefined, values), **scale, **image)
             figure.colorbar(drawn, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
             done = actuator.values[dots]
-            axes.scatter(*places, c=done, s=7, edgecolors=INK, linewidths=0.15, **scale)
+            axes.scatter(xs, ys, c=done, s=7, edgecolors=INK, linewidths=0.15, **scale)
         else:
             labels, done = list(actuator.choices), actuator.values[dots].astype(np.int64)
             colours = list(map(palette.colour, range(len(labels))))
@@ -107,7 +107,7 @@ def plot_regions(
                 values, done = regions[graph], reached[graph]
             painted = np.array(list(map(_pale, colours)))[values.astype(np.int64)]
             axes.imshow(np.where(is_undefined[..., None], 1.0, painted), **image)
-            axes.scatter(*places, c=[colours[one] for one in done], s=7, alpha=0.8, linewidths=0)
+            axes.scatter(xs, ys, c=[colours[one] for one in done], s=7, alpha=0.8, linewidths=0)
             within = axes if len(shown) > 1 else ax
             add_colour_legend(within, axes, np.append(done, values), labels, colours)
         if len(regions):
@@ -227,7 +227,7 @@ def _draw_borders(axes: Axes, regions: Ints, image: dict[str, Any]) -> None:
     """A line where two leaves meet."""
     changes = [np.diff(regions, axis=a, prepend=regions.take([0], axis=a)) != 0 for a in (0, 1)]
     lines = np.dstack([np.full((*regions.shape, 3), to_rgb(INK)), changes[0] | changes[1]])
-    axes.imshow(lines, **image | {"interpolation": "antialiased"})
+    axes.imshow(lines, **image).set_interpolation("antialiased")
 
 
 def _scattered(schema: Schema, place: int, observed: Floats, rng: np.random.Generator) -> Floats:

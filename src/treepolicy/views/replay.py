@@ -182,7 +182,8 @@ def _splits(parts: list[Subgraph], visited: set[int]) -> dict[int, dict[str, Any
 
 def _leaves(policy: TreePolicy, visited: set[int]) -> dict[int, dict[str, Any]]:
     labels, shades = leaf_labels(policy), leaf_shades(policy)
-    leaves = {len(labels) - 1: {"label": labels[-1], "colour": shades[-1], "node": None}}
+    fallback: dict[str, Any] = {"label": labels[-1], "colour": shades[-1], "node": None}
+    leaves = {len(labels) - 1: fallback}
     for part in subgraphs(policy):
         formatter, graph = NodeFormatter(part.policy, DIGITS), part.graph
         for leaf in range(graph.n_leaves):
