@@ -119,10 +119,19 @@ class CodeGenerator(Syntax):
             self.lines += self.comment(
                 "From the last input to the first, which is the one to name."
             )
-        for each, status in reversed(self._checks.statuses):
-            if self.entries[each.entry] not in self.flags:
-                marks = self._set_status(status) + self.assign("faulty_input", str(each.entry))
-                self._add(Branch(self.negate(self._is_in(each)), marks))
+        tests = [
+            t for t in self._checks.statuses[::-1] if self.entries[t[0].entry] not in self.flags
+        ]
+        finiteness: list[str] = []
+        for each, status in tests:
+            marks = self._set_status(status) + self.assign("faulty_input", str(each.entry))
+            lines = finiteness if status == Status.NOT_FINITE else self.lines
+            lines += self.choose(Branch(self.negate(self._is_in(each)), marks))
+        # What is within its bounds is finite, so that an ordinary step need not ask again.
+        if finiteness and len(tests) == 2 * len({each.entry for each, _ in tests}):
+            is_odd = self.compare("status", "!=", self.status(Status.OK))
+            finiteness = self.choose(Branch(is_odd, finiteness))
+        self.lines += finiteness
         self._new_paragraph()
 
     def _is_in(self, wanted: Range) -> str:
