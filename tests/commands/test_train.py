@@ -169,7 +169,7 @@ def test_tensorboard_gets_the_usual_names():
 )
 def test_a_mistake_exits_2_with_one_message_and_leaves_no_run(arguments, cause, cli):
     Path("file").write_text("mine")
-    code, out, err = cli("train", *arguments)
+    code, out, err = cli("train", "--quiet", *arguments)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert cause in err
     assert [path.name for path in Path().rglob("*") if path.name != "runs"] == ["file"]
