@@ -4,10 +4,13 @@ BIN := .venv/bin
 OLDEST := .venv-oldest
 PYTEST_ARGS ?= -n auto --dist loadfile
 
-.PHONY: demo test test-quick test-oldest lint
+.PHONY: demo docs test test-quick test-oldest lint
 
 demo: .venv/.installed
-	$(BIN)/python -m treepolicy train --env CartPole-v1 --policy dtsemnet
+	$(BIN)/python -m treepolicy train --env CartPole-v1
+
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest $(PYTEST_ARGS)

@@ -32,6 +32,19 @@ def test_the_readmes_commands_run(cli):
     assert policy.n_terms <= 3
 
 
+@pytest.mark.slow
+def test_the_tutorial_leads_to_a_proved_controller_in_c(cli):
+    text = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    Path("tank.py").write_text(blocks("python", text)[0], encoding="utf-8")
+    outputs = [cli(*command) for command in commands(text)]
+    assert [(code, err) for code, _, err in outputs if code] == []
+    free, safe = tp.load("free"), tp.load("safe.json")
+    constant = tp.evaluate("constant:0.9", "tank.py:Tank", quiet=True).mean
+    assert free.provenance.result.mean_return > constant / 10
+    assert safe.controller().act([5.6, 9.0]).tolist() == [0]
+    assert "inflow" in Path("tank.c").read_text(encoding="utf-8")
+
+
 def test_the_readmes_python_runs():
     names = {}
     exec("\n".join(blocks("python")), names)

@@ -17,6 +17,7 @@ from treepolicy.search.sizes import Size, Sizes
 from treepolicy.verification.requirements.margins import Violation, violation
 
 NEGLIGIBLE = 0.002  # Of the lead.
+_GROWN_TERMS, _GROWN_TERMS_AN_OUTPUT = 20, 6
 _MOST_EPISODES, _BASELINE_EPISODES = 400, 100
 # Among so many, a policy that falls once in ten escapes notice once in a hundred searches.
 _EPISODES_THAT_SHOW_A_FALL = 44
@@ -209,11 +210,15 @@ class Archive:
         is_asked = self.settings.min_return is not None or self.settings.max_terms is not None
         return None if is_asked or not self.given or self.given.violation.amount else self.given
 
-    @property
-    def most_terms(self) -> float:
-        """Simplifying never makes a policy larger, unless a goal or a limit needs that."""
+    def most_terms(self, start: str) -> float:
+        """Simplifying never makes a policy larger, unless a goal or a limit needs that. Grown rules
+        stay as short as a person would read.
+        """
         if self.settings.max_terms is not None:
             return self.settings.max_terms
+        if start.startswith("grown") and self.settings.min_return is None:
+            n_outputs = self.constant.policy.schema.actions.size
+            return self.constant.size.terms + max(_GROWN_TERMS, _GROWN_TERMS_AN_OUTPUT * n_outputs)
         return self._standard.size.terms if self._standard else math.inf
 
     def keeps_tail(self, entry: Entry, lead: float) -> bool:
@@ -229,7 +234,7 @@ class Archive:
         slack = settings.tolerance * lead
 
         def standing(entry: Entry) -> tuple[float, ...]:
-            excess = max(entry.size.terms - self.most_terms, 0)
+            excess = max(entry.size.terms - self.most_terms(entry.start), 0)
             return (
                 not entry.has_its_shape,
                 excess,

@@ -56,7 +56,7 @@ class Moves:
             parent.tuned.step if parent.tuned else archive.settings.polish_step or _FIRST_STEP
         )
         if self._afresh:
-            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.7, 0.5), 3 * _FIRST_STEP)
+            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.6, 0.6), 3 * _FIRST_STEP)
 
     def make(self, space: ParameterSpace | None) -> PolicyDistribution | None:
         """The job's move, and then tuning. None if it has nothing to offer."""

@@ -110,9 +110,9 @@ class Schedule:
         agreeing = sum(one.mean >= floor and not one.violation.amount for one in leaders)
         return agreeing > 1 and archive.is_clear_gain(chosen, archive.constant)
 
-    def _most_terms(self, progress: float) -> float:
+    def _most_terms(self, start: str, progress: float) -> float:
         if (most := self._settings.max_terms) is None:
-            return self._archive.most_terms
+            return self._archive.most_terms(start)
         return math.floor(most * math.pow(MOST_EXCESS, max(1 - progress / _SIZED, 0)))
 
     def _job(self, start: str, progress: float) -> Job | None:
@@ -128,17 +128,21 @@ class Schedule:
         return next((jobs[order] for order in sorted(jobs) if jobs[order]), None)
 
     def _cut_to_size(self, start: str, progress: float) -> Job | None:
-        most, entries, merit = self._most_terms(progress), self._entries(start), self._archive.merit
+        most, entries, merit = (
+            self._most_terms(start, progress),
+            self._entries(start),
+            self._archive.merit,
+        )
         fitting = self._parent(entries, most)
         larger = self._parent([one for one in entries if one.size.terms > most and not one.is_cut])
-        if self._settings.max_terms is None or not larger:
+        if not larger:
             return None
         is_better = not fitting or merit(larger) > merit(fitting)
         return Job(larger, "cut", int(larger.size.terms - most)) if is_better else None
 
     def _improving(self, start: str, progress: float) -> Job | None:
         archive, own, tries = self._archive, self.starts[start], _TRIES_TO_IMPROVE
-        if not (parent := self._parent(self._entries(start), self._most_terms(progress))):
+        if not (parent := self._parent(self._entries(start), self._most_terms(start, progress))):
             return None
         if archive.is_perfect(chosen := archive.goal().chosen):  # Only a smaller student can win.
             tries = bool(archive.given and parent.size < chosen.size)
@@ -176,10 +180,12 @@ class Schedule:
         chosen, spare = archive.goal().chosen, (POLISHED - archive.progress) * archive.budget
         if self._settings.frontier or spare <= 0:
             return
-        fitting = [one for one in archive.entries if one.size.terms <= archive.most_terms]
+        fitting = [
+            one for one in archive.entries if one.size.terms <= archive.most_terms(one.start)
+        ]
         smaller = [one for one in fitting if one.size < chosen.size]
         larger = [one for one in fitting if one.size > chosen.size]
-        kept = [chosen, self._parent(self._entries(), archive.most_terms) or chosen]
+        kept = [chosen, self._parent([one for one in self._entries() if one in fitting]) or chosen]
         kept += sorted(smaller, key=archive.merit)[-1:]
         kept += sorted(larger, key=lambda entry: (-entry.mean, entry.size))[:1]
         affordable = int(spare / 2 / chosen.length / (len(set(kept)) + 1))
@@ -212,7 +218,8 @@ class Schedule:
         first = max(min(budget / 100, 1_000 * length), least)
         steps = first * (math.sqrt(effort) if job.is_shrinking else effort)
         spare = (POLISHED + 0.03 - archive.progress) * budget
-        return max(min(steps, max(budget / 25, least), spare), 0)
+        most = max(budget / (25 if archive.progress < EXPLORED else 10), least)
+        return max(min(steps, most, spare), 0)
 
     def record(self, job: Job, child: Entry | None, steps: int) -> None:
         archive, parent, start = self._archive, job.parent, self.starts[job.parent.start]

@@ -55,7 +55,7 @@ def best_constant(
         player = RandomController(evaluator.task)
         seen = evaluator.play(player, episodes.fresh_seeds(4), STEPS, fast=True)
         candidates.find(Episodes.join([seen, *episodes.record(tried[:8], 1)]))
-    episodes.fitness = Fitness((), tried[0], random.by_measure, random.seeds, math.inf)
+    episodes.fitness = Fitness((), tried[0], random.by_measure, random.seeds, lead=0.0)
 
     def winner(policies: list[TreePolicy], steps: float) -> TreePolicy:
         return policies[episodes.race(policies[0], policies, steps, np.zeros(len(policies)))[0][0]]

@@ -13,8 +13,9 @@ from treepolicy.search.episodes import SearchEpisodes
 # The step is held where this share of the candidates beats their centre. That needs no scale, and
 # noise widens it, which keeps the centre away from where policies fail.
 _SUCCESS_RATE, _STEP_RATE = 0.27, 1.3
+_HARMLESS = 0.004  # Of the lead: a step that costs the median candidate less need not shrink.
 _LEAST_STEP, _MOST_DISTANCE = 1e-4, 0.9
-_NARROWING = 6
+_NARROWING, _ENOUGH_TO_NARROW = 6, (6, 20)  # In fewer generations it narrows less, or not at all.
 _LEAST_GENERATIONS, _FLAT_GENERATIONS, _BATCH = 14, 4, 128
 _NEGLIGIBLE_SHARE = 0.1  # Of its sum's spread: below this a weight is pulled to zero.
 _REPLAY_WEIGHT = 0.4
@@ -41,7 +42,10 @@ def tune(
     widest = max(_MOST_DISTANCE / math.sqrt(gaussian.n_directions + 2), gaussian.step)
     # A wide step is also what keeps the centre a margin away from a breach that is rarely seen.
     is_strict = any(limit.over != "mean" for limit in episodes.constraints.limits)
-    narrowest = _NARROWING ** (1 / 3 if is_strict else 1)
+    generations = steps / episodes.length / (2 * pairs * count)
+    narrowest = _NARROWING ** np.interp(
+        generations, _ENOUGH_TO_NARROW, (0, 1 / 3 if is_strict else 1)
+    )
     flat, cost, variance, narrowing = 0, 2 * pairs * episodes.length, 0.0, 1.0
     while episodes.spent + cost / 2 < end and flat < _FLAT_GENERATIONS:
         start = episodes.spent
@@ -57,6 +61,8 @@ def tune(
         flat = flat + 1 if is_perfect or not np.ptp(scores) else 0
 
         successes = np.mean((scores > centre) + (scores == centre) / 2)
+        if centre - np.median(scores) < _HARMLESS * episodes.fitness.lead:
+            successes = max(successes, _SUCCESS_RATE)
         factor = math.exp(_STEP_RATE * (min(successes, 2 * _SUCCESS_RATE) - _SUCCESS_RATE))
         step = gaussian.step * factor ** (1 if successes else 2)
         if settles and (done := 1 - 2 * max(end - episodes.spent, 0) / steps) > 0:
