@@ -17,7 +17,7 @@ from treepolicy.language import (
     read_range,
     to_condition,
 )
-from treepolicy.language.conditions import questions_of
+from treepolicy.language.conditions import inequalities_of
 from treepolicy.language.parameters import with_values
 from treepolicy.policy.parsing import claim_scope, with_settings, with_signals_for
 from treepolicy.policy.printing import format_rules, with_plain_constants
@@ -120,7 +120,7 @@ def test_a_claim_reads_the_past_through_a_signal():
     schema = with_signals_for(schema, [tree])
     assert schema.column_names == ["x", "y", "previous(u)"]
     assert with_signals_for(schema, [tree]) is schema
-    questions = questions_of(to_condition(tree, claim_scope(schema), line))
+    questions = inequalities_of(to_condition(tree, claim_scope(schema), line))
     assert [q[:3] for q in questions] == [(((2, -s), (3, s)), 10, False) for s in (1, -1)]
 
 

@@ -251,7 +251,7 @@ def test_size_counts_what_is_read_and_the_rest_is_dropped():
     graph = Graph([[1, 0, 0, 0, 0, 2]], [1], [[1, 2]], ClassLeaves([0, 1]))
     policy = TreePolicy(graph, schema, notes={0: "why"})
     policy = policy.with_provenance(result=Result(policy.rules_hash, 1.0, 0.0, 5, 0))
-    smaller = policy.without_unread_signals()
+    smaller = policy.played
     assert policy.n_terms == smaller.n_terms == 2 + 2 + 1
     assert [signal.name for signal in smaller.schema.signals] == ["error", "total"]
     assert (smaller.notes, smaller.provenance.result.mean_return) == ({0: "why"}, 1.0)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 Terms = tuple[tuple[int, float], ...]
 
 
-class Question(NamedTuple):
+class Inequality(NamedTuple):
     """True when `terms > threshold` is `holds`.
 
     `at` is where its comparison stands in the text; a plain flag or category has none.
@@ -17,25 +17,25 @@ class Question(NamedTuple):
     holds: bool = True
     at: int | None = None
 
-    def negated(self) -> "Question":
+    def negated(self) -> "Inequality":
         return self._replace(holds=not self.holds)
 
 
 class Joined(NamedTuple):
     joiner: Literal["and", "or"]
-    parts: tuple["Question | Joined", ...]
+    parts: tuple["Inequality | Joined", ...]
 
     def negated(self) -> "Joined":
         parts = tuple(part.negated() for part in self.parts)
         return Joined("or" if self.joiner == "and" else "and", parts)
 
 
-Condition = Question | Joined
+Condition = Inequality | Joined
 
 ALWAYS = Joined("and", ())
 
 
-def questions_of(condition: Condition) -> list[Question]:
-    if isinstance(condition, Question):
+def inequalities_of(condition: Condition) -> list[Inequality]:
+    if isinstance(condition, Inequality):
         return [condition]
-    return [question for part in condition.parts for question in questions_of(part)]
+    return [question for part in condition.parts for question in inequalities_of(part)]

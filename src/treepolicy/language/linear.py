@@ -7,7 +7,14 @@ from typing import Literal
 
 from treepolicy.errors import InputError
 from treepolicy.language.arithmetic import ON_PAPER
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, Terms, questions_of
+from treepolicy.language.conditions import (
+    ALWAYS,
+    Condition,
+    Inequality,
+    Joined,
+    Terms,
+    inequalities_of,
+)
 from treepolicy.language.expression import (
     COMPARISONS,
     NAMED_OPS,
@@ -81,7 +88,7 @@ def to_condition(tree: Expression, scope: Scope, statement: Statement) -> Condit
     """A part that is not linear must be the expression of one of the scope's signals."""
     linear = _Linear(scope, statement)
     condition = linear.condition(tree)
-    for terms, threshold, _, _ in questions_of(condition):
+    for terms, threshold, _, _ in inequalities_of(condition):
         if not all(map(math.isfinite, [threshold, *(weight for _, weight in terms)])):
             raise linear.too_large(tree)
     return condition
@@ -158,7 +165,7 @@ class _Linear:
             return self._comparison(tree)
         return self._truth(tree)
 
-    def _has_value(self, left: Expression, right: Expression) -> Question | None:
+    def _has_value(self, left: Expression, right: Expression) -> Inequality | None:
         """That a category or a flag has this value, if that is what is asked."""
         if left.op == "number":
             left, right = right, left
@@ -166,12 +173,14 @@ class _Linear:
             return None
         column, values = self._column(variable, left), list(variable.labels.values())
         if variable.is_flag and not variable.may_be_flag and right.value in (0, 1):
-            return Question(((column, 1.0),), 0.5, right.value == 1)
+            return Inequality(((column, 1.0),), 0.5, right.value == 1)
         if values and right.value not in values:
             known = ", ".join(list(variable.labels)[:12]) + (", ..." if values[12:] else ".")
             problem = f"there is no '{variable.name}' called '{right.value:g}'. Choose from {known}"
             raise self._error(problem, right.at)
-        return Question(((column + values.index(int(right.value)), 1.0),), 0.5) if values else None
+        return (
+            Inequality(((column + values.index(int(right.value)), 1.0),), 0.5) if values else None
+        )
 
     def _comparison(self, tree: Expression) -> Condition:
         excess = self.sum(tree.operands[0]).add(self.sum(tree.operands[1]), -1)
@@ -187,7 +196,7 @@ class _Linear:
     def _positive(self, value: Sum, at: int) -> Condition:
         """`value > 0`. The greatest of several exceeds a number if any of them does."""
         if not value.calls:
-            return Question(value.terms, self._threshold(value), at=at)
+            return Inequality(value.terms, self._threshold(value), at=at)
         call = value.calls[0]
         weight, (first, *others) = value.weights.pop(call), call.arguments
         options = call.arguments
@@ -214,7 +223,7 @@ class _Linear:
             return ALWAYS if value.constant else ALWAYS.negated()
         if variable and (variable.is_flag or variable.may_be_flag):
             # As in Python, a number is true unless it is 0.
-            return Question(value.terms, 0.5 if variable.is_flag else 0.0)
+            return Inequality(value.terms, 0.5 if variable.is_flag else 0.0)
         statement, last = self._statement, max(node.at for node in tree.walk())
         statement.position = sum(token.start <= last for token in statement.tokens)
         if not variable or variable.labels:
@@ -281,7 +290,7 @@ class _Linear:
         if variable := self._variable(tree):
             return Sum({self._column(variable, tree): 1.0})
         asked = self.condition(tree)
-        if not (isinstance(asked, Question) and asked.at is None and asked.threshold):
+        if not (isinstance(asked, Inequality) and asked.at is None and asked.threshold):
             raise self._error("this is a condition, where a number is needed.", tree.at)
         value = Sum(dict(asked.terms))
         return value if asked.holds else Sum(constant=1.0).add(value, -1)

@@ -339,9 +339,6 @@ class TreePolicy:
             result=dataclasses.replace(result, rules_hash=policy.rules_hash)
         )
 
-    def without_unread_signals(self) -> "TreePolicy":
-        return self.played
-
     def with_fallback(self, action: Any) -> "TreePolicy":
         """With this action while an input is faulty: the environment's, or text, or None."""
         actions = self.schema.actions

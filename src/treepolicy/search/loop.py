@@ -225,5 +225,5 @@ class Search:
             policy = dataclasses.replace(policy, provenance=self.given.provenance)
         policy = self.episodes.constraints.finished(policy)
         if not self._settings.polish_only:
-            policy = in_smaller_form(policy).without_unread_signals()
+            policy = in_smaller_form(policy).played
         return dataclasses.replace(entry, policy=policy)

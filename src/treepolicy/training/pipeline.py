@@ -143,7 +143,7 @@ class Pipeline:
         if self.teacher is not None:
             self._note(teacher=redact(self.teacher.name))
         policy = dataclasses.replace(policy, provenance=self.record.provenance)
-        policy.without_unread_signals().save(self.folder.policy)
+        policy.played.save(self.folder.policy)
 
     def _evaluator(self) -> Evaluator:
         return Evaluator(self.task, self.plan.resources, self.constraints)
@@ -297,7 +297,7 @@ class Pipeline:
             self._note(method=won, env_steps=sum(steps.values()))
         provenance = learned.provenance if learned else self.record.provenance
         found = dataclasses.replace(outcome.policy, provenance=provenance)
-        return found.without_unread_signals(), _verdict(method, outcome)
+        return found.played, _verdict(method, outcome)
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
         count = self.constraints.enough_episodes(self.plan.recipe.validation_episodes)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from treepolicy.errors import PolicyError
-from treepolicy.language.conditions import Condition, Joined, Question, questions_of
+from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
 from treepolicy.language.expression import Expression, apply, number
 from treepolicy.policy import Feature, Schema, TreePolicy
 from treepolicy.policy.faults import Checks, column_expression, folded, weighted_sum
@@ -41,7 +41,7 @@ def fault_rules(
     first_flag = first_action - len(schema.signals) - len(flags)
     for index, (claim, needed) in enumerate(zip(claims, needs, strict=True)):
         if needed:
-            is_healthy = Question(((first_flag + flags.index(needed), 1.0),), 0.5)
+            is_healthy = Inequality(((first_flag + flags.index(needed), 1.0),), 0.5)
             claims[index] = replace(claim, when=Joined("and", (is_healthy, claim.when)))
 
     # Without a fallback a guard starts from the action at rest.
@@ -144,11 +144,11 @@ def _claim_columns(schema: Schema) -> list[Expression]:
 
 
 def _columns_in(condition: Condition) -> set[int]:
-    return {column for question in questions_of(condition) for column, _ in question.terms}
+    return {column for question in inequalities_of(condition) for column, _ in question.terms}
 
 
 def _expression(condition: Condition, columns: list[Expression]) -> Expression:
-    if isinstance(condition, Question):
+    if isinstance(condition, Inequality):
         total = weighted_sum(condition.terms, columns)
         return apply(">" if condition.holds else "<=", total, number(condition.threshold))
     parts = [_expression(part, columns) for part in condition.parts]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from treepolicy.exporters import palette
-from treepolicy.language.conditions import questions_of
+from treepolicy.language.conditions import inequalities_of
 from treepolicy.policy import Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.names import with_unit
@@ -74,7 +74,7 @@ def _limit_lines(policy: TreePolicy) -> list[_LimitLine]:
 
 def _of_claim(schema: Schema, claim: Claim) -> Iterator[_LimitLine]:
     vocabulary = Vocabulary(schema)
-    for question in questions_of(claim.when):
+    for question in inequalities_of(claim.when):
         if not vocabulary.mentions_action(question):
             yield from _threshold(vocabulary.raw, question.terms, question.threshold, claim.name)
 

@@ -40,8 +40,8 @@ ROWS = np.random.default_rng(0).normal(size=(150, 4))
 def test_guards_on_remembered_timers_hold_through_an_episode(tmp_path):
     full = tp.from_rules(TIMERS + "if price < 0.5: high\nelse: off")
     guards = guards_of(full, CLAIMS)
-    assert full.without_unread_signals().schema.signals == ()
-    finished = guards.finish(full.without_unread_signals())
+    assert full.played.schema.signals == ()
+    finished = guards.finish(full.played)
     assert [signal.name for signal in finished.schema.signals] == ["running", "dwell"]
     assert tp.check(tp.load(finished.save(tmp_path / "p.json")), require=CLAIMS)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from treepolicy.errors import PolicyError
-from treepolicy.language.conditions import Condition, Question
+from treepolicy.language.conditions import Condition, Inequality
 from treepolicy.language.linear import Sum
 from treepolicy.language.tokens import Statement, Token
 from treepolicy.phrasing import did_you_mean
@@ -131,7 +131,7 @@ class _GraphCompiler:
         return self._leaves[body]
 
     def _ask(self, condition: Condition, *, yes: int, no: int) -> int:
-        if isinstance(condition, Question):
+        if isinstance(condition, Inequality):
             yes, no = (yes, no) if condition.holds else (no, yes)
             self.n_splits += 1
             return self.builder.split(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.language.conditions import Condition, Question, questions_of
+from treepolicy.language.conditions import Condition, Inequality, inequalities_of
 from treepolicy.policy import Floats, Ints, Schema
 from treepolicy.verification.proofs.arithmetic import Arithmetic, arithmetic_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
@@ -27,7 +27,7 @@ def breaches(
     arithmetic = arithmetic_of(numbers)
     schema = claim.schema.with_signals(claim.signals)
     claim, vocabulary = claim.on(schema).rounded(arithmetic), Vocabulary(schema)
-    columns = {column for question in questions_of(claim.rule) for column, _ in question.terms}
+    columns = {column for question in inequalities_of(claim.rule) for column, _ in question.terms}
     read = {vocabulary.raw.columns[c].source for c in columns if c < vocabulary.first_signal}
     read |= {n.index for tree in schema.expressions for n in tree.walk() if n.op == "input"}
     is_usable = np.isfinite(inputs) & np.isin(np.arange(inputs.shape[1]), list(read))
@@ -66,7 +66,7 @@ def _signals(
 
 def _holds(condition: Condition, values: NDArray[Any]) -> NDArray[np.bool_]:
     """For each row, with terms added from the left in the type of `values`."""
-    if isinstance(condition, Question):
+    if isinstance(condition, Inequality):
         total = np.zeros(len(values), values.dtype)
         for column, weight in condition.terms:
             total += values.dtype.type(weight) * values[:, column]

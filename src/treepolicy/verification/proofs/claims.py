@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language import Source, Statement, read_expression, to_condition
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
 from treepolicy.language.expression import Expression, apply
 from treepolicy.policy import Output, Schema, Signal
 from treepolicy.policy.arrays import Terms
@@ -41,7 +41,7 @@ class Claim:
     @property
     def signals(self) -> list[Signal]:
         """Those that it names, and those that they read."""
-        schema, columns = self.schema, {c for q in questions_of(self.rule) for c, _ in q.terms}
+        schema, columns = self.schema, {c for q in inequalities_of(self.rule) for c, _ in q.terms}
         if not schema.signals:
             return []
         first = Vocabulary(schema).first_signal
@@ -65,7 +65,7 @@ class Claim:
     def rounded(self, arithmetic: Arithmetic) -> "Claim":
         """With its numbers rounded as a rule's are, so that a guard says what its claim says."""
 
-        def question(asked: Question) -> Question:
+        def question(asked: Inequality) -> Inequality:
             terms = tuple((column, arithmetic.nearest(weight)) for column, weight in asked.terms)
             threshold = arithmetic.nearest(asked.threshold)
             if math.isinf(threshold) or not all(0 < abs(w) < math.inf for _, w in terms):
@@ -74,7 +74,7 @@ class Claim:
 
         return self._with_questions(question)
 
-    def _with_questions(self, change: Callable[[Question], Question]) -> "Claim":
+    def _with_questions(self, change: Callable[[Inequality], Inequality]) -> "Claim":
         return replace(self, when=mapped(self.when, change), then=mapped(self.then, change))
 
 
@@ -133,7 +133,7 @@ class Vocabulary:
             )
         return self._rule_columns[own.source, own.equals]
 
-    def as_split(self, question: Question, claim: Claim) -> tuple[Terms, float]:
+    def as_split(self, question: Inequality, claim: Claim) -> tuple[Terms, float]:
         terms = tuple((self.rule_column(column, claim), w) for column, w in question.terms)
         return terms, question.threshold
 
@@ -141,7 +141,7 @@ class Vocabulary:
     def _rule_columns(self) -> dict[tuple[int, int | None], int]:
         return {(c.source, c.equals): index for index, c in enumerate(self.schema.columns)}
 
-    def is_moving_bound(self, question: Question) -> bool:
+    def is_moving_bound(self, question: Inequality) -> bool:
         """Whether it compares a continuous action with something that the policy sees."""
         is_sum = len(question.terms) > 1 and not self.is_about_choices(question)
         return is_sum and self.mentions_action(question)
@@ -150,13 +150,15 @@ class Vocabulary:
         return bool(self.heads_in(condition))
 
     def heads_in(self, condition: Condition) -> set[int]:
-        columns = (column for question in questions_of(condition) for column, _ in question.terms)
+        columns = (
+            column for question in inequalities_of(condition) for column, _ in question.terms
+        )
         return {self.action_columns[c].head for c in columns if c >= self.first_action}
 
-    def is_about_choices(self, question: Question) -> bool:
+    def is_about_choices(self, question: Inequality) -> bool:
         return all(c >= self.first_action and self.output_at(c).choices for c, _ in question.terms)
 
-    def by_cases(self, question: Question, statement: Statement) -> Condition:
+    def by_cases(self, question: Inequality, statement: Statement) -> Condition:
         """A sum that holds a choice and more becomes one sum for each of its values."""
         observed = tuple(term for term in question.terms if term[0] < self.first_action)
         for feature in (self.raw.columns[column].feature for column, _ in observed):
@@ -173,7 +175,7 @@ class Vocabulary:
             return question
         cases = (
             (
-                Question(((column, 1.0),), 0.5, holds=False),
+                Inequality(((column, 1.0),), 0.5, holds=False),
                 question._replace(
                     terms=observed, threshold=question.threshold - weights.get(column, 0)
                 ),
@@ -253,9 +255,9 @@ def with_claimed_signals(schema: Schema, claims: Iterable[Claim]) -> Schema:
     return schema if is_complete else replace(schema, signals=tuple(signals.values()))
 
 
-def mapped(condition: Condition, change: Callable[[Question], Condition]) -> Condition:
+def mapped(condition: Condition, change: Callable[[Inequality], Condition]) -> Condition:
     """With each question replaced. What is then always true or false is folded away."""
-    if isinstance(condition, Question):
+    if isinstance(condition, Inequality):
         return change(condition)
     parts = tuple(mapped(part, change) for part in condition.parts)
     neutral = Joined(condition.joiner, ())
@@ -266,7 +268,7 @@ def mapped(condition: Condition, change: Callable[[Question], Condition]) -> Con
 
 def holds(condition: Condition, values: Sequence[float], arithmetic: Arithmetic) -> bool:
     """Its truth where each column has this value."""
-    if isinstance(condition, Question):
+    if isinstance(condition, Inequality):
         return (arithmetic.total(condition.terms, values) > condition.threshold) == condition.holds
     join = all if condition.joiner == "and" else any
     return join(holds(part, values, arithmetic) for part in condition.parts)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from treepolicy.language.conditions import ALWAYS, Condition, Question, questions_of
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, inequalities_of
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.signals import bounds
 from treepolicy.verification.proofs.arithmetic import Arithmetic, Interval, last_failing
@@ -43,7 +43,7 @@ class Piecewise(NamedTuple):
 
     @property
     def operands(self) -> set[int]:
-        sums = [self.yes.terms, self.no.terms, *(q.terms for q in questions_of(self.condition))]
+        sums = [self.yes.terms, self.no.terms, *(q.terms for q in inequalities_of(self.condition))]
         return {column for terms in sums for column, _ in terms}
 
 
@@ -70,14 +70,14 @@ def tightened(region: Region | None, definitions: Sequence[Definition]) -> Regio
     return replace(region, relations=tuple(relations))
 
 
-def open_question(region: Region, definitions: Sequence[Definition]) -> Question | None:
+def open_question(region: Region, definitions: Sequence[Definition]) -> Inequality | None:
     """One whose answer would make another definition linear, the outermost first."""
     pieces = (d for d in reversed(definitions) if isinstance(d, Piecewise))
     answers = (region.answer(piece.condition) for piece in pieces)
-    return next((answer for answer in answers if isinstance(answer, Question)), None)
+    return next((answer for answer in answers if isinstance(answer, Inequality)), None)
 
 
-def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Question | None:
+def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Inequality | None:
     """One that narrows the range of what is not linear. The operands take turns."""
     loose = (d for d in definitions if _linear_in(region, d) is None)
     columns = sorted({c for d in loose for c in d.operands if region.box[c][0] < region.box[c][1]})
@@ -87,13 +87,15 @@ def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Que
     middle = low / 2 + high / 2
     if not math.isfinite(middle):
         middle = 0.0 if low < 0 < high else 2 * low + 1 if low >= 0 else 2 * high - 1
-    return Question(((column, 1.0),), middle)
+    return Inequality(((column, 1.0),), middle)
 
 
 def _linear_in(region: Region, definition: Definition) -> Linear | None:
     if isinstance(definition, Piecewise):
         answer = region.answer(definition.condition)
-        return None if isinstance(answer, Question) else definition.yes if answer else definition.no
+        return (
+            None if isinstance(answer, Inequality) else definition.yes if answer else definition.no
+        )
     if definition.op == "*":
         for one, other in (definition.operands, definition.operands[::-1]):
             low, high = region.box[one]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.language.conditions import Condition, Joined, Question
+from treepolicy.language.conditions import Condition, Inequality, Joined
 from treepolicy.policy import Column, Floats, Schema
 from treepolicy.verification.proofs.arithmetic import EVERYTHING, Arithmetic, Interval
 from treepolicy.verification.proofs.regions import Region, value_range
@@ -39,7 +39,7 @@ class Case:
     untied: dict[int, tuple[int, Interval]]
     raw: Schema
 
-    def asking(self, question: Question) -> Condition:
+    def asking(self, question: Inequality) -> Condition:
         """A claim's question about the observation, on the region's columns."""
         own = question._replace(terms=tuple((self.places[c], w) for c, w in question.terms))
         if len(question.terms) != 1 or question.terms[0][0] not in self.untied:
@@ -51,7 +51,7 @@ class Case:
             return Joined("and", (own, question._replace(terms=((seen, weight),))))
         # It is met only beyond one end of the clamp, and then the rules see that end.
         sign, end = (-1.0, ceiling) if (weight > 0) == question.holds else (1.0, floor)
-        return Joined("and", (own, Question(((seen, sign),), sign * end, holds=False)))
+        return Joined("and", (own, Inequality(((seen, sign),), sign * end, holds=False)))
 
     def inputs(self, region: Region) -> Floats:
         """The inputs of `raw` at the point of a part of the region."""
@@ -77,7 +77,7 @@ class Domain:
         self,
         schema: Schema,
         raw: Schema,
-        questions: Iterable[Question],
+        questions: Iterable[Inequality],
         read: Set[int],
         arithmetic: Arithmetic,
     ) -> None:

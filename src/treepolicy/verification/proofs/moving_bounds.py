@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from treepolicy.language.conditions import Question
+from treepolicy.language.conditions import Inequality
 from treepolicy.policy import Output
 from treepolicy.policy.arrays import Terms
 from treepolicy.verification.proofs.arithmetic import FLOAT32, Arithmetic, Interval, type_of
@@ -33,7 +33,7 @@ class Excess(NamedTuple):
 
     @classmethod
     def of(
-        cls, question: Question, vocabulary: Vocabulary, places: Sequence[int] | Mapping[int, int]
+        cls, question: Inequality, vocabulary: Vocabulary, places: Sequence[int] | Mapping[int, int]
     ) -> "Excess":
         """`places` has the column to read for each of the claim's, but for the action's."""
         sign = 1.0 if question.holds else -1.0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined
 from treepolicy.policy import Graph, ProductGraph, TreePolicy
 from treepolicy.policy.arrays import Terms, terms_of
 from treepolicy.policy.leaves import full_order
@@ -61,7 +61,7 @@ class Outcomes:
     def _given(self, condition: Condition, equations: Equations) -> Condition:
         vocabulary = self._vocabulary
 
-        def translated(question: Question) -> Condition:
+        def translated(question: Inequality) -> Condition:
             if not vocabulary.mentions_action(question):
                 return self._case.asking(question)
             if vocabulary.is_about_choices(question):
@@ -72,7 +72,7 @@ class Outcomes:
 
         return mapped(condition, translated)
 
-    def _of_choices(self, question: Question, equations: Equations) -> Condition:
+    def _of_choices(self, question: Inequality, equations: Equations) -> Condition:
         vocabulary = self._vocabulary
         taken = [
             float(equations[vocabulary.output_at(c).index][1] == vocabulary.action_columns[c].place)
@@ -82,7 +82,7 @@ class Outcomes:
         is_above = self._arithmetic.total(terms, taken) > question.threshold
         return ALWAYS if is_above == question.holds else ALWAYS.negated()
 
-    def _of_number(self, question: Question, terms: Terms, bias: float) -> Condition:
+    def _of_number(self, question: Inequality, terms: Terms, bias: float) -> Condition:
         """The output rule and the cast are monotonic, so a bound on the action bounds the sum."""
         ((column, weight),) = question.terms
         output, near = self._vocabulary.output_at(column), self._arithmetic.nearest
@@ -91,9 +91,9 @@ class Outcomes:
             action = self._arithmetic.action(output, near(near(total) + bias))
             return (near(weight * action) > question.threshold) == (weight > 0)
 
-        return Question(terms, last_failing(is_past), question.holds == (weight > 0))
+        return Inequality(terms, last_failing(is_past), question.holds == (weight > 0))
 
-    def _of_moving_bound(self, question: Question, terms: Terms, bias: float) -> Condition:
+    def _of_moving_bound(self, question: Inequality, terms: Terms, bias: float) -> Condition:
         arithmetic, box = self._arithmetic, self._case.region.box
         excess = Excess.of(question, self._vocabulary, self._case.places)
         output, sign = excess.output, math.copysign(1, excess.weight)
@@ -110,7 +110,7 @@ class Outcomes:
                 (
                     self._with_action(question, end),
                     self._of_number(
-                        Question(((column, -sign),), -sign * start, False), terms, bias
+                        Inequality(((column, -sign),), -sign * start, False), terms, bias
                     ),
                 )
                 for start, end in itertools.pairwise(map(arithmetic.nearest, cuts))
@@ -119,15 +119,15 @@ class Outcomes:
         if any(max(map(abs, box[c])) > MIN_PROOF_RANGE for c, _ in terms + excess.terms):
             self.reach = arithmetic.reach
         threshold = excess.sure_threshold(terms, bias, box, arithmetic) - excess.weight * bias
-        unclipped = Question(excess.terms_with(terms), threshold)
+        unclipped = Inequality(excess.terms_with(terms), threshold)
         within = Joined("and", (unclipped, self._with_action(question, worst)))
         return Joined("or", (self._with_action(question, best), within))
 
-    def _with_action(self, question: Question, action: float) -> Condition:
+    def _with_action(self, question: Inequality, action: float) -> Condition:
         """The action is the last term of the claim's sum, so this is exact."""
         (*observed, (_, weight)), near = question.terms, self._arithmetic.nearest
         if math.isinf(action):
             return ALWAYS if (weight * action > 0) == question.holds else ALWAYS.negated()
         last = near(weight * action)
         threshold = last_failing(lambda total: near(near(total) + last) > question.threshold)
-        return self._case.asking(Question(tuple(observed), threshold, question.holds))
+        return self._case.asking(Inequality(tuple(observed), threshold, question.holds))

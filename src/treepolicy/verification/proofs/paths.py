@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from treepolicy.language.conditions import Condition, Joined, Question, questions_of
+from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
 from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.verification.proofs.arithmetic import FLOAT64
@@ -61,7 +61,7 @@ class PathSearch:
         read = self._signals.columns_read
         if heads:
             read = read.union(np.flatnonzero(graph.magnitudes.any(axis=0)).tolist())
-        questions = questions_of(condition)
+        questions = inequalities_of(condition)
         domain = Domain(self._signals.flat, vocabulary.raw, questions, read, self._arithmetic)
         stack: list[dict[int, Segment]] = [{}]
         while stack:
@@ -137,7 +137,7 @@ class PathSearch:
             region, pending = stack.pop()
             if not pending:
                 yield region
-            elif isinstance(first := pending[0], Question):
+            elif isinstance(first := pending[0], Inequality):
                 if part := self._where(region, first.terms, first.threshold, first.holds):
                     stack.append((part, pending[1:]))
             elif first.joiner == "and":
@@ -198,26 +198,26 @@ class PathSearch:
             raise OutOfBudgetError
 
 
-def _on_a_fraction(region: Region) -> Question | None:
+def _on_a_fraction(region: Region) -> Inequality | None:
     return _parting(region, [c for c in region.binary | region.whole if region.point[c] % 1])
 
 
-def _on_a_whole_number(region: Region) -> Question | None:
+def _on_a_whole_number(region: Region) -> Inequality | None:
     whole, read = region.binary | region.whole, (c for terms in region.sums for c, _ in terms)
     return _parting(region, [c for c in read if c in whole and region.box[c][0] < region.box[c][1]])
 
 
-def _parting(region: Region, columns: list[int]) -> Question | None:
+def _parting(region: Region, columns: list[int]) -> Inequality | None:
     """Between two whole numbers of the first column. It holds on the side to try first."""
     if not columns:
         return None
     column = min(columns)
     cut = min(math.floor(region.point[column]), region.box[column][1] - 1) + 0.5
     # The side nearer to zero goes first, or the search could walk off for ever.
-    return Question(((column, 1.0),), cut, not (column in region.whole and cut > 0))
+    return Inequality(((column, 1.0),), cut, not (column in region.whole and cut > 0))
 
 
 def _conjuncts(condition: Condition) -> list[Condition]:
-    if isinstance(condition, Question) or condition.joiner == "or":
+    if isinstance(condition, Inequality) or condition.joiner == "or":
         return [condition]
     return [conjunct for part in condition.parts for conjunct in _conjuncts(part)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
-from treepolicy.language.conditions import ALWAYS, Condition, Question
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality
 from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Schema, Signal, TreePolicy, constant_graph
 from treepolicy.verification.proofs.arithmetic import (
@@ -127,7 +127,7 @@ def _for_some_action(condition: Condition, vocabulary: Vocabulary) -> Condition:
     for output in map(vocabulary.output_at, vocabulary.action_columns):
         box.append((0.0, 1.0) if output.choices else (output.low, output.high))
 
-    def possible(question: Question) -> Condition:
+    def possible(question: Inequality) -> Condition:
         if not vocabulary.mentions_action(question):
             return question
         end = FLOAT64.extent(question.terms, box)[question.holds]

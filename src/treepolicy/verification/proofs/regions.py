@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 
-from treepolicy.language.conditions import Condition, Question
+from treepolicy.language.conditions import Condition, Inequality
 from treepolicy.policy import Column, Feature
 from treepolicy.policy.arrays import Terms
 from treepolicy.verification.proofs.arithmetic import (
@@ -109,16 +109,16 @@ class Region:
             return -high, -low
         return _meet(self.arithmetic.extent(terms, self.box), self.sums.get(terms, EVERYTHING))
 
-    def answer(self, condition: Condition) -> bool | Question:
+    def answer(self, condition: Condition) -> bool | Inequality:
         """The condition's truth throughout the region, or else a question that it waits for."""
-        if isinstance(condition, Question):
+        if isinstance(condition, Inequality):
             low, high = self.extent(condition.terms)
             is_open = low <= condition.threshold < high
             return condition if is_open else (low > condition.threshold) == condition.holds
         answers = [self.answer(part) for part in condition.parts]
         if (decisive := condition.joiner == "or") in answers:
             return decisive
-        return next((answer for answer in answers if isinstance(answer, Question)), not decisive)
+        return next((answer for answer in answers if isinstance(answer, Inequality)), not decisive)
 
     def with_columns(self, box: Iterable[Interval], *, whole: Iterable[int]) -> "Region":
         """More columns, after its own."""

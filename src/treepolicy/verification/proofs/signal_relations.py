@@ -2,7 +2,7 @@
 
 import math
 
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined
 from treepolicy.language.expression import MEMORY_OPS, TRUTH_OPS, apply, number
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.signals import Expression, bounds
@@ -66,7 +66,7 @@ class SignalRelations:
         column = own[0][0]
         if feature.excluded and feature.clamp:
             for sign, end in zip((-1.0, 1.0), feature.clamp, strict=True):
-                beyond, inside = Question(((column, sign),), sign * end), Linear(((column, 1.0),))
+                beyond, inside = Inequality(((column, sign),), sign * end), Linear(((column, 1.0),))
                 column = self._define(None, Linear((), end), inside, beyond)
         return column
 
@@ -150,15 +150,15 @@ class SignalRelations:
         opposite = {"<=": ">", ">=": "<", "==": "!="}
         return plain[tree.op] if tree.op in plain else plain[opposite[tree.op]].negated()
 
-    def _above(self, a: Expression, b: Expression) -> Question:
+    def _above(self, a: Expression, b: Expression) -> Inequality:
         """Two numbers differ just if their rounded difference is not 0."""
         if (value := self._signals.constant(b)) is not None:
-            return Question(self._terms(a), value)
+            return Inequality(self._terms(a), value)
         if (value := self._signals.constant(a)) is not None:
-            return Question(_times(self._terms(b), -1.0), -value)
+            return Inequality(_times(self._terms(b), -1.0), -value)
         if a == apply("neg", b) or b == apply("neg", a):
-            return Question(self._terms(a), 0.0)
-        return Question(self._terms(apply("-", a, b)), 0.0)
+            return Inequality(self._terms(a), 0.0)
+        return Inequality(self._terms(apply("-", a, b)), 0.0)
 
     def _define(
         self,

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.language.conditions import Question
+from treepolicy.language.conditions import Inequality
 from treepolicy.policy import Actions, Floats
 from treepolicy.verification.proofs.arithmetic import (
     FLOAT32,
@@ -47,7 +47,7 @@ class Cells:
     A choice has an interval for each class.
     """
 
-    def __init__(self, actions: Actions, questions: Sequence[Question]) -> None:
+    def __init__(self, actions: Actions, questions: Sequence[Inequality]) -> None:
         self._outputs = actions.outputs
         # For each of a question's columns: its output, and for a choice the class that it asks for.
         self._columns: list[tuple[int, int | None]] = [
@@ -77,7 +77,7 @@ class Cells:
         self._action_of: dict[tuple[int, float], float] = {}
         self._repairs: dict[tuple[int, int], Repair] = {}
 
-    def meeting(self, question: Question) -> int:
+    def meeting(self, question: Inequality) -> int:
         """The cells that meet a question, whose columns count from the action's first."""
         (column, weight), *_ = question.terms
         output, asked_class = self._columns[column]
@@ -159,7 +159,7 @@ class Cells:
             for output, action in zip(self._outputs, row.tolist(), strict=True)
         ]
 
-    def _choices_meet(self, question: Question, cell: int) -> bool:
+    def _choices_meet(self, question: Inequality, cell: int) -> bool:
         taken = [float(self.intervals[cell][output] == k) for output, k in self._columns]
         return holds(question, taken, FLOAT64)
 
@@ -170,7 +170,7 @@ class Cells:
         own = self._outputs[output]
         return value if own.choices else arithmetic.action(own, value)
 
-    def _cut(self, question: Question, arithmetic: Arithmetic) -> float:
+    def _cut(self, question: Inequality, arithmetic: Arithmetic) -> float:
         ((column, weight),), near = question.terms, arithmetic.nearest
 
         def is_past(value: float) -> bool:
@@ -179,7 +179,7 @@ class Cells:
 
         return near(last_failing(is_past))
 
-    def _single_ranges(self, output: int, questions: Sequence[Question]) -> list[Interval]:
+    def _single_ranges(self, output: int, questions: Sequence[Inequality]) -> list[Interval]:
         own = (q for q in questions if self._columns[q.terms[0][0]][0] == output)
         pairs = [(self._cut_of[q[:2]], self._cut(q, FLOAT32)) for q in own]
         return [

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
-from treepolicy.language.conditions import questions_of
+from treepolicy.language.conditions import inequalities_of
 from treepolicy.policy import Floats, Schema, TreePolicy
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
 from treepolicy.verification.proofs.cleaning import clean
@@ -204,7 +204,7 @@ class Guards:
         """Those that a claim names must stay, or it could not be read again."""
         lines = policy.provenance.requirements
         claiming = policy.with_provenance(requirements=tuple(c.text for c in self.claims))
-        return claiming.without_unread_signals().with_provenance(requirements=lines)
+        return claiming.played.with_provenance(requirements=lines)
 
     def _unproved(self, policy: TreePolicy, numbers: str = "float64") -> Verdict | None:
         verdicts = (prove(policy, claim, numbers=numbers) for claim in self.claims)
@@ -216,7 +216,7 @@ def _grouped(claims: Sequence[Claim], schema: Schema) -> HeadGroups:
     """On the schema with the claims' signals, less any clamp that would hide what they read."""
     schema = with_claimed_signals(schema, claims)
     claims, vocabulary, hidden = [claim.on(schema) for claim in claims], Vocabulary(schema), set()
-    for question in (question for claim in claims for question in questions_of(claim.rule)):
+    for question in (question for claim in claims for question in inequalities_of(claim.rule)):
         for column, weight in question.terms:
             if column < vocabulary.first_signal:
                 source = vocabulary.raw.columns[column].source

@@ -11,7 +11,7 @@ from operator import and_, or_
 from typing import Any, NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
 from treepolicy.policy import Schema
 from treepolicy.verification.proofs.arithmetic import type_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped
@@ -71,7 +71,7 @@ class Partition:
     def __init__(self, claims: Sequence[Claim], schema: Schema) -> None:
         self.claims, self.schema = tuple(claims), schema
         vocabulary = Vocabulary(schema)
-        asked = [(claim, q) for claim in claims for q in questions_of(claim.rule)]
+        asked = [(claim, q) for claim in claims for q in inequalities_of(claim.rule)]
         on_action = {
             q: q._replace(terms=tuple((c - vocabulary.first_action, w) for c, w in q.terms))
             for _, q in asked
@@ -138,7 +138,7 @@ class Partition:
             )
 
     def tests_of(self, claims: Sequence[Claim]) -> list[Test]:
-        asked = (q for claim in claims for q in questions_of(claim.rule) if q in self.tests)
+        asked = (q for claim in claims for q in inequalities_of(claim.rule) if q in self.tests)
         return list(dict.fromkeys(map(self.tests.__getitem__, asked)))
 
     def _in_blocks(self) -> list[list[Claim]]:
@@ -156,7 +156,7 @@ class Partition:
         return piece if met.allowed and self.is_one_block else met
 
     def _allowing(self, claim: Claim, cell: int) -> Condition:
-        def given(question: Question) -> Condition:
+        def given(question: Inequality) -> Condition:
             if question not in self.meeting:
                 return question
             return ALWAYS if self.meeting[question] >> cell & 1 else ALWAYS.negated()
@@ -239,7 +239,7 @@ class _Block:
     def _state(self, rule: Condition, answers: dict[Test, bool]) -> tuple[int, int, Test | None]:
         """The cells that surely meet it, those that may, and the next test that would tell."""
         everything, meeting = self._everything, self._partition.meeting
-        if isinstance(rule, Question):
+        if isinstance(rule, Inequality):
             if rule in meeting:
                 return meeting[rule], meeting[rule], None
             if (test := self._partition.tests[rule]) not in answers:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, Question, questions_of
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
 from treepolicy.policy import Floats, Schema, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.editing import merge_duplicates
@@ -46,7 +46,7 @@ class RateGuards:
         self.fixed_claims: list[Claim] = []
         for claim in claims:
             for unless, part in self._parts(claim.rule, ALWAYS.negated(), claim):
-                if isinstance(part, Question) and self._moves(part):
+                if isinstance(part, Inequality) and self._moves(part):
                     self._add(claim, unless, part)
                 else:
                     self.fixed_claims.append(replace(claim, when=unless.negated(), then=part))
@@ -112,13 +112,13 @@ class RateGuards:
                         row[output.index] = np.rint(bound) if output.is_whole else bound
 
     def _moves(self, condition: Condition) -> bool:
-        return any(map(self._vocabulary.is_moving_bound, questions_of(condition)))
+        return any(map(self._vocabulary.is_moving_bound, inequalities_of(condition)))
 
     def _parts(
         self, condition: Condition, unless: Condition, claim: Claim
     ) -> Iterator[tuple[Condition, Condition]]:
         """Each moving bound on its own, and the rest, with where they need not hold."""
-        if isinstance(condition, Question) or not self._moves(condition):
+        if isinstance(condition, Inequality) or not self._moves(condition):
             yield unless, condition
         elif condition.joiner == "and":
             for part in condition.parts:
@@ -133,7 +133,7 @@ class RateGuards:
             others = (part for part in condition.parts if part is not acting)
             yield from self._parts(acting, Joined("or", (unless, *others)), claim)
 
-    def _add(self, claim: Claim, unless: Condition, question: Question) -> None:
+    def _add(self, claim: Claim, unless: Condition, question: Inequality) -> None:
         vocabulary = self._vocabulary
         places = {
             column: vocabulary.rule_column(column, claim) for column, _ in question.terms[:-1]
@@ -143,7 +143,7 @@ class RateGuards:
             raise UnsupportedError(
                 f"To guard '{claim.name}', '{excess.output.name}' needs a lower and an upper bound."
             )
-        unless = mapped(unless, lambda q: Question(*vocabulary.as_split(q, claim), q.holds))
+        unless = mapped(unless, lambda q: Inequality(*vocabulary.as_split(q, claim), q.holds))
         (head,) = vocabulary.heads_in(question)
         bounds = self._by_head.setdefault(head, [])
         if not bounds or bounds[-1][:2] != (claim.name, unless):
@@ -156,7 +156,7 @@ class RateGuards:
         graph, builder = policy.graph, NotedBuilder(policy.graph.n_columns)
 
         def asking(condition: Condition, no: int, yes: int, note: str) -> int:
-            if isinstance(condition, Question):
+            if isinstance(condition, Inequality):
                 return builder.test(
                     condition[:2], *((no, yes) if condition.holds else (yes, no)), note
                 )
