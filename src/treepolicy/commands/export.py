@@ -59,7 +59,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
 
     def run(self) -> Path:
         from treepolicy.exporters.formats import FORMATS, choose_format
-        from treepolicy.verification.fault_guards import check_deployable
+        from treepolicy.verification.guards.fault_guards import check_deployable
 
         takes = {name for each in FORMATS.values() for name in each.options}
         flags = {

@@ -133,7 +133,7 @@ class Reference:
         if self.policy.fallback is None and not self._source.provenance.requirements:
             return None
         # Guards are made a layer above. Deriving them here means that they are never out of date.
-        derive = pkgutil.resolve_name("treepolicy.verification.fault_guards:fault_rules")
+        derive = pkgutil.resolve_name("treepolicy.verification.guards.fault_guards:fault_rules")
         if (rules := derive(self._source, self.checks)) is None:
             return None
         applies = rules.applies and self._function(rules.applies)

@@ -11,7 +11,7 @@ from treepolicy.errors import InputError
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
 from treepolicy.rollouts.metrics import Metric, check_reported, parse_metrics
-from treepolicy.verification.requirements.guards import Guards
+from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
 from treepolicy.verification.requirements.penalties import Penalties
 from treepolicy.verification.requirements.reading import Requirements

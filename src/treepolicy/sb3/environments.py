@@ -21,7 +21,7 @@ from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import EpisodeEncoder, Floats
 from treepolicy.rollouts.remote import RemoteEnvs
 from treepolicy.sb3.actions import NetworkActions
-from treepolicy.verification.requirements.guards import Guards
+from treepolicy.verification.guards.guards import Guards
 
 
 def network_spaces(task: Task, own: Space) -> tuple[Space, Space]:

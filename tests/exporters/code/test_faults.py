@@ -114,7 +114,7 @@ def test_under_a_mask_the_guard_comes_before_the_fallback(player, numbers):
 
 @each_player
 def test_a_rate_claim_ramps_to_the_fallback(player, numbers):
-    from treepolicy.verification.requirements.guards import Guards
+    from treepolicy.verification.guards.guards import Guards
     from treepolicy.verification.requirements.reading import read_requirements
 
     free = tp.from_rules("input temp from 0 to 100\noutput valve from 0 to 100\nvalve = 0.5 * temp")

@@ -81,7 +81,7 @@ class Deployment:
                 self.updates[slot] = apply("select", can_track, tracked, self.updates[slot])
 
     def _proved(self, policy: TreePolicy) -> tuple[TreePolicy, FaultRules | None]:
-        from treepolicy.verification.fault_guards import fault_rules, prove_claims  # Loads SciPy.
+        from treepolicy.verification.guards.fault_guards import fault_rules, prove_claims
 
         over = " for all values of the settings" if self.settings else ""
         prove_claims(policy, numbers=self.numbers, over=over)

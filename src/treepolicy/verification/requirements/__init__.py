@@ -1,1 +1,1 @@
-"""What a policy must keep to: claims with their guards, limits, and scenarios."""
+"""What a policy must keep to: reading it, limits with their evidence, and scenarios."""

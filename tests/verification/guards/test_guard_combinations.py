@@ -7,7 +7,7 @@ import pytest
 
 import treepolicy as tp
 from tests.policies import FAN, SEVERAL_HEADS, random_policy_for
-from tests.verification.requirements.test_guards import (
+from tests.verification.guards.test_guards import (
     CLAIMS,
     INPUTS,
     INVERTER,

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treepolicy.policy import ActionPart, Actions, MultiActions, Schema, TreePolicy
+from treepolicy.verification.guards.rate_guards import RateGuards
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import by_head, from_heads, in_one_graph
-from treepolicy.verification.requirements.rate_guards import RateGuards
 
 
 class Group(NamedTuple):

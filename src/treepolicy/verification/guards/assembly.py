@@ -10,9 +10,9 @@ import numpy as np
 
 from treepolicy.policy import Floats, Graph, TreePolicy
 from treepolicy.policy.leaves import full_order
+from treepolicy.verification.guards.action_cells import Cells
+from treepolicy.verification.guards.diagrams import Diagram, NotedBuilder
 from treepolicy.verification.proofs.arithmetic import FLOAT32, last_failing
-from treepolicy.verification.requirements.action_cells import Cells
-from treepolicy.verification.requirements.diagrams import Diagram, NotedBuilder
 
 
 class Assembly:

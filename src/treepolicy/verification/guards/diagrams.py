@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from treepolicy.policy import Graph, GraphBuilder
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.notes import notes_by_node
-from treepolicy.verification.requirements.action_cells import mask_of, members
+from treepolicy.verification.guards.action_cells import mask_of, members
 
 # The label of a piece that never arrives, and so may go anywhere.
 UNREACHED = "unreached"

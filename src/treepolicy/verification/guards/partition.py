@@ -13,13 +13,8 @@ from typing import Any, NamedTuple
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
 from treepolicy.policy import Schema
-from treepolicy.verification.proofs.arithmetic import type_of
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped
-from treepolicy.verification.proofs.equivalence import every_input
-from treepolicy.verification.proofs.proving import constant_policy, prove
-from treepolicy.verification.proofs.regions import Region
-from treepolicy.verification.requirements.action_cells import Cells, mask_of, members
-from treepolicy.verification.requirements.diagrams import (
+from treepolicy.verification.guards.action_cells import Cells, mask_of, members
+from treepolicy.verification.guards.diagrams import (
     MOST_TESTS_TO_REORDER,
     UNREACHED,
     Diagram,
@@ -28,6 +23,11 @@ from treepolicy.verification.requirements.diagrams import (
     Test,
     separate,
 )
+from treepolicy.verification.proofs.arithmetic import type_of
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped
+from treepolicy.verification.proofs.equivalence import every_input
+from treepolicy.verification.proofs.proving import constant_policy, prove
+from treepolicy.verification.proofs.regions import Region
 
 MAX_PIECES = 4_096
 _TESTS_IN_A_BLOCK = 5

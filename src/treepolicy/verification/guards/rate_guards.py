@@ -18,12 +18,12 @@ from treepolicy.policy import Floats, Schema, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.editing import merge_duplicates
 from treepolicy.policy.notes import carried
+from treepolicy.verification.guards.diagrams import NotedBuilder, Test
 from treepolicy.verification.proofs.arithmetic import FLOAT32, FLOAT64
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, holds, mapped
 from treepolicy.verification.proofs.forms import by_head, from_heads
 from treepolicy.verification.proofs.moving_bounds import Excess
 from treepolicy.verification.proofs.regions import value_range
-from treepolicy.verification.requirements.diagrams import NotedBuilder, Test
 
 Equation = tuple[Terms, float]
 

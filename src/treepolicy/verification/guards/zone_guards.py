@@ -18,6 +18,10 @@ from numpy.typing import NDArray
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.notes import carried
 from treepolicy.policy.preferences import shorten_preferences
+from treepolicy.verification.guards.action_cells import Repair
+from treepolicy.verification.guards.assembly import Assembly
+from treepolicy.verification.guards.diagrams import UNREACHED, Diagram
+from treepolicy.verification.guards.partition import Partition, Zone
 from treepolicy.verification.proofs.cleaning import clean_within
 from treepolicy.verification.proofs.equivalence import (
     act_alike,
@@ -26,10 +30,6 @@ from treepolicy.verification.proofs.equivalence import (
 )
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.regions import Region
-from treepolicy.verification.requirements.action_cells import Repair
-from treepolicy.verification.requirements.assembly import Assembly
-from treepolicy.verification.requirements.diagrams import UNREACHED, Diagram
-from treepolicy.verification.requirements.partition import Partition, Zone
 
 
 class ZoneGuards:

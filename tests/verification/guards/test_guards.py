@@ -9,11 +9,11 @@ import treepolicy as tp
 from tests.policies import random_policy
 from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.policy import TreePolicy
+from treepolicy.verification.guards.guards import Guards
+from treepolicy.verification.guards.zone_guards import ZoneGuards
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.proving import prove
-from treepolicy.verification.requirements.guards import Guards
 from treepolicy.verification.requirements.reading import read_requirements
-from treepolicy.verification.requirements.zone_guards import ZoneGuards
 
 INPUTS = """input tank from 0 to 100
 input price from 0 to 1

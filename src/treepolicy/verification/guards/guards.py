@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.language.conditions import inequalities_of
 from treepolicy.policy import Floats, Schema, TreePolicy
+from treepolicy.verification.guards.head_groups import HeadGroups
+from treepolicy.verification.guards.partition import Partition, listed
+from treepolicy.verification.guards.zone_guards import ZoneGuards
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
 from treepolicy.verification.proofs.cleaning import clean
 from treepolicy.verification.proofs.forms import in_smaller_form
 from treepolicy.verification.proofs.proving import constant_policy, prove
 from treepolicy.verification.proofs.verdicts import Verdict
-from treepolicy.verification.requirements.head_groups import HeadGroups
-from treepolicy.verification.requirements.partition import Partition, listed
-from treepolicy.verification.requirements.zone_guards import ZoneGuards
 
 _MOST_SCHEMAS_KEPT = 256
 

@@ -16,9 +16,9 @@ from treepolicy.policy import Feature, Schema, TreePolicy
 from treepolicy.policy.faults import Checks, column_expression, folded, weighted_sum
 from treepolicy.policy.graph import constant_graph
 from treepolicy.policy.reference import FaultRules
+from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.proving import prove
-from treepolicy.verification.requirements.guards import Guards
 from treepolicy.verification.requirements.reading import read_requirements
 
 

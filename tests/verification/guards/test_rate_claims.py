@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from tests.verification.requirements.test_guards import statuses
+from tests.verification.guards.test_guards import statuses
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.proofs.breaches import breaches
-from treepolicy.verification.requirements.guards import Guards
 from treepolicy.verification.requirements.reading import read_requirements
 
 INPUTS = "input x from -5 to 5\ninput y from 300 to 400\n"
