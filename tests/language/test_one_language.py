@@ -154,7 +154,7 @@ def test_rules_text_carries_all_that_the_policy_holds():
     assert (policy.fallback, policy.step_seconds) == ((2,), 0.5)
     assert policy.provenance.requirements == (*FULL.splitlines()[6:9], "const limit = 2 * 1.5")
     assert str(from_json(to_json(policy))) == FULL
-    plain = policy.with_source(None)
+    plain = policy.with_provenance(rule_text=None)
     assert "n = clip(13.6 - 2 * y + " in str(plain)
     again = tp.from_rules(str(plain))
     assert (again, again.provenance.requirements) == (policy, policy.provenance.requirements)
@@ -166,9 +166,10 @@ def test_named_numbers_are_not_printed_for_other_rules_or_names():
         dataclasses.replace(f, name=n) for f, n in zip(policy.schema.features, "yx", strict=True)
     ]
     swapped = dataclasses.replace(policy, schema=policy.schema.renamed(features=features))
-    changed = tp.from_rules(with_values(FULL, {"gain": 0.5})).with_source(policy.source)
+    changed = tp.from_rules(with_values(FULL, {"gain": 0.5}))
+    changed = changed.with_provenance(rule_text=policy.provenance.rule_text)
     for other in (swapped, changed):
-        assert "param" not in str(other) and tp.from_rules(str(other)) == other
+        assert "param" not in str(other) + to_json(other) and tp.from_rules(str(other)) == other
         with pytest.raises(PolicyError, match="these rules have none"):
             with_settings(other)
 

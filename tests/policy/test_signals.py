@@ -103,9 +103,9 @@ def test_every_way_of_playing_gives_the_same_rows_and_actions(head):
 def test_copies_start_and_step_on_their_own():
     encoder = BatchEncoder(schema_with(s="change(a)", t="steps_since_change(action)"), 3)
 
-    def step(values, copies=None):
-        x = encoder.encode([[value, 0, 1] for value in values], copies)
-        encoder.record([1] * len(values), copies)
+    def step(values, copies=(True,) * 3):
+        x = encoder.encode([[value, 0, 1] for value in values], list(copies))
+        encoder.record([1] * len(values), list(copies))
         return x[:, -2:].tolist()
 
     step([1, 1, 1])

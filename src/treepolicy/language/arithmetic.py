@@ -3,7 +3,7 @@
 import decimal
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from treepolicy.language.expression import COMPARISONS, Expression
 
 Operations = Mapping[str, Callable[..., Any]]
-Function = Callable[[Sequence[Any]], Any]
+Function = Callable[[list[Any]], list[Any]]
 
 _SHARED: Operations = {
+    "number": float,
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -108,25 +109,15 @@ ON_PAPER: Operations = {
 
 def constant_value(tree: Expression) -> float:
     """Of a tree that `is_constant`."""
-    return float(as_function(tree, ON_PAPER, {})(()))
-
-
-def as_function(tree: Expression, operations: Operations, starts: Mapping[str, int]) -> Function:
-    """A function of one flat sequence, in which each kind of place begins at `starts[op]`."""
-    if tree.op == "number":
-        value = tree.value
-        return lambda _: value
     if not tree.operands:
-        return operator.itemgetter(starts[tree.op] + tree.index)
-    compute = operations[tree.op]
-    parts = [as_function(operand, operations, starts) for operand in tree.operands]
-    return lambda places: compute(*[part(places) for part in parts])
+        return tree.value
+    return float(ON_PAPER[tree.op](*map(constant_value, tree.operands)))
 
 
 def straight_line(
-    trees: Sequence[Expression], operations: Operations, starts: Mapping[str, int], into: str
-) -> Callable[[Any], list[Any]]:
-    """As `as_function`, for many trees and many calls: one Python function, a line an operation.
+    trees: Iterable[Expression], operations: Operations, starts: Mapping[str, int], into: str
+) -> Function:
+    """One Python function of a flat list, in which each kind of place begins at `starts[op]`.
 
     It appends each result to `into`, which is "places" or "results", and returns that list. Its
     source holds only these templates and whole numbers, and never a word from a file.
@@ -140,7 +131,7 @@ def straight_line(
 
     def emit(tree: Expression) -> str:
         if tree.op == "number":
-            return bound(tree.value)
+            return bound(operations["number"](tree.value))
         if not tree.operands:
             return f"places[{starts[tree.op] + tree.index:d}]"
         operands = list(map(emit, tree.operands))
@@ -153,5 +144,5 @@ def straight_line(
     for tree in trees:
         lines.append(f"{into}.append({emit(tree)})")
     exec("\n    ".join(["def run(places):", "results = []", *lines, f"return {into}"]), names)
-    run: Callable[[Any], list[Any]] = names["run"]
+    run: Function = names["run"]
     return run

@@ -1,5 +1,6 @@
 """The one printer of expressions: it writes a tree as text that parses to the same tree."""
 
+import math
 from collections.abc import Iterable
 
 from treepolicy.errors import InputError
@@ -26,10 +27,8 @@ def format_expression(tree: Expression, scope: Scope, least: int = 0) -> str:
     if tree.op in ("not", "neg"):
         text = ("not " if tree.op == "not" else "-") + format_expression(left, scope, level)
     elif tree.op in COMPARISONS:
-        first, second = (
-            _side(left, right, MIRRORED[tree.op], scope),
-            _side(right, left, tree.op, scope),
-        )
+        first = _side(left, right, MIRRORED[tree.op], scope)
+        second = _side(right, left, tree.op, scope)
         text = f"{first} {tree.op} {_labelled(right, second, left, scope)}"
     else:
         first = format_expression(left, scope, level)
@@ -40,7 +39,7 @@ def format_expression(tree: Expression, scope: Scope, least: int = 0) -> str:
 def _side(tree: Expression, other: Expression, relation: str, scope: Scope) -> str:
     """Beside a float32, 0.3 already means 0.3f."""
     text = format_expression(tree, scope, _PRECEDENCE[relation] + 1)
-    is_single = tree.op == "number" and text.endswith("f")
+    is_single = tree.op == "number" and text.endswith("f") and math.isfinite(tree.value)
     is_implied = is_single and scope.literal(other, relation, float(text[:-1])) == tree.value
     return text[:-1] if is_implied else text
 

@@ -49,14 +49,6 @@ class Scope:
         self.action_names: list[str] = []
 
     @classmethod
-    def of_names(cls, names: Iterable[str]) -> Self:
-        """Plain numbers, as the inputs of signals."""
-        scope = cls(in_signal=True)
-        for index, name in enumerate(names):
-            scope.add(Expression("input", index=index), Variable(name, column=index))
-        return scope
-
-    @classmethod
     def of_constants(cls, constants: Mapping[str, float]) -> Self:
         scope = cls()
         scope.add_constants(constants)

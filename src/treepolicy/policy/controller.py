@@ -12,11 +12,12 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.encoders import BatchEncoder, EpisodeEncoder, encode_episode
+from treepolicy.policy.encoders import BatchEncoder, encode_episode
+from treepolicy.policy.faults import Status
 from treepolicy.policy.heads import Actions
 
 if TYPE_CHECKING:
-    from treepolicy.policy.reference import Outcome
+    from treepolicy.policy.reference import Outcome, Reference
     from treepolicy.policy.tree_policy import TreePolicy
 
 # A leaf's output from here on may overflow the action's type, so the reference takes that step.
@@ -61,81 +62,42 @@ class Controller(ABC):
         return self.actions.encode(answers)
 
 
-class TreeController(Controller):
-    """Plays ordinary steps quickly, and leaves any other to the policy's `Reference`.
-
-    With the environment's head as `actions`, its teacher outputs are in that head's order.
-    """
+class ReferenceController(Controller):
+    """Leaves every step to a `Reference`. `state` is its memory, as a list of numbers."""
 
     policy: TreePolicy
 
-    def __init__(self, policy: TreePolicy, actions: Actions | None = None) -> None:
+    def __init__(self, policy: TreePolicy) -> None:
         self.name, self.policy = f"a tree with {policy.n_splits} splits", policy
-        self.actions = own = policy.schema.actions
-        if actions is not None:
-            pairs = zip(actions.heads, own.heads, strict=True)
-            self.actions = actions.with_heads([head.with_rule(its.rule) for head, its in pairs])
-        self.n_parameters, self._played = policy.n_terms, policy.played
-        self._schema = self._played.schema
-        self.acts_in_batches = not self._schema.has_memory
-        self._encoder, self._bounds = EpisodeEncoder(self._schema), _bounds_to_watch(self._played)
-        self._output, self._decode = self._played.graph.output, own.decode_one
+        self.actions, self.n_parameters = policy.schema.actions, policy.n_terms
+        self._played, self._schema = policy.played, policy.played.schema
         self.reset()
 
-    def __repr__(self) -> str:
-        return f"{self.policy!r}.controller()"
+    @property
+    def _reference(self) -> Reference:
+        return self._played.reference
 
     def reset(self, seed: int = 0) -> None:
-        self._encoder.reset()
-        self._inputs: list[float] = []
+        self.state = [0.0] * self._schema.program.n_state
         self._x: list[float] = []
-        self._unusual: tuple[Outcome, tuple[Any, ...]] | None = None
+        # What the last step came to, and its arguments, if the reference took it.
+        self._referred: tuple[Outcome, tuple[Any, ...]] | None = None
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        schema, encoder = self._schema, self._encoder
-        memory = encoder.state
-        if mask is None and schema.masked:
-            mask = schema.mask_in(observation)
-        try:
-            inputs, x = schema.read(observation)
-            if not self._bounds or _is_within(inputs, self._bounds):
-                x = x + encoder.signals(inputs) if schema.signals else x
-                if mask is not None or schema.masked:
-                    action = self._played.decide(x, mask)
-                elif type(output := self._output(x)) is int or math.hypot(*output) < _HUGE:
-                    action = self._decode(output)
-                else:
-                    raise InputError("The action may overflow.")
-                if encoder.state is None:
-                    encoder.record(action)
-                self._inputs, self._x, self._unusual = inputs, x, None
-                return action
-        except InputError:
-            pass  # The reference acts, or says what is wrong.
-        self._encoder.state = memory  # A step that is refused must leave no trace.
-        step = schema.entries_of(observation), memory, mask
-        outcome = self._played.reference.step(*step)  # type: ignore[arg-type]
-        self._encoder.state, self._x, self._unusual = outcome.state, outcome.x, (outcome, step)
-        return schema.actions.from_row(outcome.action)
-
-    @property
-    def state(self) -> Any:
-        """Its memory, as a list of numbers."""
-        return self._encoder.state
-
-    @state.setter
-    def state(self, state: list[float]) -> None:
-        self._encoder.state = state
+        if mask is None and self._schema.masked:
+            mask = self._schema.mask_in(observation)
+        step = self._schema.entries_of(observation), self.state, mask
+        outcome = self._reference.step(*step)
+        self.state, self._x, self._referred = outcome.state, outcome.x, (outcome, step)
+        return self._schema.actions.from_row(outcome.action)
 
     def record(self, action: Any) -> None:
-        if not self._schema.program.reads_action:
-            return
-        action = self._schema.actions.checked(action)
-        if self._unusual is None:
-            self._encoder.record(action)
-        else:
-            taken = np.ravel(self._schema.actions.as_rows(action)).tolist()
-            self._encoder.state = self._played.reference.step(*self._unusual[1], taken=taken).state
+        if self._schema.program.reads_action:
+            self._remember(self._schema.actions.as_row(self._schema.actions.checked(action)))
+
+    def _remember(self, taken: list[float]) -> None:
+        if self._referred:
+            self.state = self._reference.step(*self._referred[1], taken=taken).state
 
     @property
     def x(self) -> list[float]:
@@ -148,7 +110,7 @@ class TreeController(Controller):
     @property
     def status(self) -> str:
         """Of the last step: "ok", "fallback" or "out_of_bounds", as an export reports it."""
-        return self._verdict()[0]
+        return self._verdict()[0].name.lower()
 
     @property
     def faulty_input(self) -> str | None:
@@ -156,15 +118,69 @@ class TreeController(Controller):
         entry = self._verdict()[1]
         return None if entry is None else self._schema.undecoded.features[entry].name
 
-    def _verdict(self) -> tuple[str, int | None]:
-        if self._unusual is not None:
-            return self._unusual[0].status.name.lower(), self._unusual[0].faulty_input
-        if self._inputs:
-            entries = self._schema.entries_of(self._inputs).tolist()
-            for allowed, status in self._played.reference.checks.statuses:
-                if entries[allowed.entry] not in allowed:
-                    return status.name.lower(), allowed.entry
-        return "ok", None
+    def _verdict(self) -> tuple[Status, int | None]:
+        if self._referred is None:
+            return Status.OK, None
+        return self._referred[0].status, self._referred[0].faulty_input
+
+
+class TreeController(ReferenceController):
+    """Plays ordinary steps quickly, and leaves only the others to the reference.
+
+    With the environment's head as `actions`, its teacher outputs are in that head's order.
+    """
+
+    def __init__(self, policy: TreePolicy, actions: Actions | None = None) -> None:
+        super().__init__(policy)
+        own, self._bounds = policy.schema.actions, _bounds_to_watch(self._played)
+        if actions is not None:
+            pairs = zip(actions.heads, own.heads, strict=True)
+            self.actions = actions.with_heads([head.with_rule(its.rule) for head, its in pairs])
+        self.acts_in_batches = not self._schema.has_memory
+        self._output, self._decode = self._played.graph.output, own.decode_one
+
+    def __repr__(self) -> str:
+        return f"{self.policy!r}.controller()"
+
+    def reset(self, seed: int = 0) -> None:
+        super().reset()
+        self._places: list[float] = []  # Of the last ordinary step. They start with its inputs.
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        schema = self._schema
+        if mask is None and schema.masked:
+            mask = schema.mask_in(observation)
+        try:
+            places, x = schema.read(observation)
+            if not self._bounds or _is_within(places, self._bounds):
+                if schema.signals:
+                    x = x + schema.program.compute_signals(places := places + self.state)
+                if mask is not None or schema.masked:
+                    action = self._played.decide(x, mask)
+                elif type(output := self._output(x)) is int or math.hypot(*output) < _HUGE:
+                    action = self._decode(output)
+                else:
+                    raise InputError("The action may overflow.")
+                if self.state:
+                    taken = schema.actions.as_row(action) if schema.program.reads_action else []
+                    self.state = schema.program.next_state(places + taken)
+                self._places, self._x, self._referred = places, x, None
+                return action
+        except InputError:
+            pass  # The reference acts, or says what is wrong.
+        return super().act(observation, mask)
+
+    def _remember(self, taken: list[float]) -> None:
+        if self._referred or not self._places:
+            super()._remember(taken)
+        else:
+            self.state = self._schema.program.next_state(self._places + taken)
+
+    def _verdict(self) -> tuple[Status, int | None]:
+        if self._referred or not self._places:
+            return super()._verdict()
+        entries = self._schema.entries_of(self._places[: len(self._schema.features)])
+        return self._reference.checks.verdict(entries.tolist())
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         return self.policy.act_batch(observations, masks)
@@ -212,7 +228,7 @@ def act_side_by_side(
 
     entries = schema.entries_of(observations, is_batch=True)
     if masks is not None or schema.masked:
-        policy.under_masks(masks, (len(entries),))
+        policy.allowed(masks, (len(entries),))
     controller, answers = TreeController(policy), []
     state = np.zeros((len(entries), schema.program.n_state)) if state is None else state.copy()
     for row, memory in enumerate(state):

@@ -83,6 +83,11 @@ class Checks:
                 *((r, Status.OUT_OF_BOUNDS) for r in read if r.is_bounded and not r.is_whole),
             ]
 
+    def verdict(self, entries: Sequence[float]) -> tuple[Status, int | None]:
+        """The status that these entries give a step, and the entry that is to blame."""
+        failed = ((status, r.entry) for r, status in self.statuses if entries[r.entry] not in r)
+        return next(failed, (Status.OK, None))
+
     def of(self, trees: Iterable[Expression]) -> frozenset[int]:
         """The checks that these expressions of the program depend on, through memory too."""
         checks: set[int] = set()
@@ -105,7 +110,8 @@ class Checks:
             for place, (_, tree) in enumerate(program.values):
                 own = {self.n_entries + place} if may_fail(tree) else set()
                 self._of_values[place] = self.of([tree]) | own
-            self.of_slots = [self.of([tree]) for _, tree in program.updates]
+            for slot in reversed(range(program.n_state)):  # So a long delay needs only one pass.
+                self.of_slots[slot] = self.of([program.updates[slot][1]])
         # A slot that says "started" must wait for the first healthy step of those that read it.
         for (_, tree), checks in zip(program.values, self._of_values, strict=True):
             for node in tree.walk():

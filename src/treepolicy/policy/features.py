@@ -1,7 +1,10 @@
 """One number that rules read: its kind and bounds, and its place in a state or a stack."""
 
+import itertools
 import math
+import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -48,7 +51,7 @@ class Feature:
             raise InputError(
                 f"Feature '{self.name}': only a category has categories, and no clamp."
             )
-        if any(not low <= high for low, high in (self.bounds, self.clamp or (0, 0))):
+        if not (operator.le(*self.bounds) and operator.le(*self.clamp or (0, 0))):
             raise InputError(f"Feature '{self.name}': the lower bound is above the upper bound.")
         if not all(map(math.isfinite, self.clamp or ())):
             raise InputError(f"Feature '{self.name}': both ends of a clamp must be finite.")
@@ -86,6 +89,14 @@ class Feature:
         shortest = float(str(np.float32(threshold)))
         return shortest if self.threshold(shortest) == threshold else threshold
 
+    def refusal(self, value: float) -> InputError:
+        """For a value that is not finite, or else is none of a category's or a digit's."""
+        wanted = "a whole number from {:.0f} to {:.0f}".format(*self.bounds)
+        return InputError(
+            f"The observation's '{self.name}' is {value:g}; "
+            f"it must be {wanted if math.isfinite(value) else 'finite'}."
+        )
+
     @property
     def label(self) -> str:
         return with_unit(self.name, self.unit)
@@ -118,6 +129,26 @@ class Digit(NamedTuple):
     place: int
     size: int
     low: int
+
+
+def entries_in(features: Iterable[Feature]) -> tuple[tuple[Feature, ...], ...]:
+    """For each entry of the observation its one feature, or its digits."""
+    groups: list[tuple[Feature, ...]] = []
+    for state, run in itertools.groupby(features, key=operator.attrgetter("digit_of")):
+        members = tuple(run)
+        groups += [(one,) for one in members] if state is None else [members]
+    return tuple(groups)
+
+
+def digits_in(features: Iterable[Feature]) -> dict[int, Digit]:
+    """The inputs that are digits, by their place."""
+    digits, sources = {}, itertools.count()
+    for entry, group in enumerate(entries_in(features)):
+        for index, (feature, source) in enumerate(zip(group, sources, strict=False)):
+            if feature.digit_of is not None:
+                place = math.prod(later.n_values for later in group[index + 1 :])
+                digits[source] = Digit(entry, place, feature.n_values, int(feature.bounds[0]))
+    return digits
 
 
 def frame_name(name: str, age: int) -> str:

@@ -61,17 +61,6 @@ class ClassLeaves:
         pairs = zip(self.classes.tolist(), self.alternatives.tolist(), strict=True)
         return [(first, *(other for other in others if other >= 0)) for first, others in pairs]
 
-    def orders(self, n_classes: int) -> Ints:
-        """For each leaf, all classes in the order in which they are tried."""
-        return np.array([full_order(listed, n_classes) for listed in self.preferences])
-
-    def choose(self, leaf: int, allowed: Sequence[bool]) -> int:
-        """The class that a leaf takes under a mask."""
-        for choice in self.preferences[leaf]:
-            if allowed[choice]:
-                return choice
-        return allowed.index(True)
-
     def __len__(self) -> int:
         return len(self.classes)
 

@@ -4,7 +4,6 @@ An *entry* is one number of the observation as the environment gives it. It is a
 stands, unless it is a numbered state whose digits are the inputs.
 """
 
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.features import Digit, Feature
+from treepolicy.policy.features import Digit, Feature, digits_in, entries_in
 
 # Where a Dict observation holds the mask, as in PettingZoo and RLlib.
 MASK_KEY = "action_mask"
@@ -48,18 +47,7 @@ class ObservationLayout:
 
     @cached_property
     def entries(self) -> tuple[tuple[Feature, ...], ...]:
-        """For each entry of the observation its one feature, or its digits."""
-        groups: list[list[Feature]] = []
-        for feature in self.features:
-            if (
-                feature.digit_of is not None
-                and groups
-                and groups[-1][0].digit_of == feature.digit_of
-            ):
-                groups[-1].append(feature)
-            else:
-                groups.append([feature])
-        return tuple(map(tuple, groups))
+        return entries_in(self.features)
 
     @cached_property
     def entry_of(self) -> list[int]:
@@ -68,14 +56,7 @@ class ObservationLayout:
 
     @cached_property
     def digits(self) -> dict[int, Digit]:
-        """The inputs that are digits, by their place."""
-        digits, sources = {}, itertools.count()
-        for entry, group in enumerate(self.entries):
-            for index, (feature, source) in enumerate(zip(group, sources, strict=False)):
-                if feature.digit_of is not None:
-                    place = math.prod(later.n_values for later in group[index + 1 :])
-                    digits[source] = Digit(entry, place, feature.n_values, int(feature.bounds[0]))
-        return digits
+        return digits_in(self.features) if len(self.entries) < len(self.features) else {}
 
     @cached_property
     def default_names(self) -> list[str]:
@@ -95,7 +76,7 @@ class ObservationLayout:
             return observations.get(MASK_KEY)
         if self.container == "dict" and isinstance(observations, list):
             masks = [
-                self.mask_in(one) if isinstance(one, Mapping) else None for one in observations
+                one.get(MASK_KEY) if isinstance(one, Mapping) else None for one in observations
             ]
             return None if any(mask is None for mask in masks) else masks
         return None
@@ -128,9 +109,7 @@ class ObservationLayout:
         if self.container != "array" and not isinstance(observations, np.ndarray):
             if isinstance(observations, Mapping | tuple):
                 return self._join([_numbers(value) for value in self._values(observations)])
-            return np.array([self.flatten(one) for one in observations]).reshape(
-                -1, len(self.features)
-            )
+            return np.reshape(list(map(self.flatten, observations)), (-1, len(self.features)))
         inputs = _numbers(observations)
         shapes = (self.parts[0].shape if self.container == "array" else None, (len(self.features),))
         if inputs.ndim == 0 or (inputs.shape[1:] not in shapes and len(inputs)):
@@ -168,7 +147,7 @@ class ObservationLayout:
         values = np.array(inputs, dtype=np.float64)
         for source, (_, place, size, low) in self.digits.items():
             if (wrong := values[~np.isin(values[:, source], low + np.arange(size)), source]).size:
-                raise _not_one_of(self.features[source], wrong[0])
+                raise self.features[source].refusal(wrong[0])
             values[:, source] = (values[:, source] - low) * place
         firsts = np.searchsorted(self.entry_of, np.arange(len(self.entries)))
         return np.add.reduceat(values, firsts, axis=1)
@@ -177,17 +156,14 @@ class ObservationLayout:
         """Refuse rows of inputs that no rule can read."""
         if not np.isfinite(inputs).all():
             row, source = np.argwhere(~np.isfinite(inputs))[0]
-            name = self.features[source].name
-            raise InputError(
-                f"The observation's '{name}' is {inputs[row, source]}; it must be finite."
-            )
+            raise self.features[source].refusal(inputs[row, source])
         if not self.categories:
             return
         sources, low, high = self._category_arrays
         values = inputs[:, sources]
         is_wrong = values != np.minimum(np.maximum(np.floor(values), low), high)
         for index in is_wrong.any(axis=0).nonzero()[0]:
-            raise _not_one_of(self.categories[index][1], values[is_wrong[:, index], index][0])
+            raise self.categories[index][1].refusal(values[is_wrong[:, index], index][0])
 
     @cached_property
     def categories(self) -> list[tuple[int, Feature]]:
@@ -214,16 +190,15 @@ class ObservationLayout:
         return list(observation)
 
     def _join(self, batches: list[Floats]) -> Floats:
-        rows = batches[0].shape[0] if batches[0].ndim else 1
+        rows, blocks = len(batches[0]) if batches[0].ndim else 1, []
         for index, (batch, part) in enumerate(zip(batches, self.parts, strict=True)):
-            if batch.size != rows * math.prod(part.shape):
-                key = index if part.key is None else part.key
+            if batch.size != rows * (size := math.prod(part.shape)):
                 raise InputError(
-                    f"Part '{key}' of the observation has shape {batch.shape[1:]}, "
-                    f"but the policy takes {part.shape}."
+                    f"Part '{index if part.key is None else part.key}' of the observation has "
+                    f"shape {batch.shape[1:]}, but the policy takes {part.shape}."
                 )
-        sizes = [math.prod(part.shape) for part in self.parts]
-        return np.hstack([b.reshape(rows, size) for b, size in zip(batches, sizes, strict=True)])
+            blocks.append(batch.reshape(rows, size))
+        return np.hstack(blocks)
 
     def _wrong_shape(self, shape: tuple[int, ...], what: str = "The observation") -> InputError:
         names = ", ".join(feature.name for feature in self.features[:12])
@@ -232,14 +207,6 @@ class ObservationLayout:
         return InputError(
             f"{what} has {found}, but the policy takes {len(self.features)}: {names}{more}."
         )
-
-
-def _not_one_of(feature: Feature, value: float) -> InputError:
-    low, high = map(int, feature.bounds)
-    return InputError(
-        f"The observation's '{feature.name}' is {value:g}; "
-        f"it must be a whole number from {low} to {high}."
-    )
 
 
 def _has_shape(values: Any, shape: tuple[int, ...]) -> bool:

@@ -25,9 +25,9 @@ class Result:
 
 @dataclass(frozen=True)
 class RuleText:
-    """The text that the rules with this hash were read from, which names their `param`s."""
+    """The text that names the `param`s of the rules, with their names, that have this hash."""
 
-    rules_hash: str
+    fingerprint: str
     text: str
 
 

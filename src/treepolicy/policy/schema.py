@@ -6,7 +6,7 @@ Each signal adds one more.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -67,25 +67,24 @@ class Schema(ObservationLayout):
             raise InputError(f"A step must last more than 0 seconds, not {self.step_seconds}.")
         if not self.parts:
             object.__setattr__(self, "parts", (Part((len(self.entries),)),))
-        states = {group[0].digit_of: group for group in self.entries if group[0].digit_of}
-        names = [group[0].digit_of for group in self.entries if group[0].digit_of is not None]
+        states = [group for group in self.entries if group[0].digit_of is not None]
+        names = [str(group[0].digit_of) for group in states]
         check_names([*(feature.name for feature in self.features), *names], "feature")
         if self.signals:
             names += [feature.name for feature in self.features if not feature.excluded]
             check_names([*names, *(signal.name for signal in self.signals)], "feature or signal")
-            written = self._written(self.expressions, self.features, self.actions)
-            if written != self.signals:
+            if (written := self._spelled_with(self.features, self.actions)) != self.signals:
                 object.__setattr__(self, "signals", written)
                 # It is this spelling that is saved, so it too must be within the limits.
-                self._parsed_signals()
+                parse_signals(written, signal_scope(self.features, self.actions))
         if self.masked and not self.actions.can_be_masked:
             raise UnsupportedError(
                 f"A mask chooses among the actions of one Discrete space, not among {self.actions}."
             )
-        for name, group in states.items():
+        for group in states:
             if len(group) < 2 or math.prod(digit.n_values for digit in group) > MAX_COLUMNS:
                 raise InputError(
-                    f"The state '{name}' needs two digits or more, and has at most "
+                    f"The state '{group[0].digit_of}' needs two digits or more, and has at most "
                     f"{MAX_COLUMNS:,} values."
                 )
         check_names(self.column_names, "feature")
@@ -119,23 +118,19 @@ class Schema(ObservationLayout):
     @cached_property
     def expressions(self) -> tuple[Expression, ...]:
         """Each signal's tree."""
-        return self._parsed_signals() if self.signals else ()
-
-    def _parsed_signals(self) -> tuple[Expression, ...]:
+        if not self.signals:
+            return ()
         return parse_signals(self.signals, signal_scope(self.features, self.actions))
 
-    def _written(
-        self, expressions: Iterable[Expression], features: Iterable[Feature], actions: Actions
-    ) -> tuple[Signal, ...]:
-        """The signals in their standard spelling, with the names of these features and actions."""
-        return spelled(self.signals, expressions, signal_scope(tuple(features), actions))
+    def _spelled_with(self, features: Sequence[Feature], actions: Actions) -> tuple[Signal, ...]:
+        return spelled(self.signals, self.expressions, signal_scope(features, actions))
 
     def renamed(
         self, *, features: Iterable[Feature] | None = None, actions: Actions | None = None
     ) -> "Schema":
         """With other names for the same features or actions, in the signals too."""
         features, actions = tuple(features or self.features), actions or self.actions
-        signals = self._written(self.expressions, features, actions) if self.signals else ()
+        signals = self._spelled_with(features, actions) if self.signals else ()
         return dataclasses.replace(self, features=features, actions=actions, signals=signals)
 
     @cached_property
@@ -144,7 +139,7 @@ class Schema(ObservationLayout):
 
     @cached_property
     def has_memory(self) -> bool:
-        return self.program.n_state > 0
+        return bool(self.signals) and self.program.n_state > 0
 
     @cached_property
     def signal_features(self) -> tuple[Feature, ...]:
@@ -167,12 +162,8 @@ class Schema(ObservationLayout):
             dataclasses.replace(f, name=f"observed {f.name}") if f.name in taken else f
             for f in self.features
         )
-        return Schema(
-            (*features, *self.signal_features),
-            self.actions,
-            masked=self.masked,
-            step_seconds=self.step_seconds,
-        )
+        flat = (*features, *self.signal_features)
+        return Schema(flat, self.actions, masked=self.masked, step_seconds=self.step_seconds)
 
     def with_signals(self, signals: Iterable[Signal]) -> "Schema":
         """With these in place of its own. If it would then have no column, its first one stays."""
@@ -218,25 +209,6 @@ class Schema(ObservationLayout):
     def _operand_counts(self) -> list[int]:
         return [sum(node.op in NAMED_OPS for node in tree.walk()) for tree in self.expressions]
 
-    def thresholds(self, weights: Floats, literals: Floats) -> Floats:
-        """`Feature.threshold` for each split that compares one feature with a number."""
-        return self._converted(weights, literals, Feature.threshold)
-
-    def literals(self, weights: Floats, thresholds: Floats) -> Floats:
-        """The way back: what to write for those thresholds."""
-        return self._converted(weights, thresholds, Feature.literal)
-
-    def _converted(
-        self, weights: Floats, values: Floats, convert: Callable[[Feature, float], float]
-    ) -> Floats:
-        converted = np.array(values, np.float64)
-        if self.has_float32:
-            for split, row in enumerate(weights):
-                read = row.nonzero()[0]
-                if len(read) == 1 and abs(row[read[0]]) == 1:
-                    converted[split] = convert(self.columns[read[0]].feature, float(values[split]))
-        return converted
-
     @cached_property
     def has_float32(self) -> bool:
         return any(feature.dtype == "float32" for feature in self.features)
@@ -269,27 +241,23 @@ class Schema(ObservationLayout):
     @cached_property
     def is_plain(self) -> bool:
         """Whether `x` is simply the inputs."""
-        return self._kept_inputs is None and self._has_only_numbers and not self.signals
+        return self._inputs_are_columns and not self.signals
 
     @cached_property
-    def _has_only_numbers(self) -> bool:
-        """Whether every feature that rules read is a column as it stands."""
-        return not any((f.clamp or f.categories) and not f.excluded for f in self.features)
+    def _inputs_are_columns(self) -> bool:
+        return not any(f.clamp or f.categories or f.excluded for f in self.features)
 
     @cached_property
     def _fast_path(self) -> tuple[tuple[int, ...] | None, list[int] | None]:
-        """The observation's shape, if it is a vector whose numbers need no change, and
-        `_kept_inputs`. They are one tuple, since each look-up counts.
+        """The observation's shape, if it is a vector whose numbers need no change, and the inputs
+        that are kept, unless all are. They are one tuple, since each look-up counts.
         """
+        kept = {source: f for source, f in enumerate(self.features) if not f.excluded}
         shape = self.parts[0].shape
         is_vector = self.container == "array" and len(shape) == 1 and not self.digits
-        return shape if is_vector and self._has_only_numbers else None, self._kept_inputs
-
-    @cached_property
-    def _kept_inputs(self) -> list[int] | None:
-        """None if that is all of them."""
-        kept = [source for source, feature in enumerate(self.features) if not feature.excluded]
-        return kept if len(kept) < len(self.features) else None
+        if not is_vector or any(feature.clamp or feature.categories for feature in kept.values()):
+            return None, None
+        return shape, None if self._inputs_are_columns else list(kept)
 
     @cached_property
     def _states_read(self) -> dict[Any, tuple[list[float], list[float]]]:
@@ -298,8 +266,6 @@ class Schema(ObservationLayout):
     def encode(self, observation: Any) -> list[float]:
         """`x` for one observation, if no signal has memory."""
         inputs, x = self.read(observation)
-        if not self.signals:
-            return x
         self.refuse_memory()
         return x + self.program.compute_signals(list(inputs))
 
@@ -352,7 +318,7 @@ class Schema(ObservationLayout):
     def feature_columns(self, inputs: Floats) -> Floats:
         """The columns before the signals', for rows of inputs."""
         self.check(inputs)
-        if self._kept_inputs is None and self._has_only_numbers:
+        if self._inputs_are_columns:
             return inputs
         sources, low_clamp, high_clamp, equals = self.column_arrays
         x = np.minimum(np.maximum(inputs[:, sources], low_clamp), high_clamp)

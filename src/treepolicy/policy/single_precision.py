@@ -18,23 +18,22 @@ import math
 from array import array
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.language.arithmetic import ON_NUMBERS, as_function
-from treepolicy.policy.arrays import Floats, Terms
-from treepolicy.policy.controller import Controller
+from treepolicy.language.arithmetic import ON_NUMBERS
+from treepolicy.policy.arrays import Floats
+from treepolicy.policy.controller import ReferenceController
 from treepolicy.policy.encoders import EpisodeEncoder
 from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Head
-from treepolicy.policy.reference import Function, Reference
+from treepolicy.policy.reference import Reference
 from treepolicy.policy.schema import Schema
-from treepolicy.policy.signals import Expression, Program
-from treepolicy.policy.signals.program import Interpreter
+from treepolicy.policy.signals import Program
 from treepolicy.policy.tree_policy import TreePolicy
 
 Numbers = Literal["float64", "float32"]
@@ -71,47 +70,29 @@ def rounded(policy: TreePolicy) -> TreePolicy:
     return dataclasses.replace(policy, graph=graph, schema=schema, fallback=fallback)
 
 
-class SinglePrecisionController(Controller):
+class SinglePrecisionController(ReferenceController):
     """Plays a policy as its float32 exports do. `policy` is the policy as it was given."""
 
-    policy: TreePolicy
-
     def __init__(self, policy: TreePolicy) -> None:
-        self.policy, self._reference = policy, SinglePrecisionReference(policy.played)
-        self.name = f"a tree with {policy.n_splits} splits, in float32"
-        self.actions, self.n_parameters = policy.schema.actions, policy.n_terms
-        self.reset()
+        super().__init__(policy)
+        self._single = SinglePrecisionReference(policy.played)
+        self.name += ", in float32"
 
-    def reset(self, seed: int = 0) -> None:
-        self.status, self.faulty_input = "ok", cast(str | None, None)
-        self._state = [0.0] * self._reference.policy.schema.program.n_state
-        self._last_step: tuple[Any, ...] = ()
-
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        schema = self.policy.schema
-        if mask is None and schema.masked:
-            mask = schema.mask_in(observation)
-        step = schema.undecoded.flatten(observation), self._state, mask
-        status, action, self._state, faulty, _ = self._reference.step(*step)
-        self.status, self._last_step = status.name.lower(), step
-        self.faulty_input = None if faulty is None else schema.undecoded.features[faulty].name
-        return self.actions.from_row(action)
-
-    def record(self, action: Any) -> None:
-        if self._last_step and self.policy.schema.program.reads_action:
-            taken = np.ravel(self.actions.as_rows(action)).tolist()
-            self._state = self._reference.step(*self._last_step, taken=taken).state
+    @property
+    def _reference(self) -> Reference:
+        return self._single
 
 
 class SinglePrecisionReference(Reference):
+    @cached_property
+    def _program(self) -> Program:
+        return _SinglePrecisionProgram.of(self._schema.program)
+
     def _as_run(self, policy: TreePolicy) -> TreePolicy:
         return rounded(policy)
 
     def _numbers(self, values: Sequence[float] | Floats) -> list[float]:
         return array("f", values).tolist()
-
-    def _function(self, tree: Expression) -> Function:
-        return as_function(_rounded_expression(tree), _OPERATIONS, self._starts)
 
     def _decide(self, policy: TreePolicy, x: list[float], mask: Any) -> list[float] | None:
         row = _row_at(policy, x, mask)
@@ -123,30 +104,14 @@ class SinglePrecisionEncoder(EpisodeEncoder):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
-        program = schema.program
-        values, updates = (
-            tuple((name, _rounded_expression(tree)) for name, tree in assignments)
-            for assignments in (program.values, program.updates)
-        )
-        self._program = _SinglePrecisionProgram(program.n_inputs, values, program.signals, updates)
+        self._program = _SinglePrecisionProgram.of(schema.program)
 
     def encode(self, observation: Any) -> list[float]:
-        inputs = nearest(self._schema.flatten(observation))
-        x: list[float] = self._schema.feature_columns(inputs[None])[0].tolist()
-        return x + self.signals(inputs.tolist())
+        return super().encode(nearest(self._schema.flatten(observation)))
 
     def record(self, action: Any) -> None:
         if self._program.reads_action:
             super().record(nearest(self._schema.actions.as_rows(action)))
-
-
-class _SinglePrecisionProgram(Program):
-    @cached_property
-    def on_numbers(self) -> Interpreter:
-        return Interpreter(self, _OPERATIONS)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), super().__reduce__()[1]
 
 
 def _then_round(operation: Callable[..., float]) -> Callable[..., float]:
@@ -154,7 +119,13 @@ def _then_round(operation: Callable[..., float]) -> Callable[..., float]:
     return lambda *operands: array("f", [operation(*operands)])[0]
 
 
-_OPERATIONS = {op: _then_round(operation) for op, operation in ON_NUMBERS.items()}
+class _SinglePrecisionProgram(Program):
+    number_operations = {op: _then_round(operation) for op, operation in ON_NUMBERS.items()}
+    number_operations["number"] = lambda value: _factors([value]).item()
+
+    @classmethod
+    def of(cls, program: Program) -> Program:
+        return cls(program.n_inputs, program.values, program.signals, program.updates)
 
 
 def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
@@ -164,37 +135,23 @@ def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
     return policy.schema.actions.from_row(row)
 
 
-def _row_at(policy: TreePolicy, x: Sequence[float], mask: Any) -> list[float]:
-    actions, row = policy.schema.actions, list[Any]()
-    if mask is not None or policy.schema.masked:
-        leaves, allowed = policy.under_masks(mask, ())
-        row.append(actions.decode_one(leaves.choose(leaf_of(policy.graph, x), allowed.tolist())))
-        return row
-    with np.errstate(all="ignore"):
-        for decided, graph in policy.heads:
-            for output, choices, terms, bias in graph.answers(leaf_of(graph, x), decided):
-                row.append(output.choices[choices[0]] if choices else _sum(terms, x) + bias)
-        for head, at in zip(actions.heads, actions.slices, strict=True):
-            if not head.choices:
-                row[at] = apply_rule(head, np.array(row[at], np.float32)).tolist()
-    return row
-
-
+# A Python float times a NumPy float32 is a float32, so on such a row a graph's own sums are too.
+@np.errstate(all="ignore")
 def leaf_of(graph: Graph, x: Sequence[float]) -> int:
     """The leaf that `x` reaches in the graph of a `rounded` policy."""
-    node = 0
-    with np.errstate(all="ignore"):
-        while node < graph.n_splits:
-            terms, threshold, no, yes = graph.splits[node]
-            node = yes if _sum(terms, x) > threshold else no
-    return node - graph.n_splits
+    return graph.leaf_of(list(np.array(x, np.float32)))
 
 
-def _sum(terms: Terms, x: Sequence[float]) -> np.float32:
-    total = np.float32(0)
-    for column, weight in terms:
-        total += np.float32(weight) * x[column]  # With a Python float, NumPy stays in float32.
-    return total
+@np.errstate(all="ignore")
+def _row_at(policy: TreePolicy, x: Sequence[float], mask: Any) -> list[float]:
+    actions, row, x = policy.schema.actions, [], list(np.array(x, np.float32))
+    if mask is not None or policy.schema.masked:
+        return [policy.decide(x, mask)]
+    outputs = np.array(policy.graph.output(x), np.float32, ndmin=1)
+    for head, at in zip(actions.heads, actions.slices, strict=True):
+        own = head.decode(outputs[at]) if head.choices else apply_rule(head, outputs[at])
+        row += own.tolist()
+    return row
 
 
 def apply_rule(head: Head, outputs: Any) -> Any:
@@ -247,11 +204,6 @@ def _rounded_head(actions: Any) -> Any:
         _constants([*actions.bounds, actions.bounds[1] - actions.bounds[0]])
     low, high = (ends and tuple(map(_bound, ends)) for ends in (actions.low, actions.high))
     return dataclasses.replace(actions, low=low, high=high)
-
-
-def _rounded_expression(tree: Expression) -> Expression:
-    operands = tuple(map(_rounded_expression, tree.operands))
-    return dataclasses.replace(tree, operands=operands, value=_factors([tree.value]).item())
 
 
 def _bound(value: float | None) -> float | None:

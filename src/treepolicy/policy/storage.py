@@ -133,6 +133,9 @@ def to_json(policy: TreePolicy) -> str:
             else:
                 leaves.append(LeafNode(**_leaf_fields(own, node - own.graph.n_splits), **common))
 
+    provenance = policy.provenance.redacted()
+    if policy.rule_text is None:  # Any that it holds is that of other rules.
+        provenance = dataclasses.replace(provenance, rule_text=None)
     document = PolicyFile.model_construct(
         format=FORMAT,
         version=VERSION,
@@ -145,7 +148,7 @@ def to_json(policy: TreePolicy) -> str:
         fallback=_named_row(policy.fallback, schema.actions) if policy.fallback else None,
         splits=splits,
         leaves=leaves,
-        provenance=policy.provenance.redacted(),
+        provenance=provenance,
     ).model_dump(mode="json", exclude_defaults=True)
     actions = document["actions"] = {"kind": schema.actions.kind} | document["actions"]
     if "heads" in actions:

@@ -6,7 +6,7 @@ import itertools
 import math
 import pkgutil
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, reduce
 from pathlib import Path
@@ -19,9 +19,10 @@ from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.policy.arrays import Floats, plain_floats
 from treepolicy.policy.controller import TreeController, act_side_by_side
+from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.leaves import ClassLeaves, first_allowed
+from treepolicy.policy.leaves import first_allowed
 from treepolicy.policy.product import ProductGraph, graphs_of
 from treepolicy.policy.provenance import Provenance, RuleText
 from treepolicy.policy.reference import Reference
@@ -56,26 +57,32 @@ class TreePolicy:
             raise PolicyError("A leaf lists several actions, but the policy takes no mask.")
         if self.fallback is not None:
             object.__setattr__(self, "fallback", _checked_fallback(self.fallback, actions))
-        if self.schema.has_float32:
-            graphs = tuple(map(self._as_compared, self.graphs))
-            if graphs != self.graphs:
-                object.__setattr__(self, "graph", self._in_this_form(graphs))
+        graphs = tuple(map(self._as_compared, self.graphs)) if self.schema.has_float32 else None
+        if graphs and graphs != self.graphs:
+            object.__setattr__(self, "graph", self._in_this_form(graphs))
         # What was recorded of other rules does not hold for these.
-        for name in ("result", "rule_text"):
-            record = getattr(self.provenance, name)
-            if record is not None and record.rules_hash != self.rules_hash:
-                without = dataclasses.replace(self.provenance, **{name: None})  # type: ignore[arg-type]
-                object.__setattr__(self, "provenance", without)
+        if (result := self.provenance.result) and result.rules_hash != self.rules_hash:
+            without = dataclasses.replace(self.provenance, result=None)
+            object.__setattr__(self, "provenance", without)
 
     def _as_compared(self, graph: Graph) -> Graph:
         """With each literal that a float32 feature is compared with meaning that float32."""
-        thresholds = self.schema.thresholds(graph.weights, graph.thresholds)
-        is_same = (thresholds == graph.thresholds).all()
+        thresholds = self._converted_thresholds(graph, Feature.threshold)
+        is_same = thresholds == graph.thresholds.tolist()
         return graph if is_same else graph.with_same_shape(thresholds=thresholds)
 
     def literal_thresholds(self, graph: Graph) -> Floats:
-        """The thresholds of one of `graphs`, as they are written."""
-        return self.schema.literals(graph.weights, graph.thresholds)
+        """The way back: the thresholds of one of `graphs`, as they are written."""
+        return np.array(self._converted_thresholds(graph, Feature.literal))
+
+    def _converted_thresholds(
+        self, graph: Graph, convert: Callable[[Feature, float], float]
+    ) -> list[float]:
+        thresholds: list[float] = graph.thresholds.tolist()
+        for split, row in enumerate(graph.weights):
+            if len(read := row.nonzero()[0]) == 1 and abs(row[read[0]]) == 1:
+                thresholds[split] = convert(self.schema.columns[read[0]].feature, thresholds[split])
+        return thresholds
 
     @classmethod
     def of_subpolicies(cls, policies: Sequence["TreePolicy"], schema: Schema) -> "TreePolicy":
@@ -131,29 +138,30 @@ class TreePolicy:
         graph, schema = self.graph, self.schema
         if mask is None and not schema.masked:
             return schema.actions.decode_one(graph.output(x))
-        leaves, allowed = self.under_masks(mask, ())
-        return schema.actions.decode_one(leaves.choose(graph.leaf_of(x), allowed.tolist()))
+        allowed = self.allowed(mask, ()).tolist()
+        for choice in graph.leaves.preferences[graph.leaf_of(x)]:
+            if allowed[choice]:
+                return schema.actions.decode_one(choice)
+        return schema.actions.decode_one(allowed.index(True))
 
     def decide_batch(self, x: Floats, masks: Any = None) -> Any:
         graph, schema = self.graph, self.schema
         if masks is None and not schema.masked:
             return schema.actions.decode(graph.outputs(x))
-        leaves, allowed = self.under_masks(masks, (len(x),))
-        orders = leaves.orders(allowed.shape[1])[graph.route(x)]
+        allowed = self.allowed(masks, (len(x),))
+        orders = graph.leaf_orders(allowed.shape[1])[graph.route(x)]
         return schema.actions.decode(first_allowed(orders, allowed))
 
-    def under_masks(self, masks: Any, rows: tuple[int, ...]) -> tuple[ClassLeaves, NDArray[Any]]:
-        """Its leaves, and the classes that checked masks allow. `rows` is the batch's shape."""
-        actions = self.schema.actions
+    def allowed(self, masks: Any, rows: tuple[int, ...]) -> NDArray[np.bool_]:
+        """The classes that checked masks allow. `rows` is the batch's shape."""
         if masks is None:
             raise InputError(
                 "This policy chooses among the actions that are allowed, so it needs a mask: "
                 "act(observation, mask=...)."
             )
-        if (allowed := actions.allowed(masks)).shape[:-1] != rows:
+        if (allowed := self.schema.actions.allowed(masks)).shape[:-1] != rows:
             raise InputError(f"Each observation needs one mask, not an array of {allowed.shape}.")
-        assert isinstance(self.graph.leaves, ClassLeaves)
-        return self.graph.leaves, allowed
+        return allowed
 
     def predict(
         self,
@@ -207,10 +215,24 @@ class TreePolicy:
     def step_seconds(self) -> float | None:
         return self.schema.step_seconds
 
-    @property
-    def source(self) -> str | None:
-        """The text that these very rules were read from, if it names `param`s."""
-        return self.provenance.rule_text.text if self.provenance.rule_text else None
+    @cached_property
+    def rule_text(self) -> str | None:
+        """Its signals and rules with their `param` and `const` names, if it was read from such a
+        text, and neither the rules nor a name in them has changed since.
+        """
+        stored = self.provenance.rule_text
+        return stored.text if stored and stored.fingerprint == self._fingerprint() else None
+
+    def with_rule_text(self, text: str) -> "TreePolicy":
+        return self.with_provenance(rule_text=RuleText(self._fingerprint(), text))
+
+    def _fingerprint(self) -> str:
+        """It covers names, unlike `rules_hash`, and neither a fallback nor an unread signal."""
+        schema = self.schema.keeping(self.schema.signals_read(self.read_columns))
+        rules = dataclasses.replace(self.with_schema(schema), fallback=None)
+        outputs = [(output.name, output.choices) for output in schema.actions.outputs]
+        meaning = rules.rules_hash, [f.name for f in schema.sources], schema.column_names, outputs
+        return hashlib.sha256(ascii(meaning).encode()).hexdigest()[:16]
 
     @cached_property
     def subpolicies(self) -> tuple["TreePolicy", ...]:
@@ -280,12 +302,8 @@ class TreePolicy:
             meaning += ([(graph.n_splits, graph.n_leaves) for graph in self.graphs],)
         digest = hashlib.sha256(repr(meaning).encode())
         for graph in self.graphs:
-            for array in (
-                graph.weights,
-                graph.thresholds,
-                graph.children,
-                *graph.leaves.rule_arrays,
-            ):
+            splits = graph.weights, graph.thresholds, graph.children
+            for array in (*splits, *graph.leaves.rule_arrays):
                 digest.update(array.astype("<f8").tobytes())
         return digest.hexdigest()[:16]
 
@@ -311,7 +329,7 @@ class TreePolicy:
                 raise PolicyError(f"The rules read '{name}', which is not among the features.")
         sources = np.array([own.get(name, -1) for name in new])
         graph = self._in_this_form(graph.with_columns(sources) for graph in self.graphs)
-        return self._with_source_kept(graph=graph, schema=schema)
+        return dataclasses.replace(self, graph=graph, schema=schema)
 
     @property
     def needed_columns(self) -> NDArray[np.bool_]:
@@ -333,27 +351,16 @@ class TreePolicy:
         if policy is self:
             return None
         result = self.provenance.result
-        if result is None:
-            return policy
-        return policy.with_provenance(
-            result=dataclasses.replace(result, rules_hash=policy.rules_hash)
-        )
+        result = result and dataclasses.replace(result, rules_hash=policy.rules_hash)
+        return policy.with_provenance(result=result) if result else policy
 
     def with_fallback(self, action: Any) -> "TreePolicy":
         """With this action while an input is faulty: the environment's, or text, or None."""
         actions = self.schema.actions
         if action is None:
-            return self._with_source_kept(fallback=None)
+            return dataclasses.replace(self, fallback=None)
         taken = actions.parse(action) if isinstance(action, str) else actions.checked(action)
-        return self._with_source_kept(fallback=tuple(np.ravel(actions.as_rows(taken))))
-
-    def _with_source_kept(self, **changes: Any) -> "TreePolicy":
-        policy = dataclasses.replace(self, **changes)
-        return policy.with_source(self.source) if self.source else policy
-
-    def with_source(self, text: str | None) -> "TreePolicy":
-        """Records the text that its rules were read from. That lasts until they change."""
-        return self.with_provenance(rule_text=RuleText(self.rules_hash, text) if text else None)
+        return dataclasses.replace(self, fallback=tuple(actions.as_row(taken)))
 
     def with_provenance(self, **changes: Any) -> "TreePolicy":
         return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))
@@ -437,7 +444,7 @@ def _checked_fallback(row: Sequence[float], actions: Actions) -> tuple[float, ..
             raise PolicyError(f"The fallback's {value:g} is no value of '{output.name}'.")
     # In a float32 action's own type, 0.3 meets a bound of 0.3.
     taken, low, high = (
-        np.ravel(actions.as_rows(actions.from_row(values))).astype(np.float64)
+        actions.as_row(actions.from_row(values))
         for values in (row, *np.where(np.isfinite(actions.bounds), actions.bounds, row))
     )
     for output in actions.outputs:
@@ -447,4 +454,4 @@ def _checked_fallback(row: Sequence[float], actions: Actions) -> tuple[float, ..
                 f"The fallback's {row[output.index]:g} is outside the bounds of '{output.name}', "
                 f"{output.low:g} to {output.high:g}."
             )
-    return tuple((taken + 0.0).tolist())
+    return tuple(value + 0.0 for value in taken)

@@ -83,6 +83,8 @@ class BaseActions:
 
         def from_rows(self, rows: Floats) -> Any: ...
 
+        def as_rows(self, actions: Any) -> NDArray[Any]: ...
+
     @cached_property
     def outputs(self) -> tuple[Output, ...]:
         return tuple(
@@ -139,6 +141,13 @@ class BaseActions:
     def decode_rows(self, outputs: Floats) -> Any:
         """The environment's actions for a row of leaf outputs each."""
         return self.from_rows(self.apply_rule(outputs))
+
+    def as_row(self, action: Any) -> list[float]:
+        """One of the environment's actions as plain numbers. Each step of an episode may ask."""
+        if type(action) is int:
+            return [float(action)]
+        numbers = action if type(action) is np.ndarray else self.as_rows(action)
+        return list(map(float, numbers.ravel().tolist()))
 
     def allowed(self, masks: Any) -> NDArray[np.bool_]:
         """One mask or a batch, from the order of the environment's values to the classes'."""

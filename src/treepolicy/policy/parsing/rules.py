@@ -17,7 +17,6 @@ from treepolicy.policy.parsing.syntax_tree import (
     build_graph,
 )
 from treepolicy.policy.printing.header import format_signals
-from treepolicy.policy.printing.source import named_rules, with_named_rules
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals.scope import Setting
@@ -47,7 +46,7 @@ def parse_rules(text: str, *, source: str, ask_environment: AskEnvironment) -> T
     if not file.numbers:
         return policy
     described = [signal for signal in schema.signals if signal.name not in header.signal_statements]
-    return with_named_rules(policy, "\n".join([*format_signals(described), file.own_text]))
+    return policy.with_rule_text("\n".join([*format_signals(described), file.own_text]))
 
 
 def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
@@ -55,10 +54,7 @@ def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
 
     What is then no longer linear, such as `gain * error`, becomes a signal.
     """
-    if (
-        not (text := named_rules(policy))
-        or not (file := _RulesFile(text, "The rules")).declarations
-    ):
+    if not (text := policy.rule_text) or not (file := _RulesFile(text, "The rules")).declarations:
         raise PolicyError(
             "Only the `param` numbers of a rules file can be settings, and these rules have none. "
             "Declare each as in 'param gain = 0.5 from 0 to 1'. `tune` keeps them, while "

@@ -18,7 +18,6 @@ from treepolicy.policy.printing.header import (
     format_signals,
 )
 from treepolicy.policy.printing.layout import Decision, lay_out
-from treepolicy.policy.printing.source import named_rules
 from treepolicy.policy.schema import Schema
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def format_rules(policy: "TreePolicy", header: bool = True, *, digits: int | Non
     """The rules as text. With the header and without `digits`, it loads to an equal policy, with
     its requirements and its named numbers.
     """
-    if header and digits is None and (text := named_rules(policy)):
+    if header and digits is None and (text := policy.rule_text):
         required = [line for line in format_requirements(policy) if line not in text.splitlines()]
         return _joined([format_header(policy), required, _mask(policy.schema), [text]])
     constants = [_constant_leaves(graph) for graph in policy.graphs]

@@ -1,16 +1,22 @@
 """Signals as straight-line arithmetic on a vector of state: the one definition of their memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.language import Scope
-from treepolicy.language.arithmetic import ON_ARRAYS, ON_NUMBERS, Operations, straight_line
+from treepolicy.language import Scope, Variable
+from treepolicy.language.arithmetic import (
+    ON_ARRAYS,
+    ON_NUMBERS,
+    Function,
+    Operations,
+    straight_line,
+)
 from treepolicy.language.expression import MEMORY_OPS, TRUTH_OPS, Expression, apply, number
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.features import Feature
@@ -35,6 +41,8 @@ class Program:
     signals: tuple[int, ...]
     updates: tuple[Assignment, ...]
 
+    number_operations: ClassVar[Operations] = ON_NUMBERS
+
     @property
     def n_state(self) -> int:
         return len(self.updates)
@@ -45,7 +53,7 @@ class Program:
 
     @cached_property
     def on_numbers(self) -> "Interpreter":
-        return Interpreter(self, ON_NUMBERS)
+        return Interpreter(self, self.number_operations)
 
     @cached_property
     def on_arrays(self) -> "Interpreter":
@@ -58,6 +66,13 @@ class Program:
         if not math.isfinite(sum(places)):
             refuse_non_finite(self.values, places[run.first_value :])
         return [places[place] for place in run.signal_places]
+
+    def next_state(self, places: list[float]) -> list[float]:
+        """From those places and then, if a signal reads it, the action's row."""
+        state = self.on_numbers.next_state(places)
+        if not math.isfinite(sum(state)):
+            refuse_non_finite(self.updates, state)
+        return state
 
     def compute_rows(self, inputs: Floats, state: Floats) -> Floats:
         """The places up to the values, each as a row with an entry for each row of `inputs`."""
@@ -77,27 +92,24 @@ class Program:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the interpreters, whose functions cannot be pickled."""
-        return Program, (self.n_inputs, self.values, self.signals, self.updates)
+        return type(self), (self.n_inputs, self.values, self.signals, self.updates)
 
 
 class Interpreter:
-    """Runs a program on *places*: one list of the inputs, the state, the values and the action."""
+    """Runs a program on *places*: one list of the inputs, the state, the values, and last either
+    the action or whether each check of `faults` is healthy.
+    """
 
     def __init__(self, program: Program, operations: Operations) -> None:
-        first_value = program.n_inputs + program.n_state
-        starts = {
-            "input": 0,
-            "state": program.n_inputs,
-            "value": first_value,
-            "action": first_value + len(program.values),
-        }
+        self._operations, self.first_value = operations, program.n_inputs + program.n_state
+        self._starts = {"input": 0, "state": program.n_inputs, "value": self.first_value}
+        self._starts |= dict.fromkeys(("action", "healthy"), self.first_value + len(program.values))
+        self.signal_places = [self.first_value + value for value in program.signals]
+        self.add_values = self.function((tree for _, tree in program.values), into="places")
+        self.next_state = self.function(tree for _, tree in program.updates)
 
-        self.first_value = first_value
-        self.signal_places = [first_value + value for value in program.signals]
-        # The first appends the values to the inputs and the state.
-        values, updates = ([tree for _, tree in each] for each in (program.values, program.updates))
-        self.add_values = straight_line(values, operations, starts, into="places")
-        self.next_state = straight_line(updates, operations, starts, into="results")
+    def function(self, trees: Iterable[Expression], into: str = "results") -> Function:
+        return straight_line(trees, self._operations, self._starts, into)
 
 
 def refuse_non_finite(assignments: Sequence[Assignment], results: Floats | list[float]) -> None:
@@ -122,19 +134,19 @@ def lower(
     names: Sequence[str], expressions: Sequence[Expression], features: Sequence[Feature]
 ) -> Program:
     """The program that computes these signals."""
-    lowering = _Lowering(features)
+    made = _Lowering(features)
     for name, expression in zip(names, expressions, strict=True):
-        lowering.add_signal(name, expression)
-    return Program(
-        len(features), tuple(lowering.values), tuple(lowering.signals), tuple(lowering.updates)
-    )
+        made.add_signal(name, expression)
+    return Program(len(features), tuple(made.values), tuple(made.signals), tuple(made.updates))
 
 
 def program_of(
     texts: Mapping[str, str], inputs: Sequence[str], constants: Mapping[str, float] | None = None
 ) -> Program:
     """The program for named expressions over plain numbers, outside any policy."""
-    scope = Scope.of_names(inputs)
+    scope = Scope(in_signal=True)
+    for index, name in enumerate(inputs):
+        scope.add(Expression("input", index=index), Variable(name))
     scope.add_constants(constants or {})
     trees = parse_signals([Signal(*pair) for pair in texts.items()], scope)
     return lower(list(texts), trees, list(map(Feature, inputs)))

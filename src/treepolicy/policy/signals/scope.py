@@ -10,7 +10,7 @@ from treepolicy.language.expression import MEMORY_OPS, Expression, apply, chaine
 from treepolicy.language.parser import read_expression
 from treepolicy.language.scope import Digit, Scope
 from treepolicy.language.tokens import names_in
-from treepolicy.policy.features import Feature
+from treepolicy.policy.features import Feature, digits_in
 from treepolicy.policy.heads import Actions
 
 MAX_SIGNALS = 200
@@ -54,12 +54,9 @@ def signal_scope(features: Sequence[Feature], actions: Actions) -> Scope:
 
 def add_states(scope: Scope, features: Sequence[Feature]) -> None:
     """Each decoded state under its own name, so that `state is 14` asks about all its digits."""
-    for index, feature in reversed(list(enumerate(features))):
-        if feature.digit_of is not None:
-            digits = scope.digits.setdefault(feature.digit_of, [])
-            weight = digits[0].weight * digits[0].size if digits else 1
-            place = Expression("input", index=index)
-            digits.insert(0, Digit(place, weight, feature.n_values, int(feature.bounds[0])))
+    for index, (_, weight, size, low) in digits_in(features).items():
+        digit = Digit(Expression("input", index=index), weight, size, low)
+        scope.digits.setdefault(str(features[index].digit_of), []).append(digit)
     for name, digits in scope.digits.items():
         shifted = (apply("-", d.place, number(d.low)) if d.low else d.place for d in digits)
         terms = (apply("*", number(d.weight), x) for d, x in zip(digits, shifted, strict=True))
