@@ -35,7 +35,7 @@ def matched(policy: TreePolicy, task: Task, name: str = "The policy") -> TreePol
     if schema.masked < task.schema.masked or schema.step_seconds != seconds:
         masked = schema.masked or task.schema.masked
         moved = replace(moved, schema=replace(schema, masked=masked, step_seconds=seconds))
-    return policy if moved is policy else moved.with_source(policy.source)
+    return moved
 
 
 def _names(schema: Schema) -> list[str]:

@@ -30,7 +30,9 @@ class Population:
             self._heads += [] if actions in self._heads else [actions]
         if is_masked:
             leaves: list[Any] = [policy.graph.leaves for policy in policies]
-            self._orders = np.vstack([own.orders(len(self._actions.names)) for own in leaves])
+            self._orders = np.vstack(
+                [p.graph.leaf_orders(len(self._actions.names)) for p in policies]
+            )
             self._first_leaves = np.cumsum([0, *map(len, leaves)])
 
     def reset(self, policy_of_copy: Ints) -> None:

@@ -81,7 +81,7 @@ class Imitation:
     def _masked_choices(self, graph: Graph) -> Ints:
         """(leaves, states): the class that each leaf would choose."""
         assert self._allowed is not None and isinstance(graph.leaves, ClassLeaves)
-        orders = graph.leaves.orders(self._allowed.shape[1])
+        orders = graph.leaf_orders(self._allowed.shape[1])
         return np.array([order[self._allowed[:, order].argmax(axis=1)] for order in orders])
 
     def split_fit(self, columns: Ints, rows: Ints, sides: Floats) -> Fit:

@@ -169,11 +169,7 @@ class Deployment:
 def with_fallback(policy: TreePolicy, fallback: Any) -> TreePolicy:
     """`fallback` is an action or its text. None keeps the policy's own."""
     try:
-        return (
-            policy
-            if fallback is None
-            else policy.with_fallback(fallback).with_source(policy.source)
-        )
+        return policy if fallback is None else policy.with_fallback(fallback)
     except (TypeError, ValueError) as error:
         raise InputError(f"The fallback is refused. {error}") from error
 

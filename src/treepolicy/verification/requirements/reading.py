@@ -50,12 +50,11 @@ class Requirements:
 
     def recorded_in(self, policy: TreePolicy) -> TreePolicy:
         """The policy with these lines, the signals that the claims read, and the fallback."""
-        source = policy.source
         if (schema := with_claimed_signals(policy.schema, self.claims)) is not policy.schema:
             policy = policy.with_schema(schema)
         if self.fallback not in (None, policy.fallback):
             policy = replace(policy, fallback=self.fallback)
-        return policy.with_provenance(requirements=self.stored_lines).with_source(source)
+        return policy.with_provenance(requirements=self.stored_lines)
 
 
 def read_requirements(
