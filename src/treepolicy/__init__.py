@@ -6,6 +6,8 @@ Each name is imported on first use, so that reading a policy never waits for tor
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from treepolicy.commands import COMMANDS as _COMMANDS
+
 if TYPE_CHECKING:
     from treepolicy.commands.catalog import catalog as catalog
     from treepolicy.commands.check import check as check
@@ -29,29 +31,13 @@ if TYPE_CHECKING:
     from treepolicy.sb3.extraction import extract as extract
 
 _HOMES = {
+    **{verb: f"commands.{verb}" for verb in (*_COMMANDS, "catalog", "load") if verb != "list"},
+    "from_rules": "commands.load",
+    "extract": "sb3.extraction",
     "TreePolicy": "policy",
     "TreePolicyError": "errors",
-    "catalog": "commands.catalog",
-    "check": "commands.check",
-    "diff": "commands.diff",
-    "evaluate": "commands.evaluate",
-    "explain": "commands.explain",
-    "export": "commands.export",
-    "extract": "sb3.extraction",
-    "fit": "commands.fit",
-    "from_rules": "commands.load",
-    "load": "commands.load",
-    "replay": "commands.replay",
-    "report": "commands.report",
-    "show": "commands.show",
-    "simplify": "commands.simplify",
-    "stress": "commands.stress",
-    "sweep": "commands.sweep",
-    "train": "commands.train",
-    "tune": "commands.tune",
 }
-
-__all__ = list(_HOMES)
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

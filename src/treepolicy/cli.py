@@ -15,28 +15,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
+from treepolicy.commands import COMMANDS
 from treepolicy.errors import ExitCode, InputError, TreePolicyError
 
 if TYPE_CHECKING:
     from treepolicy.commands.request import Option
-
-COMMANDS = {
-    "train": "Learn a policy, simplify it, test it and print its rules",
-    "evaluate": "Measure returns, or compare several policies on the same episodes",
-    "show": "Print a policy's rules, size and provenance",
-    "export": "Write a policy as a picture, text or code",
-    "simplify": "Make a policy smaller, sparser and rounder",
-    "tune": "Tune the numbers that a rules file names, and change nothing else",
-    "explain": "Say why a policy works, or why it takes its action for one observation",
-    "check": "Prove a claim about a policy, or find a counterexample",
-    "stress": "Search the ranges, scenarios and seeds for the worst case of each limit",
-    "replay": "Show an episode beside the graph, as a page or a film",
-    "report": "Write the evidence for a policy on one page",
-    "diff": "Say what changed from one policy to another",
-    "fit": "Learn a policy from logged decisions",
-    "sweep": "Train many runs and summarise them",
-    "list": "List the shipped agents, recipes and described environments",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,8 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _prepare_process()
     try:
         try:
-            args = build_parser(argv[:1]).parse_args(argv)
-            return _run(args)
+            return _run(build_parser(argv[:1]).parse_args(argv))
         finally:
             sys.stdout.flush()
     except TreePolicyError as error:
@@ -69,7 +51,7 @@ def _run(args: argparse.Namespace) -> int:
     try:
         with _printing_to_stderr() if args.json else contextlib.nullcontext():
             result = args.verb(**_keywords(args))
-            text = _as_json(result) if args.json else _as_text(result)
+            text = _printed(result, as_json=args.json)
     except SystemExit as stop:
         from treepolicy.environments.user_code import describe_failure
 
@@ -79,13 +61,10 @@ def _run(args: argparse.Namespace) -> int:
     return int(getattr(result, "exit_code", ExitCode.OK))
 
 
-def _as_json(result: Any) -> str:
-    data = {"path": str(result)} if isinstance(result, Path) else result.to_dict()
-    return json.dumps(data, allow_nan=False)
-
-
-def _as_text(result: Any) -> str:
-    return f"Wrote {result}" if isinstance(result, Path) else str(result).rstrip("\n")
+def _printed(result: Any, *, as_json: bool) -> str:
+    if isinstance(result, Path):
+        return json.dumps({"path": str(result)}) if as_json else f"Wrote {result}"
+    return json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result).rstrip("\n")
 
 
 @contextlib.contextmanager
@@ -134,11 +113,11 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
     name = "catalog" if name == "list" else name
     verb = getattr(importlib.import_module(f"treepolicy.commands.{name}"), name)
-    options = [option for option in verb.request.options() if option.flag]
-    titles = dict.fromkeys(option.group for option in options if option.group)
-    groups = {title: parser.add_argument_group(title) for title in titles}
+    options = [option for option in verb.request.options.values() if option.flag.help]
+    headings = dict.fromkeys(option.flag.heading for option in options if option.flag.heading)
+    groups = {heading: parser.add_argument_group(heading) for heading in headings}
     for option in options:
-        _add_option(groups.get(option.group, parser), option)
+        _add_option(groups.get(option.flag.heading, parser), option)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.epilog = getattr(verb.request, "epilog", None)
     # argparse takes -0.5 for a value, but -1e-3 and -0.5,0.2 for unknown options.
@@ -148,14 +127,11 @@ def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
 
 def _add_option(parser: argparse._ActionsContainer, option: "Option") -> None:
     flag, kind = option.flag, option.members[0]
-    assert flag is not None
     settings: dict[str, Any] = {"help": flag.help, "default": argparse.SUPPRESS}
-    if flag.metavar:
-        settings["metavar"] = flag.metavar
     if type(option.default) in (int, float, str):
         settings["help"] += f" (default: {option.default})"
     if get_origin(kind) is Mapping:
-        settings |= {"nargs": "+", "action": "extend", "metavar": flag.metavar or "KEY:VALUE"}
+        settings |= {"nargs": "+", "action": "extend", "metavar": "KEY:VALUE"}
     elif get_origin(kind) is Sequence:
         settings |= {"nargs": "+", "action": "extend"}
         (kind,) = get_args(kind)
@@ -163,15 +139,17 @@ def _add_option(parser: argparse._ActionsContainer, option: "Option") -> None:
         actions = {None: argparse.BooleanOptionalAction, True: "store_false", False: "store_true"}
         settings["action"] = actions[option.default]
     elif kind in (int, float):
-        settings["type"] = count if kind is int else float
+        settings |= {"type": count if kind is int else float, "metavar": "N"}
     elif get_origin(kind) is Literal:
         settings["choices"] = get_args(kind)
-    settings |= flag.argparse
+    elif os.PathLike[str] in option.members:
+        settings["metavar"] = "FILE"
+    for key in ("metavar", "nargs", "action", "required"):
+        settings |= {key: value} if (value := getattr(flag, key)) else {}
     if flag.positional:
         parser.add_argument(option.name, **settings)
     else:
-        names = filter(None, [flag.short, option.spelling])
-        parser.add_argument(*names, dest=option.name, **settings)
+        parser.add_argument(*option.spellings, dest=option.name, **settings)
 
 
 def count(text: str) -> int:
@@ -183,15 +161,10 @@ def count(text: str) -> int:
 
 def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Each flag that was given. The defaults stand in the request alone."""
-    from treepolicy.commands.request import parse_pairs
-
-    keywords = {}
-    for option in args.verb.request.options():
-        if option.flag and option.name in args:
-            read = option.flag.read or (get_origin(option.members[0]) is Mapping and parse_pairs)
-            value = getattr(args, option.name)
-            keywords[option.name] = read(value) if read else value
-    return keywords
+    options = args.verb.request.options
+    return {
+        name: options[name].read(words) for name, words in vars(args).items() if name in options
+    }
 
 
 class _PrintVersion(argparse.Action):

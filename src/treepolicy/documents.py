@@ -64,6 +64,14 @@ def read_yaml(path: PathLike) -> Any:
     return parse_yaml(read_text(path, max_bytes=MAX_YAML_BYTES), source=str(path))
 
 
+def read_mapping(source: PathLike | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Settings by name, which may be given as they are or in a file."""
+    written = source if isinstance(source, Mapping | None) else read_yaml(source)
+    if not isinstance(written, Mapping | None):
+        raise InputError(f"{source} must hold lines of the form key: value.")
+    return dict(written or {})
+
+
 def parse_yaml(text: str, *, source: str) -> Any:
     try:
         # YAML allows only spaces here. A tab two wide lines up with the dash of a list item.

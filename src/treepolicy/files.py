@@ -15,6 +15,7 @@ from typing import BinaryIO, TypeVar
 import webencodings
 
 from treepolicy.errors import InputError, OutputError
+from treepolicy.resources import data_folder
 
 PathLike = str | os.PathLike[str]
 Value = TypeVar("Value")
@@ -47,35 +48,36 @@ def reserving(out: PathLike | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def locked(out: PathLike | None) -> Iterator[None]:
-    """Within this, another command that would write `out` is refused at once.
-
-    The system frees the lock when the process ends, however it ends.
-    """
+    """Within this, another command that would write `out` is refused at once."""
     if out is None or _is_stream(Path(out)) or (path := Path(out).resolve()) in _locked.get():
         yield
         return
-    import filelock  # It imports asyncio, which loading and playing can do without.
-
     new_folders = [folder for folder in path.parents if not folder.exists()]
     name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]  # The name may be at its limit.
-    lock = filelock.FileLock(path.with_name(f".{name}.lock"), blocking=False)
-    with writing(out):
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise OutputError(
-                f"Another command is writing {out}. Wait for it to end, or choose another -o."
-            ) from None
+    file = path.with_name(f".{name}.lock")
     try:
-        with _setting(_locked, _locked.get() | {path}):
-            yield
+        with holding(file, f"Another command is writing {out}"):
+            try:
+                with _setting(_locked, _locked.get() | {path}):
+                    yield
+            finally:
+                with contextlib.suppress(OSError):  # Windows keeps a file that is open.
+                    file.unlink()
     finally:
-        with contextlib.suppress(OSError):  # Windows keeps a file that is open.
-            Path(lock.lock_file).unlink()
-        lock.release()
         with contextlib.suppress(OSError):  # They are not empty, unless the command failed.
             for folder in new_folders:
                 folder.rmdir()
+
+
+def holding(lock: Path, refusal: str) -> contextlib.AbstractContextManager[object]:
+    """The system frees the lock when the process ends, however it ends."""
+    import filelock  # It imports asyncio, which loading and playing can do without.
+
+    with writing(lock.parent):
+        try:
+            return filelock.FileLock(lock, blocking=False).acquire()
+        except filelock.Timeout:
+            raise OutputError(f"{refusal}. Wait for it to end, or choose another -o.") from None
 
 
 def check_not_output(path: PathLike) -> None:
@@ -95,8 +97,9 @@ def read_text(path: PathLike, *, max_bytes: int) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // MEGABYTE} MB.")
-    # JSON is UTF-8 by its standard, and so whatever encoding the user's other files have.
-    with utf8_only() if Path(path).suffix == ".json" else contextlib.nullcontext():
+    # JSON and the packaged files are UTF-8, whatever encoding the user's other files have.
+    is_packaged = any(Path(path).is_relative_to(data_folder(name)) for name in ("configs", "envs"))
+    with utf8_only() if is_packaged or Path(path).suffix == ".json" else contextlib.nullcontext():
         return decode_text(data, source=str(path))
 
 

@@ -1,6 +1,5 @@
 """Finds agents/, configs/ and envs/, in a checkout and in an installed package."""
 
-from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
@@ -27,4 +26,6 @@ def yaml_files(folder: Path) -> dict[str, Path]:
 
 def versions(*distributions: str) -> dict[str, str]:
     """The installed versions of treepolicy and the given distributions, without importing them."""
+    from importlib import metadata  # Too slow for `--help`.
+
     return {name: metadata.version(name) for name in ("treepolicy", *distributions)}

@@ -54,7 +54,7 @@ def values_of(option):
 @settings(max_examples=15, phases=[Phase.generate])
 @given(data=st.data())
 def test_a_recorded_command_gives_the_same_request_again(request_type, data):
-    flags = [one for one in request_type.options() if one.flag]
+    flags = [one for one in request_type.options.values() if one.flag.help]
     values = {one.name: values_of(one) for one in flags if one.name != "env_wrapper"}
     del values["encoding"]
     needed = {name: values.pop(name) for name in ("policy", "out")}

@@ -19,9 +19,9 @@ from treepolicy.documents import format_yaml
 from treepolicy.environments.environment import Environment
 from treepolicy.files import write_file
 from treepolicy.training import recipes
-from treepolicy.training.sweeps.aggregation import aggregate
+from treepolicy.training.sweeps.aggregation import aggregate, summarise
 from treepolicy.training.sweeps.plan import plan_runs, teachers_for
-from treepolicy.training.sweeps.summary import summarise, to_csv, write_report
+from treepolicy.training.sweeps.summary import to_csv, write_report
 from treepolicy.training.sweeps.tables import summary_tables, to_latex, to_markdown
 from treepolicy.views.sweeps import plot_return_against_size
 

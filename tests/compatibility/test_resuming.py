@@ -129,7 +129,7 @@ def test_a_finished_sweep_of_format_2_is_found_unless_it_asked_for_something_els
     options = {"file": V2 / "sweep.yaml", "policy": ["em", "viper+search"], "quiet": True}
 
     def is_found(**more):
-        request = tp.sweep.request(**options | {"policy": "em"} | more)._with_file()
+        request = tp.sweep.request(**options | {"policy": "em"} | more).with_file()
         copy = shutil.copytree(V2 / "sweep", Path(f"copy{len(list(Path().iterdir()))}"))
         (job,) = plan_runs(request.variants(), [0], copy)
         return (copy / job.folder).exists()

@@ -17,13 +17,13 @@ from torch import nn
 import treepolicy as tp
 from tests.policies import cartpole_policy
 from tests.tasks import OBSERVATION_SPACES, SIGN, Sign, Spaces, Track
+from treepolicy.controllers.packing import teacher_files, unpack
 from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.distillation.teacher_quality import warn_if_weak
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import TeacherError
 from treepolicy.policy import GraphBuilder, TreePolicy
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.training.sweeps.running import teacher_files, unpack
 
 SEEN = np.random.default_rng(0).uniform(-1, 1, (9, 2))
 WEIGHTS = np.float32([[-1, 1], [-2, 2]])

@@ -3,7 +3,7 @@ import pytest
 
 import treepolicy as tp
 from treepolicy.environments.loading import load_task
-from treepolicy.training.schemas import with_kinds_recognised
+from treepolicy.training.planning import with_kinds_recognised
 
 wrappers = pytest.importorskip("minigrid.wrappers")
 

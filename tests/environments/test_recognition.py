@@ -12,7 +12,7 @@ from tests.tasks import QUICK, Quiz
 from treepolicy.environments.loading import load_task
 from treepolicy.exporters.code import to_python
 from treepolicy.policy.storage import from_json, to_json
-from treepolicy.training.schemas import with_kinds_recognised
+from treepolicy.training.planning import with_kinds_recognised
 
 
 class Loose(Quiz):

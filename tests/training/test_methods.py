@@ -16,6 +16,8 @@ import treepolicy as tp
 from tests.tasks import LENGTH, QUICK, SIGN, Sign
 from tests.training.runs import ROUNDS
 from treepolicy.training import pipeline
+from treepolicy.training.methods import choose_method
+from treepolicy.training.planning import outline_of
 
 BRIEF = {"test_episodes": 20, "workers": 1, "quiet": True}
 
@@ -43,7 +45,7 @@ def sign(observation):
     ],
 )
 def test_the_options_choose_the_method(options, label):
-    assert tp.train.request(**options).method.label == label
+    assert choose_method(tp.train.request(**options)).label == label
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,7 @@ def test_what_does_not_go_together_is_refused_with_the_reason(options, cause):
     ],
 )
 def test_who_finds_signals(options, finds):
-    assert tp.train.request(Sign, **options).outline().recipe.simplification.find_signals is finds
+    assert outline_of(tp.train.request(Sign, **options)).recipe.simplification.find_signals is finds
 
 
 GROWING = f"""

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from treepolicy.training.sweeps.summary import summarise
+from treepolicy.training.sweeps.aggregation import summarise
 from treepolicy.views.sweeps import plot_learning_curves, plot_return_against_size
 
 OLD_CURVE = pd.DataFrame({"env_steps": [100, 200, 300], "validation_return": [9.0, 5.0, 6.0]})

@@ -10,7 +10,6 @@ from treepolicy.commands.show import describe_size
 from treepolicy.printing import text_table
 
 
-@dataclass(frozen=True)
 class CatalogRequest(Request):
     """The shipped agents, the recipes, and the environments that have descriptions."""
 
@@ -57,10 +56,5 @@ class Catalog:
 
 
 def _wrapped(names: list[str], label: str = "") -> str:
-    return textwrap.fill(
-        label + ", ".join(names),
-        100,
-        initial_indent="  ",
-        subsequent_indent="    " if label else "  ",
-        break_on_hyphens=False,
-    )
+    lines = textwrap.wrap(label + ", ".join(names), 96, break_on_hyphens=False)
+    return "  " + ("\n    " if label else "\n  ").join(lines)

@@ -1,6 +1,6 @@
 """`check`: prove claims about a policy, or find an observation that breaks one."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated
 
 from treepolicy.commands.options import Env, EnvironmentOptions, Numbers, Policy, RequirementOptions
@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from treepolicy.verification.proofs.verdicts import Verdicts
 
 
-@dataclass(frozen=True)
 class CheckRequest(RequirementOptions, EnvironmentOptions):
     """Decide "whenever `when`, `then`", each claim in the file `claims`, and those required.
 
@@ -30,16 +29,13 @@ class CheckRequest(RequirementOptions, EnvironmentOptions):
     _: KW_ONLY
     when: Annotated[str | None, Flag('such as "pole_angle > 0.1"', "CONDITION")] = None
     then: Annotated[str | None, Flag('such as "action == push_right"', "CONDITION")] = None
-    claims: Annotated[
-        PathLike | None, Flag("a file with one 'when ... then ...' on each line", "FILE")
-    ] = None
-    budget: Annotated[int, Flag("most linear programs for a claim", "N", minimum=1)] = 10_000
+    claims: Annotated[PathLike | None, Flag("a 'when ... then ...' on each line")] = None
+    budget: Annotated[int, Flag("most linear programs for a claim", minimum=1)] = 10_000
     numbers: Numbers = "float64"
     env: Env = None
 
     def run(self) -> "Verdicts":
-        from treepolicy.commands.load import load
-        from treepolicy.environments.loading import load_with_task
+        from treepolicy.environments.loading import load_with_task, read_policy
         from treepolicy.verification.proofs.claims import claim_of
         from treepolicy.verification.proofs.proving import prove, refuse_vacuous
         from treepolicy.verification.proofs.verdicts import Verdicts
@@ -48,19 +44,13 @@ class CheckRequest(RequirementOptions, EnvironmentOptions):
         if self.then is None and self.when is not None:
             raise InputError("Say what to check: --when needs a --then.")
         if self.env is None:
-            policy = load(self.policy, **self.env_options)
-            schema = policy.schema
+            policy, schema = read_policy(self.policy, **self.env_options), None
         else:
             policy, task = load_with_task(self.policy, self.env, **self.env_options)
-            schema = with_signals_of(task.schema, policy.schema)
+            schema = task.schema
+        required = self.requirements_on(policy, schema)
+        schema = with_signals_of(schema, policy.schema)
         listed = read_requirements(schema, requirements=self.claims)
-        required = read_requirements(
-            schema,
-            requirements=self.requirements,
-            require=self.require,
-            vary=self.vary,
-            recorded=() if self.no_requirements else policy.provenance.requirements,
-        )
         refuse_vacuous(required.claims, policy)
         asked = [] if self.then is None else [claim_of(schema, self.when, self.then)]
         claims = dict.fromkeys([*asked, *listed.claims, *required.claims])

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated
 
-from treepolicy.commands.options import POLICY_HELP, Env, EnvironmentOptions, EpisodeOptions, Quiet
+from treepolicy.commands import options
+from treepolicy.commands.options import EnvironmentOptions, EpisodeOptions, RequirementOptions
 from treepolicy.commands.request import Flag, PathLike, command
 from treepolicy.errors import InputError
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from treepolicy.views.diff import Diff
 
 
-@dataclass(frozen=True)
 class DiffRequest(EpisodeOptions, EnvironmentOptions):
     """The rules that changed, where the two act differently, and what that does to the return.
 
@@ -28,19 +28,16 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
 
     epilog = "Exits with 1 if a claim is lost, and with 3 if one that held can no longer be proved."
 
-    before: Annotated["PolicyLike", Flag(POLICY_HELP, "A", positional=True)]
+    before: Annotated["PolicyLike", Flag(options.POLICY_HELP, "A", positional=True)]
     after: Annotated["PolicyLike", Flag("the policy that A became", "B", positional=True)]
-    env: Env = None
+    env: options.Env = None
     _: KW_ONLY
-    claims: Annotated[
-        PathLike | None, Flag("check these on both, beside the claims that they record", "FILE")
-    ] = None
+    claims: Annotated[PathLike | None, Flag("check these on both, beside their own")] = None
     vary: Annotated[Sequence[str], Flag("further scenarios", "KEY:V,V")] = ()
-    quiet: Quiet = False
+    quiet: options.Quiet = False
 
     def run(self) -> "Diff":
-        from treepolicy.commands.evaluate import name_entries
-        from treepolicy.controllers.resolver import default_name, kind_of, recorded_environment
+        from treepolicy.controllers.resolver import by_name, kind_of, recorded_environment
         from treepolicy.environments.loading import load_task, read_policy
         from treepolicy.environments.matching import matched
         from treepolicy.environments.spaces import check_fits
@@ -48,14 +45,11 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
         from treepolicy.views.diff import Diff, claim_changes
 
         sources, env, options = [self.before, self.after], self.env, self.env_options
-        for source in sources:
+        for name, source in by_name(sources).items():
             if kind_of(source) != "tree":
-                raise InputError(
-                    f"'{default_name(source)}' has no rules to compare. "
-                    "`evaluate` compares returns."
-                )
+                raise InputError(f"'{name}' has no rules to compare. `evaluate` compares returns.")
         are_objects = all(isinstance(source, TreePolicy) for source in sources)
-        first, second = ("before", "after") if are_objects else name_entries(sources)
+        first, second = ("before", "after") if are_objects else by_name(sources)
         recorded = recorded_environment(sources, env, **options)
         task = None if env is None and recorded is None else load_task(env, recorded, **options)
         old, new = (
@@ -65,16 +59,12 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
         if task is None:
             if self.metrics or self.vary:
                 flag = "--metric" if self.metrics else "--vary"
-                raise InputError(
-                    f"{flag} needs episodes, and so an environment. Name it with --env."
-                )
+                raise InputError(f"{flag} needs episodes. Name their environment with --env.")
             check_fits(new.schema, old.schema, policy=f"'{second}'", env=f"'{first}'")
-        else:
-            old, new = matched(old, task, f"'{first}'"), matched(new, task, f"'{second}'")
-        claims = claim_changes(old, new, self.claims)  # A mistake shows before any episode.
-        if task is None:
-            return Diff((first, second), old, new, claims)
+            return Diff((first, second), old, new, claim_changes(old, new, self.claims))
 
+        old, new = matched(old, task, f"'{first}'"), matched(new, task, f"'{second}'")
+        claims = claim_changes(old, new, self.claims)  # A mistake shows before any episode.
         made = [one.provenance for one in (old, new) if one.provenance.env]
         if env is None and (made[0].env, made[0].env_kwargs) != (made[-1].env, made[-1].env_kwargs):
             warnings.warn(
@@ -94,17 +84,11 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
         from treepolicy.rollouts.evaluator import Evaluator
         from treepolicy.rollouts.metrics import parse_metrics
         from treepolicy.rollouts.testing import evaluate_all
-        from treepolicy.verification.requirements.reading import requirements_for
 
         lines = (line for policy in policies.values() for line in policy.provenance.requirements)
         recorded = [line for line in lines if line.startswith(("const ", "vary "))]
-        varied = requirements_for(
-            task,
-            next(iter(policies.values())),
-            require=recorded,
-            vary=self.vary,
-            no_requirements=True,
-        )
+        asked = RequirementOptions(require=recorded, vary=self.vary, no_requirements=True)
+        varied = asked.read_requirements(task, next(iter(policies.values())))
         players = [resolve_controller(one, task, name=name) for name, one in policies.items()]
         seeds, metrics = evaluation_seeds(self.episodes, self.seed), parse_metrics(self.metrics)
         total = 2 * len(seeds) * len(varied.scenarios)

@@ -1,26 +1,16 @@
 """`evaluate`: one policy or several, on the same episodes."""
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from treepolicy.commands.options import (
-    PLAYER_HELP,
-    Env,
-    EnvironmentOptions,
-    EpisodeOptions,
-    Numbers,
-    Quiet,
-    RequirementOptions,
-    Scheduler,
-    Trust,
-)
+from treepolicy.commands import options
+from treepolicy.commands.options import EnvironmentOptions, EpisodeOptions, RequirementOptions
 from treepolicy.commands.request import Flag, PathLike, command, one_or_several
 from treepolicy.errors import InputError
-from treepolicy.files import check_writable, write_file
+from treepolicy.files import check_writable, locked, write_file
 
 if TYPE_CHECKING:
     from treepolicy.controllers.resolver import ControllerLike
@@ -32,7 +22,6 @@ if TYPE_CHECKING:
 Entries = Sequence["ControllerLike"] | Mapping[str, "ControllerLike"]
 
 
-@dataclass(frozen=True)
 class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
     """Play `episodes` episodes, with reset seeds counted up from `seed`, and give an `Evaluation`.
 
@@ -52,32 +41,31 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
 
     policy: Annotated[
         "ControllerLike | Entries",
-        Flag(PLAYER_HELP, "POLICY", positional=True, nargs="+", read=one_or_several),
+        Flag(options.PLAYER_HELP, "POLICY", positional=True, nargs="+", read=one_or_several),
     ]
-    env: Env = None
+    env: options.Env = None
     _: KW_ONLY
-    numbers: Numbers = "float64"
+    numbers: options.Numbers = "float64"
     trace: bool = False
-    trust: Trust = False
-    out: Annotated[
-        PathLike | None, Flag("save the policy with this result", "FILE", short="-o")
-    ] = None
-    plot: Annotated[PathLike | None, Flag("draw the episodes, as .png or .pdf", "FILE")] = None
-    workers: Annotated[int | None, Flag("processes", "N", minimum=1)] = 1
-    scheduler: Scheduler = None
-    quiet: Quiet = False
+    trust: options.Trust = False
+    out: Annotated[PathLike | None, Flag("save the policy with this result")] = None
+    plot: Annotated[PathLike | None, Flag("draw the episodes, as .png or .pdf")] = None
+    workers: Annotated[int | None, Flag("processes", minimum=1)] = 1
+    scheduler: options.Scheduler = None
+    quiet: options.Quiet = False
 
     def run(self) -> Any:
+        from treepolicy.controllers.resolver import by_name, is_several
         from treepolicy.environments.loading import updating
         from treepolicy.rollouts.comparison import Comparison
 
-        entries = name_entries(self.policy)
+        entries = by_name(self.policy)
         self._check(entries)
-        with updating(next(iter(entries.values())), self.out):
+        with locked(self.out), updating(next(iter(entries.values())), self.out):
             evaluations = self._evaluate(entries)
             if self.out is not None and (measured := evaluations[0].policy) is not None:
                 measured.save(self.out)
-        result = Comparison(evaluations) if _is_several(self.policy) else evaluations[0]
+        result = Comparison(evaluations) if is_several(self.policy) else evaluations[0]
         if self.plot is not None:
             from treepolicy.views.style import figure_bytes
 
@@ -85,8 +73,7 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
         return result
 
     def _evaluate(self, entries: Mapping[str, Any]) -> "list[Evaluation]":
-        from treepolicy.controllers import resolver
-        from treepolicy.environments.loading import load_task
+        from treepolicy.controllers.resolver import resolve_players
         from treepolicy.environments.seeds import evaluation_seeds
         from treepolicy.progress import progress
         from treepolicy.rollouts.evaluator import Evaluator, Resources
@@ -94,21 +81,11 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
         from treepolicy.rollouts.testing import evaluate_all
 
         seeds, metrics = evaluation_seeds(self.episodes, self.seed), parse_metrics(self.metrics)
-        env, options = self.env, self.env_options
-        task = load_task(
-            env, resolver.recorded_environment(entries.values(), env, **options), **options
-        )
-        controllers = [
-            resolver.resolve_controller(
-                one, task, name=name, trust=self.trust, describe=self.describe
-            )
-            for name, one in entries.items()
-        ]
-        task = resolver.with_masks_for(task, controllers)
+        controllers, task = resolve_players(entries, self.env, trust=self.trust, **self.env_options)
         required = self.read_requirements(task, controllers[0].policy)
         controllers[0] = _as_shipped(controllers[0], self.numbers, required)
         controllers[1:] = [_as_shipped(other, self.numbers) for other in controllers[1:]]
-        _warn_of_other_settings(controllers, task.environment, options)
+        _warn_of_other_settings(controllers, task.environment, self.env_options)
         total = len(entries) * len(seeds) * len(required.scenarios)
         with (
             Evaluator(task, Resources(self.workers, self.scheduler)) as evaluator,
@@ -148,25 +125,6 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
 
 
 evaluate = command(EvaluateRequest)
-
-
-def name_entries(entries: "ControllerLike | Entries") -> "dict[str, ControllerLike]":
-    """A mapping's keys, or else what each entry was called. Equal names are numbered."""
-    from treepolicy.controllers.resolver import default_name
-
-    if isinstance(entries, Mapping):
-        return {str(name): entry for name, entry in entries.items()}
-    listed: Any = entries if _is_several(entries) else [entries]
-    names = list(map(default_name, listed))
-    counts = Counter(names)
-    return {
-        name if counts[name] == 1 else f"{name} #{place}": entry
-        for place, (name, entry) in enumerate(zip(names, listed, strict=True), 1)
-    }
-
-
-def _is_several(entries: object) -> bool:
-    return isinstance(entries, Sequence | Mapping) and not isinstance(entries, str)
 
 
 def _as_shipped(

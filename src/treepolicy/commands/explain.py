@@ -1,11 +1,10 @@
 """`explain`: why a whole policy works, or why it takes its action for one observation."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Annotated
 
 from treepolicy.commands.options import Env, EnvironmentOptions, Policy, Quiet, Scheduler, Workers
-from treepolicy.commands.request import Flag, command
+from treepolicy.commands.request import Flag, Several, command
 from treepolicy.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
 _ONE, _WHOLE = "one observation", "the whole policy"
 
 
-@dataclass(frozen=True)
 class ExplainRequest(EnvironmentOptions):
     """Without `obs`: the effect of each term, feature and split, and the return lost without it.
 
@@ -28,38 +26,15 @@ class ExplainRequest(EnvironmentOptions):
 
     policy: Policy
     obs: Annotated[
-        Any,
-        Flag(
-            "the observation: its numbers in order, or name=value for each feature or signal",
-            "VALUE",
-            group=_ONE,
-            nargs="+",
-            action="extend",
-        ),
+        Several, Flag("its numbers in order, or name=value for each feature or signal", "X", _ONE)
     ] = None
     _: KW_ONLY
     past: Annotated[
-        Any | Sequence[Any],
-        Flag(
-            "an earlier observation of the episode; repeat it for each step, from the first",
-            "VALUE",
-            group=_ONE,
-            nargs="+",
-            action="append",
-        ),
+        Several, Flag("an earlier one; repeat it from the first step", "X", _ONE, action="append")
     ] = ()
-    mask: Annotated[
-        Any,
-        Flag(
-            "the actions that are allowed, or a 0 or 1 for each action",
-            "ACTION",
-            group=_ONE,
-            nargs="+",
-            action="extend",
-        ),
-    ] = None
-    episodes: Annotated[int, Flag("how many each part plays", "N", group=_WHOLE)] = 30
-    seed: Annotated[int, Flag("the first seed", "S", group=_WHOLE)] = 50_000
+    mask: Annotated[Several, Flag("the allowed actions, or 0 or 1 for each", "ACTION", _ONE)] = None
+    episodes: Annotated[int, Flag("how many each part plays", "N", _WHOLE)] = 30
+    seed: Annotated[int, Flag("the first seed", "S", _WHOLE)] = 50_000
     workers: Workers = None
     scheduler: Scheduler = None
     quiet: Quiet = False

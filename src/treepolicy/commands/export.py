@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -20,12 +20,11 @@ RECORDED_EPISODES = 5
 
 _BARE = {"env_wrapper": (), "frame_stack": 1}
 _ENDINGS = "ends in .dot .svg .png .pdf .tex .txt .json .py .c .st or .onnx"
-_picture = functools.partial(Flag, group="pictures")
-_program = functools.partial(Flag, group="programs")
+_picture = functools.partial(Flag, heading="pictures")
+_program = functools.partial(Flag, heading="programs")
 _Precision = Literal["float64", "float32"] | None
 
 
-@dataclass(frozen=True)
 class ExportRequest(RequirementOptions, EnvironmentOptions):
     """Write a picture, rules or a program, by `format` or `out`'s extension.
 
@@ -34,7 +33,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
     """
 
     policy: Annotated[Any, Flag(POLICY_HELP, "POLICY", positional=True)]
-    out: Annotated[PathLike, Flag(_ENDINGS, "FILE", short="-o", required=True)]
+    out: Annotated[PathLike, Flag(_ENDINGS, "FILE", required=True)]
     format: Annotated[str | None, Flag("use this format, whatever the extension", "F")] = None
     _: KW_ONLY
     digits: Annotated[int | None, _picture("significant digits (default: 4)", "N")] = None
@@ -46,8 +45,7 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
         _Precision, _program("the arithmetic (default: float64; in .st the environment's)")
     ] = None
     fallback: Annotated[
-        Any,
-        Flag("while an input is faulty (default: the policy's)", "ACTION", group="requirements"),
+        Any, Flag("while an input is faulty (default: the policy's)", "ACTION", "requirements")
     ] = None
     settings: Annotated[bool, _program("make each param an input, held to its range")] = False
     manual: Annotated[bool, _program("add the inputs manual and manual_action")] = False
@@ -58,14 +56,15 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
     env: Env = None
 
     def run(self) -> Path:
+        from treepolicy.exporters.code.deployment import with_fallback
         from treepolicy.exporters.formats import FORMATS, choose_format
         from treepolicy.verification.guards.fault_guards import check_deployable
 
         takes = {name for each in FORMATS.values() for name in each.options}
         flags = {
-            option.name: option.spelling
-            for option in self.options()
-            if option.name in takes and getattr(self, option.name) is not option.default
+            name: option.spelling
+            for name, option in self.options.items()
+            if name in takes and getattr(self, name) is not option.default
         }
         chosen = choose_format(Path(self.out), self.format, flags)
         given = {name: getattr(self, name) for name in flags}
@@ -73,7 +72,8 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
             policy, task = self._load()
             # `room.py` is a natural name for the environment and for its exported policy alike.
             check_not_output(str(policy.provenance.env).rpartition(":")[0])
-            policy = self._with_requirements(policy, task)
+            required = self.requirements_on(policy, task.schema if task else None)
+            policy = with_fallback(required.recorded_in(policy), self.fallback)
             if chosen.is_program:
                 policy, given["built_in"] = self._for_the_plant(policy)
             else:
@@ -112,19 +112,6 @@ class ExportRequest(RequirementOptions, EnvironmentOptions):
         """Those of the wrappers and the frames that the user switched off."""
         left: dict[str, Any] = {"env_wrapper": ()} if self.env_wrapper in ([], ()) else {}
         return left | ({"frame_stack": None} if self.frame_stack == 1 else {})
-
-    def _with_requirements(self, policy: "TreePolicy", task: "Task | None") -> "TreePolicy":
-        from treepolicy.exporters.code.deployment import with_fallback
-        from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
-
-        required = read_requirements(
-            with_signals_of(task.schema if task else None, policy.schema),
-            requirements=self.requirements,
-            require=self.require,
-            vary=self.vary,
-            recorded=() if self.no_requirements else policy.provenance.requirements,
-        )
-        return with_fallback(required.recorded_in(policy), self.fallback)
 
     def _for_the_plant(self, policy: "TreePolicy") -> tuple["TreePolicy", list[str]]:
         from treepolicy.exporters.wrappers import without_wrappers

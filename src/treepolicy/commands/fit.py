@@ -1,5 +1,6 @@
 """`fit`: from logged decisions to a policy, scored on rows that it has not seen."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -23,10 +24,8 @@ if TYPE_CHECKING:
 TNT_SPLITS = 15
 
 Columns = Sequence[str] | str
-
-
-def _columns(help: str, **more: Any) -> Flag:
-    return Flag(help, "COL", group="table", **more)
+_table = functools.partial(Flag, metavar="COL", heading="table")
+_learning = functools.partial(Flag, heading="learning")
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +71,6 @@ class Fitted:
         }
 
 
-@dataclass(frozen=True)
 class FitRequest(EnvironmentOptions):
     """Learn the `target` columns of a table with "em", "tnt" or "dtsemnet".
 
@@ -92,32 +90,25 @@ class FitRequest(EnvironmentOptions):
         "PathLike | pd.DataFrame",
         Flag("a CSV, Parquet, .xlsx or .npz file, or a Minari dataset", "DATA", positional=True),
     ]
-    target: Annotated[Columns, _columns("the decision; one for each actuator", required=True)]
-    policy: Annotated[str, Flag("em, tnt or dtsemnet", group="learning")] = "em"
-    out: Annotated[PathLike | None, Flag("the .json to write", "FILE", short="-o")] = None
+    target: Annotated[Columns, _table("the decision; one for each actuator", required=True)]
+    policy: Annotated[str, _learning("em, tnt or dtsemnet")] = "em"
+    out: Annotated[PathLike | None, Flag("the .json to write")] = None
     _: KW_ONLY
-    depth: Annotated[int | None, Flag("size of the tree", "D", group="learning", minimum=0)] = None
-    max_splits: Annotated[
-        int | None, Flag("or by its splits", "K", group="learning", minimum=0)
-    ] = None
-    hyperparams: Annotated[
-        Mapping[str, Any] | None, Flag("the learner's settings", group="learning")
-    ] = None
-    features: Annotated[Columns, _columns("what rules may read (default: all the others)")] = ()
-    ignore: Annotated[Columns, _columns("columns to leave out")] = ()
-    group: Annotated[str | None, _columns("the episode (default: found by its name)")] = None  # type: ignore[assignment, misc]
+    depth: Annotated[int | None, _learning("size of the tree", "D", minimum=0)] = None
+    max_splits: Annotated[int | None, _learning("or by its splits", "K", minimum=0)] = None
+    hyperparams: Annotated[Mapping[str, Any] | None, _learning("the learner's settings")] = None
+    features: Annotated[Columns, _table("what rules may read (default: all the others)")] = ()
+    ignore: Annotated[Columns, _table("columns to leave out")] = ()
+    group: Annotated[str | None, _table("the episode (default: found by its name)")] = None
     target_kind: Annotated[
-        Literal["classes", "numbers"] | None,
-        Flag("(default: by the target's cells)", group="table"),
+        Literal["classes", "numbers"] | None, Flag("(default: by its cells)", heading="table")
     ] = None
     decimal: Annotated[
-        Literal[".", ","] | None, Flag(". or , (default: by the numbers)", "MARK", group="table")
+        Literal[".", ","] | None, Flag(". or , (default: by the numbers)", "MARK", "table")
     ] = None
-    categorical: Annotated[Columns, _columns("read these as categories, like those of text")] = ()
-    encoding: Annotated[
-        str | None, Flag("of a CSV file, such as cp1251", "NAME", group="table")
-    ] = None
-    holdout: Annotated[float, Flag("kept for scoring", "SHARE", group="learning", minimum=0)] = 0.25
+    categorical: Annotated[Columns, _table("read these as categories, like those of text")] = ()
+    encoding: Annotated[str | None, Flag("of a CSV file, such as cp1251", "NAME", "table")] = None
+    holdout: Annotated[float, _learning("kept for scoring", "SHARE", minimum=0)] = 0.25
     seed: Seed = 0
     env: Env = None
 
@@ -141,13 +132,12 @@ class FitRequest(EnvironmentOptions):
             result = fit_policy(self.policy, learned, schema, **learner)
             held_out = score(result, held, learned) if len(held.x) else None
             training = score(result, learned, learned)
+            line = self.command_line(**environment_flags(task.environment) if task else {})
             result = result.with_provenance(
                 method=self.policy,
                 seed=self.seed,
                 versions=versions(),
-                commands=(
-                    self.command_line(**environment_flags(task.environment) if task else {}),
-                ),
+                commands=(line,),
                 narrow_ranges=narrow_ranges(schema, learned.x),
                 **task.environment.provenance() if task else {},
             ).played
@@ -181,13 +171,8 @@ class FitRequest(EnvironmentOptions):
             )
         settings = validate(models[self.policy], self.hyperparams, source="--hyperparams")
         is_unlimited = {self.max_splits, self.depth, getattr(settings, "split_cost", 0)} == {None}
-        max_splits = TNT_SPLITS if is_unlimited else self.max_splits
-        return {
-            "settings": settings,
-            "max_splits": max_splits,
-            "depth": self.depth,
-            "seed": self.seed,
-        }
+        splits = TNT_SPLITS if is_unlimited else self.max_splits
+        return {"settings": settings, "max_splits": splits, "depth": self.depth, "seed": self.seed}
 
     def _decisions(self, table: "Table", task: "Task | None") -> "Decisions":
         from treepolicy.datasets.decisions import DecisionReader

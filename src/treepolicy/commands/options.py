@@ -1,17 +1,16 @@
 """The options that several verbs take: single fields as types, and groups as base classes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from treepolicy.commands.request import Flag, PathLike, Request
+from treepolicy.commands.request import Flag, PathLike, Request, Several
 
 if TYPE_CHECKING:
     from treepolicy.environments.environment import Environment, EnvLike
     from treepolicy.environments.loading import PolicyLike
     from treepolicy.environments.task import Task
     from treepolicy.environments.vector import VectorEnvLike
-    from treepolicy.policy import TreePolicy
+    from treepolicy.policy import Schema, TreePolicy
     from treepolicy.rollouts.evaluator import Resources
     from treepolicy.verification.requirements.reading import Requirements
 
@@ -23,42 +22,32 @@ PLAYER_HELP = (
 Policy = Annotated["PolicyLike", Flag(POLICY_HELP, "POLICY", positional=True)]
 Env = Annotated[
     "EnvLike | None",
-    Flag("Gymnasium id, file.py:ClassOrFactory or plant.fmu", group="environment"),
+    Flag("Gymnasium id, file.py:ClassOrFactory or plant.fmu", "ENV", "environment"),
 ]
 Seed = Annotated[int, Flag("the same seed gives the same result", "S")]
-TestEpisodes = Annotated[int, Flag("how many the test plays", "N")]
-Quiet = Annotated[bool, Flag("show no progress", short="-q")]
+TestEpisodes = Annotated[int, Flag("how many the test plays")]
+Quiet = Annotated[bool, Flag("show no progress")]
 Trust = Annotated[bool, Flag("unpickle a checkpoint if need be, which runs its code")]
 Numbers = Annotated[Literal["float64", "float32"], Flag("the rules' arithmetic")]
-Workers = Annotated[int | None, Flag("processes (default: every core)", "N", minimum=1)]
+Workers = Annotated[int | None, Flag("processes (default: every core)", minimum=1)]
 Scheduler = Annotated[str | None, Flag("use this Dask cluster instead", "ADDRESS")]
 
 
-@dataclass(frozen=True, kw_only=True)
-class EnvironmentOptions(Request):
+class EnvironmentOptions(Request, kw_only=True, heading="environment"):
     """What goes with `env`. Each verb declares `env: Env` itself, in its own place."""
 
-    group = "environment"
-
     env_kwargs: Annotated[Mapping[str, Any] | None, Flag("arguments for the environment")] = None
-    max_episode_steps: Annotated[int | None, Flag("end episodes after N steps", "N")] = None
+    max_episode_steps: Annotated[int | None, Flag("end episodes after N steps")] = None
     gym_packages: Annotated[Sequence[str], Flag("import these to register ENV", "NAME")] = ()
     env_wrapper: Annotated[
-        Any,
-        Flag(
-            "package.Wrapper or file.py:Wrapper, with arguments as 'NAME: {key: value}'",
-            "NAME",
-            nargs="*",
-            action="extend",
-        ),
+        Several, Flag("package.Name or file.py:Name, or 'NAME: {key: value}'", "NAME", nargs="*")
     ] = None
-    frame_stack: Annotated[int | None, Flag("observe the last N frames", "N")] = None
+    frame_stack: Annotated[int | None, Flag("observe the last N frames")] = None
     action_mask: Annotated[
-        bool | None,
-        Flag("keep to the allowed actions (default: if the environment has action_masks())"),
+        bool | None, Flag("keep to the allowed actions (default: if ENV has action_masks())")
     ] = None
     describe: Annotated[
-        PathLike | Mapping[str, Any] | None, Flag("YAML with names, units and signals", "FILE")
+        PathLike | Mapping[str, Any] | None, Flag("YAML with names, units and signals")
     ] = None
     encoding: Annotated[
         str | None, Flag("of the text files named, such as cp1252 (default: UTF-8)", "NAME")
@@ -67,9 +56,15 @@ class EnvironmentOptions(Request):
     @property
     def env_options(self) -> Any:
         """The `EnvOptions` that were set, as `load_task` and its kin take them."""
-        values = self.values(EnvironmentOptions)
-        del values["encoding"]
+        values = self.values(EnvironmentOptions) | {"encoding": None}
         return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def description(self) -> dict[str, Any] | None:
+        """What `describe` holds, whether it is a file or a mapping."""
+        from treepolicy.documents import read_mapping
+
+        return None if self.describe is None else read_mapping(self.describe)
 
 
 def environment_flags(environment: "Environment") -> dict[str, Any]:
@@ -86,12 +81,9 @@ def environment_flags(environment: "Environment") -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True, kw_only=True)
-class RequirementOptions(Request):
-    group = "requirements"
-
+class RequirementOptions(Request, kw_only=True, heading="requirements"):
     requirements: Annotated[
-        PathLike | None, Flag("claims, limits and scenarios (default: the policy's)", "FILE")
+        PathLike | None, Flag("claims, limits and scenarios (default: the policy's)")
     ] = None
     require: Annotated[Sequence[str], Flag("further claims and limits", "TEXT")] = ()
     vary: Annotated[Sequence[str], Flag("further scenarios", "KEY:V,V")] = ()
@@ -103,21 +95,25 @@ class RequirementOptions(Request):
 
         return requirements_for(task, policy, **self.values(RequirementOptions))
 
+    def requirements_on(self, policy: "TreePolicy", schema: "Schema | None") -> "Requirements":
+        """The same without episodes. Claims may also name the signals of a task's `schema`."""
+        from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
 
-@dataclass(frozen=True, kw_only=True)
-class ResourceOptions(Request):
-    """Where episodes are played."""
+        return read_requirements(
+            with_signals_of(schema, policy.schema),
+            requirements=self.requirements,
+            require=self.require,
+            vary=self.vary,
+            recorded=() if self.no_requirements else policy.provenance.requirements,
+        )
 
-    group = "where episodes are played"
 
+class ResourceOptions(Request, kw_only=True, heading="where episodes are played"):
     workers: Workers = None
     scheduler: Scheduler = None
     vector_env: Annotated[
         "VectorEnvLike | None",
-        Flag(
-            "file.py:factory, envpool or off (default: the environment's vector_entry_point)",
-            "WHICH",
-        ),
+        Flag("file.py:factory, envpool or off (default: ENV's vector_entry_point)", "WHICH"),
     ] = None
 
     def resources(self, task: "Task", requirements: "Requirements") -> "Resources":
@@ -130,19 +126,12 @@ class ResourceOptions(Request):
         return Resources(self.workers, self.scheduler, vector)
 
 
-@dataclass(frozen=True, kw_only=True)
-class EpisodeOptions(Request):
+class EpisodeOptions(Request, kw_only=True, heading="episodes"):
     """Which test episodes to play, and what to measure in them."""
 
-    group = "episodes"
-
-    episodes: Annotated[int, Flag("how many", "N")] = 100
+    episodes: Annotated[int, Flag("how many")] = 100
     seed: Annotated[int, Flag("the first seed", "S")] = 50_000
     metrics: Annotated[
         Sequence[str] | str,
-        Flag(
-            "a number in the environment's info, and its sum, mean, max, min or last per episode",
-            "KEY:HOW",
-            name="--metric",
-        ),
+        Flag("a key of info, and its sum, mean, max, min or last", "KEY:HOW", name="--metric"),
     ] = ()

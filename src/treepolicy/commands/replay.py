@@ -1,7 +1,7 @@
 """`replay`: one episode beside the graph, as a page or a clip."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated
 
 from treepolicy.commands.options import Env, EnvironmentOptions, Policy, Quiet, RequirementOptions
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from treepolicy.views.pages import Page
 
 
-@dataclass(frozen=True)
 class ReplayRequest(RequirementOptions, EnvironmentOptions):
     """The episode with this `seed`, or the `worst` of `episodes` that start from it.
 
@@ -23,15 +22,13 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
     """
 
     policy: Policy
-    out: Annotated[
-        PathLike | None, Flag("the .html, .gif or .mp4 to write", "FILE", short="-o", required=True)
-    ] = None
+    out: Annotated[PathLike | None, Flag("the .html, .gif or .mp4 to write", required=True)] = None
     env: Env = None
     _: KW_ONLY
     seed: Annotated[int, Flag("the episode's seed", "S")] = 50_000
     vary: Annotated[Sequence[str], Flag("the episode's scenario", "KEY:V")] = ()
     worst: Annotated[bool, Flag("show the episode with the lowest return instead")] = False
-    episodes: Annotated[int, Flag("how many --worst chooses from, starting at --seed", "N")] = 100
+    episodes: Annotated[int, Flag("how many --worst chooses from, starting at --seed")] = 100
     render: Annotated[bool, Flag("plot the features in place of the picture")] = True
     quiet: Quiet = False
 
@@ -39,7 +36,6 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
         from treepolicy.environments.loading import load_with_task
         from treepolicy.environments.seeds import check_seed, evaluation_seeds
         from treepolicy.rollouts.testing import evaluate_result
-        from treepolicy.verification.requirements.reading import requirements_for
         from treepolicy.views.pages import checked_suffix
         from treepolicy.views.replay import replay_episode
 
@@ -48,7 +44,8 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
         with reserving(self.out):
             policy, task = load_with_task(self.policy, self.env, **self.env_options)
             policy = self.read_requirements(task, policy).recorded_in(policy)
-            varied = requirements_for(task, policy, vary=self.vary, no_requirements=True)
+            asked = RequirementOptions(vary=self.vary, no_requirements=True)
+            varied = asked.read_requirements(task, policy)
             scenarios, seed, among = varied.scenarios, self.seed, None
             if self.worst:
                 seeds = list(evaluation_seeds(self.episodes, seed))

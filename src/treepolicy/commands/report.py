@@ -2,21 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated, Any
 
-from treepolicy.commands.options import (
-    PLAYER_HELP,
-    Env,
-    EnvironmentOptions,
-    EpisodeOptions,
-    Policy,
-    Quiet,
-    RequirementOptions,
-    Trust,
-    environment_flags,
-)
-from treepolicy.commands.request import Flag, PathLike, command
+from treepolicy.commands import options
+from treepolicy.commands.check import CheckRequest
+from treepolicy.commands.evaluate import EvaluateRequest
+from treepolicy.commands.options import EnvironmentOptions, EpisodeOptions, RequirementOptions
+from treepolicy.commands.replay import ReplayRequest
+from treepolicy.commands.request import Flag, PathLike, Several, command
 from treepolicy.files import reserving
 from treepolicy.privacy import redact
 
@@ -28,7 +22,6 @@ if TYPE_CHECKING:
     from treepolicy.views.reproduction import Downloads
 
 
-@dataclass(frozen=True)
 class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
     """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes.
 
@@ -38,33 +31,25 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
 
     epilog = "Exits with 1 if the requirements are not met, and with 3 if that is undecided."
 
-    policy: Policy
-    out: Annotated[
-        PathLike | None, Flag("the page to write", "FILE.html", short="-o", required=True)
-    ] = None
-    env: Env = None
+    policy: options.Policy
+    out: Annotated[PathLike | None, Flag("the page to write", "FILE.html", required=True)] = None
+    env: options.Env = None
     _: KW_ONLY
     baselines: Annotated[
-        Any,
-        Flag(
-            f"compare with {PLAYER_HELP}", "POLICY", name="--baseline", nargs="+", action="extend"
-        ),
+        Several, Flag(f"beside {options.PLAYER_HELP}", "POLICY", name="--baseline")
     ] = ()
-    claims: Annotated[PathLike | None, Flag("check these claims, as `check` does", "FILE")] = None
+    claims: Annotated[PathLike | None, Flag("check these claims, as `check` does")] = None
     include: Annotated[
-        Sequence[PathLike] | PathLike,
-        Flag("also hold these files or folders, such as the environment's code", "PATH"),
+        Sequence[PathLike] | PathLike, Flag("also hold these files or folders", "PATH")
     ] = ()
     stress_steps: Annotated[
-        int | None,
-        Flag("the budget of `stress` under requirements; 0 leaves it out", "N", minimum=0),
+        int | None, Flag("the budget of `stress` under requirements; 0 leaves it out", minimum=0)
     ] = None
-    trust: Trust = False
-    quiet: Quiet = False
+    trust: options.Trust = False
+    quiet: options.Quiet = False
 
     def run(self) -> "Page":
-        from treepolicy.commands.check import check
-        from treepolicy.commands.evaluate import evaluate, name_entries
+        from treepolicy.controllers.resolver import by_name
         from treepolicy.environments.loading import load_with_task
         from treepolicy.rollouts.stress import stress_test
         from treepolicy.views.diff import Diff, claim_changes
@@ -79,22 +64,20 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
             required = self.read_requirements(task, given)
             policy, answers = required.recorded_in(given), None
             if self.claims is not None or required.claims:
-                answers = check(policy, claims=self.claims)
+                answers = CheckRequest(policy, claims=self.claims).run()
                 # This page does check the limits.
                 notes = tuple(note for note in answers.notes if not note.startswith("Not checked"))
                 answers = dataclasses.replace(answers, notes=notes, unchecked_limits=())
-            others = _without_paths(name_entries(self.baselines))
-            (name,) = _without_paths(name_entries([self.policy]))
-            comparison = evaluate(
+            others, (name,) = by_name(self.baselines, redact), by_name([self.policy], redact)
+            comparison = EvaluateRequest(
                 {f"{name} (reported)" if name in others else name: given, **others},
                 task.environment,
-                **self.values(EpisodeOptions),
-                **self.values(RequirementOptions),
+                **self.values(EpisodeOptions, RequirementOptions),
                 trace=True,
                 trust=self.trust,
                 quiet=self.quiet,
                 describe=self.describe,
-            )
+            ).run()
             ours, *rivals = comparison
             diffs = [
                 Diff.of(rival, ours, claim_changes(rival.policy, policy, self.claims))
@@ -128,22 +111,17 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
         """Those that give the figures, the worst episode and the page again from `downloads`,
         and what gives the command that replays any episode.
         """
-        from treepolicy.commands.evaluate import EvaluateRequest
-        from treepolicy.commands.replay import ReplayRequest
-
         ours, *rivals = comparison
         assert ours.policy is not None
         file = downloads.add_policy("policy", ours.policy)
         others = [downloads.add_player(baselines[rival.name], rival.policy) for rival in rivals]
-        place = downloads.renamed(environment_flags(task.environment))
+        place = downloads.renamed(options.environment_flags(task.environment))
         place["describe"] = downloads.add_description(self.describe)
         place["action_mask"] = self.action_mask
         played = {**self.values(EpisodeOptions), "trust": self.trust, **place}
-        own: dict[str, Any] = {
-            "claims": downloads.add_claims(self.claims, ours.policy),
-            "baselines": others,
-        }
-        own |= {"include": downloads.included, "stress_steps": self.stress_steps}
+        own: dict[str, Any] = {"claims": downloads.add_claims(self.claims, ours.policy)}
+        own |= {"baselines": others, "include": downloads.included}
+        own |= {"stress_steps": self.stress_steps}
         worst = ours.worst_scenario.name if ours.worst_scenario else ""
         (scenario,) = (one for one in required.scenarios if one.name == worst)
 
@@ -155,15 +133,6 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
             replay(ours.worst_seed, scenario.vary),
             ReportRequest(file, "report.html").command_line(**played, **own),
         ], replay
-
-
-def _without_paths(entries: dict[str, Any]) -> dict[str, Any]:
-    """Names that were apart only by their folders are numbered."""
-    names = [redact(name) for name in entries]
-    return {
-        name if names.count(name) == 1 else f"{name} #{place}": entry
-        for place, (name, entry) in enumerate(zip(names, entries.values(), strict=True), 1)
-    }
 
 
 report = command(ReportRequest)

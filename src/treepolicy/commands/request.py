@@ -1,6 +1,6 @@
 """What a verb is asked to do, declared once for Python and for the command line.
 
-A verb's module holds a dataclass that derives from `Request`. Each field is a keyword of the
+A verb's module holds a subclass of `Request`. Each field is a keyword of the
 function that `command` makes of it, and a flag too if it is annotated with a `Flag`.
 
 `--help` imports that module, so at its top it imports only the standard library and this one.
@@ -16,7 +16,6 @@ import shlex
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, Self, TypeVar
 
 from treepolicy.errors import InputError, KeywordError
@@ -26,47 +25,41 @@ from treepolicy.phrasing import did_you_mean
 from treepolicy.privacy import redact
 
 _PLAIN_WORD = r"(?!(true|false|null)$)[a-z<][\w.>]*"  # What YAML reads as text without quotes.
+_SHORT = {"n_timesteps": "-n", "out": "-o", "quiet": "-q"}
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", covariant=True)
+Several = Sequence[Any] | Any
 
 
-class Flag:
-    """How a field is written on the command line.
+class Flag(NamedTuple):
+    """How a field is written on the command line. One without `help` is for Python alone.
 
     The first member of the field's type decides what the flag takes: `bool` nothing, `int` or
     `float` a number, a `Literal` a choice, a `Sequence` several words, a `Mapping` pairs of
     KEY:VALUE, and anything else a word. A `bool` that is True by default is `--no-NAME`, and one
-    that is None has both flags. `read` turns what argparse parsed into the keyword's value, and
-    any further keyword goes to `add_argument`.
+    that is None has both flags. `read` turns what argparse parsed into the keyword's value.
     """
 
-    def __init__(
-        self,
-        help: str,
-        metavar: str | None = None,
-        *,
-        name: str | None = None,
-        short: str | None = None,
-        positional: bool = False,
-        group: str | None = None,
-        minimum: float | None = None,
-        read: Callable[[Any], Any] | None = None,
-        **argparse: Any,
-    ) -> None:
-        self.help, self.metavar, self.name, self.short = help, metavar, name, short
-        self.positional, self.group, self.minimum = positional, group, minimum
-        self.read, self.argparse = read, argparse
+    help: str = ""
+    metavar: str = ""
+    heading: str = ""
+    name: str = ""
+    positional: bool = False
+    required: bool = False
+    minimum: float | None = None
+    read: Callable[[Any], Any] | None = None
+    nargs: str = ""
+    action: str = ""
 
 
 class Option(NamedTuple):
-    """A field of a request. `group` is its heading in `--help`."""
+    """A field of a request."""
 
     name: str
     annotation: Any
     default: Any
-    flag: Flag | None
-    group: str | None
+    flag: Flag
 
     @property
     def members(self) -> tuple[Any, ...]:
@@ -75,10 +68,21 @@ class Option(NamedTuple):
 
     @property
     def spelling(self) -> str:
-        if self.flag is None or self.flag.positional:
+        if self.flag.positional or not self.flag.help:
             return self.name
         negation = "no-" if self.default is True else ""
         return self.flag.name or f"--{negation}{self.name.replace('_', '-')}"
+
+    @property
+    def spellings(self) -> list[str]:
+        """The shortest first."""
+        return [_SHORT[self.name], self.spelling] if self.name in _SHORT else [self.spelling]
+
+    def read(self, words: Any) -> Any:
+        """The keyword's value, from what argparse parsed."""
+        if self.flag.read:
+            return self.flag.read(words)
+        return parse_pairs(words) if typing.get_origin(self.members[0]) is Mapping else words
 
     def checked(self, value: Any, *, is_data: bool = False) -> Any:
         """Numbers, switches and choices are checked here, and richer values by what reads them.
@@ -104,8 +108,11 @@ class Option(NamedTuple):
             raise InputError(
                 f"{name}: {error.errors()[0]['msg']} (found {value!r:.60})."
             ) from error
-        minimum = self.flag and self.flag.minimum
-        if minimum is not None and value is not None and not value >= minimum:
+        if (
+            (minimum := self.flag.minimum) is not None
+            and value is not None
+            and not value >= minimum
+        ):
             raise InputError(f"{self.spelling} must be at least {minimum}, not {value}.")
         return value
 
@@ -115,53 +122,50 @@ class Option(NamedTuple):
             is_negated = not value and self.default is None
             return [f"--no-{self.spelling[2:]}" if is_negated else self.spelling]
         words = list(_words(redact(value, keep_paths=keep_paths)))
-        if not words or self.flag is None or self.flag.positional:
-            return words
-        return [self.flag.short or self.spelling, *words]
+        return [self.spellings[0], *words] if words and not self.flag.positional else words
 
 
-@dataclass(frozen=True)
+@typing.dataclass_transform(frozen_default=True)
 class Request:
-    """`given` names the fields that the caller passed, whatever their values."""
+    """Each subclass is a frozen dataclass. `heading` stands above its own flags in `--help`.
 
-    group: ClassVar[str | None] = None
+    `options` has a verb's own fields, and then those of its groups. `given` names those that the
+    caller passed, whatever their values.
+    """
+
+    options: ClassVar[dict[str, Option]] = {}
     given: ClassVar[frozenset[str]]
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls, *, kw_only: bool = False, heading: str = "") -> None:
+        cls.options = {}
+        for field in dataclasses.fields(dataclasses.dataclass(cls, frozen=True, kw_only=kw_only)):
+            if field.name in inspect.get_annotations(cls):
+                has_flag = typing.get_origin(field.type) is typing.Annotated
+                kind, flag = typing.get_args(field.type) if has_flag else (field.type, Flag())
+                flag = flag._replace(heading=flag.heading or heading)
+                cls.options[field.name] = Option(field.name, kind, field.default, flag)
+        for base in cls.__bases__:
+            cls.options |= {k: v for k, v in vars(base)["options"].items() if k not in cls.options}
 
     def __new__(cls, *values: Any, **keywords: Any) -> Self:
-        for name in keywords.keys() - _fields(cls).keys():
-            raise KeywordError(f"There is no keyword '{name}'.{did_you_mean(name, _fields(cls))}")
+        for name in keywords.keys() - cls.options.keys():
+            raise KeywordError(f"There is no keyword '{name}'.{did_you_mean(name, cls.options)}")
         request = super().__new__(cls)
-        given = frozenset([*cls.__match_args__[: len(values)], *keywords])
-        object.__setattr__(request, "given", given)
+        vars(request)["given"] = frozenset([*cls.__match_args__[: len(values)], *keywords])
         return request
 
     def __post_init__(self) -> None:
-        for option in self.options():
-            if option.name in self.given:
-                object.__setattr__(self, option.name, option.checked(getattr(self, option.name)))
+        for name in sorted(self.given):
+            vars(self)[name] = self.options[name].checked(getattr(self, name))
 
-    @classmethod
-    def options(cls) -> list[Option]:
-        """The verb's own fields, and then those of its groups."""
-        found: dict[str, Option] = {}
-        for owner in cls.__mro__:
-            for name in inspect.get_annotations(owner):
-                if name in found or name not in (fields := _fields(cls)):
-                    continue
-                annotation, flag = fields[name].type, None
-                if typing.get_origin(annotation) is typing.Annotated:
-                    annotation, *_, flag = typing.get_args(annotation)
-                group = (flag and flag.group) or vars(owner).get("group")
-                found[name] = Option(name, annotation, fields[name].default, flag, group)
-        return list(found.values())
-
-    def values(self, group: type["Request"] | None = None) -> dict[str, Any]:
-        """Each field's value by name: of the whole request, or of one of its groups."""
-        return {name: getattr(self, name) for name in _fields(group or type(self))}
+    def values(self, *groups: type["Request"]) -> dict[str, Any]:
+        """Each field's value by name: of the whole request, or of some of its groups."""
+        return {name: getattr(self, name) for one in groups or [self] for name in one.options}
 
     def stored(self, *, keep_paths: bool = False) -> dict[str, Any]:
         """Each field as a file may hold it. A Python object stands as a placeholder."""
-        values = {k: redact(v, keep_paths=keep_paths) for k, v in self.values().items()}
+        values = redact(self.values(), keep_paths=keep_paths)
         return dict(json.loads(json.dumps(values, default=_as_json)))
 
     def command_line(self, *, keep_paths: bool = False, **instead: Any) -> str:
@@ -172,11 +176,10 @@ class Request:
         """
         values = self.values() | instead
         words = ["treepolicy", type(self).__name__.removesuffix("Request").lower()]
-        flags = [(option, option.flag) for option in self.options() if option.flag]
-        for option, _ in sorted(flags, key=lambda pair: not pair[1].positional):
+        for option in sorted(self.options.values(), key=lambda one: not one.flag.positional):
             value = values[option.name]
             is_default = type(value) is type(option.default) and value == option.default
-            if value is not None and not is_default:
+            if option.flag.help and value is not None and not is_default:
                 words += option.words(value, keep_paths=keep_paths)
         return shlex.join(words)
 
@@ -195,7 +198,7 @@ def command(request: Callable[Arguments, Runnable[Result]]) -> Callable[Argument
 
     model: Any = request
     parameters = inspect.signature(model.__init__).parameters
-    shown = [parameters[one.name].replace(annotation=one.annotation) for one in model.options()]
+    shown = [parameters[k].replace(annotation=one.annotation) for k, one in model.options.items()]
     function.__name__ = function.__qualname__ = model.__name__.removesuffix("Request").lower()
     function.__module__, function.__doc__ = model.__module__, model.__doc__
     vars(function).update(
@@ -227,14 +230,6 @@ def parse_pairs(pairs: Sequence[str], *, as_lists: bool = False) -> dict[str, An
 def one_or_several(words: list[Any]) -> Any:
     """A `read` for a keyword that tells one value from a list of them."""
     return words[0] if len(words) == 1 else words
-
-
-def is_placeholder(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith("<") and value.endswith(">")
-
-
-def _fields(request: type[Request]) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name: field for field in dataclasses.fields(request)}
 
 
 def _is_scalar(kind: Any) -> bool:

@@ -118,12 +118,8 @@ class Tuned(SearchResult):
     def __str__(self) -> str:
         bound = "on the bound of its range: a wider one may earn more"
         rows = [
-            (
-                name,
-                f"{format_number(old)} -> {format_number(new)}",
-                bound * (name in self.on_bounds),
-            )
-            for name, (old, new) in self.parameters.items()
+            (name, " -> ".join(map(format_number, change)), bound * (name in self.on_bounds))
+            for name, change in self.parameters.items()
         ]
         lines = [text_table(rows, left=range(3))]
         if (before := self.outcome.before) and (after := self.outcome.after):
@@ -200,11 +196,7 @@ class Simplified(SearchResult):
         return text_table(rows, ("", "splits", "terms", "validation return", "lowest tenth"))
 
     def _verdicts(self) -> Iterator[str]:
-        bar, after, test = (
-            self.outcome.min_return,
-            self.outcome.after,
-            self.policy.provenance.result,
-        )
+        bar, after = self.outcome.min_return, self.outcome.after
         if bar is not None and after:
             yield f"The bar: a mean of {bar:.5g} on {len(after.returns)} episodes."
             if self.goal_met and after.mean < bar:
@@ -213,7 +205,7 @@ class Simplified(SearchResult):
         if self.goal_met and self.policy == self.original:
             yield "Nothing simpler or better was found. A larger --n-timesteps may find more."
         yield from self.outcome.changed_tests
-        if test:
+        if test := self.policy.provenance.result:
             yield describe_test(dataclasses.asdict(test))
         if self.evaluation is not None and (requirements := self.evaluation.requirements_text()):
             yield f"\n{requirements}"

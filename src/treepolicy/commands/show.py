@@ -13,11 +13,9 @@ if TYPE_CHECKING:
     from treepolicy.policy import TreePolicy
 
 _SHOWN_DIGITS = 5
-
 _WIDE_INTERVAL = 0.15  # Its half-width over the mean.
 
 
-@dataclass(frozen=True)
 class ShowRequest(EnvironmentOptions):
     """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
 
@@ -71,14 +69,9 @@ class Summary:
         origin = dataclasses.asdict(self.policy.provenance.redacted())
         result = origin.pop("result") or {}
         del origin["rule_text"]
-        kept = {key: result[key] for key in result.keys() - {"visits", "spreads", "rules_hash"}}
+        kept = {k: result[k] for k in sorted(result.keys() - {"visits", "spreads", "rules_hash"})}
         rules = format_rules(self.policy, header=False)
-        return {
-            "rules": rules,
-            **size_of(self.policy),
-            **dict(sorted(kept.items())),
-            "provenance": origin,
-        }
+        return {"rules": rules, **size_of(self.policy), **kept, "provenance": origin}
 
 
 def show_rules(policy: "TreePolicy") -> str:

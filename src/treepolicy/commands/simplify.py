@@ -1,94 +1,96 @@
 """`simplify`: from POLICY to a smaller one, tested and saved."""
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-from treepolicy.commands.options import (
-    Env,
-    EnvironmentOptions,
-    Policy,
-    Quiet,
-    RequirementOptions,
-    ResourceOptions,
-    Seed,
-    TestEpisodes,
-)
+from treepolicy.commands import options
+from treepolicy.commands.options import EnvironmentOptions, RequirementOptions, ResourceOptions
 from treepolicy.commands.request import Flag, PathLike, Request, command
 from treepolicy.files import check_writable, locked
 
 if TYPE_CHECKING:
     from treepolicy.commands.search_results import Simplified
     from treepolicy.environments.task import Task
+    from treepolicy.policy import TreePolicy
     from treepolicy.rollouts.constraints import Constraints
-    from treepolicy.search import SearchSettings
-    from treepolicy.training.searching import Search
+    from treepolicy.rollouts.evaluation import Evaluation
+    from treepolicy.search import Outcome, ParameterSpace
+    from treepolicy.training.search_output import SearchOutput
 
 
-@dataclass(frozen=True, kw_only=True)
-class SearchOptions(RequirementOptions, ResourceOptions, EnvironmentOptions):
+class SearchOptions(
+    RequirementOptions, ResourceOptions, EnvironmentOptions, kw_only=True, heading="effort"
+):
     """What `simplify` and `tune` share."""
 
-    group = "effort"
-
-    n_timesteps: Annotated[
-        int | None, Flag("the step budget (default: by the task)", "N", short="-n")
-    ] = None
-    seed: Seed = 0
+    n_timesteps: Annotated[int | None, Flag("the step budget (default: by the task)")] = None
+    seed: options.Seed = 0
     test: Annotated[bool, Flag("leave the test episodes for a final choice")] = True
-    test_episodes: TestEpisodes = 100
-    quiet: Quiet = False
+    test_episodes: options.TestEpisodes = 100
+    quiet: options.Quiet = False
     callback: Any = None
-    env: Env = None
-
-    def settings(self, source: str, **goals: Any) -> "SearchSettings":
-        from treepolicy.documents import validate
-        from treepolicy.search import SearchSettings
-
-        asked = goals | {"n_timesteps": self.n_timesteps}
-        given = {key: value for key, value in asked.items() if value is not None}
-        return validate(SearchSettings, given, source=source)
+    env: options.Env = None
 
     def search(
-        self, task: "Task", constraints: "Constraints", settings: "SearchSettings"
-    ) -> "Search":
+        self,
+        start: "TreePolicy | ParameterSpace",
+        task: "Task",
+        constraints: "Constraints",
+        output: "SearchOutput",
+        save: Callable[["TreePolicy"], None],
+        **goals: Any,
+    ) -> "tuple[Outcome, Evaluation | None]":
+        """`save` gets each best policy so far. The last is tested, unless that is left out."""
+        from treepolicy.documents import validate
         from treepolicy.environments.seeds import check_seed, evaluation_seeds
+        from treepolicy.rollouts.evaluator import Evaluator
+        from treepolicy.rollouts.testing import evaluate_result
+        from treepolicy.search import SearchSettings, run_search
         from treepolicy.training.callbacks import Callbacks
-        from treepolicy.training.searching import Search
 
+        goals = {
+            k: v for k, v in (goals | {"n_timesteps": self.n_timesteps}).items() if v is not None
+        }
+        settings = validate(SearchSettings, goals, source="The search")
         check_seed(self.seed)
+        seeds, required = evaluation_seeds(self.test_episodes), constraints.requirements
         callbacks = Callbacks(self.callback)
         callbacks.check(learns=False)
-        return Search(
-            task,
-            self.resources(task, constraints.requirements),
-            constraints,
-            settings,
-            self.seed,
-            evaluation_seeds(self.test_episodes) if self.test else [],
-            callbacks,
-            self.quiet,
-        )
+        with Evaluator(task, self.resources(task, required), constraints) as evaluator:
+            outcome = run_search(
+                start,
+                evaluator,
+                settings,
+                seed=self.seed,
+                checkpoint=output.checkpoint,
+                on_best=save,
+                callback=callbacks.on_round,
+                quiet=self.quiet,
+            )
+        save(outcome.policy)
+        if outcome.interrupted or not self.test:
+            return outcome, None
+        try:
+            return outcome, evaluate_result(
+                outcome.policy, task, required, seeds, scheduler=self.scheduler, quiet=self.quiet
+            )
+        except KeyboardInterrupt:
+            return dataclasses.replace(outcome, interrupted=True), None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Goals(Request):
+class Goals(Request, kw_only=True, heading="goals"):
     """Each is the setting of the search with the same name."""
-
-    group = "goals"
 
     tolerance: Annotated[
         float | None,
-        Flag("the share of the lead over the best constant to give up (default: 0.01)", "SHARE"),
+        Flag("to give up, of the lead over the best constant (default: 0.01)", "SHARE"),
     ] = None
-    min_return: Annotated[
-        float | None, Flag("reach or keep this validation return instead", "R")
-    ] = None
-    max_terms: Annotated[int | None, Flag("the best policy within N terms", "N")] = None
+    min_return: Annotated[float | None, Flag("or reach or keep this validation return", "R")] = None
+    max_terms: Annotated[int | None, Flag("the best policy within N terms")] = None
     max_splits: Annotated[int | None, Flag("at most K splits, whatever that costs", "K")] = None
     max_terms_per_split: Annotated[int | None, Flag("at most T terms in each split", "T")] = None
-    find_signals: Annotated[
-        bool | None, Flag("let the search add signals of its own (default: no)")
-    ] = None
+    find_signals: Annotated[bool | None, Flag("add signals of its own (default: no)")] = None
     polish_only: Annotated[bool, Flag("tune the numbers and keep the structure")] = False
     polish_step: Annotated[
         float | None, Flag("the tuner's first step, such as 0.1 (default: found by trial)", "SIZE")
@@ -96,7 +98,6 @@ class Goals(Request):
     frontier: Annotated[bool, Flag("also save and plot the best policy at each size")] = False
 
 
-@dataclass(frozen=True)
 class SimplifyRequest(Goals, SearchOptions):
     """Make a policy smaller, sparser and rounder, and test it.
 
@@ -108,21 +109,17 @@ class SimplifyRequest(Goals, SearchOptions):
 
     epilog = "Exits with 1 if a goal or a requirement is not met."
 
-    policy: Policy
-    out: Annotated[
-        PathLike | None, Flag("the .json to write", "FILE", short="-o", required=True)
-    ] = None
+    policy: options.Policy
+    out: Annotated[PathLike | None, Flag("the .json to write", required=True)] = None
 
     def run(self) -> "Simplified":
         from treepolicy.commands.load import policy_path
         from treepolicy.commands.search_results import Simplified, frontier_plot_path
         from treepolicy.environments.loading import load_with_task, updating
-        from treepolicy.policy import TreePolicy
         from treepolicy.policy.storage import to_json
         from treepolicy.rollouts.constraints import Constraints
-        from treepolicy.training.searching import SearchOutput
+        from treepolicy.training.search_output import SearchOutput
 
-        settings = self.settings("simplify", **self.values(Goals))
         path = policy_path(self.out, "simplify")
         if path is not None and self.frontier:
             check_writable(frontier_plot_path(path))
@@ -140,10 +137,11 @@ class SimplifyRequest(Goals, SearchOptions):
                 **task.environment.provenance(),
             )
 
-            def save(best: TreePolicy) -> None:
+            def save(best: "TreePolicy") -> None:
                 output.write(to_json(best).encode())
 
-            outcome, evaluation = self.search(task, constraints, settings).run(start, output, save)
+            goals = self.values(Goals)
+            outcome, evaluation = self.search(start, task, constraints, output, save, **goals)
             best = (evaluation and evaluation.policy) or outcome.policy
             if (earlier := start.provenance.env_steps) is not None:
                 best = best.with_provenance(env_steps=earlier + outcome.env_steps)

@@ -1,19 +1,11 @@
 """`stress`: search the ranges, scenarios and seeds for the worst episode of each limit."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated
 
-from treepolicy.commands.options import (
-    PLAYER_HELP,
-    Env,
-    EnvironmentOptions,
-    Quiet,
-    RequirementOptions,
-    Scheduler,
-    Seed,
-    Trust,
-    Workers,
-)
+from treepolicy.commands import options
+from treepolicy.commands.options import EnvironmentOptions, RequirementOptions
+from treepolicy.commands.replay import ReplayRequest
 from treepolicy.commands.request import Flag, command
 
 if TYPE_CHECKING:
@@ -21,7 +13,6 @@ if TYPE_CHECKING:
     from treepolicy.rollouts.stress import Stress
 
 
-@dataclass(frozen=True)
 class StressRequest(RequirementOptions, EnvironmentOptions):
     """Search for the episode that comes nearest to breaking each limit, in `n_timesteps` steps.
 
@@ -31,48 +22,32 @@ class StressRequest(RequirementOptions, EnvironmentOptions):
 
     epilog = "Exits with 1 if a requirement is broken, and with 3 if one is undecided."
 
-    policy: Annotated["ControllerLike", Flag(PLAYER_HELP, "POLICY", positional=True)]
-    env: Env = None
+    policy: Annotated["ControllerLike", Flag(options.PLAYER_HELP, "POLICY", positional=True)]
+    env: options.Env = None
     _: KW_ONLY
     n_timesteps: Annotated[
-        int | None,
-        Flag("steps to play (default: 300,000, or 3,000 episodes)", "STEPS", short="-n", minimum=1),
+        int | None, Flag("steps to play (default: 300,000, or 3,000 episodes)", "STEPS", minimum=1)
     ] = None
-    seed: Seed = 0
-    trust: Trust = False
-    workers: Workers = None
-    scheduler: Scheduler = None
-    quiet: Quiet = False
+    seed: options.Seed = 0
+    trust: options.Trust = False
+    workers: options.Workers = None
+    scheduler: options.Scheduler = None
+    quiet: options.Quiet = False
 
     def run(self) -> "Stress":
-        from treepolicy.commands.replay import ReplayRequest
-        from treepolicy.controllers.resolver import (
-            recorded_environment,
-            resolve_controller,
-            with_masks_for,
-        )
-        from treepolicy.environments.loading import load_task
+        from treepolicy.controllers.resolver import by_name, resolve_players
         from treepolicy.rollouts.evaluator import Resources
         from treepolicy.rollouts.stress import stress_test
 
-        options = self.env_options
-        task = load_task(
-            self.env, recorded_environment([self.policy], self.env, **options), **options
-        )
-        controller = resolve_controller(self.policy, task, trust=self.trust, describe=self.describe)
-        task = with_masks_for(task, [controller])
-
+        named = by_name([self.policy])
+        (controller,), task = resolve_players(named, self.env, trust=self.trust, **self.env_options)
         required, rules = self.read_requirements(task, controller.policy), controller.policy
 
         def replay(seed: int, vary: list[str]) -> str:
             """Only rules can be replayed. The requirements matter to it for their fallback."""
-            if rules is None:
-                return ""
-            same = (
-                self.values(EnvironmentOptions) | self.values(RequirementOptions) | {"vary": vary}
-            )
+            same = self.values(EnvironmentOptions, RequirementOptions) | {"vary": vary}
             asked = ReplayRequest(self.policy, "worst.html", self.env, seed=seed, **same)  # type: ignore[arg-type]
-            return asked.command_line(keep_paths=True)
+            return "" if rules is None else asked.command_line(keep_paths=True)
 
         return stress_test(
             controller if rules is None else required.recorded_in(rules),

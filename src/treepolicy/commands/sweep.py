@@ -3,23 +3,25 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from treepolicy.commands.options import (
-    EnvironmentOptions,
-    Quiet,
-    RequirementOptions,
-    ResourceOptions,
-    environment_flags,
+from treepolicy.commands import options
+from treepolicy.commands.options import EnvironmentOptions, RequirementOptions, ResourceOptions
+from treepolicy.commands.request import (
+    Flag,
+    PathLike,
+    Several,
+    command,
+    one_or_several,
+    parse_pairs,
 )
-from treepolicy.commands.request import Flag, PathLike, command, one_or_several, parse_pairs
 from treepolicy.commands.train import TrainingOptions, TrainRequest
 from treepolicy.errors import InputError
-from treepolicy.files import check_writable, locked
+from treepolicy.files import decoding, reserving
 
 if TYPE_CHECKING:
     from treepolicy.training.sweeps.plan import Variant
@@ -30,7 +32,6 @@ MAX_RUNS = 100_000
 Sizes = Sequence[int] | int | None
 
 
-@dataclass(frozen=True)
 class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, EnvironmentOptions):
     """Train every combination, and write the report. A rerun skips the finished runs.
 
@@ -42,12 +43,9 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
 
     epilog = "Exits with 1 if a run fails, or misses a goal or a requirement."
 
-    env: Annotated[
-        Any, Flag("Gymnasium ids, or file.py:ClassOrFactory", group="environment", nargs="+")
-    ] = None
+    env: Annotated[Several, Flag("Gymnasium ids or file.py:Name", "ENV", "environment")] = None
     policy: Annotated[
-        Any,
-        Flag("dtsemnet (default), auto, grow, em, tnt, viper, viper+search or mlp", nargs="+"),
+        Several, Flag("dtsemnet (default), auto, grow, em, tnt, viper, viper+search or mlp")
     ] = None
     _: KW_ONLY
     file: Annotated[
@@ -55,7 +53,7 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     ] = None
     depth: Annotated[Sizes, Flag("sizes, by depth", "D")] = None
     max_splits: Annotated[Sizes, Flag("sizes, by splits", "K")] = None
-    max_terms: Annotated[Sizes, Flag("sizes, by the terms that the search may keep", "N")] = None
+    max_terms: Annotated[Sizes, Flag("sizes, by the terms that the search may keep")] = None
     seeds: Annotated[
         Sequence[int] | int, Flag("how many, or the seeds themselves", "N", read=one_or_several)
     ] = 3
@@ -68,46 +66,40 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         Sequence[PathLike] | PathLike | Mapping[str, PathLike] | None,
         Flag("one for all, an RL Zoo folder, or one for each environment", "PATH"),
     ] = None
-    out: Annotated[
-        PathLike | None, Flag("the sweep's folder (default: in sweeps/)", "DIR", short="-o")
-    ] = None
-    quiet: Quiet = False
+    out: Annotated[PathLike | None, Flag("the sweep's folder (default: in sweeps/)", "DIR")] = None
+    quiet: options.Quiet = False
 
     def run(self) -> "Sweep":
-        return self._with_file()._run()
-
-    def _with_file(self) -> Self:
-        """What was given goes over what the file says."""
-        from treepolicy.documents import read_yaml
-
-        if self.file is None:
-            return self
-        if not isinstance(written := read_yaml(self.file), dict):
-            raise InputError(f"{self.file} must hold lines of the form key: value.")
-        given = {k: v for k, v in self.values().items() if k in self.given and v is not None}
-        options = {one.name: one for one in self.options() if one.flag}
-        try:
-            for key in written.keys() & options.keys():
-                written[key] = options[key].checked(written[key], is_data=True)
-            return type(self)(**{str(key): value for key, value in written.items()} | given)
-        except InputError as error:
-            raise InputError(f"{self.file}: {error}") from error
-
-    def _run(self) -> "Sweep":
         from treepolicy.controllers.resolver import resolve_teacher
         from treepolicy.training.sweeps.plan import plan_runs
         from treepolicy.training.sweeps.running import run_all
         from treepolicy.training.sweeps.summary import write_report
 
-        path = Path(self.out or Path("sweeps", Path(self.file or "sweep").stem))
-        seeds, variants = self._seeds(), self.variants()
-        check_writable(path / "runs.csv")
-        for one in {one.env: one for one in variants if one.method.has_teacher}.values():
-            resolve_teacher(one.request.teacher, one.task, trust=self.trust)
-        with locked(path):
+        whole = self.with_file()
+        path = Path(whole.out or Path("sweeps", Path(whole.file or "sweep").stem))
+        with decoding(whole.encoding):
+            seeds, variants = whole._seeds(), whole.variants()
+            for one in {one.env: one for one in variants if one.method.has_teacher}.values():
+                resolve_teacher(one.request.teacher, one.task, trust=whole.trust)
+        with reserving(path / "runs.csv"):
             jobs = plan_runs(variants, seeds, path)
-            runs = run_all(jobs, path, self.workers, self.scheduler, quiet=self.quiet)
+            runs = run_all(jobs, path, whole.workers, whole.scheduler, quiet=whole.quiet)
             return write_report(path, [job.variant for job in jobs], runs)
+
+    def with_file(self) -> Self:
+        """What was given goes over what the file says."""
+        from treepolicy.documents import read_mapping
+
+        if self.file is None:
+            return self
+        written = {str(key): value for key, value in read_mapping(self.file).items()}
+        given = {k: v for k, v in self.values().items() if k in self.given and v is not None}
+        try:
+            for key in written.keys() & self.options.keys():
+                written[key] = self.options[key].checked(written[key], is_data=True)
+            return type(self)(**written | given)
+        except InputError as error:
+            raise InputError(f"{self.file}: {error}") from error
 
     def _seeds(self) -> Sequence[int]:
         from treepolicy.environments.seeds import check_seed
@@ -143,28 +135,33 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     def _requests(self, env: Any, teacher: Any) -> Iterator[tuple[TrainRequest, dict[str, Any]]]:
         """With the values that set each apart from its neighbours."""
         from treepolicy.learners.registry import LEARNERS
-        from treepolicy.training.methods import Method
+        from treepolicy.training.methods import ESTIMATOR, Method
 
-        of_the_task = self.values(EnvironmentOptions) | self.values(RequirementOptions)
+        of_the_task = self.values(EnvironmentOptions, RequirementOptions)
         of_the_task |= {"env": env, "vector_env": self.vector_env}
         shared = of_the_task | self.values(TrainingOptions)
         axes = {key: _listed(values) for key, values in (self.grid or {}).items()}
         points = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
         policies = _listed("dtsemnet" if self.policy is None else self.policy)
         names = [Method.of(policy, searches=True, has_teacher=False).name for policy in policies]
+
+        def takes(name: str, takers: Container[str]) -> bool:
+            """An option that suits none of the methods goes to all, which use it or refuse it."""
+            return name in takers or not any(other in takers for other in names)
+
         for policy, name in zip(policies, names, strict=True):
-            # A sweep of an MLP alone is refused a size, as `train` refuses it.
-            has_terms = name != "mlp" or len(set(names)) == 1
-            shapes = self._sizes("depth", "max_splits") if name in LEARNERS else []
-            limits = self._sizes("max_terms") if has_terms else []
+            has_shape = name != "mlp" and takes(name, LEARNERS)
+            shapes = self._sizes("depth", "max_splits") if has_shape else []
+            limits = self._sizes("max_terms") if takes(name, set(names) - {"mlp"}) else []
+            is_taught = takes(name, {*LEARNERS, ESTIMATOR})
             for shape, limit, point in itertools.product(shapes or [{}], limits or [{}], points):
                 values = shape | limit | point
-                own = {key: values[key] for key in values.keys() & TrainRequest().values().keys()}
+                own = {key: values[key] for key in values.keys() & TrainRequest.options}
                 if own.get("env_wrapper", ()) is None:
                     own["env_wrapper"] = ()
                 recipe = {key: values[key] for key in values if key not in own}
                 own["hyperparams"] = {**(self.hyperparams or {}), **recipe}
-                own["teacher"] = None if name in ("auto", "grow", "mlp") else teacher
+                own["teacher"] = teacher if is_taught else None
                 yield TrainRequest(policy=policy, **shared | own), values
         if self.baseline and "mlp" not in names:
             # The trees' settings would not suit an MLP: it gets its own recipe, and their budget.
@@ -177,38 +174,36 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
 
     def _variant(self, request: TrainRequest, values: dict[str, Any]) -> "Variant":
         """Its request needs no file but the teacher's, so that any worker can run it."""
-        from treepolicy.training.recipes import read_config, recipe_keys
-        from treepolicy.training.resuming import description_of
+        from treepolicy.documents import read_mapping
+        from treepolicy.training.planning import outline_of, settings_of
+        from treepolicy.training.recipes import recipe_keys
         from treepolicy.training.sweeps.plan import Variant
 
-        plan = request.outline()
+        plan = outline_of(request)
         method, environment = plan.method, plan.task.environment
         if environment.is_lent:
             raise InputError(
                 f"A sweep's runs are other processes, and {environment.name} holds a live object "
                 "that cannot be sent there. Pass a function that makes the environment."
             )
+        resolved = EnvironmentOptions(
+            describe=self.description, action_mask=self.action_mask, encoding=self.encoding
+        )
         portable = dataclasses.replace(
             request,
-            **EnvironmentOptions(
-                describe=description_of(self.describe), action_mask=self.action_mask
-            ).values(),
+            **resolved.values(),
             **RequirementOptions(require=plan.requirements.lines, no_requirements=True).values(),
             env=environment,
             policy=method.learner if method.estimator else method.label,
             simplify=method.searches,
-            config=read_config(request.config),
+            config=read_mapping(request.config),
             init=plan.init,
             workers=1,
             quiet=True,
         )
-        asked = dataclasses.replace(portable, **environment_flags(environment))
-        usual = TrainRequest().settings()
-        settings = {
-            key: value
-            for key, value in asked.settings(keep_paths=True).items()
-            if value != usual[key] and value not in ([], {})
-        }
+        asked = dataclasses.replace(portable, **options.environment_flags(environment))
+        usual, own = settings_of(TrainRequest()), settings_of(asked, keep_paths=True)
+        settings = {k: v for k, v in own.items() if v not in (usual[k], [], {})}
         if plan.init is not None:
             settings["init"] = plan.init.rules_hash
         recipe = recipe_keys(plan.recipe, method)

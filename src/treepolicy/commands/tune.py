@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from treepolicy.verification.requirements.reading import Requirements
 
 
-@dataclass(frozen=True)
 class TuneRequest(SearchOptions):
     """Search the ranges of the `param` lines for the best return that keeps the requirements.
 
@@ -30,9 +28,7 @@ class TuneRequest(SearchOptions):
     rules: Annotated[
         PathLike, Flag("a rules file with 'param NAME = 5 from 1 to 9'", "RULES", positional=True)
     ]
-    out: Annotated[
-        PathLike | None, Flag("the text to write", "FILE", short="-o", required=True)
-    ] = None
+    out: Annotated[PathLike | None, Flag("the text to write", required=True)] = None
 
     def run(self) -> "Tuned":
         path = None if self.out is None else Path(self.out)
@@ -50,16 +46,14 @@ class TuneRequest(SearchOptions):
         from treepolicy.policy.parsing import parse_rules
         from treepolicy.rollouts.constraints import Constraints
         from treepolicy.search import ParameterSpace
-        from treepolicy.training.resuming import description_of
-        from treepolicy.training.searching import SearchOutput
+        from treepolicy.training.search_output import SearchOutput
 
-        settings, name = self.settings("tune", polish_only=True), str(self.rules)
-        output = SearchOutput(path, self.rules)
+        name, output = str(self.rules), SearchOutput(path, self.rules)
         with updating(self.rules, path):
             start, task = load_with_task(output.source, self.env, **self.env_options)
             text = _text_with_parameters(output.source)
             wanted = self.read_requirements(task, start)
-            description = description_of(self.describe)
+            description = self.description
         if unproved := _unproved(start, wanted):
             raise PolicyError(
                 "tune changes only numbers, so the rules must keep every claim as they are "
@@ -87,8 +81,8 @@ class TuneRequest(SearchOptions):
                     f"The encoding of {name} cannot hold the requirements. Save it as UTF-8."
                 ) from error
 
-        search = self.search(task, Constraints(wanted, start.schema, guarded=False), settings)
-        outcome, evaluation = search.run(space, output, save)
+        constraints = Constraints(wanted, start.schema, guarded=False)
+        outcome, evaluation = self.search(space, task, constraints, output, save, polish_only=True)
         best, values = outcome.policy, space.values_of(outcome.policy)
         if not outcome.interrupted:
             output.finish()

@@ -4,18 +4,18 @@
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, Unpack
 
 from treepolicy.controllers.functions import FunctionController, instance_of
 from treepolicy.controllers.model_files import find_model, holds_model
 from treepolicy.controllers.onnx_models import OnnxController
-from treepolicy.environments import user_code
+from treepolicy.environments import loading, user_code
 from treepolicy.environments.baselines import ConstantController, RandomController
 from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike, load_for_task, read_policy
+from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, TreePolicyError, UnsupportedError
 from treepolicy.learners.scikit import is_scikit_tree
@@ -29,8 +29,6 @@ class Model(Protocol):
 
 
 ControllerLike = PolicyLike | Callable[[Any], Any] | Model
-
-
 Kind = Literal["tree", "network", "module", "onnx", "function", "random", "constant"]
 
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".cleanrl_model")
@@ -70,6 +68,35 @@ def default_name(source: Any) -> str:
     if isinstance(source, TreePolicy):
         return source.provenance.method or "policy"
     return str(getattr(source, "__name__", type(source).__name__)).strip("<>")
+
+
+def is_several(sources: object) -> bool:
+    return isinstance(sources, Sequence | Mapping) and not isinstance(sources, str)
+
+
+def by_name(sources: Any, spell: Callable[[str], str] = str) -> dict[str, Any]:
+    """A mapping's keys, or else what each was called. Names that `spell` alike are numbered."""
+    if isinstance(sources, Mapping):
+        names, listed = [spell(str(name)) for name in sources], list(sources.values())
+    else:
+        listed = list(sources) if is_several(sources) else [sources]
+        names = [spell(default_name(source)) for source in listed]
+    return {
+        name if names.count(name) == 1 else f"{name} #{place}": source
+        for place, (name, source) in enumerate(zip(names, listed, strict=True), 1)
+    }
+
+
+def resolve_players(
+    sources: Mapping[str, Any], env: EnvLike | None, *, trust: bool, **options: Unpack[EnvOptions]
+) -> tuple[list[Controller], Task]:
+    """With the task that all play: that of `env`, or else the first that one of them records."""
+    task = loading.load_task(env, recorded_environment(sources.values(), env, **options), **options)
+    players = [
+        resolve_controller(source, task, name=name, trust=trust, describe=options.get("describe"))
+        for name, source in sources.items()
+    ]
+    return players, with_masks_for(task, players)
 
 
 def resolve_controller(
@@ -113,7 +140,7 @@ def resolve_controller(
 
             controller = read_network(_model_behind(source), task, trust=trust)
         case "tree":
-            policy = load_for_task(source, task, name=f"'{label}'", describe=describe)
+            policy = loading.load_for_task(source, task, name=f"'{label}'", describe=describe)
             controller = TreeController(policy, actions)
     controller.name = name or controller.name
     return controller
@@ -151,7 +178,7 @@ def recorded_environment(
         recorded = Provenance()
         if kind_of(source) == "tree":
             try:
-                recorded = read_policy(source, env, **options).provenance
+                recorded = loading.read_policy(source, env, **options).provenance
             except TreePolicyError as error:
                 failures.append(error)  # Rules without a header may borrow a later environment.
         elif kind_of(source) == "network" and isinstance(source, str | os.PathLike):

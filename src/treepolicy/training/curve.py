@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from treepolicy.errors import import_extra
-from treepolicy.files import check_writable, write_file
+from treepolicy.files import write_file
 from treepolicy.phrasing import counted
 from treepolicy.policy import Floats
 from treepolicy.rollouts.statistics import mean_margin
@@ -65,8 +64,3 @@ def describe_kept(returns: Floats) -> str:
     mean, std, episodes = moments(returns)
     margin = f" +/- {mean_margin(std, episodes):.3g}" if episodes > 1 else ""
     return f"kept policy: {mean:.5g}{margin} over {counted(episodes, 'episode')}"
-
-
-def check_tensorboard(folder: Path) -> None:
-    import_extra("tensorboard", extra="tensorboard", purpose="--tensorboard-log")
-    check_writable(folder / "events")

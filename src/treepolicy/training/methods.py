@@ -1,13 +1,17 @@
 """Which method a run uses, and which stages that gives it."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from treepolicy.documents import read_mapping
 from treepolicy.errors import InputError
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
+from treepolicy.training.callbacks import Callbacks
+
+if TYPE_CHECKING:
+    from treepolicy.commands.train import TrainRequest
 
 GROWN = ("auto", "grow")
 METHODS = (*GROWN, *LEARNERS, "mlp")  # The last is a baseline: a stock network.
@@ -76,37 +80,49 @@ class Method:
         return self.name if self.is_grown else f"{self.title} ({how})"
 
 
-def choose_method(
-    policy: Any,
-    keys: Mapping[str, Any],
-    *,
-    simplify: bool,
-    has_teacher: bool,
-    is_for_a_network: bool = False,
-) -> Method:
-    """`keys` are those of the recipe that the user set. A setting of one learner chooses it."""
-    method = Method.of(policy, searches=simplify, has_teacher=has_teacher)
-    sections = {str(key).partition(".")[0] for key in keys}
-    is_specific = is_for_a_network or has_teacher or not sections <= set(GENERAL_KEYS)
-    if method.name == "auto" and (is_specific or not simplify):
+def choose_method(request: "TrainRequest") -> Method:
+    """A setting of one learner chooses it. Options that do not go together are refused."""
+    has_teacher, callbacks = request.teacher is not None, Callbacks(request.callback)
+    method = Method.of(request.policy, searches=request.simplify, has_teacher=has_teacher)
+    sections = {
+        str(key).partition(".")[0] for key in read_mapping(request.config) | request.overrides
+    }
+    needs_network = request.init is not None or callbacks.need_learning or request.device != "cpu"
+    is_specific = needs_network or has_teacher or not sections <= set(GENERAL_KEYS)
+    if method.name == "auto" and (is_specific or not request.simplify):
         method = dataclasses.replace(method, name="dtsemnet")
-    is_search_named = str(policy).lower().endswith(_SEARCH)
+    is_search_named = str(request.policy).lower().endswith(_SEARCH)
     if method.name == "viper" and not (is_search_named or "simplification" in sections):
         method = dataclasses.replace(method, searches=False)  # A baseline, as it was published.
 
-    if has_teacher and method.name in ("grow", "mlp"):
-        who = "The MLP baseline" if method.name == "mlp" else "--policy grow"
-        raise InputError(f"{who} learns from rewards, and takes no --teacher.")
-    if method.estimator is not None and sections & {"depth", "max_splits"}:
-        raise InputError(f"{method.title} has a size of its own. Leave out depth and max_splits.")
     needs_search = {
-        "--max-terms": "simplification.max_terms" in keys,
-        "--find-signals": keys.get("simplification.find_signals"),
-        f"--policy {policy}": method.name == "grow" or is_search_named,
+        "--max-terms": "simplification.max_terms" in request.overrides,
+        "--find-signals": request.overrides.get("simplification.find_signals"),
+        f"--policy {request.policy}": method.name == "grow" or is_search_named,
     }
     for flag in (flag for flag, is_asked in needs_search.items() if is_asked):
         if method.name == "mlp":
             raise InputError(f"{flag} is about rules, and the MLP baseline has none.")
-        if not simplify:
+        if not request.simplify:
             raise InputError(f"{flag} needs the search, which --no-simplify skips. Drop one.")
+    _check_learning(request, method, is_sized=bool(sections & {"depth", "max_splits"}))
     return method
+
+
+def _check_learning(request: "TrainRequest", method: Method, *, is_sized: bool) -> None:
+    if method.has_teacher and method.name in ("grow", "mlp"):
+        who = "The MLP baseline" if method.name == "mlp" else "--policy grow"
+        raise InputError(f"{who} learns from rewards, and takes no --teacher.")
+    if method.estimator is not None and is_sized:
+        raise InputError(f"{method.title} has a size of its own. Leave out depth and max_splits.")
+    if isinstance((request.hyperparams or {}).get("algo"), type):
+        raise InputError("Pass an algorithm's class as algo=, and not among the hyperparams.")
+    if request.init is None:
+        if request.keep_terms:
+            raise InputError("--keep-terms keeps those of the tree given to --init. Name one.")
+    elif method.name != "dtsemnet" or method.has_teacher:
+        raise InputError(
+            "--init continues reinforcement learning: use --policy dtsemnet and no --teacher."
+        )
+    elif request.overrides.keys() & {"depth", "max_splits"}:
+        raise InputError("--init keeps the given tree's shape. Leave out --depth and --max-splits.")

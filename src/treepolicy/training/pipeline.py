@@ -1,14 +1,13 @@
 """The stages of a run, each of which can be entered again after an interruption.
 
-Only the stages that train a network import torch.
+Growing rules never imports torch, so the stages that train a network import it themselves.
 """
 
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -20,9 +19,8 @@ from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import evaluation_seeds
-from treepolicy.environments.task import Task
 from treepolicy.errors import MissingExtraError, UnsupportedError
-from treepolicy.files import PathLike
+from treepolicy.files import utf8_only
 from treepolicy.policy import Controller, TreePolicy
 from treepolicy.policy.printing.precision import narrow_ranges
 from treepolicy.privacy import redact
@@ -31,63 +29,24 @@ from treepolicy.rollouts.candidates import SharedEpisodes
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.evaluator import Evaluator, Resources
+from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.search import Outcome, Round, run_search
 from treepolicy.training.callbacks import Callbacks
-from treepolicy.training.curve import Curve, check_tensorboard, describe_kept, moments
+from treepolicy.training.curve import Curve, describe_kept, moments
 from treepolicy.training.methods import Method
+from treepolicy.training.planning import Plan
 from treepolicy.training.recipes import Recipe, resolve_recipe, write_recipe
-from treepolicy.training.run_folder import VERSION, RunFolder, RunRecord, file_name, write_json
-from treepolicy.verification.requirements.reading import Requirements
+from treepolicy.training.run_folder import VERSION, RunFolder, file_name, write_json
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A request, resolved."""
-
-    method: Method
-    task: Task
-    recipe: Recipe
-    requirements: Requirements
-    resources: Resources
-    teacher: Controller | None
-    init: TreePolicy | None
-
-    def write(self, folder: RunFolder, record: RunRecord) -> None:
-        """The record comes last, so that a folder with one can be resumed."""
-        write_recipe(folder.recipe, self.recipe, self.method)
-        if self.init is not None:
-            self.init.save(folder.init)
-        folder.write_record(record)
-
-
-@dataclass(frozen=True)
-class Options(Protocol):
-    """What the stages read of the request itself."""
-
-    seed: int
-    algo: str | type | None
-    keep_terms: bool
-    test_episodes: int
-    device: str
-    tensorboard_log: PathLike | None
-    callback: Any
-    quiet: bool
-
-
 class Pipeline:
-    def __init__(self, plan: Plan, options: Options, folder: RunFolder, record: RunRecord) -> None:
-        self.plan, self.options, self.folder, self.record = plan, options, folder, record
-        self.method, self.task, self.teacher = plan.method, plan.task, plan.teacher
-        self.callbacks = Callbacks(options.callback)
-        self.callbacks.check(
-            learns=record.stage == "teacher"
-            or (record.stage == "learning" and not self.method.is_distilled)
-        )
-        if options.tensorboard_log is not None:
-            check_tensorboard(Path(options.tensorboard_log))
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self.plan, self.folder, self.record = plan, folder, folder.read_record()
+        self.request, self.method = plan.request, plan.method
+        self.task, self.teacher = plan.task, plan.teacher
+        self.callbacks = Callbacks(self.request.callback)
         self.init = plan.init
         self.constraints = Constraints(plan.requirements, (self.init or self.task).schema)
         if self.init is not None and (guards := self.constraints.guards) is not None:
@@ -97,7 +56,7 @@ class Pipeline:
     def run(self) -> None:
         try:
             # The same seed then gives the same rules on any number of cores.
-            with threadpool_limits(1):
+            with threadpool_limits(1), utf8_only():
                 self._learn()
                 policy, verdict = self._search()
                 self._finish(self._test(policy) | verdict)
@@ -159,7 +118,7 @@ class Pipeline:
         return evaluator
 
     def _curve(self, folder: RunFolder) -> contextlib.closing[Curve]:
-        log = self.options.tensorboard_log
+        log = self.request.tensorboard_log
         run = folder.path.absolute().relative_to(self.folder.path.absolute().parent)
         events = None if log is None else Path(log, file_name(self.task.environment.name), run)
         return contextlib.closing(Curve(folder.curve, events))
@@ -177,36 +136,36 @@ class Pipeline:
         from treepolicy.training.model import TrainingModel
         from treepolicy.training.reinforcement import ReinforcementLearning
 
-        options, constraints = self.options, self.constraints
+        request = self.request
         # While DTSemNet races, the search shows the progress.
-        is_quiet = options.quiet or self.method.is_grown
+        is_quiet = request.quiet or self.method.is_grown
         with (
             _torch_on_one_thread(),
             self._learners_evaluator() as evaluator,
             progress(title, recipe.n_timesteps, quiet=is_quiet) as advance,
         ):
             player = self.init or RandomController(self.task)
-            is_trusted = evaluator.trust_vector_env(player, options.seed)
+            is_trusted = evaluator.trust_vector_env(player, request.seed)
             evaluator.release_environments()
             agent = TrainingModel(
                 evaluator.task,
                 recipe,
-                seed=options.seed,
+                seed=request.seed,
                 is_tree=keep is not None,
                 init=self.init,
-                device=str(options.device),
+                device=str(request.device),
                 attempt=len(folder.curve.read_bytes().split()) if folder.curve.exists() else 0,
                 vector=self.plan.resources.vector if is_trusted else None,
                 workers=self.plan.resources.workers,
-                constraints=constraints,
-                algorithm=options.algo if isinstance(options.algo, type) else None,
+                constraints=self.constraints,
+                algorithm=request.algo if isinstance(request.algo, type) else None,
             )
-            if options.keep_terms:
+            if request.keep_terms:
                 warm_start.keep_terms(agent.model)
             agent.callbacks += self.callbacks.for_sb3()
             with self._curve(folder) as curve:
                 return ReinforcementLearning(
-                    agent, recipe, folder, curve, keep or self._keep, evaluator, options.seed
+                    agent, recipe, folder, curve, keep or self._keep, evaluator, request.seed
                 ).run(advance, share)
 
     def _distil(self, teacher: Controller) -> dict[str, int]:
@@ -218,10 +177,10 @@ class Pipeline:
             self._curve(self.folder) as curve,
             self._learners_evaluator() as evaluator,
             progress(
-                "Distilling, round", recipe.distillation.rounds, quiet=self.options.quiet
+                "Distilling, round", recipe.distillation.rounds, quiet=self.request.quiet
             ) as advance,
         ):
-            dagger = Dagger(teacher, evaluator, student, recipe.distillation, self.options.seed)
+            dagger = Dagger(teacher, evaluator, student, recipe.distillation, self.request.seed)
             for state in dagger.rounds(state):  # noqa: B020
                 if state.is_best:
                     self._note(narrow_ranges=narrow_ranges(state.latest.schema, state.dataset.x))
@@ -279,12 +238,12 @@ class Pipeline:
                 start,
                 evaluator,
                 self.plan.recipe.simplification,
-                seed=self.options.seed,
+                seed=self.request.seed,
                 learner=self._learn_dtsemnet if method.name == "auto" else None,
                 checkpoint=CheckpointFile(folder.search_checkpoint),
                 on_best=self._save,
                 callback=on_round,
-                quiet=self.options.quiet,
+                quiet=self.request.quiet,
             )
         if outcome.interrupted:
             raise KeyboardInterrupt
@@ -301,7 +260,7 @@ class Pipeline:
 
     def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
         count = self.constraints.enough_episodes(self.plan.recipe.validation_episodes)
-        seeds = self.constraints.seeds(self.options.seed, "validation", count)
+        seeds = self.constraints.seeds(self.request.seed, "validation", count)
         with self._evaluator() as evaluator:
             shared = SharedEpisodes(evaluator, seeds)
             ours, theirs = (shared.complete(shared.enter(one)) for one in (policy, other))
@@ -310,7 +269,7 @@ class Pipeline:
     def _test(self, policy: TreePolicy | None) -> dict[str, Any]:
         """Of the tree after and before the search, and of its teacher; or of the MLP."""
         folder, requirements = self.folder, self.plan.requirements
-        seeds, scenarios = evaluation_seeds(self.options.test_episodes), requirements.scenarios
+        seeds, scenarios = evaluation_seeds(self.request.test_episodes), requirements.scenarios
         has_two = self.method.searches and not self.method.is_grown
         if policy is None:
             players = [resolve_teacher(folder.path, self.task)]
@@ -320,7 +279,7 @@ class Pipeline:
         total = (len(players) + (self.teacher is not None)) * len(seeds) * len(scenarios)
         with (
             Evaluator(self.task, self.plan.resources) as evaluator,
-            progress("Testing", total, quiet=self.options.quiet) as advance,
+            progress("Testing", total, quiet=self.request.quiet) as advance,
         ):
             evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
             tests = evaluate_all(players, evaluator, seeds, requirements)
@@ -343,7 +302,7 @@ class Pipeline:
         return result
 
     def _finish(self, result: dict[str, Any]) -> None:
-        env, seed = self.task.environment.name, self.options.seed
+        env, seed = self.task.environment.name, self.request.seed
         run = {"env": env, "policy": self.method.title, "seed": seed}
         write_json(self.folder.evaluation, run | result | {"env_steps": self.record.env_steps})
         self._update(stage="finished")

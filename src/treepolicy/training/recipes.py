@@ -1,7 +1,6 @@
 """Recipes: the defaults in configs/, then the user's file, then the user's flags."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.documents import Document, format_yaml, parse_literal, read_yaml, validate
-from treepolicy.environments.loading import EnvOptions
+from treepolicy.documents import Document, format_yaml, parse_literal, read_mapping, validate
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike, write_file
@@ -25,7 +23,6 @@ from treepolicy.search import SearchSettings
 from treepolicy.training.methods import ESTIMATOR, GENERAL_KEYS, GROWN, WRAPPING, Method
 
 Layer = dict[str, Any]
-Config = PathLike | Mapping[str, Any] | None
 
 # For each kind of action, with the usual one first.
 _ALGORITHMS = {
@@ -74,7 +71,7 @@ def resolve_recipe(
     method: str,
     task: Task,
     *,
-    config: Config = None,
+    config: PathLike | Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any],
     has_teacher: bool = False,
     has_limits: bool = False,
@@ -82,7 +79,7 @@ def resolve_recipe(
 ) -> Recipe:
     """The packaged recipe is used if its algorithm suits `init`, and else the first that does."""
     source = str(config) if config and not isinstance(config, Mapping) else "The recipe"
-    written = read_config(config)
+    written = read_mapping(config)
     wrapping = {key: task.environment.provenance()[key] or None for key in WRAPPING}
     if method in GROWN:
         return _grown_recipe(method, [written, overrides], source).model_copy(update=wrapping)
@@ -90,9 +87,8 @@ def resolve_recipe(
 
     distils = Method(method, has_teacher=has_teacher).is_distilled
     family = "mlp" if distils else method
-    algorithm, algo, own = _algorithm(
-        overrides.get("algo") or written.get("algo"), family, task, init
-    )
+    named = overrides.get("algo") or written.get("algo")
+    algorithm, algo, own = _algorithm(named, family, task, init)
     limited = _packaged("dtsemnet", f"default-{algo}-limits") if has_limits else {}
     layers = [] if has_teacher else [_packaged(family, f"default-{algo}"), limited, own]
     student, layers = (None, layers) if not distils else _with_student(layers, method, task)
@@ -111,11 +107,8 @@ def resolve_recipe(
     # A run stops at a plateau unless a recipe for this task, or the user, has set its length.
     if not has_teacher and "n_timesteps" not in own | asked:
         layers.insert(0, {"patience": _VALIDATIONS_WITHOUT_GAIN})
-    if (
-        distils
-        and not student
-        and not {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
-    ):
+    has_length = student or {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
+    if distils and not has_length:
         layers.insert(0, {"distillation": {"patience": _ROUNDS_WITHOUT_GAIN}})
     recipe = merged(asked)
     if "n_timesteps" in asked:
@@ -158,22 +151,17 @@ def _algorithm(
 def _grown_recipe(method: str, layers: Iterable[Mapping[str, Any]], source: str) -> Recipe:
     """`n_timesteps` is the search's budget, and the most that DTSemNet learns for if it races."""
     keys: Layer = {"simplification": {"find_signals": True}}
-    # Within a layer, the search's own budget goes over the general one.
-    in_order = (
-        sorted(layer.items(), key=lambda item: item[0] != "n_timesteps") for layer in layers
-    )
-    for key, value in itertools.chain(*in_order):
-        path = str(key).split(".")
-        if key == "n_timesteps":
-            keys = overlay(keys, _nested(["simplification", key], value))
-        elif key == "max_splits":
-            path.insert(0, "simplification")
-        if path[0] not in GENERAL_KEYS:
-            raise InputError(
-                f"'{key}' is no setting of --policy {method}, which has only the search's. "
-                "Leave it out, or use --policy dtsemnet."
-            )
-        keys = overlay(keys, _nested(path, value))
+    for layer in layers:
+        if "n_timesteps" in layer:  # First, so that the search's own budget goes over it.
+            keys = overlay(keys, _nested(["simplification", "n_timesteps"], layer["n_timesteps"]))
+        for key, value in layer.items():
+            path = ["simplification", key] if key == "max_splits" else str(key).split(".")
+            if path[0] not in GENERAL_KEYS:
+                raise InputError(
+                    f"'{key}' is no setting of --policy {method}, which has only the search's. "
+                    "Leave it out, or use --policy dtsemnet."
+                )
+            keys = overlay(keys, _nested(path, value))
     return validate(Recipe, keys, source=source)
 
 
@@ -217,25 +205,6 @@ def _kind_of_actions(schema: Schema) -> str:
     return "multi-head" if schema.actions.is_composite else "discrete"
 
 
-def with_wrapping(options: EnvOptions, config: Config, overrides: Mapping[str, Any]) -> EnvOptions:
-    """With the recipe keys that make the task, which is needed first. The flags go over them."""
-    keys: Any = {
-        key: layer[key]
-        for layer in (read_config(config), overrides, dict(options))
-        for key in WRAPPING
-        if layer.get(key) is not None
-    }
-    merged: EnvOptions = options | keys
-    return merged
-
-
-def read_config(config: Config) -> Layer:
-    written = config if isinstance(config, Mapping) or config is None else read_yaml(config)
-    if not isinstance(written, Mapping | None):
-        raise InputError(f"{config} must hold lines of the form key: value.")
-    return dict(written or {})
-
-
 def recipe_keys(recipe: Recipe, method: Method) -> Layer:
     """The keys that matter to this run, as a file that `--config` takes."""
     keys = {*WRAPPING, "simplification"} if method.searches else {*WRAPPING}
@@ -256,8 +225,7 @@ def write_recipe(path: Path, recipe: Recipe, method: Method) -> None:
 
 
 def _packaged(folder: str, name: str) -> Layer:
-    file = yaml_files(data_folder("configs") / folder).get(name)
-    return read_yaml(file) or {} if file else {}
+    return read_mapping(yaml_files(data_folder("configs") / folder).get(name))
 
 
 def _placed(
@@ -269,9 +237,9 @@ def _placed(
     has_teacher: bool,
 ) -> Layer:
     """Put each key where it belongs: as in RL Zoo, `gamma: 0.9` may stand at the top level."""
-    homes: dict[str, tuple[str, ...]] = dict.fromkeys(
-        DistillationSettings.model_fields if distils else (), ("distillation",)
-    )
+    homes: dict[str, tuple[str, ...]] = {}
+    if distils:
+        homes |= dict.fromkeys(DistillationSettings.model_fields, ("distillation",))
     if has_teacher:
         homes |= dict.fromkeys(_ANY_ALGORITHM, ())
     else:

@@ -5,10 +5,9 @@ import math
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback
 
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_controller
@@ -43,20 +42,6 @@ _CHECKPOINT_SHARE = 0.03
 _EPISODES_TO_CONVINCE = 100
 _EPISODES_FOR_PRUNING = 200
 _STEPS_FOR_PRUNING = 50_000
-
-
-def as_callbacks(callback: Any, *, learns: bool) -> list[BaseCallback]:
-    """From one of SB3's callbacks, a function of `locals` and `globals`, or a list of these."""
-    given = callback if isinstance(callback, list | tuple) else [callback] * (callback is not None)
-    for one in given:
-        if isinstance(one, type) or not (isinstance(one, BaseCallback) or callable(one)):
-            raise InputError(f"callback takes instances of SB3's BaseCallback, not {one!r:.60}.")
-    if given and not learns:
-        raise InputError(
-            "A callback runs during reinforcement learning, and this run does none: it has a "
-            "teacher, or is past that stage. Leave out callback=."
-        )
-    return [one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given]
 
 
 class ReinforcementLearning(BaseCallback):

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import filelock
 import pydantic
 
 from treepolicy.documents import validate
 from treepolicy.errors import InputError, OutputError, TreePolicyError
-from treepolicy.files import MEGABYTE, PathLike, read_text, write_file, writing
+from treepolicy.files import MEGABYTE, PathLike, holding, read_text, write_file, writing
 from treepolicy.policy import Provenance, TreePolicy
 
 VERSION = 2
@@ -85,21 +84,8 @@ class RunFolder:
         write_file(self.policy.with_suffix(".dot"), to_dot(policy))
         write_file(self.policy.with_suffix(".svg"), to_svg(policy))
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator["RunFolder"]:
-        """The system frees the lock when the process ends, however it ends."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
-        with writing(self.path):
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise OutputError(
-                    f"Another run is using {self.path}. Choose another --out."
-                ) from None
-        try:
-            yield self
-        finally:
-            lock.release()
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        return holding(self.path / _LOCK, f"Another run is using {self.path}")
 
     def holds_only_settings(self) -> bool:
         """Whether a run that may have been started here has saved nothing worth keeping."""

@@ -1,11 +1,10 @@
-"""Variants compared across environments, as in Agarwal et al. (2021), "Deep reinforcement learning
-at the edge of the statistical precipice".
+"""Statistics over a sweep's seeds and across its environments, as in Agarwal et al. (2021), "Deep
+reinforcement learning at the edge of the statistical precipice".
 """
 
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,9 @@ from treepolicy.rollouts.statistics import probability_of_improvement, stratifie
 
 # With more variants than this, only the best is compared with each other one.
 MOST_COMPARED_IN_PAIRS = 5
+
+_AVERAGED = ("n_splits", "n_terms", "env_steps", "validation_return", "n_parameters", "total_steps")
+_AVERAGED_IF_ANY = ("teacher_mean_return", "teacher_agreement", "validation_violation")
 
 # For each environment, a variant's mean return with each seed.
 _Returns = dict[str, Floats]
@@ -39,6 +41,29 @@ class Aggregate:
         return {"aggregate": self.scores, "improvement": self.improvement, "scales": self.scales}
 
 
+def summarise(runs: pd.DataFrame) -> pd.DataFrame:
+    """With a grid, each environment's variants are ranked by their validation return."""
+    rows, averaged = [], [key for key in _AVERAGED + _AVERAGED_IF_ANY if key in runs]
+    for (env, method, variant), group in runs.groupby(["env", "method", "variant"], sort=False):
+        finished = group[group["error"].isna()]
+        row = {"env": env, "method": method, "variant": variant}
+        row |= {"seeds": len(finished), "failed": len(group) - len(finished)}
+        if len(finished):
+            returns = finished["mean_return"].to_numpy(dtype=float)
+            row |= _averages([returns]) | {"worst": returns.min(), **finished[averaged].mean()}
+            if "requirements_met" in finished:
+                row["requirements_met"] = int(finished["requirements_met"].eq(True).sum())
+        rows.append(row)
+    table = pd.DataFrame(rows)
+    if "validation_return" not in table:
+        return table
+    # A variant that failed on some seeds has a mean that leaves out its worst.
+    keys = [key for key in ("env", "failed", "validation_violation") if key in table]
+    return table.sort_values(
+        [*keys, "validation_return"], ascending=[True] * len(keys) + [False], ignore_index=True
+    )
+
+
 def aggregate(runs: pd.DataFrame, random_return: Callable[[str], float]) -> Aggregate:
     """`random_return` gives what random actions earn in an environment, or NaN if unknown."""
     finished = runs[runs["error"].isna()]
@@ -57,44 +82,37 @@ def aggregate(runs: pd.DataFrame, random_return: Callable[[str], float]) -> Aggr
     if len(finished) < len(runs):
         notes.append("Runs that failed are left out.")
 
-    scales = {}
+    scales = []
     for env in envs if len(envs) > 1 and complete else ():
         zero, one = random_return(env), max(found[env].mean() for found in complete.values())
         if one > zero:
-            scales[env] = zero, one
+            scales.append((env, zero, one))
+        elif np.isnan(zero):
+            notes.append(f"{env} has no normalised returns: random actions could not be played.")
         else:
-            why = (
-                "random actions could not be played"
-                if np.isnan(zero)
-                else "nothing beat random actions"
-            )
-            notes.append(f"{env} has no normalised returns: {why}.")
-    scores = [_scores(variant, found, scales) for variant, found in complete.items() if scales]
-    return Aggregate(
-        pd.DataFrame(scores),
-        pd.DataFrame(_improvements(complete, envs)),
-        pd.DataFrame(
-            [(env, *ends) for env, ends in scales.items()], columns=["env", "random", "best"]
-        ),
-        tuple(notes),
-    )
+            notes.append(f"{env} has no normalised returns: nothing beat random actions.")
+    scores = []
+    for variant, found in complete.items() if scales else ():
+        strata = [(found[env] - zero) / (one - zero) for env, zero, one in scales]
+        row = {"variant": variant, "environments": len(strata), "runs": sum(map(len, strata))}
+        scores.append(row | _averages(strata))
+    ends = pd.DataFrame(scales, columns=["env", "random", "best"])
+    return Aggregate(pd.DataFrame(scores), _improvements(complete, envs), ends, tuple(notes))
 
 
-def _scores(
-    variant: str, returns: _Returns, scales: Mapping[str, tuple[float, float]]
-) -> dict[str, Any]:
+def _averages(strata: list[Floats]) -> dict[str, float]:
+    """Of one environment's returns, or of the normalised returns of several."""
+
     def mean(*strata: Floats) -> Floats:
         return np.asarray(np.mean([stratum.mean(axis=-1) for stratum in strata], axis=0))
 
     def iqm(*strata: Floats) -> Floats:
         return np.asarray(trim_mean(np.concatenate(strata, axis=-1), 0.25, axis=-1))
 
-    strata = [(returns[env] - zero) / (one - zero) for env, (zero, one) in scales.items()]
-    row = {"variant": variant, "environments": len(strata), "runs": sum(map(len, strata))}
-    return row | _estimate("mean", mean, strata) | _estimate("iqm", iqm, strata)
+    return _estimate("mean", mean, strata) | _estimate("iqm", iqm, strata)
 
 
-def _improvements(returns: Mapping[str, _Returns], envs: list[str]) -> list[dict[str, Any]]:
+def _improvements(returns: Mapping[str, _Returns], envs: list[str]) -> pd.DataFrame:
     """It compares runs within an environment, so it needs no normalisation."""
 
     def probability(*strata: Floats) -> Floats:
@@ -110,11 +128,10 @@ def _improvements(returns: Mapping[str, _Returns], envs: list[str]) -> list[dict
     pairs = list(itertools.combinations(ranked, 2))
     if len(ranked) > MOST_COMPARED_IN_PAIRS:
         pairs = pairs[: len(ranked) - 1]
-    return [
-        {"variant": ours, "over": theirs}
-        | _estimate("probability", probability, strata(ours, theirs))
-        for ours, theirs in pairs
-    ]
+    return pd.DataFrame(
+        {"variant": a, "over": b} | _estimate("probability", probability, strata(a, b))
+        for a, b in pairs
+    )
 
 
 def _estimate(

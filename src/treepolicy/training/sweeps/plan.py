@@ -9,10 +9,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from treepolicy.controllers.model_files import holds_model
-from treepolicy.documents import Document, read_yaml, validate
+from treepolicy.documents import Document, read_mapping, validate
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError, TeacherError
 from treepolicy.files import write_file
@@ -20,6 +20,9 @@ from treepolicy.privacy import redact
 from treepolicy.training.methods import WRAPPING, Method
 from treepolicy.training.recipes import overlay, recipe_keys, resolve_recipe
 from treepolicy.training.run_folder import file_name, read_json
+
+if TYPE_CHECKING:
+    from treepolicy.commands.train import TrainRequest
 
 MANIFEST = "manifest.json"
 SIZES = ("depth", "max_splits", "max_terms")
@@ -33,7 +36,7 @@ class Variant:
     that the user asked for, and `recipe` what that came to with the packaged defaults.
     """
 
-    request: Any
+    request: "TrainRequest"
     task: Task
     method: Method
     values: dict[str, Any]
@@ -103,7 +106,7 @@ def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> l
 
 def _with_recipe(variant: Variant, recipe: dict[str, Any]) -> Variant:
     """Its request gets the whole recipe in place of the options that set a part of it."""
-    parts = dict.fromkeys([*SIZES, "n_timesteps", "hyperparams", "find_signals"])
+    parts: dict[str, Any] = dict.fromkeys([*SIZES, "n_timesteps", "hyperparams", "find_signals"])
     if not isinstance(variant.request.algo, type):
         parts["algo"] = None
     config = {key: value for key, value in recipe.items() if key not in WRAPPING}
@@ -123,10 +126,7 @@ def _begun_without_manifest(
     if request.require or request.init or isinstance(request.algo, type):
         return None
     values = {key: value for key, value in variant.values.items() if key != "max_terms"}
-    made_on = environment.provenance()
-    place = {
-        key: made_on[key] for key in ("env", "env_kwargs", "max_episode_steps", "gym_packages")
-    }
+    place = {key: value for key, value in environment.provenance().items() if key not in WRAPPING}
     teacher = request.teacher and Path(request.teacher).parts[-2:]
     test_episodes = variant.settings.get("test_episodes")
     more = [*filter(None, [request.vector_env, test_episodes, request.action_mask])]
@@ -135,7 +135,7 @@ def _begun_without_manifest(
 
     found = []
     for file in sorted(out.glob(f"{glob.escape(name)}_??????/seed_*/recipe.yaml")):
-        folder, stored = file.parents[1].relative_to(out).as_posix(), read_yaml(file)
+        folder, stored = file.parents[1].relative_to(out).as_posix(), read_mapping(file)
         hashes = [
             _digest([place, stored, teacher, simplify, request.describe, values, *more])[:6]
             for simplify in flags
@@ -147,15 +147,11 @@ def _begun_without_manifest(
 
 
 def _holds_all_asked(stored: dict[str, Any], variant: Variant) -> bool:
-    method, request, now = variant.method, variant.request, variant.recipe
+    method, task, request, now = variant.method, variant.task, variant.request, variant.recipe
 
     def resolved(overrides: Mapping[str, Any]) -> dict[str, Any]:
         recipe = resolve_recipe(
-            method.name,
-            variant.task,
-            config=stored,
-            overrides=overrides,
-            has_teacher=method.has_teacher,
+            method.name, task, config=stored, overrides=overrides, has_teacher=method.has_teacher
         )
         return recipe_keys(recipe, method)
 
@@ -167,7 +163,7 @@ def _holds_all_asked(stored: dict[str, Any], variant: Variant) -> bool:
 
     then = resolved({})
     return (
-        resolved(overlay(request.config, request.overrides)) == then
+        resolved(overlay(read_mapping(request.config), request.overrides)) == then
         and goals(then) == goals(now)
         and all(stored.get(key) == now.get(key) for key in WRAPPING)
         and 10 * length(then) >= length(now)  # No default changed that much: it was a trial.

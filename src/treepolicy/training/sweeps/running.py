@@ -2,35 +2,35 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from treepolicy.controllers.model_files import find_model
-from treepolicy.controllers.onnx_models import load_onnx
-from treepolicy.controllers.resolver import kind_of, resolve_controller
-from treepolicy.controllers.source_files import files_used_by
-from treepolicy.environments.loading import read_policy
-from treepolicy.environments.user_code import describe_failure, names_a_file
+from treepolicy.controllers.packing import Files, pack, teacher_files, unpack
+from treepolicy.controllers.resolver import resolve_controller
+from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import TreePolicyError
-from treepolicy.files import write_file
-from treepolicy.policy.storage import to_json
+from treepolicy.files import decoding, write_file
 from treepolicy.progress import progress
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.executor import Executor
-from treepolicy.training.run_folder import write_json
+from treepolicy.training.planning import INCIDENTAL
+from treepolicy.training.run_folder import RunFolder, write_json
 from treepolicy.training.sweeps.plan import Job
 from treepolicy.training.sweeps.summary import RECEIPT, run_row, to_csv
 
-RANKING_EPISODES = 100
+if TYPE_CHECKING:
+    from treepolicy.commands.train import TrainRequest
 
-Files = dict[str, bytes]
+RANKING_EPISODES = 100
 
 
 def run_all(
@@ -53,18 +53,17 @@ def run_all(
         if scheduler is None:
             calls = [(run_in_place, job, out.absolute() / job.folder) for job in waiting]
         else:
-            files = {path: teacher_files(path) for path in {_teacher(job) for job in waiting}}
-            calls = [(run_elsewhere, job, files[_teacher(job)]) for job in waiting]
+            packed = functools.cache(teacher_files)
+            calls = [(run_elsewhere, job, packed(job.variant.request.teacher)) for job in waiting]
         futures = {executor.submit(*call): call[1] for call in calls}
         for future in concurrent.futures.as_completed(futures):
             job, crash = futures.pop(future), future.exception()
-            result = (
-                f"Its process died: {' '.join(str(crash).split())}" if crash else future.result()
-            )
+            died = f"Its process died: {' '.join(str(crash).split())}"
+            result = died if crash else future.result()
             if isinstance(result, str):
                 warnings.warn(f"The run {job.folder} failed: {result}", stacklevel=2)
             else:
-                unpack(result, out / job.folder)
+                unpack(result, out / job.folder, last=RECEIPT)
             rows[job.folder] = run_row(job, out, result if isinstance(result, str) else None)
             write_file(out / "runs.csv", to_csv(runs()))
             advance(len(rows))
@@ -79,7 +78,8 @@ def run_in_place(job: Job, path: Path, teacher: Path | None = None) -> Files | s
         request, seed=job.seed, teacher=teacher or request.teacher, tensorboard_log=log
     )
     try:
-        request.start_or_resume(path)
+        with decoding(request.encoding):  # Of a teacher's rules.
+            _starting_or_resuming(request, RunFolder(path)).run()
         seconds = round(time.process_time() - start, 1)
         receipt = {"cpu_seconds": seconds, "peak_megabytes": _peak_megabytes()}
         write_json(path / RECEIPT, receipt | (_ranking(job, path) if job.variant.is_ranked else {}))
@@ -88,13 +88,24 @@ def run_in_place(job: Job, path: Path, teacher: Path | None = None) -> Files | s
     return {}
 
 
+def _starting_or_resuming(request: "TrainRequest", folder: RunFolder) -> "TrainRequest":
+    """A run that was begun keeps its own settings, and gets only what no file can hold."""
+    if not folder.record.exists():
+        folder.discard()  # A run killed in its first instant.
+        return dataclasses.replace(request, out=folder.path)
+    objects = [name for name in ("policy", "algo") if not isinstance(getattr(request, name), str)]
+    names = (*objects, *INCIDENTAL, "env", "teacher", "vector_env", "require", "no_requirements")
+    again: dict[str, Any] = {name: getattr(request, name) for name in names}
+    return type(request)(**again | {"resume": folder.path})
+
+
 def run_elsewhere(job: Job, teacher: tuple[str | None, Files]) -> Files | str:
     """For a worker that shares no disk: the teacher arrives as bytes, and the run leaves so."""
     with tempfile.TemporaryDirectory() as scratch:
         (name, files), path = teacher, Path(scratch, f"seed_{job.seed}")
         unpack(files, Path(scratch, "teacher"))
         failure = run_in_place(job, path, None if name is None else Path(scratch, "teacher", name))
-        return failure or _pack(path, path.rglob("*"))
+        return failure or pack(path, path.rglob("*"))
 
 
 def _ranking(job: Job, path: Path) -> dict[str, float]:
@@ -117,40 +128,3 @@ def _peak_megabytes() -> float | None:
 
     unit = 1 if sys.platform == "darwin" else 1024
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)
-
-
-def _teacher(job: Job) -> Path | None:
-    teacher: Path | None = job.variant.request.teacher
-    return teacher
-
-
-def teacher_files(teacher: Path | None) -> tuple[str | None, Files]:
-    """The teacher's path within its folder, and the files that reading it needs."""
-    if teacher is None:
-        return None, {}
-    if names_a_file(str(teacher)):
-        script = Path(str(teacher).rpartition(":")[0]).resolve()
-        name = f"{script.name}:{str(teacher).rpartition(':')[2]}"
-        return name, _pack(script.parent, files_used_by(script))
-    if kind_of(teacher) == "onnx":
-        return teacher.name, {teacher.name: load_onnx(teacher).SerializeToString()}
-    if kind_of(teacher) == "tree":
-        return "policy.json", {"policy.json": to_json(read_policy(teacher)).encode()}
-    model = find_model(teacher).zip.absolute()
-    beside = (
-        file
-        for pattern in ("*.pkl", "*.y*ml", "*/*.pkl", "*/*.y*ml")
-        for file in model.parent.glob(pattern)
-    )
-    return model.relative_to(model.parents[1]).as_posix(), _pack(model.parents[1], [model, *beside])
-
-
-def _pack(root: Path, files: Iterable[Path]) -> Files:
-    return {
-        file.relative_to(root).as_posix(): file.read_bytes() for file in files if file.is_file()
-    }
-
-
-def unpack(files: Files, root: Path) -> None:
-    for name in sorted(files, key=lambda name: name == RECEIPT):
-        write_file(root / name, files[name])

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
 
 from treepolicy.documents import format_yaml
@@ -17,9 +16,8 @@ from treepolicy.errors import ExitCode, TreePolicyError
 from treepolicy.files import write_file, writing
 from treepolicy.privacy import redact
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.statistics import bootstrap_interval, interquartile_mean
 from treepolicy.training.run_folder import RunFolder, file_name, read_json
-from treepolicy.training.sweeps.aggregation import Aggregate, aggregate
+from treepolicy.training.sweeps.aggregation import Aggregate, aggregate, summarise
 from treepolicy.training.sweeps.plan import Job, Variant
 from treepolicy.training.sweeps.tables import summary_tables, to_latex, to_markdown
 
@@ -31,15 +29,6 @@ if TYPE_CHECKING:
 RECEIPT = "sweep.json"
 
 _FIGURES = ("mean_return", "std_return", "n_splits", "n_terms", "mean_path_length", "n_parameters")
-_AVERAGED: tuple[str, ...] = (
-    "n_splits",
-    "n_terms",
-    "env_steps",
-    "validation_return",
-    "n_parameters",
-    "total_steps",
-)
-_AVERAGED += ("teacher_mean_return", "teacher_agreement", "validation_violation")
 _VERDICTS = ("requirements_met", "goal_met")
 
 
@@ -51,7 +40,7 @@ class Sweep:
     runs: pd.DataFrame
     table: pd.DataFrame
     recipes: dict[str, Path]
-    aggregate: Aggregate = field(default_factory=Aggregate)
+    aggregate: Aggregate
 
     @property
     def failures(self) -> dict[str, str]:
@@ -99,47 +88,11 @@ def run_row(job: Job, out: Path, error: str | None = None) -> dict[str, Any]:
         result = read_json(RunFolder(out / job.folder).evaluation)
         row |= {key: result[key] for key in (*_FIGURES, *_VERDICTS) if key in result}
         for part, keys in (("unsimplified", _FIGURES), ("teacher", ("mean_return", "agreement"))):
-            row |= {
-                f"{part}_{key}": value for key, value in result.get(part, {}).items() if key in keys
-            }
+            row |= {f"{part}_{k}": v for k, v in result.get(part, {}).items() if k in keys}
         steps = result["env_steps"]
         row |= {"env_steps": steps["learning"], "validation_steps": steps.get("validation")}
         row |= read_json(out / job.folder / RECEIPT) | {"total_steps": sum(steps.values())}
     return row | {"folder": job.folder.as_posix(), "error": redact(error)}
-
-
-def summarise(runs: pd.DataFrame) -> pd.DataFrame:
-    """With a grid, each environment's variants are ranked by their validation return."""
-    rows = []
-    for (env, variant), group in runs.groupby(["env", "variant"], sort=False):
-        finished = group[group["error"].isna()]
-        row = {
-            "env": env,
-            "method": group["method"].iloc[0],
-            "variant": variant,
-            "seeds": len(finished),
-            "failed": len(group) - len(finished),
-        }
-        if len(finished):
-            returns = finished["mean_return"].to_numpy(dtype=float)
-            for name, statistic in (("mean", np.mean), ("iqm", interquartile_mean)):
-                low, high = bootstrap_interval(returns, statistic)
-                row |= {name: statistic(returns), f"{name}_low": low, f"{name}_high": high}
-            row |= {
-                "worst": returns.min(),
-                **{key: finished[key].mean() for key in _AVERAGED if key in finished},
-            }
-            if "requirements_met" in finished:
-                row["requirements_met"] = int(finished["requirements_met"].eq(True).sum())
-        rows.append(row)
-    table = pd.DataFrame(rows)
-    if "validation_return" not in table:
-        return table
-    # A variant that failed on some seeds has a mean that leaves out its worst.
-    keys = [key for key in ("env", "failed", "validation_violation") if key in table]
-    return table.sort_values(
-        [*keys, "validation_return"], ascending=[True] * len(keys) + [False], ignore_index=True
-    )
 
 
 def write_report(path: Path, variants: Sequence[Variant], runs: pd.DataFrame) -> Sweep:

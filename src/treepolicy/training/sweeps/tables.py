@@ -12,6 +12,11 @@ from treepolicy.training.sweeps.aggregation import Aggregate
 _MOST_DECIMALS = 9
 _FEW_SEEDS = "With two or three seeds, an interval is only their range, and covers less than 95%."
 _STEPS = "Steps are those of learning. All steps adds any teacher's, validation and the search."
+# Each figure's heading, in the order of the columns. A table shows those that its frame has.
+_RETURNS = {"validation_return": "validation", "mean": "mean [95%]", "iqm": "IQM [95%]"}
+_RETURNS |= {"worst": "worst", "teacher_mean_return": "teacher"}
+_COUNTS = {"requirements_met": "met requirements", "n_splits": "splits", "n_terms": "terms"}
+_TOTALS = {"n_parameters": "parameters", "env_steps": "steps", "total_steps": "all steps"}
 
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "#$%&_{}"}
@@ -33,11 +38,8 @@ class SummaryTable(NamedTuple):
 def summary_tables(table: pd.DataFrame, aggregate: Aggregate) -> list[SummaryTable]:
     tables = [_by_environment(table)]
     if len(scores := aggregate.scores):
-        numbers = {key: _column(scores, key, 0) for key in ("environments", "runs")}
-        numbers |= {
-            "mean [95%]": _column(scores, "mean", 2),
-            "IQM [95%]": _column(scores, "iqm", 2),
-        }
+        numbers = _columns(scores, {"environments": "environments", "runs": "runs"}, 0)
+        numbers |= _columns(scores, _RETURNS, 2)
         scales = "; ".join(
             f"{s.env} {s.random:.4g} to {s.best:.4g}" for s in aggregate.scales.itertuples()
         )
@@ -46,7 +48,7 @@ def summary_tables(table: pd.DataFrame, aggregate: Aggregate) -> list[SummaryTab
         tables.append(SummaryTable("Normalised return", names, numbers, [note]))
     if len(pairs := aggregate.improvement):
         names = {"policy": pairs["variant"].tolist(), "over": pairs["over"].tolist()}
-        numbers = {"probability [95%]": _column(pairs, "probability", 2)}
+        numbers = _columns(pairs, {"probability": "probability [95%]"}, 2)
         note = "The chance that a run beats a run of the other, averaged over the environments."
         tables.append(SummaryTable("Probability of improvement", names, numbers, [note]))
     if len(tables) > 1:
@@ -59,30 +61,14 @@ def summary_tables(table: pd.DataFrame, aggregate: Aggregate) -> list[SummaryTab
 
 
 def _by_environment(table: pd.DataFrame) -> SummaryTable:
-    decimals = _return_decimals(table)
-    failures = (f" (+{count} failed)" if count else "" for count in table["failed"])
-    numbers = {
-        "seeds": [f"{n}{failed}" for n, failed in zip(table["seeds"], failures, strict=True)]
-    }
-    if "validation_return" in table:
-        numbers["validation"] = _column(table, "validation_return", decimals)
-    for heading, key in {"mean [95%]": "mean", "IQM [95%]": "iqm", "worst": "worst"}.items():
-        numbers[heading] = _column(table, key, decimals)
-    if "teacher_mean_return" in table:
-        numbers["teacher"] = _column(table, "teacher_mean_return", decimals)
-        percent = table.assign(agreement=100 * table["teacher_agreement"])
-        numbers["agreement %"] = _column(percent, "agreement", 1)
-    if "requirements_met" in table:
-        numbers["met requirements"] = _column(table, "requirements_met", 0)
-    for heading, key in {"splits": "n_splits", "terms": "n_terms"}.items():
-        is_whole = key not in table or not (table[key].dropna() % 1).any()
-        numbers[heading] = _column(table, key, 0 if is_whole else 1)
-    if "n_parameters" in table:
-        numbers["parameters"] = _column(table, "n_parameters", 0)
-    numbers |= {
-        "steps": _column(table, "env_steps", 0),
-        "all steps": _column(table, "total_steps", 0),
-    }
+    seeds = zip(table["seeds"], table["failed"], strict=True)
+    numbers = {"seeds": [f"{n} (+{failed} failed)" if failed else str(n) for n, failed in seeds]}
+    numbers |= _columns(table, _RETURNS, _return_decimals(table))
+    percent = 100 * table.filter(["teacher_agreement"])
+    numbers |= _columns(percent, {"teacher_agreement": "agreement %"}, 1)
+    for key in table.filter(list(_COUNTS)):
+        numbers |= _columns(table, {key: _COUNTS[key]}, int((table[key].dropna() % 1).any()))
+    numbers |= _columns(table, _TOTALS, 0)
     names = {"environment": table["env"].tolist(), "policy": table["variant"].tolist()}
     notes = [_FEW_SEEDS] * bool(table["seeds"].between(2, 3).any()) + [_STEPS]
     return SummaryTable("Test return over the seeds", names, numbers, notes)
@@ -97,16 +83,16 @@ def _return_decimals(table: pd.DataFrame) -> int:
     return min(max([1, *needed]), _MOST_DECIMALS)
 
 
-def _column(frame: pd.DataFrame, key: str, decimals: int) -> list[str]:
-    """With the interval, where the frame has one."""
-    cells = []
-    for row in frame.to_dict("records"):
+def _columns(frame: pd.DataFrame, headings: dict[str, str], decimals: int) -> dict[str, list[str]]:
+    def cell(row: dict[str, float], key: str) -> str:
         value, low, high = (
             "" if pd.isna(row.get(name)) else f"{row[name]:z,.{decimals}f}"
             for name in (key, f"{key}_low", f"{key}_high")
         )
-        cells.append(f"{value} [{low}, {high}]" if low else value)
-    return cells
+        return f"{value} [{low}, {high}]" if low else value
+
+    rows = frame.to_dict("records")
+    return {headings[key]: [cell(row, key) for row in rows] for key in headings if key in frame}
 
 
 def to_markdown(tables: Sequence[SummaryTable]) -> str:

@@ -1,24 +1,13 @@
-"""A search that keeps its best policy in one file, as `simplify` and `tune` run it."""
+"""The file in which `simplify` or `tune` keeps its best policy, and what it resumes from."""
 
-import dataclasses
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from treepolicy.checkpoints import CheckpointFile
-from treepolicy.environments.task import Task
 from treepolicy.files import write_file
-from treepolicy.policy import TreePolicy
-from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.evaluator import Evaluator, Resources
-from treepolicy.rollouts.testing import evaluate_result
-from treepolicy.search import Outcome, ParameterSpace, SearchSettings, run_search
-from treepolicy.training.callbacks import Callbacks
 
 
 class SearchOutput:
@@ -61,52 +50,6 @@ class SearchOutput:
     def _holds_own_work(self) -> bool:
         assert self._path is not None
         return _digest(self._path.read_bytes()) in (self._written.load() or {}).get("digests", ())
-
-
-@dataclass(frozen=True)
-class Search:
-    """Without `test_seeds`, the result is not tested."""
-
-    task: Task
-    resources: Resources
-    constraints: Constraints
-    settings: SearchSettings
-    seed: int
-    test_seeds: list[int]
-    callbacks: Callbacks
-    quiet: bool
-
-    def run(
-        self,
-        start: TreePolicy | ParameterSpace,
-        output: SearchOutput,
-        save: Callable[[TreePolicy], None],
-    ) -> tuple[Outcome, Evaluation | None]:
-        with Evaluator(self.task, self.resources, self.constraints) as evaluator:
-            outcome = run_search(
-                start,
-                evaluator,
-                self.settings,
-                seed=self.seed,
-                checkpoint=output.checkpoint,
-                on_best=save,
-                callback=self.callbacks.on_round,
-                quiet=self.quiet,
-            )
-        save(outcome.policy)
-        if outcome.interrupted or not self.test_seeds:
-            return outcome, None
-        try:
-            return outcome, evaluate_result(
-                outcome.policy,
-                self.task,
-                self.constraints.requirements,
-                self.test_seeds,
-                scheduler=self.resources.scheduler,
-                quiet=self.quiet,
-            )
-        except KeyboardInterrupt:
-            return dataclasses.replace(outcome, interrupted=True), None
 
 
 def _is_same_file(policy: Any, path: Path) -> bool:
