@@ -1,7 +1,6 @@
 """`Adapter`: anybody's environment, made to keep to Gymnasium's API and to take turns."""
 
 import copy
-import inspect
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from treepolicy.environments.generators import own_generators, seed_generators
-from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.masks import mask_method
+from treepolicy.environments.seeds import derived_seeds, own_generators, seed_generators
+from treepolicy.environments.user_code import takes
 from treepolicy.errors import InputError
 
 Env = gym.Env[Any, Any]
@@ -52,7 +52,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         self._build, self._simulator = build, simulator
         self._closes, self._copies_observations = closes, copies_observations
         super().__init__(self._take_turn())
-        self._reset_takes = _keywords_of(self.env.reset)
+        self._reset_takes = {key for key in ("seed", "options") if takes(self.env.reset, key)}
         self._seeds_itself = False
 
     def _take_turn(self) -> Env:
@@ -82,7 +82,7 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             raise exited(stop) from stop
         if generator is not None and "seed" in self._reset_takes:
             self._seeds_itself = self.env.unwrapped.np_random is not generator
-        observation, info = result if self._has_info(result) else (result, None)
+        observation, info = result if _has_info(result) else (result, None)
         return snapshot(observation) if self._copies_observations else observation, _info(info)
 
     def _seed(self, seed: int) -> np.random.Generator:
@@ -92,12 +92,6 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         if "seed" not in self._reset_takes and callable(seed_method := getattr(bare, "seed", None)):
             seed_method(seed)
         return generator
-
-    def _has_info(self, result: Any) -> bool:
-        """The old API's `reset` gives the observation alone, which may be a pair itself."""
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            return False
-        return isinstance(result[1], Mapping | None)
 
     def step(self, action: Any) -> Transition:
         if not self._is_open:
@@ -129,10 +123,10 @@ def exited(stop: SystemExit) -> InputError:
     return InputError(f"The environment called sys.exit({code}), so the work is not finished.")
 
 
-def _keywords_of(reset: Callable[..., Any]) -> set[str]:
-    parameters = inspect.signature(reset).parameters
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
-    return {"seed", "options"} if takes_any else set(parameters)
+def _has_info(result: Any) -> bool:
+    """The old API's `reset` gives the observation alone, which may be a pair itself."""
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    return is_pair and isinstance(result[1], Mapping | None)
 
 
 def _conformed(step: Any) -> Transition:
@@ -196,8 +190,10 @@ def _steps(env: Env, seed: int) -> Iterator[Any]:
     actions = copy.deepcopy(env.action_space)
     actions.seed(seed)
     yield env.reset(seed=seed)[0]
+    masks = isinstance(actions, gym.spaces.Discrete) and mask_method(env)
     for _ in range(_TRIAL_STEPS):
-        observation, reward, terminated, truncated, _ = env.step(actions.sample())
+        action = actions.sample(np.ravel(masks()).astype(np.int8)) if masks else actions.sample()
+        observation, reward, terminated, truncated, _ = env.step(action)
         yield observation, reward
         if terminated or truncated:
             return

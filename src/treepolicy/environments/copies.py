@@ -14,6 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
 from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, NO_MASK, Masks, maskable_actions
+from treepolicy.environments.user_code import comes_from
 from treepolicy.errors import InputError
 from treepolicy.policy import DiscreteActions, Floats
 
@@ -43,7 +44,9 @@ class BatchEnv:
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.spends_a_step_on_reset = self._mode is AutoresetMode.NEXT_STEP
         self._takes_a_seed_each = True
-        self._info: dict[str, Any] = {}
+        self._steps_past_the_end = getattr(env, "steps_past_the_end", False)
+        self.info: dict[str, Any] = {}
+        self._observations: Any = None
         self._reset_info: tuple[Flags, dict[str, Any]] | None = None
         self._last: BatchStep | None = None
 
@@ -53,15 +56,13 @@ class BatchEnv:
         `fields` holds each copy's own arguments, for a source that has `free_fields`.
         """
         each: Any = (np.resize(seeds, self.size) % 2**32).tolist()
-        if any(fields):
-            options = {"fields": [*fields, *[fields[0]] * (self.size - len(fields))]}
-            observations, self._info = self.env.reset(seed=each, options=options)
-        else:
-            observations, self._info = self._seeded_reset(each)
+        self._observations, self.info = self._seeded_reset(each, fields)
         self._last = self._reset_info = None
-        return observations
+        return self._observations
 
-    def _seeded_reset(self, seeds: Any) -> tuple[Any, dict[str, Any]]:
+    def _seeded_reset(self, seeds: Any, fields: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+        if any(fields):
+            return self.env.reset(seed=seeds, options={"fields": fields})
         if self._takes_a_seed_each:
             with contextlib.suppress(Exception):
                 return self.env.reset(seed=seeds)
@@ -73,23 +74,18 @@ class BatchEnv:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
         final = self._reset_info = None
-        if self._mode is AutoresetMode.SAME_STEP:
-            final = info.get("final_obs")
-        elif self._must_reset(playing) and (ended := terminated | truncated).any():
+        must_reset = playing is None or not self._steps_past_the_end
+        if self._mode is not AutoresetMode.DISABLED:
+            final = None if self.spends_a_step_on_reset else info.get("final_obs")
+        elif must_reset and (ended := terminated | truncated).any():
             # Copied, since a reset may write into the arrays of the step.
-            final, info = self.each(observations), {key: _copied(v) for key, v in info.items()}
+            final, info = self.each(observations), _copied(info)
             rewards, terminated, truncated = map(np.array, (rewards, terminated, truncated))
             observations, reset_info = self.env.reset(options={"reset_mask": ended})
             self._reset_info = ended, reset_info
-        step = BatchStep(
-            observations, np.asarray(rewards, float), terminated, truncated, info, final
-        )
-        self._info, self._last = info, step
-        return step
-
-    def _must_reset(self, playing: Flags | None) -> bool:
-        may_step_on = playing is not None and getattr(self.env, "steps_past_the_end", False)
-        return self._mode is AutoresetMode.DISABLED and not may_step_on
+        self._observations, self.info, rewards = observations, info, np.asarray(rewards, float)
+        self._last = BatchStep(observations, rewards, terminated, truncated, info, final)
+        return self._last
 
     def masks(self) -> Masks:
         """What each copy allows now. One that is about to be reset allows everything."""
@@ -103,24 +99,26 @@ class BatchEnv:
         return maskable_actions(self.env.single_action_space)
 
     @functools.cached_property
-    def _mask_method(self) -> Any:
-        """The vector environment's own, or that of the single ones within it."""
-        bare: Any = self.env.unwrapped
-        if method := getattr(self.env, MASK_METHOD, None) or getattr(bare, MASK_METHOD, None):
-            return method
-        if hasattr(bare, "call") and all(bare.call("has_wrapper_attr", MASK_METHOD)):
-            return functools.partial(bare.call, MASK_METHOD)
-        return None
+    def mask_method(self) -> Any:
+        """The vector environment's own, or that of the single ones within it, or None."""
+        bare = self.env.unwrapped
+        method = getattr(self.env, MASK_METHOD, None) or getattr(bare, MASK_METHOD, None)
+        if not method and isinstance(bare, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
+            has_each = all(bare.call("has_wrapper_attr", MASK_METHOD))
+            return functools.partial(bare.call, MASK_METHOD) if has_each else None
+        return method
 
     def _given_masks(self) -> Any:
-        if self._mask_method is not None:
-            return self._mask_method()
+        if self.mask_method is not None:
+            return self.mask_method()
+        if isinstance(self._observations, Mapping) and MASK_KEY in self._observations:
+            return self._observations[MASK_KEY]
         if self._reset_info is None:
-            return _masks_in(self._info)
+            return _masks_in(self.info)
         ended, info = self._reset_info
         if ended.all():
             return _masks_in(info)
-        return np.where(ended[:, None], _masks_in(info), _masks_in(self._info))
+        return np.where(ended[:, None], _masks_in(info), _masks_in(self.info))
 
     def each(self, observations: Any) -> Any:
         """A copy of a batch, as a sequence of observations."""
@@ -180,9 +178,8 @@ class EnvPoolBatch(BatchEnv):
         if playing is None and len(ended := np.flatnonzero(terminated | truncated)):
             final = self._observations.copy()
             self._observations[ended] = self._pool.reset(ended.astype(np.int32))[0]
-        return BatchStep(
-            self._observations, rewards.astype(float), terminated, truncated, info, final
-        )
+        rewards = rewards.astype(float)
+        return BatchStep(self._observations, rewards, terminated, truncated, info, final)
 
     def _spread(self, values: NDArray[Any], ids: NDArray[np.int32]) -> NDArray[Any]:
         spread = np.zeros((self.size, *values.shape[1:]), values.dtype)
@@ -197,8 +194,7 @@ def _release_freed_memory() -> None:
 
 
 def batch_env(env: VectorEnv) -> BatchEnv:
-    is_envpool = any(base.__module__.startswith("envpool.") for base in type(env).__mro__)
-    return EnvPoolBatch(env) if is_envpool else BatchEnv(env)
+    return EnvPoolBatch(env) if comes_from(env, "envpool") else BatchEnv(env)
 
 
 def batched(space: gym.spaces.Space[Any], values: Sequence[Any]) -> Any:
@@ -239,11 +235,13 @@ class FirstCopy(gym.Env[Any, Any]):
         self._first = np.arange(self._copies.size) == 0
         if limit := getattr(env, "max_episode_steps", None):
             self._max_episode_steps = limit  # Where `time_limit` looks.
+        if self._copies.mask_method is not None:
+            self.action_masks = lambda: self._copies.masks()[0]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**31, 2**32)) if seed is None else seed
-        return self._copies.each(self._copies.reset([seed]))[0], {}
+        return self._copies.each(self._copies.reset([seed]))[0], _of_first(self._copies.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         copies = self._copies
@@ -253,13 +251,13 @@ class FirstCopy(gym.Env[Any, Any]):
         has_ended = bool(step.terminated[0] or step.truncated[0])
         is_reset = has_ended and step.final is not None
         observation = step.final[0] if is_reset else copies.each(step.observations)[0]
-        source = step.info.get("final_info", step.info) if has_ended else step.info
-        info = {
-            key: values[0]
-            for key, values in source.items()
-            if isinstance(values, np.ndarray) and values.ndim and source.get(f"_{key}", [True])[0]
-        }
+        info = _of_first(step.info.get("final_info", step.info) if has_ended else step.info)
         return observation, step.rewards[0], bool(step.terminated[0]), bool(step.truncated[0]), info
 
     def close(self) -> None:
         self._copies.close()
+
+
+def _of_first(info: dict[str, Any]) -> dict[str, Any]:
+    arrays = {key: one for key, one in info.items() if isinstance(one, np.ndarray) and one.ndim}
+    return {key: values[0] for key, values in arrays.items() if info.get(f"_{key}", [True])[0]}

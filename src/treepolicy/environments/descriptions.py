@@ -15,13 +15,13 @@ from treepolicy.environments.description_format import (
     without_signals,
 )
 from treepolicy.environments.environment import Env, Environment, time_limit
-from treepolicy.environments.generators import own_generators, seed_generators
 from treepolicy.environments.inheritance import (
     plain_schema,
     through_wrapper,
     warn_of_running_statistics,
 )
 from treepolicy.environments.masks import maskable_actions, offers_masks
+from treepolicy.environments.seeds import own_generators, seed_generators
 from treepolicy.environments.simulation import FmuEnv, Plant
 from treepolicy.environments.spaces import without_mask
 from treepolicy.environments.task import Task

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import inspect
 import numbers
 import os
 import shlex
@@ -12,6 +11,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 from typing import Any
 
 import cloudpickle
@@ -22,15 +22,15 @@ from treepolicy.documents import as_json
 from treepolicy.environments import user_code
 from treepolicy.environments.adapter import Adapter, Simulator, share_a_simulator
 from treepolicy.environments.adapter import Env as Env
-from treepolicy.environments.compiled import call_source, is_gymnax
 from treepolicy.environments.copies import FirstCopy, VectorEnv
 from treepolicy.environments.description_format import Description
 from treepolicy.environments.frames import FRAME_STACKS, MAX_FRAMES, FrameStack
-from treepolicy.environments.generators import seeded_construction
 from treepolicy.environments.instances import Instance, instance_of, is_unchanged
-from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, ActionMask
-from treepolicy.environments.packages import FreshWorld, find_spec, keeps_its_world
+from treepolicy.environments.masks import MASK_KEY, ActionMask, offers_masks
+from treepolicy.environments.packages import find_spec, with_fresh_worlds
+from treepolicy.environments.seeds import seeded_construction
 from treepolicy.environments.simulation import Plant
+from treepolicy.environments.user_code import comes_from, takes
 from treepolicy.environments.wrappers import (
     Wrapper,
     layers_of,
@@ -39,7 +39,7 @@ from treepolicy.environments.wrappers import (
     resolve_wrappers,
     with_true_rewards,
 )
-from treepolicy.errors import EnvError, MissingExtraError, TreePolicyError
+from treepolicy.errors import EnvError, MissingExtraError
 from treepolicy.policy import Provenance
 from treepolicy.privacy import is_withheld
 
@@ -62,6 +62,7 @@ class Environment:
     wrappers: tuple[Wrapper, ...] = ()
     frame_stack: int | None = None
     action_mask: bool | None = None
+    unstacked: tuple[str, ...] = (MASK_KEY,)  # The keys of a Dict that keep only the latest frame.
     has_chosen_wrappers: bool = False  # By the user, in place of any that a policy records.
     simulator: Simulator = field(default_factory=Simulator, compare=False, repr=False)
     # treepolicy's own wrappers, which go outermost. Each also gets this, without them.
@@ -72,24 +73,23 @@ class Environment:
         """Travels with it, so that a worker can tell whether it has this one open."""
         return uuid.uuid4().hex
 
+    def with_kwargs(self, kwargs: Mapping[str, Any]) -> "Environment":
+        return dataclasses.replace(self, kwargs={**self.kwargs, **kwargs})
+
     def make(self, render_mode: str | None = None) -> Env:
         """A fresh environment. It renders only on request: LunarLander is 5 times slower if so."""
         build = functools.partial(self._build, render_mode)
-        if self.is_gymnasiums:
-            env = build()
-        else:
-            if self.simulator.open:
-                self.allows_copies()
-            env = self._adapted(build, self.simulator)
-        if keeps_its_world(env):
-            env = FreshWorld(env)
+        if self.simulator.open:
+            self.allows_copies()  # Now it matters whether they must take turns.
+        env = build() if self.is_gymnasiums else self._adapted(build, self.simulator)
+        env = with_fresh_worlds(env)
         if limit := self._outer_time_limit:
             env = gym.wrappers.TimeLimit(env, limit)
         for wrapper in self.wrappers:
             env = wrapper.around(env)
         env = with_true_rewards(env)
         if self.frame_stack:
-            env = FrameStack(env, self.frame_stack, () if self.action_mask is False else [MASK_KEY])
+            env = FrameStack(env, self.frame_stack, self.unstacked)
         if self.action_mask:
             env = ActionMask(env)
         for wrap in self.around:
@@ -98,14 +98,10 @@ class Environment:
 
     def allows_copies(self) -> bool:
         """Whether several can be in an episode at once. If not, those from `make` take turns."""
-        simulator = self.simulator
+        simulator, make_apart = self.simulator, lambda: self._adapted(self._build, Simulator())
         if simulator.is_single is None:
             simulator.is_single = not self.is_gymnasiums and (
-                self.is_lent
-                or share_a_simulator(
-                    lambda: self._adapted(self._build, Simulator()),
-                    is_one_open=bool(simulator.open),
-                )
+                self.is_lent or share_a_simulator(make_apart, is_one_open=bool(simulator.open))
             )
         return not simulator.is_single
 
@@ -138,25 +134,19 @@ class Environment:
         return Adapter(build, simulator, closes=closes, copies_observations=bool(self.wrappers))
 
     def _build(self, render_mode: str | None = None) -> Env:
-        try:
-            made = self.construct(**({"render_mode": render_mode} if render_mode else {}))
-            env = FirstCopy(made) if isinstance(made, gym.vector.VectorEnv) else made
-        except TreePolicyError:
-            raise
-        except (Exception, SystemExit) as error:
-            if isinstance(error, gym.error.DependencyNotInstalled):
-                for extra in ("mujoco", "box2d"):
-                    if extra in str(error).lower():
-                        raise MissingExtraError.of(extra, self.name) from error
-            remedy = "Check it and its arguments"
-            if self.simulator.is_single:
-                remedy = "It allows one open instance, so use --workers 1 and close any other"
-            cause = user_code.describe_failure(error)
-            raise EnvError(f"Cannot make {self.name}. {remedy}: {cause}") from error
-        is_batch = isinstance(env, FirstCopy) and made.num_envs > 1
-        if is_batch and (
-            self.action_mask or (self.action_mask is None and hasattr(made.unwrapped, MASK_METHOD))
-        ):
+        remedy = "Check it and its arguments"
+        if self.simulator.is_single:
+            remedy = "It allows one open instance, so use --workers 1 and close any other"
+        with user_code.failing_as(EnvError, f"Cannot make {self.name}. {remedy}"):
+            try:
+                env = self.construct(**({"render_mode": render_mode} if render_mode else {}))
+            except gym.error.DependencyNotInstalled as error:
+                if extras := [name for name in ("mujoco", "box2d") if name in str(error).lower()]:
+                    raise MissingExtraError.of(extras[0], self.name) from error
+                raise
+            env = FirstCopy(env) if isinstance(env, gym.vector.VectorEnv) else env
+        is_batch = isinstance(env, FirstCopy) and env.vector_env.num_envs > 1
+        if is_batch and (offers_masks(env) if self.action_mask is None else self.action_mask):
             raise EnvError(
                 f"{self.name} has only a batched form, whose other copies would get forbidden "
                 "actions. With masks, give a single form as --env, and this as --vector-env."
@@ -178,7 +168,7 @@ class Environment:
         } | more
         with seeded_construction(), warnings.catch_warnings():
             if not isinstance(self.source, EnvSpec):
-                return with_true_rewards(call_source(self.source, kwargs))
+                return with_true_rewards(_called(self.source, kwargs))
             # Box2D's bindings crash the interpreter if their warning is turned into an error.
             warnings.filterwarnings("ignore", "builtin type", DeprecationWarning)
             limit = -1 if self._outer_time_limit else self.max_episode_steps
@@ -206,6 +196,30 @@ class Environment:
             )
         # By value, so that a worker can make an environment defined in a notebook cell.
         return _unpickle, (self.packages, cloudpickle.dumps(vars(self) | {"token": self.token}))
+
+
+def _is_gymnax(given: object) -> bool:
+    """Whether it is a gymnax environment, or a pair of one and its parameters."""
+    return comes_from(given[0] if isinstance(given, tuple) and len(given) == 2 else given, "gymnax")
+
+
+def _called(source: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+    """What a factory gives. A gymnax environment comes as a vector environment of one copy, and
+    the arguments that its factory does not take set the fields of its parameters.
+    """
+    if isinstance(source, type) and issubclass(source, gym.Env):
+        return source(**kwargs)
+    fields = {key: value for key, value in kwargs.items() if not takes(source, key)}
+    made = source(**{key: value for key, value in kwargs.items() if key not in fields})
+    if _is_gymnax(made):
+        from treepolicy.environments.gymnax_env import GymnaxVectorEnv  # It imports JAX.
+
+        env, params = made if isinstance(made, tuple) else (made, None)
+        return GymnaxVectorEnv(env, params, fields)
+    if fields:
+        getattr(made, "close", lambda: None)()
+        raise TypeError(f"It got an unexpected keyword argument '{next(iter(fields))}'")
+    return made
 
 
 def _copied(value: Any) -> Any:
@@ -236,9 +250,14 @@ def time_limit(env: Env) -> int | None:
     return limit
 
 
-def _unpickle(packages: tuple[str, ...], payload: bytes) -> Environment:
+def _imported(packages: Sequence[str]) -> tuple[str, ...]:
     for package in packages:
         user_code.import_package(package)
+    return tuple(packages)
+
+
+def _unpickle(packages: tuple[str, ...], payload: bytes) -> Environment:
+    _imported(packages)
     environment = object.__new__(Environment)
     vars(environment).update(cloudpickle.loads(payload))
     return environment
@@ -262,36 +281,28 @@ def resolve_environment(
     """The environment that the user named, with what a policy `recorded` as the defaults."""
     if frame_stack is not None and frame_stack not in range(1, MAX_FRAMES + 1):
         raise EnvError(f"--frame-stack must be from 1 to {MAX_FRAMES}, not {frame_stack!r}.")
-    packages = (gym_packages,) if isinstance(gym_packages, str) else tuple(gym_packages)
-    for package in packages:
-        user_code.import_package(package)
-    recorded = recorded or Provenance()
-    environment = _resolve(
-        _recorded_id(recorded) if env is None else env, env_kwargs or {}, description
-    )
-    if env_kwargs and "max_episode_steps" in env_kwargs and not _takes_a_limit(environment.source):
-        env_kwargs = dict(env_kwargs)
-        in_kwargs = env_kwargs.pop("max_episode_steps")  # As gym.make takes it.
-        max_episode_steps = in_kwargs if max_episode_steps is None else max_episode_steps
-    if max_episode_steps is not None and not (
-        isinstance(max_episode_steps, numbers.Real) and max_episode_steps >= 1
-    ):
-        raise EnvError(f"--max-episode-steps must be at least 1, not {max_episode_steps}.")
+    packages = _imported([gym_packages] if isinstance(gym_packages, str) else gym_packages)
+    recorded, kwargs = recorded or Provenance(), dict(env_kwargs or {})
+    environment = _resolve(_recorded_id(recorded) if env is None else env, kwargs, description)
+    source, limit = environment.source, max_episode_steps
+    if isinstance(source, EnvSpec | Instance | Plant) or not takes(source, "max_episode_steps"):
+        in_kwargs = kwargs.pop("max_episode_steps", None)  # As gym.make takes it.
+        limit = in_kwargs if limit is None else limit
+    if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 1):
+        raise EnvError(f"--max-episode-steps must be at least 1, not {limit}.")
 
-    is_recorded = isinstance(env, str | os.PathLike | None) and is_same_reference(
-        environment.reference, recorded.env
-    )
-    kwargs, limit = environment.kwargs, environment.max_episode_steps
-    if is_recorded:
-        kwargs, limit = _recorded_kwargs(recorded, env_kwargs or {}), recorded.max_episode_steps
+    is_named = isinstance(env, str | os.PathLike | None)
+    if is_recorded := is_named and is_same_reference(environment.reference, recorded.env):
+        kwargs = {**_recorded_kwargs(recorded, kwargs), **kwargs}
+        limit = limit or recorded.max_episode_steps
     environment = dataclasses.replace(
-        environment,
-        kwargs={**kwargs, **(env_kwargs or {})},
-        max_episode_steps=int(max_episode_steps) if max_episode_steps else limit,
+        environment.with_kwargs(kwargs),
+        max_episode_steps=int(limit) if limit else environment.max_episode_steps,
         packages=environment.packages + packages,
         wrappers=environment.wrappers if env_wrapper is None else resolve_wrappers(env_wrapper),
         has_chosen_wrappers=environment.has_chosen_wrappers or env_wrapper is not None,
         action_mask=environment.action_mask if action_mask is None else bool(action_mask),
+        unstacked=() if action_mask is False else environment.unstacked,
     )
     missing = () if environment.has_chosen_wrappers else recorded.env_wrapper
     frames = recorded.frame_stack
@@ -322,27 +333,10 @@ def _recorded_kwargs(recorded: Provenance, given: Mapping[str, Any]) -> Mapping[
     return kwargs
 
 
-def _takes_a_limit(source: EnvSpec | Callable[..., Env]) -> bool:
-    if isinstance(source, EnvSpec | Instance | Plant):
-        return False
-    return _binds(source, in_full=False, max_episode_steps=1)
-
-
-def _binds(function: Callable[..., Any], *, in_full: bool, **kwargs: Any) -> bool:
-    try:
-        signature = inspect.signature(function)
-        (signature.bind if in_full else signature.bind_partial)(**kwargs)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
 def is_same_reference(reference: str | None, recorded: str | None) -> bool:
     """A file counts as the same wherever it is now."""
     if reference and recorded and user_code.names_code(reference):
-        reference, recorded = (
-            r.replace("\\", "/").rpartition("/")[2] for r in (reference, recorded)
-        )
+        return PureWindowsPath(reference).name == PureWindowsPath(recorded).name  # Either slash.
     return reference is not None and reference == recorded
 
 
@@ -376,16 +370,13 @@ def _resolve(env: Any, kwargs: Mapping[str, Any], description: Description | Non
             found = _of_object(user_code.load_object(env), kwargs)
             return dataclasses.replace(found, name=env.rpartition(":")[2], reference=env)
         package, _, env_id = env.rpartition(":")
-        if package:
-            user_code.import_package(package)
-        return Environment(
-            find_spec(env_id), env_id, env_id, packages=(package,) if package else ()
-        )
+        packages = _imported([package] if package else [])
+        return Environment(find_spec(env_id), env_id, env_id, packages=packages)
     return _of_object(env, kwargs)
 
 
 def _of_object(env: Any, kwargs: Mapping[str, Any]) -> Environment:
-    if is_gymnax(env):
+    if _is_gymnax(env):
         return Environment(lambda: env, type(env[0] if isinstance(env, tuple) else env).__name__)
     if isinstance(env, gym.vector.VectorEnv):
         name = getattr(env.spec, "id", type(env.unwrapped).__name__)
@@ -393,7 +384,7 @@ def _of_object(env: Any, kwargs: Mapping[str, Any]) -> Environment:
     if isinstance(env, gym.Env):
         return _from_instance(env)
     named = env.func if isinstance(env, functools.partial) else env
-    if not (callable(env) and (hasattr(named, "__name__") or _binds(env, in_full=True, **kwargs))):
+    if not (callable(env) and (hasattr(named, "__name__") or takes(env, *kwargs, alone=True))):
         # A python-control system is callable too, with a frequency.
         raise _refusal(env, f"A {type(env).__name__} is not an environment")
     return Environment(env, getattr(named, "__name__", "env").strip("<>"))
@@ -413,9 +404,8 @@ def environment_of_spec(spec: EnvSpec | None) -> Environment | None:
         if key != "render_mode" and repr(value) != repr(registered.kwargs.get(key))
     }
     is_usual = spec.max_episode_steps == registered.max_episode_steps
-    return Environment(
-        registered, spec.id, spec.id, kwargs, None if is_usual else spec.max_episode_steps
-    )
+    limit = None if is_usual else spec.max_episode_steps
+    return Environment(registered, spec.id, spec.id, kwargs, limit)
 
 
 def _from_instance(env: Env) -> Environment:
@@ -423,12 +413,9 @@ def _from_instance(env: Env) -> Environment:
     instance = instance_of(env)
     by_id = environment_of_spec(env.spec)
     # Another package's simulator may not survive a second one being opened and closed.
-    if by_id and (by_id.is_gymnasiums or not (instance.is_lent or _has_own_close(env))):
+    is_delicate = instance.is_lent or type(env.unwrapped).close is not gym.Env.close
+    if by_id and (by_id.is_gymnasiums or not is_delicate):
         with contextlib.suppress(EnvError), by_id.make() as fresh:
             if time_limit(fresh) == time_limit(env) and is_unchanged(instance, fresh):
                 return by_id
     return Environment(instance, env.spec.id if env.spec else type(env.unwrapped).__name__)
-
-
-def _has_own_close(env: Env) -> bool:
-    return type(env.unwrapped).close is not gym.Env.close

@@ -11,15 +11,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from treepolicy.errors import PolicyError
-from treepolicy.files import (
-    MEGABYTE,
-    PathLike,
-    check_not_output,
-    check_writable,
-    read_text,
-    reserving,
-)
+from treepolicy import files
+from treepolicy.errors import KeywordError, PolicyError
+from treepolicy.files import PathLike
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import MASK_KEY, Provenance, Schema, TreePolicy
 from treepolicy.policy.storage import from_json, with_current_names
@@ -29,7 +23,7 @@ if TYPE_CHECKING:
     from treepolicy.environments.environment import EnvLike
     from treepolicy.environments.task import Task
 
-MAX_POLICY_BYTES = 64 * MEGABYTE
+MAX_POLICY_BYTES = 64 * files.MEGABYTE
 
 PolicyLike = TreePolicy | PathLike
 
@@ -109,7 +103,8 @@ def load_for_task(
 
 def _check_keywords(options: Mapping[str, Any]) -> None:
     for key in options.keys() - EnvOptions.__annotations__.keys():
-        raise TypeError(f"Unexpected keyword argument '{key}'.")
+        hint = did_you_mean(key, EnvOptions.__annotations__)
+        raise KeywordError(f"Unexpected keyword argument '{key}'.{hint}")
 
 
 def _renamed(policy: TreePolicy, describe: Any) -> TreePolicy:
@@ -127,12 +122,12 @@ def _read(policy: Any, env: EnvLike | None, task_of: Callable[[Provenance], Task
         return _converted(policy, None if env is None else task_of(Provenance()))
     path = _find(policy)
     if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
-        check_not_output(path)
+        files.check_not_output(path)
         # Only a checkpoint needs torch and the layers above this one.
         extract = pkgutil.resolve_name("treepolicy.sb3.extraction:extract")
         extracted: TreePolicy = extract(path, env=env and task_of(Provenance()).environment)
         return extracted
-    text = read_text(path, max_bytes=MAX_POLICY_BYTES)
+    text = files.read_text(path, max_bytes=MAX_POLICY_BYTES)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         return from_json(text, source=str(path))
     return _parse(text, str(path), env, task_of)
@@ -186,6 +181,6 @@ def _find(policy: PathLike) -> Path:
 def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
     """As `files.reserving`, for a command whose job it is to update a policy file in place."""
     if out is None or not isinstance(policy, str | os.PathLike) or not Path(out).is_file():
-        return reserving(out)
-    check_writable(out)
-    return reserving(None if _find(policy).samefile(out) else out)
+        return files.reserving(out)
+    files.check_writable(out)
+    return files.reserving(None if _find(policy).samefile(out) else out)

@@ -23,10 +23,10 @@ _MOST_REMEMBERED = 4_096
 def offers_masks(env: gym.Env[Any, Any]) -> bool:
     """In a way that binds. One in `info` may be only a hint, as Taxi's is."""
     has_choices = not isinstance(env.action_space, gym.spaces.Box)
-    return has_choices and (_method_of(env) is not None or _observes_mask(env))
+    return has_choices and (mask_method(env) is not None or _observes_mask(env))
 
 
-def _method_of(env: gym.Env[Any, Any]) -> Any:
+def mask_method(env: gym.Env[Any, Any]) -> Any:
     method = env.has_wrapper_attr(MASK_METHOD) and env.get_wrapper_attr(MASK_METHOD)
     return method if callable(method) else None
 
@@ -72,7 +72,7 @@ class ActionMask(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._method = _method_of(self.env)  # A single simulator may have been opened again.
+        self._method = mask_method(self.env)  # A single simulator may have been opened again.
         self._mask = self._read(observation, info)
         return observation, {**info, MASK_KEY: self._mask}
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from treepolicy.environments.adapter import Env
+from treepolicy.environments.user_code import comes_from
 from treepolicy.errors import EnvError, import_extra
 from treepolicy.phrasing import did_you_mean
 
@@ -63,16 +64,13 @@ class FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(**arguments)
 
 
-def keeps_its_world(env: Env) -> bool:
-    return _derives_from(env, "gymnasium.envs.box2d.bipedal_walker")
-
-
-def _derives_from(env: Env, module: str) -> bool:
-    return any(base.__module__ == module for base in type(env.unwrapped).__mro__)
+def with_fresh_worlds(env: Env) -> Env:
+    is_walker = comes_from(env.unwrapped, "gymnasium.envs.box2d.bipedal_walker")
+    return FreshWorld(env) if is_walker else env
 
 
 def _is_minigrid(env: Env) -> bool:
-    return _derives_from(env, "minigrid.minigrid_env")
+    return comes_from(env.unwrapped, "minigrid.minigrid_env")
 
 
 def without_mission(env: Env) -> spaces.Space[Any]:
@@ -130,7 +128,7 @@ def _cell(ahead: int, aside: int) -> str:
 def _of_highway(env: Env) -> dict[str, Any] | None:
     """For its table of vehicles: the one that is driven, and then the others, nearest first."""
     observation, action = (getattr(env, f"{part}_type", None) for part in ("observation", "action"))
-    if not type(observation).__module__.startswith("highway_env."):
+    if not comes_from(observation, "highway_env"):
         return None
     described: dict[str, Any] = {}
     if observation is not None and type(observation).__name__ == "KinematicObservation":

@@ -1,17 +1,20 @@
 """Imports code that the user has named, and reports its failures in one line."""
 
+import contextlib
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import sys
 import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, TreePolicyError
 from treepolicy.files import check_not_output
 from treepolicy.phrasing import did_you_mean
 
@@ -50,19 +53,47 @@ def load_callable(reference: str) -> Any:
 def import_package(name: str) -> None:
     """Import a package, from the current folder too: a console script does not look there."""
     _add_to_path(Path.cwd())
-    try:
+    with failing_as(InputError, f"Cannot import '{name}'"):
         importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def failing_as(kind: type[TreePolicyError], what: str) -> Iterator[None]:
+    """For the user's code. One of our own errors, which already names its cause, passes."""
+    try:
+        yield
+    except (TreePolicyError, MemoryError):
+        raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"Cannot import '{name}': {describe_failure(error)}") from error
+        raise kind(f"{what}: {describe_failure(error)}") from error
 
 
 def describe_failure(error: BaseException) -> str:
     """The error with the place where it was raised, to stand in for a traceback."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "<" not in f.filename]
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)[1:]
+        if "<" not in frame.filename and Path(frame.filename).parent != Path(__file__).parent
+    ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     if isinstance(error, SystemExit):
         return f"it called sys.exit({'' if error.code is None else repr(error.code)}){place}"
     return f"{type(error).__name__}: {error}{place}"
+
+
+def takes(function: Callable[..., Any], *keywords: str, alone: bool = False) -> bool:
+    """Whether it takes these arguments, and with `alone` whether it needs no others."""
+    try:
+        signature = inspect.signature(function)
+        (signature.bind if alone else signature.bind_partial)(**dict.fromkeys(keywords))
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # A built-in has no signature, and answers for itself.
+    return True
+
+
+def comes_from(thing: object, module: str) -> bool:
+    """Whether one of its classes is defined in that module or package, which is not imported."""
+    return any(f"{base.__module__}.".startswith(f"{module}.") for base in type(thing).__mro__)
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -44,11 +44,8 @@ class Wrapper:
         return {self.name: kwargs} if kwargs else self.name
 
     def around(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
-        try:
+        with user_code.failing_as(EnvError, f"Cannot apply the wrapper {self.name}"):
             wrapped = self.factory(env, **self.kwargs)
-        except Exception as error:
-            cause = user_code.describe_failure(error)
-            raise EnvError(f"Cannot apply the wrapper {self.name}: {cause}") from error
         if not isinstance(wrapped, gym.Env):
             raise EnvError(f"The wrapper {self.name} gave a {type(wrapped).__name__}, not an Env.")
         return wrapped

@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any, NamedTuple
 
 from treepolicy.environments.environment import Env, Environment
-from treepolicy.environments.generators import own_generators
+from treepolicy.environments.seeds import own_generators
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, TreePolicyError
 from treepolicy.policy import Controller
@@ -50,19 +50,16 @@ class InProcess:
 
     def _play(self, job: Job) -> Episodes:
         if job.needs_fresh_env or job.environment.token != self._made_from:
-            self._close_env()
+            InProcess.release_environments(self)
         if self._env is None:
             self._env, self._made_from = job.environment.make(), job.environment.token
         return play(job.controller, self._env, job.seeds, job.recording)
 
-    def _close_env(self) -> None:
+    def release_environments(self) -> None:
+        """Later jobs get new ones."""
         if self._env is not None:
             self._env.close()
             self._env = None
-
-    def release_environments(self) -> None:
-        """Later jobs get new ones."""
-        self._close_env()
 
     def close(self) -> None:
         self.release_environments()
@@ -109,11 +106,9 @@ class Distributed(InProcess):
         if (saved := self._seconds_saved(jobs)) <= 0 or self._is_asked:
             return saved > 0
         if self._trial is None:
+            repays_the_start = self._seconds_lost + saved >= _START_SECONDS
             # One simulator outside this process would be shared by all the workers.
-            if (
-                self._seconds_lost + saved < _START_SECONDS
-                or not jobs[0].environment.allows_copies()
-            ):
+            if not (repays_the_start and jobs[0].environment.allows_copies()):
                 return False
             trial = jobs[0]._replace(seeds=jobs[0].seeds[:1])
             self._trial = self._executor.submit(run_in_worker, self._owner, [trial])
@@ -121,10 +116,8 @@ class Distributed(InProcess):
         return (self._trial.done() or saved > _START_SECONDS) and not self._trial.exception()
 
     def _send(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
-        size, name = (
-            math.ceil(len(jobs) / (BATCHES_PER_WORKER * self.workers)),
-            jobs[0].environment.name,
-        )
+        size = math.ceil(len(jobs) / (BATCHES_PER_WORKER * self.workers))
+        name = jobs[0].environment.name
         try:
             batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
             futures = [self._executor.submit(run_in_worker, self._owner, one) for one in batches]

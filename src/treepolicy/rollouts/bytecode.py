@@ -16,30 +16,15 @@ from treepolicy.policy.jit import jit
 # The three lists of instructions. A step runs one of the first two, and then the third.
 START, UPDATE, ENCODE = range(3)
 
+# An instruction's number is its place here. numba needs each as a constant.
 OPERATIONS = (
     *("copy", "input", "number", "+", "-", "*", "/", "select", "clip", "min", "max", "neg", "abs"),
-    *(">", ">=", "<", "<=", "==", "!=", "and", "or", "not", "atan2", "sqrt", "tanh"),
-    *("within", "whole", "finite or"),
+    *(">", ">=", "<", "<=", "==", "!=", "and", "or", "not"),
+    *("atan2", "sqrt", "tanh", "within", "whole", "finite or"),
 )
-(
-    (
-        _COPY,
-        _INPUT,
-        _NUMBER,
-        _ADD,
-        _SUBTRACT,
-        _TIMES,
-        _OVER,
-        _SELECT,
-        _CLIP,
-        _MIN,
-        _MAX,
-        _NEG,
-        _ABS,
-    ),
-    (_ABOVE, _AT_LEAST, _BELOW, _AT_MOST, _EQUAL, _UNEQUAL, _AND, _OR, _NOT, _ATAN2, _SQRT, _TANH),
-    (_WITHIN, _WHOLE, _FINITE_OR),
-) = range(13), range(13, 25), range(25, 28)
+_COPY, _INPUT, _NUMBER, _ADD, _SUBTRACT, _TIMES, _OVER, _SELECT, _CLIP, _MIN, _MAX = range(11)
+_NEG, _ABS, _ABOVE, _AT_LEAST, _BELOW, _AT_MOST, _EQUAL, _UNEQUAL, _AND, _OR, _NOT = range(11, 22)
+_ATAN2, _SQRT, _TANH, _WITHIN, _WHOLE, _FINITE_OR = range(22, 28)
 
 
 class Bytecode:
@@ -124,26 +109,14 @@ def encode_episodes(schema: Schema, inputs: Floats, actions: Any, lengths: Ints)
     """`x` at each step of these episodes, or a row of NaN where it cannot be computed."""
     bytecode = Bytecode(schema, [True] * len(schema.columns), schema, is_bounded=False)
     x, registers = np.empty((len(inputs), len(schema.columns))), np.zeros((1, bytecode.n_registers))
-    taken = np.array(actions, np.float64).reshape(len(inputs), -1)
-    start, update, encode = bytecode.lists
-    _encode(
-        start, update, encode, bytecode.state.stop, np.array(inputs), taken, lengths, registers, x
-    )
+    steps = np.array(inputs), np.array(actions, np.float64).reshape(len(inputs), -1), lengths
+    _encode(tuple(bytecode.lists), bytecode.state.stop, steps, registers, x)
     return x
 
 
 @jit(error_model="numpy")
-def _encode(
-    start: Ints,
-    update: Ints,
-    encode: Ints,
-    action_register: int,
-    inputs: Floats,
-    actions: Floats,
-    lengths: Ints,
-    registers: Floats,
-    x: Floats,
-) -> None:
+def _encode(lists: Any, action_register: int, steps: Any, registers: Floats, x: Floats) -> None:
+    (start, update, encode), (inputs, actions, lengths) = lists, steps
     step = 0
     for length in lengths:
         for since_reset in range(length):

@@ -7,10 +7,9 @@ import numpy as np
 
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
-from treepolicy.errors import InputError
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
-from treepolicy.rollouts.metrics import Metric, check_reported, parse_metrics
+from treepolicy.rollouts.metrics import Metric, parse_metrics
 from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
 from treepolicy.verification.requirements.penalties import Penalties
@@ -24,17 +23,6 @@ def metrics_of(requirements: Requirements) -> tuple[Metric, ...]:
     return parse_metrics(
         limit.measure for limit in requirements.limits if limit.measure != "return"
     )
-
-
-def check_limited(metrics: Sequence[Metric], episodes: Episodes, env: str) -> None:
-    """An episode without a metric would have a sum of 0, and so keep a limit unseen."""
-    check_reported(metrics, set(episodes.info_keys), env)
-    for metric in metrics:
-        if metric.key in episodes.missing_keys:
-            raise InputError(
-                f"A limit is on '{metric}', but in some episodes {env} never put '{metric.key}' in "
-                "a step's info. Report it in every episode, as 0 where nothing happened."
-            )
 
 
 class Constraints:
@@ -73,12 +61,6 @@ class Constraints:
         is_free = None if self.guards is None else self.guards.is_free(x)
         return is_free if is_free is not None and is_free.any() else slice(None)
 
-    def scores(self, episodes: Episodes) -> Floats:
-        """The returns, less the price of the limits."""
-        if not self.limits:
-            return episodes.returns
-        return episodes.returns - self.penalties.costs(episodes.by_measure, episodes.seeds)
-
     def update_prices(self, episodes: Episodes) -> None:
         if self.limits:
             self.penalties.update(episodes.by_measure, episodes.seeds)
@@ -90,7 +72,7 @@ class Constraints:
         return violation(self.limits, episodes.by_measure, episodes.seeds % self.n_scenarios)
 
     def check_reported(self, episodes: Episodes, task: Task) -> None:
-        check_limited(self.metrics, episodes, task.environment.name)
+        episodes.check_limited(self.metrics, task)
 
     def finished(self, policy: TreePolicy, guards: Guards | None = None) -> TreePolicy:
         """As it is saved: guarded, proved, and with its requirements."""

@@ -1,27 +1,22 @@
-"""`Episodes`: what playing gives, and `Recording`: how much of it to keep."""
+"""`Episodes`: what playing gives. A `Recorder` collects as much as a `Recording` asks for."""
 
 import dataclasses
 import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from treepolicy.environments.masks import Masks
-from treepolicy.policy import (
-    Controller,
-    Floats,
-    Ints,
-    Result,
-    Schema,
-    TreePolicy,
-)
+from treepolicy.environments.task import Task
+from treepolicy.errors import InputError
+from treepolicy.policy import Controller, Floats, Ints, Result, Schema, TreePolicy
 from treepolicy.policy.effects import spreads_of
-from treepolicy.rollouts.metrics import Metric
+from treepolicy.rollouts.metrics import Metric, Metrics, check_reported
 
 
 @dataclass(frozen=True)
@@ -31,6 +26,9 @@ class Recording:
     metrics: tuple[Metric, ...] = ()
     visits: bool = False
     steps: bool = False
+
+    def with_metrics(self, more: tuple[Metric, ...]) -> Self:
+        return dataclasses.replace(self, metrics=tuple(dict.fromkeys(self.metrics + more)))
 
 
 RETURNS_ONLY, VISITS, STEPS = Recording(), Recording(visits=True), Recording(steps=True)
@@ -100,6 +98,17 @@ class Episodes:
         """The return and each metric."""
         return {"return": self.returns, **self.metrics}
 
+    def check_limited(self, metrics: Sequence[Metric], task: Task) -> None:
+        """An episode without a metric would have a sum of 0, and so keep a limit unseen."""
+        check_reported(metrics, self.info_keys, env := task.environment.name)
+        for metric in metrics:
+            if metric.key in self.missing_keys:
+                raise InputError(
+                    f"A limit is on '{metric}', but in some episodes {env} never put "
+                    f"'{metric.key}' in a step's info. Report it in every episode, as 0 where "
+                    "nothing happened."
+                )
+
     def encoded(self, schema: Schema) -> Floats:
         """`x` at each step, as a policy with this schema would have read it. If a reading was
         lost, the step's row is NaN.
@@ -151,13 +160,61 @@ class Episodes:
         in_signals, outside = {part.index for part in parts if part.op == "input"}, {}
         for source, seen in enumerate(np.transpose(self.extremes)):
             feature, seen = schema.features[source], seen[np.isfinite(seen)]
-            if (
-                feature.categories
-                or not seen.size
-                or (feature.excluded and source not in in_signals)
-            ):
+            is_unread = feature.excluded and source not in in_signals
+            if feature.categories or is_unread or not seen.size:
                 continue
             seen, (low, high) = seen.clip(*feature.clamp or (-np.inf, np.inf)), feature.bounds
             if seen.min() < -feature.threshold(-low) or seen.max() > feature.threshold(high):
                 outside[feature.name] = float(seen.min()), float(seen.max())
         return outside
+
+
+class Recorder:
+    """Episode `e` is that of player `e // len(seeds)`. Its steps come in order, but those of
+    several episodes may be mixed.
+    """
+
+    def __init__(self, recording: Recording, seeds: Sequence[int], n_players: int = 1) -> None:
+        self.seeds, self.keeps_steps = np.array(seeds, np.int64), recording.steps
+        total = n_players * len(seeds)
+        self.returns, self.lengths = np.zeros(total), np.zeros(total, np.int64)
+        self.metrics = Metrics(recording.metrics, total)
+        self.keys_seen: set[Any] = set()  # Of `info`, to suggest in place of a misspelt one.
+        self._columns: list[list[Any]] = [[] for _ in range(5)]
+        self._measures: dict[str, list[float]] = {key: [] for key in self.metrics.keys}
+
+    def keep(self, episodes: Iterable[int], *columns: Iterable[Any]) -> None:
+        """Steps of these `episodes`: their observations, actions, rewards and any masks."""
+        for kept, column in zip(self._columns, (episodes, *columns), strict=False):
+            kept.extend(column)
+
+    def measure(self, key: str, episodes: Ints, values: Floats, given: Any = slice(None)) -> None:
+        """`info[key]` at steps of these `episodes`. It is NaN where it was not `given`."""
+        self.metrics.add(key, episodes[given], values[given])
+        if self.keeps_steps:
+            self._measures[key] += values.tolist()
+
+    def episodes(self) -> list[Episodes]:
+        """Those of each player."""
+        order = np.argsort(self._columns[0], kind="stable")
+        ends, size = np.append(0, self.lengths.cumsum()), len(self.seeds)
+        metrics, measures = self.metrics.values(), self._measures.items()
+        by_key, results = {key: np.array(values) for key, values in measures if values}, []
+        for first in range(0, len(self.returns), size):
+            own, rows = slice(first, first + size), order[ends[first] : ends[first + size]].tolist()
+            *steps, masks = ([c[row] for row in rows] if c else [] for c in self._columns[1:])
+            reported, missing = self.metrics.keys_reported(own)
+            results.append(
+                Episodes(
+                    self.seeds,
+                    self.returns[own],
+                    self.lengths[own],
+                    {name: values[own] for name, values in metrics.items()},
+                    reported | (self.keys_seen - missing),
+                    missing,
+                    *steps,
+                    {key: values[rows] for key, values in by_key.items()},
+                    np.array(masks) if masks else None,
+                )
+            )
+        return results

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 Seeds = int | Iterable[int]
 
+# What JSON holds of each scenario.
+_KEYS = "mean_return", "std_return", "interval", "worst_seed", "metrics", "ranges", "faults"
 _NOT_REPEATED = (
     "The same seeds gave other returns this time, so these are not the steps that were "
     "evaluated: the environment or the player has chance or state that reset(seed=) does "
@@ -118,17 +120,8 @@ class Evaluation:
     def requirements_dict(self) -> dict[str, Any]:
         if self.compliance is None:
             return {}
-        kept = (
-            "mean_return",
-            "std_return",
-            "interval",
-            "worst_seed",
-            "metrics",
-            "ranges",
-            "faults",
-        )
-        dicts = {name: one.to_dict() for name, one in self.scenarios.items()}
-        scenarios = [{"scenario": name} | {k: own[k] for k in kept} for name, own in dicts.items()]
+        dicts = ((name, one.to_dict()) for name, one in self.scenarios.items())
+        scenarios = [{"scenario": name} | {k: own[k] for k in _KEYS} for name, own in dicts]
         data = self.compliance.to_dict()
         data["requirements"]["text"] = self.requirements_text()
         return data | {"scenarios": scenarios}
@@ -231,9 +224,8 @@ class Evaluation:
         """
         from treepolicy.views.regions import plot_regions
 
-        return plot_regions(
-            self.trace(), x, y, at, controller=self._controller, action=action, ax=ax
-        )
+        player = self._controller
+        return plot_regions(self.trace(), x, y, at, controller=player, action=action, ax=ax)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -50,11 +49,6 @@ class Resources:
         if self.workers is not None and self.workers < 1:
             raise InputError(f"--workers must be at least 1, not {self.workers}.")
 
-    def open(self) -> InProcess:
-        if self.scheduler is None and (self.workers or count_cores()) == 1:
-            return InProcess()
-        return Distributed(self.workers, self.scheduler)
-
 
 HERE = Resources()
 
@@ -86,7 +80,9 @@ class Evaluator:
         self._is_exact = False
         if self._source is not None and self._source.is_the_task:
             self._vector = self._open_vector(self._source)
-        self._backend = resources.open()
+        workers, scheduler = resources.workers, resources.scheduler
+        is_here = scheduler is None and (workers or count_cores()) == 1
+        self._backend = InProcess() if is_here else Distributed(workers, scheduler)
 
     def _open_vector(self, source: VectorSource) -> VectorBackend:
         from treepolicy.rollouts.vector_backend import VectorBackend  # It imports numba.
@@ -125,10 +121,8 @@ class Evaluator:
         """
         if self._needs_fresh_envs is not None:
             return
-        brief, seeds = (
-            self.task.with_time_limit(_PROBE_STEPS),
-            derived_seeds(0, "probe", _PROBE_EPISODES),
-        )
+        brief = self.task.with_time_limit(_PROBE_STEPS)
+        seeds = derived_seeds(0, "probe", _PROBE_EPISODES)
         job = Job(brief.environment, RandomController(brief), seeds, STEPS)
         with closing(InProcess()) as backend:
             probes = backend.run([job, job, job._replace(needs_fresh_env=True)])
@@ -141,30 +135,30 @@ class Evaluator:
         """Use it if the player earns as much there, and gives the same metrics of the limits."""
         if (source := self._source) is None or self._vector is not None:
             return self._vector is not None
-        self._vector = self._open_vector(source)
-        if not self._vector.can_play([_as_rules(self.constraints.guarded(player))]):
-            player = RandomController(self.task)
-        fewest, most = _AGREEMENT_EPISODES
+        vector, player = self._open_vector(source), _as_rules(self.constraints.guarded(player))
+        if not vector.can_play([player]):
+            player = RandomController(self.task)  # Without guards, behind which it could not.
+        (fewest, most), recording = _AGREEMENT_EPISODES, Recording(self.constraints.metrics)
         seeds = self.constraints.seeds(seed, "agreement", most)
-        parts = [self.play(player, seeds[:fewest])]
-        if (steps := _AGREEMENT_STEPS - parts[0].steps) > 0:
-            parts.append(self.play_within_budget(player, seeds[fewest:], steps=steps))
+        parts = self._play_singly([player], seeds[:fewest], recording)
+        wanted = math.ceil(_AGREEMENT_STEPS * fewest / parts[0].steps)
+        if further := seeds[fewest : int(min(wanted, fewest + max(self.affordable_episodes, 0)))]:
+            parts += self._play_singly([player], further, recording)
         self.constraints.check_reported(ours := Episodes.join(parts), self.task)
-        theirs = self.play(player, seeds[: len(ours.seeds)], fast=True)
+        self._vector = vector  # So that it is closed even if it fails.
+        theirs = self.count(*vector.run(self.task, [player], ours.seeds.tolist(), recording))
         if difference := _disagreement(ours, theirs, self.task.environment.name, source.name):
-            warnings.warn(
-                f"{difference}, so the vector environment is not used. Check that it is the same "
-                "task.",
-                stacklevel=2,
-            )
-            self._vector.close()
+            remedy = "so the vector environment is not used. Check that it is the same task."
+            warnings.warn(f"{difference}, {remedy}", stacklevel=2)
+            vector.close()
             self._vector = None
+            return False
         # Returns that are all alike would match on any seeds.
         self._is_exact = bool(np.ptp(ours.returns) > 0) and all(
             np.allclose(own, theirs.by_measure[measure], rtol=_ROUNDING, atol=0)
             for measure, own in ours.by_measure.items()
         )
-        return self._vector is not None
+        return True
 
     def play(
         self,
@@ -186,14 +180,16 @@ class Evaluator:
     ) -> list[Episodes]:
         """Each player's episodes on the same seeds."""
         players = list(map(self.constraints.guarded, players))
-        if metrics := self.constraints.metrics:
-            recording = dataclasses.replace(
-                recording, metrics=tuple(dict.fromkeys(recording.metrics + metrics))
-            )
+        recording = recording.with_metrics(self.constraints.metrics)
         if fast and self._vector is not None and not recording.visits:
             plain = list(map(_as_rules, players))
             if self._vector.can_play(plain):
                 return list(map(self.count, self._vector.run(self.task, plain, seeds, recording)))
+        return self._play_singly(players, seeds, recording)
+
+    def _play_singly(
+        self, players: Sequence[Player], seeds: Sequence[int], recording: Recording
+    ) -> list[Episodes]:
         if isinstance(self._backend, Distributed):
             self.isolate_if_needed()
         fresh, parts = bool(self._needs_fresh_envs), BATCHES_PER_WORKER * self._backend.workers

@@ -60,15 +60,13 @@ class _Rules(NamedTuple):
 def play(env: GymnaxVectorEnv, policies: Sequence[TreePolicy]) -> Iterator[Steps]:
     """From the reset that `env` has just had, without end. Copy `i` plays `policies[i]`."""
     schema, (observations, states, floats) = policies[0].schema, env.carry
-    run, n_inputs = _compiled(env.program, schema), len(schema.features)
-    rules = _packed(policies, floats.dtype)
+    run, rules = _compiled(env.program, schema), _packed(policies, floats.dtype)
+    n_inputs, n_outputs = len(schema.features), schema.actions.size
     memory = np.zeros((schema.program.n_state, env.num_envs), floats.dtype)
     carry = observations, states, jax.device_put(memory, floats.device)
     while True:
         carry, rows = run(carry, floats, rules)
-        inputs, actions, rest = np.split(
-            np.asarray(rows), [n_inputs, n_inputs + schema.actions.size], 1
-        )
+        inputs, actions, rest = np.split(np.asarray(rows), [n_inputs, n_inputs + n_outputs], 1)
         is_faulty, rewards, terminated, truncated, *measures = rest.swapaxes(0, 1)
         yield Steps(
             inputs.swapaxes(1, 2),
@@ -99,10 +97,8 @@ def _packed(policies: Sequence[TreePolicy], dtype: Any) -> _Rules:
     counts = np.diff(ends.astype(int))
     n_rows, n_terms = _padded(first, _FEWEST_ROWS), _padded(counts.max(), _FEWEST_TERMS)
     is_term = np.arange(n_terms) < np.pad(counts, (0, n_rows - first))[:, None]
-    columns, terms = (
-        np.full(is_term.shape, len(policies[0].schema.columns), np.int32),
-        np.zeros(is_term.shape, dtype),
-    )
+    columns = np.full(is_term.shape, len(policies[0].schema.columns), np.int32)
+    terms = np.zeros(is_term.shape, dtype)
     columns[is_term], terms[is_term] = read, factors
     roots, offsets = np.transpose([starts[id(policy)] for policy in policies])
     return _Rules(
@@ -123,10 +119,8 @@ def _padded(count: int, least: int) -> int:
 
 @functools.lru_cache(16)
 def _compiled(env: Any, schema: Schema) -> Any:
-    signals, (sources, low, high, equals) = (
-        Interpreter(schema.program, _ON_JAX),
-        schema.column_arrays,
-    )
+    signals = Interpreter(schema.program, _ON_JAX)
+    sources, low, high, equals = schema.column_arrays
     least, most = np.transpose([feature.bounds for feature in schema.features])[:, :, None]
 
     def step(carry: Any, floats: Any, rules: _Rules) -> Any:

@@ -1,7 +1,7 @@
 """The environment's own measures: numbers in `info`, reduced to one for each episode."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +101,7 @@ class Metrics:
             reduced[str(metric)] = np.where(has_any | (metric.reduction == "sum"), values, np.nan)
         return reduced
 
-    def keys_reported(self, episodes: slice = slice(None)) -> tuple[frozenset[str], frozenset[str]]:
+    def keys_reported(self, episodes: slice) -> tuple[frozenset[str], frozenset[str]]:
         """The keys with a value in any of these episodes, and those that one of them lacks."""
         counts = self._counts.items()
         return (
@@ -110,7 +110,7 @@ class Metrics:
         )
 
 
-def check_reported(metrics: Iterable[Metric], keys_seen: set[Any], env: str) -> None:
+def check_reported(metrics: Iterable[Metric], keys_seen: Collection[Any], env: str) -> None:
     keys = sorted(map(str, keys_seen))
     for metric in metrics:
         if metric.key not in keys_seen:

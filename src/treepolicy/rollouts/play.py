@@ -1,129 +1,79 @@
-"""The one rollout loop. The `Evaluator` runs it, here or in other processes."""
+"""The loop that plays one episode at a time. The `Evaluator` runs it, here or in workers."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from treepolicy.environments.adapter import snapshot
 from treepolicy.environments.environment import Env, time_limit
-from treepolicy.environments.generators import seed_generators
-from treepolicy.environments.masks import MASK_KEY, ActionMask, Masks
+from treepolicy.environments.masks import MASK_KEY, ActionMask
+from treepolicy.environments.seeds import seed_generators
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import EnvError, InputError, TreePolicyError
-from treepolicy.policy import Controller
-from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
-from treepolicy.rollouts.metrics import Metrics, read_measure
-from treepolicy.rollouts.visits import VisitCounter
+from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
+from treepolicy.policy.effects import moments
+from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recording
+from treepolicy.rollouts.metrics import read_measure
 
 MAX_EPISODE_STEPS = 100_000
-_VALUES_AT_ONCE = 256
+_ROWS_AT_ONCE = 64
 
 
 def play(
     controller: Controller, env: Env, seeds: Iterable[int], recording: Recording = RETURNS_ONLY
 ) -> Episodes:
     """Play one episode for each seed. It also seeds the global generators."""
-    used = np.fromiter(seeds, np.int64)
-    returns, lengths = np.zeros(len(used)), np.zeros(len(used), np.int64)
-    recorder, counter = _Recorder(recording, len(used)), None
+    recorder, counter = Recorder(recording, list(seeds)), None
     if recording.visits and controller.policy is not None:
-        controller = counter = VisitCounter(controller, controller.policy)
-    is_masked, limit = any(isinstance(e, ActionMask) for e in layers_of(env)), time_limit(env)
-    wanted = recorder if recording.metrics or recording.steps else None
-    for episode, seed in enumerate(used.tolist()):
+        controller = counter = _VisitCounter(controller, controller.policy)
+    is_masked = any(isinstance(layer, ActionMask) for layer in layers_of(env))
+    limit = max(time_limit(env) or 0, MAX_EPISODE_STEPS)
+    for episode, seed in enumerate(recorder.seeds.tolist()):
         seed_generators(seed)
         controller.reset(seed)
-        returns[episode], lengths[episode] = _play_episode(
-            controller.act, env, seed, max(limit or 0, MAX_EPISODE_STEPS), wanted, is_masked
-        )
-    reported, missing = recorder.metrics.keys_reported()
-    return Episodes(
-        used,
-        returns,
-        lengths,
-        recorder.metrics.values(),
-        frozenset(recorder.keys_seen - missing) | reported,
-        missing,
-        recorder.observations,
-        recorder.actions,
-        recorder.rewards,
-        {key: np.array(values) for key, values in recorder.measures.items()},
-        np.array(recorder.masks) if is_masked and recording.steps else None,
-        **({} if counter is None else counter.counts()),
-    )
-
-
-class _Recorder:
-    def __init__(self, recording: Recording, n_episodes: int) -> None:
-        self.keeps_steps, self.metrics = recording.steps, Metrics(recording.metrics, n_episodes)
-        self.observations: list[Any] = []
-        self.masks: list[Masks] = []
-        self.actions: list[Any] = []
-        self.rewards: list[float] = []
-        self.keys_seen: set[Any] = set()
-        self.measures: dict[str, list[float]] = {key: [] for key in self.metrics.keys}
-        self._running: list[tuple[str, list[float]]] = [(key, []) for key in self.metrics.keys]
-        self._episode = 0
-
-    def add_choice(self, observation: Any, mask: Masks | None) -> None:
-        self.observations.append(snapshot(observation))
-        if mask is not None:
-            self.masks.append(mask)
-
-    def add(self, action: Any, reward: float, info: dict[str, Any]) -> None:
-        for key, values in self._running:
-            value: Any = info.get(key)
-            is_plain = type(value) is float and value == value  # This runs at every step.
-            values.append(value if is_plain else read_measure(info, key))
-            if len(values) == _VALUES_AT_ONCE:
-                self._reduce(key, values)
-        if self.keeps_steps:
-            self.actions.append(action)
-            self.rewards.append(reward)
-
-    def end_episode(self, info: dict[str, Any]) -> None:
-        for key, values in self._running:
-            self._reduce(key, values)
-            self.keys_seen.update(info)
-        self._episode += 1
-
-    def _reduce(self, key: str, values: list[float]) -> None:
-        known = np.array([value for value in values if value == value])
-        self.metrics.add(key, np.full(len(known), self._episode), known)
-        self.measures[key] += values if self.keeps_steps else []
-        values.clear()
+        _play_episode(controller, env, seed, limit, is_masked, recorder, episode)
+    (episodes,) = recorder.episodes()
+    return episodes if counter is None else counter.added_to(episodes)
 
 
 def _play_episode(
-    act: Callable[..., Any],
+    controller: Controller,
     env: Env,
     seed: int,
     limit: int,
-    recorder: _Recorder | None,
     is_masked: bool,
-) -> tuple[float, int]:
-    total, step, advance = 0.0, 0, env.step
+    recorder: Recorder,
+    episode: int,
+) -> None:
+    act, advance, keeps_steps = controller.act, env.step, recorder.keeps_steps
+    measures: list[tuple[str, list[float]]] = [(key, []) for key in recorder.metrics.keys]
+    total, step, rows = 0.0, 0, []
     try:
         observation, info = env.reset(seed=seed)
-        for step in range(1, limit + 1):
+        for step in range(1, limit + 1):  # noqa: B007  # It is read after the loop.
             mask = info[MASK_KEY] if is_masked else None
-            if recorder is not None and recorder.keeps_steps:
-                recorder.add_choice(observation, mask)
+            seen = snapshot(observation) if keeps_steps else None
             action = act(observation, mask) if is_masked else act(observation)
             observation, reward, terminated, truncated, info = advance(action)
             reward = float(reward)
             if not math.isfinite(reward):
                 raise InputError(f"The reward is {reward}; it must be finite.")
             total += reward
-            if recorder is not None:
-                recorder.add(action, reward, info)
+            for key, values in measures:
+                value: Any = info.get(key)
+                is_plain = type(value) is float and value == value  # This runs at every step.
+                values.append(value if is_plain else read_measure(info, key))
+            if keeps_steps:
+                rows.append((seen, action, reward, mask))
             if terminated or truncated:
-                if recorder is not None:
-                    recorder.end_episode(info)
-                return total, step
+                break
+        else:
+            raise never_ended(limit)
     except InputError as error:
         raise EnvError(f"At step {step} of the episode with seed {seed}: {error}") from error
     except (TreePolicyError, MemoryError):
@@ -131,10 +81,68 @@ def _play_episode(
     except Exception as error:
         cause = describe_failure(error)
         raise EnvError(f"Step {step} of the episode with seed {seed} failed: {cause}") from error
-    raise never_ended(limit)
+    recorder.returns[episode], recorder.lengths[episode] = total, step
+    for key, values in measures:
+        recorder.measure(key, np.full(step, episode), np.array(values), ~np.isnan(values))
+        recorder.keys_seen.update(info)
+    if keeps_steps:
+        *columns, masks = zip(*rows, strict=True)
+        recorder.keep([episode] * step, *columns, masks if is_masked else ())
 
 
 def never_ended(limit: int) -> EnvError:
     return EnvError(
         f"An episode had not ended after {limit:,} steps. Set a limit with --max-episode-steps."
     )
+
+
+class _VisitCounter(Controller):
+    """Acts as the controller of `policy` does, and counts its edges, its readings and its faults.
+
+    Splits are numbered one graph after another.
+    """
+
+    def __init__(self, controller: Any, policy: TreePolicy) -> None:
+        self.name, self.actions, self._policy = controller.name, controller.actions, policy
+        self._controller = controller
+        # One that computes in another arithmetic is followed by one that shows its `x`.
+        self._tree = controller if isinstance(controller, TreeController) else policy.controller()
+        self._may_fall_back = policy.fallback is not None or bool(policy.provenance.requirements)
+        self._visits, self._faults = np.zeros((policy.n_splits, 2), np.int64), Counter[str]()
+        self._moments = moments(policy, np.empty((0, len(policy.schema.columns))))
+        self._x: list[list[float]] = []
+        self._inputs: list[list[float]] = []
+        self._extremes: list[Floats] = []
+
+    def reset(self, seed: int = 0) -> None:
+        self._controller.reset(seed)
+        self._tree.reset(seed)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        action = self._controller.act(observation, mask)
+        if self._tree is not self._controller:
+            self._tree.act(observation, mask)
+            self._tree.record(action)
+        if self._may_fall_back and self._controller.status == "fallback":
+            self._faults[self._controller.faulty_input or "a computed value"] += 1
+        else:
+            self._x.append(self._tree.x)
+        self._inputs.append(self._policy.schema.flatten(observation).tolist())
+        if len(self._inputs) == _ROWS_AT_ONCE:
+            self._count()
+        return action
+
+    def added_to(self, episodes: Episodes) -> Episodes:
+        self._count()
+        sums: Any = {"visits": self._visits, "moments": self._moments, "faults": self._faults}
+        return dataclasses.replace(episodes, **sums, extremes=self._extremes)
+
+    def _count(self) -> None:
+        if self._x:
+            x = np.array(self._x, np.float64)
+            self._visits += np.concatenate([graph.edge_visits(x) for graph in self._policy.graphs])
+            self._moments += moments(self._policy, x)
+        if self._inputs:
+            seen = np.array(self._inputs + self._extremes)
+            self._extremes = [np.fmin.reduce(seen), np.fmax.reduce(seen)]
+        self._x, self._inputs = [], []

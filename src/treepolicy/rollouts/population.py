@@ -7,7 +7,7 @@ import numpy as np
 
 from treepolicy.environments.copies import Flags
 from treepolicy.environments.masks import Masks
-from treepolicy.policy import Actions, Floats, Ints, TreePolicy
+from treepolicy.policy import Floats, Ints, TreePolicy
 from treepolicy.policy.compiled import SparseRows, descend, sparse_rows, weighted_sum
 from treepolicy.policy.jit import jit
 from treepolicy.policy.leaves import first_allowed
@@ -25,9 +25,8 @@ class Population:
         self._bytecodes = list(map(_bytecode_of, policies))
         self._reads_action = any(bytecode.reads_action for bytecode in self._bytecodes)
         self._graphs, self._code = _packed_graphs(policies), _packed_code(self._bytecodes)
-        self._heads: list[Actions] = []
-        for actions in {id(p.schema.actions): p.schema.actions for p in policies}.values():
-            self._heads += [] if actions in self._heads else [actions]
+        distinct = {id(policy.schema.actions): policy.schema.actions for policy in policies}
+        self._heads = list(dict.fromkeys(distinct.values()))
         if is_masked:
             leaves: list[Any] = [policy.graph.leaves for policy in policies]
             self._orders = np.vstack(
@@ -60,9 +59,8 @@ class Population:
         for number, head in enumerate(self._heads[1:], 1):
             rows = np.where(self._head_of_copy == number, head.apply_rule(outputs), rows)
         for copy in np.flatnonzero(playing & (self._phases == ENCODE)).tolist() if n_faulty else ():
-            rows[copy] = self._faulty_step(
-                copy, inputs[copy], None if masks is None else masks[copy]
-            )
+            mask = None if masks is None else masks[copy]
+            rows[copy] = self._faulty_step(copy, inputs[copy], mask)
         actions = self._actions.from_rows(rows)
         if self._reads_action:
             self._taken[:] = np.reshape(self._actions.as_rows(actions), self._taken.shape)
@@ -107,14 +105,12 @@ def _packed_graphs(policies: Sequence[TreePolicy]) -> tuple[Any, ...]:
     weights, biases = [graph.leaf_weights for graph in graphs], [g.leaf_biases for g in graphs]
     blocks = [graph.weights for graph in graphs] + [w.reshape(-1, w.shape[2]) for w in weights]
     sizes, count = np.array([len(block) for block in blocks]), len(graphs)
-    firsts = sizes.cumsum() - sizes
+    firsts, n_outputs = sizes.cumsum() - sizes, [own.shape[1] for own in weights]
     return (
         sparse_rows(blocks),
         np.concatenate([graph.thresholds for graph in graphs] + biases, axis=None, dtype=float),
         np.concatenate([graph.children for graph in graphs]),
-        np.column_stack(
-            [firsts[:count], sizes[:count], firsts[count:], [w.shape[1] for w in weights]]
-        ),
+        np.column_stack([firsts[:count], sizes[:count], firsts[count:], n_outputs]),
         np.cumsum([0, *(len(policy.graphs) for policy in policies)]),
     )
 
@@ -147,9 +143,8 @@ def _step(
             if phase == ENCODE:
                 break
         for graph in range(first_graphs[policy], first_graphs[policy + 1]):
-            leaf = descend(
-                rows, constants, children, table[graph, 0], table[graph, 1], registers, copy
-            )
+            root, n_splits = table[graph, 0], table[graph, 1]
+            leaf = descend(rows, constants, children, root, n_splits, registers, copy)
             leaves[copy], first = leaf, table[graph, 2] + leaf * table[graph, 3]
             for row in range(first, first + table[graph, 3]):
                 total = weighted_sum(rows, row, registers, copy) + constants[row]

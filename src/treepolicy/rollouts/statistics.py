@@ -45,8 +45,8 @@ def welch_interval(first: Floats, second: Floats) -> Interval:
 
 
 def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) -> Interval:
-    """The percentile bootstrap. It is seeded, so the same values give the same interval."""
-    return _percentile_interval([np.asarray(values, dtype=np.float64)], statistic, vectorized=False)
+    strata = [np.asarray(values, dtype=np.float64)]
+    return stratified_interval(strata, lambda rows: np.apply_along_axis(statistic, -1, rows))
 
 
 def interquartile_mean(values: ArrayLike) -> float:
@@ -59,30 +59,18 @@ def interquartile_mean(values: ArrayLike) -> float:
 def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Floats]) -> Interval:
     """The percentile bootstrap, with each stratum resampled by itself (Agarwal et al., 2021).
 
-    `statistic` takes an array for each stratum, and reduces their last axis.
+    `statistic` takes an array for each stratum, and reduces their last axis. It is seeded, so the
+    same values give the same interval.
     """
-    return _percentile_interval(
-        strata, lambda *resampled, axis: statistic(*resampled), vectorized=True, batch=100
-    )
-
-
-def _percentile_interval(
-    samples: Sequence[Floats],
-    statistic: Callable[..., Floats | float],
-    *,
-    vectorized: bool,
-    batch: int | None = None,
-) -> Interval:
     from scipy.stats import bootstrap
 
-    if min(map(len, samples)) < 2:
+    if min(map(len, strata)) < 2:
         return math.nan, math.nan
     low, high = bootstrap(
-        samples,
-        statistic,
+        strata,
+        lambda *resampled, axis: statistic(*resampled),
         n_resamples=RESAMPLES,
-        batch=batch,
-        vectorized=vectorized,
+        batch=100,
         confidence_level=CONFIDENCE,
         method="percentile",
         rng=np.random.default_rng(0),

@@ -1,7 +1,8 @@
-"""Evaluates a finished controller as it is, in each scenario of its requirements."""
+"""Evaluates finished controllers as they are, in each scenario of their requirements."""
 
 import dataclasses
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,20 @@ import numpy as np
 
 from treepolicy.environments.task import Task
 from treepolicy.errors import EnvError
-from treepolicy.policy import Controller, TreeController, TreePolicy
+from treepolicy.phrasing import counted
+from treepolicy.policy import TreePolicy
 from treepolicy.progress import progress
-from treepolicy.rollouts.compliance import Audit
-from treepolicy.rollouts.constraints import check_limited, metrics_of
+from treepolicy.rollouts.compliance import Compliance
+from treepolicy.rollouts.constraints import metrics_of
 from treepolicy.rollouts.episodes import STEPS, Episodes, Recording
 from treepolicy.rollouts.evaluation import Evaluation, numbers_of
-from treepolicy.rollouts.evaluator import Evaluator, Resources
+from treepolicy.rollouts.evaluator import HERE, Evaluator, Player, Resources, as_controller
 from treepolicy.rollouts.metrics import Metric, check_reported
+from treepolicy.verification.proofs.breaches import breaches
+from treepolicy.verification.proofs.proving import prove
+from treepolicy.verification.proofs.verdicts import Verdict
 from treepolicy.verification.requirements.evidence import Evidence
-from treepolicy.verification.requirements.reading import Requirements
+from treepolicy.verification.requirements.reading import Requirements, read_requirements
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
 # To decide a limit, up to this many times the episodes that were asked for are played.
@@ -27,127 +32,142 @@ _MOST_EPISODES_FACTOR = 30
 _EPISODES_AT_ONCE = 100
 
 
-def evaluate_result(
-    policy: TreePolicy,
+def evaluate_all(
+    players: Sequence[Player],
     task: Task,
     requirements: Requirements,
-    seeds: list[int],
-    *,
-    scheduler: str | None,
-    quiet: bool,
-) -> Evaluation:
-    """The test that ends a search."""
-    controller = TreeController(policy)
-    controller.name = "test"
-    total = len(seeds) * len(requirements.scenarios)
-    with (
-        Evaluator(task, Resources(scheduler=scheduler)) as evaluator,
-        progress("Testing", total, quiet=quiet) as advance,
-    ):
-        evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
-        return evaluate_all([controller], evaluator, seeds, requirements)[0]
-
-
-def evaluate_all(
-    controllers: Sequence[Controller],
-    evaluator: Evaluator,
     seeds: Sequence[int],
-    requirements: Requirements,
     *,
+    resources: Resources = HERE,
     metrics: tuple[Metric, ...] = (),
     trace: bool = False,
+    title: str = "Testing",
+    quiet: bool = False,
 ) -> list[Evaluation]:
-    """Each plays every seed in every scenario, with no guard added.
+    """Each plays every seed in every scenario, with no guard added. A policy is named "test".
 
     If a limit is then undecided for the first, it plays further seeds, as evidence only.
     """
-    task, metrics = evaluator.task, tuple(dict.fromkeys(metrics + metrics_of(requirements)))
-    test = _Test(evaluator, requirements, Recording(metrics, visits=True, steps=trace))
-    audits = [Audit(requirements, one.policy, numbers_of(one)) for one in controllers]
-    try:
-        played = [
-            {name: test.play(one, name, seeds, audit) for name in test.tasks}
-            for one, audit in zip(controllers, audits, strict=True)
-        ]
+    recording = Recording(metrics, visits=True, steps=trace).with_metrics(metrics_of(requirements))
+    tasks = {one.name: in_scenarios(task, [one]) for one in requirements.scenarios}
+    total = len(players) * len(seeds) * len(tasks)
+    with Evaluator(task, resources) as evaluator, progress(title, total, quiet=quiet) as advance:
+        evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
+        tests = [_Test(one, evaluator, tasks, requirements, recording) for one in players]
+        played = [{name: test.play(name, seeds) for name in tasks} for test in tests]
         keys = {key for own in played for episodes in own.values() for key in episodes.info_keys}
-        check_reported(metrics, keys, task.environment.name)
-        for name, count in _episodes_to_decide(audits[0].evidence(), len(seeds)).items():
-            further = range(max(seeds) + 1, max(seeds) + 1 + count - len(seeds))
-            test.play(controllers[0], name, further, audits[0], keeps_steps=False)
-        is_repeatable = len(controllers) == 1 or test.repeats(controllers[0], played[0])
-    finally:
-        evaluator.task = task
+        check_reported(recording.metrics, keys, task.environment.name)
+        tests[0].decide_limits(seeds)
+        is_repeatable = len(tests) == 1 or tests[0].repeats(*next(iter(played[0].items())))
     evaluations = []
-    for controller, own, audit in zip(controllers, played, audits, strict=True):
-        evaluation = Evaluation(controller, task, own.get("") or _averaged(own), metrics)
-        evaluation.is_repeatable = is_repeatable
+    for test, own in zip(tests, played, strict=True):
+        episodes = own.get("") or _averaged(own)
+        evaluations.append(result := Evaluation(test.controller, task, episodes, recording.metrics))
+        result.is_repeatable = is_repeatable
         for name in filter(None, own):
-            evaluation.add_scenario(name, test.tasks[name], own[name])
-        if requirements:
-            evaluation.compliance = audit.compliance(evaluation.policy)
-        evaluations.append(evaluation)
-    if (policy := controllers[0].policy) is not None:
+            result.add_scenario(name, tasks[name], own[name])
+        result.compliance = test.compliance(result.policy) if requirements else None
+    if (policy := tests[0].controller.policy) is not None:
         _warn_if_outside_bounds(policy, list(played[0].values()))
     return evaluations
 
 
 class _Test:
-    def __init__(
-        self, evaluator: Evaluator, requirements: Requirements, recording: Recording
-    ) -> None:
-        self._evaluator, self._requirements, self._recording = evaluator, requirements, recording
-        self.tasks = {
-            one.name: in_scenarios(evaluator.task, [one]) for one in requirements.scenarios
-        }
+    """Holds one player to the requirements as it plays. `tasks` has one for each scenario."""
 
-    def play(
+    def __init__(
         self,
-        controller: Controller,
-        scenario: str,
-        seeds: Sequence[int],
-        audit: Audit,
-        *,
-        keeps_steps: bool = True,
-    ) -> Episodes:
-        keeps_steps, has_claims = keeps_steps and self._recording.steps, self._requirements.claims
-        recording = dataclasses.replace(self._recording, steps=keeps_steps or bool(has_claims))
-        size, parts = _EPISODES_AT_ONCE if has_claims else len(seeds), []
+        player: Player,
+        evaluator: Evaluator,
+        tasks: dict[str, Task],
+        requirements: Requirements,
+        recording: Recording,
+    ) -> None:
+        self.controller, self._evaluator, self._tasks = as_controller(player), evaluator, tasks
+        self.controller.name = getattr(player, "name", "test")
+        self._requirements, self._claims = requirements, requirements.claims
+        self._recording, self._numbers = recording, numbers_of(self.controller)
+        if (policy := self.controller.policy) is not None and self._claims:
+            # Read again, since this policy may encode the observation in a way of its own.
+            self._claims = read_requirements(policy.schema, recorded=requirements.lines).claims
+        self._played: dict[str, list[Episodes]] = defaultdict(list)
+        self._n_broken, self._first_breaches = Counter[int](), dict[int, str]()
+
+    def _begin(self, scenario: str) -> None:
+        self._evaluator.task = self._tasks[scenario]
+        self._evaluator.release_environments()  # So that none meets what another has left behind.
+
+    def play(self, scenario: str, seeds: Sequence[int], *, is_further: bool = False) -> Episodes:
+        keeps_steps, name = self._recording.steps and not is_further, self.controller.name
+        recording = dataclasses.replace(self._recording, steps=keeps_steps or bool(self._claims))
+        size, parts = _EPISODES_AT_ONCE if self._claims else len(seeds), []
         self._begin(scenario)
         for start in range(0, len(seeds), size):
             try:
-                episodes = self._evaluator.play(controller, seeds[start : start + size], recording)
+                part = self._evaluator.play(self.controller, seeds[start : start + size], recording)
             except EnvError as error:
-                raise EnvError(f"Cannot evaluate '{controller.name}'. {error}") from error
-            check_limited(
-                metrics_of(self._requirements), episodes, self.tasks[scenario].environment.name
-            )
-            audit.add(scenario, episodes)
-            parts.append(episodes if keeps_steps else episodes.without_steps())
+                raise EnvError(f"Cannot evaluate '{name}'. {error}") from error
+            part.check_limited(metrics_of(self._requirements), self._evaluator.task)
+            self._find_breaches(scenario, part)
+            self._played[scenario].append(part.without_steps())
+            parts.append(part if keeps_steps else part.without_steps())
         return Episodes.join(parts)
 
-    def repeats(self, controller: Controller, played: dict[str, Episodes]) -> bool:
+    def _find_breaches(self, scenario: str, played: Episodes) -> None:
+        inputs, lengths = None, played.lengths
+        for place, claim in enumerate(self._claims):
+            inputs = claim.schema.flatten_batch(played.observations) if inputs is None else inputs
+            broken = breaches(claim, inputs, played.actions, lengths, played.masks, self._numbers)
+            self._n_broken[place] += int(broken.sum())
+            if broken.any() and place not in self._first_breaches:
+                episode = np.searchsorted(lengths.cumsum(), broken.argmax(), "right")
+                self._first_breaches[place] = (
+                    f"step {broken.argmax() - lengths[:episode].sum()} of the episode with seed "
+                    f"{played.seeds[episode]}{f' ({scenario})' if scenario else ''}"
+                )
+
+    def decide_limits(self, seeds: Sequence[int]) -> None:
+        """There is one second look, since each could pass a limit by chance, so it takes twice the
+        episodes that seem enough.
+        """
+        most, start, counts = _MOST_EPISODES_FACTOR * len(seeds), max(seeds) + 1, Counter[str]()
+        for one in self._evidence():
+            if one.status == "undecided" and one.episodes_needed <= most:
+                counts[one.scenario] = max(counts[one.scenario], min(2 * one.episodes_needed, most))
+        for scenario, count in counts.items():
+            self.play(scenario, range(start, start + max(count - len(seeds), 1)), is_further=True)
+
+    def repeats(self, scenario: str, episodes: Episodes) -> bool:
         """Whether a seed fixes an episode: the last one, played twice more, is the same."""
-        scenario, episodes = next(iter(played.items()))
         self._begin(scenario)
-        seeds, flatten = episodes.seeds[-1:].tolist(), self.tasks[scenario].schema.flatten_batch
-        first, second = (self._evaluator.play(controller, seeds, STEPS) for _ in range(2))
+        seeds, flatten = episodes.seeds[-1:].tolist(), self._tasks[scenario].schema.flatten_batch
+        first, second = (self._evaluator.play(self.controller, seeds, STEPS) for _ in range(2))
         return bool(episodes.returns[-1] == first.mean == second.mean) and np.array_equal(
             flatten(first.observations), flatten(second.observations), equal_nan=True
         )
 
-    def _begin(self, scenario: str) -> None:
-        self._evaluator.task = self.tasks[scenario]
-        self._evaluator.release_environments()  # So that none meets what another has left behind.
+    def _evidence(self) -> tuple[Evidence, ...]:
+        played = {scenario: Episodes.join(parts) for scenario, parts in self._played.items()}
+        return tuple(
+            Evidence.of(limit, episodes.by_measure[limit.measure], episodes.seeds, scenario)
+            for limit in self._requirements.limits
+            for scenario, episodes in played.items()
+        )
 
-
-def _episodes_to_decide(evidence: Sequence[Evidence], n_played: int) -> dict[str, int]:
-    """For each scenario that needs more. There is one second look, since each could pass a limit
-    by chance, so it takes twice what seems enough.
-    """
-    undecided = [one for one in evidence if one.status == "undecided"]
-    needed, most = [one.episodes_needed for one in undecided], _MOST_EPISODES_FACTOR * n_played
-    pairs = sorted(zip(needed, (one.scenario for one in undecided), strict=True))
-    return {scenario: min(2 * count, most) for count, scenario in pairs if count <= most}
+    def compliance(self, policy: TreePolicy | None) -> Compliance:
+        """`policy` records what it saw, and is proved for that too."""
+        n_steps = sum(part.steps for parts in self._played.values() for part in parts)
+        verdicts, steps = [], f"the {counted(n_steps, 'step')} played"
+        for place, claim in enumerate(self._claims):
+            note = f"Only rules can be proved. It held in {steps}."
+            verdict = Verdict(claim.text, "undecided", None, note, 0)
+            if policy is not None:
+                verdict = prove(policy, claim, numbers=self._numbers)
+            if first := self._first_breaches.get(place):
+                note = f"Broken in {self._n_broken[place]:,} of {steps}, first at {first}."
+                verdict = dataclasses.replace(verdict, status="counterexample", note=note)
+            verdicts.append(verdict)
+        return Compliance(self._requirements.lines, tuple(verdicts), self._evidence())
 
 
 def _averaged(played: dict[str, Episodes]) -> Episodes:

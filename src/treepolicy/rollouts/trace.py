@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from treepolicy.environments.masks import Masks
 from treepolicy.environments.task import Task
-from treepolicy.policy import Floats, Graph, Ints, Schema, TreePolicy
+from treepolicy.policy import Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.faults import Status
 from treepolicy.policy.reference import Reference
 from treepolicy.rollouts.episodes import Episodes
@@ -50,12 +50,10 @@ class Trace:
             episodes.masks,
         )
 
-    @cached_property
+    @property
     def x(self) -> Floats:
         """What the rules read. A row is NaN where they could not."""
-        if self._replayed is not None:
-            return self._replayed[0]
-        return self.episodes.encoded_inputs(self.schema, self.inputs, self.actions)
+        return self._replayed[0]
 
     @property
     def faults(self) -> Ints | None:
@@ -63,32 +61,29 @@ class Trace:
 
         None if every step was an ordinary one.
         """
-        return None if self._replayed is None else self._replayed[1]
+        return self._replayed[1]
 
     @cached_property
-    def _replayed(self) -> tuple[Floats, Ints] | None:
-        """`x` and `faults`, from the policy's reference step."""
+    def _replayed(self) -> tuple[Floats, Ints | None]:
+        """If a step was unusual, all are taken again by the policy's reference."""
+        x = self.episodes.encoded_inputs(self.schema, self.inputs, self.actions)
         if (policy := self.policy) is None:
-            return None
+            return x, None
         entries = self.schema.entries_of(self.inputs, is_batch=True)
         low, high = policy.reference.limits if policy.fallback else (-np.inf, np.inf)
-        x = self.episodes.encoded_inputs(self.schema, self.inputs, self.actions)
         if np.isfinite(x).all() and ((low <= entries) & (entries <= high)).all():
-            return None
-        reference, faults, n_entries = Reference(policy), np.full(len(x), -1), entries.shape[1]
+            return x, None
+        reference, faults, entry_of = Reference(policy), np.full(len(x), -1), self.schema.entry_of
         starts = set(self.episodes.lengths.cumsum() - self.episodes.lengths)
         for step, taken in enumerate(np.reshape(self.actions, (len(x), -1))):
             if step in starts:
                 state = [0.0] * policy.schema.program.n_state
             mask = None if self.masks is None else self.masks[step]
-            status, _, state, entry, x[step] = reference.step(
-                entries[step], state, mask, taken=taken
-            )
+            outcome = reference.step(entries[step], state, mask, taken=taken)
+            status, _, state, entry, x[step] = outcome
             if status == Status.FALLBACK:
                 x[step] = np.nan
-                faults[step] = [*self.schema.entry_of, n_entries].index(
-                    n_entries if entry is None else entry
-                )
+                faults[step] = len(entry_of) if entry is None else entry_of.index(entry)
         return x, faults
 
     @property
@@ -101,7 +96,7 @@ class Trace:
         """The leaf that chose each action, or -1 for the fallback. None if there are no rules."""
         if self.policy is None:
             return None
-        leaves = leaves_reached(self.policy.graph, self.x)
+        leaves = self.policy.graph.route(self.x)
         return leaves if self.faults is None else np.where(self.faults < 0, leaves, -1)
 
     def per_step(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -148,14 +143,6 @@ class Trace:
             for name, values in group.items():
                 columns[f"{kind}.{name}" if name in columns else name] = values
         return pd.DataFrame(columns)
-
-
-def leaves_reached(graph: Graph, x: Floats) -> Ints:
-    """As `graph.route`, without the wait for its compiler: one plot is too little to repay it."""
-    leaves = np.zeros(len(x), dtype=np.int64)
-    for leaf, rows in enumerate(graph.rows_at_nodes(x)[graph.n_splits :]):
-        leaves[rows] = leaf
-    return leaves
 
 
 def step_seconds(task: Task) -> float | None:

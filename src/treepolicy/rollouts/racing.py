@@ -1,14 +1,16 @@
-"""The one paired test, and the race by it between two candidates. No unit of reward matters."""
+"""The one paired test, and the race by it on shared episodes. No unit of reward matters."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.policy import Floats
-from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
+from treepolicy.policy import Floats, Ints, TreePolicy
+from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
+from treepolicy.rollouts.evaluator import Evaluator, Player, as_controller
+from treepolicy.verification.requirements.margins import Violation
 
 
 class Gain(NamedTuple):
@@ -21,6 +23,62 @@ def paired_gain(returns: Floats, others: Floats) -> Gain:
     count = min(len(returns), len(others))
     gains = returns[:count] - others[:count]
     return Gain(float(gains.mean()), float(gains.std()) / math.sqrt(max(count - 1, 1)))
+
+
+@dataclass(eq=False)
+class Candidate:
+    """`returns` has a place for each shared episode, and NaN where it has not played.
+
+    `violation` is that of the limits on those that it has played.
+    """
+
+    player: Player
+    returns: Floats
+    played: list[Episodes] = field(default_factory=list)
+    violation: Violation = field(default_factory=Violation)
+
+    @property
+    def policy(self) -> TreePolicy:
+        policy = as_controller(self.player).policy
+        assert policy is not None
+        return policy
+
+    @property
+    def mean(self) -> float:
+        return float(np.nanmean(self.returns))
+
+
+@dataclass(frozen=True)
+class SharedEpisodes:
+    """A candidate plays each at most once."""
+
+    evaluator: Evaluator
+    seeds: Sequence[int]
+    recording: Recording = RETURNS_ONLY
+    keeps_budget: bool = False
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def enter(self, player: Player) -> Candidate:
+        return Candidate(player, np.full(len(self), np.nan))
+
+    def complete(self, candidate: Candidate) -> Candidate:
+        self.returns([candidate], np.arange(len(self)))
+        return candidate
+
+    def returns(self, candidates: Sequence[Candidate], places: Ints) -> Floats:
+        """(candidates, places). With `keeps_budget`, those that it cannot pay for stay NaN."""
+        evaluator = self.evaluator
+        play = evaluator.play_within_budget if self.keeps_budget else evaluator.play
+        for candidate in candidates:
+            missing = places[np.isnan(candidate.returns[places])]
+            if len(missing) and not (self.keeps_budget and evaluator.affordable_episodes < 1):
+                episodes = play(candidate.player, [self.seeds[i] for i in missing], self.recording)
+                candidate.returns[missing[: len(episodes.returns)]] = episodes.returns
+                candidate.played.append(episodes)
+                candidate.violation = evaluator.constraints.violation(candidate.played)
+        return np.array([candidate.returns[places] for candidate in candidates])
 
 
 @dataclass(frozen=True)
