@@ -6,9 +6,8 @@ import pytest
 
 from treepolicy.controllers.resolver import resolve_controller
 from treepolicy.environments.loading import load_task
-from treepolicy.rollouts.candidates import SharedEpisodes
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.objective import Objective
+from treepolicy.rollouts.objective import Objective, SharedEpisodes
 
 
 class Payout(gym.Env):

@@ -80,8 +80,6 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
         """Each keeps its own claims and fallback, which decide its faulty steps."""
         from treepolicy.controllers.resolver import resolve_controller, with_masks_for
         from treepolicy.environments.seeds import evaluation_seeds
-        from treepolicy.progress import progress
-        from treepolicy.rollouts.evaluator import Evaluator
         from treepolicy.rollouts.metrics import parse_metrics
         from treepolicy.rollouts.testing import evaluate_all
 
@@ -91,15 +89,16 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
         varied = asked.read_requirements(task, next(iter(policies.values())))
         players = [resolve_controller(one, task, name=name) for name, one in policies.items()]
         seeds, metrics = evaluation_seeds(self.episodes, self.seed), parse_metrics(self.metrics)
-        total = 2 * len(seeds) * len(varied.scenarios)
-        with (
-            Evaluator(with_masks_for(task, players)) as evaluator,
-            progress("Comparing", total, quiet=self.quiet) as advance,
-        ):
-            evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
-            before, after = evaluate_all(
-                players, evaluator, seeds, varied, metrics=metrics, trace=True
-            )
+        before, after = evaluate_all(
+            players,
+            with_masks_for(task, players),
+            varied,
+            seeds,
+            metrics=metrics,
+            trace=True,
+            title="Comparing",
+            quiet=self.quiet,
+        )
         return before, after
 
 

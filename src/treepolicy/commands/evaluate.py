@@ -75,8 +75,7 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
     def _evaluate(self, entries: Mapping[str, Any]) -> "list[Evaluation]":
         from treepolicy.controllers.resolver import resolve_players
         from treepolicy.environments.seeds import evaluation_seeds
-        from treepolicy.progress import progress
-        from treepolicy.rollouts.evaluator import Evaluator, Resources
+        from treepolicy.rollouts.evaluator import Resources
         from treepolicy.rollouts.metrics import parse_metrics
         from treepolicy.rollouts.testing import evaluate_all
 
@@ -86,15 +85,17 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
         controllers[0] = _as_shipped(controllers[0], self.numbers, required)
         controllers[1:] = [_as_shipped(other, self.numbers) for other in controllers[1:]]
         _warn_of_other_settings(controllers, task.environment, self.env_options)
-        total = len(entries) * len(seeds) * len(required.scenarios)
-        with (
-            Evaluator(task, Resources(self.workers, self.scheduler)) as evaluator,
-            progress("Evaluating", total, quiet=self.quiet) as advance,
-        ):
-            evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
-            return evaluate_all(
-                controllers, evaluator, seeds, required, metrics=metrics, trace=self.trace
-            )
+        return evaluate_all(
+            controllers,
+            task,
+            required,
+            seeds,
+            resources=Resources(self.workers, self.scheduler),
+            metrics=metrics,
+            trace=self.trace,
+            title="Evaluating",
+            quiet=self.quiet,
+        )
 
     def _check(self, entries: Mapping[str, object]) -> None:
         from treepolicy.controllers.resolver import kind_of

@@ -35,7 +35,7 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
     def run(self) -> "Page":
         from treepolicy.environments.loading import load_with_task
         from treepolicy.environments.seeds import check_seed, evaluation_seeds
-        from treepolicy.rollouts.testing import evaluate_result
+        from treepolicy.rollouts.testing import evaluate_all
         from treepolicy.views.pages import checked_suffix
         from treepolicy.views.replay import replay_episode
 
@@ -49,9 +49,7 @@ class ReplayRequest(RequirementOptions, EnvironmentOptions):
             scenarios, seed, among = varied.scenarios, self.seed, None
             if self.worst:
                 seeds = list(evaluation_seeds(self.episodes, seed))
-                played = evaluate_result(
-                    policy, task, varied, seeds, scheduler=None, quiet=self.quiet
-                )
+                (played,) = evaluate_all([policy], task, varied, seeds, quiet=self.quiet)
                 among = played.worst_scenario or played
                 seed = among.worst_seed
                 scenarios = tuple(one for one in scenarios if one.name in ("", among.name))

@@ -44,8 +44,8 @@ class SearchOptions(
         """`save` gets each best policy so far. The last is tested, unless that is left out."""
         from treepolicy.documents import validate
         from treepolicy.environments.seeds import check_seed, evaluation_seeds
-        from treepolicy.rollouts.evaluator import Evaluator
-        from treepolicy.rollouts.testing import evaluate_result
+        from treepolicy.rollouts.evaluator import Evaluator, Resources
+        from treepolicy.rollouts.testing import evaluate_all
         from treepolicy.search import SearchSettings, run_search
         from treepolicy.training.callbacks import Callbacks
 
@@ -72,9 +72,10 @@ class SearchOptions(
         if outcome.interrupted or not self.test:
             return outcome, None
         try:
-            return outcome, evaluate_result(
-                outcome.policy, task, required, seeds, scheduler=self.scheduler, quiet=self.quiet
-            )
+            where = Resources(scheduler=self.scheduler)
+            return outcome, evaluate_all(
+                [outcome.policy], task, required, seeds, resources=where, quiet=self.quiet
+            )[0]
         except KeyboardInterrupt:
             return dataclasses.replace(outcome, interrupted=True), None
 

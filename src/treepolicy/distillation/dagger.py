@@ -23,10 +23,9 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError
 from treepolicy.learners.policies import fit_policy
 from treepolicy.policy import Controller, Schema, TreeController, TreePolicy
-from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.objective import Objective
+from treepolicy.rollouts.objective import Candidate, Objective, SharedEpisodes
 from treepolicy.verification.requirements.margins import Violation
 
 # Under a small budget, no one collection or validation may take more than this share of it.

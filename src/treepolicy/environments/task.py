@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.generators import own_generators
 from treepolicy.environments.masks import MASK_KEY, maskable_actions
+from treepolicy.environments.seeds import own_generators
 from treepolicy.environments.spaces import Space
 from treepolicy.policy import Schema
 

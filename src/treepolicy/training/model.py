@@ -14,9 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.environment import Env
-from treepolicy.environments.generators import own_generators, seed_generators
 from treepolicy.environments.magnitudes import check_magnitudes
-from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.seeds import derived_seeds, own_generators, seed_generators
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.files import write_file

@@ -25,11 +25,11 @@ from treepolicy.policy import Controller, TreePolicy
 from treepolicy.policy.printing.precision import narrow_ranges
 from treepolicy.privacy import redact
 from treepolicy.progress import progress
-from treepolicy.rollouts.candidates import SharedEpisodes
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.rollouts.objective import SharedEpisodes
 from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.search import Outcome, Round, run_search
 from treepolicy.training.callbacks import Callbacks
@@ -276,29 +276,27 @@ class Pipeline:
         else:
             trees = [policy, read_policy(folder.unsimplified)] if has_two else [policy]
             players = [resolve_controller(tree, self.task, name="test") for tree in trees]
-        total = (len(players) + (self.teacher is not None)) * len(seeds) * len(scenarios)
-        with (
-            Evaluator(self.task, self.plan.resources) as evaluator,
-            progress("Testing", total, quiet=self.request.quiet) as advance,
-        ):
-            evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
-            tests = evaluate_all(players, evaluator, seeds, requirements)
-            final, learned = tests[0], tests[-1]
-            result = _figures(final) | final.requirements_dict()
-            if final.policy is None or learned.policy is None:
-                return result
-            if not self.method.is_grown:
-                learned.policy.save(folder.unsimplified)
-            folder.write_policy(final.policy)
-            if has_two:
-                result["unsimplified"] = _figures(learned)
-            if self.teacher is not None:
-                taught, teacher = [], self.constraints.guarded(self.teacher)
+        resources, quiet = self.plan.resources, self.request.quiet
+        tests = evaluate_all(
+            players, self.task, requirements, seeds, resources=resources, quiet=quiet
+        )
+        final, learned = tests[0], tests[-1]
+        result = _figures(final) | final.requirements_dict()
+        if final.policy is None or learned.policy is None:
+            return result
+        if not self.method.is_grown:
+            learned.policy.save(folder.unsimplified)
+        folder.write_policy(final.policy)
+        if has_two:
+            result["unsimplified"] = _figures(learned)
+        if self.teacher is not None:
+            taught, teacher = [], self.constraints.guarded(self.teacher)
+            with Evaluator(self.task, resources) as evaluator:
                 for scenario in scenarios:
                     evaluator.task = in_scenarios(self.task, [scenario], requirements.fallback)
                     taught.append(evaluator.play(teacher, seeds, STEPS))
-                compared = compare_with_teacher(final.policy, self.teacher, Episodes.join(taught))
-                result["teacher"] = redact(compared)
+            compared = compare_with_teacher(final.policy, self.teacher, Episodes.join(taught))
+            result["teacher"] = redact(compared)
         return result
 
     def _finish(self, result: dict[str, Any]) -> None:

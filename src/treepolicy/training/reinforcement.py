@@ -24,10 +24,9 @@ from treepolicy.policy.editing import (
 from treepolicy.policy.preferences import shorten_preferences
 from treepolicy.policy.product import smaller_form
 from treepolicy.progress import Advance, silent
-from treepolicy.rollouts.candidates import Candidate, SharedEpisodes
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, VISITS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator, Player
-from treepolicy.rollouts.objective import Objective
+from treepolicy.rollouts.objective import Candidate, Objective, SharedEpisodes
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
 from treepolicy.training.curve import Curve, describe_kept, moments

@@ -10,7 +10,7 @@ from treepolicy.errors import UnsupportedError
 from treepolicy.exporters import palette
 from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.policy import Floats, Ints, TreePolicy
-from treepolicy.rollouts.trace import Trace, leaves_reached
+from treepolicy.rollouts.trace import Trace
 from treepolicy.views.features import is_faulty
 from treepolicy.views.style import AxesLike, add_legend, wrapped
 
@@ -34,7 +34,7 @@ def policy_and_leaves(trace: Trace, plot: str) -> tuple[TreePolicy, Ints]:
 
 def leaves_at(policy: TreePolicy, x: Floats) -> Ints:
     """The leaf that each row reaches in each graph, as (graphs, rows)."""
-    return np.array([part.first_leaf + leaves_reached(part.graph, x) for part in subgraphs(policy)])
+    return np.array([part.first_leaf + part.graph.route(x) for part in subgraphs(policy)])
 
 
 def leaf_labels(policy: TreePolicy) -> list[str]:
