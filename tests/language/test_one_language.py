@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from treepolicy.language import (
 from treepolicy.language.conditions import inequalities_of
 from treepolicy.language.parameters import with_values
 from treepolicy.policy.parsing import claim_scope, with_settings, with_signals_for
-from treepolicy.policy.printing import format_rules, with_plain_constants
+from treepolicy.policy.printing import format_rules
 from treepolicy.policy.signals.program import program_of
 from treepolicy.policy.storage import from_json, to_json
 
@@ -222,17 +223,17 @@ def test_a_literal_means_the_float32_that_it_is_compared_with(literal, relation,
 def test_an_equation_reads_as_a_person_writes_it(written, printed):
     policy = tp.from_rules(f"{HEAD}u = {written}")
     assert str(policy).endswith(f"\nu = {printed}\n") and tp.from_rules(str(policy)) == policy
-    assert "sum" not in format_rules(policy, digits=3) + str(with_plain_constants(policy))
+    assert "sum" not in format_rules(policy, digits=3)
 
 
 @pytest.mark.parametrize("rule", ["clip", "tanh"])
-def test_plain_constants_act_as_before_and_need_no_sum(rule):
+def test_any_constant_prints_as_its_value_and_reads_back(rule):
     rng = np.random.default_rng(0)
-    policy = random_policy(rng, 30, 2, rule=rule)
+    policy = random_policy(rng, 8, 2, rule=rule)
     graph = policy.graph
     biases = rng.normal(0, 5, graph.leaf_biases.shape)
     policy = policy.with_graph(graph.with_leaf_coefficients(0 * graph.leaf_weights, biases))
-    plain, rows = with_plain_constants(policy), rng.normal(size=(200, 2))
-    np.testing.assert_allclose(plain.act_batch(rows), policy.act_batch(rows), atol=1e-12)
-    assert "sum" not in str(plain) and "(" not in str(plain).split("\n\n")[1]
-    assert (tp.from_rules(str(policy)), tp.from_rules(str(plain))) == (policy, plain)
+    printed = {float(value) for value in re.findall(r" = (\S+?)f?\s", str(policy))}
+    for value in policy.act_batch(rng.normal(size=(20, 2))).ravel():
+        assert min(abs(value - one) for one in printed) < 1e-6
+    assert tp.from_rules(str(policy)) == policy

@@ -119,7 +119,7 @@ def test_a_head_fits_an_environment_that_takes_its_actions():
 def test_names_are_no_part_of_the_meaning():
     assert GEARS.renamed(("a", "b", "c"), ()).meaning == GEARS.meaning == [5, -1, 0]
     renamed = CLIPPED.renamed(("a", "b"), ("", "rad"))
-    assert renamed.labels == ["a", "b [rad]"]
+    assert [output.label for output in renamed.outputs] == ["a", "b [rad]"]
     assert renamed.meaning == CLIPPED.meaning != SQUASHED.meaning
 
 

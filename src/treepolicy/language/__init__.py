@@ -4,7 +4,7 @@ It knows nothing of policies. `policy.parsing` and `policy.printing` make rules 
 """
 
 from treepolicy.language.expression import Expression
-from treepolicy.language.linear import read_condition, read_number, read_range, to_condition
+from treepolicy.language.linear import read_number, read_range, to_condition
 from treepolicy.language.literals import format_number
 from treepolicy.language.parameters import take_constants
 from treepolicy.language.parser import read_expression
@@ -20,7 +20,6 @@ __all__ = [
     "Variable",
     "format_expression",
     "format_number",
-    "read_condition",
     "read_expression",
     "read_number",
     "read_range",

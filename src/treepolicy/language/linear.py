@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from treepolicy.errors import InputError
-from treepolicy.language.arithmetic import ON_PAPER
+from treepolicy.language.arithmetic import ON_PAPER, constant_value
 from treepolicy.language.conditions import (
     ALWAYS,
     Condition,
@@ -23,9 +23,9 @@ from treepolicy.language.expression import (
     unchained,
 )
 from treepolicy.language.literals import format_name
-from treepolicy.language.parser import MAX_SIGNAL_SIZE, read_arithmetic, read_expression
+from treepolicy.language.parser import check_size, read_arithmetic
 from treepolicy.language.scope import Scope, Variable
-from treepolicy.language.tokens import Source, Statement
+from treepolicy.language.tokens import Source, Statement, choose_from
 
 # Of the linear comparisons that one with abs, min, max or clip stands for.
 MAX_CASES = 256
@@ -80,10 +80,6 @@ class Sum:
         return is_finite and all(call.arguments[0].is_finite for call in self.calls)
 
 
-def read_condition(statement: Statement, scope: Scope) -> Condition:
-    return to_condition(read_expression(statement, scope), scope, statement)
-
-
 def to_condition(tree: Expression, scope: Scope, statement: Statement) -> Condition:
     """A part that is not linear must be the expression of one of the scope's signals."""
     linear = _Linear(scope, statement)
@@ -107,7 +103,7 @@ def read_number(statement: Statement, scope: Scope | None = None, *, finite: boo
     start, scope = statement.peek(), scope or Scope()
     if not (tree := read_arithmetic(statement, scope)).is_constant:
         raise statement.error("expected a number, which reads no feature or action.", start)
-    value = _Linear(scope, statement).sum(tree).constant
+    value = _Linear(scope, statement).value(tree)
     if math.isnan(value) or (finite and math.isinf(value)):
         raise statement.error("the numbers here must be finite.", start)
     return value
@@ -127,9 +123,9 @@ def read_range(statement: Statement, scope: Scope) -> tuple[float, float] | None
     words.tokens = [
         t._replace(start=t.start + token.start, end=t.end + token.start) for t in words.tokens
     ]
-    low, _, high = read_number(words, scope), words.expect("to"), read_number(words, scope)
+    ends = words.between(lambda: read_number(words, scope))
     words.finish()
-    return low, high
+    return ends
 
 
 def nonlinear_parts(tree: Expression) -> Iterator[Expression]:
@@ -174,13 +170,12 @@ class _Linear:
         column, values = self._column(variable, left), list(variable.labels.values())
         if variable.is_flag and not variable.may_be_flag and right.value in (0, 1):
             return Inequality(((column, 1.0),), 0.5, right.value == 1)
-        if values and right.value not in values:
-            known = ", ".join(list(variable.labels)[:12]) + (", ..." if values[12:] else ".")
-            problem = f"there is no '{variable.name}' called '{right.value:g}'. Choose from {known}"
-            raise self._error(problem, right.at)
-        return (
-            Inequality(((column + values.index(int(right.value)), 1.0),), 0.5) if values else None
-        )
+        if not values:
+            return None
+        if right.value not in values:
+            problem = f"there is no '{variable.name}' called '{right.value:g}'."
+            raise self._error(problem + choose_from(variable.labels), right.at)
+        return Inequality(((column + values.index(int(right.value)), 1.0),), 0.5)
 
     def _comparison(self, tree: Expression) -> Condition:
         excess = self.sum(tree.operands[0]).add(self.sum(tree.operands[1]), -1)
@@ -189,9 +184,9 @@ class _Linear:
             raise self._error(problem, tree.at)
         above, below = (self._positive(excess.times(sign), tree.at) for sign in (1, -1))
         differs = Joined("or", (above, below))
-        return {">": above, "<": below, "!=": differs}.get(tree.op) or (
-            {"<=": above, ">=": below, "==": differs}[tree.op].negated()
-        )
+        cases: dict[str, Condition] = {">": above, "<": below, "!=": differs}
+        cases |= {"<=": above.negated(), ">=": below.negated(), "==": differs.negated()}
+        return cases[tree.op]
 
     def _positive(self, value: Sum, at: int) -> Condition:
         """`value > 0`. The greatest of several exceeds a number if any of them does."""
@@ -250,7 +245,7 @@ class _Linear:
             return product
         is_kept = self._keeps_calls and tree.op in ("clip", "tanh")
         if tree.is_constant and not is_kept:
-            return Sum(constant=self._value(tree))
+            return Sum(constant=self.value(tree))
         if tree.op in _PIECEWISE or is_kept:
             is_chain = tree.op in ("min", "max")
             parts = [part for _, part in unchained(tree, tree.op)] if is_chain else tree.operands
@@ -259,34 +254,29 @@ class _Linear:
         if variable := self._variable(tree):
             column, values = self._column(variable, tree), variable.labels.values() or [1]
             return Sum({column + place: float(value) for place, value in enumerate(values)})
+        problem, example = "only a signal can use this function, so", f"{tree.op}(...)"
         if tree.op in ("*", "/"):
             problem = "rules are linear: multiply or divide a feature only by a number, or"
-        else:
-            problem = "only a signal can use this function, so"
-        example = "..." if tree.op in ("*", "/") else f"{tree.op}(...)"
-        raise self._error(
-            f"{problem} give it a name above the rules: signal NAME = {example}", tree.at
-        )
+            example = "..."
+        advice = f"give it a name above the rules: signal NAME = {example}"
+        raise self._error(f"{problem} {advice}", tree.at)
 
     def _scaled(self, tree: Expression) -> Sum | None:
         """A product or a quotient, if it is linear."""
-        if len(unchained(tree, "*", "/")) > MAX_SIGNAL_SIZE:
-            raise self._error("this is too long. Make it several.", tree.at)
+        check_size(len(unchained(tree, "*", "/")), self._statement, self._scope, tree.at)
         left, right = tree.operands
         # In `100 * tanh(0.5)` the left is the factor, so that the call is kept.
-        if right.is_constant and not (tree.op == "*" and right.op == "tanh" and left.is_constant):
-            value, factor = self.sum(left), self._plain(right)
-            return value.times(factor) if tree.op == "*" else value.over(factor)
-        return (
-            self.sum(right).times(self._plain(left))
-            if left.is_constant and tree.op == "*"
-            else None
-        )
+        if tree.op == "*" and left.is_constant and (right.op == "tanh" or not right.is_constant):
+            return self.sum(right).times(self.value(left))
+        if not right.is_constant:
+            return None
+        value, factor = self.sum(left), self.value(right)
+        return value.times(factor) if tree.op == "*" else value.over(factor)
 
     def _indicator(self, tree: Expression) -> Sum:
         """In a sum, `state is 14` counts as 0 or 1."""
         if tree.is_constant:
-            return Sum(constant=self._value(tree))
+            return Sum(constant=self.value(tree))
         if variable := self._variable(tree):
             return Sum({self._column(variable, tree): 1.0})
         asked = self.condition(tree)
@@ -295,13 +285,9 @@ class _Linear:
         value = Sum(dict(asked.terms))
         return value if asked.holds else Sum(constant=1.0).add(value, -1)
 
-    def _plain(self, constant: Expression) -> float:
-        return _Linear(self._scope, self._statement).sum(constant).constant
-
-    def _value(self, constant: Expression) -> float:
-        if constant.size > MAX_SIGNAL_SIZE:
-            raise self._error("this is too long. Make it several.", constant.at)
-        return float(ON_PAPER[constant.op](*map(self._plain, constant.operands)))
+    def value(self, constant: Expression) -> float:
+        check_size(constant.size, self._statement, self._scope, constant.at)
+        return constant_value(constant) + 0.0
 
     def _variable(self, tree: Expression) -> Variable | None:
         """The one that it names, or the signal whose expression it is."""

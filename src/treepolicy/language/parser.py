@@ -41,19 +41,29 @@ FUNCTIONS = {
 }
 MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "==": "==", "!=": "!="}
 _BUILT_IN = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+# By whether it is in a signal.
+_TOO_LONG = {
+    True: f"a signal has at most {MAX_SIGNAL_SIZE} names, numbers and symbols. Make it several.",
+    False: "this is too long. Make it several.",
+}
 
 
 def read_expression(statement: Statement, scope: Scope) -> Expression:
     """The longest expression that comes next."""
-    parser = _Parser(statement, scope)
     if scope.in_signal and len(statement.tokens) - statement.position > MAX_SIGNAL_SIZE:
-        raise parser.too_long(statement.peek())
-    return parser.either()
+        raise statement.error(_TOO_LONG[True])
+    return _Parser(statement, scope).either()
 
 
 def read_arithmetic(statement: Statement, scope: Scope) -> Expression:
     """The same, up to the first comparison."""
     return _Parser(statement, scope).sum()
+
+
+def check_size(size: int, statement: Statement, scope: Scope, at: int) -> None:
+    """For what is about to be walked by recursion."""
+    if size > MAX_SIGNAL_SIZE:
+        raise statement.source.error(at, _TOO_LONG[scope.in_signal])
 
 
 class _Parser:
@@ -65,11 +75,6 @@ class _Parser:
 
     def sum(self) -> Expression:
         return self._chain(("+", "-"), lambda: self._chain(("*", "/"), self._signed))
-
-    def too_long(self, at: Token) -> Exception:
-        limit = f"a signal has at most {MAX_SIGNAL_SIZE} names, numbers and symbols"
-        problem = limit if self._scope.in_signal else "this is too long"
-        return self._statement.error(f"{problem}. Make it several.", at)
 
     def _chain(self, ops: tuple[str, ...], read: Callable[[], Expression]) -> Expression:
         tree = read()
@@ -89,7 +94,7 @@ class _Parser:
         tree = self._comparison()
         # `in` and chained comparisons repeat an operand, so a short text can make a large tree.
         if tree.size > (MAX_SIGNAL_SIZE if self._scope.in_signal else _MAX_SIZE):
-            raise self.too_long(start)
+            raise self._statement.error(_TOO_LONG[self._scope.in_signal], start)
         return tree
 
     def _comparison(self) -> Expression:
@@ -257,6 +262,5 @@ class _Parser:
         return op != "delay" and all(self._scope.variables[node].is_setting for node in places)
 
     def _value(self, constant: Expression, at: Token) -> float:
-        if constant.size > MAX_SIGNAL_SIZE:
-            raise self.too_long(at)
+        check_size(constant.size, self._statement, self._scope, at.start)
         return constant_value(constant)

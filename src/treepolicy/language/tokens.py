@@ -127,12 +127,10 @@ class Source:
                 continue
             match = _TOKEN.match(self.text, offset)
             if match is None:
-                letter = self.text[offset]
+                if (letter := self.text[offset]) in "\"'“‘":
+                    raise self.error(offset, "this quote is never closed.")
                 hint = "Put a name that holds it in quotes."
-                problem = f"{letter!r} has no meaning in rules. {hint}"
-                raise self.error(
-                    offset, "this quote is never closed." if letter in "\"'“‘" else problem
-                )
+                raise self.error(offset, f"{letter!r} has no meaning in rules. {hint}")
             offset = match.end()
             if match.lastgroup == "newline":
                 starts_line = True
@@ -159,11 +157,10 @@ class Source:
         text, (start, end) = match.group(), match.span()
         if match.lastgroup == "number":
             value = float(text.removesuffix("f").replace("−", "-"))
-            if value > float(np.finfo(np.float32 if text[-1] == "f" else np.float64).max):
+            precision = np.float32 if text.endswith("f") else np.float64
+            if value > float(np.finfo(precision).max):
                 raise self.error(start, "this number is too large.")
-            return Token(
-                "number", float(np.float32(value)) if text[-1] == "f" else value, start, end
-            )
+            return Token("number", float(precision(value)), start, end)
         if match.lastgroup == "json":
             try:
                 data, end = json.JSONDecoder().raw_decode(self.text, end)
@@ -177,7 +174,7 @@ class Source:
         return Token("symbol", _SYNONYMS.get(text, text.lower()), start, end)
 
 
-@dataclass
+@dataclass(eq=False)
 class Statement:
     """Its tokens, how many of them have been read, and the comments above and beside it."""
 
@@ -186,6 +183,7 @@ class Statement:
     tokens: list[Token] = field(default_factory=list)
     position: int = 0
     comments: list[Token] = field(default_factory=list)
+    is_noted: bool = False
 
     @property
     def keyword(self) -> str:
@@ -209,7 +207,7 @@ class Statement:
 
     def take_note(self) -> str:
         """Its comments, for the first node that asks: a line may hold a split and a leaf."""
-        comments, self.comments = self.comments, []
+        comments, self.is_noted = [] if self.is_noted else self.comments, True
         return "\n".join(comment.value for comment in comments).strip("\n")
 
     def peek(self, ahead: int = 0) -> Token:
@@ -276,12 +274,20 @@ class Statement:
         self.expect(")")
         return items
 
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.bracketed(self.integer))
+    def between(self, read: Callable[[], Item]) -> tuple[Item, Item]:
+        """`LOW to HIGH`."""
+        low, _ = read(), self.expect("to")
+        return low, read()
 
-    def key(self) -> str | int:
-        """Of a Dict."""
-        return self.name() if self.peek().is_name else self.integer()
+    def phrases(self, readers: Mapping[str, Callable[[], dict[str, Any]]]) -> dict[str, Any]:
+        """To the end of the line, in any order. Each reader gives the fields after its words."""
+        phrases, fields = {words.split()[0]: words for words in readers}, {}
+        while not self.is_finished:
+            words = phrases[self.expect(*phrases).value]
+            for word in words.split()[1:]:
+                self.expect(word)
+            fields |= readers[words]()
+        return fields
 
     @contextlib.contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -296,10 +302,9 @@ class Statement:
 
     def as_one_line(self) -> str:
         """The statement as it was typed, without comments or line breaks."""
-        gaps = [" " * (one.end < other.start) for one, other in itertools.pairwise(self.tokens)]
-        return "".join(
-            self.text_of(t) + gap for t, gap in zip(self.tokens, [*gaps, ""], strict=True)
-        )
+        pairs = itertools.pairwise(self.tokens)
+        rest = (" " * (before.end < token.start) + self.text_of(token) for before, token in pairs)
+        return self.text_of(self.tokens[0]) + "".join(rest)
 
     @property
     def lines(self) -> range:
@@ -334,7 +339,7 @@ def look_up(
     alike = [other for other in known if _normalised(other) == _normalised(name)]
     if len(alike) == 1:
         return known[alike[0]]
-    hint = did_you_mean(name, known) or _choices(known)
+    hint = did_you_mean(name, known) or choose_from(known)
     if "." in name and at.kind == "word":
         hint += " A dot has no meaning but as a part of a name."
     raise statement.error(f"there is no {what} '{name:.80}'.{hint}", at)
@@ -345,7 +350,7 @@ def _normalised(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\xa0", " ")
 
 
-def _choices(known: Iterable[str]) -> str:
+def choose_from(known: Iterable[str]) -> str:
     names = list(known)
     more = ", ..." if len(names) > 12 else "."
     return f" Choose from {', '.join(names[:12])}{more}" if names else ""

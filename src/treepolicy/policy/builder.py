@@ -40,6 +40,14 @@ class GraphBuilder:
         self._leaf_biases.append(biases)
         return -len(self._leaf_biases)
 
+    def graft(self, graph: Graph, ends: Sequence[int]) -> int:
+        """A copy of the graph's splits, which lead to these handles in place of its leaves."""
+        handles = [0] * graph.n_splits + list(ends)
+        for split, (_, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
+            weights = graph.weights[split]
+            handles[split] = self.split(weights, threshold, yes=handles[yes], no=handles[no])
+        return handles[0]
+
     def build(self, root: int) -> Graph:
         def node(handle: int) -> int:
             return handle if handle >= 0 else len(self._children) + ~handle

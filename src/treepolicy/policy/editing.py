@@ -64,7 +64,7 @@ def merge_duplicates(graph: Graph) -> Graph:
     same_as = list(range(graph.n_nodes))
     first_with: dict[object, int] = {}
     for leaf in range(graph.n_leaves):
-        content = tuple(array[leaf].tobytes() for array in graph.leaves.rule_arrays)
+        content = graph.leaf_content(leaf)
         same_as[graph.n_splits + leaf] = first_with.setdefault(content, graph.n_splits + leaf)
     for split in reversed(range(graph.n_splits)):
         terms, threshold, no, yes = graph.splits[split]
@@ -113,23 +113,13 @@ def unfold(graph: Graph, *, max_splits: int) -> Graph:
             f"As a tree, with its shared nodes copied, this policy has {sizes[0]:,} splits; "
             f"the limit is {max_splits:,}. Simplify it first."
         )
-    if graph.n_splits == 0:
-        return graph
-    splits, children = [0], []
-    leaves: list[int] = []
-    for split in splits:  # Grows as it goes: a breadth-first walk.
-        pair = []
-        for child in graph.children[split, (NO, YES)].tolist():
-            if child < graph.n_splits:
-                pair.append(len(splits))
-                splits.append(child)
-            else:
-                pair.append(sizes[0] + len(leaves))
-                leaves.append(child - graph.n_splits)
-        children.append(pair)
-    return Graph(
-        graph.weights[splits], graph.thresholds[splits], children, graph.leaves.take(leaves)
-    )
+    nodes = [0]
+    for node in nodes:  # Grows as it goes: a breadth-first walk.
+        nodes += graph.splits[node][2:] if node < graph.n_splits else ()
+    is_split = (copies := np.array(nodes)) < graph.n_splits
+    numbers = np.where(is_split, is_split.cumsum(), sizes[0] + (~is_split).cumsum()) - 1
+    splits, leaves = copies[is_split], graph.leaves.take(copies[~is_split] - graph.n_splits)
+    return Graph(graph.weights[splits], graph.thresholds[splits], numbers[1:], leaves)
 
 
 def argmax_graph(values: Graph) -> Graph:
@@ -138,16 +128,8 @@ def argmax_graph(values: Graph) -> Graph:
     A leaf of `A` linear values becomes `A(A-1)/2` comparisons. A tie keeps the first.
     """
     builder = GraphBuilder(values.n_columns)
-    handles = {
-        values.n_splits + leaf: _tournament(builder, weights, values.leaf_biases[leaf])
-        for leaf, weights in enumerate(values.leaf_weights)
-    }
-    for split in reversed(range(values.n_splits)):
-        _, threshold, no, yes = values.splits[split]
-        handles[split] = builder.split(
-            values.weights[split], threshold, yes=handles[yes], no=handles[no]
-        )
-    return builder.build(handles[0])
+    leaves = zip(values.leaf_weights, values.leaf_biases, strict=True)
+    return builder.build(builder.graft(values, [_tournament(builder, *leaf) for leaf in leaves]))
 
 
 def _tournament(builder: GraphBuilder, weights: Floats, biases: Floats) -> int:

@@ -1,6 +1,6 @@
 """The directed acyclic graph of splits and leaves, in flat arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -122,6 +122,10 @@ class Graph:
         """For each class leaf, all classes in the order in which they are tried under a mask."""
         return np.array([full_order(listed, n_classes) for listed in self.leaves.preferences])
 
+    def leaf_content(self, leaf: int) -> tuple[bytes, ...]:
+        """Equal for leaves that act alike."""
+        return tuple(array[leaf].tobytes() for array in self.leaves.rule_arrays)
+
     def with_leaf_coefficients(self, weights: ArrayLike, biases: ArrayLike) -> "Graph":
         return self.replace(leaves=self.leaves.with_coefficients(weights, biases))
 
@@ -129,13 +133,9 @@ class Graph:
         """What a leaf says of each output."""
         answers = []
         for output, bias in zip(actions.outputs, self.leaf_biases[leaf].tolist(), strict=True):
-            if output.choices:
-                listed = self.leaves.preferences[leaf] or (int(bias),)
-                answers.append(
-                    Answer(output, tuple(output.head.names[c] for c in listed), (), bias)
-                )
-            else:
-                answers.append(Answer(output, (), *self.leaves.equations[leaf][output.index]))
+            listed = (self.leaves.preferences[leaf] or (int(bias),)) if output.choices else ()
+            terms = () if listed else self.leaves.equations[leaf][output.index][0]
+            answers.append(Answer(output, tuple(output.head.names[c] for c in listed), terms, bias))
         return answers
 
     @cached_property
@@ -246,6 +246,20 @@ def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None 
     biases = np.zeros(actions.size) if leaf_row is None else np.asarray(leaf_row)
     leaves = leaves_for(actions, np.zeros((1, actions.size, n_columns)), biases[None])
     return Graph(np.zeros((0, n_columns)), [], [], leaves)
+
+
+def check_size(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MAX_WEIGHTS:
+        raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
+
+
+def weights_of(rows: Sequence[Iterable[tuple[int, float]]], n_columns: int) -> Floats:
+    """A matrix from the terms of each row."""
+    weights = np.zeros((len(rows), n_columns))
+    for row, terms in enumerate(rows):
+        for column, weight in terms:
+            weights[row, column] = weight
+    return weights
 
 
 def _check_arrays(

@@ -1,17 +1,18 @@
 """What the names of features and of actions share."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from treepolicy.errors import InputError
 
 
-def check_names(names: Iterable[str], what: str) -> None:
-    for name, count in Counter(names).items():
+def check_names(names: Sequence[str], what: str) -> None:
+    seen = set()
+    for name in names:
         if not name.strip():
             raise InputError(f"Every {what} needs a name, but one is empty.")
-        if count > 1:
-            raise InputError(f"The {what} name '{name}' is used {count} times.")
+        if name in seen:
+            raise InputError(f"The {what} name '{name}' is used {names.count(name)} times.")
+        seen.add(name)
 
 
 def with_unit(name: str, unit: str) -> str:

@@ -1,5 +1,6 @@
 """A graph for each head, or one that they share, and the ways from one form to the other."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -62,6 +63,15 @@ class ProductGraph(Graph):
         return np.hstack([graph.rows(x) for graph in self.graphs])
 
 
+def assembled(
+    noted: Sequence[tuple[Graph, Sequence[str | None]]], actions: Actions, *, is_separate: bool
+) -> tuple[Graph, dict[int, str]]:
+    """A policy's graph and notes, from one graph or each head's, with a note for every node."""
+    graphs, notes = zip(*noted, strict=True)
+    by_node = {node: note for node, note in enumerate(itertools.chain(*notes)) if note}
+    return ProductGraph(graphs, actions) if is_separate else graphs[0], by_node
+
+
 def separated(graph: Graph, actions: Actions) -> ProductGraph:
     """A graph for each head, without the splits that make no difference to it. Exact."""
     if isinstance(graph, ProductGraph):
@@ -117,12 +127,6 @@ def _product(graphs: Sequence[Graph]) -> Graph:
                 np.hstack([own.leaf_biases[leaf] for own, leaf in pairs]),
             )
         graph = graphs[len(chosen)]
-        handles = [0] * graph.n_splits + [add((*chosen, leaf)) for leaf in range(graph.n_leaves)]
-        for split in reversed(range(graph.n_splits)):
-            _, threshold, no, yes = graph.splits[split]
-            handles[split] = builder.split(
-                graph.weights[split], threshold, yes=handles[yes], no=handles[no]
-            )
-        return handles[0]
+        return builder.graft(graph, [add((*chosen, leaf)) for leaf in range(graph.n_leaves)])
 
     return skip_repeated_questions(builder.build(add(())))

@@ -4,6 +4,8 @@ import dataclasses
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,12 +15,12 @@ from treepolicy.errors import PolicyError, TreePolicyError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.features import Feature, split_frame_name
-from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph
+from treepolicy.policy.graph import MAX_SPLITS, Graph, check_size, weights_of
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.heads.multi import MAX_HEADS
 from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.policy.observation import Part
-from treepolicy.policy.product import ProductGraph
+from treepolicy.policy.product import assembled
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals import Signal
@@ -30,6 +32,8 @@ VERSION = 3
 SCHEMA_ATTRIBUTE = "treepolicy_schema"
 # Another is true if the network's -1 and 1 stand for the bounds of each number of the action.
 UNIT_RANGE_ATTRIBUTE = "treepolicy_unit_range"
+# The fields of a `Schema` that stand at the top of the file.
+_OF_SCHEMA = ("features", "signals", "actions", "masked", "step_seconds")
 _OTHER_LEG = {"left_leg_contact": "right_leg_contact", "right_leg_contact": "left_leg_contact"}
 
 
@@ -113,9 +117,8 @@ def _first_problem(error: pydantic.ValidationError) -> str:
 
 
 def json_schema() -> dict[str, Any]:
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema"
-    } | PolicyFile.model_json_schema()
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return draft | PolicyFile.model_json_schema()
 
 
 def to_json(policy: TreePolicy) -> str:
@@ -140,11 +143,7 @@ def to_json(policy: TreePolicy) -> str:
         format=FORMAT,
         version=VERSION,
         observation=Observation(container=schema.container, parts=schema.parts),
-        features=schema.features,
-        signals=schema.signals,
-        actions=schema.actions,
-        masked=schema.masked,
-        step_seconds=schema.step_seconds,
+        **{name: getattr(schema, name) for name in _OF_SCHEMA},
         fallback=_named_row(policy.fallback, schema.actions) if policy.fallback else None,
         splits=splits,
         leaves=leaves,
@@ -168,7 +167,9 @@ def _named_row(row: tuple[float, ...], actions: Actions) -> dict[str, str | floa
     }
 
 
-def _read_row(named: dict[str, str | float], actions: Actions) -> tuple[float, ...]:
+def _read_row(named: dict[str, str | float] | None, actions: Actions) -> tuple[float, ...] | None:
+    if named is None:
+        return None
     if named.keys() != set(actions.output_names):
         raise PolicyError(f"A fallback has a value for each of: {', '.join(actions.output_names)}.")
     row = []
@@ -200,34 +201,21 @@ def _one_item_a_line(value: Any, *, levels: int, indent: str = "") -> str:
     if levels == 0 or not value or not isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     inner = indent + "  "
-    is_dict = isinstance(value, dict)
-    keys = [f"{json.dumps(key)}: " for key in value] if is_dict else [""] * len(value)
-    items = value.values() if isinstance(value, dict) else value
-    lines = ",\n".join(
-        inner + key + _one_item_a_line(item, levels=levels - 1, indent=inner)
-        for key, item in zip(keys, items, strict=True)
-    )
-    return f"{{\n{lines}\n{indent}}}" if is_dict else f"[\n{lines}\n{indent}]"
+    write = partial(_one_item_a_line, levels=levels - 1, indent=inner)
+    if isinstance(value, list):
+        return "[\n" + ",\n".join(inner + write(item) for item in value) + f"\n{indent}]"
+    lines = (f"{inner}{json.dumps(key)}: {write(item)}" for key, item in value.items())
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
 def from_json(text: str, *, source: str = "The policy") -> TreePolicy:
     _check_header(text, source)
     try:
         document = PolicyFile.model_validate_json(text)
-        layout = document.observation
-        schema = Schema(
-            document.features,
-            document.actions,
-            layout.container,
-            layout.parts,
-            document.signals,
-            document.masked,
-            document.step_seconds,
-        )
+        fields = {name: getattr(document, name) for name in _OF_SCHEMA}
+        schema = Schema(**fields, **vars(document.observation))
         graph, notes = _read_rules(document, schema)
-        fallback = (
-            None if document.fallback is None else _read_row(document.fallback, schema.actions)
-        )
+        fallback = _read_row(document.fallback, schema.actions)
         policy = TreePolicy(graph, schema, document.provenance, notes, fallback)
     except pydantic.ValidationError as error:
         raise PolicyError(f"{source} is not a valid policy: {_first_problem(error)}") from error
@@ -265,8 +253,7 @@ def with_current_names(policy: TreePolicy) -> TreePolicy:
 def _check_header(text: str, source: str) -> None:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(pairs)) < len(pairs):
-            repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
-            raise ValueError(f"the key '{repeated}' appears twice")
+            raise ValueError(f"the key '{_most_common(key for key, _ in pairs)}' appears twice")
         return mapping
 
     try:
@@ -286,61 +273,53 @@ def _check_header(text: str, source: str) -> None:
 
 def _read_rules(document: PolicyFile, schema: Schema) -> tuple[Graph, dict[int, str]]:
     nodes: list[SplitNode | LeafNode] = [*document.splits, *document.leaves]
-    if (repeated := Counter(node.id for node in nodes).most_common(1)[0])[1] > 1:
-        raise PolicyError(f"Two nodes have the id {repeated[0]}.")
-    n_rows = len(document.splits)
-    n_rows += sum(len(leaf.outputs or ()) + len(leaf.choices or ()) for leaf in document.leaves)
-    if n_rows * len(schema.columns) > MAX_WEIGHTS:
-        raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
-    heads: dict[int | None, Actions] = {None: schema.actions}
-    if schema.actions.is_composite and nodes[0].head is not None:
-        heads = dict(enumerate(schema.actions.heads))
-    if {node.head for node in nodes} - heads.keys() or heads.keys() - {
-        n.head for n in document.leaves
-    }:
+    if len({node.id for node in nodes}) < len(nodes):
+        raise PolicyError(f"Two nodes have the id {_most_common(node.id for node in nodes)}.")
+    n_equations = sum(len(leaf.outputs or ()) + len(leaf.choices or ()) for leaf in document.leaves)
+    check_size(len(document.splits) + n_equations, len(schema.columns))
+    is_separate = schema.actions.is_composite and nodes[0].head is not None
+    heads: dict[Any, Any] = (
+        dict(enumerate(schema.actions.heads)) if is_separate else {None: schema.actions}
+    )
+    if not heads.keys() == {node.head for node in nodes} == {n.head for n in document.leaves}:
         raise PolicyError(
             "Either no node names a head, or all do and each of the action's heads has a leaf."
         )
-
-    graphs, notes = [], []
-    for number, head in heads.items():
-        splits = [split for split in document.splits if split.head == number]
-        leaves = [leaf for leaf in document.leaves if leaf.head == number]
-        graphs.append(graph := _read_graph(splits, leaves, schema, head))
-        written = [split.note for split in splits] + [leaf.note for leaf in leaves]
-        notes += [written[origin] for origin in graph.origins]
-    graph = graphs[0] if None in heads else ProductGraph(graphs, schema.actions)
-    return graph, {node: note for node, note in enumerate(notes) if note}
+    noted = [_read_graph(document, head, schema, actions) for head, actions in heads.items()]
+    return assembled(noted, schema.actions, is_separate=is_separate)
 
 
 def _read_graph(
-    splits: list[SplitNode], leaves: list[LeafNode], schema: Schema, actions: Actions
-) -> Graph:
-    ids = [split.id for split in splits] + [leaf.id for leaf in leaves]
-    nodes = {node_id: node for node, node_id in enumerate(ids)}
+    document: PolicyFile, head: int | None, schema: Schema, actions: Actions
+) -> tuple[Graph, list[str | None]]:
+    splits = [split for split in document.splits if split.head == head]
+    leaves = [leaf for leaf in document.leaves if leaf.head == head]
+    nodes: list[SplitNode | LeafNode] = [*splits, *leaves]
+    numbers = {node.id: number for number, node in enumerate(nodes)}
     for split in splits:
         for child in (split.yes, split.no):
-            if child not in nodes:
+            if child not in numbers:
                 raise PolicyError(f"Split {split.id} leads to node {child}, which does not exist.")
-    return Graph(
+    graph = Graph(
         _dense([split.terms for split in splits], schema),
         [split.threshold for split in splits],
-        [(nodes[split.no], nodes[split.yes]) for split in splits],
+        [(numbers[split.no], numbers[split.yes]) for split in splits],
         _read_linear_leaves(leaves, schema, actions)
         if actions.is_regression
         else _read_class_leaves(leaves, actions),
     )
+    return graph, [nodes[origin].note for origin in graph.origins.tolist()]
 
 
 def _dense(rows: list[dict[str, float]], schema: Schema) -> Floats:
     columns = schema.column_numbers
-    weights = np.zeros((len(rows), len(columns)))
-    for row, terms in enumerate(rows):
-        for name, weight in terms.items():
-            if name not in columns:
-                raise PolicyError(f"There is no feature '{name}'.{did_you_mean(name, columns)}")
-            weights[row, columns[name]] = weight
-    return weights
+    for name in (name for terms in rows for name in terms if name not in columns):
+        raise PolicyError(f"There is no feature '{name}'.{did_you_mean(name, columns)}")
+    return weights_of([[(columns[n], w) for n, w in row.items()] for row in rows], len(columns))
+
+
+def _most_common(items: Iterable[object]) -> object:
+    return Counter(items).most_common(1)[0][0]
 
 
 def _class_of(name: str | None, actions: Actions, node: LeafNode) -> int:
@@ -354,9 +333,8 @@ def _read_class_leaves(nodes: list[LeafNode], actions: Actions) -> Leaves:
     orders = []
     for node in nodes:
         first = node.action if node.outputs is None and node.choices is None else None
-        orders.append(
-            [_class_of(name, actions, node) for name in [first, *(node.alternatives or ())]]
-        )
+        listed = first, *(node.alternatives or ())
+        orders.append([_class_of(name, actions, node) for name in listed])
     distributions = [node.distribution for node in nodes if node.distribution is not None]
     if any(len(distribution) != len(actions.names) for distribution in distributions):
         raise PolicyError(f"A leaf's distribution must have {len(actions.names)} entries.")

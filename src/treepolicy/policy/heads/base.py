@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
@@ -48,6 +48,12 @@ class Output(NamedTuple):
     def is_whole(self) -> bool:
         return self.head.is_whole
 
+    def describe(self, value: float, write: Callable[[float], str]) -> str:
+        """One of its values: a choice by name, and a number by `write`."""
+        if self.choices:
+            return self.head.describe(value, write)
+        return write(int(value) if self.is_whole else value)
+
 
 @dataclass(frozen=True)
 class ActionPart:
@@ -72,40 +78,44 @@ class BaseActions:
     """A tuple of heads. A *row* has the environment's value for each of their `outputs`."""
 
     is_composite: ClassVar[bool] = False
+    is_regression: ClassVar[bool] = True  # Whether its leaves are `LinearLeaves`.
     can_be_masked: ClassVar[bool] = False
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # What each kind brings. `DiscreteActions` describes them.
 
         @property
+        def names(self) -> tuple[str, ...]: ...
+        @property
         def heads(self) -> tuple["Head", ...]: ...
-
         def apply_rule(self, outputs: Floats) -> Floats: ...
-
         def from_rows(self, rows: Floats) -> Any: ...
-
         def as_rows(self, actions: Any) -> NDArray[Any]: ...
+        def split(self, actions: Any) -> list[Any]: ...
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """What each number of an action is called."""
+        return self.names
+
+    @property
+    def places(self) -> dict[str, int]:
+        """What the environment knows each name by."""
+        return {name: place for place, name in enumerate(self.names)}
 
     @cached_property
     def outputs(self) -> tuple[Output, ...]:
-        return tuple(
-            Output(
-                name,
-                head.units[place] if head.units else "",
-                head,
-                place,
-                at.start + place,
-                head.choices,
-                float(head.bounds[0][place]),
-                float(head.bounds[1][place]),
-            )
-            for head, at in zip(self.heads, self.slices, strict=True)
-            for place, name in enumerate(head.output_names)
-        )
+        outputs: list[Output] = []
+        for head in self.heads:
+            for place, name in enumerate(head.output_names):
+                unit = head.units[place] if head.units else ""
+                ends = (float(bound[place]) for bound in head.bounds)
+                outputs.append(Output(name, unit, head, place, len(outputs), head.choices, *ends))
+        return tuple(outputs)
 
     @cached_property
     def size(self) -> int:
         """How many numbers one action is."""
-        return self.slices[-1].stop  # type: ignore[no-any-return]
+        return len(self.output_names)
 
     @cached_property
     def slices(self) -> list[slice]:
@@ -134,13 +144,29 @@ class BaseActions:
         half = np.where(~self.is_choice & (high > low), (high - low) / 2, 1.0)
         return np.where(self.is_choice, 0.0, (low + high) / 2), half
 
-    @property
-    def labels(self) -> list[str]:
-        return [output.label for output in self.outputs]
+    def decode(self, outputs: Any) -> Any:
+        """The environment's actions for leaf outputs along the last axis."""
+        return self.from_rows(self.apply_rule(np.asarray(outputs)))
 
     def decode_rows(self, outputs: Floats) -> Any:
-        """The environment's actions for a row of leaf outputs each."""
-        return self.from_rows(self.apply_rule(outputs))
+        """The same where even a class comes as a row."""
+        return self.decode(outputs)
+
+    def describe(self, action: Any, write: Callable[[float], str]) -> str:
+        """One of the environment's actions in words, with `write` for any number."""
+        pairs = zip(self.outputs, self.as_row(action), strict=True)
+        return ", ".join(f"{one.name} = {one.describe(value, write)}" for one, value in pairs)
+
+    def as_columns(self, rows: Any) -> dict[str, Any]:
+        """A batch of the environment's actions as a table's columns."""
+        columns: dict[str, Any] = {}
+        for head, own in zip(self.heads, self.split(rows), strict=True):
+            names = {value: name for name, value in head.choices.items()}
+            for name, values in zip(
+                head.output_names, np.reshape(own, (-1, head.size)).T, strict=True
+            ):
+                columns[name] = [names[value] for value in values.tolist()] if names else values
+        return columns
 
     def as_row(self, action: Any) -> list[float]:
         """One of the environment's actions as plain numbers. Each step of an episode may ask."""
@@ -170,6 +196,14 @@ class SingleHead(BaseActions):
     def split(self, actions: Any) -> list[Any]:
         """Each head's own batch."""
         return [actions]
+
+    def with_rule(self, rule: OutputRule | None) -> Self:
+        """With this output rule, if it has one."""
+        return self
+
+    def counted_from_zero(self) -> Self:
+        """The head as Stable-Baselines3 sees it."""
+        return self
 
 
 def consecutive(sizes: Iterable[int]) -> list[slice]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, Self
@@ -15,20 +14,9 @@ from treepolicy.policy.arrays import Floats, plain_floats
 from treepolicy.policy.heads.base import ActionPart, OutputRule, SingleHead
 from treepolicy.policy.names import check_names
 
-DType = Literal[
-    "float16",
-    "float32",
-    "float64",
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-]
+_Signed = Literal["int8", "int16", "int32", "int64"]
+_Unsigned = Literal["uint8", "uint16", "uint32", "uint64"]
+DType = Literal["float16", "float32", "float64", "bool", _Signed, _Unsigned]
 
 # Two actions agree when each number is within this share of its range of the other's.
 AGREEMENT_TOLERANCE = 0.1
@@ -54,7 +42,6 @@ class ContinuousActions(SingleHead):
     kind: Literal["continuous"] = "continuous"
 
     parts: ClassVar[tuple[ActionPart, ...]] = (ActionPart("box"),)
-    is_regression: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_names(self.names, "action")
@@ -62,9 +49,8 @@ class ContinuousActions(SingleHead):
         given = [field for field in (self.low, self.high, self.units) if field is not None]
         if size == 0 or any(len(field) != size for field in given):
             raise InputError("Every action needs one name, and one of each bound and unit.")
-        if self.shape is not None and (
-            math.prod(self.shape) != size or min(self.shape, default=1) < 1
-        ):
+        shape = (size,) if self.shape is None else self.shape
+        if math.prod(shape) != size or min(shape, default=1) < 1:
             raise InputError(f"The shape {self.shape} does not hold {size} actions.")
         if self.rule != "identity" and self.low is None and self.high is None:
             raise InputError(f"The output rule '{self.rule}' needs finite action bounds.")
@@ -77,8 +63,7 @@ class ContinuousActions(SingleHead):
             object.__setattr__(self, "rule", "identity")
         elif self.is_whole and self.rule == "identity":
             object.__setattr__(self, "rule", "clip")  # A cast would wrap around.
-        low, high = self.bounds
-        if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
+        if not all(low <= high and low < math.inf and high > -math.inf for low, high in self._ends):
             raise InputError("An action's lower bound is above its upper bound.")
         if self.is_whole and (np.rint(self.bounds) != self.bounds).any():
             raise InputError(f"An action of type {self.dtype} needs whole numbers as its bounds.")
@@ -92,19 +77,23 @@ class ContinuousActions(SingleHead):
         return {}
 
     @cached_property
+    def _ends(self) -> list[tuple[float, float]]:
+        """Each number's bounds. For a few numbers Python is quicker than NumPy."""
+        missing = (None,) * len(self.names)
+        return [
+            (-math.inf if low is None else float(low), math.inf if high is None else float(high))
+            for low, high in zip(self.low or missing, self.high or missing, strict=True)
+        ]
+
+    @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
-        low, high = (
-            np.array(
-                [infinity if end is None else end for end in ends or [None] * self.size], float
-            )
-            for ends, infinity in ((self.low, -np.inf), (self.high, np.inf))
-        )
+        low, high = map(np.array, zip(*self._ends, strict=True))
         return low, high
 
     @property
     def is_bounded(self) -> bool:
         """On both sides of every action."""
-        return bool(np.isfinite(self.bounds).all())
+        return all(math.isfinite(end) for ends in self._ends for end in ends)
 
     @cached_property
     def _half_range(self) -> Floats:
@@ -133,23 +122,14 @@ class ContinuousActions(SingleHead):
     def from_row(self, row: Any) -> NDArray[Any]:
         return self.from_rows(np.asarray(row, np.float64))
 
-    def decode(self, outputs: Any) -> NDArray[Any]:
-        """The environment's actions for leaf outputs along the last axis."""
-        return self.from_rows(self.apply_rule(np.asarray(outputs)))
-
     def decode_one(self, outputs: Any) -> NDArray[Any]:
         if self.rule != "clip" or self.shape is not None or self.is_whole:
-            return self.decode(outputs)
-        # For a few numbers Python is quicker than NumPy.
-        pairs = zip(outputs, self._plain_bounds, strict=True)
+            return self.from_rows(self.apply_rule(np.asarray(outputs)))
+        pairs = zip(outputs, self._ends, strict=True)
         clipped = [low if y < low else high if y > high else y for y, (low, high) in pairs]
         return np.array(clipped, self.dtype)
 
-    @cached_property
-    def _plain_bounds(self) -> list[list[float]]:
-        return list(np.transpose(self.bounds).tolist())
-
-    greedy = decode
+    greedy = SingleHead.decode
 
     def __str__(self) -> str:
         low, high = (", ".join(f"{value:g}" for value in bound) for bound in self.bounds)
@@ -161,27 +141,14 @@ class ContinuousActions(SingleHead):
         low, high = (plain_floats(tuple(bound)) for bound in self.bounds)
         return self.rule, self.low and low, self.high and high, *["whole"] * self.is_whole
 
-    @property
-    def places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.names)}
-
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.names
-
-    def describe(self, action: Any, write: Callable[[float], str]) -> str:
-        pairs = zip(self.names, np.ravel(action).tolist(), strict=True)
-        return ", ".join(f"{name} = {write(value)}" for name, value in pairs)
-
     def fits(self, needed: object) -> bool:
         if not isinstance(needed, ContinuousActions) or self.size != needed.size:
             return False
         # Bounds may differ by float32's rounding, or by a little of the range, wherever that lies.
         span = np.nan_to_num(needed.bounds[1] - needed.bounds[0], posinf=0.0)
         is_close = np.isclose(self.bounds, needed.bounds, rtol=2e-7, atol=1e-5 * span + 1e-8)
-        return self.is_whole >= needed.is_whole and (
-            self.rule == "identity" or bool(is_close.all())
-        )
+        is_within = self.rule == "identity" or bool(is_close.all())
+        return is_within and self.is_whole >= needed.is_whole
 
     def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
         return dataclasses.replace(self, names=names, units=units if any(units) else None)
@@ -192,9 +159,6 @@ class ContinuousActions(SingleHead):
             return self
         is_possible = rule != "tanh" or self.is_bounded
         return dataclasses.replace(self, rule=rule if is_possible else "clip")
-
-    def counted_from_zero(self) -> Self:
-        return self
 
     def encode(self, actions: Any) -> Floats:
         return self.as_rows(actions).astype(np.float64)
@@ -214,10 +178,9 @@ class ContinuousActions(SingleHead):
             values = np.broadcast_to(np.array(text.strip("[]").split(","), float), low.shape)
         except ValueError:
             values = np.full_like(low, np.nan)
+        dtype = "float64" if self.is_whole else self.dtype
         with np.errstate(over="ignore"):  # In the action's own type, 0.3 meets a bound of 0.3f.
-            values, low, high = np.array(
-                [values, low, high], float if self.is_whole else self.dtype
-            )
+            values, low, high = np.array([values, low, high], dtype)
         is_right = np.isfinite(values) & (low <= values) & (values <= high)
         if not is_right.all() or (self.is_whole and (values % 1).any()):
             ranges = zip(self.names, low, high, strict=True)
@@ -230,9 +193,7 @@ class ContinuousActions(SingleHead):
         """With Gaussian noise, whose deviation is `amount` of half the range."""
         low, high = self.bounds
         deviation = amount * np.where(np.isfinite(high - low), self._half_range, 1.0)
-        lead = np.shape(actions)[
-            : np.ndim(actions) - (1 if self.shape is None else len(self.shape))
-        ]
+        lead = np.shape(actions)[: np.ndim(actions) - self.from_row(np.zeros(self.size)).ndim]
         noisy = rng.normal(np.reshape(actions, (*lead, self.size)), deviation)
         return self.from_rows(np.clip(np.rint(noisy) if self.is_whole else noisy, low, high))
 
@@ -268,9 +229,6 @@ class ContinuousActions(SingleHead):
 
     def as_rows(self, actions: Any) -> NDArray[Any]:
         return np.reshape(actions, (-1, len(self.names)))
-
-    def as_columns(self, rows: Any) -> dict[str, Any]:
-        return dict(zip(self.names, rows.T, strict=True))
 
 
 @cache

@@ -30,9 +30,11 @@ class DiscreteActions(SingleHead):
 
     rule: ClassVar[None] = None
     units: ClassVar[None] = None
+    shape: ClassVar[None] = None
+    dtype: ClassVar[str] = "int64"
     parts: ClassVar[tuple[ActionPart, ...]] = (ActionPart("discrete"),)
     is_whole: ClassVar[bool] = True
-    is_regression: ClassVar[bool] = False  # Whether its leaves are `LinearLeaves`.
+    is_regression: ClassVar[bool] = False
     can_be_masked: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -56,18 +58,14 @@ class DiscreteActions(SingleHead):
         return list(map(int, self.values))
 
     @property
-    def places(self) -> dict[str, int]:
-        """What the environment knows each name by."""
+    def choices(self) -> dict[str, int]:
+        """The environment's value for each name. A head of numbers has none."""
         return dict(zip(self.names, self.values, strict=True))
 
-    @property
-    def choices(self) -> dict[str, int]:
-        """The same, for a head that chooses. A head of numbers has none."""
-        return self.places
+    places = choices
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """What each number of an action is called."""
         return (self.name,)
 
     @cached_property
@@ -99,7 +97,6 @@ class DiscreteActions(SingleHead):
         return np.argsort(np.argsort(self.values))
 
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
-        """One of the environment's actions in words, with `write` for any number."""
         return self.names[self.values.index(action)]
 
     def fits(self, needed: object) -> bool:
@@ -109,11 +106,7 @@ class DiscreteActions(SingleHead):
     def renamed(self, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
         return dataclasses.replace(self, names=names)
 
-    def with_rule(self, rule: str | None) -> Self:
-        return self
-
     def counted_from_zero(self) -> Self:
-        """The head as Stable-Baselines3 sees it."""
         return self.named(self.names, name=self.name)
 
     def apply_rule(self, outputs: Floats) -> Floats:
@@ -136,12 +129,10 @@ class DiscreteActions(SingleHead):
         return self.decode(outputs[:, 0])
 
     def decode(self, classes: Any) -> Ints:
-        """The environment's actions for a batch of leaf outputs."""
         return np.array(self.values, dtype=np.int64)[np.asarray(classes, dtype=np.int64)]
 
-    def decode_one(self, index: Any) -> int:
-        value: int = self.values[index]
-        return value
+    def decode_one(self, index: Any) -> Any:
+        return self.values[index]
 
     def greedy(self, outputs: Floats) -> Any:
         """The environment's actions for teacher outputs along the last axis."""
@@ -193,8 +184,3 @@ class DiscreteActions(SingleHead):
     def as_rows(self, actions: Any) -> Ints:
         """A batch of the environment's actions as one array, with a row for each."""
         return np.ravel(actions)
-
-    def as_columns(self, rows: Any) -> dict[str, Any]:
-        """Such rows as a table's columns."""
-        names = dict(zip(self.values, self.names, strict=True))
-        return {self.name: [names[value] for value in rows.tolist()]}

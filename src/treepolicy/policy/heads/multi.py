@@ -1,7 +1,7 @@
 """Several heads that make one action: `MultiDiscrete`, `MultiBinary`, or a flat Tuple or Dict."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
@@ -34,7 +34,6 @@ class MultiActions(BaseActions):
     parts: tuple[ActionPart, ...]
     kind: Literal["multi"] = "multi"
 
-    is_regression: ClassVar[bool] = True  # Its leaves are `LinearLeaves`.
     is_composite: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -47,18 +46,14 @@ class MultiActions(BaseActions):
         if sum(counts) != len(self.heads) or 0 in counts or (is_array and len(counts) > 1):
             raise InputError(f"The action's parts do not hold its {len(self.heads)} heads.")
         keys = {part.key for part in self.parts}
-        if (
-            (None in keys or len(keys) < len(counts))
-            if self.container == "dict"
-            else keys != {None}
-        ):
+        has_keys = None not in keys and len(keys) == len(counts)
+        if not (has_keys if self.container == "dict" else keys == {None}):
             raise InputError("Each part of a Dict action needs a key of its own, and no others do.")
         for part, heads, _ in self._layout:
             for head in heads:
                 is_flag = set(head.choices.values()) == {0, 1}
-                if bool(head.choices) == (part.space == "box") or (
-                    part.space == "multi_binary" and not is_flag
-                ):
+                fits = {"box": not head.choices, "multi_binary": is_flag}
+                if not fits.get(part.space, head.choices):
                     raise InputError(f"'{head.output_names[0]}' does not fit a {part.space} part.")
 
     def __str__(self) -> str:
@@ -70,17 +65,9 @@ class MultiActions(BaseActions):
         return tuple(name for head in self.heads for name in head.output_names)
 
     @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.names
-
-    @property
     def meaning(self) -> object:
         parts = [(part.space, list(part.shape), part.key) for part in self.parts]
         return self.container, parts, [head.meaning for head in self.heads]
-
-    @property
-    def places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.names)}
 
     @property
     def units(self) -> tuple[str, ...]:
@@ -122,19 +109,14 @@ class MultiActions(BaseActions):
         return self.with_heads(head.counted_from_zero() for head in self.heads)
 
     def apply_rule(self, outputs: Floats) -> Floats:
-        outputs = np.asarray(outputs)
-        return np.concatenate(
-            [head.apply_rule(outputs[..., at]) for head, at in self._with(self.slices)], axis=-1
-        )
+        own = [head.apply_rule(outputs[..., at]) for head, at in self._with(self.slices)]
+        return np.concatenate(own, axis=-1)
 
     def leaf_row(self, row: Any) -> Floats:
         return np.concatenate([head.leaf_row(row[at]) for head, at in self._with(self.slices)])
 
-    def decode(self, outputs: Any) -> Any:
-        return self.decode_rows(outputs)
-
     def decode_one(self, outputs: Any) -> Any:
-        return self.from_row(self.apply_rule(outputs))
+        return self.from_row(self.apply_rule(np.asarray(outputs)))
 
     def greedy(self, outputs: Floats) -> Any:
         batch = np.atleast_2d(outputs)
@@ -160,18 +142,11 @@ class MultiActions(BaseActions):
         pairs = [word.partition("=") for word in words]
         named = {name.strip(): value.strip() for name, equals, value in pairs if equals}
         if len(words) != self.size or (named and named.keys() != set(self.names)):
-            raise InputError(
-                f"'{text}' must give, with commas between them: {', '.join(self.names)}."
-            )
+            wanted = ", ".join(self.names)
+            raise InputError(f"'{text}' must give, with commas between them: {wanted}.")
         words = [named[name] for name in self.names] if named else words
         values = (head.parse(",".join(words[at])) for head, at in self._with(self.slices))
         return self.from_row(self._joined(values)[0])
-
-    def describe(self, action: Any, write: Callable[[float], str]) -> str:
-        return ", ".join(
-            (f"{head.output_names[0]} = " if head.choices else "") + head.describe(own[0], write)
-            for head, own in self._with(self.split(action))
-        )
 
     def perturbed(self, actions: Any, amount: float, rng: np.random.Generator) -> Any:
         noisy = (head.perturbed(own, amount, rng) for head, own in self._with(self.split(actions)))
@@ -211,15 +186,10 @@ class MultiActions(BaseActions):
 
     def from_row(self, row: Any) -> Any:
         pairs = zip(self.parts, self._arrays(np.array([row], dtype=np.float64)), strict=True)
-        return self._contained(
-            [int(a[0]) if p.space == "discrete" else a[0, ...] for p, a in pairs]
-        )
-
-    def as_columns(self, rows: Any) -> dict[str, Any]:
-        columns: dict[str, Any] = {}
-        for head, own in self._with(self.split(rows)):
-            columns |= head.as_columns(head.as_rows(own))
-        return columns
+        values = [
+            int(rows[0]) if part.space == "discrete" else rows[0, ...] for part, rows in pairs
+        ]
+        return self._contained(values)
 
     @cached_property
     def _layout(self) -> list[tuple[ActionPart, tuple[Head, ...], slice]]:

@@ -1,27 +1,43 @@
-"""Reads if / elif / else, blocks and leaves into a syntax tree."""
+"""Reads if / elif / else, blocks and leaves into a graph, with a split for each inequality."""
 
+import graphlib
 from collections import deque
+from dataclasses import dataclass, field
 
 from treepolicy.errors import InputError
 from treepolicy.language import Statement
+from treepolicy.language.conditions import Condition, Inequality
+from treepolicy.language.linear import Sum
 from treepolicy.language.literals import format_name
 from treepolicy.language.parser import MAX_NESTING
-from treepolicy.language.tokens import look_up
+from treepolicy.language.tokens import Token, look_up
+from treepolicy.phrasing import did_you_mean
+from treepolicy.policy.graph import Graph, check_size, weights_of
 from treepolicy.policy.heads import Actions, Head
+from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.policy.notes import joined
 from treepolicy.policy.parsing.equations import Equations, read_choice
 from treepolicy.policy.parsing.names import RuleNames
-from treepolicy.policy.parsing.syntax_tree import (
-    Block,
-    Body,
-    Branches,
-    Choice,
-    Follow,
-    Noted,
-)
+
+_NO_QUESTION = Inequality((), 0.0)
 
 
-def sections_of(statements: deque[Statement], actions: Actions) -> list[deque[Statement]]:
+@dataclass(eq=False)
+class _Node:
+    """A split has a `question` and its (no, yes) `children`, and a leaf its `classes` or `sums`.
+
+    A node that `follows` a block stands for the first of that block.
+    """
+
+    note: str
+    question: Inequality = _NO_QUESTION
+    children: tuple["_Node", ...] = ()
+    classes: tuple[int, ...] = ()
+    sums: list[Sum] = field(default_factory=list)
+    follows: str | None = None
+
+
+def sections_of(statements: deque[Statement], actions: Actions) -> dict[Actions, deque[Statement]]:
     """For each head, its `decide` line with the names read, and the lines up to the next."""
     first = statements[0]
     if not actions.is_composite:
@@ -43,70 +59,162 @@ def sections_of(statements: deque[Statement], actions: Actions) -> list[deque[St
         sections[head].append(statement)
     if missing := [name for name, head in heads.items() if head not in sections]:
         raise first.error(f"no rules decide {', '.join(missing)}. Add them.", first.tokens[0])
-    return [sections[head] for head in actions.heads]
+    return {head: sections[head] for head in actions.heads}
 
 
 class BranchParser:
-    """Reads the statements of one graph."""
+    """Reads the statements of one graph. Its `actions` then have the equations' output rule."""
 
     def __init__(
-        self,
-        statements: deque[Statement],
-        actions: Actions,
-        names: RuleNames,
-        *,
-        may_list: bool,
+        self, statements: deque[Statement], actions: Actions, names: RuleNames, *, may_list: bool
     ) -> None:
-        self._statements, self.actions, self._names = statements, actions, names
-        self._equations = None if actions.can_be_masked else Equations(actions, names.sum)
-        self._may_list, self.has_lists = may_list, False
+        self._statements, self._names, self._source = statements, names, statements[0].source
+        self.actions, self._may_list, self.has_lists = actions, may_list, False
+        self._equations = Equations(actions, names.sum) if actions.is_regression else None
+        self._splits: list[_Node] = []
+        self._leaves: list[_Node] = []
+        self._blocks: dict[str, tuple[_Node, Token]] = {}
+        # Each `follow`: the block that it stands in, if any, the one that it names, and where.
+        self._follows: list[tuple[str | None, str, Token]] = []
+        self._block: str | None = None
+        self._root = self._read_all()
+        self._check_blocks()
+        if self._equations:
+            self.actions = self._equations.finish()
 
-    def read_all(self) -> tuple[Body, dict[str, Block]]:
-        main, blocks, first = None, {}, self._statements[0]
+    def graph(self, n_columns: int, *, shares_leaves: bool) -> tuple[Graph, list[str]]:
+        """The graph, and the note of each of its nodes."""
+        alike: dict[object, list[_Node]] = {}
+        for leaf in self._leaves:
+            is_shared = shares_leaves and not any(one.terms for one in leaf.sums)
+            constants = leaf.classes or tuple(one.constant for one in leaf.sums)
+            alike.setdefault(constants if is_shared else leaf, []).append(leaf)
+        groups = [*([split] for split in self._splits), *alike.values()]
+        numbers = {node: number for number, group in enumerate(groups) for node in group}
+
+        def number_of(node: _Node) -> int:
+            while node.follows is not None:
+                node = self._blocks[node.follows][0]
+            return numbers[node]
+
+        check_size(len(self._splits) + sum(len(leaf.sums) for leaf in self._leaves), n_columns)
+        graph = Graph(
+            weights_of([split.question.terms for split in self._splits], n_columns),
+            [split.question.threshold for split in self._splits],
+            [list(map(number_of, split.children)) for split in self._splits],
+            _as_leaves([group[0] for group in alike.values()], n_columns),
+            number_of(self._root),
+        )
+        return graph, [joined(*(node.note for node in groups[old])) for old in graph.origins]
+
+    def _read_all(self) -> _Node:
+        main, first = None, self._statements[0]
         if first.position:  # It is a `decide` line.
-            main = self._noted_after_colon(self._statements.popleft(), 0)
+            main = self._after_colon(self._statements.popleft(), 0, first.take_note())
         while self._statements:
-            statement = self._statements[0]
+            statement, self._block = self._statements.popleft(), None
             if statement.indent == first.indent and statement.starts_with("block"):
-                self._statements.popleft().take()
+                statement.take()
                 token, name = statement.peek(), statement.label()
-                if name in blocks:
+                if name in self._blocks:
                     raise statement.error(f"there is already a block '{name}'.", token)
-                blocks[name] = Block(self._noted_after_colon(statement, 1), statement, token)
+                self._block = name
+                self._blocks[name] = self._after_colon(statement, 1, statement.take_note()), token
             elif main is None and statement.indent == first.indent:
-                main = self._body(self._statements.popleft(), 0)
+                main = self._body(statement, 0, "")
             else:
                 raise _unreachable_line(statement)
         if main is None:
             raise first.error("there are only blocks here. Add the rules.", first.tokens[0])
-        if self._equations:
-            self.actions = self._equations.finish()
-        return main, blocks
+        return main
 
-    def _body(self, statement: Statement, depth: int) -> Body:
+    def _check_blocks(self) -> None:
+        def error(problem: str, block: str) -> InputError:
+            return self._source.error(self._blocks[block][1].start, problem)
+
+        order = graphlib.TopologicalSorter[str | None]()
+        for block, name, token in self._follows:
+            if name not in self._blocks:
+                problem = f"there is no block '{name}'.{did_you_mean(name, self._blocks)}"
+                raise self._source.error(token.start, problem)
+            order.add(block, name)
+        followed = {name for _, name, _ in self._follows}
+        if unused := [name for name in self._blocks if name not in followed]:
+            raise error("no rule follows this block. Use it, or delete it.", unused[0])
+        try:
+            order.prepare()
+        except graphlib.CycleError as found:
+            cycle = found.args[1][::-1]
+            raise error(
+                f"this block leads back to itself: {' -> '.join(cycle)}.", cycle[0]
+            ) from None
+
+    def _after_colon(self, statement: Statement, depth: int, note: str = "") -> _Node:
+        """The `note` of an `else` or a `block` line goes to the node that follows."""
+        statement.expect(":")
+        if not statement.is_finished:
+            return self._body(statement, depth, note)
+        if not self._statements or self._statements[0].indent <= statement.indent:
+            raise statement.error("an action or an 'if' must follow, indented, on the next line.")
+        return self._body(self._statements.popleft(), depth, note)
+
+    def _body(self, statement: Statement, depth: int, note: str) -> _Node:
         """What is done in one branch, from its first statement on."""
         if depth > MAX_NESTING:
             raise statement.error(f"rules nest at most {MAX_NESTING} deep. Use elif or a block.")
         if statement.peek().matches("if"):
             if statement.position:
                 raise statement.error("start this 'if' on a line of its own.")
-            return self._branches(statement, depth)
+            return self._branches(statement, depth, note)
+        if statement.peek().matches("elif", "else") or statement.starts_with("signal"):
+            raise _unreachable_line(statement)
+        node = _Node(joined(note, statement.take_note()))
         if statement.starts_with("follow"):
             statement.take()
             if statement.peek(1).kind != "end":
                 statement.accept("block")
-            body: Body = Follow(statement, statement.peek(), statement.label())
-        elif statement.peek().matches("elif", "else") or statement.starts_with("signal"):
-            raise _unreachable_line(statement)
+            token, node.follows = statement.peek(), statement.label()
+            self._follows.append((self._block, node.follows, token))
         elif self._equations:
-            lines = self._equation_lines(statement)
-            return _noted(self._equations.read_leaf(lines), *lines)
+            node.sums = self._equations.read_leaf(lines := self._equation_lines(statement))
+            node.note = joined(node.note, *(line.take_note() for line in lines))
+            self._leaves.append(node)
         else:
-            body = _noted(self._choice(statement), statement)
+            node.classes = self._choice(statement)
+            self._leaves.append(node)
         statement.finish()
-        return body
+        return node
 
-    def _choice(self, statement: Statement) -> Choice:
+    def _branches(self, first: Statement, depth: int, note: str) -> _Node:
+        statement, cases = first, []
+        while statement.take().matches("if", "elif") or statement.accept("if"):
+            condition, note = self._names.condition(statement), joined(note, statement.take_note())
+            cases.append((condition, note, self._after_colon(statement, depth + 1)))
+            following, note = self._statements.popleft() if self._statements else None, ""
+            if following and following.indent > first.indent:
+                raise _unreachable_line(following)
+            is_beside = following and following.indent == first.indent
+            if not (following and is_beside and following.peek().matches("elif", "else")):
+                problem = "this 'if' needs an 'else', so that every observation has an action."
+                raise first.error(problem, first.tokens[0])
+            statement = following
+        node = self._after_colon(statement, depth + 1, statement.take_note())
+        for condition, note, then in reversed(cases):
+            # A `follow` leaves its note to the rule that leads there, since others share the block.
+            notes = (child.note for child in (then, node) if child.follows is not None)
+            node = self._ask(condition, joined(note, *notes), no=node, yes=then)
+        return node
+
+    def _ask(self, condition: Condition, note: str, *, no: _Node, yes: _Node) -> _Node:
+        if isinstance(condition, Inequality):
+            self._splits.append(_Node(note, condition, (no, yes) if condition.holds else (yes, no)))
+            return self._splits[-1]
+        for part in reversed(condition.parts):
+            node = self._ask(part, note, no=no, yes=yes)
+            no, yes = (no, node) if condition.joiner == "and" else (node, yes)
+        return yes if condition.joiner == "and" else no
+
+    def _choice(self, statement: Statement) -> tuple[int, ...]:
         (output,), token = self.actions.outputs, statement.peek()
         if statement.accept("action"):
             statement.expect("=")
@@ -123,45 +231,7 @@ class BranchParser:
                 raise statement.error("this action is already in the list.", token)
             classes.append(index)
         self.has_lists |= len(classes) > 1
-        return Choice(tuple(classes))
-
-    def _branches(self, first: Statement, depth: int) -> Branches:
-        statement, cases = first, []
-        while statement.take().matches("if", "elif") or statement.accept("if"):
-            condition = self._names.condition(statement)
-            note, body = statement.take_note(), self._after_colon(statement, depth + 1)
-            cases.append((condition, body, joined(note, _note_on_follow(body))))
-            following = self._statements[0] if self._statements else None
-            if following and following.indent > first.indent:
-                raise _unreachable_line(following)
-            if not (
-                following
-                and following.indent == first.indent
-                and following.peek().matches("elif", "else")
-            ):
-                problem = "this 'if' needs an 'else', so that every observation has an action."
-                raise first.error(problem, first.tokens[0])
-            statement = self._statements.popleft()
-        otherwise = self._noted_after_colon(statement, depth + 1)
-        if isinstance(otherwise, Follow):
-            condition, body, note = cases.pop()
-            cases.append(
-                (condition, body, joined(note, statement.take_note(), _note_on_follow(otherwise)))
-            )
-        return Branches(cases, otherwise)
-
-    def _noted_after_colon(self, statement: Statement, depth: int) -> Body:
-        """The comments of an `else` or a `block` line go to the node that follows."""
-        body = self._after_colon(statement, depth)
-        return body if isinstance(body, Follow) else _noted(body, statement)
-
-    def _after_colon(self, statement: Statement, depth: int) -> Body:
-        statement.expect(":")
-        if not statement.is_finished:
-            return self._body(statement, depth)
-        if not self._statements or self._statements[0].indent <= statement.indent:
-            raise statement.error("an action or an 'if' must follow, indented, on the next line.")
-        return self._body(self._statements.popleft(), depth)
+        return tuple(classes)
 
     def _equation_lines(self, first: Statement) -> list[Statement]:
         lines = [first]
@@ -173,14 +243,11 @@ class BranchParser:
         return lines
 
 
-def _noted(body: Body, *statements: Statement) -> Body:
-    note = joined(*(statement.take_note() for statement in statements))
-    return Noted(body, note) if note else body
-
-
-def _note_on_follow(body: Body) -> str:
-    """It goes to the rule that leads there, since other rules share the block."""
-    return body.statement.take_note() if isinstance(body, Follow) else ""
+def _as_leaves(nodes: list[_Node], n_columns: int) -> Leaves:
+    if nodes[0].classes:
+        return ClassLeaves.ranked(node.classes for node in nodes)
+    weights = [weights_of([one.terms for one in node.sums], n_columns) for node in nodes]
+    return LinearLeaves(weights, [[one.constant for one in node.sums] for node in nodes])
 
 
 def _unreachable_line(statement: Statement) -> InputError:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from treepolicy.errors import InputError
@@ -11,7 +12,15 @@ from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature, Kind
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.observation import Part
-from treepolicy.policy.parsing.actions import ActionLines
+from treepolicy.policy.parsing.actions import (
+    Layout,
+    declared_actions,
+    read_choices,
+    read_key,
+    read_layout,
+    read_output,
+    read_shape,
+)
 from treepolicy.policy.parsing.names import as_named_in
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
@@ -27,66 +36,59 @@ _DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
 _DTYPES = ("float32", "float64")
 
 
-class HeaderParser:
-    """Takes the header's statements one by one. `numbers` are those that have a name."""
+class Header:
+    """Takes its statements from the front of `statements`. `numbers` are those that have a name."""
 
-    def __init__(self, numbers: Mapping[str, float]) -> None:
-        self.provenance = Provenance()
-        self.shares_leaves = False
-        # An expression is parsed once the features and the actions are known.
-        self.signal_statements: dict[str, Statement] = {}
-        self._signals: list[Signal] = []
-        self._numbers, self._scope = numbers, Scope.of_constants(numbers)
-        self._action_lines = ActionLines(self._scope)
-        self._dtype: Any = None
-        self._changes: dict[str, Any] = {}
-        self._features: list[Feature] = []
-        self._n_categories = 0
-        self._layout: dict[str, Any] = {}
-        self._seen: dict[str, Statement] = {}
-
-    def read(self, statement: Statement) -> bool:
-        """False if the statement is no part of a header."""
-        readers = {
-            "environment": self._environment,
-            "observation": self._observation,
+    def __init__(self, statements: deque[Statement], numbers: Mapping[str, float]) -> None:
+        self._numbers, self._scope, self._n_categories = numbers, Scope.of_constants(numbers), 0
+        readers: dict[str, Callable[[Statement], Any]] = {
+            "environment": _environment,
+            "observation": _observation,
             "input": self._input,
-            "inputs": self._inputs,
+            "inputs": lambda line: line.expect("as") and line.expect(*_DTYPES).value,
             "signal": self._signal,
             "step": self._step,
-            "actions": self._action_lines.read_actions,
-            "output": self._action_lines.read_output,
-            "outputs": self._action_lines.read_layout,
-            "mask": self._mask,
-            "leaves": self._leaves,
+            "actions": read_choices,
+            "output": lambda line: read_output(line, self._scope),
+            "outputs": read_layout,
+            "mask": lambda line: bool(line.expect("required")),
+            "leaves": lambda line: bool(line.expect("shared")),
         }
-        if not statement.starts_with(*readers):
-            return False
-        word = statement.take()
-        if word.value in self._seen and not word.matches("input", "signal", "output"):
-            raise statement.error(f"there is already a line that starts with '{word.value}'.", word)
-        self._seen[word.value] = statement
-        readers[word.value](statement)
-        statement.finish()
-        return True
+        # By their first word, what the lines say, and the last such line.
+        self._said: dict[str, list[Any]] = {word: [] for word in readers}
+        self._lines: dict[str, Statement] = {}
+        # These are left at their expression, until the features and the actions are known.
+        self.signal_statements: dict[str, Statement] = {}
+        while statements and statements[0].starts_with(*readers):
+            word = (line := statements.popleft()).take()
+            if word.value in self._lines and not word.matches("input", "signal", "output"):
+                raise line.error(f"there is already a line that starts with '{word.value}'.", word)
+            self._lines[word.value] = line
+            self._said[word.value].append(readers[word.value](line))
+            if not word.matches("signal"):
+                line.finish()
+        self.provenance: Provenance = self._one("environment", Provenance())
+        self.shares_leaves: bool = self._one("leaves", False)
+
+    def _one(self, word: str, default: Any = None) -> Any:
+        return next(iter(self._said[word]), default)
 
     def schema(self) -> Schema | None:
         """None if the header leaves the features and actions to an environment."""
-        lines = [statement for word, statement in self._seen.items() if word in _DECLARATIONS]
-        if not lines:
+        if not (lines := [line for word, line in self._lines.items() if word in _DECLARATIONS]):
             return None
+        inputs, outputs, choices = self._said["input"], self._said["output"], self._one("actions")
         with lines[-1].locating_errors():
-            if not self._features or (actions := self._action_lines.actions()) is None:
+            if not inputs or bool(choices) == bool(outputs):
                 raise InputError(
                     "A header needs its 'input' lines, and either 'actions' or 'output' lines. "
                     "Add them, or leave them all out and pass --env."
                 )
-        features = tuple(
-            dataclasses.replace(f, dtype=f.dtype or self._dtype) for f in self._features
-        )
-        signals = self._with_own_signals((), features, actions)
+            actions = choices or declared_actions(outputs, self._one("outputs", Layout()))
+        features = [dataclasses.replace(f, dtype=f.dtype or self._one("inputs")) for f in inputs]
+        signals = self.signals(features, actions)
         with lines[-1].locating_errors():
-            return Schema(features, actions, signals=signals, **self._layout)
+            return Schema(tuple(features), actions, signals=signals, **self._one("observation", {}))
 
     def adapted(self, schema: Schema, others: Iterable[Statement]) -> Schema:
         """An environment's schema with these signals, and of its own those that the text needs."""
@@ -99,23 +101,21 @@ class HeaderParser:
             if statement := self.signal_statements.get(signal.name):
                 problem = "the description's signals read another of this name. Rename this one."
                 raise statement.error(problem, statement.tokens[1])
-        return schema.with_signals(self._with_own_signals(needed, schema.features, schema.actions))
-
-    def signals(self, schema: Schema) -> tuple[Signal, ...]:
-        return self._with_own_signals((), schema.features, schema.actions)
+        return schema.with_signals(self.signals(schema.features, schema.actions, needed))
 
     def completed(self, schema: Schema) -> Schema:
         """With the mask and the length of a step, if the header has those."""
-        if not self._changes:
-            return schema
-        with self._seen["mask" if "mask" in self._seen else "step"].locating_errors():
-            return dataclasses.replace(schema, **self._changes)
+        for word, name in (("mask", "masked"), ("step", "step_seconds")):
+            if word in self._lines:
+                with self._lines[word].locating_errors():
+                    schema = dataclasses.replace(schema, **{name: self._one(word)})
+        return schema
 
-    def _with_own_signals(
-        self, earlier: Sequence[Signal], features: Sequence[Feature], actions: Actions
+    def signals(
+        self, features: Sequence[Feature], actions: Actions, earlier: Sequence[Signal] = ()
     ) -> tuple[Signal, ...]:
-        """With each named number's value in place of its name."""
-        if not self._signals:
+        """Its own after those `earlier`, with each named number's value in place of its name."""
+        if not self.signal_statements:
             return tuple(earlier)
         for feature in features:
             if (statement := self.signal_statements.get(feature.name)) and not feature.excluded:
@@ -124,123 +124,93 @@ class HeaderParser:
         parse_signals(earlier, scope := signal_scope(features, actions))
         scope.add_constants(self._numbers)
         trees = read_signals(self.signal_statements, scope)
-        return spelled([*earlier, *self._signals], trees, signal_scope(features, actions))
+        return spelled([*earlier, *self._said["signal"]], trees, signal_scope(features, actions))
 
-    def _signal(self, statement: Statement) -> None:
-        token, name = statement.peek(), statement.name("the signal's name")
+    def _signal(self, line: Statement) -> Signal:
+        token, name = line.peek(), line.name("the signal's name")
         if name in self.signal_statements or name in self._numbers:
             what = "param or const" if name in self._numbers else "signal"
-            raise statement.error(f"there is already a {what} '{name}'.", token)
-        unit = statement.name("a unit in quotes") if statement.accept("in") else ""
-        if not statement.accept("="):
-            raise statement.expected("'=', as in 'signal speed = change(position)'")
-        self._signals.append(Signal(name, "", unit, statement.take_note()))
-        self.signal_statements[name] = dataclasses.replace(statement)
-        statement.position = len(statement.tokens)
+            raise line.error(f"there is already a {what} '{name}'.", token)
+        unit = line.name("a unit in quotes") if line.accept("in") else ""
+        if not line.accept("="):
+            raise line.expected("'=', as in 'signal speed = change(position)'")
+        self.signal_statements[name] = line
+        return Signal(name, "", unit, line.take_note())
 
-    def _environment(self, statement: Statement) -> None:
-        fields: dict[str, Any] = {"env": statement.name("the environment's id in quotes")}
-        if statement.accept("with"):
-            if statement.peek().kind != "json" and not statement.peek().matches("unknown"):
-                raise statement.expected('arguments such as {"gravity": -5}')
-            token = statement.take()
-            fields["env_kwargs"] = token.value if token.kind == "json" else None
-        if statement.accept("for"):
-            fields["max_episode_steps"] = _positive(statement)
-            statement.expect("steps")
-        if statement.accept("using"):
-            fields["gym_packages"] = tuple(statement.listed(statement.name))
-        if statement.accept("wrapped"):
+    def _input(self, line: Statement) -> Feature:
+        def bound() -> float:
+            token, value = line.peek(), read_number(line, self._scope, finite=False)
+            if math.isinf(value):
+                raise line.error("leave out a bound that is infinite.", token)
+            return value
 
-            def wrapper() -> Any:
-                is_json = statement.peek().kind == "json"
-                return statement.take().value if is_json else statement.name("a wrapper in quotes")
+        fields = {"name": line.name()} | line.phrases(
+            {
+                "in": lambda: {"unit": line.name("a unit in quotes")},
+                "from": lambda: {"low": bound()},
+                "to": lambda: {"high": bound()},
+                "as": lambda: self._kind(line),
+                "clamped": lambda: {"clamp": line.between(bound)},
+                "excluded": lambda: {"excluded": True},
+                "starting at": lambda: {"start": line.integer()},
+                "inferred": lambda: {"inferred": True},
+                "digit of": lambda: {"digit_of": line.name("the name of a state")},
+            }
+        )
+        with line.locating_errors():
+            return Feature(**fields)
 
-            fields["env_wrapper"] = tuple(statement.listed(wrapper))
-        if statement.accept("stacking"):
-            fields["frame_stack"] = _positive(statement)
-            statement.expect("frames")
-        if not statement.is_finished:
-            raise statement.expected(
-                "'with', 'for', 'using', 'wrapped' or 'stacking', after the id in quotes"
-            )
-        self.provenance = Provenance(**fields)
-
-    def _observation(self, statement: Statement) -> None:
-        container = statement.expect("array", "tuple", "dict").value
-
-        def part() -> Part:
-            key = statement.key() if container == "dict" else None
-            return Part(statement.shape(), key)
-
-        self._layout = {"container": container, "parts": tuple(statement.listed(part))}
-
-    def _input(self, statement: Statement) -> None:
-        fields: dict[str, Any] = {"name": statement.name()}
-        while not statement.is_finished:
-            word = statement.expect(
-                "in", "from", "to", "as", "clamped", "excluded", "starting", "inferred", "digit"
-            )
-            if word.matches("in"):
-                fields["unit"] = statement.name("a unit in quotes")
-            elif word.matches("from", "to"):
-                fields["low" if word.matches("from") else "high"] = self._bound(statement)
-            elif word.matches("clamped"):
-                low, _, high = (
-                    self._bound(statement),
-                    statement.expect("to"),
-                    self._bound(statement),
-                )
-                fields["clamp"] = (low, high)
-            elif word.matches("excluded", "inferred"):
-                fields[word.value] = True
-            elif word.matches("digit"):
-                statement.expect("of")
-                fields["digit_of"] = statement.name("the name of a state")
-            elif word.matches("starting"):
-                statement.expect("at")
-                fields["start"] = statement.integer()
-            elif dtype := statement.accept(*_DTYPES):
-                fields["dtype"] = dtype.value
-            else:
-                fields["kind"] = statement.expect(*get_args(Kind), *_DTYPES).value
-                fields |= self._categories(statement) if fields["kind"] == "category" else {}
-        with statement.locating_errors():
-            self._features.append(Feature(**fields))
-
-    def _categories(self, statement: Statement) -> dict[str, Any]:
-        if statement.peek().matches("("):
-            return {"categories": tuple(statement.bracketed(statement.label))}
-        token = statement.peek()
-        first, _, last = statement.integer(), statement.expect("to"), statement.integer()
+    def _kind(self, line: Statement) -> dict[str, Any]:
+        if (kind := line.expect(*get_args(Kind), *_DTYPES).value) != "category":
+            return {"dtype" if kind in _DTYPES else "kind": kind}
+        if line.peek().matches("("):
+            return {"kind": kind, "categories": tuple(line.bracketed(line.label))}
+        token, (first, last) = line.peek(), line.between(line.integer)
         self._n_categories += max(last - first + 1, 0)
         if last < first or self._n_categories > MAX_COLUMNS:
-            raise statement.error(f"a policy has 1 to {MAX_COLUMNS:,} categories.", token)
-        return {"categories": tuple(map(str, range(first, last + 1))), "start": first}
+            raise line.error(f"a policy has 1 to {MAX_COLUMNS:,} categories.", token)
+        return {"kind": kind, "categories": tuple(map(str, range(first, last + 1))), "start": first}
 
-    def _mask(self, statement: Statement) -> None:
-        self._changes["masked"] = bool(statement.expect("required"))
+    def _step(self, line: Statement) -> float:
+        seconds = read_number(line, self._scope)
+        line.expect("seconds", "second")
+        return seconds
 
-    def _step(self, statement: Statement) -> None:
-        self._changes["step_seconds"] = read_number(statement, self._scope)
-        statement.expect("seconds", "second")
 
-    def _inputs(self, statement: Statement) -> None:
-        statement.expect("as")
-        self._dtype = statement.expect(*_DTYPES).value
+def _environment(line: Statement) -> Provenance:
+    def arguments() -> Any:
+        if line.accept("unknown"):
+            return None
+        if line.peek().kind != "json":
+            raise line.expected('arguments such as {"gravity": -5}')
+        return line.take().value
 
-    def _bound(self, statement: Statement) -> float:
-        token, value = statement.peek(), read_number(statement, self._scope, finite=False)
-        if math.isinf(value):
-            raise statement.error("leave out a bound that is infinite.", token)
+    def count(unit: str) -> int:
+        token, value = line.peek(), line.integer()
+        if value < 1:
+            raise line.error("this must be at least 1.", token)
+        line.expect(unit)
         return value
 
-    def _leaves(self, statement: Statement) -> None:
-        self.shares_leaves = bool(statement.expect("shared"))
+    def wrapper() -> Any:
+        return line.take().value if line.peek().kind == "json" else line.name("a wrapper in quotes")
+
+    readers: dict[str, Callable[[], dict[str, Any]]] = {
+        "with": lambda: {"env_kwargs": arguments()},
+        "for": lambda: {"max_episode_steps": count("steps")},
+        "using": lambda: {"gym_packages": tuple(line.listed(line.name))},
+        "wrapped": lambda: {"env_wrapper": tuple(line.listed(wrapper))},
+        "stacking": lambda: {"frame_stack": count("frames")},
+    }
+    env = line.name("the environment's id in quotes")
+    if not (line.is_finished or line.peek().matches(*readers)):
+        raise line.expected(
+            "'with', 'for', 'using', 'wrapped' or 'stacking', after the id in quotes"
+        )
+    return Provenance(env, **line.phrases(readers))
 
 
-def _positive(statement: Statement) -> int:
-    token, value = statement.peek(), statement.integer()
-    if value < 1:
-        raise statement.error("this must be at least 1.", token)
-    return value
+def _observation(line: Statement) -> dict[str, Any]:
+    container = line.expect("array", "tuple", "dict").value
+    parts = line.listed(lambda: Part(key=read_key(line, container), shape=read_shape(line)))
+    return {"container": container, "parts": tuple(parts)}

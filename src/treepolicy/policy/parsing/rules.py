@@ -11,12 +11,10 @@ from treepolicy.language.tokens import names_in
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.parsing.branches import BranchParser, sections_of
 from treepolicy.policy.parsing.equations import fallback_of
-from treepolicy.policy.parsing.header import HeaderParser
+from treepolicy.policy.parsing.header import Header
 from treepolicy.policy.parsing.names import RuleNames
-from treepolicy.policy.parsing.syntax_tree import (
-    build_graph,
-)
 from treepolicy.policy.printing.header import format_signals
+from treepolicy.policy.product import assembled
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals.scope import Setting
@@ -35,7 +33,7 @@ def parse_rules(text: str, *, source: str, ask_environment: AskEnvironment) -> T
         schema = header.adapted(schema, [*file.rules, *file.requirements])
     schema = header.completed(schema)
     file.check_names(schema, header)
-    policy = file.read_rules(RuleNames(schema, file.numbers), header.shares_leaves)
+    policy = file.read_rules(RuleNames(schema, file.numbers), header)
     if lines := file.recorded_requirements():
         provenance = dataclasses.replace(provenance, requirements=lines)
     policy = dataclasses.replace(policy, provenance=provenance)
@@ -54,24 +52,22 @@ def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
 
     What is then no longer linear, such as `gain * error`, becomes a signal.
     """
-    if not (text := policy.rule_text) or not (file := _RulesFile(text, "The rules")).declarations:
+    if not (file := _RulesFile(policy.rule_text or "", "The rules")).parameters:
         raise PolicyError(
             "Only the `param` numbers of a rules file can be settings, and these rules have none. "
             "Declare each as in 'param gain = 0.5 from 0 to 1'. `tune` keeps them, while "
             "`simplify` and `train` give rules of their own."
         )
-    parameters = [declaration.parameter for declaration in file.declarations]
-    settings = (Setting(p.name, low=p.low, high=p.high, clamp=(p.low, p.high)) for p in parameters)
-    features = (*policy.schema.features, *settings)
-    flat = dataclasses.replace(
-        policy.schema, features=features, container="array", parts=(), signals=()
-    )
+    settings = (Setting(name, low=a, high=b, clamp=(a, b)) for name, _, a, b in file.parameters)
+    features, schema = (*policy.schema.features, *settings), policy.schema
     header = file.read_header(file.constants)
-    names = RuleNames(flat.with_signals(header.signals(flat)), file.constants, adds_signals=True)
-    rules = file.read_rules(names, header.shares_leaves)
-    return dataclasses.replace(
-        rules, provenance=policy.provenance, fallback=policy.fallback
-    ), parameters
+    signals = header.signals(features, schema.actions)
+    flat = dataclasses.replace(
+        schema, features=features, container="array", parts=(), signals=signals
+    )
+    rules = file.read_rules(RuleNames(flat, file.constants, adds_signals=True), header)
+    general = dataclasses.replace(rules, provenance=policy.provenance, fallback=policy.fallback)
+    return general, file.parameters
 
 
 class _RulesFile:
@@ -81,88 +77,75 @@ class _RulesFile:
         self._source = Source(text, source)
         self._all = self._source.statements()
         self.constants, others = take_constants(self._all)
-        self.declarations, others = take_parameters(others, self.constants)
-        self.numbers = self.constants | {
-            d.parameter.name: d.parameter.value for d in self.declarations
-        }
+        declarations, others = take_parameters(others, self.constants)
+        self.parameters = [declaration.parameter for declaration in declarations]
+        self.numbers = self.constants | {one.name: one.value for one in self.parameters}
         self.requirements = [statement for statement in others if _is_requirement(statement)]
-        self.rules = deque(statement for statement in others if not _is_requirement(statement))
-        # The lines of all but the header and the requirements, while they have their comments.
-        self._own_lines = {id(s): s.lines for s in self._all if self.numbers}
-        for statement in self.requirements:
-            self._own_lines.pop(id(statement), None)
+        self._others = [statement for statement in others if not _is_requirement(statement)]
+        self.rules: list[Statement] = []
 
-    def read_header(self, numbers: Mapping[str, float]) -> HeaderParser:
-        header = HeaderParser(numbers)
-        while self.rules and header.read(self.rules[0]):
-            if not (statement := self.rules.popleft()).tokens[0].matches("signal", "leaves"):
-                self._own_lines.pop(id(statement), None)
-        if not self.rules:
+    def read_header(self, numbers: Mapping[str, float]) -> Header:
+        """What it leaves are the `rules`."""
+        header = Header(left := deque(self._others), numbers)
+        if not left:
             end = len(self._source.text.rstrip())
             raise self._source.error(end, "there are no rules. Start with 'if'.")
+        self.rules = list(left)
         return header
 
     @property
     def own_text(self) -> str:
-        lines = self._source.text.split("\n")
-        kept = {number for numbers in self._own_lines.values() for number in numbers}
+        """The lines of its named numbers, its signals and its rules, with their comments."""
+        header = self._others[: -len(self.rules)]
+        declared = (line for line in header if not line.tokens[0].matches("signal", "leaves"))
+        own = set(self._all) - {*declared, *self.requirements}
+        lines, kept = self._source.text.split("\n"), {n for line in own for n in line.lines}
         paragraphs = ("\n" * (n - 1 not in kept) + lines[n].rstrip() for n in sorted(kept))
         return "\n".join(paragraphs).lstrip("\n")
 
-    def check_names(self, schema: Schema, header: HeaderParser) -> None:
+    def check_names(self, schema: Schema, header: Header) -> None:
         used = names_in([*self.rules, *header.signal_statements.values()])
         taken = {name for f in schema.sources for name in (f.name, f.digit_of)}
-        for statement in self._all:
-            word, token = statement.tokens[0], statement.tokens[1:2]
-            if not (word.matches("param", "const") and token and token[0].value in self.numbers):
+        for line in self._all:
+            word, token = line.tokens[0], line.tokens[:2][-1]
+            if not (
+                word.matches("param", "const") and token.is_name and token.value in self.numbers
+            ):
                 continue
-            if token[0].value in taken:
-                raise statement.error("a feature has this name. Choose another.", token[0])
-            if word.matches("param") and token[0].value not in used:
-                hint = did_you_mean(token[0].value, used - taken)
-                raise statement.error(
-                    f"no rule uses this param. Use it, or delete it.{hint}", token[0]
-                )
+            if token.value in taken:
+                raise line.error("a feature has this name. Choose another.", token)
+            if word.matches("param") and token.value not in used:
+                hint = did_you_mean(token.value, used - taken)
+                raise line.error(f"no rule uses this param. Use it, or delete it.{hint}", token)
 
     def recorded_requirements(self) -> tuple[str, ...]:
         """With the `const` lines, if they need any. The policy holds its fallback itself."""
-        lines = [line.as_one_line() for line in self.requirements if line.keyword != "fallback"]
-        if any(name in line for name in self.constants for line in lines):
-            lines += [
-                line.as_one_line()
-                for line in self._all
-                if line.keyword == "const" and line.tokens[1:]
-            ]
-        return tuple(dict.fromkeys(lines))
+        lines = [line for line in self.requirements if line.keyword != "fallback"]
+        if any(name in line.as_one_line() for name in self.constants for line in lines):
+            lines += [line for line in self._all if line.keyword == "const" and line.tokens[1:]]
+        return tuple(dict.fromkeys(line.as_one_line() for line in lines))
 
-    def read_rules(self, names: RuleNames, shares_leaves: bool) -> TreePolicy:
-        actions = names.schema.actions
-        is_separate = self.rules[0].starts_with("decide")
-        sections = sections_of(self.rules, actions) if is_separate else [self.rules]
+    def read_rules(self, names: RuleNames, header: Header) -> TreePolicy:
+        actions, rules = names.schema.actions, deque(self.rules)
+        is_separate = rules[0].starts_with("decide")
+        sections = sections_of(rules, actions) if is_separate else {actions: rules}
         parsers = [
-            BranchParser(statements, own, names, may_list=not is_separate)
-            for statements, own in zip(
-                sections, actions.heads if is_separate else [actions], strict=True
-            )
+            BranchParser(lines, own, names, may_list=not is_separate)
+            for own, lines in sections.items()
         ]
-        bodies = [parser.read_all() for parser in parsers]  # These may add signals.
-        schema, policies = names.schema, []
-        for parser, (main, blocks) in zip(parsers, bodies, strict=True):
-            try:
-                graph, notes = build_graph(
-                    main, blocks, len(schema.columns), shares_leaves=shares_leaves
-                )
-            except PolicyError as error:
-                raise PolicyError(f"{self._source.name}: {error}") from error
-            base = schema.signals_as_inputs if is_separate else schema
-            own = dataclasses.replace(
-                base, actions=parser.actions, masked=schema.masked or parser.has_lists
-            )
-            policies.append(TreePolicy(graph, own, notes=notes))
-        if not is_separate:
-            return policies[0]
-        actions = actions.with_heads([policy.schema.actions.heads[0] for policy in policies])
-        return TreePolicy.of_subpolicies(policies, dataclasses.replace(schema, actions=actions))
+        schema = dataclasses.replace(
+            names.schema,  # The rules may have added signals to it.
+            actions=actions.with_heads([head for one in parsers for head in one.actions.heads]),
+            masked=names.schema.masked or parsers[0].has_lists,
+        )
+        try:
+            built = [
+                p.graph(len(schema.columns), shares_leaves=header.shares_leaves) for p in parsers
+            ]
+        except PolicyError as error:
+            raise PolicyError(f"{self._source.name}: {error}") from error
+        graph, notes = assembled(built, schema.actions, is_separate=is_separate)
+        return TreePolicy(graph, schema, notes=notes)
 
 
 def _is_requirement(statement: Statement) -> bool:

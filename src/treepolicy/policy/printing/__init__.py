@@ -1,7 +1,6 @@
 """Writes a policy as rules, and words its splits and leaves for every other view."""
 
-from treepolicy.policy.printing.constants import with_plain_constants
 from treepolicy.policy.printing.formatter import NodeFormatter
 from treepolicy.policy.printing.rules import format_rules
 
-__all__ = ["NodeFormatter", "format_rules", "with_plain_constants"]
+__all__ = ["NodeFormatter", "format_rules"]

@@ -2,7 +2,7 @@
 
 import copy
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from treepolicy.errors import InputError
 from treepolicy.language.literals import (
@@ -18,9 +18,7 @@ from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.heads.base import Output
 from treepolicy.policy.printing.constants import format_constant, value_of
 from treepolicy.policy.printing.precision import Precision
-
-if TYPE_CHECKING:
-    from treepolicy.policy.tree_policy import TreePolicy
+from treepolicy.policy.tree_policy import TreePolicy
 
 
 class NodeFormatter:
@@ -30,9 +28,7 @@ class NodeFormatter:
     The `_pieces` methods give the same text as the others, cut where a line may break.
     """
 
-    def __init__(
-        self, policy: "TreePolicy", digits: int | None = None, quoted: bool = False
-    ) -> None:
+    def __init__(self, policy: TreePolicy, digits: int | None = None, quoted: bool = False) -> None:
         if digits is not None and digits < 1:
             raise InputError(f"digits must be at least 1, not {digits}.")
         self.policy, self.digits, self.quoted = policy, digits, quoted
@@ -105,19 +101,16 @@ class NodeFormatter:
         for output, choices, terms, bias in self.policy.graph.answers(leaf, actions):
             if choices:
                 pieces = with_commas([self.name(choice) for choice in choices])
+            elif terms:
+                pieces = self._equation(output, terms, bias)
+            elif self.digits is None:
+                pieces = [format_constant(output, bias)]
             else:
-                pieces = (
-                    self._equation(output, terms, bias) if terms else [self._constant(output, bias)]
-                )
-            if not actions.can_be_masked:
+                pieces = [self.number(value_of(output, bias))]
+            if actions.is_regression:
                 pieces[0] = f"{self.name(output.name)} = {pieces[0]}"
             lines.append(pieces)
         return lines
-
-    def _constant(self, output: Output, bias: float) -> str:
-        if self.digits is None:
-            return format_constant(output, bias)
-        return self.number(value_of(output, bias))
 
     def _equation(self, output: Output, terms: Terms, bias: float) -> list[str]:
         finer = self.for_sum(terms, bias)
@@ -136,9 +129,8 @@ class NodeFormatter:
         if equals is None:
             return name if holds else f"not {name}"
         label = feature.categories[equals - feature.start]
-        return (
-            f"{name} {'is' if holds else 'is not'} {format_label(label) if self.quoted else label}"
-        )
+        label = format_label(label) if self.quoted else label
+        return f"{name} {'is' if holds else 'is not'} {label}"
 
     def term(self, column: int, weight: float) -> str:
         text, factor = self.column(column), self.number(weight)

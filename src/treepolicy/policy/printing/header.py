@@ -5,7 +5,6 @@ requirements and the signals.
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,9 +23,7 @@ from treepolicy.policy.notes import as_comments
 from treepolicy.policy.observation import Part
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.signals import Signal
-
-if TYPE_CHECKING:
-    from treepolicy.policy.tree_policy import TreePolicy
+from treepolicy.policy.tree_policy import TreePolicy
 
 WIDTH = 100
 INDENT = "    "
@@ -35,11 +32,11 @@ INDENT = "    "
 Statement = list[str]
 
 
-def format_header(policy: "TreePolicy") -> list[str]:
+def format_header(policy: TreePolicy) -> list[str]:
     return [line for pieces in _declarations(policy) for line in wrap(pieces, WIDTH, later=INDENT)]
 
 
-def format_requirements(policy: "TreePolicy") -> list[str]:
+def format_requirements(policy: TreePolicy) -> list[str]:
     """With its fallback."""
     lines = [" ".join(line.splitlines()) for line in policy.provenance.requirements]
     if policy.fallback is None:
@@ -47,19 +44,16 @@ def format_requirements(policy: "TreePolicy") -> list[str]:
     values = []
     for output, value in zip(policy.schema.actions.outputs, policy.fallback, strict=True):
         names = {choice: format_name(name) for name, choice in output.choices.items()}
+        write = format_bound if output.head.dtype == "float32" else format_number
         # The cast to the action's type makes 0.3f of 0.3 again.
-        number = (
-            format_bound(value)
-            if getattr(output.head, "dtype", "") == "float32"
-            else format_number(value)
-        )
-        name = (
-            "action"
-            if output.name == "action" and not policy.fallback[1:]
-            else format_name(output.name)
-        )
-        values.append(f"{name} = {names[int(value)] if names else number.removesuffix('f')}")
+        text = names[int(value)] if names else write(value).removesuffix("f")
+        values.append(f"{target_name(output, policy.schema.actions)} = {text}")
     return [*lines, f"fallback {', '.join(values)}"]
+
+
+def target_name(output: Output, actions: Actions) -> str:
+    """Before `=`, the keyword `action` stands for the only output."""
+    return "action" if actions.output_names == ("action",) else format_name(output.name)
 
 
 def format_signals(signals: Iterable[Signal]) -> list[str]:
@@ -69,7 +63,7 @@ def format_signals(signals: Iterable[Signal]) -> list[str]:
     return lines
 
 
-def _declarations(policy: "TreePolicy") -> Iterator[Statement]:
+def _declarations(policy: TreePolicy) -> Iterator[Statement]:
     schema, actions = policy.schema, policy.schema.actions
     if policy.provenance.env is not None:
         yield [" ".join(_environment(policy.provenance.redacted()))]
@@ -82,7 +76,7 @@ def _declarations(policy: "TreePolicy") -> Iterator[Statement]:
     yield from (_input(feature, with_dtype=bool(others)) for feature in schema.features)
     if dtype and not others:
         yield [f"inputs as {dtype}"]
-    if actions.can_be_masked and actions.outputs[0].name == "action":
+    if not actions.is_regression and actions.output_names == ("action",):
         yield _listed("actions ", _labels(actions.outputs[0]))
         return
     has_terms = np.concatenate([graph.leaf_weights.any(axis=(0, 2)) for graph in policy.graphs])
@@ -90,16 +84,15 @@ def _declarations(policy: "TreePolicy") -> Iterator[Statement]:
         yield from (_output(output, shows_rule=any(has_terms[at])) for output in head.outputs)
     if actions.is_composite:
         yield _listed(f"outputs {actions.container} ", list(_action_parts(actions)))
-    elif (shape := getattr(actions, "shape", None)) is not None:
+    elif (shape := actions.heads[0].shape) is not None:
         yield [f"outputs shaped {_shape(shape)}"]
 
 
 def _signal(signal: Signal) -> Statement:
     text, unit = signal.expression, f" in {quote(signal.unit)}" if signal.unit else ""
     (parsed,) = Source(text, signal.name).statements()
-    breaks = [
-        t.start for t in parsed.tokens if t.matches("+", "-", "and", "or") and text[t.end] == " "
-    ]
+    operators = (token for token in parsed.tokens if token.matches("+", "-", "and", "or"))
+    breaks = [token.start for token in operators if text[token.end] == " "]
     first, *rest = (text[a:b].rstrip() for a, b in itertools.pairwise([0, *breaks, None]))
     return [f"signal {format_name(signal.name)}{unit} = {first}", *rest]
 
@@ -115,10 +108,10 @@ def _environment(provenance: Provenance) -> Iterator[str]:
     if provenance.gym_packages:
         yield "using " + ", ".join(map(quote, provenance.gym_packages))
     if provenance.env_wrapper:
-        entries = provenance.env_wrapper
-        yield "wrapped " + ", ".join(
-            quote(e) if isinstance(e, str) else json.dumps(e) for e in entries
+        entries = (
+            quote(e) if isinstance(e, str) else json.dumps(e) for e in provenance.env_wrapper
         )
+        yield "wrapped " + ", ".join(entries)
     if provenance.frame_stack:
         yield f"stacking {provenance.frame_stack} frames"
 
@@ -140,10 +133,7 @@ def _input(feature: Feature, *, with_dtype: bool) -> Statement:
     words += _range(feature.low, feature.high)
     if feature.clamp:
         words.append("clamped {} to {}".format(*map(format_bound, feature.clamp)))
-    if feature.excluded:
-        words.append("excluded")
-    if feature.inferred:
-        words.append("inferred")
+    words += ["excluded"] * feature.excluded + ["inferred"] * feature.inferred
     if feature.digit_of is not None:
         words.append(f"digit of {format_name(feature.digit_of)}")
     values = range(feature.start, feature.start + len(feature.categories))
@@ -171,7 +161,7 @@ def _action_parts(actions: Actions) -> Iterator[str]:
         shape = part.shape
         if part.space == "box":
             box = next(boxes)
-            shape = (box.size,) if (own := getattr(box, "shape", None)) is None else own
+            shape = (box.size,) if box.shape is None else box.shape
         yield _key(part) + part.space + ("" if part.space == "discrete" else f" {_shape(shape)}")
 
 
@@ -187,16 +177,14 @@ def _output(output: Output, *, shows_rule: bool) -> Statement:
         words.append("unclipped")
     if output.rule == "tanh" and not shows_rule:
         words.append("squashed")
-    if (dtype := getattr(output.head, "dtype", "")) != "float64":
-        words.append(f"as {dtype}")
+    if output.head.dtype != "float64":
+        words.append(f"as {output.head.dtype}")
     return [" ".join(words)]
 
 
 def _range(low: float | None, high: float | None) -> list[str]:
-    ends = (("from", low), ("to", high))
-    return [
-        f"{word} {format_bound(end)}" for word, end in ends if end is not None and np.isfinite(end)
-    ]
+    ends = {"from": low, "to": high}.items()
+    return [f"{w} {format_bound(end)}" for w, end in ends if end is not None and np.isfinite(end)]
 
 
 def _shape(shape: tuple[int, ...]) -> str:

@@ -2,15 +2,12 @@
 
 import math
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.schema import Schema
-
-if TYPE_CHECKING:
-    from treepolicy.policy.tree_policy import TreePolicy
+from treepolicy.policy.tree_policy import TreePolicy
 
 # Where nothing shows a feature's spread, it is taken to be this, so that no whole digit is lost.
 _ASSUMED_SPREAD = 1.0
@@ -27,7 +24,7 @@ def narrow_ranges(schema: Schema, x: Floats) -> dict[str, tuple[float, float]]:
 
 
 class Precision:
-    def __init__(self, policy: "TreePolicy") -> None:
+    def __init__(self, policy: TreePolicy) -> None:
         self._policy = policy
         self._cuts: dict[int, set[float]] = defaultdict(set)
         for ((column, weight), *others), threshold, _, _ in policy.graph.splits:

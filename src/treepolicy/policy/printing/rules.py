@@ -3,7 +3,6 @@
 import itertools
 import string
 from collections.abc import Container, Iterator
-from typing import TYPE_CHECKING
 
 from treepolicy.language import with_commas, wrap
 from treepolicy.language.literals import format_name
@@ -16,15 +15,14 @@ from treepolicy.policy.printing.header import (
     format_header,
     format_requirements,
     format_signals,
+    target_name,
 )
 from treepolicy.policy.printing.layout import Decision, lay_out
 from treepolicy.policy.schema import Schema
-
-if TYPE_CHECKING:
-    from treepolicy.policy.tree_policy import TreePolicy
+from treepolicy.policy.tree_policy import TreePolicy
 
 
-def format_rules(policy: "TreePolicy", header: bool = True, *, digits: int | None = None) -> str:
+def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None = None) -> str:
     """The rules as text. With the header and without `digits`, it loads to an equal policy, with
     its requirements and its named numbers.
     """
@@ -59,7 +57,7 @@ def _joined(paragraphs: list[list[str]]) -> str:
 def _constant_leaves(graph: Graph) -> dict[int, object]:
     """The content of each leaf that reads nothing, by its node."""
     return {
-        graph.n_splits + leaf: tuple(array[leaf].tobytes() for array in graph.leaves.rule_arrays)
+        graph.n_splits + leaf: graph.leaf_content(leaf)
         for leaf, equations in enumerate(graph.leaves.equations)
         if not any(terms for terms, _ in equations)
     }
@@ -86,17 +84,13 @@ class _Printer:
             self._graph, self._notes, repeated=repeated, reversed_splits=at_least
         )
         self._blocks = dict(zip(shared, block_names, strict=False))
-        self._leaf_prefix = ""
-        if self._actions.can_be_masked:
-            name = self._actions.outputs[0].name
-            self._leaf_prefix = f"{name if name == 'action' else format_name(name)} = "
+        target = target_name(self._actions.outputs[0], self._actions)
+        self._leaf_prefix = "" if self._actions.is_regression else f"{target} = "
 
     def lines(self, *, is_one_of_several: bool) -> Iterator[str]:
         if is_one_of_several:
-            names = with_commas([format_name(name) for name in self._actions.output_names])
-            yield from wrap(
-                [*names[:-1], f"{names[-1]}:"], WIDTH, first="decide ", later=2 * INDENT
-            )
+            *names, last = with_commas([format_name(name) for name in self._actions.output_names])
+            yield from wrap([*names, f"{last}:"], WIDTH, first="decide ", later=2 * INDENT)
         yield from self._node(0, INDENT * is_one_of_several)
         for node, name in self._blocks.items():
             yield from ("", f"block {name}:")

@@ -75,9 +75,9 @@ def _of_actions(actions: Actions) -> list[Interval]:
     intervals = []
     for output in actions.outputs:
         ends = [-math.inf, math.inf] if output.rule == "identity" else [output.low, output.high]
-        if getattr(output.head, "dtype", "").startswith("float"):
+        if not output.is_whole:
             with np.errstate(over="ignore"):  # The cast may round a bound outwards.
-                ends += np.array(ends, output.head.dtype).tolist()  # type: ignore[union-attr]
+                ends += np.array(ends, output.head.dtype).tolist()
         intervals.append(Interval(min(ends), max(ends), output.is_whole))
     return intervals
 
