@@ -72,7 +72,7 @@ def test_names_units_and_bounds_come_from_the_fmu_and_then_the_description(any_t
     task = load_task(any_tank, describe=described())
     level, target, _ = task.schema.features
     assert (level.label, level.bounds, target.bounds) == ("level [m]", (0, 4), (1, 3))
-    assert task.schema.actions.labels == ["inflow [m3/s]"]
+    assert [one.label for one in task.schema.actions.outputs] == ["inflow [m3/s]"]
     assert task.action_space == spaces.Box(0, 2, (1,), np.float64)
     own = {"features": [{"name": "h", "high": 5}, "t", "d"], "actions": [{"name": "q", "high": 1}]}
     policy = tp.from_rules("q = h", any_tank, describe=described() | own)

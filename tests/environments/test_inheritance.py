@@ -82,7 +82,7 @@ def test_actions_keep_their_names_only_where_they_do_the_same():
     mirrored = wrapped(lambda env: wrappers.TransformAction(env, lambda a: 1 - a, None))
     assert mirrored.schema.actions.names == ("push_right", "push_left")
     rescaled = wrapped(lambda env: wrappers.RescaleAction(env, 0, 1), "Pendulum-v1")
-    assert rescaled.schema.actions.labels == ["scaled_torque"]
+    assert [one.label for one in rescaled.schema.actions.outputs] == ["scaled_torque"]
 
 
 def test_the_best_return_goes_when_the_rewards_change():
