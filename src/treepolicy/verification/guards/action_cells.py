@@ -13,17 +13,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.language.conditions import Inequality
-from treepolicy.policy import Actions, Floats
+from treepolicy.language.conditions import Condition, Inequality
+from treepolicy.policy import Output
 from treepolicy.verification.proofs.arithmetic import (
     FLOAT32,
     FLOAT64,
-    Arithmetic,
     Interval,
     last_failing,
     type_of,
 )
-from treepolicy.verification.proofs.claims import holds
+from treepolicy.verification.proofs.claims import Vocabulary, holds
 
 MAX_CELLS = 729
 
@@ -38,57 +37,112 @@ def members(mask: int) -> list[int]:
     return [cell for cell, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
 
 
-class Cells:
-    """Each output is cut where an answer changes, after the output rule and the cast.
+class Axis:
+    """One output, cut where an answer changes after the output rule and the cast.
 
-    Interval `k` of an output is above `cuts[output][k - 1]` and at most `cuts[output][k]`.
-    `edges[output][k]` holds its least and its greatest action, as values with few digits.
-    `single_ranges[output][k]` has the values that are in it also when all is computed in float32.
-    A choice has an interval for each class.
+    Interval `k` has the values above `cuts[k - 1]`, up to `cuts[k]`; a choice has one for each
+    class. `edges[k]` gives its least and its greatest action, with few digits.
     """
 
-    def __init__(self, actions: Actions, questions: Sequence[Inequality]) -> None:
-        self._outputs = actions.outputs
-        # For each of a question's columns: its output, and for a choice the class that it asks for.
-        self._columns: list[tuple[int, int | None]] = [
-            (output.index, k)
-            for output in self._outputs
-            for k in range(len(output.choices)) or [None]
+    def __init__(self, output: Output, questions: Iterable[Inequality]) -> None:
+        self.output, self.cuts = output, [k + 0.5 for k in range(len(output.choices) - 1)]
+        self.edges: list[Interval] = [(float(k), float(k)) for k in range(len(output.choices))]
+        if output.choices:
+            return
+        found = [[one.last_sum_before(q, output) for one in (FLOAT64, FLOAT32)] for q in questions]
+        self._single_cuts = [(cut, FLOAT32.nearest(single)) for cut, single in found]
+        self.cuts = sorted({cut for cut, _ in found if abs(cut) < FLOAT64.greatest})
+        starts, ends = [-math.inf, *map(FLOAT64.above, self.cuts)], [*self.cuts, math.inf]
+        for k, pair in enumerate(zip(starts, ends, strict=True)):
+            least, greatest = (self._edge(k, end) if self.cuts else end for end in pair)
+            self.edges.append((least, greatest))
+
+    def action(self, value: float) -> float:
+        """That of a choice is its class."""
+        return value if self.output.choices else FLOAT64.action(self.output, value)
+
+    def value_for(self, action: float) -> float:
+        """One with few digits that gives this action, or else the next action up."""
+        if math.isinf(action) or self.output.choices or self.output.is_whole:
+            return action
+        first = FLOAT64.above(last_failing(lambda y: self.action(y) >= action))
+        last = last_failing(lambda y: self.action(y) > action)
+        # Where the action saturates, all values beyond some point give it.
+        middle = last - 1 if first < -1e300 else first + 1 if last > 1e300 else (first + last) / 2
+        written = float(str(np.dtype(type_of(self.output)).type(action)))
+        tries = [written, *(float(f"{middle:.{digits}g}") for digits in range(1, 18))]
+        return next((y for y in tries if first <= y <= last), first)
+
+    def boundary(
+        self, interval: int, bias: float, moves_below: bool, moves_above: bool
+    ) -> tuple[int, float]:
+        """The sign and the threshold of a split on a leaf's terms, where they enter this interval.
+
+        With the sign 1 its yes side is the upper one. A side that gets a constant may reach a
+        little into the other, which saves digits and lets the claim hold in float32 too.
+        """
+        cut = self.cuts[interval - 1]
+        edges = self.edges[interval][0], self.edges[interval - 1][1]
+        for digits in (12, 15, 17):
+            least, greatest = (float(f"{edge - bias:.{digits}g}") for edge in edges)
+            if moves_above and (moves_below or greatest + bias <= cut):
+                _, top = self._in_float32(interval - 1)
+                return 1, greatest if moves_below else _short_of(greatest, bias, top)
+            if moves_below and least + bias > cut:
+                bottom, _ = self._in_float32(interval)
+                return -1, _short_of(-least, -bias, -bottom)
+        return 1, last_failing(lambda total: total + bias > cut)
+
+    def _in_float32(self, interval: int) -> Interval:
+        """The values that are in it also when all is computed in float32."""
+        end, pairs = [*self.cuts, FLOAT64.greatest][interval], self._single_cuts
+        low = max((FLOAT32.above(single) for cut, single in pairs if cut < end), default=-math.inf)
+        return low, min((single for cut, single in pairs if cut >= end), default=math.inf)
+
+    def _edge(self, interval: int, end: float) -> float:
+        """Moved inwards where float32 would take it out of its interval, as with `speed > 0.3`."""
+        edge, (low, high) = self.value_for(self.action(end)), self._in_float32(interval)
+        if math.isinf(edge) or low <= FLOAT32.nearest(edge) <= high or low > high:
+            return edge
+        inner = float(str(np.float32(low if edge < low else high)))
+        return inner if bisect_left(self.cuts, inner) == interval else edge
+
+
+class Cells:
+    """The product of the `axes` of some heads. `intervals[cell]` has its interval on each."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, heads: Sequence[int], questions: Sequence[Inequality]
+    ) -> None:
+        columns = {c: own for c, own in vocabulary.action_columns.items() if own.head in heads}
+        outputs = {own.output.index: (own.output, c) for c, own in columns.items()}
+        self.axes = [
+            Axis(output, (q for q in questions if q.terms[0][0] == column))
+            for output, column in outputs.values()
         ]
-        on_numbers = [q for q in questions if self._columns[q.terms[0][0]][1] is None]
-        self._cut_of = {q[:2]: self._cut(q, FLOAT64) for q in on_numbers}
-        found = [(self._columns[terms[0][0]][0], cut) for (terms, _), cut in self._cut_of.items()]
-        found += [(output, k - 0.5) for output, k in self._columns if k]
-        self.cuts = [
-            sorted({cut for of, cut in found if of == output and abs(cut) < np.finfo(float).max})
-            for output in range(actions.size)
-        ]
-        self.single_ranges = [self._single_ranges(i, on_numbers) for i in range(actions.size)]
-        self.shape = [len(cuts) + 1 for cuts in self.cuts]
-        if (count := math.prod(self.shape)) > MAX_CELLS and actions.size > 1:
+        sizes = [len(axis.edges) for axis in self.axes]
+        if (count := math.prod(sizes)) > MAX_CELLS and len(sizes) > 1:
             raise UnsupportedError(
                 f"The claims cut the actions into {count:,} ranges, and each leaf would need a "
                 f"rule for each; the limit is {MAX_CELLS}. Narrow the action space instead."
             )
-        self.intervals = list(itertools.product(*map(range, self.shape)))
+        self.intervals = list(itertools.product(*map(range, sizes)))
+        self.number_of = {intervals: cell for cell, intervals in enumerate(self.intervals)}
         self.everything = mask_of(range(count))
-        self.edges = [self._edges(output) for output in range(actions.size)]
-        self._action_cuts = [[self._act(i, c) for c in cuts] for i, cuts in enumerate(self.cuts)]
-        self._action_of: dict[tuple[int, float], float] = {}
         self._repairs: dict[tuple[int, int], Repair] = {}
+        # What claims read of one action in each cell, which stands for them all.
+        self._samples = {}
+        for axis, intervals in zip(self.axes, np.transpose(self.intervals), strict=True):
+            tops = np.array([axis.action(end) for end in [*axis.cuts, FLOAT64.greatest]])
+            for column, (_, output, place) in columns.items():
+                if output is axis.output:
+                    is_class = (intervals == place).astype(float)
+                    self._samples[column] = is_class if output.choices else tops[intervals]
 
-    def meeting(self, question: Inequality) -> int:
-        """The cells that meet a question, whose columns count from the action's first."""
-        (column, weight), *_ = question.terms
-        output, asked_class = self._columns[column]
-        if asked_class is not None:
-            return mask_of(c for c in range(len(self.intervals)) if self._choices_meet(question, c))
-        cut, ends = self._cut_of[question[:2]], [*self.cuts[output], np.finfo(float).max]
-        return mask_of(
-            cell
-            for cell, intervals in enumerate(self.intervals)
-            if (ends[intervals[output]] > cut) == (question.holds == (weight > 0))
-        )
+    def meeting(self, condition: Condition) -> int:
+        """The cells that meet a condition on the action alone."""
+        is_met = np.broadcast_to(holds(condition, self._samples), len(self.intervals))
+        return mask_of(np.flatnonzero(is_met).tolist())
 
     def only(self, allowed: int) -> Repair | None:
         """The one action that is allowed, if there is just one."""
@@ -99,15 +153,14 @@ class Cells:
 
     def constants(self, allowed: int) -> list[Repair]:
         """Those worth trying: each allowed class, or the ends of the allowed ranges."""
-        if len(self.shape) > 1:
-            return []
-        if self._outputs[0].choices:
-            return [(float(cell),) for cell in members(allowed)]
-        ends: list[Repair] = []
-        for cell in members(allowed):
-            neighbours = (cell > 0 and allowed >> (cell - 1) & 1, allowed >> (cell + 1) & 1)
-            pairs = zip(self.edges[0][cell], neighbours, strict=True)
-            ends += [(edge,) for edge, goes_on in pairs if math.isfinite(edge) and not goes_on]
+        axis, *more = self.axes
+        cells = [] if more else members(allowed)
+        ends = (
+            (edge,)
+            for cell in cells
+            for edge, beside in zip(axis.edges[cell], (cell - 1, cell + 1), strict=True)
+            if math.isfinite(edge) and (axis.output.choices or beside not in cells)
+        )
         return list(dict.fromkeys(ends))
 
     def repair(self, cell: int, allowed: int) -> Repair | None:
@@ -116,110 +169,25 @@ class Cells:
             return None
         here = self.intervals[cell]
 
-        def towards(other: int) -> tuple[float | None, ...]:
+        def towards(other: int) -> Repair:
             places = zip(self._corners(other), here, self.intervals[other], strict=True)
             return tuple(None if old == new else ends[new < old] for ends, old, new in places)
 
         def cost(other: int) -> tuple[int, float]:
             steps = (abs(old - new) for old, new in zip(here, self.intervals[other], strict=True))
-            moved = (self._act(i, y) for i, y in enumerate(towards(other)) if y is not None)
-            return sum(steps), sum(map(abs, moved))
+            values = zip(self.axes, towards(other), strict=True)
+            return sum(steps), sum(abs(axis.action(y)) for axis, y in values if y is not None)
 
         if (cell, allowed) not in self._repairs:
             self._repairs[cell, allowed] = towards(min(members(allowed), key=cost))
         return self._repairs[cell, allowed]
 
-    def cell_of(self, row: Floats) -> int:
-        """That of a row of the environment's action."""
-        cell = 0
-        for value, cuts in zip(self._cast(row), self._action_cuts, strict=True):
-            cell = cell * (len(cuts) + 1) + bisect_left(cuts, value)
-        return cell
+    def _corners(self, cell: int) -> list[Interval]:
+        return [axis.edges[k] for axis, k in zip(self.axes, self.intervals[cell], strict=True)]
 
-    def repaired(self, row: Floats, repair: Repair) -> Floats:
-        row = row.copy()
-        for output, value in zip(self._outputs, repair, strict=True):
-            if value is not None:
-                if (key := (output.index, value)) not in self._action_of:
-                    choices = list(output.choices.values())
-                    self._action_of[key] = choices[int(value)] if choices else self._act(*key)
-                row[output.index] = self._action_of[key]
-        return row
 
-    def values_for(self, row: Floats) -> Repair:
-        """What a leaf must give for this row of the environment's action."""
-        return tuple(self._plainest(i, action) for i, action in enumerate(self._cast(row)))
-
-    def _cast(self, row: Floats) -> list[float]:
-        """Each number in its own type, and each choice's class."""
-        return [
-            float(list(output.choices.values()).index(action))
-            if output.choices
-            else float(np.array(action, type_of(output)))
-            for output, action in zip(self._outputs, row.tolist(), strict=True)
-        ]
-
-    def _choices_meet(self, question: Inequality, cell: int) -> bool:
-        taken = [float(self.intervals[cell][output] == k) for output, k in self._columns]
-        return holds(question, taken, FLOAT64)
-
-    def _corners(self, cell: int) -> list[tuple[float, float]]:
-        return [edges[k] for edges, k in zip(self.edges, self.intervals[cell], strict=True)]
-
-    def _act(self, output: int, value: float, arithmetic: Arithmetic = FLOAT64) -> float:
-        own = self._outputs[output]
-        return value if own.choices else arithmetic.action(own, value)
-
-    def _cut(self, question: Inequality, arithmetic: Arithmetic) -> float:
-        ((column, weight),), near = question.terms, arithmetic.nearest
-
-        def is_past(value: float) -> bool:
-            action = self._act(self._columns[column][0], value, arithmetic)
-            return (near(near(weight) * action) > near(question.threshold)) == (weight > 0)
-
-        return near(last_failing(is_past))
-
-    def _single_ranges(self, output: int, questions: Sequence[Inequality]) -> list[Interval]:
-        own = (q for q in questions if self._columns[q.terms[0][0]][0] == output)
-        pairs = [(self._cut_of[q[:2]], self._cut(q, FLOAT32)) for q in own]
-        return [
-            (
-                max((FLOAT32.above(one) for cut, one in pairs if cut < end), default=-math.inf),
-                min((one for cut, one in pairs if cut >= end), default=math.inf),
-            )
-            for end in [*self.cuts[output], np.finfo(float).max]
-        ]
-
-    def _edges(self, output: int) -> list[Interval]:
-        cuts = self.cuts[output]
-        if self._outputs[output].choices:
-            return [(float(k), float(k)) for k in range(len(cuts) + 1)]
-        if not cuts:
-            return [(-math.inf, math.inf)]
-        starts = [-math.inf, *(math.nextafter(cut, math.inf) for cut in cuts)]
-        return [
-            (self._edge(output, k, start), self._edge(output, k, end))
-            for k, (start, end) in enumerate(zip(starts, [*cuts, math.inf], strict=True))
-        ]
-
-    def _edge(self, output: int, interval: int, end: float) -> float:
-        """Moved inwards where float32 would take it out of its interval, as with `speed > 0.3`."""
-        edge = self._plainest(output, self._act(output, end))
-        low, high = self.single_ranges[output][interval]
-        if math.isinf(edge) or low <= FLOAT32.nearest(edge) <= high or low > high:
-            return edge
-        inner = float(str(np.float32(low if edge < low else high)))
-        return inner if bisect_left(self.cuts[output], inner) == interval else edge
-
-    def _plainest(self, output: int, action: float) -> float:
-        """A value with few digits that gives this action, or else the next action up."""
-        own = self._outputs[output]
-        if math.isinf(action) or own.choices or own.is_whole:
-            return action
-        first = math.nextafter(last_failing(lambda y: self._act(output, y) >= action), math.inf)
-        last = last_failing(lambda y: self._act(output, y) > action)
-        # Where the action saturates, all outputs beyond some point give it.
-        middle = last - 1 if first < -1e300 else first + 1 if last > 1e300 else (first + last) / 2
-        written = float(str(np.dtype(type_of(own)).type(action)))
-        tries = [written, *(float(f"{middle:.{digits}g}") for digits in range(1, 18))]
-        return next((y for y in tries if first <= y <= last), first)
+def _short_of(threshold: float, bias: float, top: float) -> float:
+    """Lowered, if a little will do, until a sum up to it gives at most `top` in float32."""
+    near, step = FLOAT32.nearest, FLOAT32.epsilon * max(abs(threshold), abs(bias))
+    tries = (threshold, *(float(f"{threshold - k * step:.8g}") for k in (1, 2, 4, 8)))
+    return next((one for one in tries if near(near(one) + near(bias)) <= top), threshold)

@@ -6,18 +6,17 @@ guards of those claims, around a constant policy, are then the rules of a faulty
 
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
+from itertools import compress
 
 from treepolicy.errors import PolicyError
-from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
+from treepolicy.language.conditions import Condition, Inequality, Joined
 from treepolicy.language.expression import Expression, apply, number
 from treepolicy.policy import Feature, Schema, TreePolicy
 from treepolicy.policy.faults import Checks, column_expression, folded, weighted_sum
-from treepolicy.policy.graph import constant_graph
 from treepolicy.policy.reference import FaultRules
-from treepolicy.verification.guards.guards import Guards
-from treepolicy.verification.proofs.claims import Claim, Vocabulary
+from treepolicy.verification.guards.guards import Guards, with_features
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, columns_in
+from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.requirements.reading import read_requirements
 
@@ -27,50 +26,45 @@ def fault_rules(
 ) -> FaultRules | None:
     """None if a faulty step is always refused. `proved_in` names an arithmetic to prove them in."""
     schema = policy.schema
-    claims = _followed_claims(policy, schema)
-    triggers = [index for index, claim in enumerate(claims) if _can_act_alone(claim)]
-    if policy.fallback is None and not triggers:
+    # Those whose signals the policy computes. `Requirements.recorded_in` gives it them all.
+    claims = [c.on(schema) for c in _claims(policy) if set(c.signals) <= set(schema.signals)]
+    acts_alone = list(map(_can_act_alone, claims))
+    if policy.fallback is None and not any(acts_alone):
         return None
 
     raw = _claim_columns(schema)
-    needs = [checks.of(raw[c] for c in _columns_in(claim.rule) if c < len(raw)) for claim in claims]
+    needs = [checks.of(raw[c] for c in columns_in(claim.rule) if c < len(raw)) for claim in claims]
     flags = [needed for needed in dict.fromkeys(needs) if needed]
-    flagged = _with_flags(schema, len(flags))
-    claims = _followed_claims(policy, flagged)
-    first_action = Vocabulary(flagged).first_action
-    first_flag = first_action - len(schema.signals) - len(flags)
-    for index, (claim, needed) in enumerate(zip(claims, needs, strict=True)):
-        if needed:
-            is_healthy = Inequality(((first_flag + flags.index(needed), 1.0),), 0.5)
-            claims[index] = replace(claim, when=Joined("and", (is_healthy, claim.when)))
+    healthy = [folded("and", [Expression("healthy", index=c) for c in sorted(f)]) for f in flags]
+    named = [Feature(f"<healthy {number}>", kind="flag") for number in range(1, len(flags) + 1)]
+    flagged, first_flag = with_features(schema, named), len(raw) - len(schema.signals)
+
+    def while_healthy(claim: Claim, needed: frozenset[int]) -> Claim:
+        claim = claim.on(flagged)
+        is_healthy = [Inequality(((first_flag + flags.index(needed), 1.0),), 0.5)] if needed else []
+        return replace(claim, when=Joined("and", (*is_healthy, claim.when)))
 
     # Without a fallback a guard starts from the action at rest.
-    actions = flagged.actions
+    actions, conditional = flagged.actions, list(map(while_healthy, claims, needs))
     at_rest = [0.0 if o.choices else min(max(0.0, o.low), o.high) for o in actions.outputs]
-    row = at_rest if policy.fallback is None else actions.leaf_row(policy.fallback)
-    constant = TreePolicy(constant_graph(actions, len(flagged.columns), row), flagged)
+    row = at_rest if policy.fallback is None else actions.leaf_row(policy.fallback).tolist()
+    constant = constant_policy(flagged, row)
     if proved_in and policy.fallback is not None:
-        always = [c for c in claims if min(_columns_in(c.rule), default=0) >= first_action]
+        always = [c for c in claims if min(columns_in(c.rule), default=0) >= len(raw)]
         _require(constant, always, proved_in, "The fallback breaks a claim.", "Choose another.")
-    guarded = Guards.of(claims, flagged).apply(constant) if claims else constant
+    guarded = Guards.of(conditional, flagged).apply(constant)
     if proved_in:
         problem = "While an input is faulty, a claim on healthy inputs would not be kept."
-        _require(guarded, claims, proved_in, problem, "Choose a fallback that keeps it.")
-
-    healthy = [folded("and", [Expression("healthy", index=c) for c in sorted(f)]) for f in flags]
-
-    def with_flags(columns: list[Expression]) -> list[Expression]:
-        end = len(columns) - len(schema.signals)
-        return [*columns[: end - len(flags)], *healthy, *columns[end:]]
+        _require(guarded, conditional, proved_in, problem, "Choose a fallback that keeps it.")
 
     own = guarded.schema
-    columns = with_flags([column_expression(own, c) for c in range(len(own.columns))])
+    columns = [column_expression(own, column) for column in range(len(own.columns))]
+    columns[own.n_feature_columns - len(flags) : own.n_feature_columns] = healthy
     if policy.fallback is not None:
         return FaultRules(guarded, columns, None)
-    raw = with_flags(_claim_columns(flagged))
-    return FaultRules(
-        guarded, columns, folded("or", [_expression(claims[k].when, raw) for k in triggers])
-    )
+    raw[first_flag:first_flag] = healthy
+    triggers = (_expression(claim.when, raw) for claim in compress(conditional, acts_alone))
+    return FaultRules(guarded, columns, folded("or", list(triggers)))
 
 
 def check_deployable(policy: TreePolicy) -> None:
@@ -87,7 +81,7 @@ def prove_claims(policy: TreePolicy, *, numbers: str = "float64", over: str = ""
     if numbers == "float32":
         remedy = "Leave the rules a margin, declare bounds, or export in float64."
         problem = f"In float32, not every recorded claim is proved{over}."
-    _require(policy, _claims(policy, policy.schema), numbers, problem, remedy)
+    _require(policy, _claims(policy), numbers, problem, remedy)
 
 
 def _require(
@@ -98,41 +92,16 @@ def _require(
         raise PolicyError("\n".join([problem, *failed, remedy]))
 
 
-def _claims(policy: TreePolicy, schema: Schema) -> list[Claim]:
-    return list(read_requirements(schema, recorded=policy.provenance.requirements).claims)
-
-
-def _followed_claims(policy: TreePolicy, schema: Schema) -> list[Claim]:
-    """Those whose signals the policy computes. `Requirements.recorded_in` gives it them all."""
-    claims = (
-        claim for claim in _claims(policy, schema) if set(claim.signals) <= set(schema.signals)
-    )
-    return [claim.on(schema) for claim in claims]
+def _claims(policy: TreePolicy) -> Sequence[Claim]:
+    return read_requirements(policy.schema, recorded=policy.provenance.requirements).claims
 
 
 def _can_act_alone(claim: Claim) -> bool:
     """Whether it names a situation, and says something there of every actuator."""
-    vocabulary, heads = Vocabulary(claim.schema), claim.schema.actions.heads
-    situation, columns = _columns_in(claim.when), vocabulary.action_columns
-    places = (columns[column] for column in _columns_in(claim.then) & columns.keys())
-    named = {(head, 0 if heads[head].choices else place) for head, place in places}
-    is_observed = bool(situation) and not situation & columns.keys()
+    situation, actions = columns_in(claim.when), Vocabulary(claim.schema).action_columns
+    named = {actions[column].output.index for column in columns_in(claim.then) & actions.keys()}
+    is_observed = bool(situation) and not situation & actions.keys()
     return is_observed and len(named) == claim.schema.actions.size
-
-
-def _with_flags(schema: Schema, count: int) -> Schema:
-    """With further features, and with leaves that hold the action itself."""
-    flags = (Feature(f"<healthy {number + 1}>", kind="flag") for number in range(count))
-    heads = (
-        h.with_rule("clip") if np.isfinite(h.bounds).any() else h for h in schema.actions.heads
-    )
-    return replace(
-        schema,
-        features=(*schema.features, *flags),
-        actions=schema.actions.with_heads(list(heads)),
-        container="array",
-        parts=(),
-    )
 
 
 def _claim_columns(schema: Schema) -> list[Expression]:
@@ -141,10 +110,6 @@ def _claim_columns(schema: Schema) -> list[Expression]:
     features = range(len(raw.columns) - len(schema.signals))
     signals = (Expression("value", index=place) for place in schema.program.signals)
     return [*(column_expression(raw, column) for column in features), *signals]
-
-
-def _columns_in(condition: Condition) -> set[int]:
-    return {column for question in inequalities_of(condition) for column, _ in question.terms}
 
 
 def _expression(condition: Condition, columns: list[Expression]) -> Expression:

@@ -1,13 +1,12 @@
-"""Guards: rules around a learned policy that make claims hold, whatever it has learned.
+"""`Guards`: all the guards of some claims, as learning and the search use them.
 
 Heads that no claim relates are guarded apart, so that a guard costs terms only in its own graph.
 """
 
 import contextlib
-import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,19 +14,26 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.language.conditions import inequalities_of
-from treepolicy.policy import Floats, Schema, TreePolicy
-from treepolicy.verification.guards.head_groups import HeadGroups
-from treepolicy.verification.guards.partition import Partition, listed
+from treepolicy.policy import Feature, Floats, GraphBuilder, Schema, TreePolicy
+from treepolicy.verification.guards.partition import Partition
+from treepolicy.verification.guards.rate_guards import RateGuards
 from treepolicy.verification.guards.zone_guards import ZoneGuards
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, listed, with_claimed_signals
 from treepolicy.verification.proofs.cleaning import clean
-from treepolicy.verification.proofs.forms import in_smaller_form
-from treepolicy.verification.proofs.proving import constant_policy, prove
+from treepolicy.verification.proofs.forms import (
+    by_groups,
+    constant_policy,
+    from_groups,
+    from_heads,
+    in_smaller_form,
+)
+from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.proofs.verdicts import Verdict
 
 _MOST_SCHEMAS_KEPT = 256
 
 
+@dataclass(frozen=True)
 class Guards:
     """False if there is no claim. Each `x` is a row as an encoder of `guards.schema` gives it.
 
@@ -36,45 +42,36 @@ class Guards:
     output rule than the schema that was given.
     """
 
-    def __init__(self, groups: HeadGroups, guards: Iterable[ZoneGuards]) -> None:
-        """`guards` has those of each group."""
-        self._groups, self._guards, self._rates = groups, tuple(guards), groups.rates
-        self.claims, self.schema = groups.claims, groups.schema
-        self._adapted: dict[Schema, Guards] = {}
-        self._by_layout = dict(zip((group.layout for group in groups), self._guards, strict=True))
+    claims: tuple[Claim, ...]
+    schema: Schema
+    _rates: RateGuards = field(compare=False)
+    _zones: tuple[ZoneGuards, ...]  # For each group of heads.
+    _by_schema: dict[Schema, "Guards"] = field(default_factory=dict, init=False, compare=False)
+    _by_layout: dict[Hashable, ZoneGuards] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def of(cls, claims: Sequence[Claim], schema: Schema) -> "Guards":
         """Refuses claims that leave no action for some observation within the bounds."""
         # Every candidate of a search that meets a faulty input asks for the same ones.
-        details = (
-            *((claim.rule, claim.schema) for claim in claims),
-            *(f.dtype for f in schema.features),
-            schema.step_seconds,
-        )
+        rules = [(claim.rule, claim.schema) for claim in claims]
+        details = (*rules, *(f.dtype for f in schema.features), schema.step_seconds)
         return cls._made(tuple(claims), schema, details)
 
     @classmethod
     @lru_cache(maxsize=32)
     def _made(cls, claims: tuple[Claim, ...], schema: Schema, details: Hashable) -> "Guards":
         """`details` has what the equality of claims and schemas leaves out."""
-        groups = _grouped(claims, schema)
-        partitions = [Partition(group.claims, group.schema) for group in groups]
+        claims, vocabulary, rates = _read_on(schema, claims)
+        partitions = [Partition(vocabulary, *group) for group in _groups(rates, vocabulary)]
         for partition in partitions:
-            partition.refuse_conflicts(groups.schema)
-        guards = cls(groups, (ZoneGuards(partition, {}) for partition in partitions))
-        if groups.rates:
+            partition.refuse_conflicts()
+        guards = cls(claims, vocabulary.schema, rates, tuple(ZoneGuards(p, {}) for p in partitions))
+        if rates:
             guards._refuse_unreachable_bounds()
         return guards
 
     def __bool__(self) -> bool:
         return bool(self.claims)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Guards) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
 
     def apply(self, policy: TreePolicy) -> TreePolicy:
         """The policy behind the guards, with each guard's claim in its notes."""
@@ -87,24 +84,26 @@ class Guards:
         """What the guarded policy does where the policy alone takes this environment's action."""
         if not self:
             return action
-        actions = self.schema.actions
-        row = np.array(actions.as_rows(action), np.float64).ravel()
-        self._rates.override(x, row)
-        for group, guards in zip(self._groups, self._guards, strict=True):
-            row[group.outputs] = guards.override(x, row[group.outputs], mask)
-        return actions.from_row(row)
+        schema, first = self.schema, self.schema.n_feature_columns
+        if schema.masked and mask is None:
+            mask = [True] * len(schema.actions.names)
+        wish = np.ravel(schema.actions.as_rows(action)).tolist()
+        return self._obedient.decide(
+            [*x[:first], *wish, *x[first:]], mask if schema.masked else None
+        )
 
     def is_free(self, x: Floats) -> NDArray[np.bool_]:
         """For each row, whether the policy's own choice matters."""
-        if not self._groups.cover_every_head or x.shape[1] < len(self.schema.columns):
+        is_covered = sum(map(len, self._heads)) == len(self.schema.actions.heads)
+        if not is_covered or x.shape[1] < len(self.schema.columns):
             return np.ones(len(x), dtype=np.bool_)
-        return np.asarray(np.any([guards.is_free(x) for guards in self._guards], axis=0))
+        return np.asarray(np.any([guards.is_free(x) for guards in self._zones], axis=0))
 
     def variants(self) -> list["Guards"]:
         """The guards that differ in one zone with several actions: a constant, or the policy."""
         return [
-            Guards(self._groups, [*self._guards[:index], other, *self._guards[index + 1 :]])
-            for index, guards in enumerate(self._guards)
+            replace(self, _zones=(*self._zones[:index], other, *self._zones[index + 1 :]))
+            for index, guards in enumerate(self._zones)
             for other in guards.variants()
             if not self._rates  # A constant would not follow a moving bound.
         ]
@@ -114,8 +113,8 @@ class Guards:
         own, policy = self._meeting(policy)
         if own._rates:
             return own
-        parts = own._groups.parts(policy)
-        return Guards(own._groups, map(ZoneGuards.closest_to, own._guards, parts))
+        parts = by_groups(policy, own._heads)
+        return replace(own, _zones=tuple(map(ZoneGuards.closest_to, own._zones, parts)))
 
     def strip(self, policy: TreePolicy) -> TreePolicy:
         """The policy without the rules that the guards make needless; guarded, it acts the same."""
@@ -134,11 +133,10 @@ class Guards:
             return policy
         own, policy = self._meeting(policy)
         guarded = own.apply(own._stripped(policy))
-        lean = own._by_group(guarded, ZoneGuards.without_needless_guards)
+        lean = own._by_group(guarded, ZoneGuards.without_needless)
         forms = (in_smaller_form(clean(lean)), lean, guarded)
-        candidates = dict.fromkeys(map(self._without_unused_signals, forms))
         proved = []
-        for candidate in candidates:
+        for candidate in dict.fromkeys(map(self._without_unused_signals, forms)):
             if (verdict := self._unproved(candidate)) is None:
                 proved.append(candidate)
                 with contextlib.suppress(TreePolicyError):  # Its numbers may not fit float32.
@@ -149,14 +147,23 @@ class Guards:
         return proved[0]
 
     @property
-    def _identity(self) -> Hashable:
-        chosen = tuple(frozenset(guards.chosen.items()) for guards in self._guards)
-        return self.claims, self.schema, chosen
+    def _heads(self) -> list[list[int]]:
+        return [guards.partition.heads for guards in self._zones]
 
-    def _by_group(
-        self, policy: TreePolicy, change: Callable[[ZoneGuards, TreePolicy], TreePolicy]
-    ) -> TreePolicy:
-        return self._groups.changed(policy, lambda index, part: change(self._guards[index], part))
+    @cached_property
+    def _obedient(self) -> TreePolicy:
+        """Behind the guards, the policy that takes whatever action its last features hold."""
+        outputs, first = self.schema.actions.outputs, self.schema.n_feature_columns
+        wishes = (Feature(f"<wish {one.index}>", low=one.low, high=one.high) for one in outputs)
+        schema = with_features(self.schema, list(wishes))
+        heads = zip(schema.actions.heads, schema.actions.slices, strict=True)
+        rows, flat = np.eye(len(outputs), len(schema.columns), first), schema.signals_as_inputs
+        parts = [_obeying(rows[at], replace(flat, actions=head)) for head, at in heads]
+        return self.apply(from_heads(parts, constant_policy(schema)))
+
+    def _by_group(self, policy: TreePolicy, change: Callable[..., TreePolicy]) -> TreePolicy:
+        parts = map(change, self._zones, by_groups(policy, self._heads))
+        return from_groups(list(parts), self._heads, policy)
 
     def _stripped(self, policy: TreePolicy) -> TreePolicy:
         return self._rates.strip(self._by_group(policy, ZoneGuards.strip))
@@ -164,27 +171,29 @@ class Guards:
     def _meeting(self, policy: TreePolicy) -> tuple["Guards", TreePolicy]:
         """These guards for the policy's schema, and the policy on theirs."""
         policy = self._rates.without_tanh(policy)
-        if policy.schema is self.schema or policy.schema == self.schema:
+        if (schema := policy.schema) is self.schema or schema == self.schema:
             return self, policy
-        own = self._for(policy.schema)
-        if policy.schema.signals == own.schema.signals:
+        if schema not in self._by_schema:
+            if len(self._by_schema) >= _MOST_SCHEMAS_KEPT:
+                self._by_schema.clear()
+            self._by_schema[schema] = self._on(schema)
+        own = self._by_schema[schema]
+        if schema.signals == own.schema.signals:
             return own, replace(policy, schema=own.schema)
         return own, policy.with_schema(own.schema)
 
-    def _for(self, schema: Schema) -> "Guards":
+    def _on(self, schema: Schema) -> "Guards":
         """A search makes many schemas, but few that differ in what a group's guards depend on."""
-        if schema not in self._adapted:
-            if len(self._adapted) >= _MOST_SCHEMAS_KEPT:
-                self._adapted.clear()
-            groups = _grouped(
-                self.claims, replace(schema, masked=schema.masked or self.schema.masked)
-            )
-            for group, ours in zip(groups, self._guards, strict=True):
-                if group.layout not in self._by_layout:
-                    new = ZoneGuards(Partition(group.claims, group.schema), {})
-                    self._by_layout[group.layout] = new.choosing_as(ours)
-            self._adapted[schema] = Guards(groups, (self._by_layout[g.layout] for g in groups))
-        return self._adapted[schema]
+        schema = replace(schema, masked=schema.masked or self.schema.masked)
+        claims, vocabulary, rates = _read_on(schema, self.claims)
+        schema, zones = vocabulary.schema, []
+        columns = tuple((c.source, c.feature.kind, c.feature.clamp) for c in schema.columns)
+        for ours, (heads, own) in zip(self._zones, _groups(rates, vocabulary), strict=True):
+            layout = tuple(claim.rule for claim in own), columns, schema.actions, schema.masked
+            if layout not in self._by_layout:
+                self._by_layout[layout] = ours.on(Partition(vocabulary, heads, own))
+            zones.append(self._by_layout[layout])
+        return Guards(claims, schema, rates, tuple(zones))
 
     def _refuse_unreachable_bounds(self) -> None:
         """If some action keeps the claims, the guards find one from either end of its range."""
@@ -212,17 +221,58 @@ class Guards:
         return next((verdict for verdict in verdicts if verdict.status in broken), None)
 
 
-def _grouped(claims: Sequence[Claim], schema: Schema) -> HeadGroups:
+def with_features(schema: Schema, features: Sequence[Feature]) -> Schema:
+    """With these after its own, and with leaves that hold the action itself."""
+    heads = [h.with_rule("clip") if h.rule == "tanh" else h for h in schema.actions.heads]
+    actions, features = schema.actions.with_heads(heads), (*schema.features, *features)
+    return replace(schema, features=features, actions=actions, container="array", parts=())
+
+
+def _obeying(rows: Floats, schema: Schema) -> TreePolicy:
+    """For one head: its action is `rows @ x`. Under a mask the nearest choices come next."""
+    builder, values = GraphBuilder(rows.shape[1]), list(schema.actions.heads[0].choices.values())
+
+    def among(some: list[int]) -> int:
+        if half := len(some) // 2:
+            no, yes = among(some[:half]), among(some[half:])
+            return builder.split(rows[0], some[half] - 0.5, yes=yes, no=no)
+        own = values.index(some[0])
+        order = sorted(range(len(values)), key=lambda k: abs(k - own)) if schema.masked else own
+        return builder.class_leaf(order)
+
+    root = among(sorted(values)) if values else builder.linear_leaf(rows, np.zeros(len(rows)))
+    return TreePolicy(builder.build(root), schema)
+
+
+def _read_on(
+    schema: Schema, claims: Sequence[Claim]
+) -> tuple[tuple[Claim, ...], Vocabulary, RateGuards]:
     """On the schema with the claims' signals, less any clamp that would hide what they read."""
     schema = with_claimed_signals(schema, claims)
-    claims, vocabulary, hidden = [claim.on(schema) for claim in claims], Vocabulary(schema), set()
+    claims, vocabulary, hidden = tuple(c.on(schema) for c in claims), Vocabulary(schema), set()
     for question in (question for claim in claims for question in inequalities_of(claim.rule)):
-        for column, weight in question.terms:
-            if column < vocabulary.first_signal:
-                source = vocabulary.raw.columns[column].source
-                clamp = schema.features[source].clamp or (-math.inf, math.inf)
+        for column, weight in (
+            term for term in question.terms if term[0] < vocabulary.first_signal
+        ):
+            source = vocabulary.raw.columns[column].source
+            if clamp := schema.features[source].clamp:
                 low, high = (weight * end > question.threshold for end in clamp)
-                if schema.features[source].clamp and (len(question.terms) > 1 or low == high):
+                if len(question.terms) > 1 or low == high:
                     hidden.add(source)
-    features = (replace(f, clamp=None) if i in hidden else f for i, f in enumerate(schema.features))
-    return HeadGroups(claims, replace(schema, features=tuple(features)) if hidden else schema)
+    if hidden:
+        features = enumerate(schema.features)
+        unclamped = tuple(replace(f, clamp=None) if i in hidden else f for i, f in features)
+        vocabulary = Vocabulary(replace(schema, features=unclamped))
+    return claims, vocabulary, RateGuards(claims, vocabulary)
+
+
+def _groups(rates: RateGuards, vocabulary: Vocabulary) -> Iterator[tuple[list[int], list[Claim]]]:
+    """The heads that claims with fixed bounds relate, with those claims."""
+    # A claim that names no action is judged with the first head.
+    named = [(claim, vocabulary.heads_in(claim.rule) or {0}) for claim in rates.fixed_claims]
+    groups: list[set[int]] = []
+    for _, heads in named:
+        joined = heads.union(*(group for group in groups if group & heads))
+        groups = [group for group in groups if not group & heads] + [joined]
+    for group in sorted(groups, key=min):
+        yield sorted(group), [claim for claim, heads in named if heads & group]

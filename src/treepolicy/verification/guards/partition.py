@@ -5,32 +5,27 @@ blocks, and each block hands on only the actions that are still allowed. That gr
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache, reduce
-from operator import and_, or_
+from operator import and_
 from typing import Any, NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
-from treepolicy.policy import Schema
+from treepolicy.language.conditions import ALWAYS, Condition, Joined, inequalities_of
 from treepolicy.verification.guards.action_cells import Cells, mask_of, members
-from treepolicy.verification.guards.diagrams import (
-    MOST_TESTS_TO_REORDER,
-    UNREACHED,
-    Diagram,
-    NotedBuilder,
-    Pieces,
-    Test,
-    separate,
-)
+from treepolicy.verification.guards.diagrams import Diagram, DiagramBuilder, Test
 from treepolicy.verification.proofs.arithmetic import type_of
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped
-from treepolicy.verification.proofs.equivalence import every_input
-from treepolicy.verification.proofs.proving import constant_policy, prove
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, listed, mapped, truth
+from treepolicy.verification.proofs.cleaning import every_input
+from treepolicy.verification.proofs.forms import constant_policy
+from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.proofs.regions import Region
 
 MAX_PIECES = 4_096
-_TESTS_IN_A_BLOCK = 5
+# The label of a zone that never arrives, and so may go anywhere.
+UNREACHED = "unreached"
+# With more tests than this, they are asked in blocks, and in the order in which they were written.
+_MOST_TESTS_TO_REORDER, _TESTS_IN_A_BLOCK = 8, 5
 
 
 class Zone(NamedTuple):
@@ -50,39 +45,28 @@ class Zone(NamedTuple):
         """How many of the nested sets rule it out."""
         return sum(not allowed >> cell & 1 for allowed in self.nested)
 
-    def within(self, other: "Zone") -> "Zone":
-        """One order of preference serves several claims only if what they allow is nested."""
-        allowed, nested = self.allowed & other.allowed, self.nested | other.nested
-        is_nested = all(a & b in (a, b) for a, b in itertools.combinations(nested, 2))
-        is_forced = self.is_forced or other.is_forced
-        return Zone(allowed, nested, (), is_forced) if allowed and is_nested else _CONFLICT
-
 
 _CONFLICT = Zone(0)
 
 
 class Partition:
-    """`tests` has each question about the observation, as a split on the columns of `schema`.
+    """For claims on these `heads`. `tests` has each question about the observation, as a split.
 
     Declared bounds are not relied on, so guards work beyond them too. Nor is what ties a signal to
     the features. Both only excuse claims that would contradict each other.
     """
 
-    def __init__(self, claims: Sequence[Claim], schema: Schema) -> None:
-        self.claims, self.schema = tuple(claims), schema
-        vocabulary = Vocabulary(schema)
-        asked = [(claim, q) for claim in claims for q in inequalities_of(claim.rule)]
-        on_action = {
-            q: q._replace(terms=tuple((c - vocabulary.first_action, w) for c, w in q.terms))
-            for _, q in asked
-            if vocabulary.mentions_action(q)
-        }
-        self.cells = Cells(schema.actions, list(on_action.values()))
-        self.meeting = {q: self.cells.meeting(shifted) for q, shifted in on_action.items()}
-        self.tests = {q: vocabulary.as_split(q, claim) for claim, q in asked if q not in on_action}
+    def __init__(self, vocabulary: Vocabulary, heads: list[int], claims: Sequence[Claim]) -> None:
+        self.schema, self.heads, self._claims = vocabulary.schema, heads, claims
+        asked = {q: claim for claim in claims for q in inequalities_of(claim.rule)}
+        on_action = [q for q in asked if vocabulary.mentions_action(q)]
+        self.cells = Cells(vocabulary, heads, on_action)
+        self._meeting = {q: self.cells.meeting(q) for q in on_action}
+        self.tests = {q: vocabulary.as_split(q, asked[q]) for q in asked if q not in self._meeting}
         self._blocks = [_Block(self, own) for own in self._in_blocks()]
         self.is_one_block = len(self._blocks) == 1
         self._everything = Zone(self.cells.everything)
+        # For each zone, the claims that rule out an action there.
         self._limiters = {self._everything: set[str]()}
         for block in self._blocks:
             before, self._limiters = self._limiters, {}
@@ -92,76 +76,94 @@ class Partition:
 
     def diagram(self, label: Callable[[Zone], Hashable]) -> Diagram:
         """A graph that leads to the label of each zone. None says that no guard acts there."""
-        builder = NotedBuilder(len(self.schema.columns))
-        label_of = {zone: label(zone) for zone in self.zones}
-        labels = list(dict.fromkeys([None, *label_of.values()]))
-        leaves: dict[Hashable, Any] = {one: builder.class_leaf(k) for k, one in enumerate(labels)}
-        for one in labels[1:]:
-            names = (self._limiters[zone] for zone in self.zones if label_of[zone] == one)
-            builder.notes[leaves[one]] = "\n".join(sorted(set().union(*names)))
-        leaves[UNREACHED] = UNREACHED
+        builder, labels = (
+            DiagramBuilder(len(self.schema.columns)),
+            {z: label(z) for z in self.zones},
+        )
+        leaves: dict[Hashable, int | None] = {None: builder.leaf(None), UNREACHED: None}
+        for one in dict.fromkeys(own for own in labels.values() if own not in leaves):
+            names = {name for z in labels if labels[z] == one for name in self._limiters[z]}
+            leaves[one] = builder.leaf(one, "\n".join(sorted(names)))
 
         @cache
-        def onward(depth: int, zone: Zone) -> Any:
-            if not zone.allowed:
-                return UNREACHED
-            if depth == len(self._blocks):
-                return leaves[label_of.get(zone)]
+        def onward(depth: int, zone: Zone) -> int | None:
+            if depth == len(self._blocks) or not zone.allowed:
+                return leaves[labels.get(zone)] if zone.allowed else None
             targets = (onward(depth + 1, self._met(zone, one)) for one in self._blocks[depth].zones)
             return splits(depth, tuple(targets), onward(depth + 1, zone))
 
         @cache  # Zones that lead to the same labels share their splits.
-        def splits(depth: int, targets: tuple[Any, ...], unguarded: Any) -> Any:
+        def splits(depth: int, targets: tuple[int | None, ...], unguarded: int | None) -> Any:
             return self._blocks[depth].leading_to(builder, targets, unguarded)
 
         root = onward(0, self._everything)
-        return builder.diagram(leaves[None] if root == UNREACHED else root, labels)
+        return builder.diagram(builder.leaf(None) if root is None else root)
 
-    def refuse_conflicts(self, whole: Schema) -> None:
-        """Those that some observation within the bounds of `whole` can meet."""
+    def refuse_conflicts(self) -> None:
+        """Those that some observation within the bounds can meet."""
         if _CONFLICT not in self._limiters:
             return
-        if conflict := _least_conflict(self.claims, self._leaving_nothing, whole):
+        if conflict := self._least_conflict(self._leaving_nothing):
             place, claims = conflict
             problem = "This claim leaves no action"
             if len(claims) > 1:
                 problem = "These claims contradict each other: they leave no action"
             remedy = "Narrow a 'when', or allow another action."
-            if "float32" in map(type_of, whole.actions.outputs):
+            if "float32" in map(type_of, self.schema.actions.outputs):
                 remedy += " Actions are float32, so one can equal 0.3f, but never 0.3."
             raise InputError(f"{problem} {place}.{listed(claims)}\n{remedy}")
-        if whole.masked and (conflict := _least_conflict(self.claims, self._crossing, whole)):
+        if self.schema.masked and (conflict := self._least_conflict(self._crossing)):
             raise UnsupportedError(
                 f"Under a mask, these claims cannot both be kept {conflict[0]}: it could allow "
                 f"just two actions, of which each claim forbids another.{listed(conflict[1])}"
                 "\nNarrow their conditions, and give the overlap one claim of its own."
             )
 
-    def tests_of(self, claims: Sequence[Claim]) -> list[Test]:
-        asked = (q for claim in claims for q in inequalities_of(claim.rule) if q in self.tests)
+    def tests_in(self, rules: Iterable[Condition]) -> list[Test]:
+        asked = (q for rule in rules for q in inequalities_of(rule) if q in self.tests)
         return list(dict.fromkeys(map(self.tests.__getitem__, asked)))
 
     def _in_blocks(self) -> list[list[Claim]]:
-        if len(set(self.tests.values())) <= MOST_TESTS_TO_REORDER:
-            return [list(self.claims)]
-        blocks = [[self.claims[0]]]
-        for claim in self.claims[1:]:
-            if len(self.tests_of([*blocks[-1], claim])) > _TESTS_IN_A_BLOCK:
+        if len(set(self.tests.values())) <= _MOST_TESTS_TO_REORDER:
+            return [list(self._claims)]
+        blocks = [[self._claims[0]]]
+        for claim in self._claims[1:]:
+            if len(self.tests_in(one.rule for one in [*blocks[-1], claim])) > _TESTS_IN_A_BLOCK:
                 blocks.append([])
             blocks[-1].append(claim)
         return blocks
 
     def _met(self, zone: Zone, piece: Zone) -> Zone:
-        met = zone.within(piece)
-        return piece if met.allowed and self.is_one_block else met
+        """One order of preference serves several claims only if what they allow is nested."""
+        allowed, nested = zone.allowed & piece.allowed, zone.nested | piece.nested
+        if not allowed or any(a & b not in (a, b) for a, b in itertools.combinations(nested, 2)):
+            return _CONFLICT
+        is_forced = zone.is_forced or piece.is_forced
+        return piece if self.is_one_block else Zone(allowed, nested, (), is_forced)
+
+    def _least_conflict(
+        self, conflict_of: Callable[[Sequence[Claim]], Condition]
+    ) -> tuple[str, Sequence[Claim]] | None:
+        """Where within the bounds the claims conflict, in words, and as few of them as do."""
+
+        def place_of(some: Sequence[Claim]) -> str:
+            absent = Claim("", ALWAYS, conflict_of(some).negated(), self.schema)
+            verdict = prove(constant_policy(self.schema), absent)
+            if (example := verdict.counterexample) is None:
+                return "" if verdict.is_kept else "within rounding error of their boundaries"
+            doubt = " (which may be unreachable)" if example.may_be_unreachable else ""
+            return f"at {example.given}{doubt}"
+
+        if not (place := place_of(claims := self._claims)):
+            return None
+        for claim in claims[::-1]:
+            if elsewhere := place_of(others := [other for other in claims if other is not claim]):
+                place, claims = elsewhere, others
+        return place, claims
 
     def _allowing(self, claim: Claim, cell: int) -> Condition:
-        def given(question: Inequality) -> Condition:
-            if question not in self.meeting:
-                return question
-            return ALWAYS if self.meeting[question] >> cell & 1 else ALWAYS.negated()
-
-        return mapped(claim.rule, given)
+        met = self._meeting
+        return mapped(claim.rule, lambda q: truth(met[q] >> cell & 1) if q in met else q)
 
     def _leaving_nothing(self, claims: Sequence[Claim]) -> Condition:
         cells = members(self.cells.everything)
@@ -178,112 +180,121 @@ class Partition:
         return Joined("or", tuple(dict.fromkeys(both)))
 
 
+class _Node(NamedTuple):
+    """`splits` holds the handle and the number of terms of each split from here on."""
+
+    handle: int
+    splits: frozenset[tuple[int, int]] = frozenset()
+
+
 class _Block:
-    """A few claims, and the zone of each piece into which their tests cut the observations."""
+    """A few claims, and the zone of each piece into which their tests cut the observations.
+
+    A set of pieces is a bit mask.
+    """
 
     def __init__(self, partition: Partition, claims: Sequence[Claim]) -> None:
         self._partition, self._claims = partition, claims
-        self._everything = partition.cells.everything
         regions, self.zones = zip(*self._cut(), strict=True)
+        # For each test the pieces in which it may fail, and those in which it may hold.
+        self._sides = {
+            test: [
+                mask_of(piece for piece, region in enumerate(regions) if region.where(*test, holds))
+                for holds in (False, True)
+            ]
+            for test in partition.tests_in(claim.rule for claim in claims)
+        }
+        self._diagrams: dict[Hashable, Diagram] = {}
 
-        def side(test: Test, holds: bool) -> int:
-            return mask_of(i for i, region in enumerate(regions) if region.where(*test, holds))
-
-        tests = partition.tests_of(claims)
-        self._pieces = Pieces(
-            len(partition.schema.columns),
-            {test: (side(test, False), side(test, True)) for test in tests},
-            {
-                t: {claim.name for claim in claims if t in partition.tests_of([claim])}
-                for t in tests
-            },
-            [list(zone.claims) for zone in self.zones],
-        )
-        self._diagrams: dict[tuple[Hashable, ...], Diagram] = {}
-
-    def leading_to(self, builder: NotedBuilder, targets: Sequence[Any], unguarded: Any) -> Any:
-        """The handle of splits that take each piece to its target."""
-        if set(targets) == {UNREACHED}:
-            return UNREACHED
-        special = {unguarded: None, UNREACHED: UNREACHED}
-        pattern = tuple(special.get(target, targets.index(target)) for target in targets)
-        if pattern not in self._diagrams:
-            self._diagrams[pattern] = separate(self._pieces, pattern)
-        graph, labels, notes = self._diagrams[pattern]
-        return builder.copy(graph, notes, [targets[pattern.index(label)] for label in labels])
+    def leading_to(
+        self, builder: DiagramBuilder, targets: Sequence[int | None], unguarded: int | None
+    ) -> int | None:
+        """The handle of splits that take each piece to its target. None is never reached."""
+        pieces = {t: mask_of(i for i, own in enumerate(targets) if own == t) for t in set(targets)}
+        ends = {pieces[target]: target for target in targets if target is not None}
+        if not ends:
+            return None
+        key = tuple(ends), 0 if unguarded is None else pieces.get(unguarded, 0)
+        if key not in self._diagrams:
+            self._diagrams[key] = self._separating(*key)
+        return builder.copy(self._diagrams[key], ends.__getitem__)
 
     def _cut(self) -> Iterator[tuple[Region, Zone]]:
-        schema, rules = self._partition.schema, [claim.rule for claim in self._claims]
-        stack: list[tuple[Region, dict[Test, bool]]] = [(every_input(schema), {})]
+        """Asks tests until each claim speaks only of the action."""
+        partition = self._partition
+        stack = [(every_input(partition.schema), [claim.rule for claim in self._claims])]
         for _ in range(2 * MAX_PIECES):
             if not stack:
                 return
-            region, answers = stack.pop()
-            states = [self._state(rule, answers) for rule in rules]
-            allowed_by = [state[1] for state in states]
-            maybe = reduce(and_, allowed_by, self._everything)
-            # Under a mask each claim counts, even where the others already leave one action.
-            undecided = (
-                test for sure, own, test in states if (own if schema.masked else maybe) & ~sure
-            )
-            if (test := next(undecided, None)) is None:
-                yield region, self._zone(allowed_by, maybe)
-            else:
-                sides = ((region.where(*test, holds), holds) for holds in (False, True))
-                stack += [(part, answers | {test: holds}) for part, holds in sides if part]
+            region, rules = stack.pop()
+            if not (tests := partition.tests_in(rules)):
+                yield region, self._zone(list(map(partition.cells.meeting, rules)))
+                continue
+            for holds in (False, True):
+                if part := region.where(*tests[0], holds):
+                    stack.append((part, [self._given(rule, tests[0], holds) for rule in rules]))
         raise UnsupportedError(
             f"This claim has more than {MAX_PIECES:,} cases, which is too many to guard."
             f"{listed(self._claims)}\nWrite it as several."
         )
 
-    def _state(self, rule: Condition, answers: dict[Test, bool]) -> tuple[int, int, Test | None]:
-        """The cells that surely meet it, those that may, and the next test that would tell."""
-        everything, meeting = self._everything, self._partition.meeting
-        if isinstance(rule, Inequality):
-            if rule in meeting:
-                return meeting[rule], meeting[rule], None
-            if (test := self._partition.tests[rule]) not in answers:
-                return 0, everything, test
-            met = everything if answers[test] == rule.holds else 0
-            return met, met, None
-        states = [self._state(part, answers) for part in rule.parts]
-        join, start = (and_, everything) if rule.joiner == "and" else (or_, 0)
-        surely, maybe = (reduce(join, (state[end] for state in states), start) for end in (0, 1))
-        open_tests = (test for _, _, test in states if test and surely != maybe)
-        return surely, maybe, next(open_tests, None)
+    def _given(self, rule: Condition, test: Test, holds: bool) -> Condition:
+        tests = self._partition.tests
+        return mapped(rule, lambda q: truth(q.holds == holds) if tests.get(q) == test else q)
 
-    def _zone(self, allowed_by: list[int], allowed: int) -> Zone:
+    def _zone(self, allowed_by: list[int]) -> Zone:
         """With as few claims as together allow just this, the earlier ones for preference."""
-        needed = [claim for claim, own in enumerate(allowed_by) if own != self._everything]
-        nested = frozenset(allowed_by[claim] for claim in needed if self._partition.schema.masked)
-        for claim in [] if nested else needed[::-1]:
+        cells, is_masked = self._partition.cells, self._partition.schema.masked
+        allowed = reduce(and_, allowed_by)
+        needed = [claim for claim, own in enumerate(allowed_by) if own != cells.everything]
+        nested = frozenset(allowed_by[claim] for claim in needed if is_masked)
+        for claim in [] if is_masked else needed[::-1]:
             others = (allowed_by[other] for other in needed if other != claim)
-            if reduce(and_, others, self._everything) == allowed:
+            if reduce(and_, others, cells.everything) == allowed:
                 needed.remove(claim)
-        names, partition = tuple(self._claims[claim].name for claim in needed), self._partition
-        is_forced = not partition.schema.masked and partition.cells.only(allowed) is not None
-        return Zone(allowed, nested, names, is_forced)
+        names = tuple(self._claims[claim].name for claim in needed)
+        return Zone(allowed, nested, names, not is_masked and cells.only(allowed) is not None)
 
+    def _separating(self, groups: Sequence[int], unguarded: int) -> Diagram:
+        """The splits with the fewest terms that lead to these sets of pieces."""
+        builder, handles = DiagramBuilder(len(self._partition.schema.columns)), dict[Any, int]()
 
-def _least_conflict(
-    claims: Sequence[Claim], conflict_of: Callable[[Sequence[Claim]], Condition], whole: Schema
-) -> tuple[str, Sequence[Claim]] | None:
-    """Where within the bounds the claims conflict, in words, and as few of them as do."""
+        def split(test: Test, no: _Node, yes: _Node) -> _Node:
+            if no == yes:
+                return no
+            if (key := (test, no.handle, yes.handle)) not in handles:
+                handles[key] = builder.test(*key)
+            return _Node(handles[key], no.splits | yes.splits | {(handles[key], len(test[0]))})
 
-    def place_of(some: Sequence[Claim]) -> str:
-        absent = Claim("", ALWAYS, conflict_of(some).negated(), whole)
-        verdict = prove(constant_policy(whole), absent)
-        if (example := verdict.counterexample) is None:
-            return "" if verdict.is_kept else "within rounding error of their boundaries"
-        return f"at {example.given}" + " (which may be unreachable)" * example.may_be_unreachable
+        @cache
+        def smallest(left: int) -> _Node:
+            if group := next((group for group in groups if not left & ~group), None):
+                return _Node(builder.leaf(group))
+            useful = [
+                (test, left & no, left & yes)
+                for test, (no, yes) in self._sides.items()
+                if left & ~no and left & ~yes
+            ]
+            tried = useful if len(self._sides) <= _MOST_TESTS_TO_REORDER else useful[:1]
+            options = [split(test, smallest(no), smallest(yes)) for test, no, yes in tried]
+            return min(options, key=lambda node: sum(terms for _, terms in node.splits))
 
-    if not (place := place_of(claims)):
-        return None
-    for claim in claims[::-1]:
-        if elsewhere := place_of(others := [other for other in claims if other is not claim]):
-            place, claims = elsewhere, others
-    return place, claims
+        graph, labels, _ = builder.diagram(smallest(sum(groups)).handle)
+        arriving, notes = [sum(groups)] + [0] * graph.n_nodes, {}
+        for node, (terms, threshold, *children) in enumerate(graph.splits):
+            sides = [arriving[node] & side for side in self._sides[terms, threshold]]
+            for child, side in zip(children, sides, strict=True):
+                arriving[child] |= side
+            notes[node] = self._purpose((terms, threshold), sides, unguarded)
+        return Diagram(graph, labels, notes)
 
+    def _purpose(self, test: Test, sides: list[int], unguarded: int) -> str:
+        """The claims that a test is for. A side on which the guards always act says that best."""
 
-def listed(claims: Sequence[Claim]) -> str:
-    return "".join(f"\n    {text}" for text in dict.fromkeys(claim.text for claim in claims))
+        def limiters(some: Iterable[int]) -> set[str]:
+            pieces = (piece for side in some for piece in members(side & ~unguarded))
+            return {name for piece in pieces for name in self.zones[piece].claims}
+
+        acting = limiters(side for side in sides if not side & unguarded) or limiters(sides)
+        asking = {one.name for one in self._claims if test in self._partition.tests_in([one.rule])}
+        return "\n".join(sorted(acting & asking or limiters(sides)))

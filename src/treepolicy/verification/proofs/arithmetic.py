@@ -9,16 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.policy import (
-    ContinuousActions,
-    EpisodeEncoder,
-    Floats,
-    Output,
-    Schema,
-    TreePolicy,
-    single_precision,
-)
+from treepolicy.language.conditions import Inequality
+from treepolicy.policy import EpisodeEncoder, Floats, Output, TreePolicy, single_precision
 from treepolicy.policy.arrays import Terms
+from treepolicy.policy.reference import Reference
 
 Interval = tuple[float, float]
 EVERYTHING: Interval = (-math.inf, math.inf)
@@ -38,6 +32,10 @@ class Arithmetic:
     underflow = math.ulp(0.0)
     greatest = sys.float_info.max
     reach = MIN_PROOF_RANGE
+    # A policy with the numbers that this arithmetic gives it, and what plays such a policy.
+    rounded: Callable[[TreePolicy], TreePolicy] = staticmethod(lambda policy: policy)
+    decide: Callable[..., Any] = staticmethod(TreePolicy.decide)
+    encoder, reference = EpisodeEncoder, Reference
 
     def nearest(self, value: float) -> float:
         return value
@@ -58,7 +56,7 @@ class Arithmetic:
         size = max(map(abs, interval))
         return size if size <= MIN_PROOF_RANGE else self.reach
 
-    def total(self, terms: Terms, x: Sequence[float]) -> float:
+    def total(self, terms: Terms, x: Sequence[float] | dict[int, float]) -> float:
         """Added as the router adds: `sum` would compensate for rounding."""
         result = 0.0
         for column, weight in terms:
@@ -73,10 +71,6 @@ class Arithmetic:
             greatest += weight * box[column][weight > 0]
         return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
 
-    def rounded(self, policy: TreePolicy) -> TreePolicy:
-        """The policy with the numbers that this arithmetic gives it."""
-        return policy
-
     def action(self, output: Output, value: float) -> float:
         """What one of a leaf's outputs becomes, by the output rule and the cast."""
         head: Any = output.head
@@ -84,15 +78,20 @@ class Arithmetic:
             action = self._ruled(head, np.full(head.size, value))[output.place]
             return float(action if output.is_whole else action.astype(head.dtype))
 
-    def encoder(self, schema: Schema) -> EpisodeEncoder:
-        """For the schema of a `rounded` policy."""
-        return EpisodeEncoder(schema)
+    def last_sum_before(self, question: Inequality, output: Output, bias: float = 0.0) -> float:
+        """The greatest sum of a leaf's terms whose action is on the lower side of the question.
 
-    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
-        """The action of a `rounded` policy for one row."""
-        return policy.decide(x, mask)
+        The output rule and the cast are monotonic, so a bound on the action bounds the sum.
+        """
+        near, ((_, weight),) = self.nearest, question.terms
 
-    def _ruled(self, head: ContinuousActions, outputs: Floats) -> Any:
+        def is_past(total: float) -> bool:
+            action = self.action(output, near(near(total) + bias))
+            return (near(near(weight) * action) > near(question.threshold)) == (weight > 0)
+
+        return last_failing(is_past)
+
+    def _ruled(self, head: Any, outputs: Floats) -> Any:
         return head.apply_rule(outputs)
 
     def __reduce__(self) -> str:
@@ -110,6 +109,10 @@ class _SinglePrecision(Arithmetic):
     underflow = float(np.finfo(np.float32).smallest_subnormal)
     greatest = float(np.finfo(np.float32).max)
     reach = 1e3
+    rounded = staticmethod(single_precision.rounded)
+    decide = staticmethod(single_precision.action_at)
+    encoder = single_precision.SinglePrecisionEncoder
+    reference = single_precision.SinglePrecisionReference
 
     def nearest(self, value: float) -> float:
         return ctypes.c_float(value).value
@@ -124,29 +127,18 @@ class _SinglePrecision(Arithmetic):
         with np.errstate(all="ignore"):
             return float(np.nextafter(np.float32(near), np.float32(np.inf)))
 
-    def total(self, terms: Terms, x: Sequence[float]) -> float:
+    def total(self, terms: Terms, x: Sequence[float] | dict[int, float]) -> float:
         result = 0.0
         for column, weight in terms:
             result = self.nearest(result + self.nearest(weight * x[column]))
         return result
 
     def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
-        least = greatest = 0.0
-        for column, weight in terms:
-            least = self.nearest(least + self.nearest(weight * box[column][weight < 0]))
-            greatest = self.nearest(greatest + self.nearest(weight * box[column][weight > 0]))
+        least = self.total(terms, {column: box[column][weight < 0] for column, weight in terms})
+        greatest = self.total(terms, {column: box[column][weight > 0] for column, weight in terms})
         return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
 
-    def rounded(self, policy: TreePolicy) -> TreePolicy:
-        return single_precision.rounded(policy)
-
-    def encoder(self, schema: Schema) -> EpisodeEncoder:
-        return single_precision.SinglePrecisionEncoder(schema)
-
-    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
-        return single_precision.action_at(policy, x, mask)
-
-    def _ruled(self, head: ContinuousActions, outputs: Floats) -> Any:
+    def _ruled(self, head: Any, outputs: Floats) -> Any:
         return single_precision.apply_rule(head, outputs.astype(np.float32))
 
 

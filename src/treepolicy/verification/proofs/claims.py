@@ -1,12 +1,15 @@
 """Claims about a policy, in the syntax of its rules: `when CONDITION then CONDITION`."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from operator import add, and_, or_
+from typing import Any, NamedTuple
 
-from treepolicy.errors import InputError, UnsupportedError
+import numpy as np
+
+from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.language import Source, Statement, read_expression, to_condition
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
 from treepolicy.language.expression import Expression, apply
@@ -41,7 +44,7 @@ class Claim:
     @property
     def signals(self) -> list[Signal]:
         """Those that it names, and those that they read."""
-        schema, columns = self.schema, {c for q in inequalities_of(self.rule) for c, _ in q.terms}
+        schema, columns = self.schema, columns_in(self.rule)
         if not schema.signals:
             return []
         first = Vocabulary(schema).first_signal
@@ -51,16 +54,17 @@ class Claim:
 
     def on(self, schema: Schema) -> "Claim":
         """For a schema of the same task that has, by name, the signals which it names."""
-        if schema.signals == self.schema.signals:
+        if schema is self.schema:
             return self
-        old, new = Vocabulary(self.schema), Vocabulary(schema)
-        places = {key: column for column, key in enumerate(new.keys)}
-        return replace(self.with_columns(lambda column: places[old.keys[column]]), schema=schema)
+        old, new = Vocabulary(self.schema).keys, Vocabulary(schema).keys
+        places = {key: column for column, key in enumerate(new)}
+        if any(old[column] not in places for column in columns_in(self.rule)):
+            raise PolicyError(f"The policy lacks a value that this claim reads: {self.text}")
 
-    def with_columns(self, moved: Callable[[int], int]) -> "Claim":
-        return self._with_questions(
-            lambda q: q._replace(terms=tuple(sorted((moved(c), weight) for c, weight in q.terms)))
-        )
+        def moved(asked: Inequality) -> Inequality:
+            return asked._replace(terms=tuple(sorted((places[old[c]], w) for c, w in asked.terms)))
+
+        return replace(self._with_questions(moved), schema=schema)
 
     def rounded(self, arithmetic: Arithmetic) -> "Claim":
         """With its numbers rounded as a rule's are, so that a guard says what its claim says."""
@@ -79,9 +83,10 @@ class Claim:
 
 
 class ActionColumn(NamedTuple):
-    """It is a head's number `place`, or for a choice, 1 if its class is `place` and else 0."""
+    """It is the output's number, or for a choice, 1 if its class is `place` and else 0."""
 
     head: int
+    output: Output
     place: int
 
 
@@ -97,8 +102,12 @@ class Vocabulary:
         self.schema, self.raw = schema, replace(flat, features=features)
         self.first_action = first = len(self.raw.columns)
         self.first_signal = first - len(schema.signals)
-        heads = enumerate(schema.actions.heads)
-        places = (ActionColumn(i, place) for i, head in heads for place in range(len(head.names)))
+        places = (
+            ActionColumn(head, output, place)
+            for head, at in enumerate(schema.actions.slices)
+            for output in schema.actions.outputs[at]
+            for place in range(len(output.choices) or 1)
+        )
         self.action_columns = dict(enumerate(places, first))
 
     @cached_property
@@ -110,12 +119,11 @@ class Vocabulary:
             for c in self.raw.columns[: self.first_signal]
         )
         signals = (signal.name for signal in self.schema.signals)
-        return [*features, *signals, *(("action", *own) for own in self.action_columns.values())]
+        actions = (("action", own.output.index, own.place) for own in self.action_columns.values())
+        return [*features, *signals, *actions]
 
     def output_at(self, column: int) -> Output:
-        actions, (head, place) = self.schema.actions, self.action_columns[column]
-        first: int = actions.slices[head].start
-        return actions.outputs[first if actions.heads[head].choices else first + place]
+        return self.action_columns[column].output
 
     def is_previous(self, column: int, output: Output) -> bool:
         """Whether the column is the action of the step before."""
@@ -150,10 +158,9 @@ class Vocabulary:
         return bool(self.heads_in(condition))
 
     def heads_in(self, condition: Condition) -> set[int]:
-        columns = (
-            column for question in inequalities_of(condition) for column, _ in question.terms
-        )
-        return {self.action_columns[c].head for c in columns if c >= self.first_action}
+        return {
+            self.action_columns[c].head for c in columns_in(condition) if c >= self.first_action
+        }
 
     def is_about_choices(self, question: Inequality) -> bool:
         return all(c >= self.first_action and self.output_at(c).choices for c, _ in question.terms)
@@ -173,59 +180,48 @@ class Vocabulary:
             raise statement.source.error(question.at or 0, problem)
         if not (output := self.output_at(min(weights))).choices:
             return question
-        cases = (
-            (
-                Inequality(((column, 1.0),), 0.5, holds=False),
-                question._replace(
-                    terms=observed, threshold=question.threshold - weights.get(column, 0)
-                ),
-            )
-            for column in self.action_columns
-            if self.output_at(column) == output
-        )
-        return Joined("and", tuple(Joined("or", case) for case in cases))
+
+        def case(column: int) -> Condition:
+            threshold = question.threshold - weights.get(column, 0)
+            is_other = Inequality(((column, 1.0),), 0.5, holds=False)
+            return Joined("or", (is_other, question._replace(terms=observed, threshold=threshold)))
+
+        columns = (column for column in self.action_columns if self.output_at(column) is output)
+        return Joined("and", tuple(map(case, columns)))
 
 
 def read_claim(statement: Statement, schema: Schema, constants: Mapping[str, float]) -> Claim:
     """What is not linear, such as `previous(valve)`, becomes a signal of the claim's schema."""
 
-    def read(part: str) -> Expression:
+    def read(part: str) -> tuple[Expression, Statement]:
         scope = claim_scope(schema, part)
         scope.add_constants(constants)
-        return read_expression(statement, scope)
+        return read_expression(statement, scope), statement
 
-    title, trees = statement.read_title(), {}
+    title, parts = statement.read_title(), {}
     if statement.keyword not in ("when", "always"):
         raise statement.expected("'when', 'always', 'require', 'vary' or 'fallback'")
     statement.take()
     if statement.keyword == "when":
-        trees["when"] = read("when")
+        parts["when"] = read("when")
         statement.accept(",")
         statement.expect("then")
-    trees["then"] = read("then")
+    parts["then"] = read("then")
     statement.finish()
-    return _claim_of(
-        statement.as_one_line(), title, {p: (t, statement) for p, t in trees.items()}, schema
-    )
+    return _claim_of(statement.as_one_line(), title, parts, schema)
 
 
 def claim_of(schema: Schema, when: str | None, then: str) -> Claim:
     """From `--when` and `--then`."""
-    texts = (
-        {"when": when.strip(), "then": then.strip()}
-        if when and when.strip()
-        else {"then": then.strip()}
-    )
-    parts = {}
-    for part, text in texts.items():
+    when, then, parts = (when or "").strip(), then.strip(), {}
+    for part, text in [("when", when)] * bool(when) + [("then", then)]:
         source = Source(text, f"--{part}")
         if not (tokens := [token for line in source.statements() for token in line.tokens]):
             raise source.error(0, "expected a condition, but there is none.")
         statement = Statement(source, 0, tokens)
         parts[part] = read_expression(statement, claim_scope(schema, part)), statement
         statement.finish()
-    start = f"when {texts['when']} then" if "when" in texts else "always"
-    return _claim_of(f"{start} {texts['then']}", "", parts, schema)
+    return _claim_of(f"when {when} then {then}" if when else f"always {then}", "", parts, schema)
 
 
 def _claim_of(
@@ -233,16 +229,15 @@ def _claim_of(
 ) -> Claim:
     with parts["then"][1].locating_errors():
         schema = with_signals_for(schema, [tree for tree, _ in parts.values()])
-    vocabulary = Vocabulary(schema)
-
-    def condition(part: str) -> Condition:
-        tree, statement = parts[part]
+    vocabulary, conditions = Vocabulary(schema), {}
+    for part, (tree, statement) in parts.items():
         linear = to_condition(tree, claim_scope(schema, part), statement)
-        return mapped(linear, lambda question: vocabulary.by_cases(question, statement))
+        conditions[part] = mapped(linear, partial(vocabulary.by_cases, statement=statement))
+    return Claim(text, conditions.get("when", ALWAYS), conditions["then"], schema, title)
 
-    return Claim(
-        text, condition("when") if "when" in parts else ALWAYS, condition("then"), schema, title
-    )
+
+def listed(claims: Iterable[Claim]) -> str:
+    return "".join(f"\n    {text}" for text in dict.fromkeys(claim.text for claim in claims))
 
 
 def with_claimed_signals(schema: Schema, claims: Iterable[Claim]) -> Schema:
@@ -266,9 +261,19 @@ def mapped(condition: Condition, change: Callable[[Inequality], Condition]) -> C
     return Joined(condition.joiner, tuple(part for part in parts if part != neutral))
 
 
-def holds(condition: Condition, values: Sequence[float], arithmetic: Arithmetic) -> bool:
-    """Its truth where each column has this value."""
-    if isinstance(condition, Inequality):
-        return (arithmetic.total(condition.terms, values) > condition.threshold) == condition.holds
-    join = all if condition.joiner == "and" else any
-    return join(holds(part, values, arithmetic) for part in condition.parts)
+def truth(value: object) -> Condition:
+    return ALWAYS if value else ALWAYS.negated()
+
+
+def columns_in(condition: Condition) -> set[int]:
+    return {column for question in inequalities_of(condition) for column, _ in question.terms}
+
+
+def holds(condition: Condition, columns: Any) -> Any:
+    """Its truth for a number or an array in each column, added from the left in their own type."""
+    if isinstance(condition, Joined):
+        parts = (holds(part, columns) for part in condition.parts)
+        return reduce(and_ if condition.joiner == "and" else or_, parts, condition.joiner == "and")
+    with np.errstate(all="ignore"):
+        total = reduce(add, (weight * columns[column] for column, weight in condition.terms), 0.0)
+        return (total > condition.threshold) == condition.holds

@@ -93,10 +93,9 @@ def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Ine
 def _linear_in(region: Region, definition: Definition) -> Linear | None:
     if isinstance(definition, Piecewise):
         answer = region.answer(definition.condition)
-        return (
-            None if isinstance(answer, Inequality) else definition.yes if answer else definition.no
-        )
-    if definition.op == "*":
+        if isinstance(answer, bool):
+            return definition.yes if answer else definition.no
+    elif definition.op == "*":
         for one, other in (definition.operands, definition.operands[::-1]):
             low, high = region.box[one]
             if low == high:
@@ -118,10 +117,8 @@ def _narrowed(region: Region, definition: Definition) -> Region | None:
             part = part.within(definition.operands[0], (least, _last_root_up_to(high, arithmetic)))
     elif definition.extreme:
         pick, (low, high) = max if definition.extreme > 0 else min, region.box[column]
-        lows, highs = zip(
-            _extent(region, definition.yes), _extent(region, definition.no), strict=True
-        )
-        part = region.within(column, (pick(lows), pick(highs)))
+        yes, no = _extent(region, definition.yes), _extent(region, definition.no)
+        part = region.within(column, (pick(yes[0], no[0]), pick(yes[1], no[1])))
         ends = (-math.inf, high) if definition.extreme > 0 else (low, math.inf)
         for operand in (definition.yes, definition.no):
             part = part and _held_within(part, operand, ends)
@@ -152,9 +149,8 @@ def _envelope(region: Region, product: int, a: int, b: int) -> Relations:
     arithmetic, relations = region.arithmetic, []
     # A quotient's underflow grows by its divisor.
     slack = arithmetic.underflow * min(max(map(abs, region.box[b])), arithmetic.greatest)
-    for (i, a_end), (j, b_end) in itertools.product(
-        enumerate(region.box[a]), enumerate(region.box[b])
-    ):
+    for i, j in itertools.product((0, 1), repeat=2):
+        a_end, b_end = region.box[a][i], region.box[b][j]
         if all(not end or _LEAST_WEIGHT < abs(end) < _MOST_WEIGHT for end in (a_end, b_end)):
             weights = defaultdict(float, {product: 1.0})
             weights[a] -= b_end
@@ -167,11 +163,8 @@ def _envelope(region: Region, product: int, a: int, b: int) -> Relations:
 
 
 def _extent(region: Region, linear: Linear) -> Interval:
-    terms, bias, divisor = linear
-    least, greatest = (
-        _finished(end, bias, divisor, region.arithmetic) for end in region.extent(terms)
-    )
-    return least, greatest
+    (least, greatest), rest = region.extent(linear.terms), (*linear[1:], region.arithmetic)
+    return _finished(least, *rest), _finished(greatest, *rest)
 
 
 def _held_within(region: Region, linear: Linear, ends: Interval) -> Region | None:

@@ -9,7 +9,7 @@ a time, in a case for each segment of its clamp.
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -97,7 +97,7 @@ class Domain:
     def case(self, tied: Mapping[int, Segment]) -> Case:
         columns, raw = list(self._schema.columns), self._raw
         box = [_seen(column) for column in columns] + [value_range(c.feature) for c in raw.columns]
-        places, untied = list(range(len(columns), len(box))), {}
+        places, untied, plain = list(range(len(columns), len(box))), {}, set()
         for index, (column, raw_column) in enumerate(zip(columns, self._raw_columns, strict=True)):
             segment = tied.get(index)
             if segment is not None:
@@ -105,15 +105,13 @@ class Domain:
             if box[index] == value_range(column.feature) if segment is None else not segment.actual:
                 places[raw_column] = index
                 continue
-            # What its clamp leaves of a flag or a whole number may be neither.
-            columns[index] = column._replace(feature=replace(column.feature, kind="number"))
+            plain.add(index)  # What its clamp leaves of a flag or a whole number may be neither.
             if segment is not None and segment.actual:
                 box[places[raw_column]] = segment.actual
             elif index in self._read:
                 untied[raw_column] = (index, column.feature.clamp or EVERYTHING)
         columns += [c._replace(source=c.source + len(raw.features)) for c in raw.columns]
-        region = Region.of(columns, box, flags=True, arithmetic=self._arithmetic)
-        return Case(region, places, untied, raw)
+        return Case(Region.of(columns, box, plain, self._arithmetic), places, untied, raw)
 
 
 def _seen(column: Column) -> Interval:

@@ -9,16 +9,15 @@ import numpy as np
 from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
 from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.arrays import Terms
-from treepolicy.verification.proofs.arithmetic import FLOAT64
+from treepolicy.verification.proofs.arithmetic import FLOAT64, Arithmetic
 from treepolicy.verification.proofs.claims import Vocabulary, mapped
 from treepolicy.verification.proofs.definitions import halving, open_question, tightened
 from treepolicy.verification.proofs.domain import Case, Domain, Segment
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.outcomes import Outcomes, deciding
 from treepolicy.verification.proofs.regions import Region
-from treepolicy.verification.proofs.signal_relations import SignalRelations
-from treepolicy.verification.proofs.signal_values import SignalValues
-from treepolicy.verification.proofs.witnesses import Candidate, Witnesses
+from treepolicy.verification.proofs.signals import Candidate, SignalRelations, SignalValues
+from treepolicy.verification.proofs.witnesses import Witnesses
 
 # Many steps need no linear program, and must end too.
 _STEPS_PER_PROGRAM = 50
@@ -32,22 +31,23 @@ class OutOfBudgetError(Exception):
 
 
 class PathSearch:
-    """`policy` has the numbers of the signals' arithmetic."""
+    """`policy` has the numbers of the arithmetic."""
 
-    def __init__(
-        self, policy: TreePolicy, vocabulary: Vocabulary, signals: SignalValues, *, budget: int
-    ) -> None:
-        self._policy, self._vocabulary, self._signals = policy, vocabulary, signals
-        self._arithmetic = signals.arithmetic
-        self.solver = Solver(self._arithmetic.reach)
+    def __init__(self, policy: TreePolicy, arithmetic: Arithmetic, *, budget: int) -> None:
+        self._policy, self._arithmetic = policy, arithmetic
+        self._signals = signals = SignalValues(policy.schema, arithmetic)
+        self.vocabulary, self.solver = Vocabulary(policy.schema), Solver(arithmetic.reach)
         self.budget, self._halvings_left = budget, _HALVINGS
         self._steps_left = _STEPS_PER_PROGRAM * (budget + sum(g.n_nodes for g in policy.graphs))
-        self._overflow_reach = math.inf if self._arithmetic is FLOAT64 else signals.overflow_reach()
+        self._overflow_reach = math.inf if arithmetic is FLOAT64 else signals.overflow_reach()
 
     @property
     def reach(self) -> float:
         """What was ruled out so far is ruled out for values up to this size."""
         return min(self.solver.least_reach, self._overflow_reach)
+
+    def witnesses(self, condition: Condition) -> Witnesses:
+        return Witnesses(self._policy, self.vocabulary.raw, self._signals, condition)
 
     def candidates(self, is_hit: Witnesses) -> Iterator[Candidate]:
         """A point of each region that is not proved to miss the witnesses' condition.
@@ -55,7 +55,7 @@ class PathSearch:
         If there are none, no observation within the bounds meets it. One that fails `is_hit`
         comes from a region too thin to decide, or has a product that its operands do not give.
         """
-        vocabulary, condition = self._vocabulary, is_hit.condition
+        vocabulary, condition = self.vocabulary, is_hit.condition
         heads = vocabulary.heads_in(condition)
         graph = deciding(self._policy, heads)
         read = self._signals.columns_read
@@ -76,13 +76,11 @@ class PathSearch:
                 stack += [tied | {column: segment} for segment in reversed(segments)]
 
     def _in_case(self, graph: Graph, case: Case, is_hit: Witnesses) -> Iterator[Candidate]:
-        vocabulary, parts = self._vocabulary, _conjuncts(is_hit.condition)
+        vocabulary, parts = self.vocabulary, _conjuncts(is_hit.condition)
         early = Joined("and", tuple(p for p in parts if not vocabulary.mentions_action(p)))
         late = Joined("and", tuple(p for p in parts if vocabulary.mentions_action(p)))
-        outcomes, relations = (
-            Outcomes(graph, vocabulary, case),
-            SignalRelations(self._signals, case),
-        )
+        outcomes = Outcomes(graph, vocabulary, case)
+        relations = SignalRelations(self._signals, case)
         at_leaf = cache(lambda leaf: outcomes.at_leaf(late, leaf))
         for start in self._meeting(relations.region, mapped(early, case.asking)):
             for region in self._through_graph(graph, start, at_leaf) if late.parts else [start]:
@@ -162,12 +160,8 @@ class PathSearch:
             question = _on_a_fraction(region)
             if not question and not is_hit(candidate := relations.candidate(region)):
                 question = open_question(region, definitions)
-                may_halve = self._halvings_left and halvings < _HALVINGS_IN_A_ROW
-                if (
-                    not question
-                    and may_halve
-                    and (question := halving(region, definitions, halvings))
-                ):
+                may_halve = not question and self._halvings_left and halvings < _HALVINGS_IN_A_ROW
+                if may_halve and (question := halving(region, definitions, halvings)):
                     halvings, self._halvings_left = halvings + 1, self._halvings_left - 1
                 question = question or _on_a_whole_number(region)
             if question:

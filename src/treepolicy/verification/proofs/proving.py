@@ -2,23 +2,29 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality
 from treepolicy.language.literals import format_name
-from treepolicy.policy import Feature, Schema, Signal, TreePolicy, constant_graph
+from treepolicy.policy import Feature, Schema, Signal, TreePolicy
 from treepolicy.verification.proofs.arithmetic import (
     EVERYTHING,
     FLOAT64,
     MIN_PROOF_RANGE,
     arithmetic_of,
 )
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped, with_claimed_signals
+from treepolicy.verification.proofs.claims import (
+    Claim,
+    Vocabulary,
+    mapped,
+    truth,
+    with_claimed_signals,
+)
+from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.paths import OutOfBudgetError, PathSearch
-from treepolicy.verification.proofs.signal_values import SignalValues
 from treepolicy.verification.proofs.verdicts import Counterexample, Status, Verdict
 from treepolicy.verification.proofs.witnesses import Witnesses, is_plain
 
@@ -37,56 +43,47 @@ def prove(
 ) -> Verdict:
     """`budget` is the most linear programs to solve. `numbers` names the policy's arithmetic."""
     arithmetic = arithmetic_of(numbers)
-    if (
-        schema := with_claimed_signals(_as_declared(_as_seen(policy)), [claim])
-    ) is not policy.schema:
+    if (schema := with_claimed_signals(_as_declared(_as_seen(policy)), [claim])) != policy.schema:
         policy = policy.with_schema(schema)
-    claim, policy = claim.on(schema).rounded(arithmetic), arithmetic.rounded(policy)
-    vocabulary, signals = Vocabulary(policy.schema), SignalValues(policy.schema, arithmetic)
-    search = PathSearch(policy, vocabulary, signals, budget=budget)
+    search = PathSearch(arithmetic.rounded(policy), arithmetic, budget=budget)
+    claim, vocabulary = claim.on(schema).rounded(arithmetic), search.vocabulary
     violation = claim.rule.negated()
 
     def verdict(status: Status, *notes: str, example: Counterexample | None = None) -> Verdict:
         note = " ".join(filter(None, notes))
         return Verdict(claim.text, status, example, note, search.solver.n_programs)
 
-    example, why_undecided = _refuted(search, Witnesses(policy, vocabulary, signals, violation))
+    example, why_undecided = _refuted(search, search.witnesses(violation))
     if example is not None:
-        if example.may_be_unreachable:
-            return verdict("counterexample", _ASSUMED, example=example)
-        note = "" if is_plain(example) else _ON_A_BOUNDARY
+        note = (
+            _ASSUMED if example.may_be_unreachable else "" if is_plain(example) else _ON_A_BOUNDARY
+        )
         return verdict("counterexample", note, example=example)
     if why_undecided:
         return verdict("undecided", why_undecided)
 
     # The claim holds either way, so running out of budget here is no fault.
     status: Status = "proved"
-    meets_when = Witnesses(policy, vocabulary, signals, _for_some_action(claim.when, vocabulary))
+    reach, note = search.reach, _reach_note(search)
+    meets_when = search.witnesses(_for_some_action(claim.when, vocabulary))
     with contextlib.suppress(OutOfBudgetError):
         if next(search.candidates(meets_when), None) is None:
-            status = "vacuous"
+            status, reach, note = "vacuous", search.reach, _reach_note(search)
+    if reach < MIN_PROOF_RANGE:
+        return verdict("undecided", note, "Declare narrower bounds.")
     is_masked = schema.masked and status == "proved" and vocabulary.mentions_action(violation)
-    if search.reach < MIN_PROOF_RANGE:
-        return verdict("undecided", _reach_note(search), "Declare narrower bounds.")
-    return verdict(status, _MASKED if is_masked else "", _reach_note(search))
+    return verdict(status, _MASKED if is_masked else "", note)
 
 
 def refuse_vacuous(claims: Iterable[Claim], policy: TreePolicy | None = None) -> None:
     """Such a claim would pass every gate, and protect nothing."""
     for claim in claims:
-        if (
-            prove(policy or constant_policy(claim.schema), replace(claim, then=ALWAYS)).status
-            == "vacuous"
-        ):
+        verdict = prove(policy or constant_policy(claim.schema), replace(claim, then=ALWAYS))
+        if verdict.status == "vacuous":
             raise InputError(
                 "No observation within the declared bounds meets the condition of this claim, so "
                 f"it says nothing:\n    {claim.text}\nCheck its numbers and units, or the bounds."
             )
-
-
-def constant_policy(schema: Schema, outputs: Sequence[float] | None = None) -> TreePolicy:
-    """One that always takes one action. `outputs` are the leaf's, with a class for a choice."""
-    return TreePolicy(constant_graph(schema.actions, len(schema.columns), outputs), schema)
 
 
 def _as_seen(policy: TreePolicy) -> Schema:
@@ -131,7 +128,7 @@ def _for_some_action(condition: Condition, vocabulary: Vocabulary) -> Condition:
         if not vocabulary.mentions_action(question):
             return question
         end = FLOAT64.extent(question.terms, box)[question.holds]
-        return ALWAYS if (end > question.threshold) == question.holds else ALWAYS.negated()
+        return truth((end > question.threshold) == question.holds)
 
     return mapped(condition, possible)
 

@@ -5,7 +5,7 @@ monotonic, so a sum is least and greatest at corners of a box, and equal terms g
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
@@ -47,24 +47,17 @@ class Region:
         cls,
         columns: Sequence[Column],
         box: Iterable[Interval],
-        *,
-        flags: bool,
+        plain: Set[int],
         arithmetic: Arithmetic = FLOAT64,
     ) -> "Region":
-        """All of `box`. Only if `flags` are flags and integers whole; categories always are."""
-        one_hot = []
-        for _, run in groupby(range(len(columns)), key=lambda index: columns[index].source):
-            first, *others = run
-            if columns[first].equals is not None:
-                one_hot.append(range(first, first + 1 + len(others)))
-        binary = frozenset(
-            index
-            for index, column in enumerate(columns)
-            if column.equals is not None
-            or (flags and column.is_binary and not column.feature.inferred)
-        )
-        whole = frozenset(i for i, c in enumerate(columns) if flags and c.feature.kind == "integer")
-        region = cls((), binary, tuple(one_hot), (0.0,) * len(columns), {}, whole, arithmetic)
+        """All of `box`. A flag or an integer is whole, unless it is among the `plain` numbers."""
+        categories = (index for index, column in enumerate(columns) if column.equals is not None)
+        runs = [list(run) for _, run in groupby(categories, lambda index: columns[index].source)]
+        one_hot = tuple(range(run[0], run[-1] + 1) for run in runs)
+        typed = [(i, c.feature) for i, c in enumerate(columns) if i not in plain]
+        binary = frozenset(i for i, f in typed if f.kind == "flag" and not f.inferred).union(*runs)
+        whole = frozenset(i for i, f in typed if f.kind == "integer")
+        region = cls((), binary, one_hot, (0.0,) * len(columns), {}, whole, arithmetic)
         return region._boxed([(0.0, 1.0) if i in binary else ends for i, ends in enumerate(box)])
 
     def where(self, terms: Terms, threshold: float, holds: bool) -> "Region | None":
@@ -192,8 +185,10 @@ class Region:
 
 
 def value_range(feature: Feature) -> Interval:
-    """The least and the greatest value within its declared bounds."""
-    return _whole_part(feature.bounds) if feature.kind == "integer" else feature.bounds
+    """The least and the greatest value within its declared bounds, as a step tests them."""
+    low, high = feature.bounds
+    ends = -feature.threshold(-low), feature.threshold(high)
+    return _whole_part(ends) if feature.kind == "integer" else ends
 
 
 @lru_cache(maxsize=4_096)

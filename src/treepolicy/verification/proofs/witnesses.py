@@ -12,26 +12,19 @@ from treepolicy.language import format_number
 from treepolicy.language.conditions import Condition
 from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.phrasing import counted
-from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy import Floats, Schema, TreePolicy
 from treepolicy.policy.signals import Expression
 from treepolicy.policy.single_precision import nearest
 from treepolicy.verification.proofs.arithmetic import FLOAT32
-from treepolicy.verification.proofs.claims import Vocabulary, holds
+from treepolicy.verification.proofs.claims import holds
 from treepolicy.verification.proofs.regions import value_range
-from treepolicy.verification.proofs.signal_values import SignalValues
+from treepolicy.verification.proofs.signals import Candidate, SignalValues
 from treepolicy.verification.proofs.values import written
 from treepolicy.verification.proofs.verdicts import Counterexample
 
 _PLAIN_DIGITS = 12
 # How long an observation is held, to see whether timers and integrals then meet the condition.
 _MOST_REPEATS = 50
-
-
-class Candidate(NamedTuple):
-    """Inputs, and a value for each part of the signals that remembers or is not linear."""
-
-    inputs: Floats
-    assumed: dict[Expression, float]
 
 
 class Reading(NamedTuple):
@@ -44,17 +37,13 @@ class Reading(NamedTuple):
 
 class Witnesses:
     """Under a mask, an action meets the condition only if the policy prefers it to one that does
-    not, or has it first.
+    not, or has it first. `raw` is the schema of the condition's `Vocabulary`.
     """
 
     def __init__(
-        self,
-        policy: TreePolicy,
-        vocabulary: Vocabulary,
-        signals: SignalValues,
-        condition: Condition,
+        self, policy: TreePolicy, raw: Schema, signals: SignalValues, condition: Condition
     ) -> None:
-        self._policy, self._schema, self._raw = policy, policy.schema, vocabulary.raw
+        self._policy, self._schema, self._raw = policy, policy.schema, raw
         self._signals, self._arithmetic = signals, signals.arithmetic
         self.condition = condition
 
@@ -132,7 +121,7 @@ class Witnesses:
 
         def meets(action: Any) -> bool:
             taken = self._schema.actions.encode([action])[0].tolist()
-            return holds(self.condition, values + taken, self._arithmetic)
+            return bool(holds(self.condition, np.array(values + taken, self._arithmetic.name)))
 
         for mask in self._masks(x, meets) if self._schema.masked else [None]:
             if meets(action := self._arithmetic.decide(self._policy, x, mask)):
@@ -180,7 +169,8 @@ class Witnesses:
         return unpacked(best)
 
     def _worded(self, step: Reading) -> Counterexample:
-        schema, outcome = self._schema, self._outcome(step)
+        with np.errstate(all="ignore"):
+            schema, outcome = self._schema, self._outcome(step)
         assert outcome is not None
         action, mask = outcome
         inputs = step.inputs.tolist()

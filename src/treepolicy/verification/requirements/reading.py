@@ -12,7 +12,8 @@ from treepolicy.language import Scope, Source, Statement, take_constants
 from treepolicy.policy import Schema, TreePolicy
 from treepolicy.policy.parsing import fallback_of
 from treepolicy.verification.proofs.claims import Claim, read_claim, with_claimed_signals
-from treepolicy.verification.proofs.proving import constant_policy, refuse_vacuous
+from treepolicy.verification.proofs.forms import constant_policy
+from treepolicy.verification.proofs.proving import refuse_vacuous
 from treepolicy.verification.requirements.limits import Limit, read_limit
 from treepolicy.verification.requirements.scenario_env import check_scenarios
 from treepolicy.verification.requirements.scenarios import (
