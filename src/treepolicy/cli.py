@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from treepolicy.commands import COMMANDS
 from treepolicy.errors import ExitCode, InputError, TreePolicyError
+from treepolicy.resources import versions
 
 if TYPE_CHECKING:
     from treepolicy.commands.request import Option
@@ -95,11 +96,12 @@ def _drop_unwritten_output() -> None:
 def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     """A parser that lists every command, and knows the arguments of those in `commands`."""
     parser = argparse.ArgumentParser(
-        prog="treepolicy", description="Reinforcement-learning policies that people can read."
+        "treepolicy",
+        description="Reinforcement-learning policies that people can read.",
+        allow_abbrev=False,
     )
-    parser.add_argument(
-        "--version", action=_PrintVersion, nargs=0, help="show the version and exit"
-    )
+    version = versions()["treepolicy"] if "--version" in commands else ""  # It is slow to find.
+    parser.add_argument("--version", action="version", version=f"treepolicy {version}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(
@@ -165,14 +167,6 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     return {
         name: options[name].read(words) for name, words in vars(args).items() if name in options
     }
-
-
-class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from treepolicy.resources import versions
-
-        print("treepolicy", versions()["treepolicy"])
-        parser.exit()
 
 
 def _prepare_process() -> None:

@@ -32,6 +32,10 @@ class KeywordError(InputError, TypeError):
     """A function was given a keyword that it does not take."""
 
 
+class DivergedError(InputError):
+    """Reinforcement learning has made its weights NaN."""
+
+
 class PolicyError(TreePolicyError):
     """A policy is missing, damaged, or made for other spaces."""
 

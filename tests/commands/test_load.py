@@ -22,10 +22,10 @@ def test_a_misspelt_keyword_is_not_ignored():
         tp.export(cartpole_policy(), "p.py", selftest=True)
 
 
-def test_the_environments_own_names_in_another_order_give_a_warning():
+def test_the_environments_own_names_in_another_order_match_by_name():
     swapped = tp.load(cartpole_policy(), describe={"actions": ["push_right", "push_left"]})
-    with pytest.warns(UserWarning, match="push_right, push_left in other places"):
-        tp.load(swapped, "CartPole-v1")
+    leaning = [0, 0, 0.1, 0]
+    assert tp.load(swapped, "CartPole-v1").act(leaning) == 1 - cartpole_policy().act(leaning)
 
 
 def test_a_misspelt_agent_gets_the_right_name():

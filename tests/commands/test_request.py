@@ -107,3 +107,16 @@ def test_encoding_holds_for_the_text_files_of_any_command(cli):
     assert code == 2 and "0xF6" in error and "--encoding" in error
     _, out, _ = cli("show", "p.json", "--describe", "names.yaml", "--encoding", "cp1252", "--json")
     assert "größe" in json.loads(out)["rules"]
+
+
+@pytest.mark.slow
+def test_encoding_holds_for_the_claims_and_names_of_a_report():
+    Path("names.yaml").write_bytes("features: [x, v, größe, w]".encode("cp1252"))
+    asked = {"describe": "names.yaml", "claims": "claims.txt", "encoding": "cp1252"}
+    Path("claims.txt").write_bytes("always größe < 9".encode("cp1252"))
+    tp.report(cartpole_policy(), "r.html", "CartPole-v1", episodes=2, quiet=True, **asked)
+    assert "größe" in Path("r.html").read_text(encoding="utf-8")
+
+
+def test_encoding_is_not_that_of_the_packaged_files():
+    assert "pole_angle" in str(tp.show(cartpole_policy(), env="CartPole-v1", encoding="utf-16-le"))

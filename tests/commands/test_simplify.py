@@ -41,7 +41,7 @@ def test_the_test_episodes_can_be_left_unseen(cli):
     code, out, _ = cli("simplify", "big.json", "-o", "small.json", *flags)
     saved = tp.load("small.json")
     assert (code, json.loads(out)["episodes"], saved.provenance.result) == (0, 0, None)
-    assert "--n-timesteps 10000 --no-test" in saved.provenance.commands[-1]
+    assert "-n 10000 --no-test" in saved.provenance.commands[-1]
 
 
 @pytest.mark.slow

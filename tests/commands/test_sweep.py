@@ -345,6 +345,13 @@ def test_each_method_gets_the_sizes_that_it_has_and_says_if_the_search_follows()
     assert {one.series for one in trees} == {"tnt+search"} and "simplification" not in mlp.recipe
 
 
+def test_an_option_that_suits_none_of_the_methods_is_not_dropped():
+    variants = tp.sweep.request(SIGN, "grow", max_splits=[1, 3]).variants()
+    assert [one.recipe["simplification"]["max_splits"] for one in variants] == [1, 3]
+    with pytest.raises(tp.TreePolicyError, match="no --teacher"):
+        tp.sweep(SIGN, "grow", teacher="CartPole-v1")
+
+
 def test_a_sweep_keeps_the_defaults_that_it_began_with(monkeypatch):
     def job(**settings):
         return plan_runs(tp.sweep.request(SIGN, **settings).variants(), [0], Path("out"))[0]

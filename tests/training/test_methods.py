@@ -15,6 +15,7 @@ from stable_baselines3.common.callbacks import EveryNTimesteps
 import treepolicy as tp
 from tests.tasks import LENGTH, QUICK, SIGN, Sign
 from tests.training.runs import ROUNDS
+from treepolicy.errors import DivergedError
 from treepolicy.training import pipeline
 from treepolicy.training.methods import choose_method
 from treepolicy.training.planning import outline_of
@@ -145,6 +146,37 @@ def test_auto_trains_dtsemnet_as_far_as_the_search_asks_and_no_step_twice(monkey
     assert run.evaluation["env_steps"]["learning"] == steps[2]
     assert run.policy.provenance.method == f"auto ({run.evaluation['start']})"
     assert "The start that won" in str(run) and not list(run.path.rglob("checkpoint"))
+
+
+@pytest.mark.slow
+def test_auto_grows_on_when_dtsemnet_diverges(monkeypatch):
+    answers, search = [], pipeline.run_search
+
+    def diverge(*_):
+        raise DivergedError("Training diverged.")
+
+    def asking(*arguments, learner, **keywords):
+        answers.append(learner(0.5))
+        return search(*arguments, **keywords)
+
+    monkeypatch.setattr(pipeline.Pipeline, "_reinforce", diverge)
+    monkeypatch.setattr(pipeline, "run_search", asking)
+    run = tp.train(Sign, n_timesteps=4_096, callback=lambda round: False, **BRIEF)
+    assert answers == [None] and run.evaluation["start"] == "grow"
+
+
+@pytest.mark.slow
+def test_the_same_call_resumes_a_run_that_is_past_its_sb3_callback():
+    def interrupt(round):
+        raise KeyboardInterrupt
+
+    recipe = QUICK | {"n_timesteps": 256, "simplification.n_timesteps": 500}
+    options = {"policy": "dtsemnet+search", "hyperparams": recipe} | BRIEF
+    of_learning = EveryNTimesteps(10**6, None)
+    with pytest.raises(KeyboardInterrupt):
+        tp.train(Sign, out="run", callback=[of_learning, interrupt], **options)
+    run = tp.train(Sign, resume="run", callback=of_learning, **options)
+    assert run.evaluation["env_steps"]["simplification"] > 0
 
 
 @pytest.mark.slow

@@ -68,9 +68,9 @@ class FunctionController(Controller):
                 f"'{self.name}' chose {self.actions.describe(action, str)}, which the action mask "
                 "forbids. Give it a parameter `mask`, or let it return a score for each action."
             )
-        return self.actions.greedy(
-            self.actions.encode([action])[0]
-        ) if self._clips else action, None
+        if self._clips:
+            action = self.actions.greedy(self.actions.encode([action])[0])
+        return action, None
 
 
 def _mask_parameter(function: Callable[..., Any]) -> tuple[str | None, bool]:

@@ -103,9 +103,8 @@ def _settings_folder(model: Path) -> Path:
     if any((namesake / name).is_file() for name in ("config.yml", "vecnormalize.pkl")):
         return namesake
     below = [path.parent for path in model.parent.glob("*/config.yml")]
-    return (
-        below[0] if len(below) == 1 and not model.with_name("config.yml").exists() else model.parent
-    )
+    is_below = len(below) == 1 and not model.with_name("config.yml").exists()
+    return below[0] if is_below else model.parent
 
 
 def _names(paths: list[Path]) -> str:

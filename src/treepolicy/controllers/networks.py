@@ -17,7 +17,7 @@ from treepolicy.policy import Actions, Controller, Floats, Schema
 class NetworkController(Controller):
     """Its outputs are a score for each action, or actions before their output rule."""
 
-    acts_in_batches = True
+    acts_in_batches, needs_mask = True, False
 
     @abstractmethod
     def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
@@ -35,10 +35,8 @@ class NetworkController(Controller):
             if (scores := as_scores(answer, actions, rows)) is not None:
                 return scores
             if np.size(answer) != rows * actions.size:
-                found = np.shape(answer)
-                raise InputError(
-                    f"its output for {rows} has shape {found}, and there are {actions}."
-                )
+                found = f"its output for {rows} has shape {np.shape(answer)}"
+                raise InputError(f"{found}, and there are {actions}.")
             each = np.reshape(answer, (rows, -1))
             for head, own in zip(actions.heads, actions.slices, strict=True):
                 for value in each[:, own]:
@@ -86,11 +84,8 @@ def as_scores(answer: Any, actions: Actions, rows: int = 1) -> Floats | None:
     if not all(actions.is_choice) or isinstance(answer, str | tuple | dict):
         return None  # A tuple is more likely (action, value) than two scores.
     count = sum(len(head.names) for head in actions.heads)
-    if (
-        count == actions.size
-        or np.shape(answer)[-1:] != (count,)
-        or np.size(answer) != rows * count
-    ):
+    is_shaped = np.shape(answer)[-1:] == (count,) and np.size(answer) == rows * count
+    if count == actions.size or not is_shaped:
         return None
     scores = np.array(answer, np.float64).reshape(rows, count)
     if not np.isfinite(scores.max(axis=1)).all():

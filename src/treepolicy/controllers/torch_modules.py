@@ -115,12 +115,8 @@ def _as_given(schema: Schema, observations: Sequence[Any]) -> Any:
     arrays = parts(schema, observations)
     if schema.container == "dict":
         return arrays
-    # One category is for an embedding.
-    return (
-        torch.as_tensor(arrays[0], dtype=torch.int64)
-        if arrays[0].ndim == 1 and schema.categories
-        else arrays[0]
-    )
+    is_for_an_embedding = arrays[0].ndim == 1 and schema.categories
+    return torch.as_tensor(arrays[0], dtype=torch.int64) if is_for_an_embedding else arrays[0]
 
 
 def _tensor(values: Any, module: torch.nn.Module) -> Any:

@@ -19,7 +19,7 @@ from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.seeds import evaluation_seeds
-from treepolicy.errors import MissingExtraError, UnsupportedError
+from treepolicy.errors import DivergedError, MissingExtraError, UnsupportedError
 from treepolicy.files import utf8_only
 from treepolicy.policy import Controller, TreePolicy
 from treepolicy.policy.printing.precision import narrow_ranges
@@ -209,7 +209,7 @@ class Pipeline:
                 steps = self._reinforce(
                     "Learning", folder, recipe, lambda tree: tree.save(folder.policy), share
                 )
-            except (UnsupportedError, MissingExtraError):
+            except (UnsupportedError, MissingExtraError, DivergedError):  # Rules grow on alone.
                 folder.discard()
                 return None
             self._update(env_steps=steps, learned_share=share)

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_controller
 from treepolicy.environments.loading import read_policy
-from treepolicy.errors import InputError
+from treepolicy.errors import DivergedError
 from treepolicy.files import write_file, writing
 from treepolicy.policy import Controller, Graph, TreePolicy
 from treepolicy.policy.editing import (
@@ -132,7 +132,7 @@ class ReinforcementLearning(BaseCallback):
         except (RuntimeError, ValueError) as error:
             if np.isfinite(model.policy.parameters_to_vector()).all():
                 raise
-            raise InputError(
+            raise DivergedError(
                 f"Training diverged after {model.num_timesteps:,} steps: the weights are NaN. "
                 f"Lower learning_rate. The best policy so far is in {self._folder.path}."
             ) from error

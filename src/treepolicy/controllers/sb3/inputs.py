@@ -1,9 +1,10 @@
 """The actor of an SB3 model as a controller, fed as it was in training."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -97,9 +98,8 @@ class Inputs:
         return self._normalise(encode_episode(self.schema, inputs, actions), steps)
 
     def _normalise(self, x: Floats, step: Any) -> Floats:
-        standard: Floats = np.minimum(
-            np.maximum((x - self.mean) / self.deviation, -self.clip), self.clip
-        )
+        standard: Floats = (x - self.mean) / self.deviation
+        standard = np.minimum(np.maximum(standard, -self.clip), self.clip)
         if self.has_memory:  # The frames before an episode's first are zeros in either order.
             standard = np.where((self._age > step) & (x == 0), 0.0, standard)
         return standard[..., self._order]
@@ -136,17 +136,18 @@ def _as_stacked_by_sb3(
     )
 
 
-class Actor(Protocol):
-    """A recurrent one reads its rows as the next steps of one episode."""
+class Actor(ABC):
+    """Maps rows of inputs to action scores, or to actions before they are clipped or squashed.
 
-    @property
-    def n_parameters(self) -> int: ...
+    A recurrent one reads its rows as the next steps of one episode, and keeps `memory` of it.
+    """
 
-    @property
-    def is_recurrent(self) -> bool: ...
+    n_parameters: int
+    is_recurrent: bool
+    squashes: bool
+    memory: Any = None
 
-    def reset(self) -> None: ...
-
+    @abstractmethod
     def __call__(self, x: Floats) -> Floats: ...
 
 
@@ -154,27 +155,19 @@ class ActorController(NetworkController):
     """With `has_unit_range`, the actor's -1 and 1 stand for the bounds of a number."""
 
     def __init__(
-        self,
-        name: str,
-        actor: Actor,
-        inputs: Inputs,
-        actions: Actions,
-        *,
-        squashes: bool,
-        needs_mask: bool = False,
-        has_unit_range: bool = False,
+        self, name: str, actor: Actor, inputs: Inputs, actions: Actions, *, has_unit_range: bool
     ) -> None:
-        self.name, self.n_parameters, self.needs_mask = name, actor.n_parameters, needs_mask
-        self.actions = actions.with_rule("tanh") if squashes else actions
+        self.name, self.n_parameters = name, actor.n_parameters
+        self.actions = actions.with_rule("tanh") if actor.squashes else actions
         self.acts_in_batches = not (actor.is_recurrent or inputs.has_memory)
         self._actor, self._inputs = actor, inputs
         any_x = [column.equals == column.feature.start for column in inputs.schema.columns]
         n_given = len(actor(np.array(any_x, np.float64)))
-        self._mapping = output_mapping(actions, n_given, has_unit_range=has_unit_range)
+        self._mapping = _output_mapping(actions, n_given, has_unit_range=has_unit_range)
         self.reset()
 
     def reset(self, seed: int = 0) -> None:
-        self._actor.reset()
+        self._actor.memory = None
         self._inputs.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
@@ -194,7 +187,7 @@ class ActorController(NetworkController):
         return values if self._mapping is None else values @ self._mapping[0] + self._mapping[1]
 
 
-def output_mapping(
+def _output_mapping(
     actions: Actions, n_given: int, *, has_unit_range: bool
 ) -> tuple[Floats, Floats] | None:
     """The matrix and offset from an actor's numbers to teacher outputs; None if they are those."""

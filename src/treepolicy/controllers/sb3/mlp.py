@@ -1,8 +1,8 @@
 """The actor of a stock SB3 policy, rebuilt from its weights and played in NumPy."""
 
+import itertools
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from treepolicy.controllers.sb3.archive import ON_POLICY, Archive
+from treepolicy.controllers.sb3.inputs import Actor
 from treepolicy.policy import Floats
 
 Array = NDArray[Any]
@@ -44,82 +45,59 @@ _STOCK_EXTRACTOR = re.compile(r"<class 'stable_baselines3\.[\w.]+\.(Flatten|Comb
 _TORCH_ACTIVATION = re.compile(r"<class 'torch\.nn\.modules\.activation\.(\w+)'>")
 
 
-class Lstm:
-    """RecurrentPPO's `torch.nn.LSTM`, for one sequence that each call continues."""
+class Mlp(Actor):
+    """RecurrentPPO's has a `torch.nn.LSTM` before its layers."""
 
     def __init__(self, archive: Archive) -> None:
-        own = {
-            name.removeprefix("lstm_actor."): tensor.float().numpy()
-            for name, tensor in archive.weights.items()
-            if name.startswith("lstm_actor.")
-        }
-        self.n_parameters = sum(array.size for array in own.values())
+        arrays = {name: tensor.detach().float().numpy() for name, tensor in archive.weights.items()}
         self._layers = [
-            (
-                own[f"weight_ih_l{layer}"],
-                own[f"weight_hh_l{layer}"],
-                own.get(f"bias_ih_l{layer}", 0) + own.get(f"bias_hh_l{layer}", 0),
-            )
-            for layer in range(sum(name.startswith("weight_ih") for name in own))
+            (np.ascontiguousarray(arrays[f"{name}.weight"].T), arrays[f"{name}.bias"])
+            for name in _layer_names(archive)
         ]
-        self.reset()
-
-    def reset(self) -> None:
-        zeros = (np.zeros(recurrent.shape[1], np.float32) for _, recurrent, _ in self._layers)
-        self._states = [(hidden, hidden) for hidden in zeros]
-
-    def __call__(self, x: Array) -> Array:
-        return np.array([self._step(row) for row in np.atleast_2d(x)]).reshape(*x.shape[:-1], -1)
-
-    def _step(self, values: Array) -> Array:
-        states = []
-        for (weights, recurrent, bias), (hidden, cell) in zip(
-            self._layers, self._states, strict=True
-        ):
-            enter, keep, new, leave = (weights @ values + recurrent @ hidden + bias).reshape(4, -1)
-            cell = special.expit(keep) * cell + special.expit(enter) * np.tanh(new)
-            values = special.expit(leave) * np.tanh(cell)
-            states.append((values, cell))
-        self._states = states
-        return values
-
-
-@dataclass(frozen=True)
-class Mlp:
-    """Maps rows of inputs to action scores, or to actions before they are clipped or squashed."""
-
-    layers: list[tuple[Array, Array]]
-    activation: Callable[[Array], Array]
-    n_quantiles: int = 1
-    clip_mean: float = 0.0
-    lstm: Lstm | None = None
-
-    @property
-    def n_parameters(self) -> int:
-        own = sum(weights.size + biases.size for weights, biases in self.layers)
-        return own + (self.lstm.n_parameters if self.lstm else 0)
-
-    @property
-    def is_recurrent(self) -> bool:
-        return self.lstm is not None
-
-    def reset(self) -> None:
-        if self.lstm:
-            self.lstm.reset()
+        self._lstm = {name: arrays[name] for name in arrays if name.startswith("lstm_actor.")}
+        self._activation = _activation(archive) or np.tanh
+        algorithm, kwargs = archive.algorithm, archive.policy_kwargs
+        self._n_quantiles = kwargs.get("n_quantiles", 200) if algorithm == "QR-DQN" else 1
+        clips_mean = algorithm in ("SAC", "TQC") and archive.data.get("use_sde")
+        self._clip_mean = kwargs.get("clip_mean", 2.0) if clips_mean else 0.0
+        self.n_parameters = sum(a.size for a in itertools.chain(*self._layers, self._lstm.values()))
+        self.is_recurrent = bool(self._lstm)
+        self.squashes = algorithm not in ON_POLICY or bool(kwargs.get("squash_output"))
 
     def __call__(self, x: Floats) -> Floats:
         values = x.astype(np.float32)
-        if self.lstm:
-            values = self.lstm(values)
-        for weights, biases in self.layers[:-1]:
-            values = self.activation(values @ weights + biases)
-        weights, biases = self.layers[-1]
+        if self.is_recurrent:
+            values = np.apply_along_axis(self._lstm_step, -1, values)
+        for weights, biases in self._layers[:-1]:
+            values = self._activation(values @ weights + biases)
+        weights, biases = self._layers[-1]
         values = values @ weights + biases
-        if self.n_quantiles > 1:
-            values = values.reshape(*x.shape[:-1], self.n_quantiles, -1).mean(axis=-2)
-        if self.clip_mean > 0:
-            values = values.clip(-self.clip_mean, self.clip_mean)
+        if self._n_quantiles > 1:
+            values = values.reshape(*x.shape[:-1], self._n_quantiles, -1).mean(axis=-2)
+        if self._clip_mean > 0:
+            values = values.clip(-self._clip_mean, self._clip_mean)
         return values.astype(np.float64)
+
+    def _lstm_step(self, values: Array) -> Array:
+        """`memory` holds each layer's hidden state and cell."""
+        own, before, self.memory = self._lstm, self.memory, []
+        for layer in range(sum("weight_ih" in name for name in own)):
+            weights, recurrent = (own[f"lstm_actor.weight_{of}_l{layer}"] for of in ("ih", "hh"))
+            bias = sum(own.get(f"lstm_actor.bias_{of}_l{layer}", 0) for of in ("ih", "hh"))
+            hidden, cell = before[layer] if before else np.zeros_like(recurrent[:2])
+            enter, keep, new, leave = (weights @ values + recurrent @ hidden + bias).reshape(4, -1)
+            cell = special.expit(keep) * cell + special.expit(enter) * np.tanh(new)
+            values = special.expit(leave) * np.tanh(cell)
+            self.memory.append((values, cell))
+        return values
+
+
+def _layer_names(archive: Archive) -> Iterator[str]:
+    """Those of the actor, from input to output."""
+    for part in _ACTOR_PARTS[archive.policy_module]:
+        pattern = re.compile(rf"({re.escape(part)}(?:\.(\d+))?)\.weight")
+        matches = filter(None, map(pattern.fullmatch, archive.weights))
+        yield from (match[1] for match in sorted(matches, key=lambda match: int(match[2] or 0)))
 
 
 def custom_part(archive: Archive) -> str | None:
@@ -134,30 +112,6 @@ def custom_part(archive: Archive) -> str | None:
     if _activation(archive) is None:
         return f"the activation {archive.policy_kwargs['activation_fn']}"
     return None
-
-
-def read_mlp(archive: Archive) -> Mlp:
-    layers = []
-    for part in _ACTOR_PARTS[archive.policy_module]:
-        pattern = re.compile(re.escape(part) + r"(?:\.(\d+))?\.weight")
-        matches = filter(None, map(pattern.fullmatch, archive.weights))
-        for match in sorted(matches, key=lambda match: int(match[1] or 0)):
-            names = match[0], match[0].removesuffix("weight") + "bias"
-            weights, biases = (archive.weights[name].detach().float().numpy() for name in names)
-            layers.append((np.ascontiguousarray(weights.T), biases))
-    kwargs = archive.policy_kwargs
-    clips_mean = archive.algorithm in ("SAC", "TQC") and archive.data.get("use_sde")
-    return Mlp(
-        layers,
-        _activation(archive) or np.tanh,
-        n_quantiles=kwargs.get("n_quantiles", 200) if archive.algorithm == "QR-DQN" else 1,
-        clip_mean=kwargs.get("clip_mean", 2.0) if clips_mean else 0.0,
-        lstm=Lstm(archive) if "lstm_actor.weight_ih_l0" in archive.weights else None,
-    )
-
-
-def squashes(archive: Archive) -> bool:
-    return archive.algorithm not in ON_POLICY or bool(archive.policy_kwargs.get("squash_output"))
 
 
 def _activation(archive: Archive) -> Callable[[Array], Array] | None:

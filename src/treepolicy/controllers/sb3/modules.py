@@ -10,6 +10,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.save_util import json_to_data
 
 from treepolicy.controllers.sb3.archive import MASKABLE, ON_POLICY, Archive
+from treepolicy.controllers.sb3.inputs import Actor
 from treepolicy.controllers.sb3.pickles import Inert
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import TeacherError
@@ -22,9 +23,7 @@ _NOT_THE_ACTOR = ("critic", "target", "value_net", "vf_features", "log_std")
 _NEARLY_ONE = 1 - 1e-6
 
 
-class TorchNetwork:
-    """Maps rows of inputs to action scores, or to actions before they are clipped or squashed."""
-
+class TorchNetwork(Actor):
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy
         self.squashes = policy.squash_output
@@ -34,11 +33,9 @@ class TorchNetwork:
             if not any(word in name for word in _NOT_THE_ACTOR)
         )
         self.is_recurrent = hasattr(policy, "lstm_actor")
-        self.has_unit_range = _has_mixed_heads(policy)
-        self._memory: Any = None
-
-    def reset(self) -> None:
-        self._memory = None
+        # Only treepolicy's own policies have both choices and numbers.
+        is_own = type(policy).__module__.startswith("treepolicy.")
+        self._is_mixed = is_own and bool(policy._get_constructor_parameters().get("heads"))
 
     def __call__(self, x: Floats) -> Floats:
         policy, rows = self._policy, np.atleast_2d(x)
@@ -49,7 +46,7 @@ class TorchNetwork:
             if self.is_recurrent:
                 distribution = self._continue_episode(observations, len(rows))
                 outputs = _logits(distribution) if is_discrete else distribution.mode()
-            elif self.has_unit_range:
+            elif self._is_mixed:
                 outputs = _before_distribution(policy, observations)
             elif is_discrete:
                 outputs = _scores(policy, observations)
@@ -62,8 +59,8 @@ class TorchNetwork:
     def _continue_episode(self, observations: Any, steps: int) -> Any:
         policy: Any = self._policy
         zeros = torch.zeros(policy.lstm_hidden_state_shape, device=policy.device)
-        distribution, self._memory = policy.get_distribution(
-            observations, self._memory or (zeros, zeros), torch.zeros(steps, device=policy.device)
+        distribution, self.memory = policy.get_distribution(
+            observations, self.memory or (zeros, zeros), torch.zeros(steps, device=policy.device)
         )
         return distribution
 
@@ -77,12 +74,6 @@ def _observations(space: Space, rows: Floats) -> Any:
         parts = zip(space.items(), np.split(rows, ends[:-1], axis=1), strict=True)
         return {key: _observations(member, part) for (key, member), part in parts}
     return np.array([spaces.unflatten(space, row) for row in rows])
-
-
-def _has_mixed_heads(policy: BasePolicy) -> bool:
-    """Only treepolicy's own policies have both choices and numbers."""
-    is_own = type(policy).__module__.startswith("treepolicy.")
-    return is_own and bool(policy._get_constructor_parameters().get("heads"))
 
 
 def _before_distribution(policy: Any, observations: Any) -> Any:

@@ -20,14 +20,10 @@ from treepolicy.controllers.sb3.inputs import (
     live_normalisation,
     read_normalisation,
 )
-from treepolicy.controllers.sb3.mlp import custom_part, read_mlp, squashes
+from treepolicy.controllers.sb3.mlp import Mlp, custom_part
 from treepolicy.controllers.sb3.modules import TorchNetwork, build_own, build_trusted, is_maskable
-from treepolicy.controllers.sb3.records import (
-    check_reproducible,
-    config_normalises,
-    recorded_frames,
-)
-from treepolicy.controllers.sb3.wrappers import check_live_wrappers, live_frames, stacked_frames
+from treepolicy.controllers.sb3.records import check_reproducible, config_normalises
+from treepolicy.controllers.sb3.wrappers import check_live_wrappers
 from treepolicy.environments.spaces import Space, check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
@@ -49,49 +45,40 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
     archive = read_archive(model.zip)
     with reading(model.zip, "a Stable-Baselines3 model"):
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
-        check_reproducible(model, task.environment)
-        frames = stacked_frames(str(model.zip), recorded_frames(model), task.environment)
-        if model.recipe is not None:
-            task = _as_trained(archive, task)
+        frames = check_reproducible(model, task.environment)
         normalisation, name = saved_normalisation(model, archive), f"The teacher {path}"
         if model.recipe is None:
-            inputs = _inputs(own, task, name, normalisation, frames)
+            inputs, has_unit_range = _inputs(own, task, name, normalisation, frames), False
         else:
-            _check_encoded(own, task, name, archive)
+            task = _as_trained(archive, own, task, name)
             inputs = Inputs(task.schema, normalisation, frames)
-        network = _saved_network(archive, trust=trust)
-        is_squashed = network.squashes if isinstance(network, TorchNetwork) else squashes(archive)
-        return ActorController(
-            f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}",
-            network,
-            inputs,
-            task.schema.actions,
-            squashes=is_squashed,
-            needs_mask=archive.is_maskable,
-            has_unit_range=model.recipe is not None and _has_unit_range(archive),
-        )
+            # Version 0.2 rescaled numbers only beside a choice.
+            heads = archive.policy_kwargs.get("heads")
+            has_unit_range = bool(archive.data.get(UNIT_RANGE_ATTRIBUTE) or heads)
+        actor, actions = _saved_network(archive, trust=trust), task.schema.actions
+        name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
+        controller = ActorController(name, actor, inputs, actions, has_unit_range=has_unit_range)
+        controller.needs_mask = archive.is_maskable
+        return controller
 
 
-def _has_unit_range(archive: Archive) -> bool:
-    """Version 0.2 rescaled numbers only beside a choice."""
-    return bool(archive.data.get(UNIT_RANGE_ATTRIBUTE) or archive.policy_kwargs.get("heads"))
-
-
-def _as_trained(archive: Archive, task: Task) -> Task:
-    """With the columns that a run's own model read. Version 0.1 read every state whole."""
+def _as_trained(archive: Archive, own: Schema, task: Task, name: str) -> Task:
+    """With the columns that a run's own model read. Its space of actions may be flattened."""
     if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
-        schema = schema_from_json(recorded, source=str(archive.path))
-        _check_fits(schema, task, f"The teacher {archive.path}")
-    else:
+        schema, flat = schema_from_json(recorded, source=str(archive.path)), own.actions
+        _check_fits(schema, task.schema, name, task)
+    else:  # Version 0.1 read every state whole, and counted actions from 0.
         schema = dataclasses.replace(task.schema, signals=()).undecoded
-    named = schema.renamed(features=schema.features, actions=task.schema.actions)
-    return dataclasses.replace(task, schema=named)
+        flat = task.schema.actions.counted_from_zero()
+    schema = schema.renamed(features=schema.features, actions=task.schema.actions)
+    _check_fits(own, Schema.of_numbers(schema.column_names, flat), name, task)
+    return dataclasses.replace(task, schema=schema)
 
 
 def _saved_network(archive: Archive, *, trust: bool) -> Actor:
     custom = custom_part(archive)
     if custom is None:
-        return read_mlp(archive)
+        return Mlp(archive)
     if trust:
         return TorchNetwork(build_trusted(archive))
     if archive.policy_module == "treepolicy.sb3":
@@ -119,37 +106,25 @@ def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | 
 
 
 def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
-    name = type(model).__name__
-    policy = model.policy if isinstance(model, BaseAlgorithm) else model
-    own = _own_schema(policy.observation_space, policy.action_space, name)
-    env = model.get_env() if isinstance(model, BaseAlgorithm) else None
-    check_live_wrappers(f"This {name}", env, task.environment)
-    frames = stacked_frames(f"This {name}", live_frames(env), task.environment)
-    wrapper = model.get_vec_normalize_env() if isinstance(model, BaseAlgorithm) else None
-    if (
-        isinstance(model, BaseAlgorithm)
-        and not wrapper
-        and shows_normalisation(
-            model._last_obs,
-            model._last_original_obs,
-            model.observation_space,
-            is_on_policy=isinstance(model, OnPolicyAlgorithm),
-        )
-    ):
-        raise TeacherError(
-            f"This {name} was trained on normalised observations, but the statistics are missing. "
-            "Pass the path of its zip instead, or load it with env=VecNormalize.load(...)."
-        )
-    network = TorchNetwork(policy)
-    inputs = _inputs(own, task, f"This {name}", live_normalisation(wrapper), frames)
-    return ActorController(
-        name,
-        network,
-        inputs,
-        task.schema.actions,
-        squashes=network.squashes,
-        needs_mask=is_maskable(type(policy)),
-    )
+    kind, env, wrapper = type(model).__name__, None, None
+    if isinstance(model, BaseAlgorithm):
+        policy, env, wrapper = model.policy, model.get_env(), model.get_vec_normalize_env()
+        seen = model._last_obs, model._last_original_obs, model.observation_space
+        is_on_policy = isinstance(model, OnPolicyAlgorithm)
+        if not wrapper and shows_normalisation(*seen, is_on_policy=is_on_policy):
+            raise TeacherError(
+                f"This {kind} was trained on normalised observations, but the statistics are "
+                "missing. Pass the path of its zip, or load it with env=VecNormalize.load(...)."
+            )
+    else:
+        policy = model
+    own = _own_schema(policy.observation_space, policy.action_space, kind)
+    frames = check_live_wrappers(f"This {kind}", env, task.environment)
+    inputs = _inputs(own, task, f"This {kind}", live_normalisation(wrapper), frames)
+    actor, actions = TorchNetwork(policy), task.schema.actions
+    controller = ActorController(kind, actor, inputs, actions, has_unit_range=False)
+    controller.needs_mask = is_maskable(type(policy))
+    return controller
 
 
 def _own_schema(observations: Space, actions: Space, name: object) -> Schema:
@@ -169,35 +144,24 @@ def _inputs(
 ) -> Inputs:
     """For a model that read the environment's own observation, whatever a description made."""
     space, keys = task.observation_space, [part.key for part in own.parts]
-    if (
-        isinstance(space, spaces.Dict) and set(keys) <= space.keys()
-    ):  # By key, in the model's order.
+    if isinstance(space, spaces.Dict) and set(keys) <= space.keys():  # In the model's order.
         space = spaces.Dict([(str(key), space[str(key)]) for key in keys])
     given = schema_of_spaces(space, task.action_space, is_symbolic=True)
     # Default names, such as obs_3, say nothing once frames are stacked.
     numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
     own = dataclasses.replace(own, features=tuple(numbered))
-    _check_fits(own, dataclasses.replace(task, schema=given), name)
+    _check_fits(own, given, name, task)
     shapes = [part.shape for part in own.parts]
     if len(own.features) != len(given.features):
         raise TeacherError(f"{name} reads '{MASK_KEY}' otherwise. Add --no-action-mask.")
     return Inputs(dataclasses.replace(own, parts=given.parts), normalisation, frames, shapes)
 
 
-def _check_encoded(own: Schema, task: Task, name: str, archive: Archive) -> None:
-    """A model of treepolicy's own read the task's `x`, and counted actions from 0."""
-    actions = task.schema.actions
-    # Its own space of actions may be flattened or rescaled. A recorded schema has been checked.
-    flat = own.actions if SCHEMA_ATTRIBUTE in archive.data else actions.counted_from_zero()
-    seen = Schema.of_numbers(task.schema.column_names, flat)
-    _check_fits(own, dataclasses.replace(task, schema=seen), name)
-
-
-def _check_fits(schema: Schema, task: Task, name: str) -> None:
+def _check_fits(schema: Schema, given: Schema, name: str, task: Task) -> None:
     try:
-        check_fits(schema, task.schema, policy=name, env=task.environment.name)
+        check_fits(schema, given, policy=name, env=task.environment.name)
     except PolicyError as error:
-        frames, rest = divmod(len(schema.features), len(task.schema.features))
+        frames, rest = divmod(len(schema.features), len(given.features))
         is_stacked = frames > 1 and rest == 0
         hint = f" If it was trained on a stack of {frames} frames, add --frame-stack {frames}."
         raise TeacherError(f"{error}{hint if is_stacked else ''}") from error

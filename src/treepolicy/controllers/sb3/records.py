@@ -17,6 +17,7 @@ from treepolicy.environments.packages import current_id, find_spec
 from treepolicy.errors import EnvError, TeacherError
 from treepolicy.files import PathLike, read_text
 from treepolicy.policy import Provenance
+from treepolicy.privacy import redact
 
 
 def recorded_env(path: PathLike) -> Provenance:
@@ -24,20 +25,23 @@ def recorded_env(path: PathLike) -> Provenance:
     model = find_model(path)
     if model.recipe:
         return _recorded_by_run(model.zip.absolute().parent)
-    settings = _read(model.settings / "args.yml")
-    env = settings.get("env")
-    if not isinstance(env, str):
-        # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
+    config, settings = (_read(model.settings / name) for name in ("config.yml", "args.yml"))
+    if isinstance(env := settings.get("env"), str):
+        env = _playable_id(env) or env
+    else:  # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
         guesses = model.zip.stem, model.zip.stem.partition("-")[2]
         env = next(filter(None, map(_playable_id, guesses)), None)
-    else:
-        env = _playable_id(env) or env
+    own = _read(model.settings / "env_kwargs.yml")
+    sources = config.get("env_kwargs"), own, settings.get("env_kwargs")
+    kwargs = {k: v for source in sources if isinstance(source, dict) for k, v in source.items()}
+    kwargs.pop("render_mode", None)
     limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
+    frames = config.get("frame_stack")
     return Provenance(
         env=env,
-        env_wrapper=_entries(_read(model.settings / "config.yml").get("env_wrapper")),
-        frame_stack=recorded_frames(model),
-        env_kwargs=_env_kwargs(model, settings),
+        env_wrapper=_entries(config.get("env_wrapper")),
+        frame_stack=frames if isinstance(frames, int) and frames > 1 else None,
+        env_kwargs=kwargs,
         max_episode_steps=limit if isinstance(limit, int) else None,
         gym_packages=tuple(map(str, packages)) if isinstance(packages, list) else (),
     )
@@ -51,11 +55,6 @@ def _playable_id(env_id: str) -> str | None:
         return current_id(env_id)
 
 
-def recorded_frames(model: SavedModel) -> int | None:
-    frames = _read(model.settings / "config.yml").get("frame_stack")
-    return frames if isinstance(frames, int) and frames > 1 else None
-
-
 def config_normalises(model: SavedModel) -> bool | None:
     """Whether RL Zoo's config.yml asks for normalised observations; None if there is none."""
     config = _read(model.settings / "config.yml")
@@ -66,19 +65,20 @@ def config_normalises(model: SavedModel) -> bool | None:
     return bool(setting) and not re.search(r"(^|norm_obs\W+)False", str(setting))
 
 
-def check_reproducible(model: SavedModel, environment: Environment) -> None:
-    """Refuse a teacher whose wrappers are missing, and warn if environment arguments are."""
-    config = _read(model.settings / "config.yml")
+def check_reproducible(model: SavedModel, environment: Environment) -> int:
+    """As `check_wrappers`, and with a warning if arguments of the environment are missing."""
+    config, recorded = _read(model.settings / "config.yml"), recorded_env(model.zip)
     wrappers = _entries(config.get("env_wrapper")) + _entries(config.get("vec_env_wrapper"))
-    check_wrappers(str(model.zip), wrappers, environment)
-    recorded = recorded_env(model.zip).env_kwargs or {}
-    changed = {key: value for key, value in recorded.items() if key not in environment.kwargs}
+    frames = None if model.recipe else recorded.frame_stack  # A run's is checked with its schema.
+    size = check_wrappers(str(model.zip), wrappers, frames, environment)
+    changed = {k: v for k, v in (recorded.env_kwargs or {}).items() if k not in environment.kwargs}
     if changed and environment.reference:
         warnings.warn(
-            f"{model.zip} was trained with the environment arguments {changed}, which this run "
-            "does not set. Pass them with --env-kwargs.",
+            f"{model.zip} was trained with the environment arguments {redact(changed)}, which this "
+            "run does not set. Pass them with --env-kwargs.",
             stacklevel=2,
         )
+    return size
 
 
 def _recorded_by_run(folder: Path) -> Provenance:
@@ -88,17 +88,6 @@ def _recorded_by_run(folder: Path) -> Provenance:
     with reading(record, "the record of a run"):
         written = json.loads(read_text(record, max_bytes=MAX_YAML_BYTES))
         return pydantic.TypeAdapter(Provenance).validate_python(written["provenance"])
-
-
-def _env_kwargs(model: SavedModel, settings: dict[str, Any]) -> dict[str, Any]:
-    sources = (
-        _read(model.settings / "config.yml").get("env_kwargs"),
-        _read(model.settings / "env_kwargs.yml"),
-        settings.get("env_kwargs"),
-    )
-    merged = {k: v for source in sources if isinstance(source, dict) for k, v in source.items()}
-    merged.pop("render_mode", None)
-    return merged
 
 
 def _entries(setting: Any) -> tuple[Any, ...]:
