@@ -16,7 +16,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.policy import ClassLeaves, Graph, TreePolicy
 from treepolicy.rollouts.trace import step_seconds
-from treepolicy.views.leaves import leaf_shades
+from treepolicy.views.steps import leaves_taken
 from treepolicy.views.style import figure_bytes
 from treepolicy.views.trajectory import plot_trajectory
 
@@ -36,7 +36,7 @@ def test_the_distribution_has_a_dot_for_each_episode():
 
 def test_a_trajectory_is_coloured_by_leaf(homing):
     dots = homing.plot_trajectory(50_002, ["position"]).axes[0].collections[-1]
-    left, right, _ = leaf_shades(homing.policy)
+    left, right, _ = leaves_taken(homing.trace()).colours
     assert dots.get_offsets()[:, 1].tolist() == [2, 1, 0, 1]
     assert list(map(to_hex, dots.get_facecolors())) == [left, left, right, left]
     assert "seed 50004" in homing.plot_trajectory().get_suptitle()
@@ -171,7 +171,7 @@ def panel_of(figure, title):
 def test_each_signal_and_head_has_a_panel_and_a_head_the_colours_of_its_own_leaves():
     policy = room_policy()
     result = tp.evaluate(policy, Room(length=5), episodes=2, seed=0)
-    figure, shades = result.plot_trajectory(0), leaf_shades(policy)
+    figure, shades = result.plot_trajectory(0), leaves_taken(result.trace()).colours
     titles = ("rise [K] = change(warmth)", "action: heater", "action: vent [m]")
     rise, heater, vent = (panel_of(figure, title).collections[-1] for title in titles)
     assert rise.get_offsets()[:, 1].tolist() == [0, 1, 1, 1, -1]

@@ -141,7 +141,7 @@ class Simplified(SearchResult):
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Validation return against size."""
-        from treepolicy.views.frontier import plot_frontier
+        from treepolicy.views.returns import plot_frontier
 
         if not self.frontier:
             raise InputError("There is no frontier to plot. Simplify with frontier=True.")

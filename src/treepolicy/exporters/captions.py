@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from treepolicy.phrasing import counted
-from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy import TreePolicy
 
 _MAX_NAMED = 12
 _JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
@@ -41,22 +41,21 @@ def return_phrase(policy: TreePolicy) -> str:
 def conditions_of_use(policy: TreePolicy) -> Iterator[str]:
     """What goes with the rules wherever they are shown: their mask, step, fallback and claims."""
     if policy.schema.masked:
-        yield _mask_phrase(policy.schema)
+        names = policy.schema.actions.names
+        order = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
+        yield (
+            "A leaf takes the first of its actions that the mask allows. "
+            f"If none is, it takes the first allowed of: {order}."
+        )
     if policy.step_seconds is not None:
         yield f"A step lasts {policy.step_seconds:g} s."
-    if policy.fallback is not None:
-        actions = policy.schema.actions
-        action = actions.describe(actions.from_row(policy.fallback), "{:.7g}".format)
+    if action := fallback_phrase(policy):
         guards = ", as far as the guards of the claims allow" * bool(policy.provenance.requirements)
         yield f"While an input is faulty, it takes the fallback{guards}: {action}."
     for line in policy.provenance.requirements:
         yield f"Requirement: {line}"
 
 
-def _mask_phrase(schema: Schema) -> str:
-    names = schema.actions.names
-    order = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
-    return (
-        "A leaf takes the first of its actions that the mask allows. "
-        f"If none is, it takes the first allowed of: {order}."
-    )
+def fallback_phrase(policy: TreePolicy) -> str:
+    actions, row = policy.schema.actions, policy.fallback
+    return "" if row is None else actions.describe(actions.from_row(row), "{:.7g}".format)

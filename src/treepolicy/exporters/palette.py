@@ -44,10 +44,10 @@ def leaf_colours(policy: TreePolicy) -> list[str]:
     return list(map(colour, indices))
 
 
-def tint(hex_colour: str, strength: float = 0.25) -> str:
-    """The colour mixed with white, as a background for dark text."""
+def tint(hex_colour: str, strength: float = 0.25, towards: float = 1) -> str:
+    """The colour mixed with a grey from 0 to 1: by default white, as a background for dark text."""
     channels = bytes.fromhex(hex_colour.removeprefix("#"))
-    return _as_hex(*(1 - strength * (1 - channel / 255) for channel in channels))
+    return _as_hex(*(towards + strength * (channel / 255 - towards) for channel in channels))
 
 
 def _as_hex(*channels: float) -> str:

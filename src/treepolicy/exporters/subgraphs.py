@@ -1,36 +1,55 @@
-"""A policy's graphs as pictures and pages number them: one graph after another."""
+"""A policy's graphs as pictures, LaTeX and pages show them.
+
+Nodes and leaves are numbered through all the graphs. Numbers are rounded, and terms stand in order
+of effect.
+"""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from treepolicy.policy import Floats, Graph, TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.effects import recorded_spreads
 from treepolicy.policy.leaves import Answer
+from treepolicy.policy.printing import NodeFormatter
+from treepolicy.policy.printing.constants import value_of
+
+DEFAULT_DIGITS = 4
 
 
-@dataclass(frozen=True)
+class Addend(NamedTuple):
+    """A term of a sum, or without a `name` its constant. `number` is written with its sign.
+
+    `effect` is the size of the weight, if the policy records no spreads.
+    """
+
+    number: str
+    name: str = ""
+    unit: str = ""
+    column: int = -1
+    effect: float = 0.0
+
+
 class Subgraph:
     """`title` names the actuators that it decides, and is empty if it is the only graph.
 
-    `spreads` has those of each node and column, if the policy records them.
+    `visits` counts the steps along each edge, if the policy records them. `has_rounded` says
+    whether a number that it has written so far lost digits.
     """
 
-    policy: TreePolicy
-    title: str = ""
-    first_split: int = 0
-    first_leaf: int = 0
-    spreads: Floats | None = None
-
-    @property
-    def graph(self) -> Graph:
-        return self.policy.graph
-
-    @property
-    def first_node(self) -> int:
-        return self.first_split + self.first_leaf
+    def __init__(
+        self, whole: TreePolicy, part: TreePolicy, before: list["Subgraph"], digits: int
+    ) -> None:
+        self.policy, self.graph, self.formatter = part, part.graph, NodeFormatter(part, digits)
+        self.title = "" if part is whole else ", ".join(part.schema.actions.output_names)
+        first_split = sum(other.graph.n_splits for other in before)
+        self.first_leaf = sum(other.graph.n_leaves for other in before)
+        self.first_node = first_split + self.first_leaf
+        result, self.spreads = whole.provenance.result, recorded_spreads(whole)
+        visits = ((result and result.visits) or ())[first_split:][: self.graph.n_splits]
+        self.visits = visits if visits and any(visits[0]) else ()
+        self.has_rounded = False
+        self._thresholds = part.literal_thresholds(self.graph)
 
     def answers(self, leaf: int) -> list[Answer]:
         return self.graph.answers(leaf, self.policy.schema.actions)
@@ -50,16 +69,6 @@ class Subgraph:
             if one.choices
         ]
 
-    def effect(self, node: int, column: int, weight: float) -> float:
-        """Or the size of the weight, if no spread is known."""
-        return abs(weight) * (1.0 if self.spreads is None else self.spreads.item(node, column))
-
-    def by_effect(self, node: int, terms: Terms) -> Terms:
-        """The largest first. If no spread is known, they keep their order."""
-        if self.spreads is None:
-            return terms
-        return tuple(sorted(terms, key=lambda term: -self.effect(node, *term)))
-
     def is_guard(self, node: int) -> bool:
         """Whether the node's note is the title or the text of a claim that the policy records."""
         return any(
@@ -68,18 +77,54 @@ class Subgraph:
             for line in self.policy.provenance.requirements
         )
 
+    def question(self, split: int) -> tuple[list[Addend], str, list[Addend]]:
+        """Two sums and their relation. A question about a flag or a category is the first alone."""
+        formatter, terms = self.formatter, self.graph.splits[split][0]
+        if formatter.is_yes_or_no(split):
+            return [Addend("1", formatter.question(split))], "", []
+        sign, finer = formatter.sign(split), formatter.for_split(split)
+        relation = ">" if sign > 0 else "<"
+        if moment := formatter.moment(split):
+            return [Addend("1", formatter.term(terms[0][0], 1))], relation, [Addend("1", moment)]
+        threshold = self.number(sign * self._thresholds.item(split), finer)
+        turned = tuple((column, sign * weight) for column, weight in terms)
+        return self._terms(split, turned, finer), relation, [Addend(threshold)]
 
-def constant_of(answer: Answer) -> float:
-    """The action that an equation without terms gives, after its output rule."""
-    head = answer.output.head
-    return head.apply_rule(np.full(head.size, answer.bias)).item(answer.output.place)
+    def equation(self, node: int, answer: Answer) -> list[Addend]:
+        """What the output rule is applied to."""
+        finer = self.formatter.for_sum(answer.terms, answer.bias)
+        constant = [Addend(self.number(answer.bias, finer))] if answer.bias else []
+        return self._terms(node, answer.terms, finer) + constant
+
+    def constant(self, answer: Answer) -> str:
+        """The action that an equation without terms gives, after its output rule."""
+        return self.number(value_of(answer.output, answer.bias))
+
+    def number(self, value: float, finer: NodeFormatter | None = None) -> str:
+        written = (finer or self.formatter).number(value)
+        self.has_rounded |= float(written) != value
+        return written
+
+    def _terms(self, node: int, terms: Terms, finer: NodeFormatter) -> list[Addend]:
+        """The largest effect first. If no spread is known, they keep their order."""
+        addends, spreads = [], self.spreads
+        for column, weight in terms:
+            name, unit = finer.term(column, 1), self.policy.schema.columns[column].feature.unit
+            spread = 1 if spreads is None else spreads.item(self.first_node + node, column)
+            effect = abs(weight) * spread
+            addends.append(Addend(self.number(weight, finer), name, unit, column, effect))
+        return addends if spreads is None else sorted(addends, key=lambda one: -one.effect)
 
 
-def subgraphs(policy: TreePolicy) -> list[Subgraph]:
-    found, n_splits, n_leaves, spreads = [], 0, 0, recorded_spreads(policy)
+def subgraphs(policy: TreePolicy, digits: int = DEFAULT_DIGITS) -> list[Subgraph]:
+    found: list[Subgraph] = []
     for part in policy.subpolicies:
-        title = "" if part is policy else ", ".join(part.schema.actions.output_names)
-        own = None if spreads is None else spreads[n_splits + n_leaves :]
-        found.append(Subgraph(part, title, n_splits, n_leaves, own))
-        n_splits, n_leaves = n_splits + part.n_splits, n_leaves + part.graph.n_leaves
+        found.append(Subgraph(policy, part, found, digits))
     return found
+
+
+def signed(number: str, name: str, times: str, minus: str = "-") -> str:
+    """An addend with its sign apart, as in `- 2 × speed`. A factor of 1 is left out."""
+    size = number.removeprefix(minus)
+    product = name if size == "1" and name else size + (name and times + name)
+    return f"{'+' if size == number else minus} {product}"

@@ -10,6 +10,7 @@ from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Floats, Schema, Signal, TreePolicy
 from treepolicy.policy.editing import with_scaled_outputs
 from treepolicy.policy.features import frame_name, split_frame_name
+from treepolicy.verification.requirements.reading import read_requirements
 
 _PREFIX = "gymnasium.wrappers."
 # These change neither what the policy sees nor what its action does.
@@ -35,6 +36,9 @@ def without_wrappers(
             raise _refusal(name, "a program cannot hold it")
     names = [name.removeprefix(_PREFIX) for name in names]
 
+    if names:  # A scenario names the sensors and actuators outside the wrappers.
+        kept = (line for line in policy.provenance.requirements if not line.startswith("vary "))
+        policy = policy.with_provenance(requirements=tuple(kept))
     if (origin.frame_stack or 1) > 1:
         policy = _with_own_frames(policy)
         names.append(f"A stack of {origin.frame_stack} frames")
@@ -55,12 +59,10 @@ def _with_own_frames(policy: TreePolicy) -> TreePolicy:
     if len(latest) * n_frames != len(schema.features) or schema.undecoded.categories:
         reason = "only frames of numbers with their usual names, as in speed[-1], can be kept"
         raise _refusal("--frame-stack", reason, "--frame-stack 1")
-    by_name = {feature.name: feature for feature in schema.features}
+    by_name, steps = {f.name: f for f in schema.features}, f"integral(1, 0, {n_frames})"
     for age in range(1, n_frames):
         for feature in latest:
-            text = (
-                f"delay({format_name(feature.name)}, {age}) * (integral(1, 0, {n_frames}) > {age})"
-            )
+            text = f"delay({format_name(feature.name)}, {age}) * ({steps} > {age})"
             signals.append(_signal(by_name[frame_name(feature.name, age)], text))
     parts = tuple(replace(p, shape=p.shape[1:]) for p in schema.parts)
     return policy.with_schema(
@@ -98,17 +100,14 @@ def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool)
         fallback = policy.fallback and tuple(np.clip(policy.fallback, *actions.bounds))
         return replace(policy, schema=replace(schema, actions=actions), fallback=fallback)
 
-    lines = "\n".join(policy.provenance.requirements)
-    if schema.program.reads_action or any(name in lines for name in own.names):
-        raise _refusal("RescaleAction", "a signal or a requirement names the rescaled action")
+    required = read_requirements(schema, recorded=policy.provenance.requirements)
+    if schema.program.reads_action or required.claims:
+        raise _refusal("RescaleAction", "a signal or a claim names the rescaled action")
     factors, offsets = _affine(np.array(own.bounds), np.array(actions.bounds), "RescaleAction")
     # tanh spans the bounds, whichever they are.
-    graph = (
-        policy.graph if own.rule == "tanh" else with_scaled_outputs(policy.graph, factors, offsets)
-    )
-    fallback = policy.fallback and tuple(
-        (factors * policy.fallback + offsets).clip(*actions.bounds)
-    )
+    graph, fallback = policy.graph, policy.fallback
+    graph = graph if own.rule == "tanh" else with_scaled_outputs(graph, factors, offsets)
+    fallback = fallback and tuple((factors * fallback + offsets).clip(*actions.bounds))
     return replace(policy, graph=graph, schema=replace(schema, actions=actions), fallback=fallback)
 
 

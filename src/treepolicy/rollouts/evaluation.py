@@ -205,7 +205,7 @@ class Evaluation:
 
     def plot_leaf_use(self, worst: float = 0.1, *, ax: AxesLike = None) -> Figure:
         """Each leaf's share of the steps in the `worst` fraction of episodes, and in the rest."""
-        from treepolicy.views.leaf_use import plot_leaf_use
+        from treepolicy.views.returns import plot_leaf_use
 
         return plot_leaf_use(self.trace(), worst, ax=ax)
 

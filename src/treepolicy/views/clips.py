@@ -4,8 +4,9 @@ import functools
 import io
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -14,11 +15,17 @@ from treepolicy.exporters.captions import printable
 from treepolicy.exporters.palette import INK
 from treepolicy.exporters.picture import to_png
 from treepolicy.files import writing
+from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.trace import Trace
 from treepolicy.views.style import figure_bytes
 from treepolicy.views.trajectory import plot_trajectory
 from treepolicy.views.video import Video
 
+# The media type of each, and how a notebook shows it.
+CLIPS = {
+    ".gif": ("image/gif", '<img src="{}" style="max-width: 100%" alt="The episode">'),
+    ".mp4": ("video/mp4", '<video src="{}" style="max-width: 100%" controls></video>'),
+}
 MAX_PICTURED_SPLITS = 15
 # A GIF counts time in hundredths of a second, and a longer episode is shown faster.
 MAX_FPS, MAX_FRAMES = 25, 600
@@ -28,36 +35,35 @@ _PALETTE_FRAMES = 12
 
 
 def clip(
-    trace: Trace, video: Video, lit: Sequence[tuple[str, ...]], texts: Sequence[str], suffix: str
+    policy: TreePolicy, trace: Trace, video: Video, episode: Mapping[str, Any], suffix: str
 ) -> bytes:
-    """For each step, `lit` has the ids of the nodes and edges passed, and `texts` a line."""
-    assert trace.policy is not None
-    policy = trace.policy
-    least = max(video.fps / MAX_FPS, len(lit) / MAX_FRAMES)
-    stride = video.stride * math.ceil(least / video.stride)
-    steps, fps = (
-        range(0, len(lit), stride),
-        min(video.fps / math.ceil(video.fps / MAX_FPS), MAX_FPS),
+    """`episode` is what the replay page is given."""
+    lit, actions, faults = episode["lit"], episode["actions"], episode["faults"]
+    fps = video.fps / math.ceil(video.fps / MAX_FPS)
+    stride = (
+        math.ceil(max(video.fps / MAX_FPS, len(lit) / MAX_FRAMES) / video.stride) * video.stride
     )
+    steps = range(0, len(lit), stride)
     scene = _rendered(video) if video.frames else _plotted(trace)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 14)
 
     @functools.cache
-    def graph(ids: tuple[str, ...]) -> Image.Image:
+    def graph(*ids: str) -> Image.Image:
         png = to_png(policy, max_splits=MAX_PICTURED_SPLITS, caption=False, lit=ids)
         (image := Image.open(io.BytesIO(png)).convert("RGB")).thumbnail((_WIDEST, _HEIGHT))
         return image
 
     # MP4 needs sides that divide by 16.
     left = scene(0).width + 2 * _MARGIN
-    sides = left + graph(lit[0]).width + _MARGIN, _HEIGHT + _MARGIN + _FOOTER
+    sides = left + graph(*lit[0]).width + _MARGIN, _HEIGHT + _MARGIN + _FOOTER
     width, height = (16 * math.ceil(side / 16) for side in sides)
 
     def frame(step: int) -> Image.Image:
         image = Image.new("RGB", (width, height), "white")
-        for part, x in ((scene(step), _MARGIN), (graph(lit[step]), left)):
+        for part, x in ((scene(step), _MARGIN), (graph(*lit[step]), left)):
             image.paste(part, (x, _MARGIN + (_HEIGHT - part.height) // 2))
-        line = printable(texts[step])
+        fault = f"   fallback: {faults[step]} is faulty" if step in faults else ""
+        line = printable(f"step {step}   {actions[step]}{fault}")
         ImageDraw.Draw(image).text((_MARGIN, height - _FOOTER + 6), line, INK, font)
         return image
 

@@ -33,14 +33,6 @@ class Line(NamedTuple):
     depth: int = 0
 
 
-class SignalChange(NamedTuple):
-    """Its expression in each policy, or None where it has none."""
-
-    name: str
-    before: str | None
-    after: str | None
-
-
 @dataclass(frozen=True)
 class ClaimChange:
     """A verdict is None where the claim uses a name that the policy does not have."""
@@ -119,13 +111,13 @@ class Diff:
         return ExitCode.of(False if False in still else None if None in still else True)
 
     @property
-    def signals(self) -> list[SignalChange]:
+    def signals(self) -> list[dict[str, str | None]]:
+        """Those that changed, with their expressions `before` and `after`."""
         old, new = (
-            {signal.name: signal.expression for signal in policy.schema.signals}
-            for policy in (self.before, self.after)
+            {s.name: s.expression for s in p.schema.signals} for p in (self.before, self.after)
         )
-        both = (SignalChange(name, old.get(name), new.get(name)) for name in old | new)
-        return [change for change in both if change.before != change.after]
+        changed = (name for name in old | new if old.get(name) != new.get(name))
+        return [{"name": name, "before": old.get(name), "after": new.get(name)} for name in changed]
 
     def to_dict(self) -> dict[str, Any]:
         played = self.comparison.to_dict() if self.comparison else {}
@@ -138,7 +130,7 @@ class Diff:
             "before": before,
             "after": after,
             "rules": None if self.rules is None else rules,
-            "signals": [change._asdict() for change in self.signals],
+            "signals": self.signals,
             "disagreement": self.disagreement and self.disagreement.to_dict(),
             "differences": played.get("differences", []),
             "claims": [claim.to_dict() for claim in self.claims],
@@ -164,32 +156,22 @@ class Diff:
         return render("diff.html", diff=self)
 
     def _signal_lines(self) -> Iterator[Line]:
-        for name, before, after in self.signals:
-            if before and after:
-                yield Line(f"was {name} = {before}", "~")
-                yield Line(f"now {name} = {after}")
-            else:
-                yield Line(f"{name} = {before or after}", "+" if after else "-")
+        for name, *texts in map(dict.values, self.signals):
+            yield from _changed(*(text and f"{name} = {text}" for text in texts))
 
     def _rule_lines(self) -> Iterator[Line]:
         old, new = self.before, self.after
-        yield Line(
-            f"splits: {old.n_splits} -> {new.n_splits}, terms: {old.n_terms} -> {new.n_terms}"
-        )
+        sizes = f"splits: {old.n_splits} -> {new.n_splits}, terms: {old.n_terms} -> {new.n_terms}"
+        yield Line(sizes)
         if old.schema.masked != new.schema.masked:
             yield Line("It takes a mask.", "+" if new.schema.masked else "-")
-        if not self.rules:
-            is_same = self.rules is not None
-            yield Line(
-                "No rule changed." if is_same else "They are too many to compare one by one."
-            )
+        if self.rules is None:
+            yield Line("They are too many to compare one by one.")
             return
+        if not self.rules:
+            yield Line("No rule changed.")
         for rule in self.rules[:MAX_LISTED_RULES]:
-            if rule.kind == "changed":
-                yield Line(f"was {rule.before}", "~")
-                yield Line(f"now {rule.after}")
-            else:
-                yield Line(rule.after or rule.before or "", "+" if rule.kind == "added" else "-")
+            yield from _changed(rule.before, rule.after)
             details = [rule.note and f"# {rule.note}", rule.where and f"where {rule.where}"]
             yield from (Line(str(text), depth=1) for text in (*details, *rule.numbers) if text)
         if (more := len(self.rules) - MAX_LISTED_RULES) > 0:
@@ -231,17 +213,14 @@ class Diff:
             yield Line(f"signals: {' '.join(signals)}", depth=1)
         if example.allowed is not None:
             yield Line(f"allowed: {', '.join(example.allowed)}", depth=1)
-        for word, policy, action in (
-            ("was", self.before, example.before),
-            ("now", self.after, example.after),
-        ):
+        answers = ("was", self.before, example.before), ("now", self.after, example.after)
+        for word, policy, action in answers:
             yield Line(f"{word} {policy.schema.actions.describe(action, '{:.4g}'.format)}", depth=1)
 
     def _claim_lines(self) -> Iterator[Line]:
         for claim in self.claims:
-            yield Line(
-                f"{claim.change}: {claim.claim}", {"gained": "+", "lost": "-"}.get(claim.change, "")
-            )
+            mark = {"gained": "+", "lost": "-"}.get(claim.change, "")
+            yield Line(f"{claim.change}: {claim.claim}", mark)
             for name, verdict in zip(self.names, (claim.before, claim.after), strict=True):
                 if verdict is None:
                     yield Line(f"{name}: It has other names than the claim uses.", depth=1)
@@ -249,9 +228,13 @@ class Diff:
                     yield Line(f"{name}: {verdict.answer}", depth=1)
 
 
+def _changed(before: str | None, after: str | None) -> list[Line]:
+    if before and after:
+        return [Line(f"was {before}", "~"), Line(f"now {after}")]
+    return [Line(after or before or "", "+" if after else "-")]
+
+
 def _value_text(feature: Feature, value: float) -> str:
     """Nine digits tell any two float32 numbers apart."""
-    low, high = feature.bounds
-    if feature.categories and value % 1 == 0 and low <= value <= high:
-        return feature.categories[int(value) - feature.start]
-    return format_number(value, 9)
+    names: dict[float, str] = dict(enumerate(feature.categories, feature.start))
+    return names.get(value, format_number(value, 9))

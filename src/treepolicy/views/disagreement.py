@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from treepolicy.policy import Actions, Floats, TreePolicy
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.trace import Trace
-from treepolicy.views.features import is_faulty
+from treepolicy.views.steps import is_faulty
 
 # Continuous actions differ when one number does by more than this share of its range.
 TOLERANCE = 0.01
@@ -31,7 +31,7 @@ class Example:
     after: Any
     signals: dict[str, float]
     allowed: list[str] | None
-    scenario: str = ""
+    scenario: str
 
 
 @dataclass(frozen=True)
@@ -72,14 +72,11 @@ class Disagreement:
             stakes = np.concatenate(list(map(Trace.per_step, traces, moved)))
             row = int(np.lexsort((-stakes, -gaps))[0])
             at = int(np.searchsorted(ends, row, side="right"))
-            visitor, scenario, _ = visits[at]
             step, answers = (
                 row - ends[at] + len(traces[at].rewards),
-                [t[row].tolist() for t in taken],
+                (t[row].tolist() for t in taken),
             )
-            example = replace(
-                _example(visitor, old[at], new[at], int(step), *answers), scenario=scenario
-            )
+            example = _example(*visits[at][:2], old[at], new[at], int(step), *answers)
         differs, n_before = gaps > TOLERANCE, ends[len(names) - 1]
         return cls(
             float(differs.mean()),
@@ -138,7 +135,9 @@ def _gaps(actions: Actions, ours: NDArray[Any], theirs: NDArray[Any]) -> Floats:
     return np.asarray(np.where(actions.is_choice, gaps > 0, gaps).max(axis=1))
 
 
-def _example(visitor: str, old: Trace, new: Trace, row: int, before: Any, after: Any) -> Example:
+def _example(
+    visitor: str, scenario: str, old: Trace, new: Trace, row: int, before: Any, after: Any
+) -> Example:
     seeds, actions = new.per_step(new.episodes.seeds), new.schema.actions
     names = (feature.name for feature in new.schema.features)
     allowed = None
@@ -153,4 +152,5 @@ def _example(visitor: str, old: Trace, new: Trace, row: int, before: Any, after:
         after,
         {name: float(values[row]) for name, values in (old.signals | new.signals).items()},
         allowed,
+        scenario,
     )

@@ -15,15 +15,16 @@ from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.phrasing import counted
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.effects import TermEffect, column_importances, term_effects
-from treepolicy.policy.printing import NodeFormatter
+from treepolicy.privacy import redact
 from treepolicy.progress import progress
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.summaries import Cell, Estimate, Table
 from treepolicy.rollouts.trace import Trace
-from treepolicy.views.features import is_faulty, source_values, sources_of
+from treepolicy.views import style
 from treepolicy.views.pages import tables_html
-from treepolicy.views.style import AxesLike, add_note, ink, panels, plot, shortened
+from treepolicy.views.steps import is_faulty, read_by, source_values
+from treepolicy.views.style import shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +58,7 @@ class Effect:
     reach: float | None = None
     importance: float | None = None
     return_lost: Estimate | None = None
-    problem: str | None = None
+    problem: str | None = f"Only the {MAX_PLAYED} that weigh most are played."
 
     def to_dict(self) -> dict[str, Any]:
         lost = self.return_lost.to_dict() if self.return_lost else {}
@@ -101,19 +102,17 @@ class Effects:
             if len(listed) > MAX_PLAYED:
                 title += f": the {MAX_PLAYED} of {len(listed):,} that weigh most"
             shown = sorted(listed[:MAX_PLAYED], key=lambda one: one.node or 0)
-            rows = [
-                [*(Cell(write(one)) for write in columns.values()), _lost(one)] for one in shown
-            ]
+            rows = [[*(Cell(text(one)) for text in columns.values()), _lost(one)] for one in shown]
             tables += [Table(title, [*columns, "return lost"], rows)] * bool(rows)
         return tables
 
-    @plot
-    def plot(self, of: Kind = "terms", *, ax: AxesLike = None) -> Figure:
+    @style.plot
+    def plot(self, of: Kind = "terms", *, ax: style.AxesLike = None) -> Figure:
         """Each effect as a bar, beside the return lost with its interval."""
         shown = sorted(self._of(of)[:MAX_PLOTTED], key=lambda one: one.node or 0)
         if not shown:
             raise InputError(f"The policy has no {of} to plot.")
-        figure, (left, right) = panels(ax, 2, 2, (9.0, 1.5 + 0.24 * len(shown)))
+        figure, (left, right) = style.panels(ax, 2, 2, (9.0, 1.5 + 0.24 * len(shown)))
         colours = [f"C{one.node or 0}" for one in shown]
         sizes = [one.effect if one.importance is None else one.importance for one in shown]
         left.barh(range(len(shown)), sizes, height=0.7, color=colours)
@@ -121,17 +120,14 @@ class Effects:
             if lost := one.return_lost:
                 right.plot([lost.low, lost.high], [row, row], color=colour, alpha=0.5, linewidth=3)
                 right.plot(lost.mean, row, "o", color=colour, markersize=4.5)
-        right.axvline(0, color=ink(), linewidth=0.8)
+        right.axvline(0, color=style.ink(), linewidth=0.8)
         has_nodes = len({one.node for one in shown}) > 1
         labels = [f"node {one.node}: " * has_nodes + shortened(one.label, 56) for one in shown]
-        for axes, names in ((left, labels), (right, [""] * len(shown))):
-            axes.set_yticks(range(len(shown)), names)
-            axes.set_ylim(len(shown) - 0.4, -0.6)
-            axes.tick_params(axis="y", length=0, labelcolor=ink())
-            axes.grid(axis="x")
+        style.name_rows(left, labels)
+        style.name_rows(right, [""] * len(labels))
         left.set_xlabel("importance" if of == "features" else "effect")
         right.set_xlabel("return lost when held at its mean")
-        add_note(ax, figure, self._heading())
+        style.add_note(ax, figure, self._heading())
         return figure
 
     def __repr__(self) -> str:
@@ -208,29 +204,26 @@ def measure_effects(
         except (EnvError, InputError) as error:  # Such as a division by a mean of zero.
             return dataclasses.replace(part.effect, problem=str(error))
         lost = Estimate.of_difference(returns, played[held], paired=is_paired)
-        return dataclasses.replace(part.effect, return_lost=lost)
+        return dataclasses.replace(part.effect, return_lost=lost, problem=None)
 
-    skipped = f"Only the {MAX_PLAYED} that weigh most are played."
-    found = [[dataclasses.replace(p.effect, problem=skipped) for p in parts] for parts in kinds]
+    found = [[part.effect for part in parts] for parts in kinds]
     todo = [(k, place) for k, parts in enumerate(kinds) for place in range(len(parts))[:MAX_PLAYED]]
     with progress("Explaining", len(todo), quiet=quiet) as advance:
         for done, (kind, place) in enumerate(todo, 1):
             found[kind][place] = measured(kinds[kind][place])
             advance(done)
-    return Effects(evaluator.task.environment.name, seeds, returns, is_paired, *found)
+    return Effects(redact(evaluator.task.environment.name), seeds, returns, is_paired, *found)
 
 
 def _terms(policy: TreePolicy, terms: list[TermEffect]) -> Iterator[_Part]:
     parts = subgraphs(policy)
-    formatters = [NodeFormatter(part.policy, 4) for part in parts]
     for term in terms:
-        part, formatter = parts[term.graph], formatters[term.graph]
-        weight, action = term.weight, None
+        part, weight, action = parts[term.graph], term.weight, None
         if term.output is None:
-            weight *= formatter.sign(term.node)  # As its question reads.
+            weight *= part.formatter.sign(term.node)  # As its question reads.
         else:
             action = part.policy.schema.actions.output_names[term.output]
-        label = f"{action}: " * bool(action) + formatter.term(term.column, weight)
+        label = f"{action}: " * bool(action) + part.formatter.term(term.column, weight)
         node, name = part.first_node + term.node, policy.schema.columns[term.column].name
         effect = Effect(label, term.effect, node, name, action, weight, term.reach)
         yield _Part(effect, term.reach * term.effect, [term])
@@ -240,7 +233,7 @@ def _features(policy: TreePolicy, terms: list[TermEffect], x: Floats) -> Iterato
     """Those that the rules read, signals among them, and those that such signals read."""
     schema, first = policy.schema, len(policy.schema.features)
     signals = schema.signals_read(policy.read_columns)
-    in_signals = {source for k in signals for source in sources_of(schema, first + k)}
+    in_signals = {source for k in signals for source in read_by(schema, first + k)}
     own: dict[int, list[TermEffect]] = defaultdict(list, {s: [] for s in sorted(in_signals)})
     for term in terms:
         own[schema.columns[term.column].source].append(term)
@@ -259,7 +252,7 @@ def _splits(policy: TreePolicy, terms: list[TermEffect], x: Floats) -> Iterator[
     for term in terms:
         own[term.graph, term.node].append(term)
     for place, part in enumerate(subgraphs(policy)):
-        formatter, rows = NodeFormatter(part.policy, 4), part.graph.rows_at_nodes(x)
+        formatter, rows = part.formatter, part.graph.rows_at_nodes(x)
         for split, weights in enumerate(part.graph.weights):
             sums = x[np.ix_(rows[split], weights != 0)] @ weights[weights != 0]
             spread, reach = float(sums.std()) if sums.size else 0.0, own[place, split][0].reach

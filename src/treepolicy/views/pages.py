@@ -27,13 +27,10 @@ class Page:
     facts: dict[str, Any]
     path: Path | None = None
     clip: bytes | None = None
+    exit_code: ExitCode = ExitCode.OK
 
     def save(self, path: PathLike) -> "Page":
         return replace(self, path=write_file(path, self.clip or self.html))
-
-    @property
-    def exit_code(self) -> ExitCode:
-        return ExitCode.of(self.facts.get("requirements_met", True))
 
     def to_dict(self) -> dict[str, Any]:
         return {"path": self.path and str(self.path), **self.facts}

@@ -1,36 +1,23 @@
 """What a controller does over a plane of two features, with the visited states on top."""
 
 import colorsys
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.exporters import palette
+from treepolicy.exporters.palette import INK
 from treepolicy.language.expression import MEMORY_OPS, Expression
-from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import Controller, Feature, Floats, Ints, Schema
-from treepolicy.policy.names import with_unit
+from treepolicy.policy import Controller, Floats, Ints, Output, TreePolicy
 from treepolicy.policy.signals.program import lower
 from treepolicy.rollouts.trace import Trace
 from treepolicy.verification.proofs.values import read_value
-from treepolicy.views.features import (
-    Actuator,
-    actuators,
-    features_by_influence,
-    find_features,
-    is_faulty,
-    source_values,
-    sources_of,
-    value_names,
-)
-from treepolicy.views.leaves import add_colour_legend, leaf_labels, leaf_shades, leaves_at
-from treepolicy.views.style import INK, AxesLike, add_note, panels, plot, wrapped
+from treepolicy.views import steps, style
 
 # Cells along each axis. A network or a function is asked about each cell in turn.
 RESOLUTION, COARSE_RESOLUTION = 300, 72
@@ -40,15 +27,7 @@ MAX_NAMED = 8
 MAX_CATEGORY_TICKS = 20
 
 
-class _Axis(NamedTuple):
-    """A feature or a signal, by its `place`: the centres of its cells, and the span they cover."""
-
-    place: int
-    centres: Floats
-    span: tuple[float, float]
-
-
-@plot
+@style.plot
 def plot_regions(
     trace: Trace,
     x: str | None = None,
@@ -57,162 +36,206 @@ def plot_regions(
     *,
     controller: Controller | None = None,
     action: str | None = None,
-    ax: AxesLike = None,
+    ax: style.AxesLike = None,
 ) -> Figure:
     """A panel for each actuator, or for `action`: a number in shades, a choice in colours.
 
     The background is a slice, and a dot has the colour of what was truly done in its state.
     `controller` played the trace, and is needed if that has no policy.
     """
-    schema, policy = trace.schema, trace.policy
-    is_healthy = ~is_faulty(trace) & np.isfinite(source_values(trace)).all(axis=1)
-    if not len(observed := source_values(trace)[is_healthy]):
-        raise UnsupportedError("An input was faulty at every step, so there are no states to map.")
-    held = np.quantile(observed, 0.5, axis=0, method="lower")  # A flag stays 0 or 1.
-    given = find_features(schema, at or {})
-    for place, value in zip(given, (at or {}).values(), strict=True):
-        held[place] = read_value(schema.sources[place], value)
-    cells = RESOLUTION if policy else COARSE_RESOLUTION
-    plane = [_axis(schema, place, observed, cells) for place in _choose_plane(trace, x, y)]
-    fixed = _fixed_signals(schema, {*given, *(axis.place for axis in plane)})
-    actions, regions, is_undefined = _slice(trace, controller, held, plane, fixed)
-
-    taken, mapped = actuators(schema, trace.actions), actuators(schema, actions)
-    shown = _choose_actuators(taken, action)
+    plane, taken = _Plane(trace, x, y, at or {}), steps.actuators(trace.schema, trace.actions)
+    shown = (
+        steps.places_of([action], taken, "actuator") if action else range(len(taken))[:MAX_PANELS]
+    )
+    actions, leaves, is_undefined = (
+        plane.rules(trace.policy) if trace.policy else plane.ask(controller)
+    )
+    mapped = steps.actuators(trace.schema, actions)
     across = 2 if len(shown) > 2 or (len(shown) == 2 and not taken[shown[0]].choices) else 1
     size = 5.0 + 3.0 * across, 1.6 + 3.2 * -(-len(shown) // across)
-    figure, grid = panels(ax, len(shown), across, size)
-    rng = np.random.default_rng(0)
-    dots = rng.permutation(np.flatnonzero(is_healthy))[:MAX_DOTS]
-    xs, ys = [_scattered(schema, axis.place, source_values(trace)[dots], rng) for axis in plane]
-    reached = None if policy is None else leaves_at(policy, trace.x[dots])
-    image: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
-    image["extent"] = (*plane[0].span, *plane[1].span)
+    figure, grid = style.panels(ax, len(shown), across, size)
+    dots, xs, ys = plane.dots()
 
     for axes, index in zip(grid, shown, strict=True):
-        actuator, values = taken[index], mapped[index].values.reshape(cells, cells)
-        graph = min(actuator.head, len(regions) - 1)
-        if not actuator.choices:
-            scale = _colour_scale(actuator, values)
-            drawn = axes.imshow(np.ma.masked_where(is_undefined, values), **scale, **image)
-            figure.colorbar(drawn, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
-            done = actuator.values[dots]
-            axes.scatter(xs, ys, c=done, s=7, edgecolors=INK, linewidths=0.15, **scale)
+        actuator, values = taken[index], mapped[index].values.reshape(is_undefined.shape)
+        graph = min(actuator.head or 0, max(len(leaves) - 1, 0))
+        if actuator.choices:
+            groups = steps.leaves_taken(trace) if leaves else steps.choices_taken(actuator)
+            # Under a mask too a leaf has one colour, whichever of its actions it takes.
+            cells, done = (
+                leaves[graph] if leaves else values.astype(int),
+                groups.of_steps[graph, dots],
+            )
+            painted = np.array(list(map(_pale, groups.colours)))[cells]
+            plane.paint(axes, np.where(is_undefined[..., None], 1.0, painted))
+            axes.scatter(xs, ys, c=np.array(groups.colours)[done], s=7, alpha=0.8, linewidths=0)
+            legend = groups._replace(of_steps=np.append(done, cells)).legend()
+            style.add_legend(axes if len(shown) > 1 else ax, axes, *legend, beside=True)
         else:
-            labels, done = list(actuator.choices), actuator.values[dots].astype(np.int64)
-            colours = list(map(palette.colour, range(len(labels))))
-            if policy is not None and reached is not None:
-                labels, colours = leaf_labels(policy), leaf_shades(policy)
-                # Under a mask too a leaf has one colour, whichever of its actions it takes.
-                values, done = regions[graph], reached[graph]
-            painted = np.array(list(map(_pale, colours)))[values.astype(np.int64)]
-            axes.imshow(np.where(is_undefined[..., None], 1.0, painted), **image)
-            axes.scatter(xs, ys, c=[colours[one] for one in done], s=7, alpha=0.8, linewidths=0)
-            within = axes if len(shown) > 1 else ax
-            add_colour_legend(within, axes, np.append(done, values), labels, colours)
-        if len(regions):
-            _draw_borders(axes, regions[graph], image)
-        title = wrapped(with_unit(actuator.name, actuator.unit), 50)
-        axes.set(xlim=plane[0].span, ylim=plane[1].span, title=title)
-        _label(axes.xaxis, schema.sources[plane[0].place])
-        _label(axes.yaxis, schema.sources[plane[1].place])
-    add_note(ax, figure, _note(trace, held, {axis.place for axis in plane}, fixed))
+            scale = _colour_scale(
+                trace.schema.actions.outputs[index], np.append(values, actuator.values)
+            )
+            drawn = plane.paint(axes, np.ma.masked_where(is_undefined, values), **scale)
+            figure.colorbar(drawn, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
+            axes.scatter(xs, ys, c=actuator.values[dots], s=7, edgecolors=INK, lw=0.15, **scale)
+        if leaves:
+            plane.paint(axes, _borders(leaves[graph])).set_interpolation("antialiased")
+        plane.label(axes)
+        axes.set_title(style.wrapped(actuator.label, 50))
+    style.add_note(ax, figure, plane.note())
     return figure
 
 
-def _choose_plane(trace: Trace, x: str | None, y: str | None) -> tuple[int, int]:
-    """The features named, or else those with most influence, numbers before flags."""
-    named = find_features(trace.schema, [name for name in (x, y) if name is not None])
-    if len(set(named)) < len(named):
-        raise InputError(f"x and y are both '{x}'. Name two different features.")
-    sources = trace.schema.sources
-    spare = [p for p in features_by_influence(trace) if p not in named and not sources[p].excluded]
-    spare.sort(key=lambda place: not sources[place].is_numeric)
-    if len(named) + len(spare) < 2:
-        raise UnsupportedError("Decision regions need two features, but this policy reads one.")
-    first, second = (named + spare)[:2] if named else sorted(spare[:2])
-    return (second, first) if x is None and y is not None else (first, second)
+class _Plane:
+    """A grid over two features or signals. The others are held at their medians, or `at` these."""
+
+    def __init__(self, trace: Trace, x: str | None, y: str | None, at: Mapping[str, Any]) -> None:
+        self._trace, self._schema, self._sources = trace, trace.schema, steps.sources(trace)
+        self._places, given = self._choose(x, y), steps.places_of(at, self._sources)
+        self._observed = steps.source_values(trace)
+        self._is_shown = ~steps.is_faulty(trace) & np.isfinite(self._observed[:, self._places]).all(
+            1
+        )
+        if not self._is_shown.any():
+            raise UnsupportedError(
+                "An input was faulty at every step, so there are no states to map."
+            )
+        visited = self._observed[self._is_shown].T
+        known = [np.sort(values[np.isfinite(values)]) for values in visited]
+        # The lower median, so that a flag stays 0 or 1.
+        self._held = np.array([one[(len(one) - 1) // 2] if len(one) else np.nan for one in known])
+        for place, value in zip(given, at.values(), strict=True):
+            self._held[place] = read_value(self._schema.sources[place], value)
+        # The signals that a state does not decide: they are given, or have a memory.
+        self._fixed = {
+            place
+            for place, tree in enumerate(self._schema.expressions, len(self._schema.features))
+            if place in (*given, *self._places) or any(p.op in MEMORY_OPS for p in tree.walk())
+        }
+        self._spans = [self._span(place, known[place]) for place in self._places]
+
+    def _choose(self, x: str | None, y: str | None) -> list[int]:
+        """The features named, or else those with most influence, numbers before flags."""
+        named = steps.places_of([name for name in (x, y) if name is not None], self._sources)
+        if len(set(named)) < len(named):
+            raise InputError(f"x and y are both '{x}'. Name two different features.")
+        sources, ranked = self._schema.sources, steps.by_influence(self._trace)
+        spare = [p for p in ranked if p not in named and not sources[p].excluded]
+        spare.sort(
+            key=lambda p: (np.isnan(self._sources[p].values).all(), not sources[p].is_numeric)
+        )
+        if len(named) + len(spare) < 2:
+            raise UnsupportedError("Decision regions need two features, but this policy reads one.")
+        pair = (named + spare)[:2] if named else sorted(spare[:2])
+        return pair[::-1] if x is None and y is not None else pair
+
+    def _span(self, place: int, visited: Floats) -> tuple[float, float]:
+        feature = self._schema.sources[place]
+        low, high = (visited.min(), visited.max()) if feature.is_numeric else feature.bounds
+        margin = (0.1 * (high - low) if feature.kind == "number" else 0) or 0.5
+        return low - margin, high + margin
+
+    def _rows(self, cells: int) -> Iterator[Floats]:
+        """The sources of a row of cells at a time, since a grid of one-hot columns may be huge."""
+        shares, rows = (np.arange(cells) + 0.5) / cells, np.tile(self._held, (cells, 1))
+        across, up = (
+            (np.asarray if self._is_number(place) else np.round)(low + shares * (high - low))
+            for place, (low, high) in zip(self._places, self._spans, strict=True)
+        )
+        for height in up:
+            rows[:, self._places[0]], rows[:, self._places[1]] = across, height
+            yield rows
+
+    def _is_number(self, place: int) -> bool:
+        return self._schema.sources[place].kind == "number"
+
+    def rules(self, policy: TreePolicy) -> tuple[Any, list[Ints], Any]:
+        """For each cell its action, its leaf in each graph, and whether a signal has no value."""
+        schema, first, masks = self._schema, len(self._schema.features), self._masks(RESOLUTION)
+        trees = [
+            Expression("input", index=place) if place in self._fixed else tree
+            for place, tree in enumerate(schema.expressions, first)
+        ]
+        signals = lower([one.name for one in schema.signals], trees, schema.sources).on_arrays
+        actions, leaves, is_undefined = [], [], []
+        for rows in self._rows(RESOLUTION):
+            with np.errstate(all="ignore"):
+                signals.add_values(places := list(rows.T))
+            computed = [
+                np.broadcast_to(places[place], len(rows)) for place in signals.signal_places
+            ]
+            x = np.column_stack([schema.feature_columns(rows[:, :first]), *computed])
+            is_undefined.append(~np.isfinite(x[:, policy.read_columns]).all(axis=1))
+            x[~np.isfinite(x)] = 0
+            actions.append(schema.actions.as_rows(policy.decide_batch(x, masks)))
+            leaves.append(steps.leaves_at(policy, x))
+        return np.concatenate(actions), list(np.stack(leaves, axis=1)), np.array(is_undefined)
+
+    def ask(self, controller: Controller | None) -> tuple[Any, list[Ints], Any]:
+        """As `rules`, for a controller without leaves. Each cell is an episode's first step."""
+        assert controller is not None
+        schema, actions, masks = self._schema, [], self._masks(1)
+        for row in (row for rows in self._rows(COARSE_RESOLUTION) for row in rows):
+            controller.reset()
+            observation = schema.unflatten(row[: len(schema.features)])
+            action = controller.act(observation, *(() if masks is None else masks))
+            actions.append(schema.actions.as_rows(action))
+        return np.concatenate(actions), [], np.zeros((COARSE_RESOLUTION, COARSE_RESOLUTION), bool)
+
+    def _masks(self, count: int) -> Any:
+        masks = self._trace.masks
+        return None if masks is None else np.ones((count, masks.shape[1]), dtype=bool)
+
+    def dots(self) -> tuple[Ints, Floats, Floats]:
+        """Some steps, and where they stand. Whole numbers are spread, or they would hide others."""
+        rng = np.random.default_rng(0)
+        dots = rng.permutation(np.flatnonzero(self._is_shown))[:MAX_DOTS]
+        xs, ys = (
+            self._observed[dots, place]
+            + rng.uniform(-0.3, 0.3, len(dots)) * (not self._is_number(place))
+            for place in self._places
+        )
+        return dots, xs, ys
+
+    def paint(self, axes: Axes, cells: Any, **options: Any) -> AxesImage:
+        options |= {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+        return axes.imshow(cells, extent=(*self._spans[0], *self._spans[1]), **options)
+
+    def label(self, axes: Axes) -> None:
+        axes.set(xlim=self._spans[0], ylim=self._spans[1])
+        for axis, place in zip((axes.xaxis, axes.yaxis), self._places, strict=True):
+            axis.set_label_text(self._sources[place].label)
+            if 0 < len(names := self._sources[place].choices) <= MAX_CATEGORY_TICKS:
+                axis.set_ticks(self._schema.sources[place].start + np.arange(len(names)), names)
+
+    def note(self) -> str:
+        """Says what the slice holds still."""
+        schema, policy, first = self._schema, self._trace.policy, len(self._schema.features)
+        read, others = set(range(first)), []
+        if policy is not None:
+            read = {schema.columns[c].source for c in np.flatnonzero(policy.read_columns)}
+            for signal in reversed(range(first, len(schema.sources))):
+                if signal in read - self._fixed:
+                    read = (read - {signal}) | steps.read_by(schema, signal)
+        for place in sorted(read - set(self._places)):
+            feature, value = schema.sources[place], self._held[place]
+            names = dict(enumerate(feature.categories, feature.start))
+            others.append(f"{feature.name}={names.get(value, f'{value:.3g}')}")
+        others += ["an episode's first step"] * (policy is None)
+        others += ["a mask that allows every action"] * (self._trace.masks is not None)
+        if not others:
+            return "Nothing else is read, so the map is exact. A dot is a visited state."
+        named = ", ".join(others[:MAX_NAMED]) + ", …" * (len(others) > MAX_NAMED)
+        return (
+            f"The background is the slice at {named}. A dot is a visited state, in the colour of "
+            "what was done there, which may differ from the slice."
+        )
 
 
-def _choose_actuators(taken: list[Actuator], name: str | None) -> list[int]:
-    names = [one.name for one in taken]
-    if name is None:
-        return list(range(min(len(names), MAX_PANELS)))
-    if name not in names:
-        hint = did_you_mean(str(name), names) or f" The actuators are {', '.join(names)}."
-        raise InputError(f"There is no actuator '{name}'.{hint}")
-    return [names.index(name)]
-
-
-def _axis(schema: Schema, place: int, observed: Floats, cells: int) -> _Axis:
-    feature, visited = schema.sources[place], observed[:, place]
-    if feature.kind == "number":
-        margin = 0.1 * float(np.ptp(visited)) or 0.5
-        low, high = visited.min() - margin, visited.max() + margin
-    elif feature.kind == "integer":
-        low, high = visited.min() - 0.5, visited.max() + 0.5
-    else:
-        low, high = feature.bounds[0] - 0.5, feature.bounds[1] + 0.5
-    centres = low + (np.arange(cells) + 0.5) * (high - low) / cells
-    return _Axis(place, centres if feature.kind == "number" else centres.round(), (low, high))
-
-
-def _fixed_signals(schema: Schema, given: set[int]) -> set[int]:
-    """The places of those that a state does not decide: they are given, or have a memory."""
-    return {
-        place
-        for place, tree in enumerate(schema.expressions, len(schema.features))
-        if place in given or any(part.op in MEMORY_OPS for part in tree.walk())
-    }
-
-
-def _slice(
-    trace: Trace, controller: Controller | None, held: Floats, plane: list[_Axis], fixed: set[int]
-) -> tuple[Any, Ints, Any]:
-    """For each cell its action, its leaf in each graph, and whether a signal is not finite there.
-
-    It goes a row at a time, since a grid of one-hot columns may not fit in memory.
-    """
-    (across, up), schema, policy = plane, trace.schema, trace.policy
-    n_features, cells = len(schema.features), len(across.centres)
-    trees = [
-        Expression("input", index=place) if place in fixed else tree
-        for place, tree in enumerate(schema.expressions, n_features)
-    ]
-    signals = lower([one.name for one in schema.signals], trees, schema.sources).on_arrays
-    masks = None if trace.masks is None else np.ones((cells, trace.masks.shape[1]), dtype=bool)
-    inputs = np.tile(held, (cells, 1))
-    inputs[:, across.place] = across.centres
-    actions, leaves, undefined = [], [], np.zeros((cells, cells), dtype=bool)
-    for row, height in enumerate(up.centres):
-        inputs[:, up.place] = height
-        if policy is None:
-            assert controller is not None
-            actions += [_answer(controller, schema, one[:n_features], masks) for one in inputs]
-            continue
-        places = list(inputs.T)
-        with np.errstate(all="ignore"):
-            signals.add_values(places)
-        computed = [np.broadcast_to(places[place], cells) for place in signals.signal_places]
-        x = np.column_stack([schema.feature_columns(inputs[:, :n_features]), *computed])
-        undefined[row] = ~np.isfinite(x[:, policy.read_columns]).all(axis=1)
-        x[~np.isfinite(x)] = 0
-        actions.append(schema.actions.as_rows(policy.decide_batch(x, masks)))
-        leaves.append(leaves_at(policy, x))
-    regions = np.stack(leaves, axis=1) if leaves else np.empty(0, dtype=np.int64)
-    return np.concatenate(actions), regions, undefined
-
-
-def _answer(controller: Controller, schema: Schema, inputs: Floats, masks: Any) -> Any:
-    controller.reset()
-    mask = () if masks is None else (masks[0],)
-    return schema.actions.as_rows(controller.act(schema.unflatten(inputs), *mask))
-
-
-def _colour_scale(actuator: Actuator, values: Floats) -> dict[str, Any]:
+def _colour_scale(output: Output, seen: Floats) -> dict[str, Any]:
     """Over the actuator's bounds, so that a teacher's map and its student's can be compared."""
-    seen = np.append(values, actuator.values)
-    low, high = np.where(np.isfinite(actuator.bounds), actuator.bounds, (seen.min(), seen.max()))
+    bounds = output.low, output.high
+    low, high = np.where(np.isfinite(bounds), bounds, (seen.min(), seen.max()))
     if low < 0 < high:
         return {"cmap": "coolwarm", "norm": Normalize(-max(-low, high), max(-low, high))}
     return {"cmap": "YlGnBu", "norm": Normalize(low, high)}
@@ -223,46 +246,7 @@ def _pale(colour: str) -> tuple[float, float, float]:
     return colorsys.hls_to_rgb(hue, 0.8 + 0.2 * lightness, 0.6 * saturation)
 
 
-def _draw_borders(axes: Axes, regions: Ints, image: dict[str, Any]) -> None:
-    """A line where two leaves meet."""
-    changes = [np.diff(regions, axis=a, prepend=regions.take([0], axis=a)) != 0 for a in (0, 1)]
-    lines = np.dstack([np.full((*regions.shape, 3), to_rgb(INK)), changes[0] | changes[1]])
-    axes.imshow(lines, **image).set_interpolation("antialiased")
-
-
-def _scattered(schema: Schema, place: int, observed: Floats, rng: np.random.Generator) -> Floats:
-    """Whole-numbered states are spread within their cell, or they would hide each other."""
-    spread = 0 if schema.sources[place].kind == "number" else 0.3
-    return observed[:, place] + rng.uniform(-spread, spread, len(observed))
-
-
-def _label(axis: Axis, feature: Feature) -> None:
-    axis.set_label_text(feature.label)
-    names = value_names(feature)
-    if 0 < len(names) <= MAX_CATEGORY_TICKS:
-        axis.set_ticks(feature.bounds[0] + np.arange(len(names)), names)
-
-
-def _note(trace: Trace, held: Floats, plane: set[int], fixed: set[int]) -> str:
-    """Says what the slice holds still."""
-    schema, first = trace.schema, len(trace.schema.features)
-    read = set(range(first))
-    if trace.policy is not None:
-        read = {schema.columns[c].source for c in np.flatnonzero(trace.policy.read_columns)}
-        for signal in reversed(range(first, len(schema.sources))):
-            if signal in read - fixed:
-                read = (read - {signal}) | sources_of(schema, signal)
-    others = []
-    for place in sorted(read - plane):
-        feature, value = schema.sources[place], held[place]
-        names = dict(enumerate(feature.categories, feature.start))
-        others.append(f"{feature.name}={names.get(int(value), f'{value:.3g}')}")
-    others += ["an episode's first step"] * (trace.policy is None)
-    others += ["a mask that allows every action"] * (trace.masks is not None)
-    if not others:
-        return "Nothing else is read, so the map is exact. A dot is a visited state."
-    named = ", ".join(others[:MAX_NAMED]) + ", …" * (len(others) > MAX_NAMED)
-    return (
-        f"The background is the slice at {named}. A dot is a visited state, in the colour of "
-        "what was done there, which may differ from the slice."
-    )
+def _borders(leaves: Ints) -> Floats:
+    """An image that is clear except where two leaves meet."""
+    changes = [np.diff(leaves, axis=a, prepend=leaves.take([0], axis=a)) != 0 for a in (0, 1)]
+    return np.dstack([np.full((*leaves.shape, 3), to_rgb(INK)), changes[0] | changes[1]])

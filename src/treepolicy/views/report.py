@@ -1,17 +1,18 @@
 """The report: the evidence for one policy, on one page."""
 
+import contextlib
 import itertools
 import math
 import re
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
 from treepolicy.environments.settings import describe_settings
+from treepolicy.errors import ExitCode, UnsupportedError
 from treepolicy.exporters.picture import to_svg
 from treepolicy.phrasing import counted
 from treepolicy.policy import Provenance, TreePolicy
@@ -25,10 +26,9 @@ from treepolicy.rollouts.summaries import Cell, Estimate, Table
 from treepolicy.rollouts.trace import Trace
 from treepolicy.verification.proofs.verdicts import Verdicts
 from treepolicy.views.diff import Diff
-from treepolicy.views.features import features_by_influence, is_faulty, source_values
-from treepolicy.views.leaves import policy_and_leaves
 from treepolicy.views.pages import Page, data_url, render
 from treepolicy.views.reproduction import Downloads, linked_history, phrases
+from treepolicy.views.steps import by_influence, source_values
 from treepolicy.views.style import figure_bytes
 from treepolicy.views.verdict import TONES, findings, is_met
 
@@ -37,15 +37,8 @@ MAX_FEATURE_ROWS = 48
 # In points, within the margins. At this scale the picture's rules are 7 pt high.
 _A4_WIDTH, _A4_HEIGHT, _LEAST_PRINTED_SCALE = 510, 720, 0.64
 _PRINTED_CUTS = (15, 10, 7, 5, 3, 1)
-_ROUNDING_ERROR = re.compile(
-    r"(?<![\w.])(?=[\d.]{17})\d+\.\d*(0{9}|9{9})\d\d?\b"
-)  # 13.600000000000001
-
-
-class _Plot(NamedTuple):
-    url: str
-    width: int
-    caption: str
+# As in 13.600000000000001.
+_ROUNDING_ERROR = re.compile(r"(?<![\w.])(?=[\d.]{17})\d+\.\d*(0{9}|9{9})\d\d?\b")
 
 
 @matplotlib.style.context("default")  # The page has a look of its own, also in the dark.
@@ -63,9 +56,9 @@ def report_page(
     `commands` make the page again from `downloads`.
     """
     evaluation = comparison[0]
-    trace = evaluation.trace()
-    policy, _ = policy_and_leaves(trace, "a report")
-    policy = evaluation.policy or policy  # With the visits of all its scenarios.
+    policy, compliance = evaluation.policy, evaluation.compliance
+    assert policy is not None
+    made, origin = evaluation.made.redacted(), policy.provenance.redacted()
     picture, exact = to_svg(policy), format_rules(policy, header=False)
     rules = _ROUNDING_ERROR.sub(lambda number: f"{float(number[0]):.15g}", exact)
     unzipping = [shlex.join(["python", "-m", "zipfile", "-e", a, "."]) for a in downloads.archives]
@@ -80,30 +73,25 @@ def report_page(
         are_exact=rules == exact,
         picture=picture,
         printed_picture=_printed_picture(policy, picture),
-        results=comparison.tables(),
-        distribution=_plot(comparison.plot(), ""),
-        compliance=evaluation.compliance,
-        scenarios=evaluation.compliance and _plot(evaluation.plot(), ""),
+        comparison=comparison,
+        compliance=compliance,
         stress=stress,
         stress_tables=stress and list(map(_without_commands, stress.tables())),
         claims=claims,
         diffs=diffs,
-        plots=_behaviour(evaluation),
-        features=_features(trace),
+        image=_image,
+        behaviour=_behaviour(evaluation),
+        features=_features(evaluation.trace()),
         least_width=_least_width,
-        provenance=_provenance(evaluation.made.redacted(), policy.rules_hash),
-        played_on=_setting(
-            redact(policy.provenance.env or evaluation.env), policy.provenance.redacted()
-        ),
+        made=made,
+        made_on=made.env and _setting(made.env, made),
+        played_on=_setting(origin.env or redact(evaluation.env), origin),
+        versions=versions("gymnasium", "numpy"),
         commands=[*unzipping, *commands],
-        history=linked_history(policy.provenance.redacted().commands, downloads.name_of),
+        history=linked_history(origin.commands, downloads.name_of),
         phrases=phrases,
-        downloads={
-            name: data_url(content, "application/octet-stream")
-            for name, content in downloads.files.items()
-        },
-        left_out=downloads.left_out,
-        versions=_listed(versions("gymnasium", "numpy")),
+        downloads=downloads,
+        data_url=data_url,
     )
     mean, _ = Estimate.of(evaluation.returns).texts()
     episodes = counted(len(evaluation.seeds), "episode")
@@ -112,9 +100,10 @@ def report_page(
         summary += f". It holds copies of {', '.join(downloads.files)}"
     facts = comparison.to_dict() | {"check": None if claims is None else claims.to_dict()}
     facts |= {"diffs": [diff.to_dict() for diff in diffs], "stress": stress and stress.to_dict()}
-    if "requirements_met" in facts and evaluation.compliance is not None:
-        facts["requirements_met"] = is_met(evaluation.compliance, stress)
-    return Page(html, summary, facts)
+    if compliance is None or not (compliance.claims or compliance.limits):
+        return Page(html, summary, facts)
+    facts["requirements_met"] = met = is_met(compliance, stress)
+    return Page(html, summary, facts, exit_code=ExitCode.of(met))
 
 
 def _printed_picture(policy: TreePolicy, whole: str) -> str | None:
@@ -122,10 +111,7 @@ def _printed_picture(policy: TreePolicy, whole: str) -> str | None:
     cuts = (to_svg(policy, max_splits=n) for n in _PRINTED_CUTS if n < policy.n_splits)
     for svg in itertools.chain([whole], cuts):
         width, height = map(float, re.findall(r'viewBox="\S+ \S+ (\S+) (\S+)"', svg)[0])
-        if (
-            width * _LEAST_PRINTED_SCALE <= _A4_WIDTH
-            and height * _LEAST_PRINTED_SCALE <= _A4_HEIGHT
-        ):
+        if min(_A4_WIDTH / width, _A4_HEIGHT / height) >= _LEAST_PRINTED_SCALE:
             return svg if svg is whole else svg.replace(' id="', ' id="printed-')
     return None
 
@@ -150,28 +136,28 @@ def _least_width(table: Table) -> int:
     return round(sum(widths))
 
 
-def _plot(figure: Figure, caption: str) -> _Plot:
+def _image(figure: Figure) -> dict[str, object]:
+    """The attributes of its element."""
     url = data_url(figure_bytes(figure, dpi=160), "image/png")
-    return _Plot(url, round(100 * figure.get_figwidth()), caption)
+    return {"src": url, "width": round(100 * figure.get_figwidth())}
 
 
-def _behaviour(evaluation: Evaluation) -> list[_Plot]:
-    caption = "The worst episode. A colour is the leaf that acted."
-    plots = [_plot(evaluation.plot_trajectory(), caption)]
+def _behaviour(evaluation: Evaluation) -> dict[str, Figure]:
+    """By caption."""
+    plots = {"The worst episode. A colour is the leaf that acted.": evaluation.plot_trajectory()}
     if len(evaluation.seeds) > 1:
         caption = "A leaf that the worst episodes favour is a place to look for their cause."
-        plots.append(_plot(evaluation.plot_leaf_use(), caption))
-    trace = evaluation.trace()
-    if len({column.source for column in trace.schema.columns}) > 1 and not is_faulty(trace).all():
+        plots[caption] = evaluation.plot_leaf_use()
+    with contextlib.suppress(UnsupportedError):  # There may be one feature, or no healthy step.
         caption = "The rules, seen over two of the features that sway them most."
-        plots.append(_plot(evaluation.plot_regions(), caption))
+        plots[caption] = evaluation.plot_regions()
     return plots
 
 
 def _features(trace: Trace) -> Table:
     """The range of states that the evidence covers."""
     rows, sources, observed = [], trace.schema.sources, source_values(trace)
-    for place in sorted(features_by_influence(trace)[:MAX_FEATURE_ROWS]):
+    for place in sorted(by_influence(trace)[:MAX_FEATURE_ROWS]):
         feature, values = sources[place], observed[:, place]
         values = values[np.isfinite(values)]
         ranges = ((values.min(initial=np.inf), values.max(initial=-np.inf)), feature.bounds)
@@ -195,23 +181,6 @@ def _range(low: float, high: float) -> str:
     return "any" if (low, high) == (-math.inf, math.inf) else " to ".join(ends)
 
 
-def _setting(env: str | None, recorded: Provenance) -> str:
-    """An environment with its arguments and time limit; nothing if there is none."""
-    return f"{env} {describe_settings(vars(recorded))}".rstrip() if env else ""
-
-
-def _provenance(made: Provenance, rules_hash: str) -> dict[str, object]:
-    facts = {
-        "Method": made.method,
-        "Made on": _setting(made.env, made) or None,
-        "Training seed": made.seed,
-        "Teacher": made.teacher,
-        "Environment steps": None if made.env_steps is None else f"{made.env_steps:,}",
-        "Made with": _listed(made.versions) or None,
-        "Hash of the rules": rules_hash,
-    }
-    return {name: value for name, value in facts.items() if value is not None}
-
-
-def _listed(packages: dict[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in packages.items())
+def _setting(env: str, recorded: Provenance) -> str:
+    """An environment with its arguments and time limit."""
+    return f"{env} {describe_settings(vars(recorded))}".rstrip()

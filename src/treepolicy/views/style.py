@@ -7,8 +7,8 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
@@ -17,16 +17,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from treepolicy.errors import InputError
-from treepolicy.exporters import palette
+from treepolicy.exporters.palette import ACCENT, GUARD, INK, MUTED
 
 Arguments = ParamSpec("Arguments")
 AxesLike = Axes | Sequence[Axes] | np.ndarray | None
 
-INK, MUTED, GRID = palette.INK, palette.MUTED, "#e4e8ec"
-ACCENT, WARNING = palette.ACCENT, palette.GUARD
-SERIES = (ACCENT, "#dd8a1c", "#2a9477", "#9559b0", WARNING, "#4aa8d8", "#8a6d3b", MUTED)
+GRID = "#e4e8ec"
+SERIES = (ACCENT, "#dd8a1c", "#2a9477", "#9559b0", GUARD, "#4aa8d8", "#8a6d3b", MUTED)
 
 _WIDE_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei")
 _PLAIN_TEXT = re.compile(r"[-A-Za-z0-9 .,:()\[\]=/\n]*")  # Neither TeX nor mathtext alters it.
@@ -54,16 +54,12 @@ _LOOKS: tuple[dict[Any, Any], ...] = (
 )
 
 
-@functools.cache
-def _fonts() -> dict[Any, Any]:
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    return {"font.family": ["sans-serif", *(name for name in _WIDE_FONTS if name in installed)]}
-
-
 @contextlib.contextmanager
 def _styled() -> Iterator[None]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    fonts = ["sans-serif", *(name for name in _WIDE_FONTS if name in installed)]
     settings: dict[Any, Any] = {}
-    for look in (*_LOOKS, _fonts()):
+    for look in (*_LOOKS, {"font.family": fonts}):
         if all(mpl.rcParams[key] == mpl.rcParamsDefault[key] for key in look):
             settings |= look
     with mpl.rc_context(settings), warnings.catch_warnings():
@@ -128,13 +124,60 @@ def panels(
     return _root(first), [first, *(first.figure.add_subplot(grid[k]) for k in range(1, count))]
 
 
-def add_legend(ax: AxesLike, axes: Axes, *entries: Any, loc: str, **options: Any) -> None:
-    """At `loc` outside a figure of our own. The user's figure may hold other plots too."""
-    if ax is None:
-        options["loc"] = f"outside {loc}"
-        axes.figure.legend(*entries, handlelength=1.2, **options)
+def add_legend(
+    ax: AxesLike,
+    axes: Axes,
+    entries: Mapping[str, Any],
+    title: str | None = None,
+    *,
+    beside: bool = False,
+) -> None:
+    """Inside the user's `axes`, whose figure may hold other plots too. A figure of our own has it
+    `beside` its panels, or else below, where it grows so that they keep their height.
+    """
+    figure, labels = _root(axes), [wrapped(label, 30 if beside else 40) for label in entries]
+    options: dict[str, Any] = {"title": title, "handlelength": 1.2 if beside else 2}
+    if ax is not None:
+        axes.legend(entries.values(), labels, fontsize="small", **options)
+    elif beside:
+        figure.legend(entries.values(), labels, loc="outside right center", **options)
     else:
-        axes.legend(*entries, handlelength=1.2, fontsize="small", title=options.get("title"))
+        longest = max(len(line) for label in labels for line in label.splitlines())
+        options["ncols"] = max(1, int(figure.get_figwidth() / (0.6 + 0.07 * longest)))
+        legend = figure.legend(entries.values(), labels, loc="outside lower center", **options)
+        figure.set_figheight(
+            figure.get_figheight() + legend.get_window_extent().height / figure.dpi
+        )
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """For a plot with a row for each name, from the top."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.45, -0.55)
+    axes.tick_params(axis="y", length=0, labelcolor=ink())
+    axes.grid(axis="x")
+
+
+def scale_sizes(axes: Axes, sizes: Sequence[float]) -> None:
+    """For a plot against terms or splits."""
+    axes.grid(axis="y")
+    if not sizes:
+        axes.set_xticks([])
+    elif max(sizes) > 10 * max(min(sizes), 1):
+        axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)  # A constant has no terms.
+        axes.set_xlim(min(sizes) / 1.3 - 0.2, 1.3 * max(sizes))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_locator(NullLocator())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+
+
+def widen_if_flat(axes: Axes, axis: Literal["x", "y"]) -> None:
+    """Or the axis would be scaled to rounding errors."""
+    low, high = axes.dataLim.intervalx if axis == "x" else axes.dataLim.intervaly
+    if 0 <= high - low <= 1e-9 * max(abs(low), 1e-3):
+        axes.update_datalim([(low - 1, low - 1), (low + 1, low + 1)], axis == "x", axis == "y")
+        axes.autoscale(axis=axis)
 
 
 def add_note(ax: AxesLike, figure: Figure, note: str) -> None:

@@ -5,7 +5,6 @@
 
 import itertools
 import math
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -15,16 +14,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter
 
 from treepolicy.errors import InputError
-from treepolicy.views.style import MUTED, SERIES, AxesLike, add_note, ink, panels, plot, wrapped
+from treepolicy.exporters.palette import MUTED
+from treepolicy.views import style
+from treepolicy.views.style import SERIES, AxesLike
 
 _PANELS_A_ROW = 3
 _BAND = 0.15
 _LARGEST_DOT = 22
 _MARKERS = "Ds^vPX<>"
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)))
+# For legends.
+_BAND_MARK = Patch(color=MUTED, alpha=2 * _BAND, linewidth=0)
+_DOT_MARK = Line2D([], [], color=MUTED, marker="o", markersize=4, linestyle="", alpha=0.6)
+_BAR_MARK = Line2D([], [], color=MUTED, marker="|", markersize=10, linestyle="")
 
 
 def _looks(runs: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -38,7 +43,7 @@ def _looks(runs: pd.DataFrame) -> dict[str, dict[str, Any]]:
     return looks
 
 
-@plot
+@style.plot
 def plot_learning_curves(
     curves: pd.DataFrame, runs: pd.DataFrame, *, ax: AxesLike = None
 ) -> Figure:
@@ -56,41 +61,29 @@ def plot_learning_curves(
             seeds = np.array([np.interp(steps, *run) for run in own])
             colour, marker = looks[variant]["color"], "o" if len(steps) == 1 else ""
             axes.plot(steps, seeds.mean(axis=0), **looks[variant] | {"marker": marker})
-            axes.fill_between(
-                steps, seeds.min(axis=0), seeds.max(axis=0), color=colour, alpha=_BAND, linewidth=0
-            )
+            axes.fill_between(steps, seeds.min(0), seeds.max(0), color=colour, alpha=_BAND, lw=0)
         axes.set_ylim(axes.get_ylim())  # The interval of a few episodes would flatten the curves.
-        _draw_validations(axes, rows.dropna(subset="episodes"), looks, most_episodes)
+        points = rows.dropna(subset="episodes")
+        shades, at = [looks[variant]["color"] for variant in points["variant"]], points["env_steps"]
+        areas = _LARGEST_DOT * points["episodes"] / most_episodes
+        axes.vlines(at, points["low"], points["high"], shades, linewidth=0.7, alpha=0.3)
+        axes.scatter(at, points["validation_return"], areas, shades, alpha=0.5, linewidths=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     marks: dict[str, Artist] = {
         variant: Line2D([], [], **looks[variant] | {"marker": ""})
         for variant in curves["variant"].unique()
     }
-    marks |= {
-        "mean of the seeds": Line2D([], [], color=MUTED),
-        "lowest to highest seed": Patch(color=MUTED, alpha=2 * _BAND, linewidth=0),
-    }
+    marks["mean of the seeds"] = Line2D([], [], color=MUTED)
+    marks["lowest to highest seed"] = _BAND_MARK
     if pd.notna(most_episodes):
         counts = dict.fromkeys(f"{n:.0f}" for n in (curves["episodes"].min(), most_episodes))
-        area = f"by size: {' to '.join(counts)} episodes"
-        marks[area] = Line2D([], [], color=MUTED, marker="o", ms=4, ls="", alpha=0.6)
-        marks["95% interval of those"] = Line2D(
-            [], [], color=MUTED, marker="|", ms=10, ls="", alpha=0.6
-        )
-    _add_legend(ax, figure, each[-1][0], marks)
+        marks[f"by size: {' to '.join(counts)} episodes"] = _DOT_MARK
+        marks["95% interval of those"] = _BAR_MARK
+    style.add_legend(ax, each[-1][0], marks)
     return figure
 
 
-def _draw_validations(
-    axes: Axes, points: pd.DataFrame, looks: Mapping[str, Any], most: float
-) -> None:
-    shades, steps = [looks[variant]["color"] for variant in points["variant"]], points["env_steps"]
-    areas = _LARGEST_DOT * points["episodes"] / most
-    axes.vlines(steps, points["low"], points["high"], shades, linewidth=0.7, alpha=0.3)
-    axes.scatter(steps, points["validation_return"], areas, shades, alpha=0.5, linewidths=0)
-
-
-@plot
+@style.plot
 def plot_return_against_size(
     runs: pd.DataFrame,
     table: pd.DataFrame,
@@ -113,20 +106,21 @@ def plot_return_against_size(
             points = means[means["method"] == method].sort_values([key, "mean"])
             if points[key].isna().all():
                 methods[method] = _draw_network(axes, points.iloc[0], look["color"])
-                marks["MLP: 95% interval"] = Patch(color=MUTED, alpha=2 * _BAND, linewidth=0)
+                marks["MLP: 95% interval"] = _BAND_MARK
                 continue
             axes.scatter(seeds[key], seeds["mean_return"], 12, look["color"], alpha=0.4, lw=0)
             axes.vlines(points[key], points["mean_low"], points["mean_high"], look["color"], lw=1)
             (methods[method],) = axes.plot(points[key], points["mean"], ms=5, **look)
-            marks["one seed"] = Line2D([], [], color=MUTED, marker="o", ms=3.5, ls="", alpha=0.6)
-            marks["95% interval of a mean"] = Line2D([], [], color=MUTED, marker="|", ms=10, ls="")
+            marks |= {"one seed": _DOT_MARK, "95% interval of a mean": _BAR_MARK}
         if "teacher_mean_return" in rows and rows["teacher_mean_return"].notna().any():
             teacher = rows["teacher_mean_return"].mean()
-            methods["teacher"] = axes.axhline(teacher, color=ink(), linestyle=":", linewidth=1.2)
-        _scale_sizes(axes, rows[key].dropna().tolist())
+            methods["teacher"] = axes.axhline(
+                teacher, color=style.ink(), linestyle=":", linewidth=1.2
+            )
+        style.scale_sizes(axes, rows[key].dropna().tolist())
     if table["seeds"].between(2, 3).any():
         marks["(up to 3 seeds: their range)"] = Line2D([], [], linestyle="")
-    _add_legend(ax, figure, each[-1][0], methods | marks)
+    style.add_legend(ax, each[-1][0], methods | marks)
     return figure
 
 
@@ -139,14 +133,14 @@ def _draw_network(axes: Axes, row: pd.Series, colour: str) -> Artist:
     return axes.axhline(row["mean"], color=colour, linestyle="--")
 
 
-@plot
+@style.plot
 def plot_aggregate(
     scores: pd.DataFrame, improvement: pd.DataFrame, runs: pd.DataFrame, *, ax: AxesLike = None
 ) -> Figure:
     """The interquartile mean of the normalised returns, and the probability of improvement."""
     looks, parts = _looks(runs), [frame for frame in (scores, improvement) if len(frame)]
     inches = 5.2 * len(parts), 1.4 + 0.42 * max(map(len, parts))
-    figure, each = panels(ax, len(parts), len(parts), inches)
+    figure, each = style.panels(ax, len(parts), len(parts), inches)
     for axes, frame in zip(each, parts, strict=True):
         if frame is scores:
             key, names = "iqm", frame["variant"]
@@ -160,24 +154,9 @@ def plot_aggregate(
         rows, shades = range(len(frame)), [looks[variant]["color"] for variant in frame["variant"]]
         axes.hlines(rows, frame[f"{key}_low"], frame[f"{key}_high"], shades, lw=7, alpha=0.4)
         axes.scatter(frame[key], rows, color=shades, marker="D", zorder=3)
-        axes.set_yticks(rows, ["\n".join(map(wrapped, name.splitlines())) for name in names])
-        axes.set_ylim(len(frame) - 0.5, -0.5)
-        axes.tick_params(axis="y", length=0, labelcolor=ink())
-        axes.grid(axis="x")
-    add_note(ax, figure, "Bars are 95% stratified bootstrap intervals.")
+        style.name_rows(axes, ["\n".join(map(style.wrapped, n.splitlines())) for n in names])
+    style.add_note(ax, figure, "Bars are 95% stratified bootstrap intervals.")
     return figure
-
-
-def _scale_sizes(axes: Axes, sizes: list[float]) -> None:
-    if not sizes:
-        axes.set_xticks([])
-    elif max(sizes) > 30 * max(min(sizes), 1):
-        axes.set_xscale("symlog", linthresh=1, linscale=0.3)  # A constant rule has no terms.
-        axes.set_xlim(min(sizes) / 1.5 - 0.2, 1.5 * max(sizes))
-        axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.xaxis.set_minor_locator(NullLocator())
-    else:
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
 
 def _panels(
@@ -185,21 +164,9 @@ def _panels(
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     envs = list(frame.groupby("env", sort=False))
     down, across = math.ceil(len(envs) / _PANELS_A_ROW), min(len(envs), _PANELS_A_ROW)
-    figure, each = panels(ax, len(envs), across, (max(4.4 * across, 5.6), 3.1 * down))
+    figure, each = style.panels(ax, len(envs), across, (max(4.4 * across, 5.6), 3.1 * down))
     for axes, (env, _) in zip(each, envs, strict=True):
         axes.set(xlabel=x, ylabel=y)
         axes.set_title(env, loc="left")
         axes.grid(axis="y")
     return figure, [(axes, rows) for axes, (_, rows) in zip(each, envs, strict=True)]
-
-
-def _add_legend(ax: AxesLike, figure: Figure, axes: Axes, entries: Mapping[str, Artist]) -> None:
-    """A figure of our own grows by the legend's height, so that the panels keep theirs."""
-    handles, labels = list(entries.values()), [wrapped(label, 40) for label in entries]
-    if ax is not None:
-        axes.legend(handles, labels)
-        return
-    longest = max(len(line) for label in labels for line in label.splitlines())
-    across = max(1, int(figure.get_figwidth() / (0.6 + 0.07 * longest)))
-    legend = figure.legend(handles, labels, loc="outside lower center", ncols=across)
-    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)

@@ -73,9 +73,7 @@ def _requirements(ours: Evaluation, compliance: Compliance, stress: Stress | Non
         return Finding("Requirements", "None stated", detail, "requirements")
     answer, tone = _ANSWERS[is_met(compliance, stress)]
     nearest = _nearest(compliance)
-    lines = [
-        _shortfall(nearest[text]) if text in nearest else text for text in compliance.obstacles
-    ]
+    lines = [_shortfall(nearest[one]) if one in nearest else one for one in compliance.obstacles]
     if compliance.is_met:
         where = f" in each of {len(ours.scenarios)} scenarios" * (len(ours.scenarios) > 1)
         proved, kept = counted(len(compliance.claims), "claim"), counted(len(nearest), "limit")
@@ -104,12 +102,9 @@ def _shortfall(evidence: Evidence) -> str:
     limit, where = evidence.limit, f" with {evidence.scenario}" * bool(evidence.scenario)
     if evidence.status == "undecided":
         return f"{limit.text}: undecided{where}, {evidence.bound}."
-    value, count = (
-        limit.written(_judged(evidence)),
-        f"{evidence.n_broken:,} of {evidence.n_episodes:,}",
-    )
+    episodes = f"{evidence.n_broken:,} of {evidence.n_episodes:,} episodes, at worst"
     found = (
-        f"the mean is {value}" if limit.over == "mean" else f"{count} episodes, at worst {value}"
+        f"{'the mean is' if limit.over == 'mean' else episodes} {limit.written(_judged(evidence))}"
     )
     return f"{limit.text}: broken{where} by {_excess(evidence):.4g} ({found})."
 
@@ -126,10 +121,8 @@ def _claims(claims: Verdicts, *, is_masked: bool) -> Finding:
     detail = _first_few(open_ones) or "For every observation within the declared bounds."
     if is_masked:
         detail += "\nA proof covers each mask that allows some action which keeps the claim."
-    if claims.outside_bounds:
-        detail += (
-            f"\nSeen outside the bounds, where no proof holds: {', '.join(claims.outside_bounds)}."
-        )
+    if outside := ", ".join(claims.outside_bounds):
+        detail += f"\nSeen outside the bounds, where no proof holds: {outside}."
     answer = f"{total - len(open_ones)} of {total} proved"
     return Finding("Claims", answer, detail, "claims", TONES[claims.status])
 
@@ -186,9 +179,8 @@ def _on_the_limits(ours: Evaluation, baseline: Evaluation, theirs: Compliance) -
 def _on_shared_episodes(limit: Limit, evaluation: Evaluation) -> Evidence:
     """In its worst scenario, and without the further episodes that only the policy played."""
     played = evaluation.scenarios.values() or [evaluation]
-    return max(
-        (Evidence.of(limit, e.measures[limit.measure], e.seeds) for e in played), key=_excess
-    )
+    each = (Evidence.of(limit, one.measures[limit.measure], one.seeds) for one in played)
+    return max(each, key=_excess)
 
 
 def _size(policy: TreePolicy) -> Finding:

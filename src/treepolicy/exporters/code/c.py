@@ -56,9 +56,8 @@ def to_c(
             f"The prefix '{prefix}' cannot begin a C name. Use a letter, "
             "then up to 15 letters, digits or underscores."
         )
-    deployment = Deployment(policy, **options)
-    test = None if self_test is None else SelfTest(deployment, self_test)
-    return _CGenerator(deployment, prefix).render(name=prefix, NAME=prefix.upper(), test=test)
+    code = _CGenerator(Deployment(policy, **options), prefix)
+    return code.render(self_test, name=prefix, NAME=prefix.upper())
 
 
 class _CGenerator(CodeGenerator):
@@ -72,10 +71,8 @@ class _CGenerator(CodeGenerator):
         self._name, self._prefix = prefix, prefix.upper()
         self.real = "float" if self.is_single else "double"
         actions = self.schema.actions
-        self.is_struct, self.is_array = (
-            actions.is_composite,
-            not actions.is_composite and not actions.can_be_masked,
-        )
+        self.is_struct = actions.is_composite
+        self.is_array = not (actions.is_composite or actions.can_be_masked)
         self.entries = [f"inputs[{entry}]" for entry in range(len(deployment.observed.features))]
         self.allowed = [f"mask[{place}]" for place in deployment.mask_places]
         self.results = [
@@ -88,12 +85,10 @@ class _CGenerator(CodeGenerator):
         self.slots = [f"state->{member}" for member in self.state_members]
         self.action_members = _members(output.name for output in self.outputs)
 
-        self._macro_names = Namespace(
-            [*_OWN_MACROS.split(), *(s.name for s in deployment.statuses)]
-        )
+        self._macro_names = Namespace(_OWN_MACROS.split() + [s.name for s in deployment.statuses])
         self.macros: dict[str, int] = {}
         self.choices = [
-            [self._macro(*named) for named in self.named_choices(o)] for o in self.outputs
+            list(map(self._macro, self.choice_names(o), o.choices.values())) for o in self.outputs
         ]
         self._targets = [
             f"action->{member}"

@@ -1,8 +1,9 @@
 """One step of a policy as statements. Python, C and Structured Text differ only in their syntax."""
 
 import math
+import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import jinja2
@@ -11,8 +12,9 @@ import numpy as np
 from treepolicy.exporters.code.decisions import DecisionWriter
 from treepolicy.exporters.code.deployment import Deployment
 from treepolicy.exporters.code.header_comment import header_comment
+from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.syntax import Branch, Namespace, Syntax
-from treepolicy.policy import Output, TreePolicy
+from treepolicy.policy import Floats, Output, TreePolicy
 from treepolicy.policy.faults import Range, Status, column_expression, may_fail
 
 
@@ -66,7 +68,9 @@ class CodeGenerator(Syntax):
     def finish(self, *, acts: bool) -> list[str]:
         """Ends the step with `status`, and if it `acts` with the results as its action."""
 
-    def render(self, **values: Any) -> str:
+    def render(self, recorded: Floats | None, *, in_order: bool = False, **values: Any) -> str:
+        """With `recorded` inputs, the program has a self-test."""
+        test = None if recorded is None else SelfTest(self.deployment, recorded, in_order=in_order)
         self._write_step()
         templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
@@ -75,14 +79,16 @@ class CodeGenerator(Syntax):
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        templates.filters["repr"], templates.globals["zip"] = repr, zip
+        templates.filters["repr"] = repr
         return templates.get_template(self.TEMPLATE).render(
             values,
+            zip=zip,
             code=self,
+            test=test,
             deployment=self.deployment,
             schema=self.schema,
             header="\n".join(self.comment_lines(header_comment(self.deployment))),
-            step="\n".join(self.lines).strip(),
+            step=re.sub(r"\n{3,}", "\n\n", "\n".join(self.lines)).strip(),
         )
 
     def _write_step(self) -> None:
@@ -93,37 +99,27 @@ class CodeGenerator(Syntax):
             self._find_first_allowed()
         if not self._goes_on and self._checks.statuses:
             self._add(Branch(self._has_failed(), self._fault_handling()))
-        self._new_paragraph()
+        self.lines.append("")
         columns = self._read_columns()
-        self._new_paragraph()
-        self.lines += self._rules(self.deployment.policy, columns)
-        self._new_paragraph()
+        self.lines += ["", *self._rules(self.deployment.policy, columns), ""]
         self._check_results()
-        self._new_paragraph()
+        self.lines.append("")
         self._remember()
         self.lines += self.finish(acts=True)
 
     def _add(self, *branches: Branch) -> None:
         self.lines += self.choose(*branches)
 
-    def _new_paragraph(self) -> None:
-        if self.lines and self.lines[-1]:
-            self.lines.append("")
-
     # Faults
 
     def check_inputs(self) -> None:
         """Sets `status`, and says which input that is due to."""
         self.lines += self._set_status(Status.OK) + self.assign("faulty_input", "-1")
-        if len(self._checks.statuses) > 1:
-            self.lines += self.comment(
-                "From the last input to the first, which is the one to name."
-            )
-        tests = [
-            t for t in self._checks.statuses[::-1] if self.entries[t[0].entry] not in self.flags
-        ]
+        tests = [t for t in self._checks.statuses if self.entries[t[0].entry] not in self.flags]
+        if len(tests) > 1:
+            self.lines += self.comment("From the last input to the first, which is the one named.")
         finiteness: list[str] = []
-        for each, status in tests:
+        for each, status in reversed(tests):
             marks = self._set_status(status) + self.assign("faulty_input", str(each.entry))
             lines = finiteness if status == Status.NOT_FINITE else self.lines
             lines += self.choose(Branch(self.negate(self._is_in(each)), marks))
@@ -131,8 +127,7 @@ class CodeGenerator(Syntax):
         if finiteness and len(tests) == 2 * len({each.entry for each, _ in tests}):
             is_odd = self.compare("status", "!=", self.status(Status.OK))
             finiteness = self.choose(Branch(is_odd, finiteness))
-        self.lines += finiteness
-        self._new_paragraph()
+        self.lines += [*finiteness, ""]
 
     def _is_in(self, wanted: Range) -> str:
         entry, (_, low, high, is_whole) = self.entries[wanted.entry], wanted
@@ -164,13 +159,13 @@ class CodeGenerator(Syntax):
     def _check_results(self) -> None:
         computed = [check for check in self._checks.of_rules if check >= self._checks.n_entries]
         finite = [self._is_healthy(check) for check in sorted(computed)]
-        finite += [self.call("finite", [self.results[o.index]]) for o in self._numbers]
+        finite += [
+            self.call("finite", [self.results[o.index]]) for o in self.outputs if not o.choices
+        ]
         overflows = self.join("or", map(self.negate, finite))
         if not self._goes_on:
-            if overflows:
-                self._add(
-                    Branch(overflows, self._set_status(Status.OVERFLOW) + self._fault_handling())
-                )
+            refusal = self._set_status(Status.OVERFLOW) + self._fault_handling()
+            self.lines += self.choose(Branch(overflows, refusal)) if overflows else []
             return
         if overflows:
             is_first = self.join("and", map(self.grouped, [self._has_failed(False), overflows]))
@@ -196,13 +191,12 @@ class CodeGenerator(Syntax):
             return self._set_status(status) + blameless + self.finish(acts=False)
 
         lines = []
-        for output, given, result in zip(
-            self.outputs, self.manual_action, self.results, strict=True
-        ):
+        for output, given in zip(self.outputs, self.manual_action, strict=True):
+            result = self.results[output.index]
             if choices := self.choices[output.index]:
-                arms = (
+                arms = [
                     Branch(self.compare(given, "==", c), self.assign(result, c)) for c in choices
-                )
+                ]
                 lines += self.choose(*arms, Branch(None, refusal(Status.BAD_CATEGORY)))
             else:
                 is_lost = self.negate(self.call("finite", [given]))
@@ -220,10 +214,8 @@ class CodeGenerator(Syntax):
             needed = sorted(self._checks.of_slots[slot]) if self._goes_on else []
             conditions = list(map(self._is_healthy, needed))
             conditions += [self.call("finite", [value])] if may_fail(tree) else []
-            store = self.assign(self.slots[slot], value)
-            stores += (
-                self.choose(Branch(self.join("and", conditions), store)) if conditions else store
-            )
+            store, is_sound = self.assign(self.slots[slot], value), self.join("and", conditions)
+            stores += self.choose(Branch(is_sound, store)) if is_sound else store
         self.lines += stores
 
     # Masks
@@ -237,7 +229,6 @@ class CodeGenerator(Syntax):
         self.lines += self.assign(name, last)
         for is_allowed, choice in earlier:
             self._add(Branch(is_allowed, self.assign(name, choice)))
-        self._new_paragraph()
 
     def take_first_allowed(self, output: int, preferences: Sequence[int]) -> list[str]:
         result, choices = self.results[output], self.choices[output]
@@ -307,10 +298,6 @@ class CodeGenerator(Syntax):
 
     # The rules
 
-    @property
-    def _numbers(self) -> list[Output]:
-        return [output for output in self.outputs if not output.choices]
-
     def _rules(self, policy: TreePolicy, columns: Mapping[int, str]) -> list[str]:
         lines, first_output = [], 0
         for part in policy.subpolicies:
@@ -354,10 +341,11 @@ class CodeGenerator(Syntax):
 
     def limit(self, name: str, low: float, high: float) -> list[str]:
         """NaN stays NaN, which a PLC's LIMIT does not promise."""
-        ends = (
-            (way, self.literal(end)) for way, end in (("<", low), (">", high)) if np.isfinite(end)
-        )
-        branches = [Branch(self.compare(name, *end), self.assign(name, end[1])) for end in ends]
+        branches = [
+            Branch(self.compare(name, way, self.literal(end)), self.assign(name, self.literal(end)))
+            for way, end in (("<", low), (">", high))
+            if math.isfinite(end)
+        ]
         return self.choose(*branches) if branches else []
 
     # Spelling
@@ -366,7 +354,7 @@ class CodeGenerator(Syntax):
         """The fewest digits that give this number back."""
         return str(self.deployment.number(value) + 0)
 
-    def named_choices(self, output: Output) -> Iterable[tuple[str, int]]:
+    def choice_names(self, output: Output) -> list[str]:
         """Among several heads, a choice is called after its head too."""
         stem = f"{output.name} " if self.schema.actions.is_composite else ""
-        return ((stem + name, value) for name, value in output.choices.items())
+        return [(stem + name).upper() for name in output.choices]

@@ -2,6 +2,7 @@
 
 import keyword
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -9,35 +10,28 @@ import numpy as np
 
 from treepolicy.exporters.code.deployment import Deployment, ProgramOptions
 from treepolicy.exporters.code.generator import CodeGenerator
-from treepolicy.exporters.code.self_test import Case, SelfTest
-from treepolicy.exporters.code.syntax import LINE_WIDTH, Namespace, indented
-from treepolicy.language import with_commas, wrap
+from treepolicy.exporters.code.self_test import Case
+from treepolicy.exporters.code.syntax import INDENT, Namespace
 from treepolicy.policy import MASK_KEY, Floats, Output, TreePolicy
 from treepolicy.policy.faults import Status
 
 # What a step refers to, and the module's own constants.
 _OWN_NAMES = """
     abs allowed atan2 faulty_input float int isfinite manual manual_action mask max min node
-    observation self state status tanh ACTIONS BOUNDS CASES CATEGORIES INPUTS PARTS SETTINGS
-    STEP_SECONDS
+    observation self state status tanh ACTIONS CASES CATEGORIES INPUTS PARTS STEP_SECONDS
 """
 
 # The compiler recurses once for each `+` of an expression, and gives up at about a thousand.
 _MAX_ADDENDS = 200
+_INEXACT = ("+", "-", "*", "/", "divide", "sqrt", "atan2", "tanh")
 
 
 def to_python(
     policy: TreePolicy, *, self_test: Floats | None = None, **options: Unpack[ProgramOptions]
 ) -> str:
     """The module offers `act` and `Controller`, and `self_test()` if recorded inputs are given."""
-    deployment = Deployment(policy, **options)
-    return _PythonGenerator(deployment).render(
-        parts=[
-            (index if part.key is None else part.key, math.prod(part.shape))
-            for index, part in enumerate(policy.schema.parts)
-        ],
-        mask_key=MASK_KEY,
-        test=None if self_test is None else SelfTest(deployment, self_test),
+    return _PythonGenerator(Deployment(policy, **options)).render(
+        self_test, mask_key=MASK_KEY, prod=math.prod
     )
 
 
@@ -55,15 +49,15 @@ class _PythonGenerator(CodeGenerator):
         self.manual_action = [f"manual_action[{output.index}]" for output in self.outputs]
         self.results = [names.add(output.name.lower(), "action") for output in self.outputs]
         self.choices = [
-            [names.add(name.upper(), "ACTION") for name, _ in self.named_choices(output)]
-            for output in self.outputs
+            [names.add(n, "ACTION") for n in self.choice_names(o)] for o in self.outputs
         ]
         self.allowed = [f"allowed[{place}]" for place in deployment.mask_places]
         keys = Namespace(())
         self.state_keys = [keys.add(name, "value") for name, _ in self.program.updates]
         self.slots = [f'state["{key}"]' for key in self.state_keys]
 
-        self.lines += _enclosed("[", with_commas(self.entries), "] = _read(observation)")
+        self.lines += textwrap.wrap(f"[{', '.join(self.entries)}]", subsequent_indent=INDENT)
+        self.lines[-1] += " = _read(observation)"
         self.lines += ["allowed = _read_mask(observation, mask)"] * self.schema.masked
         self.lines += ["manual_action = manual and _read_action(manual_action)"] * deployment.manual
         self.lines += [f"{name} = _float32({name})" for name in self.settings if self.is_single]
@@ -92,17 +86,7 @@ class _PythonGenerator(CodeGenerator):
             "digit": "{} // {} % {}",
             "narrow": "_float32({})",
         }.get(op, f"{{}} {op} {{}}")
-        is_rounded = self.is_single and op in (
-            "+",
-            "-",
-            "*",
-            "/",
-            "divide",
-            "sqrt",
-            "atan2",
-            "tanh",
-        )
-        return f"_float32({pattern})" if is_rounded else pattern
+        return f"_float32({pattern})" if self.is_single and op in _INEXACT else pattern
 
     def statement(self, pattern: str, *parts: str) -> list[str]:
         """Parentheses are added only if the expression takes several lines."""
@@ -167,10 +151,3 @@ class _PythonGenerator(CodeGenerator):
             observation = np.ravel(observation).tolist()
         given = filter(None, [case.mask, case.state])
         return observation, *given, expected if len(expected) > 1 else expected[0]
-
-
-def _enclosed(opening: str, pieces: list[str], closing: str) -> list[str]:
-    lines = wrap(pieces, LINE_WIDTH)
-    return (
-        [opening + lines[0] + closing] if len(lines) == 1 else [opening, *indented(lines), closing]
-    )

@@ -9,7 +9,6 @@ from treepolicy.errors import InputError
 from treepolicy.exporters.code.deployment import Deployment, ProgramOptions, observed_type
 from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.header_comment import describe_inputs, describe_output
-from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.structured_text_words import RESERVED
 from treepolicy.exporters.code.syntax import Branch, Namespace
 from treepolicy.language import with_commas, wrap
@@ -44,12 +43,12 @@ def to_structured_text(
         )
     options["numbers"] = options.get("numbers") or observed_type(policy)
     deployment = Deployment(policy, **options)
-    in_order = deployment.schema.has_memory  # A block's memory is private.
     return _StructuredTextGenerator(deployment, prefix).render(
+        self_test,
+        in_order=deployment.schema.has_memory,  # A block's memory is private.
         name=prefix,
         input_descriptions=describe_inputs(deployment),
-        output_descriptions=list(map(describe_output, deployment.outputs)),
-        test=None if self_test is None else SelfTest(deployment, self_test, in_order=in_order),
+        output_descriptions=map(describe_output, deployment.outputs),
     )
 
 
@@ -90,8 +89,7 @@ class _StructuredTextGenerator(CodeGenerator):
         masked = self.outputs[0].choices if self.schema.masked else ()
         self.allowed = [names.add(f"{name} allowed", "action") for name in masked]
         self.choices = [
-            [names.add(name.upper(), "ACTION") for name, _ in self.named_choices(output)]
-            for output in self.outputs
+            [names.add(n, "ACTION") for n in self.choice_names(o)] for o in self.outputs
         ]
         self.results = [names.add(f"next {output.name}", "output") for output in self.outputs]
         self.slots = [names.add(f"{name} memory", "value") for name, _ in self.program.updates]
@@ -121,11 +119,8 @@ class _StructuredTextGenerator(CodeGenerator):
         return ["(*", *(f"    {line}".rstrip() for line in safe), "*)"]
 
     def operation(self, op: str) -> str:
-        real, ends = (
-            self.real,
-            [e for _, f in self.deployment.observed.categories for e in f.bounds],
-        )
-        whole = _whole_type(ends) if op == "whole" else "DINT"
+        ends = [end for _, feature in self.deployment.observed.categories for end in feature.bounds]
+        real, whole = self.real, _whole_type(ends)
         within = "{0} >= {1} AND {0} <= {2}"
         return {
             "abs": "ABS({})",
@@ -206,16 +201,14 @@ class _StructuredTextGenerator(CodeGenerator):
 
     def table(self, name: str, kind: str, values: Sequence[Any]) -> str:
         """The declaration of one column of the self-test's cases."""
-        write = {"BOOL": lambda value: str(bool(value)).upper(), self.real: self.literal}
-        items = with_commas(
-            [write.get(kind, lambda whole: str(int(whole)))(value) for value in values]
-        )
+        write = {"BOOL": lambda value: str(bool(value)).upper(), self.real: self.literal}.get(kind)
+        items = with_commas([write(value) if write else str(int(value)) for value in values])
         opening = f"{name} : ARRAY[1..{len(values)}] OF {kind} := ["
         return "\n".join(wrap([*items[:-1], items[-1] + "];"], 92, first=opening, later="    "))
 
 
 def _whole_type(ends: Sequence[float]) -> str:
-    largest = max(map(abs, ends))
+    largest = max(map(abs, ends), default=0)
     return "DINT" if largest <= _DINT_MAX else "LINT" if largest <= 2**63 else "ULINT"
 
 

@@ -10,16 +10,14 @@ from typing import ClassVar, NamedTuple
 
 from treepolicy.exporters.captions import printable
 from treepolicy.language import wrap
-from treepolicy.policy.signals import Expression
+from treepolicy.language.expression import COMPARISONS, TRUTH_OPS, Expression
 
 LINE_WIDTH = 80
 INDENT = "    "
 
 _BREAKS = re.compile(r"[()]|(?<=,) | (?=(?:&&|\|\||and|or|AND|OR|if|else|[?:]|([-+])) )")
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
-_RELATIONS = (">", ">=", "<", "<=", "==", "!=")
-_CONNECTIVES = ("and", "or", "not")
-_CONDITIONS = (*_RELATIONS, *_CONNECTIVES, "healthy", "manual")
+_CONDITIONS = (*TRUTH_OPS, "healthy", "manual")
 # C99 tells identifiers apart by 63 characters, and a prefix and a suffix must fit too.
 _MAX_LENGTH = 40
 
@@ -167,11 +165,11 @@ class Syntax(ABC):
 
     def condition(self, expression: Expression) -> str:
         op, operands = expression.op, expression.operands
-        if op in _RELATIONS:
+        if op in COMPARISONS:
             return self.compare(self.number(operands[0]), op, self.number(operands[1]))
         if op == "not":
             return self.negate(self.condition(operands[0]))
-        if op in _CONNECTIVES:
+        if op in ("and", "or"):
             texts = zip(operands, map(self.condition, operands), strict=True)
             return self.join(op, [text if o.op == op else self.grouped(text) for o, text in texts])
         if op in _CONDITIONS:

@@ -34,10 +34,10 @@ function buildCurve(parent, name, values, describe = formatNumber, isHeld = fals
   return row;
 }
 
-function buildQuantity(parent, { name, unit, values, categories, definition }) {
+function buildQuantity(parent, { name, unit, values, choices, definition }) {
   const describe = (value) =>
-    value === null ? "lost" : (categories[value] ?? `${formatNumber(value)} ${unit}`.trim());
-  const { row } = buildCurve(parent, name, values, describe, Object.keys(categories).length > 0);
+    value === null ? "lost" : (choices[value] ?? `${formatNumber(value)} ${unit}`.trim());
+  const { row } = buildCurve(parent, name, values, describe, choices.length > 0);
   if (definition) add(row, "small", "definition", `= ${definition}`);
 }
 
@@ -67,8 +67,8 @@ function buildLeafLanes(route) {
 }
 
 // A lane for each action that was ever forbidden, if there is room for them all.
-function buildMaskLanes({ categories, allowed }) {
-  const lanes = categories
+function buildMaskLanes({ choices, allowed }) {
+  const lanes = choices
     .map((name, choice) => [name, choice, [...allowed.keys()].filter((step) => allowed[step].includes(choice))])
     .filter(([, , steps]) => steps.length < length);
   if (lanes.length > MAX_ACTUATORS) return;
@@ -150,7 +150,7 @@ function explainRoute({ title, path, leaf }, step) {
 
 // What the mask forbids is struck out, and what was taken is bold.
 function explainMask(preferences, step) {
-  const allowed = masked.allowed[step].map((choice) => masked.categories[choice]);
+  const allowed = masked.allowed[step].map((choice) => masked.choices[choice]);
   const line = add(addLine(), "span", "equation preferences", "prefers ");
   preferences.forEach((name, place) => {
     if (place) line.append(", else ");
