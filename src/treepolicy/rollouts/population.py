@@ -115,7 +115,8 @@ def _packed_graphs(policies: Sequence[TreePolicy]) -> tuple[Any, ...]:
     )
 
 
-@jit(error_model="numpy")
+# It allocates nothing, and counting references to its arrays would take most of its time.
+@jit(error_model="numpy", _nrt=False)
 def _step(
     bytecode: tuple[Ints, Ints, Ints],
     graphs: tuple[SparseRows, Floats, Ints, Ints, Ints],
