@@ -4,12 +4,14 @@ import pytest
 
 import treepolicy as tp
 from tests.tasks import Paid, Slots, Track
+from tests.vectors import MODES, many
 from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.environments.loading import load_task, load_with_task
+from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError, TeacherError, UnsupportedError
 from treepolicy.policy import ClassLeaves, Graph, TreePolicy
 from treepolicy.rollouts.episodes import STEPS
-from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.rollouts.evaluator import Evaluator, Resources
 
 
 def highest_first(schema):
@@ -134,10 +136,39 @@ def test_a_mask_in_the_observation_is_no_feature_and_act_takes_it_from_there(fra
         assert policy.act(observation) == np.flatnonzero(info["action_mask"])[-1]
 
 
-def test_a_policy_that_reads_the_mask_as_features_meets_a_task_that_has_them():
-    stored = tp.from_rules("if action_mask_3 > 0: d\nelse: a", Observed, action_mask=False)
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_policy_that_reads_the_mask_as_features_meets_a_task_that_has_them(frames):
+    stored = tp.from_rules("if f3 > 0: d\nelse: a", Observed, action_mask=False, frame_stack=frames)
     policy, task = load_with_task(stored, Observed)
     assert policy.schema.masked and policy.schema.parts == task.schema.parts
+    assert task.schema.flatten(task.first_step()[0]).size == 8 * frames
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_copies_may_have_their_masks_in_the_observation(mode):
+    def observed():
+        return Observed(Slots(how="none"))
+
+    task = load_task(observed)
+    source = resolve_vector_env(many(observed, mode), task.environment)
+    with Evaluator(task, Resources(vector=source)) as evaluator:
+        assert evaluator.trust_vector_env(highest_first(task.schema), 0) and evaluator.fast_is_exact
+
+
+@pytest.mark.parametrize(("how", "options"), [("method", {}), ("info", {"action_mask": True})])
+def test_a_batch_of_one_is_played_with_its_masks_and_a_larger_one_is_refused(how, options):
+    def batch(size):
+        return lambda: many(lambda: Slots(how))(size)
+
+    assert evaluated("random", batch(1), **options).masks is not None
+    with pytest.raises(EnvError, match="only a batched form"):
+        load_task(batch(2), **options)
+
+
+def test_forbidden_actions_do_not_make_it_seem_a_single_simulator():
+    environment = load_task(Slots).environment
+    with environment.make():
+        assert environment.allows_copies()
 
 
 def test_masks_that_cannot_be_obeyed_are_refused():

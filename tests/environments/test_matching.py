@@ -97,6 +97,7 @@ def test_dicts_match_by_key(names):
     assert [part.key for part in moved.schema.actions.parts] == ["gear", "brake", "gas"]
 
 
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_a_policy_is_not_compared_without_its_wrappers():
     flipped = gym.wrappers.RescaleAction, {"min_action": 0.0, "max_action": 1.0}
     players = {

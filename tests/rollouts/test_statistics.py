@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from treepolicy.rollouts.statistics import bootstrap_interval, interquartile_mean, mean_interval
+from treepolicy.rollouts.statistics import mean_interval, stratified_interval
 from treepolicy.rollouts.summaries import Estimate
 
 samples = st.lists(st.integers(-1000, 1000), min_size=2, max_size=30, unique=True)
@@ -17,21 +17,19 @@ def test_the_interval_is_that_of_a_t_test(values):
     assert mean_interval(values) == pytest.approx(tuple(expected), abs=1e-9)
 
 
-@pytest.mark.slow
-@given(samples)
-def test_the_interquartile_mean_is_a_trimmed_mean(values):
-    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
+def bootstrap_interval(values):
+    return stratified_interval([np.array(values)], lambda rows: rows.mean(axis=-1))
 
 
 def test_the_bootstrap_repeats_and_agrees_with_student_on_a_large_sample():
     values = np.random.default_rng(0).normal(size=400)
-    interval = bootstrap_interval(values, np.mean)
-    assert interval == bootstrap_interval(values, np.mean)
+    interval = bootstrap_interval(values)
+    assert interval == bootstrap_interval(values)
     assert interval == pytest.approx(mean_interval(values), abs=0.015)
 
 
 def test_one_value_has_no_interval():
-    assert np.isnan([mean_interval([3]), bootstrap_interval([3], np.mean)]).all()
+    assert np.isnan([mean_interval([3]), bootstrap_interval([3])]).all()
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import treepolicy as tp
 from tests.tasks import OBSERVATION_SPACES, QUICK, Sign, Spaces, Track
 from tests.vectors import MODES, Countdown, many
+from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError, InputError
@@ -248,4 +249,15 @@ def test_copies_that_hide_or_change_a_limited_metric_are_not_used(scale, message
     with Evaluator(task, Resources(vector=source), limits) as evaluator:
         with pytest.warns(UserWarning, match=message):
             assert not evaluator.trust_vector_env(working_above(0), 0)
+        assert evaluator.backend_kind == "single"
+
+
+@pytest.mark.parametrize("line", ["when left > 5 then action == rest", "vary sensor left noise: 2"])
+def test_another_task_is_noticed_also_by_a_player_that_cannot_play_the_copies(line):
+    task = load_task(Countdown)
+    constraints = Constraints(read_requirements(task.schema, require=[line]), task.schema)
+    source = resolve_vector_env(many(lambda: Countdown(pay=3)), task.environment)
+    with Evaluator(task, Resources(vector=source), constraints) as evaluator:
+        with pytest.warns(UserWarning, match="more than noise"):
+            assert not evaluator.trust_vector_env(RandomController(task), 0)
         assert evaluator.backend_kind == "single"

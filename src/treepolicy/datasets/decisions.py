@@ -214,7 +214,7 @@ def _needed(schema: Schema) -> list[Feature]:
 
 def _described(schema: Schema, describe: DescriptionLike) -> Schema:
     """A description names things by their place, and a table's columns may be in any order."""
-    described, _ = named_schema(schema, "", {}, describe)
+    described = named_schema(schema, "", {}, describe)
     names, new_names = (
         ([(f.name, f.categories) for f in one.features], [head.names for head in one.actions.heads])
         for one in (schema, described)

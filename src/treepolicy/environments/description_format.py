@@ -1,5 +1,6 @@
 """What a description may say, and what that does to a schema."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -198,12 +199,8 @@ def in_frame(group: Sequence[Feature], age: int, declared: Feature) -> list[Feat
         kind: Kind = "number" if group[0].kind == "number" else "integer"
         ends = {"low": declared.low, "high": declared.high}
         group = [replace(group[0], kind=kind, categories=(), start=0, **ends)]  # type: ignore[arg-type]
-    return [
-        replace(
-            f, name=frame_name(f.name, age), digit_of=f.digit_of and frame_name(f.digit_of, age)
-        )
-        for f in group
-    ]
+    aged = functools.partial(frame_name, age=age)
+    return [replace(f, name=aged(f.name), digit_of=f.digit_of and aged(f.digit_of)) for f in group]
 
 
 def _digits(
@@ -220,20 +217,13 @@ def _digits(
             f"the digits of '{state.name}' make the whole numbers from 0 to {count - 1}, but the "
             "environment declares a {} from {:g} to {:g}.".format(whole.kind, *whole.bounds)
         )
-    return [
-        _described(
-            Feature.numbered(digit.name, size),
-            FeatureDescription(
-                name=digit.name,
-                unit=digit.unit,
-                kind=digit.kind or ("category" if digit.categories else "integer"),
-                categories=digit.categories,
-                exclude=digit.exclude or state.exclude,
-            ),
-            digit_of=state.name,
-        )
-        for digit, size in zip(state.digits, sizes, strict=True)
-    ]
+    features = []
+    for digit, size in zip(state.digits, sizes, strict=True):
+        kind = digit.kind or ("category" if digit.categories else "integer")
+        own = digit.model_dump(exclude={"size"}) | {"kind": kind}
+        described = FeatureDescription(**own | {"exclude": digit.exclude or state.exclude})
+        features.append(_described(Feature.numbered(digit.name, size), described, state.name))
+    return features
 
 
 def _size(digit: DigitDescription, env: Env | None) -> int:

@@ -98,9 +98,8 @@ def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None
             schema, best_return = through_wrapper(layer, schema, best_return)
         else:
             with contextlib.suppress(UnsupportedError):  # A wrapper may yet make it readable.
-                schema = apply_packaged(
-                    _built_in(layer, environment.name), plain_schema(layer), layer
-                )
+                built_in = _built_in(layer, environment.name)
+                schema = _apply_packaged(built_in, plain_schema(layer), layer)
             best_return = _packaged_best_return(environment)
         inherited = metadata
         metadata = _from_metadata({**layer.unwrapped.metadata, **layer.metadata})
@@ -126,13 +125,10 @@ def _built_in(env: Env, name: str) -> Description:
 def _packaged_best_return(environment: Environment) -> float | None:
     """It holds for the registered arguments and time limit."""
     spec = gym.registry.get(environment.reference or "")
-    if (
-        spec is None
-        or environment.kwargs
-        or (environment.max_episode_steps and spec.max_episode_steps)
-    ):
+    if spec is None or environment.kwargs:
         return None
-    return packaged_description(spec.id).best_return
+    has_another_limit = environment.max_episode_steps and spec.max_episode_steps
+    return None if has_another_limit else packaged_description(spec.id).best_return
 
 
 def declared_features(env_name: str, describe: DescriptionLike | None) -> set[str]:
@@ -143,17 +139,11 @@ def declared_features(env_name: str, describe: DescriptionLike | None) -> set[st
 
 def named_schema(
     schema: Schema, env_name: str, metadata: Mapping[str, Any], describe: DescriptionLike | None
-) -> tuple[Schema, float | None]:
-    """Without an environment to look at: the schema with every description applied, and the best
-    return if the user states one.
-    """
+) -> Schema:
+    """With every description applied, where there is no environment to look at."""
     stated = _validated(_from_metadata(metadata), f"The metadata of {env_name}")
-    schema, best_return = apply_packaged(packaged_description(env_name), schema), None
-    for described in (stated, read_description(describe)):
-        schema = described.applied(schema)
-        if described.description.best_return is not None:
-            best_return = described.description.best_return
-    return schema, best_return
+    schema = stated.applied(_apply_packaged(packaged_description(env_name), schema))
+    return read_description(describe).applied(schema)
 
 
 def renamed(schema: Schema, describe: DescriptionLike | Described) -> Schema:
@@ -206,7 +196,7 @@ def packaged_description(env_id: str) -> Description:
     return validate(Description, read_yaml(file), source=file.name) if file else Description()
 
 
-def apply_packaged(description: Description, schema: Schema, env: Env | None = None) -> Schema:
+def _apply_packaged(description: Description, schema: Schema, env: Env | None = None) -> Schema:
     """Arguments can change an environment's spaces, so use only the parts that still fit."""
     for part in ({"features": ()}, {"actions": ()}):
         with contextlib.suppress(InputError):

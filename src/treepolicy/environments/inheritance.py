@@ -36,9 +36,8 @@ Origins = dict[int, tuple[int, str]]
 
 # These may delay, repeat or record, but every number means what it did.
 _TRANSPARENT = {
-    *("ActionMask", "Adapter"),
-    *("Autoreset", "DelayObservation", "FreshWorld", "HumanRendering", "Monitor"),
-    *("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
+    *("ActionMask", "Adapter", "Autoreset", "DelayObservation", "FreshWorld", "HumanRendering"),
+    *("Monitor", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo"),
     *("RenderCollection", "StickyAction", "TimeLimit"),
 }
 _LIBRARIES = ("gymnasium.", "stable_baselines3.", "treepolicy.")
@@ -145,9 +144,8 @@ def trusted_metadata(env: Env) -> dict[str, Any]:
 
 
 def _is_transparent(wrapper: Wrapper) -> bool:
-    return type(wrapper).__name__ in _TRANSPARENT and type(wrapper).__module__.startswith(
-        _LIBRARIES
-    )
+    kind = type(wrapper)
+    return kind.__name__ in _TRANSPARENT and kind.__module__.startswith(_LIBRARIES)
 
 
 def _seems_to_keep(wrapper: Wrapper) -> tuple[bool, bool]:
@@ -266,9 +264,7 @@ def _probe(wrapper: Wrapper, inner: Schema, outer: Schema) -> Probe:
     space.seed(seed)
     actions = [space.sample() for _ in range(_STEPS)]
     if not outer.actions.is_composite:
-        actions = (
-            list(outer.actions.heads[0].choices.values())[:_STEPS] * _STEPS_PER_CHOICE + actions
-        )
+        actions[:0] = list(outer.actions.heads[0].choices.values())[:_STEPS] * _STEPS_PER_CHOICE
     shown, seen, given, passed, total = [], [], [], [], 0.0
     for action in actions:
         stand_in.actions.clear()

@@ -114,7 +114,7 @@ def encode_episodes(schema: Schema, inputs: Floats, actions: Any, lengths: Ints)
     return x
 
 
-@jit(error_model="numpy")
+@jit(error_model="numpy", _nrt=False)  # It allocates nothing, so it need not count references.
 def _encode(lists: Any, action_register: int, steps: Any, registers: Floats, x: Floats) -> None:
     (start, update, encode), (inputs, actions, lengths) = lists, steps
     step = 0

@@ -44,18 +44,6 @@ def welch_interval(first: Floats, second: Floats) -> Interval:
     return float(low), float(high)
 
 
-def bootstrap_interval(values: ArrayLike, statistic: Callable[[Floats], float]) -> Interval:
-    strata = [np.asarray(values, dtype=np.float64)]
-    return stratified_interval(strata, lambda rows: np.apply_along_axis(statistic, -1, rows))
-
-
-def interquartile_mean(values: ArrayLike) -> float:
-    """The mean without the lowest and the highest quarter, each rounded down."""
-    from scipy.stats import trim_mean
-
-    return float(trim_mean(values, 0.25))
-
-
 def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Floats]) -> Interval:
     """The percentile bootstrap, with each stratum resampled by itself (Agarwal et al., 2021).
 

@@ -177,10 +177,10 @@ def _schema_and_origin(
             if isinstance(inner, DummyVecEnv)
             else venv.get_attr("metadata", 0)[0]
         )
-        schema, _ = named_schema(
+        schema = named_schema(
             plain, environment.name if environment else "the environment", metadata, describe
         )
         origin = environment.provenance() if environment else {}
     else:
-        schema, origin = named_schema(plain, "", {}, describe)[0], {}
+        schema, origin = named_schema(plain, "", {}, describe), {}
     return with_names_of(schema, plain), origin

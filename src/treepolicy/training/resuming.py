@@ -121,7 +121,7 @@ def _first_releases_schema(task: Task, record: RunRecord) -> Schema:
     with task.environment.make() as env:
         plain = schema_of_spaces(env.observation_space, env.action_space)
         metadata = {**env.unwrapped.metadata, **env.metadata}
-    return named_schema(plain, task.environment.name, metadata, record.describe)[0].undecoded
+    return named_schema(plain, task.environment.name, metadata, record.describe).undecoded
 
 
 def _anywhere(entries: Iterable[Any]) -> list[tuple[str, Any]]:
