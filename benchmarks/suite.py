@@ -50,12 +50,14 @@ def references(name: str) -> tuple[float, float]:
     return float(constant), float(expert)
 
 
-def measure(name: str, seed: int, out: Path) -> dict[str, Any]:
+def task_options(name: str) -> dict[str, Any]:
     if name in PLANTS:
-        task = {"env": PLANT, "env_kwargs": {"name": name}}
-    else:
-        task = {"env": TASKS[name].env_id, **TASKS[name].options()}
-    start = time.process_time()
+        return {"env": PLANT, "env_kwargs": {"name": name}}
+    return {"env": TASKS[name].env_id, **TASKS[name].options()}
+
+
+def measure(name: str, seed: int, out: Path) -> dict[str, Any]:
+    task, start = task_options(name), time.process_time()
     run = tp.train(
         seed=seed, out=out / f"{name}-{seed}", workers=1, test_episodes=2, quiet=True, **task
     )

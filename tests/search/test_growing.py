@@ -100,7 +100,7 @@ def test_a_learner_that_is_ahead_gets_its_whole_budget_and_wins():
 
     def learner(share):
         shares.append(share)
-        return learned, 0
+        return learned
 
     outcome = grown(Band, 4_000, learner=learner)
     assert shares[-1] == 1.0
@@ -113,7 +113,7 @@ def test_a_learner_that_is_far_behind_has_only_its_trial():
 
     def learner(share):
         shares.append(share)
-        return quiz_policy([[0, 0, 1, 0]], [0]), 0
+        return quiz_policy([[0, 0, 1, 0]], [0])
 
     assert grown(Quiz, 30_000, learner=learner).start == "grow"
     assert len(shares) == 1 and shares[0] < 1

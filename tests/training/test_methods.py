@@ -135,7 +135,7 @@ def test_auto_trains_dtsemnet_as_far_as_the_search_asks_and_no_step_twice(monkey
 
     def asking(*arguments, learner, **keywords):
         for share in (0.5, 0.5, 1):
-            tree, _ = learner(share)
+            tree = learner(share)
             steps.append(json.loads(Path("run/run.json").read_text())["env_steps"]["learning"])
         assert tree.schema.actions.size == 1
         return search(*arguments, learner=learner, **keywords)

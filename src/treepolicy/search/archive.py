@@ -102,6 +102,10 @@ class Archive:
     def progress(self) -> float:
         return self._episodes.spent / self.budget
 
+    @property
+    def _all_entries(self) -> list[Entry]:
+        return list(dict.fromkeys(filter(None, [self.given, *self.entries])))
+
     def affordable_count(self, length: float) -> int:
         affordable = self.budget / length
         count = max(
@@ -176,7 +180,7 @@ class Archive:
     def resize(self, count: int, kept: Iterable[Entry]) -> None:
         """To so many validation episodes, and only these entries."""
         self.count, self.entries = count, list(dict.fromkeys(kept))
-        for entry in dict.fromkeys(filter(None, [self.given, *self.entries])):
+        for entry in self._all_entries:
             new = self.completed(entry)
             entry.measures, entry.violation = new.measures, new.violation
 
@@ -235,14 +239,10 @@ class Archive:
 
         def standing(entry: Entry) -> tuple[float, ...]:
             excess = max(entry.size.terms - self.most_terms(entry.start), 0)
-            return (
-                not entry.has_its_shape,
-                excess,
-                entry.violation.amount,
-                not self.keeps_tail(entry, lead),
-            )
+            falls = not self.keeps_tail(entry, lead)
+            return not entry.has_its_shape, excess, entry.violation.amount, falls
 
-        standings = {entry: standing(entry) for entry in filter(None, [self.given, *self.entries])}
+        standings = {entry: standing(entry) for entry in self._all_entries}
         entries = [entry for entry, own in standings.items() if own == min(standings.values())]
         best = max(entries, key=self.merit)
         if settings.min_return is not None:
@@ -260,13 +260,8 @@ class Archive:
 
     def frontier(self, chosen: Entry) -> list[Entry]:
         """Largest first. Among policies with as many splits, more terms must buy more return."""
-        at_size = {
-            (entry.size.splits, entry.size.terms): entry
-            for entry in [
-                *sorted(filter(None, [self.given, *self.entries]), key=self.merit),
-                chosen,
-            ]
-        }
+        ranked = [*sorted(self._all_entries, key=self.merit), chosen]
+        at_size = {(entry.size.splits, entry.size.terms): entry for entry in ranked}
         kept: list[Entry] = []
         for _, entry in sorted(at_size.items()):
             is_first = not kept or kept[-1].size.splits < entry.size.splits

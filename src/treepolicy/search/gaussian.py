@@ -52,7 +52,7 @@ class Gaussian:
             rate = 4 * (parents - 2 + 1 / parents) / ((self.n_directions + 2) ** 2 + parents)
             spread = (z.T * selection) @ z - np.eye(self.n_directions)
             factor = factor + min(rate, 0.25) / 2 * factor @ spread
-        earlier = (*self.earlier_means, self.mean)[1 - _MEANS_AVERAGED :]
+        earlier = (self.mean, *self.earlier_means)[: _MEANS_AVERAGED - 1]
         return type(self)(self.points((moves @ z)[None])[0], factor, step, earlier)
 
     def saliencies(self) -> Floats:

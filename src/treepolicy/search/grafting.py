@@ -66,7 +66,7 @@ def grafted(graph: Graph, nodes: Sequence[int], branch: Graph) -> Graph:
     )
 
 
-def asking(coef: Floats, *, yes: Graph, no: Graph) -> Graph:
+def split_between(coef: Floats, *, yes: Graph, no: Graph) -> Graph:
     """One split, which goes to `yes` where its weights and constant sum to more than 0."""
     graph = Graph([coef[:-1]], [-coef[-1]], [(1, 2)], no.leaves.take([0, 0]))
     graph = grafted(graph, [graph.children[0, YES]], yes)

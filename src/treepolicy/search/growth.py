@@ -16,7 +16,7 @@ from treepolicy.search.coefficients import (
     with_coefs,
 )
 from treepolicy.search.episodes import States
-from treepolicy.search.grafting import asking, grafted, random_constant, with_graph_at
+from treepolicy.search.grafting import grafted, random_constant, split_between, with_graph_at
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
 
@@ -67,10 +67,8 @@ class Growth:
         }
         found, heads = [], self._policy.heads
         for _ in range(8 * count):
-            index, move = (
-                self._rng.integers(len(heads)),
-                list(moves)[self._draw(list(moves.values()))],
-            )
+            index = self._rng.integers(len(heads))
+            move = list(moves)[self._draw(list(moves.values()))]
             actions, graph = heads[index]
             if (changed := move(graph, actions, self._x)) is not None:
                 policy = with_graph_at(self._policy, int(index), changed)
@@ -86,12 +84,8 @@ class Growth:
             seen = self._x[scale.rows] - (means := self._x[scale.rows].mean(axis=0))
             variances = np.where(self._chances > 0, seen.var(axis=0), 0)[:n_features]
             for old in scale.columns[scale.columns >= n_features] if variances.any() else ():
-                slopes = (
-                    seen[:, old]
-                    @ seen[:, :n_features]
-                    / len(seen)
-                    / np.where(variances, variances, np.inf)
-                )
+                covariances = seen[:, old] @ seen[:, :n_features] / len(seen)
+                slopes = covariances / np.where(variances, variances, np.inf)
                 new, coefs = np.argmax(slopes**2 * variances), all_coefs(self._policy)
                 weight, coefs[equation, old] = coefs[equation, old], 0
                 coefs[equation, new] += weight * slopes[new]
@@ -165,9 +159,8 @@ class Growth:
         """
         means, deviations = seen.mean(axis=0), reach(seen)
         distances = np.abs(means - means[old]) / (deviations + deviations[old])
-        is_alike = (distances + np.abs(np.log(deviations / deviations[old])) < 2.0) & (
-            self._families == self._families[old]
-        )
+        distances += np.abs(np.log(deviations / deviations[old]))
+        is_alike = (distances < 2) & (self._families == self._families[old])
         standard = (seen - means) / deviations
         return is_alike, standard[:, old] @ standard / len(seen)
 
@@ -183,11 +176,8 @@ class Growth:
         likeness = 0.02 + np.maximum(is_alike, correlations**2)
         if not (chances := np.sqrt(self._open_chances(scale, x)) * likeness).any():
             return None
-        new, coef, (means, deviations) = (
-            self._draw(chances),
-            coefs[place],
-            (seen.mean(axis=0), reach(seen)),
-        )
+        new, coef = self._draw(chances), coefs[place]
+        means, deviations = seen.mean(axis=0), reach(seen)
         weight, how = coef[old], self._rng.random()
         if is_alike[new] and how < 0.6:
             coef[[old, new]] = 0, weight
@@ -220,7 +210,7 @@ class Growth:
         leaf = int(self._rng.integers(graph.n_splits, graph.n_nodes))
         return grafted(graph, [leaf], self._constant(graph, actions)) if graph.n_splits else None
 
-    def _question(self, seen: Floats) -> Floats | None:
+    def _threshold_test(self, seen: Floats) -> Floats | None:
         """Of one column: at zero, or between two of its values, more often near an end."""
         chances = self._chances * (np.ptp(seen, axis=0) > 0) * (1 + 2 * (self._kinds == "feature"))
         if not chances.any():
@@ -229,9 +219,9 @@ class Growth:
         values, sign = np.unique(seen[:, column]), rng.choice([-1, 1])
         below = int(rng.beta(0.7, 0.7) * (len(values) - 1.001))
         is_at_zero = values[0] < 0 < values[-1] and rng.random() < 0.3
-        question = np.zeros(seen.shape[1] + 1)
-        question[[column, -1]] = sign, 0 if is_at_zero else -sign * values[below : below + 2].mean()
-        return question
+        test = np.zeros(seen.shape[1] + 1)
+        test[[column, -1]] = sign, 0 if is_at_zero else -sign * values[below : below + 2].mean()
+        return test
 
     def _add_split(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """Part of a node's states go to a constant, or to a changed copy of what they went to."""
@@ -239,15 +229,15 @@ class Growth:
         shares = [len(rows) ** 0.5 * (1 + 2 * (node == 0)) for node, rows in enumerate(at_nodes)]
         node = self._draw(shares)
         seen, old = x[at_nodes[node]], graph.replace(root=node)
-        if (question := self._question(seen)) is None:
+        if (test := self._threshold_test(seen)) is None:
             return None
         new = self._constant(graph, actions)
         if rng.random() < (0.7 if old.n_terms else 0.3):
             move = (self._swap_term, self._add_term, self._nudge)[self._draw([3, 1, 1])]
-            new = move(old, actions, seen[seen @ question[:-1] > -question[-1]]) or new
+            new = move(old, actions, seen[seen @ test[:-1] > -test[-1]]) or new
         if np.array_equal(coefs_of(new), coefs_of(old)):
             return None
-        return grafted(graph, [node], asking(question, yes=new, no=old))
+        return grafted(graph, [node], split_between(test, yes=new, no=old))
 
     def _keep_a_margin(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """A constant action some way short of where setbacks happen, in a column that sets them
@@ -262,9 +252,9 @@ class Growth:
         sign = np.sign(ranks[column := self._draw(chances)])
         edge = sign * self._rng.choice(self._setbacks[:, column])
         margin = abs(self._log_uniform(0.03, 1)) * x[:, column].std()
-        question = np.zeros(graph.n_columns + 1)
-        question[[column, -1]] = sign, margin - edge
-        return asking(question, yes=self._constant(graph, actions), no=graph)
+        test = np.zeros(graph.n_columns + 1)
+        test[[column, -1]] = sign, margin - edge
+        return split_between(test, yes=self._constant(graph, actions), no=graph)
 
     def _hold_for_a_time(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """A choice stays for a minimum time. Hysteresis is a term of the flag that this reads."""
@@ -276,5 +266,7 @@ class Growth:
         is_early, was_taken = np.zeros((2, graph.n_columns + 1))
         is_early[[names.index(dwell), -1]] = -1, round(abs(self._log_uniform(2, 50))) - 0.5
         was_taken[[names.index(flags[held]), -1]] = 1, -0.5
-        stays = asking(is_early, yes=constant_graph(actions, graph.n_columns, [held]), no=graph)
-        return asking(was_taken, yes=stays, no=graph)
+        stays = split_between(
+            is_early, yes=constant_graph(actions, graph.n_columns, [held]), no=graph
+        )
+        return split_between(was_taken, yes=stays, no=graph)

@@ -24,13 +24,15 @@ from treepolicy.search.tidying import tidy
 from treepolicy.verification.proofs.cleaning import clean
 from treepolicy.verification.proofs.forms import in_smaller_form
 
-# Trains on until a share of its budget is spent. Gives its best policy, and its steps in all;
-# or None if it cannot learn the task.
-Learner = Callable[[float], tuple[TreePolicy, int] | None]
+# Trains on until a share of its budget is spent. Gives its best policy, or None if it cannot learn
+# the task.
+Learner = Callable[[float], TreePolicy | None]
 
 _GROWN_STARTS = 3
-_RACED_AT, _LEARNERS_TRIAL = 0.35, 0.2  # Shares of the search's budget, and of the learner's.
-_STILL_LEARNING = 0.1  # Of the lead: a learner that trails by no more than this goes on.
+_RACED_AT = 0.35  # Of the budget.
+# At a share of its own budget, how much of the lead the learner may trail by and go on. Grown
+# starts that end within `_AGREEMENT` of each other have probably found the best there is.
+_LAGS, _LAGS_IF_AGREED, _AGREEMENT = {0.5: 0.5}, {0.2: 0.1, 0.5: 0.0}, 0.03
 _LEAST_TIME_LIMIT = 1_000
 
 
@@ -199,19 +201,23 @@ class Search:
             archive.file(archive.validate(student, name))
 
     def _race(self, learner: Learner | None) -> None:
-        """The learner has a trial, and the rest of its budget if grown rules are not well ahead."""
-        if learner is None:
-            return
+        """The learner trains in stages, for as long as it may still overtake the grown rules."""
         archive, grown = self.archive, self.archive.goal().chosen
         has_gained = archive.is_clear_gain(grown, archive.constant)
         # Its steps cost a thousand of a compiled simulator's, so there it is only a last resort.
         is_too_slow = has_gained and self._evaluator.backend_kind == "compiled"
-        if archive.is_perfect(grown) or is_too_slow or not (trial := learner(_LEARNERS_TRIAL)):
+        if learner is None or archive.is_perfect(grown) or is_too_slow:
             return
-        near = -grown.violation.amount, grown.mean - _STILL_LEARNING * archive.lead
-        if has_gained and archive.merit(archive.validate(trial[0], "dtsemnet")) < near:
+        lags = _LAGS_IF_AGREED if self._schedule.starts_agree(_AGREEMENT) else _LAGS
+        for share, lag in lags.items():
+            if not (trial := learner(share)):
+                return
+            near = -grown.violation.amount, grown.mean - lag * archive.lead
+            if has_gained and archive.merit(archive.validate(trial, "dtsemnet")) < near:
+                return
+        if not (policy := learner(1.0)):
             return
-        policy = self._with_candidates(clean((learner(1.0) or trial)[0]))
+        policy = self._with_candidates(clean(policy))
         archive.file(learned := archive.validate(policy, "dtsemnet"))
         if archive.merit(learned) > archive.merit(grown):
             self._add_with_students(learned)

@@ -19,9 +19,8 @@ from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.pruning import pruned
 from treepolicy.search.schedule import FIRST_TERMS, MOST_TERMS_TO_GROW, Job, Schedule
 from treepolicy.search.signals import Candidates
-from treepolicy.search.tuning import tune
+from treepolicy.search.tuning import FIRST_STEP, tune
 
-_FIRST_STEP = 0.1
 _SPARSITY = 0.4
 _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
@@ -53,10 +52,10 @@ class Moves:
         episodes.worst_seeds = worst_seeds(whole, episodes.evaluator, self._steps / 5, seed)
         self._afresh = not (job.is_shrinking or job.n_terms) and self._start.failed_to_improve > 0
         self._step = (
-            parent.tuned.step if parent.tuned else archive.settings.polish_step or _FIRST_STEP
+            parent.tuned.step if parent.tuned else archive.settings.polish_step or FIRST_STEP
         )
         if self._afresh:
-            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.6, 0.6), 3 * _FIRST_STEP)
+            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.6, 0.6), 3 * FIRST_STEP)
 
     def make(self, space: ParameterSpace | None) -> PolicyDistribution | None:
         """The job's move, and then tuning. None if it has nothing to offer."""
@@ -130,7 +129,7 @@ class Moves:
         policy = self._parent.policy
         states = self._visit(policy)
         wider = self._growth(policy, states).widened(count or max(policy.n_terms // 2, 3), kinds)
-        step = min(2 * self._step, _FIRST_STEP)
+        step = min(2 * self._step, FIRST_STEP)
         return self._tuned_sparse(PolicyDistribution.around(wider, states.x, step))
 
     def _prune(self) -> PolicyDistribution | None:

@@ -51,9 +51,8 @@ class ParameterSpace:
         values = {}
         for (name, value, low, high), step in zip(self.parameters, point, strict=True):
             place = 1 - abs(((value - low) / (high - low) + step) % 2 - 1)
-            size = max(
-                abs(low + place * (high - low)), (high - low) / 30
-            )  # A small gain needs digits.
+            # A small gain needs digits.
+            size = max(abs(low + place * (high - low)), (high - low) / 30)
             digits = 2 - math.floor(math.log10(3 * min(size, high - low)))
             moved = float(np.clip(round(low + place * (high - low), digits), low, high))
             values[name] = moved if step else value

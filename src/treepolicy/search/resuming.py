@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.policy.storage import from_json, to_json
 from treepolicy.search.archive import Archive, Entry
 from treepolicy.search.distribution import Tuned
@@ -17,10 +17,7 @@ from treepolicy.search.schedule import Schedule, Start
 
 def identity(archive: Archive, episodes: SearchEpisodes, given: TreePolicy | None) -> str:
     """Differs for another request, and for an environment that now plays otherwise."""
-    played = [
-        archive.random_return,
-        *(entry.returns.tolist() for entry in archive.entries),
-    ]
+    played = [archive.random_return, *(entry.returns.tolist() for entry in archive.entries)]
     request = (episodes.seed, archive.settings, episodes.constraints.requirements.lines)
     return hashlib.sha256(repr((given and given.rules_hash, request, played)).encode()).hexdigest()
 
@@ -49,9 +46,7 @@ def _saved(entry: Entry) -> dict[str, Any]:
 def restore(
     saved: dict[str, Any], archive: Archive, schedule: Schedule, space: ParameterSpace | None
 ) -> None:
-    schemas: dict[Schema, Schema] = {
-        one.policy.schema: one.policy.schema for one in archive.entries
-    }
+    schemas = {one.policy.schema: one.policy.schema for one in archive.entries}
 
     def policy_of(text: str) -> TreePolicy:
         policy = from_json(text)

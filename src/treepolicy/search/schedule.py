@@ -85,16 +85,9 @@ class Schedule:
         for sized in (progress, 1.0) if progress < until else ():
             jobs = [self._job(leader.start, sized) for leader in leaders]
             if any(jobs) and not self._is_settled(leaders, jobs):
-                shares = (
-                    (
-                        self.starts[job.parent.start].steps
-                        * math.exp(_SHARPNESS * progress * rank),
-                        job,
-                    )
-                    for rank, job in enumerate(jobs)
-                    if job
-                )
-                return min(shares, key=lambda pair: pair[0])[1]
+                steps = [self.starts[leader.start].steps for leader in leaders]
+                spent = steps * np.exp(_SHARPNESS * progress * np.arange(len(leaders)))
+                return next(jobs[rank] for rank in spent.argsort(kind="stable") if jobs[rank])
         # A size that was asked for is met even without a budget.
         return self._cut_to_size(leaders[0].start, 1.0) if leaders and until >= EXPLORED else None
 
@@ -106,9 +99,15 @@ class Schedule:
             return False
         if archive.given or archive.is_perfect(chosen):
             return True
-        floor = chosen.mean - max(self._settings.tolerance, NEGLIGIBLE) * archive.lead
-        agreeing = sum(one.mean >= floor and not one.violation.amount for one in leaders)
-        return agreeing > 1 and archive.is_clear_gain(chosen, archive.constant)
+        return self.starts_agree(max(self._settings.tolerance, NEGLIGIBLE))
+
+    def starts_agree(self, share: float) -> bool:
+        """Whether two have come within this share of the lead of the chosen policy."""
+        archive, chosen = self._archive, self._archive.goal().chosen
+        near = {
+            one.start for one in self._entries() if one.reaches(chosen.mean - share * archive.lead)
+        }
+        return len(near) > 1 and archive.is_clear_gain(chosen, archive.constant)
 
     def _most_terms(self, start: str, progress: float) -> float:
         if (most := self._settings.max_terms) is None:
@@ -128,17 +127,12 @@ class Schedule:
         return next((jobs[order] for order in sorted(jobs) if jobs[order]), None)
 
     def _cut_to_size(self, start: str, progress: float) -> Job | None:
-        most, entries, merit = (
-            self._most_terms(start, progress),
-            self._entries(start),
-            self._archive.merit,
-        )
+        most, entries = self._most_terms(start, progress), self._entries(start)
         fitting = self._parent(entries, most)
         larger = self._parent([one for one in entries if one.size.terms > most and not one.is_cut])
-        if not larger:
+        if not larger or (fitting and self._archive.merit(larger) <= self._archive.merit(fitting)):
             return None
-        is_better = not fitting or merit(larger) > merit(fitting)
-        return Job(larger, "cut", int(larger.size.terms - most)) if is_better else None
+        return Job(larger, "cut", int(larger.size.terms - most))
 
     def _improving(self, start: str, progress: float) -> Job | None:
         archive, own, tries = self._archive, self.starts[start], _TRIES_TO_IMPROVE
@@ -151,11 +145,8 @@ class Schedule:
         return job if own.failed_to_improve < tries else None
 
     def _shrinking(self, start: str) -> Job | None:
-        archive, settings, failures = (
-            self._archive,
-            self._settings,
-            self.starts[start].failed_to_shrink,
-        )
+        archive, settings = self._archive, self._settings
+        failures = self.starts[start].failed_to_shrink
         bar, chosen = archive.goal()
         good = [one for one in self._entries(start) if one is chosen or one.reaches(bar)]
         if settings.polish_only or chosen.violation.amount or not good:
@@ -206,12 +197,8 @@ class Schedule:
 
     def steps_of(self, job: Job) -> float:
         """Few at first, and never so few that tuning gets nowhere or validation costs more."""
-        archive, length, effort = (
-            self._archive,
-            job.parent.length,
-            self.starts[job.parent.start].effort,
-        )
-        budget = archive.budget
+        archive, length = self._archive, job.parent.length
+        budget, effort = archive.budget, self.starts[job.parent.start].effort
         least = min(max(150, 1.5 * archive.count) * length, budget / 12)
         if archive.is_batched:
             least = max(least, min(3_000 * length, budget / 40))

@@ -130,10 +130,8 @@ class Candidates:
     def _add_angles(self, x: Floats, numeric: list[int]) -> None:
         """Two features that stay on the unit circle are an angle's cosine and sine."""
         for pair in itertools.combinations(numeric, 2):
-            if (
-                np.allclose((x[:, pair] ** 2).sum(axis=1), 1, atol=1e-4)
-                and x[:, pair].std(axis=0).all()
-            ):
+            points = x[:, pair]
+            if np.allclose((points**2).sum(axis=1), 1, atol=1e-4) and points.std(axis=0).all():
                 names = [self._schema.columns[column].name for column in pair]
                 (a, b), name = map(format_name, names), "_".join(names)
                 self._add("feature", f"angle_of_{name}", f"atan2({b}, {a})", "rad")

@@ -25,9 +25,9 @@ from treepolicy.search.rounding import WORKING_PRECISION, rounded
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
-from treepolicy.search.tuning import tune
+from treepolicy.search.tuning import FIRST_STEP, tune
 
-_CONSTANTS, _EPISODES_FOR_CONSTANTS, _FIRST_STEP = 32, 500, 0.03
+_CONSTANTS, _EPISODES_FOR_CONSTANTS, _CONSTANT_STEP = 32, 500, 0.03
 _SPLITS = (0, 1, 2, 4, 7)
 _MAX_TUNABLE_TERMS, _MAX_DENSE_TERMS = 110, 300
 MOST_EXCESS = 3.5  # A start has up to so many times `max_terms`.
@@ -60,18 +60,13 @@ def best_constant(
     def winner(policies: list[TreePolicy], steps: float) -> TreePolicy:
         return policies[episodes.race(policies[0], policies, steps, np.zeros(len(policies)))[0][0]]
 
-    best, x = (
-        winner(tried, min(steps / 2, 12 * len(tried) * episodes.length)),
-        np.zeros((1, len(schema.columns))),
-    )
-    tuned = tune(PolicyDistribution.around(best, x, _FIRST_STEP), episodes, steps / 2)
-    if tuned.gaussian.n_directions:
-        best = winner(
-            [PolicyDistribution.around(best, x, _FIRST_STEP).policy, tuned.policy], steps / 10
-        )
-    return Tuned(
-        best, np.empty(0), None, tuned.gaussian.step if tuned.gaussian.n_directions else 0.1
-    )
+    best = winner(tried, min(steps / 2, 12 * len(tried) * episodes.length))
+    around = PolicyDistribution.around(best, np.zeros((1, len(schema.columns))), _CONSTANT_STEP)
+    if not around.gaussian.n_directions:
+        return Tuned(best, np.empty(0), None, FIRST_STEP)
+    tuned = tune(around, episodes, steps / 2)
+    best = winner([around.policy, tuned.policy], steps / 10)
+    return Tuned(best, np.empty(0), None, tuned.gaussian.step)
 
 
 def students(given: TreePolicy, sizes: Sizes, states: States, end: float) -> Iterator[TreePolicy]:

@@ -10,6 +10,7 @@ from treepolicy.rollouts.objective import Objective
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
 
+FIRST_STEP = 0.1
 # The step is held where this share of the candidates beats their centre. That needs no scale, and
 # noise widens it, which keeps the centre away from where policies fail.
 _SUCCESS_RATE, _STEP_RATE = 0.27, 1.3

@@ -193,7 +193,7 @@ class Pipeline:
         assert state is not None
         return {"learning": state.collected, "validation": state.env_steps - state.collected}
 
-    def _learn_dtsemnet(self, share: float) -> tuple[TreePolicy, int] | None:
+    def _learn_dtsemnet(self, share: float) -> TreePolicy | None:
         """The search's rival under `--policy auto`, in a folder of its own."""
         folder, own = RunFolder(self.folder.dtsemnet), self.plan.recipe
         if share > self.record.learned_share:
@@ -213,8 +213,7 @@ class Pipeline:
                 folder.discard()
                 return None
             self._update(env_steps=steps, learned_share=share)
-        steps = self.record.env_steps
-        return read_policy(folder.policy), steps["learning"] + steps["validation"]
+        return read_policy(folder.policy)
 
     def _search(self) -> tuple[TreePolicy | None, dict[str, Any]]:
         """The policy to test, if it has rules, and what the search says of it."""
