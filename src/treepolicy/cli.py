@@ -1,23 +1,22 @@
-"""The command line: parse, call, print. A verb's flags come from its request."""
+"""The command line: parse, call, print. A verb's flags come from its request.
+
+What `--help` can do without is imported where it is used.
+"""
 
 import argparse
 import contextlib
-import ctypes
-import importlib
 import io
-import json
 import os
 import re
 import signal
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
+import treepolicy
 from treepolicy.commands import COMMANDS
 from treepolicy.errors import ExitCode, InputError, TreePolicyError
-from treepolicy.resources import versions
 
 if TYPE_CHECKING:
     from treepolicy.commands.request import Option
@@ -63,7 +62,9 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _printed(result: Any, *, as_json: bool) -> str:
-    if isinstance(result, Path):
+    import json
+
+    if isinstance(result, os.PathLike) and not hasattr(result, "to_dict"):
         return json.dumps({"path": str(result)}) if as_json else f"Wrote {result}"
     return json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result).rstrip("\n")
 
@@ -71,6 +72,8 @@ def _printed(result: Any, *, as_json: bool) -> str:
 @contextlib.contextmanager
 def _printing_to_stderr() -> Iterator[None]:
     """Whatever an environment prints, also from C or a worker, stays out of the JSON."""
+    import ctypes
+
     sys.stdout.flush()
     stdout = os.dup(1)
     os.dup2(2, 1)
@@ -100,7 +103,7 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
         description="Reinforcement-learning policies that people can read.",
         allow_abbrev=False,
     )
-    version = versions()["treepolicy"] if "--version" in commands else ""  # It is slow to find.
+    version = treepolicy.__version__ if "--version" in commands else ""  # It is slow to find.
     parser.add_argument("--version", action="version", version=f"treepolicy {version}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -113,8 +116,7 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
-    name = "catalog" if name == "list" else name
-    verb = getattr(importlib.import_module(f"treepolicy.commands.{name}"), name)
+    verb = getattr(treepolicy, "catalog" if name == "list" else name)
     options = [option for option in verb.request.options.values() if option.flag.help]
     headings = dict.fromkeys(option.flag.heading for option in options if option.flag.heading)
     groups = {heading: parser.add_argument_group(heading) for heading in headings}

@@ -2,11 +2,9 @@
 
 import codecs
 import contextlib
-import hashlib
 import os
-import secrets
 import shutil
-import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -53,8 +51,7 @@ def locked(out: PathLike | None) -> Iterator[None]:
         yield
         return
     new_folders = [folder for folder in path.parents if not folder.exists()]
-    name = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]  # The name may be at its limit.
-    file = path.with_name(f".{name}.lock")
+    file = hidden_beside(path, ".lock")
     try:
         with holding(file, f"Another command is writing {out}"):
             try:
@@ -67,6 +64,11 @@ def locked(out: PathLike | None) -> Iterator[None]:
         with contextlib.suppress(OSError):  # They are not empty, unless the command failed.
             for folder in new_folders:
                 folder.rmdir()
+
+
+def hidden_beside(path: Path, suffix: str) -> Path:
+    """Named by a checksum, since the path's own name may be as long as a name can be."""
+    return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}{suffix}")
 
 
 def holding(lock: Path, refusal: str) -> contextlib.AbstractContextManager[object]:
@@ -167,7 +169,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 yield file
             return
         path = Path(os.path.realpath(path))  # A link stays a link.
-        draft = path.with_name(f".{secrets.token_hex(6)}.draft")
+        draft = path.with_name(f".{os.urandom(6).hex()}.draft")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
@@ -196,6 +198,8 @@ def write_file(path: PathLike, content: str | bytes) -> Path:
 
 def check_writable(path: PathLike) -> None:
     """Refuse now, before any long work, a file that could not be written later."""
+    import tempfile
+
     with writing(path):
         if Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep)):
             raise OutputError(f"Cannot write {path}: it is a folder. Name a file.")

@@ -62,7 +62,7 @@ def test_a_recorded_command_gives_the_same_request_again(request_type, data):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(request_type, "run", lambda self: seen.append(self) or Path())
         assert main(shlex.split(request.command_line())[1:]) == 0
-    assert seen == [request]
+    assert [one.values() for one in seen] == [request.values()]
 
 
 def test_help_imports_nothing_slow():

@@ -82,6 +82,8 @@ def environment_flags(environment: "Environment") -> dict[str, Any]:
 
 
 class RequirementOptions(Request, kw_only=True, heading="requirements"):
+    """What a policy must keep to."""
+
     requirements: Annotated[
         PathLike | None, Flag("claims, limits and scenarios (default: the policy's)")
     ] = None
@@ -109,6 +111,8 @@ class RequirementOptions(Request, kw_only=True, heading="requirements"):
 
 
 class ResourceOptions(Request, kw_only=True, heading="where episodes are played"):
+    """Processes, a cluster, or the environment's vector form."""
+
     workers: Workers = None
     scheduler: Scheduler = None
     vector_env: Annotated[

@@ -6,13 +6,9 @@ from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Annotated, Any
 
 from treepolicy.commands import options
-from treepolicy.commands.check import CheckRequest
-from treepolicy.commands.evaluate import EvaluateRequest
 from treepolicy.commands.options import EnvironmentOptions, EpisodeOptions, RequirementOptions
-from treepolicy.commands.replay import ReplayRequest
 from treepolicy.commands.request import Flag, PathLike, Several, command
 from treepolicy.files import reserving
-from treepolicy.privacy import redact
 
 if TYPE_CHECKING:
     from treepolicy.environments.task import Task
@@ -49,8 +45,11 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
     quiet: options.Quiet = False
 
     def run(self) -> "Page":
+        from treepolicy.commands.check import CheckRequest
+        from treepolicy.commands.evaluate import EvaluateRequest
         from treepolicy.controllers.resolver import by_name
         from treepolicy.environments.loading import load_with_task
+        from treepolicy.privacy import redact
         from treepolicy.rollouts.stress import stress_test
         from treepolicy.views.diff import Diff, claim_changes
         from treepolicy.views.pages import checked_suffix
@@ -111,6 +110,9 @@ class ReportRequest(RequirementOptions, EpisodeOptions, EnvironmentOptions):
         """Those that give the figures, the worst episode and the page again from `downloads`,
         and what gives the command that replays any episode.
         """
+        from treepolicy.commands.evaluate import EvaluateRequest
+        from treepolicy.commands.replay import ReplayRequest
+
         ours, *rivals = comparison
         assert ours.policy is not None
         file = downloads.add_policy("policy", ours.policy)

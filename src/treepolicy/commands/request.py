@@ -22,7 +22,6 @@ from treepolicy.errors import InputError, KeywordError
 from treepolicy.files import PathLike as PathLike
 from treepolicy.files import decoding
 from treepolicy.phrasing import did_you_mean
-from treepolicy.privacy import redact
 
 _PLAIN_WORD = r"(?!(true|false|null)$)[a-z<][\w.>]*"  # What YAML reads as text without quotes.
 _SHORT = {"n_timesteps": "-n", "out": "-o", "quiet": "-q"}
@@ -98,8 +97,9 @@ class Option(NamedTuple):
             kinds = tuple(filter(None, map(_as_data, kinds)))
         elif not all(map(_is_scalar, kinds)):
             return value
+        union: Any = typing.Union[kinds]  # noqa: UP007
         try:
-            value = pydantic.TypeAdapter(typing.Union[kinds]).validate_python(value)  # noqa: UP007
+            value = pydantic.TypeAdapter(union).validate_python(value)
         except pydantic.ValidationError as error:
             name = self.name if is_data else self.spelling
             if typing.get_origin(kinds[0]) is Literal:
@@ -118,6 +118,8 @@ class Option(NamedTuple):
 
     def words(self, value: Any, *, keep_paths: bool) -> list[str]:
         """What gives `value` on a command line. A Python object stands as a placeholder."""
+        from treepolicy.privacy import redact
+
         if isinstance(value, bool):
             is_negated = not value and self.default is None
             return [f"--no-{self.spelling[2:]}" if is_negated else self.spelling]
@@ -127,7 +129,7 @@ class Option(NamedTuple):
 
 @typing.dataclass_transform(frozen_default=True)
 class Request:
-    """Each subclass is a frozen dataclass. `heading` stands above its own flags in `--help`.
+    """Each subclass is a dataclass. `heading` stands above its own flags in `--help`.
 
     `options` has a verb's own fields, and then those of its groups. `given` names those that the
     caller passed, whatever their values.
@@ -139,7 +141,10 @@ class Request:
 
     def __init_subclass__(cls, *, kw_only: bool = False, heading: str = "") -> None:
         cls.options = {}
-        for field in dataclasses.fields(dataclasses.dataclass(cls, frozen=True, kw_only=kw_only)):
+        # Each method that is generated would slow `--help`. The type checker keeps it frozen.
+        model: Any = cls
+        dataclasses.dataclass(model, kw_only=kw_only, eq=False, repr=False)
+        for field in dataclasses.fields(model):
             if field.name in inspect.get_annotations(cls):
                 has_flag = typing.get_origin(field.type) is typing.Annotated
                 kind, flag = typing.get_args(field.type) if has_flag else (field.type, Flag())
@@ -165,6 +170,8 @@ class Request:
 
     def stored(self, *, keep_paths: bool = False) -> dict[str, Any]:
         """Each field as a file may hold it. A Python object stands as a placeholder."""
+        from treepolicy.privacy import redact
+
         values = redact(self.values(), keep_paths=keep_paths)
         return dict(json.loads(json.dumps(values, default=_as_json)))
 

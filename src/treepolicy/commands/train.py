@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from treepolicy.commands import options
 from treepolicy.commands.options import EnvironmentOptions, RequirementOptions, ResourceOptions
 from treepolicy.commands.request import Flag, PathLike, Request, command
-from treepolicy.commands.show import describe_size, describe_test, show_rules
 from treepolicy.errors import ExitCode, PolicyError
-from treepolicy.privacy import is_withheld, redact
 
 if TYPE_CHECKING:
     from treepolicy.environments.environment import Environment
@@ -69,9 +67,7 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     teacher: Annotated[
         Any, Flag("distil this: an SB3 checkpoint, file.py:name, model.onnx or a policy", "PATH")
     ] = None
-    out: Annotated[PathLike | None, Flag("the run folder (default: a new one in runs/)", "DIR")] = (
-        None
-    )
+    out: Annotated[PathLike | None, Flag("the run folder (default: in runs/)", "DIR")] = None
     resume: Annotated[PathLike | None, Flag("continue an interrupted run", "DIR")] = None
     quiet: options.Quiet = False
 
@@ -82,9 +78,8 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
 
         if self.resume is None:
             plan = plan_of(self)
-            with new_folder(
-                self.out, f"{plan.task.environment.name}_{plan.method.title}"
-            ) as folder:
+            name = f"{plan.task.environment.name}_{plan.method.title}"
+            with new_folder(self.out, name) as folder:
                 plan.write(folder)
                 return self._carry_out(plan, folder)
         folder = RunFolder(self.resume)
@@ -113,6 +108,7 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
 
     def _carry_out(self, plan: "Plan", folder: "RunFolder") -> "Run":
         from treepolicy.commands.simplify import SimplifyRequest
+        from treepolicy.privacy import is_withheld
         from treepolicy.training.pipeline import Pipeline
 
         again = _to_name_again(plan.task.environment)
@@ -143,6 +139,7 @@ def _to_name_again(environment: "Environment") -> dict[str, Any]:
     """The flags that a command on a saved run needs, since no stored file runs code."""
     from treepolicy.environments.user_code import names_code
     from treepolicy.environments.wrappers import needs_naming
+    from treepolicy.privacy import is_withheld, redact
 
     flags = options.environment_flags(environment)
     wrappers = redact(environment.provenance()["env_wrapper"])
@@ -188,6 +185,8 @@ class Run(os.PathLike[str]):
         return f"Run({str(self.path)!r}, mean_return={self.evaluation['mean_return']:.5g})"
 
     def __str__(self) -> str:
+        from treepolicy.commands.show import describe_size, describe_test, show_rules
+
         result = self.evaluation
         lines = [describe_test(result)]
         if "n_splits" in result:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from treepolicy.checkpoints import CheckpointFile
-from treepolicy.files import write_file
+from treepolicy.files import hidden_beside, write_file
 
 
 class SearchOutput:
@@ -24,8 +24,7 @@ class SearchOutput:
         self._stream = path
         if self._path is None:
             return
-        name = _digest(os.fsencode(self._path.name))[:12]
-        self._folder = self._path.with_name(f".{name}.search")
+        self._folder = hidden_beside(self._path, ".search")
         self._original = self._folder / f"original{self._path.suffix}"
         self._written = CheckpointFile(self._folder / "written.npz")
         self.checkpoint = CheckpointFile(self._folder / "search.npz")
