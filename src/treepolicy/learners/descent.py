@@ -31,9 +31,9 @@ def as_floats(tensor: Tensor) -> Floats:
 
 
 @torch.no_grad()
-def set_linear(layer: nn.Linear, weights: Floats, biases: Floats) -> None:
-    layer.weight.copy_(torch.tensor(weights).reshape(layer.weight.shape))
-    layer.bias.copy_(torch.tensor(biases).reshape(layer.bias.shape))
+def set_linear(layer: nn.Module, weights: Floats, biases: Floats) -> None:
+    for parameter, values in zip(layer.parameters(), (weights, biases), strict=True):
+        parameter.copy_(torch.tensor(values).reshape(parameter.shape))
 
 
 def epoch_batches(n_rows: int, batch_size: int) -> list[Tensor]:

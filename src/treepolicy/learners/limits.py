@@ -1,21 +1,12 @@
-"""What a learner accepts: usable samples, limits on size, and a graph to continue from."""
+"""What a learner accepts: limits on size, and a graph to continue from."""
 
 from numbers import Integral
-
-import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import unfold
 from treepolicy.policy.graph import MAX_DEPTH, MAX_SPLITS
-
-
-def check_samples(samples: Samples) -> None:
-    if not all(np.isfinite(array).all() for array in (samples.x, samples.targets, samples.weights)):
-        raise InputError("The samples hold NaN or infinity. Remove or fill in those rows.")
-    if (samples.weights < 0).any() or not samples.weights.any():
-        raise InputError("Sample weights must not be negative, nor all zero.")
 
 
 def size_limits(

@@ -3,24 +3,22 @@
 A learner knows one head. Several get a graph each, or one graph that they share.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from treepolicy.documents import Document
 from treepolicy.errors import UnsupportedError
-from treepolicy.learners.leaves import with_blank_leaves
+from treepolicy.learners.leaves import refit_leaves, with_blank_leaves
 from treepolicy.learners.limits import size_limits
 from treepolicy.learners.preferences import fit_preferences
 from treepolicy.learners.registry import LEARNERS, Learn
 from treepolicy.learners.samples import Samples
-from treepolicy.learners.saturation import refit_leaves
 from treepolicy.learners.scikit import fit_estimator
 from treepolicy.policy import (
-    Actions,
     Floats,
     Graph,
     Head,
@@ -57,13 +55,15 @@ def fit_policy(
     `wanted` is laid out as the targets, and holds each number as it is after the output rule.
     Several heads get a graph each or share one, whichever fits as well with fewer terms.
     """
-    learn = (
-        functools.partial(LEARNERS[learner].fit, settings=settings, depth=depth, seed=seed)
-        if isinstance(learner, str)
-        else functools.partial(fit_estimator, learner, seed=seed)
-    )
+    fit = LEARNERS[learner].fit if isinstance(learner, str) else partial(fit_estimator, learner)
+    learn = partial(fit, settings=settings, depth=depth, seed=seed)
     actions, starts = schema.actions, start.graphs if start else ()
-    heads = HeadSamples.of_each(actions, samples, samples.targets if wanted is None else wanted)
+    x, targets, weights = samples.x, samples.targets, samples.weights
+    wanted = targets if wanted is None else wanted
+    heads = [
+        HeadSamples(head, Samples(x, targets[:, own], weights, head.is_regression), wanted[:, own])
+        for head, own in zip(actions.heads, actions.output_slices, strict=True)
+    ]
 
     def tidy(graph: Graph) -> Graph:
         return merge_duplicates(with_plain_flags(graph, schema))
@@ -93,14 +93,6 @@ class HeadSamples:
     samples: Samples
     wanted: Floats
 
-    @classmethod
-    def of_each(cls, actions: Actions, samples: Samples, wanted: Floats) -> list["HeadSamples"]:
-        x, targets, weights = samples.x, samples.targets, samples.weights
-        return [
-            cls(head, Samples(x, targets[:, own], weights, not head.choices), wanted[:, own])
-            for head, own in zip(actions.heads, actions.output_slices, strict=True)
-        ]
-
     def fit(self, learn: Learn, max_splits: int | None, start: Graph | None = None) -> Graph:
         graph = learn(self.samples, max_splits=max_splits, start=start)
         return refit_leaves(graph, self.samples.x, self.wanted, self.head)
@@ -117,7 +109,7 @@ class HeadSamples:
     def loss(self, outputs: Floats) -> float:
         """Of these leaf outputs, as a share of the loss of the best constant."""
         targets, weights = self.samples.targets, self.samples.weights
-        if self.head.choices:
+        if not self.samples.is_regression:
             regrets = targets.max(axis=1, keepdims=True) - targets
             losses = regrets[np.arange(len(regrets)), outputs.ravel().astype(np.int64)]
             constant = (weights @ regrets).min()
@@ -168,7 +160,7 @@ def _fit_shared(
     if len(choices) > 1:
         most_splits, _ = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
         joint = _combinations(choices, min(most_splits + 1, _MOST_COMBINATIONS))
-        yield _with_all_heads(learn, learn(joint, max_splits=max_splits, start=None), heads)
+        yield _with_all_heads(learn, learn(joint, max_splits=max_splits), heads)
 
 
 def _fitting_as_well(policies: list[TreePolicy], heads: Sequence[HeadSamples]) -> list[TreePolicy]:

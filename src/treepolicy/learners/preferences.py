@@ -1,11 +1,10 @@
 """Masks with a learner that knows none: each class stands for one order of preference."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from treepolicy.learners.leaves import with_blank_leaves
 from treepolicy.learners.registry import Learn
-from treepolicy.learners.samples import Samples
+from treepolicy.learners.samples import Flags, Samples
 from treepolicy.policy import ClassLeaves, Floats, Graph, Ints
 from treepolicy.policy.preferences import with_preferences
 
@@ -19,7 +18,7 @@ def fit_preferences(
     """No split is spent on what the mask says already. The leaves are ranked afresh at the end,
     and are as short as the masks in `samples` allow.
     """
-    samples = samples.take(samples.weights > 0)
+    samples = samples.counted()
     x, targets, weights = samples.x, samples.targets, samples.weights
     allowed = np.ones(targets.shape, bool) if samples.masks is None else samples.masks
     scores = weights[:, None] * targets
@@ -42,7 +41,7 @@ def fit_preferences(
     return with_preferences(with_blank_leaves(graph, x), x, allowed, targets, weights)
 
 
-def _n_leading(order: Ints, allowed: NDArray[np.bool_], scores: Floats) -> int:
+def _n_leading(order: Ints, allowed: Flags, scores: Floats) -> int:
     """How many of the first actions are taken whenever they are allowed."""
     best, undecided = scores.max(axis=1), np.ones(len(scores), bool)
     for count, action in enumerate(order):

@@ -18,7 +18,6 @@ from treepolicy.policy import (
     DiscreteActions,
     Floats,
     Graph,
-    Leaves,
     LinearLeaves,
     MultiActions,
     Output,
@@ -41,25 +40,20 @@ def policy_of_tree(model: Any, schema: Schema | None = None) -> TreePolicy:
     model = getattr(model, "best_estimator_", model)
     if not hasattr(model, "tree_"):
         raise PolicyError(f"This {type(model).__name__} is not fitted yet. Call its fit first.")
-    tree, labels = model.tree_, _labels_of(model)
-    names = getattr(model, "feature_names_in_", None)
+    tree, names = model.tree_, getattr(model, "feature_names_in_", None)
+    classes = getattr(model, "classes_", [()] * tree.n_outputs)  # A regressor has none.
+    labels = classes if isinstance(classes, list) else [classes]
     if schema is None:
         given = [""] * tree.n_features if names is None else names
-        schema = Schema.of_numbers(names_for(given, "x"), _own_actions(labels, tree.n_outputs))
+        schema = Schema.of_numbers(names_for(given, "x"), _own_actions(labels))
     elif tree.n_features == len(schema.entries):
         schema = schema.undecoded
     actions, is_leaf = schema.actions, tree.children_left < 0
     if tree.n_outputs != actions.size:
         raise PolicyError(f"The tree predicts {tree.n_outputs} values, but the task has {actions}.")
 
-    biases = np.column_stack(
-        [
-            _leaf_outputs(
-                tree.value[is_leaf, output.index], labels and labels[output.index], output
-            )
-            for output in actions.outputs
-        ]
-    )
+    values = tree.value[is_leaf].swapaxes(0, 1)
+    biases = np.column_stack(list(map(_leaf_outputs, values, labels, actions.outputs)))
     leaves = leaves_for(actions, np.zeros((*biases.shape, len(schema.columns))), biases)
     limits = _last_to_round_below(tree.threshold[~is_leaf])
     weights, thresholds = _questions(schema, names, tree, limits)
@@ -80,21 +74,20 @@ def head_of_classes(classes: Any, name: str = "action") -> DiscreteActions:
     return DiscreteActions(names_for(classes, "class_"), values, name=name)
 
 
-def _labels_of(model: Any) -> list[Any]:
-    """A classifier's classes for each output. A regressor has none."""
-    if not hasattr(model, "classes_"):
-        return []
-    return model.classes_ if isinstance(model.classes_, list) else [model.classes_]
+def head_of_numbers(size: int, names: Iterable[object] | None = None) -> ContinuousActions:
+    unnamed = ["y"] if size == 1 else [""] * size
+    return ContinuousActions(names_for(unnamed if names is None else names, "y"))
 
 
-def _own_actions(labels: list[Any], n_outputs: int) -> Actions:
-    names = names_for(["y"] if n_outputs == 1 else [""] * n_outputs, "y")
-    if not labels:
-        return ContinuousActions(names)
-    if n_outputs == 1:
+def _own_actions(labels: list[Any]) -> Actions:
+    """From the classes of each output."""
+    numbers = head_of_numbers(len(labels))
+    if not len(labels[0]):
+        return numbers
+    if len(labels) == 1:
         return head_of_classes(labels[0])
-    heads = tuple(map(head_of_classes, labels, names))
-    return MultiActions(heads, "array", (ActionPart("multi_discrete", (n_outputs,)),))
+    heads = tuple(map(head_of_classes, labels, numbers.names))
+    return MultiActions(heads, "array", (ActionPart("multi_discrete", (len(labels),)),))
 
 
 def _leaf_outputs(values: Floats, classes: Any, output: Output) -> Any:
@@ -125,6 +118,12 @@ def _questions(schema: Schema, names: Any, tree: Any, limits: Floats) -> tuple[F
         sources = np.array([features.index(name) for name in names])
     elif tree.n_features == len(features):
         sources = np.arange(len(features))
+        pairs = () if names is None else zip(names, features, strict=True)
+        if moved := [name for name, feature in pairs if name != feature and name in features]:
+            raise PolicyError(
+                f"The tree reads '{moved[0]}' in another place than the task has it, and other "
+                f"features by names that the task lacks. Name them {', '.join(features):.200}."
+            )
     else:
         raise PolicyError(
             f"The tree reads {tree.n_features} features, but the task has {len(features)}: "
@@ -147,7 +146,12 @@ def _children(tree: Any) -> Any:
 
 
 def fit_cart(
-    samples: Samples, *, max_splits: int | None = None, depth: int | None = None, seed: int = 0
+    samples: Samples,
+    *,
+    max_splits: int | None = None,
+    depth: int | None = None,
+    seed: int = 0,
+    **_: Any,
 ) -> Graph:
     """An axis-aligned tree with constant leaves, grown best split first."""
     from sklearn.tree import DecisionTreeRegressor
@@ -158,16 +162,15 @@ def fit_cart(
         model.set_params(min_samples_split=len(samples.x) + 1)
     elif max_splits is not None:
         model.set_params(max_leaf_nodes=max_splits + 1)
-    graph = _scores_of(
-        model.fit(samples.x, samples.targets, sample_weight=samples.weights), samples
-    )
+    model.fit(samples.x, samples.targets, sample_weight=samples.weights)
+    graph = _scores_of(model, samples.x)
     means = graph.leaf_biases
     leaves = graph.leaves if samples.is_regression else ClassLeaves(means.argmax(axis=1), means)
     return graph.replace(leaves=leaves)
 
 
 def fit_estimator(
-    estimator: Any, samples: Samples, *, max_splits: int | None, start: Graph | None, seed: int
+    estimator: Any, samples: Samples, *, max_splits: int | None, seed: int, **_: Any
 ) -> Graph:
     """Fits a copy of the user's estimator. It sets its own size, unless one leaf is asked for."""
     from sklearn.base import clone, is_classifier
@@ -195,7 +198,7 @@ def fit_estimator(
         shares = samples.weights / samples.weights.sum()
         rows = np.random.default_rng(seed).choice(len(x), len(x), p=shares)
         model.fit(x[rows], y[rows])
-    graph = _scores_of(model, samples)
+    graph = _scores_of(model, x)
     if samples.is_regression:
         return graph
     if not graph.leaves.preferences[0]:
@@ -204,26 +207,30 @@ def fit_estimator(
     return graph.replace(leaves=ClassLeaves(model.classes_[chosen] if chooses else chosen))
 
 
-def _scores_of(model: Any, samples: Samples) -> Graph:
+def _scores_of(model: Any, x: Floats) -> Graph:
     """A fitted model, whose leaves give its numbers, a score for each class, or the class."""
-    model, n_columns = getattr(model, "best_estimator_", model), samples.x.shape[1]
+    model, n_columns = getattr(model, "best_estimator_", model), x.shape[1]
     if isinstance(policy := getattr(model, "graph_", None), TreePolicy):
         return policy.graph
-    leaves: Leaves
     if is_scikit_tree(model):
         tree, is_leaf = model.tree_, model.tree_.children_left < 0
         values = tree.value[is_leaf].reshape(is_leaf.sum(), -1)
         leaves = LinearLeaves(np.zeros((*values.shape, n_columns)), values)
         weights = tree.feature[~is_leaf, None] == np.arange(n_columns)
         return Graph(weights, tree.threshold[~is_leaf], _children(tree), leaves)
-    if type(model).__module__.startswith("sklearn.linear_model"):
+    if hasattr(model, "coef_") and hasattr(model, "intercept_"):
         weights = np.reshape(model.coef_, (-1, n_columns))
         biases = np.broadcast_to(model.intercept_, len(weights))
-        if len(getattr(model, "classes_", ())) == 2:  # It gives the second class's lead alone.
-            weights, biases = np.vstack([0 * weights, weights]), np.append(0.0, biases)
-        return Graph(np.zeros((0, n_columns)), [], [], LinearLeaves([weights], [biases]))
-    if hasattr(model, "steps") and (scaling := _scaling_of(model[:-1], samples.x)):
-        return to_raw_units(_scores_of(model[-1], samples), *scaling)
+        own = getattr(model, "decision_function", model.predict)(x).reshape(len(x), -1)
+        # A model with a link function, such as Poisson regression, has coefficients too.
+        if own.shape[1] == len(weights) and np.allclose(own, x @ weights.T + biases):
+            if len(getattr(model, "classes_", ())) == 2:  # It gives the second class's lead alone.
+                weights, biases = np.vstack([0 * weights, weights]), np.append(0.0, biases)
+            return Graph(x[:0], [], [], LinearLeaves([weights], [biases]))
+    if len(steps := getattr(model, "steps", ())) == 1:
+        return _scores_of(model[0], x)
+    if steps and (scaling := _scaling_of(model[:-1], x)):
+        return to_raw_units(_scores_of(model[-1], x), *scaling)
     raise UnsupportedError(
         f"A {type(model).__name__} cannot be written as rules. A student is a scikit-learn tree "
         "or linear model, also behind a scaler or in a search, or has a TreePolicy as `graph_`."

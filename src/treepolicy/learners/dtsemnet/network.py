@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from treepolicy.errors import InputError
 from treepolicy.learners.descent import as_floats, set_linear
 from treepolicy.learners.dtsemnet.router import Router
-from treepolicy.learners.dtsemnet.settings import MAX_TREE_SPLITS
 from treepolicy.policy import ClassLeaves, Graph, LinearLeaves
 from treepolicy.policy.editing import unfold
 from treepolicy.policy.preferences import shorten_preferences
@@ -54,16 +53,9 @@ class ClassificationNet(nn.Module):
     def to_graph(self) -> Graph:
         return self.router.to_graph(ClassLeaves(self.leaf_classes.cpu().numpy()))
 
-    @classmethod
-    def from_graph(cls, graph: Graph, n_classes: int) -> "ClassificationNet":
-        tree = as_tree(graph)
-        net = cls(tree.n_columns, n_classes, tree.children, leaf_classes=tree.leaf_biases[:, 0])
-        net.set_graph(tree)
-        return net
-
     def set_graph(self, tree: Graph) -> None:
         """Take the numbers of a tree with this network's topology and classes."""
-        self.router.set_splits(tree.weights, tree.thresholds)
+        self.router.set_splits(tree)
 
 
 class RegressionNet(nn.Module):
@@ -83,13 +75,12 @@ class RegressionNet(nn.Module):
 
     def mix(self, x: Tensor, shares: Tensor) -> Tensor:
         """The leaves' outputs, weighted by `shares` of shape (batch, leaves)."""
-        outputs: Tensor = self.maps(x).view(len(x), self.n_outputs, -1)
-        return (outputs * shares.unsqueeze(1)).sum(dim=2)
+        return (self.leaf_outputs(x) * shares.unsqueeze(1)).sum(dim=2)
 
     def leaf_outputs(self, x: Tensor) -> Tensor:
-        """Every leaf's output, as (batch, leaves, outputs)."""
+        """Every leaf's output, as (batch, outputs, leaves)."""
         outputs: Tensor = self.maps(x).view(len(x), self.n_outputs, -1)
-        return outputs.transpose(1, 2)
+        return outputs
 
     def hard_shares(self, x: Tensor) -> Tensor:
         z: Tensor = self.router(x)
@@ -108,27 +99,19 @@ class RegressionNet(nn.Module):
     def to_graph(self) -> Graph:
         shape = (self.n_outputs, self.router.n_leaves)
         weights = as_floats(self.maps.weight).reshape(*shape, -1).transpose(1, 0, 2)
-        return self.router.to_graph(
-            LinearLeaves(weights, as_floats(self.maps.bias).reshape(shape).T)
-        )
-
-    @classmethod
-    def from_graph(cls, graph: Graph) -> "RegressionNet":
-        tree = as_tree(graph)
-        net = cls(tree.n_columns, tree.leaf_biases.shape[1], tree.children)
-        net.set_graph(tree)
-        return net
+        biases = as_floats(self.maps.bias).reshape(shape).T
+        return self.router.to_graph(LinearLeaves(weights, biases))
 
     def set_graph(self, tree: Graph) -> None:
         """Take the numbers of a tree with this network's topology."""
-        self.router.set_splits(tree.weights, tree.thresholds)
+        self.router.set_splits(tree)
         set_linear(self.maps, tree.leaf_weights.transpose(1, 0, 2), tree.leaf_biases.T)
 
 
 DTSemNet = ClassificationNet | RegressionNet
 
 
-def as_tree(graph: Graph, max_splits: int = MAX_TREE_SPLITS) -> Graph:
+def as_tree(graph: Graph, max_splits: int) -> Graph:
     """A tree that acts as `graph` does. A lone leaf is doubled, since a network needs a split."""
     if graph.n_splits == 0:
         return Graph(np.eye(1, graph.n_columns), [0.0], [[1, 2]], graph.leaves.take([0, 0]))
@@ -181,6 +164,6 @@ class PreferenceNet(nn.Module):
     @torch.no_grad()
     def set_graph(self, tree: Graph) -> None:
         """Take the splits and the orders of a tree with this network's topology."""
-        self.router.set_splits(tree.weights, tree.thresholds)
+        self.router.set_splits(tree)
         ranks = tree.leaf_orders(self.preferences.shape[1]).argsort(axis=1)
         self.preferences.copy_(torch.as_tensor(-_LEAD * ranks))

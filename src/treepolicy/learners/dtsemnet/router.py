@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from treepolicy.errors import InputError
 from treepolicy.learners.descent import as_floats, set_linear
 from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
-from treepolicy.policy import NO, YES, Floats, Graph, Ints, Leaves
+from treepolicy.policy import NO, YES, Graph, Ints, Leaves
 
 # Up to here one matrix product is the fastest way to sum along paths; it grows with splits².
 _MATRIX_UP_TO_SPLITS = 255
@@ -75,21 +75,15 @@ class Router(nn.Module):
 
     def to_graph(self, leaves: Leaves) -> Graph:
         """The tree, with the linear layers multiplied out."""
-        layers = [
-            (as_floats(layer.weight), as_floats(layer.bias)) for layer in self._linear_layers()
-        ]
-        weights, biases = layers[0]
-        for outer_weights, outer_biases in layers[1:]:
+        (weights, biases), *outer = (map(as_floats, layer.parameters()) for layer in self.layers)
+        for outer_weights, outer_biases in outer:
             weights, biases = outer_weights @ weights, outer_weights @ biases + outer_biases
         return Graph(weights, -biases, self.topology, leaves)
 
-    def set_splits(self, weights: Floats, thresholds: Floats) -> None:
+    def set_splits(self, tree: Graph) -> None:
         """Only a router without `hidden` layers has one set of weights for given splits."""
-        (layer,) = self._linear_layers()
-        set_linear(layer, weights, -thresholds)
-
-    def _linear_layers(self) -> list[nn.Linear]:
-        return [layer for layer in self.layers if isinstance(layer, nn.Linear)]
+        (layer,) = self.layers
+        set_linear(layer, tree.weights, -tree.thresholds)
 
 
 def _opposing_edges(topology: Ints) -> Ints:

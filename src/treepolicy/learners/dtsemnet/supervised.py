@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,16 +16,16 @@ from treepolicy.learners.dtsemnet.network import (
     ClassificationNet,
     DTSemNet,
     RegressionNet,
+    as_tree,
     check_enough_leaves,
 )
 from treepolicy.learners.dtsemnet.router import balanced_topology
-from treepolicy.learners.dtsemnet.settings import DEFAULTS, DTSemNetSettings
-from treepolicy.learners.em import fit_em
+from treepolicy.learners.dtsemnet.settings import DEFAULTS, MAX_TREE_SPLITS, DTSemNetSettings
+from treepolicy.learners.em.fitting import fit_em
 from treepolicy.learners.leaves import with_class_frequencies
 from treepolicy.learners.limits import size_limits, starting_tree
-from treepolicy.learners.samples import Samples
-from treepolicy.learners.standardising import standardise
-from treepolicy.policy import Floats, Graph
+from treepolicy.learners.samples import Samples, standardise
+from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited
 
 DEFAULT_DEPTH = 4
@@ -60,17 +61,14 @@ def fit_dtsemnet(
     with seeded(seed):
         for _ in range(settings.restarts):
             net = _warm_net(start, standard) if start else _new_net(max_splits, standard, settings)
-            for _ in _candidates(_train(net, *data, settings), settings):
+            epochs = _train(net, *data, settings)
+            # The hard loss knows no penalty and would undo it, so with one the last epoch counts.
+            for _ in list(epochs)[-1:] if settings.l1 else epochs:
                 if (loss := _hard_loss(net, *data)) <= lowest:
                     best, lowest = copy.deepcopy(net), loss
     assert best is not None
     graph = drop_unvisited(best.to_graph(), standard.x)
     return units.to_raw(with_class_frequencies(graph, standard))
-
-
-def _candidates(epochs: Iterator[None], settings: DTSemNetSettings) -> Iterable[None]:
-    """The hard loss knows no penalty and would undo it, so with one only the last epoch counts."""
-    return list(epochs)[-1:] if settings.l1 else epochs
 
 
 def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> DTSemNet:
@@ -79,7 +77,9 @@ def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> DTS
     if samples.is_regression:
         net = RegressionNet(n_columns, n_targets, topology, hidden=settings.hidden)
         # Every leaf starts as the one linear fit, so that a leaf with few rows stays sensible.
-        slopes = np.repeat(_ridge_slopes(samples), n_leaves, axis=0)
+        weighted = samples.x.T * samples.weights
+        fit = np.linalg.solve(weighted @ samples.x + np.eye(n_columns), weighted @ samples.targets)
+        slopes = np.repeat(fit.T.astype(np.float64), n_leaves, axis=0)
         set_linear(net.maps, slopes, np.zeros(len(slopes)))
         return net
     check_enough_leaves(n_leaves, n_targets)
@@ -91,18 +91,16 @@ def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> DTS
 
 
 def _warm_net(start: Graph, samples: Samples) -> DTSemNet:
-    start = start.replace(
-        weights=WARM_SPLIT_LENGTH * start.weights, thresholds=WARM_SPLIT_LENGTH * start.thresholds
+    weights, thresholds = WARM_SPLIT_LENGTH * start.weights, WARM_SPLIT_LENGTH * start.thresholds
+    tree = as_tree(start.replace(weights=weights, thresholds=thresholds), MAX_TREE_SPLITS)
+    shape = tree.n_columns, samples.targets.shape[1], tree.children
+    net = (
+        RegressionNet(*shape)
+        if samples.is_regression
+        else ClassificationNet(*shape, leaf_classes=tree.leaf_biases[:, 0])
     )
-    if samples.is_regression:
-        return RegressionNet.from_graph(start)
-    return ClassificationNet.from_graph(start, samples.targets.shape[1])
-
-
-def _ridge_slopes(samples: Samples) -> Floats:
-    weighted = samples.x.T * samples.weights
-    moments = weighted @ samples.x + np.eye(len(weighted))
-    return np.asarray(np.linalg.solve(moments, weighted @ samples.targets).T, np.float64)
+    net.set_graph(tree)
+    return net
 
 
 def _train(
@@ -139,13 +137,20 @@ def _usual_rate(net: DTSemNet, settings: DTSemNetSettings) -> float:
     return 0.5 / math.sqrt(math.prod(settings.hidden))
 
 
+@torch.no_grad()
 def _hard_loss(net: DTSemNet, x: Tensor, targets: Tensor, weights: Tensor) -> float:
-    pieces = torch.arange(len(x)).split(ROWS_AT_ONCE)
-    return sum(float(hard_losses(net, x[rows], targets[rows]) @ weights[rows]) for rows in pieces)
+    """What the tree itself loses: the chance of a wrong class, or the squared error."""
+    total = 0.0
+    for rows in torch.arange(len(x)).split(ROWS_AT_ONCE):
+        if isinstance(net, ClassificationNet):
+            losses = 1 - targets[rows, net.predict(x[rows])]
+        else:
+            losses = _squared_error(net(x[rows]), targets[rows])
+        total += float(losses @ weights[rows])
+    return total
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(NamedTuple):
     """`row_losses(x, targets)` is minimised for `share` of the epochs."""
 
     row_losses: Callable[[Tensor, Tensor], Tensor]
@@ -165,17 +170,9 @@ def training_phases(net: DTSemNet, settings: DTSemNetSettings) -> list[Phase]:
 
     return [
         Phase(mixed, share=0.6),
-        Phase(lambda x, targets: _error_of_best(net, 2, x, targets), 0.2, trains_splits=False),
-        Phase(lambda x, targets: _error_of_best(net, 1, x, targets), 0.2, trains_splits=False),
+        Phase(partial(_error_of_best, net, 2), 0.2, trains_splits=False),
+        Phase(partial(_error_of_best, net, 1), 0.2, trains_splits=False),
     ]
-
-
-@torch.no_grad()
-def hard_losses(net: DTSemNet, x: Tensor, targets: Tensor) -> Tensor:
-    """What the tree itself loses on each row: the chance of a wrong class, or a squared error."""
-    if isinstance(net, ClassificationNet):
-        return 1 - targets.gather(1, net.predict(x)[:, None]).squeeze(1)
-    return _squared_error(net(x), targets)
 
 
 def _class_loss(logits: Tensor, targets: Tensor, q: float) -> Tensor:
@@ -194,4 +191,4 @@ def _error_of_best(net: RegressionNet, k: int, x: Tensor, targets: Tensor) -> Te
     """Each of a row's `k` best leaves is asked for the whole answer by itself."""
     with torch.no_grad():
         best = net.router.top_k(x, k)[1]
-    return _squared_error(net.leaf_outputs(x), targets[:, None]).gather(1, best).mean(dim=1)
+    return _squared_error(net.leaf_outputs(x).mT, targets[:, None]).gather(1, best).mean(dim=1)

@@ -1,44 +1,51 @@
 """From samples to an EM tree. torch is imported only for the mini-batch optimisers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.em.annealing import Annealer
-from treepolicy.learners.em.batch import Batch
-from treepolicy.learners.em.fitted import EMTree
-from treepolicy.learners.em.growth import LONE_LEAF
-from treepolicy.learners.em.leaves import LeafFitter
+from treepolicy.learners.em.leaves import Batch
+from treepolicy.learners.em.newton import Annealer, reached_by
 from treepolicy.learners.em.settings import DEFAULTS, EMSettings
+from treepolicy.learners.em.structure import log_reach
 from treepolicy.learners.limits import size_limits, starting_tree
-from treepolicy.learners.samples import Samples
-from treepolicy.learners.standardising import standardise
-from treepolicy.policy import Graph
-from treepolicy.policy.editing import drop_unvisited
-
-if TYPE_CHECKING:
-    from torch import nn
+from treepolicy.learners.samples import Samples, Units, standardise
+from treepolicy.policy import Floats, Graph
+from treepolicy.policy.editing import drop_unvisited, with_scaled_outputs
 
 DEFAULT_DEPTH = 4
 
 
-def fit_em(
-    samples: Samples,
-    *,
-    max_splits: int | None = None,
-    depth: int | None = None,
-    seed: int = 0,
-    start: Graph | None = None,
-    settings: EMSettings = DEFAULTS,
-) -> Graph:
-    """An oblique tree within both limits, grown from `start` if given, in the samples' units."""
-    return fit_em_tree(
-        samples, max_splits=max_splits, depth=depth, seed=seed, start=start, settings=settings
-    ).graph
+@dataclass(frozen=True)
+class EMTree:
+    """`graph` reads `encode(x)`, and `steepness[i]` turns its split's margin into log-odds.
+
+    With linear splits that is `x` itself. With torch modules it is the standardised row and then
+    each module's value, and each split of the graph reads one of those values.
+    """
+
+    graph: Graph
+    steepness: Floats
+    encode: Callable[[Floats], Floats] = np.asarray
+
+    def mixture(self, x: Floats) -> Floats:
+        """The class probabilities or the outputs of all leaves, weighted by `μ`."""
+        graph, x = self.graph, self.encode(x)
+        log_odds = self.steepness[:, None] * (graph.weights @ x.T - graph.thresholds[:, None])
+        shares: Floats = np.exp(log_reach(graph.children, log_odds))
+        if graph.leaves.distributions is not None:
+            return shares.T @ graph.leaves.distributions
+        each = zip(shares, graph.leaf_weights, graph.leaf_biases, strict=True)
+        return np.asarray(sum(share[:, None] * (x @ w.T + bias) for share, w, bias in each))
+
+
+def fit_em(samples: Samples, **options: Any) -> Graph:
+    """The hard tree of `fit_em_tree`."""
+    return fit_em_tree(samples, **options).graph
 
 
 def fit_em_tree(
@@ -49,41 +56,43 @@ def fit_em_tree(
     seed: int = 0,
     start: Graph | None = None,
     settings: EMSettings = DEFAULTS,
-    make_split: Callable[[int], nn.Module] | None = None,
+    make_split: Callable[[int], Any] | None = None,
 ) -> EMTree:
-    """As `fit_em`, but keeps the soft tree too.
+    """An oblique tree within both limits, grown from `start` if given, in the samples' units.
 
-    `make_split(n_columns)` makes a module that gives one value for each standardised row.
+    `make_split(n_columns)` makes a torch module that gives one value for each standardised row.
     """
-    max_splits, depth = size_limits(max_splits, depth, start, default_depth=DEFAULT_DEPTH)
+    limits = size_limits(max_splits, depth, start, default_depth=DEFAULT_DEPTH)
     if make_split is not None:
-        settings = _settings_for_modules(settings, start)
+        _check_for_modules(settings, start)
     standard, units = standardise(samples, shared_scale=settings.shared_scale)
-    batch, fitter = Batch.of(standard), LeafFitter.of(standard, settings.leaf_ridge)
-    children, splits = LONE_LEAF, np.zeros((0, batch.x.shape[1]))
+    x, ridge = standard.x, settings.leaf_ridge if samples.is_regression else None
+    batch = Batch(np.column_stack([x, np.ones(len(x))]), standard.targets, standard.weights, ridge)
+    children, splits = np.zeros((0, 2), np.int64), batch.x[:0]
     if start is not None:
-        tree = units.to_standard(starting_tree(start, samples, max_splits, depth))
-        tree = drop_unvisited(tree, standard.x)  # Frees dead splits to grow elsewhere.
+        tree = units.to_standard(starting_tree(start, samples, *limits))
+        tree = drop_unvisited(tree, x)  # Frees dead splits to grow elsewhere.
         children, splits = tree.children, np.column_stack([tree.weights, -tree.thresholds])
 
-    annealer = Annealer(batch, fitter, settings, np.random.default_rng(seed))
-    if settings.optimiser in (None, "newton"):
-        children, splits = annealer.train(children, splits, max_splits=max_splits, max_depth=depth)
+    if make_split is None and settings.optimiser in (None, "newton"):
+        annealer = Annealer(batch, settings, np.random.default_rng(seed))
+        children, splits = annealer.train(children, splits, *limits)
     else:
-        from treepolicy.learners.em import minibatch, modules
+        from treepolicy.learners.em.minibatch import Trainer
 
-        trainer = minibatch.Trainer(batch, fitter, settings, make_split or modules.linear_split)
-        net = trainer.train(children, splits, max_splits=max_splits, max_depth=depth, seed=seed)
+        net = Trainer(batch, settings, make_split, seed).train(children, splits, *limits)
         if make_split is not None:
-            return net.to_tree(batch, fitter, units)
+            return _tree_of_modules(net, batch, units)
         children, splits = net.topology, net.linear_splits(batch.x.shape[1])
 
-    leaves, _ = fitter.fit_hard(batch, annealer.reached(children, splits), len(splits) + 1)
-    graph = Graph(splits[:, :-1], -splits[:, -1], children, leaves.to_leaves())
-    return EMTree.of_linear(drop_unvisited(graph, standard.x), units)
+    leaves = batch.hard_leaves(reached_by(children, splits, batch), len(splits) + 1).to_leaves()
+    tree = drop_unvisited(Graph(splits[:, :-1] * units.varies, -splits[:, -1], children, leaves), x)
+    raw = units.to_raw(tree)
+    lengths = np.linalg.norm([tree.weights, raw.weights * units.x_scale], axis=2)
+    return EMTree(raw, lengths[0] / lengths[1])
 
 
-def _settings_for_modules(settings: EMSettings, start: Graph | None) -> EMSettings:
+def _check_for_modules(settings: EMSettings, start: Graph | None) -> None:
     if settings.optimiser == "newton":
         raise InputError(
             "Newton steps train linear splits only. For splits that are torch modules, choose the "
@@ -93,4 +102,20 @@ def _settings_for_modules(settings: EMSettings, start: Graph | None) -> EMSettin
         raise UnsupportedError(
             "A warm start needs linear splits. With splits that are torch modules, start afresh."
         )
-    return settings.model_copy(update={"optimiser": settings.optimiser or "moving_average"})
+
+
+def _tree_of_modules(net: Any, batch: Batch, units: Units) -> EMTree:
+    x, n_splits = batch.x[:, :-1], len(net.splits)
+    leaves = batch.hard_leaves(net.reached(batch), n_splits + 1).to_leaves()
+    padded = np.pad(leaves.dense_weights(x.shape[1]), ((0, 0), (0, 0), (0, n_splits)))
+    leaves = leaves.with_coefficients(padded, leaves.biases)
+    picks_its_value = np.eye(n_splits, x.shape[1] + n_splits, k=x.shape[1])
+    graph = Graph(picks_its_value, np.zeros(n_splits), net.topology, leaves)
+    graph = drop_unvisited(graph, np.hstack([x, net.values(x).T]))
+    graph = with_scaled_outputs(graph, units.target_scale, units.target_mean)
+    return EMTree(graph, np.full(graph.n_splits, net.steepness), partial(_encoded, net, units))
+
+
+def _encoded(net: Any, units: Units, x: Floats) -> Floats:
+    standard = units.columns(x)
+    return np.hstack([standard, net.values(standard).T])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from treepolicy.learners.leaves import with_class_frequencies
-from treepolicy.learners.limits import check_samples, check_start, size_limits
+from treepolicy.learners.limits import check_start, size_limits
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.tnt.pruning import grow_to_size, prune
 from treepolicy.learners.tnt.rounds import MAX_DEPTH, Round, TrainingSet
@@ -31,7 +31,8 @@ def fit_tnt(
     that size. `seed` matters only where there are so many rows that a sample of them guides growth.
     """
     limit, depth = size_limits(max_splits, depth, None, default_depth=MAX_DEPTH)
-    samples = _rows_that_count(samples)
+    # Boosting drives weights so near to zero that their squares would underflow.
+    samples = samples.counted(least_share=1e-100)
     data = TrainingSet(samples, settings, min(depth, MAX_DEPTH))
     if start is None:
         graph = data.single_leaf()
@@ -59,12 +60,6 @@ def fit_tnt(
     if settings.fine_tune:
         graph = data.cleaned(Round(graph, data, price, grows=False).run(TUNING_SWEEPS))
     return with_class_frequencies(graph, samples)
-
-
-def _rows_that_count(samples: Samples) -> Samples:
-    check_samples(samples)
-    # Boosting drives weights so near to zero that their squares would underflow.
-    return samples.take(samples.weights > 1e-100 * samples.weights.max())
 
 
 def _sampled(samples: Samples, n_rows: int, seed: int) -> Samples:
