@@ -158,9 +158,8 @@ EPISODE, STEP = np.divmod(np.arange(20), 5)
     ],
 )
 def test_the_rows_of_an_episode_are_held_out_together(columns, roles):
-    schema, _, groups = read(pd.DataFrame({"x": range(20), "action": STEP % 2} | columns), **roles)[
-        1
-    ]
+    log = pd.DataFrame({"x": range(20), "action": STEP % 2} | columns)
+    schema, _, groups = read(log, **roles)[1]
     assert groups.tolist() == EPISODE.tolist()
     assert not {"episode", "Episode ID", "run"} & set(schema.column_names)
 
@@ -204,3 +203,46 @@ def test_a_typed_column_is_read_by_its_type():
     first, day = float(np.float32(0.1)), TIMES[0].normalize().timestamp()
     assert samples.x[0].tolist() == [first, 1, 1, 1.5, day, 1, 0, 0, first, 2]
     assert schema.actions.names == ("False", "True")
+
+
+MEASURED = np.random.default_rng(0).uniform(0, 50, 150).round(2).tolist()
+
+
+@pytest.mark.parametrize(("mark", "thousands"), [(".", ","), (",", ".")])
+@pytest.mark.parametrize("foot", ["", "\n\nTotal;;;\n"])
+def test_measurements_show_the_decimal_mark_and_labels_keep_their_spelling(mark, thousands, foot):
+    rows = (
+        f"{value};1_500;{('1.1', '1.10')[n % 2]};{'xy'[n % 2]}\n".replace(".", mark)
+        for n, value in enumerate(MEASURED)
+    )
+    text = 'Plant 4; "east;\nwing"\n\nt;load;version;action\n' + "".join(rows) + foot
+    Path("log.csv").write_text(text.replace("_", thousands))
+    table = load_table("log.csv", holding=["action"])
+    table.categorical.append("version")
+    schema, samples, _ = DecisionReader(table, ["action"]).read(None)
+    assert samples.x[:, :2].tolist() == [[value, 1500] for value in MEASURED]
+    assert schema.features[2].categories == (f"1{mark}1", f"1{mark}10")
+    assert list(table.rows) == list(range(4, 154))
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("x,nan", "row 153, column 'a': 'nan' is not a number"),
+        ("x,1e999", "row 153, column 'a': .* is too large"),
+        ("x,", "row 153, column 'a': the cell is empty"),
+        ("x", "row 153 ends before column 'a'"),
+        ("x,1,5", "row 153 has 3 cells"),
+        ('"x,1', "row 153: a quotation mark is never closed"),
+    ],
+)
+def test_a_fault_far_down_a_column_of_measurements_is_placed(last, message):
+    with pytest.raises(InputError, match=message):
+        read("Title\naction,a\n" + "".join(f"x,{value}\n" for value in MEASURED) + last)
+
+
+def test_measurements_are_typed_by_pandas_to_the_last_bit():
+    values = np.random.default_rng(0).normal(size=150)
+    table, decisions = read(column(map(repr, values.tolist())))
+    assert table.frame["a"].dtype == np.float64
+    assert decisions.samples.x[:, 0].tolist() == values.tolist()

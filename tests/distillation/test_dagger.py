@@ -9,8 +9,7 @@ from tests.tasks import LENGTH, Sign, Track
 from tests.walk import Walk
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_teacher
-from treepolicy.distillation.dagger import Dagger, Student
-from treepolicy.distillation.exploration import Exploring
+from treepolicy.distillation.dagger import Dagger, Exploring, Student
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import compare_with_teacher
@@ -66,7 +65,7 @@ def test_the_teacher_plays_first_then_the_student_and_the_teacher_labels_all():
     log = []
     first, second = dagger(env=watched(Sign, log), rounds=2).rounds()
     played = {tuple(seen): action for episode in reversed(log) for seen, action in episode[1:]}
-    x, outputs, rounds, _ = vars(second.dataset).values()
+    x, outputs, rounds, _ = second.dataset
     assert np.bincount(rounds).tolist() == [80, 80]
     assert outputs.argmax(axis=1).tolist() == [sign(row) for row in x]
     actions = np.array([played[tuple(row)] for row in x])

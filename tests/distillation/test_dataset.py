@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from treepolicy.distillation.dataset import Dataset
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.learners.saturation import refit_leaves
+from treepolicy.distillation.state import Dataset
+from treepolicy.learners.leaves import refit_leaves
 from treepolicy.policy import ContinuousActions, DiscreteActions, Graph, LinearLeaves
 
 X = np.zeros((3, 1))
@@ -82,4 +82,4 @@ def test_drawing_keeps_rows_whole_and_favours_recent_rounds(memory, share_of_new
     dataset = Dataset(rows, -rows, np.repeat([0, 1], 20_000))
     drawn = dataset.draw(1_000, memory, np.random.default_rng(0))
     assert len(np.unique(drawn.x)) == 1_000 and (drawn.outputs == -drawn.x).all()
-    assert drawn.rounds.mean() == pytest.approx(share_of_new, abs=0.05)
+    assert drawn.round_of_row.mean() == pytest.approx(share_of_new, abs=0.05)

@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.policies import fit_policy
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
@@ -132,3 +133,27 @@ def test_no_split_repeats_what_the_mask_says():
     taken = [next(k for k in (3, 2, 0, 1) if mask[k]) for mask in masks]
     policy = fit("viper", MOVES, taken, max_splits=8, masks=masks)
     assert (policy.n_splits, policy.graph.leaves.preferences) == (0, [(3, 2)])
+
+
+@each_learner
+@pytest.mark.parametrize("is_bounded", [True, False])
+def test_what_is_learned_does_not_depend_on_units(learner, is_bounded):
+    def learned(shift, scale):
+        """Features have the first three of each, and the actions the other two."""
+        ends = (tuple(shift[3:] + side * scale[3:]) for side in (-1, 1))
+        actions = ContinuousActions(("u", "v"), *(("clip", *ends) if is_bounded else ()))
+        x, unseen = shift[:3] + scale[:3] * np.array([X, UNSEEN])
+        taken = shift[3:] + scale[3:] * np.column_stack(
+            [0.9 * (X[:, 0] > 0), 0.3 * (X[:, 1] > 0.5)]
+        )
+        settings = DTSemNetSettings(epochs=2, batch_size=600) if learner == "dtsemnet" else None
+        settings = settings or (LEARNERS[learner].settings and LEARNERS[learner].settings())
+        samples, schema = Samples.of_values(x, taken), Schema.of_numbers("abc", actions)
+        policy = fit_policy(learner, samples, schema, settings, max_splits=1, depth=None, seed=0)
+        return (policy.act_batch(unseen) - shift[3:]) / scale[3:]
+
+    plain, rng = learned(np.zeros(5), np.ones(5)), np.random.default_rng(0)
+    assert np.ptp(plain, axis=0).max() > 0.25
+    for scale in np.array([[1e3, 1e-3, 1, 1e-2, 1e4], [1e-2, 50, 1e4, 1e4, 1e-2]]):
+        found = learned(scale * rng.uniform(-50, 50, 5), scale)
+        assert np.mean(np.abs(found - plain) < 0.05) > 0.97

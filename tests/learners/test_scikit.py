@@ -2,11 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    RANSACRegressor,
+)
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor
 
 import treepolicy as tp
@@ -94,6 +100,7 @@ def test_a_tree_reads_a_state_as_its_number():
         (DecisionTreeClassifier(), "not fitted"),
         (DecisionTreeClassifier().fit(X[:, :2], X[:, 0] > 0), "reads 2 features"),
         (DecisionTreeClassifier().fit(X, 5 * (X[:, 0] > 0)), "5 is not an action"),
+        (DecisionTreeClassifier().fit(pd.DataFrame(X, columns=[*"bxa"]), X[:, 0] > 0), "'b' in"),
         (DecisionTreeRegressor().fit(X, X[:, 0]), "is not an action"),
         (DecisionTreeRegressor().fit(X, X[:, :2]), "predicts 2 values"),
     ],
@@ -104,7 +111,7 @@ def test_a_tree_that_does_not_fit_the_task_is_refused(model, cause):
 
 
 def student(estimator, samples):
-    return fit_estimator(estimator, samples, max_splits=None, start=None, seed=0)
+    return fit_estimator(estimator, samples, max_splits=None, seed=0)
 
 
 @pytest.mark.parametrize("classes", [(0, 2), (0, 1, 3)])
@@ -113,6 +120,7 @@ def student(estimator, samples):
     [
         DecisionTreeClassifier(max_depth=3, random_state=1),
         LogisticRegression(),
+        make_pipeline(LinearSVC(random_state=1)),
         GridSearchCV(DecisionTreeClassifier(random_state=1), {"max_depth": [1, 3]}, cv=2),
         EMTreeClassifier(depth=1, random_state=1),
     ],
@@ -147,13 +155,15 @@ def test_a_scaler_before_the_student_is_folded_into_its_rules():
     ("estimator", "cause"),
     [
         (DecisionTreeClassifier(), "Pass a regressor"),
+        (PoissonRegressor(), "cannot be written as rules"),
+        (RANSACRegressor(), "cannot be written as rules"),
         (KNeighborsRegressor(), "cannot be written as rules"),
         (make_pipeline(PolynomialFeatures(), LinearRegression()), "cannot be written as rules"),
     ],
 )
 def test_a_student_that_gives_no_rules_is_refused(estimator, cause):
     with pytest.raises(tp.TreePolicyError, match=cause):
-        student(estimator, Samples.of_values(X, X[:, 0]))
+        student(estimator, Samples.of_values(X, np.exp(X[:, 0])))
 
 
 def test_a_users_estimator_learns_several_heads():

@@ -1,4 +1,4 @@
-""" "DTSemNetPolicy" with several heads, with masks, and with sb3-contrib's algorithms."""
+"""The tree policy with several heads, with masks, and with sb3-contrib's algorithms."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ import treepolicy.sb3
 from tests.tasks import Sign, Track
 from tests.training.plants import Actuators, Cards
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.sb3.heads import MixedDistribution
+from treepolicy.sb3.on_policy import MixedDistribution
 
 X = np.random.default_rng(0).uniform(-1.5, 1.5, (400, 2)).astype(np.float32)
 SHORT = {"n_steps": 32, "batch_size": 256}

@@ -190,7 +190,7 @@ def test_the_critic_learns_at_its_own_rate():
     model = PPO(
         "DTSemNetPolicy", Sign(), 0.01, n_steps=64, n_epochs=1, policy_kwargs=kwargs, seed=0
     )
-    parameters = (model.policy.tree.router.layers[0].weight, model.policy.value_net.weight)
+    parameters = (model.policy.trees[0].router.layers[0].weight, model.policy.value_net.weight)
     before = [parameter.detach().clone() for parameter in parameters]
     model.learn(64)
     # Adam's first step moves a weight by its learning rate.

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.datasets.array_cells import column_names
+from treepolicy.datasets.arrays import column_names
+from treepolicy.datasets.columns import (
+    TargetKind,
+    actions_in,
+    read_actions,
+    read_feature,
+    read_features,
+)
 from treepolicy.datasets.episodes import episode_column, number_episodes, rows_of_episodes
-from treepolicy.datasets.features import read_feature, read_features
 from treepolicy.datasets.masks import mask_columns, masked_actions, read_masks
 from treepolicy.datasets.numbers import decimal_mark
 from treepolicy.datasets.table import DecimalMark, Table, listed
-from treepolicy.datasets.targets import TargetKind, actions_in, read_actions
 from treepolicy.environments.descriptions import DescriptionLike, named_schema
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
@@ -29,39 +34,31 @@ class Decisions(NamedTuple):
     groups: Ints
 
 
-@dataclass
 class DecisionReader:
     """Its lists name columns or arrays as the user did. `is_masked` is None to use any mask."""
 
-    table: Table
-    targets: Sequence[str]
-    features: Sequence[str] = ()
-    ignored: Sequence[str] = ()
-    group: str | None = None
-    is_masked: bool | None = False
-    mark: DecimalMark | None = None
-    _masks: list[str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        table, self._is_grouped, self._is_ordered = (
-            self.table,
-            bool(self.group),
-            bool(self.features),
-        )
-        self._is_unordered = len(self.targets) < len(table.all_named(self.targets))
-        self.targets, self.features = table.all_named(self.targets), table.all_named(self.features)
-        roles = [*self.targets, *self.features, *table.all_named(self.ignored)]
-        for column in roles:
-            if roles.count(column) > 1:
-                raise InputError(
-                    f"'{column}' is named twice among --target, --features and --ignore."
-                )
-        self._masks = (
-            [] if self.is_masked is False else mask_columns(table, required=bool(self.is_masked))
-        )
-        self.group = (
-            table.all_named([self.group])[0] if self.group else episode_column(table, self.targets)
-        )
+    def __init__(
+        self,
+        table: Table,
+        targets: Sequence[str],
+        features: Sequence[str] = (),
+        ignored: Sequence[str] = (),
+        group: str | None = None,
+        is_masked: bool | None = False,
+        mark: DecimalMark | None = None,
+    ) -> None:
+        self.table, self.mark = table, mark
+        self.targets, self.features = table.all_named(targets), table.all_named(features)
+        self._is_grouped, self._is_ordered = bool(group), bool(features)
+        # The keys of a recorded Dict have no order that the user chose.
+        self._is_recorded_dict = bool(table.actions) and len(targets) < len(self.targets)
+        roles = [*self.targets, *self.features, *table.all_named(ignored)]
+        if twice := [column for column in roles if roles.count(column) > 1]:
+            raise InputError(
+                f"'{twice[0]}' is named twice among --target, --features and --ignore."
+            )
+        self._masks = [] if is_masked is False else mask_columns(table, required=bool(is_masked))
+        self.group = table.all_named([group])[0] if group else episode_column(table, self.targets)
         if self.features:
             return
         others = [c for c in table.columns if c not in (*roles, *self._masks, self.group)]
@@ -92,8 +89,8 @@ class DecisionReader:
     def read_for(self, schema: Schema, env: str) -> Decisions:
         """With the names and bounds of an environment."""
         table, actions = self.table, schema.actions
-        if self.group in (table.find(feature.name) for feature in schema.features):
-            self.features = [*self.features, *{str(self.group)} - set(self.features)]
+        if self.group and self.group in (table.find(feature.name) for feature in schema.features):
+            self.features = [*self.features, *{self.group} - set(self.features)]
         has_digits = all(table.find(f.name) for f in _needed(schema) if f.digit_of)
         if not has_digits and not schema.signals:  # A signal may read the digits.
             schema = schema.undecoded
@@ -115,14 +112,14 @@ class DecisionReader:
                 f"{listed(actions.output_names)}, but {len(self.targets)} given."
             )
         by_name = [self.table.find(name) or "" for name in actions.output_names]
-        if found := by_name * (set(by_name) == set(self.targets)) or self._targets_by_key(actions):
-            return found
+        if set(by_name) == set(self.targets):
+            return by_name
+        if by_key := self._targets_by_key(actions):
+            return by_key
         is_moved = any(
             c in self.targets and c != at for c, at in zip(by_name, self.targets, strict=True)
         )
-        # The keys of a recorded Dict have no order that the user chose.
-        is_recorded = self.table.actions and self._is_unordered
-        if is_moved or is_recorded:
+        if is_moved or self._is_recorded_dict:
             raise InputError(
                 f"{env} has the actions {listed(actions.output_names)}, which are not those of "
                 f"{self.table.source}. List the --target columns in that order."
@@ -164,10 +161,8 @@ class DecisionReader:
 
     def _decisions(self, schema: Schema, columns: Sequence[Floats]) -> Decisions:
         table, actions, inputs = self.table, schema.actions, np.column_stack(columns)
-        taken, episodes = (
-            read_actions(table, self.targets, actions),
-            number_episodes(table, self.group),
-        )
+        taken = read_actions(table, self.targets, actions)
+        episodes = number_episodes(table, self.group)
         if schema.has_memory:  # Signals remember the rows before, and the actions logged there.
             x = np.empty((len(inputs), len(schema.columns)))
             for rows in rows_of_episodes(table, episodes):
@@ -198,9 +193,8 @@ def _by_key(
             [table.find(name) or "" for name in column_names(f"{prefix}{key}", size)]
             for prefix in prefixes
         )
-        if key is None or not (
-            found := next((one for one in options if set(one) <= set(among)), None)
-        ):
+        found = next((one for one in options if set(one) <= set(among)), None)
+        if key is None or not found:
             return []
         columns += found
     return columns

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,13 @@ _UNIT = re.compile(r"(1/|[^\d+−.,-]).*|-?")
 
 
 class Row(NamedTuple):
+    """In a text file it ends with `line`. A header knows the rows `above` it that are not blank."""
+
     number: int
     cells: list[str]
     delimiter: str = ""
+    line: int = 0
+    above: Sequence[int] = ()
 
     def too_many_cells(self, row: int, count: int) -> str:
         """For a header."""
@@ -30,7 +34,7 @@ class Row(NamedTuple):
         return f"row {row} has {count} cells, but the header names {len(self.cells)}. {remedy}"
 
 
-def find_header(rows: Iterable[Row], holding: Sequence[str], source: str) -> Row:
+def find_header(rows: Sequence[Row], holding: Sequence[str], source: str) -> Row:
     """The row with the most names among those that name the most of `holding`."""
     candidates = [row for row in rows if sum(map(bool, row.cells)) > 1]
     is_numbered = all(name.isdecimal() for name in holding)
@@ -54,7 +58,9 @@ def find_header(rows: Iterable[Row], holding: Sequence[str], source: str) -> Row
     if absent := missing(header):
         raise no_such_column(source, absent[0], filter(None, header.cells))
     width = max(place for place, name in enumerate(header.cells, 1) if name)
-    return header._replace(cells=header.cells[:width])
+    filled = (row.number for row in rows if row.delimiter == header.delimiter and any(row.cells))
+    above = [number for number in filled if number < header.number]
+    return header._replace(cells=header.cells[:width], above=above)
 
 
 def _could_be_numbered_header(row: Row) -> bool:
@@ -65,52 +71,40 @@ def _could_be_numbered_header(row: Row) -> bool:
 
 
 def table_under(header: Row, grid: pd.DataFrame, source: str, holding: Sequence[str]) -> Table:
-    """`grid` has the rows by their numbers, with NaN beyond the end of each."""
-    body, notes = _body(header, grid, source)
-    names, is_used = header.cells, (body != "").any().tolist()
+    """`grid` has the rows under the header by their numbers, with NaN beyond the end of each."""
+    names, body = header.cells, _body(header, grid, source)
+    is_repeat = body.eq(names).all(axis=1)
+    repeats, body = body.index[is_repeat], body[~is_repeat]
+    if body.empty:
+        raise InputError(f"{source} has no rows under its header, which is row {header.number}.")
     check_distinct([name for name in names if name], source)
-    if nameless := [
-        place for place, name in enumerate(names) if place and is_used[place] and not name
-    ]:
-        raise InputError(f"{source}: column {nameless[0] + 1} has values but no name. Name it.")
-    if is_used[0] and not names[0]:
-        notes.append("Left out the first column, which has no name, as the rows' labels.")
-    table = Table(source, body.set_axis(names, axis=1).loc[:, list(map(bool, names))], notes)
+    table = Table(source, body.set_axis(names, axis=1).loc[:, list(map(bool, names))])
+    table.note_rows("Skipped what stands above the header", header.above)
+    table.note_rows("Skipped repeats of the header", repeats)
+    for place, name in enumerate(names):
+        if not name and (body.iloc[:, place] != "").any():
+            if place:
+                raise InputError(f"{source}: column {place + 1} has values but no name. Name it.")
+            table.note("Left out the first column, which has no name, as the rows' labels.")
     _take_units(table)
     labels = body.iloc[:, 0][table.rows] if not names[0] else pd.Series(0, table.rows)
     drop_totals(table, labels, table.all_named(holding))
     return table
 
 
-def _body(header: Row, grid: pd.DataFrame, source: str) -> tuple[pd.DataFrame, list[str]]:
-    """The rows of values, each with a cell for every name, and notes on the other rows."""
-    width, is_filled = len(header.cells), (grid.notna() & (grid != "")).to_numpy()
-    is_row, cells = is_filled.any(axis=1), grid.iloc[:, :width]
-    is_under = is_row & (grid.index > header.number)
-    is_repeat = is_under & (cells.to_numpy() == np.array(header.cells, object)).all(axis=1)
-    is_body = is_under & ~is_repeat
-    for place in np.flatnonzero(is_body & is_filled[:, width:].any(axis=1))[:1]:
+def _body(header: Row, grid: pd.DataFrame, source: str) -> pd.DataFrame:
+    """The rows that are not blank, each with a cell for every name."""
+    width, is_filled = len(header.cells), (grid.notna() & (grid != "")).to_numpy(bool)
+    for place in np.flatnonzero(is_filled[:, width:].any(axis=1))[:1]:
         count = np.flatnonzero(is_filled[place])[-1] + 1
         raise InputError(f"{source}, {header.too_many_cells(grid.index[place], count)}")
-    body = cells[is_body]
+    body = grid.iloc[is_filled.any(axis=1), :width]
     for row, count in body[body.iloc[:, -1].isna()].count(axis=1).items():
         raise InputError(
             f"{source}, row {row} ends before column '{header.cells[count]}': "
             f"it has {count} of {width} cells. Complete the row or remove it."
         )
-    if body.empty:
-        raise InputError(f"{source} has no rows under its header, which is row {header.number}.")
-    is_tall = ["\n" in "".join(map(str, row)) for row in body.to_numpy().tolist()]
-    kinds = {
-        "Skipped what stands above the header": grid.index[is_row & (grid.index < header.number)],
-        "Skipped repeats of the header": grid.index[is_repeat],
-        "Read quoted text over several lines as one cell": body.index[is_tall],
-    }
-    return body, [
-        f"{note}: row {rows[0]}{f' and {len(rows) - 1:,} more' * (len(rows) > 1)}."
-        for note, rows in kinds.items()
-        if len(rows)
-    ]
+    return body
 
 
 def _take_units(table: Table) -> None:
@@ -125,7 +119,6 @@ def _take_units(table: Table) -> None:
     if is_above_numbers and not any(
         u and (rest[name] == first[name]).any() for name, u in units.items()
     ):
-        table.note(
-            f"Read row {table.rows[0]} as units: {listed(filter(None, units.values())) or 'none'}."
-        )
+        given = listed(filter(None, units.values())) or "none"
+        table.note(f"Read row {table.rows[0]} as units: {given}.")
         table.frame, table.units = rest, units

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from treepolicy.datasets.array_cells import refuse_arrays
+from treepolicy.datasets.arrays import refuse_arrays
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan
 from treepolicy.datasets.table import Table, folded, listed
 from treepolicy.errors import InputError
+from treepolicy.learners.samples import Flags
 from treepolicy.policy import Actions, DiscreteActions
 
 # `Trace.to_frame` writes a column of this kind for each action.
@@ -51,7 +51,7 @@ def masked_actions(logged: Actions, columns: Sequence[str]) -> DiscreteActions:
     return DiscreteActions.named(sorted(spelt.get(folded(name), name) for name in names))
 
 
-def read_masks(table: Table, columns: Sequence[str], actions: Actions) -> NDArray[np.bool_]:
+def read_masks(table: Table, columns: Sequence[str], actions: Actions) -> Flags:
     """As (rows, classes)."""
     if named := {folded(name): c for c in columns if (name := _action_of(c)) is not None}:
         found = [named.get(folded(name)) or named.get(str(v)) for name, v in actions.places.items()]

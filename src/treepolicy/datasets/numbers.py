@@ -27,7 +27,7 @@ def _syntax(point: str, thousands: str) -> tuple[re.Pattern[str], dict[int, str 
     """What a number looks like, and how to turn it into one that `float` reads."""
     whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{_SPACES}]\d{{3}})+)"
     plain = rf"[-+−]?({whole}([{point}]\d*)?|[{point}]\d+)([eE][-+−]?\d+)?"
-    pattern = rf"(%|(?=.*[^%]$)|){plain}([{_SPACES}]?[{_PERCENT}])?"
+    pattern = rf"%?{plain}([{_SPACES}]?[{_PERCENT}])?"
     changes = dict.fromkeys(thousands + _SPACES + _PERCENT) | {point: ".", "−": "-"}
     return re.compile(pattern, re.ASCII), str.maketrans(changes)
 
@@ -48,7 +48,13 @@ def is_number(cell: Any) -> bool:
     return not (math.isnan(number(cell, ".")) and math.isnan(number(cell, ",")))
 
 
-def as_one_text(cells: pd.Series) -> str:
+def shown_mark(cell: str) -> DecimalMark | None:
+    """The only one under which it is a number."""
+    with_point, with_comma = (not math.isnan(number(cell, mark)) for mark in (".", ","))
+    return None if with_point == with_comma else "." if with_point else ","
+
+
+def _as_one_text(cells: pd.Series) -> str:
     """To search all the cells at once."""
     return "".join(map(str, cells.tolist()))
 
@@ -64,16 +70,15 @@ def holds_numbers(cells: pd.Series) -> bool:
 
 def decimal_mark(table: Table, columns: Iterable[str]) -> DecimalMark:
     """The mark under which more cells are numbers. It refuses to guess what 1,234 alone means."""
-    votes: Counter[DecimalMark] = Counter()
+    votes = Counter([table.typed_with] if table.typed_with else [])
     unclear = None
     for column in table.frame[list(columns)].select_dtypes(object):
         cells = enumerate(table.frame[column].tolist())
         marked = ((at, c) for at, c in cells if isinstance(c, str) and ("." in c or "," in c))
         for place, cell in itertools.islice(marked, SAMPLED_CELLS):
-            with_point, with_comma = (not math.isnan(number(cell, mark)) for mark in (".", ","))
-            if with_point != with_comma:
-                votes["." if with_point else ","] += 1
-            elif with_point and not (table.mark == "." and "." in cell):
+            if mark := shown_mark(cell):
+                votes[mark] += 1
+            elif is_number(cell) and not (table.mark == "." and "." in cell):
                 unclear = unclear or (column, place)
     if unclear and not votes:
         problem = "may have a decimal or a thousands mark. Give the decimal mark with --decimal."
@@ -82,18 +87,23 @@ def decimal_mark(table: Table, columns: Iterable[str]) -> DecimalMark:
 
 
 def numbers_or_nan(table: Table, column: str, words: Mapping[str, float] = {}) -> Floats:
+    return to_numbers(table.frame[column], table.mark, words)
+
+
+def to_numbers(
+    cells: pd.Series, mark: DecimalMark | None, words: Mapping[str, float] = {}
+) -> Floats:
     """`words` gives the values of cells that are `caseless` text. Booleans need their words."""
-    cells = table.frame[column]
     if cells.dtype.kind in "iuf" or (cells.dtype.kind == "b" and "true" in words):
         return np.asarray(cells.to_numpy(np.float64, na_value=np.nan))
     if cells.dtype != object:
         return np.full(len(cells), np.nan)
     # The usual case at once: nothing but digits, signs, exponents and the mark.
-    if re.fullmatch(rf"[-+0-9eE{table.mark or '.'}]*", as_one_text(cells)):
+    if re.fullmatch(rf"[-+0-9eE{mark or '.'}]*", _as_one_text(cells)):
         with contextlib.suppress(ValueError):
             return np.array([str(cell).replace(",", ".") for cell in cells.tolist()], np.float64)
     codes, distinct = pd.factorize(cells)
-    values = np.array([number(cell, table.mark) for cell in distinct.tolist()])
+    values = np.array([number(cell, mark) for cell in distinct.tolist()])
     for place in np.flatnonzero(np.isnan(values)) if words else ():
         values[place] = words.get(caseless(str(distinct[place])), math.nan)
     return np.asarray(values[codes])
@@ -108,7 +118,7 @@ def read_numbers(table: Table, column: str, words: Mapping[str, float], remedy: 
         if is_number(cells.iloc[place]):
             raise table.bad_cell(column, place, f"does not use the decimal mark '{table.mark}'.")
         raise table.bad_cell(column, place, f"is not a number. {remedy}")
-    if cells.dtype == object and re.search(f"[{_PERCENT}]", as_one_text(cells)):
+    if cells.dtype == object and re.search(f"[{_PERCENT}]", _as_one_text(cells)):
         is_bare = ~cells.astype(str).str.contains(f"[{_PERCENT}]") & (values != 0)
         problem = "has no % sign, as other cells have. Is 0.45 meant as 45%? Write all alike."
         table.refuse_first(column, is_bare, problem)

@@ -8,15 +8,17 @@ import itertools
 import re
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from treepolicy.datasets.layout import HEADER_WITHIN_ROWS, Row, find_header, table_under
-from treepolicy.datasets.table import Table, check_cell_count, listed, opening
+from treepolicy.datasets.numbers import shown_mark
+from treepolicy.datasets.table import DecimalMark, Table, check_cell_count, listed, opening
 from treepolicy.errors import InputError, import_extra
 from treepolicy.files import MEGABYTE, PathLike, decode_text
 
@@ -26,6 +28,7 @@ DELIMITERS = ",;\t|"
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 # One more cell on each line, since pandas would fill a row that is cut short with empty ones.
 _END = "\x1e"
+_MOST_LABELS = 30
 
 
 def read_csv(path: PathLike, *, holding: Sequence[str]) -> Table:
@@ -36,26 +39,54 @@ def read_csv(path: PathLike, *, holding: Sequence[str]) -> Table:
     first_rows = list(_first_rows(text))
     header = find_header(first_rows, holding, source)
     delimiter = header.delimiter
-    width = max(len(row.cells) for row in first_rows if row.delimiter == delimiter)
+    rows = [row.cells for row in first_rows if row.delimiter == delimiter]
+    places = range(max(map(len, rows)) + 1)
+    mark, measured = _measurements(rows[header.number :])
+    body = text.split("\n", header.line)[header.line :]
+    lines = "".join(body).rstrip("\n") + "\n"
     try:
         grid = pd.read_csv(
-            io.StringIO(f"{text}\n".replace("\n", f"{delimiter}{_END}\n")),
+            io.StringIO(lines.replace("\n", f"{delimiter}{_END}\n")),
             sep=delimiter,
-            names=range(width + 1),
+            decimal=mark,
+            float_precision="round_trip",
+            names=places,
             index_col=False,
-            dtype=object,
+            dtype={place: object for place in places if place not in measured},
             na_filter=False,
             skipinitialspace=True,
+            low_memory=False,  # Or a column's type could change halfway down.
         )
     except pd.errors.ParserError as error:
         raise InputError(f"{source}, {_problem(str(error), header)}") from error
-    cells = grid.to_numpy()
+    grid.index += header.number + 1
+    written = grid.select_dtypes(exclude=float)
+    cells = written.to_numpy(object)
     texts = [cell.replace(delimiter + _END, "").strip() for cell in cells.ravel().tolist()]
     plain = np.array(texts, object).reshape(cells.shape)
     plain[np.logical_or.accumulate(cells == _END, axis=1)] = None
-    table = table_under(header, pd.DataFrame(plain, grid.index + 1, dtype=object), source, holding)
+    grid[written.columns] = pd.DataFrame(plain, grid.index, dtype=object)
+
+    table = table_under(header, grid, source, holding)
+    is_tall = np.reshape(["\n" in cell for cell in texts], cells.shape).any(axis=1)
+    table.note_rows("Read quoted text over several lines as one cell", grid.index[is_tall])
     table.mark = "." if delimiter == "," else None
+    table.typed_with = mark if written.shape != grid.shape else None
     return table
+
+
+def _measurements(rows: list[list[str]]) -> tuple[DecimalMark, list[int]]:
+    """A decimal mark, and the columns in which many different cells show it, for pandas to type.
+
+    The others stay text until their role is known, since 007 and 1.10 may be labels.
+    """
+    columns = itertools.zip_longest(*rows, fillvalue="")
+    counts = [Counter(map(shown_mark, set(cells))) for cells in columns]
+    shown = {
+        mark: [place for place, count in enumerate(counts) if count[mark] > _MOST_LABELS]
+        for mark in get_args(DecimalMark)
+    }
+    return max(shown.items(), key=lambda item: len(item[1]))
 
 
 def _read_text(path: Path) -> str:
@@ -86,15 +117,15 @@ def _first_rows(text: str) -> Iterator[Row]:
         with contextlib.suppress(csv.Error):  # An open quotation mark can make a cell too long.
             rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             for number, cells in enumerate(rows, 1):
-                yield Row(number, [cell.strip() for cell in cells], delimiter)
+                yield Row(number, [cell.strip() for cell in cells], delimiter, rows.line_num)
 
 
 def _problem(message: str, header: Row) -> str:
     """pandas' complaint, with the row as a spreadsheet numbers it."""
     if found := re.search(r"in line (\d+), saw (\d+)", message):
-        return header.too_many_cells(int(found[1]), int(found[2]) - 1)
+        return header.too_many_cells(header.number + int(found[1]), int(found[2]) - 1)
     if found := re.search(r"inside string starting at row (\d+)", message):
-        return f"row {int(found[1]) + 1}: a quotation mark is never closed."
+        return f"row {header.number + int(found[1]) + 1}: a quotation mark is never closed."
     return message
 
 
@@ -111,15 +142,13 @@ def read_workbook(path: PathLike, *, holding: Sequence[str]) -> Table:
                 grid = _grid(sheet, source)
                 top = grid.head(HEADER_WITHIN_ROWS).map(str).itertuples()
                 try:
-                    header = find_header((Row(n, cells) for n, *cells in top), holding, source)
+                    header = find_header([Row(n, cells) for n, *cells in top], holding, source)
                 except InputError as error:
                     failures.append(error)
                     continue
-                table = table_under(header, grid, source, holding)
+                table = table_under(header, grid[grid.index > header.number], source, holding)
                 if others := [name for name in book.sheetnames if name != sheet.title]:
-                    table.notes.insert(
-                        0, f"Read the sheet '{sheet.title}', and not {listed(others)}."
-                    )
+                    table.note(f"Read the sheet '{sheet.title}', and not {listed(others)}.")
                 return table
         raise failures[0]
 

@@ -1,21 +1,28 @@
 """From DATA, as a user names it, to a `Table`. What has types of its own keeps them."""
 
+import contextlib
 import datetime
+import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from gymnasium import spaces
 
-from treepolicy.datasets.array_cells import spread_arrays
-from treepolicy.datasets.arrays import is_minari, read_minari, read_npz
+from treepolicy.datasets.arrays import spread_arrays, table_of_arrays
 from treepolicy.datasets.reading import read_csv, read_workbook
-from treepolicy.datasets.table import Table, check_distinct, opening
-from treepolicy.datasets.totals import drop_rows, named_among_numbers
-from treepolicy.errors import InputError, import_extra
+from treepolicy.datasets.table import Table, check_distinct, listed, opening
+from treepolicy.datasets.totals import named_among_numbers
+from treepolicy.environments.spaces import actions_of
+from treepolicy.errors import InputError, UnsupportedError, import_extra
 from treepolicy.files import PathLike, check_not_output
+
+_OBSERVATION_NAMES = ("observations", "observation", "obs", "states", "state")
+_MINARI_ID = re.compile(r"[\w/-]+-v\d+")
 
 
 def load_table(data: Any, *, holding: Sequence[str]) -> Table:
@@ -27,23 +34,26 @@ def load_table(data: Any, *, holding: Sequence[str]) -> Table:
 
 
 def _read(data: Any, holding: Sequence[str]) -> Table:
-    if is_minari(data):
-        return read_minari(data)
     if isinstance(data, pd.DataFrame):
         return _table_of_frame(data, "The DataFrame")
+    if hasattr(data, "iterate_episodes"):
+        return _table_of_minari(data)
     if not isinstance(data, str | os.PathLike):
         raise InputError(
             "fit reads a file, a pandas DataFrame or a Minari dataset, not a "
             f"{type(data).__name__}. For arrays, use treepolicy.estimators."
         )
+    path = Path(data)
+    if _minari_folder(path) or (not path.exists() and _MINARI_ID.fullmatch(path.as_posix())):
+        return _table_of_minari(_open_minari(str(data)))
     check_not_output(data)
-    match Path(data).suffix.lower():
+    match path.suffix.lower():
         case ".parquet" | ".pq":
             return _read_parquet(data)
         case ".xlsx" | ".xlsm":
             return read_workbook(data, holding=holding)
         case ".npz":
-            return read_npz(data)
+            return _read_npz(data)
         case ".xls" | ".ods":
             raise InputError(f"{data} is a kind of workbook that is not read. Save it as .xlsx.")
     return read_csv(data, holding=holding)
@@ -65,7 +75,7 @@ def _table_of_frame(frame: pd.DataFrame, source: str) -> Table:
     table = Table(source, frame.set_axis(names, axis=1))
     table.categorical = list(table.frame.select_dtypes("category"))
     if frame.index.dtype == object and frame.index.nlevels == 1:  # As after `loc["mean"] = ...`.
-        drop_rows(table, named_among_numbers(frame.index.to_series()))
+        table.drop_totals(named_among_numbers(frame.index.to_series()))
     return table
 
 
@@ -92,3 +102,86 @@ def _plain_cell(cell: Any) -> str | float:
     if type(cell) in (int, float):
         return cell  # type: ignore[no-any-return]
     return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+
+
+def _read_npz(path: PathLike) -> Table:
+    """Arrays with a row for each step. If one is the observation, rules read only that."""
+    with opening(path, "an .npz file of plain arrays"), np.load(path, allow_pickle=False) as file:
+        arrays = {name: file[name] for name in file.files}
+    observed = [name for name in _OBSERVATION_NAMES if name in arrays][:1]
+    lengths = [len(array) for array in arrays.values() if array.ndim]
+    if not any(lengths):
+        raise InputError(f"{path} holds no array with rows.")
+    length = len(arrays[observed[0]]) if observed and arrays[observed[0]].ndim else max(lengths)
+    steps = {name: array for name, array in arrays.items() if array.shape[:1] == (length,)}
+    if len(steps) < 2:
+        shapes = ", ".join(f"'{name}' is {array.shape}" for name, array in arrays.items())
+        raise InputError(f"{path} needs two or more arrays with a row for each step, but {shapes}.")
+    table = table_of_arrays(steps, str(path))
+    table.observed = table.all_named(observed)
+    if others := [name for name in arrays if name not in steps]:
+        table.note(f"Left out the arrays that do not have {length:,} rows: {listed(others)}.")
+    return table
+
+
+def _table_of_minari(dataset: Any) -> Table:
+    source, episodes = str(dataset.id), []
+    with opening(source, "a Minari dataset"):
+        for number, episode in enumerate(dataset.iterate_episodes()):
+            seen = dict(_parts("observation", episode.observations))
+            taken = dict(_parts("action", episode.actions))
+            masks = {key: v for key, v in (episode.infos or {}).items() if key == "action_mask"}
+            steps = len(episode)  # The last observation has no action.
+            arrays = seen | taken | masks | {"episode": np.full(steps, number)}
+            episodes.append({name: array[:steps] for name, array in arrays.items()})
+    if not episodes:
+        raise InputError(f"{source} holds no episodes.")
+    arrays = {name: np.concatenate([one[name] for one in episodes]) for name in episodes[0]}
+    table = table_of_arrays(arrays, source)
+    table.observed = table.all_named(seen)
+    table.arrays |= dict.fromkeys(("observation", "observations"), table.observed)
+    table.arrays |= dict.fromkeys(("action", "actions"), table.all_named(taken))
+    members = _parts("observation", dataset.observation_space)
+    for name, space in (*members, *_parts("action", dataset.action_space)):
+        is_choice = isinstance(space, spaces.MultiBinary) and name in taken
+        if is_choice or isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            table.categorical += table.all_named([name])
+    if isinstance(dataset.action_space, spaces.Dict):  # A policy must answer by the same keys.
+        with contextlib.suppress(UnsupportedError):
+            table.actions = actions_of(dataset.action_space)
+    return table
+
+
+def _open_minari(name: str) -> Any:
+    minari = import_extra("minari", extra="minari", purpose="Reading a Minari dataset")
+    folder = _minari_folder(Path(name)) or _minari_folder(minari.storage.get_dataset_path(name))
+    if folder is None:
+        raise InputError(
+            f"There is no file, folder or local Minari dataset '{name}'. To fetch a published "
+            f"dataset, run: minari download {name}"
+        )
+    with opening(name, "a Minari dataset"):
+        recorded = json.loads((folder / "metadata.json").read_bytes())
+        # To learn the spaces, Minari would import whatever code the dataset names.
+        if not {"observation_space", "action_space"} <= recorded.keys():
+            raise InputError(
+                f"{name} does not record its spaces, so opening it runs code that it names. If you "
+                "trust it, pass minari.load_dataset(...) to fit in Python."
+            )
+        return minari.MinariDataset(folder)
+
+
+def _minari_folder(path: Path) -> Path | None:
+    return next((f for f in (path / "data", path) if (f / "metadata.json").is_file()), None)
+
+
+def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The members of a nested observation or action, or of its space. A key names its member."""
+    if isinstance(value, Mapping):
+        for key in sorted(value):
+            yield from _parts(key if name == "observation" else f"{name}_{key}", value[key])
+    elif isinstance(value, tuple | spaces.Tuple):
+        for place, member in enumerate(value):
+            yield from _parts(f"{name}{place}", member)
+    else:
+        yield name, value

@@ -25,15 +25,17 @@ class Table:
     """A column of `frame` has a type of its own, or holds text, with "" for an empty cell. Its
     index numbers the rows as a spreadsheet does. `notes` grow as it is read.
 
-    `mark` is the decimal mark, once that is known or if the kind of source suggests one. `arrays`
-    holds the columns that an array was spread over. A source may know which columns are `observed`
-    or `categorical`, and the `actions` that it records.
+    `mark` is the decimal mark, once that is known or if the kind of source suggests one, and
+    `typed_with` the one that columns showed which are numbers by now. `arrays` holds the columns
+    that an array was spread over. A source may know which columns are `observed` or `categorical`,
+    and the `actions` that it records.
     """
 
     source: str
     frame: pd.DataFrame
     notes: list[str] = field(default_factory=list)
     mark: DecimalMark | None = "."
+    typed_with: DecimalMark | None = None
     units: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, list[str]] = field(default_factory=dict)
     observed: list[str] = field(default_factory=list)
@@ -55,19 +57,17 @@ class Table:
         similar = [column for column in self.columns if folded(column) == folded(name)]
         return similar[0] if len(similar) == 1 else None
 
-    def find_all(self, name: str) -> list[str]:
-        """That column, or those of the array of this name, or none."""
-        arrays = {folded(array): columns for array, columns in self.arrays.items()}
-        if name not in self.frame and folded(name) in arrays:
-            return arrays[folded(name)]
-        return [column] if (column := self.find(name)) else []
-
     def all_named(self, names: Iterable[str]) -> list[str]:
+        """For each name its column, or those of the array that is called so."""
+        arrays = {folded(array): columns for array, columns in self.arrays.items()}
         columns = []
         for name in names:
-            if not (found := self.find_all(name)):
+            if name not in self.frame and folded(name) in arrays:
+                columns += arrays[folded(name)]
+            elif column := self.find(name):
+                columns.append(column)
+            else:
                 raise no_such_column(self.source, name, [*self.arrays, *self.columns])
-            columns += found
         return columns
 
     def distinct(self, column: str) -> tuple[Ints, list[Any]]:
@@ -96,6 +96,15 @@ class Table:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_rows(self, text: str, rows: Sequence[object]) -> None:
+        if len(rows):
+            more = f" and {len(rows) - MAX_LISTED:,} more" if len(rows) > MAX_LISTED else ""
+            self.note(f"{text}: row {', '.join(map(str, rows[:MAX_LISTED]))}{more}.")
+
+    def drop_totals(self, is_total: Any) -> None:
+        self.note_rows("Left out totals and averages", self.rows[is_total])
+        self.frame = self.frame[~is_total]
 
     def refuse_first(self, column: str, is_bad: Any, problem: str) -> None:
         """Raise for the first row that `is_bad`, if there is one."""

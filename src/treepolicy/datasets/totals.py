@@ -7,13 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from treepolicy.datasets.numbers import holds_numbers, is_number, number
-from treepolicy.datasets.table import MAX_LISTED, Table
+from treepolicy.datasets.numbers import holds_numbers, is_number, number, to_numbers
+from treepolicy.datasets.table import Table
 from treepolicy.datasets.times import holds_times
 from treepolicy.policy import Floats
-
-Flags = NDArray[np.bool_]
-
 
 _TOTAL = re.compile(
     r"((.{1,40} )?(sub-?)?totals?( .{0,40}\D)?|sum|average|avg|mean|median"
@@ -50,10 +47,10 @@ def drop_totals(table: Table, labels: pd.Series, targets: Sequence[str]) -> None
         is_total |= (names == name) & all(map(sums_up, rows[(names == name) & ~is_total]))
     if not is_total[-1] and len(sums := _addends(frame[~is_total][:-1], frame.iloc[-1])) > 1:
         is_total[-1] = any(len(one) >= (3 if (one % 1).any() else _TELLING_ADDENDS) for one in sums)
-    drop_rows(table, is_total)
+    table.drop_totals(is_total)
 
 
-def named_among_numbers(cells: pd.Series) -> Flags:
+def named_among_numbers(cells: pd.Series) -> NDArray[np.bool_]:
     """Which cells name a total, if the others count the rows or date them."""
     is_named = _total_names(cells) != ""
     others = cells[~is_named] if is_named.any() else cells[:0]
@@ -61,18 +58,11 @@ def named_among_numbers(cells: pd.Series) -> Flags:
     return np.asarray(is_named & is_counted)
 
 
-def drop_rows(table: Table, is_total: Flags) -> None:
-    if is_total.any():
-        rows = list(map(str, table.rows[is_total]))
-        more = f" and {len(rows) - MAX_LISTED:,} more" if rows[MAX_LISTED:] else ""
-        table.note(f"Left out totals and averages: row {', '.join(rows[:MAX_LISTED])}{more}.")
-        table.frame = table.frame[~is_total]
-
-
 def _total_names(cells: pd.Series) -> NDArray[np.object_]:
     """The cells that name a total, and "" for the others."""
-    texts = (cell for cell in cells.unique() if type(cell) is str and not cell[-1:].isdigit())
-    return np.where(cells.isin(list(filter(_TOTAL.fullmatch, texts))), cells.astype(object), "")
+    distinct = cells.unique().tolist() if cells.dtype == object else []
+    texts = (cell for cell in distinct if type(cell) is str and not cell[-1:].isdigit())
+    return np.where(cells.isin(list(filter(_TOTAL.fullmatch, texts))), cells.to_numpy(object), "")
 
 
 def _addends(above: pd.DataFrame, row: pd.Series, *, or_averages: bool = False) -> list[Floats]:
@@ -84,7 +74,7 @@ def _addends(above: pd.DataFrame, row: pd.Series, *, or_averages: bool = False) 
         if above.empty or not (is_number(cell) or cell == "" or _TOTAL.fullmatch(str(cell))):
             return []
         for mark in (".", ",") if is_number(cell) else ():
-            values, total = np.array([number(c, mark) for c in above[column]]), number(cell, mark)
+            values, total = to_numbers(above[column], mark), number(cell, mark)
             # An average is shown rounded.
             is_average = np.isclose([values.mean(), np.median(values)], total, 0.01, 0.005).any()
             if np.isclose(values.sum(), total, rtol=1e-6) or (or_averages and is_average):

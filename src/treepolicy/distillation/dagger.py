@@ -13,10 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.distillation.dataset import Dataset
-from treepolicy.distillation.exploration import Exploring
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.distillation.state import State
+from treepolicy.distillation.state import Dataset, State
 from treepolicy.distillation.teacher_quality import warn_if_weak
 from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
@@ -89,40 +87,34 @@ class Dagger:
         played = evaluator.play_within_budget(
             actor, seeds, STEPS, steps=steps, reserve=1, fast=True
         )
+        dataset = self._labelled(played, number)
 
-        new = self._labelled(played, number)
-        dataset = state.dataset + new if state else new
         if state is None:
             evaluator.constraints.check_reported(played, evaluator.task)
             warn_if_weak(played.returns, evaluator, self.seed)
-        student = self._fit(dataset, state, rng)
-        if state is None:
             wanted = evaluator.constraints.enough_episodes(settings.validation_episodes)
-            validation = self._validation(
-                max(1, min(wanted, largest * len(played.seeds) // played.steps))
-            )
-            latest = best = validation.complete(validation.enter(student))
+            affordable = largest * len(played.seeds) // played.steps
+            validation = self._validation(max(1, min(wanted, affordable)))
+            latest = best = validation.complete(validation.enter(self._fit(dataset, None, rng)))
             latest.returns, waited = latest.returns[np.isfinite(latest.returns)], 0
         else:
-            before = Candidate(
-                state.best, state.best_returns, violation=Violation(state.best_violation)
-            )
-            latest, best = self._challenge(before, student, rng)
-            waited = (
-                0 if self._objective.is_clear_gain(best, before) else state.rounds_without_gain + 1
-            )
+            dataset, violation = state.dataset.joined(dataset), Violation(state.best_violation)
+            before = Candidate(state.best, state.best_returns, violation=violation)
+            latest, best = self._challenge(before, self._fit(dataset, state, rng), rng)
+            has_gained = self._objective.is_clear_gain(best, before)
+            waited = 0 if has_gained else state.rounds_without_gain + 1
         return State(
-            number + 1,
-            evaluator.steps,
-            evaluator.longest_episode,
-            dataset,
-            latest.policy,
-            latest.returns,
-            best.policy,
-            best.returns,
-            waited,
-            best.violation.amount,
-            played.steps + (state.collected if state else 0),
+            rounds=number + 1,
+            env_steps=evaluator.steps,
+            longest_episode=evaluator.longest_episode,
+            dataset=dataset,
+            latest=latest.policy,
+            returns=latest.returns,
+            best=best.policy,
+            best_returns=best.returns,
+            rounds_without_gain=waited,
+            best_violation=best.violation.amount,
+            collected=played.steps + (state.collected if state else 0),
         )
 
     def _challenge(
@@ -181,3 +173,36 @@ class Dagger:
         if rule == "teacher":
             rule = "tanh" if self.teacher.actions.rule == "tanh" else "clip"
         return dataclasses.replace(schema, actions=schema.actions.with_rule(rule))
+
+
+class Exploring(Controller):
+    """Noise on a student's actions, so that the teacher also labels the states beside its path."""
+
+    def __init__(self, controller: Controller, amount: float) -> None:
+        self.name, self.actions = controller.name, controller.actions
+        self._controller, self._amount = controller, amount
+        self.acts_in_batches = controller.acts_in_batches
+
+    def reset(self, seed: int = 0) -> None:
+        self._controller.reset(seed)
+        self._rng = np.random.default_rng(derived_seeds(seed, "exploration", 1))
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        action = self._perturbed(self._controller.act(observation, mask), mask)
+        self.record(action)
+        return action
+
+    def record(self, action: Any) -> None:
+        self._controller.record(action)
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Any:
+        return self._perturbed(self._controller.act_batch(observations, masks), masks)
+
+    def _perturbed(self, actions: Any, masks: Any) -> Any:
+        """A drawn action that is masked gives way to the student's own."""
+        drawn = self.actions.perturbed(actions, self._amount, self._rng)
+        if masks is None:
+            return drawn
+        is_allowed = (self.actions.encode(drawn) * self.actions.allowed(masks)).any(axis=1)
+        chosen = np.where(is_allowed.reshape(np.shape(drawn)), drawn, actions)
+        return chosen if chosen.ndim else int(chosen)

@@ -1,14 +1,58 @@
-"""Where distillation stands after a round, and that as arrays and JSON for resuming."""
+"""Where distillation stands after a round: the states seen so far, and the students."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.distillation.dataset import Dataset
-from treepolicy.policy import Floats, TreePolicy
+from treepolicy.distillation.settings import DistillationSettings
+from treepolicy.learners.samples import Flags, Samples
+from treepolicy.policy import Actions, Floats, Ints, TreePolicy
 from treepolicy.policy.storage import from_json, to_json
+
+
+class Dataset(NamedTuple):
+    """Row `i` of `x` was visited in round `round_of_row[i]`, and the teacher gave `outputs[i]`.
+
+    `allowed` holds each row's action mask, in the order of the classes.
+    """
+
+    x: Floats
+    outputs: Floats
+    round_of_row: Ints
+    allowed: Flags | None = None
+
+    def joined(self, other: "Dataset") -> "Dataset":
+        pairs: Any = zip(self, other, strict=True)
+        return Dataset(*(np.concatenate(pair) for pair in pairs if pair[0] is not None))
+
+    def take(self, rows: Ints | Flags | slice) -> "Dataset":
+        return Dataset._make(None if array is None else array[rows] for array in self)
+
+    def draw(self, count: int, memory: float, rng: np.random.Generator) -> "Dataset":
+        """At most `count` rows. A row's chance is multiplied by `memory` for each round of age."""
+        if len(self.x) <= count:
+            return self
+        keys = rng.gumbel(size=len(self.x)) - self.round_of_row * np.log(memory)
+        return self.take(np.sort(np.argpartition(keys, -count)[-count:]))
+
+    def samples(
+        self, actions: Actions, teacher: Actions, settings: DistillationSettings
+    ) -> Samples:
+        """For a student with the head `actions`. A state counts as much as its action gap."""
+        outputs, masks = self.outputs, self.allowed
+        if masks is not None:
+            # No student can take a forbidden action, so the gap is among those allowed.
+            worst = outputs.min(axis=1, keepdims=True, where=masks, initial=np.inf)
+            outputs = np.where(masks, outputs, np.nextafter(worst, -np.inf))
+        targets, gaps = actions.targets(outputs, teacher, settings.softness)
+        if masks is not None:
+            targets = targets * masks / (targets * masks).sum(axis=1, keepdims=True)
+        weights = gaps**settings.gap_power
+        weights = weights / weights.mean() if weights.any() else np.ones(len(gaps))
+        x = np.ascontiguousarray(self.x)
+        return Samples(x, targets, weights, actions.is_regression, masks=masks)
 
 
 @dataclass(frozen=True)
@@ -48,37 +92,16 @@ class State:
         return float(self.best_returns.mean() + gaps.mean()), float(np.sqrt(variance)), len(own)
 
     def to_arrays(self) -> dict[str, Any]:
-        return {
-            "rounds": self.rounds,
-            "env_steps": self.env_steps,
-            "longest_episode": self.longest_episode,
-            "x": self.dataset.x,
-            "outputs": self.dataset.outputs,
-            "round_of_row": self.dataset.rounds,
-            "allowed": self.dataset.allowed,
-            "latest": to_json(self.latest),
-            "returns": self.returns,
-            "best": to_json(self.best),
-            "best_returns": self.best_returns,
-            "collected": self.collected,
-            "best_violation": self.best_violation,
-            "rounds_without_gain": self.rounds_without_gain,
-        }
+        """With the dataset's beside its own, and the policies as JSON."""
+        own = {name: value for name, value in vars(self).items() if name != "dataset"}
+        policies = {"latest": to_json(self.latest), "best": to_json(self.best)}
+        return own | self.dataset._asdict() | policies
 
     @classmethod
     def from_arrays(cls, saved: Mapping[str, Any]) -> "State":
-        return cls(
-            rounds=saved["rounds"],
-            env_steps=saved["env_steps"],
-            longest_episode=saved["longest_episode"],
-            dataset=Dataset(
-                saved["x"], saved["outputs"], saved["round_of_row"], saved.get("allowed")
-            ),
-            latest=from_json(saved["latest"]),
-            returns=np.asarray(saved["returns"]),
-            best=from_json(saved["best"]),
-            best_returns=np.asarray(saved["best_returns"]),
-            collected=saved.get("collected", len(saved["x"])),
-            best_violation=saved.get("best_violation", 0.0),
-            rounds_without_gain=saved.get("rounds_without_gain", 0),
-        )
+        """What an earlier version did not save has its default."""
+        own = {field.name: saved[field.name] for field in fields(cls) if field.name in saved}
+        own |= {name: from_json(saved[name]) for name in ("latest", "best")}
+        own |= {name: np.asarray(saved[name]) for name in ("returns", "best_returns")}
+        own.setdefault("collected", len(saved["x"]))
+        return cls(dataset=Dataset._make(map(saved.get, Dataset._fields)), **own)

@@ -4,7 +4,7 @@ A learner knows one head. Several get a graph each, or one graph that they share
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from treepolicy.learners.leaves import refit_leaves, with_blank_leaves
 from treepolicy.learners.limits import size_limits
 from treepolicy.learners.preferences import fit_preferences
 from treepolicy.learners.registry import LEARNERS, Learn
-from treepolicy.learners.samples import Samples
+from treepolicy.learners.samples import Samples, spread
 from treepolicy.learners.scikit import fit_estimator
 from treepolicy.policy import (
     Floats,
@@ -28,7 +28,12 @@ from treepolicy.policy import (
     Schema,
     TreePolicy,
 )
-from treepolicy.policy.editing import merge_duplicates, unfold, with_plain_flags
+from treepolicy.policy.editing import (
+    merge_duplicates,
+    unfold,
+    with_plain_flags,
+    with_scaled_outputs,
+)
 from treepolicy.policy.graph import MAX_DEPTH
 
 # A policy fits as well as the best if its loss is within this factor, or this margin for each head.
@@ -93,9 +98,21 @@ class HeadSamples:
     samples: Samples
     wanted: Floats
 
+    @property
+    def _scales(self) -> Floats:
+        """Each number's range, or its spread if it has none, as a share of the largest."""
+        half = np.ptp(self.head.bounds, axis=0) / 2
+        sizes: Floats = np.where(np.isfinite(half) & (half > 0), half, spread(self.wanted)[1])
+        return sizes / float(sizes.max())
+
     def fit(self, learn: Learn, max_splits: int | None, start: Graph | None = None) -> Graph:
-        graph = learn(self.samples, max_splits=max_splits, start=start)
-        return refit_leaves(graph, self.samples.x, self.wanted, self.head)
+        """No learner may favour a number for its units. Classes and a tanh's inputs have none."""
+        samples, zero = self.samples, np.zeros(1)
+        scales = np.ones(1) if self.head.rule in (None, "tanh") else self._scales
+        scaled = replace(samples, targets=samples.targets / scales)
+        start = start and with_scaled_outputs(start, 1 / scales, zero)
+        graph = with_scaled_outputs(learn(scaled, max_splits=max_splits, start=start), scales, zero)
+        return refit_leaves(graph, samples.x, self.wanted, self.head)
 
     def fit_leaf(self, learn: Learn, rows: Ints) -> tuple[Floats, Floats]:
         """The weights and biases of this head's outputs in a shared leaf that `rows` reach."""
@@ -114,10 +131,10 @@ class HeadSamples:
             losses = regrets[np.arange(len(regrets)), outputs.ravel().astype(np.int64)]
             constant = (weights @ regrets).min()
         else:
-            given = self.head.apply_rule(outputs)
-            losses = ((given - self.wanted) ** 2).sum(axis=1)
+            importance = self._scales**-2
+            losses = (self.head.apply_rule(outputs) - self.wanted) ** 2 @ importance
             mean = np.average(self.wanted, axis=0, weights=weights)
-            constant = weights @ ((self.wanted - mean) ** 2).sum(axis=1)
+            constant = weights @ (self.wanted - mean) ** 2 @ importance
         if not constant or not np.ptp(self.wanted, axis=0).any():
             return 0.0
         return float(weights @ losses / constant)

@@ -8,9 +8,8 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from treepolicy.sb3.heads import MixedMlpPolicy
 from treepolicy.sb3.off_policy import DTSemNetDQNPolicy, DTSemNetSACPolicy, DTSemNetTD3Policy
-from treepolicy.sb3.on_policy import DTSemNetPolicy
+from treepolicy.sb3.on_policy import DTSemNetPolicy, MixedMlpPolicy
 from treepolicy.sb3.top_k import TopKSAC
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +11,9 @@ from treepolicy.environments.spaces import Space
 from treepolicy.policy import Actions, Floats, Graph
 from treepolicy.policy.editing import with_scaled_outputs
 from treepolicy.policy.product import ProductGraph, separated
-from treepolicy.sb3.heads import HeadShape
+
+# A choice among so many classes, or so many numbers.
+HeadShape = tuple[Literal["choice", "numbers"], int]
 
 
 @dataclass(frozen=True)
@@ -20,24 +22,20 @@ class NetworkActions:
 
     actions: Actions
 
-    @cached_property
-    def is_mixed(self) -> bool:
-        return any(self.actions.is_choice) and not all(self.actions.is_choice)
-
     @property
     def shapes(self) -> list[HeadShape]:
-        return [
-            ("choice" if head.choices else "numbers", len(head.names))
-            for head in self.actions.heads
-        ]
+        heads = self.actions.heads
+        return [("numbers" if head.is_regression else "choice", len(head.names)) for head in heads]
+
+    @property
+    def is_mixed(self) -> bool:
+        return len({kind for kind, _ in self.shapes}) > 1
 
     def space(self, own: Space) -> Space:
         """`own` is the environment's."""
         actions, sizes = self.actions, [size for _, size in self.shapes]
         if all(actions.is_choice):
-            return (
-                spaces.MultiDiscrete(sizes) if actions.is_composite else spaces.Discrete(sizes[0])
-            )
+            return spaces.MultiDiscrete(sizes) if actions.is_composite else spaces.Discrete(*sizes)
         if isinstance(own, spaces.Box) and own.dtype in (np.float32, np.float64):
             return own
         # Floats even for whole numbers: SB3 would truncate what it draws and stores.

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
@@ -20,7 +20,7 @@ from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Schema
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.fused import FusedSAC
-from treepolicy.sb3.heads import MixedMlpPolicy
+from treepolicy.sb3.on_policy import MixedMlpPolicy
 from treepolicy.sb3.top_k import TopKSAC
 
 ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
@@ -79,9 +79,7 @@ def argument_types(algo: Algorithm) -> dict[str, Any]:
     types = {name: parameter.annotation for name, parameter in _parameters(algo).items()}
     if "action_noise" in types:
         types["noise_std"] = float
-    return {
-        name: kind for name, kind in types.items() if name not in _SET_BY_TRAIN and name[0] != "_"
-    }
+    return {name: types[name] for name in types if name not in _SET_BY_TRAIN and name[0] != "_"}
 
 
 def checked_hyperparams(algo: Algorithm, hyperparams: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,7 +104,7 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         number = as_type(pydantic.PositiveFloat, str(value).removeprefix("lin_"))
         return f"lin_{number}" if str(value).startswith("lin_") else number
     if name in _SHARES:
-        return as_type(pydantic.confloat(ge=0, le=1), value)
+        return as_type(Annotated[float, pydantic.Field(ge=0, le=1)], value)
     if name == "train_freq" and isinstance(value, list | tuple):
         count, unit = as_type(tuple[pydantic.PositiveInt, Literal["step", "episode"]], value)
         return count if unit == "step" else [count, unit]
@@ -167,24 +165,20 @@ def make_model(
 
 
 def _class_for(algo: Algorithm, schema: Schema, *, is_tree: bool) -> type[BaseAlgorithm]:
-    if isinstance(algo, str):
-        return maskable_ppo() if schema.masked else ALGORITHMS[algo]
-    if schema.masked and not issubclass(algo, maskable_ppo()):
-        raise UnsupportedError(
-            f"{algo.__name__} would ignore the action mask. Derive it from MaskablePPO."
-        )
+    if schema.masked:
+        purpose = "Learning with --action-mask"
+        maskable = import_extra("sb3_contrib", extra="contrib", purpose=purpose).MaskablePPO
+        if not issubclass(algo := maskable if isinstance(algo, str) else algo, maskable):
+            raise UnsupportedError(
+                f"{_title(algo)} would ignore the action mask. Derive it from MaskablePPO."
+            )
+    algo = ALGORITHMS[algo] if isinstance(algo, str) else algo
     if is_tree and "DTSemNetPolicy" not in algo.policy_aliases:
         raise UnsupportedError(
             f'{algo.__name__} has no "DTSemNetPolicy" among its policy_aliases, so it cannot train '
             'a tree. With policy="em" it trains a network, which then teaches one.'
         )
     return algo
-
-
-def maskable_ppo() -> type[BaseAlgorithm]:
-    contrib = import_extra("sb3_contrib", extra="contrib", purpose="Learning with --action-mask")
-    algorithm: type[BaseAlgorithm] = contrib.MaskablePPO
-    return algorithm
 
 
 def _activation(name: str) -> type[nn.Module]:

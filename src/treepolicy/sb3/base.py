@@ -15,16 +15,11 @@ from torch import nn
 
 from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.dtsemnet.network import (
-    ClassificationNet,
-    DTSemNet,
-    PreferenceNet,
-    RegressionNet,
-)
+from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
 from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH
 from treepolicy.policy import Actions, Graph, Ints, OutputRule
-from treepolicy.sb3.heads import HeadShape
+from treepolicy.sb3.actions import HeadShape
 
 # Leaves start close to the zero map, as the last layer of an MLP actor does.
 _INITIAL_LEAF_SCALE = 0.1
@@ -57,16 +52,16 @@ class TreeOptions:
     def children(self, n_classes: int = 1) -> Ints | Sequence[Sequence[int]]:
         if self.topology is not None:
             return self.topology
-        depth = default_depth(n_classes) if self.depth is None else self.depth
+        # Room for two leaves a class, and no less than depth 3.
+        usual = min(max(3, (n_classes - 1).bit_length() + 1), MAX_TREE_DEPTH)
+        depth = usual if self.depth is None else self.depth
         if not 1 <= depth <= MAX_TREE_DEPTH:
             raise InputError(f"The depth must be from 1 to {MAX_TREE_DEPTH}, not {depth}.")
         return balanced_topology(2**depth - 1)
 
-    def classifier(self, n_features: int, n_classes: int) -> ClassificationNet:
-        children = self.children(n_classes)
-        return ClassificationNet(
-            n_features, n_classes, children, leaf_classes=self.leaf_classes, hidden=self.hidden
-        )
+    def classifier(self, n_features: int, n_classes: int, kind: type = ClassificationNet) -> Any:
+        shape = n_features, n_classes, self.children(n_classes)
+        return kind(*shape, leaf_classes=self.leaf_classes, hidden=self.hidden)
 
     def regressor(self, n_features: int, n_outputs: int) -> RegressionNet:
         tree = RegressionNet(n_features, n_outputs, self.children(), hidden=self.hidden)
@@ -74,11 +69,6 @@ class TreeOptions:
             for parameter in tree.maps.parameters():
                 parameter.mul_(_INITIAL_LEAF_SCALE)
         return tree
-
-
-def default_depth(n_classes: int) -> int:
-    """Room for two leaves a class, and no less than depth 3."""
-    return min(max(3, (n_classes - 1).bit_length() + 1), MAX_TREE_DEPTH)
 
 
 class TreeBasePolicy(BasePolicy):
@@ -99,14 +89,10 @@ class TreeBasePolicy(BasePolicy):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     @property
-    def trees(self) -> Sequence[DTSemNet | PreferenceNet]:
-        """One, or one for each head."""
-        raise NotImplementedError
-
-    @property
-    def tree(self) -> DTSemNet | PreferenceNet:
-        (tree,) = self.trees
-        return tree
+    def trees(self) -> list[DTSemNet]:
+        """One, or one for each head. The target of an actor or a Q-network is none of them."""
+        learner = getattr(self, "actor", None) or getattr(self, "q_net", self)
+        return [module for module in learner.modules() if isinstance(module, DTSemNet)]
 
     def to_graphs(self) -> list[Graph]:
         """The deterministic policy, on the network's inputs and before its output rule."""
@@ -119,11 +105,7 @@ class TreeBasePolicy(BasePolicy):
 
     def hold_actor(self, hold: bool) -> None:
         """While the actor is held, only the critic learns."""
-        self._actor_group["lr_scale"] = 0.0 if hold else 1.0
-
-    @property
-    def _actor_group(self) -> dict[str, Any]:
-        return self.optimizer.param_groups[0]
+        getattr(self, "actor", self).optimizer.param_groups[0]["lr_scale"] = 0.0 if hold else 1.0
 
     def _make_optimizer(
         self,

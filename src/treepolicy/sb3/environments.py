@@ -27,14 +27,11 @@ from treepolicy.verification.guards.guards import Guards
 def network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
     """Observations are floats even if the task's `own` are not: SB3's buffers would truncate."""
     schema = task.schema
-    is_kept = (
-        schema.is_plain and isinstance(own, spaces.Box) and own.shape == (len(schema.columns),)
-    )
-    if not (is_kept and own.dtype in (np.float32, np.float64)):
+    is_flat = isinstance(own, spaces.Box) and own.shape == (len(schema.columns),)
+    if not (schema.is_plain and is_flat and own.dtype in (np.float32, np.float64)):
         is_wide = any(feature.dtype == "float64" for feature in schema.features)
-        own = spaces.Box(
-            -np.inf, np.inf, (len(schema.columns),), np.float64 if is_wide else np.float32
-        )
+        dtype = np.float64 if is_wide else np.float32
+        own = spaces.Box(-np.inf, np.inf, (len(schema.columns),), dtype)
     return own, NetworkActions(schema.actions).space(task.action_space)
 
 
@@ -49,11 +46,9 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
     ) -> None:
         super().__init__(task.environment.make() if env is None else env)
         self._schema, self._seed, self._guards = task.schema, seed, guards
-        self._encoder, self._actions = (
-            # The guards may read further signals, which come last and are not shown.
-            EpisodeEncoder(guards.schema if guards else task.schema),
-            NetworkActions(task.schema.actions),
-        )
+        # The guards may read further signals, which come last and are not shown.
+        self._encoder = EpisodeEncoder(guards.schema if guards else task.schema)
+        self._actions = NetworkActions(task.schema.actions)
         self._is_seeded = False
         self.observation_space, self.action_space = network_spaces(task, self.env.observation_space)
 
@@ -83,9 +78,7 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
     def taken(self, action: Any) -> Any:
         """What the environment gets for the network's action."""
         action = self._actions.decode_one(action)
-        return (
-            action if self._guards is None else self._guards.override(self._x, action, self._mask)
-        )
+        return self._guards.override(self._x, action, self._mask) if self._guards else action
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:

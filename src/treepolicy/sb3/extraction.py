@@ -66,12 +66,8 @@ def extract(
         saved = find_model(model)
         archive, venv = read_archive(saved.zip), None
         with reading(saved.zip, "a Stable-Baselines3 model"):
-            is_own = archive.policy_module == "treepolicy.sb3"
-            network, algorithm, data = (
-                is_own and build_own(archive),
-                archive.algorithm,
-                archive.data,
-            )
+            network = archive.policy_module == "treepolicy.sb3" and build_own(archive)
+            algorithm, data = archive.algorithm, archive.data
             if not isinstance(network, TreeBasePolicy):
                 raise UnsupportedError(f"{saved.zip} holds no tree. {_NO_TREE}")
             found = saved_normalisation(saved, archive) if vec_normalize is None else None
@@ -84,14 +80,8 @@ def extract(
     schema, origin = _schema_and_origin(network, data, venv, env, describe)
     inputs = Inputs(schema, found or _given_normalisation(vec_normalize))
     has_unit_range = bool(data.get(UNIT_RANGE_ATTRIBUTE) or network.options.heads)
-    policy = tree_of(
-        network,
-        schema,
-        inputs.mean,
-        inputs.deviation,
-        inputs.clip,
-        has_unit_range=has_unit_range,
-    )
+    statistics = inputs.mean, inputs.deviation, inputs.clip
+    policy = tree_of(network, schema, *statistics, has_unit_range=has_unit_range)
     return policy.with_provenance(
         **origin,
         method=f"dtsemnet ({algorithm.lower()})",
@@ -168,19 +158,13 @@ def _schema_and_origin(
     plain = schema_of_spaces(network.observation_space, network.action_space)
     if task is not None:
         check_fits(plain, task.schema, policy="The model", env=task.environment.name)
-        schema, origin = task.schema, task.environment.provenance()
-    elif venv is not None and venv.get_attr("observation_space", 0)[0] == network.observation_space:
+        return with_names_of(task.schema, plain), task.environment.provenance()
+    environment, metadata = None, {}
+    if venv is not None and venv.get_attr("observation_space", 0)[0] == network.observation_space:
         environment = environment_of_spec(venv.get_attr("spec", 0)[0])
-        inner = venv.unwrapped
-        metadata = (
-            trusted_metadata(inner.envs[0])
-            if isinstance(inner, DummyVecEnv)
-            else venv.get_attr("metadata", 0)[0]
-        )
-        schema = named_schema(
-            plain, environment.name if environment else "the environment", metadata, describe
-        )
-        origin = environment.provenance() if environment else {}
-    else:
-        schema, origin = named_schema(plain, "", {}, describe), {}
-    return with_names_of(schema, plain), origin
+        metadata = venv.get_attr("metadata", 0)[0]
+        if isinstance(venv.unwrapped, DummyVecEnv):
+            metadata = trusted_metadata(venv.unwrapped.envs[0])
+    name = environment.name if environment else "the environment"
+    schema = named_schema(plain, name, metadata, describe)
+    return with_names_of(schema, plain), environment.provenance() if environment else {}

@@ -5,6 +5,7 @@ It follows `SAC.train` step for step. The tests hold the two to the same paramet
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from treepolicy.learners.dtsemnet.network import RegressionNet
 from treepolicy.policy.jit import jit
-from treepolicy.sb3.off_policy import GaussianTreeActor, StackedCritic
+from treepolicy.sb3.off_policy import GaussianTreeActor
 
 Array = NDArray[np.float32]
 
@@ -42,9 +43,6 @@ class FusedSAC(SAC):
             super().train(gradient_steps, batch_size)
             return
         assert isinstance(self.actor, GaussianTreeActor) and self.replay_buffer is not None
-        assert isinstance(self.critic, StackedCritic) and isinstance(
-            self.critic_target, StackedCritic
-        )
         assert self.ent_coef_optimizer is not None and self.log_ent_coef is not None
         optimizers = [self.ent_coef_optimizer, self.critic.optimizer, self.actor.optimizer]
         self._update_learning_rate(optimizers)
@@ -55,21 +53,18 @@ class FusedSAC(SAC):
         data = self.replay_buffer.sample(gradient_steps * batch_size, self._vec_normalize_env)
         discounts = (1 - data.dones) * (self.gamma if data.discounts is None else data.discounts)
         columns = (data.observations, data.actions, data.rewards, discounts, data.next_observations)
-        batches = zip(
-            *(view(c.float()).reshape(gradient_steps, batch_size, -1) for c in columns), strict=True
-        )
+        arrays = (view(c.float()).reshape(gradient_steps, batch_size, -1) for c in columns)
         n_actions = self.actor.n_actions
         noises = view(torch.randn(gradient_steps, 2, batch_size, n_actions))
 
-        for step, (x, taken, rewards, discount, next_x) in enumerate(batches):
+        for step, (x, taken, rewards, discount, next_x) in enumerate(zip(*arrays, strict=True)):
             actions, log_prob = actor.forward(x, noises[step, 0])
             ent_coef = math.exp(self.log_ent_coef.item())
             entropy_adam.step([-log_prob.mean(axis=0) - float(self.target_entropy)])
 
             next_actions, next_log_prob = next_actor.forward(next_x, noises[step, 1])
-            next_values = (
-                target.forward(next_x, next_actions).min(axis=0) - ent_coef * next_log_prob
-            )
+            next_values = target.forward(next_x, next_actions).min(axis=0)
+            next_values -= ent_coef * next_log_prob
             errors = critic.forward(x, taken) - (rewards + discount * next_values)
             critic_adam.step(critic.parameter_gradients(errors / batch_size))
 
@@ -94,9 +89,9 @@ def view(tensor: Tensor) -> Array:
 
 
 class CriticPass:
-    """ReLU critics. Values are (critics, batch, 1); gradients are in parameter order."""
+    """Stacked ReLU critics. Values are (critics, batch, 1); gradients are in parameter order."""
 
-    def __init__(self, critic: StackedCritic, batch_size: int) -> None:
+    def __init__(self, critic: Any, batch_size: int) -> None:
         self._weights = [view(weight) for weight in critic.weights]
         self._biases = [view(bias) for bias in critic.biases]
         self.parameters = self._weights + self._biases
@@ -183,9 +178,8 @@ class ActorPass:
         reached = np.eye(n_leaves, dtype=np.float32)[self._leaves]
         d_leaf_weights = (reached.T @ d_maps).reshape(n_leaves, n_outputs, -1).transpose(1, 0, 2)
 
-        d_shares = (
-            d_maps @ self._leaf_weights.reshape(n_leaves, -1).T + d_outputs @ self._leaf_biases.T
-        )
+        d_shares = d_maps @ self._leaf_weights.reshape(n_leaves, -1).T
+        d_shares += d_outputs @ self._leaf_biases.T
         soft = np.exp(-self._penalties.clip(0, 50))  # The clip keeps clear of slow subnormals.
         soft /= soft.sum(axis=1, keepdims=True)
         d_penalties = soft * ((soft * d_shares).sum(axis=1, keepdims=True) - d_shares)
@@ -209,27 +203,20 @@ class AdamSteps:
                 zeros = torch.zeros_like(parameter)
                 state.update(step=torch.tensor(0.0), exp_avg=zeros, exp_avg_sq=zeros.clone())
             tensors = (state["step"], parameter, state["exp_avg"], state["exp_avg_sq"])
-            self._slots.append([view(tensor).reshape(-1, copy=False) for tensor in tensors])
+            self._slots.append(tuple(view(tensor).reshape(-1, copy=False) for tensor in tensors))
 
     def step(self, gradients: Sequence[Array]) -> None:
         rate = self._group["lr"] * self._group.get("lr_scale", 1.0)
         (beta1, beta2), eps = self._group["betas"], self._group["eps"]
-        for (count, values, first, second), gradient in zip(self._slots, gradients, strict=True):
-            _adam(count, values, first, second, gradient.ravel(), rate, beta1, beta2, eps)
+        for slot, gradient in zip(self._slots, gradients, strict=True):
+            _adam(slot, gradient.ravel(), rate, beta1, beta2, eps)
 
 
 @jit(fastmath=True, error_model="numpy")
 def _adam(
-    count: Array,
-    values: Array,
-    first: Array,
-    second: Array,
-    gradient: Array,
-    rate: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
+    slot: tuple[Array, ...], gradient: Array, rate: float, beta1: float, beta2: float, eps: float
 ) -> None:
+    count, values, first, second = slot
     count[0] += 1
     step_size = np.float32(rate / (1 - beta1 ** count[0]))
     correction = np.float32(1 / math.sqrt(1 - beta2 ** count[0]))

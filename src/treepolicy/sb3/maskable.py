@@ -1,6 +1,7 @@
 """The tree actor of sb3-contrib's MaskablePPO."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -19,20 +20,14 @@ class DTSemNetMaskablePolicy(TreeActorCritic, MaskableActorCriticPolicy):
 
     takes_masks = True
 
-    def _make_actor(self) -> PreferenceNet:
+    def _make_actor(self) -> Any:
         if not isinstance(self.action_space, spaces.Discrete):
             raise UnsupportedError(
                 f"A leaf ranks the actions of one Discrete choice, and these are "
                 f"{self.action_space}. Number their combinations in a wrapper, or use PPO."
             )
-        (options,), n_actions = self.options.each(1), int(self.action_space.n)
-        return PreferenceNet(
-            self.features_dim,
-            n_actions,
-            options.children(n_actions),
-            leaf_classes=options.leaf_classes,
-            hidden=options.hidden,
-        )
+        (options,) = self.options.each(1)
+        return options.classifier(self.features_dim, int(self.action_space.n), PreferenceNet)
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> "_MaskedInLeaves":
         return _MaskedInLeaves(self.action_net, latent_pi)

@@ -33,7 +33,6 @@ class GaussianTreeActor(SACActor):
     """Each leaf maps the features to the mean and the log deviation of a squashed Gaussian."""
 
     def __init__(self, options: TreeOptions, **kwargs: Any) -> None:
-        kwargs["net_arch"] = []
         super().__init__(**kwargs)
         self.n_actions = math.prod(self.action_space.shape)
         del self.mu, self.log_std
@@ -61,16 +60,9 @@ class GaussianTreeActor(SACActor):
 
 class DeterministicTreeActor(TD3Actor):
     def __init__(self, options: TreeOptions, **kwargs: Any) -> None:
-        kwargs["net_arch"] = []
         super().__init__(**kwargs)
         tree = options.regressor(self.features_dim, math.prod(self.action_space.shape or ()))
         self.mu = nn.Sequential(tree, nn.Tanh())
-
-    @property
-    def tree(self) -> RegressionNet:
-        tree = self.mu[0]
-        assert isinstance(tree, RegressionNet)
-        return tree
 
 
 class StackedCritic(ContinuousCritic):
@@ -78,16 +70,10 @@ class StackedCritic(ContinuousCritic):
 
     def __init__(self, *, activation_fn: type[nn.Module] = nn.ReLU, **kwargs: Any) -> None:
         super().__init__(activation_fn=activation_fn, **kwargs)
-        networks = [
-            [m for m in net.modules() if isinstance(m, nn.Linear)] for net in self.q_networks
-        ]
-        layers = list(zip(*networks, strict=True))
-        self.weights = nn.ParameterList(
-            torch.stack([m.weight.T for m in same]).detach() for same in layers
-        )
-        self.biases = nn.ParameterList(
-            torch.stack([m.bias[None] for m in same]).detach() for same in layers
-        )
+        # Each linear layer, as every critic has it.
+        layers = [same for same in zip(*self.q_networks, strict=True) if type(same[0]) is nn.Linear]
+        self.weights = nn.ParameterList(torch.stack([m.weight.T for m in same]) for same in layers)
+        self.biases = nn.ParameterList(torch.stack([m.bias[None] for m in same]) for same in layers)
         self.activation = activation_fn()
         for index in range(self.n_critics):
             delattr(self, f"qf{index}")
@@ -115,22 +101,19 @@ class StackedCritic(ContinuousCritic):
 
 class _TreeActorMlpCritic(TreeBasePolicy):
     actor: Any
+    actor_class: type[GaussianTreeActor | DeterministicTreeActor]
+    actor_kwargs: dict[str, Any]
     critic: ContinuousCritic
     critic_kwargs: dict[str, Any]
-
-    @property
-    def trees(self) -> list[RegressionNet]:
-        return [self.actor.tree]
-
-    @property
-    def _actor_group(self) -> dict[str, Any]:
-        group: dict[str, Any] = self.actor.optimizer.param_groups[0]
-        return group
 
     def _build(self, lr_schedule: Schedule) -> None:
         super()._build(lr_schedule)  # type: ignore[misc]
         self.actor.optimizer = self._make_optimizer(lr_schedule, actor=self.actor.parameters())
         self.critic.optimizer = self._make_optimizer(lr_schedule, critic=self.critic.parameters())
+
+    def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Any:
+        kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
+        return self.actor_class(self.options, **kwargs | {"net_arch": []}).to(self.device)
 
     def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> StackedCritic:
         kwargs = self._update_features_extractor(self.critic_kwargs, features_extractor)
@@ -138,14 +121,10 @@ class _TreeActorMlpCritic(TreeBasePolicy):
 
 
 class DTSemNetSACPolicy(_TreeActorMlpCritic, SACPolicy):
-    def make_actor(
-        self, features_extractor: BaseFeaturesExtractor | None = None
-    ) -> GaussianTreeActor:
-        kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
-        return GaussianTreeActor(self.options, **kwargs).to(self.device)
+    actor_class = GaussianTreeActor
 
     def to_graphs(self) -> list[Graph]:
-        graph, means = self.tree.to_graph(), slice(self.actor.n_actions)
+        (graph,), means = super().to_graphs(), slice(self.actor.n_actions)
         weights, biases = graph.leaf_weights[:, means], graph.leaf_biases[:, means]
         return [graph.with_leaf_coefficients(weights, biases)]
 
@@ -160,11 +139,7 @@ class DTSemNetSACPolicy(_TreeActorMlpCritic, SACPolicy):
 
 
 class DTSemNetTD3Policy(_TreeActorMlpCritic, TD3Policy):
-    def make_actor(
-        self, features_extractor: BaseFeaturesExtractor | None = None
-    ) -> DeterministicTreeActor:
-        kwargs = self._update_features_extractor(self.actor_kwargs, features_extractor)
-        return DeterministicTreeActor(self.options, **kwargs).to(self.device)
+    actor_class = DeterministicTreeActor
 
     def start_from(self, graphs: Sequence[Graph]) -> None:
         super().start_from(graphs)
@@ -173,12 +148,6 @@ class DTSemNetTD3Policy(_TreeActorMlpCritic, TD3Policy):
 
 class DTSemNetDQNPolicy(TreeBasePolicy, DQNPolicy):
     """An action-value tree: each leaf holds a linear value for every action."""
-
-    @property
-    def trees(self) -> list[RegressionNet]:
-        tree = self.q_net.q_net[0]
-        assert isinstance(tree, RegressionNet)
-        return [tree]
 
     def make_q_net(self) -> QNetwork:
         network = super().make_q_net()
@@ -196,4 +165,4 @@ class DTSemNetDQNPolicy(TreeBasePolicy, DQNPolicy):
         self.optimizer = self._make_optimizer(lr_schedule, actor=self.q_net.parameters())
 
     def to_graphs(self) -> list[Graph]:
-        return [argmax_graph(self.tree.to_graph())]
+        return list(map(argmax_graph, super().to_graphs()))

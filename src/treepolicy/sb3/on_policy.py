@@ -1,11 +1,13 @@
-"""The tree actor of PPO, A2C and TRPO."""
+"""The tree actor of PPO, A2C and TRPO: a tree for each head, and their joint distribution."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from stable_baselines3.common.distributions import (
     BernoulliDistribution,
     CategoricalDistribution,
+    DiagGaussianDistribution,
     Distribution,
     MultiCategoricalDistribution,
 )
@@ -15,10 +17,11 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
+from treepolicy.environments.spaces import actions_of
 from treepolicy.learners.dtsemnet.network import RegressionNet
 from treepolicy.policy import OutputRule
+from treepolicy.sb3.actions import HeadShape, NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
-from treepolicy.sb3.heads import HeadTrees, MixedDistribution, head_shapes
 
 
 class TreeActorCritic(TreeBasePolicy):
@@ -29,11 +32,6 @@ class TreeActorCritic(TreeBasePolicy):
     activation_fn: type[nn.Module]
     features_dim: int
     net_arch: Any
-
-    @property
-    def trees(self) -> list[Any]:
-        actor = self.action_net
-        return list(actor) if isinstance(actor, HeadTrees) else [actor]
 
     def _make_actor(self) -> nn.Module:
         raise NotImplementedError
@@ -63,7 +61,7 @@ class DTSemNetPolicy(TreeActorCritic, ActorCriticPolicy):
         super()._build(lr_schedule)
 
     def _make_actor(self) -> nn.Module:
-        shapes = self.options.heads or head_shapes(self.action_space)
+        shapes = self.options.heads or NetworkActions(actions_of(self.action_space)).shapes
         trees = [
             (options.classifier if kind == "choice" else options.regressor)(self.features_dim, size)
             for (kind, size), options in zip(shapes, self.options.each(len(shapes)), strict=True)
@@ -104,3 +102,71 @@ class DTSemNetPolicy(TreeActorCritic, ActorCriticPolicy):
         if isinstance(self.action_dist, BernoulliDistribution):
             actions = actions.to(torch.float32)
         return actions.reshape(len(features), *(self.action_space.shape or ()))
+
+
+class HeadTrees(nn.ModuleList):
+    """Gives each head's logits or means, side by side."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([tree(x) for tree in self], dim=1)
+
+    def predict(self, x: Tensor) -> Tensor:
+        """A class for each choice, by hard routing, and the numbers."""
+        return torch.column_stack([getattr(tree, "predict", tree)(x) for tree in self])
+
+
+class MixedDistribution(DiagGaussianDistribution):
+    """Independent categoricals and Gaussians. SB3 has no such action space, so an action is a row
+    of a Box, in which a choice stands as its class. `action_dim` counts the numbers alone.
+    """
+
+    def __init__(self, heads: Sequence[HeadShape]) -> None:
+        super().__init__(sum(size for kind, size in heads if kind == "numbers"))
+        self._heads = heads
+        self._parts: list[Any] = []
+
+    def proba_distribution_net(
+        self, latent_dim: int, log_std_init: float = 0.0
+    ) -> tuple[nn.Module, nn.Parameter]:
+        _, log_std = super().proba_distribution_net(latent_dim, log_std_init)
+        return nn.Linear(latent_dim, sum(size for _, size in self._heads)), log_std
+
+    def proba_distribution(self, mean_actions: Tensor, log_std: Tensor) -> Self:
+        outputs = mean_actions.split([size for _, size in self._heads], dim=1)
+        stds = iter(log_std.exp().split([size for kind, size in self._heads if kind == "numbers"]))
+        self._parts = [
+            Categorical(logits=output[:, None], validate_args=False)
+            if kind == "choice"
+            else Normal(output, next(stds), validate_args=False)
+            for (kind, _), output in zip(self._heads, outputs, strict=True)
+        ]
+        return self
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        columns = actions.split([part.batch_shape[1] for part in self._parts], dim=1)
+        pairs = zip(self._parts, columns, strict=True)
+        return torch.cat([part.log_prob(column) for part, column in pairs], dim=1).sum(dim=1)
+
+    def entropy(self) -> Tensor:
+        return torch.cat([part.entropy() for part in self._parts], dim=1).sum(dim=1)
+
+    def sample(self) -> Tensor:
+        return torch.cat([part.sample() for part in self._parts], dim=1)
+
+    def mode(self) -> Tensor:
+        return torch.cat([part.mode for part in self._parts], dim=1)
+
+
+class MixedMlpPolicy(ActorCriticPolicy):
+    """SB3's `MlpPolicy` with a `MixedDistribution`."""
+
+    def __init__(self, *args: Any, heads: Sequence[HeadShape], **kwargs: Any) -> None:
+        self.heads = heads
+        super().__init__(*args, **kwargs)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.action_dist = MixedDistribution(self.heads)
+        super()._build(lr_schedule)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | {"heads": self.heads}

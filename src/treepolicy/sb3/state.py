@@ -9,7 +9,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from treepolicy.policy import Floats
-from treepolicy.sb3.heads import MixedDistribution
+from treepolicy.sb3.on_policy import MixedDistribution
 from treepolicy.sb3.units import RewardUnits, UnitFree
 
 _COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_n_calls", "exploration_rate")
@@ -21,9 +21,7 @@ def get_state(model: BaseAlgorithm) -> dict[str, Any]:
     state |= {name: tensor.detach().cpu().numpy() for name, tensor in _tensors(model)}
     for name, optimizer in _optimizers(model):
         for index, moments in optimizer.state_dict()["state"].items():
-            state |= {
-                f"{name}/{index}/{key}": value.cpu().numpy() for key, value in moments.items()
-            }
+            state |= {f"{name}/{index}/{key}": v.cpu().numpy() for key, v in moments.items()}
     if isinstance(venv := model.get_vec_normalize_env(), UnitFree):
         state["reward_units"] = [list(units) for units in venv.reward_units]
     for name, moments in _statistics(model):

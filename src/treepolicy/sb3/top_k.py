@@ -26,9 +26,7 @@ class TopKSAC(SAC):
         if not isinstance(self.actor, GaussianTreeActor):
             raise UnsupportedError('TopKSAC trains only "DTSemNetPolicy".')
         try:
-            self.actor.shares = partial(
-                RegressionNet.top_k_shares, k=TOP_K, temperature=TEMPERATURE
-            )
+            self.actor.shares = lambda tree, x: tree.top_k_shares(x, TOP_K, TEMPERATURE)
             super().train(gradient_steps, batch_size)
             rate = self.lr_schedule(self._current_progress_remaining)
             update_learning_rate(self.actor.optimizer, LEAF_RATE_SCALE * rate)
@@ -44,9 +42,8 @@ class TopKSAC(SAC):
         observations = self.replay_buffer.sample(batch_size, self._vec_normalize_env).observations
         actions, log_prob = self.actor.action_log_prob(observations)
         values = torch.cat(self.critic(observations, actions), dim=1).amin(dim=1)
-        ent_coef = (
-            self.ent_coef_tensor if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
-        )
+        learned = self.log_ent_coef
+        ent_coef = self.ent_coef_tensor if learned is None else learned.detach().exp()
         self.actor.optimizer.zero_grad()
         (ent_coef * log_prob - values).mean().backward()
         self.actor.optimizer.step()

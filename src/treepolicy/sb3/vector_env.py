@@ -76,9 +76,7 @@ class BatchVecEnv(VecEnv):
         self._rewards = np.where(self.was_resetting, self._rewards, rewards)
         terminals = dict(zip(np.flatnonzero(ended).tolist(), last, strict=True))
         if (self._lengths[~ended] >= self._limit).any():
-            terminals = {
-                copy: x[copy] for copy in np.flatnonzero(self._lengths).tolist()
-            } | terminals
+            terminals = {int(copy): x[copy] for copy in np.flatnonzero(self._lengths)} | terminals
             self._first_seeds = derived_seeds(self._first_seeds[0], "restart", self.num_envs)
             x, self._is_resetting = self.reset(), np.zeros_like(ended)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
@@ -151,7 +149,5 @@ class ReplaceResetSteps(BaseCallback):
         masks = ("action_masks",) * hasattr(buffer, "action_masks")
         for name in _ROLLOUT + masks if is_on_policy else _REPLAY:
             getattr(buffer, name)[target] = getattr(buffer, name)[source]
-        if (
-            not is_on_policy
-        ):  # It stays an episode of one step, cut short unless the real one ended.
+        if not is_on_policy:  # It stays an episode of one step, cut short unless its source ended.
             buffer.timeouts[target] = np.maximum(buffer.timeouts[source], 1 - buffer.dones[source])

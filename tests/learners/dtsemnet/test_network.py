@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.policies import random_graph
 from treepolicy.errors import InputError
-from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
+from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet, as_tree
 from treepolicy.learners.dtsemnet.router import Router, balanced_topology
 from treepolicy.policy import NO, YES
 from treepolicy.policy.editing import argmax_graph
@@ -37,7 +37,8 @@ def dense_scores(z, topology):
 def test_network_dense_form_and_graph_choose_the_same_class(seed, n_splits):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng, n_splits)
-    net = ClassificationNet.from_graph(graph, 3).double()
+    net = ClassificationNet(4, 3, graph.children, leaf_classes=graph.leaves.classes).double()
+    net.set_graph(graph)
     x = torch.from_numpy(rng.normal(size=(50, 4)))
     dense = net.leaf_classes[dense_scores(net.router(x), net.router.topology).argmax(dim=1)]
     for classes in (net.predict(x), net(x).argmax(dim=1), dense, net.to_graph().outputs(x.numpy())):
@@ -66,7 +67,9 @@ def test_the_regression_network_gives_the_reached_leafs_output(seed, n_splits):
         random_graph(rng, n_splits, linear=True, shared=n_splits < 20),
         rng.normal(size=(50, 4)),
     )
-    net = RegressionNet.from_graph(graph).double()
+    tree = as_tree(graph, max_splits=4_095)
+    net = RegressionNet(4, tree.leaf_biases.shape[1], tree.children).double()
+    net.set_graph(tree)
     np.testing.assert_allclose(net(torch.from_numpy(x)).detach(), graph.outputs(x), atol=1e-5)
     np.testing.assert_allclose(net.to_graph().outputs(x), graph.outputs(x), atol=1e-5)
 

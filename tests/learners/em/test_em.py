@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from tests.learners.tasks import SCALE, error, two_planes, wedges
 from treepolicy.errors import InputError
-from treepolicy.learners.em import EMSettings, fit_em, fit_em_tree
+from treepolicy.learners.em.fitting import fit_em, fit_em_tree
+from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import fit_cart
 
@@ -61,7 +62,7 @@ def test_all_leaves_mix_by_the_chance_of_reaching_them():
     graph = tree.graph
     p_yes = 1 / (1 + np.exp(-tree.steepness * (x @ graph.weights.T - graph.thresholds)))
     no, yes = graph.leaves.distributions[graph.children[0] - 1]
-    np.testing.assert_allclose(tree.mixture(x, all_leaves=True), p_yes * yes + (1 - p_yes) * no)
+    np.testing.assert_allclose(tree.mixture(x), p_yes * yes + (1 - p_yes) * no)
     assert 0 < np.mean((p_yes > 0.1) & (p_yes < 0.9)) < 0.1
 
 
@@ -69,9 +70,7 @@ def test_all_leaves_mix_by_the_chance_of_reaching_them():
 def test_a_weight_counts_as_repeated_rows():
     samples = wedges(0, 100)
     counts = np.random.default_rng(0).integers(0, 4, 100)
-    repeated = Samples.of_probabilities(
-        samples.x.repeat(counts, 0), samples.targets.repeat(counts, 0)
-    )
+    repeated = samples.take(np.arange(100).repeat(counts))
     weighted = Samples(samples.x, samples.targets, counts.astype(float))
     assert fit_em(weighted, depth=2).splits == fit_em(repeated, depth=2).splits
 
@@ -79,9 +78,11 @@ def test_a_weight_counts_as_repeated_rows():
 def test_soft_targets_count_by_their_mass_not_their_votes():
     x = np.repeat([[0.0], [1]], 3, axis=0)
     targets = [[0.6, 0.4], [0.6, 0.4], [0, 1], *[[0.9, 0.1]] * 3]
-    tree = fit_em_tree(Samples.of_probabilities(x, targets), depth=1)
+    graph = fit_em(Samples(x, np.array(targets), np.ones(6)), depth=1)
     expected = [[0.4, 0.6], [0.9, 0.1]]
-    np.testing.assert_allclose(tree.mixture(x[[0, 3]], all_leaves=False), expected, atol=0.01)
+    np.testing.assert_allclose(
+        graph.leaves.distributions[graph.route(x[[0, 3]])], expected, atol=0.01
+    )
 
 
 def test_a_warm_start_is_kept_where_there_is_no_training():

@@ -30,7 +30,7 @@ def make_samples(seed, kind="labels", n_rows=200):
         return Samples.of_values(x, scores, weights)
     if kind == "soft":
         odds = np.exp(4 * scores)
-        return Samples.of_probabilities(x, odds / odds.sum(axis=1, keepdims=True), weights)
+        return Samples(x, odds / odds.sum(axis=1, keepdims=True), weights)
     return Samples.of_labels(x, scores.argmax(axis=1), 3, weights)
 
 
@@ -154,14 +154,14 @@ def test_a_weight_counts_as_repeated_rows():
     samples = make_samples(3)
     counts = np.random.default_rng(0).integers(0, 4, len(samples.x))
     weighted = fit_tnt(Samples(samples.x, samples.targets, counts * 1e-9), max_splits=10)
-    repeated = Samples.of_probabilities(
-        samples.x.repeat(counts, 0), samples.targets.repeat(counts, 0)
+    repeated = Samples(
+        samples.x.repeat(counts, 0), samples.targets.repeat(counts, 0), np.ones(counts.sum())
     )
     assert weighted.splits == fit_tnt(repeated, max_splits=10).splits
 
 
 def test_soft_targets_count_by_their_mass_not_their_votes():
-    samples = Samples.of_probabilities(np.zeros((3, 1)), [[0.6, 0.4], [0.6, 0.4], [0, 1]])
+    samples = Samples(np.zeros((3, 1)), np.array([[0.6, 0.4], [0.6, 0.4], [0, 1]]), np.ones(3))
     leaves = fit_tnt(samples).leaves
     assert leaves.classes.tolist() == [1]
     np.testing.assert_allclose(leaves.distributions, [[0.4, 0.6]])

@@ -108,9 +108,6 @@ class RegressionNet(nn.Module):
         set_linear(self.maps, tree.leaf_weights.transpose(1, 0, 2), tree.leaf_biases.T)
 
 
-DTSemNet = ClassificationNet | RegressionNet
-
-
 def as_tree(graph: Graph, max_splits: int) -> Graph:
     """A tree that acts as `graph` does. A lone leaf is doubled, since a network needs a split."""
     if graph.n_splits == 0:
@@ -167,3 +164,6 @@ class PreferenceNet(nn.Module):
         self.router.set_splits(tree)
         ranks = tree.leaf_orders(self.preferences.shape[1]).argsort(axis=1)
         self.preferences.copy_(torch.as_tensor(-_LEAD * ranks))
+
+
+DTSemNet = ClassificationNet | RegressionNet | PreferenceNet

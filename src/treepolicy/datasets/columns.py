@@ -1,0 +1,196 @@
+"""What a column means: features for the rules to read, or the actions that were taken."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from treepolicy.datasets import numbers
+from treepolicy.datasets.arrays import refuse_arrays
+from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan, read_numbers
+from treepolicy.datasets.table import Table, as_text, caseless, folded, listed
+from treepolicy.datasets.times import holds_times, read_times
+from treepolicy.errors import InputError
+from treepolicy.policy import (
+    ActionPart,
+    Actions,
+    ContinuousActions,
+    DiscreteActions,
+    Feature,
+    Floats,
+    Head,
+    MultiActions,
+)
+
+TargetKind = Literal["classes", "numbers"]
+
+# More different texts than this are names or remarks, unless the user says otherwise.
+MAX_CATEGORIES, MAX_CLASSES = 100, 1_000
+# A column of whole numbers with more values than this is taken for a quantity.
+MAX_NUMBERED_CLASSES = 30
+_FEW_CATEGORIES = 12
+_QUANTITY = re.compile(r"\W{0,2}\d")
+_REMEDY = "Correct it or remove the row."
+
+
+def read_features(table: Table, column: str) -> dict[Feature, Floats]:
+    """Each feature's inputs. What is not read as a plain number is noted."""
+    if column not in table.categorical:
+        refuse_arrays(table, column)
+        if _is_numeric(table.frame[column]):
+            remedy = "Correct it, or name the column with --ignore or --categorical."
+            values = read_numbers(table, column, BOOLEAN_WORDS, remedy)
+            return {Feature(column, table.units.get(column, "")): values}
+        if holds_times(table.frame[column]):
+            features = read_times(table, column)
+            table.note(f"Read '{column}' as times: {listed(f.label for f in features)}.")
+            return features
+        _check_few(table, column)
+    codes, labels = table.labels(column)
+    # Whole numbers keep their values, so that the policy takes the observation that was logged.
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,8}", label) for label in labels):
+        whole = np.array(list(map(int, labels)))
+        if np.ptp(whole) < max(10 * len(labels), 1_000):
+            feature = Feature.numbered(column, int(np.ptp(whole)) + 1, int(whole.min()))
+            return {feature: whole[codes].astype(np.float64)}
+    table.note(f"Read '{column}' as categories, numbered from 0: {listed(labels)}.")
+    return {Feature(column, kind="category", categories=tuple(labels)): codes.astype(np.float64)}
+
+
+def read_feature(table: Table, column: str, feature: Feature) -> Floats:
+    """The inputs of a feature that an environment declares."""
+    refuse_arrays(table, column)
+    low, high = feature.bounds
+    if feature.is_numeric:
+        remedy = "Correct it, or leave the column out with --ignore."
+        values = read_numbers(table, column, BOOLEAN_WORDS, remedy)
+        return _in_unit_of(table, column, values, feature.unit, high)
+    labels = {label: value for value, label in enumerate(feature.categories, feature.start)}
+    values = _read_labels(table, column, labels)
+    problem = f"is no value of {feature.name}, a whole number from {low:g} to {high:g}."
+    table.refuse_first(column, ~np.isin(values, np.arange(low, high + 1)), problem)
+    return values
+
+
+def _read_labels(table: Table, column: str, labels: dict[str, int]) -> Floats:
+    """Each cell's value: by its exact name, or else as a number, or by its name in any case."""
+    words = BOOLEAN_WORDS | {caseless(label): value for label, value in labels.items()}
+    codes, cells = table.distinct(column)
+    exact = np.array([labels.get(as_text(cell), np.nan) for cell in cells])[codes]
+    return np.where(np.isnan(exact), numbers_or_nan(table, column, words), exact)
+
+
+def _in_unit_of(table: Table, column: str, values: Floats, unit: str, high: float) -> Floats:
+    """Percentages become fractions for what is declared to reach no higher than 1."""
+    if table.units.get(column) != "%" or unit.casefold() in ("%", "percent") or 2 < high < np.inf:
+        return values
+    if high == np.inf:
+        problem = "is a percentage, but the environment does not say whether it takes 45 or 0.45."
+        raise table.bad_cell(column, 0, f"{problem} Describe its unit as %, or log fractions.")
+    table.note(f"Read the percentages of '{column}' as fractions.")
+    return values / 100
+
+
+def _is_numeric(cells: pd.Series) -> bool:
+    """Truth words count as numbers, unless they stand among other words."""
+    if cells.dtype != object:
+        return bool(cells.dtype.kind != "M")
+    sample = pd.Series(cells.unique()[: numbers.SAMPLED_CELLS], dtype=object)
+    truths = sample[sample.astype(str).str.casefold().isin(BOOLEAN_WORDS)]
+    others = cells[~cells.isin(["", *truths])]
+    return others.empty or numbers.holds_numbers(others)
+
+
+def _check_few(table: Table, column: str, most: int | None = None) -> None:
+    """Many different texts are no categories, but names, remarks or numbers with a fault."""
+    cells = table.frame[column]
+    count = len({caseless(str(cell)) for cell in cells.unique()})
+    if count <= _FEW_CATEGORIES:
+        return
+    remedy = "name the column with --ignore or --categorical."
+    if _QUANTITY.match(str(cells.iloc[0])):
+        problem = f"is not a number. Remove any unit from it, or {remedy}"
+        table.refuse_first(column, [not numbers.is_number(cell) for cell in cells], problem)
+    if count > (most or min(MAX_CATEGORIES, len(cells) / 2)):
+        problem = f"is one of {count:,} different texts, too many for categories: {remedy}"
+        raise table.bad_cell(column, 0, problem)
+
+
+def actions_in(table: Table, columns: Sequence[str], kind: TargetKind | None) -> Actions:
+    """Among several columns, whole numbers are numbers unless they are said to be classes.
+
+    Several columns with a choice among them are the heads of a dict, under the columns' names.
+    """
+    choices = {c: _classes(table, c, kind, is_alone=len(columns) == 1) for c in columns}
+    if not any(choices.values()):
+        return _numbers(table, columns)
+    if len(columns) == 1 and (only := choices[columns[0]]):
+        return only
+    heads: list[Head] = [
+        replace(choice, name=column) if choice else replace(_numbers(table, [column]), shape=())
+        for column, choice in choices.items()
+    ]
+    parts = (ActionPart("discrete" if choice else "box", key=c) for c, choice in choices.items())
+    return MultiActions(tuple(heads), "dict", tuple(parts))
+
+
+def read_actions(table: Table, columns: Sequence[str], actions: Actions) -> Floats:
+    """For each row of the table, the row of the action's values that it took."""
+    logged = np.empty((len(table.rows), actions.size))
+    for column, output in zip(columns, actions.outputs, strict=True):
+        if choices := output.choices:  # Each cell gives its action by name or by value.
+            spaced = {folded(name): value for name, value in choices.items()}
+            values = _read_labels(table, column, spaced | choices)
+            known = listed(f"{value} = {name}" for name, value in choices.items())
+            is_known = np.isin(values, list(choices.values()))
+            table.refuse_first(column, ~is_known, f"is none of the actions {known}.")
+        else:
+            values = read_numbers(table, column, {}, _REMEDY)
+            values = _in_unit_of(table, column, values, output.unit, output.high)
+        logged[:, output.index] = values
+    taken = np.asarray(logged.clip(*actions.bounds))
+    # Bounds are often float32, and a log has fewer digits.
+    if beyond := int((~np.isclose(logged, taken)).any(axis=1).sum()):
+        table.note(f"Clipped the actions of {beyond:,} rows to their bounds.")
+    return taken
+
+
+def _numbers(table: Table, columns: Sequence[str]) -> ContinuousActions:
+    for column in columns:
+        read_numbers(table, column, {}, _REMEDY)  # This finds the unit of percentages.
+    units = tuple(table.units.get(column, "") for column in columns)
+    return ContinuousActions(tuple(columns), units=units if any(units) else None)
+
+
+def _classes(
+    table: Table, column: str, kind: TargetKind | None, *, is_alone: bool
+) -> DiscreteActions | None:
+    """None if the column is a quantity."""
+    refuse_arrays(table, column)
+    values = numbers_or_nan(table, column)
+    is_said = kind == "classes" or column in table.categorical
+    is_text = np.isfinite(values).mean() < 0.5
+    if kind == "numbers" or not (is_said or is_text or is_alone):
+        return None
+    distinct = np.unique(values)
+    is_whole = (np.abs(distinct) < 2**53).all() and not (distinct % 1).any()
+    if is_text and not is_said:
+        _check_few(table, column, MAX_CLASSES if is_alone else None)
+    elif not is_said:  # One "n/a" is a mistake, and must not turn every number into a class.
+        remedy = "Correct it, or if it is a label, add --target-kind classes."
+        read_numbers(table, column, {}, remedy)
+        if not is_whole or len(distinct) > MAX_NUMBERED_CLASSES or table.units.get(column) == "%":
+            return None
+    if is_whole:
+        classes = DiscreteActions(tuple(str(int(v)) for v in distinct), tuple(map(int, distinct)))
+    else:
+        classes = DiscreteActions.named(table.labels(column)[1])
+    if len(classes.names) > MAX_CLASSES:
+        raise InputError(
+            f"The column '{column}' holds {len(classes.names):,} different labels, more than "
+            f"the limit of {MAX_CLASSES:,}. Check that it is the --target."
+        )
+    return classes
