@@ -164,6 +164,12 @@ def test_the_rows_of_an_episode_are_held_out_together(columns, roles):
     assert not {"episode", "Episode ID", "run"} & set(schema.column_names)
 
 
+def test_a_frames_index_may_number_the_episodes():
+    episodes = [pd.DataFrame({"x": range(5), "action": [*"xyxyx"]})] * 4
+    schema, _, groups = read(pd.concat(episodes, keys=range(4), names=["episode", None]))[1]
+    assert (schema.column_names, groups.tolist()) == (["x"], EPISODE.tolist())
+
+
 def test_a_feature_that_resembles_an_episode_stays_a_feature():
     log = pd.DataFrame({"run": STEP % 2, "done": STEP > 1, "action": EPISODE})
     schema, _, groups = read(log)[1]

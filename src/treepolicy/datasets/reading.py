@@ -29,6 +29,8 @@ _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 # One more cell on each line, since pandas would fill a row that is cut short with empty ones.
 _END = "\x1e"
 _MOST_LABELS = 30
+# Before version 3.1, pandas gets the last bit of a float right only if it is asked to.
+_EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__version__) else {}
 
 
 def read_csv(path: PathLike, *, holding: Sequence[str]) -> Table:
@@ -42,20 +44,19 @@ def read_csv(path: PathLike, *, holding: Sequence[str]) -> Table:
     rows = [row.cells for row in first_rows if row.delimiter == delimiter]
     places = range(max(map(len, rows)) + 1)
     mark, measured = _measurements(rows[header.number :])
-    body = text.split("\n", header.line)[header.line :]
-    lines = "".join(body).rstrip("\n") + "\n"
+    body = "".join(text.split("\n", header.line)[header.line :]).rstrip("\n") + "\n"
     try:
         grid = pd.read_csv(
-            io.StringIO(lines.replace("\n", f"{delimiter}{_END}\n")),
+            io.StringIO(body.replace("\n", f"{delimiter}{_END}\n")),
             sep=delimiter,
             decimal=mark,
-            float_precision="round_trip",
             names=places,
             index_col=False,
             dtype={place: object for place in places if place not in measured},
             na_filter=False,
             skipinitialspace=True,
             low_memory=False,  # Or a column's type could change halfway down.
+            **_EXACT,
         )
     except pd.errors.ParserError as error:
         raise InputError(f"{source}, {_problem(str(error), header)}") from error

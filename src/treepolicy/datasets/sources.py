@@ -14,6 +14,7 @@ import pandas as pd
 from gymnasium import spaces
 
 from treepolicy.datasets.arrays import spread_arrays, table_of_arrays
+from treepolicy.datasets.episodes import EPISODE, is_called
 from treepolicy.datasets.reading import read_csv, read_workbook
 from treepolicy.datasets.table import Table, check_distinct, listed, opening
 from treepolicy.datasets.totals import named_among_numbers
@@ -68,12 +69,15 @@ def _read_parquet(path: PathLike) -> Table:
 
 
 def _table_of_frame(frame: pd.DataFrame, source: str) -> Table:
-    """The index names the rows."""
+    """The index names the rows. It may number the episodes too."""
     check_distinct(names := [str(name) for name in frame.columns], source)
     if frame.empty:
         raise InputError(f"{source} is empty.")
     table = Table(source, frame.set_axis(names, axis=1))
     table.categorical = list(table.frame.select_dtypes("category"))
+    for level in frame.index.names:
+        if is_called(level, EPISODE) and level not in names:
+            table.frame[level] = frame.index.get_level_values(level)
     if frame.index.dtype == object and frame.index.nlevels == 1:  # As after `loc["mean"] = ...`.
         table.drop_totals(named_among_numbers(frame.index.to_series()))
     return table
