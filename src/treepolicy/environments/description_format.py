@@ -220,8 +220,8 @@ def _digits(
     features = []
     for digit, size in zip(state.digits, sizes, strict=True):
         kind = digit.kind or ("category" if digit.categories else "integer")
-        own = digit.model_dump(exclude={"size"}) | {"kind": kind}
-        described = FeatureDescription(**own | {"exclude": digit.exclude or state.exclude})
+        own: Any = {"kind": kind, "exclude": digit.exclude or state.exclude}
+        described = FeatureDescription(**digit.model_dump(exclude={"size"}) | own)
         features.append(_described(Feature.numbered(digit.name, size), described, state.name))
     return features
 

@@ -202,7 +202,9 @@ class Recorder:
         by_key, results = {key: np.array(values) for key, values in measures if values}, []
         for first in range(0, len(self.returns), size):
             own, rows = slice(first, first + size), order[ends[first] : ends[first + size]].tolist()
-            *steps, masks = ([c[row] for row in rows] if c else [] for c in self._columns[1:])
+            observations, actions, rewards, masks = (
+                [column[row] for row in rows] if column else [] for column in self._columns[1:]
+            )
             reported, missing = self.metrics.keys_reported(own)
             results.append(
                 Episodes(
@@ -212,7 +214,9 @@ class Recorder:
                     {name: values[own] for name, values in metrics.items()},
                     reported | (self.keys_seen - missing),
                     missing,
-                    *steps,
+                    observations,
+                    actions,
+                    rewards,
                     {key: values[rows] for key, values in by_key.items()},
                     np.array(masks) if masks else None,
                 )
