@@ -1,5 +1,7 @@
 """Claims that compare an action with what the policy sees, above all with its last action."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -142,3 +144,22 @@ def test_steps_are_tested_in_each_episode_unless_a_reading_is_lost():
     steps = (inputs, np.float32([[10], [25], [20], [20], [30]]), np.array([3, 2]))
     assert breaches(rate, *steps).tolist() == [False, True, False, True, False]
     assert breaches(hot, *steps).tolist() == [True, True, False, False, False]
+
+
+def test_a_faulty_step_is_no_breach_and_spoils_no_memory():
+    schema = tp.from_rules(VALVE + RULES).schema
+    lines = ["when sqrt(x) > 1 then valve > 50", "when change(y) > 50 then valve > 50"]
+    root, rise = read_requirements(schema, require=lines).claims
+    inputs = np.array([[-1, 300], [4, np.nan], [0, 310], [0, 390.0]])
+    steps = (inputs, np.zeros((4, 1), np.float32), np.array([4]))
+    assert breaches(root, *steps).tolist() == [False, True, False, False]
+    assert breaches(rise, *steps).tolist() == [False, False, False, True]
+
+
+def test_the_cast_of_an_action_that_nothing_clips_counts_in_full():
+    policy = tp.from_rules("input x from 0 to 1e6\noutput u from 0 to 1 as float32\nu = x")
+    actions = dataclasses.replace(policy.schema.actions, rule="identity")
+    policy = tp.TreePolicy(policy.graph, dataclasses.replace(policy.schema, actions=actions))
+    assert policy.act([999_999.99]).item() - 999_999.99 > 0.001
+    assert not tp.check(policy, then="u - x <= 0.001")
+    assert tp.check(policy, then="u - x <= 1")

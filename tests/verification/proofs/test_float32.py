@@ -109,3 +109,11 @@ def test_the_flag(cli):
         tp.check("p.json", then="true", numbers="float16")
     with pytest.raises(InputError, match="does not fit float32"):
         tp.check("p.json", then="x < 1e60", numbers="float32")
+
+
+def test_a_float32_input_at_its_written_bound_is_within_the_proof():
+    policy = tp.from_rules("input x from 0 to 0.3 as float32\noutput u\nu = 1000 * x")
+    controller = policy.controller()
+    assert controller.act(np.float32([0.3])) > 300 and controller.status == "ok"
+    assert tp.check(policy, then="u <= 300.000001").status == "counterexample"
+    assert tp.check(policy, then="u <= 300.0001").status == "proved"

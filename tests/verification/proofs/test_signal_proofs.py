@@ -89,6 +89,7 @@ def test_a_counterexample_with_memory_is_played_or_called_unsure(cli):
     assert claim["may_be_unreachable"] and claim["signals"]["dwell"] >= 300
 
 
+@pytest.mark.slow
 def test_a_true_claim_that_needs_more_than_ranges_is_not_refuted_for_sure():
     verdict = check(yes_if("a - b < 0.000001", "a = x * y", "b = y * x"), None)
     assert verdict.status == "counterexample" and "may be unreachable" in verdict.answer

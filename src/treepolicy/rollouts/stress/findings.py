@@ -114,15 +114,11 @@ class Stress:
         return f"After {self.episodes:,} episodes of stress: {self.compliance.headline}"
 
     def tables(self) -> list[Table]:
-        worst = [
-            [
-                Cell(one.limit.text),
-                Cell(one.answer, is_notable=not one.evidence.is_met),
-                Cell(str(one.place)),
-                Cell(one.place.command),
-            ]
-            for one in self.worst
-        ]
+        def row(one: WorstCase) -> list[Cell]:
+            answer = Cell(one.answer, is_notable=not one.evidence.is_met)
+            return [Cell(one.limit.text), answer, Cell(str(one.place)), Cell(one.place.command)]
+
+        worst = list(map(row, self.worst))
         wider = [[Cell(str(part)) for part in (w.range, w.low, w.high)] for w in self.widening]
         tables = [
             Table("The worst episodes", ["limit", "result", "episode", "replay"], worst),
@@ -149,10 +145,8 @@ class Stress:
             [f"vary {one.range}", f"Can widen down to {one.low}", f"Can widen up to {one.high}"]
             for one in self.widening
         ]
-        if self.idle_guards:
-            blocks.append(
-                ["Guards that never acted, so that no episode tested them:", *self.idle_guards]
-            )
+        if idle := self.idle_guards:
+            blocks.append(["Guards that never acted, so that no episode tested them:", *idle])
         return "\n".join([*("\n    ".join(block).rstrip() for block in blocks), self.headline])
 
 
@@ -170,7 +164,7 @@ def stress_test(
     """The player plays as it is, with no guard added. `steps` is the budget for everything."""
     controller, budget = as_controller(player), steps or DEFAULT_STEPS
     most_episodes = math.inf if steps else DEFAULT_EPISODES
-    watch = _ClaimWatch(requirements.claims, controller.policy, task)
+    watch = _ClaimWatch(requirements.claims, controller.policy)
     recording = Recording(visits=bool(requirements.claims), steps=bool(requirements.claims))
 
     def place_of(seed: int) -> Place:
@@ -232,21 +226,21 @@ def _evidence(search: WorstCaseSearch, limit: Limit) -> Evidence:
 class _ClaimWatch:
     """Follows the claims through the episodes, whose steps need not be kept."""
 
-    def __init__(self, claims: tuple[Claim, ...], policy: TreePolicy | None, task: Task) -> None:
-        self._claims, self._policy, self._schema = claims, policy, task.schema
+    def __init__(self, claims: tuple[Claim, ...], policy: TreePolicy | None) -> None:
+        self._claims, self._policy = claims, policy
         self._broken_at: dict[Claim, int] = {}
         self._never_applied, self._yes_visits = set(claims), Counter[str]()
 
     def add(self, episodes: Episodes) -> None:
         if not self._claims:
             return
-        inputs, seeds = self._schema.flatten_batch(episodes.observations), episodes.seeds
+        inputs, seeds = self._claims[0].schema.flatten_batch(episodes.observations), episodes.seeds
         steps = (inputs, episodes.actions, episodes.lengths)
         for claim in self._claims:
             if (broken := breaches(claim, *steps, episodes.masks)).any():
                 self._broken_at.setdefault(claim, int(seeds.repeat(episodes.lengths)[broken][0]))
-        for claim in list(self._never_applied):
-            if breaches(replace(claim, then=ALWAYS.negated()), *steps).any():
+            never = replace(claim, then=ALWAYS.negated())
+            if claim in self._never_applied and breaches(never, *steps).any():
                 self._never_applied.remove(claim)
         if self._policy is not None and episodes.visits is not None:
             parts = self._policy.subpolicies

@@ -10,6 +10,7 @@ mostly those while the measure is flat, as a count of trips is until the first o
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -28,13 +29,12 @@ _RANDOM_EPISODES, _GUIDED_EPISODES = 1, 4  # In a round, which grows with the ep
 _EPISODES_PER_GROWTH = 100
 _SHARE_WITH_NEW_CHANCE = 0.1
 _SHARE_OF_CORNERS, _SHARE_OF_CORNERS_IF_FLAT = 0.05, 0.7
-_MOVES_TO_PICK_FROM, _EPISODES_IN_MODEL = 24, 150
-_SHARE_OF_LEAPS, _SHARE_ALONG_RIDGES = 0.25, 0.3
+_MOVES_TO_PICK_FROM, _EPISODES_IN_MODEL = 100, 150
 _LEAST_STEP = 0.03  # As a share of a range. The greatest is all of it.
 # Episodes this far apart along some range count as different ways to fail.
 _NICHE, _NICHES = 0.25, 4
-_WORST_SEEDS = 4
-_LENGTH_SCALE = 0.07  # Of the model, as a share of each range.
+# The model's length scales, as shares of a range, and how many others each round tries.
+_FIRST_SCALE, _SCALE_BOUNDS, _FITTING_TRIES = 0.3, (0.03, 3.0), 6
 _NOISE = 0.001  # The share of a measure's variance that the model leaves to chance.
 
 
@@ -49,11 +49,8 @@ class WorstCaseSearch:
         recording: Recording = RETURNS_ONLY,
         on_episodes: Callable[[Episodes], None] = lambda _: None,
     ) -> None:
-        requirements = evaluator.constraints.requirements
-        self.limits, self.scenarios = (
-            requirements.limits or (LOWEST_RETURN,),
-            requirements.scenarios,
-        )
+        required = evaluator.constraints.requirements
+        self.limits, self.scenarios = required.limits or (LOWEST_RETURN,), required.scenarios
         self._player, self._evaluator = player, evaluator
         self._recording, self._on_episodes = recording, on_episodes
         self._rng = np.random.default_rng(derived_seeds(seed, "stress", 1))
@@ -63,6 +60,7 @@ class WorstCaseSearch:
         self.is_random: list[bool] = []
         self.measures: dict[str, Floats] = {}
         self._shares: dict[int, Floats] = {}
+        self._scales: dict[tuple[Limit, int], Floats] = {}  # Of the models, by scenario.
 
     def run(self, steps: float, episodes: float = math.inf) -> None:
         """Until it has played this many more steps, or this many episodes in all."""
@@ -88,7 +86,7 @@ class WorstCaseSearch:
         shortfalls = limit.shortfall(self.measures[limit.measure])
         return list(np.lexsort((self.measures["return"], -shortfalls)).tolist())
 
-    def worst_seeds(self, limit: Limit, count: int) -> list[int]:
+    def worst_seeds(self, limit: Limit, count: int = _NICHES) -> list[int]:
         """The worst, and the worst of those unlike it, and so on."""
         scenarios, found = self.scenarios, dict[int, Floats]()
         for episode in self.ranked(limit)[:_EPISODES_PER_GROWTH]:
@@ -116,69 +114,69 @@ class WorstCaseSearch:
         count = len(self.scenarios)
         return int(self._rng.integers(2**31 // count + 1, RESET_SEEDS // count)) * count + scenario
 
-    def _guided_seeds(self, count: int) -> list[int]:
-        if not count:
+    def _guided_seeds(self, n_seeds: int) -> list[int]:
+        if not n_seeds:
             return []
-        rng, limit = self._rng, next(self._next_limit)
+        rng, count, limit = self._rng, len(self.scenarios), next(self._next_limit)
         is_flat = not np.ptp(self.measures[limit.measure])
-        parents, seeds = self.worst_seeds(limit, _NICHES), []
-        for rank in np.minimum(rng.geometric(0.7, count), len(parents)) - 1:
+        parents, model_of = self.worst_seeds(limit), cache(lambda one: self._model(limit, one))
+
+        def varied(seed: int) -> int:
+            shares, other = self._shares[seed], int(rng.integers(count))
+            n_ranges = len(self.scenarios[other].ranges)
             if rng.random() < (_SHARE_OF_CORNERS_IF_FLAT if is_flat else _SHARE_OF_CORNERS):
-                seeds.append(self._at_a_corner())
-            elif self._shares[parents[rank]].size and rng.random() > _SHARE_WITH_NEW_CHANCE:
-                seeds.append(self._moved(parents[rank], limit))
-            else:
-                seeds.append(self._with_new_chance(parents[rank]))
-        return seeds
+                corner = rng.integers(2, size=n_ranges).tolist()
+                return seed_for(count, self._random_seed(other), corner)
+            if shares.size and rng.random() > _SHARE_WITH_NEW_CHANCE:
+                steps = rng.standard_normal((_MOVES_TO_PICK_FROM, len(shares)))
+                steps *= _LEAST_STEP ** rng.random((len(steps), 1))
+                # Clipping lands on the ends of a range, which is where most failures are.
+                moves = np.clip(shares + steps, 0, 1)
+                best = moves[model_of(seed % count)(moves).argmax()]
+                return seed_for(count, seed % RESET_SEEDS, best.tolist())
+            # Perhaps in another scenario, where the same draw is likely to be hard too.
+            scenario = other if rng.random() < 0.5 and n_ranges == len(shares) else seed % count
+            return seed_for(count, self._random_seed(scenario), shares.tolist())
 
-    def _at_a_corner(self) -> int:
-        count = len(self.scenarios)
-        seed = self._random_seed(int(self._rng.integers(count)))
-        corner = self._rng.integers(2, size=len(self.scenarios[seed % count].ranges))
-        return seed_for(count, seed, corner.tolist())
+        ranks = np.minimum(rng.geometric(0.7, n_seeds), len(parents)) - 1
+        return [varied(parents[rank]) for rank in ranks]
 
-    def _with_new_chance(self, seed: int) -> int:
-        """Perhaps in another scenario, where the same draw is likely to be hard too."""
-        rng, count, shares = self._rng, len(self.scenarios), shares_at(self.scenarios, seed)
-        scenario = int(rng.integers(count))
-        if rng.random() < 0.5 or len(self.scenarios[scenario].ranges) != len(shares):
-            scenario = seed % count
-        return seed_for(count, self._random_seed(scenario), shares)
+    def _model(self, limit: Limit, scenario: int) -> Callable[[Floats], Floats]:
+        """The upper confidence bound of a Gaussian process through a scenario's worst episodes.
 
-    def _moved(self, seed: int, limit: Limit) -> int:
-        rng, count, shares = self._rng, len(self.scenarios), self._shares[seed]
-        worst = self.ranked(limit)[:_EPISODES_IN_MODEL]
-        known = [episode for episode in worst if (self.seeds[episode] - seed) % count == 0]
+        Its length scale along each range moves towards the likeliest, a little in each round.
+        """
+        ranked, count = self.ranked(limit), len(self.scenarios)
+        known = [one for one in ranked if self.seeds[one] % count == scenario][:_EPISODES_IN_MODEL]
         points = np.array([self._shares[self.seeds[episode]] for episode in known])
-        shape = (_MOVES_TO_PICK_FROM, len(shares))
-        sizes = np.exp(rng.uniform(math.log(_LEAST_STEP), 0, shape))
-        steps = sizes * rng.standard_normal(shape) * (rng.random(shape) < 0.5)
-        if rng.random() < _SHARE_OF_LEAPS:
-            # Two ranges are drawn afresh, in case the worst so far is only the worst nearby.
-            is_drawn = rng.permutation(len(shares)) < 2
-            steps = is_drawn * (rng.uniform(-0.1, 1.1, shape) - shares)
-        elif rng.random() < _SHARE_ALONG_RIDGES:
-            # The worst episodes line up along a ridge, and so does their longest axis.
-            ridge = points[: max(len(points) // 5, 1)]
-            axis = np.linalg.svd(ridge - ridge.mean(axis=0), full_matrices=False)[2][0]
-            steps = 0.1 * steps + axis * rng.normal(scale=0.4, size=(len(steps), 1))
-        # Clipping lands on the ends of a range, which is where most failures are.
-        moves = np.clip(shares + steps, 0, 1)
-        promise = _promise(moves, points, limit.shortfall(self.measures[limit.measure][known]))
-        return seed_for(count, seed % RESET_SEEDS, moves[promise.argmax()].tolist())
+        values = limit.shortfall(self.measures[limit.measure][known])
+        values = (values - values.mean()) / (values.std() or 1)
+
+        def covariance(scales: Floats) -> Floats:
+            return _matern(points, points, scales) + _NOISE * np.eye(len(points))
+
+        def misfit(scales: Floats) -> float:
+            matrix = covariance(scales)
+            return float(values @ np.linalg.solve(matrix, values) + np.linalg.slogdet(matrix)[1])
+
+        before = self._scales.get((limit, scenario), np.full(points.shape[1], _FIRST_SCALE))
+        tries = before * np.exp(self._rng.normal(0, 0.4, (_FITTING_TRIES, len(before))))
+        scales = min([before, *tries.clip(*_SCALE_BOUNDS)], key=misfit)
+        self._scales[limit, scenario], inverse = scales, np.linalg.inv(covariance(scales))
+
+        def promise(moves: Floats) -> Floats:
+            across = _matern(moves, points, scales)
+            variance = 1 - (across @ inverse * across).sum(axis=1)
+            return np.asarray(across @ inverse @ values + 2 * np.sqrt(variance.clip(0)))
+
+        return promise
 
 
-def _promise(moves: Floats, points: Floats, values: Floats) -> Floats:
-    """The upper confidence bound of a Gaussian process through these values, at each move."""
+def _matern(a: Floats, b: Floats, scales: Floats) -> Floats:
+    from scipy.spatial.distance import cdist
 
-    def kernel(a: Floats, b: Floats) -> Floats:
-        distance = np.linalg.norm(a[:, None] - b, axis=2) / (_LENGTH_SCALE * math.sqrt(a.shape[1]))
-        return np.asarray((1 + distance) * np.exp(-distance))  # Matern 3/2.
-
-    across = kernel(points, moves)
-    weights = np.linalg.solve(kernel(points, points) + _NOISE * np.eye(len(points)), across)
-    deviation = np.sqrt(np.maximum(1 - (weights * across).sum(axis=0), 0))
-    return np.asarray((values - values.mean()) / (values.std() or 1) @ weights + 2 * deviation)
+    distance = cdist(a / scales, b / scales)
+    return np.asarray((1 + distance) * np.exp(-distance))
 
 
 def worst_seeds(player: Player, evaluator: Evaluator, steps: float, seed: int) -> list[int]:
@@ -190,5 +188,4 @@ def worst_seeds(player: Player, evaluator: Evaluator, steps: float, seed: int) -
         return []
     search = WorstCaseSearch(player, evaluator, seed)
     search.run(steps)
-    found = (one for limit in search.limits for one in search.worst_seeds(limit, _WORST_SEEDS))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(one for limit in search.limits for one in search.worst_seeds(limit)))

@@ -120,4 +120,4 @@ class RuleBuilder(DiagramBuilder):
             return ClassLeaves.ranked(orders.tolist())
         own = dict(zip(reversed(self._own.labels), known[::-1], strict=True))
         certain = np.eye(known.shape[1])[orders[:, 0]]
-        return ClassLeaves.ranked(orders.tolist(), list(map(own.get, leaves, certain)))
+        return ClassLeaves.ranked(orders.tolist(), np.array(list(map(own.get, leaves, certain))))

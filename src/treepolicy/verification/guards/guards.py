@@ -85,12 +85,9 @@ class Guards:
         if not self:
             return action
         schema, first = self.schema, self.schema.n_feature_columns
-        if schema.masked and mask is None:
-            mask = [True] * len(schema.actions.names)
-        wish = np.ravel(schema.actions.as_rows(action)).tolist()
-        return self._obedient.decide(
-            [*x[:first], *wish, *x[first:]], mask if schema.masked else None
-        )
+        if mask is None or not schema.masked:
+            mask = [True] * len(schema.actions.names) if schema.masked else None
+        return self._obedient.decide([*x[:first], *schema.actions.as_row(action), *x[first:]], mask)
 
     def is_free(self, x: Floats) -> NDArray[np.bool_]:
         """For each row, whether the policy's own choice matters."""
@@ -250,15 +247,13 @@ def _read_on(
     """On the schema with the claims' signals, less any clamp that would hide what they read."""
     schema = with_claimed_signals(schema, claims)
     claims, vocabulary, hidden = tuple(c.on(schema) for c in claims), Vocabulary(schema), set()
+    sources = {i: c.source for i, c in enumerate(vocabulary.raw.columns[: vocabulary.first_signal])}
     for question in (question for claim in claims for question in inequalities_of(claim.rule)):
-        for column, weight in (
-            term for term in question.terms if term[0] < vocabulary.first_signal
-        ):
-            source = vocabulary.raw.columns[column].source
-            if clamp := schema.features[source].clamp:
+        for column, weight in question.terms:
+            if column in sources and (clamp := schema.features[sources[column]].clamp):
                 low, high = (weight * end > question.threshold for end in clamp)
                 if len(question.terms) > 1 or low == high:
-                    hidden.add(source)
+                    hidden.add(sources[column])
     if hidden:
         features = enumerate(schema.features)
         unclamped = tuple(replace(f, clamp=None) if i in hidden else f for i, f in features)

@@ -76,10 +76,8 @@ class Partition:
 
     def diagram(self, label: Callable[[Zone], Hashable]) -> Diagram:
         """A graph that leads to the label of each zone. None says that no guard acts there."""
-        builder, labels = (
-            DiagramBuilder(len(self.schema.columns)),
-            {z: label(z) for z in self.zones},
-        )
+        builder = DiagramBuilder(len(self.schema.columns))
+        labels = {zone: label(zone) for zone in self.zones}
         leaves: dict[Hashable, int | None] = {None: builder.leaf(None), UNREACHED: None}
         for one in dict.fromkeys(own for own in labels.values() if own not in leaves):
             names = {name for z in labels if labels[z] == one for name in self._limiters[z]}
@@ -93,7 +91,9 @@ class Partition:
             return splits(depth, tuple(targets), onward(depth + 1, zone))
 
         @cache  # Zones that lead to the same labels share their splits.
-        def splits(depth: int, targets: tuple[int | None, ...], unguarded: int | None) -> Any:
+        def splits(
+            depth: int, targets: tuple[int | None, ...], unguarded: int | None
+        ) -> int | None:
             return self._blocks[depth].leading_to(builder, targets, unguarded)
 
         root = onward(0, self._everything)

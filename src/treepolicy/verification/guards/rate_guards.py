@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, Context, Decimal
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from treepolicy.errors import UnsupportedError
@@ -88,9 +88,8 @@ class RateGuards:
 
     def _add(self, claim: Claim, question: Inequality, unless: Condition) -> None:
         vocabulary = self._vocabulary
-        excess = Excess.of(
-            question.negated(), vocabulary, lambda c: vocabulary.rule_column(c, claim)
-        )
+        place_of = partial(vocabulary.rule_column, claim=claim)
+        excess = Excess.of(question.negated(), vocabulary, place_of)
         if math.isinf(excess.output.high - excess.output.low):
             raise UnsupportedError(
                 f"To guard '{claim.name}', '{excess.output.name}' needs a lower and an upper bound."

@@ -175,9 +175,8 @@ class ZoneGuards:
             range(len(axis.edges)) if terms else [bisect_left(axis.cuts, bias)]
             for axis, (terms, bias) in zip(axes, leaf, strict=True)
         ]
-        guard = self._before_leaf(
-            tuple(self._cells.number_of[k] for k in itertools.product(*reached))
-        )
+        cells = tuple(self._cells.number_of[one] for one in itertools.product(*reached))
+        guard = self._before_leaf(cells)
 
         def bounded(repairs: Sequence[Any], note: str, output: int = 0) -> int:
             """Splits on the leaf's own sums, one output after another, that lead to its repairs."""

@@ -30,13 +30,6 @@ class Unmatched(NamedTuple):
     side: int
 
 
-def align(
-    before: TreePolicy, after: TreePolicy, keys: Sequence[list[Hashable]]
-) -> list[Match | Unmatched]:
-    """The cheapest edits, from the root down. `keys` has the `column_keys` of both."""
-    return list(_Alignment(before, after, keys).edits())
-
-
 def column_keys(schema: Schema) -> list[Hashable]:
     """What each column is, whichever others there are. Only a signal goes by its name."""
     features = schema.columns[: schema.n_feature_columns]
@@ -53,7 +46,9 @@ def preferences(answer: Answer, schema: Schema) -> list[int]:
     return [values[k] for k in (order if schema.masked else order[:1])]
 
 
-class _Alignment:
+class Alignment:
+    """`keys` has the `column_keys` of both policies."""
+
     def __init__(
         self, before: TreePolicy, after: TreePolicy, keys: Sequence[list[Hashable]]
     ) -> None:
@@ -87,6 +82,7 @@ class _Alignment:
                 self._cost[node, level] = self._options(node, level).min(axis=0)
 
     def edits(self) -> Iterator[Match | Unmatched]:
+        """The cheapest, from the root down."""
         old, new = self._old, self._new
         waiting, seen = [(0, 0)], set()
         while waiting:
@@ -148,9 +144,8 @@ def _leaf_numbers(policy: TreePolicy, columns: list[int], width: int) -> Floats:
         row: list[float] = []
         for answer, numbers in zip(graph.answers(leaf, schema.actions), sums, strict=True):
             ranks = {value: 1 / rank for rank, value in enumerate(preferences(answer, schema), 1)}
-            row += [ranks.get(v, 0) for v in sorted(answer.output.choices.values())] or list(
-                numbers
-            )
+            values = sorted(answer.output.choices.values())
+            row += [ranks.get(value, 0) for value in values] or list(numbers)
         rows.append(row)
     return np.array(rows)
 

@@ -59,7 +59,7 @@ def _signals(
         return signals
     reference = arithmetic.reference(constant_policy(replace(schema, masked=False)))
     encoder = arithmetic.encoder(reference.policy.schema)
-    starts, rows = set((np.cumsum(lengths) - lengths).tolist()), schema.actions.as_rows(actions)
+    starts = set((np.cumsum(lengths) - lengths).tolist())
     for step, row in enumerate(inputs):
         if step in starts:
             encoder.reset()
@@ -68,9 +68,8 @@ def _signals(
             x = encoder.encode(row)
             encoder.record(actions[step])
         except InputError:
-            outcome = reference.step(
-                schema.to_entries(row[None])[0], state, taken=np.ravel(rows[step]).tolist()
-            )
+            entries, taken = schema.to_entries(row[None])[0], schema.actions.as_row(actions[step])
+            outcome = reference.step(entries, state, taken=taken)
             x, encoder.state = outcome.x, outcome.state
         signals[step] = x[schema.n_feature_columns :]
     return signals

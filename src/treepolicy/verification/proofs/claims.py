@@ -158,9 +158,8 @@ class Vocabulary:
         return bool(self.heads_in(condition))
 
     def heads_in(self, condition: Condition) -> set[int]:
-        return {
-            self.action_columns[c].head for c in columns_in(condition) if c >= self.first_action
-        }
+        actions = self.action_columns
+        return {actions[column].head for column in columns_in(condition) if column in actions}
 
     def is_about_choices(self, question: Inequality) -> bool:
         return all(c >= self.first_action and self.output_at(c).choices for c, _ in question.terms)

@@ -16,7 +16,6 @@ from treepolicy.policy.arrays import Terms
 from treepolicy.policy.faults import Status
 from treepolicy.policy.leaves import full_order
 from treepolicy.policy.printing import NodeFormatter
-from treepolicy.policy.reference import Outcome, Reference
 from treepolicy.printing import text_table
 from treepolicy.verification.proofs.explanation_inputs import StepInput, parts_needed
 from treepolicy.verification.proofs.values import plain
@@ -131,26 +130,16 @@ class Explanation:
 
 
 def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
-    schema, actions, mask = policy.schema, policy.schema.actions, asked.mask
-    inputs = schema.flatten(asked.observation).tolist()
+    schema, actions, outcome = policy.schema, policy.schema.actions, asked.played(policy)
+    inputs, x = schema.flatten(asked.observation).tolist(), outcome.x
     observation = {f.name: value for f, value in zip(schema.features, inputs, strict=True)}
-    if schema.masked and mask is None:
-        mask = schema.mask_in(asked.observation)
-        asked = asked._replace(mask=mask)
-        mask = [True] * len(actions.names) if mask is None else mask
-    outcome = _as_played(policy, asked, mask)
     if outcome.status == Status.FALLBACK:
-        action = actions.from_row(outcome.action)
-        at, features = outcome.faulty_input, schema.undecoded.features
-        faulty = "A computed value" if at is None else features[at].name
-        notes = (
-            f"{faulty} is faulty, so no rule decides: this is the fallback, or a guard's action.",
-        )
-        return Explanation(
-            observation, (), (), None, action, None, (), notes, actions.describe(action, _short)
-        )
-    x = asked.x(policy) if asked.given or schema.masked else outcome.x
-    action = policy.decide(x, mask)
+        action, at = actions.from_row(outcome.action), outcome.faulty_input
+        faulty = "A computed value" if at is None else schema.undecoded.features[at].name
+        note = f"{faulty} is faulty, so no rule decides: this is the fallback, or a guard's action."
+        description = actions.describe(action, _short)
+        return Explanation(observation, (), (), None, action, None, (), (note,), description)
+    action = policy.decide(x, asked.allowed(schema))
     taken = dict(zip(actions.output_names, actions.as_rows(action).ravel().tolist(), strict=True))
 
     steps: list[Decision] = []
@@ -193,18 +182,6 @@ def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
             if one.choices
         },
     )
-
-
-def _as_played(policy: TreePolicy, asked: StepInput, mask: Any) -> Outcome:
-    """The last of its steps, faults included."""
-    schema, reference = policy.schema, Reference(policy)
-    state = [0.0] * schema.program.n_state
-    for observation in (*asked.past, asked.observation):
-        outcome = reference.step(
-            schema.to_entries(schema.flatten(observation)[None])[0], state, mask
-        )
-        state = outcome.state
-    return outcome
 
 
 def _step(formatter: NodeFormatter, split: int, total: float, x: list[float]) -> Decision:
@@ -295,18 +272,11 @@ def _against_threshold(step: Decision) -> str:
 
 
 def _table(terms: tuple[Term, ...]) -> list[str]:
-    rows = [
-        (
-            t.feature,
-            f"{_short(t.value)} *",
-            _short(t.weight),
-            "=",
-            _short(t.contribution),
-            f"{t.share:.0%}",
-        )
-        for t in terms
-    ]
-    return [f"    {line}" for line in text_table(rows, left=(0, 2)).splitlines()]
+    def row(term: Term) -> tuple[str, ...]:
+        value, weight, product = map(_short, (term.value, term.weight, term.contribution))
+        return term.feature, f"{value} *", weight, "=", product, f"{term.share:.0%}"
+
+    return [f"    {line}" for line in text_table(list(map(row, terms)), left=(0, 2)).splitlines()]
 
 
 def _short(value: float) -> str:

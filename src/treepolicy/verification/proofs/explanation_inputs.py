@@ -1,5 +1,6 @@
 """The step that `explain` is asked about, however it is given, and the row that the rules read."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,9 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.language.expression import number
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import EpisodeEncoder, Schema, TreePolicy
+from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy.faults import Status
+from treepolicy.policy.reference import Outcome, Reference
 from treepolicy.policy.signals import Expression
 from treepolicy.verification.proofs.values import read_value
 
@@ -31,23 +34,39 @@ class StepInput(NamedTuple):
     past: Sequence[Any] = ()
     mask: Any = None
 
-    def x(self, policy: TreePolicy) -> list[float]:
-        schema, encoder = policy.schema, EpisodeEncoder(policy.schema)
+    def played(self, policy: TreePolicy) -> Outcome:
+        """Its last step, faults included. Where a signal is given, only `x` counts."""
+        schema, reference, mask = policy.schema, Reference(policy), self.allowed(policy.schema)
         if self.past and schema.masked and schema.program.reads_action:
             raise InputError(
                 "Past actions depend on past masks. Give the signals' values instead, by name."
             )
+
+        def step(observation: Any, state: list[float]) -> Outcome:
+            (entries,) = schema.to_entries(schema.flatten(observation)[None])
+            return reference.step(entries, state, mask)
+
+        state = [0.0] * schema.program.n_state
         for observation in self.past:
-            x = encoder.encode(observation)
-            if schema.program.reads_action:
-                encoder.record(policy.decide(x))
+            state = step(observation, state).state
+        if not self.given:
+            return step(self.observation, state)
+        with contextlib.suppress(InputError):  # A signal that is given need not be computable.
+            outcome = step(self.observation, state)
+            if outcome.status == Status.FALLBACK and outcome.faulty_input is not None:
+                return outcome
         values = list(schema.program.values)
         for signal, value in self.given.items():
             place = schema.program.signals[signal]
             values[place] = (values[place][0], number(value))
         inputs, x = schema.read(self.observation)
-        program = replace(schema.program, values=tuple(values))
-        return x + program.compute_signals(inputs + (encoder.state or []))
+        x = x + replace(schema.program, values=tuple(values)).compute_signals(inputs + state)
+        return Outcome(Status.OK, [], state, None, x)
+
+    def allowed(self, schema: Schema) -> Any:
+        """Its mask. Without one, every action is taken to be allowed."""
+        is_missing = schema.masked and self.mask is None
+        return [True] * len(schema.actions.names) if is_missing else self.mask
 
 
 def parts_needed(policy: TreePolicy, given: Mapping[int, float]) -> list[Expression]:
@@ -63,15 +82,13 @@ def parts_needed(policy: TreePolicy, given: Mapping[int, float]) -> list[Express
 
 
 def read_step(policy: TreePolicy, obs: Any, past: Sequence[Any], mask: Any) -> StepInput:
-    earlier = [
-        _read_observation(policy, one) for one in ([past] if isinstance(past, str) else past)
-    ]
+    schema, past = policy.schema, [past] if isinstance(past, str) else past
+    earlier = [_read_observation(policy, one) for one in past]
     if any(one.given for one in earlier):
         raise InputError("A past step is an observation. Give a signal's value with --obs.")
-    observations = [one.observation for one in earlier]
-    return _read_observation(policy, obs)._replace(
-        past=observations, mask=_mask(policy.schema, mask)
-    )
+    observation, given, *_ = _read_observation(policy, obs)
+    mask = schema.mask_in(observation) if schema.masked and mask is None else _mask(schema, mask)
+    return StepInput(observation, given, [one.observation for one in earlier], mask)
 
 
 def _read_observation(policy: TreePolicy, obs: Any) -> StepInput:

@@ -15,7 +15,7 @@ import numpy as np
 
 from treepolicy.language.conditions import Condition, Inequality, Joined
 from treepolicy.policy import Graph, Output, ProductGraph, TreePolicy
-from treepolicy.policy.arrays import Terms, terms_of
+from treepolicy.policy.arrays import Terms
 from treepolicy.policy.leaves import full_order
 from treepolicy.verification.proofs.arithmetic import (
     MIN_PROOF_RANGE,
@@ -27,8 +27,8 @@ from treepolicy.verification.proofs.arithmetic import (
 from treepolicy.verification.proofs.claims import Vocabulary, mapped, truth
 from treepolicy.verification.proofs.domain import Case
 
-# A moving bound on an action that passes through tanh is judged in this many slices of its range.
-_TANH_SLICES = 64
+# A moving bound on an action that passes through tanh is judged in slices, between these cuts.
+_TANH_CUTS = 65
 
 Equations = Sequence[tuple[Terms, float]]
 
@@ -129,11 +129,8 @@ class Outcomes:
         """Where the leaf's action meets it, or under a mask one preferred to one that fails."""
         graph, schema = self._graph, self._vocabulary.schema
         if not schema.masked:
-            terms, biases = (
-                map(terms_of, graph.leaf_weights[leaf]),
-                graph.leaf_biases[leaf].tolist(),
-            )
-            return self._given(condition, list(zip(terms, biases, strict=True)))
+            answers = graph.answers(leaf, schema.actions)
+            return self._given(condition, [(answer.terms, answer.bias) for answer in answers])
         classes = full_order(graph.leaves.preferences[leaf], len(schema.actions.names))
         order = [[((), k)] for k in classes]
         inversions = (
@@ -176,9 +173,7 @@ class Outcomes:
         # From the end of the action's range that is least in excess, to the other.
         best, worst = (arithmetic.action(output, side * math.inf) for side in (-sign, sign))
         if output.rule == "tanh":
-            cuts = list(
-                map(arithmetic.nearest, np.linspace(best, worst, _TANH_SLICES + 1).tolist())
-            )
+            cuts = [arithmetic.nearest(float(cut)) for cut in np.linspace(best, worst, _TANH_CUTS)]
 
             def in_slice(start: float, end: float) -> Condition:
                 from_start = Inequality(((question.terms[-1][0], -sign),), -sign * start, False)

@@ -48,17 +48,15 @@ def prove(
     search = PathSearch(arithmetic.rounded(policy), arithmetic, budget=budget)
     claim, vocabulary = claim.on(schema).rounded(arithmetic), search.vocabulary
     violation = claim.rule.negated()
+    example, why_undecided = _refuted(search, search.witnesses(violation))
 
-    def verdict(status: Status, *notes: str, example: Counterexample | None = None) -> Verdict:
+    def verdict(status: Status, *notes: str) -> Verdict:
         note = " ".join(filter(None, notes))
         return Verdict(claim.text, status, example, note, search.solver.n_programs)
 
-    example, why_undecided = _refuted(search, search.witnesses(violation))
     if example is not None:
-        note = (
-            _ASSUMED if example.may_be_unreachable else "" if is_plain(example) else _ON_A_BOUNDARY
-        )
-        return verdict("counterexample", note, example=example)
+        note = "" if is_plain(example) else _ON_A_BOUNDARY
+        return verdict("counterexample", _ASSUMED if example.may_be_unreachable else note)
     if why_undecided:
         return verdict("undecided", why_undecided)
 

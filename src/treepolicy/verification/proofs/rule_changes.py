@@ -10,9 +10,9 @@ from treepolicy.policy.arrays import Terms
 from treepolicy.policy.printing import NodeFormatter
 from treepolicy.verification.proofs.alignment import (
     MAX_PAIRS,
+    Alignment,
     Match,
     Unmatched,
-    align,
     column_keys,
     preferences,
 )
@@ -74,7 +74,7 @@ def rule_changes(before: TreePolicy, after: TreePolicy) -> list[RuleChange] | No
 
 
 def _graph_changes(old: "_Wording", new: "_Wording") -> Iterator[RuleChange]:
-    edits = align(old.policy, new.policy, (old.keys, new.keys))
+    edits = list(Alignment(old.policy, new.policy, (old.keys, new.keys)).edits())
     old.told = {edit.before for edit in edits if isinstance(edit, Match)}
     new.told = {edit.after for edit in edits if isinstance(edit, Match)}
     for edit in edits:

@@ -67,9 +67,7 @@ class SignalValues:
     def at(self, inputs: Sequence[float], assumed: Mapping[Expression, float]) -> list[float]:
         """The signals, where `assumed` has each memory's value and perhaps some other part's."""
         clamps = [feature.clamp or EVERYTHING for feature in self.schema.features]
-        seen = [
-            min(max(value, low), high) for value, (low, high) in zip(inputs, clamps, strict=True)
-        ]
+        seen = [min(max(x, low), high) for x, (low, high) in zip(inputs, clamps, strict=True)]
         places = {"input": seen, "signal": []}
         for tree in self.trees:
             places["signal"].append(self._value(tree, places, assumed))

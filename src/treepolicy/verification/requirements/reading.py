@@ -70,13 +70,10 @@ def read_requirements(
 
     A line that is given twice counts once, and two that vary the same thing pool their values.
     """
-    if requirements is None:
-        statements = Source("\n".join(recorded), "The policy's recorded requirements").statements()
-    elif not (
-        statements := Source(
-            read_text(requirements, max_bytes=MAX_BYTES), str(requirements)
-        ).statements()
-    ):
+    source = Source("\n".join(recorded), "The policy's recorded requirements")
+    if requirements is not None:
+        source = Source(read_text(requirements, max_bytes=MAX_BYTES), str(requirements))
+    if not (statements := source.statements()) and requirements is not None:
         raise InputError(
             f"{requirements}: there is no claim or limit. Write 'when CONDITION then "
             "CONDITION', or a limit such as 'require mean return >= 100'."

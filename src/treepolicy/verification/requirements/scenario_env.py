@@ -79,11 +79,7 @@ def check_scenarios(task: Task, scenarios: Sequence[Scenario]) -> None:
             )
     ends = (one.at([end] * len(one.ranges)).env_kwargs for one in scenarios for end in (0, 1))
     for kwargs in {repr(kwargs): kwargs for kwargs in ends if kwargs}.values():
-        _with_arguments(task.environment, kwargs).make().close()
-
-
-def _with_arguments(environment: Environment, kwargs: Mapping[str, Any]) -> Environment:
-    return dataclasses.replace(environment, kwargs={**environment.kwargs, **kwargs})
+        task.environment.with_kwargs(kwargs).make().close()
 
 
 class Faults:
@@ -164,7 +160,7 @@ class ScenarioEnv(gym.Wrapper[Any, Any, Any, Any]):
         if drawn.env_kwargs != self._drawn.env_kwargs:
             render_mode = self.env.render_mode
             self.env.close()
-            self.env = _with_arguments(self._environment, drawn.env_kwargs).make(render_mode)
+            self.env = self._environment.with_kwargs(drawn.env_kwargs).make(render_mode)
         self._drawn, self._has_faults, self._takes_fallback = drawn, drawn.has_faults, False
         observation, info = self.env.reset(seed=seed % RESET_SEEDS, options=options)
         if not self._has_faults:
