@@ -81,7 +81,7 @@ def test_targets_of_a_choice_soften_with_the_mean_gap():
 def test_the_gap_of_numbers_is_the_squared_distance_to_the_farthest_corner():
     targets, gaps = CLIPPED.targets(np.array([[12.0, 1], [4, 0]]), FREE, 0.0)
     assert targets.tolist() == [[10, 1], [4, 0]]
-    assert gaps.tolist() == [10**2 + 3**2, 6**2 + 2**2]
+    assert gaps.tolist() == [(10 / 5) ** 2 + (3 / 2) ** 2, (6 / 5) ** 2 + (2 / 2) ** 2]
     targets, gaps = FREE.targets(np.zeros((1, 2)), SQUASHED, 0.0)
     assert (targets.tolist(), gaps.tolist()) == ([[5, 0]], [1])
 

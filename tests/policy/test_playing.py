@@ -23,7 +23,6 @@ from treepolicy.policy import (
     Schema,
     Signal,
     TreePolicy,
-    on_read_signals,
 )
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -142,8 +141,6 @@ def test_only_the_signals_that_are_read_are_computed():
     for written in ("last", "previous( a )"):
         claimed = policy.with_provenance(requirements=(f"when {written} > 0 then action == on",))
         assert "last" in claimed.played.schema.column_names
-    first, second = on_read_signals([reading(2), reading(0)])
-    assert first.schema is second.schema and first.schema.column_names == ["a", "b", "square"]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -36,6 +36,11 @@ def format_number(value: float, digits: int | None = None) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", repr(float(value) + 0.0).removesuffix(".0"))
 
 
+def roundings(value: float) -> list[float]:
+    """To one significant digit, to two, and so on."""
+    return [float(f"{value:.{digits}g}") for digits in range(1, 16)]
+
+
 def format_bound(value: float) -> str:
     """Environments declare bounds in float32, so 4.800000190734863 is written as in C: 4.8f."""
     text = format_number(value)

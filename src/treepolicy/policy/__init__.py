@@ -1,11 +1,10 @@
 """`TreePolicy`: its structure, schema, file format, routing and rule syntax."""
 
 from treepolicy.policy.arrays import Floats, Ints
-from treepolicy.policy.builder import GraphBuilder
 from treepolicy.policy.controller import Controller, TreeController
 from treepolicy.policy.encoders import BatchEncoder, EpisodeEncoder, encode_episode
 from treepolicy.policy.features import Feature
-from treepolicy.policy.graph import NO, YES, Graph, constant_graph
+from treepolicy.policy.graph import NO, YES, Graph, GraphBuilder, constant_graph
 from treepolicy.policy.heads import (
     ActionPart,
     Actions,
@@ -22,7 +21,7 @@ from treepolicy.policy.product import ProductGraph
 from treepolicy.policy.provenance import Provenance, Result
 from treepolicy.policy.schema import Column, Schema
 from treepolicy.policy.signals import Signal
-from treepolicy.policy.tree_policy import TreePolicy, on_read_signals
+from treepolicy.policy.tree_policy import TreePolicy
 
 __all__ = [
     "MASK_KEY",
@@ -60,5 +59,4 @@ __all__ = [
     "constant_graph",
     "encode_episode",
     "leaves_for",
-    "on_read_signals",
 ]

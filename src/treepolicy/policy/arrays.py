@@ -1,5 +1,7 @@
 """Array types, and the read-only copies that keep a graph immutable."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,6 +10,12 @@ from treepolicy.language.conditions import Terms as Terms
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+_Number = TypeVar("_Number", np.float64, np.int64)
+
+
+def frozen(array: NDArray[_Number]) -> NDArray[_Number]:
+    array.flags.writeable = False
+    return array
 
 
 def frozen_floats(values: ArrayLike) -> Floats:
@@ -15,8 +23,7 @@ def frozen_floats(values: ArrayLike) -> Floats:
     if not np.isfinite(array).all():
         raise PolicyError("The numbers of a policy must be finite, but one is NaN or infinite.")
     array += 0.0  # Turns -0.0 into 0.0, so that equal rules have equal bytes.
-    array.flags.writeable = False
-    return array
+    return frozen(array)
 
 
 def plain_floats(values: tuple[float, ...] | None) -> list[float] | None:
@@ -25,9 +32,7 @@ def plain_floats(values: tuple[float, ...] | None) -> list[float] | None:
 
 
 def frozen_ints(values: ArrayLike) -> Ints:
-    array = np.array(values, dtype=np.int64, order="C")
-    array.flags.writeable = False
-    return array
+    return frozen(np.array(values, dtype=np.int64, order="C"))
 
 
 def terms_of(weights: Floats) -> Terms:

@@ -4,8 +4,7 @@ import numpy as np
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.policy.arrays import Floats, Ints
-from treepolicy.policy.builder import GraphBuilder
-from treepolicy.policy.graph import NO, YES, Graph
+from treepolicy.policy.graph import NO, YES, Graph, GraphBuilder
 from treepolicy.policy.schema import Schema
 
 

@@ -65,13 +65,8 @@ def column_importances(policy: TreePolicy, x: Floats) -> Floats:
     return importances / float(importances.sum() or 1)
 
 
-def n_reads(policy: TreePolicy) -> int:
-    """How many pairs there are of a node and a column that it reads."""
-    return sum(int(np.count_nonzero(graph.magnitudes)) for graph in policy.graphs)
-
-
 def moments(policy: TreePolicy, x: Floats) -> Floats:
-    """For each such pair the states, and the column's sum and sum of squares. Batches add up."""
+    """For each column that a node reads: the states there, and its sum and sum of squares."""
     x, powers = _healthy(policy, x), [np.empty((3, 0))]
     for graph in policy.graphs:
         for weights, rows in zip(graph.magnitudes, graph.rows_at_nodes(x), strict=True):
@@ -93,9 +88,9 @@ def spreads_of(moments: Floats) -> tuple[float, ...]:
 def recorded_spreads(policy: TreePolicy) -> Floats | None:
     """Those of its stored result, as (nodes of all its graphs, columns)."""
     recorded = policy.provenance.result.spreads if policy.provenance.result else None
-    if recorded is None or len(recorded) != n_reads(policy):
-        return None
     spreads = np.vstack([graph.magnitudes for graph in policy.graphs])
+    if recorded is None or len(recorded) != np.count_nonzero(spreads):
+        return None
     spreads[spreads > 0] = recorded
     return spreads
 

@@ -8,9 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from treepolicy.errors import PolicyError
-from treepolicy.policy.arrays import Floats, Ints, Terms, frozen_floats, frozen_ints, terms_of
+from treepolicy.policy.arrays import (
+    Floats,
+    Ints,
+    Terms,
+    frozen,
+    frozen_floats,
+    frozen_ints,
+    terms_of,
+)
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.leaves import Answer, Leaves, full_order, leaves_for
+from treepolicy.policy.leaves import (
+    Answer,
+    ClassLeaves,
+    Leaves,
+    LinearLeaves,
+    full_order,
+    leaves_for,
+)
 
 NO, YES = 0, 1
 
@@ -54,13 +69,14 @@ class Graph:
         splits = [node for node in order if node < len(children)]
         ends = [node for node in order if node >= len(children)]
         number = np.zeros(len(children) + len(leaves), dtype=np.int64)
-        number[splits + ends] = np.arange(len(order))
         self.origins = frozen_ints(splits + ends)
-        self.weights = frozen_floats(weights[splits])
-        self.thresholds = frozen_floats(thresholds[splits])
-        self.children = frozen_ints(number[children[splits]])
-        self.leaves: Leaves = leaves.take([node - len(children) for node in ends])
-        if self.depth > MAX_DEPTH:
+        number[self.origins] = np.arange(len(order))
+        kept = self.origins[: len(splits)]
+        self.weights, self.thresholds = frozen(weights[kept]), frozen(thresholds[kept])
+        self.children: Ints = frozen(number[children[kept]])
+        taken = [node - len(children) for node in ends]
+        self.leaves: Leaves = leaves if taken == list(range(len(leaves))) else leaves.take(taken)
+        if self.n_splits > MAX_DEPTH and self.depth > MAX_DEPTH:
             raise PolicyError(f"The graph is {self.depth:,} deep; the limit is {MAX_DEPTH:,}.")
 
     @property
@@ -241,6 +257,61 @@ class Graph:
         return self.replace(children=forward[self.children], root=int(forward[0]))
 
 
+class GraphBuilder:
+    """Builds a graph from the leaves up. Each method returns a handle, which may be shared."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._n_columns = n_columns
+        self._weights: list[ArrayLike] = []
+        self._thresholds: list[float] = []
+        self._children: list[tuple[int, int]] = []
+        self._classes: list[list[int]] = []
+        self._distributions: list[ArrayLike] = []
+        self._leaf_weights: list[ArrayLike] = []
+        self._leaf_biases: list[ArrayLike] = []
+
+    def split(self, weights: ArrayLike, threshold: float, *, yes: int, no: int) -> int:
+        self._weights.append(weights)
+        self._thresholds.append(threshold)
+        self._children.append((no, yes))
+        return len(self._children) - 1
+
+    def class_leaf(self, index: int | Sequence[int], distribution: ArrayLike | None = None) -> int:
+        """For one class, or several in order of preference."""
+        self._classes.append(np.ravel(index).tolist())
+        if distribution is not None:
+            self._distributions.append(distribution)
+        return -len(self._classes)
+
+    def linear_leaf(self, weights: ArrayLike, biases: ArrayLike) -> int:
+        self._leaf_weights.append(weights)
+        self._leaf_biases.append(biases)
+        return -len(self._leaf_biases)
+
+    def graft(self, graph: Graph, ends: Sequence[int]) -> int:
+        """A copy of the graph's splits, which lead to these handles in place of its leaves."""
+        handles = [0] * graph.n_splits + list(ends)
+        for split, (_, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
+            weights = graph.weights[split]
+            handles[split] = self.split(weights, threshold, yes=handles[yes], no=handles[no])
+        return handles[0]
+
+    def build(self, root: int) -> Graph:
+        def node(handle: int) -> int:
+            return handle if handle >= 0 else len(self._children) + ~handle
+
+        leaves: Leaves
+        if self._classes:
+            leaves = ClassLeaves.ranked(
+                self._classes, np.array(self._distributions) if self._distributions else None
+            )
+        else:
+            leaves = LinearLeaves(np.array(self._leaf_weights), np.array(self._leaf_biases))
+        weights = np.array(self._weights).reshape(len(self._weights), self._n_columns)
+        children = [(node(no), node(yes)) for no, yes in self._children]
+        return Graph(weights, self._thresholds, children, leaves, node(root))
+
+
 def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None = None) -> Graph:
     """One leaf with these outputs, which are 0 by default."""
     biases = np.zeros(actions.size) if leaf_row is None else np.asarray(leaf_row)
@@ -271,10 +342,10 @@ def _check_arrays(
         raise PolicyError("The splits and the leaves must read the same columns.")
     if len(children) > MAX_SPLITS:
         raise PolicyError(f"The graph has {len(children):,} splits; the limit is {MAX_SPLITS:,}.")
-    targets = np.append(children, root)
-    missing = targets[(targets < 0) | (targets >= len(children) + len(leaves))]
-    if missing.size:
-        raise PolicyError(f"An edge leads to node {missing[0]}, which does not exist.")
+    targets = [root, *children.ravel().tolist()]
+    for node in (min(targets), max(targets)):
+        if not 0 <= node < len(children) + len(leaves):
+            raise PolicyError(f"An edge leads to node {node}, which does not exist.")
 
 
 def _parents_first(children: Ints, root: int) -> list[int]:

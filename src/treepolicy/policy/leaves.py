@@ -1,5 +1,6 @@
 """The two kinds of leaf. All the leaves of a graph are of one kind."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,7 +42,9 @@ class ClassLeaves:
         if self.distributions is not None and self.distributions.shape[:-1] != (len(self),):
             raise PolicyError("Every leaf needs a distribution, or none.")
         listed = np.empty((len(self), 0)) if alternatives is None else np.asarray(alternatives)
-        self.alternatives = frozen_ints(listed[:, (listed >= 0).any(axis=0)])
+        self.alternatives = frozen_ints(
+            listed[:, (listed >= 0).any(axis=0)] if listed.size else listed
+        )
 
     @classmethod
     def ranked(
@@ -74,12 +77,10 @@ class ClassLeaves:
         return [[] for _ in self.classes]
 
     def fits(self, actions: Actions) -> bool:
-        n_classes = len(actions.names)
+        n_classes, listed = len(actions.names), set(itertools.chain(*self.preferences))
+        is_as_wide = self.distributions is None or self.distributions.shape[1] == n_classes
         return (
-            not actions.is_regression
-            and 0 <= self.classes.min() <= self.classes.max() < n_classes
-            and self.alternatives.max(initial=0) < n_classes
-            and (self.distributions is None or self.distributions.shape[1] == n_classes)
+            not actions.is_regression and is_as_wide and 0 <= min(listed) <= max(listed) < n_classes
         )
 
     @cached_property
@@ -145,10 +146,11 @@ class LinearLeaves:
     def fits(self, actions: Actions) -> bool:
         if not actions.is_regression or self.biases.shape[1] != actions.size:
             return False
-        chosen = [output for output in actions.outputs if output.choices]
-        return not any(self.weights[:, output.index].any() for output in chosen) and all(
-            set(self.biases[:, output.index].tolist()) <= set(range(len(output.choices)))
-            for output in chosen
+        return all(
+            not self.weights[:, at].any()
+            and set(self.biases[:, at].flat) <= set(range(len(head.names)))
+            for head, at in zip(actions.heads, actions.slices, strict=True)
+            if head.choices
         )
 
     @property

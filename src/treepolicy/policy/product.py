@@ -10,9 +10,8 @@ import numpy as np
 
 from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.builder import GraphBuilder
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
-from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph
+from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, GraphBuilder
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import leaves_for
 

@@ -201,12 +201,9 @@ class Schema(ObservationLayout):
         """Without those, which would swell what is sent to a worker."""
         return {name: value for name, value in vars(self).items() if name != "_subsets"}
 
-    def n_operands(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> int:
-        """How many times those signals name a feature, a signal or an action."""
-        return sum(self._operand_counts[k] for k in self.signals_read(is_read))
-
     @cached_property
-    def _operand_counts(self) -> list[int]:
+    def operand_counts(self) -> list[int]:
+        """How many times each signal names a feature, a signal or an action."""
         return [sum(node.op in NAMED_OPS for node in tree.walk()) for tree in self.expressions]
 
     @cached_property

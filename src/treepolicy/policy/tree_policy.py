@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import itertools
 import math
 import pkgutil
 import re
@@ -23,7 +22,7 @@ from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import first_allowed
-from treepolicy.policy.product import ProductGraph, graphs_of
+from treepolicy.policy.product import ProductGraph, assembled, graphs_of
 from treepolicy.policy.provenance import Provenance, RuleText
 from treepolicy.policy.reference import Reference
 from treepolicy.policy.schema import Schema
@@ -87,10 +86,8 @@ class TreePolicy:
     @classmethod
     def of_subpolicies(cls, policies: Sequence["TreePolicy"], schema: Schema) -> "TreePolicy":
         """From a policy for each head, with their notes and the first one's provenance."""
-        graph = ProductGraph((policy.graph for policy in policies), schema.actions)
-        firsts = itertools.accumulate((policy.graph.n_nodes for policy in policies), initial=0)
-        pairs = zip(policies, firsts, strict=False)
-        notes = {first + node: note for own, first in pairs for node, note in own.notes.items()}
+        noted = [(p.graph, list(map(p.notes.get, range(p.graph.n_nodes)))) for p in policies]
+        graph, notes = assembled(noted, schema.actions, is_separate=True)
         return cls(graph, schema, policies[0].provenance, notes)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
@@ -240,7 +237,7 @@ class TreePolicy:
         if not self.is_separate:
             return (self,)
         schema, policies, first = self.schema.signals_as_inputs, [], 0
-        provenance = dataclasses.replace(self.provenance, result=None, rule_text=None)
+        provenance = dataclasses.replace(self.provenance, result=None)
         for head, graph in self.heads:
             notes = {n - first: t for n, t in self.notes.items() if 0 <= n - first < graph.n_nodes}
             own = dataclasses.replace(schema, actions=head)
@@ -260,7 +257,8 @@ class TreePolicy:
     @cached_property
     def n_terms(self) -> int:
         """Non-zero weights, the leaves' included, and the operands of the signals that are read."""
-        operands = self.schema.n_operands(self.read_columns) if self.schema.signals else 0
+        read = self.schema.signals_read(self.read_columns) if self.schema.signals else ()
+        operands = sum(self.schema.operand_counts[signal] for signal in read)
         return sum(graph.n_terms for graph in self.graphs) + operands
 
     @property
@@ -332,24 +330,24 @@ class TreePolicy:
         return dataclasses.replace(self, graph=graph, schema=schema)
 
     @property
-    def needed_columns(self) -> NDArray[np.bool_]:
-        """Those that a rule reads, and the signals that its requirements name."""
-        needed, schema = self.read_columns.copy(), self.schema
-        if required := "\n".join(self.provenance.requirements):
-            for column, signal in enumerate(schema.signals, schema.n_feature_columns):
-                needed[column] |= _names(required, signal.name, signal.expression)
-        return needed
-
-    @property
     def played(self) -> "TreePolicy":
-        """Without the signals that nothing needs. It acts as before, and keeps its result."""
+        """Without the signals that no rule or claim needs. It acts as before, with its result."""
         return self._without_unneeded_signals or self
 
     @cached_property
     def _without_unneeded_signals(self) -> "TreePolicy | None":
-        (policy,) = on_read_signals([self])
-        if policy is self:
+        if not (schema := self.schema).signals:
             return None
+        needed, required = self.read_columns.copy(), "\n".join(self.provenance.requirements)
+        for column, signal in enumerate(
+            schema.signals if required else (), schema.n_feature_columns
+        ):
+            needed[column] |= _names(required, signal.name, signal.expression)
+        if len((kept := schema.keeping(schema.signals_read(needed))).signals) == len(
+            schema.signals
+        ):
+            return None
+        policy = self.with_schema(kept)
         result = self.provenance.result
         result = result and dataclasses.replace(result, rules_hash=policy.rules_hash)
         return policy.with_provenance(result=result) if result else policy
@@ -420,18 +418,6 @@ def _memory(state: Any, episode_start: Any, shape: tuple[int, int]) -> Floats:
         )
     memory[starts] = 0
     return memory
-
-
-def on_read_signals(policies: Sequence[TreePolicy]) -> list[TreePolicy]:
-    """Policies that share a schema, on one that has only the signals that any of them needs."""
-    schema = policies[0].schema
-    if not schema.signals:
-        return list(policies)
-    needed = reduce(np.logical_or, (policy.needed_columns for policy in policies))
-    kept = schema.keeping(schema.signals_read(needed))
-    if len(kept.signals) == len(schema.signals):
-        return list(policies)
-    return [policy.with_schema(kept) for policy in policies]
 
 
 def _checked_fallback(row: Sequence[float], actions: Actions) -> tuple[float, ...]:

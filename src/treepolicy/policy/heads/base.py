@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
+from treepolicy.language.literals import roundings
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.names import with_unit
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 OutputRule = Literal["identity", "clip", "tanh"]
 Space = Literal["discrete", "multi_discrete", "multi_binary", "box"]
+
+# tanh of this is 1 in float64.
+SATURATED = 20.0
 
 
 class Output(NamedTuple):
@@ -53,6 +57,24 @@ class Output(NamedTuple):
         if self.choices:
             return self.head.describe(value, write)
         return write(int(value) if self.is_whole else value)
+
+    def value_of(self, total: float) -> float:
+        """What the output rule makes of this sum."""
+        return float(self.head.apply_rule(np.full(self.head.size, total))[self.place])
+
+    def sum_giving(self, value: float) -> float:
+        """The shortest sum that the output rule turns into `value`, or else the nearest."""
+        if self.rule != "tanh":
+            return value
+        share = 2 * (value - self.low) / ((self.high - self.low) or 1) - 1
+        total = math.atanh(share) if abs(share) < 1 else math.copysign(SATURATED, share)
+        return next((short for short in roundings(total) if self.value_of(short) == value), total)
+
+    def is_same(self, first: float, second: float) -> bool:
+        """Whether the environment would get these two numbers as one."""
+        precision = np.float32 if self.head.dtype == "float32" else np.float64
+        with np.errstate(over="ignore"):
+            return bool(precision(first) == precision(second))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats, plain_floats
-from treepolicy.policy.heads.base import ActionPart, OutputRule, SingleHead
+from treepolicy.policy.heads.base import SATURATED, ActionPart, OutputRule, SingleHead
 from treepolicy.policy.names import check_names
 
 _Signed = Literal["int8", "int16", "int32", "int64"]
@@ -112,8 +112,9 @@ class ContinuousActions(SingleHead):
         values = np.asarray(row, np.float64)
         if self.rule != "tanh":
             return values
-        with np.errstate(divide="ignore"):  # In float64, tanh(20) is 1.
-            return np.asarray(np.arctanh(self.in_unit_range(values).clip(-1, 1)).clip(-20, 20))
+        with np.errstate(divide="ignore"):
+            sums = np.arctanh(self.in_unit_range(values).clip(-1, 1))
+        return np.asarray(sums.clip(-SATURATED, SATURATED))
 
     def from_rows(self, rows: Floats) -> NDArray[Any]:
         actions = (rows.clip(*_limits_of(self.dtype)) if self.is_whole else rows).astype(self.dtype)
@@ -199,12 +200,13 @@ class ContinuousActions(SingleHead):
 
     def targets(self, outputs: Floats, teacher: object, softness: float) -> tuple[Floats, Floats]:
         """Under a Gaussian policy the gap in log probability is the squared distance to the
-        farthest action allowed. Unbounded actions have no worst one, so all their gaps are equal.
+        farthest action allowed, here in half ranges so that units do not matter. Unbounded actions
+        have no worst one, so all their gaps are equal.
         """
         assert isinstance(teacher, ContinuousActions)
         low, high = self.bounds
         wanted = teacher.apply_rule(outputs).clip(low, high)
-        gaps = (np.maximum(wanted - low, high - wanted) ** 2).sum(axis=1)
+        gaps = ((np.maximum(wanted - low, high - wanted) / self.unit_scales[1]) ** 2).sum(axis=1)
         return self.before_rule(wanted), gaps if np.isfinite(gaps).all() else np.ones(len(gaps))
 
     def before_rule(self, actions: Floats) -> Floats:

@@ -11,7 +11,6 @@ from treepolicy.language.literals import format_name
 from treepolicy.language.tokens import Token, look_up
 from treepolicy.policy.heads import Actions, Head
 from treepolicy.policy.heads.base import Output
-from treepolicy.policy.printing.constants import is_same_action, sum_giving, value_of
 
 
 def read_choice(statement: Statement, output: Output, what: str) -> int:
@@ -82,15 +81,14 @@ class Equations:
         for index, value, total in self._constants:
             output = actions.outputs[index]
             # Someone who edits the value need not work out the sum.
-            if total is None or not is_same_action(output, value_of(output, total), value.constant):
-                total = sum_giving(output, value.constant)
+            if total is None or not output.is_same(output.value_of(total), value.constant):
+                total = output.sum_giving(value.constant)
             value.constant = total
         return actions
 
     def _with_rule(self, head: Head) -> Head:
-        if head not in self._uses_tanh or self._uses_tanh[head] == (head.rule == "tanh"):
-            return head
-        return head.with_rule("tanh" if self._uses_tanh[head] else "clip")
+        is_tanh = self._uses_tanh.get(head, was_tanh := head.rule == "tanh")
+        return head if is_tanh == was_tanh else head.with_rule("tanh" if is_tanh else "clip")
 
     def read_leaf(self, statements: list[Statement]) -> list[Sum]:
         """Each output's sum, without its output rule."""
@@ -114,9 +112,8 @@ class Equations:
         start, value = statement.peek(), self._read_sum(statement)
         if not value.weights:
             has_sum = statement.accept("from") and statement.expect("sum")
-            self._constants.append(
-                (output.index, value, read_number(statement) if has_sum else None)
-            )
+            total = read_number(statement) if has_sum else None
+            self._constants.append((output.index, value, total))
             return value
         is_tanh = any(call.function == "tanh" for call in value.calls)
         if self._uses_tanh.setdefault(output.head, is_tanh) != is_tanh:

@@ -12,11 +12,11 @@ from treepolicy.language.literals import (
     format_name,
     format_number,
     format_time,
+    roundings,
 )
 from treepolicy.language.printer import with_commas
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.heads.base import Output
-from treepolicy.policy.printing.constants import format_constant, value_of
 from treepolicy.policy.printing.precision import Precision
 from treepolicy.policy.tree_policy import TreePolicy
 
@@ -104,9 +104,9 @@ class NodeFormatter:
             elif terms:
                 pieces = self._equation(output, terms, bias)
             elif self.digits is None:
-                pieces = [format_constant(output, bias)]
+                pieces = [_exact_constant(output, bias)]
             else:
-                pieces = [self.number(value_of(output, bias))]
+                pieces = [self.number(output.value_of(bias))]
             if actions.is_regression:
                 pieces[0] = f"{self.name(output.name)} = {pieces[0]}"
             lines.append(pieces)
@@ -164,3 +164,14 @@ class NodeFormatter:
             return "", ""
         write = format_bound if self.digits is None else rounded
         return "clip(", f", {write(output.low)}, {write(output.high)})"
+
+
+def _exact_constant(output: Output, total: float) -> str:
+    """Its value. A sum that cannot be told from that follows it, so that the text loses nothing."""
+    value = output.value_of(total)
+    if output.rule != "tanh" and output.is_same(total, value):
+        return (format_bound if total in (output.low, output.high) else format_number)(total)
+    for short in (*roundings(value), value):
+        if output.sum_giving(short) == total:
+            return format_number(short)
+    return f"{format_bound(value + 0.0)} from sum {format_number(total)}"

@@ -206,23 +206,18 @@ class _Lowering:
             self._add_slot(apply("+", count, _ONE))
             return count
         started = self._has_started(x)
-        if op == "delay":
-            # A queue of slots, which the first step fills. Its updates need a copy of `started`.
-            started, steps = self._value(started), int(numbers[0].value)
-            oldest = self._value(apply("select", started, self._next_slot(), x))
-            for _ in range(steps - 1):
-                self._add_slot(apply("select", started, self._next_slot(1), x))
-            self._add_slot(x)
-            return oldest
-        last = self._next_slot()
         if op == "smooth":
-            average = self._value(apply("select", started, _smoothed(last, x, numbers[0]), x))
-            self._add_slot(average)
+            moved = _smoothed(self._next_slot(), x, numbers[0])
+            self._add_slot(average := self._value(apply("select", started, moved, x)))
             return average
+        # A queue of slots, which the first step fills. Its updates need a copy of `started`.
+        steps, oldest = int(numbers[0].value) if numbers else 1, self._next_slot()
+        started = self._value(started) if steps > 1 else started
+        for _ in range(steps - 1):
+            self._add_slot(apply("select", started, self._next_slot(1), x))
         self._add_slot(x)
-        if op == "previous":
-            return self._value(apply("select", started, last, x))
-        return self._value(apply("select", started, apply("-", x, last), _ZERO))
+        cases = (apply("-", x, oldest), _ZERO) if op == "change" else (oldest, x)
+        return self._value(apply("select", started, *cases))
 
     def _after_decision(self, op: str, x: Expression, numbers: list[Expression]) -> Expression:
         """A function of the action, which takes in `x` once the action is known."""
@@ -258,10 +253,8 @@ class _Lowering:
         return self._started[inputs]
 
     def _inputs_of(self, tree: Expression) -> frozenset[int]:
-        direct = frozenset(node.index for node in tree.walk() if node.op == "input")
-        return direct.union(
-            *(self._inputs_of_values[n.index] for n in tree.walk() if n.op == "value")
-        )
+        through = (self._inputs_of_values[n.index] for n in tree.walk() if n.op == "value")
+        return frozenset(node.index for node in tree.walk() if node.op == "input").union(*through)
 
     def _next_slot(self, ahead: int = 0) -> Expression:
         return Expression("state", index=len(self.updates) + ahead)
