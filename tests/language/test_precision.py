@@ -20,6 +20,7 @@ def above(feature, *thresholds):
     return TreePolicy(build.build(node), Schema((feature,), ACTIONS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "step"), [(1767225600, 60), (52.52, 1e-5), (-0.7, 1e-8)])
 def test_a_printed_threshold_separates_the_rows_as_the_stored_policy_does(start, step):
     log = pd.DataFrame({"x": start + step * np.arange(10), "action": ["off"] * 5 + ["on"] * 5})

@@ -98,6 +98,17 @@ def test_the_status_names_the_faulty_input(observation, valve, status, faulty):
     )
 
 
+@pytest.mark.parametrize("signal", ["", "signal mean = smooth(temp, 3)"])
+def test_a_claim_on_the_past_is_guarded_however_it_is_spelled(signal):
+    claim = "const steps = 3\nwhen smooth(temp, steps) > 340.0 then valve >= 40\n"
+    text = claim + REACTOR.format(signal=signal, term="flow")
+    for policy in (tp.from_rules(text + "fallback 10"), tp.from_rules(text).with_fallback([10])):
+        controller = policy.controller()
+        valves = [controller.act([temp, math.nan, 0])[0] for temp in (355, 330, 300)]
+        assert valves == pytest.approx([40, 40, 10])
+        assert tp.from_rules(str(policy)) == policy
+
+
 def test_without_a_fallback_only_what_is_read_is_refused():
     policy = tp.from_rules(PLAIN)
     controller = policy.controller()
@@ -116,6 +127,11 @@ def test_without_a_fallback_only_what_is_read_is_refused():
 def test_a_fallback_must_be_an_action(action, cause):
     with pytest.raises(tp.TreePolicyError, match=cause):
         tp.from_rules(PLAIN).with_fallback(action)
+
+
+def test_a_fault_travels_the_length_of_the_longest_delay():
+    text = REACTOR.format(signal="signal late = delay(valve * flow, 1000)", term="late")
+    assert tp.from_rules(text).reference.checks.of_rules >= {0, 1}
 
 
 def test_predict_never_drops_the_memory_silently():

@@ -281,7 +281,8 @@ class Statement:
 
     def phrases(self, readers: Mapping[str, Callable[[], dict[str, Any]]]) -> dict[str, Any]:
         """To the end of the line, in any order. Each reader gives the fields after its words."""
-        phrases, fields = {words.split()[0]: words for words in readers}, {}
+        phrases = {words.split()[0]: words for words in readers}
+        fields: dict[str, Any] = {}
         while not self.is_finished:
             words = phrases[self.expect(*phrases).value]
             for word in words.split()[1:]:

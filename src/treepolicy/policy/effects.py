@@ -2,11 +2,13 @@
 on the states that reach it. Unlike a weight, it does not depend on the feature's unit.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from treepolicy.policy.arrays import Floats, Terms
+from treepolicy.policy.graph import Graph
 from treepolicy.policy.tree_policy import TreePolicy
 
 
@@ -54,14 +56,11 @@ def column_importances(policy: TreePolicy, x: Floats) -> Floats:
     """
     x, importances = _healthy(policy, x), np.zeros(len(policy.schema.columns))
     for graph in policy.graphs:
-        decides = np.append(graph.edge_visits(x).all(axis=1), np.ones(graph.n_leaves))
-        for weights, rows in zip(
-            decides[:, None] * graph.magnitudes, graph.rows_at_nodes(x), strict=True
-        ):
-            if rows.size and (columns := np.flatnonzero(weights)).size:
-                values = x[np.ix_(rows, columns)]
-                effects = weights[columns] * (values - values[0]).std(axis=0)
-                importances[columns] += len(rows) * effects / (effects.sum() or 1)
+        decides = [*graph.edge_visits(x).all(axis=1), *[True] * graph.n_leaves]
+        for node, weights, values in _reads(graph, x):
+            if len(values) and decides[node]:
+                effects = weights[weights > 0] * (values - values[0]).std(axis=0)
+                importances[weights > 0] += len(values) * effects / (effects.sum() or 1)
     return importances / float(importances.sum() or 1)
 
 
@@ -69,11 +68,9 @@ def moments(policy: TreePolicy, x: Floats) -> Floats:
     """For each column that a node reads: the states there, and its sum and sum of squares."""
     x, powers = _healthy(policy, x), [np.empty((3, 0))]
     for graph in policy.graphs:
-        for weights, rows in zip(graph.magnitudes, graph.rows_at_nodes(x), strict=True):
-            if (columns := np.flatnonzero(weights)).size:
-                values = x[np.ix_(rows, columns)]
-                with np.errstate(over="ignore"):
-                    powers.append(np.array([(values**power).sum(axis=0) for power in range(3)]))
+        for _, _, values in _reads(graph, x):
+            with np.errstate(over="ignore"):
+                powers.append(np.array([(values**power).sum(axis=0) for power in range(3)]))
     return np.hstack(powers)
 
 
@@ -93,6 +90,15 @@ def recorded_spreads(policy: TreePolicy) -> Floats | None:
         return None
     spreads[spreads > 0] = recorded
     return spreads
+
+
+def _reads(graph: Graph, x: Floats) -> Iterator[tuple[int, Floats, Floats]]:
+    """Each node that reads columns, its `magnitudes`, and those columns of the states there."""
+    for node, (weights, rows) in enumerate(
+        zip(graph.magnitudes, graph.rows_at_nodes(x), strict=True)
+    ):
+        if (columns := np.flatnonzero(weights)).size:
+            yield node, weights, x[np.ix_(rows, columns)]
 
 
 def _healthy(policy: TreePolicy, x: Floats) -> Floats:

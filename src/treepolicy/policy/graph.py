@@ -72,7 +72,8 @@ class Graph:
         self.origins = frozen_ints(splits + ends)
         number[self.origins] = np.arange(len(order))
         kept = self.origins[: len(splits)]
-        self.weights, self.thresholds = frozen(weights[kept]), frozen(thresholds[kept])
+        self.weights: Floats = frozen(weights[kept])
+        self.thresholds: Floats = frozen(thresholds[kept])
         self.children: Ints = frozen(number[children[kept]])
         taken = [node - len(children) for node in ends]
         self.leaves: Leaves = leaves if taken == list(range(len(leaves))) else leaves.take(taken)

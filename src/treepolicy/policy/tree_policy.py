@@ -4,10 +4,9 @@ import dataclasses
 import hashlib
 import math
 import pkgutil
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from treepolicy.policy.product import ProductGraph, assembled, graphs_of
 from treepolicy.policy.provenance import Provenance, RuleText
 from treepolicy.policy.reference import Reference
 from treepolicy.policy.schema import Schema
+from treepolicy.policy.scopes import claimed_columns, claimed_conditions, with_signals_for
 
 # Stands for an argument that was left out, where None means something.
 _OMITTED: Any = ...
@@ -338,14 +338,11 @@ class TreePolicy:
     def _without_unneeded_signals(self) -> "TreePolicy | None":
         if not (schema := self.schema).signals:
             return None
-        needed, required = self.read_columns.copy(), "\n".join(self.provenance.requirements)
-        for column, signal in enumerate(
-            schema.signals if required else (), schema.n_feature_columns
-        ):
-            needed[column] |= _names(required, signal.name, signal.expression)
-        if len((kept := schema.keeping(schema.signals_read(needed))).signals) == len(
-            schema.signals
-        ):
+        needed = self.read_columns.copy()
+        if requirements := tuple(self.provenance.requirements):
+            needed[claimed_columns(schema, requirements)] = True
+        kept = schema.keeping(schema.signals_read(needed))
+        if len(kept.signals) == len(schema.signals):
             return None
         policy = self.with_schema(kept)
         result = self.provenance.result
@@ -358,7 +355,15 @@ class TreePolicy:
         if action is None:
             return dataclasses.replace(self, fallback=None)
         taken = actions.parse(action) if isinstance(action, str) else actions.checked(action)
-        return dataclasses.replace(self, fallback=tuple(actions.as_row(taken)))
+        return dataclasses.replace(
+            self, fallback=tuple(actions.as_row(taken))
+        ).with_claimed_signals()
+
+    def with_claimed_signals(self) -> "TreePolicy":
+        """With all that its claims read, so that their guards can act in front of its fallback."""
+        conditions = claimed_conditions(self.schema, self.provenance.requirements)
+        schema = with_signals_for(self.schema, conditions)
+        return self if schema is self.schema else self.with_schema(schema)
 
     def with_provenance(self, **changes: Any) -> "TreePolicy":
         return dataclasses.replace(self, provenance=dataclasses.replace(self.provenance, **changes))
@@ -383,13 +388,6 @@ class TreePolicy:
 
     def _repr_svg_(self) -> str:
         return _written_by("exporters.picture:to_svg", self)
-
-
-@lru_cache(maxsize=4_096)
-def _names(text: str, *spellings: str) -> bool:
-    """Whether the text has one of them, however it is spaced."""
-    spaced = (r"\s*".join(map(re.escape, "".join(spelling.split()))) for spelling in spellings)
-    return re.search(rf"(?<!\w)({'|'.join(spaced)})(?!\w)", text) is not None
 
 
 def _written_by(writer: str, policy: TreePolicy) -> str:

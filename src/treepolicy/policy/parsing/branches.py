@@ -17,7 +17,7 @@ from treepolicy.policy.heads import Actions, Head
 from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.policy.notes import joined
 from treepolicy.policy.parsing.equations import Equations, read_choice
-from treepolicy.policy.parsing.names import RuleNames
+from treepolicy.policy.scopes import RuleNames
 
 _NO_QUESTION = Inequality((), 0.0)
 
@@ -87,7 +87,7 @@ class BranchParser:
         alike: dict[object, list[_Node]] = {}
         for leaf in self._leaves:
             is_shared = shares_leaves and not any(one.terms for one in leaf.sums)
-            constants = leaf.classes or tuple(one.constant for one in leaf.sums)
+            constants = (*leaf.classes, *(one.constant for one in leaf.sums))
             alike.setdefault(constants if is_shared else leaf, []).append(leaf)
         groups = [*([split] for split in self._splits), *alike.values()]
         numbers = {node: number for number, group in enumerate(groups) for node in group}

@@ -1,16 +1,16 @@
 """Reads the lines above the rules, which `printing.header` writes."""
 
-import dataclasses
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 from treepolicy.errors import InputError
 from treepolicy.language import Scope, Statement, read_number
 from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature, Kind
-from treepolicy.policy.heads import Actions
+from treepolicy.policy.heads import Actions, default_action_name
 from treepolicy.policy.observation import Part
 from treepolicy.policy.parsing.actions import (
     Layout,
@@ -21,7 +21,6 @@ from treepolicy.policy.parsing.actions import (
     read_output,
     read_shape,
 )
-from treepolicy.policy.parsing.names import as_named_in
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
 from treepolicy.policy.signals.scope import (
@@ -85,7 +84,7 @@ class Header:
                     "Add them, or leave them all out and pass --env."
                 )
             actions = choices or declared_actions(outputs, self._one("outputs", Layout()))
-        features = [dataclasses.replace(f, dtype=f.dtype or self._one("inputs")) for f in inputs]
+        features = [replace(f, dtype=f.dtype or self._one("inputs")) for f in inputs]
         signals = self.signals(features, actions)
         with lines[-1].locating_errors():
             return Schema(tuple(features), actions, signals=signals, **self._one("observation", {}))
@@ -93,7 +92,7 @@ class Header:
     def adapted(self, schema: Schema, others: Iterable[Statement]) -> Schema:
         """An environment's schema with these signals, and of its own those that the text needs."""
         statements = [*others, *self.signal_statements.values()]
-        schema = as_named_in(statements, schema)
+        schema = _as_named(schema, names_in(statements))
         named = names_in(statements) - self.signal_statements.keys()
         read = schema.signals_read([name in named for name in schema.column_names])
         needed = [schema.signals[k] for k in read]
@@ -108,7 +107,7 @@ class Header:
         for word, name in (("mask", "masked"), ("step", "step_seconds")):
             if word in self._lines:
                 with self._lines[word].locating_errors():
-                    schema = dataclasses.replace(schema, **{name: self._one(word)})
+                    schema = replace(schema, **{name: self._one(word)})
         return schema
 
     def signals(
@@ -144,7 +143,8 @@ class Header:
                 raise line.error("leave out a bound that is infinite.", token)
             return value
 
-        fields = {"name": line.name()} | line.phrases(
+        name = line.name()
+        fields = line.phrases(
             {
                 "in": lambda: {"unit": line.name("a unit in quotes")},
                 "from": lambda: {"low": bound()},
@@ -158,7 +158,7 @@ class Header:
             }
         )
         with line.locating_errors():
-            return Feature(**fields)
+            return Feature(name, **fields)
 
     def _kind(self, line: Statement) -> dict[str, Any]:
         if (kind := line.expect(*get_args(Kind), *_DTYPES).value) != "category":
@@ -175,6 +175,24 @@ class Header:
         seconds = read_number(line, self._scope)
         line.expect("seconds", "second")
         return seconds
+
+
+def _as_named(schema: Schema, words: set[str]) -> Schema:
+    """An environment's schema for rules without a header, which may ignore its description:
+    they may speak of a whole state and not its digits, or of `obs_3` and `action_1`.
+    """
+    whole, actions = schema.undecoded, schema.actions
+    if words.isdisjoint(feature.name for feature in schema.sources):
+        if not words.isdisjoint(feature.name for feature in whole.features):
+            schema = whole
+        elif not words.isdisjoint(schema.default_names):
+            named = zip(whole.features, schema.default_names, strict=True)
+            schema = whole.renamed(features=(replace(f, name=name) for f, name in named))
+    numbered = tuple(map(default_action_name, actions.places.values()))
+    is_numbered = words.isdisjoint(actions.names) and not words.isdisjoint(numbered)
+    if is_numbered and not actions.is_composite:
+        return schema.renamed(actions=replace(actions, names=numbered))  # type: ignore[arg-type]
+    return schema
 
 
 def _environment(line: Statement) -> Provenance:

@@ -12,11 +12,11 @@ from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.parsing.branches import BranchParser, sections_of
 from treepolicy.policy.parsing.equations import fallback_of
 from treepolicy.policy.parsing.header import Header
-from treepolicy.policy.parsing.names import RuleNames
 from treepolicy.policy.printing.header import format_signals
 from treepolicy.policy.product import assembled
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
+from treepolicy.policy.scopes import RuleNames
 from treepolicy.policy.signals.scope import Setting
 from treepolicy.policy.tree_policy import TreePolicy
 
@@ -40,7 +40,7 @@ def parse_rules(text: str, *, source: str, ask_environment: AskEnvironment) -> T
     if given := [line for line in file.requirements if line.keyword == "fallback"]:
         row = fallback_of(given, policy.schema.actions, file.constants)
         with given[-1].locating_errors():
-            policy = dataclasses.replace(policy, fallback=row)
+            policy = dataclasses.replace(policy, fallback=row).with_claimed_signals()
     if not file.numbers:
         return policy
     described = [signal for signal in schema.signals if signal.name not in header.signal_statements]
@@ -67,7 +67,7 @@ def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
     )
     rules = file.read_rules(RuleNames(flat, file.constants, adds_signals=True), header)
     general = dataclasses.replace(rules, provenance=policy.provenance, fallback=policy.fallback)
-    return general, file.parameters
+    return general.with_claimed_signals(), file.parameters
 
 
 class _RulesFile:

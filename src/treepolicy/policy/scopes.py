@@ -1,15 +1,17 @@
-"""The names that rules and claims may use, and the columns that those stand for."""
+"""The names that rules and claims may use, and the columns and signals that those stand for."""
 
 import itertools
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 
-from treepolicy.language import Expression, Scope, Statement, Variable, format_expression
+from treepolicy.errors import InputError
+from treepolicy.language import Expression, Scope, Source, Statement, Variable
 from treepolicy.language.conditions import Condition
 from treepolicy.language.linear import Sum, nonlinear_parts, to_condition, to_sum
+from treepolicy.language.parameters import take_constants
 from treepolicy.language.parser import read_arithmetic, read_expression
-from treepolicy.language.tokens import names_in
-from treepolicy.policy.heads import default_action_name
+from treepolicy.language.printer import format_expression
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals.scope import Signal, add_states, signal_scope, spelled, variable_of
 
@@ -17,10 +19,8 @@ from treepolicy.policy.signals.scope import Signal, add_states, signal_scope, sp
 def _rule_scope(schema: Schema) -> Scope:
     """Rules cannot name the action, but a signal that remembers it has its choices' names."""
     scope = Scope()
-    for output in schema.actions.outputs:
-        scope.variables[Expression("action", index=output.index)] = Variable(
-            output.name, output.choices
-        )
+    for index, output in enumerate(schema.actions.outputs):
+        scope.variables[Expression("action", index=index)] = Variable(output.name, output.choices)
     first = {column.source: index for index, column in reversed(list(enumerate(schema.columns)))}
     _add_sources(scope, schema, map(first.get, range(len(schema.sources))))
     return scope
@@ -67,6 +67,33 @@ def with_signals_for(schema: Schema, trees: Iterable[Expression]) -> Schema:
     return schema.with_signals((*schema.signals, *(Signal(text, text) for text in texts)))
 
 
+def claimed_conditions(schema: Schema, requirements: Sequence[str]) -> list[Expression]:
+    """Those of the claims among these lines. Whatever checks a claim says why it does not parse."""
+    trees = []
+    with suppress(InputError):
+        constants, lines = take_constants(Source("\n".join(requirements), "").statements())
+        for line in (line for line in lines if line.keyword in ("when", "always")):
+            line.read_title()
+            with suppress(InputError):
+                for part in ("when", "then") if line.keyword == "when" else ("then",):
+                    line.accept(",")
+                    line.take()
+                    (scope := claim_scope(schema, part)).add_constants(constants)
+                    trees.append(read_expression(line, scope))
+    return trees
+
+
+@lru_cache(maxsize=256)  # A search asks it of every candidate.
+def claimed_columns(schema: Schema, requirements: tuple[str, ...]) -> list[int]:
+    """Of the signals that claims read, by name or by their expression."""
+    nodes = [node for tree in claimed_conditions(schema, requirements) for node in tree.walk()]
+    signals = [node.index for node in nodes if node.op == "signal"]
+    signals += [
+        schema.expressions.index(n) for n in nodes if n.operands and n in schema.expressions
+    ]
+    return [schema.n_feature_columns + signal for signal in signals]
+
+
 class RuleNames:
     """Reads conditions and sums on a schema. With `adds_signals`, they need not be linear."""
 
@@ -85,33 +112,11 @@ class RuleNames:
         return to_sum(tree, self._scope, statement)
 
     def _with_signals(self, tree: Expression) -> Expression:
-        if self._adds_signals:
-            self._use(with_signals_for(self.schema, _inside_tanh(tree) or [tree]))
+        if self._adds_signals:  # The tanh of an equation is its output rule, and no signal.
+            inside = [node.operands[0] for node in tree.walk() if node.op == "tanh"]
+            self._use(with_signals_for(self.schema, inside[:1] or [tree]))
         return tree
 
     def _use(self, schema: Schema) -> None:
         self.schema, self._scope = schema, _rule_scope(schema)
         self._scope.add_constants(self._numbers)
-
-
-def _inside_tanh(equation: Expression) -> list[Expression]:
-    return [node.operands[0] for node in equation.walk() if node.op == "tanh"][:1]
-
-
-def as_named_in(statements: Iterable[Statement], schema: Schema) -> Schema:
-    """An environment's schema for rules without a header, which may ignore its description:
-    they may speak of a whole state and not its digits, or of `obs_3` and `action_1`.
-    """
-    words = names_in(statements)
-    whole, actions = schema.undecoded, schema.actions
-    if words.isdisjoint(feature.name for feature in schema.sources):
-        if not words.isdisjoint(feature.name for feature in whole.features):
-            schema = whole
-        elif not words.isdisjoint(schema.default_names):
-            named = zip(whole.features, schema.default_names, strict=True)
-            schema = whole.renamed(features=(replace(f, name=name) for f, name in named))
-    numbered = tuple(map(default_action_name, actions.places.values()))
-    is_numbered = words.isdisjoint(actions.names) and not words.isdisjoint(numbered)
-    if is_numbered and not actions.is_composite:
-        return schema.renamed(actions=replace(actions, names=numbered))  # type: ignore[arg-type]
-    return schema
