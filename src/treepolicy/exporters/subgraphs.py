@@ -12,7 +12,6 @@ from treepolicy.policy.arrays import Terms
 from treepolicy.policy.effects import recorded_spreads
 from treepolicy.policy.leaves import Answer
 from treepolicy.policy.printing import NodeFormatter
-from treepolicy.policy.printing.constants import value_of
 
 DEFAULT_DIGITS = 4
 
@@ -98,7 +97,7 @@ class Subgraph:
 
     def constant(self, answer: Answer) -> str:
         """The action that an equation without terms gives, after its output rule."""
-        return self.number(value_of(answer.output, answer.bias))
+        return self.number(answer.output.value_of(answer.bias))
 
     def number(self, value: float, finer: NodeFormatter | None = None) -> str:
         written = (finer or self.formatter).number(value)
