@@ -86,6 +86,7 @@ def test_a_damaged_file_is_refused_with_its_cause(old, new, cause, cli):
     assert cause in err
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.sampled_from([None, -1, 1e300, 2**70, "x", [], {}, [[]], True]))
 def test_any_changed_value_gives_a_working_policy_or_a_refusal(seed, value):
     rng = np.random.default_rng(seed)

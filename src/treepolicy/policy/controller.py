@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -216,15 +215,17 @@ def act_side_by_side(
     schema = policy.schema
     if masks is None and schema.masked:
         masks = schema.mask_in(observations)
-    with contextlib.suppress(InputError):  # One at a time, they act or say what is wrong.
+    try:
         inputs = schema.flatten_batch(observations)
-        if _is_within(inputs.T, _bounds_to_watch(policy), np.all):
+        if not (bounds := _bounds_to_watch(policy)) or _is_within(inputs.T, bounds, np.all):
             if state is None:
                 return _decide_batch(policy, schema.encode_inputs(inputs), masks), None
             encoder = BatchEncoder(schema, len(inputs))
             encoder.state[:] = state
             encoder.record(actions := _decide_batch(policy, encoder.encode_inputs(inputs), masks))
             return actions, encoder.state
+    except InputError:
+        pass  # One at a time, they act or say what is wrong.
 
     entries = schema.entries_of(observations, is_batch=True)
     if masks is not None or schema.masked:
@@ -241,13 +242,13 @@ def act_side_by_side(
 
 
 def _decide_batch(policy: TreePolicy, x: Floats, masks: Any) -> Any:
-    if masks is not None or policy.schema.masked:
+    if masks is not None or not policy.schema.actions.is_regression:
         return policy.decide_batch(x, masks)
     with np.errstate(over="ignore", invalid="ignore"):
-        outputs = policy.graph.rows(x)
+        outputs = policy.graph.outputs(x)
     if not np.abs(outputs).max(initial=0) < _HUGE:
         raise InputError("An action may overflow.")
-    return policy.schema.actions.decode_rows(outputs)
+    return policy.schema.actions.decode(outputs)
 
 
 def _is_within(inputs: Any, bounds: list[tuple[int, float, float]], holds: Any = bool) -> bool:

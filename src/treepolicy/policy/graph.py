@@ -188,7 +188,7 @@ class Graph:
         if x.ndim != 2 or x.shape[1] != self.n_columns:
             raise PolicyError(f"Expected rows of {self.n_columns} columns, not shape {x.shape}.")
         if len(x) < _COMPILED_FROM_ROWS:
-            return np.array([self.leaf_of(row) for row in x.tolist()], dtype=np.int64)
+            return np.fromiter(map(self.leaf_of, x.tolist()), np.int64, len(x))
         from treepolicy.policy.compiled import route
 
         return route(self.weights, self.thresholds, self.children, x)

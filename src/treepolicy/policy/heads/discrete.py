@@ -129,7 +129,7 @@ class DiscreteActions(SingleHead):
         return self.decode(outputs[:, 0])
 
     def decode(self, classes: Any) -> Ints:
-        return np.array(self.values, dtype=np.int64)[np.asarray(classes, dtype=np.int64)]
+        return np.array(self.values, np.int64)[np.asarray(classes, np.int64)]
 
     def decode_one(self, index: Any) -> Any:
         return self.values[index]
