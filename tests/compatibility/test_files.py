@@ -55,6 +55,7 @@ def test_a_finished_run_opens_whole(folder):
         assert returns == pytest.approx(result["returns"][:3])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:`n_steps=2` is ignored")
 def test_sb3_loads_a_sac_model():
     statistics = pickle.loads((V1 / "sac/vecnormalize.pkl").read_bytes())

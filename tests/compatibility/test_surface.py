@@ -16,6 +16,8 @@ from tests.tasks import Sign, Track
 from treepolicy import sb3
 
 RELEASE = yaml.safe_load((usage.V1 / "surface.yaml").read_text())
+# A second spelling of --baseline, which no manual showed.
+UNDOCUMENTED = {"--baselines"}
 
 
 def in_scratch_folder(work, tmp_path_factory):
@@ -139,9 +141,8 @@ def test_the_members_of_results(name, results):
 def test_commands_and_flags(command):
     _, shown = usage.run(*[command] * (command != "treepolicy"), "--help")
     words = set(re.findall(r"-[\w-]+", shown))
-    assert not [
-        flag for flag in RELEASE["commands"][command] if flag[0] == "-" and flag not in words
-    ]
+    flags = {flag for flag in RELEASE["commands"][command] if flag[0] == "-"}
+    assert flags - UNDOCUMENTED <= words
 
 
 @pytest.mark.slow

@@ -161,6 +161,14 @@ def test_rules_text_carries_all_that_the_policy_holds():
     assert (again, again.provenance.requirements) == (policy, policy.provenance.requirements)
 
 
+def test_the_constants_of_rules_and_of_requirements_never_clash_in_the_text():
+    policy = tp.from_rules(f"{HEAD}const a = 1\nconst b = 2 * a  # Why.\nalways u <= b\nu = a")
+    assert "# Why." in str(policy) and tp.from_rules(str(policy)) == policy
+    lines = ("always u <= a", "const a = 7")
+    again = tp.from_rules(str(policy.with_provenance(requirements=lines)))
+    assert (again, again.provenance.requirements) == (policy, lines)
+
+
 def test_named_numbers_are_not_printed_for_other_rules_or_names():
     policy = tp.from_rules(FULL)
     features = [
@@ -169,7 +177,8 @@ def test_named_numbers_are_not_printed_for_other_rules_or_names():
     swapped = dataclasses.replace(policy, schema=policy.schema.renamed(features=features))
     changed = tp.from_rules(with_values(FULL, {"gain": 0.5}))
     changed = changed.with_provenance(rule_text=policy.provenance.rule_text)
-    for other in (swapped, changed):
+    edited = from_json(to_json(policy).replace("gain = 0.2", "gain = 0.9"))
+    for other in (swapped, changed, edited):
         assert "param" not in str(other) + to_json(other) and tp.from_rules(str(other)) == other
         with pytest.raises(PolicyError, match="these rules have none"):
             with_settings(other)

@@ -25,7 +25,7 @@ class Result:
 
 @dataclass(frozen=True)
 class RuleText:
-    """The text that names the `param`s of the rules, with their names, that have this hash."""
+    """The text that names a policy's `param`s. A hash of both ties it to those very rules."""
 
     fingerprint: str
     text: str

@@ -215,21 +215,23 @@ class TreePolicy:
     @cached_property
     def rule_text(self) -> str | None:
         """Its signals and rules with their `param` and `const` names, if it was read from such a
-        text, and neither the rules nor a name in them has changed since.
+        text, and neither that, nor the rules, nor a name in them has changed since.
         """
         stored = self.provenance.rule_text
-        return stored.text if stored and stored.fingerprint == self._fingerprint() else None
+        return (
+            stored.text if stored and stored.fingerprint == self._fingerprint(stored.text) else None
+        )
 
     def with_rule_text(self, text: str) -> "TreePolicy":
-        return self.with_provenance(rule_text=RuleText(self._fingerprint(), text))
+        return self.with_provenance(rule_text=RuleText(self._fingerprint(text), text))
 
-    def _fingerprint(self) -> str:
-        """It covers names, unlike `rules_hash`, and neither a fallback nor an unread signal."""
+    def _fingerprint(self, text: str) -> str:
+        """Of the text, and of the rules with their names, but no fallback or unread signal."""
         schema = self.schema.keeping(self.schema.signals_read(self.read_columns))
         rules = dataclasses.replace(self.with_schema(schema), fallback=None)
         outputs = [(output.name, output.choices) for output in schema.actions.outputs]
         meaning = rules.rules_hash, [f.name for f in schema.sources], schema.column_names, outputs
-        return hashlib.sha256(ascii(meaning).encode()).hexdigest()[:16]
+        return hashlib.sha256(ascii((text, meaning)).encode()).hexdigest()[:16]
 
     @cached_property
     def subpolicies(self) -> tuple["TreePolicy", ...]:
@@ -355,9 +357,8 @@ class TreePolicy:
         if action is None:
             return dataclasses.replace(self, fallback=None)
         taken = actions.parse(action) if isinstance(action, str) else actions.checked(action)
-        return dataclasses.replace(
-            self, fallback=tuple(actions.as_row(taken))
-        ).with_claimed_signals()
+        policy = dataclasses.replace(self, fallback=tuple(actions.as_row(taken)))
+        return policy.with_claimed_signals()
 
     def with_claimed_signals(self) -> "TreePolicy":
         """With all that its claims read, so that their guards can act in front of its fallback."""

@@ -108,9 +108,8 @@ class _RulesFile:
         taken = {name for f in schema.sources for name in (f.name, f.digit_of)}
         for line in self._all:
             word, token = line.tokens[0], line.tokens[:2][-1]
-            if not (
-                word.matches("param", "const") and token.is_name and token.value in self.numbers
-            ):
+            is_number = token.is_name and token.value in self.numbers
+            if not (is_number and word.matches("param", "const")):
                 continue
             if token.value in taken:
                 raise line.error("a feature has this name. Choose another.", token)
@@ -138,10 +137,9 @@ class _RulesFile:
             actions=actions.with_heads([head for one in parsers for head in one.actions.heads]),
             masked=names.schema.masked or parsers[0].has_lists,
         )
+        n_columns, is_shared = len(schema.columns), header.shares_leaves
         try:
-            built = [
-                p.graph(len(schema.columns), shares_leaves=header.shares_leaves) for p in parsers
-            ]
+            built = [parser.graph(n_columns, shares_leaves=is_shared) for parser in parsers]
         except PolicyError as error:
             raise PolicyError(f"{self._source.name}: {error}") from error
         graph, notes = assembled(built, schema.actions, is_separate=is_separate)

@@ -3,9 +3,12 @@
 import itertools
 import string
 from collections.abc import Container, Iterator
+from contextlib import suppress
 
-from treepolicy.language import with_commas, wrap
+from treepolicy.errors import InputError
+from treepolicy.language import Source, with_commas, wrap
 from treepolicy.language.literals import format_name
+from treepolicy.language.parameters import parameters_of
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.notes import as_comments
 from treepolicy.policy.printing.formatter import NodeFormatter
@@ -27,8 +30,12 @@ def format_rules(policy: TreePolicy, header: bool = True, *, digits: int | None 
     its requirements and its named numbers.
     """
     if header and digits is None and (text := policy.rule_text):
-        required = [line for line in format_requirements(policy) if line not in text.splitlines()]
-        return _joined([format_header(policy), required, _mask(policy.schema), [text]])
+        stated = {line.as_one_line() for line in Source(text, "The rules").statements()}
+        required = [line for line in format_requirements(policy) if line not in stated]
+        named = _joined([format_header(policy), required, _mask(policy.schema), [text]])
+        with suppress(InputError):  # Its requirements may give one of those names another value.
+            parameters_of(named)
+            return named
     constants = [_constant_leaves(graph) for graph in policy.graphs]
     merged = all(len(set(own.values())) == len(own) for own in constants) and any(
         graph.n_parents[node] > 1
