@@ -35,7 +35,8 @@ class NetworkActions:
         """`own` is the environment's."""
         actions, sizes = self.actions, [size for _, size in self.shapes]
         if all(actions.is_choice):
-            return spaces.MultiDiscrete(sizes) if actions.is_composite else spaces.Discrete(*sizes)
+            is_one = not actions.is_composite
+            return spaces.Discrete(sizes[0]) if is_one else spaces.MultiDiscrete(sizes)
         if isinstance(own, spaces.Box) and own.dtype in (np.float32, np.float64):
             return own
         # Floats even for whole numbers: SB3 would truncate what it draws and stores.

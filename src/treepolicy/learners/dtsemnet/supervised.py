@@ -14,7 +14,6 @@ from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, set_li
 from treepolicy.learners.dtsemnet.network import (
     MASKED,
     ClassificationNet,
-    DTSemNet,
     RegressionNet,
     as_tree,
     check_enough_leaves,
@@ -32,6 +31,8 @@ DEFAULT_DEPTH = 4
 # A graph does not say how sure its splits are. Long ones survive the first, large steps.
 WARM_SPLIT_LENGTH = 8.0
 ROWS_AT_ONCE = 4_096
+
+Net = ClassificationNet | RegressionNet
 
 
 def fit_dtsemnet(
@@ -71,7 +72,7 @@ def fit_dtsemnet(
     return units.to_raw(with_class_frequencies(graph, standard))
 
 
-def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> DTSemNet:
+def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net:
     (_, n_columns), n_targets = samples.x.shape, samples.targets.shape[1]
     topology, n_leaves = balanced_topology(n_splits), n_splits + 1
     if samples.is_regression:
@@ -90,7 +91,7 @@ def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> DTS
     )
 
 
-def _warm_net(start: Graph, samples: Samples) -> DTSemNet:
+def _warm_net(start: Graph, samples: Samples) -> Net:
     weights, thresholds = WARM_SPLIT_LENGTH * start.weights, WARM_SPLIT_LENGTH * start.thresholds
     tree = as_tree(start.replace(weights=weights, thresholds=thresholds), MAX_TREE_SPLITS)
     shape = tree.n_columns, samples.targets.shape[1], tree.children
@@ -104,7 +105,7 @@ def _warm_net(start: Graph, samples: Samples) -> DTSemNet:
 
 
 def _train(
-    net: DTSemNet, x: Tensor, targets: Tensor, weights: Tensor, settings: DTSemNetSettings
+    net: Net, x: Tensor, targets: Tensor, weights: Tensor, settings: DTSemNetSettings
 ) -> Iterator[None]:
     """Adam at a rate that falls along a cosine. Yields at the start and after each epoch."""
     yield
@@ -130,7 +131,7 @@ def _train(
             yield
 
 
-def _usual_rate(net: DTSemNet, settings: DTSemNetSettings) -> float:
+def _usual_rate(net: Net, settings: DTSemNetSettings) -> float:
     """Class scores gain confidence only by large weights, which a product of layers has sooner."""
     if isinstance(net, RegressionNet):
         return 0.01
@@ -138,7 +139,7 @@ def _usual_rate(net: DTSemNet, settings: DTSemNetSettings) -> float:
 
 
 @torch.no_grad()
-def _hard_loss(net: DTSemNet, x: Tensor, targets: Tensor, weights: Tensor) -> float:
+def _hard_loss(net: Net, x: Tensor, targets: Tensor, weights: Tensor) -> float:
     """What the tree itself loses: the chance of a wrong class, or the squared error."""
     total = 0.0
     for rows in torch.arange(len(x)).split(ROWS_AT_ONCE):
@@ -158,7 +159,7 @@ class Phase(NamedTuple):
     trains_splits: bool = True
 
 
-def training_phases(net: DTSemNet, settings: DTSemNetSettings) -> list[Phase]:
+def training_phases(net: Net, settings: DTSemNetSettings) -> list[Phase]:
     if isinstance(net, ClassificationNet):
         return [Phase(lambda x, targets: _class_loss(net(x), targets, settings.robustness))]
     if settings.routing == "straight_through":
