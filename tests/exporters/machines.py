@@ -83,3 +83,33 @@ def cortex_m4(source, *flags):
     _cross_compile(compiler, "qemu-system-arm", CORTEX_BOARD, source, flags, link_flags)
     board = "-M mps2-an386 -display none -monitor none -serial none -nic none -semihosting"
     return _run("qemu-system-arm", *board.split(), "-kernel", "program").stdout
+
+
+OPENPLC_MAIN = r"""
+#include <stdio.h>
+#include "iec_std_lib.h"
+#include "POUS.h"
+TIME __CURRENT_TIME;
+#include "POUS.c"
+
+int main(void)
+{
+    static POLICY_SELFTEST test;
+    POLICY_SELFTEST_init__(&test, 0);
+    POLICY_SELFTEST_body__(&test);
+    printf("%d", test.FAILURES.value);
+    return 0;
+}
+"""
+
+
+def openplc_failures(source):
+    """Of a block's self-test, which OpenPLC's compiler turns into C."""
+    if not (compiler := shutil.which("iec2c")):
+        pytest.skip("The folder of a built beremiz/matiec is not on the PATH.")
+    library = Path(compiler).resolve().with_name("lib")
+    Path("policy.st").write_text(source, encoding="utf-8")
+    Path("main.c").write_text(OPENPLC_MAIN)
+    assert not _run(compiler, "-I", library, "policy.st").stderr
+    _run("cc", "-w", "-I", library / "C", "main.c", "-o", "program", "-lm")
+    return int(_run("./program").stdout)

@@ -98,6 +98,14 @@ def test_structured_text_passes_until_an_input_is_miswired(name):
     assert failures(source.replace(":= input_3[i]", ":= -REAL#100.0 * input_2[i]")) > 0
 
 
+@each_policy
+@pytest.mark.parametrize("numbers", ["float32", "float64"])
+def test_structured_text_passes_under_openplcs_compiler(name, numbers):
+    source = written(to_structured_text, name, numbers=numbers)
+    assert machines.openplc_failures(source) == 0
+    assert machines.openplc_failures(source.replace(":= input_3[i]", ":= -input_3[i]")) > 0
+
+
 def test_onnx_holds_each_case_with_its_mask_and_memory():
     pytest.importorskip("onnx")
     session = onnx_session(written(to_onnx, "mask", numbers="float32"))
