@@ -12,6 +12,7 @@ from tests.policies import random_graph, random_policy
 from tests.views.plants import Dial, gated_policy, room_policy
 from tests.walk import awkward_policy
 from treepolicy.exporters.latex import to_latex
+from treepolicy.language.literals import UNIX_TIME
 
 
 def as_python(latex):
@@ -50,6 +51,11 @@ def test_a_sum_has_its_output_rule_and_a_constant_its_value():
     assert r"20\tanh\bigl(1\cdot 10^{-7}\,\text{b}\bigr)" in latex and "9.242 &" in latex
     whole = tp.from_rules("u = 2 * a", Dial, env_kwargs={"dtype": "int64"})
     assert r"\operatorname{round}(" in to_latex(whole)
+
+
+def test_a_threshold_on_a_timestamp_is_a_date_as_in_the_picture():
+    policy = tp.from_rules(f'input at in "{UNIX_TIME}"\nactions a, b\nif at > 86400: a\nelse: b')
+    assert r"\text{at} > \text{1970-{}01-{}02 00:00:00 UTC}" in to_latex(policy)
 
 
 @pytest.mark.slow

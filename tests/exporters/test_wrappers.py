@@ -77,8 +77,10 @@ def test_refuses_what_it_cannot_build_in():
     with pytest.raises(UnsupportedError, match=r"NormalizeObservation.*--env-wrapper with no name"):
         tp.export(linear_policy(env_wrapper=["NormalizeObservation"])[0], "program.c")
     policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
-    with pytest.raises(UnsupportedError, match="names the rescaled action"):
-        tp.export(policy, "program.c", require="always scaled_torque <= 1")
+    for claim in ("always scaled_torque <= 1", "always action <= 2"):
+        with pytest.raises(UnsupportedError, match="names the rescaled action"):
+            tp.export(policy, "program.c", require=claim)
+    assert tp.export(policy, "program.c", vary="actuator scaled_torque delay: 0, 1").exists()
 
 
 def test_a_wrapper_that_is_named_for_the_export_is_built_in():

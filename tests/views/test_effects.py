@@ -62,6 +62,7 @@ def test_each_part_is_held_at_its_mean_where_it_is_reached():
     check(split, lambda a, b: [2 * a + 0.1 * b if a0 - 0.5 * b0 > 0 else 3 * b])
 
 
+@pytest.mark.slow
 def test_a_feature_is_held_inside_the_signals_too():
     result = explained(tp.from_rules("signal s = a * b\nsignal t = s + a\nu = t", Dial), Dial)
     returns, seen = played(lambda a, b: [a * b + a], Dial())

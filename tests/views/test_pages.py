@@ -110,6 +110,13 @@ def test_a_notebook_frame_shows_the_rendered_episode(visit):
     assert inner.locator("#frame").evaluate("i => i.decode().then(() => i.naturalWidth)") == 600
 
 
+def test_a_report_with_scenarios_and_no_requirement_is_neither_met_nor_undecided(visit):
+    policy = tp.from_rules("u = a", Dial)
+    page = tp.report(policy, "r.html", Dial, vary="gain: 1, 2", episodes=1, stress_steps=0)
+    assert (page.facts["requirements_met"], page.exit_code) == (None, 0)
+    assert visit(page).text_content("#verdict b") == "None stated"
+
+
 def test_the_report_keeps_names_as_text(visit):
     made = {"method": INJECTION, "teacher": INJECTION, "commands": (INJECTION,)}
     policy = noise_policy(continuous=False).with_provenance(**made)

@@ -225,6 +225,19 @@ def test_a_signal_without_memory_is_computed_over_the_map_and_one_with_memory_is
     assert np.allclose(values, p + 2)
 
 
+def test_a_lost_input_that_nothing_reads_leaves_the_map_whole():
+    class Spare(Dial):
+        metadata = {"feature_names": ["a", "spare", "b"], "action_names": ["u"]}
+        observation_space = Box(-np.inf, np.inf, (3,), np.float64)
+
+        def _observe(self):
+            return np.insert(super()._observe(), 1, np.nan)
+
+    axes = tp.evaluate(tp.from_rules("u = a", Spare), Spare, episodes=1).plot_regions().axes[0]
+    values, a, _ = cells_of(axes)
+    assert np.allclose(values, a) and len(axes.collections[0].get_offsets()) == 12
+
+
 def test_a_function_that_chooses_has_a_map_too():
     result = tp.evaluate(lambda obs: int(obs[0] <= 0.5), Walk, episodes=5)
     colours, position, _ = cells_of(result.plot_regions("position", "time").axes[0])

@@ -113,9 +113,8 @@ class Diff:
     @property
     def signals(self) -> list[dict[str, str | None]]:
         """Those that changed, with their expressions `before` and `after`."""
-        old, new = (
-            {s.name: s.expression for s in p.schema.signals} for p in (self.before, self.after)
-        )
+        old = {signal.name: signal.expression for signal in self.before.schema.signals}
+        new = {signal.name: signal.expression for signal in self.after.schema.signals}
         changed = (name for name in old | new if old.get(name) != new.get(name))
         return [{"name": name, "before": old.get(name), "after": new.get(name)} for name in changed]
 

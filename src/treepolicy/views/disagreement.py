@@ -56,11 +56,7 @@ class Disagreement:
         assert before.policy is not None and after.policy is not None
         actions = before.policy.schema.actions
         names = list(after.scenarios) or [""]
-        visits = [
-            (one.name, name, one.scenarios.get(name, one))
-            for one in (before, after)
-            for name in names
-        ]
+        visits = [(e.name, n, e.scenarios.get(n, e)) for e in (before, after) for n in names]
         traces = [played.trace() for *_, played in visits]
         old, new = ([_in_place_of(t, p) for t in traces] for p in (before.policy, after.policy))
         taken = [np.concatenate([_decided(trace) for trace in both]) for both in (old, new)]
@@ -72,11 +68,9 @@ class Disagreement:
             stakes = np.concatenate(list(map(Trace.per_step, traces, moved)))
             row = int(np.lexsort((-stakes, -gaps))[0])
             at = int(np.searchsorted(ends, row, side="right"))
-            step, answers = (
-                row - ends[at] + len(traces[at].rewards),
-                (t[row].tolist() for t in taken),
-            )
-            example = _example(*visits[at][:2], old[at], new[at], int(step), *answers)
+            step = int(row - ends[at] + len(traces[at].rewards))
+            answers = (each[row].tolist() for each in taken)
+            example = _example(*visits[at][:2], old[at], new[at], step, *answers)
         differs, n_before = gaps > TOLERANCE, ends[len(names) - 1]
         return cls(
             float(differs.mean()),

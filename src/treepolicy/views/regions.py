@@ -43,14 +43,12 @@ def plot_regions(
     The background is a slice, and a dot has the colour of what was truly done in its state.
     `controller` played the trace, and is needed if that has no policy.
     """
-    plane, taken = _Plane(trace, x, y, at or {}), steps.actuators(trace.schema, trace.actions)
-    shown = (
-        steps.places_of([action], taken, "actuator") if action else range(len(taken))[:MAX_PANELS]
-    )
-    actions, leaves, is_undefined = (
-        plane.rules(trace.policy) if trace.policy else plane.ask(controller)
-    )
-    mapped = steps.actuators(trace.schema, actions)
+    schema, policy, plane = trace.schema, trace.policy, _Plane(trace, x, y, at or {})
+    taken = steps.actuators(schema, trace.actions)
+    shown = steps.places_of([action] if action else [], taken, "actuator")
+    shown = shown or list(range(len(taken)))[:MAX_PANELS]
+    actions, leaves, is_undefined = plane.follow(policy) if policy else plane.ask(controller)
+    mapped = steps.actuators(schema, actions)
     across = 2 if len(shown) > 2 or (len(shown) == 2 and not taken[shown[0]].choices) else 1
     size = 5.0 + 3.0 * across, 1.6 + 3.2 * -(-len(shown) // across)
     figure, grid = style.panels(ax, len(shown), across, size)
@@ -62,19 +60,15 @@ def plot_regions(
         if actuator.choices:
             groups = steps.leaves_taken(trace) if leaves else steps.choices_taken(actuator)
             # Under a mask too a leaf has one colour, whichever of its actions it takes.
-            cells, done = (
-                leaves[graph] if leaves else values.astype(int),
-                groups.of_steps[graph, dots],
-            )
+            cells = leaves[graph] if leaves else values.astype(int)
+            done = groups.of_steps[graph, dots]
             painted = np.array(list(map(_pale, groups.colours)))[cells]
             plane.paint(axes, np.where(is_undefined[..., None], 1.0, painted))
             axes.scatter(xs, ys, c=np.array(groups.colours)[done], s=7, alpha=0.8, linewidths=0)
             legend = groups._replace(of_steps=np.append(done, cells)).legend()
             style.add_legend(axes if len(shown) > 1 else ax, axes, *legend, beside=True)
         else:
-            scale = _colour_scale(
-                trace.schema.actions.outputs[index], np.append(values, actuator.values)
-            )
+            scale = _colour_scale(schema.actions.outputs[index], np.append(values, actuator.values))
             drawn = plane.paint(axes, np.ma.masked_where(is_undefined, values), **scale)
             figure.colorbar(drawn, cax=axes.inset_axes((1.02, 0, 0.035, 1)))
             axes.scatter(xs, ys, c=actuator.values[dots], s=7, edgecolors=INK, lw=0.15, **scale)
@@ -93,13 +87,10 @@ class _Plane:
         self._trace, self._schema, self._sources = trace, trace.schema, steps.sources(trace)
         self._places, given = self._choose(x, y), steps.places_of(at, self._sources)
         self._observed = steps.source_values(trace)
-        self._is_shown = ~steps.is_faulty(trace) & np.isfinite(self._observed[:, self._places]).all(
-            1
-        )
+        is_known = np.isfinite(self._observed[:, self._places]).all(axis=1)
+        self._is_shown = is_known & ~steps.is_faulty(trace)
         if not self._is_shown.any():
-            raise UnsupportedError(
-                "An input was faulty at every step, so there are no states to map."
-            )
+            raise UnsupportedError("An input was faulty at every step, so no state can be mapped.")
         visited = self._observed[self._is_shown].T
         known = [np.sort(values[np.isfinite(values)]) for values in visited]
         # The lower median, so that a flag stays 0 or 1.
@@ -120,10 +111,9 @@ class _Plane:
         if len(set(named)) < len(named):
             raise InputError(f"x and y are both '{x}'. Name two different features.")
         sources, ranked = self._schema.sources, steps.by_influence(self._trace)
+        is_lost = [np.isnan(series.values).all() for series in self._sources]
         spare = [p for p in ranked if p not in named and not sources[p].excluded]
-        spare.sort(
-            key=lambda p: (np.isnan(self._sources[p].values).all(), not sources[p].is_numeric)
-        )
+        spare.sort(key=lambda place: (is_lost[place], not sources[place].is_numeric))
         if len(named) + len(spare) < 2:
             raise UnsupportedError("Decision regions need two features, but this policy reads one.")
         pair = (named + spare)[:2] if named else sorted(spare[:2])
@@ -149,7 +139,7 @@ class _Plane:
     def _is_number(self, place: int) -> bool:
         return self._schema.sources[place].kind == "number"
 
-    def rules(self, policy: TreePolicy) -> tuple[Any, list[Ints], Any]:
+    def follow(self, policy: TreePolicy) -> tuple[Any, list[Ints], Any]:
         """For each cell its action, its leaf in each graph, and whether a signal has no value."""
         schema, first, masks = self._schema, len(self._schema.features), self._masks(RESOLUTION)
         trees = [
@@ -161,9 +151,7 @@ class _Plane:
         for rows in self._rows(RESOLUTION):
             with np.errstate(all="ignore"):
                 signals.add_values(places := list(rows.T))
-            computed = [
-                np.broadcast_to(places[place], len(rows)) for place in signals.signal_places
-            ]
+            computed = [np.broadcast_to(places[k], len(rows)) for k in signals.signal_places]
             x = np.column_stack([schema.feature_columns(rows[:, :first]), *computed])
             is_undefined.append(~np.isfinite(x[:, policy.read_columns]).all(axis=1))
             x[~np.isfinite(x)] = 0
@@ -172,7 +160,7 @@ class _Plane:
         return np.concatenate(actions), list(np.stack(leaves, axis=1)), np.array(is_undefined)
 
     def ask(self, controller: Controller | None) -> tuple[Any, list[Ints], Any]:
-        """As `rules`, for a controller without leaves. Each cell is an episode's first step."""
+        """As `follow`, for a controller without leaves. Each cell is an episode's first step."""
         assert controller is not None
         schema, actions, masks = self._schema, [], self._masks(1)
         for row in (row for rows in self._rows(COARSE_RESOLUTION) for row in rows):
@@ -190,11 +178,9 @@ class _Plane:
         """Some steps, and where they stand. Whole numbers are spread, or they would hide others."""
         rng = np.random.default_rng(0)
         dots = rng.permutation(np.flatnonzero(self._is_shown))[:MAX_DOTS]
-        xs, ys = (
-            self._observed[dots, place]
-            + rng.uniform(-0.3, 0.3, len(dots)) * (not self._is_number(place))
-            for place in self._places
-        )
+        spreads = np.array([0 if self._is_number(place) else 0.3 for place in self._places])
+        shifts = spreads * rng.uniform(-1, 1, (len(dots), 2))
+        xs, ys = (self._observed[np.ix_(dots, self._places)] + shifts).T
         return dots, xs, ys
 
     def paint(self, axes: Axes, cells: Any, **options: Any) -> AxesImage:

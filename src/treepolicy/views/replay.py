@@ -60,11 +60,8 @@ def replay_episode(
             note = f"the seed of {note}, but it did not repeat its return of {lowest:.5g}"
         notes.append(note)
 
-    episode, env, total = (
-        _episode(policy, trace),
-        redact(task.environment.name),
-        trace.episodes.mean,
-    )
+    episode, env = _episode(policy, trace), redact(task.environment.name)
+    total = trace.episodes.mean
     facts = {"env": env, "seed": seed, "return": total, "length": len(trace.rewards)}
     summary = f"the episode of {env} with seed {seed}, return {total:.5g}"
     summary += f" in {counted(len(trace.rewards), 'step')}"

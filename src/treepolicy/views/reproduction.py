@@ -3,9 +3,10 @@
 import io
 import itertools
 import os
+import re
 import shlex
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -110,8 +111,8 @@ class Downloads:
         if not (path.is_file() or path.is_dir()):
             raise InputError(f"--include names {given}, which is no file or folder.")
         check_not_output(path)
-        files = [path] if path.is_file() else sorted(filter(_is_plain_file, path.rglob("*")))
-        files = [f for f in files if not any(map(_is_hidden, f.relative_to(path).parts))]
+        files = [path] if path.is_file() else sorted(path.rglob("*"))
+        files = [file for file in files if _is_plain(file, path)]
         size = sum(map(len, self.files.values())) + sum(file.stat().st_size for file in files)
         if size > MAX_BYTES:
             raise InputError(f"With {given}, --include comes to over {MAX_BYTES // MEGABYTE} MB.")
@@ -130,12 +131,10 @@ class Downloads:
         self._names[path] = name
 
 
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__pycache__"
+def _is_plain(file: Path, folder: Path) -> bool:
+    names = file.relative_to(folder).parts
+    is_hidden = any(name.startswith(".") or name == "__pycache__" for name in names)
+    return file.is_file() and not (file.is_symlink() or is_hidden)
 
 
 class History(NamedTuple):
@@ -153,75 +152,55 @@ def linked_history(commands: Sequence[str], name_of: Callable[[str], str | None]
 
     No file is opened: a policy may come from anyone, and must not choose what a page gives away.
     """
-    linked, missing, written = [], [], None
+    linked, missing, written = [], dict[str, None](), None
     for number, command in enumerate(commands, 1):
-        words = _words(command)
-        if len(words) < 3 or words[0] != "treepolicy":
+        if not command.startswith("treepolicy ") or not (groups := _flag_groups(command)):
             linked.append(command)
             written = None
             continue
-        start = _start(words)
-        for place in _inputs(words):
-            given = PurePath(words[place])
+        is_learning = groups[0][1:2] in (["train"], ["fit"])
+        for group, place in _inputs(groups):
+            given = PurePath(word := group[place])
+            is_start = group[0] == "--init" if is_learning else group is groups[0] and place == 2
             # Rule text was written by a person, and so is no command's output.
-            if place == start and written and given.suffix.lower() != ".txt":
+            if is_start and written and given.suffix.lower() != ".txt":
                 is_part = given.name in _KEPT_IN_A_RUN and not written.endswith(".json")
-                words[place] = f"{written}/{given.name}" if is_part else written
-            elif carried := name_of(words[place]):
-                words[place] = carried
+                group[place] = f"{written}/{given.name}" if is_part else written
+            elif carried := name_of(word):
+                group[place] = carried
             else:
-                missing.append(words[place])
-        out = next((i for i, word in enumerate(words[:-1]) if word in ("-o", "--out")), len(words))
-        is_text = "".join(words[out + 1 : out + 2]).lower().endswith(".txt")
-        suffix = "" if words[1] == "train" else ".txt" if is_text else ".json"
-        written = f"step-{number}{suffix}"
-        words[out : out + 2] = ["-o", written]
-        linked.append(shlex.join(words))
-    return History(linked, list(dict.fromkeys(missing)), written)
+                missing[word] = None
+        if not (out := next((group for group in groups if group[0] in ("-o", "--out")), [])):
+            groups.append(out)
+        suffix = ".txt" if "".join(out[1:2]).lower().endswith(".txt") else ".json"
+        out[:2] = "-o", (written := f"step-{number}" + suffix * (groups[0][1:2] != ["train"]))
+        linked.append(shlex.join(itertools.chain(*groups)))
+    return History(linked, list(missing), written)
 
 
-def phrases(command: str) -> list[tuple[str, bool]]:
-    """Each flag with its values, which a line should not part, and whether a printed line ends
-    before it.
-    """
-    words = _words(command)
-    if shlex.join(words) != command:
-        return [(command, False)]
-    starts = [i for i, word in enumerate(words) if i == 0 or _is_flag(word)]
-    found, length = [], 0
-    for start, end in itertools.pairwise([*starts, len(words)]):
-        phrase = shlex.join(words[start:end])
+def _inputs(groups: list[list[str]]) -> Iterator[tuple[list[str], int]]:
+    """Where a command names a file that it reads."""
+    yield from ((groups[0], place) for place in range(2, len(groups[0])))
+    for group in groups[1:]:
+        for place, word in enumerate(group[1:], 1):
+            if group[0] in _READS_A_FILE or (group[0] in _MAY_NAME_CODE and names_a_file(word)):
+                yield group, place
+
+
+def phrases(command: str) -> Iterator[tuple[str, bool]]:
+    """The parts that a line should not break, and whether a printed line ends before each."""
+    parts, length = list(map(shlex.join, _flag_groups(command))), 0
+    for phrase in parts if " ".join(parts) == command else [command]:
         breaks = length > 0 and length + len(phrase) > _PRINTED_LINE
         length = (4 if breaks else length) + len(phrase) + 1
-        found.append((phrase, breaks))
-    return found
+        yield phrase, breaks
 
 
-def _words(command: str) -> list[str]:
+def _flag_groups(command: str) -> list[list[str]]:
+    """Its first words, and then each flag with its values. Empty if a shell would not read it."""
     try:
-        return shlex.split(command)
+        words = shlex.split(command)
     except ValueError:
         return []
-
-
-def _is_flag(word: str) -> bool:
-    return word.startswith("-") and word.lstrip("-")[:1].isalpha()
-
-
-def _start(words: list[str]) -> int | None:
-    """Where the command names the policy that it starts from."""
-    if words[1] in ("train", "fit"):
-        return words.index("--init") + 1 if "--init" in words else None
-    return 2
-
-
-def _inputs(words: list[str]) -> list[int]:
-    places, flag = [], None
-    for place, word in enumerate(words[2:], 2):
-        if _is_flag(word):
-            flag = word
-        elif (
-            flag is None or flag in _READS_A_FILE or (flag in _MAY_NAME_CODE and names_a_file(word))
-        ):
-            places.append(place)
-    return places
+    starts = [i for i, word in enumerate(words) if i == 0 or re.match("-+[A-Za-z]", word)]
+    return [words[start:end] for start, end in itertools.pairwise([*starts, len(words)])]

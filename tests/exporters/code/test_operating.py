@@ -132,6 +132,15 @@ fallback fan = off, valve = 0
     assert found == [(MANUAL, [2, 4]), (OK, [1, 7]), (REFUSED, None), (FALLBACK, [0, 0])]
 
 
+def test_onnx_tells_an_operators_wrong_choice_from_a_lost_number_and_blames_no_input():
+    rules = "input x\noutput fan as choice (off, on)\noutput u\noutputs tuple discrete, box (1)\n"
+    session = onnx_session(to_onnx(tp.from_rules(rules + "fan = on\nu = x"), manual=True))
+    feed = {"observation": np.float32([[math.nan]] * 3), "manual": np.ones(3, bool)}
+    feed["manual_action"] = np.array([[0.5, 1], [1, math.nan], [1, 2]])
+    status, faulty_input = session.run(["status", "faulty_input"], feed)
+    assert (status.tolist(), faulty_input.tolist()) == ([2, 1, 7], [-1, -1, 0])
+
+
 def test_manual_refuses_an_integral_that_it_cannot_make_follow():
     head = "input x from 0 to 1\nsignal i = integral(x, -9, 9)\noutput a from 0 to 1\n"
     with pytest.raises(UnsupportedError, match="drives both"):
