@@ -85,6 +85,14 @@ def test_the_given_tree_comes_back_if_learning_only_harms_it():
 
 
 @pytest.mark.slow
+def test_a_size_limit_holds_although_the_given_tree_earns_more():
+    best = tp.from_rules("if heat + price > 0:\n    buy\nelse:\n    wait", env=Sign)
+    recipe = SHAPELESS | {"n_timesteps": 256, "simplification.n_timesteps": 3_000}
+    run = tp.train(Sign, init=best, max_terms=1, hyperparams=recipe, test_episodes=10, quiet=True)
+    assert run.policy.n_terms <= 1 < best.n_terms
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "family"), [("clip", "ppo"), ("tanh", "sac")])
 def test_the_output_rule_picks_the_algorithm_and_the_other_family_is_refused(rule, family):
     policy, other = policy_for(Track, rule), {"ppo": "sac", "sac": "ppo"}[family]

@@ -248,7 +248,7 @@ class Pipeline:
             raise KeyboardInterrupt
         steps = {"learning": 0} | self.record.env_steps | {"simplification": outcome.env_steps}
         self._update(env_steps=steps)
-        if self.init is not None and self._validates_worse(outcome.policy, self.init):
+        if self._loses_to_init(outcome.policy):
             return learned, _verdict(method, outcome)
         if learned is None:
             won = f"auto ({outcome.start})" if method.name == "auto" else method.name
@@ -257,12 +257,17 @@ class Pipeline:
         found = dataclasses.replace(outcome.policy, provenance=provenance)
         return found.played, _verdict(method, outcome)
 
-    def _validates_worse(self, policy: TreePolicy, other: TreePolicy) -> bool:
+    def _loses_to_init(self, policy: TreePolicy) -> bool:
+        """A size that the user asked for is worth whatever it costs."""
+        goals = self.plan.recipe.simplification
+        sizes = {goals.max_terms, goals.max_splits, goals.max_terms_per_split}
+        if self.init is None or sizes != {None}:
+            return False
         count = self.constraints.enough_episodes(self.plan.recipe.validation_episodes)
         seeds = self.constraints.seeds(self.request.seed, "validation", count)
         with self._evaluator() as evaluator:
             shared = SharedEpisodes(evaluator, seeds)
-            ours, theirs = (shared.complete(shared.enter(one)) for one in (policy, other))
+            ours, theirs = (shared.complete(shared.enter(one)) for one in (policy, self.init))
         return (ours.violation.amount, theirs.mean) > (theirs.violation.amount, ours.mean)
 
     def _test(self, policy: TreePolicy | None) -> dict[str, Any]:
