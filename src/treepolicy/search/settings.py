@@ -8,7 +8,7 @@ from treepolicy.documents import Document
 from treepolicy.errors import InputError
 
 # By the kind of back end, and never by a clock, so that a seed gives the same rules anywhere.
-_DEFAULT_STEPS = {"single": 2_500_000, "vector": 5_000_000, "compiled": 60_000_000}
+_DEFAULT_STEPS = {"single": 2_500_000, "vector": 5_000_000, "compiled": 25_000_000}
 
 
 class SearchSettings(Document):
