@@ -180,7 +180,7 @@ class _Plane:
         dots = rng.permutation(np.flatnonzero(self._is_shown))[:MAX_DOTS]
         spreads = np.array([0 if self._is_number(place) else 0.3 for place in self._places])
         shifts = spreads * rng.uniform(-1, 1, (len(dots), 2))
-        xs, ys = (self._observed[np.ix_(dots, self._places)] + shifts).T
+        xs, ys = (self._observed[dots][:, self._places] + shifts).T
         return dots, xs, ys
 
     def paint(self, axes: Axes, cells: Any, **options: Any) -> AxesImage:

@@ -164,7 +164,8 @@ def scale_sizes(axes: Axes, sizes: Sequence[float]) -> None:
     if not sizes:
         axes.set_xticks([])
     elif max(sizes) > 10 * max(min(sizes), 1):
-        axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)  # A constant has no terms.
+        base = 2 if max(sizes) < 200 * max(min(sizes), 1) else 10
+        axes.set_xscale("symlog", base=base, linthresh=1, linscale=0.5)  # A constant has no terms.
         axes.set_xlim(min(sizes) / 1.3 - 0.2, 1.3 * max(sizes))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_locator(NullLocator())

@@ -32,7 +32,7 @@ _DOT_MARK = Line2D([], [], color=MUTED, marker="o", markersize=4, linestyle="", 
 _BAR_MARK = Line2D([], [], color=MUTED, marker="|", markersize=10, linestyle="")
 
 
-def _looks(runs: pd.DataFrame) -> dict[str, dict[str, Any]]:
+def _looks(runs: pd.DataFrame) -> dict[str, Any]:
     """For each variant: its method's colour and marker, and a dash for its size."""
     looks = {}
     for index, (_, own) in enumerate(runs.groupby("method", sort=False)):
