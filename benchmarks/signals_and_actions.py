@@ -20,7 +20,7 @@ import treepolicy as tp
 from benchmarks.common import load_result, save_result
 from benchmarks.requirements import PLANT, REQUIRED, STAGED
 from treepolicy.environments.loading import load_task
-from treepolicy.rollouts.summaries import Estimate
+from treepolicy.rollouts.statistics import Estimate
 from treepolicy.training.run_folder import RunFolder
 
 NAME = "signals_and_actions"

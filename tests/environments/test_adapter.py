@@ -58,7 +58,8 @@ def test_loose_steps_play_and_train_as_proper_ones(how, monkeypatch):
     monkeypatch.setitem(gym.registry, spec.id, spec)
     assert return_from_4(Unruly(how)) == -3 - 2 - 1
     assert return_from_4(spec.id, env_kwargs={"how": how}) == -3 - 2
-    env = EncodedEnv(load_task(Unruly(how)), seed=4)
+    task = load_task(Unruly(how))
+    env = EncodedEnv(task.environment.make(), task, seed=4, guards=None)
     assert env.reset()[0].tolist() == [4, 0]
     assert env.step(0)[1:] == (-3.0, False, False, {})
 

@@ -12,7 +12,7 @@ from treepolicy.rollouts.episodes import STEPS, Recording
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.population import Population
-from treepolicy.sb3.vector_env import BatchVecEnv
+from treepolicy.sb3.environments import BatchVecEnv
 from treepolicy.verification.requirements.reading import read_requirements
 
 gymnax = pytest.importorskip("gymnax")

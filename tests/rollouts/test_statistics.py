@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from treepolicy.rollouts.statistics import mean_interval, stratified_interval
-from treepolicy.rollouts.summaries import Estimate
+from treepolicy.rollouts.statistics import Estimate, mean_interval
+from treepolicy.training.sweeps.aggregation import stratified_interval
 
 samples = st.lists(st.integers(-1000, 1000), min_size=2, max_size=30, unique=True)
 

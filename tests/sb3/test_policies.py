@@ -136,6 +136,15 @@ def test_a_loaded_off_policy_model_must_be_told_its_statistics(env):
     )
 
 
+def test_an_off_policy_model_that_left_its_vec_normalize_is_not_read_as_if_it_had_none():
+    venv = VecNormalize(vectorised(Track, 1))
+    (model := SAC("DTSemNetPolicy", venv, seed=0, **REPLAY).learn(8)).save("model.zip")
+    loaded = SAC.load("model.zip", Track(), force_reset=False)
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        tp.extract(loaded)
+    assert tp.extract(loaded, vec_normalize=venv) == tp.extract(model)
+
+
 @pytest.mark.parametrize(("algorithm", "env"), [(PPO, Sign), (DQN, Sign), (SAC, Track)])
 @pytest.mark.parametrize("is_normalised", [False, True])
 def test_the_path_of_a_checkpoint_is_its_tree(algorithm, env, is_normalised):

@@ -8,7 +8,6 @@ from tests.vectors import MODES, Countdown, many
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.sb3.environments import SpreadVecEnv
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.recipes import resolve_recipe
 from treepolicy.verification.requirements.reading import read_requirements
@@ -94,6 +93,6 @@ def test_slow_steps_are_spread_over_workers_with_the_same_result():
             task, recipe, seed=0, is_tree=True, constraints=constraints, workers=workers
         )
         with closing(agent.venv):
-            assert isinstance(agent.venv.venv, SpreadVecEnv) == (workers == 2)
+            assert (agent.venv.venv.remote is not None) == (workers == 2)
             weights.append(agent.model.learn(96).policy.parameters_to_vector())
     np.testing.assert_array_equal(*weights)

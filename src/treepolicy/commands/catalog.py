@@ -16,7 +16,7 @@ class CatalogRequest(Request):
     def run(self) -> "Catalog":
         from treepolicy.commands.load import load
         from treepolicy.resources import data_folder, shipped_agents, yaml_files
-        from treepolicy.rollouts.summaries import size_of
+        from treepolicy.rollouts.statistics import size_of
 
         agents = {}
         for name, file in shipped_agents().items():

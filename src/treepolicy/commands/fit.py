@@ -60,7 +60,7 @@ class Fitted:
         return "\n".join(lines + [f"Wrote {self.path}"] * (self.path is not None))
 
     def to_dict(self) -> dict[str, Any]:
-        from treepolicy.rollouts.summaries import size_of
+        from treepolicy.rollouts.statistics import size_of
 
         return {
             "held_out": self.held_out,

@@ -64,7 +64,7 @@ class Summary:
 
     def to_dict(self) -> dict[str, Any]:
         from treepolicy.policy.printing import format_rules
-        from treepolicy.rollouts.summaries import size_of
+        from treepolicy.rollouts.statistics import size_of
 
         origin = dataclasses.asdict(self.policy.provenance.redacted())
         result = origin.pop("result") or {}
@@ -105,8 +105,7 @@ def describe_return(result: Mapping[str, Any]) -> str:
 
 def describe_test(result: Mapping[str, Any]) -> str:
     """The return with its interval, and advice if that is too wide to judge a policy by."""
-    from treepolicy.rollouts.statistics import mean_margin
-    from treepolicy.rollouts.summaries import Estimate
+    from treepolicy.rollouts.statistics import Estimate, mean_margin
 
     mean, std, episodes = (result[key] for key in ("mean_return", "std_return", "episodes"))
     text, half_width = f"Test return: {describe_return(result)}", mean_margin(std, episodes)

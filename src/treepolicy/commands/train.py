@@ -56,6 +56,14 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     """
 
     epilog = "Exits with 1 if a goal or a requirement is not met, and with 3 if one is undecided."
+    # These say how a run is made and watched, and not what it learns. The first are stored with it.
+    remembered = ("device", "tensorboard_log")
+    unrecorded = (*remembered, "out", "resume", "workers", "scheduler", "quiet", "callback")
+    incidental = (*unrecorded, "trust", "encoding")
+    # The options that set a key of the recipe, with that key.
+    recipe_keys = {name: name for name in ("depth", "max_splits", "algo", "n_timesteps")} | {
+        name: f"simplification.{name}" for name in ("max_terms", "find_signals")
+    }
 
     env: options.Env = None
     policy: Annotated[Any, Flag("auto, grow, dtsemnet, em, tnt, viper or mlp")] = "auto"
@@ -91,9 +99,7 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     @property
     def overrides(self) -> dict[str, Any]:
         """The recipe's keys that these options set."""
-        keys = {key: getattr(self, key) for key in ("depth", "max_splits", "algo", "n_timesteps")}
-        keys |= {"simplification.max_terms": self.max_terms}
-        keys |= {"simplification.find_signals": self.find_signals}
+        keys = {key: getattr(self, name) for name, key in self.recipe_keys.items()}
         given = {key: value for key, value in keys.items() if value is not None}
         return {**(self.hyperparams or {}), **given}
 

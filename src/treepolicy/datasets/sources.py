@@ -15,9 +15,9 @@ from gymnasium import spaces
 
 from treepolicy.datasets.arrays import spread_arrays, table_of_arrays
 from treepolicy.datasets.episodes import EPISODE, is_called
+from treepolicy.datasets.layout import named_among_numbers
 from treepolicy.datasets.reading import read_csv, read_workbook
 from treepolicy.datasets.table import Table, check_distinct, listed, opening
-from treepolicy.datasets.totals import named_among_numbers
 from treepolicy.environments.spaces import actions_of
 from treepolicy.errors import InputError, UnsupportedError, import_extra
 from treepolicy.files import PathLike, check_not_output

@@ -16,14 +16,14 @@ import numpy as np
 from treepolicy.distillation.settings import DistillationSettings
 from treepolicy.distillation.state import Dataset, State
 from treepolicy.distillation.teacher_quality import warn_if_weak
-from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.spaces import check_magnitudes
 from treepolicy.errors import InputError
 from treepolicy.learners.policies import fit_policy
 from treepolicy.policy import Controller, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.objective import Candidate, Objective, SharedEpisodes
+from treepolicy.rollouts.racing import Candidate, SharedEpisodes
 from treepolicy.verification.requirements.margins import Violation
 
 # Under a small budget, no one collection or validation may take more than this share of it.
@@ -62,15 +62,11 @@ class Dagger:
             state = self._round(state)
             yield state
 
-    @property
-    def _objective(self) -> Objective:
-        return Objective(self.evaluator.task.best_return)
-
     def _is_finished(self, state: State) -> bool:
         return (
             state.rounds >= self.settings.rounds
             or state.rounds_without_gain >= (self.settings.patience or math.inf)
-            or (self._objective.is_perfect(state.best_returns) and not state.best_violation)
+            or (self.evaluator.task.is_perfect(state.best_returns) and not state.best_violation)
             or self.evaluator.affordable_episodes < 2  # One to collect, and one to validate on.
         )
 
@@ -101,8 +97,7 @@ class Dagger:
             dataset, violation = state.dataset.joined(dataset), Violation(state.best_violation)
             before = Candidate(state.best, state.best_returns, violation=violation)
             latest, best = self._challenge(before, self._fit(dataset, state, rng), rng)
-            has_gained = self._objective.is_clear_gain(best, before)
-            waited = 0 if has_gained else state.rounds_without_gain + 1
+            waited = 0 if best.clearly_beats(before) else state.rounds_without_gain + 1
         return State(
             rounds=number + 1,
             env_steps=evaluator.steps,
@@ -123,7 +118,7 @@ class Dagger:
         """The student as it did, and whichever is now the best. A tie keeps the earlier."""
         validation = self._validation(len(best.returns))
         latest = validation.enter(student)
-        if self._objective.race([best, latest], validation, patience=_PATIENCE, rng=rng) is best:
+        if validation.race(best, latest, patience=_PATIENCE, rng=rng) is best:
             return latest, best
         mean = validation.complete(latest).returns.mean()  # NaN if the budget ran out.
         is_better = mean > best.mean or latest.violation.amount < best.violation.amount

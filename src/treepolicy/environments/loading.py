@@ -180,7 +180,12 @@ def _find(policy: PathLike) -> Path:
 
 def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
     """As `files.reserving`, for a command whose job it is to update a policy file in place."""
-    if out is None or not isinstance(policy, str | os.PathLike) or not Path(out).is_file():
+    if out is None or not is_stored_in(policy, out):
         return files.reserving(out)
     files.check_writable(out)
-    return files.reserving(None if _find(policy).samefile(out) else out)
+    return files.reserving(None)
+
+
+def is_stored_in(policy: Any, file: PathLike) -> bool:
+    is_named = isinstance(policy, str | os.PathLike)
+    return is_named and Path(file).is_file() and _find(policy).samefile(file)

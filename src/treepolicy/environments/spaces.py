@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from treepolicy.errors import PolicyError, UnsupportedError
+from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.policy import (
     MASK_KEY,
     ActionPart,
@@ -36,6 +37,8 @@ _KINDS: dict[type, Any] = {
     spaces.MultiBinary: "multi_binary",
     spaces.Box: "box",
 }
+
+LARGEST = float(np.finfo(np.float32).max)
 
 
 def schema_of_spaces(
@@ -239,3 +242,14 @@ def _summary(schema: Schema) -> str:
     if schema.container == "dict":
         return f"{text} under the keys {[part.key for part in schema.parts]}"
     return text + (" in a tuple" if schema.container == "tuple" else "")
+
+
+def check_magnitudes(x: ArrayLike, schema: Schema) -> None:
+    """`x` is one encoded observation, or rows of them."""
+    sizes = np.abs(np.atleast_2d(x)).max(axis=0, initial=0)
+    if sizes.max(initial=0) > LARGEST:
+        raise InputError(
+            f"The observation '{schema.column_names[sizes.argmax()]}' reached {sizes.max():.3g}, "
+            f"which is too large to learn from (the limit is {LARGEST:.2g}). If the simulation "
+            "diverges, end the episode sooner; otherwise rescale it."
+        )

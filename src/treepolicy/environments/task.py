@@ -7,7 +7,7 @@ from treepolicy.environments.environment import Environment
 from treepolicy.environments.masks import MASK_KEY, maskable_actions
 from treepolicy.environments.seeds import own_generators
 from treepolicy.environments.spaces import Space
-from treepolicy.policy import Schema
+from treepolicy.policy import Floats, Schema
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,9 @@ class Task:
     @property
     def step_seconds(self) -> float | None:
         return self.schema.step_seconds
+
+    def is_perfect(self, returns: Floats) -> bool:
+        return self.best_return is not None and bool(returns.min() >= self.best_return)
 
     def first_step(self) -> tuple[Any, Any]:
         """A real observation and its mask or None, to try a controller on."""

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from treepolicy.errors import ExitCode
 from treepolicy.phrasing import did_you_mean
+from treepolicy.printing import Cell, Table
 from treepolicy.rollouts.evaluation import Evaluation, Seeds, list_seeds, results_table
-from treepolicy.rollouts.summaries import Cell, Estimate, Table
+from treepolicy.rollouts.statistics import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treepolicy.errors import ExitCode
-from treepolicy.rollouts.summaries import Cell, Table
+from treepolicy.printing import Cell, Table
 from treepolicy.verification.proofs.verdicts import Verdict
 from treepolicy.verification.requirements.evidence import Evidence
 

@@ -1,22 +1,27 @@
 """`Constraints`: requirements as learning and search meet them, with their guards and prices."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from treepolicy.environments.environment import Env
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
-from treepolicy.rollouts.metrics import Metric, parse_metrics
+from treepolicy.rollouts.metrics import Metric, Metrics, parse_metrics, read_measure
 from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
-from treepolicy.verification.requirements.penalties import Penalties
+from treepolicy.verification.requirements.penalties import Penalties, Price
 from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenario_env import spread_over
 
 _LEAST_EPISODES_A_SCENARIO = 30
+
+_FIRST = np.zeros(1, np.int64)
 
 
 def metrics_of(requirements: Requirements) -> tuple[Metric, ...]:
@@ -74,10 +79,10 @@ class Constraints:
     def check_reported(self, episodes: Episodes, task: Task) -> None:
         episodes.check_limited(self.metrics, task)
 
-    def finished(self, policy: TreePolicy, guards: Guards | None = None) -> TreePolicy:
+    def finished(self, policy: TreePolicy) -> TreePolicy:
         """As it is saved: guarded, proved, and with its requirements."""
-        if (guards := guards or self.guards) is not None:
-            policy = guards.finish(policy)
+        if self.guards is not None:
+            policy = self.guards.finish(policy)
         return self.requirements.recorded_in(policy)
 
 
@@ -103,3 +108,43 @@ class _Guarded(Controller):
     def record(self, action: Any) -> None:
         self._encoder.record(action)
         self._controller.record(action)
+
+
+class PenalisedEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """A step pays for what it adds to the episode's penalty, so the learner feels a start or a
+    trip when it causes one, and not at the episode's end.
+    """
+
+    def __init__(self, env: Env, constraints: Constraints) -> None:
+        super().__init__(env)
+        self._constraints = constraints
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        constraints = self._constraints
+        scenario = self.env.get_wrapper_attr("scenario") if constraints.n_scenarios > 1 else 0
+        self._charges = [_Charge(one) for one in constraints.penalties.by_scenario[scenario]]
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        penalty = sum(charge.of_step(float(reward), info) for charge in self._charges)
+        return observation, float(reward) - penalty, terminated, truncated, info
+
+
+class _Charge:
+    def __init__(self, price: Price) -> None:
+        key, _, reduction = price.limit.measure.rpartition(":")
+        self._price, self._metric = price, Metric(key, reduction if key else "sum")  # Of rewards.
+        self._metrics = Metrics([self._metric], 1)
+        self._value = 0.0 if self._metric.reduction == "sum" else math.nan
+
+    def of_step(self, reward: float, info: dict[str, Any]) -> float:
+        key = self._metric.key
+        if math.isnan(value := read_measure(info, key) if key else reward):
+            return 0.0
+        self._metrics.add(key, _FIRST, np.array([value]))
+        before, self._value = self._value, self._metrics.so_far(self._metric)[0]
+        if before == self._value:
+            return 0.0
+        return float(self._price.cost(self._value) - self._price.cost(before))

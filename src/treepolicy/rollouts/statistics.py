@@ -1,16 +1,19 @@
-"""95% intervals and robust statistics. Fewer than two values give the interval (nan, nan)."""
+"""The figures of a result: a mean with its 95% interval, and a policy's size.
+
+Fewer than two values give the interval (nan, nan).
+"""
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from treepolicy.policy import Floats
+from treepolicy.policy import Floats, TreePolicy
 
 CONFIDENCE = 0.95
-RESAMPLES = 2_000
 
 Interval = tuple[float, float]
 
@@ -44,29 +47,56 @@ def welch_interval(first: Floats, second: Floats) -> Interval:
     return float(low), float(high)
 
 
-def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Floats]) -> Interval:
-    """The percentile bootstrap, with each stratum resampled by itself (Agarwal et al., 2021).
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over episodes, with its 95% interval."""
 
-    `statistic` takes an array for each stratum, and reduces their last axis. It is seeded, so the
-    same values give the same interval.
-    """
-    from scipy.stats import bootstrap
+    mean: float
+    low: float
+    high: float
 
-    if min(map(len, strata)) < 2:
-        return math.nan, math.nan
-    low, high = bootstrap(
-        strata,
-        lambda *resampled, axis: statistic(*resampled),
-        n_resamples=RESAMPLES,
-        batch=100,
-        confidence_level=CONFIDENCE,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
-    return float(low), float(high)
+    @classmethod
+    def of(cls, values: Floats) -> "Estimate":
+        """Episodes that have no value are left out."""
+        known = values[np.isfinite(values)]
+        return cls(float(known.mean()) if known.size else math.nan, *mean_interval(known))
+
+    @classmethod
+    def of_difference(cls, first: Floats, second: Floats, *, paired: bool) -> "Estimate":
+        """The first mean minus the second. If `paired`, they hold the same episodes."""
+        if paired:
+            return cls.of(first - second)
+        known = [values[np.isfinite(values)] for values in (first, second)]
+        return cls(cls.of(first).mean - cls.of(second).mean, *welch_interval(*known))
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    def texts(self, sign: str = "") -> tuple[str, str]:
+        """The mean and the interval, with as many decimals as the interval's width warrants."""
+        scale = self.high - self.low if self.high > self.low else abs(self.mean)
+        if math.isnan(self.mean):
+            return "n/a", ""
+        if scale <= 1e-9 * abs(self.mean):
+            scale = abs(self.mean)  # The width is rounding error.
+        style = f"{sign}.{max(1, 1 - math.floor(math.log10(scale or 1)))}f"
+        interval = "" if math.isnan(self.low) else f"[{self.low:{style}}, {self.high:{style}}]"
+        return f"{self.mean:{style}}", interval
+
+    def in_words(self, sign: str = "") -> str:
+        """The mean, with its interval named."""
+        mean, interval = self.texts(sign)
+        ends = interval.strip("[]").replace(", ", " to ")
+        return f"{mean} (95% interval {ends})" if ends else mean
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "mean": None if math.isnan(self.mean) else self.mean,
+            "interval": None if math.isnan(self.low) else [self.low, self.high],
+        }
 
 
-def probability_of_improvement(ours: Floats, theirs: Floats) -> Floats:
-    """That one of `ours` beats one of `theirs`, along the last axis. A tie counts as half."""
-    signs = np.sign(ours[..., :, None] - theirs[..., None, :])
-    return np.asarray((1 + signs.mean(axis=(-2, -1))) / 2)
+def size_of(policy: TreePolicy) -> dict[str, Any]:
+    names = ("n_splits", "n_terms", "depth", "mean_path_length")
+    return {name: getattr(policy, name) for name in names}

@@ -15,8 +15,12 @@ from torch import nn
 
 from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.dtsemnet.network import ClassificationNet, DTSemNet, RegressionNet
-from treepolicy.learners.dtsemnet.router import balanced_topology
+from treepolicy.learners.dtsemnet.network import (
+    ClassificationNet,
+    DTSemNet,
+    RegressionNet,
+    balanced_topology,
+)
 from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH
 from treepolicy.policy import Actions, Graph, Ints, OutputRule
 from treepolicy.sb3.actions import HeadShape

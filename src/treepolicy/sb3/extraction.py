@@ -4,25 +4,22 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from treepolicy.controllers.model_files import find_model
 from treepolicy.controllers.sb3.archive import read_archive, reading
-from treepolicy.controllers.sb3.inputs import (
-    Inputs,
-    Normalisation,
-    live_normalisation,
-    read_normalisation,
-)
+from treepolicy.controllers.sb3.inputs import Inputs
 from treepolicy.controllers.sb3.modules import build_own
-from treepolicy.controllers.sb3.reading import saved_normalisation
+from treepolicy.controllers.sb3.normalisation import (
+    given_normalisation,
+    own_normalisation,
+    saved_normalisation,
+)
 from treepolicy.environments.descriptions import (
     DescriptionLike,
     named_schema,
@@ -33,7 +30,7 @@ from treepolicy.environments.environment import EnvLike, environment_of_spec
 from treepolicy.environments.inheritance import trusted_metadata
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
-from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.errors import UnsupportedError
 from treepolicy.files import PathLike
 from treepolicy.policy import Schema, TreePolicy
 from treepolicy.policy.editing import to_raw_units
@@ -75,10 +72,10 @@ def extract(
         if not isinstance(network := getattr(model, "policy", None), TreeBasePolicy):
             raise UnsupportedError(_NO_TREE)
         algorithm, data, venv = type(model).__name__, vars(model), model.get_env()
-        found = _own_normalisation(model) if vec_normalize is None else None
+        found = own_normalisation(model) if vec_normalize is None else None
 
     schema, origin = _schema_and_origin(network, data, venv, env, describe)
-    inputs = Inputs(schema, found or _given_normalisation(vec_normalize))
+    inputs = Inputs(schema, found or given_normalisation(vec_normalize))
     has_unit_range = bool(data.get(UNIT_RANGE_ATTRIBUTE) or network.options.heads)
     statistics = inputs.mean, inputs.deviation, inputs.clip
     policy = tree_of(network, schema, *statistics, has_unit_range=has_unit_range)
@@ -114,33 +111,6 @@ def tree_of(
     trees = [to_raw_units(tree, mean, scale) for tree in network.to_graphs()]
     graph = NetworkActions(actions).from_network(trees, has_unit_range=has_unit_range)
     return TreePolicy(graph, schema)
-
-
-def _given_normalisation(given: object) -> Normalisation | None:
-    if isinstance(given, str | os.PathLike):
-        return read_normalisation(Path(given))
-    if given is not None and given is not False and not isinstance(given, VecNormalize):
-        raise InputError("vec_normalize must be a VecNormalize, the file that it saved, or False.")
-    return live_normalisation(given or None)
-
-
-def _own_normalisation(model: BaseAlgorithm) -> Normalisation | None:
-    """That of the environment it has, if that shows how it was trained."""
-    if (wrapper := model.get_vec_normalize_env()) or model._last_original_obs is None:
-        return live_normalisation(wrapper)
-    if isinstance(model, OnPolicyAlgorithm):
-        raise InputError(
-            "This model was trained under VecNormalize, whose statistics are not in its zip. "
-            "Pass the file that it saved as vec_normalize=."
-        )
-    # Loading with an environment clears the last observation.
-    if model.get_env() is None or model._last_obs is None:
-        raise InputError(
-            f"A loaded {type(model).__name__} does not show whether it was trained under "
-            "VecNormalize. Pass the path of its zip in its place, or vec_normalize=: the "
-            "statistics, or False if there were none."
-        )
-    return None
 
 
 def _schema_and_origin(

@@ -10,7 +10,7 @@ import numpy as np
 from treepolicy.policy import Floats, Ints, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
 from treepolicy.rollouts.evaluator import Player
-from treepolicy.rollouts.objective import Objective, paired_gain
+from treepolicy.rollouts.racing import paired_gain
 from treepolicy.search.distribution import Tuned
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.sizes import Size, Sizes
@@ -92,7 +92,7 @@ class Archive:
         self.has_limits, kind = bool(episodes.constraints.limits), episodes.evaluator.backend_kind
         self.budget = self.settings.budget(kind, has_limits=self.has_limits)
         self.is_batched = kind != "single"
-        self._objective = Objective(episodes.evaluator.task.best_return)
+        self._task = episodes.evaluator.task
         self.given: Entry | None = None
         self.entries: list[Entry] = []
         self.result: Entry | None = None
@@ -185,7 +185,7 @@ class Archive:
             entry.measures, entry.violation = new.measures, new.violation
 
     def is_perfect(self, entry: Entry) -> bool:
-        return self._objective.is_perfect(entry.returns) and not entry.violation.amount
+        return self._task.is_perfect(entry.returns) and not entry.violation.amount
 
     @property
     def best(self) -> Entry:

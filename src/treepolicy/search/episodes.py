@@ -14,7 +14,7 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.policy import Floats, Schema, TreePolicy
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.objective import paired_gain
+from treepolicy.rollouts.racing import paired_gain
 from treepolicy.search.fitness import Fitness
 from treepolicy.search.protection import Protection
 

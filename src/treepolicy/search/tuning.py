@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from treepolicy.policy import Floats, TreePolicy
-from treepolicy.rollouts.objective import Objective
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import SearchEpisodes
 
@@ -39,7 +38,7 @@ def tune(
     if not gaussian.n_directions or steps <= 0:
         return distribution
     pairs, count = _generation_size(gaussian.n_directions, episodes, steps)
-    objective = Objective(episodes.evaluator.task.best_return)
+    task = episodes.evaluator.task
     widest = max(_MOST_DISTANCE / math.sqrt(gaussian.n_directions + 2), gaussian.step)
     # A wide step is also what keeps the centre a margin away from a breach that is rarely seen.
     is_strict = any(limit.over != "mean" for limit in episodes.constraints.limits)
@@ -58,7 +57,7 @@ def tune(
         values = episodes.values(policies, seeds)
         all_scores, cost = episodes.fitness.scores(values @ weights), episodes.spent - start
         centre, scores = all_scores[0], all_scores[1:]
-        is_perfect = objective.is_perfect(values[0, 0]) and not episodes.fitness.parent_fails
+        is_perfect = task.is_perfect(values[0, 0]) and not episodes.fitness.parent_fails
         flat = flat + 1 if is_perfect or not np.ptp(scores) else 0
 
         successes = np.mean((scores > centre) + (scores == centre) / 2)

@@ -14,15 +14,15 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.environment import Env
-from treepolicy.environments.magnitudes import check_magnitudes
 from treepolicy.environments.seeds import derived_seeds, own_generators, seed_generators
+from treepolicy.environments.spaces import check_magnitudes
 from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.files import write_file
-from treepolicy.learners.dtsemnet.router import balanced_topology
+from treepolicy.learners.dtsemnet.network import balanced_topology
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_to_json
-from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.constraints import Constraints, PenalisedEnv
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator, as_controller
 from treepolicy.rollouts.executor import count_cores
@@ -30,12 +30,10 @@ from treepolicy.rollouts.play import play
 from treepolicy.rollouts.remote import RemoteEnvs
 from treepolicy.sb3.algorithms import Algorithm, counts_episodes, for_one_copy, make_model
 from treepolicy.sb3.base import check_bounded
-from treepolicy.sb3.environments import EncodedEnv, SpreadVecEnv, one_at_a_time
+from treepolicy.sb3.environments import BatchVecEnv, EncodedEnv, ReplaceResetSteps, SinglesVecEnv
 from treepolicy.sb3.extraction import tree_of
 from treepolicy.sb3.units import UnitFree
-from treepolicy.sb3.vector_env import BatchVecEnv, ReplaceResetSteps
 from treepolicy.training import warm_start
-from treepolicy.training.penalised_env import PenalisedEnv
 from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
 from treepolicy.verification.requirements.reading import Requirements
@@ -144,8 +142,8 @@ class TrainingModel:
         envs: Sequence[Env] = remote.envs if remote else [environment.make() for _ in seeds]
         envs = [PenalisedEnv(env, constraints) for env in envs] if constraints.limits else envs
         pairs = zip(seeds, envs, strict=True)
-        encoded = [EncodedEnv(self.task, seed, constraints.guards, env) for seed, env in pairs]
-        return SpreadVecEnv(encoded, remote) if remote else one_at_a_time(encoded)
+        encoded = [EncodedEnv(env, self.task, seed, constraints.guards) for seed, env in pairs]
+        return SinglesVecEnv(encoded, remote)
 
     def _remote_envs(self, seeds: list[int], workers: int) -> RemoteEnvs | None:
         """None if they cannot be made elsewhere, or would play otherwise there."""

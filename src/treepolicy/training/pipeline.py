@@ -29,7 +29,7 @@ from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.objective import SharedEpisodes
+from treepolicy.rollouts.racing import SharedEpisodes
 from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.search import Outcome, Round, run_search
 from treepolicy.training.callbacks import Callbacks

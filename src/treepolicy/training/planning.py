@@ -33,11 +33,6 @@ from treepolicy.verification.requirements.reading import Requirements
 if TYPE_CHECKING:
     from treepolicy.commands.train import TrainRequest
 
-# These say how a run is made and watched, and not what it learns. The first are stored with it.
-REMEMBERED = ("device", "tensorboard_log")
-_UNRECORDED = (*REMEMBERED, "out", "resume", "workers", "scheduler", "quiet", "callback")
-INCIDENTAL = (*_UNRECORDED, "trust", "encoding")
-
 # The steps of random play that show which features are categories.
 _FIRST_STEPS, _MOST_STEPS = 5, 2_000
 _SHARE_OF_BUDGET = 0.05
@@ -89,7 +84,7 @@ class Plan:
             versions=versions("gymnasium", "stable-baselines3", "torch"),
         )
         settings = {k: v for k, v in settings_of(request).items() if k not in request.of_the_task}
-        settings |= {name: request.stored()[name] for name in REMEMBERED}
+        settings |= {name: request.stored()[name] for name in request.remembered}
         if method.estimator is None:
             settings["policy"] = method.name
         if request.vector_env not in BUILT_IN:
@@ -106,7 +101,7 @@ class Plan:
         )
 
     def _command(self) -> str:
-        request, flags = self.request, dict.fromkeys(_UNRECORDED)
+        request, flags = self.request, dict.fromkeys(self.request.unrecorded)
         values = dict(request.hyperparams or {})
         if isinstance(request.config, Mapping):  # On a command line, only a file can be a --config.
             values, flags["config"] = overlay(dict(request.config), values), None
@@ -120,7 +115,7 @@ def settings_of(request: "TrainRequest", *, keep_paths: bool = False) -> dict[st
     """The options that decide what is learned, as JSON. A file stands as what it holds."""
     whole = dataclasses.replace(request, config=read_mapping(request.config) or None)
     stored = whole.stored(keep_paths=keep_paths) | {"describe": request.description}
-    return {name: value for name, value in stored.items() if name not in INCIDENTAL}
+    return {name: value for name, value in stored.items() if name not in request.incidental}
 
 
 def plan_of(request: "TrainRequest") -> Plan:

@@ -26,7 +26,7 @@ from treepolicy.policy.product import smaller_form
 from treepolicy.progress import Advance, silent
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, VISITS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator, Player
-from treepolicy.rollouts.objective import Candidate, Objective, SharedEpisodes
+from treepolicy.rollouts.racing import Candidate, SharedEpisodes
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
 from treepolicy.training.curve import Curve, describe_kept, moments
@@ -64,8 +64,7 @@ class ReinforcementLearning(BaseCallback):
         self._next_validation, self._pause_at = 0, math.inf
         self._next_checkpoint = 0.0
         self._is_solved = self._is_finished = False
-        self._seed = seed
-        self._evaluator, self._objective = evaluator, Objective(agent.task.best_return)
+        self._evaluator, self._seed = evaluator, seed
         # Visits would be those of the guarded graph, and do not show which preferences are used.
         self._prunes_by_visits = (
             evaluator.constraints.guards is None and not agent.task.schema.masked
@@ -116,7 +115,7 @@ class ReinforcementLearning(BaseCallback):
             self._constraints.check_reported(candidate.played[0], self._agent.task)
             self._best = candidate
         else:
-            self._best = self._objective.race([self._best, candidate], validation)
+            self._best = validation.race(self._best, candidate)
         self._constraints.update_prices(Episodes.join(candidate.played))
         return candidate
 
@@ -166,7 +165,7 @@ class ReinforcementLearning(BaseCallback):
             if tree is not None:
                 self._keep(tree)
             self._agent.save(self._folder)
-            self._is_solved = self._objective.stays_perfect(candidate, self._all_episodes)
+            self._is_solved = self._all_episodes.stays_perfect(candidate)
         self._curve.add(self._agent.model.num_timesteps, *moments(candidate.returns))
         assert self._best is not None
         self._plateau.add_validation(self._best.returns)

@@ -17,7 +17,7 @@ from treepolicy.policy import Provenance, Schema
 from treepolicy.policy.storage import schema_from_json
 from treepolicy.privacy import is_withheld, redact
 from treepolicy.training.methods import Method, choose_method
-from treepolicy.training.planning import INCIDENTAL, REMEMBERED, Plan, settings_of
+from treepolicy.training.planning import Plan, settings_of
 from treepolicy.training.recipes import resolve_recipe
 from treepolicy.training.run_folder import RunFolder, RunRecord
 from treepolicy.verification.requirements.reading import read_requirements
@@ -60,10 +60,10 @@ def _with_own_settings(request: "TrainRequest", record: RunRecord) -> "TrainRequ
     own, asked, kept = record.settings, settings_of(request), {}
     if "policy" in request.given and isinstance(request.policy, str):
         asked["policy"] = choose_method(request).name
-    free = {*REMEMBERED, "vector_env", *["teacher"] * record.has_teacher}
+    free = {*request.remembered, "vector_env", *["teacher"] * record.has_teacher}
     _check_same("--out", request.out, None)
     for name, option in request.options.items():
-        if name in request.of_the_task or (name in INCIDENTAL and name not in free):
+        if name in request.of_the_task or (name in request.incidental and name not in free):
             continue
         if name not in request.given or getattr(request, name) is None:
             kept[name] = option.checked(own.get(name, option.default), is_data=True)

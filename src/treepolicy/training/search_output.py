@@ -1,12 +1,12 @@
 """The file in which `simplify` or `tune` keeps its best policy, and what it resumes from."""
 
 import hashlib
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from treepolicy.checkpoints import CheckpointFile
+from treepolicy.environments.loading import is_stored_in
 from treepolicy.files import hidden_beside, write_file
 
 
@@ -28,7 +28,7 @@ class SearchOutput:
         self._original = self._folder / f"original{self._path.suffix}"
         self._written = CheckpointFile(self._folder / "written.npz")
         self.checkpoint = CheckpointFile(self._folder / "search.npz")
-        self._is_in_place = _is_same_file(source, self._path)
+        self._is_in_place = is_stored_in(source, self._path)
         if self._is_in_place and self._holds_own_work():
             self.source = self._original
 
@@ -49,14 +49,6 @@ class SearchOutput:
     def _holds_own_work(self) -> bool:
         assert self._path is not None
         return _digest(self._path.read_bytes()) in (self._written.load() or {}).get("digests", ())
-
-
-def _is_same_file(policy: Any, path: Path) -> bool:
-    """A run folder stands for its policy.json."""
-    if not isinstance(policy, str | os.PathLike) or not path.is_file():
-        return False
-    files = Path(policy), Path(policy, "policy.json")
-    return any(file.is_file() and file.samefile(path) for file in files)
 
 
 def _digest(content: bytes) -> str:

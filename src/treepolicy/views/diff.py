@@ -13,7 +13,7 @@ from treepolicy.phrasing import counted
 from treepolicy.policy import Feature, TreePolicy
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.summaries import Estimate, size_of
+from treepolicy.rollouts.statistics import Estimate, size_of
 from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.proofs.rule_changes import RuleChange, rule_changes
 from treepolicy.verification.proofs.verdicts import Verdict

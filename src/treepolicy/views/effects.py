@@ -15,11 +15,12 @@ from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.phrasing import counted
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.effects import TermEffect, column_importances, term_effects
+from treepolicy.printing import Cell, Table
 from treepolicy.privacy import redact
 from treepolicy.progress import progress
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.summaries import Cell, Estimate, Table
+from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.trace import Trace
 from treepolicy.views import style
 from treepolicy.views.pages import tables_html

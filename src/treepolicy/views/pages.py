@@ -12,7 +12,7 @@ import jinja2
 
 from treepolicy.errors import ExitCode, OutputError
 from treepolicy.files import PathLike, check_writable, write_file
-from treepolicy.rollouts.summaries import Table
+from treepolicy.printing import Table
 
 
 @dataclass(frozen=True, repr=False)

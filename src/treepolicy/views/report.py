@@ -17,12 +17,13 @@ from treepolicy.exporters.picture import to_svg
 from treepolicy.phrasing import counted
 from treepolicy.policy import Provenance, TreePolicy
 from treepolicy.policy.printing import format_rules
+from treepolicy.printing import Cell, Table
 from treepolicy.privacy import redact
 from treepolicy.resources import versions
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.stress import Stress
-from treepolicy.rollouts.summaries import Cell, Estimate, Table
 from treepolicy.rollouts.trace import Trace
 from treepolicy.verification.proofs.verdicts import Verdicts
 from treepolicy.views.diff import Diff

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from treepolicy.errors import InputError
 from treepolicy.exporters.palette import ACCENT, GUARD, MUTED
 from treepolicy.policy import Floats, TreePolicy
-from treepolicy.rollouts.summaries import Estimate
+from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.trace import Trace
 from treepolicy.verification.requirements.limits import Limit
 from treepolicy.views import style

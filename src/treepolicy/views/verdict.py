@@ -9,8 +9,8 @@ from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.evaluation import Evaluation
+from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.stress import Stress
-from treepolicy.rollouts.summaries import Estimate
 from treepolicy.verification.proofs.verdicts import Verdict, Verdicts
 from treepolicy.verification.requirements.evidence import Evidence
 from treepolicy.verification.requirements.limits import Limit

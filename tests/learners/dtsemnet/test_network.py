@@ -6,8 +6,13 @@ from hypothesis import strategies as st
 
 from tests.policies import random_graph
 from treepolicy.errors import InputError
-from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet, as_tree
-from treepolicy.learners.dtsemnet.router import Router, balanced_topology
+from treepolicy.learners.dtsemnet.network import (
+    ClassificationNet,
+    RegressionNet,
+    Router,
+    as_tree,
+    balanced_topology,
+)
 from treepolicy.policy import NO, YES
 from treepolicy.policy.editing import argmax_graph
 

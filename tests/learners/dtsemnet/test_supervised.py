@@ -4,8 +4,7 @@ import torch
 
 from tests.learners.tasks import error, two_planes, wedges
 from treepolicy.errors import InputError
-from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet
-from treepolicy.learners.dtsemnet.router import balanced_topology
+from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet, balanced_topology
 from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet, training_phases
 from treepolicy.learners.samples import Samples

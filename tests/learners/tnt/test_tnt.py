@@ -10,8 +10,7 @@ from tests.policies import random_graph
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import fit_cart
-from treepolicy.learners.tnt.fitting import fit_tnt
-from treepolicy.learners.tnt.pruning import prune
+from treepolicy.learners.tnt.fitting import fit_tnt, prune
 from treepolicy.learners.tnt.rounds import Round, TrainingSet
 from treepolicy.learners.tnt.settings import TnTSettings
 from treepolicy.policy import ClassLeaves, Graph

@@ -13,9 +13,8 @@ from tests.verification.requirements.boiler import BOILER, FUEL, NO_HEAT_WHEN_HO
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.policy import TreePolicy
-from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.constraints import Constraints, PenalisedEnv
 from treepolicy.training.model import TrainingModel
-from treepolicy.training.penalised_env import PenalisedEnv
 from treepolicy.verification.requirements.reading import read_requirements
 
 BRIEF = QUICK | {"n_timesteps": 1_024, "validations": 2, "simplification.n_timesteps": 2_000}

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 
@@ -82,41 +81,6 @@ class Archive:
 
     def space(self, key: str) -> Space:
         return _rebuild_space(self.pickled(key))
-
-    def was_normalised(self) -> bool | None:
-        """Whether the model trained inside VecNormalize; None if the zip does not show it."""
-        seen, original = self.pickled("_last_obs"), self.pickled("_last_original_obs")
-        is_on_policy = self.algorithm in ON_POLICY
-        if not is_on_policy:
-            seen, original = _arrays(seen), _arrays(original)
-        space = self.space("observation_space")
-        return shows_normalisation(seen, original, space, is_on_policy=is_on_policy)
-
-
-def shows_normalisation(
-    seen: Any, original: Any, space: Space, *, is_on_policy: bool
-) -> bool | None:
-    """From a model's `_last_obs` and `_last_original_obs`; None if they do not tell."""
-    if is_on_policy:
-        return original is not None if seen is not None or original is not None else None
-    # The others always keep both, but only a normalised one changes its type or leaves its space.
-    if seen is None or original is None:
-        return None
-    if isinstance(space, spaces.Dict):
-        members = ((seen[key], original[key], member) for key, member in space.items())
-        return any(shows_normalisation(*one, is_on_policy=False) for one in members) or None
-    if not isinstance(space, spaces.Box):
-        return None
-    seen_fits, original_fits = (
-        np.all((space.low <= values) & (values <= space.high)) for values in (seen, original)
-    )
-    return True if seen.dtype != original.dtype or (original_fits and not seen_fits) else None
-
-
-def _arrays(pickled: Any) -> Any:
-    if pickled is None:
-        return None
-    return {key: as_array(part) for key, part in as_dict(pickled).items()} or as_array(pickled)
 
 
 def read_archive(path: Path) -> Archive:

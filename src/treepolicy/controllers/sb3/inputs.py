@@ -1,53 +1,16 @@
 """The actor of an SB3 model as a controller, fed as it was in training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from treepolicy.controllers.networks import NetworkController
-from treepolicy.controllers.sb3.archive import check_size, reading
-from treepolicy.controllers.sb3.pickles import as_array, as_dict, read_pickle
+from treepolicy.controllers.sb3.normalisation import Normalisation
 from treepolicy.environments.masks import masked
 from treepolicy.errors import TeacherError
 from treepolicy.policy import Actions, EpisodeEncoder, Floats, Schema, encode_episode
-
-
-@dataclass(frozen=True)
-class Normalisation:
-    """VecNormalize's mean and deviation for each key of a Dict, or for the key None."""
-
-    moments: Mapping[str | None, tuple[Floats, Floats]]
-    clip: float
-    source: str
-
-
-def read_normalisation(path: Path) -> Normalisation | None:
-    """A saved VecNormalize's statistics; None if it left the observations alone."""
-    with reading(path, "a saved VecNormalize"):
-        check_size(path.stat().st_size, path)
-        state = read_pickle(path.read_bytes()).state
-        if not state["norm_obs"]:
-            return None
-        running = state["obs_rms"]
-        by_key = as_dict(running) or {None: running}
-        epsilon = as_array(state["epsilon"])
-        moments = {
-            key: (as_array(one.state["mean"]), np.sqrt(as_array(one.state["var"]) + epsilon))
-            for key, one in by_key.items()
-        }
-        return Normalisation(moments, float(as_array(state["clip_obs"])), str(path))
-
-
-def live_normalisation(wrapper: Any) -> Normalisation | None:
-    if wrapper is None or not wrapper.norm_obs:
-        return None
-    by_key = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
-    moments = {key: (one.mean, np.sqrt(one.var + wrapper.epsilon)) for key, one in by_key.items()}
-    return Normalisation(moments, wrapper.clip_obs, "The model's VecNormalize")
 
 
 class Inputs:

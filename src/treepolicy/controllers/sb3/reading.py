@@ -7,23 +7,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from treepolicy.controllers.model_files import SavedModel, find_model
-from treepolicy.controllers.sb3.archive import Archive, read_archive, reading, shows_normalisation
-from treepolicy.controllers.sb3.inputs import (
-    Actor,
-    ActorController,
-    Inputs,
-    Normalisation,
-    live_normalisation,
-    read_normalisation,
-)
+from treepolicy.controllers.model_files import find_model
+from treepolicy.controllers.sb3.archive import Archive, read_archive, reading
+from treepolicy.controllers.sb3.inputs import Actor, ActorController, Inputs
 from treepolicy.controllers.sb3.mlp import Mlp, custom_part
 from treepolicy.controllers.sb3.modules import TorchNetwork, build_own, build_trusted, is_maskable
-from treepolicy.controllers.sb3.records import check_reproducible, config_normalises
-from treepolicy.controllers.sb3.wrappers import check_live_wrappers
+from treepolicy.controllers.sb3.normalisation import (
+    Normalisation,
+    live_normalisation,
+    saved_normalisation,
+    was_normalised,
+)
+from treepolicy.controllers.sb3.records import check_live_wrappers, check_reproducible
 from treepolicy.environments.spaces import Space, check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
@@ -89,29 +86,11 @@ def _saved_network(archive: Archive, *, trust: bool) -> Actor:
     )
 
 
-def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
-    was_used = config_normalises(model)
-    if was_used is None or (not was_used and model.statistics()):
-        was_used = archive.was_normalised()
-    if was_used is False:
-        return None
-    if path := model.statistics():
-        return read_normalisation(path)
-    if was_used:
-        raise TeacherError(
-            f"{model.zip} was trained on normalised observations, but the statistics are missing. "
-            "Put its vecnormalize.pkl (from VecNormalize.save) beside it."
-        )
-    return None
-
-
 def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
     kind, env, wrapper = type(model).__name__, None, None
     if isinstance(model, BaseAlgorithm):
         policy, env, wrapper = model.policy, model.get_env(), model.get_vec_normalize_env()
-        seen = model._last_obs, model._last_original_obs, model.observation_space
-        is_on_policy = isinstance(model, OnPolicyAlgorithm)
-        if not wrapper and shows_normalisation(*seen, is_on_policy=is_on_policy):
+        if not wrapper and was_normalised(model):
             raise TeacherError(
                 f"This {kind} was trained on normalised observations, but the statistics are "
                 "missing. Pass the path of its zip, or load it with env=VecNormalize.load(...)."

@@ -1,23 +1,47 @@
-"""What a model's folder records of its training: the environment, and what wrapped it."""
+"""The environment that a model was trained in, by its folder's records or by its live wrappers.
+
+A teacher that saw it through something that is not there now is refused.
+"""
 
 import json
 import re
+import shlex
 import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 import pydantic
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+)
 
 from treepolicy.controllers.model_files import SavedModel, find_model
 from treepolicy.controllers.sb3.archive import reading
-from treepolicy.controllers.sb3.wrappers import check_wrappers
 from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
 from treepolicy.environments.environment import Environment
+from treepolicy.environments.frames import FRAME_STACKS, FrameStack
 from treepolicy.environments.packages import current_id, find_spec
+from treepolicy.environments.wrappers import as_word, layers_of, short_name
 from treepolicy.errors import EnvError, TeacherError
 from treepolicy.files import PathLike, read_text
 from treepolicy.policy import Provenance
 from treepolicy.privacy import redact
+
+# These change neither what a policy sees nor what its actions do, or the reader does the same.
+_HARMLESS = {
+    *("ClipAction", "Monitor", "RecordEpisodeStatistics", "RecordVideo", "TimeLimit"),
+    *("VecCheckNan", "VecFrameStack", "VecMonitor", "VecNormalize", "VecVideoRecorder"),
+    *("Autoreset", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker", "RenderCollection"),
+    *("ClipReward", "NormalizeReward", "TransformReward"),
+}
+_LIBRARIES = ("gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3")
 
 
 def recorded_env(path: PathLike) -> Provenance:
@@ -25,13 +49,13 @@ def recorded_env(path: PathLike) -> Provenance:
     model = find_model(path)
     if model.recipe:
         return _recorded_by_run(model.zip.absolute().parent)
-    config, settings = (_read(model.settings / name) for name in ("config.yml", "args.yml"))
+    config, settings = (zoo_settings(model, name) for name in ("config.yml", "args.yml"))
     if isinstance(env := settings.get("env"), str):
         env = _playable_id(env) or env
     else:  # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
         guesses = model.zip.stem, model.zip.stem.partition("-")[2]
         env = next(filter(None, map(_playable_id, guesses)), None)
-    own = _read(model.settings / "env_kwargs.yml")
+    own = zoo_settings(model, "env_kwargs.yml")
     sources = config.get("env_kwargs"), own, settings.get("env_kwargs")
     kwargs = {k: v for source in sources if isinstance(source, dict) for k, v in source.items()}
     kwargs.pop("render_mode", None)
@@ -55,22 +79,12 @@ def _playable_id(env_id: str) -> str | None:
         return current_id(env_id)
 
 
-def config_normalises(model: SavedModel) -> bool | None:
-    """Whether RL Zoo's config.yml asks for normalised observations; None if there is none."""
-    config = _read(model.settings / "config.yml")
-    if not config:
-        return None
-    # A bool, a dict, or Python source for a dict.
-    setting = config.get("normalize")
-    return bool(setting) and not re.search(r"(^|norm_obs\W+)False", str(setting))
-
-
 def check_reproducible(model: SavedModel, environment: Environment) -> int:
-    """As `check_wrappers`, and with a warning if arguments of the environment are missing."""
-    config, recorded = _read(model.settings / "config.yml"), recorded_env(model.zip)
+    """As `_check_wrappers`, and with a warning if arguments of the environment are missing."""
+    config, recorded = zoo_settings(model, "config.yml"), recorded_env(model.zip)
     wrappers = _entries(config.get("env_wrapper")) + _entries(config.get("vec_env_wrapper"))
     frames = None if model.recipe else recorded.frame_stack  # A run's is checked with its schema.
-    size = check_wrappers(str(model.zip), wrappers, frames, environment)
+    size = _check_wrappers(str(model.zip), wrappers, frames, environment)
     changed = {k: v for k, v in (recorded.env_kwargs or {}).items() if k not in environment.kwargs}
     if changed and environment.reference:
         warnings.warn(
@@ -95,9 +109,9 @@ def _entries(setting: Any) -> tuple[Any, ...]:
     return tuple(setting) if isinstance(setting, list) else (setting,) if setting else ()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def zoo_settings(model: SavedModel, name: str) -> dict[str, Any]:
     """RL Zoo dumps Python objects. Without their tags they are plain lists and names."""
-    if not path.is_file():
+    if not (path := model.settings / name).is_file():
         return {}
     text = read_text(path, max_bytes=MAX_YAML_BYTES)
     text = re.sub(r"!!python/name:(\S+) ''", r"\1", text)
@@ -107,3 +121,98 @@ def _read(path: Path) -> dict[str, Any]:
         return dict(content[0] if isinstance(content, list) else content or {})
     except (TypeError, ValueError, IndexError) as error:
         raise TeacherError(f"{path} is damaged: it does not hold settings by name.") from error
+
+
+def _check_wrappers(
+    teacher: str, entries: Sequence[Any], frames: int | None, environment: Environment
+) -> int:
+    """Gives the frames that the teacher gets. `frames` is the size of its VecFrameStack, if known.
+
+    Each entry is a class's name or {name: arguments}, as in RL Zoo, innermost first.
+    """
+    with environment.make() as env:
+        layers = layers_of(env)
+    wrappers = {name: kwargs for entry in entries for name, kwargs in _named(entry).items()}
+    if missing := _missing(wrappers, layers):
+        words = (
+            as_word({n: k} if k else n)
+            for n, k in wrappers.items()
+            if short_name(n) not in _HARMLESS
+        )
+        remedy = f"Add {shlex.join(['--env-wrapper', *words])}"
+        if any(short_name(name).startswith("Vec") for name in missing):
+            remedy = "Pass a function that does the same"
+        raise TeacherError(
+            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
+            f"{environment.name} lacks here. {remedy} or wrap the environment yourself, and name "
+            "it with --env file.py:function."
+        )
+    given = {short_name(wrapper.name): dict(wrapper.kwargs) for wrapper in environment.wrappers}
+    for name, kwargs in wrappers.items():
+        if kwargs and (here := given.get(short_name(name), kwargs)) != kwargs:
+            warnings.warn(
+                f"{teacher} was trained with {name} and the arguments {kwargs}, but here it has "
+                f"{here}. Give --env-wrapper {shlex.quote(as_word({name: kwargs}))}",
+                stacklevel=2,
+            )
+    stack = next((one for one in layers if isinstance(one, FRAME_STACKS)), None)
+    size = 1 if stack is None else stack.stack_size
+    if frames not in (None, 1) and not (size == frames and _pads_with_zeros(stack)):
+        raise TeacherError(
+            f"{teacher} was trained with VecFrameStack (frame_stack: {frames}), which starts an "
+            f"episode with frames of zeros. Add --frame-stack {frames} in place of any other stack."
+        )
+    return size
+
+
+def _named(entry: Any) -> dict[str, Any]:
+    return {str(k): v for k, v in entry.items()} if isinstance(entry, dict) else {str(entry): None}
+
+
+def _pads_with_zeros(stack: Any) -> bool:
+    """Gymnasium's "zero" is a Box's bound where 0 lies outside it."""
+    if isinstance(stack, FrameStack) or stack.padding_type == "reset":
+        return isinstance(stack, FrameStack)
+    return not np.any(gym.spaces.flatten(stack.env.observation_space, stack.padding_value))
+
+
+def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environment) -> int:
+    """As `_check_wrappers`. A plain wrapper of the user's own may only log or shape rewards, so it
+    draws a warning.
+    """
+    layers: list[Any] = []
+    while isinstance(env, VecEnvWrapper):
+        layers.append(env)
+        env = env.venv
+    frames = next((e.stacked_obs.n_stack for e in layers if isinstance(e, VecFrameStack)), None)
+    if isinstance(env, DummyVecEnv):
+        layers += [e for e in layers_of(env.envs[0])[:0:-1] if not isinstance(e, gym.RewardWrapper)]
+    if environment.frame_stack:  # It stands in for a stack that pads alike.
+        layers = [e for e in layers if not (isinstance(e, FRAME_STACKS) and _pads_with_zeros(e))]
+    kinds = [type(one) for one in layers]
+    known = [f"{kind.__module__}.{kind.__name__}" for kind in filter(_is_known_to_matter, kinds)]
+    size = _check_wrappers(teacher, known[::-1], frames, environment)
+    names = [kind.__name__ for kind in kinds if not kind.__module__.startswith("treepolicy.")]
+    if isinstance(env, SubprocVecEnv) and not env.closed:
+        # As in <Monitor<TimeLimit<CartPoleEnv<CartPole-v1>>>>, where the last two are no wrappers.
+        names += re.findall(r"<(\w+)(?=<(?![^<]+-v\d+>))", env.env_method("__str__", indices=0)[0])
+    with environment.make() as made:
+        missing = _missing(names, layers_of(made))
+    if missing:
+        warnings.warn(
+            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
+            f"{environment.name} lacks here. If it changes what the teacher sees or what its "
+            "actions do, add it with --env-wrapper (env_wrapper= in Python).",
+            stacklevel=2,
+        )
+    return size
+
+
+def _is_known_to_matter(wrapper: type) -> bool:
+    is_changing = issubclass(wrapper, gym.ObservationWrapper | gym.ActionWrapper)
+    return is_changing or wrapper.__module__.partition(".")[0] in _LIBRARIES
+
+
+def _missing(wrappers: Iterable[str], layers: Iterable[object]) -> list[str]:
+    present = _HARMLESS | {type(layer).__name__ for layer in layers}
+    return [name for name in dict.fromkeys(wrappers) if short_name(name) not in present]

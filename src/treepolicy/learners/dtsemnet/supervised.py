@@ -16,9 +16,9 @@ from treepolicy.learners.dtsemnet.network import (
     ClassificationNet,
     RegressionNet,
     as_tree,
+    balanced_topology,
     check_enough_leaves,
 )
-from treepolicy.learners.dtsemnet.router import balanced_topology
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, MAX_TREE_SPLITS, DTSemNetSettings
 from treepolicy.learners.em.fitting import fit_em
 from treepolicy.learners.leaves import with_class_frequencies

@@ -13,6 +13,7 @@ from treepolicy.errors import ExitCode, InputError
 from treepolicy.language import format_number
 from treepolicy.language.conditions import ALWAYS
 from treepolicy.policy import Controller, TreePolicy
+from treepolicy.printing import Cell, Table
 from treepolicy.progress import progress
 from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.constraints import Constraints
@@ -20,7 +21,6 @@ from treepolicy.rollouts.episodes import Episodes, Recording
 from treepolicy.rollouts.evaluator import HERE, Evaluator, Resources, as_controller
 from treepolicy.rollouts.stress.widening import Widening, widenings
 from treepolicy.rollouts.stress.worst_cases import LOWEST_RETURN, WorstCaseSearch
-from treepolicy.rollouts.summaries import Cell, Table
 from treepolicy.verification.proofs.breaches import breaches
 from treepolicy.verification.proofs.claims import Claim
 from treepolicy.verification.proofs.proving import prove

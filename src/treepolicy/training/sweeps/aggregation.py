@@ -3,15 +3,16 @@ reinforcement learning at the edge of the statistical precipice".
 """
 
 import itertools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.stats import trim_mean
+from scipy.stats import bootstrap, trim_mean
 
 from treepolicy.policy import Floats
-from treepolicy.rollouts.statistics import probability_of_improvement, stratified_interval
+from treepolicy.rollouts.statistics import CONFIDENCE, Interval
 
 # With more variants than this, only the best is compared with each other one.
 MOST_COMPARED_IN_PAIRS = 5
@@ -21,6 +22,7 @@ _AVERAGED_IF_ANY = ("teacher_mean_return", "teacher_agreement", "validation_viol
 
 # For each environment, a variant's mean return with each seed.
 _Returns = dict[str, Floats]
+RESAMPLES = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,3 +141,29 @@ def _estimate(
 ) -> dict[str, float]:
     low, high = stratified_interval(strata, statistic)
     return {name: float(statistic(*strata)), f"{name}_low": low, f"{name}_high": high}
+
+
+def stratified_interval(strata: Sequence[Floats], statistic: Callable[..., Floats]) -> Interval:
+    """The percentile bootstrap, with each stratum resampled by itself (Agarwal et al., 2021).
+
+    `statistic` takes an array for each stratum, and reduces their last axis. It is seeded, so the
+    same values give the same interval.
+    """
+    if min(map(len, strata)) < 2:
+        return math.nan, math.nan
+    low, high = bootstrap(
+        strata,
+        lambda *resampled, axis: statistic(*resampled),
+        n_resamples=RESAMPLES,
+        batch=100,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return float(low), float(high)
+
+
+def probability_of_improvement(ours: Floats, theirs: Floats) -> Floats:
+    """That one of `ours` beats one of `theirs`, along the last axis. A tie counts as half."""
+    signs = np.sign(ours[..., :, None] - theirs[..., None, :])
+    return np.asarray((1 + signs.mean(axis=(-2, -1))) / 2)

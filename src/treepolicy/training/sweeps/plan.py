@@ -106,9 +106,9 @@ def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> l
 
 def _with_recipe(variant: Variant, recipe: dict[str, Any]) -> Variant:
     """Its request gets the whole recipe in place of the options that set a part of it."""
-    parts: dict[str, Any] = dict.fromkeys([*SIZES, "n_timesteps", "hyperparams", "find_signals"])
-    if not isinstance(variant.request.algo, type):
-        parts["algo"] = None
+    parts: dict[str, Any] = dict.fromkeys([*variant.request.recipe_keys, "hyperparams"])
+    if isinstance(variant.request.algo, type):
+        del parts["algo"]
     config = {key: value for key, value in recipe.items() if key not in WRAPPING}
     request = dataclasses.replace(variant.request, config=config, **parts)
     return dataclasses.replace(variant, request=request, recipe=recipe)

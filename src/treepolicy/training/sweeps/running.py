@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -22,7 +22,6 @@ from treepolicy.progress import progress
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.executor import Executor
-from treepolicy.training.planning import INCIDENTAL
 from treepolicy.training.run_folder import RunFolder, write_json
 from treepolicy.training.sweeps.plan import Job
 from treepolicy.training.sweeps.summary import RECEIPT, run_row, to_csv
@@ -94,8 +93,8 @@ def _starting_or_resuming(request: "TrainRequest", folder: RunFolder) -> "TrainR
         folder.discard()  # A run killed in its first instant.
         return dataclasses.replace(request, out=folder.path)
     objects = [name for name in ("policy", "algo") if not isinstance(getattr(request, name), str)]
-    names = (*objects, *INCIDENTAL, "env", "teacher", "vector_env", "require", "no_requirements")
-    again: dict[str, Any] = {name: getattr(request, name) for name in names}
+    names = ("env", "teacher", "vector_env", "require", "no_requirements", *request.incidental)
+    again: dict[str, Any] = {name: getattr(request, name) for name in (*objects, *names)}
     return type(request)(**again | {"resume": folder.path})
 
 

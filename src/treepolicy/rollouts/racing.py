@@ -47,6 +47,13 @@ class Candidate:
     def mean(self) -> float:
         return float(np.nanmean(self.returns))
 
+    def clearly_beats(self, other: "Candidate") -> bool:
+        """Limits come before the return."""
+        if self.violation.amount != other.violation.amount:
+            return self.violation.amount < other.violation.amount
+        gain = paired_gain(self.returns, other.returns)
+        return gain.mean > gain.error
+
 
 @dataclass(frozen=True)
 class SharedEpisodes:
@@ -80,34 +87,19 @@ class SharedEpisodes:
                 candidate.violation = evaluator.constraints.violation(candidate.played)
         return np.array([candidate.returns[places] for candidate in candidates])
 
-
-@dataclass(frozen=True)
-class Objective:
-    """No episode can beat `best_return`. Limits come before the return."""
-
-    best_return: float | None = None
-
-    def is_perfect(self, returns: Floats) -> bool:
-        return self.best_return is not None and bool(returns.min() >= self.best_return)
-
-    def is_clear_gain(self, candidate: Candidate, before: Candidate) -> bool:
-        if candidate.violation.amount != before.violation.amount:
-            return candidate.violation.amount < before.violation.amount
-        gain = paired_gain(candidate.returns, before.returns)
-        return gain.mean > gain.error
-
-    def stays_perfect(self, candidate: Candidate, episodes: SharedEpisodes) -> bool:
-        """On all of `episodes`. It stops playing at the first sign that it does not."""
-        return self.best_return is not None and all(
-            self.is_perfect(episodes.returns([candidate], np.arange(count)))
-            and (count < len(episodes) or not candidate.violation.amount)
-            for count in _growing_counts(len(episodes))
+    def stays_perfect(self, candidate: Candidate) -> bool:
+        """On all of them. It stops playing at the first sign that it does not."""
+        task = self.evaluator.task
+        return task.best_return is not None and all(
+            task.is_perfect(self.returns([candidate], np.arange(count)))
+            and (count < len(self) or not candidate.violation.amount)
+            for count in _growing_counts(len(self))
         )
 
     def race(
         self,
-        candidates: Sequence[Candidate],
-        episodes: SharedEpisodes,
+        incumbent: Candidate,
+        challenger: Candidate,
         *,
         patience: float = 1.0,
         rng: np.random.Generator | None = None,
@@ -118,12 +110,11 @@ class Objective:
         all the episodes, since one crash could undo a lead. `rng` shuffles them, so that an
         incumbent that was lucky on the first ones does not beat everyone.
         """
-        (incumbent, challenger), total = candidates, len(episodes)
-        order = np.arange(total) if rng is None else rng.permutation(total)
-        if episodes.evaluator.constraints.limits:  # A limit shows only on all the episodes.
-            episodes.complete(incumbent)
-        for count in _growing_counts(total):
-            theirs, ours = episodes.returns(candidates, order[:count])
+        order = np.arange(len(self)) if rng is None else rng.permutation(len(self))
+        if self.evaluator.constraints.limits:  # A limit shows only on all the episodes.
+            self.complete(incumbent)
+        for count in _growing_counts(len(self)):
+            theirs, ours = self.returns([incumbent, challenger], order[:count])
             if math.isnan((gain := paired_gain(ours, theirs)).mean):  # The budget ran out.
                 return incumbent
             if gain.mean + patience * gain.error < 0 and not incumbent.violation.amount:

@@ -7,7 +7,7 @@ import pytest
 from treepolicy.controllers.resolver import resolve_controller
 from treepolicy.environments.loading import load_task
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.objective import Objective, SharedEpisodes
+from treepolicy.rollouts.racing import SharedEpisodes
 
 
 class Payout(gym.Env):
@@ -25,15 +25,15 @@ class Payout(gym.Env):
 
 def entered(*payouts, episodes=100, **options):
     """Each payout is a number, or a function of the seed."""
-    task = load_task(Payout)
+    task = load_task(Payout, describe={"best_return": 500})
     shared = SharedEpisodes(Evaluator(task), range(episodes), **options)
     functions = (lambda seen, p=p: p(seen[0]) if callable(p) else p for p in payouts)
     return shared, [shared.enter(resolve_controller(function, task)) for function in functions]
 
 
-def winner(*payouts, objective=Objective(), **options):  # noqa: B008
+def winner(*payouts, **options):
     shared, candidates = entered(*payouts)
-    return candidates.index(objective.race(candidates, shared, **options)), shared.evaluator.steps
+    return candidates.index(shared.race(*candidates, **options)), shared.evaluator.steps
 
 
 def test_a_slightly_better_challenger_that_sometimes_crashes_is_refused():
@@ -59,12 +59,12 @@ def test_a_race_keeps_to_the_budget_and_then_to_the_incumbent():
     shared, (incumbent, challenger) = entered(100, 150, keeps_budget=True)
     shared.complete(incumbent)
     shared.evaluator.max_steps = 107
-    assert Objective().race([incumbent, challenger], shared) is incumbent
+    assert shared.race(incumbent, challenger) is incumbent
     assert shared.evaluator.steps == 107
 
 
 @pytest.mark.parametrize(("miss", "is_perfect", "steps"), [(None, True, 100), (12, False, 15)])
 def test_perfect_means_every_episode(miss, is_perfect, steps):
     shared, (candidate,) = entered(lambda seed: 499 if seed == miss else 500)
-    assert Objective(best_return=500).stays_perfect(candidate, shared) is is_perfect
+    assert shared.stays_perfect(candidate) is is_perfect
     assert shared.evaluator.steps == steps

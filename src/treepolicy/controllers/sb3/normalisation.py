@@ -1,0 +1,141 @@
+"""Whether a model was trained under `VecNormalize`, and with which statistics."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
+
+from treepolicy.controllers.model_files import SavedModel
+from treepolicy.controllers.sb3.archive import ON_POLICY, Archive, check_size, reading
+from treepolicy.controllers.sb3.pickles import as_array, as_dict, read_pickle
+from treepolicy.controllers.sb3.records import zoo_settings
+from treepolicy.environments.spaces import Space
+from treepolicy.errors import InputError, TeacherError
+from treepolicy.policy import Floats
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """VecNormalize's mean and deviation for each key of a Dict, or for the key None."""
+
+    moments: Mapping[str | None, tuple[Floats, Floats]]
+    clip: float
+    source: str
+
+
+def read_normalisation(path: Path) -> Normalisation | None:
+    """A saved VecNormalize's statistics; None if it left the observations alone."""
+    with reading(path, "a saved VecNormalize"):
+        check_size(path.stat().st_size, path)
+        state = read_pickle(path.read_bytes()).state
+        if not state["norm_obs"]:
+            return None
+        running = state["obs_rms"]
+        by_key = as_dict(running) or {None: running}
+        epsilon = as_array(state["epsilon"])
+        moments = {
+            key: (as_array(one.state["mean"]), np.sqrt(as_array(one.state["var"]) + epsilon))
+            for key, one in by_key.items()
+        }
+        return Normalisation(moments, float(as_array(state["clip_obs"])), str(path))
+
+
+def live_normalisation(wrapper: Any) -> Normalisation | None:
+    if wrapper is None or not wrapper.norm_obs:
+        return None
+    by_key = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
+    moments = {key: (one.mean, np.sqrt(one.var + wrapper.epsilon)) for key, one in by_key.items()}
+    return Normalisation(moments, wrapper.clip_obs, "The model's VecNormalize")
+
+
+def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
+    was_used = _config_normalises(model)
+    if was_used is None or (not was_used and model.statistics()):
+        was_used = was_normalised(archive)
+    if was_used is False:
+        return None
+    if path := model.statistics():
+        return read_normalisation(path)
+    if was_used:
+        raise TeacherError(
+            f"{model.zip} was trained on normalised observations, but the statistics are missing. "
+            "Put its vecnormalize.pkl (from VecNormalize.save) beside it."
+        )
+    return None
+
+
+def _config_normalises(model: SavedModel) -> bool | None:
+    """Whether RL Zoo's config.yml asks for normalised observations; None if there is none."""
+    if not (config := zoo_settings(model, "config.yml")):
+        return None
+    # A bool, a dict, or Python source for a dict.
+    setting = config.get("normalize")
+    return bool(setting) and not re.search(r"(^|norm_obs\W+)False", str(setting))
+
+
+def was_normalised(model: BaseAlgorithm | Archive) -> bool | None:
+    """By the last observation that the model kept in both forms; None if that does not tell."""
+    if isinstance(model, Archive):
+        seen, original = model.pickled("_last_obs"), model.pickled("_last_original_obs")
+        space, is_on_policy = model.space("observation_space"), model.algorithm in ON_POLICY
+        if not is_on_policy:
+            seen, original = _arrays(seen), _arrays(original)
+    else:
+        seen, original, space = model._last_obs, model._last_original_obs, model.observation_space
+        is_on_policy = isinstance(model, OnPolicyAlgorithm)
+    if is_on_policy:
+        return original is not None if seen is not None or original is not None else None
+    return None if seen is None or original is None else _differ(seen, original, space) or None
+
+
+def _differ(seen: Any, original: Any, space: Space) -> bool:
+    """An off-policy model keeps both anyway. A normalised one changes type or leaves its space."""
+    if isinstance(space, spaces.Dict):
+        return any(_differ(seen[key], original[key], member) for key, member in space.items())
+    if not isinstance(space, spaces.Box):
+        return False
+    seen_fits, original_fits = (
+        np.all((space.low <= values) & (values <= space.high)) for values in (seen, original)
+    )
+    return bool(seen.dtype != original.dtype or (original_fits and not seen_fits))
+
+
+def _arrays(pickled: Any) -> Any:
+    if pickled is None:
+        return None
+    return {key: as_array(part) for key, part in as_dict(pickled).items()} or as_array(pickled)
+
+
+def given_normalisation(given: object) -> Normalisation | None:
+    if isinstance(given, str | os.PathLike):
+        return read_normalisation(Path(given))
+    if given is not None and given is not False and not isinstance(given, VecNormalize):
+        raise InputError("vec_normalize must be a VecNormalize, the file that it saved, or False.")
+    return live_normalisation(given or None)
+
+
+def own_normalisation(model: BaseAlgorithm) -> Normalisation | None:
+    """That of the environment it has, if that shows how it was trained."""
+    if (wrapper := model.get_vec_normalize_env()) or model._last_original_obs is None:
+        return live_normalisation(wrapper)
+    if was_normalised(model):
+        raise InputError(
+            "This model was trained under VecNormalize, whose statistics are not in its zip. "
+            "Pass the file that it saved as vec_normalize=."
+        )
+    # Loading with an environment clears the last observation.
+    if model.get_env() is None or model._last_obs is None:
+        raise InputError(
+            f"A loaded {type(model).__name__} does not show whether it was trained under "
+            "VecNormalize. Pass the path of its zip in its place, or vec_normalize=: the "
+            "statistics, or False if there were none."
+        )
+    return None
