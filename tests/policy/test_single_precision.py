@@ -15,11 +15,10 @@ from tests.policies import (
     random_policy_for,
 )
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.policy import Signal
+from treepolicy.policy import EpisodeEncoder, Signal
 from treepolicy.policy.single_precision import (
+    FLOAT32,
     SinglePrecisionController,
-    SinglePrecisionEncoder,
-    rounded,
 )
 
 
@@ -73,7 +72,7 @@ def test_output_rules_stay_close_to_float64(rule):
 @pytest.mark.parametrize(("weight", "fault"), [(1e39, "too large"), (1e-50, "too small")])
 def test_refuses_a_number_that_float32_cannot_hold(weight, fault):
     with pytest.raises(PolicyError, match=f"{fault} for float32"):
-        rounded(cartpole_policy((0, 0, weight, 1)))
+        FLOAT32.rounded(cartpole_policy((0, 0, weight, 1)))
 
 
 def test_refuses_what_overflows():
@@ -87,11 +86,11 @@ def test_refuses_what_overflows():
 def test_the_memory_is_rounded_at_every_step_in_a_worker_too():
     rng = np.random.default_rng(0)
     signals = [Signal("total", "integral(0.3 * x0 / 7, -100, 100)")]
-    schema = rounded(random_policy_for(rng, FAN, signals=signals)).schema
-    encoder, total = pickle.loads(pickle.dumps(SinglePrecisionEncoder(schema))), 0
+    schema = FLOAT32.rounded(random_policy_for(rng, FAN, signals=signals)).schema
+    encoder, total = pickle.loads(pickle.dumps(EpisodeEncoder(schema, FLOAT32))), 0
     for x in rng.normal(size=(50, 4)):
         total = to_24_bits(total + to_24_bits(exact_sum([(0, 0.3)], x) / 7))
-        assert encoder.encode(x)[-1] == total
+        assert encoder.encode(x.astype(np.float32))[-1] == total
 
 
 @pytest.mark.parametrize("separate", [False, True])

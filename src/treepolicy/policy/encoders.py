@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.policy.arithmetic import FLOAT64, Arithmetic
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.schema import Schema
 
@@ -13,10 +14,13 @@ _ALL = slice(None)
 
 
 class EpisodeEncoder:
-    """For one episode at a time. `state` is its memory, or None while it awaits an action."""
+    """For one episode at a time. `state` is its memory, or None while it awaits an action.
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema, self._program = schema, schema.program
+    The schema, the observations and the actions must have numbers of the `arithmetic`.
+    """
+
+    def __init__(self, schema: Schema, arithmetic: Arithmetic = FLOAT64) -> None:
+        self._schema, self._program = schema, arithmetic.program(schema.program)
         self.reset()
 
     def reset(self) -> None:

@@ -14,9 +14,10 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.language.arithmetic import Function
 from treepolicy.language.expression import Expression, number
+from treepolicy.policy.arithmetic import FLOAT64, Arithmetic
 from treepolicy.policy.arrays import Floats
 from treepolicy.policy.faults import Checks, Status, column_expression
-from treepolicy.policy.signals.program import Program, refuse_non_finite
+from treepolicy.policy.signals.program import refuse_non_finite
 
 if TYPE_CHECKING:
     from treepolicy.policy.tree_policy import TreePolicy
@@ -50,13 +51,16 @@ class Outcome(NamedTuple):
 class Reference:
     """Its memory is that of `policy.schema.program`, so give it a policy as it is `played`."""
 
-    def __init__(self, policy: "TreePolicy", *, n_sensors: int | None = None) -> None:
-        self._source, self.policy = policy, self._as_run(policy)
+    def __init__(
+        self, policy: "TreePolicy", arithmetic: Arithmetic = FLOAT64, n_sensors: int | None = None
+    ) -> None:
+        self._source, self._arithmetic, self.policy = policy, arithmetic, arithmetic.rounded(policy)
         self._schema, self.checks = self.policy.schema, Checks(self.policy, n_sensors=n_sensors)
+        self._program = arithmetic.program(self._schema.program)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the functions, which cannot be pickled."""
-        return {name: vars(self)[name] for name in ("_source", "policy", "_schema", "checks")}
+        return {k: v for k, v in vars(self).items() if k not in ("_fault_rules", "_columns")}
 
     @cached_property
     def limits(self) -> tuple[Floats, Floats]:
@@ -75,7 +79,8 @@ class Reference:
         taken: Sequence[float] | None = None,
     ) -> Outcome:
         """Raises InputError where a program refuses. `taken` is remembered as the action."""
-        given, checks, run = self._numbers(entries), self.checks, self._program.on_numbers
+        arithmetic, checks, run = self._arithmetic, self.checks, self._program.on_numbers
+        given = arithmetic.numbers(entries)
         status, faulty = checks.verdict(given)
         is_healthy = [given[each.entry] in each for each in checks.healthy]
         inputs = [given[r.entry] if is_healthy[r.entry] else r.stand_in for r in checks.healthy]
@@ -87,7 +92,7 @@ class Reference:
         is_healthy += map(math.isfinite, values)
 
         can_act = all(is_healthy[check] for check in checks.of_rules)
-        action = self._decide(self.policy, x, mask) if can_act else None
+        action = arithmetic.row_at(self.policy, x, mask) if can_act else None
         if action is None:
             action = self._in_a_fault(places + is_healthy, mask)
             if action is None and faulty is not None and status != Status.OUT_OF_BOUNDS:
@@ -97,7 +102,7 @@ class Reference:
                 raise InputError("The observation is so large that the action overflows.")
             status = Status.FALLBACK
 
-        updated = run.next_state(places + self._numbers(action if taken is None else taken))
+        updated = run.next_state(places + arithmetic.numbers(action if taken is None else taken))
         state = [
             new if math.isfinite(new) and all(is_healthy[check] for check in needed) else old
             for old, new, needed in zip(state, updated, checks.of_slots, strict=True)
@@ -109,7 +114,7 @@ class Reference:
             return None
         policy, compute = self._fault_rules
         applies, *x = compute(places)
-        return self._decide(policy, x, mask) if applies else None
+        return self._arithmetic.row_at(policy, x, mask) if applies else None
 
     @cached_property
     def _fault_rules(self) -> tuple["TreePolicy", Function] | None:
@@ -120,7 +125,7 @@ class Reference:
         if (rules := derive(self._source, self.checks)) is None:
             return None
         trees = [rules.applies or number(1), *rules.columns]
-        return self._as_run(rules.policy), self._program.on_numbers.function(trees)
+        return self._arithmetic.rounded(rules.policy), self._program.on_numbers.function(trees)
 
     @cached_property
     def _columns(self) -> Function:
@@ -128,23 +133,3 @@ class Reference:
         return self._program.on_numbers.function(
             column_expression(self._schema, c) for c in columns
         )
-
-    # The arithmetic, which single precision replaces
-
-    @cached_property
-    def _program(self) -> Program:
-        return self._schema.program
-
-    def _as_run(self, policy: "TreePolicy") -> "TreePolicy":
-        return policy
-
-    def _numbers(self, values: Sequence[float] | Floats) -> list[float]:
-        return list(map(float, values))
-
-    def _decide(self, policy: "TreePolicy", x: list[float], mask: Any) -> list[float] | None:
-        """None if the action is not finite."""
-        if np.isnan(policy.graph.output(x)).any():  # It would not survive a cast to integers.
-            return None
-        with np.errstate(over="ignore"):
-            row = np.ravel(policy.schema.actions.as_rows(policy.decide(x, mask)))
-        return list(row.tolist()) if np.isfinite(row).all() else None

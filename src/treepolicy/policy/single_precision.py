@@ -13,11 +13,11 @@ tanh and atan2 are the float64 functions, rounded. A sum may overflow. NaN is ab
 and a signal or an action that is not finite is a fault.
 """
 
+import ctypes
 import dataclasses
 import math
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -25,14 +25,13 @@ from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.language.arithmetic import ON_NUMBERS
-from treepolicy.policy.arrays import Floats
+from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, Arithmetic, Interval
+from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.controller import ReferenceController
-from treepolicy.policy.encoders import EpisodeEncoder
 from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Head
 from treepolicy.policy.reference import Reference
-from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals import Program
 from treepolicy.policy.tree_policy import TreePolicy
 
@@ -42,32 +41,106 @@ Numbers = Literal["float64", "float32"]
 MAX_WHOLE = 2**24
 
 
-def is_single(numbers: str) -> bool:
-    if numbers not in get_args(Numbers):
-        raise InputError(f"The numbers are float64 or float32, not '{numbers}'.")
-    return numbers == "float32"
-
-
 def nearest(values: ArrayLike) -> Floats:
     """The nearest float32 of each value, held as float64. One that is too large is infinite."""
     with np.errstate(over="ignore"):
         return np.asarray(values, np.float64).astype(np.float32).astype(np.float64)
 
 
-def rounded(policy: TreePolicy) -> TreePolicy:
-    """The policy with each number rounded to float32. Nodes keep their numbers and notes."""
-    heads = policy.schema.actions.heads
-    schema = dataclasses.replace(
-        policy.schema,
-        features=tuple(map(_rounded_feature, policy.schema.features)),
-        actions=policy.schema.actions.with_heads(list(map(_rounded_head, heads))),
-    )
-    graph = policy.with_graphs(map(_rounded_graph, policy.graphs)).graph
-    fallback = policy.fallback and tuple(
-        value if output.choices else float(_constants(value))
-        for output, value in zip(schema.actions.outputs, policy.fallback, strict=True)
-    )
-    return dataclasses.replace(policy, graph=graph, schema=schema, fallback=fallback)
+class _SinglePrecision(Arithmetic):
+    name = "float32"
+    epsilon = float(np.finfo(np.float32).eps)
+    underflow = float(np.finfo(np.float32).smallest_subnormal)
+    greatest = float(np.finfo(np.float32).max)
+    reach = 1e3
+
+    def rounded(self, policy: TreePolicy) -> TreePolicy:
+        """Refuses a number that does not fit, in a signal too. Nodes keep their places."""
+        _factors([node.value for tree in policy.schema.expressions for node in tree.walk()])
+        heads = policy.schema.actions.heads
+        schema = dataclasses.replace(
+            policy.schema,
+            features=tuple(map(_rounded_feature, policy.schema.features)),
+            actions=policy.schema.actions.with_heads(list(map(_rounded_head, heads))),
+        )
+        graph = policy.with_graphs(map(_rounded_graph, policy.graphs)).graph
+        fallback = policy.fallback and tuple(
+            value if output.choices else float(_constants(value))
+            for output, value in zip(schema.actions.outputs, policy.fallback, strict=True)
+        )
+        return dataclasses.replace(policy, graph=graph, schema=schema, fallback=fallback)
+
+    def program(self, program: Program) -> Program:
+        return _SinglePrecisionProgram(
+            program.n_inputs, program.values, program.signals, program.updates
+        )
+
+    def numbers(self, values: Sequence[float] | Floats) -> list[float]:
+        return array("f", values).tolist()
+
+    # A Python float times a NumPy float32 is a float32, so on such a row a graph's sums are too.
+
+    @np.errstate(all="ignore")
+    def leaf_of(self, graph: Graph, x: Sequence[float]) -> int:
+        return graph.leaf_of(list(np.array(x, np.float32)))
+
+    def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
+        if (row := self.row_at(policy, x, mask)) is None:
+            raise InputError("The observation is so large that the action overflows in float32.")
+        return policy.schema.actions.from_row(row)
+
+    @np.errstate(all="ignore")
+    def row_at(self, policy: TreePolicy, x: Sequence[float], mask: Any) -> list[float] | None:
+        actions, row, x = policy.schema.actions, [], list(np.array(x, np.float32))
+        if mask is not None or policy.schema.masked:
+            return [policy.decide(x, mask)]
+        outputs = np.array(policy.graph.output(x), np.float32, ndmin=1)
+        for head, at in zip(actions.heads, actions.slices, strict=True):
+            own = head.decode(outputs[at]) if head.choices else self._ruled(head, outputs[at])
+            row += own.tolist()
+        return row if all(map(math.isfinite, row)) else None
+
+    def nearest(self, value: float) -> float:
+        return ctypes.c_float(value).value
+
+    def at_most(self, value: float) -> float:
+        near = self.nearest(value)
+        return near if near <= value else self.below(near)
+
+    def above(self, value: float) -> float:
+        if (near := self.nearest(value)) > value:
+            return near
+        with np.errstate(all="ignore"):
+            return float(np.nextafter(np.float32(near), np.float32(np.inf)))
+
+    def total(self, terms: Terms, x: Sequence[float] | dict[int, float]) -> float:
+        result = 0.0
+        for column, weight in terms:
+            result = self.nearest(result + self.nearest(weight * x[column]))
+        return result
+
+    def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
+        least = self.total(terms, {column: box[column][weight < 0] for column, weight in terms})
+        greatest = self.total(terms, {column: box[column][weight > 0] for column, weight in terms})
+        return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
+
+    def _ruled(self, head: Head, outputs: Any) -> Any:
+        outputs, low, high = (np.asarray(each, np.float32) for each in (outputs, *head.bounds))
+        if head.rule == "tanh":
+            # By way of float64, so that it does not depend on this machine's tanhf.
+            squashed = np.tanh(outputs, dtype=np.float64).astype(np.float32)
+            outputs = low + (squashed + 1) * ((high - low) / 2)
+        outputs = np.rint(outputs) if head.is_whole else outputs
+        return outputs if head.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
+
+
+FLOAT32 = _SinglePrecision()
+
+
+def arithmetic_of(numbers: str) -> Arithmetic:
+    if numbers not in get_args(Numbers):
+        raise InputError(f"The numbers are float64 or float32, not '{numbers}'.")
+    return FLOAT32 if numbers == "float32" else FLOAT64
 
 
 class SinglePrecisionController(ReferenceController):
@@ -75,7 +148,7 @@ class SinglePrecisionController(ReferenceController):
 
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
-        self._single = SinglePrecisionReference(policy.played)
+        self._single = Reference(policy.played, FLOAT32)
         self.name += ", in float32"
 
     @property
@@ -83,86 +156,14 @@ class SinglePrecisionController(ReferenceController):
         return self._single
 
 
-class SinglePrecisionReference(Reference):
-    @cached_property
-    def _program(self) -> Program:
-        return _SinglePrecisionProgram.of(self._schema.program)
-
-    def _as_run(self, policy: TreePolicy) -> TreePolicy:
-        return rounded(policy)
-
-    def _numbers(self, values: Sequence[float] | Floats) -> list[float]:
-        return array("f", values).tolist()
-
-    def _decide(self, policy: TreePolicy, x: list[float], mask: Any) -> list[float] | None:
-        row = _row_at(policy, x, mask)
-        return row if all(map(math.isfinite, row)) else None
-
-
-class SinglePrecisionEncoder(EpisodeEncoder):
-    """For the schema of a `rounded` policy. Every number of `x` and of the memory is a float32."""
-
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema)
-        self._program = _SinglePrecisionProgram.of(schema.program)
-
-    def encode(self, observation: Any) -> list[float]:
-        return super().encode(nearest(self._schema.flatten(observation)))
-
-    def record(self, action: Any) -> None:
-        if self._program.reads_action:
-            super().record(nearest(self._schema.actions.as_rows(action)))
-
-
 def _then_round(operation: Callable[..., float]) -> Callable[..., float]:
     # float64 has over twice the digits, so its + - * / and sqrt, rounded again, are float32's.
-    return lambda *operands: array("f", [operation(*operands)])[0]
+    return lambda *operands: FLOAT32.nearest(operation(*operands))
 
 
 class _SinglePrecisionProgram(Program):
     number_operations = {op: _then_round(operation) for op, operation in ON_NUMBERS.items()}
     number_operations["number"] = lambda value: _factors([value]).item()
-
-    @classmethod
-    def of(cls, program: Program) -> Program:
-        return cls(program.n_inputs, program.values, program.signals, program.updates)
-
-
-def action_at(policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
-    """The environment's action for the columns `x`, under a `rounded` policy."""
-    if not all(map(math.isfinite, row := _row_at(policy, x, mask))):
-        raise InputError("The observation is so large that the action overflows in float32.")
-    return policy.schema.actions.from_row(row)
-
-
-# A Python float times a NumPy float32 is a float32, so on such a row a graph's own sums are too.
-@np.errstate(all="ignore")
-def leaf_of(graph: Graph, x: Sequence[float]) -> int:
-    """The leaf that `x` reaches in the graph of a `rounded` policy."""
-    return graph.leaf_of(list(np.array(x, np.float32)))
-
-
-@np.errstate(all="ignore")
-def _row_at(policy: TreePolicy, x: Sequence[float], mask: Any) -> list[float]:
-    actions, row, x = policy.schema.actions, [], list(np.array(x, np.float32))
-    if mask is not None or policy.schema.masked:
-        return [policy.decide(x, mask)]
-    outputs = np.array(policy.graph.output(x), np.float32, ndmin=1)
-    for head, at in zip(actions.heads, actions.slices, strict=True):
-        own = head.decode(outputs[at]) if head.choices else apply_rule(head, outputs[at])
-        row += own.tolist()
-    return row
-
-
-def apply_rule(head: Head, outputs: Any) -> Any:
-    """For a head of numbers."""
-    low, high = (bound.astype(np.float32) for bound in head.bounds)
-    if head.rule == "tanh":
-        # By way of float64, so that it does not depend on this machine's tanhf.
-        squashed = np.tanh(outputs, dtype=np.float64).astype(np.float32)
-        outputs = low + (squashed + 1) * ((high - low) / 2)
-    outputs = np.rint(outputs) if head.is_whole else outputs
-    return outputs if head.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
 
 def with_type_limits(head: Any, numbers: str) -> Head:

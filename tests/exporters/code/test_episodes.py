@@ -37,7 +37,7 @@ from treepolicy.policy import (
     Signal,
     TreePolicy,
 )
-from treepolicy.policy.single_precision import rounded
+from treepolicy.policy.single_precision import FLOAT32
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,7 @@ def test_same_action_on_and_next_to_every_boundary(program, numbers, name):
     policy = WITHOUT_MEMORY[name]()
     inputs, as_run = (
         ordinary_inputs(policy, 60),
-        rounded(policy) if numbers == "float32" else policy,
+        FLOAT32.rounded(policy) if numbers == "float32" else policy,
     )
     inputs = inputs.astype(numbers).astype(float)
     near = boundary_inputs(as_run, inputs, dtype=np.dtype(numbers).type)
@@ -82,7 +82,7 @@ def test_same_action_on_and_next_to_every_boundary(program, numbers, name):
 def test_those_boundaries_tell_the_two_arithmetics_apart():
     policy = WITHOUT_MEMORY["discrete"]()
     inputs = np.float32(ordinary_inputs(policy, 60)).astype(float)
-    steps = steps_for(policy, boundary_inputs(rounded(policy), inputs, dtype=np.float32))
+    steps = steps_for(policy, boundary_inputs(FLOAT32.rounded(policy), inputs, dtype=np.float32))
     assert reference(policy, steps, "float32") != reference(policy, steps, "float64")
 
 

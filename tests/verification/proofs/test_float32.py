@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, PolicyError
 from treepolicy.policy.single_precision import SinglePrecisionController
 
 BOUNDED = "input x from -100 to 100\ninput y from -100 to 100"
@@ -117,3 +117,9 @@ def test_a_float32_input_at_its_written_bound_is_within_the_proof():
     assert controller.act(np.float32([0.3])) > 300 and controller.status == "ok"
     assert tp.check(policy, then="u <= 300.000001").status == "counterexample"
     assert tp.check(policy, then="u <= 300.0001").status == "proved"
+
+
+def test_a_signal_whose_number_float32_cannot_hold_is_refused_and_not_proved():
+    policy = yes_if("s > 0", f"{BOUNDED}\nsignal s = 1e-50 * x")
+    with pytest.raises(PolicyError, match=r"1e-50 .* too small for float32"):
+        check(policy, "x > 1", "action == no")

@@ -8,8 +8,8 @@ import pytest
 import treepolicy as tp
 from tests.training.plants import RISING, Rising
 from treepolicy.errors import PolicyError
-from treepolicy.policy import EpisodeEncoder, TreePolicy
-from treepolicy.policy.single_precision import SinglePrecisionEncoder, action_at, rounded
+from treepolicy.policy import EpisodeEncoder
+from treepolicy.policy.single_precision import arithmetic_of
 from treepolicy.verification.proofs.claims import claim_of
 from treepolicy.verification.proofs.proving import prove
 
@@ -161,10 +161,9 @@ def soundness_trial(rng, numbers):
         return f"{rng.choice(sums)} {rng.choice(['>', '<=', '>='])} {rng.integers(-2, 4) / 2}"
 
     policy = yes_if(f"{question()} or {question()} and {question()}", *signals, inputs=inputs)
-    played, encoder, decide = policy, EpisodeEncoder(policy.schema), TreePolicy.decide
-    if numbers == "float32":
-        played, decide = rounded(policy), action_at
-        encoder = SinglePrecisionEncoder(played.schema)
+    arithmetic = arithmetic_of(numbers)
+    played = arithmetic.rounded(policy)
+    encoder = EpisodeEncoder(played.schema, arithmetic)
     axis = np.arange(-2, 2.1, 0.25)
     grid = rng.permutation(list(itertools.product(axis, axis, [0, 1])))
     when, rows = f"{question()} and {question()}", []
@@ -173,7 +172,7 @@ def soundness_trial(rng, numbers):
         if step % 40 == 0:
             encoder.reset()
         row = encoder.encode(observation)
-        encoder.record(action := decide(played, row))
+        encoder.record(action := arithmetic.decide(played, row))
         values = np.array([*observation, *row[3:]], numbers)
         if eval(meets, dict(zip([*names, "s", "t"], values, strict=True))):
             rows.append(action)

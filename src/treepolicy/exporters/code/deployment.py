@@ -55,7 +55,8 @@ class Deployment:
         built_in: Sequence[str] = (),
     ) -> None:
         self.numbers = numbers or "float64"
-        self.is_single, self.number = single.is_single(self.numbers), np.dtype(self.numbers).type
+        self._arithmetic = single.arithmetic_of(self.numbers)
+        self.is_single, self.number = self.numbers == "float32", np.dtype(self.numbers).type
         self.source = policy = with_fallback(source, fallback)
         self.observed, self.manual, self.built_in = source.schema.undecoded, manual, built_in
         self.settings: list[Parameter] = []
@@ -63,14 +64,14 @@ class Deployment:
             policy, self.settings = with_settings(policy)
 
         policy, rules = self._proved(policy)
-        self._reference = (single.SinglePrecisionReference if self.is_single else Reference)(
-            self._with_portable_heads(policy), n_sensors=len(self.observed.features)
+        self._reference = Reference(
+            self._with_portable_heads(policy), self._arithmetic, len(self.observed.features)
         )
         self.policy, self.checks = self._reference.policy, self._reference.checks
         self.schema, self.outputs = self.policy.schema, self.policy.schema.actions.outputs
         if rules is not None:
             portable = self._with_portable_heads(rules.policy)
-            rules = rules._replace(policy=single.rounded(portable) if self.is_single else portable)
+            rules = rules._replace(policy=self._arithmetic.rounded(portable))
         self.fault_rules = rules
 
         self.updates = [tree for _, tree in self.schema.program.updates]
@@ -152,7 +153,7 @@ class Deployment:
 
     def dtype_of(self, index: int) -> str:
         """The type in which an output leaves the program."""
-        dtype = getattr(self.outputs[index].head, "dtype", "int64")
+        dtype = self.outputs[index].head.dtype
         return self.numbers if dtype == "float64" else dtype
 
     def step(self, entries: Floats, state: list[float], mask: Any = None) -> Outcome:
@@ -162,8 +163,7 @@ class Deployment:
 
     def leaves(self, x: list[float]) -> tuple[int, ...]:
         """The leaf that each graph reaches."""
-        graphs = self.policy.graphs
-        return tuple(single.leaf_of(g, x) if self.is_single else g.leaf_of(x) for g in graphs)
+        return tuple(self._arithmetic.leaf_of(graph, x) for graph in self.policy.graphs)
 
 
 def with_fallback(policy: TreePolicy, fallback: Any) -> TreePolicy:

@@ -15,13 +15,8 @@ import numpy as np
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.conditions import Condition, Inequality
 from treepolicy.policy import Output
-from treepolicy.verification.proofs.arithmetic import (
-    FLOAT32,
-    FLOAT64,
-    Interval,
-    last_failing,
-    type_of,
-)
+from treepolicy.policy.arithmetic import FLOAT64, Interval, last_failing
+from treepolicy.policy.single_precision import FLOAT32
 from treepolicy.verification.proofs.claims import Vocabulary, holds
 
 MAX_CELLS = 729
@@ -69,7 +64,7 @@ class Axis:
         last = last_failing(lambda y: self.action(y) > action)
         # Where the action saturates, all values beyond some point give it.
         middle = last - 1 if first < -1e300 else first + 1 if last > 1e300 else (first + last) / 2
-        written = float(str(np.dtype(type_of(self.output)).type(action)))
+        written = float(str(np.dtype(self.output.head.dtype).type(action)))
         tries = [written, *(float(f"{middle:.{digits}g}") for digits in range(1, 18))]
         return next((y for y in tries if first <= y <= last), first)
 

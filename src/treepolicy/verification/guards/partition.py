@@ -14,7 +14,6 @@ from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, inequalities_of
 from treepolicy.verification.guards.action_cells import Cells, mask_of, members
 from treepolicy.verification.guards.diagrams import Diagram, DiagramBuilder, Test
-from treepolicy.verification.proofs.arithmetic import type_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, listed, mapped, truth
 from treepolicy.verification.proofs.cleaning import every_input
 from treepolicy.verification.proofs.forms import constant_policy
@@ -109,7 +108,7 @@ class Partition:
             if len(claims) > 1:
                 problem = "These claims contradict each other: they leave no action"
             remedy = "Narrow a 'when', or allow another action."
-            if "float32" in map(type_of, self.schema.actions.outputs):
+            if any(head.dtype == "float32" for head in self.schema.actions.heads):
                 remedy += " Actions are float32, so one can equal 0.3f, but never 0.3."
             raise InputError(f"{problem} {place}.{listed(claims)}\n{remedy}")
         if self.schema.masked and (conflict := self._least_conflict(self._crossing)):

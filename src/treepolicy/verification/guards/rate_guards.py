@@ -14,10 +14,11 @@ from typing import NamedTuple
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
 from treepolicy.policy import TreePolicy
+from treepolicy.policy.arithmetic import FLOAT64
 from treepolicy.policy.editing import merge_duplicates, with_scaled_outputs
 from treepolicy.policy.notes import carried
+from treepolicy.policy.single_precision import FLOAT32
 from treepolicy.verification.guards.diagrams import Equation, Leaf, RuleBuilder, Test
-from treepolicy.verification.proofs.arithmetic import FLOAT32, FLOAT64
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped, truth
 from treepolicy.verification.proofs.forms import by_head, from_heads
 from treepolicy.verification.proofs.outcomes import Excess

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
-from treepolicy.policy import Floats, Ints, Schema
-from treepolicy.verification.proofs.arithmetic import Arithmetic, arithmetic_of
+from treepolicy.policy import EpisodeEncoder, Floats, Ints, Schema
+from treepolicy.policy.arithmetic import Arithmetic
+from treepolicy.policy.reference import Reference
+from treepolicy.policy.single_precision import arithmetic_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, columns_in, holds
 from treepolicy.verification.proofs.forms import constant_policy
 
@@ -57,19 +59,18 @@ def _signals(
     signals = np.empty((len(inputs), len(schema.signals)))
     if not schema.signals:
         return signals
-    reference = arithmetic.reference(constant_policy(replace(schema, masked=False)))
-    encoder = arithmetic.encoder(reference.policy.schema)
+    reference = Reference(constant_policy(replace(schema, masked=False)), arithmetic)
+    encoder = EpisodeEncoder(reference.policy.schema, arithmetic)
     starts = set((np.cumsum(lengths) - lengths).tolist())
     for step, row in enumerate(inputs):
         if step in starts:
             encoder.reset()
-        state = encoder.state or []
+        state, taken = encoder.state or [], arithmetic.numbers(schema.actions.as_row(actions[step]))
         try:
             x = encoder.encode(row)
-            encoder.record(actions[step])
+            encoder.record(taken)
         except InputError:
-            entries, taken = schema.to_entries(row[None])[0], schema.actions.as_row(actions[step])
-            outcome = reference.step(entries, state, taken=taken)
+            outcome = reference.step(schema.to_entries(row[None])[0], state, taken=taken)
             x, encoder.state = outcome.x, outcome.state
         signals[step] = x[schema.n_feature_columns :]
     return signals

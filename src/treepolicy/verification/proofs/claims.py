@@ -14,9 +14,9 @@ from treepolicy.language import Source, Statement, read_expression, to_condition
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
 from treepolicy.language.expression import Expression, apply
 from treepolicy.policy import Output, Schema, Signal
+from treepolicy.policy.arithmetic import Arithmetic
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.parsing import claim_scope, with_signals_for
-from treepolicy.verification.proofs.arithmetic import Arithmetic
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import reduce
 
 from treepolicy.policy import NO, YES, Graph, Schema, TreePolicy
+from treepolicy.policy.arithmetic import EVERYTHING
 from treepolicy.policy.editing import merge_duplicates
 from treepolicy.policy.notes import carried
-from treepolicy.verification.proofs.arithmetic import EVERYTHING
 from treepolicy.verification.proofs.forms import from_heads
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.regions import Region

@@ -15,9 +15,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality, inequalities_of
+from treepolicy.policy.arithmetic import Arithmetic, Interval, last_failing
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.signals import bounds
-from treepolicy.verification.proofs.arithmetic import Arithmetic, Interval, last_failing
 from treepolicy.verification.proofs.regions import Region
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from treepolicy.language.conditions import Condition, Inequality, Joined
 from treepolicy.policy import Column, Floats, Schema
-from treepolicy.verification.proofs.arithmetic import EVERYTHING, Arithmetic, Interval
+from treepolicy.policy.arithmetic import EVERYTHING, Arithmetic, Interval
 from treepolicy.verification.proofs.regions import Region, value_range
 
 

@@ -15,15 +15,14 @@ import numpy as np
 
 from treepolicy.language.conditions import Condition, Inequality, Joined
 from treepolicy.policy import Graph, Output, ProductGraph, TreePolicy
-from treepolicy.policy.arrays import Terms
-from treepolicy.policy.leaves import full_order
-from treepolicy.verification.proofs.arithmetic import (
+from treepolicy.policy.arithmetic import (
     MIN_PROOF_RANGE,
     Arithmetic,
     Interval,
     last_failing,
-    type_of,
 )
+from treepolicy.policy.arrays import Terms
+from treepolicy.policy.leaves import full_order
 from treepolicy.verification.proofs.claims import Vocabulary, mapped, truth
 from treepolicy.verification.proofs.domain import Case
 
@@ -104,7 +103,7 @@ class Excess(NamedTuple):
         cast = 0.5
         if not output.is_whole:
             held = math.inf if output.rule == "identity" else max(abs(output.low), abs(output.high))
-            info = np.finfo(type_of(output))
+            info = np.finfo(output.head.dtype)
             cast = float(info.eps) * min(leaf_size, held) + float(info.smallest_subnormal)
         if self.is_whole:
             threshold = math.floor(threshold) + 1 if self.is_strict else math.ceil(threshold)

@@ -10,12 +10,8 @@ from treepolicy.language import format_number
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality
 from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Schema, Signal, TreePolicy
-from treepolicy.verification.proofs.arithmetic import (
-    EVERYTHING,
-    FLOAT64,
-    MIN_PROOF_RANGE,
-    arithmetic_of,
-)
+from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, MIN_PROOF_RANGE
+from treepolicy.policy.single_precision import arithmetic_of
 from treepolicy.verification.proofs.claims import (
     Claim,
     Vocabulary,

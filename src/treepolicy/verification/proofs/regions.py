@@ -12,14 +12,8 @@ from itertools import groupby
 
 from treepolicy.language.conditions import Condition, Inequality
 from treepolicy.policy import Column, Feature
+from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, Arithmetic, Interval, last_failing
 from treepolicy.policy.arrays import Terms
-from treepolicy.verification.proofs.arithmetic import (
-    EVERYTHING,
-    FLOAT64,
-    Arithmetic,
-    Interval,
-    last_failing,
-)
 
 
 @dataclass(frozen=True)

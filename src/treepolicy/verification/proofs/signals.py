@@ -13,9 +13,9 @@ from treepolicy.language.arithmetic import ON_NUMBERS
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined
 from treepolicy.language.expression import MEMORY_OPS, NAMED_OPS, TRUTH_OPS, apply, number
 from treepolicy.policy import Floats, Schema
+from treepolicy.policy.arithmetic import EVERYTHING, Arithmetic
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.signals import Expression, bounds
-from treepolicy.verification.proofs.arithmetic import EVERYTHING, Arithmetic
 from treepolicy.verification.proofs.definitions import Definition, Linear, Nonlinear, Piecewise
 from treepolicy.verification.proofs.domain import Case
 from treepolicy.verification.proofs.regions import Region
@@ -36,7 +36,6 @@ class SignalValues:
 
     def __init__(self, schema: Schema, arithmetic: Arithmetic) -> None:
         self.schema, self.arithmetic = schema, arithmetic
-        arithmetic.encoder(schema)  # Refuses a number that does not fit.
         self.trees = [_in_fewer_operations(tree) for tree in schema.expressions]
         self._places = bounds.places_of(schema.features, schema.actions)
         for tree in self.trees:

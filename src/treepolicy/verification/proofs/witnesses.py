@@ -12,10 +12,9 @@ from treepolicy.language import format_number
 from treepolicy.language.conditions import Condition
 from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.phrasing import counted
-from treepolicy.policy import Floats, Schema, TreePolicy
+from treepolicy.policy import EpisodeEncoder, Floats, Schema, TreePolicy
 from treepolicy.policy.signals import Expression
-from treepolicy.policy.single_precision import nearest
-from treepolicy.verification.proofs.arithmetic import FLOAT32
+from treepolicy.policy.single_precision import FLOAT32, nearest
 from treepolicy.verification.proofs.claims import holds
 from treepolicy.verification.proofs.regions import value_range
 from treepolicy.verification.proofs.signals import Candidate, SignalValues
@@ -97,10 +96,10 @@ class Witnesses:
 
     def _played(self, episode: Sequence[Floats]) -> Iterator[Reading]:
         """From its first step on. Nothing is masked in the past."""
-        schema, encoder = self._schema, self._arithmetic.encoder(self._schema)
+        schema, encoder = self._schema, EpisodeEncoder(self._schema, self._arithmetic)
         unmasked = [True] * len(schema.actions.names) if schema.masked else None
         for count, inputs in enumerate(episode):
-            x = encoder.encode(inputs)
+            x = encoder.encode(self._as_read(inputs))
             yield Reading(inputs, x[schema.n_feature_columns :], tuple(episode[:count]))
             if schema.program.reads_action:
                 encoder.record(self._arithmetic.decide(self._policy, x, unmasked))

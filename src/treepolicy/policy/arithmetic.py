@@ -1,18 +1,24 @@
-"""The two arithmetics that a proof can be about. A value of either is held as a Python float."""
+"""The arithmetic in which a policy is played, proved and exported. A value is a Python float.
 
-import ctypes
+This is float64. `single_precision` has the only other.
+"""
+
 import math
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treepolicy.language.conditions import Inequality
-from treepolicy.policy import EpisodeEncoder, Floats, Output, TreePolicy, single_precision
-from treepolicy.policy.arrays import Terms
-from treepolicy.policy.reference import Reference
+from treepolicy.policy.arrays import Floats, Terms
+from treepolicy.policy.graph import Graph
+from treepolicy.policy.heads import Head, Output
+from treepolicy.policy.signals import Program
+
+if TYPE_CHECKING:
+    from treepolicy.policy.tree_policy import TreePolicy
 
 Interval = tuple[float, float]
 EVERYTHING: Interval = (-math.inf, math.inf)
@@ -32,10 +38,31 @@ class Arithmetic:
     underflow = math.ulp(0.0)
     greatest = sys.float_info.max
     reach = MIN_PROOF_RANGE
-    # A policy with the numbers that this arithmetic gives it, and what plays such a policy.
-    rounded: Callable[[TreePolicy], TreePolicy] = staticmethod(lambda policy: policy)
-    decide: Callable[..., Any] = staticmethod(TreePolicy.decide)
-    encoder, reference = EpisodeEncoder, Reference
+
+    def rounded(self, policy: "TreePolicy") -> "TreePolicy":
+        """With the numbers that it has here. The other methods take such a policy."""
+        return policy
+
+    def program(self, program: Program) -> Program:
+        return program
+
+    def numbers(self, values: Sequence[float] | Floats) -> list[float]:
+        return list(map(float, values))
+
+    def leaf_of(self, graph: Graph, x: Sequence[float]) -> int:
+        return graph.leaf_of(x)
+
+    def decide(self, policy: "TreePolicy", x: Sequence[float], mask: Any = None) -> Any:
+        """The environment's action for the columns `x`."""
+        return policy.decide(x, mask)
+
+    def row_at(self, policy: "TreePolicy", x: Sequence[float], mask: Any) -> list[float] | None:
+        """The same as a row, or None if it is not finite."""
+        if np.isnan(policy.graph.output(x)).any():  # It would not survive a cast to integers.
+            return None
+        with np.errstate(over="ignore"):
+            row = np.ravel(policy.schema.actions.as_rows(policy.decide(x, mask)))
+        return list(row.tolist()) if np.isfinite(row).all() else None
 
     def nearest(self, value: float) -> float:
         return value
@@ -73,7 +100,7 @@ class Arithmetic:
 
     def action(self, output: Output, value: float) -> float:
         """What one of a leaf's outputs becomes, by the output rule and the cast."""
-        head: Any = output.head
+        head = output.head
         with np.errstate(all="ignore"):
             action = self._ruled(head, np.full(head.size, value))[output.place]
             return float(action if output.is_whole else action.astype(head.dtype))
@@ -91,67 +118,14 @@ class Arithmetic:
 
         return last_failing(is_past)
 
-    def _ruled(self, head: Any, outputs: Floats) -> Any:
+    def _ruled(self, head: Head, outputs: Floats) -> Any:
         return head.apply_rule(outputs)
 
     def __reduce__(self) -> str:
         return self.name.upper()
 
 
-class _SinglePrecision(Arithmetic):
-    """float32, as `policy.single_precision` defines it.
-
-    A sum, product or quotient of two float32 that is rounded by way of float64 is rounded right.
-    """
-
-    name = "float32"
-    epsilon = float(np.finfo(np.float32).eps)
-    underflow = float(np.finfo(np.float32).smallest_subnormal)
-    greatest = float(np.finfo(np.float32).max)
-    reach = 1e3
-    rounded = staticmethod(single_precision.rounded)
-    decide = staticmethod(single_precision.action_at)
-    encoder = single_precision.SinglePrecisionEncoder
-    reference = single_precision.SinglePrecisionReference
-
-    def nearest(self, value: float) -> float:
-        return ctypes.c_float(value).value
-
-    def at_most(self, value: float) -> float:
-        near = self.nearest(value)
-        return near if near <= value else self.below(near)
-
-    def above(self, value: float) -> float:
-        if (near := self.nearest(value)) > value:
-            return near
-        with np.errstate(all="ignore"):
-            return float(np.nextafter(np.float32(near), np.float32(np.inf)))
-
-    def total(self, terms: Terms, x: Sequence[float] | dict[int, float]) -> float:
-        result = 0.0
-        for column, weight in terms:
-            result = self.nearest(result + self.nearest(weight * x[column]))
-        return result
-
-    def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
-        least = self.total(terms, {column: box[column][weight < 0] for column, weight in terms})
-        greatest = self.total(terms, {column: box[column][weight > 0] for column, weight in terms})
-        return EVERYTHING if math.isnan(least) or math.isnan(greatest) else (least, greatest)
-
-    def _ruled(self, head: Any, outputs: Floats) -> Any:
-        return single_precision.apply_rule(head, outputs.astype(np.float32))
-
-
-FLOAT64, FLOAT32 = Arithmetic(), _SinglePrecision()
-
-
-def type_of(output: Output) -> str:
-    """The type that the environment gets it in. A choice counts as its class."""
-    return getattr(output.head, "dtype", "int64")
-
-
-def arithmetic_of(numbers: str) -> Arithmetic:
-    return FLOAT32 if single_precision.is_single(numbers) else FLOAT64
+FLOAT64 = Arithmetic()
 
 
 def last_failing(test: Callable[[float], bool]) -> float:
