@@ -6,8 +6,9 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Annotated, Literal, get_args, get_origin
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -16,10 +17,15 @@ from hypothesis import strategies as st
 import treepolicy as tp
 from tests.policies import cartpole_policy
 from treepolicy.cli import COMMANDS, main
+from treepolicy.commands import train
 from treepolicy.commands.options import EnvironmentOptions
+from treepolicy.commands.request import Flag
 from treepolicy.commands.simplify import SimplifyRequest
 from treepolicy.commands.train import TrainRequest
 from treepolicy.environments.loading import EnvOptions
+from treepolicy.training.planning import plan_of
+from treepolicy.training.resuming import resumed_plan
+from treepolicy.training.run_folder import new_folder
 
 HELP = f"""
 import contextlib, sys
@@ -63,6 +69,19 @@ def test_a_recorded_command_gives_the_same_request_again(request_type, data):
         patch.setattr(request_type, "run", lambda self: seen.append(self) or Path())
         assert main(shlex.split(request.command_line())[1:]) == 0
     assert [one.values() for one in seen] == [request.values()]
+
+
+def test_one_field_gives_a_new_option_of_train_its_record_its_command_and_its_resuming():
+    class TrainRequest(train.TrainRequest):
+        _: KW_ONLY
+        warmth: Annotated[int, Flag("a new option")] = 1
+
+    with new_folder("run", "") as folder:
+        plan_of(TrainRequest("CartPole-v1", "grow", warmth=3)).write(folder)
+    assert "--warmth 3" in folder.read_record().provenance.commands[-1]
+    assert resumed_plan(TrainRequest(resume="run"), folder).request.warmth == 3
+    with pytest.raises(tp.TreePolicyError, match="--warmth"):
+        resumed_plan(TrainRequest(resume="run", warmth=4), folder)
 
 
 def test_help_imports_nothing_slow():

@@ -129,9 +129,8 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
             line = TrainRequest(resume=folder.path).command_line(keep_paths=True, **again)
             raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {line}") from None
         run = Run(folder.path)
-        terms, best = run.evaluation.get("n_terms", 0), plan.task.best_return
-        is_perfect = best is not None and min(run.evaluation["returns"]) >= best
-        if plan.method.searches and terms > 1 and not is_perfect:
+        terms, returns = run.evaluation.get("n_terms", 0), run.evaluation["returns"]
+        if plan.method.searches and terms > 1 and not plan.task.is_perfect(returns):
             smaller = round(_SHARE_OF_TERMS_TO_TRY * terms)
             longer = SimplifyRequest(folder.path, "small.json", max_terms=smaller)
             run.longer_search = longer.command_line(keep_paths=True, **again)

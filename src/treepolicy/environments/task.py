@@ -3,11 +3,14 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.masks import MASK_KEY, maskable_actions
 from treepolicy.environments.seeds import own_generators
 from treepolicy.environments.spaces import Space
-from treepolicy.policy import Floats, Schema
+from treepolicy.policy import Schema
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +32,8 @@ class Task:
     def step_seconds(self) -> float | None:
         return self.schema.step_seconds
 
-    def is_perfect(self, returns: Floats) -> bool:
-        return self.best_return is not None and bool(returns.min() >= self.best_return)
+    def is_perfect(self, returns: ArrayLike) -> bool:
+        return self.best_return is not None and bool(np.min(returns) >= self.best_return)
 
     def first_step(self) -> tuple[Any, Any]:
         """A real observation and its mask or None, to try a controller on."""

@@ -128,7 +128,7 @@ class Pipeline:
         title: str,
         folder: RunFolder,
         recipe: Recipe,
-        keep: Callable[[TreePolicy], None] | None,
+        keep: Callable[[TreePolicy], object] | None,
         share: float = 1,
     ) -> dict[str, int]:
         """Of a tree, which goes to `keep`, or else of an MLP; for that share of the recipe."""

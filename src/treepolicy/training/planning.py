@@ -85,6 +85,7 @@ class Plan:
         )
         settings = {k: v for k, v in settings_of(request).items() if k not in request.of_the_task}
         settings |= {name: request.stored()[name] for name in request.remembered}
+        settings["simplify"] = method.searches
         if method.estimator is None:
             settings["policy"] = method.name
         if request.vector_env not in BUILT_IN:
@@ -97,7 +98,7 @@ class Plan:
             fallback=self.requirements.fallback,
             has_teacher=method.has_teacher,
             teacher_path=settings.pop("teacher"),
-            **settings | {"simplify": method.searches},
+            **settings,
         )
 
     def _command(self) -> str:

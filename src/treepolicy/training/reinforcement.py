@@ -52,7 +52,7 @@ class ReinforcementLearning(BaseCallback):
         recipe: Recipe,
         folder: RunFolder,
         curve: Curve,
-        keep: Callable[[TreePolicy], None],
+        keep: Callable[[TreePolicy], object],
         evaluator: Evaluator,
         seed: int,
     ) -> None:

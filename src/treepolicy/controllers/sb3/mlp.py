@@ -76,7 +76,7 @@ class Mlp(Actor):
             values = values.reshape(*x.shape[:-1], self._n_quantiles, -1).mean(axis=-2)
         if self._clip_mean > 0:
             values = values.clip(-self._clip_mean, self._clip_mean)
-        return values.astype(np.float64)
+        return np.asarray(values, np.float64)
 
     def _lstm_step(self, values: Array) -> Array:
         """`memory` holds each layer's hidden state and cell."""

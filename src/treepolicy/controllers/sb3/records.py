@@ -173,7 +173,8 @@ def _pads_with_zeros(stack: Any) -> bool:
     """Gymnasium's "zero" is a Box's bound where 0 lies outside it."""
     if isinstance(stack, FrameStack) or stack.padding_type == "reset":
         return isinstance(stack, FrameStack)
-    return not np.any(gym.spaces.flatten(stack.env.observation_space, stack.padding_value))
+    padding: Any = gym.spaces.flatten(stack.env.observation_space, stack.padding_value)
+    return not np.any(padding)
 
 
 def check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environment) -> int:

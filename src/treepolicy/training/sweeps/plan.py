@@ -156,7 +156,7 @@ def _holds_all_asked(stored: dict[str, Any], variant: Variant) -> bool:
         return recipe_keys(recipe, method)
 
     def goals(recipe: dict[str, Any]) -> dict[str, Any]:
-        return recipe.get("simplification", {}) | {"n_timesteps": None}
+        return {**recipe.get("simplification", {}), "n_timesteps": None}
 
     def length(recipe: dict[str, Any]) -> int:
         return int(recipe.get("n_timesteps") or recipe["distillation"]["max_env_steps"])

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -49,6 +49,7 @@ def run_all(
         progress("Runs", len(jobs), quiet=quiet) as advance,
     ):
         advance(len(rows))
+        calls: list[tuple[Any, ...]]
         if scheduler is None:
             calls = [(run_in_place, job, out.absolute() / job.folder) for job in waiting]
         else:
@@ -95,7 +96,8 @@ def _starting_or_resuming(request: "TrainRequest", folder: RunFolder) -> "TrainR
     objects = [name for name in ("policy", "algo") if not isinstance(getattr(request, name), str)]
     names = ("env", "teacher", "vector_env", "require", "no_requirements", *request.incidental)
     again: dict[str, Any] = {name: getattr(request, name) for name in (*objects, *names)}
-    return type(request)(**again | {"resume": folder.path})
+    again["resume"] = folder.path
+    return type(request)(**again)
 
 
 def run_elsewhere(job: Job, teacher: tuple[str | None, Files]) -> Files | str:
