@@ -19,6 +19,7 @@ from treepolicy.documents import format_yaml
 from treepolicy.environments.environment import Environment
 from treepolicy.files import write_file
 from treepolicy.training import recipes
+from treepolicy.training.sweeps import running
 from treepolicy.training.sweeps.aggregation import aggregate, summarise
 from treepolicy.training.sweeps.plan import plan_runs, teachers_for
 from treepolicy.training.sweeps.summary import to_csv, write_report
@@ -326,6 +327,24 @@ def test_a_mistake_in_a_sweep_file_is_named(line, cause):
     Path("plan.yaml").write_text(line)
     with pytest.raises(tp.TreePolicyError, match=cause):
         tp.sweep(SIGN, file="plan.yaml")
+
+
+@pytest.mark.parametrize(
+    ("is_single", "asked", "used"), [(False, None, None), (True, None, 1), (True, 2, 2)]
+)
+def test_runs_on_a_single_simulator_take_turns_by_default(is_single, asked, used, monkeypatch):
+    def executor(workers, *_, **__):
+        raise StopIteration(workers)
+
+    class Rig(Sign):
+        def __init__(self):
+            super().__init__()
+            self.metadata["single_instance"] = is_single
+
+    monkeypatch.setattr(running, "Executor", executor)
+    with pytest.raises(StopIteration) as started:
+        tp.sweep(Rig, "grow", workers=asked, quiet=True)
+    assert started.value.value == used
 
 
 def test_a_sweep_takes_every_option_of_train():

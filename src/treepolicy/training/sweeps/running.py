@@ -44,6 +44,8 @@ def run_all(
 
     if not waiting:
         return runs()
+    if workers is None and not all(job.variant.task.environment.allows_copies() for job in waiting):
+        workers = 1  # One simulator outside this process would be shared by all the runs.
     with (
         Executor(workers, scheduler, isolated=True) as executor,
         progress("Runs", len(jobs), quiet=quiet) as advance,
