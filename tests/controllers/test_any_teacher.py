@@ -75,6 +75,7 @@ SCORING = {
     "arrays only": lambda: module(lambda net, x: net.pi(torch.from_numpy(x).float()), pi=linear()),
     "onnx": write_onnx,
     "onnx for a batch of one": lambda: write_onnx(batch=(1,)),
+    "onnx with -1 for any batch": lambda: write_onnx(batch=(-1,)),
     "onnx without a batch": lambda: write_onnx(batch=()),
 }
 

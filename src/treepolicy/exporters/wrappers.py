@@ -33,7 +33,7 @@ def without_wrappers(
     names = [name for name in entries if name.removeprefix(_PREFIX) not in _WITHOUT_EFFECT.split()]
     for name in names:
         if name not in [_PREFIX + known for known in (*_OF_OBSERVATIONS, *_OF_ACTIONS)]:
-            raise _refusal(name, "a program cannot hold it")
+            raise _refusal(name, "it may change observations or actions in any way")
     names = [name.removeprefix(_PREFIX) for name in names]
 
     if names:  # A scenario names the sensors and actuators outside the wrappers.
