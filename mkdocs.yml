@@ -51,6 +51,7 @@ nav:
       - programs.md
       - format.md
       - results.md
+      - changelog.md
   - Explanation:
       - dtsemnet.md
       - em.md

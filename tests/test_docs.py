@@ -8,7 +8,7 @@ import treepolicy as tp
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("agents/**/*.md"))]
+PAGES = [page for at in ("*.md", "docs/*.md", "agents/**/*.md") for page in sorted(ROOT.glob(at))]
 
 
 def blocks(language, text=README):
