@@ -200,6 +200,12 @@ def test_only_a_claim_that_held_and_is_no_longer_shown_fails_the_gate():
     assert [tp.diff(*pair).exit_code for pair in pairs] == [0, 0, 0, 1, 3]
 
 
+def test_a_claim_is_lost_although_its_constant_was_loosened_with_the_rules():
+    text = "input x\noutput u from 0 to 9\nconst top = {}\nalways u <= top\nu = {}"
+    result = tp.diff(tp.from_rules(text.format(5, 4)), tp.from_rules(text.format(7, 6)))
+    assert ([claim.change for claim in result.claims], result.exit_code) == (["lost"], 1)
+
+
 def test_states_are_counted_over_every_scenario():
     # They differ only beyond 2, which the scenario with the better returns alone reaches.
     rules = "if a > 2: u = {}\nelif a > -1 and a < 1 and b > -1 and b < 1: u = 20\nelse: u = 0"

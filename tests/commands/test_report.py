@@ -247,6 +247,9 @@ def test_the_verdict_says_what_a_mask_or_a_memory_leaves_open():
     rules = "signal count = integral(1, 0, 1000)\nif count > 500: left\nelse: right"
     late = detail(tp.from_rules(rules, Gated), Gated, (None, "action is right"))
     assert late.startswith("counterexample, which may be unreachable")
+    strays = gated_policy().with_provenance(outside_bounds={"position": (-20, 20)})
+    seen = detail(strays, Gated, ("position > 1", "action is left"))
+    assert "covered only as far as seen: position" in seen
 
 
 def verdict(policy, *baselines, **requirements):

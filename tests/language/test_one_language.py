@@ -20,8 +20,9 @@ from treepolicy.language import (
 )
 from treepolicy.language.conditions import inequalities_of
 from treepolicy.language.parameters import with_values
-from treepolicy.policy.parsing import claim_scope, with_settings, with_signals_for
+from treepolicy.policy.parsing import with_settings
 from treepolicy.policy.printing import format_rules
+from treepolicy.policy.scopes import claim_scope, with_signals_for
 from treepolicy.policy.signals.program import program_of
 from treepolicy.policy.storage import from_json, to_json
 

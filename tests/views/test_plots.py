@@ -1,3 +1,4 @@
+import dataclasses
 import html
 
 import matplotlib as mpl
@@ -72,6 +73,16 @@ def test_comments_claims_and_limits_are_lines_over_real_time():
     assert summed.collections[-1].get_offsets()[:, 1].tolist() == [1, 3, 4, 4]
     assert total.get_xlabel() == "time (min)"
     assert time.collections[-1].get_offsets()[:, 0].tolist() == [0, 15, 30, 45]
+
+
+def test_a_claim_on_signals_that_the_policy_lacks_leaves_the_other_lines():
+    claim = "when time > 2 and change(time) > 0 and delay(time, 2) > 0 then action == left"
+    trace = tp.evaluate(tp.from_rules("left", Walk), Walk, episodes=1).trace()
+    claiming = dataclasses.replace(
+        trace, policy=trace.policy.with_provenance(requirements=(claim,))
+    )
+    time, *_ = plot_trajectory(claiming, ["time"]).axes
+    assert [line.get_ydata()[0] for line in time.lines] == [2]
 
 
 def test_a_step_is_as_long_as_the_environment_says():

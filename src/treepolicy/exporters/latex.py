@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Iterator
 
 from treepolicy.exporters.captions import conditions_of_use, printable, size_phrase
-from treepolicy.exporters.subgraphs import DEFAULT_DIGITS, Addend, Subgraph, signed, subgraphs
 from treepolicy.language import wrap
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.leaves import Answer
+from treepolicy.policy.printing.subgraphs import DEFAULT_DIGITS, Addend, Subgraph, signed, subgraphs
 
 # In characters of markup: about a line of a one-column paper, and half of one.
 _LINE, _SHORT = 90, 55

@@ -8,12 +8,13 @@ from typing import Literal
 from treepolicy.errors import InputError
 from treepolicy.language.arithmetic import ON_PAPER, constant_value
 from treepolicy.language.conditions import (
-    ALWAYS,
     Condition,
     Inequality,
     Joined,
     Terms,
+    compared,
     inequalities_of,
+    truth,
 )
 from treepolicy.language.expression import (
     COMPARISONS,
@@ -183,10 +184,7 @@ class _Linear:
             problem = "this has too many of abs, min, max and clip. Make a part of it a signal."
             raise self._error(problem, tree.at)
         above, below = (self._positive(excess.times(sign), tree.at) for sign in (1, -1))
-        differs = Joined("or", (above, below))
-        cases: dict[str, Condition] = {">": above, "<": below, "!=": differs}
-        cases |= {"<=": above.negated(), ">=": below.negated(), "==": differs.negated()}
-        return cases[tree.op]
+        return compared(tree.op, above, below)
 
     def _positive(self, value: Sum, at: int) -> Condition:
         """`value > 0`. The greatest of several exceeds a number if any of them does."""
@@ -215,7 +213,7 @@ class _Linear:
         """What stands alone where a condition is needed, as in `if running:`."""
         value, variable = self.sum(tree), self._variable(tree)
         if tree.is_constant:
-            return ALWAYS if value.constant else ALWAYS.negated()
+            return truth(value.constant)
         if variable and (variable.is_flag or variable.may_be_flag):
             # As in Python, a number is true unless it is 0.
             return Inequality(value.terms, 0.5 if variable.is_flag else 0.0)

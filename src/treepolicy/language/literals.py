@@ -36,6 +36,12 @@ def format_number(value: float, digits: int | None = None) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", repr(float(value) + 0.0).removesuffix(".0"))
 
 
+def format_apart(first: float, second: float, digits: int) -> list[str]:
+    """With as many more digits as it takes to tell the two apart."""
+    pairs = ([format_number(first, d), format_number(second, d)] for d in range(digits, 18))
+    return next(pair for pair in pairs if pair[0] != pair[1])
+
+
 def roundings(value: float) -> list[float]:
     """To one significant digit, to two, and so on."""
     return [float(f"{value:.{digits}g}") for digits in range(1, 16)]

@@ -71,6 +71,13 @@ def with_commas(items: list[str]) -> list[str]:
     return [f"{item}," for item in items[:-1]] + items[-1:]
 
 
+def with_signs(addends: list[tuple[float, str]]) -> list[str]:
+    """The pieces of a sum, from each addend's value and the text of its size."""
+    (lead, first), *rest = addends
+    signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
+    return [f"-{first}" if lead < 0 else first, *signed]
+
+
 def wrap(pieces: Iterable[str], width: int, *, first: str = "", later: str = "") -> list[str]:
     """Fill lines with whole pieces. The first line starts with `first`, the others with `later`."""
     lines: list[str] = []

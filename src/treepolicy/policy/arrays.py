@@ -1,6 +1,7 @@
 """Array types, and the read-only copies that keep a graph immutable."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,6 +30,13 @@ def frozen_floats(values: ArrayLike) -> Floats:
 def plain_floats(values: tuple[float, ...] | None) -> list[float] | None:
     """Such that equal numbers print alike."""
     return None if values is None else [float(value) + 0.0 for value in values]
+
+
+def plain(value: Any) -> Any:
+    """An action, whatever holds its parts, as JSON can hold it."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(part) for key, part in value.items()}
+    return list(map(plain, value)) if isinstance(value, tuple) else np.asarray(value).tolist()
 
 
 def frozen_ints(values: ArrayLike) -> Ints:

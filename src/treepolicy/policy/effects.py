@@ -56,7 +56,7 @@ def column_importances(policy: TreePolicy, x: Floats) -> Floats:
     """
     x, importances = _healthy(policy, x), np.zeros(len(policy.schema.columns))
     for graph in policy.graphs:
-        decides = [*graph.edge_visits(x).all(axis=1), *[True] * graph.n_leaves]
+        decides = np.append(graph.edge_visits(x).all(axis=1), [True] * graph.n_leaves)
         for node, weights, values in _reads(graph, x):
             if len(values) and decides[node]:
                 effects = weights[weights > 0] * (values - values[0]).std(axis=0)

@@ -69,7 +69,7 @@ class Checks:
 
         categories = dict(schema.undecoded.categories)
         declared = [
-            Range(entry, -f.threshold(-f.bounds[0]), f.threshold(f.bounds[1]), entry in categories)
+            Range(entry, *f.tested_bounds, entry in categories)
             for entry, f in enumerate(schema.undecoded.features)
         ]
         is_kept = [r.is_whole or (has_fallback and r.entry < self._n_sensors) for r in declared]
@@ -133,6 +133,10 @@ def column_expression(schema: Schema, column: int) -> Expression:
     if equals is not None:
         return apply("==", value, number(equals))
     return apply("clip", value, *map(number, feature.clamp)) if feature.clamp else value
+
+
+def column_expressions(schema: Schema) -> list[Expression]:
+    return [column_expression(schema, column) for column in range(len(schema.columns))]
 
 
 def folded(op: str, operands: Sequence[Expression], empty: float = 0) -> Expression:

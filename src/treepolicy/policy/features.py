@@ -4,17 +4,20 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.language import format_number
+from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.names import with_unit
 
 Kind = Literal["number", "integer", "flag", "category"]
 _FLOAT32_RANGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+_FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _EARLIER_FRAME = re.compile(r"(.+)\[-([1-9][0-9]{0,8})\]", re.DOTALL)
 
 
@@ -89,6 +92,26 @@ class Feature:
         shortest = float(str(np.float32(threshold)))
         return shortest if self.threshold(shortest) == threshold else threshold
 
+    def parse(self, given: Any) -> float:
+        """A value as a person gives it: a number, a category's name, or yes or no."""
+        if isinstance(given, str):
+            if given in self.categories:
+                return self.start + self.categories.index(given)
+            if self.kind == "flag" and given.lower() in _FLAG_WORDS:
+                return _FLAG_WORDS[given.lower()]
+            given = given.replace("−", "-")
+        try:
+            return float(given)
+        except (TypeError, ValueError):
+            kind = "one of its categories" if self.categories else "a number"
+            hint = did_you_mean(str(given), self.categories)
+            raise InputError(f"'{self.name}' must be {kind}, not '{given}'.{hint}") from None
+
+    def given(self, value: float, write: Callable[[float], str] = format_number) -> str:
+        """As `explain --obs` takes it: a category by name, and a number by `write`."""
+        names: dict[float, str] = dict(enumerate(self.categories, self.start))
+        return f"{self.name}={names[value] if value in names else write(value)}"
+
     def refusal(self, value: float) -> InputError:
         """For a value that is not finite, or else is none of a category's or a digit's."""
         wanted = "a whole number from {:.0f} to {:.0f}".format(*self.bounds)
@@ -114,6 +137,11 @@ class Feature:
             return self.start, self.start + len(self.categories) - 1
         low = -math.inf if self.low is None else self.low
         return low, math.inf if self.high is None else self.high
+
+    @property
+    def tested_bounds(self) -> tuple[float, float]:
+        """As a step compares with them, so that a float32 at its written bound is within."""
+        return -self.threshold(-self.bounds[0]), self.threshold(self.bounds[1])
 
     @property
     def n_values(self) -> int:

@@ -10,11 +10,6 @@ def carried(notes: Mapping[int, str], graph: Graph) -> dict[int, str]:
     return {node: notes[old] for node, old in enumerate(graph.origins.tolist()) if notes.get(old)}
 
 
-def notes_by_node(graph: Graph, by_handle: Mapping[int, str], *, n_splits: int) -> dict[int, str]:
-    """For a graph from a `GraphBuilder` that was given `n_splits` splits."""
-    return carried({h if h >= 0 else n_splits + ~h: note for h, note in by_handle.items()}, graph)
-
-
 def joined(*notes: str) -> str:
     """One note that says what these say, each once."""
     return "\n".join(dict.fromkeys(filter(None, notes)))

@@ -16,7 +16,7 @@ from treepolicy.language.arithmetic import Function
 from treepolicy.language.expression import Expression, number
 from treepolicy.policy.arithmetic import FLOAT64, Arithmetic
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.faults import Checks, Status, column_expression
+from treepolicy.policy.faults import Checks, Status, column_expressions
 from treepolicy.policy.signals.program import refuse_non_finite
 
 if TYPE_CHECKING:
@@ -129,7 +129,4 @@ class Reference:
 
     @cached_property
     def _columns(self) -> Function:
-        columns = range(len(self._schema.columns))
-        return self._program.on_numbers.function(
-            column_expression(self._schema, c) for c in columns
-        )
+        return self._program.on_numbers.function(column_expressions(self._schema))

@@ -67,19 +67,33 @@ def with_signals_for(schema: Schema, trees: Iterable[Expression]) -> Schema:
     return schema.with_signals((*schema.signals, *(Signal(text, text) for text in texts)))
 
 
+def read_parts(
+    statement: Statement, schema: Schema, constants: Mapping[str, float]
+) -> dict[str, Expression]:
+    """The "when" of a claim, if it has one, and its "then". Its title has been read."""
+
+    def read(part: str) -> dict[str, Expression]:
+        (scope := claim_scope(schema, part)).add_constants(constants)
+        return {part: read_expression(statement, scope)}
+
+    if statement.keyword not in ("when", "always"):
+        raise statement.expected("'when', 'always', 'require', 'vary' or 'fallback'")
+    statement.take()
+    if when := read("when") if statement.keyword == "when" else {}:
+        statement.accept(",")
+        statement.expect("then")
+    return when | read("then")
+
+
 def claimed_conditions(schema: Schema, requirements: Sequence[str]) -> list[Expression]:
     """Those of the claims among these lines. Whatever checks a claim says why it does not parse."""
-    trees = []
+    trees: list[Expression] = []
     with suppress(InputError):
         constants, lines = take_constants(Source("\n".join(requirements), "").statements())
         for line in (line for line in lines if line.keyword in ("when", "always")):
             line.read_title()
             with suppress(InputError):
-                for part in ("when", "then") if line.keyword == "when" else ("then",):
-                    line.accept(",")
-                    line.take()
-                    (scope := claim_scope(schema, part)).add_constants(constants)
-                    trees.append(read_expression(line, scope))
+                trees += read_parts(line, schema, constants).values()
     return trees
 
 

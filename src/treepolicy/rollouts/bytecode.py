@@ -11,6 +11,7 @@ import numpy as np
 
 from treepolicy.language.expression import Expression
 from treepolicy.policy import Floats, Ints, Schema
+from treepolicy.policy.faults import column_expression
 from treepolicy.policy.jit import jit
 
 # The three lists of instructions. A step runs one of the first two, and then the third.
@@ -50,11 +51,10 @@ class Bytecode:
             if number >= self.schema.n_feature_columns:
                 value = self._values[program.signals[names.index(column.name)]]
                 self._emit("copy", value, to=number)
-            elif column.equals is not None:
-                self._emit("==", self._input(column.source), self._number(column.equals), to=number)
             else:
-                clamp = map(self._number, column.feature.clamp or (-math.inf, math.inf))
-                self._emit("clip", self._input(column.source), *clamp, to=number)
+                tree = column_expression(schema, number)
+                op, operands = (tree.op, tree.operands) if tree.operands else ("copy", (tree,))
+                self._emit(op, *map(self._compute, operands), to=number)
 
         # These run at the next step, once the action is known. The inputs are still this step's.
         self._section = UPDATE

@@ -16,6 +16,7 @@ from treepolicy.environments.gymnax_env import GymnaxVectorEnv
 from treepolicy.language.arithmetic import ON_ARRAYS
 from treepolicy.policy import Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.compiled import sparse_rows
+from treepolicy.policy.faults import column_expressions
 from treepolicy.policy.heads.base import Output
 from treepolicy.policy.signals.program import Interpreter
 
@@ -120,20 +121,15 @@ def _padded(count: int, least: int) -> int:
 @functools.lru_cache(16)
 def _compiled(env: Any, schema: Schema) -> Any:
     signals = Interpreter(schema.program, _ON_JAX)
-    sources, low, high, equals = schema.column_arrays
+    columns = signals.function(column_expressions(schema))
     least, most = np.transpose([feature.bounds for feature in schema.features])[:, :, None]
 
     def step(carry: Any, floats: Any, rules: _Rules) -> Any:
         observations, states, memory = carry
         n_copies = memory.shape[1]
         inputs = observations.reshape(n_copies, -1).T.astype(floats.dtype)
-        places = [*inputs, *memory]
-        signals.add_values(places)
-        columns = [
-            jnp.clip(inputs[source], *clamp) if np.isnan(category) else inputs[source] == category
-            for source, *clamp, category in zip(sources, low, high, equals, strict=True)
-        ]
-        x = _rows([*columns, *(places[place] for place in signals.signal_places), 0], memory)
+        places = signals.add_values([*inputs, *memory])
+        x = _rows([*columns(places), 0], memory)
         sums = _leaf_outputs(rules, x)
         actions = _rows([_value(one, sums[one.index]) for one in schema.actions.outputs], memory)
         is_outside = rules.is_bounded & ((inputs < least) | (inputs > most)).any(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 from treepolicy.errors import ExitCode, TreePolicyError
@@ -10,7 +10,7 @@ from treepolicy.exporters.captions import printable
 from treepolicy.files import PathLike
 from treepolicy.language import format_number
 from treepolicy.phrasing import counted
-from treepolicy.policy import Feature, TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.comparison import Comparison
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.statistics import Estimate, size_of
@@ -61,17 +61,21 @@ def claim_changes(old: TreePolicy, new: TreePolicy, file: PathLike | None) -> li
     readings += [
         read_requirements(p.schema, recorded=p.provenance.requirements) for p in (old, new)
     ]
-    texts = dict.fromkeys(claim.text for reading in readings for claim in reading.claims)
-    constants = [line for one in readings for line in one.lines if line.startswith("const ")]
-    return [ClaimChange(t, _verdict(old, t, constants), _verdict(new, t, constants)) for t in texts]
+    # A claim keeps the constants of the first to state it, although the next may have changed one.
+    lines: dict[str, list[str]] = {}
+    for reading in readings:
+        constants = [line for line in reading.lines if line.startswith("const ")]
+        for claim in reading.claims:
+            lines.setdefault(claim.text, [*constants, claim.text])
+    return [ClaimChange(t, _verdict(old, own), _verdict(new, own)) for t, own in lines.items()]
 
 
-def _verdict(policy: TreePolicy, text: str, constants: list[str]) -> Verdict | None:
+def _verdict(policy: TreePolicy, lines: list[str]) -> Verdict | None:
     try:
-        read = read_requirements(policy.schema, recorded=[*dict.fromkeys(constants), text])
+        (claim,) = read_requirements(policy.schema, recorded=lines).claims
     except TreePolicyError:
         return None
-    return prove(policy, read.claims[0])
+    return prove(policy, claim)
 
 
 def _is_proved(verdict: Verdict | None) -> bool | None:
@@ -202,13 +206,11 @@ class Diff:
         lead = "One is" if self.after.schema.actions.is_choice.all() else "The largest gap is"
         where = example.visited_by + f" with {example.scenario}" * bool(example.scenario)
         yield Line(f"{lead} at step {example.step} of seed {example.seed}, in {where}:")
-        values = [
-            f"{feature.name}={_value_text(feature, example.observation[feature.name])}"
-            for feature in self.after.schema.features
-        ]
+        write = partial(format_number, digits=9)  # These tell any two float32 numbers apart.
+        values = [f.given(example.observation[f.name], write) for f in self.after.schema.features]
         more = ["..."] * (len(values) > MAX_LISTED_FEATURES)
         yield Line(" ".join(values[:MAX_LISTED_FEATURES] + more), depth=1)
-        if signals := [f"{n}={format_number(v, 9)}" for n, v in example.signals.items()]:
+        if signals := [f"{n}={write(v)}" for n, v in example.signals.items()]:
             yield Line(f"signals: {' '.join(signals)}", depth=1)
         if example.allowed is not None:
             yield Line(f"allowed: {', '.join(example.allowed)}", depth=1)
@@ -231,9 +233,3 @@ def _changed(before: str | None, after: str | None) -> list[Line]:
     if before and after:
         return [Line(f"was {before}", "~"), Line(f"now {after}")]
     return [Line(after or before or "", "+" if after else "-")]
-
-
-def _value_text(feature: Feature, value: float) -> str:
-    """Nine digits tell any two float32 numbers apart."""
-    names: dict[float, str] = dict(enumerate(feature.categories, feature.start))
-    return names.get(value, format_number(value, 9))

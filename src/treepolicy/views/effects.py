@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from treepolicy.errors import EnvError, InputError
 from treepolicy.exporters.captions import printable
-from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.phrasing import counted
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.effects import TermEffect, column_importances, term_effects
+from treepolicy.policy.printing.subgraphs import subgraphs
 from treepolicy.printing import Cell, Table
 from treepolicy.privacy import redact
 from treepolicy.progress import progress

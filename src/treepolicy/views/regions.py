@@ -16,7 +16,6 @@ from treepolicy.language.expression import MEMORY_OPS, Expression
 from treepolicy.policy import Controller, Floats, Ints, Output, TreePolicy
 from treepolicy.policy.signals.program import lower
 from treepolicy.rollouts.trace import Trace
-from treepolicy.verification.proofs.values import read_value
 from treepolicy.views import steps, style
 
 # Cells along each axis. A network or a function is asked about each cell in turn.
@@ -96,7 +95,7 @@ class _Plane:
         # The lower median, so that a flag stays 0 or 1.
         self._held = np.array([one[(len(one) - 1) // 2] if len(one) else np.nan for one in known])
         for place, value in zip(given, at.values(), strict=True):
-            self._held[place] = read_value(self._schema.sources[place], value)
+            self._held[place] = self._schema.sources[place].parse(value)
         # The signals that a state does not decide: they are given, or have a memory.
         self._fixed = {
             place
@@ -147,12 +146,15 @@ class _Plane:
             for place, tree in enumerate(schema.expressions, first)
         ]
         signals = lower([one.name for one in schema.signals], trees, schema.sources).on_arrays
+        # An input that was lost throughout is one that no rule reads, so any value serves.
+        stand_ins = [np.clip(0, *feature.bounds) for feature in schema.features]
         actions, leaves, is_undefined = [], [], []
         for rows in self._rows(RESOLUTION):
             with np.errstate(all="ignore"):
                 signals.add_values(places := list(rows.T))
             computed = [np.broadcast_to(places[k], len(rows)) for k in signals.signal_places]
-            x = np.column_stack([schema.feature_columns(rows[:, :first]), *computed])
+            inputs = np.where(np.isnan(rows[:, :first]), stand_ins, rows[:, :first])
+            x = np.column_stack([schema.feature_columns(inputs), *computed])
             is_undefined.append(~np.isfinite(x[:, policy.read_columns]).all(axis=1))
             x[~np.isfinite(x)] = 0
             actions.append(schema.actions.as_rows(policy.decide_batch(x, masks)))
@@ -204,9 +206,7 @@ class _Plane:
                 if signal in read - self._fixed:
                     read = (read - {signal}) | steps.read_by(schema, signal)
         for place in sorted(read - set(self._places)):
-            feature, value = schema.sources[place], self._held[place]
-            names = dict(enumerate(feature.categories, feature.start))
-            others.append(f"{feature.name}={names.get(value, f'{value:.3g}')}")
+            others.append(schema.sources[place].given(self._held[place], "{:.3g}".format))
         others += ["an episode's first step"] * (policy is None)
         others += ["a mask that allows every action"] * (self._trace.masks is not None)
         if not others:

@@ -9,9 +9,9 @@ import numpy as np
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.task import Task
 from treepolicy.exporters.picture import to_svg
-from treepolicy.exporters.subgraphs import Subgraph, subgraphs
 from treepolicy.phrasing import counted
 from treepolicy.policy import TreePolicy
+from treepolicy.policy.printing.subgraphs import Subgraph, subgraphs
 from treepolicy.privacy import redact
 from treepolicy.rollouts.episodes import Recording
 from treepolicy.rollouts.evaluation import Evaluation

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.exporters import palette
-from treepolicy.exporters.subgraphs import subgraphs
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.effects import column_importances
 from treepolicy.policy.names import with_unit
+from treepolicy.policy.printing.subgraphs import subgraphs
 from treepolicy.rollouts.trace import Trace
 
 MAX_LEGEND = 12

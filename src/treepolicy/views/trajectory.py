@@ -84,7 +84,7 @@ def _limit_lines(policy: TreePolicy) -> dict[str, _Lines]:
             add(policy.schema, terms, threshold, part.notes.get(split, ""))
     required = read_requirements(policy.schema, recorded=policy.provenance.requirements)
     for claim in required.claims:
-        vocabulary = Vocabulary(policy.schema)
+        vocabulary = Vocabulary(claim.schema)
         for question in inequalities_of(claim.when):
             if not vocabulary.mentions_action(question):
                 add(vocabulary.raw, question.terms, question.threshold, claim.name)

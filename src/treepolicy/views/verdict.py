@@ -122,7 +122,7 @@ def _claims(claims: Verdicts, *, is_masked: bool) -> Finding:
     if is_masked:
         detail += "\nA proof covers each mask that allows some action which keeps the claim."
     if outside := ", ".join(claims.outside_bounds):
-        detail += f"\nSeen outside the bounds, where no proof holds: {outside}."
+        detail += f"\nSeen outside their bounds, and covered only as far as seen: {outside}."
     answer = f"{total - len(open_ones)} of {total} proved"
     return Finding("Claims", answer, detail, "claims", TONES[claims.status])
 

@@ -154,10 +154,8 @@ class _CGenerator(CodeGenerator):
     def declare(self, name: str, choice: Output | None = None) -> None:
         self.lines.append(f"{self.type_of(choice) if choice else self.real} {name};")
 
-    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
-        name = self.names.add(hint.lower(), "value")
-        self.lines += self.assign(f"const {'int' if is_condition else self.real} {name}", value)
-        return name
+    def declared(self, name: str, is_condition: bool) -> str:
+        return f"const {'int' if is_condition else self.real} {name}"
 
     def read_entry(self, entry: int) -> str:
         return self.define(self.schema.entries[entry][0].name, self.entries[entry])

@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Mapping
 
 from treepolicy.exporters.code.syntax import Branch, Syntax
+from treepolicy.language.conditions import scaled
+from treepolicy.language.printer import with_signs
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.printing.layout import lay_out
@@ -74,7 +76,7 @@ class DecisionWriter:
         if flag and len(terms) == 1 and 0 <= threshold < terms[0][1]:
             return code.grouped(flag) if holds else code.negate(flag)
         sign = 1 if terms[0][1] > 0 else -1  # `-x > -3` reads `x < 3`, which changes no rounding.
-        total = self._sum(tuple((column, sign * weight) for column, weight in terms))
+        total = self._sum(scaled(terms, sign))
         relation, opposite = (">", "<=") if sign > 0 else ("<", ">=")
         limit = code.literal(sign * threshold)
         if holds:
@@ -103,9 +105,7 @@ class DecisionWriter:
         parts = [(weight, self._term(column, abs(weight))) for column, weight in terms]
         if bias is not None:
             parts.append((bias, self._code.literal(abs(bias))))
-        (lead, first), *rest = parts
-        signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
-        return self._code.add_up([f"-{first}" if lead < 0 else first, *signed])
+        return self._code.add_up(with_signs(parts))
 
     def _term(self, column: int, weight: float) -> str:
         code, variable = self._code, self._columns[column]

@@ -50,13 +50,18 @@ class CodeGenerator(Syntax):
         remembers = deployment.fault_rules is not None and self.schema.has_memory
         self._goes_on = bool(deployment.guarded or remembers or deployment.manual)
 
-    @abstractmethod
     def declare(self, name: str, choice: Output | None = None) -> None:
         """A variable for a number, or for one of this output's choices."""
 
-    @abstractmethod
+    def declared(self, name: str, is_condition: bool) -> str:
+        """The left side of a variable's one assignment."""
+        return name
+
     def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
         """A new variable with this value."""
+        name = self.names.add(hint.lower(), "value")
+        self.lines += self.assign(self.declared(name, is_condition), value)
+        return name
 
     @abstractmethod
     def as_number(self, name: str, choice: Output) -> str: ...

@@ -100,14 +100,6 @@ class _PythonGenerator(CodeGenerator):
         self.used.add("add")
         return f"_add({', '.join(addends)})"
 
-    def declare(self, name: str, choice: Output | None = None) -> None:
-        pass
-
-    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
-        name = self.names.add(hint.lower(), "value")
-        self.lines += self.assign(name, value)
-        return name
-
     def as_number(self, name: str, choice: Output) -> str:
         return f"_float32({name})" if self.is_single else f"float({name})"
 

@@ -180,10 +180,8 @@ class _StructuredTextGenerator(CodeGenerator):
     def declare(self, name: str, choice: Output | None = None) -> None:
         self.locals[name] = self.type_of(choice) if choice else self.real
 
-    def define(self, hint: str, value: str, *, is_condition: bool = False) -> str:
-        name = self.names.add(hint.lower(), "value")
+    def declared(self, name: str, is_condition: bool) -> str:
         self.locals[name] = "BOOL" if is_condition else self.real
-        self.lines += self.assign(name, value)
         return name
 
     def as_number(self, name: str, choice: Output) -> str:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.expression import TRUTH_OPS, Expression, apply, number
 from treepolicy.policy import Graph, Output, TreePolicy
-from treepolicy.policy.faults import column_expression, folded, weighted_sum
+from treepolicy.policy.arrays import terms_of
+from treepolicy.policy.faults import column_expressions, folded, weighted_sum
 
 _ZERO, _ONE = number(0), number(1)
 
@@ -20,7 +21,7 @@ Slope = Callable[[Expression], Expression]
 def tracking_updates(policy: TreePolicy) -> dict[int, Expression]:
     """For each slot that holds an integral which drives an actuator, its content after a step."""
     schema, updates = policy.schema, dict[int, Expression]()
-    columns = [column_expression(schema, column) for column in range(len(schema.columns))]
+    columns = column_expressions(schema)
     drivers: dict[int, str] = {}
     answered = [(graph, o.index) for actions, graph in policy.heads for o in actions.outputs]
     for output, (graph, index) in zip(schema.actions.outputs, answered, strict=True):
@@ -63,10 +64,8 @@ def _correction(
 ) -> Expression | None:
     """By how much the integral must move for the leaf's sum to equal the action that was taken."""
     changes: list[Expression | None] = []
-    for weights, bias in zip(
-        graph.leaf_weights[:, index], graph.leaf_biases[:, index], strict=True
-    ):
-        terms = [(int(column), float(weights[column])) for column in weights.nonzero()[0]]
+    for weights, bias in zip(graph.leaf_weights, graph.leaf_biases[:, index], strict=True):
+        terms = terms_of(weights[index])
         gain = _sum([_product(number(weight), slope(columns[c])) for c, weight in terms])
         total = apply("+", weighted_sum(terms, columns), number(bias))
         change = apply("/", apply("-", Expression("action", index=output.index), total), gain)

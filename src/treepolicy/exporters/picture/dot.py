@@ -14,10 +14,10 @@ from treepolicy.exporters.palette import ACCENT, GUARD, INK, LINE, MUTED, PAPER,
 from treepolicy.exporters.picture import labels
 from treepolicy.exporters.picture.drawing import FONT_FAMILY
 from treepolicy.exporters.picture.labels import bold, cell, small, stack, text
-from treepolicy.exporters.subgraphs import DEFAULT_DIGITS, Subgraph, subgraphs
 from treepolicy.phrasing import counted
 from treepolicy.policy import NO, YES, Graph, Schema, TreePolicy
 from treepolicy.policy.names import with_unit
+from treepolicy.policy.printing.subgraphs import DEFAULT_DIGITS, Subgraph, subgraphs
 
 MOST_SPLITS = 1_000  # Graphviz takes minutes to lay out many more.
 MAX_SIGNALS = 16

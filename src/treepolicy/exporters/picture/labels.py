@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sized
 
 from treepolicy.exporters.captions import printable
 from treepolicy.exporters.palette import MUTED, NEGATIVE, POSITIVE, tint
-from treepolicy.exporters.subgraphs import Addend, Subgraph, signed
 from treepolicy.phrasing import counted
 from treepolicy.policy import Output
 from treepolicy.policy.leaves import Answer
 from treepolicy.policy.names import with_unit
+from treepolicy.policy.printing.subgraphs import Addend, Subgraph, signed
 
 MAX_TERMS, MAX_OUTPUTS, MAX_TEXT_LENGTH = 32, 8, 200
 SMALL_SIZE = 9.5

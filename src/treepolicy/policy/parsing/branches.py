@@ -3,10 +3,11 @@
 import graphlib
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 
 from treepolicy.errors import InputError
 from treepolicy.language import Statement
-from treepolicy.language.conditions import Condition, Inequality
+from treepolicy.language.conditions import Terms, branched
 from treepolicy.language.linear import Sum
 from treepolicy.language.literals import format_name
 from treepolicy.language.parser import MAX_NESTING
@@ -19,18 +20,17 @@ from treepolicy.policy.notes import joined
 from treepolicy.policy.parsing.equations import Equations, read_choice
 from treepolicy.policy.scopes import RuleNames
 
-_NO_QUESTION = Inequality((), 0.0)
-
 
 @dataclass(eq=False)
 class _Node:
-    """A split has a `question` and its (no, yes) `children`, and a leaf its `classes` or `sums`.
+    """A split has `terms`, a `threshold` and (no, yes) `children`, and a leaf `classes` or `sums`.
 
     A node that `follows` a block stands for the first of that block.
     """
 
     note: str
-    question: Inequality = _NO_QUESTION
+    terms: Terms = ()
+    threshold: float = 0.0
     children: tuple["_Node", ...] = ()
     classes: tuple[int, ...] = ()
     sums: list[Sum] = field(default_factory=list)
@@ -99,8 +99,8 @@ class BranchParser:
 
         check_size(len(self._splits) + sum(len(leaf.sums) for leaf in self._leaves), n_columns)
         graph = Graph(
-            weights_of([split.question.terms for split in self._splits], n_columns),
-            [split.question.threshold for split in self._splits],
+            weights_of([split.terms for split in self._splits], n_columns),
+            [split.threshold for split in self._splits],
             [list(map(number_of, split.children)) for split in self._splits],
             _as_leaves([group[0] for group in alike.values()], n_columns),
             number_of(self._root),
@@ -202,17 +202,12 @@ class BranchParser:
         for condition, note, then in reversed(cases):
             # A `follow` leaves its note to the rule that leads there, since others share the block.
             notes = (child.note for child in (then, node) if child.follows is not None)
-            node = self._ask(condition, joined(note, *notes), no=node, yes=then)
+            node = branched(condition, node, then, partial(self._split, joined(note, *notes)))
         return node
 
-    def _ask(self, condition: Condition, note: str, *, no: _Node, yes: _Node) -> _Node:
-        if isinstance(condition, Inequality):
-            self._splits.append(_Node(note, condition, (no, yes) if condition.holds else (yes, no)))
-            return self._splits[-1]
-        for part in reversed(condition.parts):
-            node = self._ask(part, note, no=no, yes=yes)
-            no, yes = (no, node) if condition.joiner == "and" else (node, yes)
-        return yes if condition.joiner == "and" else no
+    def _split(self, note: str, terms: Terms, threshold: float, no: _Node, yes: _Node) -> _Node:
+        self._splits.append(_Node(note, terms, threshold, (no, yes)))
+        return self._splits[-1]
 
     def _choice(self, statement: Statement) -> tuple[int, ...]:
         (output,), token = self.actions.outputs, statement.peek()

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Self
 
 from treepolicy.errors import InputError
+from treepolicy.language.conditions import scaled
 from treepolicy.language.literals import (
     UNIX_TIME,
     format_bound,
@@ -14,7 +15,7 @@ from treepolicy.language.literals import (
     format_time,
     roundings,
 )
-from treepolicy.language.printer import with_commas
+from treepolicy.language.printer import with_commas, with_signs
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.heads.base import Output
 from treepolicy.policy.printing.precision import Precision
@@ -71,6 +72,11 @@ class NodeFormatter:
         (_, lead), *_ = self.policy.graph.splits[split][0]
         return 1 if lead > 0 else -1
 
+    def as_read(self, split: int, *, is_turned: bool = False) -> tuple[Terms, float]:
+        """Its terms and its threshold as they are written, or with the other sign."""
+        terms, sign = self.policy.graph.splits[split][0], self.sign(split) * (-1) ** is_turned
+        return scaled(terms, sign), sign * self._literals.item(split)
+
     def is_yes_or_no(self, split: int) -> bool:
         """Whether the split simply asks about a flag or a category."""
         ((column, weight), *others), threshold, _, _ = self.policy.graph.splits[split]
@@ -90,11 +96,10 @@ class NodeFormatter:
         return self.comparison(split, holds=holds)
 
     def comparison(self, split: int, *, holds: bool = True) -> list[str]:
-        terms, threshold = self.policy.graph.splits[split][0], float(self._literals[split])
-        sign, finer = self.sign(split), self.for_split(split)
-        *pieces, last = finer.sum(tuple((column, sign * weight) for column, weight in terms))
-        relation = (">" if holds else "<=") if sign > 0 else ("<" if holds else ">=")
-        return [*pieces, f"{last} {relation} {finer.number(sign * threshold)}"]
+        (terms, threshold), finer = self.as_read(split), self.for_split(split)
+        *pieces, last = finer.sum(terms)
+        relation = (">" if holds else "<=") if self.sign(split) > 0 else ("<" if holds else ">=")
+        return [*pieces, f"{last} {relation} {finer.number(threshold)}"]
 
     def leaf_pieces(self, leaf: int) -> list[list[str]]:
         actions, lines = self.policy.schema.actions, []
@@ -149,9 +154,7 @@ class NodeFormatter:
         parts = [(weight, self.term(column, abs(weight))) for column, weight in terms]
         if bias or not terms:
             parts.append((bias, self.number(abs(bias))))
-        (lead, first), *rest = parts
-        signed = [f"{'-' if value < 0 else '+'} {text}" for value, text in rest]
-        return [f"-{first}" if lead < 0 else first, *signed]
+        return with_signs(parts)
 
     def _output_rule(self, output: Output) -> tuple[str, str]:
         """The text before and after an equation's sum. The bounds that count are the header's."""

@@ -62,8 +62,7 @@ def _as_feature(signal: Signal, interval: Interval) -> Feature:
 def _of_input(feature: Feature) -> Interval:
     if feature.inferred:  # A guess narrows nothing.
         feature = replace(feature, kind="number", categories=(), inferred=False)
-    low, high = feature.bounds
-    interval = Interval(-feature.threshold(-low), feature.threshold(high), feature.kind != "number")
+    interval = Interval(*feature.tested_bounds, feature.kind != "number")
     return _clip(interval, *map(_of_number, feature.clamp)) if feature.clamp else interval
 
 

@@ -13,11 +13,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.language.conditions import Condition, Inequality
+from treepolicy.language.conditions import Condition, Inequality, holds
 from treepolicy.policy import Output
 from treepolicy.policy.arithmetic import FLOAT64, Interval, last_failing
 from treepolicy.policy.single_precision import FLOAT32
-from treepolicy.verification.proofs.claims import Vocabulary, holds
+from treepolicy.verification.proofs.claims import Vocabulary
 
 MAX_CELLS = 729
 

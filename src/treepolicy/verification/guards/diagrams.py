@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.language.conditions import Condition, Inequality
 from treepolicy.policy import Graph, GraphBuilder, TreePolicy
 from treepolicy.policy.arrays import Terms
+from treepolicy.policy.graph import weights_of
 from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
-from treepolicy.policy.notes import notes_by_node
 
 Test = tuple[Terms, float]
 Equation = tuple[Terms, float]
@@ -26,63 +25,39 @@ class Diagram(NamedTuple):
     notes: Mapping[int, str]
 
 
-class DiagramBuilder:
-    """Its methods return handles. Equal leaves are one, and a split with equal sides is none."""
+class DiagramBuilder(GraphBuilder):
+    """Equal leaves are one, and a split with equal sides is none."""
 
     def __init__(self, n_columns: int) -> None:
-        self._builder, self._columns, self._n_splits = GraphBuilder(n_columns), range(n_columns), 0
+        super().__init__(n_columns)
         self._leaves: dict[Hashable, int] = {}
-        self._notes: dict[int, str] = {}
+
+    def split(self, weights: Any, threshold: float, *, yes: int, no: int, note: str = "") -> int:
+        return no if no == yes else super().split(weights, threshold, yes=yes, no=no, note=note)
 
     def leaf(self, label: Hashable, note: str | None = None) -> int:
         """It keeps a note only if that is true of every way there."""
         if label not in self._leaves:
-            self._leaves[label] = self._builder.class_leaf(len(self._leaves))
+            self._leaves[label] = self.class_leaf(len(self._leaves))
         handle = self._leaves[label]
         if note is not None:
             self._notes[handle] = note if self._notes.get(handle, note) == note else ""
         return handle
 
-    def test(self, test: Test, no: int, yes: int, note: str = "") -> int:
-        terms, threshold = test
+    def test(self, terms: Terms, threshold: float, no: int, yes: int, note: str = "") -> int:
         if not terms:
             return yes if threshold < 0 else no
-        return self._split(self._row(terms), threshold, no, yes, note)
-
-    def ask(self, condition: Condition, no: int, yes: int, note: str) -> int:
-        if isinstance(condition, Inequality):
-            return self.test(condition[:2], *((no, yes) if condition.holds else (yes, no)), note)
-        is_and = condition.joiner == "and"
-        node = yes if is_and else no
-        for part in reversed(condition.parts):
-            node = self.ask(part, no, node, note) if is_and else self.ask(part, node, yes, note)
-        return node
+        (weights,) = weights_of([terms], self._n_columns)
+        return self.split(weights, threshold, yes=yes, no=no, note=note)
 
     def copy(self, diagram: Diagram, onward: Callable[[Any], int]) -> int:
         """Its splits, which lead to the handle of each label in place of its leaf."""
-        graph, labels, notes = diagram
-        handles = [0] * graph.n_splits + list(map(onward, labels))
-        for split, (_, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
-            sides, note = (handles[no], handles[yes]), notes.get(split, "")
-            handles[split] = self._split(graph.weights[split], threshold, *sides, note)
-        return handles[0]
+        return self.graft(diagram.graph, list(map(onward, diagram.labels)), diagram.notes)
 
     def diagram(self, root: int) -> Diagram:
-        graph, labels = self._builder.build(root), list(self._leaves)
-        notes = notes_by_node(graph, self._notes, n_splits=self._n_splits)
-        return Diagram(graph, [labels[int(k)] for k in graph.leaf_biases.ravel()], notes)
-
-    def _split(self, weights: Any, threshold: float, no: int, yes: int, note: str) -> int:
-        if no == yes:
-            return no
-        self._n_splits += 1
-        handle = self._builder.split(weights, threshold, yes=yes, no=no)
-        self._notes[handle] = note
-        return handle
-
-    def _row(self, terms: Terms) -> list[float]:
-        weights = dict(terms)
-        return [weights.get(column, 0.0) for column in self._columns]
+        graph, labels = self.build(root), list(self._leaves)
+        reached = [labels[int(k)] for k in graph.leaf_biases.ravel()]
+        return Diagram(graph, reached, self.notes_of(graph))
 
 
 class RuleBuilder(DiagramBuilder):
@@ -114,7 +89,8 @@ class RuleBuilder(DiagramBuilder):
     def _as_arrays(self, leaves: Sequence[Leaf]) -> Leaves:
         biases = [[bias for _, bias in leaf] for leaf in leaves]
         if self._policy.schema.actions.is_regression:
-            return LinearLeaves([[self._row(t) for t, _ in leaf] for leaf in leaves], biases)
+            weights = [weights_of([t for t, _ in leaf], self._n_columns) for leaf in leaves]
+            return LinearLeaves(weights, biases)
         orders, known = np.array(biases, np.int64), self._policy.graph.leaves.distributions
         if known is None:
             return ClassLeaves.ranked(orders.tolist())

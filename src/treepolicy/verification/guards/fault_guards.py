@@ -9,13 +9,18 @@ from dataclasses import replace
 from itertools import compress
 
 from treepolicy.errors import PolicyError
-from treepolicy.language.conditions import Condition, Inequality, Joined
+from treepolicy.language.conditions import Condition, Inequality, Joined, columns_in
 from treepolicy.language.expression import Expression, apply, number
 from treepolicy.policy import Feature, Schema, TreePolicy
-from treepolicy.policy.faults import Checks, column_expression, folded, weighted_sum
+from treepolicy.policy.faults import (
+    Checks,
+    column_expressions,
+    folded,
+    weighted_sum,
+)
 from treepolicy.policy.reference import FaultRules
 from treepolicy.verification.guards.guards import Guards, with_features
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, columns_in
+from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.requirements.reading import read_requirements
@@ -58,7 +63,7 @@ def fault_rules(
         _require(guarded, conditional, proved_in, problem, "Choose a fallback that keeps it.")
 
     own = guarded.schema
-    columns = [column_expression(own, column) for column in range(len(own.columns))]
+    columns = column_expressions(own)
     columns[own.n_feature_columns - len(flags) : own.n_feature_columns] = healthy
     if policy.fallback is not None:
         return FaultRules(guarded, columns, None)
@@ -106,10 +111,9 @@ def _can_act_alone(claim: Claim) -> bool:
 
 def _claim_columns(schema: Schema) -> list[Expression]:
     """Claims read the observation before any clamp or exclusion."""
-    raw = Vocabulary(schema).raw
-    features = range(len(raw.columns) - len(schema.signals))
+    raw = column_expressions(Vocabulary(schema).raw)
     signals = (Expression("value", index=place) for place in schema.program.signals)
-    return [*(column_expression(raw, column) for column in features), *signals]
+    return [*raw[: len(raw) - len(schema.signals)], *signals]
 
 
 def _expression(condition: Condition, columns: list[Expression]) -> Expression:

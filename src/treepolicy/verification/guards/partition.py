@@ -11,10 +11,10 @@ from operator import and_
 from typing import Any, NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.language.conditions import ALWAYS, Condition, Joined, inequalities_of
+from treepolicy.language.conditions import ALWAYS, Condition, Joined, inequalities_of, mapped, truth
 from treepolicy.verification.guards.action_cells import Cells, mask_of, members
 from treepolicy.verification.guards.diagrams import Diagram, DiagramBuilder, Test
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, listed, mapped, truth
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, listed
 from treepolicy.verification.proofs.cleaning import every_input
 from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.proving import prove
@@ -262,7 +262,7 @@ class _Block:
             if no == yes:
                 return no
             if (key := (test, no.handle, yes.handle)) not in handles:
-                handles[key] = builder.test(*key)
+                handles[key] = builder.test(*test, no.handle, yes.handle)
             return _Node(handles[key], no.splits | yes.splits | {(handles[key], len(test[0]))})
 
         @cache

@@ -12,14 +12,22 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
+from treepolicy.language.conditions import (
+    Condition,
+    Inequality,
+    Joined,
+    branched,
+    inequalities_of,
+    mapped,
+    truth,
+)
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.arithmetic import FLOAT64
 from treepolicy.policy.editing import merge_duplicates, with_scaled_outputs
 from treepolicy.policy.notes import carried
 from treepolicy.policy.single_precision import FLOAT32
 from treepolicy.verification.guards.diagrams import Equation, Leaf, RuleBuilder, Test
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, mapped, truth
+from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import by_head, from_heads
 from treepolicy.verification.proofs.outcomes import Excess
 from treepolicy.verification.proofs.regions import value_range
@@ -121,7 +129,8 @@ class RateGuards:
             if first == len(bounds):
                 return builder.leaf(leaf)
             name, unless, _ = bounds[first]
-            return builder.ask(unless, limited(leaf, first, 0), within(leaf, first + 1), name)
+            no, yes = limited(leaf, first, 0), within(leaf, first + 1)
+            return branched(unless, no, yes, partial(builder.test, note=name))
 
         @cache
         def limited(leaf: Leaf, first: int, done: int) -> int:
@@ -131,7 +140,7 @@ class RateGuards:
             excess, place = excesses[done], excesses[done].output.place
             moved = (*leaf[:place], self._on_bound(excess), *leaf[place + 1 :])
             no, yes = (limited(one, first, done + 1) for one in (leaf, moved))
-            return builder.test(self._test(excess, leaf[place]), no, yes, name)
+            return builder.test(*self._test(excess, leaf[place]), no, yes, name)
 
         return builder.policy(builder.own_rules(within))
 

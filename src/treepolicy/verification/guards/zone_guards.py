@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from treepolicy.language.conditions import scaled
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.notes import carried
 from treepolicy.policy.preferences import shorten_preferences
@@ -118,7 +119,7 @@ class ZoneGuards:
             return policy  # Each trial would follow every path through all the guards.
         acts_as_before = act_alike(as_played(policy).graph, every_input(self._schema))
         sums = {terms for equations in policy.graph.leaves.equations for terms, _ in equations}
-        sums |= {tuple((column, -weight) for column, weight in terms) for terms in sums}
+        sums |= {scaled(terms, -1) for terms in sums}
         tests = set(self.partition.tests.values())
         # From the leaves up, so that of two equal guards the one on top stays.
         waiting = list(range(policy.graph.n_splits))
@@ -193,8 +194,8 @@ class ZoneGuards:
                 lower = bounded(below, note, output + 1)
                 moves = (all(r and r[output] is not None for r in side) for side in (below, above))
                 sign, threshold = axes[output].boundary(interval, bias, *moves)
-                test = tuple((column, sign * weight) for column, weight in terms), threshold
-                node = builder.test(test, *((lower, node) if sign > 0 else (node, lower)), note)
+                no, yes = (lower, node) if sign > 0 else (node, lower)
+                node = builder.test(scaled(terms, sign), threshold, no, yes, note)
             return node
 
         def onward(repairs: Any) -> int:

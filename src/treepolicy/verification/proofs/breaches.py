@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
+from treepolicy.language.conditions import columns_in, holds
 from treepolicy.policy import EpisodeEncoder, Floats, Ints, Schema
 from treepolicy.policy.arithmetic import Arithmetic
 from treepolicy.policy.reference import Reference
 from treepolicy.policy.single_precision import arithmetic_of
-from treepolicy.verification.proofs.claims import Claim, Vocabulary, columns_in, holds
+from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import constant_policy
 
 

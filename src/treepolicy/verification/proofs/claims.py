@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
-from operator import add, and_, or_
-from typing import Any, NamedTuple
-
-import numpy as np
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.language import Source, Statement, read_expression, to_condition
-from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, inequalities_of
+from treepolicy.language.conditions import (
+    ALWAYS,
+    Condition,
+    Inequality,
+    Joined,
+    columns_in,
+    mapped,
+)
 from treepolicy.language.expression import Expression, apply
 from treepolicy.policy import Output, Schema, Signal
 from treepolicy.policy.arithmetic import Arithmetic
 from treepolicy.policy.arrays import Terms
-from treepolicy.policy.parsing import claim_scope, with_signals_for
+from treepolicy.policy.scopes import claim_scope, read_parts, with_signals_for
 
 
 @dataclass(frozen=True)
@@ -192,21 +196,9 @@ class Vocabulary:
 def read_claim(statement: Statement, schema: Schema, constants: Mapping[str, float]) -> Claim:
     """What is not linear, such as `previous(valve)`, becomes a signal of the claim's schema."""
 
-    def read(part: str) -> tuple[Expression, Statement]:
-        scope = claim_scope(schema, part)
-        scope.add_constants(constants)
-        return read_expression(statement, scope), statement
-
-    title, parts = statement.read_title(), {}
-    if statement.keyword not in ("when", "always"):
-        raise statement.expected("'when', 'always', 'require', 'vary' or 'fallback'")
-    statement.take()
-    if statement.keyword == "when":
-        parts["when"] = read("when")
-        statement.accept(",")
-        statement.expect("then")
-    parts["then"] = read("then")
+    title, trees = statement.read_title(), read_parts(statement, schema, constants)
     statement.finish()
+    parts = {part: (tree, statement) for part, tree in trees.items()}
     return _claim_of(statement.as_one_line(), title, parts, schema)
 
 
@@ -247,32 +239,3 @@ def with_claimed_signals(schema: Schema, claims: Iterable[Claim]) -> Schema:
             signals |= {s.name: s for s in claim.signals if s.name not in signals}
     is_complete = len(signals) == len(schema.signals)
     return schema if is_complete else replace(schema, signals=tuple(signals.values()))
-
-
-def mapped(condition: Condition, change: Callable[[Inequality], Condition]) -> Condition:
-    """With each question replaced. What is then always true or false is folded away."""
-    if isinstance(condition, Inequality):
-        return change(condition)
-    parts = tuple(mapped(part, change) for part in condition.parts)
-    neutral = Joined(condition.joiner, ())
-    if neutral.negated() in parts:
-        return neutral.negated()
-    return Joined(condition.joiner, tuple(part for part in parts if part != neutral))
-
-
-def truth(value: object) -> Condition:
-    return ALWAYS if value else ALWAYS.negated()
-
-
-def columns_in(condition: Condition) -> set[int]:
-    return {column for question in inequalities_of(condition) for column, _ in question.terms}
-
-
-def holds(condition: Condition, columns: Any) -> Any:
-    """Its truth for a number or an array in each column, added from the left in their own type."""
-    if isinstance(condition, Joined):
-        parts = (holds(part, columns) for part in condition.parts)
-        return reduce(and_ if condition.joiner == "and" else or_, parts, condition.joiner == "and")
-    with np.errstate(all="ignore"):
-        total = reduce(add, (weight * columns[column] for column, weight in condition.terms), 0.0)
-        return (total > condition.threshold) == condition.holds

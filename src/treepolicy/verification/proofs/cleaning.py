@@ -129,8 +129,7 @@ def _past(graph: Graph, node: int, test: Hashable, side: int) -> int:
 
 def _numbered_by_content(graph: Graph, contents: dict[Hashable, int]) -> list[int]:
     """Equal subgraphs get equal numbers."""
-    rows = zip(*graph.leaves.rule_arrays, strict=True)
-    leaves = (tuple(row.tobytes() for row in leaf) for leaf in rows)
+    leaves = map(graph.leaf_content, range(graph.n_leaves))
     numbers = [0] * graph.n_splits + [contents.setdefault(leaf, len(contents)) for leaf in leaves]
     for split, (*test, no, yes) in reversed(list(enumerate(graph.splits))):
         numbers[split] = contents.setdefault((*test, numbers[no], numbers[yes]), len(contents))

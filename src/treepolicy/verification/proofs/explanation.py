@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
 from treepolicy.language.expression import MEMORY_OPS
+from treepolicy.language.literals import format_apart
 from treepolicy.policy import Schema, TreePolicy
-from treepolicy.policy.arrays import Terms
+from treepolicy.policy.arrays import Terms, plain
 from treepolicy.policy.faults import Status
 from treepolicy.policy.leaves import full_order
-from treepolicy.policy.printing import NodeFormatter
+from treepolicy.policy.printing.subgraphs import Subgraph, subgraphs
 from treepolicy.printing import text_table
 from treepolicy.verification.proofs.explanation_inputs import StepInput, parts_needed
-from treepolicy.verification.proofs.values import plain
 
 _DIGITS = 6
 
@@ -145,20 +145,12 @@ def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
     steps: list[Decision] = []
     outputs: list[Output] = []
     path: list[int] = []
-    leaves, first = [], 0
-    for own in policy.subpolicies:
-        head = "" if own is policy else ", ".join(own.schema.actions.output_names)
-        formatter = NodeFormatter(own, _DIGITS)
-        passed: list[tuple[int, float]] = []
-        leaves.append(leaf := own.graph.leaf_of(x, passed))
-        steps += [
-            replace(_step(formatter, split, total, x), node=first + split, head=head)
-            for split, total in passed
-        ]
-        outputs += [replace(output, head=head) for output in _outputs(formatter, leaf, x, taken)]
-        path += [*(first + split for split, _ in passed), first + own.graph.n_splits + leaf]
-        first += own.graph.n_nodes
-
+    leaves = []
+    for part in subgraphs(policy, _DIGITS):
+        leaves.append(leaf := part.graph.leaf_of(x, passed := list[tuple[int, float]]()))
+        steps += [_step(part, split, total, x) for split, total in passed]
+        outputs += _outputs(part, leaf, x, taken)
+        path += [part.first_node + node for node in (*dict(passed), part.graph.n_splits + leaf)]
     description, name, passed_over = actions.describe(action, _short), None, []
     if actions.can_be_masked:
         name, description = description, f"{description} ({action})"
@@ -184,31 +176,29 @@ def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
     )
 
 
-def _step(formatter: NodeFormatter, split: int, total: float, x: list[float]) -> Decision:
-    terms, threshold, _, _ = formatter.policy.graph.splits[split]
-    sign = formatter.sign(split)
+def _step(part: Subgraph, split: int, total: float, x: list[float]) -> Decision:
+    formatter, threshold = part.formatter, part.graph.thresholds.item(split)
+    terms, literal = formatter.as_read(split)
     return Decision(
-        node=split,
+        node=part.first_node + split,
         question=formatter.question(split),
         answer=total > threshold,
-        value=sign * total,
-        threshold=sign * formatter.policy.literal_thresholds(formatter.policy.graph).item(split),
+        value=formatter.sign(split) * total,
+        threshold=literal,
         margin=abs(total - threshold),
-        terms=_terms(formatter, tuple((column, sign * weight) for column, weight in terms), x),
+        terms=_terms(part, terms, x),
         is_yes_or_no=formatter.is_yes_or_no(split),
+        head=part.title,
     )
 
 
-def _outputs(
-    formatter: NodeFormatter, leaf: int, x: list[float], taken: dict[str, float]
-) -> list[Output]:
+def _outputs(part: Subgraph, leaf: int, x: list[float], taken: dict[str, float]) -> list[Output]:
     """A choice has no equation, and so is none of them."""
-    graph, actions = formatter.policy.graph, formatter.policy.schema.actions
-    sums = np.ravel(graph.leaves.output(leaf, x)).tolist()
-    rows = zip(graph.answers(leaf, actions), formatter.leaf(leaf), sums, strict=True)
+    sums = np.ravel(part.graph.leaves.output(leaf, x)).tolist()
+    rows = zip(part.answers(leaf), part.formatter.leaf(leaf), sums, strict=True)
     return [
-        Output(output.name, equation, _terms(formatter, terms, x), bias, value, taken[output.name])
-        for (output, choices, terms, bias), equation, value in rows
+        Output(name, equation, _terms(part, terms, x), bias, value, taken[name], part.title)
+        for ((name, *_), choices, terms, bias), equation, value in rows
         if not choices
     ]
 
@@ -224,13 +214,13 @@ def _signals(policy: TreePolicy, asked: StepInput, x: list[float]) -> tuple[Sign
     )
 
 
-def _terms(formatter: NodeFormatter, terms: Terms, x: list[float]) -> tuple[Term, ...]:
+def _terms(part: Subgraph, terms: Terms, x: list[float]) -> tuple[Term, ...]:
     magnitude = sum(abs(weight * x[column]) for column, weight in terms) or 1.0
     if not math.isfinite(magnitude):
         raise InputError("The observation is so large that a sum overflows. Check its values.")
     return tuple(
-        Term(formatter.column(c), x[c], weight, weight * x[c], abs(weight * x[c]) / magnitude)
-        for c, weight in terms
+        Term(part.formatter.column(c), x[c], w, w * x[c], abs(w * x[c]) / magnitude)
+        for c, w in terms
     )
 
 
@@ -260,15 +250,11 @@ def _bounds_notes(schema: Schema, inputs: list[float], asked: StepInput) -> tupl
 
 def _against_threshold(step: Decision) -> str:
     subject = "the sum" if len(step.terms) > 1 else "that"
-    if step.margin == 0:
+    if step.margin == 0 or step.value == step.threshold:  # A float32 ties with its literal.
         return f"{subject} is exactly {_short(step.threshold)}, and a tie means no: margin 0"
     side = "above" if step.value > step.threshold else "below"
-    # Enough digits to tell the two apart.
-    apart = (d for d in range(_DIGITS, 17) if f"{step.value:.{d}g}" != f"{step.threshold:.{d}g}")
-    digits = next(apart, 17)
-    value, threshold = (format_number(one, digits) for one in (step.value, step.threshold))
-    margin = _short(step.margin)
-    return f"{subject} is {value}, {side} {threshold}: margin {margin}"
+    value, threshold = format_apart(step.value, step.threshold, _DIGITS)
+    return f"{subject} is {value}, {side} {threshold}: margin {_short(step.margin)}"
 
 
 def _table(terms: tuple[Term, ...]) -> list[str]:

@@ -12,11 +12,10 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.language.expression import number
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy import Feature, Schema, TreePolicy
 from treepolicy.policy.faults import Status
 from treepolicy.policy.reference import Outcome, Reference
 from treepolicy.policy.signals import Expression
-from treepolicy.verification.proofs.values import read_value
 
 # What NumPy and torch print around the numbers.
 _WRAPPING = re.compile(r"\b(array|tensor|np\.\w+)(?=\()|\bdtype=[\w.]+(?=\))")
@@ -143,9 +142,9 @@ def _from_words(policy: TreePolicy, words: Sequence[str]) -> StepInput:
         return _from_names(policy, dict(pairs))
     values = _cut(" ".join(words))
     if len(values) == len(schema.features):
-        return StepInput(np.array(list(map(read_value, schema.features, values))))
+        return StepInput(np.array(list(map(Feature.parse, schema.features, values))))
     whole.flatten(np.zeros(len(values)))  # Refuses a wrong count, and lists the features.
-    return StepInput(schema.flatten(np.array(list(map(read_value, whole.features, values)))))
+    return StepInput(schema.flatten(np.array(list(map(Feature.parse, whole.features, values)))))
 
 
 def _pairs(word: str, names: set[str]) -> list[tuple[str, str]]:
@@ -172,7 +171,7 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> StepInput:
     if missing := [name for name in _features_read(policy, given) if name not in values]:
         raise InputError(f"The rules also read {', '.join(missing)}. Give a value for each.")
     inputs = [
-        read_value(f, values[f.name]) if f.name in values else np.clip(0.0, *f.bounds)
+        f.parse(values[f.name]) if f.name in values else np.clip(0.0, *f.bounds)
         for f in schema.features
     ]
     return StepInput(np.array(inputs), given)
@@ -180,7 +179,7 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> StepInput:
 
 def _signals_given(schema: Schema, values: Mapping[str, Any]) -> dict[int, float]:
     named = ((k, one) for k, one in enumerate(schema.signal_features) if one.name in values)
-    return {k: read_value(signal, values[signal.name]) for k, signal in named}
+    return {k: signal.parse(values[signal.name]) for k, signal in named}
 
 
 def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -193,7 +192,7 @@ def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str,
             raise InputError(
                 f"The observation gives '{state.name}' and also its digit '{both[0]}'."
             )
-        inputs = Schema(digits, schema.actions).flatten(read_value(state, decoded.pop(state.name)))
+        inputs = Schema(digits, schema.actions).flatten(state.parse(decoded.pop(state.name)))
         decoded |= {digit.name: value for digit, value in zip(digits, inputs, strict=True)}
     return decoded
 

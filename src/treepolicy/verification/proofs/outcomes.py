@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.language.conditions import Condition, Inequality, Joined
+from treepolicy.language.conditions import Condition, Inequality, Joined, mapped, truth
 from treepolicy.policy import Graph, Output, ProductGraph, TreePolicy
 from treepolicy.policy.arithmetic import (
     MIN_PROOF_RANGE,
@@ -23,7 +23,7 @@ from treepolicy.policy.arithmetic import (
 )
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.leaves import full_order
-from treepolicy.verification.proofs.claims import Vocabulary, mapped, truth
+from treepolicy.verification.proofs.claims import Vocabulary
 from treepolicy.verification.proofs.domain import Case
 
 # A moving bound on an action that passes through tanh is judged in slices, between these cuts.

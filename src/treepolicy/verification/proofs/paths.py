@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of
+from treepolicy.language.conditions import Condition, Inequality, Joined, inequalities_of, mapped
 from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.arithmetic import FLOAT64, Arithmetic
 from treepolicy.policy.arrays import Terms
-from treepolicy.verification.proofs.claims import Vocabulary, mapped
+from treepolicy.verification.proofs.claims import Vocabulary
 from treepolicy.verification.proofs.definitions import halving, open_question, tightened
 from treepolicy.verification.proofs.domain import Case, Domain, Segment
 from treepolicy.verification.proofs.linear_programs import Solver

@@ -7,18 +7,12 @@ from dataclasses import replace
 
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
-from treepolicy.language.conditions import ALWAYS, Condition, Inequality
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, mapped, truth
 from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Schema, Signal, TreePolicy
 from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, MIN_PROOF_RANGE
 from treepolicy.policy.single_precision import arithmetic_of
-from treepolicy.verification.proofs.claims import (
-    Claim,
-    Vocabulary,
-    mapped,
-    truth,
-    with_claimed_signals,
-)
+from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
 from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.paths import OutOfBudgetError, PathSearch
 from treepolicy.verification.proofs.verdicts import Counterexample, Status, Verdict

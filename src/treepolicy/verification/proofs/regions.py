@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import groupby
 
-from treepolicy.language.conditions import Condition, Inequality
+from treepolicy.language.conditions import Condition, Inequality, scaled
 from treepolicy.policy import Column, Feature
 from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, Arithmetic, Interval, last_failing
 from treepolicy.policy.arrays import Terms
@@ -61,7 +61,7 @@ class Region:
         if not holds:
             wanted = (-math.inf, arithmetic.at_most(threshold))
         if terms and terms[0][1] < 0:
-            terms = tuple((column, -weight) for column, weight in terms)
+            terms = scaled(terms, -1)
             wanted = (-wanted[1], -wanted[0])
         if self.whole and all(self._is_whole(column) and w % 1 == 0 for column, w in terms):
             wanted = _whole_part(wanted)
@@ -92,7 +92,7 @@ class Region:
     def extent(self, terms: Terms) -> Interval:
         """What is known of this sum without a linear program."""
         if terms and terms[0][1] < 0:
-            low, high = self.extent(tuple((column, -weight) for column, weight in terms))
+            low, high = self.extent(scaled(terms, -1))
             return -high, -low
         return _meet(self.arithmetic.extent(terms, self.box), self.sums.get(terms, EVERYTHING))
 
@@ -180,8 +180,7 @@ class Region:
 
 def value_range(feature: Feature) -> Interval:
     """The least and the greatest value within its declared bounds, as a step tests them."""
-    low, high = feature.bounds
-    ends = -feature.threshold(-low), feature.threshold(high)
+    ends = feature.tested_bounds
     return _whole_part(ends) if feature.kind == "integer" else ends
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from treepolicy.language import format_number
+from treepolicy.language.literals import format_apart
 from treepolicy.policy import NO, YES, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.printing import NodeFormatter
@@ -33,12 +34,7 @@ class MovedNumber:
     after: float
 
     def __str__(self) -> str:
-        pairs = (
-            [format_number(value, digits) for value in (self.before, self.after)]
-            for digits in range(_DIGITS, 18)
-        )
-        before, after = next(pair for pair in pairs if pair[0] != pair[1])
-        return f"{self.name}: {before} -> {after}"
+        return f"{self.name}: {' -> '.join(format_apart(self.before, self.after, _DIGITS))}"
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,6 @@ class _Wording:
     def __init__(self, policy: TreePolicy, keys: list[Hashable], head: str) -> None:
         self.policy, self.graph = policy, policy.graph
         self.formatter = NodeFormatter(policy, _DIGITS)
-        self.thresholds = policy.literal_thresholds(self.graph)
         self.told: set[int] = set()
         self.keys, self._head = keys, head
         self._ways_in: dict[int, list[tuple[int, int]]] = {}
@@ -117,12 +112,12 @@ class _Wording:
             return f"ask whether {self.question(child, YES)}"
         return "; ".join(self.formatter.leaf(child - self.graph.n_splits))
 
-    def numbers(self, terms: Terms, constant: str, value: float, sign: int = 1) -> _Numbers:
+    def numbers(self, terms: Terms, value: float, constant: str) -> _Numbers:
         weights: _Numbers = {
-            self.keys[column]: (f"weight of {self.formatter.column(column)}", sign * weight)
+            self.keys[column]: (f"weight of {self.formatter.column(column)}", weight)
             for column, weight in terms
         }
-        return weights | {constant: (constant, sign * value)}
+        return weights | {constant: (constant, value)}
 
 
 def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]:
@@ -130,12 +125,10 @@ def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]
     where, note = new.where(b), new.note(b) or old.note(a)
     if a < old.graph.n_splits:
         # Numbers keep the signs that they have in the earlier rule as it reads.
-        sign = old.formatter.sign(a)
-        terms, later_terms = old.graph.splits[a][0], new.graph.splits[b][0]
-        threshold, later = old.thresholds.item(a), new.thresholds.item(b)
+        is_opposite = (old.formatter.sign(a) != new.formatter.sign(b)) != is_turned
         moved = _moved(
-            old.numbers(terms, "threshold", threshold, sign),
-            new.numbers(later_terms, "threshold", later, -sign if is_turned else sign),
+            old.numbers(*old.formatter.as_read(a), "threshold"),
+            new.numbers(*new.formatter.as_read(b, is_turned=is_opposite), "threshold"),
         )
         if moved or is_turned:  # A question that is turned round gives a tie to the other side.
             questions = old.question(a, YES), new.question(b, NO if is_turned else YES)
@@ -152,8 +145,8 @@ def _changed(old: _Wording, new: _Wording, match: Match) -> Iterator[RuleChange]
                 yield RuleChange("changed", *pair, (), where, note)
             continue
         moved = _moved(
-            old.numbers(was.terms, "constant", was.bias),
-            new.numbers(now.terms, "constant", now.bias),
+            old.numbers(was.terms, was.bias, "constant"),
+            new.numbers(now.terms, now.bias, "constant"),
         )
         if moved or was.output.head.meaning != now.output.head.meaning:
             yield RuleChange("changed", *pair, moved, where, note)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treepolicy.language.arithmetic import ON_NUMBERS
-from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined
+from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, compared, scaled
 from treepolicy.language.expression import MEMORY_OPS, NAMED_OPS, TRUTH_OPS, apply, number
 from treepolicy.policy import Floats, Schema
 from treepolicy.policy.arithmetic import EVERYTHING, Arithmetic
@@ -205,14 +205,14 @@ class SignalRelations:
         if (value := constant(tree)) is not None:
             return Linear((), value)
         if tree.op == "/" and (divisor := constant(tree.operands[1])):
-            terms = _times(self._terms(tree.operands[0]), math.copysign(1.0, divisor))
+            terms = scaled(self._terms(tree.operands[0]), math.copysign(1.0, divisor))
             return Linear(terms, 0.0, abs(divisor))
         if tree.op in ("+", "-"):
             (left, right), sign = tree.operands, 1.0 if tree.op == "+" else -1.0
             if (value := constant(right)) is not None:
                 return Linear(self._terms(left), sign * value)
             if (value := constant(left)) is not None:
-                return Linear(_times(self._terms(right), sign), value)
+                return Linear(scaled(self._terms(right), sign), value)
         return Linear(self._terms(tree))
 
     def _terms(self, tree: Expression) -> Terms:
@@ -225,11 +225,11 @@ class SignalRelations:
             left = ((self._column(tree.operands[0]), 1.0),)
         if left[0][0] == right[0][0]:
             right = ((self._define(tree.operands[1], Linear(right)), 1.0),)
-        return tuple(sorted(left + _times(right, 1.0 if tree.op == "+" else -1.0)))
+        return tuple(sorted(left + scaled(right, 1.0 if tree.op == "+" else -1.0)))
 
     def _term(self, tree: Expression) -> Terms:
         if tree.op == "neg":
-            return _times(self._term(tree.operands[0]), -1.0)
+            return scaled(self._term(tree.operands[0]), -1.0)
         weight, operand = (tree.op == "*" and self._factor(tree)) or (1.0, tree)
         return ((self._column(operand), weight),)
 
@@ -248,18 +248,14 @@ class SignalRelations:
         if tree.op in ("and", "or"):
             parts = tuple(map(self._condition, tree.operands))
             return Joined("and" if tree.op == "and" else "or", parts)
-        above, below = self._above(*tree.operands), self._above(*tree.operands[::-1])
-        differs = Joined("or", (above, below))
-        plain: dict[str, Condition] = {">": above, "<": below, "!=": differs}
-        opposite = {"<=": ">", ">=": "<", "==": "!="}
-        return plain[tree.op] if tree.op in plain else plain[opposite[tree.op]].negated()
+        return compared(tree.op, self._above(*tree.operands), self._above(*tree.operands[::-1]))
 
     def _above(self, a: Expression, b: Expression) -> Inequality:
         """Two numbers differ just if their rounded difference is not 0."""
         if (value := self._signals.constant(b)) is not None:
             return Inequality(self._terms(a), value)
         if (value := self._signals.constant(a)) is not None:
-            return Inequality(_times(self._terms(b), -1.0), -value)
+            return Inequality(scaled(self._terms(b), -1.0), -value)
         if a == apply("neg", b) or b == apply("neg", a):
             return Inequality(self._terms(a), 0.0)
         return Inequality(self._terms(apply("-", a, b)), 0.0)
@@ -280,10 +276,6 @@ class SignalRelations:
         unbounded = bounds.Interval(-math.inf, math.inf)
         self._ranges.append(unbounded if tree is None else self._signals.range_of(tree))
         return len(self._case.region.box) + len(self._ranges) - 1
-
-
-def _times(terms: Terms, sign: float) -> Terms:
-    return tuple((column, sign * weight) for column, weight in terms)
 
 
 def _in_fewer_operations(tree: Expression) -> Expression:

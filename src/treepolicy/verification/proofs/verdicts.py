@@ -9,7 +9,7 @@ from treepolicy.errors import ExitCode
 from treepolicy.language import format_number
 from treepolicy.phrasing import counted
 from treepolicy.policy import TreePolicy
-from treepolicy.verification.proofs.values import plain
+from treepolicy.policy.arrays import plain
 
 # From worst to best.
 Status = Literal["vacuous", "counterexample", "undecided", "proved"]

@@ -1,7 +1,7 @@
 """Tries the points that a search finds on the running policy, and words those that count."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,16 +9,14 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
-from treepolicy.language.conditions import Condition
+from treepolicy.language.conditions import Condition, holds
 from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.phrasing import counted
-from treepolicy.policy import EpisodeEncoder, Floats, Schema, TreePolicy
+from treepolicy.policy import EpisodeEncoder, Feature, Floats, Schema, TreePolicy
 from treepolicy.policy.signals import Expression
 from treepolicy.policy.single_precision import FLOAT32, nearest
-from treepolicy.verification.proofs.claims import holds
 from treepolicy.verification.proofs.regions import value_range
 from treepolicy.verification.proofs.signals import Candidate, SignalValues
-from treepolicy.verification.proofs.values import written
 from treepolicy.verification.proofs.verdicts import Counterexample
 
 _PLAIN_DIGITS = 12
@@ -173,7 +171,7 @@ class Witnesses:
         assert outcome is not None
         action, mask = outcome
         inputs = step.inputs.tolist()
-        given = written(schema.sources, inputs + step.signals)
+        given = _given(schema.sources, inputs + step.signals)
         text = f"{given} gives {schema.actions.describe(action, format_number)}"
         if mask and not all(mask):
             pairs = zip(sorted(schema.actions.places.values()), mask, strict=True)
@@ -182,7 +180,7 @@ class Witnesses:
         if step.past and np.array_equal(step.past[0], step.inputs):
             text += f", after {counted(len(step.past), 'step')} with the same observation"
         elif step.past:
-            text += f", on the step after a first one with {written(schema.features, step.past[0])}"
+            text += f", on the step after a first one with {_given(schema.features, step.past[0])}"
         elif schema.has_memory and step.past is not None:
             text += ", on an episode's first step"
         return Counterexample(
@@ -204,6 +202,11 @@ def is_plain(example: Counterexample) -> bool:
         value == nearest(value) or (abs(value) > 1e-300 and value == _round(value, _PLAIN_DIGITS))
         for value in example.values.values()
     )
+
+
+def _given(features: Iterable[Feature], values: Iterable[float]) -> str:
+    """A signal hides a feature of its name."""
+    return " ".join({f.name: f.given(v) for f, v in zip(features, values, strict=True)}.values())
 
 
 def _is_previous_input(tree: Expression) -> bool:

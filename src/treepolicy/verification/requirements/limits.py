@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.language import Scope, Statement, format_number, read_number
+from treepolicy.language.parser import MIRRORED
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Floats
 
 REDUCTIONS = ("sum", "mean", "max", "min", "last")
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _ONE_MEASURE = (
     "a limit compares one measure with a number, as in 'require trip:sum == 0' or "
     "'require mean return >= -4'."
@@ -79,11 +79,11 @@ def read_limit(statement: Statement, constants: Scope) -> Limit:
     comparisons = []
     if _starts_with_a_number(statement, constants):
         number = read_number(statement, constants)
-        comparisons.append((_MIRRORED[_read_relation(statement)], number))
+        comparisons.append((MIRRORED[_read_relation(statement)], number))
     measure = _read_measure(statement)
     if not (comparisons and statement.is_finished):
         comparisons.append((_read_relation(statement), read_number(statement, constants)))
-    if statement.peek().matches("and", "or", *_MIRRORED):
+    if statement.peek().matches("and", "or", *MIRRORED):
         raise statement.error(_ONE_MEASURE)
     statement.finish()
 
@@ -112,7 +112,7 @@ def _read_relation(statement: Statement) -> str:
         raise statement.error("to compare, write == instead of =.")
     if token.matches("!="):
         raise statement.error("a limit takes <, <=, >, >= or ==, and not !=.")
-    if not token.matches(*_MIRRORED):
+    if not token.matches(*MIRRORED):
         raise statement.error(f"{_ONE_MEASURE} 'mean' or a share such as 95% may stand before it.")
     return str(statement.take().value)
 

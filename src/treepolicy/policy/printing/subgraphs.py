@@ -1,4 +1,4 @@
-"""A policy's graphs as pictures, LaTeX and pages show them.
+"""A policy's graphs as pictures, LaTeX, pages and explanations show them.
 
 Nodes and leaves are numbered through all the graphs. Numbers are rounded, and terms stand in order
 of effect.
@@ -7,11 +7,11 @@ of effect.
 import re
 from typing import NamedTuple
 
-from treepolicy.policy import TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.effects import recorded_spreads
 from treepolicy.policy.leaves import Answer
-from treepolicy.policy.printing import NodeFormatter
+from treepolicy.policy.printing.formatter import NodeFormatter
+from treepolicy.policy.tree_policy import TreePolicy
 
 DEFAULT_DIGITS = 4
 
@@ -48,7 +48,6 @@ class Subgraph:
         visits = ((result and result.visits) or ())[first_split:][: self.graph.n_splits]
         self.visits = visits if visits and any(visits[0]) else ()
         self.has_rounded = False
-        self._thresholds = part.literal_thresholds(self.graph)
 
     def answers(self, leaf: int) -> list[Answer]:
         return self.graph.answers(leaf, self.policy.schema.actions)
@@ -78,16 +77,14 @@ class Subgraph:
 
     def question(self, split: int) -> tuple[list[Addend], str, list[Addend]]:
         """Two sums and their relation. A question about a flag or a category is the first alone."""
-        formatter, terms = self.formatter, self.graph.splits[split][0]
+        formatter = self.formatter
         if formatter.is_yes_or_no(split):
             return [Addend("1", formatter.question(split))], "", []
-        sign, finer = formatter.sign(split), formatter.for_split(split)
-        relation = ">" if sign > 0 else "<"
+        (terms, threshold), finer = formatter.as_read(split), formatter.for_split(split)
+        relation = ">" if formatter.sign(split) > 0 else "<"
         if moment := formatter.moment(split):
             return [Addend("1", formatter.term(terms[0][0], 1))], relation, [Addend("1", moment)]
-        threshold = self.number(sign * self._thresholds.item(split), finer)
-        turned = tuple((column, sign * weight) for column, weight in terms)
-        return self._terms(split, turned, finer), relation, [Addend(threshold)]
+        return self._terms(split, terms, finer), relation, [Addend(self.number(threshold, finer))]
 
     def equation(self, node: int, answer: Answer) -> list[Addend]:
         """What the output rule is applied to."""
