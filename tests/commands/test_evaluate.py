@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from scipy import stats
 
 import treepolicy as tp
@@ -289,3 +290,11 @@ def test_float32_plays_and_proves_what_is_deployed(cli):
 def test_float32_is_refused_where_it_would_mislead(policy, options, message):
     with pytest.raises(tp.TreePolicyError, match=message):
         tp.evaluate(policy, "CartPole-v1", **options)
+
+
+def test_the_frames_and_wrappers_of_a_policy_that_was_made_on_a_class_are_used():
+    wrapping = {"env_wrapper": {"ClipReward": {"max_reward": -2}}, "frame_stack": 2}
+    policy = tp.from_rules("1", CartPoleEnv, **wrapping)
+    result = tp.evaluate(policy, CartPoleEnv, episodes=2)
+    assert result.to_dict()["frame_stack"] == 2
+    assert result.returns.tolist() == (-2 * result.lengths).tolist()

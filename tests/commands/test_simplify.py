@@ -65,7 +65,7 @@ def test_the_frontier_is_saved_and_plotted_with_intervals():
     assert result.policy in [scored.policy for scored in result.frontier]
     assert Path("small-frontier/frontier.png").read_bytes().startswith(b"\x89PNG")
 
-    drawn = result.plot().axes[0].collections[0].get_segments()
+    drawn = [one for lines in result.plot().axes[0].collections for one in lines.get_segments()]
     expected = [
         [[point["n_terms"], end] for end in point["validation"]["interval"]]
         for point in sorted(points, key=lambda point: (point["n_terms"], point["n_splits"]))

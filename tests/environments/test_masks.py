@@ -141,7 +141,10 @@ def test_a_policy_that_reads_the_mask_as_features_meets_a_task_that_has_them(fra
     stored = tp.from_rules("if f3 > 0: d\nelse: a", Observed, action_mask=False, frame_stack=frames)
     policy, task = load_with_task(stored, Observed)
     assert policy.schema.masked and policy.schema.parts == task.schema.parts
-    assert task.schema.flatten(task.first_step()[0]).size == 8 * frames
+    observation, mask = task.first_step()
+    assert task.schema.flatten(observation).size == 8 * frames
+    assert mask.tolist() == observation["action_mask"].ravel()[-4:].tolist()
+    assert tp.evaluate(stored, Observed, episodes=2).policy.schema.masked
 
 
 @pytest.mark.parametrize("mode", MODES)

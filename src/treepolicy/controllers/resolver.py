@@ -5,6 +5,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, Unpack
 
@@ -19,7 +20,7 @@ from treepolicy.environments.loading import EnvOptions, PolicyLike
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, TreePolicyError, UnsupportedError
 from treepolicy.learners.scikit import is_scikit_tree
-from treepolicy.policy import Controller, Provenance, TreeController, TreePolicy
+from treepolicy.policy import MASK_KEY, Controller, Provenance, TreeController, TreePolicy
 
 
 class Model(Protocol):
@@ -96,6 +97,11 @@ def resolve_players(
         resolve_controller(source, task, name=name, trust=trust, describe=options.get("describe"))
         for name, source in sources.items()
     ]
+    if any(
+        part.key == MASK_KEY for one in players if one.policy for part in one.policy.schema.parts
+    ):
+        # Rules that read the mask as features need it in every frame.
+        task = replace(task, environment=replace(task.environment, unstacked=()))
     return players, with_masks_for(task, players)
 
 
@@ -172,8 +178,11 @@ def with_masks_for(task: Task, controllers: Iterable[Controller]) -> Task:
 def recorded_environment(
     sources: Iterable[Any], env: EnvLike | None, **options: Unpack[EnvOptions]
 ) -> Provenance | None:
-    """What the first of them that records an environment says of it."""
-    failures = []
+    """What the first of them that records an environment says of it.
+
+    One that was made on a class records none, but its wrappers and frames hold for `env`.
+    """
+    failures, unnamed = [], []
     for source in sources:
         recorded = Provenance()
         if kind_of(source) == "tree":
@@ -189,6 +198,7 @@ def recorded_environment(
                 recorded = recorded_env(source)
         if recorded.env is not None:
             return recorded
+        unnamed.append(recorded)
     if failures:
         raise failures[0]
-    return None
+    return None if env is None else unnamed[0]

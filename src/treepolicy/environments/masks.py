@@ -86,8 +86,10 @@ class ActionMask(gym.Wrapper[Any, Any, Any, Any]):
         given = self._method() if self._method else holder.get(MASK_KEY)
         if given is None:
             raise InputError(NO_MASK)
-        # Checking one takes longer than many a step.
         given = np.asarray(given)
+        if self._is_observed and given.shape[1:] == self._mask.shape:  # A stack of frames.
+            given = given[-1]
+        # Checking one takes longer than many a step.
         if (key := (given.dtype.char, given.tobytes())) not in self._checked:
             if len(self._checked) > _MOST_REMEMBERED:
                 self._checked.clear()

@@ -21,7 +21,7 @@ from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recor
 from treepolicy.rollouts.metrics import read_measure
 
 MAX_EPISODE_STEPS = 100_000
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE, _MEASURES_AT_ONCE = 64, 200
 
 
 def play(
@@ -65,6 +65,8 @@ def _play_episode(
                 raise InputError(f"The reward is {reward}; it must be finite.")
             total += reward
             for key, values in measures:
+                if len(values) == _MEASURES_AT_ONCE:
+                    _hand_over(values, key, recorder, episode)
                 value: Any = info.get(key)
                 is_plain = type(value) is float and value == value  # This runs at every step.
                 values.append(value if is_plain else read_measure(info, key))
@@ -83,11 +85,18 @@ def _play_episode(
         raise EnvError(f"Step {step} of the episode with seed {seed} failed: {cause}") from error
     recorder.returns[episode], recorder.lengths[episode] = total, step
     for key, values in measures:
-        recorder.measure(key, np.full(step, episode), np.array(values), ~np.isnan(values))
+        _hand_over(values, key, recorder, episode)
         recorder.keys_seen.update(info)
     if keeps_steps:
         *columns, masks = zip(*rows, strict=True)
         recorder.keep([episode] * step, *columns, masks if is_masked else ())
+
+
+def _hand_over(values: list[float], key: str, recorder: Recorder, episode: int) -> None:
+    """A few at a time, so that memory does not grow with an episode's length."""
+    array = np.array(values)
+    recorder.measure(key, np.full(len(array), episode), array, ~np.isnan(array))
+    values.clear()
 
 
 def never_ended(limit: int) -> EnvError:
