@@ -1,5 +1,6 @@
 """Growing from constants, on tasks that a worse search would fail."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -126,6 +127,18 @@ def test_where_nothing_beats_a_constant_the_outcome_says_so():
 
     outcome = grown(Lottery, 20_000)
     assert (outcome.policy.n_terms, outcome.beats_constant) == (0, False)
+
+
+def test_a_constant_that_tuning_improved_is_not_said_to_beat_a_constant():
+    class Standing(Shop):
+        action_space = gym.spaces.Box(0, 2000, (4,), np.float64)
+
+        def step(self, action):
+            return self.seen, -np.abs(action - [300, 900, 100, 1500]).sum(), False, True, {}
+
+    outcome = grown(Standing, 2_000, max_terms=0)
+    assert outcome.constant_return == outcome.after.mean > outcome.random_return
+    assert outcome.beats_constant is False
 
 
 def test_a_callback_follows_the_rounds_and_may_end_them():

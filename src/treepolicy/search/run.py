@@ -105,6 +105,10 @@ def _outcome(search: Search, chosen: Entry, *, interrupted: bool) -> Outcome:
     archive, given, after = search.archive, search.given, search.finished(chosen)
     frontier = archive.frontier(chosen) if archive.settings.frontier else ()
     is_a_persons = given and given.provenance.method is None and search.space is None
+    constants = [
+        one for one in (archive.constant, chosen, *archive.entries) if not one.policy.n_terms
+    ]
+    constant = max(constants, key=lambda entry: entry.mean)  # Tuning may have found a better one.
     return Outcome(
         after.policy,
         search.episodes.spent,
@@ -117,9 +121,9 @@ def _outcome(search: Search, chosen: Entry, *, interrupted: bool) -> Outcome:
         changed_tests=tuple(changed_tests(given, after.policy) if given and is_a_persons else ()),
         resumed_steps=search.resumed_steps,
         start=None if given else "dtsemnet" if chosen.start.startswith("dtsemnet") else "grow",
-        constant_return=archive.constant.mean,
+        constant_return=constant.mean,
         random_return=archive.random_return,
-        beats_constant=archive.is_clear_gain(chosen, archive.constant, errors=2),
+        beats_constant=archive.is_clear_gain(chosen, constant, errors=2),
     )
 
 
