@@ -9,3 +9,4 @@ actions:
   - torque_negative
   - no_torque
   - torque_positive
+step_seconds: 0.2

@@ -29,3 +29,4 @@ actions:
   - knee1_motor
   - hip2_motor
   - knee2_motor
+step_seconds: 0.02

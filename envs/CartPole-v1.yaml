@@ -7,3 +7,4 @@ actions:
   - push_left
   - push_right
 best_return: 500
+step_seconds: 0.02

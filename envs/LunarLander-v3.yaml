@@ -14,3 +14,4 @@ actions:
   - fire_left
   - fire_main
   - fire_right
+step_seconds: 0.02

@@ -11,3 +11,4 @@ features:
 actions:
   - main_engine
   - side_engines
+step_seconds: 0.02

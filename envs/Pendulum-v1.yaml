@@ -5,3 +5,4 @@ features:
   - {name: angular_velocity, unit: rad/s}
 actions:
   - {name: torque, unit: N m}
+step_seconds: 0.05
