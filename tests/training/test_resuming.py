@@ -49,7 +49,7 @@ def curve():
         ("SIGKILL learning 1500", "em"),
         ("SIGTERM simplifying 1500", "dtsemnet"),
         ("SIGKILL simplifying 1500", "dtsemnet"),
-        ("SIGKILL saving 13", "dtsemnet"),
+        ("SIGKILL saving 18", "dtsemnet"),
     ],
 )
 def test_a_killed_run_keeps_its_best_policy_and_resumes(doom, method, cli):
@@ -65,7 +65,7 @@ def test_a_killed_run_keeps_its_best_policy_and_resumes(doom, method, cli):
         text=True,
     )
     assert killed.returncode == (-signal.SIGKILL if "KILL" in doom else 130), killed.stderr
-    assert "KILL" in doom or f"--resume run --env {DOOMED}" in killed.stderr
+    assert "KILL" in doom or f"--env {DOOMED} --resume run" in killed.stderr
     check_nothing_is_corrupt()
     saved, first_point = tp.evaluate("run", env=Sign).mean, curve()[0]
     assert saved > 7

@@ -129,6 +129,7 @@ class SimplifyRequest(Goals, SearchOptions):
             with updating(self.policy, path):
                 start, task = load_with_task(output.source, self.env, **self.env_options)
                 constraints = Constraints(self.read_requirements(task, start), start.schema)
+            start = constraints.with_other_guards_released(start)
             line = self.command_line(
                 out=path or "FILE.json", workers=None, scheduler=None, quiet=None
             )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,13 +11,14 @@ import numpy as np
 from treepolicy.environments.environment import Env
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
+from treepolicy.errors import TreePolicyError
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
 from treepolicy.rollouts.metrics import Metric, Metrics, parse_metrics, read_measure
 from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
 from treepolicy.verification.requirements.penalties import Penalties, Price
-from treepolicy.verification.requirements.reading import Requirements
+from treepolicy.verification.requirements.reading import Requirements, read_requirements
 from treepolicy.verification.requirements.scenario_env import spread_over
 
 _LEAST_EPISODES_A_SCENARIO = 30
@@ -60,6 +62,19 @@ class Constraints:
             return TreeController(self.guarded(player.policy))
         guards = self.guards or Guards.of((), self._schema)
         return _Guarded(player, guards, self.requirements.fallback)
+
+    def with_other_guards_released(self, policy: TreePolicy) -> TreePolicy:
+        """Without the names over the guards of claims that it records and that no longer hold it.
+
+        The search would take those for a person's comments, and leave their branches alone.
+        """
+        try:
+            recorded = read_requirements(policy.schema, recorded=policy.provenance.requirements)
+        except TreePolicyError:  # That may be why they were left out.
+            return policy
+        names = {one.name for one in recorded.claims if one not in self.requirements.claims}
+        notes = {n: note for n, note in policy.notes.items() if set(note.splitlines()) - names}
+        return replace(policy, notes=notes) if names else policy
 
     def free_rows(self, x: Floats) -> Any:
         """The rows at which the learned policy decides, so that it spends its terms on those."""
