@@ -16,7 +16,7 @@ SUITES = {
     "discrete": {env: {"seeds": 5} for env in ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")},
     "continuous": {
         "Pendulum-v1": {"seeds": 5},
-        "LunarLanderContinuous-v3": {"seeds": 4},
+        "LunarLanderContinuous-v3": {"seeds": 5},
         "BipedalWalker-v3": {"seeds": 2},
         "InvertedPendulum-v5": {"seeds": 3},
     },
