@@ -123,8 +123,11 @@ def test_the_report_keeps_names_as_text(visit):
     baselines = dict.fromkeys(AWKWARD_NAMES, "random")
     page = tp.report(policy, "r.html", Noise, baselines=baselines, metrics="<x>:sum", episodes=2)
     tab = visit(page)
-    for part in ("#rules .picture", "#results table", "#behaviour table"):
+    for part in ("#rules .picture", "#behaviour table"):
         assert all(name in tab.text_content(part) for name in AWKWARD_NAMES)
+    # A player's name that is an absolute path loses its folder.
+    players = [name.replace("C:\\new\\", "<folder>/") for name in AWKWARD_NAMES]
+    assert all(name in tab.text_content("#results table") for name in players)
     assert "<x>:sum" in tab.text_content("#results thead")
     assert tab.text_content("#rules pre") == format_rules(policy, header=False)
     assert all(INJECTION in tab.text_content(p) for p in ("header", "#provenance", "#history"))
