@@ -28,7 +28,7 @@ def mean_return(policy, env):
 
 @pytest.fixture(scope="module")
 def shop():
-    return grown(Shop, 16_000)
+    return grown(Shop, 30_000)
 
 
 def test_an_answer_within_a_tenth_of_the_range_is_found_as_one_clipped_term(shop):
@@ -85,7 +85,7 @@ def test_a_limit_on_starts_is_kept_from_nothing():
 )
 def test_no_unit_changes_what_is_found(units, shop):
     converted, (factor, offset) = in_other_units(Shop, **units), units.get("reward", (1, 0))
-    policy = grown(converted, 16_000).policy
+    policy = grown(converted, 30_000).policy
     in_plain_units = (mean_return(policy, converted) - 2 * offset) / factor
     assert in_plain_units == pytest.approx(mean_return(shop.policy, Shop), rel=0.03)
     assert np.array_equal(policy.read_columns, shop.policy.read_columns)

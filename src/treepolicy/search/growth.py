@@ -145,10 +145,13 @@ class Growth:
         if self._rng.random() < 0.6:
             share = self._log_uniform(min(self._step, 0.1), min(15 * self._step, 3))
         coef[column] = share * scale.size / values.std()
-        if how < 0.25 and not len(scale.columns) and values.min() >= 0 and scale.number:
+        origin = self._policy.schema.columns[column].feature.bounds[0]
+        origin = origin if values.min() - origin < np.ptp(values) else 0.0  # Or the bound is loose.
+        if how < 0.25 and not len(scale.columns) and values.min() >= origin and scale.number:
             low = scale.number.bounds[0][0] if scale.number.is_bounded else 0.0
             level = max(coef[-1] - low, abs(share) * scale.size / 20) * 2 ** self._rng.normal()
-            coef[column], coef[-1] = level / values.mean(), low
+            coef[column] = level / (values.mean() - origin)
+            coef[-1] = low - coef[column] * origin
         elif how < 0.6 or self._kinds[column] in ("feature", "smooth"):
             coef[-1] -= coef[column] * values.mean()
         return with_coefs(graph, coefs)
@@ -231,10 +234,12 @@ class Growth:
         seen, old = x[at_nodes[node]], graph.replace(root=node)
         if (test := self._threshold_test(seen)) is None:
             return None
-        new = self._constant(graph, actions)
+        new, passing = self._constant(graph, actions), seen[seen @ test[:-1] > -test[-1]]
+        if not len(passing):  # The two values differed only by rounding.
+            return None
         if rng.random() < (0.7 if old.n_terms else 0.3):
             move = (self._swap_term, self._add_term, self._nudge)[self._draw([3, 1, 1])]
-            new = move(old, actions, seen[seen @ test[:-1] > -test[-1]]) or new
+            new = move(old, actions, passing) or new
         if np.array_equal(coefs_of(new), coefs_of(old)):
             return None
         return grafted(graph, [node], split_between(test, yes=new, no=old))
