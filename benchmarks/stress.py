@@ -24,7 +24,7 @@ from treepolicy.rollouts.stress.worst_cases import WorstCaseSearch
 from treepolicy.verification.requirements.reading import read_requirements
 from treepolicy.verification.requirements.scenarios import Range
 
-SEEDS, DRAWS = range(10), 1_000_000
+SEEDS, DRAWS = range(100, 110), 1_000_000  # The search was developed on lower seeds.
 REACTOR = Path(__file__).parents[1] / "envs" / "reactor"
 
 

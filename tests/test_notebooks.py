@@ -32,7 +32,8 @@ def displayed(notebook):
 
 @pytest.mark.slow
 @each_notebook
-def test_it_runs_and_shows_the_kinds_of_output_that_are_stored(name):
+def test_it_runs_and_shows_the_kinds_of_output_that_are_stored(name, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")  # The kernel then shows pyplot figures, as a reader's does.
     shutil.copytree(ROOT / "envs", "envs")
     Path("notebooks").mkdir()
     fresh = NotebookClient(read(name), timeout=900).execute(cwd="notebooks")
