@@ -33,7 +33,6 @@ STEPS = {
     "cstr": 4_000_000,
     "wind_turbine": 8_000_000,
 }
-KINDS = "feature", "error", "change", "integral", "difference", "action", "smooth"
 # The constants of `treepolicy.search`, and the values at which they do nothing.
 WITHOUT: dict[str, dict[str, Any]] = {
     "several starts": {"loop._GROWN_STARTS": 1},
@@ -42,10 +41,8 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "a price on a parent's size": {"schedule.PRICE_OF_DOUBLING": 0},
     "several races a round": {"moves._MOST_RACES": 1},
     "columns already read tried more": {"growth._FAMILIAR": 0},
-    "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
     "a pull towards fewer terms": {"moves._SPARSITY": 0},
     "idle terms dropped": {"distribution._IDLE": 0},
-    "a harmless step kept": {"tuning._HARMLESS": -np.inf},
     "a narrowing step": {"tuning._NARROWING": 1},
     "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
     "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0, "tuning._REPLAY_WEIGHT": 0},

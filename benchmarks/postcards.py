@@ -1,6 +1,6 @@
 """Small policies from one `train` command. A rerun skips the finished runs.
 
-python -m benchmarks.postcards [ROW...] --teachers DIR [--seeds S...] [--out DIR]
+python -m benchmarks.postcards [ROW...] --teachers DIR [--seeds S...] [--sweeps DIR] [--out DIR]
 
 Rows with the same learning stage share it: `train` gives the same rules as `train --no-simplify`
 followed by `simplify` with the same seed and budget, which a test holds.
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import treepolicy as tp
 from benchmarks.common import TEST_SEED, load_result, peak_megabytes, save_result
+from benchmarks.control import SUITES
 from treepolicy.commands.train import Run
 
 
@@ -34,12 +35,21 @@ ROWS = {
 }
 
 
-def measure(row: Row, seed: int, teachers: Path, out: Path) -> dict[str, Any]:
-    method, teacher = ("em", teachers / row.teacher) if row.teacher else ("dtsemnet", None)
+def learned_from_rewards(env: str, seed: int, sweeps: Path) -> Path:
+    """The run that `benchmarks.control` makes too."""
+    out = sweeps / ("discrete" if env in SUITES["discrete"] else "continuous")
+    runs = tp.sweep(env, seeds=seed + 1, simplify=False, out=out, quiet=True).runs
+    return out / runs.query("env == @env and seed == @seed")["folder"].item()
+
+
+def measure(row: Row, seed: int, teachers: Path, sweeps: Path, out: Path) -> dict[str, Any]:
     shared: Any = {"seed": seed, "vector_env": "envpool", "quiet": True}
     learned = out / f"{row.env}-{seed}"
-    if not (learned / "evaluation.json").exists():
-        tp.train(row.env, method, teacher=teacher, simplify=False, out=learned, **shared)
+    if row.teacher is None:
+        learned = learned_from_rewards(row.env, seed, sweeps)
+    elif not (learned / "evaluation.json").exists():
+        teacher = teachers / row.teacher
+        tp.train(row.env, "em", teacher=teacher, simplify=False, out=learned, **shared)
     start = time.process_time()
     found = tp.simplify(
         learned,
@@ -70,12 +80,14 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", default=ROWS, help=", ".join(ROWS))
     parser.add_argument("--teachers", type=Path, required=True, help="RL Zoo's trained agents")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sweeps", type=Path, default=Path("sweeps"))
     parser.add_argument("--out", type=Path, default=Path("runs/postcards"))
     args = parser.parse_args()
     for name in args.rows:
         for seed in args.seeds:
             if (key := f"{name} seed {seed}") not in load_result("postcards"):
-                save_result("postcards", {key: measure(ROWS[name], seed, args.teachers, args.out)})
+                figures = measure(ROWS[name], seed, args.teachers, args.sweeps, args.out)
+                save_result("postcards", {key: figures})
 
 
 if __name__ == "__main__":

@@ -34,7 +34,6 @@ class Row(NamedTuple):
 
 ROWS = {
     "heat-pump": Row(REQUIRED, f"{PUMP}/time_of_use.txt"),
-    "heat-pump-tune": Row(REQUIRED, f"{PUMP}/time_of_use.txt", f"{PUMP}/tunable.txt"),
     "inverter": Row(INVERTER, f"{PUMP}/baselines.py:PI"),
     "reactor": Row(COOLED, f"{REACTOR}/pi.txt"),
     "reactor-tune": Row(COOLED, f"{REACTOR}/pi.txt", f"{REACTOR}/pi.txt", 700_000),

@@ -31,7 +31,7 @@ class Fitness:
         lead: float,
         strictness: float = 1.0,
     ) -> None:
-        self._limits, self.lead = limits, lead
+        self._limits, self._lead = limits, lead
         self._is_relative = np.array(
             [False, *(limit.share < 1 or _on_mean(limit) for limit in limits)]
         )
@@ -72,7 +72,7 @@ class Fitness:
         if not self._limits:
             return means[:, 0]
         of_return, *of_limits = map(_typical_difference, means.T)
-        slopes = [(of_return or self.lead) / one if one else 0.0 for one in of_limits]
+        slopes = [(of_return or self._lead) / one if one else 0.0 for one in of_limits]
         return np.asarray(means[:, 0] - means[:, 1:].clip(0) @ (self._weights * slopes))
 
     def step_costs(self, played: Episodes, rng: np.random.Generator) -> Floats:

@@ -103,7 +103,7 @@ class Moves:
 
     def _tuned_sparse(self, distribution: PolicyDistribution) -> PolicyDistribution:
         """Halfway, the terms that have come to nothing go."""
-        halfway = tune(distribution, self._episodes, self._left / 2, _SPARSITY / 3, settles=False)
+        halfway = tune(distribution, self._episodes, self._left / 2, settles=False)
         is_measured = halfway.gaussian is not distribution.gaussian
         return tune(
             halfway.without_idle_terms() if is_measured else halfway, self._episodes, self._left

@@ -27,7 +27,7 @@ from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
 from treepolicy.search.tuning import FIRST_STEP, tune
 
-_CONSTANTS, _EPISODES_FOR_CONSTANTS, _CONSTANT_STEP = 32, 500, 0.03
+_CONSTANTS, _EPISODES_FOR_CONSTANTS, _CONSTANT_STEP = 32, 2_000, 0.03
 _SPLITS = (0, 1, 2, 4, 7)
 _MAX_TUNABLE_TERMS, _MAX_DENSE_TERMS = 110, 300
 MOST_EXCESS = 3.5  # A start has up to so many times `max_terms`.
@@ -60,7 +60,7 @@ def best_constant(
     def winner(policies: list[TreePolicy], steps: float) -> TreePolicy:
         return policies[episodes.race(policies[0], policies, steps, np.zeros(len(policies)))[0][0]]
 
-    best = winner(tried, min(steps / 2, 12 * len(tried) * episodes.length))
+    best = winner(tried, min(steps / 2, 30 * len(tried) * episodes.length))
     around = PolicyDistribution.around(best, np.zeros((1, len(schema.columns))), _CONSTANT_STEP)
     if not around.gaussian.n_directions:
         return Tuned(best, np.empty(0), None, FIRST_STEP)

@@ -13,7 +13,6 @@ FIRST_STEP = 0.1
 # The step is held where this share of the candidates beats their centre. That needs no scale, and
 # noise widens it, which keeps the centre away from where policies fail.
 _SUCCESS_RATE, _STEP_RATE = 0.27, 1.3
-_HARMLESS = 0.004  # Of the lead: a step that costs the median candidate less need not shrink.
 _LEAST_STEP, _MOST_DISTANCE = 1e-4, 0.9
 _NARROWING, _ENOUGH_TO_NARROW = 6, (6, 20)  # In fewer generations it narrows less, or not at all.
 _LEAST_GENERATIONS, _FLAT_GENERATIONS, _BATCH = 14, 4, 128
@@ -61,8 +60,6 @@ def tune(
         flat = flat + 1 if is_perfect or not np.ptp(scores) else 0
 
         successes = np.mean((scores > centre) + (scores == centre) / 2)
-        if centre - np.median(scores) < _HARMLESS * episodes.fitness.lead:
-            successes = max(successes, _SUCCESS_RATE)
         factor = math.exp(_STEP_RATE * (min(successes, 2 * _SUCCESS_RATE) - _SUCCESS_RATE))
         step = gaussian.step * factor ** (1 if successes else 2)
         if settles and (done := 1 - 2 * max(end - episodes.spent, 0) / steps) > 0:
