@@ -39,6 +39,8 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "more steps for the start that is ahead": {"schedule._SHARPNESS": 0},
     "longer rounds after a failure": {"schedule._EFFORT": 1},
     "a price on a parent's size": {"schedule.PRICE_OF_DOUBLING": 0},
+    "new starts when stuck": {"schedule._LAST_RESTART": 0},
+    "a first step in proportion to the term": {"moves._SHARE_OF_A_FIRST_TERM": np.inf},
     "several races a round": {"moves._MOST_RACES": 1},
     "columns already read tried more": {"growth._FAMILIAR": 0},
     "a pull towards fewer terms": {"moves._SPARSITY": 0},

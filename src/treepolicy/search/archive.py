@@ -166,7 +166,8 @@ class Archive:
                 return None
             # Better policies may last far longer, and then fewer episodes are affordable.
             affordable = self.affordable_count(float(measures["length"].mean()))
-            if gain.mean > 0 and affordable < 0.6 * self.count:
+            before = min(self.count, self.affordable_count(rival.length))
+            if gain.mean > 0 and affordable < 0.6 * before:
                 self.resize(affordable, self.entries)
             count *= 3
         return self.entry(policy, rival.start, self._measured(policy, measures, self.count))

@@ -71,7 +71,7 @@ def output_unit(number: ContinuousActions) -> float:
 @dataclass(frozen=True)
 class CoefScale:
     """The `rows` of the states that an equation sees, those states in its `columns`, and how much
-    it varies there.
+    it varies there. Its `size` is that `spread`, or half its action's range if that is more.
 
     A leaf's equation has the `number` that it gives. A choice or a test of one flag `is_fixed`.
     """
@@ -81,6 +81,7 @@ class CoefScale:
     seen: Floats
     centre: Floats
     covariance: Floats
+    spread: float
     size: float
     is_split: bool
     is_fixed: bool
@@ -113,7 +114,7 @@ def graph_scales(
         covariance = (seen - centre).T @ (seen - centre) / len(seen) + np.diag(
             ridge * reach(own) ** 2
         )
-        size = float(np.sqrt(coef[columns] @ covariance @ coef[columns]))
+        spread = size = float(np.sqrt(coef[columns] @ covariance @ coef[columns]))
         number = None if is_split else numbers[(place - graph.n_splits) % len(numbers)]
         if is_split:
             is_fixed = len(columns) == 1 and bool(is_flag[columns[0]])
@@ -121,4 +122,6 @@ def graph_scales(
             assert number is not None
             # Without bounds, only the constant says how large an action is.
             size = max(size, output_unit(number), 0 if number.is_bounded else abs(coef[-1]))
-        yield CoefScale(rows, columns, seen, centre, covariance, size, is_split, is_fixed, number)
+        yield CoefScale(
+            rows, columns, seen, centre, covariance, spread, size, is_split, is_fixed, number
+        )

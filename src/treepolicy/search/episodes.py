@@ -69,7 +69,7 @@ class SearchEpisodes:
         self._name, self._draws = name, 0
         self.rng = np.random.default_rng(derived_seeds(self.seed, f"search {name}", 1))
         self.failed_seeds: deque[int] = deque(maxlen=_FAILED_SEEDS_KEPT)
-        self.worst_seeds: list[int] = []  # Under ranges: those nearest to breaking a limit.
+        self.worst_seeds: list[int] = []  # Those that break a limit, or come nearest to it.
 
     @property
     def spent(self) -> int:
@@ -83,10 +83,24 @@ class SearchEpisodes:
         self._draws += 1
         return self.constraints.seeds(self.seed, f"search {self._name} {self._draws}", count)
 
+    def some_worst_seeds(self, count: int) -> list[int]:
+        """To play beside `count` fresh ones, which seldom show a rare breach."""
+        order = self.rng.permutation(len(self.worst_seeds))
+        return [self.worst_seeds[place] for place in order[: math.ceil(count / 2)]]
+
+    def breaching_seeds(self, policy: TreePolicy, steps: float) -> list[int]:
+        """Of fresh ones, those whose episode breaks a limit by itself."""
+        seeds = self.fresh_seeds(math.ceil(steps / self.length))
+        played = self.evaluator.play(self.complete(policy), seeds, fast=True)
+        return list(compress(seeds, self.fitness.breaches(played.by_measure)))
+
     def record(self, policies: Sequence[TreePolicy], count: int) -> list[Episodes]:
         """With every step."""
         players = list(map(self.complete, policies))
-        return self.evaluator.play_all(players, self.fresh_seeds(count), STEPS, fast=True)
+        return self.evaluator.play_all(players, self._with_worst(count), STEPS, fast=True)
+
+    def _with_worst(self, count: int) -> list[int]:
+        return self.fresh_seeds(count) + self.some_worst_seeds(count)
 
     def states(self, played: Episodes, schema: Schema) -> States:
         """Those at which no guard decides, so that a policy spends its terms on the others."""
@@ -127,7 +141,7 @@ class SearchEpisodes:
         policies, costs = [parent, *changed], np.append(0, costs)
         alive, ranked, end = np.arange(len(policies)), list[tuple[int, float]](), self.spent + steps
         count = max(round(steps / self.length / COST_OF_A_RACE / len(policies)), 1)
-        values = self.values(policies, self.fresh_seeds(count))
+        values = self.values(policies, self._with_worst(count))
         while True:
             scores = self.fitness.scores(values.mean(axis=2))
             gains = scores - scores[0] - costs[alive]
@@ -141,5 +155,5 @@ class SearchEpisodes:
             kept = np.append(0, order[:n_kept])
             alive = alive[kept]
             count = int(np.clip((end - self.spent) / self.length / len(alive), 1, 2 * count + 1))
-            more = self.values([policies[i] for i in alive], self.fresh_seeds(count))
+            more = self.values([policies[i] for i in alive], self._with_worst(count))
             values = np.concatenate([values[kept], more], axis=2)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treepolicy.policy import Floats, Ints, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
@@ -88,10 +89,14 @@ class Fitness:
 
     def failures(self, measures: Mapping[str, Floats]) -> Floats:
         """1 for each episode that fell far below the usual return, or broke a limit by itself."""
-        breaches = (
-            one.shortfall(measures[one.measure]) > 0 for one in self._limits if not _on_mean(one)
-        )
-        return np.asarray(np.any([measures["return"] < self._fall, *breaches], axis=0), float)
+        return np.asarray((measures["return"] < self._fall) | self.breaches(measures), float)
+
+    def breaches(self, measures: Mapping[str, Floats]) -> NDArray[np.bool_]:
+        """Whether each episode broke a limit by itself."""
+        is_broken = np.zeros(len(measures["return"]), bool)
+        for limit in (one for one in self._limits if not _on_mean(one)):
+            is_broken |= limit.shortfall(measures[limit.measure]) > 0
+        return is_broken
 
 
 def _on_mean(limit: Limit) -> bool:

@@ -22,6 +22,7 @@ from treepolicy.search.sizes import Sizes
 
 _MOST_STATES = 1_500
 _FAMILIAR = 2.0  # A column that the policy reads is so much likelier to be tried.
+_LEVELS = 0.55 ** np.arange(9)  # Of half an action's range.
 _FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it is tuned.
 
 
@@ -76,6 +77,22 @@ class Growth:
             if len(found) == count:
                 break
         return found
+
+    def ratios(self) -> Iterator[TreePolicy]:
+        """One number in proportion to one feature, at every scale, each from its lower bound."""
+        columns = self._policy.schema.columns
+        for equation, scale in enumerate(scales_of(self._policy, self._x)):
+            for column in np.flatnonzero(self._open_chances(scale, self._x)):
+                values, origin = self._x[:, column], columns[column].feature.bounds[0]
+                if values.min() - origin > np.ptp(values):  # The bound is loose.
+                    origin = 0.0
+                if scale.number is None or values.min() < origin:
+                    continue
+                low = scale.number.bounds[0][0] if scale.number.is_bounded else 0.0
+                for level in scale.size * _LEVELS:
+                    coefs, weight = all_coefs(self._policy), level / (values.mean() - origin)
+                    coefs[equation, [column, -1]] = weight, low - weight * origin
+                    yield with_all_coefs(self._policy, coefs)
 
     def without_signals(self) -> Iterator[TreePolicy]:
         """For each term of a signal, the feature that follows it best in its place."""
@@ -133,7 +150,7 @@ class Growth:
         return np.asarray(chances)
 
     def _add_term(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
-        """Centred on its mean, or from zero, or in proportion and in place of the constant."""
+        """Centred on its mean, or from zero."""
         if not (found := self._equation(graph, actions, x)):
             return None
         place, scale = found
@@ -145,14 +162,7 @@ class Growth:
         if self._rng.random() < 0.6:
             share = self._log_uniform(min(self._step, 0.1), min(15 * self._step, 3))
         coef[column] = share * scale.size / values.std()
-        origin = self._policy.schema.columns[column].feature.bounds[0]
-        origin = origin if values.min() - origin < np.ptp(values) else 0.0  # Or the bound is loose.
-        if how < 0.25 and not len(scale.columns) and values.min() >= origin and scale.number:
-            low = scale.number.bounds[0][0] if scale.number.is_bounded else 0.0
-            level = max(coef[-1] - low, abs(share) * scale.size / 20) * 2 ** self._rng.normal()
-            coef[column] = level / (values.mean() - origin)
-            coef[-1] = low - coef[column] * origin
-        elif how < 0.6 or self._kinds[column] in ("feature", "smooth"):
+        if how < 0.6 or self._kinds[column] in ("feature", "smooth"):
             coef[-1] -= coef[column] * values.mean()
         return with_coefs(graph, coefs)
 

@@ -118,6 +118,8 @@ class Search:
                 child.tuned = found.tuned
                 archive.file(child)
             self._schedule.record(job, child, episodes.spent - before)
+            if self._schedule.needs_new_start(job):
+                self._add_grown_start("grow")
             yield
 
     def _margin(self, job: Job) -> float:
@@ -179,15 +181,22 @@ class Search:
                 archive.given.policy = self._with_candidates(archive.given.policy)
             self._add_with_students(archive.given)
             return
-        constant, archive.entries = archive.constant, []
-        wide, moves = self._with_candidates(constant.policy), ["grow"] * _GROWN_STARTS
+        archive.entries = []
+        wide, moves = self._with_candidates(archive.constant.policy), ["grow"] * _GROWN_STARTS
         if not wide.schema.actions.is_choice.all():
             moves += ["errors"] * ("error" in self._candidates.kinds(wide.schema)) + ["features"]
-        for number, move in enumerate(moves, 1):
-            self._schedule.starts[name := f"grown {number}"] = Start(move)
-            policy = constant.policy if number == 1 else wide  # A signal must beat doing without.
-            tuned = constant.tuned and constant.tuned._replace(centre=policy)
-            archive.file(dataclasses.replace(constant, policy=policy, start=name, tuned=tuned))
+            moves += ["ratio"]
+        for move in moves:
+            self._add_grown_start(move)
+
+    def _add_grown_start(self, move: str) -> None:
+        """Some grow without signals, since a signal must beat doing without."""
+        constant, starts = self.archive.constant, self._schedule.starts
+        is_plain = move == "ratio" or (move == "grow" and len(starts) % 3 == 0)
+        policy = constant.policy if is_plain else self._with_candidates(constant.policy)
+        starts[name := f"grown {len(starts) + 1}"] = Start(move)
+        tuned = constant.tuned and constant.tuned._replace(centre=policy)
+        self.archive.file(dataclasses.replace(constant, policy=policy, start=name, tuned=tuned))
 
     def _add_with_students(self, teacher: Entry) -> None:
         archive, episodes, starts = self.archive, self.episodes, self._schedule.starts

@@ -8,7 +8,7 @@ import numpy as np
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.rollouts.stress import worst_seeds
 from treepolicy.search.archive import NEGLIGIBLE, Archive
-from treepolicy.search.coefficients import reach
+from treepolicy.search.coefficients import reach, scales_of
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
 from treepolicy.search.fitness import Fitness
@@ -21,7 +21,7 @@ from treepolicy.search.schedule import FIRST_TERMS, MOST_TERMS_TO_GROW, Job, Sch
 from treepolicy.search.signals import Candidates
 from treepolicy.search.tuning import FIRST_STEP, tune
 
-_SPARSITY = 0.4
+_SPARSITY, _SHARE_OF_A_FIRST_TERM = 0.4, 0.4
 _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
 
@@ -50,6 +50,8 @@ class Moves:
         )
         whole, seed = episodes.complete(parent.policy), int(episodes.rng.integers(2**32))
         episodes.worst_seeds = worst_seeds(whole, episodes.evaluator, self._steps / 5, seed)
+        if parent.violation.amount and episodes.fitness.breaches(parent.measures).any():
+            episodes.worst_seeds += episodes.breaching_seeds(parent.policy, self._steps / 5)
         self._afresh = not (job.is_shrinking or job.n_terms) and self._start.failed_to_improve > 0
         self._step = (
             parent.tuned.step if parent.tuned else archive.settings.polish_step or FIRST_STEP
@@ -65,6 +67,7 @@ class Moves:
             return self._widen(FIRST_TERMS[move], MOST_TERMS_TO_GROW)
         moves = {
             "grow": self._grow,
+            "ratio": self._ratio,
             "widen": self._widen,
             "polish": self._polish,
             "clip": self._clip,
@@ -132,6 +135,25 @@ class Moves:
         step = min(2 * self._step, FIRST_STEP)
         return self._tuned_sparse(PolicyDistribution.around(wider, states.x, step))
 
+    def _ratio(self) -> PolicyDistribution | None:
+        """A ratio pays within a narrow band of scales, which random proposals seldom hit."""
+        policy, episodes, steps = self._parent.policy, self._episodes, _SHARE_OF_RACES * self._steps
+        ratios = list(self._growth(policy, self._visit(policy)).ratios())
+        count = max(int(steps / episodes.length / 2), _LEAST_PROPOSALS)
+        if not (tried := [ratios[i] for i in episodes.rng.permutation(len(ratios))[:count]]):
+            return None
+        best = tried[episodes.race(policy, tried, steps, np.zeros(len(tried)))[0][0]]
+        return self._tuned_winner(best, self._visit(best).x)
+
+    def _tuned_winner(self, policy: TreePolicy, x: Floats) -> PolicyDistribution:
+        """A constant's step says little about a first term, and a wide one would wipe that out."""
+        step = self._step
+        if not self._parent.policy.n_terms:
+            spreads = [one.spread / one.size for one in scales_of(policy, x) if one.number]
+            step = min(step, _SHARE_OF_A_FIRST_TERM * (max(spreads, default=0) or math.inf))
+        steps = max(self._left, (1 - _SHARE_OF_RACES) * self._steps)
+        return tune(PolicyDistribution.around(policy, x, step), self._episodes, steps)
+
     def _prune(self) -> PolicyDistribution | None:
         policy, episodes, job = self._parent.policy, self._episodes, self._job
         states, is_retry = self._visit(policy), job.is_shrinking and job.n_terms == 1
@@ -171,8 +193,7 @@ class Moves:
             return (
                 None if self._afresh else tune(self._around_parent(states.x), episodes, self._left)
             )
-        around = PolicyDistribution.around(policy, states.x, self._step)
-        return tune(around, episodes, max(self._left, self._steps - steps))
+        return self._tuned_winner(policy, states.x)
 
     def _explored(self, constant: TreePolicy, states: States) -> TreePolicy:
         """Where returns tie, go on from the change that reaches the most new states, until one

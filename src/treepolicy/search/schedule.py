@@ -17,6 +17,8 @@ PRICE_OF_DOUBLING, _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.02, 0.04, 0.0
 _TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
 _EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longer.
+_TRIES_TO_RESTART, _LAST_RESTART = 2, 0.6
+_CATCHING_UP = 0.15  # Of the gap to the best start.
 _SHARE_PRUNED = 0.25
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
@@ -26,11 +28,14 @@ FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")
 
 @dataclass
 class Start:
-    """One line of descent. It repeats a `move` for as long as that gains."""
+    """One line of descent. It repeats a `move` for as long as that gains.
+
+    It has spent `idle_steps` since it last gained enough to catch up with the best start.
+    """
 
     move: str
     turn: int = 0
-    steps: int = 0
+    idle_steps: int = 0
     effort: float = 1.0
     failed_to_improve: int = 0
     failed_to_shrink: int = 0
@@ -77,15 +82,26 @@ class Schedule:
         fitting = (entry for entry in entries if entry.size.terms <= most_terms)
         return max(fitting, key=self._promise, default=None)
 
-    def exploring_job(self, until: float) -> Job | None:
-        """The start that is furthest behind its share of the steps goes next."""
+    def _leaders(self) -> list[Entry]:
+        """The best parent of each start, the best first."""
         parents = filter(None, (self._parent(self._entries(name)) for name in self.starts))
-        leaders, progress = sorted(parents, key=self._promise, reverse=True), self._archive.progress
+        return sorted(parents, key=self._promise, reverse=True)
+
+    def needs_new_start(self, job: Job) -> bool:
+        """Whether this job found the best grown rules stuck, with time left to outgrow them."""
+        name = job.parent.start
+        is_stuck = self.starts[name].failed_to_improve >= _TRIES_TO_RESTART and not job.is_shrinking
+        is_best = name.startswith("grown") and name == self._leaders()[0].start
+        return is_stuck and is_best and self._archive.progress < _LAST_RESTART
+
+    def exploring_job(self, until: float) -> Job | None:
+        """The start that is furthest behind its share of the idle steps goes next."""
+        leaders, progress = self._leaders(), self._archive.progress
         # If every start stalls before the size has come down, it comes down at once.
         for sized in (progress, 1.0) if progress < until else ():
             jobs = [self._job(leader.start, sized) for leader in leaders]
             if any(jobs) and not self._is_settled(leaders, jobs):
-                steps = [self.starts[leader.start].steps for leader in leaders]
+                steps = [self.starts[leader.start].idle_steps for leader in leaders]
                 spent = steps * np.exp(_SHARPNESS * progress * np.arange(len(leaders)))
                 return next(job for rank in spent.argsort(kind="stable") if (job := jobs[rank]))
         # A size that was asked for is met even without a budget.
@@ -210,16 +226,18 @@ class Schedule:
 
     def record(self, job: Job, child: Entry | None, steps: int) -> None:
         archive, parent, start = self._archive, job.parent, self.starts[job.parent.start]
-        start.steps, start.shrank_last = start.steps + steps, job.is_shrinking
+        start.idle_steps, start.shrank_last = start.idle_steps + steps, job.is_shrinking
         if job.move == "cut":
             parent.is_cut, start.failed_to_improve = True, 0
         elif job.is_shrinking:
             holds = child and child.size < parent.size and child.reaches(archive.goal().min_return)
             start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
         elif child and self._is_progress(child, parent):
+            gap = self._promise(self._leaders()[0]) - self._promise(parent)
+            start.idle_steps *= self._promise(child) - self._promise(parent) < _CATCHING_UP * gap
             start.failed_to_improve = 0
             start.failed_to_shrink *= child.size <= parent.size
-            start.move = "polish" if job.move in FIRST_TERMS else start.move
+            start.move = start.move if job.move in _MOVES else "polish"
         else:
             start.failed_to_improve, start.turn = start.failed_to_improve + 1, start.turn + 1
             start.effort = min(start.effort * _EFFORT, _MOST_EFFORT)

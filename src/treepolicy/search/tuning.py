@@ -97,7 +97,7 @@ def _seeds(
     if episodes.fitness.parent_fails and not failed:
         episodes.values([centre], episodes.fresh_seeds(wanted * pairs))
     replayed = [failed.popleft() for _ in range(min(wanted, len(failed)))]
-    replayed += episodes.rng.permutation(np.array(episodes.worst_seeds, np.int64))[:wanted].tolist()
+    replayed += episodes.some_worst_seeds(count)
     weights = np.repeat([1, _REPLAY_WEIGHT], [count, len(replayed)])
     return episodes.fresh_seeds(count) + replayed, weights / weights.sum()
 

@@ -12,6 +12,8 @@ from treepolicy.verification.requirements.limits import Limit
 
 # Standard errors of the difference between the validation and a test.
 _ERRORS = 2.0
+# The episodes of a scenario on which finalists are confirmed, and those of a test that must decide.
+_CONFIRMED, _DECIDING = 120, 10 * TEST_EPISODES
 _UNMEASURED = 1e6
 _BREACHES_WEIGHT = 2.0
 
@@ -41,7 +43,7 @@ def excess(limit: Limit, values: Floats) -> float:
     shortfalls = limit.shortfall(values)
     if not np.isfinite(shortfalls).all():
         return _UNMEASURED
-    error = _ERRORS * math.sqrt(1 / len(values) + 1 / TEST_EPISODES)
+    error = _ERRORS * math.sqrt(1 / max(len(values), _CONFIRMED) + 1 / _DECIDING)
     share = limit.share + error * math.sqrt(limit.share * (1 - limit.share))
     if limit.over == "mean":
         beyond = float(limit.shortfall(values.mean())) + error * values.std()
