@@ -33,6 +33,7 @@ STEPS = {
     "cstr": 4_000_000,
     "wind_turbine": 8_000_000,
 }
+KINDS = "feature", "error", "change", "integral", "difference", "action", "smooth"
 # The constants of `treepolicy.search`, and the values at which they do nothing.
 WITHOUT: dict[str, dict[str, Any]] = {
     "several starts": {"loop._GROWN_STARTS": 1},
@@ -43,6 +44,7 @@ WITHOUT: dict[str, dict[str, Any]] = {
     "a first step in proportion to the term": {"moves._SHARE_OF_A_FIRST_TERM": np.inf},
     "several races a round": {"moves._MOST_RACES": 1},
     "columns already read tried more": {"growth._FAMILIAR": 0},
+    "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
     "a pull towards fewer terms": {"moves._SPARSITY": 0},
     "idle terms dropped": {"distribution._IDLE": 0},
     "a narrowing step": {"tuning._NARROWING": 1},

@@ -12,7 +12,7 @@ from treepolicy.files import write_file
 
 RESULTS = Path(__file__).parent / "results"
 TURNS = 5
-TEST_SEED = 200_000  # The first episode of a published return.
+TEST_SEED = 300_000  # The first episode of a published return.
 
 
 def load_result(name: str) -> dict[str, Any]:

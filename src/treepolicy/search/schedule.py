@@ -35,7 +35,7 @@ class Start:
 
     move: str
     turn: int = 0
-    idle_steps: int = 0
+    idle_steps: int = -1  # So that every start has a round before any has two.
     effort: float = 1.0
     failed_to_improve: int = 0
     failed_to_shrink: int = 0

@@ -15,6 +15,16 @@ _MOST_FEATURES, _MOST_ERRORS, _MOST_DIFFERENCES, _MOST_CHOICES = 24, 4, 8, 4
 _EXPLAINS_THE_REWARD = 0.02  # Of the variance of its ranks.
 _HELD = 0.1  # A set-point changes on at most this share of the steps.
 _INTEGRAL_STEPS = 30  # An integral holds a typical error for so many steps.
+# How the tries are shared among the kinds of column that there are.
+_SHARES = {
+    "feature": 8,
+    "error": 5,
+    "change": 4,
+    "integral": 3,
+    "difference": 3,
+    "action": 1,
+    "smooth": 0.5,
+}
 
 
 class _Gap(NamedTuple):
@@ -46,9 +56,8 @@ class Candidates:
         return [self._kinds.get(name, "feature") for name in schema.column_names]
 
     def chances(self, schema: Schema) -> Floats:
-        """Each kind of column is tried equally often."""
         kinds = self.kinds(schema)
-        return np.array([1 / kinds.count(kind) for kind in kinds])
+        return np.array([_SHARES[kind] / kinds.count(kind) for kind in kinds])
 
     def find(self, played: Episodes) -> None:
         """From the episodes of any policies, however poor."""
