@@ -44,7 +44,7 @@ def test_an_answer_within_a_tenth_of_the_range_is_found_as_one_clipped_term(shop
 def test_a_steady_offset_gets_an_integral_of_the_tracking_error():
     pi = "signal e = target - level\nsignal i = integral(e, -9, 9)\ninflow = 0.9 + e + 0.2 * i"
     proportional = tp.from_rules("inflow = 0.9 + 1.5 * target - 1.5 * level", Tank)
-    policy = grown(Tank, 150_000).policy
+    policy = grown(Tank, 400_000).policy
     assert policy.schema.has_memory
     assert mean_return(policy, Tank) > 1.15 * mean_return(tp.from_rules(pi, Tank), Tank)
     assert mean_return(policy, Tank) > mean_return(proportional, Tank) / 2

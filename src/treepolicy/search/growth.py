@@ -1,5 +1,6 @@
 """Proposes changes to a policy's structure, of the kinds that a person would try."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -23,6 +24,7 @@ from treepolicy.search.sizes import Sizes
 _MOST_STATES = 1_500
 _FAMILIAR = 2.0  # A column that the policy reads is so much likelier to be tried.
 _LEVELS = 0.55 ** np.arange(9)  # Of half an action's range.
+_GAINS = np.outer([-1, 1], 3.0 ** np.arange(-2, 4)).ravel()  # Half ranges for a deviation.
 _FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it is tuned.
 
 
@@ -93,6 +95,16 @@ class Growth:
                     coefs, weight = all_coefs(self._policy), level / (values.mean() - origin)
                     coefs[equation, [column, -1]] = weight, low - weight * origin
                     yield with_all_coefs(self._policy, coefs)
+
+    def gains(self) -> Iterator[TreePolicy]:
+        """One number answers one tracking error, with either sign and at every scale."""
+        for equation, scale in enumerate(scales_of(self._policy, self._x)):
+            is_error = (self._open_chances(scale, self._x) > 0) & (self._kinds == "error")
+            for column, share in itertools.product(np.flatnonzero(is_error), _GAINS):
+                coefs, values = all_coefs(self._policy), self._x[:, column]
+                coefs[equation, column] = weight = share * scale.size / values.std()
+                coefs[equation, -1] -= weight * np.clip(0, values.min(), values.max())
+                yield with_all_coefs(self._policy, coefs)
 
     def without_signals(self) -> Iterator[TreePolicy]:
         """For each term of a signal, the feature that follows it best in its place."""

@@ -184,8 +184,8 @@ class Search:
         archive.entries = []
         wide, moves = self._with_candidates(archive.constant.policy), ["grow"] * _GROWN_STARTS
         if not wide.schema.actions.is_choice.all():
-            moves += ["errors"] * ("error" in self._candidates.kinds(wide.schema)) + ["features"]
-            moves += ["ratio"]
+            moves += ["ratio", "features"]
+            moves += ["errors", "gain"] * ("error" in self._candidates.kinds(wide.schema))
         for move in moves:
             self._add_grown_start(move)
 

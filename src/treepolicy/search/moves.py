@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -67,7 +68,8 @@ class Moves:
             return self._widen(FIRST_TERMS[move], MOST_TERMS_TO_GROW)
         moves = {
             "grow": self._grow,
-            "ratio": self._ratio,
+            "ratio": lambda: self._best_of(Growth.ratios),
+            "gain": lambda: self._best_of(Growth.gains),
             "widen": self._widen,
             "polish": self._polish,
             "clip": self._clip,
@@ -135,12 +137,12 @@ class Moves:
         step = min(2 * self._step, FIRST_STEP)
         return self._tuned_sparse(PolicyDistribution.around(wider, states.x, step))
 
-    def _ratio(self) -> PolicyDistribution | None:
-        """A ratio pays within a narrow band of scales, which random proposals seldom hit."""
+    def _best_of(self, scan: Callable[[Growth], Iterator[TreePolicy]]) -> PolicyDistribution | None:
+        """A first term pays within a narrow band of scales, which random proposals seldom hit."""
         policy, episodes, steps = self._parent.policy, self._episodes, _SHARE_OF_RACES * self._steps
-        ratios = list(self._growth(policy, self._visit(policy)).ratios())
+        found = list(scan(self._growth(policy, self._visit(policy))))
         count = max(int(steps / episodes.length / 2), _LEAST_PROPOSALS)
-        if not (tried := [ratios[i] for i in episodes.rng.permutation(len(ratios))[:count]]):
+        if not (tried := [found[i] for i in episodes.rng.permutation(len(found))[:count]]):
             return None
         best = tried[episodes.race(policy, tried, steps, np.zeros(len(tried)))[0][0]]
         return self._tuned_winner(best, self._visit(best).x)

@@ -22,6 +22,7 @@ _CATCHING_UP = 0.15  # Of the gap to the best start.
 _SHARE_PRUNED = 0.25
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
+_NEXT = {"gain": "errors"}  # A proportional loop is offered its integral.
 # First moves that open every term of some kinds of column at once.
 FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
 
@@ -237,7 +238,7 @@ class Schedule:
             start.idle_steps *= self._promise(child) - self._promise(parent) < _CATCHING_UP * gap
             start.failed_to_improve = 0
             start.failed_to_shrink *= child.size <= parent.size
-            start.move = start.move if job.move in _MOVES else "polish"
+            start.move = start.move if job.move in _MOVES else _NEXT.get(job.move, "polish")
         else:
             start.failed_to_improve, start.turn = start.failed_to_improve + 1, start.turn + 1
             start.effort = min(start.effort * _EFFORT, _MOST_EFFORT)
