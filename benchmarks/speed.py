@@ -1,6 +1,6 @@
 """Speed of training, acting, sweeps and start-up, each as a ratio. Run it on an idle machine.
 
-python -m benchmarks.speed [ppo|sac|sac_update|act|act_batch|sweep|start_up ...]
+python -m benchmarks.speed [ppo|default_train|sac|sac_update|act|act_batch|sweep|start_up ...]
 """
 
 import argparse
@@ -53,6 +53,17 @@ def ppo() -> Figures:
     """The LunarLander recipe with MlpPolicy, over the same with the tree."""
     env = "LunarLander-v3"
     return learning_ratio(packaged_model(env, is_tree=False), packaged_model(env), 16_384)
+
+
+def default_train() -> Figures:
+    """On CartPole, start-up and test included: the default method over `--policy dtsemnet`."""
+
+    def train(*flags: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["-m", "treepolicy", "train", "--env", "CartPole-v1", "-o", folder, *flags]
+            subprocess.run([sys.executable, *command], check=True, capture_output=True)
+
+    return median_ratio(train, partial(train, "--policy", "dtsemnet"))
 
 
 def sac() -> Figures:
@@ -123,7 +134,10 @@ def start_up() -> Figures:
 
 
 def main() -> None:
-    measures = {f.__name__: f for f in (ppo, sac, sac_update, act, act_batch, sweep, start_up)}
+    measures = {
+        f.__name__: f
+        for f in (ppo, default_train, sac, sac_update, act, act_batch, sweep, start_up)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(measures))
     torch.set_num_threads(1)

@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 import treepolicy as tp
-from benchmarks.common import save_result
+from benchmarks.common import load_result, save_result
 from treepolicy.environments.loading import load_with_task
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluator import Evaluator
@@ -171,9 +171,11 @@ def plants() -> None:
 
 def reactor() -> None:
     env, needs = f"{REACTOR / 'reactor.py'}:Reactor", REACTOR / "requirements.txt"
-    for seed in range(3):
+    for seed in (one for one in (1, 2, 3) if f"reactor, seed {one}" not in load_result("stress")):
         with tempfile.TemporaryDirectory() as folder:
-            run = tp.train(env, requirements=needs, vary=["ua: 0.7 to 1.3"], seed=seed, out=folder)
+            run = tp.train(
+                env, requirements=needs, vary=["ua: 0.7 to 1.3"], seed=seed, out=folder, workers=1
+            )
         found = tp.stress(run.policy, env, seed=100 + seed)
         row = {
             "requirements_met": found.requirements_met,
