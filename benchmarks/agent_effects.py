@@ -15,6 +15,7 @@ from treepolicy.resources import shipped_agents
 EPISODES = 30
 # These have long episodes and many terms.
 FEWER_EPISODES = {"BipedalWalker-v3": 4, "HalfCheetah-v5": 4, "Hopper-v5": 4, "Swimmer-v5": 4}
+FEWER_EPISODES |= {name: 10 for name in shipped_agents() if name.startswith("TargetGym")}
 MOST_ROWS = 20
 
 
@@ -31,20 +32,23 @@ def table(effects) -> str:
 def update(name: str) -> None:
     file, episodes = shipped_agents()[name], FEWER_EPISODES.get(name, EPISODES)
     policy = tp.load(name)
-    spreads = tp.evaluate(policy, episodes=episodes, quiet=True).policy.provenance.result.spreads
+    env = policy.provenance.env
+    spreads = tp.evaluate(
+        policy, env, episodes=episodes, quiet=True
+    ).policy.provenance.result.spreads
     result = dataclasses.replace(policy.provenance.result, spreads=spreads)
     policy.with_provenance(result=result).save(file)
     tp.export(file, file.with_name("policy.svg"))
 
-    effects = tp.explain(policy, episodes=episodes, workers=1, quiet=True)
+    effects = tp.explain(policy, env=env, episodes=episodes, workers=1, quiet=True)
     print(name, effects, sep="\n", end="\n\n", flush=True)
-    which = "each term"
+    which, named = "each term", f" --env {env}" * (env != name)
     if len(effects.terms) > MOST_ROWS:
         which = f"the {MOST_ROWS} of {len(effects.terms)} terms that lose most"
     section = (
         f"## Effects\n\n[Effect and return lost](../../docs/explaining.md) of {which}, over "
         f"{episodes} episodes\nwith a mean return of {effects.returns.mean():.1f}: "
-        f"`treepolicy explain {name} --episodes {episodes}`.\n\n{table(effects)}\n\n"
+        f"`treepolicy explain {name}{named} --episodes {episodes}`.\n\n{table(effects)}\n\n"
     )
     readme = file.with_name("README.md")
     old = r"(## Effects\n.*?)?(?=## How it was made)"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import treepolicy as tp
-from treepolicy.resources import shipped_agents
+from treepolicy.resources import data_folder, shipped_agents
 
 MOST_TERMS = {
     "Acrobot-v1": 9,
@@ -19,11 +19,15 @@ MOST_TERMS = {
     "LunarLander-v3": 17,
     "LunarLanderContinuous-v3": 16,
     "MountainCar-v0": 6,
-    "MountainCarContinuous-v0": 8,
+    "MountainCarContinuous-v0": 1,
     "Pendulum-v1": 20,
     "Swimmer-v5": 6,
+    "TargetGym-boiler_drum": 9,
+    "TargetGym-cstr": 6,
+    "TargetGym-ph_neutralization": 6,
 }
 ENGINES = {("Bipedal", "Lunar"): "Box2D", ("HalfCheetah", "Hopper", "Swimmer"): "mujoco"}
+PLANTS = [name for name in MOST_TERMS if name.startswith("TargetGym")]
 REPLAYED_STEPS = 4_000
 
 each_agent = pytest.mark.parametrize("name", MOST_TERMS)
@@ -55,11 +59,11 @@ def test_its_files_agree(name):
     assert f"Test return {result.mean_return:.1f}" in readme
     assert ("rl-trained-agents" in readme) == (policy.provenance.teacher is not None)
     assert not re.search(r"[ '\"]/\w", "\n".join(policy.provenance.commands))
-    assert f"{policy.n_terms} terms" in (folder / "policy.svg").read_text("utf-8")
+    assert f"{policy.n_terms} term" in (folder / "policy.svg").read_text("utf-8")
 
 
 @pytest.mark.slow
-@each_agent
+@pytest.mark.parametrize("name", [name for name in MOST_TERMS if name not in PLANTS])
 @pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
 def test_a_plain_gymnasium_loop_earns_the_recorded_returns(name):
     for prefix, engine in ENGINES.items():
@@ -75,3 +79,12 @@ def test_a_plain_gymnasium_loop_earns_the_recorded_returns(name):
             returns[episode], done = returns[episode] + reward, any(ends)
     # Not each episode: on another processor, a last bit can grow into another landing.
     assert np.median(returns) == pytest.approx(np.median(evaluation["returns"][:count]), rel=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PLANTS)
+def test_a_plant_played_step_by_step_gives_the_recorded_returns(name):
+    pytest.importorskip("target_gym")
+    plant = f"{data_folder('envs') / 'process_plants.py'}:plant"
+    returns = tp.evaluate(name, plant, episodes=3, quiet=True).returns
+    assert returns == pytest.approx(evaluation_of(name)["returns"][:3], rel=0.02)
