@@ -150,7 +150,7 @@ def main() -> None:
             save_result(
                 "deployment", {key: on_atmega328p("LunarLander-v3", Path(folder), **options)}
             )
-    for agent in sorted(path.name for path in AGENTS.iterdir() if path.is_dir()):
+    for agent in sorted(path.name for path in AGENTS.glob("*-v[0-9]")):  # Gymnasium's own.
         save_result("deployment", {agent: returns(agent)})
 
 

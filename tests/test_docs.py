@@ -27,7 +27,7 @@ def test_the_readmes_commands_run(cli):
     outputs = [cli(*command) for command in commands(README)]
     assert len(outputs) > 5
     assert [(code, err) for code, _, err in outputs if code] == []
-    policy = tp.load("runs/CartPole-v1_dtsemnet_1")
+    policy = tp.load("runs/CartPole-v1_auto_1")
     assert (policy.provenance.result.mean_return, policy.n_splits) == (500, 1)
     assert policy.n_terms <= 3
 
