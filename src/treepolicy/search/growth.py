@@ -93,7 +93,7 @@ class Growth:
                 low = scale.number.bounds[0][0] if scale.number.is_bounded else 0.0
                 for level in scale.size * _LEVELS:
                     coefs, weight = all_coefs(self._policy), level / (values.mean() - origin)
-                    coefs[equation, [column, -1]] = weight, low - weight * origin
+                    coefs[equation, column], coefs[equation, -1] = weight, low - weight * origin
                     yield with_all_coefs(self._policy, coefs)
 
     def gains(self) -> Iterator[TreePolicy]:

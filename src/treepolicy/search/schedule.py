@@ -104,7 +104,8 @@ class Schedule:
             if any(jobs) and not self._is_settled(leaders, jobs):
                 steps = [self.starts[leader.start].idle_steps for leader in leaders]
                 spent = steps * np.exp(_SHARPNESS * progress * np.arange(len(leaders)))
-                return next(job for rank in spent.argsort(kind="stable") if (job := jobs[rank]))
+                ordered: list[Job | None] = [jobs[rank] for rank in spent.argsort(kind="stable")]
+                return next(filter(None, ordered))
         # A size that was asked for is met even without a budget.
         return self._cut_to_size(leaders[0].start, 1.0) if leaders and until >= EXPLORED else None
 
