@@ -19,7 +19,7 @@ from treepolicy.search.schedule import EXPLORED, PRICE_OF_DOUBLING, Job, Schedul
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
-from treepolicy.search.starts import best_constant, students
+from treepolicy.search.starts import MOST_EXCESS, best_constant, students
 from treepolicy.search.tidying import tidy
 from treepolicy.verification.proofs.cleaning import clean
 from treepolicy.verification.proofs.forms import in_smaller_form
@@ -117,10 +117,17 @@ class Search:
             if found and child:
                 child.tuned = found.tuned
                 archive.file(child)
+                if self._keeps_its_tuning(job, child):
+                    job.parent.tuned = child.tuned
             self._schedule.record(job, child, episodes.spent - before)
             if self._schedule.needs_new_start(job):
                 self._add_grown_start("grow")
             yield
+
+    def _keeps_its_tuning(self, job: Job, child: Entry) -> bool:
+        """Small gains hide in validation's noise, so polishing goes on unless it clearly lost."""
+        is_polishing = self.given is not None and job.move == "polish"
+        return is_polishing and not self.archive.is_clear_gain(job.parent, child, errors=2)
 
     def _margin(self, job: Job) -> float:
         """How far a child may trail its parent, and still be worth validating."""
@@ -139,7 +146,8 @@ class Search:
         random = archive.sample(RandomController(self._evaluator.task))
         episodes.constraints.check_reported(random, self._evaluator.task)
         archive.random_return, episodes.length = random.mean, float(random.lengths.mean())
-        tuned = best_constant(episodes, random, archive.budget / 30, self._candidates, settings)
+        steps = archive.budget / (100 if self.given else 30)
+        tuned = best_constant(episodes, random, steps, self._candidates, settings)
         played = archive.sample(tuned.centre)
         if archive.given is None:
             archive.count = archive.affordable_count(float(played.lengths.mean()))
@@ -204,10 +212,14 @@ class Search:
         if self._settings.polish_only:
             return
         episodes.length, end = teacher.length, episodes.spent + archive.budget / 6
+        most = MOST_EXCESS * (self._settings.max_terms or math.inf)
         states = episodes.visit(teacher.policy, archive.budget / 50)
         for number, student in enumerate(students(teacher.policy, archive.sizes, states, end), 1):
             starts[name := f"{teacher.start} {number}"] = Start("polish")
-            archive.file(archive.validate(student, name))
+            archive.file(entry := archive.validate(student, name))
+            # Cutting all the way down takes more rounds than there are.
+            if teacher.size.terms > most and archive.is_clear_gain(entry, archive.constant):
+                starts.pop(teacher.start, None)
 
     def _race(self, learner: Learner | None) -> None:
         """The learner trains in stages, for as long as it may still overtake the grown rules."""

@@ -25,6 +25,8 @@ from treepolicy.search.tuning import FIRST_STEP, tune
 _SPARSITY, _SHARE_OF_A_FIRST_TERM = 0.4, 0.4
 _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
+# Of the lead. Shrinking wears away a policy's distance from failure, and wide steps restore it.
+_HARMLESS = 0.01
 
 
 class Moves:
@@ -46,6 +48,7 @@ class Moves:
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
         episodes.length = parent.length
+        episodes.harmless_loss = _HARMLESS * self._lead if archive.given else 0.0
         episodes.fitness = Fitness(
             limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
         )
@@ -166,7 +169,7 @@ class Moves:
             episodes,
             self._growth(policy, states).without_signals(),
             n_terms=job.n_terms,
-            steps=0.35 * self._steps,
+            steps=(0.15 if self._archive.settings.max_terms else 0.35) * self._steps,
             price=self._price_of_a_term(policy),
             skipped=skipped,
         )

@@ -10,7 +10,7 @@ from treepolicy.search.archive import NEGLIGIBLE, Archive, Entry
 from treepolicy.search.starts import MOST_EXCESS
 
 # Shares of the budget: the size comes down to `max_terms`, starts stop competing, polishing ends.
-_SIZED, EXPLORED, POLISHED = 0.55, 0.72, 0.92
+_SIZED, EXPLORED, POLISHED = 0.66, 0.72, 0.92
 _TIGHTENING = (0.2, 0.5)  # Between these shares, limits come to rank first.
 # Of the lead: what a parent must earn more for twice the terms, and at first for a breach.
 PRICE_OF_DOUBLING, _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.02, 0.04, 0.05
@@ -20,6 +20,7 @@ _EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longe
 _TRIES_TO_RESTART, _LAST_RESTART = 2, 0.6
 _CATCHING_UP = 0.15  # Of the gap to the best start.
 _SHARE_PRUNED = 0.25
+_EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
 _NEXT = {"gain": "errors"}  # A proportional loop is offered its integral.
@@ -217,7 +218,8 @@ class Schedule:
         """Few at first, and never so few that tuning gets nowhere or validation costs more."""
         archive, length = self._archive, job.parent.length
         budget, effort = archive.budget, self.starts[job.parent.start].effort
-        least = min(max(150, 1.5 * archive.count) * length, budget / 12)
+        episodes = _EPISODES_A_ROUND if self._settings.max_terms is None else _EPISODES_AFTER_A_CUT
+        least = min(max(episodes, 1.5 * archive.count) * length, budget / 12)
         if archive.is_batched:
             least = max(least, min(3_000 * length, budget / 40))
         first = max(min(budget / 100, 1_000 * length), least)

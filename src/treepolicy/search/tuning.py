@@ -11,7 +11,8 @@ from treepolicy.search.episodes import SearchEpisodes
 
 FIRST_STEP = 0.1
 # The step is held where this share of the candidates beats their centre. That needs no scale, and
-# noise widens it, which keeps the centre away from where policies fail.
+# noise widens it, which keeps the centre away from where policies fail. It also widens while twice
+# that share loses no more than is harmless.
 _SUCCESS_RATE, _STEP_RATE = 0.27, 1.3
 _LEAST_STEP, _MOST_DISTANCE = 1e-4, 0.9
 _NARROWING, _ENOUGH_TO_NARROW = 6, (6, 20)  # In fewer generations it narrows less, or not at all.
@@ -60,6 +61,9 @@ def tune(
         flat = flat + 1 if is_perfect or not np.ptp(scores) else 0
 
         successes = np.mean((scores > centre) + (scores == centre) / 2)
+        successes = max(
+            successes, np.mean(scores > centre - episodes.harmless_loss) - _SUCCESS_RATE
+        )
         factor = math.exp(_STEP_RATE * (min(successes, 2 * _SUCCESS_RATE) - _SUCCESS_RATE))
         step = gaussian.step * factor ** (1 if successes else 2)
         if settles and (done := 1 - 2 * max(end - episodes.spent, 0) / steps) > 0:

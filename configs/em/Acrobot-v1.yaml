@@ -1,3 +1,0 @@
-max_splits: 7
-rounds: 15
-validation_episodes: 200

@@ -1,2 +1,0 @@
-max_splits: 7
-rounds: 15

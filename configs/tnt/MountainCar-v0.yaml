@@ -1,2 +1,0 @@
-max_splits: 8
-validation_episodes: 100
