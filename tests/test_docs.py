@@ -1,5 +1,7 @@
+import json
 import re
 import shlex
+import statistics
 from pathlib import Path
 
 import pytest
@@ -43,6 +45,35 @@ def test_the_tutorial_leads_to_a_proved_controller_in_c(cli):
     assert free.provenance.result.mean_return > constant / 10
     assert safe.controller().act([5.6, 9.0]).tolist() == [0]
     assert "inflow" in Path("tank.c").read_text(encoding="utf-8")
+
+
+def test_the_readmes_suite_gives_the_medians_that_were_measured():
+    runs = json.loads((ROOT / "benchmarks/results/suite.json").read_text(encoding="utf-8"))
+
+    def median(task, key):
+        return statistics.median(run[key] for name, run in runs.items() if name.split()[0] == task)
+
+    tasks = (
+        "newsvendor inventory knapsack propofol cliff mountain_car blind_pole blind_pendulum flappy"
+    )
+    rows = re.findall(r"^\| [A-Z][^|]+ \| (\d\.\d\d) \| (\d+) \| (.*) \|$", README, re.MULTILINE)
+    for task, (score, terms, rest) in zip(tasks.split(), rows, strict=True):
+        assert float(score) == pytest.approx(median(task, "score"), abs=0.0051)
+        assert int(terms) == median(task, "n_terms")
+        plant, mean, pid, terms = map(str.strip, rest.split("|"))
+        if plant:
+            assert float(mean) == pytest.approx(median(plant, "on_their_seeds"), abs=0.051)
+            assert float(pid) == runs[f"{plant} seed 1"]["references"][0]
+            assert int(terms) == median(plant, "n_terms")
+
+
+def test_the_readme_gives_each_agents_own_size_and_return():
+    assert set(re.findall(r"\(agents/([\w-]+)\)", README)) == set(tp.catalog().agents)
+    rows = re.findall(r"\(agents/([\w-]+)\) \| (\d+) \| (\S+) ", README)
+    assert len(rows) > 10
+    for name, terms, mean in rows:
+        policy = tp.load(name)
+        assert (int(terms), mean) == (policy.n_terms, f"{policy.provenance.result.mean_return:.1f}")
 
 
 def test_the_readmes_python_runs():

@@ -7,6 +7,7 @@ import pytest
 import treepolicy as tp
 from tests.search.quizzes import Dial, Quiz, accuracy, bloated_quiz_policy, quiz_policy
 from tests.training.plants import RISING, Actuators, Cards, Rising
+from treepolicy.search.schedule import Schedule
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +24,20 @@ def test_it_gives_the_best_within_the_terms(max_terms, least):
     assert result.policy.n_terms <= max_terms
     assert accuracy(result.policy) > least
     assert result.goal_met
+
+
+def test_cuts_come_down_without_going_back(monkeypatch):
+    cuts, record = {}, Schedule.record
+
+    def spy(schedule, job, child, steps):
+        if job.move == "cut":
+            cuts.setdefault(job.parent.start, []).append(job.parent.size.terms)
+        record(schedule, job, child, steps)
+
+    monkeypatch.setattr(Schedule, "record", spy)
+    assert simplified(bloated_quiz_policy(), Quiz, max_terms=1).policy.n_terms == 1
+    assert cuts and "given" not in cuts  # Its students are nearer to that size.
+    assert all(sizes == sorted(sizes, reverse=True) for sizes in cuts.values())
 
 
 def test_the_terms_are_met_without_a_budget():

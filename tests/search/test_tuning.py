@@ -78,5 +78,14 @@ def test_a_crash_in_one_episode_of_ten_outweighs_a_gain_in_the_others():
     assert -0.5 < tuned_throttle(Icy, 0.03, 12_000) <= 0
 
 
+def test_the_step_widens_at_a_peak_only_while_that_is_harmless():
+    policy = constant(Sharp, 0.3141)
+    start = PolicyDistribution.around(policy, np.zeros((5, 1)), 0.01)
+    episodes = episodes_of(policy, Sharp)
+    assert tune(start, episodes, 100, settles=False).gaussian.step < 0.01
+    episodes.harmless_loss = 0.1
+    assert tune(start, episodes, 100, settles=False).gaussian.step > 0.05
+
+
 def test_the_step_shrinks_as_far_as_a_peak_needs():
     assert abs(tuned_throttle(Sharp, -0.8, 2_000) - 0.3141) < 0.002

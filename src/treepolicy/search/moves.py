@@ -163,15 +163,17 @@ class Moves:
         policy, episodes, job = self._parent.policy, self._episodes, self._job
         states, is_retry = self._visit(policy), job.is_shrinking and job.n_terms == 1
         skipped = min(self._start.failed_to_shrink * is_retry, int(episodes.rng.integers(3)))
+        has_a_size = self._archive.settings.max_terms is not None
         smaller = pruned(
             self._around_parent(states.x),
             states,
             episodes,
             self._growth(policy, states).without_signals(),
             n_terms=job.n_terms,
-            steps=(0.15 if self._archive.settings.max_terms else 0.35) * self._steps,
+            steps=(0.15 if has_a_size else 0.35) * self._steps,
             price=self._price_of_a_term(policy),
             skipped=skipped,
+            least_saved=job.n_terms * (has_a_size and not job.is_shrinking),
         )
         return smaller and tune(smaller, episodes, self._left, _SPARSITY)
 

@@ -27,17 +27,21 @@ def pruned(
     steps: float,
     price: float,
     skipped: int = 0,
+    least_saved: float = 0,
 ) -> PolicyDistribution | None:
     """About `n_terms` fewer, or one of the `others`. A term saved is worth `price` of return.
 
-    The best `skipped` removals have been tried before. None if nothing can go.
+    The best `skipped` removals have been tried before, and one that saves less than `least_saved`
+    is a last resort. None if nothing can go.
     """
     policy, states = current.centre, states.sample(_MOST_STATES, episodes.rng)
     # The covariance makes up for these, and goes on to the smaller policy.
     places = current.weakest_terms()[: np.clip(2 * n_terms, _MIN_TERMS_PLAYED, _MAX_TERMS_PLAYED)]
     smaller = [current.without_term(place).centre for place in places]
     imitations = (one for form in _forms(policy) for one in _imitations(form, states, n_terms))
-    smaller += (one for one in (*imitations, *others) if _size(one) < _size(policy))
+    found = [one for one in (*imitations, *others) if _size(one) < _size(policy)]
+    enough = [one for one in found if _size(policy) - _size(one) >= least_saved]
+    smaller += enough if enough or smaller else found
     if not smaller:
         return None
     saved = np.array([_size(policy) - _size(one) for one in smaller])

@@ -171,6 +171,8 @@ class Schedule:
         if settings.polish_only or chosen.violation.amount or not good:
             return None
         parent = min(good, key=lambda entry: entry.size)
+        if parent.size.terms > (settings.max_terms or math.inf):  # Cuts will see to that.
+            return None
         is_quick = archive.is_perfect(chosen) or settings.max_terms is not None
         tries = min(_TRIES_TO_SHRINK // (1 + is_quick), parent.policy.n_terms - 1)
         if parent.size.has_tanh and failures == min(max(tries, 0), 1):
@@ -233,6 +235,8 @@ class Schedule:
         start.idle_steps, start.shrank_last = start.idle_steps + steps, job.is_shrinking
         if job.move == "cut":
             parent.is_cut, start.failed_to_improve = True, 0
+            for larger in self._entries(parent.start) if self._settings.max_terms else ():
+                larger.is_cut |= larger.size > parent.size  # No budget is left for going back.
         elif job.is_shrinking:
             holds = child and child.size < parent.size and child.reaches(archive.goal().min_return)
             start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
