@@ -15,6 +15,7 @@ from treepolicy.resources import shipped_agents
 EPISODES = 30
 # These have long episodes and many terms.
 FEWER_EPISODES = {"BipedalWalker-v3": 4, "HalfCheetah-v5": 4, "Hopper-v5": 4, "Swimmer-v5": 4}
+FEWER_EPISODES |= {"Ant-v5": 4, "Walker2d-v5": 4}
 FEWER_EPISODES |= {name: 10 for name in shipped_agents() if name.startswith("TargetGym")}
 MOST_ROWS = 20
 

@@ -18,7 +18,7 @@ from treepolicy.rollouts.statistics import mean_interval
 AGENTS = Path(__file__).parents[1] / "agents"
 FIRST_SEED = 60_000
 EPISODES, LONG_EPISODES = 100, 30
-HAVE_LONG_EPISODES = ("BipedalWalker", "HalfCheetah", "Hopper", "Swimmer")
+HAVE_LONG_EPISODES = ("Ant", "BipedalWalker", "HalfCheetah", "Hopper", "Swimmer", "Walker2d")
 STATES = 500  # As many as fit in flash beside the program.
 
 DECLARATIONS = """

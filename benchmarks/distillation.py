@@ -1,7 +1,6 @@
-"""Returns of students distilled from published RL Zoo checkpoints, and from teachers trained here.
+"""Returns of students distilled from published RL Zoo checkpoints.
 
 python -m benchmarks.distillation em|tnt|viper --teachers DIR [--env ID...] [--seeds S...]
-python -m benchmarks.distillation no-teacher
 
 DIR is laid out as DLR-RM/rl-trained-agents. Every run uses the packaged recipe, except that
 `viper` gets as many splits as the `tnt` run of the same seed has, so run `tnt` first.
@@ -31,21 +30,18 @@ SUITES = {
     "em": list(TEACHERS),
     "tnt": DISCRETE,
     "viper": DISCRETE,
-    "no-teacher": ["CartPole-v1", "LunarLander-v3"],
 }
 KEPT = ["mean_return", "std_return", "n_splits", "n_terms", "mean_path_length", "env_steps"]
 KEPT += ["teacher_mean_return", "teacher_agreement", "cpu_seconds", "peak_megabytes"]
 
 
 def measure(suite: str, env: str, seeds: list[int], out: Path, **settings: Any) -> None:
-    policy = ["em", "tnt"] if suite == "no-teacher" else suite
-    result = tp.sweep(env, policy, seeds=seeds, simplify=False, out=out / suite, **settings)
+    result = tp.sweep(env, suite, seeds=seeds, simplify=False, out=out / suite, **settings)
     if result.failures:
         raise SystemExit(str(result))
     for run in result.runs.to_dict("records"):
-        label = f"{env} {run['policy']}{' no teacher' if suite == 'no-teacher' else ''}"
         figures = {key: round(run[key], 3) for key in KEPT if run.get(key) is not None}
-        save_result("distillation", {f"{label} seed {run['seed']}": figures})
+        save_result("distillation", {f"{env} {suite} seed {run['seed']}": figures})
 
 
 def seeds_by_tnt_size(env: str, seeds: list[int]) -> dict[int, list[int]]:
@@ -60,18 +56,14 @@ def seeds_by_tnt_size(env: str, seeds: list[int]) -> dict[int, list[int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--teachers", type=Path, metavar="DIR")
+    parser.add_argument("--teachers", type=Path, metavar="DIR", required=True)
     parser.add_argument("--env", nargs="+", choices=TEACHERS, help="only these environments")
-    parser.add_argument("--seeds", nargs="+", type=int, help="default: 0 1 2; no-teacher: 0")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, default=Path("sweeps", "distillation"))
     args = parser.parse_args()
-    has_teacher = args.suite != "no-teacher"
-    if has_teacher and args.teachers is None:
-        parser.error(f"the suite {args.suite} needs --teachers")
-    seeds = args.seeds or ([0, 1, 2] if has_teacher else [0])
     for env in args.env or SUITES[args.suite]:
-        teacher = args.teachers / TEACHERS[env] if has_teacher else None
+        teacher, seeds = args.teachers / TEACHERS[env], args.seeds
         groups = seeds_by_tnt_size(env, seeds) if args.suite == "viper" else {None: seeds}
         for max_splits, group in groups.items():
             settings = {"teacher": teacher, "max_splits": max_splits, "workers": args.workers}

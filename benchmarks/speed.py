@@ -1,17 +1,15 @@
-"""Speed of training, acting, sweeps and start-up, each as a ratio. Run it on an idle machine.
+"""Speed of training, acting and start-up, each as a ratio. Run it on an idle machine.
 
-python -m benchmarks.speed [ppo|default_train|sac|sac_update|act|act_batch|sweep|start_up ...]
+python -m benchmarks.speed [ppo|default_train|sac|sac_update|act|act_batch|start_up ...]
 """
 
 import argparse
-import itertools
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -106,20 +104,6 @@ def act_batch() -> Figures:
     return median_ratio(lambda: policy.act_batch(x), lambda: cart.predict(x))
 
 
-def sweep() -> Figures:
-    """A sweep on one worker over the same on two, the workers' start included."""
-    rules = set()
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = (Path(scratch, str(number)) for number in itertools.count())
-
-        def run(workers: int) -> None:
-            settings = {"seeds": 4, "n_timesteps": 41_000, "simplify": False, "quiet": True}
-            result = tp.sweep("Acrobot-v1", workers=workers, out=next(folders), **settings)
-            rules.add(tuple(tp.load(result.path / folder) for folder in result.runs["folder"]))
-
-        return median_ratio(lambda: run(1), lambda: run(2)) | {"same_policies": len(rules) == 1}
-
-
 def start_up() -> Figures:
     """`--help` and `show`, each over importing Stable-Baselines3."""
 
@@ -135,8 +119,7 @@ def start_up() -> Figures:
 
 def main() -> None:
     measures = {
-        f.__name__: f
-        for f in (ppo, default_train, sac, sac_update, act, act_batch, sweep, start_up)
+        f.__name__: f for f in (ppo, default_train, sac, sac_update, act, act_batch, start_up)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(measures))

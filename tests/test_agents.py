@@ -11,22 +11,24 @@ import treepolicy as tp
 from treepolicy.resources import data_folder, shipped_agents
 
 MOST_TERMS = {
-    "Acrobot-v1": 9,
+    "Acrobot-v1": 4,
+    "Ant-v5": 60,
     "BipedalWalker-v3": 30,
     "CartPole-v1": 2,
     "HalfCheetah-v5": 36,
     "Hopper-v5": 22,
     "LunarLander-v3": 17,
     "LunarLanderContinuous-v3": 16,
-    "MountainCar-v0": 6,
+    "MountainCar-v0": 4,
     "MountainCarContinuous-v0": 1,
     "Pendulum-v1": 20,
     "Swimmer-v5": 6,
     "TargetGym-boiler_drum": 9,
     "TargetGym-cstr": 6,
     "TargetGym-ph_neutralization": 6,
+    "Walker2d-v5": 40,
 }
-ENGINES = {("Bipedal", "Lunar"): "Box2D", ("HalfCheetah", "Hopper", "Swimmer"): "mujoco"}
+ENGINES = {("Bipedal", "Lunar"): "Box2D", ("Ant", "Half", "Hopper", "Swimmer", "Walker"): "mujoco"}
 PLANTS = [name for name in MOST_TERMS if name.startswith("TargetGym")]
 REPLAYED_STEPS = 4_000
 

@@ -1,0 +1,26 @@
+# The teacher does not read the contact forces.
+exclude: [
+  torso_contact_torque_x, torso_contact_torque_y, torso_contact_torque_z, torso_contact_force_x,
+  torso_contact_force_y, torso_contact_force_z, front_left_leg_contact_torque_x,
+  front_left_leg_contact_torque_y, front_left_leg_contact_torque_z, front_left_leg_contact_force_x,
+  front_left_leg_contact_force_y, front_left_leg_contact_force_z, aux_1_contact_torque_x,
+  aux_1_contact_torque_y, aux_1_contact_torque_z, aux_1_contact_force_x, aux_1_contact_force_y,
+  aux_1_contact_force_z, body4_contact_torque_x, body4_contact_torque_y, body4_contact_torque_z,
+  body4_contact_force_x, body4_contact_force_y, body4_contact_force_z,
+  front_right_leg_contact_torque_x, front_right_leg_contact_torque_y,
+  front_right_leg_contact_torque_z, front_right_leg_contact_force_x,
+  front_right_leg_contact_force_y, front_right_leg_contact_force_z, aux_2_contact_torque_x,
+  aux_2_contact_torque_y, aux_2_contact_torque_z, aux_2_contact_force_x, aux_2_contact_force_y,
+  aux_2_contact_force_z, body7_contact_torque_x, body7_contact_torque_y, body7_contact_torque_z,
+  body7_contact_force_x, body7_contact_force_y, body7_contact_force_z, back_leg_contact_torque_x,
+  back_leg_contact_torque_y, back_leg_contact_torque_z, back_leg_contact_force_x,
+  back_leg_contact_force_y, back_leg_contact_force_z, aux_3_contact_torque_x,
+  aux_3_contact_torque_y, aux_3_contact_torque_z, aux_3_contact_force_x, aux_3_contact_force_y,
+  aux_3_contact_force_z, body10_contact_torque_x, body10_contact_torque_y, body10_contact_torque_z,
+  body10_contact_force_x, body10_contact_force_y, body10_contact_force_z,
+  right_back_leg_contact_torque_x, right_back_leg_contact_torque_y, right_back_leg_contact_torque_z,
+  right_back_leg_contact_force_x, right_back_leg_contact_force_y, right_back_leg_contact_force_z,
+  aux_4_contact_torque_x, aux_4_contact_torque_y, aux_4_contact_torque_z, aux_4_contact_force_x,
+  aux_4_contact_force_y, aux_4_contact_force_z, body13_contact_torque_x, body13_contact_torque_y,
+  body13_contact_torque_z, body13_contact_force_x, body13_contact_force_y, body13_contact_force_z
+]
