@@ -1,12 +1,13 @@
 """Builds `tank.c` into an FMU."""
 
+import inspect
+import re
 import subprocess
 import zipfile
 from pathlib import Path
 
 import fmpy
-from fmpy.fmi2 import FMU2Slave
-from fmpy.fmi3 import FMU3Slave
+from fmpy import fmi2, fmi3
 
 SWITCH = 'causality="input" variability="discrete"'
 # In the order of their value references.
@@ -52,7 +53,7 @@ def model_description(version, interface, once):
 def build(folder, version=2, *, once=False, interface="CoSimulation", platform=None):
     library, path = Path(folder) / f"tank{fmpy.sharedLibraryExtension}", Path(folder) / "tank.fmu"
     # FMPy loads only a library that has every function of the standard.
-    names = [name for name in dir(FMU2Slave) + dir(FMU3Slave) if name.startswith(("fmi2", "fmi3"))]
+    names = set(re.findall(r"\bfmi[23][A-Z]\w+", inspect.getsource(fmi2) + inspect.getsource(fmi3)))
     stubs = Path(folder) / "stubs.c"
     stubs.write_text("".join(f"__attribute__((weak)) int {n}() {{ return 3; }}\n" for n in names))
     command = ["cc", "-shared", "-fPIC", "-o", library, stubs, Path(__file__).with_name("tank.c")]

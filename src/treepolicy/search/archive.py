@@ -23,6 +23,7 @@ _MOST_EPISODES, _BASELINE_EPISODES = 400, 100
 _EPISODES_THAT_SHOW_A_FALL = 44
 _EPISODES_TO_FORGIVE_ONE = 60  # Whoever set a floor may have been spared rare falls by luck.
 _FIRST_LOOK, _ERRORS_TO_GIVE_UP = 10, 2.5
+_RESERVES = 3
 
 
 @dataclass(eq=False)
@@ -80,7 +81,8 @@ class Archive:
     """Nothing is tuned or raced on its validation episodes, which are the user's own environment's.
 
     `constant` is the best constant action. `given` sets the goal, unless rules are grown.
-    `result` is the chosen policy once it has been tidied.
+    `result` is the chosen policy once it has been tidied. The `reserves` are the last entries that
+    kept the limits and lost their place.
     """
 
     constant: Entry
@@ -95,6 +97,7 @@ class Archive:
         self._task = episodes.evaluator.task
         self.given: Entry | None = None
         self.entries: list[Entry] = []
+        self.reserves: list[Entry] = []
         self.result: Entry | None = None
         self.count = self.affordable_count(episodes.length)
 
@@ -177,6 +180,13 @@ class Archive:
         same = [old for old in self.entries if (old.start, old.size) == (entry.start, entry.size)]
         if all(self.merit(entry) > self.merit(old) for old in same):
             self.entries = [old for old in self.entries if old not in same] + [entry]
+            safe = [old for old in same if self.has_limits and not old.violation.amount]
+            self.reserves = [*self.reserves, *safe][-_RESERVES:]
+
+    def fall_back(self) -> None:
+        """The best policy lies at a limit's edge, and more episodes may show it to be beyond."""
+        while self.reserves and self.goal().chosen.violation.amount:
+            self.file(self.completed(self.reserves.pop()))
 
     def resize(self, count: int, kept: Iterable[Entry]) -> None:
         """To so many validation episodes, and only these entries."""

@@ -93,6 +93,7 @@ class Search:
             lambda: self._rounds(functools.partial(schedule.exploring_job, EXPLORED)),
             schedule.confirm,
             lambda: self._rounds(schedule.polishing_job),
+            archive.fall_back,
         ]
         for stage in range(first, len(stages)):
             self.episodes.begin(f"stage {stage}")

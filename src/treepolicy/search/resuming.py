@@ -28,6 +28,7 @@ def state(archive: Archive, schedule: Schedule) -> dict[str, Any]:
         "count": archive.count,
         "given": archive.given and _saved(archive.given),
         "entries": [None if entry is archive.given else _saved(entry) for entry in archive.entries],
+        "reserves": list(map(_saved, archive.reserves)),
     }
 
 
@@ -67,4 +68,5 @@ def restore(
     archive.count, archive.given = saved["count"], saved["given"] and entry_of(saved["given"])
     entries = (entry_of(data) if data else archive.given for data in saved["entries"])
     archive.entries = list(filter(None, entries))
+    archive.reserves = list(map(entry_of, saved.get("reserves", ())))
     schedule.starts = {name: Start(**start) for name, start in saved["starts"].items()}

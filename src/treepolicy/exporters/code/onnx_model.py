@@ -46,6 +46,7 @@ class Model:
             names = [each if isinstance(each, str) else self.constant(each) for each in operands]
             node = self._onnx.helper.make_node(operator, names, [], **attributes)
             node.output.append(name := f"{operator}/{len(self._graph.node)}")
+            node.name = name  # Older runtimes derive clashing names from empty ones.
             self._graph.node.append(node)
             return name
 
