@@ -17,7 +17,6 @@ SUITES = {
     "continuous": {
         "Pendulum-v1": {"seeds": 5},
         "LunarLanderContinuous-v3": {"seeds": 5},
-        "BipedalWalker-v3": {"seeds": 2},
         "InvertedPendulum-v5": {"seeds": 3},
     },
     "top-k": {
@@ -25,16 +24,11 @@ SUITES = {
         "LunarLanderContinuous-v3": {"seeds": 1, "n_timesteps": 100_000, **BOTH},
     },
 }
-# The recipe was changed after the usual test episodes had been seen.
-OTHER_TESTS: dict[str, Any] = {"BipedalWalker-v3": {"seed": 60_000, "episodes": 200}}
 KEPT = ["mean_return", "std_return", "validation_return", "n_splits", "n_terms"]
 KEPT += ["mean_path_length", "env_steps", "validation_steps", "cpu_seconds", "peak_megabytes"]
 
 
-def figures(run: dict[str, Any], sweep: Path) -> dict[str, float]:
-    if run["env"] in OTHER_TESTS:
-        test = tp.evaluate(sweep / run["folder"], quiet=True, **OTHER_TESTS[run["env"]]).to_dict()
-        run = run | {key: test[key] for key in ("mean_return", "std_return")}
+def figures(run: dict[str, Any]) -> dict[str, float]:
     return {key: round(run[key], 2) for key in KEPT if run.get(key) is not None}
 
 
@@ -51,7 +45,7 @@ def main() -> None:
         if result.failures:
             raise SystemExit(str(result))
         runs = {
-            "{env} {variant} seed {seed}".format_map(run): figures(run, out)
+            "{env} {variant} seed {seed}".format_map(run): figures(run)
             for run in result.runs.to_dict("records")
         }
         save_result(f"control_{args.suite.replace('-', '_')}", runs)

@@ -1,6 +1,6 @@
 """Speed of training, acting and start-up, each as a ratio. Run it on an idle machine.
 
-python -m benchmarks.speed [ppo|default_train|sac|sac_update|act|act_batch|start_up ...]
+python -m benchmarks.speed [ppo|default_train|sac_update|act|act_batch|start_up ...]
 """
 
 import argparse
@@ -64,13 +64,6 @@ def default_train() -> Figures:
     return median_ratio(train, partial(train, "--policy", "dtsemnet"))
 
 
-def sac() -> Figures:
-    """Stock SAC with its defaults, over the lander recipe, both past their random first steps."""
-    env = "LunarLanderContinuous-v3"
-    tree = packaged_model(env)
-    return learning_ratio(SAC("MlpPolicy", env, seed=0), tree.learn(tree.learning_starts), 640)
-
-
 def sac_update() -> Figures:
     """CPU time of the default SAC recipe's whole loop with `SAC.train`, over that with ours."""
     stock, fused = (packaged_model("MountainCarContinuous-v0") for _ in range(2))
@@ -118,9 +111,7 @@ def start_up() -> Figures:
 
 
 def main() -> None:
-    measures = {
-        f.__name__: f for f in (ppo, default_train, sac, sac_update, act, act_batch, start_up)
-    }
+    measures = {f.__name__: f for f in (ppo, default_train, sac_update, act, act_batch, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(measures))
     torch.set_num_threads(1)
