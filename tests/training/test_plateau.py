@@ -41,8 +41,8 @@ def test_a_run_that_has_learned_nothing_yet_goes_on():
     [
         (Sign, {}, True),
         (Sign, {"n_timesteps": 50_000, "rounds": 9}, False),
-        ("LunarLander-v3", {}, False),
-        ("LunarLander-v3", {"patience": 2, "distillation.patience": 2}, True),
+        ("Pendulum-v1", {"n_timesteps": 50_000}, False),
+        ("Pendulum-v1", {"patience": 2, "distillation.patience": 2}, True),
     ],
 )
 def test_only_a_run_whose_length_nobody_has_set_stops_early(env, overrides, stops):
