@@ -62,6 +62,26 @@ def test_growing_goes_on_to_the_same_rules_too():
     assert (resumed.policy, resumed.env_steps) == (whole.policy, whole.env_steps)
 
 
+@pytest.mark.parametrize("share", [0.5, 0.7, 0.85])
+def test_tuning_goes_on_from_the_numbers_that_were_validated(share):
+    schema = load_task(Quiz).schema
+    a, b, (no, yes) = schema.columns[0].name, schema.columns[1].name, schema.actions.names
+    # Near the best numbers, where tuning goes on from others than those in the archive.
+    rules = "param edge = 0.31 from 0 to 1\nparam slope = 0.0051 from 0 to 0.02\n"
+    rules += f"if {a} + slope * {b} > edge:\n  {yes}\nelse:\n  {no}\n"
+    Path("rules.txt").write_text(rules, encoding="utf-8")
+
+    def tune(env):
+        quick = {"n_timesteps": 20_000, "test": False, "workers": 1, "quiet": True}
+        return tp.tune("rules.txt", "tuned.txt", env=env, **quick).outcome
+
+    whole = tune(counting()[0])
+    assert tune(counting(int(share * whole.env_steps))[0]).interrupted
+    resumed = tune(counting()[0])
+    assert resumed.resumed_steps > 0
+    assert (resumed.policy, resumed.before.policy) == (whole.policy, whole.before.policy)
+
+
 def test_a_changed_simulator_is_played_afresh():
     assert simplify(counting(10_000)[0]).interrupted
     resumed = simplify(counting(bonus=1)[0])

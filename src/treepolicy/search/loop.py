@@ -80,7 +80,7 @@ class Search:
         def save(stage: int) -> None:
             if checkpoint is not None:
                 position = [stage, self.n_rounds, self._evaluator.steps]
-                state = resuming.state(archive, schedule)
+                state = resuming.state(archive, schedule, self.space)
                 checkpoint.save(state | {"identity": identity, "position": position})
 
         yield

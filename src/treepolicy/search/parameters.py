@@ -39,11 +39,14 @@ class ParameterSpace:
     def values_of(self, policy: TreePolicy) -> dict[str, float]:
         return self._values_by_rules[policy.rules_hash]
 
+    def policy_with(self, values: dict[str, float]) -> TreePolicy | None:
+        if (policy := self._read(with_values(self._text, values))) is not None:
+            self._values_by_rules.setdefault(policy.rules_hash, values)
+        return policy
+
     def policy_at(self, point: Floats) -> TreePolicy:
         for share in (1, 0.75, 0.5, 0.25):
-            values = self._values(share * point)
-            if (policy := self._read(with_values(self._text, values))) is not None:
-                self._values_by_rules.setdefault(policy.rules_hash, values)
+            if (policy := self.policy_with(self._values(share * point))) is not None:
                 return policy
         return self.start
 

@@ -1,6 +1,7 @@
 """A search's state between two rounds, as a checkpoint holds it."""
 
 import dataclasses
+import functools
 import hashlib
 from typing import Any
 
@@ -22,20 +23,22 @@ def identity(archive: Archive, episodes: SearchEpisodes, given: TreePolicy | Non
     return hashlib.sha256(repr((given and given.rules_hash, request, played)).encode()).hexdigest()
 
 
-def state(archive: Archive, schedule: Schedule) -> dict[str, Any]:
+def state(archive: Archive, schedule: Schedule, space: ParameterSpace | None) -> dict[str, Any]:
+    saved = functools.partial(_saved, space=space)
     return {
         "starts": {name: dataclasses.asdict(start) for name, start in schedule.starts.items()},
         "count": archive.count,
-        "given": archive.given and _saved(archive.given),
-        "entries": [None if entry is archive.given else _saved(entry) for entry in archive.entries],
-        "reserves": list(map(_saved, archive.reserves)),
+        "given": archive.given and saved(archive.given),
+        "entries": [None if entry is archive.given else saved(entry) for entry in archive.entries],
+        "reserves": list(map(saved, archive.reserves)),
     }
 
 
-def _saved(entry: Entry) -> dict[str, Any]:
+def _saved(entry: Entry, space: ParameterSpace | None) -> dict[str, Any]:
     tuned = entry.tuned
     return {
         "policy": to_json(entry.policy),
+        "values": space and space.values_of(entry.policy),
         "start": entry.start,
         "is_cut": entry.is_cut,
         "measures": {key: values.tolist() for key, values in entry.measures.items()},
@@ -62,7 +65,8 @@ def restore(
             entry.tuned = Tuned(
                 policy_of(centre), np.array(mean), factor and np.array(factor), step
             )
-            entry.policy = space.policy_at(entry.tuned.mean) if space else entry.policy
+        if space and (values := data.get("values")):
+            entry.policy = space.policy_with(values) or entry.policy
         return entry
 
     archive.count, archive.given = saved["count"], saved["given"] and entry_of(saved["given"])
