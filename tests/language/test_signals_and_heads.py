@@ -18,7 +18,7 @@ from tests.policies import (
     cartpole_policy,
     random_policy_for,
 )
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, PolicyError
 from treepolicy.language.parameters import with_values
 from treepolicy.policy import Feature, Signal
 from treepolicy.policy.editing import merge_duplicates
@@ -227,3 +227,15 @@ def test_the_manuals_rules_play(page, marker, env, actuator):
         options["describe"] = {"actions": [{"name": "enable", "choices": ["off", "on"]}, "speed"]}
     policy = tp.from_rules(text.removeprefix("text"), env, **options)
     assert np.isfinite(tp.evaluate(policy, env, episodes=1, **options).mean)
+
+
+def test_the_limit_on_weights_counts_all_the_heads_together(monkeypatch):
+    # Each head has 2 splits on 2 features, and so is within the limit by itself.
+    rules = "    if x > 0: off\n    elif y > 0: on\n    else: off\n"
+    text = "input x\ninput y\noutput a as choice (off, on)\noutput b as choice (off, on)\n"
+    text += f"decide a:\n{rules}decide b:\n{rules}"
+    saved = to_json(tp.from_rules(text))
+    monkeypatch.setattr("treepolicy.policy.product.MAX_WEIGHTS", 7)
+    for read, given in ((tp.from_rules, text), (from_json, saved)):
+        with pytest.raises(PolicyError, match="exceed the limit of 7"):
+            read(given)

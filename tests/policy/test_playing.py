@@ -24,6 +24,7 @@ from treepolicy.policy import (
     Signal,
     TreePolicy,
 )
+from treepolicy.policy.printing import NodeFormatter
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ON_OFF = DiscreteActions.named(["off", "on"])
@@ -169,7 +170,7 @@ def test_a_literal_compared_with_a_float32_feature_means_that_float32(sign):
         near = np.array([np.nextafter(single, to) for to in np.float32([-np.inf, single, np.inf])])
         assert policy.act_batch(near[:, None]).tolist() == (sign * near > sign * single).tolist()
         assert policy.act([literal]) == 0
-        assert policy.literal_thresholds(policy.graph) == [sign * literal]
+        assert NodeFormatter(policy).as_read(0) == (((0, 1.0),), literal)
         assert TreePolicy(graph, Schema((Feature("x"),), ON_OFF)).graph is graph
 
 

@@ -21,8 +21,8 @@ from tests.policies import (
 from tests.walk import awkward_policy
 from treepolicy.errors import PolicyError
 from treepolicy.policy.storage import (
+    PolicyFile,
     from_json,
-    json_schema,
     schema_from_json,
     schema_to_json,
     to_json,
@@ -33,7 +33,8 @@ PUBLISHED = json.loads((Path(__file__).parents[2] / "docs/policy.schema.json").r
 
 def test_the_published_schema_is_the_one_that_loading_uses():
     pytest.importorskip("pydantic", minversion="2.14", reason="the schema's text differs")
-    assert json_schema() == PUBLISHED
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    assert draft | PolicyFile.model_json_schema() == PUBLISHED
 
 
 @pytest.mark.slow

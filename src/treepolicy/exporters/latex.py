@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from treepolicy.exporters.captions import conditions_of_use, printable, size_phrase
-from treepolicy.language import wrap
+from treepolicy.language import GAP, wrap
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.leaves import Answer
 from treepolicy.policy.printing.subgraphs import DEFAULT_DIGITS, Addend, Subgraph, signed, subgraphs
@@ -34,7 +34,7 @@ def to_latex(policy: TreePolicy, *, digits: int = DEFAULT_DIGITS) -> str:
     rows = []
     for signal in policy.schema.signals:
         lines = map(_text, textwrap.wrap(signal.expression, _TEXT_LINE))
-        rows += _equation(_text(signal.name), list(lines), width=0)
+        rows += _equation(_text(signal.name), GAP.join(lines), width=0)
     rows += [row for part in subgraphs(policy, digits) for row in _rules(part)]
     notes = [f"\\par {_escaped(line)}" for line in conditions_of_use(policy)]
     for feature in policy.schema.features:
@@ -57,8 +57,8 @@ def _rules(part: Subgraph) -> Iterator[str]:
     def value(node: int) -> str:
         """A short leaf of one output stands in its case."""
         answers = part.answers(node - graph.n_splits) if node >= graph.n_splits else []
-        if len(answers) == 1 and len(text := " ".join(_answer(part, node, *answers))) <= _SHORT:
-            return text
+        if len(answers) == 1 and len(text := _answer(part, node, *answers)) <= _SHORT:
+            return text.replace(GAP, " ")
         named.add(node)
         return name(node)
 
@@ -67,10 +67,10 @@ def _rules(part: Subgraph) -> Iterator[str]:
         node, cases, sums = first, list[str](), []
         while node == first or (node < graph.n_splits and graph.n_parents[node] == 1):
             (left, relation, right), (*_, no, yes) = part.question(node), graph.splits[node]
-            if len(asked := " ".join(_sum(left))) > _SHORT:
+            if len(asked := _sum(left)) > _SHORT:
+                sums += _equation(name(node, "s"), asked)
                 asked = name(node, "s")
-                sums += _equation(asked, _sum(left))
-            question = " ".join([asked, relation, *_sum(right)]).rstrip()
+            question = f"{asked} {relation} {_sum(right)}".replace(GAP, " ").rstrip()
             cases.append(f"  {value(yes)} & \\text{{{'else ' * bool(cases)}if }} {question}")
             node = no
         cases.append(f"  {value(node)} & \\text{{otherwise}}")
@@ -84,35 +84,30 @@ def _rules(part: Subgraph) -> Iterator[str]:
             yield from _equation(heading + _text(answer.output.name), _answer(part, node, answer))
 
 
-def _answer(part: Subgraph, node: int, answer: Answer) -> list[str]:
-    """The pieces of one output's value, with its output rule around the sum."""
+def _answer(part: Subgraph, node: int, answer: Answer) -> str:
+    """One output's value, with its output rule around the sum."""
     if answer.choices:
-        return [_text(", else ".join(answer.choices))]
+        return _text(", else ".join(answer.choices))
     if not answer.terms:
-        return [_number(part.constant(answer))]
-    output, before, after = answer.output, "", ""
+        return _number(part.constant(answer))
+    output, value = answer.output, _sum(part.equation(node, answer))
     ends = output.low, output.high, (output.high + output.low) / 2, (output.high - output.low) / 2
     low, high, middle, half = (_number(f"{end:.7g}") for end in ends)
     if output.rule == "clip":
-        before, after = r"\operatorname{clip}\bigl(", f", {low}, {high}\\bigr)"
+        value = rf"\operatorname{{clip}}\bigl({value}, {low}, {high}\bigr)"
     elif output.rule == "tanh":
-        before = f"{middle} + " * (middle != "0") + half * (half != "1") + r"\tanh\bigl("
-        after = r"\bigr)"
-    if output.is_whole:
-        before, after = rf"\operatorname{{round}}({before}", f"{after})"
-    pieces = _sum(part.equation(node, answer))
-    pieces[0] = before + pieces[0]
-    pieces[-1] += after
-    return pieces
+        scale = f"{middle} + " * (middle != "0") + half * (half != "1")
+        value = rf"{scale}\tanh\bigl({value}\bigr)"
+    return rf"\operatorname{{round}}({value})" if output.is_whole else value
 
 
-def _sum(addends: list[Addend]) -> list[str]:
-    pieces = [signed(_number(one.number), one.name and _text(one.name), r"\,") for one in addends]
-    return [piece.removeprefix("+ ") for piece in pieces[:1]] + pieces[1:]
+def _sum(addends: list[Addend]) -> str:
+    pieces = (signed(_number(one.number), one.name and _text(one.name), r"\,") for one in addends)
+    return GAP.join(pieces).removeprefix("+ ")
 
 
-def _equation(name: str, pieces: list[str], width: int = _LINE) -> list[str]:
-    first, *rest = wrap(pieces, width)
+def _equation(name: str, value: str, width: int = _LINE) -> list[str]:
+    first, *rest = wrap(value, width)
     return [f"{name} &= {first}", *(f"  &\\qquad {line}" for line in rest)]
 
 

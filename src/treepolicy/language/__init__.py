@@ -8,11 +8,12 @@ from treepolicy.language.linear import read_number, read_range, to_condition
 from treepolicy.language.literals import format_number
 from treepolicy.language.parameters import take_constants
 from treepolicy.language.parser import read_expression
-from treepolicy.language.printer import format_expression, with_commas, wrap
+from treepolicy.language.printer import GAP, format_expression, wrap
 from treepolicy.language.scope import Scope, Variable
 from treepolicy.language.tokens import Source, Statement
 
 __all__ = [
+    "GAP",
     "Expression",
     "Scope",
     "Source",
@@ -25,6 +26,5 @@ __all__ = [
     "read_range",
     "take_constants",
     "to_condition",
-    "with_commas",
     "wrap",
 ]

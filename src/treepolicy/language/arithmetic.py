@@ -2,7 +2,6 @@
 
 import decimal
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,58 +12,39 @@ from treepolicy.language.expression import COMPARISONS, Expression
 Operations = Mapping[str, Callable[..., Any]]
 Function = Callable[[list[Any]], list[Any]]
 
-_SHARED: Operations = {
-    "number": float,
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "neg": operator.neg,
-    "abs": abs,
-    ">": lambda a, b: 1.0 * (a > b),
-    ">=": lambda a, b: 1.0 * (a >= b),
-    "<": lambda a, b: 1.0 * (a < b),
-    "<=": lambda a, b: 1.0 * (a <= b),
-    "==": lambda a, b: 1.0 * (a == b),
-    "!=": lambda a, b: 1.0 * (a != b),
-    "and": lambda a, b: 1.0 * ((a != 0) & (b != 0)),
-    "or": lambda a, b: 1.0 * ((a != 0) | (b != 0)),
-    "not": lambda a: 1.0 * (a == 0),
+# Each operation is Python source, since a call would take longer than most of them do.
+_ON_EITHER = {
+    **{op: f"{{a}} {op} {{b}}" for op in "+-*"},
+    **{op: f"1.0 * ({{a}} {op} {{b}})" for op in COMPARISONS},
+    "neg": "-{a}",
+    "abs": "abs({a})",
+    "and": "1.0 * (({a} != 0) & ({b} != 0))",
+    "or": "1.0 * (({a} != 0) | ({b} != 0))",
+    "not": "1.0 * ({a} == 0)",
+}
+_ON_NUMBERS = _ON_EITHER | {
+    **{op: f"1.0 if {{a}} {op} {{b}} else 0.0" for op in COMPARISONS},
+    # As IEEE has it, where Python would raise.
+    "/": "{a} / {b} if {b} else {a} * math.copysign(math.inf, {b})",
+    "sqrt": "math.sqrt({a}) if {a} >= 0 else math.nan",
+    "tanh": "math.tanh({a})",
+    "min": "{b} if {b} < {a} else {a}",
+    "max": "{b} if {b} > {a} else {a}",
+    "clip": "{c} if {c} < (x := {b} if {b} > {a} else {a}) else x",
+    # Zero has no sign here: some targets cannot see one, and it would turn the angle by 2 pi.
+    "atan2": "math.atan2({a} + 0.0, {b} + 0.0)",
+    "select": "{b} if {a} else {c}",
 }
 
 
-def _angle(y: float, x: float) -> float:
-    """Zero has no sign here: some targets cannot see one, and it would turn the angle by 2 pi."""
-    return math.atan2(y + 0.0, x + 0.0)
+def _as_functions(sources: Mapping[str, str]) -> Operations:
+    """Of the tables above. No word from a file is ever evaluated."""
+    bodies = {op: source.format(a="a", b="b", c="c") for op, source in sources.items()}
+    functions = {op: eval(f"lambda a, b=0, c=0: {body}") for op, body in bodies.items()}
+    return {"number": float, **functions}
 
 
-def _quotient(a: float, b: float) -> float:
-    """As IEEE has it, where Python would raise."""
-    return a / b if b else a * math.copysign(math.inf, b)
-
-
-ON_NUMBERS: Operations = {
-    **_SHARED,
-    "/": _quotient,
-    "sqrt": lambda x: math.sqrt(x) if x >= 0 else math.nan,
-    "tanh": math.tanh,
-    "min": min,
-    "max": max,
-    "clip": lambda x, low, high: min(max(x, low), high),
-    "atan2": _angle,
-    "select": lambda condition, a, b: a if condition else b,
-}
-
-
-# The same as source, where a call would take longer than the operation.
-_INLINE = {
-    **{op: f"{{0}} {op} {{1}}" for op in "+-*"},
-    **{op: f"1.0 if {{0}} {op} {{1}} else 0.0" for op in COMPARISONS},
-    "/": "{0} / {1} if {1} else {0} * copysign(inf, {1})",
-    "min": "{1} if {1} < {0} else {0}",
-    "max": "{1} if {1} > {0} else {0}",
-    "clip": "{2} if {2} < (x := {1} if {1} > {0} else {0}) else x",
-    "select": "{1} if {0} else {2}",
-}
+ON_NUMBERS = _as_functions(_ON_NUMBERS)
 
 
 # NumPy's own minimum and maximum treat -0.0 differently, and its arctan2 and tanh the last bit.
@@ -76,11 +56,11 @@ def _greatest(a: Any, b: Any) -> Any:
     return np.where(b > a, b, a)
 
 
-_angles = np.frompyfunc(_angle, 2, 1)
+_angles = np.frompyfunc(ON_NUMBERS["atan2"], 2, 1)
 _tanh = np.frompyfunc(math.tanh, 1, 1)
 
 ON_ARRAYS: Operations = {
-    **_SHARED,
+    **_as_functions(_ON_EITHER),
     "/": np.divide,
     "sqrt": np.sqrt,
     "tanh": lambda x: np.asarray(_tanh(x), dtype=np.float64),
@@ -123,7 +103,7 @@ def straight_line(
     source holds only these templates and whole numbers, and never a word from a file.
     """
     lines: list[str] = []
-    names: dict[str, Any] = {"copysign": math.copysign, "inf": math.inf}
+    names: dict[str, Any] = {"math": math}
 
     def bound(value: Any) -> str:
         names[name := f"k{len(names)}"] = value
@@ -135,10 +115,11 @@ def straight_line(
         if not tree.operands:
             return f"places[{starts[tree.op] + tree.index:d}]"
         operands = list(map(emit, tree.operands))
-        if operations is ON_NUMBERS and tree.op in _INLINE:
-            lines.append(f"t{len(lines)} = {_INLINE[tree.op].format(*operands)}")
+        if operations is ON_NUMBERS:
+            source = _ON_NUMBERS[tree.op].format_map(dict(zip("abc", operands, strict=False)))
         else:
-            lines.append(f"t{len(lines)} = {bound(operations[tree.op])}({', '.join(operands)})")
+            source = f"{bound(operations[tree.op])}({', '.join(operands)})"
+        lines.append(f"t{len(lines)} = {source}")
         return f"t{len(lines) - 1}"
 
     for tree in trees:

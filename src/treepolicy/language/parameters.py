@@ -25,7 +25,6 @@ class Declaration(NamedTuple):
     """`start` and `end` are the offsets of its value, sign included."""
 
     parameter: Parameter
-    statement: Statement
     start: int
     end: int
 
@@ -43,7 +42,7 @@ def with_values(text: str, values: Mapping[str, float]) -> str:
     # The source's offsets count a CRLF as one character, and a byte order mark as none.
     characters = re.compile(r"\r\n|.", re.DOTALL).finditer(text, text.startswith("\ufeff"))
     offsets = [character.start() for character in characters]
-    for (name, old, low, high), _, start, end in reversed(declarations):
+    for (name, old, low, high), start, end in reversed(declarations):
         new = float(values.get(name, old))
         if not low <= new <= high:
             raise InputError(_outside(Parameter(name, new, low, high)))
@@ -89,7 +88,7 @@ def take_parameters(
         parameter = Parameter(name, value, low, high)
         if not low <= value <= high:
             raise statement.error(_outside(parameter), start)
-        declarations[name] = Declaration(parameter, statement, start.start, last.end)
+        declarations[name] = Declaration(parameter, start.start, last.end)
     return list(declarations.values()), others
 
 

@@ -101,7 +101,7 @@ class _Parser:
         statement, first = self._statement, self._statement.peek()
         left = self.sum()
         is_state = statement.peek(-1) is first and first.value in self._scope.digits
-        digits = self._scope.digits[first.value] if is_state else []
+        digits = self._scope.digits[first.value] if is_state else {}
         if statement.peek().matches("in", "not"):
             is_negated, word = bool(statement.accept("not")), statement.expect("in")
             cases = statement.bracketed(lambda: self._compared(left, "==", word, digits)[0])
@@ -117,14 +117,14 @@ class _Parser:
                 if left.op in ("+", "-", "*", "/") and not (digits or self._scope.in_signal):
                     problem = "in a sum, put brackets round this, as in 0.3 * (state is 14)."
                     raise statement.error(problem, relation)
-            part, left = self._compared(left, op, relation, [] if parts else digits)
+            part, left = self._compared(left, op, relation, {} if parts else digits)
             parts.append(part)
         if statement.peek().matches("="):
             raise statement.error("to compare, write == instead of =.")
         return chained("and", parts, first.start) if parts else left
 
     def _compared(
-        self, left: Expression, op: str, relation: Token, digits: list[Digit]
+        self, left: Expression, op: str, relation: Token, digits: dict[Expression, Digit]
     ) -> tuple[Expression, Expression]:
         """The comparison of `left` with what comes next, and that right side."""
         start, scope = self._statement.peek(), self._scope
@@ -162,12 +162,12 @@ class _Parser:
         what = "value" if scope.in_signal else what
         return number(look_up(statement.name(), labels, what, statement, token), token.start)
 
-    def _state_is(self, digits: list[Digit], state: float, at: Token) -> Expression:
+    def _state_is(self, digits: dict[Expression, Digit], state: float, at: Token) -> Expression:
         """Digit by digit, so that the rules that it makes are as small as can be."""
-        if state % 1 or not 0 <= state < math.prod(digit.size for digit in digits):
+        if state % 1 or not 0 <= state < math.prod(digit.size for digit in digits.values()):
             raise self._statement.error(f"there is no state {state:g}.", at)
         parts = []
-        for place, weight, size, low in digits:
+        for place, (_, weight, size, low) in digits.items():
             value, place = low + state // weight % size, replace(place, at=at.start)
             if self._scope.variables[place].labels:
                 parts.append(apply("==", place, number(value)))

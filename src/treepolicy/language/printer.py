@@ -1,13 +1,15 @@
 """The one printer of expressions: it writes a tree as text that parses to the same tree."""
 
 import math
-from collections.abc import Iterable
 
 from treepolicy.errors import InputError
 from treepolicy.language.expression import COMPARISONS, Expression, unchained
 from treepolicy.language.literals import format_bound, format_name
 from treepolicy.language.parser import MIRRORED
 from treepolicy.language.scope import Scope
+
+# A space at which a line may break. No name holds one, once it is quoted or made printable.
+GAP = "\n"
 
 _PRECEDENCE = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "neg": 7}
 _PRECEDENCE |= dict.fromkeys(COMPARISONS, 4)
@@ -67,10 +69,6 @@ def _name(place: Expression, scope: Scope) -> str:
     return format_name(name)
 
 
-def with_commas(items: list[str]) -> list[str]:
-    return [f"{item}," for item in items[:-1]] + items[-1:]
-
-
 def with_signs(addends: list[tuple[float, str]]) -> list[str]:
     """The pieces of a sum, from each addend's value and the text of its size."""
     (lead, first), *rest = addends
@@ -78,10 +76,10 @@ def with_signs(addends: list[tuple[float, str]]) -> list[str]:
     return [f"-{first}" if lead < 0 else first, *signed]
 
 
-def wrap(pieces: Iterable[str], width: int, *, first: str = "", later: str = "") -> list[str]:
-    """Fill lines with whole pieces. The first line starts with `first`, the others with `later`."""
+def wrap(text: str, width: int, *, first: str = "", later: str = "") -> list[str]:
+    """Fill lines, breaking only at a `GAP`. The first starts with `first`, the others `later`."""
     lines: list[str] = []
-    for piece in pieces:
+    for piece in text.split(GAP):
         if lines and len(lines[-1]) + 1 + len(piece) <= width:
             lines[-1] += f" {piece}"
         else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from treepolicy.language.expression import Expression, number
+from treepolicy.language.expression import Expression, apply, number
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Variable:
 
 
 class Digit(NamedTuple):
-    """A place that holds `low + state // weight % size`."""
+    """An input that is `low + state // place % size`, where the state is this `entry`."""
 
-    place: Expression
-    weight: int
+    entry: int
+    place: int
     size: int
     low: int
 
@@ -45,7 +45,7 @@ class Scope:
         self.names: dict[str, Expression] = {}
         self.variables: dict[Expression, Variable] = {}
         self.signals: list[Expression] = []
-        self.digits: dict[str, list[Digit]] = {}
+        self.digits: dict[str, dict[Expression, Digit]] = {}
         self.action_names: list[str] = []
 
     @classmethod
@@ -65,6 +65,13 @@ class Scope:
     def add_signal(self, tree: Expression, variable: Variable) -> None:
         self.add(Expression("signal", index=len(self.signals)), variable)
         self.signals.append(tree)
+
+    def add_digit(self, state: str, place: Expression, digit: Digit) -> None:
+        """The state has its own name too, so that `state is 14` asks about all its digits."""
+        shifted = apply("-", place, number(digit.low)) if digit.low else place
+        term = apply("*", number(digit.place), shifted)
+        self.names[state] = apply("+", self.names[state], term) if state in self.digits else term
+        self.digits.setdefault(state, {})[place] = digit
 
     def add_constants(self, constants: Mapping[str, float]) -> None:
         self.names |= {name: number(value) for name, value in constants.items()}

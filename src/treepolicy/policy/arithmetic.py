@@ -3,9 +3,9 @@
 This is float64. `single_precision` has the only other.
 """
 
+import dataclasses
 import math
 import struct
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,15 +29,15 @@ MIN_PROOF_RANGE = 1e9
 class Arithmetic:
     """float64, as `TreePolicy.act` computes. The methods are described here, for both.
 
-    Rounding moves a result by less than `epsilon` of its size, plus `underflow`. Those errors grow
-    with the values, and a proof that does not outlast them up to `reach` is not worth telling.
+    `name` is the type of its numbers, to which `nearest` rounds. That moves a result by less than
+    `epsilon` of its size, plus `underflow`. Those errors grow with the values, and a proof that
+    does not outlast them up to `reach` is not worth telling.
     """
 
-    name = "float64"
-    epsilon = sys.float_info.epsilon
-    underflow = math.ulp(0.0)
-    greatest = sys.float_info.max
-    reach = MIN_PROOF_RANGE
+    def __init__(self, name: str, nearest: Callable[[float], float], reach: float) -> None:
+        self.name, self.nearest, self.reach, limits = name, nearest, reach, np.finfo(name)
+        self.epsilon, self.underflow = float(limits.eps), float(limits.smallest_subnormal)
+        self.real, self.greatest = np.dtype(name).type, float(limits.max)
 
     def rounded(self, policy: "TreePolicy") -> "TreePolicy":
         """With the numbers that it has here. The other methods take such a policy."""
@@ -47,10 +47,12 @@ class Arithmetic:
         return program
 
     def numbers(self, values: Sequence[float] | Floats) -> list[float]:
-        return list(map(float, values))
+        return list(map(self.nearest, values))
 
+    @np.errstate(all="ignore")
     def leaf_of(self, graph: Graph, x: Sequence[float]) -> int:
-        return graph.leaf_of(x)
+        # A Python float times a NumPy float32 is a float32, so such a row's sums are too.
+        return graph.leaf_of(list(np.array(x, self.real)))
 
     def decide(self, policy: "TreePolicy", x: Sequence[float], mask: Any = None) -> Any:
         """The environment's action for the columns `x`."""
@@ -64,12 +66,10 @@ class Arithmetic:
             row = np.ravel(policy.schema.actions.as_rows(policy.decide(x, mask)))
         return list(row.tolist()) if np.isfinite(row).all() else None
 
-    def nearest(self, value: float) -> float:
-        return value
-
     def at_most(self, value: float) -> float:
         """The greatest number that is not above `value`."""
-        return value
+        near = self.nearest(value)
+        return near if near <= value else self.below(near)
 
     def above(self, value: float) -> float:
         """The least number that is above `value`."""
@@ -85,9 +85,9 @@ class Arithmetic:
 
     def total(self, terms: Terms, x: Sequence[float] | dict[int, float]) -> float:
         """Added as the router adds: `sum` would compensate for rounding."""
-        result = 0.0
+        near, result = self.nearest, 0.0
         for column, weight in terms:
-            result += weight * x[column]
+            result = near(result + near(weight * x[column]))
         return result
 
     def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
@@ -118,6 +118,13 @@ class Arithmetic:
 
         return last_failing(is_past)
 
+    def with_type_limits(self, head: Any) -> Any:
+        """A head of whole numbers, with bounds that its type and this arithmetic both hold."""
+        whole = np.iinfo("uint8" if head.dtype == "bool" else head.dtype)
+        low = tuple(-self.at_most(-max(end, whole.min)) + 0.0 for end in head.bounds[0].tolist())
+        high = tuple(self.at_most(min(end, whole.max)) for end in head.bounds[1].tolist())
+        return dataclasses.replace(head, low=low, high=high)
+
     def _ruled(self, head: Head, outputs: Floats) -> Any:
         return head.apply_rule(outputs)
 
@@ -125,7 +132,7 @@ class Arithmetic:
         return self.name.upper()
 
 
-FLOAT64 = Arithmetic()
+FLOAT64 = Arithmetic("float64", float, reach=MIN_PROOF_RANGE)
 
 
 def last_failing(test: Callable[[float], bool]) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class ReferenceController(Controller):
         self._played, self._schema = policy.played, policy.played.schema
         self.reset()
 
-    @property
+    @cached_property
     def _reference(self) -> Reference:
         return self._played.reference
 
@@ -81,6 +82,7 @@ class ReferenceController(Controller):
         self._x: list[float] = []
         # What the last step came to, and its arguments, if the reference took it.
         self._referred: tuple[Outcome, tuple[Any, ...]] | None = None
+        self._places: list[float] = []  # Or else its places, which start with its inputs.
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         if mask is None and self._schema.masked:
@@ -91,12 +93,13 @@ class ReferenceController(Controller):
         return self._schema.actions.from_row(outcome.action)
 
     def record(self, action: Any) -> None:
-        if self._schema.program.reads_action:
-            self._remember(self._schema.actions.as_row(self._schema.actions.checked(action)))
-
-    def _remember(self, taken: list[float]) -> None:
+        if not self._schema.program.reads_action:
+            return
+        taken = self._schema.actions.as_row(self._schema.actions.checked(action))
         if self._referred:
             self.state = self._reference.step(*self._referred[1], taken=taken).state
+        elif self._places:
+            self.state = self._schema.program.next_state(self._places + taken)
 
     @property
     def x(self) -> list[float]:
@@ -118,9 +121,12 @@ class ReferenceController(Controller):
         return None if entry is None else self._schema.undecoded.features[entry].name
 
     def _verdict(self) -> tuple[Status, int | None]:
-        if self._referred is None:
+        if self._referred:
+            return self._referred[0].status, self._referred[0].faulty_input
+        if not self._places:
             return Status.OK, None
-        return self._referred[0].status, self._referred[0].faulty_input
+        entries = self._schema.entries_of(self._places[: len(self._schema.features)])
+        return self._reference.checks.verdict(entries.tolist())
 
 
 class TreeController(ReferenceController):
@@ -140,10 +146,6 @@ class TreeController(ReferenceController):
 
     def __repr__(self) -> str:
         return f"{self.policy!r}.controller()"
-
-    def reset(self, seed: int = 0) -> None:
-        super().reset()
-        self._places: list[float] = []  # Of the last ordinary step. They start with its inputs.
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         schema = self._schema
@@ -168,18 +170,6 @@ class TreeController(ReferenceController):
         except InputError:
             pass  # The reference acts, or says what is wrong.
         return super().act(observation, mask)
-
-    def _remember(self, taken: list[float]) -> None:
-        if self._referred or not self._places:
-            super()._remember(taken)
-        else:
-            self.state = self._schema.program.next_state(self._places + taken)
-
-    def _verdict(self) -> tuple[Status, int | None]:
-        if self._referred or not self._places:
-            return super()._verdict()
-        entries = self._schema.entries_of(self._places[: len(self._schema.features)])
-        return self._reference.checks.verdict(entries.tolist())
 
     def act_batch(self, observations: Any, masks: Any = None) -> Any:
         return self.policy.act_batch(observations, masks)

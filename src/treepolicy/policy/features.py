@@ -6,12 +6,13 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
+from treepolicy.language.scope import Digit
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.names import with_unit
 
@@ -148,15 +149,6 @@ class Feature:
         """Of a flag, a category or a digit."""
         low, high = self.bounds
         return int(high) - int(low) + 1
-
-
-class Digit(NamedTuple):
-    """An input that is `low + state // place % size`, where the state is this `entry`."""
-
-    entry: int
-    place: int
-    size: int
-    low: int
 
 
 def entries_in(features: Iterable[Feature]) -> tuple[tuple[Feature, ...], ...]:

@@ -329,11 +329,6 @@ def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None 
     return Graph(np.zeros((0, n_columns)), [], [], leaves)
 
 
-def check_size(n_rows: int, n_columns: int) -> None:
-    if n_rows * n_columns > MAX_WEIGHTS:
-        raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
-
-
 def weights_of(rows: Sequence[Iterable[tuple[int, float]]], n_columns: int) -> Floats:
     """A matrix from the terms of each row."""
     weights = np.zeros((len(rows), n_columns))

@@ -13,8 +13,9 @@ from typing import Any, Literal
 import numpy as np
 
 from treepolicy.errors import InputError
+from treepolicy.language.scope import Digit
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.features import Digit, Feature, digits_in, entries_in
+from treepolicy.policy.features import Feature, digits_in, entries_in
 
 # Where a Dict observation holds the mask, as in PettingZoo and RLlib.
 MASK_KEY = "action_mask"

@@ -2,18 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from treepolicy.errors import PolicyError, UnsupportedError
-from treepolicy.policy.arrays import Floats
+from treepolicy.language.linear import Sum
+from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
-from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, GraphBuilder
+from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, GraphBuilder, weights_of
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.leaves import leaves_for
+from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves, leaves_for
+from treepolicy.policy.notes import by_node
+from treepolicy.policy.schema import Schema
 
 # A product with more leaves than this is not worth building to see whether it is the smaller form.
 _MAX_LEAVES_TO_TRY = 4_096
@@ -62,13 +66,58 @@ class ProductGraph(Graph):
         return np.hstack([graph.rows(x) for graph in self.graphs])
 
 
+@dataclass(eq=False)
+class Node:
+    """As a file gives it. A split has `terms`, a `threshold` and the keys of its (no, yes)
+    `children`. A leaf has `classes` in order of preference, or else `sums` for its outputs.
+    """
+
+    note: str | None = None
+    terms: Terms = ()
+    threshold: float = 0.0
+    children: tuple[Hashable, ...] = ()
+    classes: Sequence[int] = ()
+    distribution: list[float] | None = None
+    sums: Sequence[Sum] = ()
+
+
 def assembled(
-    noted: Sequence[tuple[Graph, Sequence[str | None]]], actions: Actions, *, is_separate: bool
+    tables: Sequence[Mapping[Any, Node]], schema: Schema, *, is_separate: bool
 ) -> tuple[Graph, dict[int, str]]:
-    """A policy's graph and notes, from one graph or each head's, with a note for every node."""
-    graphs, notes = zip(*noted, strict=True)
-    by_node = {node: note for node, note in enumerate(itertools.chain(*notes)) if note}
-    return ProductGraph(graphs, actions) if is_separate else graphs[0], by_node
+    """A policy's graph and notes, from the nodes of one graph or of each head's.
+
+    A table starts with its root, and may hold a node under several keys.
+    """
+    nodes, n_columns = {node for table in tables for node in table.values()}, len(schema.columns)
+    if sum(bool(node.children) + len(node.sums) for node in nodes) * n_columns > MAX_WEIGHTS:
+        raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
+    graphs, notes = zip(*(_graph_of(table, n_columns) for table in tables), strict=True)
+    graph = ProductGraph(graphs, schema.actions) if is_separate else graphs[0]
+    return graph, by_node(itertools.chain(*notes))
+
+
+def _graph_of(table: Mapping[Any, Node], n_columns: int) -> tuple[Graph, list[str | None]]:
+    """With the note of each of its nodes."""
+    root, *_ = distinct = dict.fromkeys(table.values())
+    splits, ends = [n for n in distinct if n.children], [n for n in distinct if not n.children]
+    leaves: Leaves
+    if ends[0].classes:
+        shares = [leaf.distribution for leaf in ends if leaf.distribution is not None]
+        leaves = ClassLeaves.ranked((leaf.classes for leaf in ends), shares or None)
+    else:
+        rows: list[Any] = [one.weights.items() for leaf in ends for one in leaf.sums]
+        weights = weights_of(rows, n_columns).reshape(len(ends), -1, n_columns)
+        leaves = LinearLeaves(weights, [[one.constant for one in leaf.sums] for leaf in ends])
+    nodes = splits + ends
+    numbers = {node: number for number, node in enumerate(nodes)}
+    graph = Graph(
+        weights_of([split.terms for split in splits], n_columns),
+        [split.threshold for split in splits],
+        [[numbers[table[key]] for key in split.children] for split in splits],
+        leaves,
+        numbers[root],
+    )
+    return graph, [nodes[old].note for old in graph.origins]
 
 
 def separated(graph: Graph, actions: Actions) -> ProductGraph:

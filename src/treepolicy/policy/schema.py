@@ -6,9 +6,9 @@ Each signal adds one more.
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -185,17 +185,12 @@ class Schema(ObservationLayout):
 
     def keeping(self, signals: Sequence[int]) -> "Schema":
         """With only these of its signals. A search asks for the same few again and again."""
-        if len(signals) == len(self.signals):
-            return self
-        if (key := tuple(signals)) not in self._subsets:
-            if len(self._subsets) == _MAX_SUBSETS:
-                self._subsets.clear()
-            self._subsets[key] = self.with_signals(self.signals[k] for k in key)
-        return self._subsets[key]
+        return self if len(signals) == len(self.signals) else self._subsets(*signals)
 
     @cached_property
-    def _subsets(self) -> dict[tuple[int, ...], "Schema"]:
-        return {}
+    def _subsets(self) -> Callable[..., "Schema"]:
+        remembered = lru_cache(_MAX_SUBSETS)
+        return remembered(lambda *kept: self.with_signals(self.signals[k] for k in kept))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without those, which would swell what is sent to a worker."""

@@ -1,7 +1,7 @@
 """The names that rules and claims may use, and the columns and signals that those stand for."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -13,7 +13,7 @@ from treepolicy.language.parameters import take_constants
 from treepolicy.language.parser import read_arithmetic, read_expression
 from treepolicy.language.printer import format_expression
 from treepolicy.policy.schema import Schema
-from treepolicy.policy.signals.scope import Signal, add_states, signal_scope, spelled, variable_of
+from treepolicy.policy.signals.scope import Signal, add_features, signal_scope, spelled, variable_of
 
 
 def _rule_scope(schema: Schema) -> Scope:
@@ -46,13 +46,10 @@ def claim_scope(schema: Schema, part: str = "then") -> Scope:
     return scope
 
 
-def _add_sources(scope: Scope, schema: Schema, columns: Iterable[int | None]) -> None:
-    variables = list(map(variable_of, schema.sources, columns))
-    for index, variable in enumerate(variables[: len(schema.features)]):
-        scope.add(Expression("input", index=index), variable)
-    add_states(scope, schema.features)
-    for tree, variable in zip(schema.expressions, variables[len(schema.features) :], strict=True):
-        scope.add_signal(tree, variable)
+def _add_sources(scope: Scope, schema: Schema, columns: Iterator[int | None]) -> None:
+    add_features(scope, schema.features, columns)
+    for tree, feature in zip(schema.expressions, schema.signal_features, strict=True):
+        scope.add_signal(tree, variable_of(feature, next(columns)))
 
 
 def with_signals_for(schema: Schema, trees: Iterable[Expression]) -> Schema:

@@ -16,7 +16,6 @@ and a signal or an action that is not finite is a fault.
 import ctypes
 import dataclasses
 import math
-from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
@@ -48,21 +47,13 @@ def nearest(values: ArrayLike) -> Floats:
 
 
 class _SinglePrecision(Arithmetic):
-    name = "float32"
-    epsilon = float(np.finfo(np.float32).eps)
-    underflow = float(np.finfo(np.float32).smallest_subnormal)
-    greatest = float(np.finfo(np.float32).max)
-    reach = 1e3
-
     def rounded(self, policy: TreePolicy) -> TreePolicy:
         """Refuses a number that does not fit, in a signal too. Nodes keep their places."""
         _factors([node.value for tree in policy.schema.expressions for node in tree.walk()])
-        heads = policy.schema.actions.heads
-        schema = dataclasses.replace(
-            policy.schema,
-            features=tuple(map(_rounded_feature, policy.schema.features)),
-            actions=policy.schema.actions.with_heads(list(map(_rounded_head, heads))),
-        )
+        features = tuple(map(_rounded_feature, policy.schema.features))
+        actions = policy.schema.actions
+        actions = actions.with_heads([_rounded_head(head) for head in actions.heads])
+        schema = dataclasses.replace(policy.schema, features=features, actions=actions)
         graph = policy.with_graphs(map(_rounded_graph, policy.graphs)).graph
         fallback = policy.fallback and tuple(
             value if output.choices else float(_constants(value))
@@ -74,15 +65,6 @@ class _SinglePrecision(Arithmetic):
         return _SinglePrecisionProgram(
             program.n_inputs, program.values, program.signals, program.updates
         )
-
-    def numbers(self, values: Sequence[float] | Floats) -> list[float]:
-        return array("f", values).tolist()
-
-    # A Python float times a NumPy float32 is a float32, so on such a row a graph's sums are too.
-
-    @np.errstate(all="ignore")
-    def leaf_of(self, graph: Graph, x: Sequence[float]) -> int:
-        return graph.leaf_of(list(np.array(x, np.float32)))
 
     def decide(self, policy: TreePolicy, x: Sequence[float], mask: Any = None) -> Any:
         if (row := self.row_at(policy, x, mask)) is None:
@@ -100,24 +82,11 @@ class _SinglePrecision(Arithmetic):
             row += own.tolist()
         return row if all(map(math.isfinite, row)) else None
 
-    def nearest(self, value: float) -> float:
-        return ctypes.c_float(value).value
-
-    def at_most(self, value: float) -> float:
-        near = self.nearest(value)
-        return near if near <= value else self.below(near)
-
     def above(self, value: float) -> float:
         if (near := self.nearest(value)) > value:
             return near
         with np.errstate(all="ignore"):
             return float(np.nextafter(np.float32(near), np.float32(np.inf)))
-
-    def total(self, terms: Terms, x: Sequence[float] | dict[int, float]) -> float:
-        result = 0.0
-        for column, weight in terms:
-            result = self.nearest(result + self.nearest(weight * x[column]))
-        return result
 
     def extent(self, terms: Terms, box: Sequence[Interval]) -> Interval:
         least = self.total(terms, {column: box[column][weight < 0] for column, weight in terms})
@@ -134,7 +103,7 @@ class _SinglePrecision(Arithmetic):
         return outputs if head.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
 
-FLOAT32 = _SinglePrecision()
+FLOAT32 = _SinglePrecision("float32", lambda value: ctypes.c_float(value).value, reach=1e3)
 
 
 def arithmetic_of(numbers: str) -> Arithmetic:
@@ -148,12 +117,8 @@ class SinglePrecisionController(ReferenceController):
 
     def __init__(self, policy: TreePolicy) -> None:
         super().__init__(policy)
-        self._single = Reference(policy.played, FLOAT32)
+        self._reference = Reference(policy.played, FLOAT32)
         self.name += ", in float32"
-
-    @property
-    def _reference(self) -> Reference:
-        return self._single
 
 
 def _then_round(operation: Callable[..., float]) -> Callable[..., float]:
@@ -164,20 +129,6 @@ def _then_round(operation: Callable[..., float]) -> Callable[..., float]:
 class _SinglePrecisionProgram(Program):
     number_operations = {op: _then_round(operation) for op, operation in ON_NUMBERS.items()}
     number_operations["number"] = lambda value: _factors([value]).item()
-
-
-def with_type_limits(head: Any, numbers: str) -> Head:
-    """A head of whole numbers, with bounds that its type and this arithmetic both hold."""
-    real, whole = np.dtype(numbers).type, np.iinfo("uint8" if head.dtype == "bool" else head.dtype)
-
-    def at_most(limit: float) -> float:
-        near = real(limit)
-        return float(near if float(near) <= limit else np.nextafter(near, real(-np.inf)))
-
-    low = tuple(-at_most(-max(end, whole.min)) + 0.0 for end in head.bounds[0].tolist())
-    high = tuple(at_most(min(end, whole.max)) for end in head.bounds[1].tolist())
-    limited: Head = dataclasses.replace(head, low=low, high=high)
-    return limited
 
 
 def _rounded_graph(graph: Graph) -> Graph:
@@ -200,7 +151,7 @@ def _rounded_head(actions: Any) -> Any:
     if actions.choices:
         return actions
     if actions.is_whole:
-        return with_type_limits(actions, "float32")
+        return FLOAT32.with_type_limits(actions)
     if actions.rule == "tanh":
         _constants([*actions.bounds, actions.bounds[1] - actions.bounds[0]])
     low, high = (ends and tuple(map(_bound, ends)) for ends in (actions.low, actions.high))

@@ -8,19 +8,18 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import pydantic
 
 from treepolicy.errors import PolicyError, TreePolicyError
+from treepolicy.language.linear import Sum
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy.arrays import Floats, Terms
+from treepolicy.policy.arrays import Terms
 from treepolicy.policy.features import Feature, split_frame_name
-from treepolicy.policy.graph import MAX_SPLITS, Graph, check_size, weights_of
+from treepolicy.policy.graph import MAX_SPLITS, Graph
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.heads.multi import MAX_HEADS
-from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
 from treepolicy.policy.observation import Part
-from treepolicy.policy.product import assembled
+from treepolicy.policy.product import Node, assembled
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals import Signal
@@ -114,11 +113,6 @@ def _first_problem(error: pydantic.ValidationError) -> str:
     from treepolicy.documents import first_problem  # It imports PyYAML, which loading is spared.
 
     return first_problem(error)
-
-
-def json_schema() -> dict[str, Any]:
-    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return draft | PolicyFile.model_json_schema()
 
 
 def to_json(policy: TreePolicy) -> str:
@@ -275,8 +269,6 @@ def _read_rules(document: PolicyFile, schema: Schema) -> tuple[Graph, dict[int, 
     nodes: list[SplitNode | LeafNode] = [*document.splits, *document.leaves]
     if len({node.id for node in nodes}) < len(nodes):
         raise PolicyError(f"Two nodes have the id {_most_common(node.id for node in nodes)}.")
-    n_equations = sum(len(leaf.outputs or ()) + len(leaf.choices or ()) for leaf in document.leaves)
-    check_size(len(document.splits) + n_equations, len(schema.columns))
     is_separate = schema.actions.is_composite and nodes[0].head is not None
     heads: dict[Any, Any] = (
         dict(enumerate(schema.actions.heads)) if is_separate else {None: schema.actions}
@@ -285,77 +277,53 @@ def _read_rules(document: PolicyFile, schema: Schema) -> tuple[Graph, dict[int, 
         raise PolicyError(
             "Either no node names a head, or all do and each of the action's heads has a leaf."
         )
-    noted = [_read_graph(document, head, schema, actions) for head, actions in heads.items()]
-    return assembled(noted, schema.actions, is_separate=is_separate)
-
-
-def _read_graph(
-    document: PolicyFile, head: int | None, schema: Schema, actions: Actions
-) -> tuple[Graph, list[str | None]]:
-    splits = [split for split in document.splits if split.head == head]
-    leaves = [leaf for leaf in document.leaves if leaf.head == head]
-    nodes: list[SplitNode | LeafNode] = [*splits, *leaves]
-    numbers = {node.id: number for number, node in enumerate(nodes)}
-    for split in splits:
+    places = {(node.head, node.id) for node in nodes}
+    tables: dict[int | None, dict[int, Node]] = {head: {} for head in heads}
+    for split in document.splits:
         for child in (split.yes, split.no):
-            if child not in numbers:
+            if (split.head, child) not in places:
                 raise PolicyError(f"Split {split.id} leads to node {child}, which does not exist.")
-    graph = Graph(
-        _dense([split.terms for split in splits], schema),
-        [split.threshold for split in splits],
-        [(numbers[split.no], numbers[split.yes]) for split in splits],
-        _read_linear_leaves(leaves, schema, actions)
-        if actions.is_regression
-        else _read_class_leaves(leaves, actions),
-    )
-    return graph, [nodes[origin].note for origin in graph.origins.tolist()]
+        terms, children = tuple(_by_column(split.terms, schema).items()), (split.no, split.yes)
+        tables[split.head][split.id] = Node(split.note, terms, split.threshold, children)
+    for leaf in document.leaves:
+        tables[leaf.head][leaf.id] = _read_leaf(leaf, heads[leaf.head], schema)
+    return assembled(list(tables.values()), schema, is_separate=is_separate)
 
 
-def _dense(rows: list[dict[str, float]], schema: Schema) -> Floats:
+def _by_column(terms: dict[str, float], schema: Schema) -> dict[Any, float]:
     columns = schema.column_numbers
-    for name in (name for terms in rows for name in terms if name not in columns):
+    for name in (name for name in terms if name not in columns):
         raise PolicyError(f"There is no feature '{name}'.{did_you_mean(name, columns)}")
-    return weights_of([[(columns[n], w) for n, w in row.items()] for row in rows], len(columns))
+    return {columns[name]: weight for name, weight in terms.items()}
 
 
 def _most_common(items: Iterable[object]) -> object:
     return Counter(items).most_common(1)[0][0]
 
 
-def _class_of(name: str | None, actions: Actions, node: LeafNode) -> int:
+def _class_of(name: str | None, actions: Actions, leaf: LeafNode) -> int:
     if name not in actions.names:
         hint = did_you_mean(name or "", actions.names)
-        raise PolicyError(f"Leaf {node.id} must name one of the actions.{hint}")
+        raise PolicyError(f"Leaf {leaf.id} must name one of the actions.{hint}")
     return actions.names.index(name)
 
 
-def _read_class_leaves(nodes: list[LeafNode], actions: Actions) -> Leaves:
-    orders = []
-    for node in nodes:
-        first = node.action if node.outputs is None and node.choices is None else None
-        listed = first, *(node.alternatives or ())
-        orders.append([_class_of(name, actions, node) for name in listed])
-    distributions = [node.distribution for node in nodes if node.distribution is not None]
-    if any(len(distribution) != len(actions.names) for distribution in distributions):
-        raise PolicyError(f"A leaf's distribution must have {len(actions.names)} entries.")
-    return ClassLeaves.ranked(orders, distributions or None)
+def _read_leaf(leaf: LeafNode, actions: Actions, schema: Schema) -> Node:
+    if not actions.is_regression:
+        first = leaf.action if leaf.outputs is None and leaf.choices is None else None
+        classes = [_class_of(name, actions, leaf) for name in (first, *(leaf.alternatives or ()))]
+        if leaf.distribution is not None and len(leaf.distribution) != len(actions.names):
+            raise PolicyError(f"A leaf's distribution must have {len(actions.names)} entries.")
+        return Node(leaf.note, classes=classes, distribution=leaf.distribution)
 
-
-def _read_linear_leaves(nodes: list[LeafNode], schema: Schema, actions: Actions) -> Leaves:
-    numbers = [name for head in actions.heads if not head.choices for name in head.names]
-    choices = {head.output_names[0]: head for head in actions.heads if head.choices}
-    equations = []
-    for node in nodes:
-        found = (set(node.outputs or ()), set(node.choices or ()))
-        if found != (set(numbers), set(choices)) or node.action or node.alternatives:
-            needs = {"one equation": numbers, "a choice": choices}
-            wanted = (f"{what} for each of {', '.join(of)}" for what, of in needs.items() if of)
-            raise PolicyError(f"Leaf {node.id} needs {', and '.join(wanted)}.")
-        given = (node.outputs or {}) | {
-            name: Equation(terms={}, bias=_class_of(label, choices[name], node))
-            for name, label in (node.choices or {}).items()
-        }
-        equations += [given[name] for name in actions.names]
-    weights = _dense([equation.terms for equation in equations], schema)
-    biases = np.reshape([equation.bias for equation in equations], (len(nodes), actions.size))
-    return LinearLeaves(weights.reshape(len(nodes), actions.size, -1), biases)
+    numbers = [output.name for output in actions.outputs if not output.choices]
+    heads = {output.name: output.head for output in actions.outputs if output.choices}
+    equations, choices = leaf.outputs or {}, leaf.choices or {}
+    is_complete = equations.keys() == set(numbers) and choices.keys() == heads.keys()
+    if not is_complete or leaf.action or leaf.alternatives:
+        needs = {"one equation": numbers, "a choice": heads}
+        wanted = (f"{what} for each of {', '.join(of)}" for what, of in needs.items() if of)
+        raise PolicyError(f"Leaf {leaf.id} needs {', and '.join(wanted)}.")
+    sums = {name: Sum({}, _class_of(label, heads[name], leaf)) for name, label in choices.items()}
+    sums |= {name: Sum(_by_column(e.terms, schema), e.bias) for name, e in equations.items()}
+    return Node(leaf.note, sums=[sums[name] for name in actions.names])

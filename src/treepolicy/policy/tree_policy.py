@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
@@ -17,11 +17,11 @@ from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import PathLike, write_file
 from treepolicy.policy.arrays import Floats, plain_floats
 from treepolicy.policy.controller import TreeController, act_side_by_side
-from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import first_allowed
-from treepolicy.policy.product import ProductGraph, assembled, graphs_of
+from treepolicy.policy.notes import by_node
+from treepolicy.policy.product import ProductGraph, graphs_of
 from treepolicy.policy.provenance import Provenance, RuleText
 from treepolicy.policy.reference import Reference
 from treepolicy.policy.schema import Schema
@@ -66,29 +66,19 @@ class TreePolicy:
 
     def _as_compared(self, graph: Graph) -> Graph:
         """With each literal that a float32 feature is compared with meaning that float32."""
-        thresholds = self._converted_thresholds(graph, Feature.threshold)
-        is_same = thresholds == graph.thresholds.tolist()
-        return graph if is_same else graph.with_same_shape(thresholds=thresholds)
-
-    def literal_thresholds(self, graph: Graph) -> Floats:
-        """The way back: the thresholds of one of `graphs`, as they are written."""
-        return np.array(self._converted_thresholds(graph, Feature.literal))
-
-    def _converted_thresholds(
-        self, graph: Graph, convert: Callable[[Feature, float], float]
-    ) -> list[float]:
-        thresholds: list[float] = graph.thresholds.tolist()
+        thresholds, columns = graph.thresholds.tolist(), self.schema.columns
         for split, row in enumerate(graph.weights):
             if len(read := row.nonzero()[0]) == 1 and abs(row[read[0]]) == 1:
-                thresholds[split] = convert(self.schema.columns[read[0]].feature, thresholds[split])
-        return thresholds
+                thresholds[split] = columns[read[0]].feature.threshold(thresholds[split])
+        is_same = thresholds == graph.thresholds.tolist()
+        return graph if is_same else graph.with_same_shape(thresholds=thresholds)
 
     @classmethod
     def of_subpolicies(cls, policies: Sequence["TreePolicy"], schema: Schema) -> "TreePolicy":
         """From a policy for each head, with their notes and the first one's provenance."""
-        noted = [(p.graph, list(map(p.notes.get, range(p.graph.n_nodes)))) for p in policies]
-        graph, notes = assembled(noted, schema.actions, is_separate=True)
-        return cls(graph, schema, policies[0].provenance, notes)
+        notes = (p.notes.get(node) for p in policies for node in range(p.graph.n_nodes))
+        graph = ProductGraph((policy.graph for policy in policies), schema.actions)
+        return cls(graph, schema, policies[0].provenance, by_node(notes))
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """What the environment's `step` takes for one observation.

@@ -179,7 +179,7 @@ def test_a_faulty_input_gives_the_fallback(program, numbers, masked):
     if masked:
         steps.append(Step([np.nan] * 4, [False] * 3))
         expected[len(steps) - 1] = REFUSED, None
-    found = PLAYERS[program](policy, steps, numbers=numbers, fallback=fallback)
+    found = PLAYERS[program](policy.with_fallback(fallback), steps, numbers=numbers)
     assert {step: result for step, result in enumerate(found) if result[0] != OK} == expected
     assert_same(found, reference(policy.with_fallback(fallback), steps, numbers))
 
@@ -192,7 +192,7 @@ def test_a_wrong_category_and_an_overflow_give_the_fallback_too(program, numbers
     )
     rows = [[0, 0, 0.5, 0, 0, 0], [0, 0, 2, 0, 0, 0], [0, 0, -2, 0, 0, 0], [0, 0, 0, 0, 0, huge]]
     steps = [Step(row, None, True) for row in [*rows, [0] * 6]]
-    found = PLAYERS[program](policy, steps, numbers=numbers, fallback=[1, -2])
+    found = PLAYERS[program](policy.with_fallback([1, -2]), steps, numbers=numbers)
     assert found == [(FALLBACK, [1, -2])] * 4 + [(OK, [2, 2])]
 
 

@@ -186,6 +186,6 @@ def test_no_program_is_written_for_a_broken_claim_or_a_fallback_that_always_brea
     with pytest.raises(PolicyError, match="claim is proved"):
         write(requiring(REACTOR, "when temp > 360 then valve >= 100"))
     capped = "input x from 0 to 1\noutput u from 0 to 9\nu = x\nalways u <= 5"
-    assert write(tp.from_rules(capped), fallback="5")
+    assert write(tp.from_rules(capped).with_fallback("5"))
     with pytest.raises(PolicyError, match="The fallback breaks a claim"):
-        write(tp.from_rules(capped), fallback="6")
+        write(tp.from_rules(capped).with_fallback("6"))

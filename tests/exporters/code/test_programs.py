@@ -192,7 +192,7 @@ def test_onnx_in_float32_holds_no_float64_and_names_each_actuator():
     policy = random_policy_for(
         np.random.default_rng(0), SEVERAL_HEADS["dict"], signals=EVERY_SIGNAL
     )
-    model = onnx.load_from_string(to_onnx(policy, numbers="float32", fallback="off,stop,0,0"))
+    model = onnx.load_from_string(to_onnx(policy.with_fallback("off,stop,0,0"), numbers="float32"))
     onnx.checker.check_model(model, full_check=True)
     graph = onnx.shape_inference.infer_shapes(model).graph
     types = {value.type.tensor_type.elem_type for value in graph.value_info}

@@ -69,6 +69,7 @@ class _CGenerator(CodeGenerator):
     def __init__(self, deployment: Deployment, prefix: str) -> None:
         super().__init__(deployment, Namespace([*_RESERVED, *_OWN_NAMES.split()]))
         self._name, self._prefix = prefix, prefix.upper()
+        self.statuses = {status: f"{self._prefix}_{status.name}" for status in Status}
         self.real = "float" if self.is_single else "double"
         actions = self.schema.actions
         self.is_struct = actions.is_composite
@@ -169,9 +170,6 @@ class _CGenerator(CodeGenerator):
             f"{self._name}_status status = check(inputs, &faulty_input);",
         ]
 
-    def status(self, status: Status) -> str:
-        return f"{self._prefix}_{status.name}"
-
     def as_number(self, name: str, choice: Output) -> str:
         return f"({self.real}){name}"
 
@@ -204,7 +202,7 @@ class _CGenerator(CodeGenerator):
             map(self.literal, case.expected.state),
         ]
         members = [text for text in map(_braced, groups) if text != "{}"]
-        return _braced([*members, self.status(case.expected.status)])
+        return _braced([*members, self.statuses[case.expected.status]])
 
     def _as_literal(self, output: Output, value: float) -> str:
         if output.choices or output.is_whole:

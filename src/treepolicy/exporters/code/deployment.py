@@ -30,7 +30,6 @@ MEANINGS = {
 
 class ProgramOptions(TypedDict, total=False):
     numbers: str | None
-    fallback: Any
     settings: bool
     manual: bool
     built_in: Sequence[str]
@@ -49,15 +48,14 @@ class Deployment:
         source: TreePolicy,
         *,
         numbers: str | None = None,
-        fallback: Any = None,
         settings: bool = False,
         manual: bool = False,
         built_in: Sequence[str] = (),
     ) -> None:
         self.numbers = numbers or "float64"
         self._arithmetic = single.arithmetic_of(self.numbers)
-        self.is_single, self.number = self.numbers == "float32", np.dtype(self.numbers).type
-        self.source = policy = with_fallback(source, fallback)
+        self.is_single, self.number = self.numbers == "float32", self._arithmetic.real
+        self.source = policy = source
         self.observed, self.manual, self.built_in = source.schema.undecoded, manual, built_in
         self.settings: list[Parameter] = []
         if settings:
@@ -96,7 +94,7 @@ class Deployment:
 
         def portable(head: Any) -> Any:
             if head.is_whole and not head.choices:
-                return single.with_type_limits(head, self.numbers)
+                return self._arithmetic.with_type_limits(head)
             is_half = not head.choices and head.dtype == "float16"
             return dataclasses.replace(head, dtype="float32") if is_half else head
 

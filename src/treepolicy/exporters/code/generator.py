@@ -3,19 +3,21 @@
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import jinja2
 import numpy as np
 
-from treepolicy.exporters.code.decisions import DecisionWriter
 from treepolicy.exporters.code.deployment import Deployment
 from treepolicy.exporters.code.header_comment import header_comment
 from treepolicy.exporters.code.self_test import SelfTest
-from treepolicy.exporters.code.syntax import Branch, Namespace, Syntax
-from treepolicy.policy import Floats, Output, TreePolicy
+from treepolicy.exporters.code.syntax import Branch, Columns, Namespace, Syntax
+from treepolicy.policy import Answer, Floats, Output, TreePolicy
 from treepolicy.policy.faults import Range, Status, column_expression, may_fail
+from treepolicy.policy.printing.layout import Decision, lay_out
+
+# Compilers count each `else if` as a level. Python refuses 100 levels, and C99 promises 127.
+MAX_LEVELS = 40
 
 
 class CodeGenerator(Syntax):
@@ -35,10 +37,12 @@ class CodeGenerator(Syntax):
     slots: list[str]  # Each number of the memory.
     allowed: list[str]  # For each choice, the condition that the mask allows it.
     choices: list[list[str]]  # For each output, the constants of its choices.
+    results: list[str]  # For each output, the variable that the rules set.
+    statuses: dict[Status, str]
 
     def __init__(self, deployment: Deployment, names: Namespace) -> None:
-        super().__init__(deployment.is_single)
-        self.deployment, self.names = deployment, names
+        super().__init__()
+        self.deployment, self.names, self.is_single = deployment, names, deployment.is_single
         self.schema, self.outputs = deployment.schema, deployment.outputs
         self.program, self._checks = deployment.schema.program, deployment.checks
         self.lines: list[str] = []
@@ -65,9 +69,6 @@ class CodeGenerator(Syntax):
 
     @abstractmethod
     def as_number(self, name: str, choice: Output) -> str: ...
-
-    @abstractmethod
-    def status(self, status: Status) -> str: ...
 
     @abstractmethod
     def finish(self, *, acts: bool) -> list[str]:
@@ -130,7 +131,7 @@ class CodeGenerator(Syntax):
             lines += self.choose(Branch(self.negate(self._is_in(each)), marks))
         # What is within its bounds is finite, so that an ordinary step need not ask again.
         if finiteness and len(tests) == 2 * len({each.entry for each, _ in tests}):
-            is_odd = self.compare("status", "!=", self.status(Status.OK))
+            is_odd = self.compare("status", "!=", self.statuses[Status.OK])
             finiteness = self.choose(Branch(is_odd, finiteness))
         self.lines += [*finiteness, ""]
 
@@ -153,12 +154,12 @@ class CodeGenerator(Syntax):
         return self._healthy[check]
 
     def _set_status(self, status: Status) -> list[str]:
-        return self.assign("status", self.status(status))
+        return self.assign("status", self.statuses[status])
 
     def _has_failed(self, is_so: bool = True) -> str:
         acting = [Status.OK, *{s for _, s in self._checks.statuses} & {Status.OUT_OF_BOUNDS}]
         connective, relation = ("and", "!=") if is_so else ("or", "==")
-        tests = [self.compare("status", relation, self.status(status)) for status in acting]
+        tests = [self.compare("status", relation, self.statuses[status]) for status in acting]
         return self.join(connective, tests)
 
     def _check_results(self) -> None:
@@ -223,8 +224,6 @@ class CodeGenerator(Syntax):
             stores += self.choose(Branch(is_sound, store)) if is_sound else store
         self.lines += stores
 
-    # Masks
-
     def _find_first_allowed(self) -> None:
         is_empty = self.join("and", map(self.negate, self.allowed))
         self._add(Branch(is_empty, self._set_status(Status.EMPTY_MASK) + self.finish(acts=False)))
@@ -234,13 +233,6 @@ class CodeGenerator(Syntax):
         self.lines += self.assign(name, last)
         for is_allowed, choice in earlier:
             self._add(Branch(is_allowed, self.assign(name, choice)))
-
-    def take_first_allowed(self, output: int, preferences: Sequence[int]) -> list[str]:
-        result, choices = self.results[output], self.choices[output]
-        if not self.schema.masked:
-            return self.assign(result, choices[preferences[0]])
-        branches = [Branch(self.allowed[k], self.assign(result, choices[k])) for k in preferences]
-        return self.choose(*branches, Branch(None, self.assign(result, self._first_allowed)))
 
     # From the inputs to what the rules read
 
@@ -303,11 +295,11 @@ class CodeGenerator(Syntax):
 
     # The rules
 
-    def _rules(self, policy: TreePolicy, columns: Mapping[int, str]) -> list[str]:
-        lines, first_output = [], 0
+    def _rules(self, policy: TreePolicy, columns: Columns) -> list[str]:
+        lines, outputs = [], iter(self.outputs)
         for part in policy.subpolicies:
-            lines += DecisionWriter(self, part, columns, first_output, self._n_nodes).lines()
-            first_output += part.schema.actions.size
+            own = [next(outputs).index for _ in part.schema.actions.outputs]
+            lines += self._decisions(part, columns, own)
             self._n_nodes += part.graph.n_nodes
         for output in policy.schema.actions.outputs:
             name = self.results[output.index]
@@ -319,6 +311,48 @@ class CodeGenerator(Syntax):
             if not output.choices:
                 lines += self._fit(output, name, is_limited=output.rule != "identity")
         return lines
+
+    def _decisions(self, policy: TreePolicy, columns: Columns, outputs: list[int]) -> list[str]:
+        """Of a policy with one graph, whose leaves set these `outputs`, laid out as its rules are.
+
+        Each node is written once. One that is shared or too deep starts a block, which branches
+        jump to. Parents come before their children, so every jump is forwards.
+        """
+        graph, actions, first = policy.graph, policy.schema.actions, self._n_nodes
+        # Such a leaf is one line, no longer than a jump to it.
+        is_one_line = actions.can_be_masked and not policy.schema.masked
+        repeated = range(graph.n_splits, graph.n_nodes) if is_one_line else ()
+        arms, starts = lay_out(graph, policy.notes, repeated=repeated, max_levels=MAX_LEVELS)
+
+        def branch(arm: Decision) -> Branch:
+            asked = (self.question(*graph.splits[s][:2], way, columns) for s, way in arm.questions)
+            then = self.jump(first + arm.then) if arm.then in starts else body(arm.then)
+            return Branch(self.join(arm.joiner, asked) or None, then, arm.note)
+
+        def body(node: int) -> list[str]:
+            if node < graph.n_splits:
+                return self.choose(*map(branch, arms[node]))
+            lines = self.comment(policy.notes.get(node, ""))
+            answers = graph.answers(node - graph.n_splits, actions)
+            for index, answer in zip(outputs, answers, strict=True):
+                lines += self._answer(index, answer, columns)
+            return lines
+
+        blocks = {first + node: body(node) for node in sorted(starts)}
+        return self.with_blocks(body(0), blocks) if blocks else body(0)
+
+    def _answer(self, index: int, answer: Answer, columns: Columns) -> list[str]:
+        result, (output, listed, terms, bias) = self.results[index], answer
+        if not listed:
+            # Adding 0.0 turns -0.0 into 0.0, which matters only where every bit must match.
+            is_added = bias or not terms or self.is_single
+            return self.assign(result, self.sum(terms, bias if is_added else None, columns))
+        classes = list(map(output.head.names.index, listed))
+        takes = [self.assign(result, self.choices[index][k]) for k in classes]
+        if not self.schema.masked:
+            return takes[0]
+        branches = map(Branch, (self.allowed[k] for k in classes), takes)
+        return self.choose(*branches, Branch(None, self.assign(result, self._first_allowed)))
 
     def squash(self, name: str) -> list[str]:
         """Replaces `y` by `tanh(y) + 1`."""

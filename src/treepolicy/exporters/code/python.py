@@ -40,6 +40,7 @@ class _PythonGenerator(CodeGenerator):
     ASSIGN = "{} = {}"
     IF, ELIF, ELSE, END = "if {}:", "elif {}:", "else:", ()
     AND, OR, NOT = " and ", " or ", "not {}"
+    statuses = {status: f'"{status.name.lower()}"' for status in Status}
 
     def __init__(self, deployment: Deployment) -> None:
         names = Namespace([*keyword.kwlist, *_OWN_NAMES.split()])
@@ -102,9 +103,6 @@ class _PythonGenerator(CodeGenerator):
 
     def as_number(self, name: str, choice: Output) -> str:
         return f"_float32({name})" if self.is_single else f"float({name})"
-
-    def status(self, status: Status) -> str:
-        return f'"{status.name.lower()}"'
 
     def finish(self, *, acts: bool) -> list[str]:
         if not acts:

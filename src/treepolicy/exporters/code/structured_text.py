@@ -11,7 +11,7 @@ from treepolicy.exporters.code.generator import CodeGenerator
 from treepolicy.exporters.code.header_comment import describe_inputs, describe_output
 from treepolicy.exporters.code.structured_text_words import RESERVED
 from treepolicy.exporters.code.syntax import Branch, Namespace
-from treepolicy.language import with_commas, wrap
+from treepolicy.language import GAP, wrap
 from treepolicy.policy import Floats, Output, TreePolicy
 from treepolicy.policy.faults import Status
 
@@ -58,10 +58,11 @@ class _StructuredTextGenerator(CodeGenerator):
     IF, ELIF, ELSE, END = "IF {} THEN", "ELSIF {} THEN", "ELSE", ("END_IF;",)
     AND, OR, NOT = " AND ", " OR ", "NOT {}"
     RELATIONS = {"==": "=", "!=": "<>"}
+    statuses = {status: f"STATUS_{status.name}" for status in Status}
 
     def __init__(self, deployment: Deployment, block: str) -> None:
         own = ["faulty_input", "manual", "node", "reset", "status", "STEP_SECONDS"]
-        own += [block, f"{block}_SelfTest", *map(self.status, Status)]
+        own += [block, f"{block}_SelfTest", *self.statuses.values()]
         names = Namespace([*RESERVED, *own], ignore_case=True)
         super().__init__(deployment, names)
         self.real = "REAL" if self.is_single else "LREAL"
@@ -187,9 +188,6 @@ class _StructuredTextGenerator(CodeGenerator):
     def as_number(self, name: str, choice: Output) -> str:
         return _converted(name, self.type_of(choice), self.real)
 
-    def status(self, status: Status) -> str:
-        return f"STATUS_{status.name}"
-
     def finish(self, *, acts: bool) -> list[str]:
         lines = []
         each = zip(self.targets.items(), self.outputs, self.results, strict=True)
@@ -200,9 +198,9 @@ class _StructuredTextGenerator(CodeGenerator):
     def table(self, name: str, kind: str, values: Sequence[Any]) -> str:
         """The declaration of one column of the self-test's cases."""
         write = {"BOOL": lambda value: str(bool(value)).upper(), self.real: self.literal}.get(kind)
-        items = with_commas([write(value) if write else str(int(value)) for value in values])
+        items = f",{GAP}".join(write(value) if write else str(int(value)) for value in values)
         opening = f"{name} : ARRAY[1..{len(values)}] OF {kind} := ["
-        return "\n".join(wrap([*items[:-1], items[-1] + "];"], 92, first=opening, later="    "))
+        return "\n".join(wrap(f"{items}];", 92, first=opening, later="    "))
 
 
 def _whole_type(ends: Sequence[float]) -> str:

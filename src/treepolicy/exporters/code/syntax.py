@@ -1,16 +1,21 @@
-"""How a language spells names, statements, and the expressions of signals."""
+"""How a language spells names, statements, sums, and the expressions of signals."""
 
 import itertools
 import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from treepolicy.exporters.captions import printable
-from treepolicy.language import wrap
+from treepolicy.language import GAP, wrap
+from treepolicy.language.conditions import Terms, scaled
 from treepolicy.language.expression import COMPARISONS, TRUTH_OPS, Expression
+from treepolicy.language.printer import with_signs
+
+# The variable that holds each column of `x` that is read.
+Columns = Mapping[int, str]
 
 LINE_WIDTH = 80
 INDENT = "    "
@@ -66,10 +71,7 @@ class Syntax(ABC):
     NOT: ClassVar[str]
     RELATIONS: ClassVar[dict[str, str]] = {}  # Those that differ from Python's.
 
-    results: list[str]  # For each output, the variable that the rules set.
-
-    def __init__(self, is_single: bool) -> None:
-        self.is_single = is_single
+    def __init__(self) -> None:
         self.used: set[str] = set()  # Operations, so that only the helpers needed are written.
         self.flags: dict[str, str] = {}  # For a number that is 0 or 1, the condition that it is 1.
 
@@ -85,9 +87,6 @@ class Syntax(ABC):
         """An "input", "value", "state" or "action", or the condition "healthy" or "manual"."""
 
     @abstractmethod
-    def take_first_allowed(self, output: int, preferences: Sequence[int]) -> list[str]: ...
-
-    @abstractmethod
     def operation(self, op: str) -> str:
         """The pattern of an operation on numbers, or of "truth", which turns a condition into 0
         or 1. The first operand of "select" is a condition, and the divisor of "divide" may be 0.
@@ -97,7 +96,7 @@ class Syntax(ABC):
         return self.comment_lines([printable(line) for line in text.splitlines()])
 
     def statement(self, pattern: str, *parts: str) -> list[str]:
-        return wrap(_pieces(pattern.format(*parts)), LINE_WIDTH, later=2 * INDENT)
+        return wrap(_with_gaps(pattern.format(*parts)), LINE_WIDTH, later=2 * INDENT)
 
     def assign(self, name: str, value: str) -> list[str]:
         return self.statement(self.ASSIGN, name, value)
@@ -107,7 +106,8 @@ class Syntax(ABC):
         for index, (condition, body, note) in enumerate(branches):
             pattern = self.ELIF if index else self.IF
             opening = [self.ELSE] if condition is None else self.statement(pattern, condition)
-            lines += [*self.comment(note), *opening, *indented(body)]
+            lines += [*self.comment(note), *opening]
+            lines += [INDENT + line if line else line for line in body]
         return [*lines, *self.END]
 
     def jump(self, node: int) -> list[str]:
@@ -120,6 +120,28 @@ class Syntax(ABC):
         for node, body in blocks.items():
             lines += self.choose(Branch(self.compare("node", "==", str(node)), body))
         return lines
+
+    def question(self, terms: Terms, threshold: float, holds: bool, columns: Columns) -> str:
+        """The condition that a split's answer is `holds`."""
+        flag = self.flags.get(columns[terms[0][0]])
+        if flag and len(terms) == 1 and 0 <= threshold < terms[0][1]:
+            return self.grouped(flag) if holds else self.negate(flag)
+        sign = 1 if terms[0][1] > 0 else -1  # `-x > -3` reads `x < 3`, which changes no rounding.
+        total, limit = self.sum(scaled(terms, sign), None, columns), self.literal(sign * threshold)
+        relation, opposite = (">", "<=") if sign > 0 else ("<", ">=")
+        if holds or len(terms) == 1:
+            return self.compare(total, relation if holds else opposite, limit)
+        return self.negate(self.compare(total, relation, limit))  # A sum can overflow to NaN.
+
+    def sum(self, terms: Terms, bias: float | None, columns: Columns) -> str:
+        """In the order in which `act` adds."""
+        parts = [(weight, self._term(abs(weight), columns[column])) for column, weight in terms]
+        if bias is not None:
+            parts.append((bias, self.literal(abs(bias))))
+        return self.add_up(with_signs(parts))
+
+    def _term(self, weight: float, variable: str) -> str:
+        return variable if weight == 1 else self.call("*", [self.literal(weight), variable])
 
     def add_up(self, addends: list[str]) -> str:
         return " ".join(addends)
@@ -190,7 +212,7 @@ def _op_of(expression: Expression) -> str:
     return "divide" if is_risky else expression.op
 
 
-def _pieces(text: str) -> list[str]:
+def _with_gaps(text: str) -> str:
     """Cut before the operators that bind most loosely, until each piece fits a line."""
     depth, ranks = 0, {}
     for found in _BREAKS.finditer(text):
@@ -198,11 +220,7 @@ def _pieces(text: str) -> list[str]:
         if found[0] == " ":
             ranks[found.start()] = (depth, bool(found[1]))
     if len(text) <= LINE_WIDTH - 2 * len(INDENT) or not ranks:
-        return [text]
+        return text
     loosest = min(ranks.values())
     cuts = [-1, *(place for place, rank in ranks.items() if rank == loosest), len(text)]
-    return [piece for a, b in itertools.pairwise(cuts) for piece in _pieces(text[a + 1 : b])]
-
-
-def indented(lines: Sequence[str]) -> list[str]:
-    return [INDENT + line if line else line for line in lines]
+    return GAP.join(_with_gaps(text[a + 1 : b]) for a, b in itertools.pairwise(cuts))

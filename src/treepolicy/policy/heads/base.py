@@ -170,9 +170,7 @@ class BaseActions:
         """The environment's actions for leaf outputs along the last axis."""
         return self.from_rows(self.apply_rule(np.asarray(outputs)))
 
-    def decode_rows(self, outputs: Floats) -> Any:
-        """The same where even a class comes as a row."""
-        return self.decode(outputs)
+    decode_rows = decode  # The same where even a class comes as a row.
 
     def describe(self, action: Any, write: Callable[[float], str]) -> str:
         """One of the environment's actions in words, with `write` for any number."""

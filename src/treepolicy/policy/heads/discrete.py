@@ -125,9 +125,6 @@ class DiscreteActions(SingleHead):
         """One action as the environment takes it."""
         return int(row[0])
 
-    def decode_rows(self, outputs: Floats) -> Ints:
-        return self.decode(outputs[:, 0])
-
     def decode(self, classes: Any) -> Ints:
         return np.array(self.values, np.int64)[np.asarray(classes, np.int64)]
 
@@ -155,9 +152,7 @@ class DiscreteActions(SingleHead):
         hint = did_you_mean(action, self.names) if isinstance(action, str) else ""
         raise InputError(f"{action!r:.60} is not an action. The actions are {known}.{hint}")
 
-    def parse(self, text: str) -> int:
-        """An action as it is written on the command line."""
-        return self.checked(text)
+    parse = checked  # An action as it is written on the command line.
 
     def perturbed(self, actions: Any, amount: float, rng: np.random.Generator) -> Any:
         """One action or a batch, each replaced by a random one with probability `amount`."""

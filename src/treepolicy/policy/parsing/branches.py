@@ -1,40 +1,27 @@
-"""Reads if / elif / else, blocks and leaves into a graph, with a split for each inequality."""
+"""Reads the rules: if / elif / else with a split for each inequality, blocks, and what a leaf or
+the fallback assigns to the actions.
+"""
 
 import graphlib
+import math
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from treepolicy.errors import InputError
-from treepolicy.language import Statement
+from treepolicy.language import Scope, Statement, format_number, read_number
 from treepolicy.language.conditions import Terms, branched
 from treepolicy.language.linear import Sum
 from treepolicy.language.literals import format_name
 from treepolicy.language.parser import MAX_NESTING
 from treepolicy.language.tokens import Token, look_up
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy.graph import Graph, check_size, weights_of
-from treepolicy.policy.heads import Actions, Head
-from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.policy.heads import Actions, Head, Output
 from treepolicy.policy.notes import joined
-from treepolicy.policy.parsing.equations import Equations, read_choice
+from treepolicy.policy.product import Node
 from treepolicy.policy.scopes import RuleNames
-
-
-@dataclass(eq=False)
-class _Node:
-    """A split has `terms`, a `threshold` and (no, yes) `children`, and a leaf `classes` or `sums`.
-
-    A node that `follows` a block stands for the first of that block.
-    """
-
-    note: str
-    terms: Terms = ()
-    threshold: float = 0.0
-    children: tuple["_Node", ...] = ()
-    classes: tuple[int, ...] = ()
-    sums: list[Sum] = field(default_factory=list)
-    follows: str | None = None
 
 
 def sections_of(statements: deque[Statement], actions: Actions) -> dict[Actions, deque[Statement]]:
@@ -70,44 +57,36 @@ class BranchParser:
     ) -> None:
         self._statements, self._names, self._source = statements, names, statements[0].source
         self.actions, self._may_list, self.has_lists = actions, may_list, False
-        self._equations = Equations(actions, names.sum) if actions.is_regression else None
-        self._splits: list[_Node] = []
-        self._leaves: list[_Node] = []
-        self._blocks: dict[str, tuple[_Node, Token]] = {}
+        self._nodes: list[Node] = []
+        self._blocks: dict[str, tuple[Node, Token]] = {}
         # Each `follow`: the block that it stands in, if any, the one that it names, and where.
-        self._follows: list[tuple[str | None, str, Token]] = []
+        self._follows: dict[Node, tuple[str | None, str, Token]] = {}
         self._block: str | None = None
+        # A head has one output rule, so its first equation that is more than a number decides it.
+        self._uses_tanh: dict[Head, bool] = {}
+        # The output of each bare number, that number, and the sum said to give it.
+        self._constants: list[tuple[int, Sum, float | None]] = []
         self._root = self._read_all()
         self._check_blocks()
-        if self._equations:
-            self.actions = self._equations.finish()
+        self._settle_output_rules()
 
-    def graph(self, n_columns: int, *, shares_leaves: bool) -> tuple[Graph, list[str]]:
-        """The graph, and the note of each of its nodes."""
-        alike: dict[object, list[_Node]] = {}
-        for leaf in self._leaves:
-            is_shared = shares_leaves and not any(one.terms for one in leaf.sums)
-            constants = (*leaf.classes, *(one.constant for one in leaf.sums))
-            alike.setdefault(constants if is_shared else leaf, []).append(leaf)
-        groups = [*([split] for split in self._splits), *alike.values()]
-        numbers = {node: number for number, group in enumerate(groups) for node in group}
+    def table(self, *, shares_leaves: bool) -> dict[Node, Node]:
+        """What each node stands for, from the root on. A `follow` is the first of its block."""
+        table = {node: node for node in (self._root, *self._nodes)}
+        first_with: dict[object, Node] = {}
+        for node in self._nodes if shares_leaves else ():
+            if not (node.children or any(one.terms for one in node.sums)):
+                constants = (*node.classes, *(one.constant for one in node.sums))
+                table[node] = first = first_with.setdefault(constants, node)
+                first.note = joined(first.note, node.note)
+        for follow in self._follows:
+            node = follow
+            while node in self._follows:
+                node = self._blocks[self._follows[node][1]][0]
+            table[follow] = table[node]
+        return table
 
-        def number_of(node: _Node) -> int:
-            while node.follows is not None:
-                node = self._blocks[node.follows][0]
-            return numbers[node]
-
-        check_size(len(self._splits) + sum(len(leaf.sums) for leaf in self._leaves), n_columns)
-        graph = Graph(
-            weights_of([split.terms for split in self._splits], n_columns),
-            [split.threshold for split in self._splits],
-            [list(map(number_of, split.children)) for split in self._splits],
-            _as_leaves([group[0] for group in alike.values()], n_columns),
-            number_of(self._root),
-        )
-        return graph, [joined(*(node.note for node in groups[old])) for old in graph.origins]
-
-    def _read_all(self) -> _Node:
+    def _read_all(self) -> Node:
         main, first = None, self._statements[0]
         if first.position:  # It is a `decide` line.
             main = self._after_colon(self._statements.popleft(), 0, first.take_note())
@@ -133,12 +112,12 @@ class BranchParser:
             return self._source.error(self._blocks[block][1].start, problem)
 
         order = graphlib.TopologicalSorter[str | None]()
-        for block, name, token in self._follows:
+        for block, name, token in self._follows.values():
             if name not in self._blocks:
                 problem = f"there is no block '{name}'.{did_you_mean(name, self._blocks)}"
                 raise self._source.error(token.start, problem)
             order.add(block, name)
-        followed = {name for _, name, _ in self._follows}
+        followed = {name for _, name, _ in self._follows.values()}
         if unused := [name for name in self._blocks if name not in followed]:
             raise error("no rule follows this block. Use it, or delete it.", unused[0])
         try:
@@ -149,7 +128,7 @@ class BranchParser:
                 f"this block leads back to itself: {' -> '.join(cycle)}.", cycle[0]
             ) from None
 
-    def _after_colon(self, statement: Statement, depth: int, note: str = "") -> _Node:
+    def _after_colon(self, statement: Statement, depth: int, note: str = "") -> Node:
         """The `note` of an `else` or a `block` line goes to the node that follows."""
         statement.expect(":")
         if not statement.is_finished:
@@ -158,7 +137,7 @@ class BranchParser:
             raise statement.error("an action or an 'if' must follow, indented, on the next line.")
         return self._body(self._statements.popleft(), depth, note)
 
-    def _body(self, statement: Statement, depth: int, note: str) -> _Node:
+    def _body(self, statement: Statement, depth: int, note: str) -> Node:
         """What is done in one branch, from its first statement on."""
         if depth > MAX_NESTING:
             raise statement.error(f"rules nest at most {MAX_NESTING} deep. Use elif or a block.")
@@ -168,24 +147,24 @@ class BranchParser:
             return self._branches(statement, depth, note)
         if statement.peek().matches("elif", "else") or statement.starts_with("signal"):
             raise _unreachable_line(statement)
-        node = _Node(joined(note, statement.take_note()))
+        node = Node(joined(note, statement.take_note()))
         if statement.starts_with("follow"):
             statement.take()
             if statement.peek(1).kind != "end":
                 statement.accept("block")
-            token, node.follows = statement.peek(), statement.label()
-            self._follows.append((self._block, node.follows, token))
-        elif self._equations:
-            node.sums = self._equations.read_leaf(lines := self._equation_lines(statement))
+            token = statement.peek()
+            self._follows[node] = self._block, statement.label(), token
+        elif self.actions.is_regression:
+            node.sums = self._equations(lines := self._equation_lines(statement))
             node.note = joined(node.note, *(line.take_note() for line in lines))
-            self._leaves.append(node)
+            self._nodes.append(node)
         else:
             node.classes = self._choice(statement)
-            self._leaves.append(node)
+            self._nodes.append(node)
         statement.finish()
         return node
 
-    def _branches(self, first: Statement, depth: int, note: str) -> _Node:
+    def _branches(self, first: Statement, depth: int, note: str) -> Node:
         statement, cases = first, []
         while statement.take().matches("if", "elif") or statement.accept("if"):
             condition, note = self._names.condition(statement), joined(note, statement.take_note())
@@ -201,13 +180,13 @@ class BranchParser:
         node = self._after_colon(statement, depth + 1, statement.take_note())
         for condition, note, then in reversed(cases):
             # A `follow` leaves its note to the rule that leads there, since others share the block.
-            notes = (child.note for child in (then, node) if child.follows is not None)
+            notes = (child.note for child in (then, node) if child in self._follows)
             node = branched(condition, node, then, partial(self._split, joined(note, *notes)))
         return node
 
-    def _split(self, note: str, terms: Terms, threshold: float, no: _Node, yes: _Node) -> _Node:
-        self._splits.append(_Node(note, terms, threshold, (no, yes)))
-        return self._splits[-1]
+    def _split(self, note: str, terms: Terms, threshold: float, no: Node, yes: Node) -> Node:
+        self._nodes.append(Node(note, terms, threshold, (no, yes)))
+        return self._nodes[-1]
 
     def _choice(self, statement: Statement) -> tuple[int, ...]:
         (output,), token = self.actions.outputs, statement.peek()
@@ -222,7 +201,7 @@ class BranchParser:
         classes: list[int] = []
         while not classes or (self._may_list and statement.accept(",")):
             token = statement.peek()
-            if (index := read_choice(statement, output, "action")) in classes:
+            if (index := _read_choice(statement, output, "action")) in classes:
                 raise statement.error("this action is already in the list.", token)
             classes.append(index)
         self.has_lists |= len(classes) > 1
@@ -237,12 +216,50 @@ class BranchParser:
             lines.append(self._statements.popleft())
         return lines
 
+    def _equations(self, statements: list[Statement]) -> list[Sum]:
+        """Each output's sum, without its output rule. A choice's is just its class."""
+        sums: dict[int, Sum] = {}
+        for statement in statements:
+            while not statement.is_finished:
+                token = statement.peek()
+                output = _read_target(statement, self.actions, "'if', or an equation")
+                if output.index in sums:
+                    raise statement.error("this branch has already set that action.", token)
+                sums[output.index] = self._value(statement, output)
+                _goes_on(statement)
+        if missing := [o.name for o in self.actions.outputs if o.index not in sums]:
+            problem = f"this branch also needs an equation for {', '.join(missing)}."
+            raise statements[0].error(problem, statements[0].tokens[0])
+        return [sums[index] for index in range(len(sums))]
 
-def _as_leaves(nodes: list[_Node], n_columns: int) -> Leaves:
-    if nodes[0].classes:
-        return ClassLeaves.ranked(node.classes for node in nodes)
-    weights = [weights_of([one.terms for one in node.sums], n_columns) for node in nodes]
-    return LinearLeaves(weights, [[one.constant for one in node.sums] for node in nodes])
+    def _value(self, statement: Statement, output: Output) -> Sum:
+        if output.choices:
+            return Sum(constant=_read_choice(statement, output, f"'{output.name}' called"))
+        start, value = statement.peek(), self._names.sum(statement)
+        if not value.weights:
+            has_sum = statement.accept("from") and statement.expect("sum")
+            total = read_number(statement) if has_sum else None
+            self._constants.append((output.index, value, total))
+            return value
+        is_tanh = any(call.function == "tanh" for call in value.calls)
+        if self._uses_tanh.setdefault(output.head, is_tanh) != is_tanh:
+            raise statement.error("either every equation passes through tanh, or none.", start)
+        return _inside_rule(value, output, statement, start) if value.calls else value
+
+    def _settle_output_rules(self) -> None:
+        """Only now can a bare number become the sum that gives it."""
+        changed = {
+            head: head.with_rule("tanh" if is_tanh else "clip")
+            for head, is_tanh in self._uses_tanh.items()
+            if is_tanh != (head.rule == "tanh")
+        }
+        self.actions = self.actions.with_heads([changed.get(h, h) for h in self.actions.heads])
+        for index, value, total in self._constants:
+            output = self.actions.outputs[index]
+            # Someone who edits the value need not work out the sum.
+            if total is None or not output.is_same(output.value_of(total), value.constant):
+                total = output.sum_giving(value.constant)
+            value.constant = total
 
 
 def _unreachable_line(statement: Statement) -> InputError:
@@ -256,3 +273,76 @@ def _unreachable_line(statement: Statement) -> InputError:
         "nothing leads to this line, since the action is already decided. "
         "Check its indentation, or use elif."
     )
+
+
+def _read_choice(statement: Statement, output: Output, what: str) -> int:
+    """The class that comes next, by its name or else by its value."""
+    token, label = statement.peek(), statement.label()
+    by_name = {name: index for index, name in enumerate(output.choices)}
+    by_value = {str(value): index for index, value in enumerate(output.choices.values())}
+    if label in by_value and label not in by_name:
+        return by_value[label]
+    return look_up(label, by_name, what, statement, token)
+
+
+def fallback_of(
+    lines: Sequence[Statement], actions: Actions, constants: Mapping[str, float]
+) -> tuple[float, ...]:
+    """The row of the environment's values that these `fallback` lines give. A later one wins."""
+    given: dict[int, float] = {}
+    for line in lines:
+        line.read_title()
+        line.take()
+        while True:
+            is_bare = actions.size == 1 and not line.peek(1).matches("=")
+            output = actions.outputs[0] if is_bare else _read_target(line, actions, "an action")
+            if values := list(output.choices.values()):
+                given[output.index] = values[_read_choice(line, output, "action")]
+            else:
+                given[output.index] = read_number(line, Scope.of_constants(constants))
+            if not _goes_on(line):
+                break
+    if missing := [output.name for output in actions.outputs if output.index not in given]:
+        raise line.error(f"the fallback also needs {', '.join(missing)}.", line.tokens[0])
+    return tuple(float(given[index]) for index in range(actions.size))
+
+
+def _goes_on(statement: Statement) -> bool:
+    """After a comma, unless that was meant as a decimal mark. Otherwise it must end here."""
+    if statement.peek(1).kind != "number" and statement.accept(","):
+        return True
+    statement.finish()
+    return False
+
+
+def _read_target(statement: Statement, actions: Actions, what: str) -> Output:
+    token, output = statement.peek(), actions.outputs[0]
+    if actions.size == 1 and statement.accept("return"):
+        return output
+    if not (actions.size == 1 and statement.accept("action")):
+        name = statement.name(f"{what} such as {format_name(output.name)} = 0")
+        output = look_up(name, {o.name: o for o in actions.outputs}, "action", statement, token)
+    statement.expect("=")
+    return output
+
+
+def _inside_rule(value: Sum, output: Output, statement: Statement, start: Token) -> Sum:
+    (call, *others), low, high = value.calls, output.low, output.high
+    inner, *ends = call.arguments
+    if call.function not in ("clip", "tanh") or others or value.terms or inner.calls:
+        raise statement.error("an equation is one sum, bare or inside clip or tanh.", start)
+    if output.rule == "identity":
+        raise statement.error(f"{call.function} needs an action that is kept in bounds.", start)
+    if call.function == "tanh" and not np.isfinite(output.head.bounds).all():
+        raise statement.error("tanh needs every action to have finite bounds.", start)
+
+    found = [value.constant, value.weights[call], *(end.constant for end in ends)]
+    needed = [0, 1, low, high] if ends else [(high + low) / 2, (high - low) / 2]
+    # So that 0.4 matches a float32 bound.
+    slack = 1e-6 * max((abs(end) for end in (low, high) if math.isfinite(end)), default=0)
+    if any(end.weights for end in ends) or not np.allclose(found, needed, rtol=0, atol=slack):
+        first, second = (format_number(number, 7) for number in needed[-2:])
+        form = f"clip(..., {first}, {second})" if ends else f"{first} + {second} * tanh(...)"
+        form = form.removeprefix("0 + ")
+        raise statement.error(f"{call.function} must span the action's bounds: {form}.", start)
+    return inner

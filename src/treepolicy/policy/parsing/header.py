@@ -1,4 +1,4 @@
-"""Reads the lines above the rules, which `printing.header` writes."""
+"""Reads the lines above the rules, which `printing.rules` writes."""
 
 import math
 from collections import deque
@@ -10,17 +10,18 @@ from treepolicy.errors import InputError
 from treepolicy.language import Scope, Statement, read_number
 from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature, Kind
-from treepolicy.policy.heads import Actions, default_action_name
-from treepolicy.policy.observation import Part
-from treepolicy.policy.parsing.actions import (
-    Layout,
-    declared_actions,
-    read_choices,
-    read_key,
-    read_layout,
-    read_output,
-    read_shape,
+from treepolicy.policy.heads import (
+    ActionPart,
+    Actions,
+    ContinuousActions,
+    DiscreteActions,
+    Head,
+    MultiActions,
+    default_action_name,
 )
+from treepolicy.policy.heads.base import Space
+from treepolicy.policy.heads.continuous import DType
+from treepolicy.policy.observation import Part
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
 from treepolicy.policy.signals.scope import (
@@ -30,6 +31,10 @@ from treepolicy.policy.signals.scope import (
     signal_scope,
     spelled,
 )
+
+Shape = tuple[int, ...]
+# A choice, or the words of a number's `output` line, each with what follows it.
+Declared = DiscreteActions | dict[str, Any]
 
 _DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
 _DTYPES = ("float32", "float64")
@@ -47,9 +52,9 @@ class Header:
             "inputs": lambda line: line.expect("as") and line.expect(*_DTYPES).value,
             "signal": self._signal,
             "step": self._step,
-            "actions": read_choices,
-            "output": lambda line: read_output(line, self._scope),
-            "outputs": read_layout,
+            "actions": _choices,
+            "output": self._output,
+            "outputs": _layout,
             "mask": lambda line: bool(line.expect("required")),
             "leaves": lambda line: bool(line.expect("shared")),
         }
@@ -83,7 +88,7 @@ class Header:
                     "A header needs its 'input' lines, and either 'actions' or 'output' lines. "
                     "Add them, or leave them all out and pass --env."
                 )
-            actions = choices or declared_actions(outputs, self._one("outputs", Layout()))
+            actions = choices or _declared_actions(outputs, **self._one("outputs", {}))
         features = [replace(f, dtype=f.dtype or self._one("inputs")) for f in inputs]
         signals = self.signals(features, actions)
         with lines[-1].locating_errors():
@@ -171,6 +176,26 @@ class Header:
             raise line.error(f"a policy has 1 to {MAX_COLUMNS:,} categories.", token)
         return {"kind": kind, "categories": tuple(map(str, range(first, last + 1))), "start": first}
 
+    def _output(self, line: Statement) -> Declared:
+        name = line.name()
+        if line.peek().matches("as") and line.peek(1).matches("choice"):
+            line.position += 2
+            return _choices(line, name)
+
+        def dtype() -> str:
+            return str(line.expect("integer", *get_args(DType)).value).replace("integer", "int64")
+
+        return {"name": name} | line.phrases(
+            {
+                "in": lambda: {"in": line.name("a unit in quotes")},
+                "from": lambda: {"from": read_number(line, self._scope, finite=False)},
+                "to": lambda: {"to": read_number(line, self._scope, finite=False)},
+                "as": lambda: {"as": dtype()},
+                "unclipped": lambda: {"unclipped": True},
+                "squashed": lambda: {"squashed": True},
+            }
+        )
+
     def _step(self, line: Statement) -> float:
         seconds = read_number(line, self._scope)
         line.expect("seconds", "second")
@@ -230,5 +255,102 @@ def _environment(line: Statement) -> Provenance:
 
 def _observation(line: Statement) -> dict[str, Any]:
     container = line.expect("array", "tuple", "dict").value
-    parts = line.listed(lambda: Part(key=read_key(line, container), shape=read_shape(line)))
+    parts = line.listed(lambda: Part(key=_key(line, container), shape=_shape(line)))
     return {"container": container, "parts": tuple(parts)}
+
+
+def _layout(line: Statement) -> dict[str, Any]:
+    """An `outputs` line: one head's shape, or else a container and its parts with theirs."""
+    container = line.expect("shaped", "array", "tuple", "dict").value
+    if container == "shaped":
+        return {"shape": _shape(line)}
+
+    def part() -> tuple[ActionPart, Shape]:
+        key, space = _key(line, container), line.expect(*get_args(Space)).value
+        shape = () if space == "discrete" else _shape(line)
+        return ActionPart(space, shape, key), shape
+
+    return {"container": container, "parts": line.listed(part)}
+
+
+def _shape(line: Statement) -> Shape:
+    return tuple(line.bracketed(line.integer))
+
+
+def _key(line: Statement, container: str) -> str | int | None:
+    if container != "dict":
+        return None
+    return line.name() if line.peek().is_name else line.integer()
+
+
+def _choices(line: Statement, name: str | None = None) -> DiscreteActions:
+    """Those of an `actions` line, or in brackets those of the output of this `name`."""
+    values: list[int] = []
+
+    def label() -> str:
+        text = line.name("the name of an action")
+        following = values[-1] + 1 if values else 0
+        values.append(line.integer() if line.accept("=") else following)
+        return text
+
+    names = tuple(line.listed(label) if name is None else line.bracketed(label))
+    with line.locating_errors():
+        return DiscreteActions(names, tuple(values), name="action" if name is None else name)
+
+
+def _declared_actions(
+    outputs: list[Declared], shape: Shape | None = None, **layout: Any
+) -> Actions:
+    if layout:
+        return _several_heads(outputs, **layout)
+    choices = tuple(output for output in outputs if isinstance(output, DiscreteActions))
+    if not choices:
+        return _continuous(outputs, shape)
+    if len(choices) < len(outputs):
+        raise InputError(
+            "Choices and numbers together need a line that says how they make the action, "
+            """such as: outputs dict "enable" discrete, "speed" box (1)"""
+        )
+    part = ActionPart("multi_discrete", shape or (len(choices),))
+    return MultiActions(choices, "array", (part,)) if len(choices) > 1 else choices[0]
+
+
+def _several_heads(
+    left: list[Declared], container: Any, parts: list[tuple[ActionPart, Shape]]
+) -> MultiActions:
+    heads: list[Head] = []
+    for part, shape in parts:
+        size = math.prod(shape)
+        own, left = left[:size], left[size:]
+        choices = [output for output in own if isinstance(output, DiscreteActions)]
+        if not 0 < len(own) == size or len(choices) != (0 if part.space == "box" else size):
+            wanted = "number" if part.space == "box" else "choice"
+            raise InputError(
+                f"The {part.space} part needs the next {size} of the 'output' lines, "
+                f"each a {wanted}."
+            )
+        heads += choices or [_continuous(own, shape)]
+    if left:
+        raise InputError("There are more 'output' lines than the 'outputs' line has room for.")
+    return MultiActions(tuple(heads), container, tuple(part for part, _ in parts))
+
+
+def _continuous(outputs: list[Any], shape: Shape | None) -> ContinuousActions:
+    def each(word: str, default: Any = None) -> Any:
+        is_given = any(word in output for output in outputs)
+        return tuple(output.get(word, default) for output in outputs) if is_given else None
+
+    for word in ("as", "unclipped", "squashed"):
+        if len(set(each(word) or ())) > 1:
+            raise InputError(f"'{word}' must be the same on every 'output' line.")
+    low, high = each("from", -math.inf), each("to", math.inf)
+    is_clipped = (low or high) and not each("unclipped")
+    return ContinuousActions(
+        names=each("name"),
+        rule="tanh" if each("squashed") else "clip" if is_clipped else "identity",
+        low=low,
+        high=high,
+        units=each("in", ""),
+        shape=shape,
+        dtype=outputs[0].get("as", "float64"),
+    )

@@ -9,10 +9,9 @@ from treepolicy.language import Source, Statement, take_constants
 from treepolicy.language.parameters import Parameter, take_parameters
 from treepolicy.language.tokens import names_in
 from treepolicy.phrasing import did_you_mean
-from treepolicy.policy.parsing.branches import BranchParser, sections_of
-from treepolicy.policy.parsing.equations import fallback_of
+from treepolicy.policy.parsing.branches import BranchParser, fallback_of, sections_of
 from treepolicy.policy.parsing.header import Header
-from treepolicy.policy.printing.header import format_signals
+from treepolicy.policy.printing.rules import format_signals
 from treepolicy.policy.product import assembled
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
@@ -137,12 +136,11 @@ class _RulesFile:
             actions=actions.with_heads([head for one in parsers for head in one.actions.heads]),
             masked=names.schema.masked or parsers[0].has_lists,
         )
-        n_columns, is_shared = len(schema.columns), header.shares_leaves
+        tables = [parser.table(shares_leaves=header.shares_leaves) for parser in parsers]
         try:
-            built = [parser.graph(n_columns, shares_leaves=is_shared) for parser in parsers]
+            graph, notes = assembled(tables, schema, is_separate=is_separate)
         except PolicyError as error:
             raise PolicyError(f"{self._source.name}: {error}") from error
-        graph, notes = assembled(built, schema.actions, is_separate=is_separate)
         return TreePolicy(graph, schema, notes=notes)
 
 

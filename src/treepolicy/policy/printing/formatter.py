@@ -15,24 +15,25 @@ from treepolicy.language.literals import (
     format_time,
     roundings,
 )
-from treepolicy.language.printer import with_commas, with_signs
-from treepolicy.policy.arrays import Floats, Terms
+from treepolicy.language.printer import with_signs
+from treepolicy.policy.arrays import Terms
 from treepolicy.policy.heads.base import Output
+from treepolicy.policy.leaves import Answer
 from treepolicy.policy.printing.precision import Precision
 from treepolicy.policy.tree_policy import TreePolicy
 
 
 class NodeFormatter:
     """Numbers are exact, or have `digits` significant digits beyond those that a narrow spread
-    leaves constant. `quoted` quotes awkward names.
-
-    The `_pieces` methods give the same text as the others, cut where a line may break.
+    leaves constant. `quoted` quotes awkward names, and `gap` stands where a line may break.
     """
 
-    def __init__(self, policy: TreePolicy, digits: int | None = None, quoted: bool = False) -> None:
+    def __init__(
+        self, policy: TreePolicy, digits: int | None = None, quoted: bool = False, gap: str = " "
+    ) -> None:
         if digits is not None and digits < 1:
             raise InputError(f"digits must be at least 1, not {digits}.")
-        self.policy, self.digits, self.quoted = policy, digits, quoted
+        self.policy, self.digits, self.quoted, self._gap = policy, digits, quoted, gap
 
     def for_sum(self, terms: Terms, constant: float) -> Self:
         """A formatter whose `number` has the digits that this sum needs."""
@@ -42,30 +43,15 @@ class NodeFormatter:
         finer.digits = self.digits + extra
         return finer
 
-    def for_split(self, split: int) -> Self:
-        return self.for_sum(*self.policy.graph.splits[split][:2])
-
     @cached_property
     def _precision(self) -> Precision:
         return Precision(self.policy)
-
-    @cached_property
-    def _literals(self) -> Floats:
-        return self.policy.literal_thresholds(self.policy.graph)
 
     def moment(self, split: int) -> str | None:
         """The threshold as a date, if the split asks only about a timestamp."""
         ((column, weight), *others), threshold, _, _ = self.policy.graph.splits[split]
         is_time = self.policy.schema.columns[column].feature.unit == UNIX_TIME
         return format_time(threshold / weight) if is_time and not others else None
-
-    def question(self, split: int, *, holds: bool = True) -> str:
-        """What is true on the split's `yes` side, or without `holds` on its `no` side."""
-        return " ".join(self.question_pieces(split, holds=holds))
-
-    def leaf(self, leaf: int) -> list[str]:
-        """The names of the actions that it lists, or an equation for each output."""
-        return [" ".join(pieces) for pieces in self.leaf_pieces(leaf)]
 
     def sign(self, split: int) -> int:
         """-1 if `-x > -3` is turned round to read `x < 3`, which changes no rounding; else 1."""
@@ -74,8 +60,11 @@ class NodeFormatter:
 
     def as_read(self, split: int, *, is_turned: bool = False) -> tuple[Terms, float]:
         """Its terms and its threshold as they are written, or with the other sign."""
-        terms, sign = self.policy.graph.splits[split][0], self.sign(split) * (-1) ** is_turned
-        return scaled(terms, sign), sign * self._literals.item(split)
+        terms, threshold, _, _ = self.policy.graph.splits[split]
+        if len(terms) == 1 and abs(terms[0][1]) == 1:
+            threshold = self.policy.schema.columns[terms[0][0]].feature.literal(threshold)
+        sign = self.sign(split) * (-1) ** is_turned
+        return scaled(terms, sign), sign * threshold
 
     def is_yes_or_no(self, split: int) -> bool:
         """Whether the split simply asks about a flag or a category."""
@@ -89,43 +78,32 @@ class NodeFormatter:
         is_integer = self.policy.schema.columns[column].feature.kind == "integer"
         return is_integer and not others and weight == -1 and threshold % 1 == 0
 
-    def question_pieces(self, split: int, *, holds: bool = True) -> list[str]:
+    def question(self, split: int, *, holds: bool = True) -> str:
+        """What is true on the split's `yes` side, or without `holds` on its `no` side."""
+        terms, threshold = self.as_read(split)
         if self.is_yes_or_no(split):
-            ((column, _),) = self.policy.graph.splits[split][0]
-            return [self.column(column, holds=holds)]
-        return self.comparison(split, holds=holds)
-
-    def comparison(self, split: int, *, holds: bool = True) -> list[str]:
-        (terms, threshold), finer = self.as_read(split), self.for_split(split)
-        *pieces, last = finer.sum(terms)
+            return self.column(terms[0][0], holds=holds)
+        finer = self.for_sum(terms, threshold)
         relation = (">" if holds else "<=") if self.sign(split) > 0 else ("<" if holds else ">=")
-        return [*pieces, f"{last} {relation} {finer.number(threshold)}"]
+        return f"{finer._sum(terms)} {relation} {finer.number(threshold)}"
 
-    def leaf_pieces(self, leaf: int) -> list[list[str]]:
-        actions, lines = self.policy.schema.actions, []
-        for output, choices, terms, bias in self.policy.graph.answers(leaf, actions):
-            if choices:
-                pieces = with_commas([self.name(choice) for choice in choices])
-            elif terms:
-                pieces = self._equation(output, terms, bias)
-            elif self.digits is None:
-                pieces = [_exact_constant(output, bias)]
-            else:
-                pieces = [self.number(output.value_of(bias))]
-            if actions.is_regression:
-                pieces[0] = f"{self.name(output.name)} = {pieces[0]}"
-            lines.append(pieces)
-        return lines
+    def leaf(self, leaf: int) -> list[str]:
+        """The names of the actions that it lists, or an equation for each output."""
+        actions = self.policy.schema.actions
+        return [
+            f"{self.name(answer.output.name)} = " * actions.is_regression + self._value(answer)
+            for answer in self.policy.graph.answers(leaf, actions)
+        ]
 
-    def _equation(self, output: Output, terms: Terms, bias: float) -> list[str]:
-        finer = self.for_sum(terms, bias)
-        pieces = finer.sum(terms, bias)
-        if terms[0][1] < 0 < bias:  # As a person writes it: 300 - stock.
-            pieces = [finer.number(bias), f"- {pieces[0][1:]}", *pieces[1:-1]]
-        before, after = self._output_rule(output)
-        pieces[0] = before + pieces[0]
-        pieces[-1] += after
-        return pieces
+    def _value(self, answer: Answer) -> str:
+        output, choices, terms, bias = answer
+        if choices:
+            return f",{self._gap}".join(map(self.name, choices))
+        if terms:
+            return self._inside_rule(output, self.for_sum(terms, bias)._sum(terms, bias))
+        if self.digits is None:
+            return _exact_constant(output, bias)
+        return self.number(output.value_of(bias))
 
     def column(self, index: int, *, holds: bool = True) -> str:
         """`pole_angle`, `left_leg_contact` or `state is 14`; without `holds`, the opposite."""
@@ -149,24 +127,25 @@ class NodeFormatter:
     def number(self, value: float) -> str:
         return format_number(value, self.digits)
 
-    def sum(self, terms: Terms, bias: float = 0.0) -> list[str]:
-        """The addends with their signs, in the order in which `act` adds them."""
+    def _sum(self, terms: Terms, bias: float = 0.0) -> str:
+        """The terms are in the order in which `act` adds them."""
         parts = [(weight, self.term(column, abs(weight))) for column, weight in terms]
-        if bias or not terms:
-            parts.append((bias, self.number(abs(bias))))
-        return with_signs(parts)
+        if bias:
+            place = 0 if terms[0][1] < 0 < bias else len(parts)  # A person writes 300 - stock.
+            parts.insert(place, (bias, self.number(abs(bias))))
+        return self._gap.join(with_signs(parts))
 
-    def _output_rule(self, output: Output) -> tuple[str, str]:
-        """The text before and after an equation's sum. The bounds that count are the header's."""
+    def _inside_rule(self, output: Output, total: str) -> str:
+        """An equation's sum with its output rule. The bounds that count are the header's."""
         rounded = partial(format_number, digits=7)
         if output.rule == "tanh":
             middle, half = (output.high + output.low) / 2, (output.high - output.low) / 2
             shift = f"{rounded(middle)} + " if middle else ""
-            return shift + ("tanh(" if half == 1 else f"{rounded(half)} * tanh("), ")"
+            return shift + f"{rounded(half)} * " * (half != 1) + f"tanh({total})"
         if output.rule == "identity":
-            return "", ""
+            return total
         write = format_bound if self.digits is None else rounded
-        return "clip(", f", {write(output.low)}, {write(output.high)})"
+        return f"clip({total}, {write(output.low)}, {write(output.high)})"
 
 
 def _exact_constant(output: Output, total: float) -> str:

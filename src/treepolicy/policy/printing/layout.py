@@ -1,6 +1,7 @@
 """Arranges a graph for reading: joined conditions, little nesting, shared nodes written once."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
@@ -14,11 +15,12 @@ class Decision(NamedTuple):
     joiner: str
     then: int
     otherwise: int
+    note: str = ""
 
     def negated(self) -> "Decision":
         questions = [(split, not holds) for split, holds in self.questions]
         joiner = "or" if self.joiner == "and" else "and"
-        return Decision(questions, joiner, self.otherwise, self.then)
+        return Decision(questions, joiner, self.otherwise, self.then, self.note)
 
 
 def lay_out(
@@ -27,8 +29,10 @@ def lay_out(
     *,
     repeated: Container[int],
     reversed_splits: Container[int] = (),
-) -> tuple[dict[int, Decision], list[int]]:
-    """The decision that starts at each split, and the nodes that need a block of their own.
+    max_levels: float = math.inf,
+) -> tuple[dict[int, list[Decision]], set[int]]:
+    """By the split of each `if`, its arms; and the nodes that need a block of their own, since
+    they are shared or lie deeper than `max_levels`. The last arm asks nothing, and is the `else`.
 
     The nodes in `repeated` are written again wherever they are needed. The `reversed_splits` read
     better on their `no` side.
@@ -53,7 +57,26 @@ def lay_out(
             decisions[split] = decision.negated()
         if split not in shared:
             nesting[split] = max(min(first, second) + 1, first, second)
-    return decisions, sorted(shared)
+    return _as_arms(decisions, shared, max_levels)
+
+
+def _as_arms(
+    decisions: dict[int, Decision], blocks: set[int], max_levels: float
+) -> tuple[dict[int, list[Decision]], set[int]]:
+    """Parents come first, so that each `elif` finds the `if` that it belongs to."""
+    arms: dict[int, list[Decision]] = defaultdict(list)
+    first_of, levels = dict[int, int](), Counter[int]()
+    for split, decision in decisions.items():
+        first, then, otherwise = first_of.get(split, split), decision.then, decision.otherwise
+        arms[first].append(decision)
+        levels[then] = levels[otherwise] = 1 if split in blocks else levels[split] + 1
+        if levels[then] >= max_levels:
+            blocks.update(side for side in (then, otherwise) if side in decisions)
+        if otherwise in decisions and otherwise not in blocks:
+            first_of[otherwise] = first
+        else:
+            arms[first].append(Decision([], "", otherwise, otherwise))
+    return arms, blocks
 
 
 def _run_towards(graph: Graph, notes: Mapping[int, str], split: int, exit_side: bool) -> Decision:
@@ -67,4 +90,4 @@ def _run_towards(graph: Graph, notes: Mapping[int, str], split: int, exit_side: 
         side = pair[True] == target
         questions.append((onward, side))
         onward = pair[not side]
-    return Decision(questions, "or", target, onward)
+    return Decision(questions, "or", target, onward, notes.get(split, ""))

@@ -80,7 +80,8 @@ class Subgraph:
         formatter = self.formatter
         if formatter.is_yes_or_no(split):
             return [Addend("1", formatter.question(split))], "", []
-        (terms, threshold), finer = formatter.as_read(split), formatter.for_split(split)
+        terms, threshold = formatter.as_read(split)
+        finer = formatter.for_sum(terms, threshold)
         relation = ">" if formatter.sign(split) > 0 else "<"
         if moment := formatter.moment(split):
             return [Addend("1", formatter.term(terms[0][0], 1))], relation, [Addend("1", moment)]

@@ -4,6 +4,7 @@ Rounding is monotonic, so the ends that float64 gives also hold for what float64
 """
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 
 from treepolicy.language.expression import TRUTH_OPS, Expression
 from treepolicy.policy.features import Feature, Kind
-from treepolicy.policy.heads import Actions
+from treepolicy.policy.heads import Actions, Output
 from treepolicy.policy.signals.scope import Signal
 
 
@@ -21,9 +22,6 @@ class Interval(NamedTuple):
     low: float
     high: float
     is_whole: bool = False
-
-    def with_zero(self) -> "Interval":
-        return Interval(min(self.low, 0.0), max(self.high, 0.0), self.is_whole)
 
 
 def signal_features(
@@ -48,7 +46,8 @@ def signal_features(
 
 def places_of(features: Sequence[Feature], actions: Actions) -> dict[str, list[Interval]]:
     """The range of what signals read, before any signal is added."""
-    return {"input": list(map(_of_input, features)), "action": _of_actions(actions), "signal": []}
+    inputs, outputs = map(_of_input, features), map(_of_output, actions.outputs)
+    return {"input": list(inputs), "action": list(outputs), "signal": []}
 
 
 def _as_feature(signal: Signal, interval: Interval) -> Feature:
@@ -70,15 +69,12 @@ def _of_number(value: float) -> Interval:
     return Interval(value, value, value % 1 == 0)
 
 
-def _of_actions(actions: Actions) -> list[Interval]:
-    intervals = []
-    for output in actions.outputs:
-        ends = [-math.inf, math.inf] if output.rule == "identity" else [output.low, output.high]
-        if not output.is_whole:
-            with np.errstate(over="ignore"):  # The cast may round a bound outwards.
-                ends += np.array(ends, output.head.dtype).tolist()
-        intervals.append(Interval(min(ends), max(ends), output.is_whole))
-    return intervals
+def _of_output(output: Output) -> Interval:
+    ends = [-math.inf, math.inf] if output.rule == "identity" else [output.low, output.high]
+    if not output.is_whole:
+        with np.errstate(over="ignore"):  # The cast may round a bound outwards.
+            ends += np.array(ends, output.head.dtype).tolist()
+    return Interval(min(ends), max(ends), output.is_whole)
 
 
 def interval_of(
@@ -93,7 +89,8 @@ def interval_of(
         return Interval(0, 1, True)
     operands = [interval_of(operand, places, nearest) for operand in tree.operands]
     if tree.op in ("previous", "delay", "change", "smooth") and tree.operands[0].reads_action:
-        operands[0] = operands[0].with_zero()
+        low, high, is_whole = operands[0]  # A memory of the action starts from 0.
+        operands[0] = Interval(min(low, 0.0), max(high, 0.0), is_whole)
     low, high, is_whole = RULES[tree.op](*operands)
     low, high, sign = nearest(low), nearest(high), _sign_of_squares(tree)
     low, high = (max(low, 0.0) if sign > 0 else low), (min(high, 0.0) if sign < 0 else high)
@@ -115,8 +112,14 @@ def _sign_of_squares(tree: Expression) -> int:
     return math.prod(-1 if factor.value < 0 else 1 for factor in unpaired)
 
 
-def _add(a: Interval, b: Interval) -> Interval:
-    return Interval(a.low + b.low, a.high + b.high, a.is_whole and b.is_whole)
+def _end_by_end(operation: Callable[[float, float], float]) -> Callable[..., Interval]:
+    """For an operation that rises with both its operands."""
+    return lambda a, b: Interval(
+        operation(a.low, b.low), operation(a.high, b.high), a.is_whole and b.is_whole
+    )
+
+
+_add, _least, _greatest = _end_by_end(operator.add), _end_by_end(min), _end_by_end(max)
 
 
 def _negate(a: Interval) -> Interval:
@@ -139,14 +142,6 @@ def _divide(a: Interval, by: Interval) -> Interval:
         for y in by[:2]
     ]
     return Interval(min(ends), max(ends))
-
-
-def _least(a: Interval, b: Interval) -> Interval:
-    return Interval(min(a.low, b.low), min(a.high, b.high), a.is_whole and b.is_whole)
-
-
-def _greatest(a: Interval, b: Interval) -> Interval:
-    return Interval(max(a.low, b.low), max(a.high, b.high), a.is_whole and b.is_whole)
 
 
 def _clip(x: Interval, low: Interval, high: Interval) -> Interval:

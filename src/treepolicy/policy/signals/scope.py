@@ -1,14 +1,15 @@
 """Signals as they are declared: what their text may name, and its one spelling."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from treepolicy.errors import InputError
 from treepolicy.language import Source, Statement, Variable, format_expression
 from treepolicy.language.arithmetic import constant_value
-from treepolicy.language.expression import MEMORY_OPS, Expression, apply, chained, number
+from treepolicy.language.expression import MEMORY_OPS, Expression
 from treepolicy.language.parser import read_expression
-from treepolicy.language.scope import Digit, Scope
+from treepolicy.language.scope import Scope
 from treepolicy.language.tokens import names_in
 from treepolicy.policy.features import Feature, digits_in
 from treepolicy.policy.heads import Actions
@@ -30,7 +31,26 @@ class Setting(Feature):
     """A `param` as an input. Unlike other inputs, it may stand where a function wants a number."""
 
 
-def variable_of(feature: Feature, column: int | None = None) -> Variable:
+def signal_scope(
+    features: Sequence[Feature], actions: Actions, constants: Mapping[str, float] | None = None
+) -> Scope:
+    """Before any signal is added. A feature hides an action of the same name."""
+    scope = Scope(in_signal=True)
+    scope.add_actions(Variable(output.name, output.choices) for output in actions.outputs)
+    add_features(scope, features, itertools.repeat(None))
+    scope.add_constants(constants or {})
+    return scope
+
+
+def add_features(scope: Scope, features: Sequence[Feature], columns: Iterable[int | None]) -> None:
+    """Each takes the next of `columns` as its first."""
+    for index, variable in enumerate(map(variable_of, features, columns)):
+        scope.add(Expression("input", index=index), variable)
+    for index, digit in digits_in(features).items():
+        scope.add_digit(str(features[index].digit_of), Expression("input", index=index), digit)
+
+
+def variable_of(feature: Feature, column: int | None) -> Variable:
     return Variable(
         feature.name,
         {label: value for value, label in enumerate(feature.categories, feature.start)},
@@ -40,27 +60,6 @@ def variable_of(feature: Feature, column: int | None = None) -> Variable:
         is_setting=isinstance(feature, Setting),
         threshold=feature.threshold,
     )
-
-
-def signal_scope(features: Sequence[Feature], actions: Actions) -> Scope:
-    """Before any signal is added. A feature hides an action of the same name."""
-    scope = Scope(in_signal=True)
-    scope.add_actions(Variable(output.name, output.choices) for output in actions.outputs)
-    for index, feature in enumerate(features):
-        scope.add(Expression("input", index=index), variable_of(feature))
-    add_states(scope, features)
-    return scope
-
-
-def add_states(scope: Scope, features: Sequence[Feature]) -> None:
-    """Each decoded state under its own name, so that `state is 14` asks about all its digits."""
-    for index, (_, weight, size, low) in digits_in(features).items():
-        digit = Digit(Expression("input", index=index), weight, size, low)
-        scope.digits.setdefault(str(features[index].digit_of), []).append(digit)
-    for name, digits in scope.digits.items():
-        shifted = (apply("-", d.place, number(d.low)) if d.low else d.place for d in digits)
-        terms = (apply("*", number(d.weight), x) for d, x in zip(digits, shifted, strict=True))
-        scope.names[name] = chained("+", terms)
 
 
 def parse_signals(signals: Sequence[Signal], scope: Scope) -> tuple[Expression, ...]:
@@ -144,6 +143,5 @@ def with_constants(
     constants: Mapping[str, float],
 ) -> tuple[Signal, ...]:
     """With each constant's value in place of its name."""
-    scope = signal_scope(features, actions)
-    scope.add_constants(constants)
-    return spelled(signals, parse_signals(signals, scope), signal_scope(features, actions))
+    trees = parse_signals(signals, signal_scope(features, actions, constants))
+    return spelled(signals, trees, signal_scope(features, actions))
