@@ -22,9 +22,10 @@ from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.proofs.explanation_inputs import read_by
 from treepolicy.views import style
 from treepolicy.views.pages import tables_html
-from treepolicy.views.steps import is_faulty, read_by, source_values
+from treepolicy.views.steps import is_faulty, source_values
 from treepolicy.views.style import shortened
 
 if TYPE_CHECKING:

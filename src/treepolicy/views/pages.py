@@ -1,7 +1,6 @@
 """Self-contained HTML. Every value is escaped, unless it is marked as our own markup."""
 
 import base64
-import functools
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,15 @@ import jinja2
 from treepolicy.errors import ExitCode, OutputError
 from treepolicy.files import PathLike, check_writable, write_file
 from treepolicy.printing import Table
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("treepolicy.views"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +71,7 @@ def checked_suffix(path: PathLike | None, *allowed: str) -> str:
 
 
 def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render(values)
+    return _TEMPLATES.get_template(template).render(values)
 
 
 def tables_html(tables: Sequence[Table], notes: Sequence[str] = ()) -> str:
@@ -73,16 +81,3 @@ def tables_html(tables: Sequence[Table], notes: Sequence[str] = ()) -> str:
 
 def data_url(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("treepolicy.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return templates

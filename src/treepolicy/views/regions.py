@@ -1,6 +1,5 @@
 """What a controller does over a plane of two features, with the visited states on top."""
 
-import colorsys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,11 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.exporters.palette import INK
-from treepolicy.language.expression import MEMORY_OPS, Expression
+from treepolicy.exporters.palette import INK, tint
+from treepolicy.language.expression import Expression
 from treepolicy.policy import Controller, Floats, Ints, Output, TreePolicy
 from treepolicy.policy.signals.program import lower
 from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.proofs.explanation_inputs import remembering, sources_read
 from treepolicy.views import steps, style
 
 # Cells along each axis. A network or a function is asked about each cell in turn.
@@ -61,7 +61,7 @@ def plot_regions(
             # Under a mask too a leaf has one colour, whichever of its actions it takes.
             cells = leaves[graph] if leaves else values.astype(int)
             done = groups.of_steps[graph, dots]
-            painted = np.array(list(map(_pale, groups.colours)))[cells]
+            painted = np.array([to_rgb(tint(colour)) for colour in groups.colours])[cells]
             plane.paint(axes, np.where(is_undefined[..., None], 1.0, painted))
             axes.scatter(xs, ys, c=np.array(groups.colours)[done], s=7, alpha=0.8, linewidths=0)
             legend = groups._replace(of_steps=np.append(done, cells)).legend()
@@ -97,11 +97,7 @@ class _Plane:
         for place, value in zip(given, at.values(), strict=True):
             self._held[place] = self._schema.sources[place].parse(value)
         # The signals that a state does not decide: they are given, or have a memory.
-        self._fixed = {
-            place
-            for place, tree in enumerate(self._schema.expressions, len(self._schema.features))
-            if place in (*given, *self._places) or any(p.op in MEMORY_OPS for p in tree.walk())
-        }
+        self._fixed = remembering(self._schema).union(given, self._places)
         self._spans = [self._span(place, known[place]) for place in self._places]
 
     def _choose(self, x: str | None, y: str | None) -> list[int]:
@@ -198,15 +194,13 @@ class _Plane:
 
     def note(self) -> str:
         """Says what the slice holds still."""
-        schema, policy, first = self._schema, self._trace.policy, len(self._schema.features)
-        read, others = set(range(first)), []
-        if policy is not None:
-            read = {schema.columns[c].source for c in np.flatnonzero(policy.read_columns)}
-            for signal in reversed(range(first, len(schema.sources))):
-                if signal in read - self._fixed:
-                    read = (read - {signal}) | steps.read_by(schema, signal)
-        for place in sorted(read - set(self._places)):
-            others.append(schema.sources[place].given(self._held[place], "{:.3g}".format))
+        schema, policy = self._schema, self._trace.policy
+        read = sources_read(policy, self._fixed) if policy else range(len(schema.features))
+        held = (place for place in read if place < len(schema.features) or place in self._fixed)
+        others = [
+            schema.sources[place].given(self._held[place], "{:.3g}".format)
+            for place in sorted(set(held) - set(self._places))
+        ]
         others += ["an episode's first step"] * (policy is None)
         others += ["a mask that allows every action"] * (self._trace.masks is not None)
         if not others:
@@ -225,11 +219,6 @@ def _colour_scale(output: Output, seen: Floats) -> dict[str, Any]:
     if low < 0 < high:
         return {"cmap": "coolwarm", "norm": Normalize(-max(-low, high), max(-low, high))}
     return {"cmap": "YlGnBu", "norm": Normalize(low, high)}
-
-
-def _pale(colour: str) -> tuple[float, float, float]:
-    hue, lightness, saturation = colorsys.rgb_to_hls(*to_rgb(colour))
-    return colorsys.hls_to_rgb(hue, 0.8 + 0.2 * lightness, 0.6 * saturation)
 
 
 def _borders(leaves: Ints) -> Floats:

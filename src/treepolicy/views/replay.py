@@ -20,9 +20,8 @@ from treepolicy.rollouts.trace import Trace
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 from treepolicy.verification.requirements.scenarios import Scenario, scenario_at
 from treepolicy.views import steps
-from treepolicy.views.clips import CLIPS, clip
 from treepolicy.views.pages import Page, data_url, render
-from treepolicy.views.video import MAX_LOSSLESS_BYTES, Video, with_video
+from treepolicy.views.video import CLIPS, MAX_LOSSLESS_BYTES, Video, clip, with_video
 
 MAX_FEATURES = 48
 MAX_PICTURED_SPLITS = 63

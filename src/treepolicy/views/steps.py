@@ -19,6 +19,7 @@ from treepolicy.policy.effects import column_importances
 from treepolicy.policy.names import with_unit
 from treepolicy.policy.printing.subgraphs import subgraphs
 from treepolicy.rollouts.trace import Trace
+from treepolicy.verification.proofs.explanation_inputs import read_by
 
 MAX_LEGEND = 12
 
@@ -96,13 +97,6 @@ def by_influence(trace: Trace) -> list[int]:
         totals[list(read := read_by(schema, signal))] += _PASSED_ON * totals[signal]
         shown |= read
     return sorted(shown, key=lambda place: (-totals[place], place))
-
-
-def read_by(schema: Schema, signal: int) -> set[int]:
-    """The features and signals that the signal in this place names."""
-    first = len(schema.features)
-    parts = schema.expressions[signal - first].walk()
-    return {p.index + first * (p.op == "signal") for p in parts if p.op in ("input", "signal")}
 
 
 class Groups(NamedTuple):

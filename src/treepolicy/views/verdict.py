@@ -12,7 +12,7 @@ from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.stress import Stress
 from treepolicy.verification.proofs.verdicts import Verdict, Verdicts
-from treepolicy.verification.requirements.evidence import Evidence
+from treepolicy.verification.requirements.evidence import HEADLINES, IS_MET, Evidence
 from treepolicy.verification.requirements.limits import Limit
 
 Tone = Literal["good", "bad", "unsure", "plain"]
@@ -27,11 +27,6 @@ TONES: dict[str, Tone] = {
     "broken": "bad",
     "undecided": "unsure",
     "vacuous": "unsure",
-}
-_ANSWERS: dict[bool | None, tuple[str, Tone]] = {
-    True: ("Met", "good"),
-    False: ("Not met", "bad"),
-    None: ("Undecided", "unsure"),
 }
 
 
@@ -71,15 +66,17 @@ def _requirements(ours: Evaluation, compliance: Compliance, stress: Stress | Non
     if not (compliance.claims or compliance.limits):
         detail = "There is no claim and no limit, so nothing was checked."
         return Finding("Requirements", "None stated", detail, "requirements")
-    answer, tone = _ANSWERS[is_met(compliance, stress)]
+    (status,) = (one for one, met in IS_MET.items() if met is is_met(compliance, stress))
     nearest = _nearest(compliance)
     lines = [_shortfall(nearest[one]) if one in nearest else one for one in compliance.obstacles]
     if compliance.is_met:
         where = f" in each of {len(ours.scenarios)} scenarios" * (len(ours.scenarios) > 1)
         proved, kept = counted(len(compliance.claims), "claim"), counted(len(nearest), "limit")
         lines = [f"{proved} proved, and {kept} kept{where} in the test episodes."]
-        lines += ["Under stress, a requirement breaks."] * (tone == "bad")
-    return Finding("Requirements", answer, _first_few(lines), "requirements", tone)
+        lines += ["Under stress, a requirement breaks."] * (status == "broken")
+    return Finding(
+        "Requirements", HEADLINES[status], _first_few(lines), "requirements", TONES[status]
+    )
 
 
 def _judged(evidence: Evidence) -> float:

@@ -1,24 +1,52 @@
-"""Records an episode within a budget of bytes, however long it is and whatever it shows."""
+"""An episode on film: its frames, within a budget of bytes however long it is and whatever it
+shows, and a GIF or an MP4 file of them beside the lit graph.
+"""
 
+import functools
 import io
+import math
 import os
 import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-from PIL import Image
+from matplotlib import font_manager
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from treepolicy.environments.environment import Env, Environment
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError
+from treepolicy.exporters.captions import printable
+from treepolicy.exporters.palette import INK
+from treepolicy.exporters.picture import to_png
+from treepolicy.files import writing
+from treepolicy.policy import TreePolicy
 from treepolicy.privacy import redact
+from treepolicy.rollouts.trace import Trace
+from treepolicy.views.style import figure_bytes
+from treepolicy.views.trajectory import plot_trajectory
 
 MAX_VIDEO_BYTES = 5_000_000  # A third more in base64.
 MAX_LOSSLESS_BYTES = 200_000_000
 DEFAULT_FPS = 10
 LARGEST_SIDE = 600
 SMALLEST_SIDE = 240
+
+# The media type of each, and how a notebook shows it.
+CLIPS = {
+    ".gif": ("image/gif", '<img src="{}" style="max-width: 100%" alt="The episode">'),
+    ".mp4": ("video/mp4", '<video src="{}" style="max-width: 100%" controls></video>'),
+}
+MAX_PICTURED_SPLITS = 15
+# A GIF counts time in hundredths of a second, and a longer episode is shown faster.
+MAX_FPS, MAX_FRAMES = 25, 600
+
+_HEIGHT, _WIDEST, _MARGIN, _FOOTER = 420, 720, 12, 30  # In pixels.
+_PALETTE_FRAMES = 12
 
 
 class Video:
@@ -96,3 +124,94 @@ class _FrameRecorder(gym.Wrapper[Any, Any, Any, Any]):
                 self._video.give_up(f"Rendering failed with {describe_failure(error)}")
         self._step += 1
         return self.env.step(action)
+
+
+def clip(
+    policy: TreePolicy, trace: Trace, video: Video, episode: Mapping[str, Any], suffix: str
+) -> bytes:
+    """`episode` is what the replay page is given."""
+    lit, actions, faults = episode["lit"], episode["actions"], episode["faults"]
+    fps = video.fps / math.ceil(video.fps / MAX_FPS)
+    stride = (
+        math.ceil(max(video.fps / MAX_FPS, len(lit) / MAX_FRAMES) / video.stride) * video.stride
+    )
+    steps = range(0, len(lit), stride)
+    scene = _rendered(video) if video.frames else _plotted(trace)
+    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 14)
+
+    @functools.cache
+    def graph(*ids: str) -> Image.Image:
+        png = to_png(policy, max_splits=MAX_PICTURED_SPLITS, caption=False, lit=ids)
+        (image := Image.open(io.BytesIO(png)).convert("RGB")).thumbnail((_WIDEST, _HEIGHT))
+        return image
+
+    # MP4 needs sides that divide by 16.
+    left = scene(0).width + 2 * _MARGIN
+    sides = left + graph(*lit[0]).width + _MARGIN, _HEIGHT + _MARGIN + _FOOTER
+    width, height = (16 * math.ceil(side / 16) for side in sides)
+
+    def frame(step: int) -> Image.Image:
+        image = Image.new("RGB", (width, height), "white")
+        for part, x in ((scene(step), _MARGIN), (graph(*lit[step]), left)):
+            image.paste(part, (x, _MARGIN + (_HEIGHT - part.height) // 2))
+        fault = f"   fallback: {faults[step]} is faulty" if step in faults else ""
+        line = printable(f"step {step}   {actions[step]}{fault}")
+        ImageDraw.Draw(image).text((_MARGIN, height - _FOOTER + 6), line, INK, font)
+        return image
+
+    if suffix == ".mp4":
+        return _as_mp4(map(frame, steps), (width, height), fps)
+    return _as_gif(frame, steps, fps)
+
+
+def _rendered(video: Video) -> Callable[[int], Image.Image]:
+    def scene(step: int) -> Image.Image:
+        image = Image.open(io.BytesIO(video.frames[step // video.stride])).convert("RGB")
+        return ImageOps.contain(image, (max(image.width, _HEIGHT), _HEIGHT))
+
+    return scene
+
+
+def _plotted(trace: Trace) -> Callable[[int], Image.Image]:
+    """The episode's plot, with a cursor, for an environment that does not render."""
+    figure = plot_trajectory(trace)
+    whole = Image.open(io.BytesIO(figure_bytes(figure))).convert("RGB")
+    whole.thumbnail((_WIDEST, _HEIGHT))
+
+    def scene(step: int) -> Image.Image:
+        image = whole.copy()
+        for axes in figure.axes:
+            (first, last), box = axes.get_xlim(), axes.get_position()
+            x = image.width * (box.x0 + box.width * (step - first) / (last - first))
+            ends = [(x, image.height * (1 - y)) for y in (box.y0, box.y1)]
+            ImageDraw.Draw(image).line(ends, INK)
+        return image
+
+    return scene
+
+
+def _as_gif(frame: Callable[[int], Image.Image], steps: range, fps: float) -> bytes:
+    """One palette serves all frames, so that only what moves is stored."""
+    samples = list(map(frame, steps[:: math.ceil(len(steps) / _PALETTE_FRAMES)]))
+    width, height = samples[0].size
+    sheet = Image.new("RGB", (width, height * len(samples)))
+    for place, sample in enumerate(samples):
+        sheet.paste(sample, (0, height * place))
+    colours = sheet.quantize(255, Image.Quantize.FASTOCTREE)
+    first, *rest = (frame(s).quantize(palette=colours, dither=Image.Dither.NONE) for s in steps)
+    buffer = io.BytesIO()
+    first.save(buffer, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
+    return buffer.getvalue()
+
+
+def _as_mp4(frames: Iterator[Image.Image], size: tuple[int, int], fps: float) -> bytes:
+    import imageio_ffmpeg
+
+    with writing("the temporary file that an MP4 needs"), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "replay.mp4")
+        writer = imageio_ffmpeg.write_frames(str(path), size, fps=fps, quality=7)
+        writer.send(None)
+        for image in frames:
+            writer.send(image.tobytes())
+        writer.close()
+        return path.read_bytes()

@@ -27,9 +27,9 @@ from treepolicy.policy.editing import merge_duplicates, with_scaled_outputs
 from treepolicy.policy.notes import carried
 from treepolicy.policy.single_precision import FLOAT32
 from treepolicy.verification.guards.diagrams import Equation, Leaf, RuleBuilder, Test
+from treepolicy.verification.proofs.cases import Excess
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import by_head, from_heads
-from treepolicy.verification.proofs.outcomes import Excess
 from treepolicy.verification.proofs.regions import value_range
 
 
@@ -98,7 +98,7 @@ class RateGuards:
     def _add(self, claim: Claim, question: Inequality, unless: Condition) -> None:
         vocabulary = self._vocabulary
         place_of = partial(vocabulary.rule_column, claim=claim)
-        excess = Excess.of(question.negated(), vocabulary, place_of)
+        excess = Excess(question.negated(), vocabulary, place_of)
         if math.isinf(excess.output.high - excess.output.low):
             raise UnsupportedError(
                 f"To guard '{claim.name}', '{excess.output.name}' needs a lower and an upper bound."

@@ -135,23 +135,24 @@ class Vocabulary:
         signal = column - self.first_signal
         return signal >= 0 and self.schema.expressions[signal] == before
 
+    @cached_property
+    def raw_columns(self) -> list[int]:
+        """For each column of the rules, the one of `raw` that has its value before any clamp."""
+        sources = self.schema.sources
+        return [i for i, own in enumerate(self.raw.columns) if not sources[own.source].excluded]
+
     def rule_column(self, column: int, claim: Claim) -> int:
         """Where a guard reads one of the claim's columns."""
-        own = self.raw.columns[column]
-        if (own.source, own.equals) not in self._rule_columns:
+        if column not in self.raw_columns:
             raise UnsupportedError(
-                f"The claim '{claim.name}' reads '{own.feature.name}', which is excluded, "
-                "so no guard can read it. Include the feature, or change the claim."
+                f"The claim '{claim.name}' reads '{self.raw.columns[column].feature.name}', which "
+                "is excluded, so no guard can read it. Include the feature, or change the claim."
             )
-        return self._rule_columns[own.source, own.equals]
+        return self.raw_columns.index(column)
 
     def as_split(self, question: Inequality, claim: Claim) -> tuple[Terms, float]:
         terms = tuple((self.rule_column(column, claim), w) for column, w in question.terms)
         return terms, question.threshold
-
-    @cached_property
-    def _rule_columns(self) -> dict[tuple[int, int | None], int]:
-        return {(c.source, c.equals): index for index, c in enumerate(self.schema.columns)}
 
     def is_moving_bound(self, question: Inequality) -> bool:
         """Whether it compares a continuous action with something that the policy sees."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
-from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.language.literals import format_apart
 from treepolicy.policy import Schema, TreePolicy
 from treepolicy.policy.arrays import Terms, plain
@@ -18,7 +17,7 @@ from treepolicy.policy.faults import Status
 from treepolicy.policy.leaves import full_order
 from treepolicy.policy.printing.subgraphs import Subgraph, subgraphs
 from treepolicy.printing import text_table
-from treepolicy.verification.proofs.explanation_inputs import StepInput, parts_needed
+from treepolicy.verification.proofs.explanation_inputs import StepInput, remembering, sources_read
 
 _DIGITS = 6
 
@@ -205,12 +204,12 @@ def _outputs(part: Subgraph, leaf: int, x: list[float], taken: dict[str, float])
 
 def _signals(policy: TreePolicy, asked: StepInput, x: list[float]) -> tuple[SignalValue, ...]:
     """Those that the rules read, and those that these are computed from."""
-    schema, first = policy.schema, policy.schema.n_feature_columns
-    used = {part.index for part in parts_needed(policy, asked.given) if part.op == "signal"}
+    schema, read = policy.schema, sources_read(policy, asked.given)
+    signals = zip(schema.signals, x[schema.n_feature_columns :], strict=True)
     return tuple(
-        SignalValue(signal.name, signal.expression, x[first + k], k in asked.given)
-        for k, signal in enumerate(schema.signals)
-        if k in used or policy.read_columns[first + k]
+        SignalValue(signal.name, signal.expression, value, place in asked.given)
+        for place, (signal, value) in enumerate(signals, len(schema.features))
+        if place in read
     )
 
 
@@ -225,19 +224,19 @@ def _terms(part: Subgraph, terms: Terms, x: list[float]) -> tuple[Term, ...]:
 
 
 def _assumptions(policy: TreePolicy, asked: StepInput) -> Iterator[str]:
-    needs_past = any(part.op in MEMORY_OPS for part in parts_needed(policy, asked.given))
-    if needs_past and not asked.past:
+    schema, computed = policy.schema, sources_read(policy, asked.given) - asked.given.keys()
+    if not asked.past and computed & remembering(schema):
         yield (
             "This is an episode's first step, with nothing in memory. For a later one, give the "
             "earlier observations with --past, or a signal's value by its name."
         )
-    if policy.schema.masked and asked.mask is None:
+    if schema.masked and asked.mask is None:
         yield "Every action was taken to be allowed. Name those that are with --mask."
 
 
 def _bounds_notes(schema: Schema, inputs: list[float], asked: StepInput) -> tuple[str, ...]:
     notes = []
-    given = [(schema.signal_features[k], value) for k, value in asked.given.items()]
+    given = [(schema.sources[place], value) for place, value in asked.given.items()]
     for feature, value in [*zip(schema.features, inputs, strict=True), *given]:
         low, high = feature.bounds
         if not low <= value <= high:

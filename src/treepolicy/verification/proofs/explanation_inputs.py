@@ -3,19 +3,18 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treepolicy.errors import InputError
-from treepolicy.language.expression import number
+from treepolicy.language.expression import MEMORY_OPS, number
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Feature, Schema, TreePolicy
 from treepolicy.policy.faults import Status
 from treepolicy.policy.reference import Outcome, Reference
-from treepolicy.policy.signals import Expression
 
 # What NumPy and torch print around the numbers.
 _WRAPPING = re.compile(r"\b(array|tensor|np\.\w+)(?=\()|\bdtype=[\w.]+(?=\))")
@@ -23,7 +22,7 @@ _TRUTHS = {"0": False, "1": True, "false": False, "true": True}
 
 
 class StepInput(NamedTuple):
-    """`given` has the value of some signals, by number. The others are computed.
+    """`given` has the value of some signals, by place in `Schema.sources`. The others are computed.
 
     `past` has the episode's earlier observations, on which the policy took its own actions.
     """
@@ -56,7 +55,7 @@ class StepInput(NamedTuple):
                 return outcome
         values = list(schema.program.values)
         for signal, value in self.given.items():
-            place = schema.program.signals[signal]
+            place = schema.program.signals[signal - len(schema.features)]
             values[place] = (values[place][0], number(value))
         inputs, x = schema.read(self.observation)
         x = x + replace(schema.program, values=tuple(values)).compute_signals(inputs + state)
@@ -68,16 +67,27 @@ class StepInput(NamedTuple):
         return [True] * len(schema.actions.names) if is_missing else self.mask
 
 
-def parts_needed(policy: TreePolicy, given: Mapping[int, float]) -> list[Expression]:
-    """Every part of the signals that must be computed for the rules, where these are given."""
+def sources_read(policy: TreePolicy, given: Container[int]) -> set[int]:
+    """The features and signals that the rules need, where the signals in these places are given."""
     schema = policy.schema
-    is_read = policy.read_columns[schema.n_feature_columns :].tolist()
-    parts: list[Expression] = []
-    for signal, tree in reversed(list(enumerate(schema.expressions))):
-        is_needed = is_read[signal] or Expression("signal", index=signal) in parts
-        if is_needed and signal not in given:
-            parts += tree.walk()
-    return parts
+    read = {column.source for column in itertools.compress(schema.columns, policy.read_columns)}
+    for signal in reversed(range(len(schema.features), len(schema.sources))):
+        if signal in read and signal not in given:
+            read |= read_by(schema, signal)
+    return read
+
+
+def read_by(schema: Schema, signal: int) -> set[int]:
+    """The features and signals that the signal in this place names."""
+    first = len(schema.features)
+    parts = schema.expressions[signal - first].walk()
+    return {p.index + first * (p.op == "signal") for p in parts if p.op in ("input", "signal")}
+
+
+def remembering(schema: Schema) -> set[int]:
+    """The places of the signals that have a memory of their own."""
+    trees = enumerate(schema.expressions, len(schema.features))
+    return {place for place, tree in trees if any(part.op in MEMORY_OPS for part in tree.walk())}
 
 
 def read_step(policy: TreePolicy, obs: Any, past: Sequence[Any], mask: Any) -> StepInput:
@@ -167,8 +177,9 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> StepInput:
         if name not in known:
             hint = did_you_mean(str(name), known) or f" The features are {', '.join(known)}."
             raise InputError(f"There is no feature '{name}'.{hint}")
-    given = _signals_given(schema, values)
-    if missing := [name for name in _features_read(policy, given) if name not in values]:
+    given, count = _signals_given(schema, values), len(schema.features)
+    read = (schema.features[k].name for k in sorted(sources_read(policy, given)) if k < count)
+    if missing := [name for name in read if name not in values]:
         raise InputError(f"The rules also read {', '.join(missing)}. Give a value for each.")
     inputs = [
         f.parse(values[f.name]) if f.name in values else np.clip(0.0, *f.bounds)
@@ -178,8 +189,8 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> StepInput:
 
 
 def _signals_given(schema: Schema, values: Mapping[str, Any]) -> dict[int, float]:
-    named = ((k, one) for k, one in enumerate(schema.signal_features) if one.name in values)
-    return {k: signal.parse(values[signal.name]) for k, signal in named}
+    signals = enumerate(schema.signal_features, len(schema.features))
+    return {place: one.parse(values[one.name]) for place, one in signals if one.name in values}
 
 
 def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -195,10 +206,3 @@ def _with_states_decoded(schema: Schema, values: Mapping[str, Any]) -> dict[str,
         inputs = Schema(digits, schema.actions).flatten(state.parse(decoded.pop(state.name)))
         decoded |= {digit.name: value for digit, value in zip(digits, inputs, strict=True)}
     return decoded
-
-
-def _features_read(policy: TreePolicy, given: Mapping[int, float]) -> list[str]:
-    schema = policy.schema
-    read = {column.source for column in itertools.compress(schema.columns, policy.read_columns)}
-    read |= {part.index for part in parts_needed(policy, given) if part.op == "input"}
-    return [feature.name for source, feature in enumerate(schema.features) if source in read]

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from treepolicy.language.arithmetic import ON_NUMBERS
 from treepolicy.language.conditions import ALWAYS, Condition, Inequality, Joined, compared, scaled
-from treepolicy.language.expression import MEMORY_OPS, NAMED_OPS, TRUTH_OPS, apply, number
+from treepolicy.language.expression import MEMORY_OPS, TRUTH_OPS, apply, number
 from treepolicy.policy import Floats, Schema
 from treepolicy.policy.arithmetic import EVERYTHING, Arithmetic
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.signals import Expression, bounds
+from treepolicy.verification.proofs.cases import Case
 from treepolicy.verification.proofs.definitions import Definition, Linear, Nonlinear, Piecewise
-from treepolicy.verification.proofs.domain import Case
 from treepolicy.verification.proofs.regions import Region
 
 
@@ -42,10 +42,8 @@ class SignalValues:
             self._places["signal"].append(self.range_of(tree))
         ranged = zip(schema.signal_features, self._places["signal"], strict=True)
         features = [replace(feature, low=ends.low, high=ends.high) for feature, ends in ranged]
-        self.flat = schema
-        if features:
-            inputs = schema.signals_as_inputs.features[: len(schema.features)]
-            self.flat = replace(schema.signals_as_inputs, features=(*inputs, *features))
+        inputs = schema.signals_as_inputs.features[: len(schema.features)]
+        self.flat = replace(schema.signals_as_inputs, features=(*inputs, *features))
 
     @property
     def columns_read(self) -> set[int]:
@@ -59,9 +57,7 @@ class SignalValues:
 
     def constant(self, tree: Expression) -> float | None:
         """Its value, if it is made of numbers alone."""
-        if any(node.op in NAMED_OPS + MEMORY_OPS for node in tree.walk()):
-            return None
-        return self._value(tree, {}, {})
+        return self._value(tree, {}, {}) if tree.is_constant else None
 
     def at(self, inputs: Sequence[float], assumed: Mapping[Expression, float]) -> list[float]:
         """The signals, where `assumed` has each memory's value and perhaps some other part's."""

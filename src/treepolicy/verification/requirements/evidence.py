@@ -136,6 +136,7 @@ class Evidence:
 
     def to_dict(self) -> dict[str, Any]:
         is_mean = self.limit.over == "mean"
+        interval = [end if math.isfinite(end) else None for end in self.mean_interval]
         return {
             "limit": self.limit.text,
             "scenario": self.scenario,
@@ -146,7 +147,7 @@ class Evidence:
             "worst": self.worst,
             "worst_seed": self.worst_seed,
             "mean": self.mean,
-            "mean_interval": list(map(_finite, self.mean_interval)) if is_mean else None,
+            "mean_interval": interval if is_mean else None,
             "broken_share_bound": None if is_mean else self.broken_share_bound,
             "answer": self.answer,
         }
@@ -161,7 +162,3 @@ def _share_bound(count: int, total: int) -> float:
     from scipy.special import betaincinv
 
     return float(betaincinv(count + 1, total - count, CONFIDENCE)) if count < total else 1.0
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

@@ -1,9 +1,9 @@
 """Reads requirements: claims, limits, scenarios and the fallback, from a file and single lines."""
 
 import contextlib
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
@@ -19,7 +19,7 @@ from treepolicy.verification.requirements.scenario_env import check_scenarios
 from treepolicy.verification.requirements.scenarios import (
     Factor,
     Scenario,
-    Variation,
+    pooled,
     read_variation,
     scenarios_of,
 )
@@ -133,40 +133,33 @@ def _flag_statements(text: str, keyword: str) -> list[Statement]:
 def _read(statements: list[Statement], schema: Schema) -> Requirements:
     named = dict.fromkeys(one.as_one_line() for one in statements if one.keyword == "const")
     constants, statements = take_constants(statements)
-    scope = Scope.of_constants(constants)
-    items: dict[str | Factor, Claim | Limit | Variation] = {}
-    fallbacks = [statement for statement in statements if statement.keyword == "fallback"]
+    scope, fallback = Scope.of_constants(constants), None
+    found: dict[str | Factor, Any] = {}  # A claim or a limit by its line, or a factor's values.
     for statement in statements:
-        if statement.keyword == "fallback":
-            continue
-        if statement.keyword not in ("require", "vary"):
-            items.setdefault(statement.as_one_line(), read_claim(statement, schema, constants))
-            continue
-        statement.read_title()
-        statement.take()
+        if statement.keyword in ("require", "vary"):
+            statement.read_title()
+            statement.take()
         if statement.keyword == "require":
-            items.setdefault(statement.as_one_line(), read_limit(statement, scope))
-        else:
-            variation = read_variation(statement, schema, scope)
-            earlier = items.get(variation.factor)
-            if isinstance(earlier, Variation):
-                variation = earlier.including(variation.values)
-            items[variation.factor] = variation
-    found, fallback = items.values(), None
-    if fallbacks:
+            found.setdefault(statement.as_one_line(), read_limit(statement, scope))
+        elif statement.keyword == "vary":
+            factor, values = read_variation(statement, schema, scope)
+            found[factor] = pooled(found.get(factor, ()), values)
+        elif statement.keyword != "fallback":
+            found.setdefault(statement.as_one_line(), read_claim(statement, schema, constants))
+    if fallbacks := [statement for statement in statements if statement.keyword == "fallback"]:
         row = fallback_of(fallbacks, schema.actions, constants)
         with fallbacks[-1].locating_errors():  # A policy checks its bounds.
             fallback = replace(constant_policy(schema), fallback=row).fallback
 
-    def lines_of(some: Iterable[Claim | Limit | Variation]) -> tuple[str, ...]:
-        each = (one.lines if isinstance(one, Variation) else [one.text] for one in some)
-        return (*named, *itertools.chain(*each))
-
+    lines, stored = [*named], [*named]
+    for key, item in found.items():
+        lines += key.lines(item) if isinstance(key, Factor) else [key]
+        stored += key.lines(map(key.redacted, item)) if isinstance(key, Factor) else [key]
     return Requirements(
-        (*lines_of(found), *(line.as_one_line() for line in fallbacks)),
-        tuple(item for item in found if isinstance(item, Claim)),
-        tuple(item for item in found if isinstance(item, Limit)),
-        scenarios_of([item for item in found if isinstance(item, Variation)]),
+        (*lines, *(line.as_one_line() for line in fallbacks)),
+        tuple(item for item in found.values() if isinstance(item, Claim)),
+        tuple(item for item in found.values() if isinstance(item, Limit)),
+        scenarios_of({key: values for key, values in found.items() if isinstance(key, Factor)}),
         fallback,
-        lines_of(one.redacted() if isinstance(one, Variation) else one for one in found),
+        tuple(stored),
     )

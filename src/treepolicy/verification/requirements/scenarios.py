@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +24,7 @@ _MOST_POINTS = 1_001
 _DRAWN_DIGITS = 6
 
 Kind = Literal["argument", "bias", "noise", "fault", "delay"]
+Variation = tuple["Factor", list[Any]]  # With the values of one line.
 
 _KINDS = {"sensor": ("bias", "noise", "fault"), "actuator": ("delay",)}
 _FORMS = (
@@ -57,6 +58,11 @@ class Factor(NamedTuple):
             listed = f"[{listed}]"
         return f"{self.name if self.kind == 'argument' else subject}: {listed}"
 
+    def lines(self, values: Iterable[Any]) -> list[str]:
+        """A range has a line of its own."""
+        runs = itertools.groupby(values, lambda value: isinstance(value, Range) and value)
+        return [f"vary {self.with_values(list(run))}" for _, run in runs]
+
     def redacted(self, value: Any) -> Any:
         """Without a secret or an absolute path, to be stored or shown."""
         return redact({self.name: value})[self.name] if self.kind == "argument" else value
@@ -69,30 +75,6 @@ class Factor(NamedTuple):
         decimals = _DRAWN_DIGITS - math.ceil(math.log10(high - low))
         inside = min(max(round(low + share * (high - low), decimals), low), high)
         return high if share == 1 else inside if share else low
-
-
-@dataclass(frozen=True)
-class Variation:
-    """The `vary` lines of one factor."""
-
-    factor: Factor
-    values: tuple[Any, ...] = ()
-
-    @property
-    def lines(self) -> list[str]:
-        """A range has a line of its own."""
-        runs = itertools.groupby(self.values, lambda value: isinstance(value, Range) and value)
-        return [f"vary {self.factor.with_values(list(run))}" for _, run in runs]
-
-    def redacted(self) -> "Variation":
-        return replace(self, values=tuple(map(self.factor.redacted, self.values)))
-
-    def including(self, values: Sequence[Any]) -> "Variation":
-        """They take the place of any that a stored file withheld."""
-        distinct: dict[object, Any] = {}
-        for value in (*itertools.filterfalse(is_withheld, self.values), *values):
-            distinct.setdefault(value if _is_number(value) else _written(value), value)
-        return replace(self, values=tuple(distinct.values()))
 
 
 @dataclass(frozen=True)
@@ -134,18 +116,23 @@ class Scenario:
         return replace(self, values=self.values | {f: f.drawn(ends, s) for (f, ends), s in pairs})
 
 
-def scenarios_of(variations: Sequence[Variation]) -> tuple[Scenario, ...]:
+def pooled(earlier: Iterable[Any], values: Iterable[Any]) -> list[Any]:
+    """Each once. The later values take the place of any that a stored file withheld."""
+    distinct: dict[object, Any] = {}
+    for value in (*itertools.filterfalse(is_withheld, earlier), *values):
+        distinct.setdefault(value if _is_number(value) else _written(value), value)
+    return list(distinct.values())
+
+
+def scenarios_of(varied: Mapping[Factor, Sequence[Any]]) -> tuple[Scenario, ...]:
     """The last line varies fastest. Without any line there is one plain scenario."""
-    if (count := math.prod(len(variation.values) for variation in variations)) > MAX_SCENARIOS:
+    if (count := math.prod(map(len, varied.values()))) > MAX_SCENARIOS:
         raise InputError(
             f"The 'vary' lines multiply to {count:,} scenarios; the limit is {MAX_SCENARIOS}. "
             "Write a range as LOW to HIGH, or drop a line."
         )
-    factors = [variation.factor for variation in variations]
-    products = itertools.product(*(variation.values for variation in variations))
-    scenarios = tuple(
-        Scenario(dict(zip(factors, values, strict=True)), n) for n, values in enumerate(products, 1)
-    )
+    products = enumerate(itertools.product(*varied.values()), 1)
+    scenarios = tuple(Scenario(dict(zip(varied, values, strict=True)), n) for n, values in products)
     if any(len(scenario.ranges) > MAX_RANGES for scenario in scenarios):
         raise InputError(f"At most {MAX_RANGES} 'vary' lines may hold a range.")
     return scenarios
@@ -194,7 +181,7 @@ def read_variation(statement: Statement, schema: Schema, constants: Scope) -> Va
             raise InputError("a range goes from a lower number to a higher one.")
         values = [Range(*ends)] if ends else _values(token.value, constants)
         if len(words) == 1 and (key := statement.text_of(words[0])).isidentifier():
-            return Variation(Factor("argument", key)).including(values)
+            return Factor("argument", key), values
         if len(words) < 3 or kind not in _KINDS.get(device, ()):
             raise InputError(_FORMS)
         name = statement.source.text[words[1].start : words[-2].end]
@@ -220,7 +207,7 @@ def _of_device(kind: Any, name: str, values: list[Any], schema: Schema) -> Varia
     if kind == "fault":
         values = ["none" if value is None else str(value).lower() for value in values]
     _check_values(factor, values, schema)
-    return Variation(factor).including(values)
+    return factor, values
 
 
 def _check_values(factor: Factor, values: list[Any], schema: Schema) -> None:
