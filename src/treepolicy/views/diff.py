@@ -71,9 +71,8 @@ def claim_changes(old: TreePolicy, new: TreePolicy, file: PathLike | None) -> li
     # A claim keeps the constants of the first to state it, although the next may have changed one.
     lines: dict[str, list[str]] = {}
     for reading in readings:
-        constants = [line for line in reading.lines if line.startswith("const ")]
         for claim in reading.claims:
-            lines.setdefault(claim.text, [*constants, claim.text])
+            lines.setdefault(claim.text, [*reading.constants, claim.text])
     return [ClaimChange(t, _verdict(old, own), _verdict(new, own)) for t, own in lines.items()]
 
 

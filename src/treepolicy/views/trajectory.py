@@ -89,13 +89,9 @@ def _limit_lines(policy: TreePolicy) -> dict[str, _Lines]:
             if not vocabulary.mentions_action(question):
                 add(vocabulary.raw, question.terms, question.threshold, claim.name)
     for limit in required.limits:
-        over = {
-            "every": "",
-            "mean": " on average",
-            "share": f" in {100 * limit.share:g}% of episodes",
-        }
+        over = {"mean": " on average", "share": f" in {100 * limit.share:g}% of episodes"}
         for end in filter(math.isfinite, {limit.low, limit.high}):
-            lines[limit.measure].append((end, f"the limit{over[limit.over]}"))
+            lines[limit.measure].append((end, f"the limit{over.get(limit.over, '')}"))
     return lines
 
 

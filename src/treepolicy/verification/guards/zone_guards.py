@@ -71,8 +71,11 @@ class ZoneGuards:
         return guarded
 
     def is_free(self, x: Floats) -> NDArray[np.bool_]:
-        graph, labels, _ = self._top
-        return np.array([label is None for label in labels])[graph.route(x[:, : graph.n_columns])]
+        graph, free = self._top.graph, np.zeros(len(x), dtype=np.bool_)
+        at_leaves = graph.rows_at_nodes(x)[graph.n_splits :]
+        for rows, label in zip(at_leaves, self._top.labels, strict=True):
+            free[rows] = label is None
+        return free
 
     def variants(self) -> list["ZoneGuards"]:
         others = (

@@ -32,7 +32,7 @@ class Requirements:
     """`lines` read back to the same requirements. It is false if there are none.
 
     `fallback` is a row of the environment's action. A policy holds it apart from `stored_lines`,
-    which also leave out secrets and absolute paths.
+    which also leave out secrets and absolute paths. `constants` are the lines that name a number.
     """
 
     lines: tuple[str, ...] = ()
@@ -41,6 +41,7 @@ class Requirements:
     scenarios: tuple[Scenario, ...] = (Scenario(),)
     fallback: tuple[float, ...] | None = None
     stored_lines: tuple[str, ...] = field(default=(), compare=False)
+    constants: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.lines)
@@ -162,4 +163,5 @@ def _read(statements: list[Statement], schema: Schema) -> Requirements:
         scenarios_of({key: values for key, values in found.items() if isinstance(key, Factor)}),
         fallback,
         tuple(stored),
+        tuple(named),
     )
