@@ -38,6 +38,3 @@ class CheckpointFile:
                 f"The checkpoint {self.path} is damaged. Delete it to repeat that stage."
             ) from error
         return state | values
-
-    def delete(self) -> None:
-        self.path.unlink(missing_ok=True)

@@ -50,7 +50,7 @@ def _run(args: argparse.Namespace) -> int:
     """Gives the exit code, which a result that can fail says itself."""
     try:
         with _printing_to_stderr() if args.json else contextlib.nullcontext():
-            result = args.verb(**_keywords(args))
+            result = getattr(treepolicy, args.verb)(**_keywords(args))
             text = _printed(result, as_json=args.json)
     except SystemExit as stop:
         from treepolicy.environments.user_code import describe_failure
@@ -116,17 +116,19 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _add_verb(parser: argparse.ArgumentParser, name: str) -> None:
-    verb = getattr(treepolicy, "catalog" if name == "list" else name)
-    options = [option for option in verb.request.options.values() if option.flag.help]
+    from treepolicy.commands import options as requests
+
+    request = vars(requests).get(f"{name.title()}Request")  # `list` takes nothing.
+    options = [one for one in request.options.values() if one.flag.help] if request else []
     headings = dict.fromkeys(option.flag.heading for option in options if option.flag.heading)
     groups = {heading: parser.add_argument_group(heading) for heading in headings}
     for option in options:
         _add_option(groups.get(option.flag.heading, parser), option)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.epilog = getattr(verb.request, "epilog", None)
+    parser.epilog = getattr(request, "epilog", None)
     # argparse takes -0.5 for a value, but -1e-3 and -0.5,0.2 for unknown options.
     parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")
-    parser.set_defaults(verb=verb)
+    parser.set_defaults(verb="catalog" if name == "list" else name, options=options)
 
 
 def _add_option(parser: argparse._ActionsContainer, option: "Option") -> None:
@@ -165,10 +167,7 @@ def count(text: str) -> int:
 
 def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Each flag that was given. The defaults stand in the request alone."""
-    options = args.verb.request.options
-    return {
-        name: options[name].read(words) for name, words in vars(args).items() if name in options
-    }
+    return {one.name: one.read(getattr(args, one.name)) for one in args.options if one.name in args}
 
 
 def _prepare_process() -> None:

@@ -1,10 +1,10 @@
 """Progress on stderr: a bar in a terminal, and a line every few seconds anywhere else."""
 
-import contextlib
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 SECONDS_BETWEEN_LINES = 4.0
@@ -19,40 +19,31 @@ def silent(done: float, note: str = "") -> None:
     """An `Advance` that shows nothing."""
 
 
-@contextlib.contextmanager
-def progress(title: str, total: float, *, quiet: bool = False) -> Iterator[Advance]:
+def progress(title: str, total: float, *, quiet: bool = False) -> AbstractContextManager[Advance]:
     if quiet:
-        yield silent
-    else:
-        with (_bar if sys.stderr.isatty() else _lines)(title, total) as advance:
-            yield advance
+        return nullcontext(silent)
+    return (_bar if sys.stderr.isatty() else _lines)(title, total)
 
 
-@contextlib.contextmanager
+@contextmanager
 def _bar(title: str, total: float) -> Iterator[Advance]:
+    from rich import progress as bars
     from rich.console import Console
-    from rich.progress import (
-        BarColumn,
-        Progress,
-        TextColumn,
-        TimeElapsedColumn,
-        TimeRemainingColumn,
-    )
 
     columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=24),
-        TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
-        TimeElapsedColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=24),
+        bars.TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[note]}", markup=False),
     )
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
+    with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
         task = bar.add_task(title, total=total, note="")
         yield lambda done, note="": bar.update(task, completed=done, note=note)
 
 
-@contextlib.contextmanager
+@contextmanager
 def _lines(title: str, total: float) -> Iterator[Advance]:
     """A thread prints, so that a long step of the work is no silence."""
     start, finished = time.monotonic(), threading.Event()

@@ -17,14 +17,11 @@ from hypothesis import strategies as st
 import treepolicy as tp
 from tests.policies import cartpole_policy
 from treepolicy.cli import COMMANDS, main
-from treepolicy.commands import train
-from treepolicy.commands.options import EnvironmentOptions
+from treepolicy.commands import options
+from treepolicy.commands.options import EnvironmentOptions, SimplifyRequest, TrainRequest
 from treepolicy.commands.request import Flag
-from treepolicy.commands.simplify import SimplifyRequest
-from treepolicy.commands.train import TrainRequest
 from treepolicy.environments.loading import EnvOptions
-from treepolicy.training.planning import plan_of
-from treepolicy.training.resuming import resumed_plan
+from treepolicy.training.planning import plan_of, resumed_plan
 from treepolicy.training.run_folder import new_folder
 
 HELP = f"""
@@ -65,14 +62,15 @@ def test_a_recorded_command_gives_the_same_request_again(request_type, data):
     del values["encoding"]
     needed = {name: values.pop(name) for name in ("policy", "out")}
     request, seen = request_type(**data.draw(st.fixed_dictionaries(needed, optional=values))), []
+    words = shlex.split(request.command_line())[1:]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(request_type, "run", lambda self: seen.append(self) or Path())
-        assert main(shlex.split(request.command_line())[1:]) == 0
+        patch.setattr(tp, words[0], lambda **given: seen.append(request_type(**given)) or Path())
+        assert main(words) == 0
     assert [one.values() for one in seen] == [request.values()]
 
 
 def test_one_field_gives_a_new_option_of_train_its_record_its_command_and_its_resuming():
-    class TrainRequest(train.TrainRequest):
+    class TrainRequest(options.TrainRequest):
         _: KW_ONLY
         warmth: Annotated[int, Flag("a new option")] = 1
 

@@ -9,9 +9,8 @@ from tests.tasks import LENGTH, Sign, Track
 from tests.walk import Walk
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_teacher
-from treepolicy.distillation.dagger import Dagger, Exploring, Student
+from treepolicy.distillation.dagger import Dagger, Exploring, State, Student
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.distillation.state import State
 from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.loading import load_task

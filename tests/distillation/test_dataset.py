@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from treepolicy.distillation.dagger import Dataset
 from treepolicy.distillation.settings import DistillationSettings
-from treepolicy.distillation.state import Dataset
 from treepolicy.learners.leaves import refit_leaves
 from treepolicy.policy import ContinuousActions, DiscreteActions, Graph, LinearLeaves
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from treepolicy.distillation.state import State
+from treepolicy.distillation.dagger import State
 from treepolicy.rollouts.statistics import mean_margin
 from treepolicy.training.curve import Curve, describe_kept, moments
 

@@ -1,4 +1,4 @@
-"""The public verbs: a module for each, with its result type."""
+"""The public verbs: a module for each, with its result type. `options` has what they take."""
 
 COMMANDS = {
     "train": "Learn a policy, simplify it, test it and print its rules",

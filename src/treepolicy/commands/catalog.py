@@ -5,30 +5,23 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from treepolicy.commands.request import Request, command
+from treepolicy.commands.load import load
 from treepolicy.commands.show import describe_size
 from treepolicy.printing import text_table
+from treepolicy.resources import data_folder, shipped_agents, yaml_files
+from treepolicy.rollouts.statistics import size_of
 
 
-class CatalogRequest(Request):
+def catalog() -> "Catalog":
     """The shipped agents, the recipes, and the environments that have descriptions."""
-
-    def run(self) -> "Catalog":
-        from treepolicy.commands.load import load
-        from treepolicy.resources import data_folder, shipped_agents, yaml_files
-        from treepolicy.rollouts.statistics import size_of
-
-        agents = {}
-        for name, file in shipped_agents().items():
-            policy = load(file)
-            assert policy.provenance.result is not None
-            agents[name] = {"mean_return": policy.provenance.result.mean_return, **size_of(policy)}
-        folders = sorted(folder for folder in data_folder("configs").iterdir() if folder.is_dir())
-        recipes = {folder.name: list(yaml_files(folder)) for folder in folders}
-        return Catalog(agents, recipes, list(yaml_files(data_folder("envs"))))
-
-
-catalog = command(CatalogRequest)
+    agents = {}
+    for name, file in shipped_agents().items():
+        policy = load(file)
+        assert policy.provenance.result is not None
+        agents[name] = {"mean_return": policy.provenance.result.mean_return, **size_of(policy)}
+    folders = sorted(folder for folder in data_folder("configs").iterdir() if folder.is_dir())
+    recipes = {folder.name: list(yaml_files(folder)) for folder in folders}
+    return Catalog(agents, recipes, list(yaml_files(data_folder("envs"))))
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,29 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from treepolicy.commands import options
-from treepolicy.commands.options import EnvironmentOptions, EpisodeOptions, RequirementOptions
-from treepolicy.commands.request import Flag, PathLike, command, one_or_several
+from treepolicy.commands.options import EvaluateRequest
+from treepolicy.commands.request import command
+from treepolicy.controllers.resolver import by_name, is_several, kind_of, resolve_players
+from treepolicy.environments.environment import Environment, is_same_reference
+from treepolicy.environments.loading import updating
+from treepolicy.environments.seeds import evaluation_seeds
+from treepolicy.environments.settings import describe_settings, settings_of
 from treepolicy.errors import InputError
 from treepolicy.files import check_writable, locked, write_file
-
-if TYPE_CHECKING:
-    from treepolicy.controllers.resolver import ControllerLike
-    from treepolicy.environments.environment import Environment
-    from treepolicy.policy import Controller
-    from treepolicy.rollouts.evaluation import Evaluation
-    from treepolicy.verification.requirements.reading import Requirements
-
-Entries = Sequence["ControllerLike"] | Mapping[str, "ControllerLike"]
+from treepolicy.policy import Controller, TreeController, TreePolicy
+from treepolicy.policy.single_precision import SinglePrecisionController
+from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.evaluator import Resources
+from treepolicy.rollouts.metrics import parse_metrics
+from treepolicy.rollouts.testing import evaluate_all
+from treepolicy.verification.requirements.reading import Requirements
 
 
-class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
+@command(EvaluateRequest)
+def evaluate(request: EvaluateRequest) -> Any:
     """Play `episodes` episodes, with reset seeds counted up from `seed`, and give an `Evaluation`.
 
     `policy` is anything that `load` takes, an SB3 model or checkpoint, a function of the
@@ -34,107 +36,64 @@ class EvaluateRequest(EpisodeOptions, RequirementOptions, EnvironmentOptions):
     else to those that the first policy records, and to the lines `require` and `vary`. With
     `numbers="float32"`, rules are played and proved as their single-precision exports compute.
     """
-
-    epilog = (
-        "Exits with 1 if the first policy breaks a requirement, and with 3 if one is undecided."
-    )
-
-    policy: Annotated[
-        "ControllerLike | Entries",
-        Flag(options.PLAYER_HELP, "POLICY", positional=True, nargs="+", read=one_or_several),
-    ]
-    env: options.Env = None
-    _: KW_ONLY
-    numbers: options.Numbers = "float64"
-    trace: bool = False
-    trust: options.Trust = False
-    out: Annotated[PathLike | None, Flag("save the policy with this result")] = None
-    plot: Annotated[PathLike | None, Flag("draw the episodes, as .png or .pdf")] = None
-    workers: Annotated[int | None, Flag("processes", minimum=1)] = 1
-    scheduler: options.Scheduler = None
-    quiet: options.Quiet = False
-
-    def run(self) -> Any:
-        from treepolicy.controllers.resolver import by_name, is_several
-        from treepolicy.environments.loading import updating
-        from treepolicy.rollouts.comparison import Comparison
-
-        entries = by_name(self.policy)
-        self._check(entries)
-        with locked(self.out), updating(next(iter(entries.values())), self.out):
-            evaluations = self._evaluate(entries)
-            if self.out is not None and (measured := evaluations[0].policy) is not None:
-                measured.save(self.out)
-        result = Comparison(evaluations) if is_several(self.policy) else evaluations[0]
-        if self.plot is not None:
-            from treepolicy.views.style import figure_bytes
-
-            write_file(self.plot, figure_bytes(result.plot(), Path(self.plot).suffix[1:].lower()))
-        return result
-
-    def _evaluate(self, entries: Mapping[str, Any]) -> "list[Evaluation]":
-        from treepolicy.controllers.resolver import resolve_players
-        from treepolicy.environments.seeds import evaluation_seeds
-        from treepolicy.rollouts.evaluator import Resources
-        from treepolicy.rollouts.metrics import parse_metrics
-        from treepolicy.rollouts.testing import evaluate_all
-
-        seeds, metrics = evaluation_seeds(self.episodes, self.seed), parse_metrics(self.metrics)
-        controllers, task = resolve_players(entries, self.env, trust=self.trust, **self.env_options)
-        required = self.read_requirements(task, controllers[0].policy)
-        controllers[0] = _as_shipped(controllers[0], self.numbers, required)
-        controllers[1:] = [_as_shipped(other, self.numbers) for other in controllers[1:]]
-        _warn_of_other_settings(controllers, task.environment, self.env_options)
-        return evaluate_all(
+    entries, out, options = by_name(request.policy), request.out, request.env_options
+    _check(request, entries)
+    seeds = evaluation_seeds(request.episodes, request.seed)
+    metrics = parse_metrics(request.metrics)
+    with locked(out), updating(next(iter(entries.values())), out):
+        controllers, task = resolve_players(entries, request.env, trust=request.trust, **options)
+        required = request.read_requirements(task, controllers[0].policy)
+        controllers[0] = _as_shipped(controllers[0], request.numbers, required)
+        controllers[1:] = [_as_shipped(other, request.numbers) for other in controllers[1:]]
+        _warn_of_other_settings(controllers, task.environment, options)
+        evaluations = evaluate_all(
             controllers,
             task,
             required,
             seeds,
-            resources=Resources(self.workers, self.scheduler),
+            resources=Resources(request.workers, request.scheduler),
             metrics=metrics,
-            trace=self.trace,
+            trace=request.trace,
             title="Evaluating",
-            quiet=self.quiet,
+            quiet=request.quiet,
         )
+        if out is not None and (measured := evaluations[0].policy) is not None:
+            measured.save(out)
+    result = Comparison(evaluations) if is_several(request.policy) else evaluations[0]
+    if request.plot is not None:
+        from treepolicy.views.style import figure_bytes
 
-    def _check(self, entries: Mapping[str, object]) -> None:
-        from treepolicy.controllers.resolver import kind_of
-        from treepolicy.policy import TreePolicy
-
-        if not entries:
-            raise InputError("There is nothing to evaluate. Name at least one policy.")
-        if isinstance(self.env, TreePolicy):
-            raise InputError("To compare policies, pass them in one list: evaluate([a, b]).")
-        kinds, out = list(map(kind_of, entries.values())), self.out
-        if self.numbers == "float32" and "tree" not in kinds:
-            raise InputError(
-                "--numbers float32 changes how rules compute, and no policy here has any."
-            )
-        if self.numbers == "float32" and out is not None:
-            raise InputError(
-                "A policy stores its result in float64. Leave out --out, or --numbers float32."
-            )
-        if out is not None and not (kinds == ["tree"] and Path(out).suffix.lower() == ".json"):
-            raise InputError(
-                "--out saves one tree or graph with its result. Evaluate just that policy, and "
-                "name a file that ends in .json."
-            )
-        if self.plot is not None:
-            if Path(self.plot).suffix.lower() not in (".png", ".pdf"):
-                raise InputError(f"--plot names a file that ends in .png or .pdf, not {self.plot}.")
-            check_writable(self.plot)
+        write_file(request.plot, figure_bytes(result.plot(), Path(request.plot).suffix[1:].lower()))
+    return result
 
 
-evaluate = command(EvaluateRequest)
+def _check(request: EvaluateRequest, entries: Mapping[str, object]) -> None:
+    if not entries:
+        raise InputError("There is nothing to evaluate. Name at least one policy.")
+    if isinstance(request.env, TreePolicy):
+        raise InputError("To compare policies, pass them in one list: evaluate([a, b]).")
+    kinds, out, plot = list(map(kind_of, entries.values())), request.out, request.plot
+    if request.numbers == "float32" and "tree" not in kinds:
+        raise InputError("--numbers float32 changes how rules compute, and no policy here has any.")
+    if request.numbers == "float32" and out is not None:
+        raise InputError(
+            "A policy stores its result in float64. Leave out --out, or --numbers float32."
+        )
+    if out is not None and not (kinds == ["tree"] and Path(out).suffix.lower() == ".json"):
+        raise InputError(
+            "--out saves one tree or graph with its result. Evaluate just that policy, and "
+            "name a file that ends in .json."
+        )
+    if plot is not None:
+        if Path(plot).suffix.lower() not in (".png", ".pdf"):
+            raise InputError(f"--plot names a file that ends in .png or .pdf, not {plot}.")
+        check_writable(plot)
 
 
 def _as_shipped(
-    controller: "Controller", numbers: str, required: "Requirements | None" = None
-) -> "Controller":
+    controller: Controller, numbers: str, required: Requirements | None = None
+) -> Controller:
     """Rules play as their export would: in its arithmetic, and with the requirements' fallback."""
-    from treepolicy.policy import TreeController
-    from treepolicy.policy.single_precision import SinglePrecisionController
-
     if (policy := controller.policy) is None:
         return controller
     policy = required.recorded_in(policy) if required else policy
@@ -148,12 +107,9 @@ def _as_shipped(
 
 
 def _warn_of_other_settings(
-    controllers: "Sequence[Controller]", environment: "Environment", given: Mapping[str, Any]
+    controllers: Sequence[Controller], environment: Environment, given: Mapping[str, Any]
 ) -> None:
     """All play one task, whose settings are the first policy's unless the user gave them."""
-    from treepolicy.environments.environment import is_same_reference
-    from treepolicy.environments.settings import describe_settings, settings_of
-
     played = environment.provenance()
 
     def unchosen(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,31 +1,32 @@
 """`fit`: from logged decisions to a policy, scored on rows that it has not seen."""
 
-import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Any
 
-from treepolicy.commands.options import Env, EnvironmentOptions, Seed, environment_flags
-from treepolicy.commands.request import Flag, command
+from treepolicy.commands.load import policy_path
+from treepolicy.commands.options import FitRequest, environment_flags
+from treepolicy.commands.request import command
+from treepolicy.commands.show import describe_size, show_rules
+from treepolicy.datasets.decisions import DecisionReader, Decisions
+from treepolicy.datasets.scores import Scores, describe_scores, hold_out, score
+from treepolicy.datasets.sources import load_table
+from treepolicy.datasets.table import Table, listed
+from treepolicy.documents import validate
+from treepolicy.environments.loading import load_task
+from treepolicy.environments.seeds import check_seed
+from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike, reserving, utf8_only
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from treepolicy.datasets.decisions import Decisions
-    from treepolicy.datasets.scores import Scores
-    from treepolicy.datasets.table import Table
-    from treepolicy.environments.task import Task
-    from treepolicy.policy import TreePolicy
+from treepolicy.files import reserving, utf8_only
+from treepolicy.learners.policies import fit_policy
+from treepolicy.learners.registry import LEARNERS
+from treepolicy.policy import TreePolicy
+from treepolicy.policy.printing.precision import narrow_ranges
+from treepolicy.resources import versions
+from treepolicy.rollouts.statistics import size_of
 
 # As many as the other two learners have by default.
 TNT_SPLITS = 15
-
-Columns = Sequence[str] | str
-_table = functools.partial(Flag, metavar="COL", heading="table")
-_learning = functools.partial(Flag, heading="learning")
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,17 +37,13 @@ class Fitted:
     `notes` say what was left out of the table, or changed.
     """
 
-    policy: "TreePolicy"
-    held_out: "Scores | None"
-    training: "Scores"
+    policy: TreePolicy
+    held_out: Scores | None
+    training: Scores
     notes: tuple[str, ...]
     path: Path | None
 
     def __repr__(self) -> str:
-        from treepolicy.commands.show import describe_size, show_rules
-        from treepolicy.datasets.scores import describe_scores
-        from treepolicy.datasets.table import listed
-
         actions = self.policy.schema.actions
         kind = {"discrete": "classes", "continuous": "numbers", "multi": "heads"}[actions.kind]
         lines = [
@@ -60,8 +57,6 @@ class Fitted:
         return "\n".join(lines + [f"Wrote {self.path}"] * (self.path is not None))
 
     def to_dict(self) -> dict[str, Any]:
-        from treepolicy.rollouts.statistics import size_of
-
         return {
             "held_out": self.held_out,
             "training": self.training,
@@ -71,7 +66,8 @@ class Fitted:
         }
 
 
-class FitRequest(EnvironmentOptions):
+@command(FitRequest)
+def fit(request: FitRequest) -> Fitted:
     """Learn the `target` columns of a table with "em", "tnt" or "dtsemnet".
 
     `data` is a CSV, Parquet, .xlsx or .npz file, a DataFrame, or a Minari dataset or its id. Text
@@ -85,112 +81,68 @@ class FitRequest(EnvironmentOptions):
     The signals of `describe` are computed within each episode, in the order of the rows. With
     `action_mask`, the table also says which actions were allowed.
     """
+    _check(request)
+    learner, path = _learner(request), policy_path(request.out, "fit")
+    with reserving(request.out):
+        table = load_table(request.data, holding=_names(request.target))
+        with utf8_only():
+            task = None if request.env is None else load_task(request.env, **request.env_options)
+            schema, samples, groups = _decisions(request, table, task)
+        learned, held = hold_out(samples, groups, request.holdout, request.seed)
+        result = fit_policy(request.policy, learned, schema, seed=request.seed, **learner)
+        held_out = score(result, held, learned) if len(held.x) else None
+        training = score(result, learned, learned)
+        line = request.command_line(**environment_flags(task.environment) if task else {})
+        result = result.with_provenance(
+            method=request.policy,
+            seed=request.seed,
+            versions=versions(),
+            commands=(line,),
+            narrow_ranges=narrow_ranges(schema, learned.x),
+            **task.environment.provenance() if task else {},
+        ).played
+        if path is not None:
+            result.save(path)
+    return Fitted(result, held_out, training, tuple(table.notes), path)
 
-    data: Annotated[
-        "PathLike | pd.DataFrame",
-        Flag("a CSV, Parquet, .xlsx or .npz file, or a Minari dataset", "DATA", positional=True),
-    ]
-    target: Annotated[Columns, _table("the decision; one for each actuator", required=True)]
-    policy: Annotated[str, _learning("em, tnt or dtsemnet")] = "em"
-    out: Annotated[PathLike | None, Flag("the .json to write")] = None
-    _: KW_ONLY
-    depth: Annotated[int | None, _learning("size of the tree", "D", minimum=0)] = None
-    max_splits: Annotated[int | None, _learning("or by its splits", "K", minimum=0)] = None
-    hyperparams: Annotated[Mapping[str, Any] | None, _learning("the learner's settings")] = None
-    features: Annotated[Columns, _table("what rules may read (default: all the others)")] = ()
-    ignore: Annotated[Columns, _table("columns to leave out")] = ()
-    group: Annotated[str | None, _table("the episode (default: found by its name)")] = None
-    target_kind: Annotated[
-        Literal["classes", "numbers"] | None, Flag("(default: by its cells)", heading="table")
-    ] = None
-    decimal: Annotated[
-        Literal[".", ","] | None, Flag(". or , (default: by the numbers)", "MARK", "table")
-    ] = None
-    categorical: Annotated[Columns, _table("read these as categories, like those of text")] = ()
-    encoding: Annotated[str | None, Flag("of a CSV file, such as cp1251", "NAME", "table")] = None
-    holdout: Annotated[float, _learning("kept for scoring", "SHARE", minimum=0)] = 0.25
-    seed: Seed = 0
-    env: Env = None
 
-    def run(self) -> Fitted:
-        from treepolicy.commands.load import policy_path
-        from treepolicy.datasets.scores import hold_out, score
-        from treepolicy.datasets.sources import load_table
-        from treepolicy.environments.loading import load_task
-        from treepolicy.learners.policies import fit_policy
-        from treepolicy.policy.printing.precision import narrow_ranges
-        from treepolicy.resources import versions
+def _check(request: FitRequest) -> None:
+    check_seed(request.seed)
+    if not _names(request.target) or request.holdout >= 1:
+        raise InputError("fit needs a --target column, and a --holdout below 1.")
+    for key, value in request.env_options.items():
+        if value and request.env is None and key not in ("describe", "action_mask"):
+            raise InputError(f"--{key.replace('_', '-')} needs --env.")
+    if request.env is not None and (request.target_kind or _names(request.categorical)):
+        flag = "--target-kind" if request.target_kind else "--categorical"
+        raise InputError(f"The environment decides which columns are categories. Drop {flag}.")
 
-        self._check()
-        learner, path = self._learner(), policy_path(self.out, "fit")
-        with reserving(self.out):
-            table = load_table(self.data, holding=_names(self.target))
-            with utf8_only():
-                task = None if self.env is None else load_task(self.env, **self.env_options)
-                schema, samples, groups = self._decisions(table, task)
-            learned, held = hold_out(samples, groups, self.holdout, self.seed)
-            result = fit_policy(self.policy, learned, schema, **learner)
-            held_out = score(result, held, learned) if len(held.x) else None
-            training = score(result, learned, learned)
-            line = self.command_line(**environment_flags(task.environment) if task else {})
-            result = result.with_provenance(
-                method=self.policy,
-                seed=self.seed,
-                versions=versions(),
-                commands=(line,),
-                narrow_ranges=narrow_ranges(schema, learned.x),
-                **task.environment.provenance() if task else {},
-            ).played
-            if path is not None:
-                result.save(path)
-        return Fitted(result, held_out, training, tuple(table.notes), path)
 
-    def _check(self) -> None:
-        from treepolicy.environments.seeds import check_seed
+def _learner(request: FitRequest) -> dict[str, Any]:
+    """Its arguments, checked before a long read."""
+    method, splits, depth = request.policy, request.max_splits, request.depth
+    models = {name: learner.settings for name, learner in LEARNERS.items() if learner.settings}
+    if method not in models:
+        *others, last = map(repr, models)
+        raise InputError(f"fit: policy must be {', '.join(others)} or {last}, not '{method}'.")
+    settings = validate(models[method], request.hyperparams, source="--hyperparams")
+    if {splits, depth, getattr(settings, "split_cost", 0)} == {None}:
+        splits = TNT_SPLITS
+    return {"settings": settings, "max_splits": splits, "depth": depth}
 
-        check_seed(self.seed)
-        if not _names(self.target) or self.holdout >= 1:
-            raise InputError("fit needs a --target column, and a --holdout below 1.")
-        for key, value in self.env_options.items():
-            if value and self.env is None and key not in ("describe", "action_mask"):
-                raise InputError(f"--{key.replace('_', '-')} needs --env.")
-        if self.env is not None and (self.target_kind or _names(self.categorical)):
-            flag = "--target-kind" if self.target_kind else "--categorical"
-            raise InputError(f"The environment decides which columns are categories. Drop {flag}.")
 
-    def _learner(self) -> dict[str, Any]:
-        """Its arguments, checked before a long read."""
-        from treepolicy.documents import validate
-        from treepolicy.learners.registry import LEARNERS
-
-        models = {name: learner.settings for name, learner in LEARNERS.items() if learner.settings}
-        if self.policy not in models:
-            *others, last = map(repr, models)
-            raise InputError(
-                f"fit: policy must be {', '.join(others)} or {last}, not '{self.policy}'."
-            )
-        settings = validate(models[self.policy], self.hyperparams, source="--hyperparams")
-        is_unlimited = {self.max_splits, self.depth, getattr(settings, "split_cost", 0)} == {None}
-        splits = TNT_SPLITS if is_unlimited else self.max_splits
-        return {"settings": settings, "max_splits": splits, "depth": self.depth, "seed": self.seed}
-
-    def _decisions(self, table: "Table", task: "Task | None") -> "Decisions":
-        from treepolicy.datasets.decisions import DecisionReader
-
-        table.categorical += table.all_named(_names(self.categorical))
-        is_masked = self.action_mask if task and task.schema.masked else bool(self.action_mask)
-        targets, features, ignored = map(_names, (self.target, self.features, self.ignore))
-        reader = DecisionReader(
-            table, targets, features, ignored, self.group, is_masked, self.decimal
-        )
-        if task is None:
-            return reader.read(self.target_kind, self.describe)
-        return reader.read_for(task.schema, task.environment.name)
+def _decisions(request: FitRequest, table: Table, task: Task | None) -> Decisions:
+    table.categorical += table.all_named(_names(request.categorical))
+    is_masked = request.action_mask if task and task.schema.masked else bool(request.action_mask)
+    targets, features, ignored = map(_names, (request.target, request.features, request.ignore))
+    reader = DecisionReader(
+        table, targets, features, ignored, request.group, is_masked, request.decimal
+    )
+    if task is None:
+        return reader.read(request.target_kind, request.describe)
+    return reader.read_for(task.schema, task.environment.name)
 
 
 def _names(columns: Any) -> list[str]:
     """A DataFrame's columns may be called 0, 1, 2."""
     return [str(name) for name in ([columns] if isinstance(columns, str | int) else columns)]
-
-
-fit = command(FitRequest)

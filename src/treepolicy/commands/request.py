@@ -1,13 +1,9 @@
 """What a verb is asked to do, declared once for Python and for the command line.
 
-A verb's module holds a subclass of `Request`. Each field is a keyword of the
-function that `command` makes of it, and a flag too if it is annotated with a `Flag`.
-
-`--help` imports that module, so at its top it imports only the standard library and this one.
-It quotes the types that it imports for the type checker, and imports the rest where it runs.
+A verb has a subclass of `Request` in `options`. Each field is a keyword of the verb's function,
+and a flag too if it is annotated with a `Flag`.
 """
 
-import dataclasses
 import inspect
 import json
 import os
@@ -16,18 +12,20 @@ import shlex
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, Self, TypeVar
+from dataclasses import KW_ONLY
+from inspect import Parameter
+from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Self, TypeVar
 
 from treepolicy.errors import InputError, KeywordError
-from treepolicy.files import PathLike as PathLike
-from treepolicy.files import decoding
+from treepolicy.files import PathLike, decoding
 from treepolicy.phrasing import did_you_mean
 
 _PLAIN_WORD = r"(?!(true|false|null)$)[a-z<][\w.>]*"  # What YAML reads as text without quotes.
 _SHORT = {"n_timesteps": "-n", "out": "-o", "quiet": "-q"}
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result", covariant=True)
+Asked = TypeVar("Asked")
+Result = TypeVar("Result")
 Several = Sequence[Any] | Any
 
 
@@ -59,6 +57,12 @@ class Option(NamedTuple):
     annotation: Any
     default: Any
     flag: Flag
+    is_keyword_only: bool
+
+    @property
+    def parameter(self) -> Parameter:
+        kind = Parameter.KEYWORD_ONLY if self.is_keyword_only else Parameter.POSITIONAL_OR_KEYWORD
+        return Parameter(self.name, kind, default=self.default, annotation=self.annotation)
 
     @property
     def members(self) -> tuple[Any, ...]:
@@ -129,40 +133,46 @@ class Option(NamedTuple):
 
 @typing.dataclass_transform(frozen_default=True)
 class Request:
-    """Each subclass is a dataclass. `heading` stands above its own flags in `--help`.
+    """A subclass declares its fields as a dataclass does. Generating a dataclass for each would
+    slow `--help`. `heading` stands above its own flags there.
 
     `options` has a verb's own fields, and then those of its groups. `given` names those that the
     caller passed, whatever their values.
     """
 
     options: ClassVar[dict[str, Option]] = {}
-    given: ClassVar[frozenset[str]]
-    __match_args__: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls, *, kw_only: bool = False, heading: str = "") -> None:
         cls.options = {}
-        # Each method that is generated would slow `--help`. The type checker keeps it frozen.
-        model: Any = cls
-        dataclasses.dataclass(model, kw_only=kw_only, eq=False, repr=False)
-        for field in dataclasses.fields(model):
-            if field.name in inspect.get_annotations(cls):
-                has_flag = typing.get_origin(field.type) is typing.Annotated
-                kind, flag = typing.get_args(field.type) if has_flag else (field.type, Flag())
-                flag = flag._replace(heading=flag.heading or heading)
-                cls.options[field.name] = Option(field.name, kind, field.default, flag)
+        fields: dict[str, Any] = inspect.get_annotations(cls)
+        for name, declared in fields.items():
+            if declared is KW_ONLY:
+                kw_only = True
+                continue
+            has_flag = typing.get_origin(declared) is typing.Annotated
+            kind, flag = typing.get_args(declared) if has_flag else (declared, Flag())
+            flag = flag._replace(heading=flag.heading or heading)
+            cls.options[name] = Option(
+                name, kind, vars(cls).get(name, Parameter.empty), flag, kw_only
+            )
         for base in cls.__bases__:
             cls.options |= {k: v for k, v in vars(base)["options"].items() if k not in cls.options}
 
-    def __new__(cls, *values: Any, **keywords: Any) -> Self:
-        for name in keywords.keys() - cls.options.keys():
-            raise KeywordError(f"There is no keyword '{name}'.{did_you_mean(name, cls.options)}")
-        request = super().__new__(cls)
-        vars(request)["given"] = frozenset([*cls.__match_args__[: len(values)], *keywords])
-        return request
+    @classmethod
+    def signature(cls) -> inspect.Signature:
+        parameters = (option.parameter for option in cls.options.values())
+        return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
-    def __post_init__(self) -> None:
-        for name in sorted(self.given):
-            vars(self)[name] = self.options[name].checked(getattr(self, name))
+    def __init__(self, *values: Any, **keywords: Any) -> None:
+        for name in keywords.keys() - self.options.keys():
+            raise KeywordError(f"There is no keyword '{name}'.{did_you_mean(name, self.options)}")
+        given = self.signature().bind(*values, **keywords).arguments
+        self.given = frozenset(given)
+        for name in sorted(given):
+            setattr(self, name, self.options[name].checked(given[name]))
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.values() | changes)
 
     def values(self, *groups: type["Request"]) -> dict[str, Any]:
         """Each field's value by name: of the whole request, or of some of its groups."""
@@ -191,31 +201,26 @@ class Request:
         return shlex.join(words)
 
 
-class Runnable(Protocol[Result]):
-    def run(self) -> Result: ...
+def command(
+    request: Callable[Arguments, Asked],
+) -> Callable[[Callable[[Asked], Result]], Callable[Arguments, Result]]:
+    """Makes a function of a request into one that takes the request's fields."""
 
+    def decorate(run: Callable[[Asked], Result]) -> Callable[Arguments, Result]:
+        def function(*values: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            asked = request(*values, **keywords)
+            with decoding(getattr(asked, "encoding", None)):
+                return run(asked)
 
-def command(request: Callable[Arguments, Runnable[Result]]) -> Callable[Arguments, Result]:
-    """The function that makes a request and runs it. It has the request's signature and text."""
+        model: Any = request
+        signature = model.signature().replace(return_annotation=run.__annotations__["return"])
+        # Not `functools.wraps`, through which tools would find the signature of `run`.
+        for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+            setattr(function, name, getattr(run, name))
+        vars(function).update(request=model, __signature__=signature)
+        return function
 
-    def function(*values: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        asked = request(*values, **keywords)
-        with decoding(getattr(asked, "encoding", None)):
-            return asked.run()
-
-    model: Any = request
-    parameters = inspect.signature(model.__init__).parameters
-    shown = [parameters[k].replace(annotation=one.annotation) for k, one in model.options.items()]
-    function.__name__ = function.__qualname__ = model.__name__.removesuffix("Request").lower()
-    function.__module__, function.__doc__ = model.__module__, model.__doc__
-    vars(function).update(
-        request=model,
-        __signature__=inspect.Signature(
-            sorted(shown, key=lambda parameter: parameter.kind),
-            return_annotation=inspect.signature(model.run).return_annotation,
-        ),
-    )
-    return function
+    return decorate
 
 
 def parse_pairs(pairs: Sequence[str], *, as_lists: bool = False) -> dict[str, Any]:

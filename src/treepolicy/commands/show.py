@@ -2,43 +2,33 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from treepolicy.commands.options import Env, EnvironmentOptions, Policy
+from treepolicy.commands.load import load
+from treepolicy.commands.options import ShowRequest
 from treepolicy.commands.request import command
+from treepolicy.environments.settings import describe_settings
 from treepolicy.phrasing import counted
-
-if TYPE_CHECKING:
-    from treepolicy.policy import TreePolicy
+from treepolicy.policy import TreePolicy
+from treepolicy.policy.printing import NodeFormatter, format_rules
+from treepolicy.rollouts.statistics import Estimate, mean_margin, size_of
 
 _SHOWN_DIGITS = 5
 _WIDE_INTERVAL = 0.15  # Its half-width over the mean.
 
 
-class ShowRequest(EnvironmentOptions):
+@command(ShowRequest)
+def show(request: ShowRequest) -> "Summary":
     """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
-
-    policy: Policy
-    _: KW_ONLY
-    env: Env = None
-
-    def run(self) -> "Summary":
-        from treepolicy.commands.load import load
-
-        return Summary(load(self.policy, self.env, **self.env_options))
-
-
-show = command(ShowRequest)
+    return Summary(load(request.policy, request.env, **request.env_options))
 
 
 @dataclass(frozen=True)
 class Summary:
-    policy: "TreePolicy"
+    policy: TreePolicy
 
     def __repr__(self) -> str:
-        from treepolicy.environments.settings import describe_settings
-
         data, origin = self.to_dict(), self.policy.provenance.redacted()
         arguments = " ".join(f"{key}:{value}" for key, value in (origin.env_kwargs or {}).items())
         wrapping = describe_settings(vars(origin) | {"env_kwargs": {}, "max_episode_steps": None})
@@ -63,9 +53,6 @@ class Summary:
         return "\n".join([show_rules(self.policy), *lines])
 
     def to_dict(self) -> dict[str, Any]:
-        from treepolicy.policy.printing import format_rules
-        from treepolicy.rollouts.statistics import size_of
-
         origin = dataclasses.asdict(self.policy.provenance.redacted())
         result = origin.pop("result") or {}
         del origin["rule_text"]
@@ -74,10 +61,8 @@ class Summary:
         return {"rules": rules, **size_of(self.policy), **kept, "provenance": origin}
 
 
-def show_rules(policy: "TreePolicy") -> str:
+def show_rules(policy: TreePolicy) -> str:
     """The rules with long numbers cut short, and a note if any was."""
-    from treepolicy.policy.printing import NodeFormatter, format_rules
-
     rounded = format_rules(policy, header=False, digits=_SHOWN_DIGITS)
     notes = []
     for own in policy.subpolicies:
@@ -105,8 +90,6 @@ def describe_return(result: Mapping[str, Any]) -> str:
 
 def describe_test(result: Mapping[str, Any]) -> str:
     """The return with its interval, and advice if that is too wide to judge a policy by."""
-    from treepolicy.rollouts.statistics import Estimate, mean_margin
-
     mean, std, episodes = (result[key] for key in ("mean_return", "std_return", "episodes"))
     text, half_width = f"Test return: {describe_return(result)}", mean_margin(std, episodes)
     if not half_width > 1e-9 * abs(mean):

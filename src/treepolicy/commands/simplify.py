@@ -1,105 +1,33 @@
 """`simplify`: from POLICY to a smaller one, tested and saved."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from treepolicy.commands import options
-from treepolicy.commands.options import EnvironmentOptions, RequirementOptions, ResourceOptions
-from treepolicy.commands.request import Flag, PathLike, Request, command
-from treepolicy.files import check_writable, locked
+from treepolicy.commands.load import policy_path
+from treepolicy.commands.options import SimplifyRequest
+from treepolicy.commands.request import command
+from treepolicy.commands.searching import SavedSearch, SearchResult
+from treepolicy.commands.show import describe_test
+from treepolicy.errors import InputError
+from treepolicy.files import check_writable, locked, write_file
+from treepolicy.policy import TreePolicy
+from treepolicy.policy.printing import format_rules
+from treepolicy.policy.storage import to_json
+from treepolicy.printing import text_table
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.rollouts.statistics import mean_interval
+from treepolicy.search.archive import Entry
 
 if TYPE_CHECKING:
-    from treepolicy.commands.search_results import Simplified
-    from treepolicy.environments.task import Task
-    from treepolicy.policy import TreePolicy
-    from treepolicy.rollouts.constraints import Constraints
-    from treepolicy.rollouts.evaluation import Evaluation
-    from treepolicy.search import Outcome, ParameterSpace
-    from treepolicy.training.search_output import SearchOutput
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
-class SearchOptions(
-    RequirementOptions, ResourceOptions, EnvironmentOptions, kw_only=True, heading="effort"
-):
-    """What `simplify` and `tune` share."""
-
-    n_timesteps: Annotated[int | None, Flag("the step budget (default: by the task)")] = None
-    seed: options.Seed = 0
-    test: Annotated[bool, Flag("leave the test episodes for a final choice")] = True
-    test_episodes: options.TestEpisodes = 100
-    quiet: options.Quiet = False
-    callback: Any = None
-    env: options.Env = None
-
-    def search(
-        self,
-        start: "TreePolicy | ParameterSpace",
-        task: "Task",
-        constraints: "Constraints",
-        output: "SearchOutput",
-        save: Callable[["TreePolicy"], None],
-        **goals: Any,
-    ) -> "tuple[Outcome, Evaluation | None]":
-        """`save` gets each best policy so far. The last is tested, unless that is left out."""
-        from treepolicy.documents import validate
-        from treepolicy.environments.seeds import check_seed, evaluation_seeds
-        from treepolicy.rollouts.evaluator import Evaluator, Resources
-        from treepolicy.rollouts.testing import evaluate_all
-        from treepolicy.search import SearchSettings, run_search
-        from treepolicy.training.callbacks import Callbacks
-
-        goals = {
-            k: v for k, v in (goals | {"n_timesteps": self.n_timesteps}).items() if v is not None
-        }
-        settings = validate(SearchSettings, goals, source="The search")
-        check_seed(self.seed)
-        seeds, required = evaluation_seeds(self.test_episodes), constraints.requirements
-        callbacks = Callbacks(self.callback)
-        callbacks.check(learns=False)
-        with Evaluator(task, self.resources(task, required), constraints) as evaluator:
-            outcome = run_search(
-                start,
-                evaluator,
-                settings,
-                seed=self.seed,
-                checkpoint=output.checkpoint,
-                on_best=save,
-                callback=callbacks.on_round,
-                quiet=self.quiet,
-            )
-        save(outcome.policy)
-        if outcome.interrupted or not self.test:
-            return outcome, None
-        try:
-            where = Resources(scheduler=self.scheduler)
-            return outcome, evaluate_all(
-                [outcome.policy], task, required, seeds, resources=where, quiet=self.quiet
-            )[0]
-        except KeyboardInterrupt:
-            return dataclasses.replace(outcome, interrupted=True), None
-
-
-class Goals(Request, kw_only=True, heading="goals"):
-    """Each is the setting of the search with the same name."""
-
-    tolerance: Annotated[
-        float | None,
-        Flag("to give up, of the lead over the best constant (default: 0.01)", "SHARE"),
-    ] = None
-    min_return: Annotated[float | None, Flag("or reach or keep this validation return", "R")] = None
-    max_terms: Annotated[int | None, Flag("the best policy within N terms")] = None
-    max_splits: Annotated[int | None, Flag("at most K splits, whatever that costs", "K")] = None
-    max_terms_per_split: Annotated[int | None, Flag("at most T terms in each split", "T")] = None
-    find_signals: Annotated[bool | None, Flag("add signals of its own (default: no)")] = None
-    polish_only: Annotated[bool, Flag("tune the numbers and keep the structure")] = False
-    polish_step: Annotated[
-        float | None, Flag("the tuner's first step, such as 0.1 (default: found by trial)", "SIZE")
-    ] = None
-    frontier: Annotated[bool, Flag("also save and plot the best policy at each size")] = False
-
-
-class SimplifyRequest(Goals, SearchOptions):
+@command(SimplifyRequest)
+def simplify(request: SimplifyRequest) -> "Simplified":
     """Make a policy smaller, sparser and rounder, and test it.
 
     `out` holds the best policy so far at all times, and Ctrl-C returns it untested. After an
@@ -107,53 +35,132 @@ class SimplifyRequest(Goals, SearchOptions):
     episodes unseen, for choosing among several results. `callback` gets each `Round` of the
     search, and ends it by returning False.
     """
+    path = policy_path(request.out, "simplify")
+    if path is not None and request.frontier:
+        check_writable(_frontier_plot(path))
+    with locked(path):
+        search = SavedSearch(request, request.policy, path)
+        constraints = Constraints(search.requirements, search.start.schema)
+        start = constraints.with_other_guards_released(search.start)
+        line = request.command_line(
+            out=path or "FILE.json", workers=None, scheduler=None, quiet=None
+        )
+        commands = (*start.provenance.commands, line)
+        start = start.with_provenance(
+            commands=commands, result=None, **search.task.environment.provenance()
+        )
 
-    epilog = "Exits with 1 if a goal or a requirement is not met."
+        def save(best: TreePolicy) -> None:
+            search.write(to_json(best).encode())
 
-    policy: options.Policy
-    out: Annotated[PathLike | None, Flag("the .json to write", required=True)] = None
-
-    def run(self) -> "Simplified":
-        from treepolicy.commands.load import policy_path
-        from treepolicy.commands.search_results import Simplified, frontier_plot_path
-        from treepolicy.environments.loading import load_with_task, updating
-        from treepolicy.policy.storage import to_json
-        from treepolicy.rollouts.constraints import Constraints
-        from treepolicy.training.search_output import SearchOutput
-
-        path = policy_path(self.out, "simplify")
-        if path is not None and self.frontier:
-            check_writable(frontier_plot_path(path))
-        with locked(path):
-            output = SearchOutput(path, self.policy)
-            with updating(self.policy, path):
-                start, task = load_with_task(output.source, self.env, **self.env_options)
-                constraints = Constraints(self.read_requirements(task, start), start.schema)
-            start = constraints.with_other_guards_released(start)
-            line = self.command_line(
-                out=path or "FILE.json", workers=None, scheduler=None, quiet=None
-            )
-            start = start.with_provenance(
-                commands=(*start.provenance.commands, line),
-                result=None,
-                **task.environment.provenance(),
-            )
-
-            def save(best: "TreePolicy") -> None:
-                output.write(to_json(best).encode())
-
-            goals = self.values(Goals)
-            outcome, evaluation = self.search(start, task, constraints, output, save, **goals)
-            best = (evaluation and evaluation.policy) or outcome.policy
-            if (earlier := start.provenance.env_steps) is not None:
-                best = best.with_provenance(env_steps=earlier + outcome.env_steps)
-            save(best)
-            result = Simplified(best, outcome, evaluation, path, original=start)
-            if path is not None and outcome.frontier:
-                result.save_frontier(path)
-            if not outcome.interrupted:
-                output.finish()
-        return result
+        outcome, test = search.run(start, constraints, save)
+        best = (test and test.policy) or outcome.policy
+        if (earlier := start.provenance.env_steps) is not None:
+            best = best.with_provenance(env_steps=earlier + outcome.env_steps)
+        save(best)
+        result = Simplified(best, outcome, test, path, original=start)
+        if path is not None and outcome.frontier:
+            result.save_frontier(path)
+        search.finish(outcome)
+    return result
 
 
-simplify = command(SimplifyRequest)
+@dataclass(frozen=True, repr=False)
+class Simplified(SearchResult):
+    original: TreePolicy
+
+    @property
+    def frontier(self) -> tuple[Entry, ...]:
+        """The best policy at each size, largest first, with its validation returns."""
+        return self.outcome.frontier
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Validation return against size."""
+        from treepolicy.views.returns import plot_frontier
+
+        if not self.frontier:
+            raise InputError("There is no frontier to plot. Simplify with frontier=True.")
+        points = [(candidate.policy, candidate.returns) for candidate in self.frontier]
+        return plot_frontier(points, chosen=self.policy, floor=self.outcome.min_return, ax=ax)
+
+    def save_frontier(self, out: Path) -> None:
+        from treepolicy.views.style import figure_bytes
+
+        for candidate in self.frontier:
+            candidate.policy.save(_frontier_file(out, candidate.policy))
+        write_file(_frontier_plot(out), figure_bytes(self.plot()))
+
+    def to_dict(self) -> dict[str, Any]:
+        outcome, test = self.outcome, self.policy.provenance.result
+        return {
+            "mean_return": test and test.mean_return,
+            "std_return": test and test.std_return,
+            "episodes": test.episodes if test else 0,
+            **_summary(self.policy, outcome.after),
+            "before": _summary(self.original, outcome.before),
+            "min_validation_return": outcome.min_return,
+            "constant_return": outcome.constant_return,
+            "random_return": outcome.random_return,
+            "changed_tests": list(outcome.changed_tests),
+            **super().to_dict(),
+            "frontier": [
+                _summary(candidate.policy, candidate)
+                | {"path": self.path and str(_frontier_file(self.path, candidate.policy))}
+                for candidate in self.frontier
+            ],
+        }
+
+    def __str__(self) -> str:
+        rules = format_rules(self.policy, header=False).rstrip("\n")
+        lines = [rules, "", self._table(), "", *self._verdicts(), *self._ending()]
+        if self.path is not None and self.frontier:
+            lines.append(f"Saved the frontier in {_frontier_plot(self.path).parent}.")
+        return "\n".join(lines)
+
+    def _table(self) -> str:
+        listed = [
+            ("before", self.original, self.outcome.before),
+            ("after", self.policy, self.outcome.after),
+            *(("frontier", candidate.policy, candidate) for candidate in self.frontier),
+        ]
+        rows = [
+            [name, policy.n_splits, policy.n_terms]
+            + ([f"{candidate.mean:.5g}", f"{candidate.tail:.5g}"] if candidate else [])
+            for name, policy, candidate in listed
+        ]
+        return text_table(rows, ("", "splits", "terms", "validation return", "lowest tenth"))
+
+    def _verdicts(self) -> Iterator[str]:
+        bar, after = self.outcome.min_return, self.outcome.after
+        if bar is not None and after:
+            yield f"The bar: a mean of {bar:.5g} on {len(after.returns)} episodes."
+            if self.goal_met and after.mean < bar:
+                yield "The limits are met, but at a return below that bar."
+        yield from self._unmet()
+        if self.goal_met and self.policy == self.original:
+            yield "Nothing simpler or better was found. A larger --n-timesteps may find more."
+        yield from self.outcome.changed_tests
+        if test := self.policy.provenance.result:
+            yield describe_test(dataclasses.asdict(test))
+        if self.evaluation is not None and (requirements := self.evaluation.requirements_text()):
+            yield f"\n{requirements}"
+
+
+def _frontier_plot(out: Path) -> Path:
+    """The frontier's policies lie beside it."""
+    return out.with_name(f"{out.stem}-frontier") / "frontier.png"
+
+
+def _frontier_file(out: Path, policy: TreePolicy) -> Path:
+    name = f"{policy.n_splits}-splits-{policy.n_terms}-terms.json"
+    return _frontier_plot(out).with_name(name)
+
+
+def _summary(policy: TreePolicy, candidate: Entry | None) -> dict[str, Any]:
+    validation = candidate and {
+        "mean_return": candidate.mean,
+        "interval": list(mean_interval(candidate.returns)),
+        "lowest_tenth": candidate.tail,
+        "episodes": len(candidate.returns),
+    }
+    return {"n_splits": policy.n_splits, "n_terms": policy.n_terms, "validation": validation}

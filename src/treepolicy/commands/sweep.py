@@ -1,95 +1,41 @@
 """`sweep`: a `train` request for each environment, policy, size, recipe value and seed."""
 
-import dataclasses
 import itertools
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY
-from functools import partial
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Any, Self
 
 from treepolicy.commands import options
-from treepolicy.commands.options import EnvironmentOptions, RequirementOptions, ResourceOptions
-from treepolicy.commands.request import (
-    Flag,
-    PathLike,
-    Several,
-    command,
-    one_or_several,
-    parse_pairs,
+from treepolicy.commands.options import (
+    EnvironmentOptions,
+    RequirementOptions,
+    TrainingOptions,
+    TrainRequest,
 )
-from treepolicy.commands.train import TrainingOptions, TrainRequest
+from treepolicy.commands.request import command
+from treepolicy.controllers.resolver import resolve_teacher
+from treepolicy.documents import read_mapping
+from treepolicy.environments.loading import load_task
+from treepolicy.environments.seeds import check_seed
 from treepolicy.errors import InputError
 from treepolicy.files import decoding, reserving
-
-if TYPE_CHECKING:
-    from treepolicy.training.sweeps.plan import Variant
-    from treepolicy.training.sweeps.summary import Sweep
+from treepolicy.learners.registry import LEARNERS
+from treepolicy.training.methods import ESTIMATOR, Method
+from treepolicy.training.planning import outline_of, settings_of
+from treepolicy.training.recipes import recipe_keys
+from treepolicy.training.sweeps.plan import Variant, plan_runs, teachers_for
+from treepolicy.training.sweeps.running import run_all
+from treepolicy.training.sweeps.summary import Sweep, write_report
 
 MAX_RUNS = 100_000
 
-Sizes = Sequence[int] | int | None
 
-
-class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, EnvironmentOptions):
-    """Train every combination, and write the report. A rerun skips the finished runs.
-
-    `env`, `policy`, `depth`, `max_splits` and `max_terms` take one value or a list; `seeds` a count
-    or a list; `grid` a list for each recipe key. `teacher` is one path, an RL Zoo folder, or a path
-    for each environment, in order or by name. The other keywords are those of `train`. All of them
-    may stand in a YAML `file` instead.
-    """
-
-    epilog = "Exits with 1 if a run fails, or misses a goal or a requirement."
-
-    env: Annotated[Several, Flag("Gymnasium ids or file.py:Name", "ENV", "environment")] = None
-    policy: Annotated[
-        Several, Flag("dtsemnet (default), auto, grow, em, tnt, viper, viper+search or mlp")
-    ] = None
-    _: KW_ONLY
-    file: Annotated[
-        PathLike | None, Flag("YAML with any of these settings", "FILE", positional=True, nargs="?")
-    ] = None
-    depth: Annotated[Sizes, Flag("sizes, by depth", "D")] = None
-    max_splits: Annotated[Sizes, Flag("sizes, by splits", "K")] = None
-    max_terms: Annotated[Sizes, Flag("sizes, by the terms that the search may keep")] = None
-    seeds: Annotated[
-        Sequence[int] | int, Flag("how many, or the seeds themselves", "N", read=one_or_several)
-    ] = 3
-    grid: Annotated[
-        Mapping[str, Any] | None,
-        Flag("recipe values to rank", "KEY:A,B", read=partial(parse_pairs, as_lists=True)),
-    ] = None
-    baseline: Annotated[bool, Flag("add an MLP")] = False
-    teacher: Annotated[
-        Sequence[PathLike] | PathLike | Mapping[str, PathLike] | None,
-        Flag("one for all, an RL Zoo folder, or one for each environment", "PATH"),
-    ] = None
-    out: Annotated[PathLike | None, Flag("the sweep's folder (default: in sweeps/)", "DIR")] = None
-    quiet: options.Quiet = False
-
-    def run(self) -> "Sweep":
-        from treepolicy.controllers.resolver import resolve_teacher
-        from treepolicy.training.sweeps.plan import plan_runs
-        from treepolicy.training.sweeps.running import run_all
-        from treepolicy.training.sweeps.summary import write_report
-
-        whole = self.with_file()
-        path = Path(whole.out or Path("sweeps", Path(whole.file or "sweep").stem))
-        with decoding(whole.encoding):
-            seeds, variants = whole._seeds(), whole.variants()
-            for one in {one.env: one for one in variants if one.method.has_teacher}.values():
-                resolve_teacher(one.request.teacher, one.task, trust=whole.trust)
-        with reserving(path / "runs.csv"):
-            jobs = plan_runs(variants, seeds, path)
-            runs = run_all(jobs, path, whole.workers, whole.scheduler, quiet=whole.quiet)
-            return write_report(path, [job.variant for job in jobs], runs)
+class SweepRequest(options.SweepRequest):
+    """With the runs that it stands for."""
 
     def with_file(self) -> Self:
         """What was given goes over what the file says."""
-        from treepolicy.documents import read_mapping
-
         if self.file is None:
             return self
         written = {str(key): value for key, value in read_mapping(self.file).items()}
@@ -101,9 +47,7 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         except InputError as error:
             raise InputError(f"{self.file}: {error}") from error
 
-    def _seeds(self) -> Sequence[int]:
-        from treepolicy.environments.seeds import check_seed
-
+    def listed_seeds(self) -> Sequence[int]:
         seeds = _listed(self.seeds) if isinstance(self.seeds, Sequence) else range(self.seeds)
         axes = (self.env, self.policy, self.depth, self.max_splits, self.max_terms)
         lengths = [len(_listed(axis)) for axis in (*axes, *(self.grid or {}).values())]
@@ -115,11 +59,8 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
             check_seed(seed)
         return list(dict.fromkeys(map(int, seeds)))
 
-    def variants(self) -> list["Variant"]:
+    def variants(self) -> list[Variant]:
         """Every recipe is resolved here, so that a mistake is found before the first run."""
-        from treepolicy.environments.loading import load_task
-        from treepolicy.training.sweeps.plan import teachers_for
-
         if self.env is None:
             raise InputError("Name the environments with --env, or in a sweep file.")
         envs = _listed(self.env)
@@ -134,9 +75,6 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
 
     def _requests(self, env: Any, teacher: Any) -> Iterator[tuple[TrainRequest, dict[str, Any]]]:
         """With the values that set each apart from its neighbours."""
-        from treepolicy.learners.registry import LEARNERS
-        from treepolicy.training.methods import ESTIMATOR, Method
-
         of_the_task = self.values(EnvironmentOptions, RequirementOptions)
         of_the_task |= {"env": env, "vector_env": self.vector_env}
         shared = of_the_task | self.values(TrainingOptions)
@@ -172,13 +110,8 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         sizes = ({kind: size} for kind in kinds for size in _listed(getattr(self, kind)))
         return [size for size in sizes if None not in size.values()]
 
-    def _variant(self, request: TrainRequest, values: dict[str, Any]) -> "Variant":
+    def _variant(self, request: TrainRequest, values: dict[str, Any]) -> Variant:
         """Its request needs no file but the teacher's, so that any worker can run it."""
-        from treepolicy.documents import read_mapping
-        from treepolicy.training.planning import outline_of, settings_of
-        from treepolicy.training.recipes import recipe_keys
-        from treepolicy.training.sweeps.plan import Variant
-
         plan = outline_of(request)
         method, environment = plan.method, plan.task.environment
         if environment.is_lent:
@@ -189,8 +122,7 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         resolved = EnvironmentOptions(
             describe=self.description, action_mask=self.action_mask, encoding=self.encoding
         )
-        portable = dataclasses.replace(
-            request,
+        portable = request.replace(
             **resolved.values(),
             **RequirementOptions(require=plan.requirements.lines, no_requirements=True).values(),
             env=environment,
@@ -201,7 +133,7 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
             workers=1,
             quiet=True,
         )
-        asked = dataclasses.replace(portable, **options.environment_flags(environment))
+        asked = portable.replace(**options.environment_flags(environment))
         usual, own = settings_of(TrainRequest()), settings_of(asked, keep_paths=True)
         settings = {k: v for k, v in own.items() if v not in (usual[k], [], {})}
         if plan.init is not None:
@@ -210,7 +142,25 @@ class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
         return Variant(portable, plan.task, method, values, settings, recipe, bool(self.grid))
 
 
-sweep = command(SweepRequest)
+@command(SweepRequest)
+def sweep(request: SweepRequest) -> Sweep:
+    """Train every combination, and write the report. A rerun skips the finished runs.
+
+    `env`, `policy`, `depth`, `max_splits` and `max_terms` take one value or a list; `seeds` a count
+    or a list; `grid` a list for each recipe key. `teacher` is one path, an RL Zoo folder, or a path
+    for each environment, in order or by name. The other keywords are those of `train`. All of them
+    may stand in a YAML `file` instead.
+    """
+    whole = request.with_file()
+    path = Path(whole.out or Path("sweeps", Path(whole.file or "sweep").stem))
+    with decoding(whole.encoding):
+        seeds, variants = whole.listed_seeds(), whole.variants()
+        for one in {one.env: one for one in variants if one.method.has_teacher}.values():
+            resolve_teacher(one.request.teacher, one.task, trust=whole.trust)
+    with reserving(path / "runs.csv"):
+        jobs = plan_runs(variants, seeds, path)
+        runs = run_all(jobs, path, whole.workers, whole.scheduler, quiet=whole.quiet)
+        return write_report(path, [job.variant for job in jobs], runs)
 
 
 def _listed(value: Any) -> list[Any]:

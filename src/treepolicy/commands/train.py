@@ -1,49 +1,29 @@
-"""`train`: its options, and the run that it gives. `training.planning` resolves them."""
+"""`train`, and the run that it gives. `training.planning` resolves its options."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from treepolicy.commands import options
-from treepolicy.commands.options import EnvironmentOptions, RequirementOptions, ResourceOptions
-from treepolicy.commands.request import Flag, PathLike, Request, command
+from treepolicy.commands.options import SimplifyRequest, TrainRequest, environment_flags
+from treepolicy.commands.request import command
+from treepolicy.commands.show import describe_size, describe_test, show_rules
+from treepolicy.environments.environment import Environment
+from treepolicy.environments.loading import read_policy
+from treepolicy.environments.user_code import names_code
+from treepolicy.environments.wrappers import needs_naming
 from treepolicy.errors import ExitCode, PolicyError
-
-if TYPE_CHECKING:
-    from treepolicy.environments.environment import Environment
-    from treepolicy.environments.loading import PolicyLike
-    from treepolicy.policy import TreePolicy
-    from treepolicy.training.planning import Plan
-    from treepolicy.training.run_folder import RunFolder
+from treepolicy.files import PathLike
+from treepolicy.policy import TreePolicy
+from treepolicy.privacy import is_withheld, redact
+from treepolicy.training.pipeline import Pipeline
+from treepolicy.training.planning import opened
+from treepolicy.training.run_folder import RunFolder, read_json
 
 _SHARE_OF_TERMS_TO_TRY = 0.6
 
 
-class TrainingOptions(Request, kw_only=True, heading="learning"):
-    """What `train` takes and `sweep` passes on to every run."""
-
-    algo: Annotated[str | type | None, Flag("ppo, a2c, dqn, sac, topk-sac, td3 or ddpg")] = None
-    n_timesteps: Annotated[int | None, Flag("environment steps")] = None
-    config: Annotated[
-        PathLike | Mapping[str, Any] | None, Flag("a recipe over the packaged one")
-    ] = None
-    hyperparams: Annotated[Mapping[str, Any] | None, Flag("recipe values to lay over that")] = None
-    trust: options.Trust = False
-    init: Annotated["PolicyLike | None", Flag("go on learning from this", "POLICY")] = None
-    keep_terms: Annotated[bool, Flag("with --init, add no term")] = False
-    simplify: Annotated[bool, Flag("keep the policy as it was learned")] = True
-    find_signals: Annotated[
-        bool | None, Flag("let the search add signals of its own (default: for auto and grow)")
-    ] = None
-    test_episodes: options.TestEpisodes = 100
-    device: Annotated[str, Flag("for torch; a CPU is the fastest for trees")] = "cpu"
-    tensorboard_log: Annotated[PathLike | None, Flag("write TensorBoard logs here", "DIR")] = None
-    callback: Any = None
-
-
-class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, EnvironmentOptions):
+@command(TrainRequest)
+def train(request: TrainRequest) -> "Run":
     """Learn a policy, search for a smaller and better one, test it, and write the run folder.
 
     `policy` is "auto", which races "grow" with "dtsemnet"; either of those; "em" or "tnt"; a
@@ -54,69 +34,9 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     `callback` takes functions of one argument, which get each `Round` of distillation and of the
     search, and whatever SB3's `learn` takes. One that returns False ends its stage.
     """
-
-    epilog = "Exits with 1 if a goal or a requirement is not met, and with 3 if one is undecided."
-    # These say how a run is made and watched, and not what it learns. The first are stored with it.
-    remembered = ("device", "tensorboard_log")
-    unrecorded = (*remembered, "out", "resume", "workers", "scheduler", "quiet", "callback")
-    incidental = (*unrecorded, "trust", "encoding")
-    # The options that set a key of the recipe, with that key.
-    recipe_keys = {name: name for name in ("depth", "max_splits", "algo", "n_timesteps")} | {
-        name: f"simplification.{name}" for name in ("max_terms", "find_signals")
-    }
-
-    env: options.Env = None
-    policy: Annotated[Any, Flag("auto, grow, dtsemnet, em, tnt, viper or mlp")] = "auto"
-    _: KW_ONLY
-    seed: options.Seed = 0
-    depth: Annotated[int | None, Flag("size of the tree, by depth", "D")] = None
-    max_splits: Annotated[int | None, Flag("size of the tree, by splits", "K")] = None
-    max_terms: Annotated[int | None, Flag("the best policy with at most N terms")] = None
-    teacher: Annotated[
-        Any, Flag("distil this: an SB3 checkpoint, file.py:name, model.onnx or a policy", "PATH")
-    ] = None
-    out: Annotated[PathLike | None, Flag("the run folder (default: in runs/)", "DIR")] = None
-    resume: Annotated[PathLike | None, Flag("continue an interrupted run", "DIR")] = None
-    quiet: options.Quiet = False
-
-    def run(self) -> "Run":
-        from treepolicy.training.planning import plan_of
-        from treepolicy.training.resuming import resumed_plan
-        from treepolicy.training.run_folder import RunFolder, new_folder
-
-        if self.resume is None:
-            plan = plan_of(self)
-            name = f"{plan.task.environment.name}_{plan.method.title}"
-            with new_folder(self.out, name) as folder:
-                plan.write(folder)
-                return self._carry_out(plan, folder)
-        folder = RunFolder(self.resume)
-        folder.read_record()  # Before the lock, which would leave a file in any other folder.
-        with folder.locked():
-            rest = resumed_plan(self, folder)
-            return Run(folder.path) if rest is None else self._carry_out(rest, folder)
-
-    @property
-    def overrides(self) -> dict[str, Any]:
-        """The recipe's keys that these options set."""
-        keys = {key: getattr(self, name) for name, key in self.recipe_keys.items()}
-        given = {key: value for key, value in keys.items() if value is not None}
-        return {**(self.hyperparams or {}), **given}
-
-    @property
-    def of_the_task(self) -> dict[str, Any]:
-        """The options that a run's provenance holds as they were resolved."""
-        return {"env": self.env, **self.values(EnvironmentOptions, RequirementOptions)}
-
-    def command_in(self, environment: "Environment", **instead: Any) -> str:
-        """As a run records it, with the environment as it was resolved."""
-        return self.command_line(**options.environment_flags(environment), **instead)
-
-    def _carry_out(self, plan: "Plan", folder: "RunFolder") -> "Run":
-        from treepolicy.commands.simplify import SimplifyRequest
-        from treepolicy.privacy import is_withheld
-        from treepolicy.training.pipeline import Pipeline
-
+    with opened(request) as (folder, plan):
+        if plan is None:
+            return Run(folder.path)
         again = _to_name_again(plan.task.environment)
         try:
             Pipeline(plan, folder).run()
@@ -125,28 +45,22 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
             if folder.policy.exists():
                 kept = f"The best policy so far is {folder.policy}"
             for name in ("teacher", "tensorboard_log"):
-                again[name] = getattr(self, name) if is_withheld(self.stored()[name]) else None
+                if is_withheld(request.stored()[name]):
+                    again[name] = getattr(request, name)
             line = TrainRequest(resume=folder.path).command_line(keep_paths=True, **again)
             raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {line}") from None
         run = Run(folder.path)
-        terms, returns = run.evaluation.get("n_terms", 0), run.evaluation["returns"]
-        if plan.method.searches and terms > 1 and not plan.task.is_perfect(returns):
-            smaller = round(_SHARE_OF_TERMS_TO_TRY * terms)
-            longer = SimplifyRequest(folder.path, "small.json", max_terms=smaller)
-            run.longer_search = longer.command_line(keep_paths=True, **again)
-        return run
+    terms, returns = run.evaluation.get("n_terms", 0), run.evaluation["returns"]
+    if plan.method.searches and terms > 1 and not plan.task.is_perfect(returns):
+        smaller = round(_SHARE_OF_TERMS_TO_TRY * terms)
+        longer = SimplifyRequest(folder.path, "small.json", max_terms=smaller)
+        run.longer_search = longer.command_line(keep_paths=True, **again)
+    return run
 
 
-train = command(TrainRequest)
-
-
-def _to_name_again(environment: "Environment") -> dict[str, Any]:
+def _to_name_again(environment: Environment) -> dict[str, Any]:
     """The flags that a command on a saved run needs, since no stored file runs code."""
-    from treepolicy.environments.user_code import names_code
-    from treepolicy.environments.wrappers import needs_naming
-    from treepolicy.privacy import is_withheld, redact
-
-    flags = options.environment_flags(environment)
+    flags = environment_flags(environment)
     wrappers = redact(environment.provenance()["env_wrapper"])
     names_wrappers = needs_naming(wrappers) or is_withheld(wrappers)
     return {
@@ -163,16 +77,13 @@ class Run(os.PathLike[str]):
     longer_search: str | None = None
 
     def __init__(self, path: PathLike) -> None:
-        from treepolicy.environments.loading import read_policy
-        from treepolicy.training.run_folder import RunFolder, read_json
-
         folder = RunFolder(path)
         self.path: Path = folder.path
         self.evaluation = read_json(folder.evaluation)
         self._policy = None if self.evaluation["policy"] == "mlp" else read_policy(folder.policy)
 
     @property
-    def policy(self) -> "TreePolicy":
+    def policy(self) -> TreePolicy:
         if self._policy is None:
             raise PolicyError(f"{self.path} holds an MLP baseline, which has no rules.")
         return self._policy
@@ -190,8 +101,6 @@ class Run(os.PathLike[str]):
         return f"Run({str(self.path)!r}, mean_return={self.evaluation['mean_return']:.5g})"
 
     def __str__(self) -> str:
-        from treepolicy.commands.show import describe_size, describe_test, show_rules
-
         result = self.evaluation
         lines = [describe_test(result)]
         if "n_splits" in result:

@@ -2,110 +2,121 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from treepolicy.commands.request import Flag, PathLike, command
-from treepolicy.commands.simplify import SearchOptions
+from treepolicy.commands.options import TuneRequest
+from treepolicy.commands.request import command
+from treepolicy.commands.searching import SavedSearch, SearchResult
+from treepolicy.environments.loading import load_for_task
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import MEGABYTE, edited, locked, read_text
+from treepolicy.language import format_number
+from treepolicy.language.parameters import parameters_of, with_values
+from treepolicy.language.tokens import Source
+from treepolicy.policy import TreePolicy
+from treepolicy.policy.parsing import parse_rules
+from treepolicy.printing import text_table
+from treepolicy.rollouts.constraints import Constraints
+from treepolicy.search import ParameterSpace
+from treepolicy.verification.proofs.proving import prove
+from treepolicy.verification.requirements.reading import Requirements
 
-if TYPE_CHECKING:
-    from treepolicy.commands.search_results import Tuned
-    from treepolicy.policy import TreePolicy
-    from treepolicy.verification.requirements.reading import Requirements
+
+@dataclass(frozen=True, repr=False)
+class Tuned(SearchResult):
+    """`parameters` holds each one's value before and after."""
+
+    text: str
+    parameters: dict[str, tuple[float, float]]
+    on_bounds: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        before, after = self.outcome.before, self.outcome.after
+        return {
+            "parameters": {
+                name: {"before": old, "after": new} for name, (old, new) in self.parameters.items()
+            },
+            "on_bounds": list(self.on_bounds),
+            "validation_return": before and after and {"before": before.mean, "after": after.mean},
+            **(self.evaluation.to_dict() if self.evaluation else {}),
+            **super().to_dict(),
+        }
+
+    def __str__(self) -> str:
+        bound = "on the bound of its range: a wider one may earn more"
+        rows = [
+            (name, " -> ".join(map(format_number, change)), bound * (name in self.on_bounds))
+            for name, change in self.parameters.items()
+        ]
+        lines = [text_table(rows, left=range(3))]
+        if (before := self.outcome.before) and (after := self.outcome.after):
+            lines += ["", f"Validation return: {before.mean:.5g} -> {after.mean:.5g}"]
+        lines += self._unmet()
+        if self.evaluation is not None:
+            lines += ["", str(self.evaluation)]
+        return "\n".join([*lines, *self._ending()])
 
 
-class TuneRequest(SearchOptions):
+@command(TuneRequest)
+def tune(request: TuneRequest) -> Tuned:
     """Search the ranges of the `param` lines for the best return that keeps the requirements.
 
     `out` gets the same text with other numbers, and with the requirements that they were tuned
     for. It holds the best so far at all times.
     """
+    path = None if request.out is None else Path(request.out)
+    if path is not None and path.suffix.lower() == ".json":
+        raise InputError(f"tune writes rule text, so name a file such as tuned.txt, not {path}.")
+    with locked(path):
+        return _tune(request, path)
 
-    epilog = "Exits with 1 if a requirement is not met."
 
-    rules: Annotated[
-        PathLike, Flag("a rules file with 'param NAME = 5 from 1 to 9'", "RULES", positional=True)
-    ]
-    out: Annotated[PathLike | None, Flag("the text to write", required=True)] = None
-
-    def run(self) -> "Tuned":
-        path = None if self.out is None else Path(self.out)
-        if path is not None and path.suffix.lower() == ".json":
-            raise InputError(
-                f"tune writes rule text, so name a file such as tuned.txt, not {path}."
-            )
-        with locked(path):
-            return self._tune(path)
-
-    def _tune(self, path: Path | None) -> "Tuned":
-        from treepolicy.commands.search_results import Tuned
-        from treepolicy.environments.loading import load_for_task, load_with_task, updating
-        from treepolicy.language.parameters import parameters_of, with_values
-        from treepolicy.policy.parsing import parse_rules
-        from treepolicy.rollouts.constraints import Constraints
-        from treepolicy.search import ParameterSpace
-        from treepolicy.training.search_output import SearchOutput
-
-        name, output = str(self.rules), SearchOutput(path, self.rules)
-        with updating(self.rules, path):
-            start, task = load_with_task(output.source, self.env, **self.env_options)
-            text = _text_with_parameters(output.source)
-            wanted = self.read_requirements(task, start)
-            description = self.description
-        if unproved := _unproved(start, wanted):
-            raise PolicyError(
-                "tune changes only numbers, so the rules must keep every claim as they are "
-                f"written. Mend them, or let `simplify` add guards.\n{unproved}"
-            )
-
-        def read(changed: str) -> "TreePolicy | None":
-            parsed = parse_rules(
-                changed, source=name, ask_environment=lambda _: (task.schema, start.provenance)
-            )
-            policy = load_for_task(parsed, task, describe=description)
-            return None if _unproved(policy, wanted) else wanted.recorded_in(policy)
-
-        space = ParameterSpace(text, wanted.recorded_in(start), read)
-        original = Path(output.source).read_bytes()
-
-        def tuned(text: str, best: "TreePolicy") -> str:
-            return _with_requirements(with_values(text, space.values_of(best)), wanted.lines)
-
-        def save(best: "TreePolicy") -> None:
-            try:
-                output.write(edited(original, lambda text: tuned(text, best), source=name))
-            except UnicodeEncodeError as error:
-                raise InputError(
-                    f"The encoding of {name} cannot hold the requirements. Save it as UTF-8."
-                ) from error
-
-        constraints = Constraints(wanted, start.schema, guarded=False)
-        outcome, evaluation = self.search(space, task, constraints, output, save, polish_only=True)
-        best, values = outcome.policy, space.values_of(outcome.policy)
-        if not outcome.interrupted:
-            output.finish()
-        return Tuned(
-            (evaluation and evaluation.policy) or best,
-            outcome,
-            evaluation,
-            path,
-            text=tuned(text, best),
-            parameters={
-                one.name: (one.value, values.get(one.name, one.value))
-                for one in parameters_of(text)
-            },
-            on_bounds=tuple(space.on_bounds(best)),
+def _tune(request: TuneRequest, path: Path | None) -> Tuned:
+    search = SavedSearch(request, request.rules, path)
+    start, task, wanted = search.start, search.task, search.requirements
+    name, description = str(request.rules), request.description
+    text = _text_with_parameters(search.source)
+    if unproved := _unproved(start, wanted):
+        raise PolicyError(
+            "tune changes only numbers, so the rules must keep every claim as they are "
+            f"written. Mend them, or let `simplify` add guards.\n{unproved}"
         )
 
+    def read(changed: str) -> TreePolicy | None:
+        parsed = parse_rules(
+            changed, source=name, ask_environment=lambda _: (task.schema, start.provenance)
+        )
+        policy = load_for_task(parsed, task, describe=description)
+        return None if _unproved(policy, wanted) else wanted.recorded_in(policy)
 
-tune = command(TuneRequest)
+    space = ParameterSpace(text, wanted.recorded_in(start), read)
+    original = Path(search.source).read_bytes()
+
+    def tuned(text: str, best: TreePolicy) -> str:
+        return _with_requirements(with_values(text, space.values_of(best)), wanted.lines)
+
+    def save(best: TreePolicy) -> None:
+        try:
+            search.write(edited(original, lambda text: tuned(text, best), source=name))
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"The encoding of {name} cannot hold the requirements. Save it as UTF-8."
+            ) from error
+
+    constraints = Constraints(wanted, start.schema, guarded=False)
+    outcome, test = search.run(space, constraints, save)
+    best, values = outcome.policy, space.values_of(outcome.policy)
+    search.finish(outcome)
+    changes = {
+        one.name: (one.value, values.get(one.name, one.value)) for one in parameters_of(text)
+    }
+    policy, on_bounds = (test and test.policy) or best, tuple(space.on_bounds(best))
+    return Tuned(policy, outcome, test, path, tuned(text, best), changes, on_bounds)
 
 
 def _text_with_parameters(rules: Any) -> str:
-    from treepolicy.language.parameters import parameters_of
-
     is_text = isinstance(rules, str | Path) and Path(rules).is_file()
     is_text = is_text and Path(rules).suffix != ".json"
     text = read_text(rules, max_bytes=64 * MEGABYTE) if is_text else ""
@@ -121,8 +132,6 @@ def _text_with_parameters(rules: Any) -> str:
 
 def _with_requirements(text: str, lines: Sequence[str]) -> str:
     """Those that the text states stay where they are, and the others go at its end."""
-    from treepolicy.language.tokens import Source
-
     ending = next(iter(re.findall(r"\r\n?", text)), "\n")
     rows, missing = re.findall(r"[^\r\n]*(?:\r\n?|\n)|.+", text), list(lines)
     for statement in Source(text, "The rules").statements():
@@ -137,8 +146,6 @@ def _with_requirements(text: str, lines: Sequence[str]) -> str:
     return ending.join([kept.rstrip("\r\n\x1a"), "", *missing, ""])
 
 
-def _unproved(policy: "TreePolicy", requirements: "Requirements") -> object:
-    from treepolicy.verification.proofs.proving import prove
-
+def _unproved(policy: TreePolicy, requirements: Requirements) -> object:
     verdicts = (prove(policy, claim) for claim in requirements.claims)
     return next((one for one in verdicts if not one.is_kept), None)

@@ -11,7 +11,7 @@ from treepolicy.phrasing import did_you_mean
 from treepolicy.training.callbacks import Callbacks
 
 if TYPE_CHECKING:
-    from treepolicy.commands.train import TrainRequest
+    from treepolicy.commands.options import TrainRequest
 
 GROWN = ("auto", "grow")
 METHODS = (*GROWN, *LEARNERS, "mlp")  # The last is a baseline: a stock network.

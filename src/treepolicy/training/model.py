@@ -72,7 +72,7 @@ class TrainingModel:
         self._constraints = constraints or Constraints(Requirements(), task.schema)
         required = self._constraints.requirements
         self.task = in_scenarios(task, required.scenarios, required.fallback)
-        self.is_tree, self.init = is_tree, init
+        self.recipe, self.seed, self.is_tree, self.init = recipe, seed, is_tree, init
         hyperparams = dict(recipe.hyperparams)
         if init is not None and "learning_starts" in hyperparams:
             hyperparams["learning_starts"] = 0  # Until then, SB3 would act at random.

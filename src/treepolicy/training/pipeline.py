@@ -13,8 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.controllers.resolver import resolve_controller, resolve_teacher
-from treepolicy.distillation.dagger import Dagger, Student
-from treepolicy.distillation.state import State
+from treepolicy.distillation.dagger import Dagger, State, Student
 from treepolicy.distillation.teacher_quality import compare_with_teacher
 from treepolicy.environments.baselines import RandomController
 from treepolicy.environments.loading import read_policy
@@ -165,8 +164,8 @@ class Pipeline:
             agent.callbacks += self.callbacks.for_sb3()
             with self._curve(folder) as curve:
                 return ReinforcementLearning(
-                    agent, recipe, folder, curve, keep or self._keep, evaluator, request.seed
-                ).run(advance, share)
+                    agent, folder, curve, keep or self._keep, evaluator, advance
+                ).run(share)
 
     def _distil(self, teacher: Controller) -> dict[str, int]:
         recipe, checkpoint = self.plan.recipe, CheckpointFile(self.folder.checkpoint)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from treepolicy.policy import Floats
+from treepolicy.training.curve import moments
 
 # A rise counts if it is more than this share of what has been gained since the first rise. Counted
 # from the start, nothing would after a disastrous one.
@@ -34,7 +35,9 @@ class Trend:
     def worthwhile(self) -> float:
         return _SHARE * (self.level - self.first_rise) if self.has_risen else 0.0
 
-    def add(self, mean: float, error: float) -> None:
+    def add(self, returns: Floats) -> None:
+        mean, std, episodes = moments(returns)
+        error = std / math.sqrt(episodes)
         if math.isnan(self.level):
             self.level, self.error = mean, error
         noise = 0 if self.is_paired and self.has_risen else _ERRORS * math.hypot(error, self.error)
@@ -61,9 +64,9 @@ class Plateau:
         self._returns.append(episode_return)
 
     def add_validation(self, best_returns: Floats) -> None:
-        self._validation.add(*_mean_and_error(best_returns[np.isfinite(best_returns)]))
+        self._validation.add(best_returns)
         if len(self._returns) >= 4:
-            self._training.add(*_mean_and_error(np.array(self._returns)))
+            self._training.add(np.array(self._returns))
             self._returns = []
 
     @property
@@ -75,7 +78,3 @@ class Plateau:
         return bool(
             self.patience and risen and all(one.since_gain >= self.patience for one in risen)
         )
-
-
-def _mean_and_error(returns: Floats) -> tuple[float, float]:
-    return float(returns.mean()), float(returns.std() / math.sqrt(len(returns)))

@@ -23,7 +23,7 @@ from treepolicy.policy.editing import (
 )
 from treepolicy.policy.preferences import shorten_preferences
 from treepolicy.policy.product import smaller_form
-from treepolicy.progress import Advance, silent
+from treepolicy.progress import Advance
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, VISITS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator, Player
 from treepolicy.rollouts.racing import Candidate, SharedEpisodes
@@ -32,7 +32,6 @@ from treepolicy.sb3.state import get_state, set_state
 from treepolicy.training.curve import Curve, describe_kept, moments
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.plateau import Plateau
-from treepolicy.training.recipes import Recipe
 from treepolicy.training.run_folder import RunFolder
 
 # Checkpoints are skipped while they would take more than this share of the time.
@@ -49,43 +48,40 @@ class ReinforcementLearning(BaseCallback):
     def __init__(
         self,
         agent: TrainingModel,
-        recipe: Recipe,
         folder: RunFolder,
         curve: Curve,
         keep: Callable[[TreePolicy], object],
         evaluator: Evaluator,
-        seed: int,
+        advance: Advance,
     ) -> None:
         super().__init__()
-        self._agent, self._recipe, self._folder = agent, recipe, folder
-        self._curve, self._keep = curve, keep
+        self._agent, self._recipe, self._folder = agent, agent.recipe, folder
+        self._curve, self._keep, self._advance = curve, keep, advance
         self._checkpoint = CheckpointFile(folder.checkpoint)
-        self._advance: Advance = silent
         self._next_validation, self._pause_at = 0, math.inf
         self._next_checkpoint = 0.0
         self._is_solved = self._is_finished = False
-        self._evaluator, self._seed = evaluator, seed
+        self._evaluator, self._constraints = evaluator, evaluator.constraints
         # Visits would be those of the guarded graph, and do not show which preferences are used.
         self._prunes_by_visits = (
             evaluator.constraints.guards is None and not agent.task.schema.masked
         )
         recording = VISITS if agent.is_tree and self._prunes_by_visits else RETURNS_ONLY
-        self._constraints = evaluator.constraints
-        count = self._constraints.enough_episodes(recipe.validation_episodes)
-        seeds = self._constraints.seeds(seed, "validation", max(count, _EPISODES_TO_CONVINCE))
+        count = self._constraints.enough_episodes(agent.recipe.validation_episodes)
+        seeds = self._constraints.seeds(agent.seed, "validation", max(count, _EPISODES_TO_CONVINCE))
         self._all_episodes = SharedEpisodes(evaluator, seeds, recording)
         self._validation = SharedEpisodes(evaluator, seeds[:count], recording)
         self._best: Candidate | None = None
-        self._plateau = Plateau(recipe.patience)
+        self._plateau = Plateau(agent.recipe.patience)
 
-    def run(self, advance: Advance, share: float = 1.0) -> dict[str, int]:
+    def run(self, share: float) -> dict[str, int]:
         """Learn from the checkpoint, if there is one, and give the environment steps used.
 
         It pauses at `share` of the recipe's steps, on the schedules of the whole run.
         """
         agent, model, total = self._agent, self._agent.model, self._recipe.n_timesteps
         model.set_logger(self._curve.logger)
-        self._advance, self._pause_at = advance, share * total if share < 1 else math.inf
+        self._pause_at = share * total if share < 1 else math.inf
         with contextlib.closing(agent.venv):
             self._restore()
             self._advance(model.num_timesteps)
@@ -213,7 +209,7 @@ class ReinforcementLearning(BaseCallback):
 
     def _without_unvisited(self, best: Candidate) -> list[Graph]:
         policy, steps = best.policy, min(_STEPS_FOR_PRUNING, self._recipe.n_timesteps)
-        seeds = self._constraints.seeds(self._seed, "pruning", _EPISODES_FOR_PRUNING)
+        seeds = self._constraints.seeds(self._agent.seed, "pruning", _EPISODES_FOR_PRUNING)
         if not self._prunes_by_visits:
             played = self._evaluator.play_within_budget(policy, seeds, STEPS, steps=steps)
             x = played.encoded(policy.schema)

@@ -22,7 +22,7 @@ from treepolicy.training.recipes import overlay, recipe_keys, resolve_recipe
 from treepolicy.training.run_folder import file_name, read_json
 
 if TYPE_CHECKING:
-    from treepolicy.commands.train import TrainRequest
+    from treepolicy.commands.options import TrainRequest
 
 MANIFEST = "manifest.json"
 SIZES = ("depth", "max_splits", "max_terms")
@@ -110,7 +110,7 @@ def _with_recipe(variant: Variant, recipe: dict[str, Any]) -> Variant:
     if isinstance(variant.request.algo, type):
         del parts["algo"]
     config = {key: value for key, value in recipe.items() if key not in WRAPPING}
-    request = dataclasses.replace(variant.request, config=config, **parts)
+    request = variant.request.replace(config=config, **parts)
     return dataclasses.replace(variant, request=request, recipe=recipe)
 
 

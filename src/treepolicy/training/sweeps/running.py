@@ -1,7 +1,6 @@
 """Runs a sweep's jobs, each in a process of its own or on a cluster."""
 
 import concurrent.futures
-import dataclasses
 import functools
 import sys
 import tempfile
@@ -22,12 +21,14 @@ from treepolicy.progress import progress
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.executor import Executor
+from treepolicy.training.pipeline import Pipeline
+from treepolicy.training.planning import opened
 from treepolicy.training.run_folder import RunFolder, write_json
 from treepolicy.training.sweeps.plan import Job
 from treepolicy.training.sweeps.summary import RECEIPT, run_row, to_csv
 
 if TYPE_CHECKING:
-    from treepolicy.commands.train import TrainRequest
+    from treepolicy.commands.options import TrainRequest
 
 RANKING_EPISODES = 100
 
@@ -76,12 +77,15 @@ def run_in_place(job: Job, path: Path, teacher: Path | None = None) -> Files | s
     """Start or resume the run in `path`. Gives the reason if it fails."""
     start, request = time.process_time(), job.variant.request
     log = request.tensorboard_log and Path(request.tensorboard_log, job.folder.parent.name)
-    request = dataclasses.replace(
-        request, seed=job.seed, teacher=teacher or request.teacher, tensorboard_log=log
+    request = request.replace(
+        seed=job.seed, teacher=teacher or request.teacher, tensorboard_log=log
     )
     try:
-        with decoding(request.encoding):  # Of a teacher's rules.
-            _starting_or_resuming(request, RunFolder(path)).run()
+        request = _starting_or_resuming(request, RunFolder(path))
+        # The encoding is that of a teacher's rules.
+        with decoding(request.encoding), opened(request) as (folder, plan):
+            if plan is not None:
+                Pipeline(plan, folder).run()
         seconds = round(time.process_time() - start, 1)
         receipt = {"cpu_seconds": seconds, "peak_megabytes": _peak_megabytes()}
         write_json(path / RECEIPT, receipt | (_ranking(job, path) if job.variant.is_ranked else {}))
@@ -94,7 +98,7 @@ def _starting_or_resuming(request: "TrainRequest", folder: RunFolder) -> "TrainR
     """A run that was begun keeps its own settings, and gets only what no file can hold."""
     if not folder.record.exists():
         folder.discard()  # A run killed in its first instant.
-        return dataclasses.replace(request, out=folder.path)
+        return request.replace(out=folder.path)
     objects = [name for name in ("policy", "algo") if not isinstance(getattr(request, name), str)]
     names = ("env", "teacher", "vector_env", "require", "no_requirements", *request.incidental)
     again: dict[str, Any] = {name: getattr(request, name) for name in (*objects, *names)}
