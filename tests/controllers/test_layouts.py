@@ -23,7 +23,7 @@ from tests.controllers.models import (
     write_zoo_yaml,
 )
 from treepolicy.controllers.model_files import holds_model
-from treepolicy.controllers.sb3.records import recorded_env
+from treepolicy.controllers.sb3.reading import recorded_env
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,6 @@ from tests.walk import Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import TreeController
-from treepolicy.rollouts import backends
 from treepolicy.rollouts.episodes import Recording
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.executor import Executor
@@ -121,7 +120,7 @@ def test_by_default_a_slow_task_goes_to_workers_if_it_can(can_be_sent, monkeypat
             time.sleep(0.004)
             return *super().step(action)[:4], {"pid": os.getpid(), "lock": lock}
 
-    monkeypatch.setattr(backends, "_START_SECONDS", 0)
+    monkeypatch.setattr("treepolicy.rollouts.play._START_SECONDS", 0)
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     with Evaluator(load_task(Slow), Resources(workers=None)) as evaluator:
         played = evaluator.play(homing_policy(), range(16), Recording(parse_metrics("pid:last")))

@@ -14,9 +14,8 @@ from treepolicy.language.arithmetic import ON_NUMBERS
 from treepolicy.policy import LinearLeaves, TreePolicy
 from treepolicy.policy.encoders import encode_episode
 from treepolicy.policy.signals import Signal
-from treepolicy.rollouts.bytecode import OPERATIONS
 from treepolicy.rollouts.episodes import Episodes
-from treepolicy.rollouts.population import Population
+from treepolicy.rollouts.population import OPERATIONS, Population
 
 EXPRESSIONS = [
     "obs_0 - 2 * obs_1",

@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
 from treepolicy.errors import TeacherError
-from treepolicy.files import PathLike, check_not_output
+from treepolicy.files import PathLike, check_not_output, read_text
 
 _NOT_MODELS = ("train_eval_metrics.zip",)
 _CHECKPOINT = re.compile(r"(.+)_(\d+_steps)")
@@ -23,6 +25,19 @@ class SavedModel:
         """The recipe, if treepolicy trained the model."""
         path = self.zip.with_name("recipe.yaml")
         return path if path.is_file() else None
+
+    def zoo_settings(self, name: str) -> dict[str, Any]:
+        """RL Zoo dumps Python objects. Without their tags they are plain lists and names."""
+        if not (path := self.settings / name).is_file():
+            return {}
+        text = read_text(path, max_bytes=MAX_YAML_BYTES)
+        text = re.sub(r"!!python/name:(\S+) ''", r"\1", text)
+        content = parse_yaml(re.sub(r"!!python/\S+", "", text), source=str(path))
+        try:
+            # An OrderedDict is written as its one argument, a list of pairs.
+            return dict(content[0] if isinstance(content, list) else content or {})
+        except (TypeError, ValueError, IndexError) as error:
+            raise TeacherError(f"{path} is damaged: it does not hold settings by name.") from error
 
     def statistics(self) -> Path | None:
         """The saved VecNormalize: the one named after the zip, or else the folder's only one."""
@@ -50,8 +65,7 @@ def holds_model(source: PathLike) -> bool:
     """Whether a path means a neural model. A folder with a policy.json means that policy."""
     path = Path(source)
     if path.is_dir():
-        has_model = bool(_zips(path) or _zips(path / "teacher"))
-        return has_model and not (path / "policy.json").is_file()
+        return bool(_zips(path)) and not (path / "policy.json").is_file()
     if path.suffix.lower() == ".zip":
         return True
     if not path.is_file():
@@ -62,7 +76,7 @@ def holds_model(source: PathLike) -> bool:
 def find_model(source: PathLike) -> SavedModel:
     path = Path(source)
     if path.is_dir():
-        path = _choose_zip(path if _zips(path) else path / "teacher", asked_for=path)
+        path = _choose_zip(path)
     elif not path.is_file():
         path = Path(f"{path}.zip")
     if not path.is_file():
@@ -81,20 +95,22 @@ def _starts_as_zip(path: Path) -> bool:
 
 
 def _zips(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*.zip") if path.name not in _NOT_MODELS)
+    """Its own, or else those of the teacher that a run trained."""
+    own = [path for path in folder.glob("*.zip") if path.name not in _NOT_MODELS]
+    return sorted(own or folder.glob("teacher/*.zip"))
 
 
-def _choose_zip(folder: Path, *, asked_for: Path) -> Path:
+def _choose_zip(folder: Path) -> Path:
     """The final model, ahead of the best one so far and of checkpoints."""
     zips = _zips(folder)
     finals = [p for p in zips if p.stem != "best_model" and not _CHECKPOINT.fullmatch(p.stem)]
     named = {stem: [p for p in zips if p.stem == stem] for stem in ("model", "best_model")}
-    candidates = named["model"] or finals or named["best_model"] or zips
-    if not candidates:
-        raise TeacherError(f"The folder {asked_for} holds no model: there is no .zip file in it.")
-    if len(candidates) > 1:
-        raise TeacherError(f"{folder} holds several models: {_names(candidates)}. Name one.")
-    return candidates[0]
+    best = named["model"] or finals or named["best_model"] or zips
+    if not best:
+        raise TeacherError(f"The folder {folder} holds no model: there is no .zip file in it.")
+    if len(best) > 1:
+        raise TeacherError(f"{zips[0].parent} holds several models: {_names(best)}. Name one.")
+    return best[0]
 
 
 def _settings_folder(model: Path) -> Path:

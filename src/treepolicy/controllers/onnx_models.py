@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.controllers.functions import call
-from treepolicy.controllers.networks import NetworkController, parts, plain_schema
+from treepolicy.controllers.foreign import NetworkController, call, parts, plain_schema
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError, import_extra
 from treepolicy.files import PathLike, check_not_output

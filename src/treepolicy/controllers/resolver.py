@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Protocol, Unpack
 
-from treepolicy.controllers.functions import FunctionController, instance_of
+from treepolicy.controllers.foreign import FunctionController, instance_of
 from treepolicy.controllers.model_files import find_model, holds_model
 from treepolicy.controllers.onnx_models import OnnxController
 from treepolicy.environments import loading, user_code
@@ -191,7 +191,7 @@ def recorded_environment(
             except TreePolicyError as error:
                 failures.append(error)  # Rules without a header may borrow a later environment.
         elif kind_of(source) == "network" and isinstance(source, str | os.PathLike):
-            from treepolicy.controllers.sb3.records import recorded_env
+            from treepolicy.controllers.sb3.reading import recorded_env
 
             # What others saved beside a model is a guess, and gives way to the user's word.
             if env is None or find_model(source).recipe:

@@ -2,24 +2,24 @@
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from treepolicy.controllers.functions import FunctionController, call
-from treepolicy.controllers.networks import (
+from treepolicy.controllers.foreign import (
+    FunctionController,
     NetworkController,
     as_numpy,
     as_scores,
+    call,
     parts,
     plain_schema,
 )
 from treepolicy.environments.task import Task
 from treepolicy.errors import TeacherError
-from treepolicy.policy import Actions, Controller, Floats, Schema
+from treepolicy.policy import Controller, Floats, Schema
 
 # Where CleanRL's agents, which have no `forward`, keep their deterministic part.
 _ACTORS = ("actor_mean", "actor")
@@ -29,17 +29,30 @@ Form = Callable[[Schema, Sequence[Any]], Any]
 
 
 class ModuleController(NetworkController):
-    def __init__(
-        self, module: torch.nn.Module, form: Form, schema: Schema, actions: Actions, name: str
-    ) -> None:
-        self.name, self.actions, self.n_parameters = name, actions, _count_parameters(module)
-        self._module, self._form, self._schema = module, form, schema
+    def __init__(self, module: Any, form: Form, task: Task, name: str) -> None:
+        self.name, self.actions = name, task.schema.actions
+        self.n_parameters = _count_parameters(module)
+        self._module, self._form, self._schema = module, form, plain_schema(task)
 
     def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
         batch = self._form(self._schema, observations)
         rows = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
-        answer = call(_forward, f"'{self.name}' failed", self._module, self.actions, batch, rows)
-        return self.checked(answer, rows)
+        return self.checked(call(self._answer, f"'{self.name}' failed", batch, rows), rows)
+
+    def _answer(self, batch: Any, rows: int) -> Any:
+        module = self._module
+        with torch.no_grad():
+            answer = module(_tensor(batch, module))
+        if not isinstance(answer, tuple):
+            return as_numpy(answer)
+        if hasattr(module, "action_scale") and hasattr(module, "action_bias"):
+            # CleanRL's SAC gives (mean, log_std), before the squashing.
+            return as_numpy(answer[0].tanh() * module.action_scale + module.action_bias)
+        each = map(as_numpy, answer)
+        scores = [one for one in each if as_scores(one, self.actions, rows) is not None]
+        if len(scores) != 1:
+            raise ValueError(f"it gives {len(answer)} values, and does not say which is the action")
+        return scores[0]
 
 
 class _OneByOne:
@@ -56,13 +69,12 @@ class _OneByOne:
 
 
 def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controller:
-    module, actions = _actor(_frozen_copy(module)), task.schema.actions
-    space = copy.deepcopy(task.observation_space)
+    module, space = _actor(_frozen_copy(module)), copy.deepcopy(task.observation_space)
     space.seed(0)
     trial, failures = [space.sample() for _ in range(_TRIAL_ROWS)], []
     if _has_forward(module) and not hasattr(module, "reset"):
         for form in (_as_given, Schema.encode_batch, Schema.flatten_batch):
-            batched = ModuleController(module, form, plain_schema(task), actions, name)
+            batched = ModuleController(module, form, task, name)
             try:
                 apart = np.vstack([batched.outputs([one]) for one in trial])
                 if np.allclose(batched.outputs(trial), apart, rtol=1e-3, atol=1e-4):
@@ -73,16 +85,15 @@ def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controlle
     function = module if _has_forward(module) else next(filter(callable, methods), module)
     for as_tensor in (False, True):
         source = _OneByOne(module, function, as_tensor=as_tensor)
-        single = FunctionController(source, actions, name=name, clips=clips)
+        single = FunctionController(source, task.schema.actions, name=name, clips=clips)
         single.n_parameters = _count_parameters(module)
         try:
             single.reset()
             single.act(trial[0])
             single.reset()
+            return single
         except TeacherError as error:
             failures.append(error)
-        else:
-            return single
     raise TeacherError(
         f"{failures[0]} A module takes a batch of observations, and gives their actions, logits or "
         "Q-values. For any other, pass a function that calls it for one observation."
@@ -126,21 +137,6 @@ def _tensor(values: Any, module: torch.nn.Module) -> Any:
     if isinstance(values, torch.Tensor):
         return values.to(like.device)
     return torch.tensor(values, dtype=like.dtype, device=like.device)
-
-
-def _forward(module: Any, actions: Actions, batch: Any, rows: int) -> Any:
-    with torch.no_grad():
-        answer = module(_tensor(batch, module))
-        if not isinstance(answer, tuple):
-            return as_numpy(answer)
-        if hasattr(module, "action_scale") and hasattr(module, "action_bias"):
-            # CleanRL's SAC gives (mean, log_std), before the squashing.
-            return as_numpy(answer[0].tanh() * module.action_scale + module.action_bias)
-    is_scores = functools.partial(as_scores, actions=actions, rows=rows)
-    scores = [part for part in map(as_numpy, answer) if is_scores(part) is not None]
-    if len(scores) != 1:
-        raise ValueError(f"it gives {len(answer)} values, and does not say which is the action")
-    return scores[0]
 
 
 def _count_parameters(module: torch.nn.Module) -> int:

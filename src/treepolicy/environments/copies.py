@@ -120,12 +120,11 @@ class BatchEnv:
             return _masks_in(info)
         return np.where(ended[:, None], _masks_in(info), _masks_in(self.info))
 
-    def each(self, observations: Any) -> Any:
-        """A copy of a batch, as a sequence of observations."""
-        return _unbatched(self.env.observation_space, observations)
-
-    def each_action(self, actions: Any) -> Any:
-        return _unbatched(self.env.action_space, actions)
+    def each(self, batch: Any, space: gym.spaces.Space[Any] | None = None) -> Any:
+        """A copy of a batch, as a sequence of observations, or of members of another `space`."""
+        if isinstance(batch, np.ndarray):
+            return batch.copy()
+        return list(iterate(self.env.observation_space if space is None else space, _copied(batch)))
 
     def measure(self, step: BatchStep, key: str) -> tuple[Floats, Flags]:
         """Each copy's `info[key]` for this step, and whether it has one."""
@@ -201,10 +200,6 @@ def batched(space: gym.spaces.Space[Any], values: Sequence[Any]) -> Any:
     """Members of `space`, as a vector environment takes them."""
     empty: Any = create_empty_array(space, len(values))
     return concatenate(space, values, empty)
-
-
-def _unbatched(space: gym.spaces.Space[Any], batch: Any) -> Any:
-    return batch.copy() if isinstance(batch, np.ndarray) else list(iterate(space, _copied(batch)))
 
 
 def _masks_in(info: dict[str, Any]) -> Any:

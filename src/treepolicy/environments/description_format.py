@@ -88,14 +88,12 @@ class Description(Document):
 
 def apply_description(description: Description, schema: Schema, env: Env | None) -> Schema:
     """`schema` has no signals yet, since they are written in the names that this gives."""
-    features = list(schema.features)
-    if description.features:
-        features = list(_listed(description.features, schema, env))
-    # Where rules read only signals, no schema can hold the exclusions without them.
-    unhidden = replace(schema, features=_with_the_first_included(features))
+    listed = description.features
+    features = _listed(listed, schema, env) if listed else list(schema.features)
+    named = unhidden(schema, features)
     for verb, names in (("include", description.include), ("exclude", description.exclude)):
         for name in names:
-            for place in _places(name, unhidden, verb):
+            for place in _places(name, named, verb):
                 features[place] = replace(features[place], excluded=verb == "exclude")
     actions = _named_actions(description.actions, schema.actions)
     signals = tuple(Signal(name, s.expression, s.unit) for name, s in description.signals.items())
@@ -110,15 +108,13 @@ def apply_description(description: Description, schema: Schema, env: Env | None)
     )
 
 
-def without_signals(schema: Schema) -> Schema:
-    """For naming alone: it may include a feature that `schema` excludes."""
-    if not schema.signals:
-        return schema
-    return replace(schema, features=_with_the_first_included(schema.features), signals=())
+def unhidden(schema: Schema, features: Sequence[Feature]) -> Schema:
+    """For naming alone: without signals, and with the first of these features included.
 
-
-def _with_the_first_included(features: Sequence[Feature]) -> tuple[Feature, ...]:
-    return replace(features[0], excluded=False), *features[1:]
+    Where rules read only signals, no schema can hold the exclusions without them.
+    """
+    first = replace(features[0], excluded=False)
+    return replace(schema, features=(first, *features[1:]), signals=())
 
 
 def _named_actions(listed: Sequence[ActionDescription], actions: Actions) -> Actions:
@@ -162,9 +158,7 @@ def _places(name: str, schema: Schema, verb: str) -> list[int]:
     return places
 
 
-def _listed(
-    listed: Sequence[FeatureDescription], schema: Schema, env: Env | None
-) -> tuple[Feature, ...]:
+def _listed(listed: Sequence[FeatureDescription], schema: Schema, env: Env | None) -> list[Feature]:
     """A list describes the entries of the observation, or else the digits that it is known by."""
     for groups in (schema.entries, [(feature,) for feature in schema.features]):
         wholes = [whole_entry(group) if len(group) > 1 else group[0] for group in groups]
@@ -172,15 +166,13 @@ def _listed(
         latest = {name: group for (name, age), group in zip(frames, groups, strict=True) if not age}
         if len(listed) == len(groups):
             pairs = zip(groups, listed, strict=True)
-            return tuple(f for group, one in pairs for f in _entry(group, one, env))
+            return [f for group, one in pairs for f in _entry(group, one, env)]
         # A list for one frame serves every frame of a stack.
         if len(listed) == len(latest) and latest.keys() == dict(frames).keys():
             pairs = zip(latest.values(), listed, strict=True)
             described = dict(zip(latest, (_entry(*pair, env) for pair in pairs), strict=True))
             each = zip(frames, wholes, strict=True)
-            return tuple(
-                f for (name, age), own in each for f in in_frame(described[name], age, own)
-            )
+            return [f for (name, age), own in each for f in in_frame(described[name], age, own)]
     raise InputError(
         f"it lists {len(listed)} features, but the environment has {len(schema.entries)}."
     )

@@ -9,11 +9,7 @@ import gymnasium as gym
 
 from treepolicy.documents import read_yaml, validate
 from treepolicy.environments import packages
-from treepolicy.environments.description_format import (
-    Description,
-    apply_description,
-    without_signals,
-)
+from treepolicy.environments.description_format import Description, apply_description, unhidden
 from treepolicy.environments.environment import Env, Environment, time_limit
 from treepolicy.environments.inheritance import (
     plain_schema,
@@ -47,22 +43,16 @@ class Described(NamedTuple):
             raise InputError(f"{self.source}: {error}") from error
 
 
-def read_description(describe: DescriptionLike | Described | None) -> Described:
-    if isinstance(describe, Described):
-        return describe
+def read_description(describe: DescriptionLike | None, source: str = "describe") -> Described:
+    """A file is its own `source`."""
     if describe is None or isinstance(describe, Mapping):
-        return _validated(dict(describe or {}), "describe")
-    return _validated(read_yaml(describe), str(describe))
-
-
-def _validated(content: Any, source: str) -> Described:
+        content = dict(describe or {})
+    else:
+        content, source = read_yaml(describe), str(describe)
     return Described(source, validate(Description, content, source=source))
 
 
-def describe_task(
-    environment: Environment, describe: DescriptionLike | Described | None = None
-) -> Task:
-    given = read_description(describe)
+def describe_task(environment: Environment, given: Described) -> Task:
     if given.description.simulation and not isinstance(environment.source, Plant):
         raise InputError(f"{given.source}: `simulation` is for an FMU, as in --env plant.fmu.")
     with own_generators(), environment.make() as env:
@@ -104,7 +94,7 @@ def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None
         inherited = metadata
         metadata = _from_metadata({**layer.unwrapped.metadata, **layer.metadata})
         if own := {key: value for key, value in metadata.items() if value != inherited[key]}:
-            waiting = _validated(own, source)
+            waiting = read_description(own, source)
         # Metadata that does not fit its own layer is meant for what a wrapper makes of it.
         if waiting is not None:
             with contextlib.suppress(*() if layer is env else (InputError, UnsupportedError)):
@@ -141,16 +131,17 @@ def named_schema(
     schema: Schema, env_name: str, metadata: Mapping[str, Any], describe: DescriptionLike | None
 ) -> Schema:
     """With every description applied, where there is no environment to look at."""
-    stated = _validated(_from_metadata(metadata), f"The metadata of {env_name}")
+    stated = read_description(_from_metadata(metadata), f"The metadata of {env_name}")
     schema = stated.applied(_apply_packaged(packaged_description(env_name), schema))
     return read_description(describe).applied(schema)
 
 
-def renamed(schema: Schema, describe: DescriptionLike | Described) -> Schema:
+def renamed(schema: Schema, describe: DescriptionLike) -> Schema:
     """A finished policy's schema with the description's names. Its rules keep their columns,
     and so their signals, whichever the description has.
     """
-    given, plain = read_description(describe), without_signals(schema)
+    given = read_description(describe)
+    plain = unhidden(schema, schema.features) if schema.signals else schema
     given.applied(plain)  # Only to show its mistakes.
     names_only = given.description.model_copy(update={"signals": {}, "exclude": (), "include": ()})
     return with_names_of(Described(given.source, names_only).applied(plain), schema)

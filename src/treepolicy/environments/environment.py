@@ -24,7 +24,6 @@ from treepolicy.environments.adapter import Adapter, Simulator, share_a_simulato
 from treepolicy.environments.adapter import Env as Env
 from treepolicy.environments.copies import FirstCopy, VectorEnv
 from treepolicy.environments.description_format import Description
-from treepolicy.environments.frames import FRAME_STACKS, MAX_FRAMES, FrameStack
 from treepolicy.environments.instances import Instance, instance_of, is_unchanged
 from treepolicy.environments.masks import MASK_KEY, ActionMask, offers_masks
 from treepolicy.environments.packages import find_spec, with_fresh_worlds
@@ -32,6 +31,9 @@ from treepolicy.environments.seeds import seeded_construction
 from treepolicy.environments.simulation import Plant
 from treepolicy.environments.user_code import comes_from, takes
 from treepolicy.environments.wrappers import (
+    FRAME_STACKS,
+    MAX_FRAMES,
+    FrameStack,
     Wrapper,
     layers_of,
     missing_from,

@@ -38,15 +38,38 @@ class Variable(NamedTuple):
         return not self.type.startswith(("Real", "Float"))
 
 
-class Model(NamedTuple):
+class Model:
     """`is_single` if a process may hold only one instance. Arrays and clocks are left out."""
 
-    folder: str
-    version: int
-    guid: str
-    identifier: str
-    is_single: bool
-    variables: dict[str, Variable]
+    def __init__(self, folder: str) -> None:
+        read = _fmpy().read_model_description(folder, validate=False)
+        self.version, solver = int(read.fmiVersion[0]), read.coSimulation
+        self.is_single = bool(solver.canBeInstantiatedOnlyOncePerProcess)
+        self.variables = {
+            one.name: _variable(one, self.version)
+            for one in read.modelVariables
+            if not one.dimensions and one.type not in ("Binary", "Clock")
+        }
+        self.api = importlib.import_module(f"fmpy.fmi{self.version}")
+        self.free_the_last: Any = lambda: None  # Of its instances.
+        self._identity = {"guid": read.guid, "modelIdentifier": solver.modelIdentifier}
+        self._folder, self._library = folder, None
+
+    def library(self) -> Any:
+        """Loading takes longer than many an episode, so instances share it. But a single one keeps
+        its state there, and only a new load gives a clean one.
+        """
+        if self.is_single:
+            self.free_the_last()
+        if self.is_single or self._library is None:
+            slave = getattr(self.api, f"FMU{self.version}Slave")
+            with contextlib.chdir("."):  # After a failure, FMPy would stay in the library's folder.
+                self._library = slave(**self._identity, unzipDirectory=self._folder)
+        return copy.copy(self._library)
+
+
+read_model = functools.cache(Model)
+_fmpy = functools.partial(import_extra, "fmpy", extra="fmu", purpose="An FMU")
 
 
 def unpack(path: Path) -> str:
@@ -59,7 +82,7 @@ def unpack(path: Path) -> str:
 
 @functools.cache
 def _unpacked(path: Path, *_edition: int) -> tempfile.TemporaryDirectory[str]:
-    fmpy = import_extra("fmpy", extra="fmu", purpose="An FMU")
+    fmpy = _fmpy()
     folder = tempfile.TemporaryDirectory(prefix="treepolicy-fmu-", ignore_cleanup_errors=True)
     try:
         read = fmpy.read_model_description(fmpy.extract(path, folder.name), validate=False)
@@ -81,20 +104,6 @@ def _unpacked(path: Path, *_edition: int) -> tempfile.TemporaryDirectory[str]:
         return folder
     folder.cleanup()
     raise EnvError(f"{path.name} {problem}.")
-
-
-@functools.cache
-def read_model(folder: str) -> Model:
-    fmpy = import_extra("fmpy", extra="fmu", purpose="An FMU")
-    read = fmpy.read_model_description(folder, validate=False)
-    version, solver = int(read.fmiVersion[0]), read.coSimulation
-    variables = {
-        one.name: _variable(one, version)
-        for one in read.modelVariables
-        if not one.dimensions and one.type not in ("Binary", "Clock")
-    }
-    is_single = bool(solver.canBeInstantiatedOnlyOncePerProcess)
-    return Model(folder, version, read.guid, solver.modelIdentifier, is_single, variables)
 
 
 def _variable(read: Any, version: int) -> Variable:
@@ -122,10 +131,6 @@ def _variable(read: Any, version: int) -> Variable:
     )
 
 
-# For each FMU that allows only one instance, the function that frees the last.
-_free_the_only: dict[str, Any] = {}
-
-
 class Instance:
     """One simulation from time 0. It is never reset, since many FMUs fail or crash in that."""
 
@@ -134,14 +139,10 @@ class Instance:
     ) -> None:
         """Each step writes and reads these variables, one call for each run of one type."""
         self._model, self._is_healthy = model, [False]
-        if model.is_single and model.folder in _free_the_only:
-            _free_the_only.pop(model.folder)()
-        # Such an FMU keeps its state in its library, so only a new load gives a clean one.
-        self._fmu = fmu = _load(model) if model.is_single else copy.copy(_loaded(model.folder))
+        self._fmu = fmu = model.library()
         fmu.instantiate()
         self.close = weakref.finalize(self, _free, fmu, model, self._is_healthy)
-        if model.is_single:
-            _free_the_only[model.folder] = self.close
+        model.free_the_last = self.close
         self._getters, self._setters = self._calls("Get", read), self._calls("Set", written)
         # FMI 3 answers a step with an event, the wish to end, an early return and its time.
         self._answers: list[Any] = [*(ctypes.c_bool() for _ in range(3)), ctypes.c_double()]
@@ -168,7 +169,7 @@ class Instance:
         variables = (self._model.variables[name] for name in names)
         for kind, run in itertools.groupby(variables, lambda variable: variable.type):
             references = [variable.reference for variable in run]
-            size, number = len(references), getattr(_api(version), f"fmi{version}{kind}")
+            size, number = len(references), getattr(self._model.api, f"fmi{version}{kind}")
             buffer, count = (number * size)(), ctypes.c_size_t(size)
             arguments = [(ctypes.c_uint * size)(*references), count, buffer]
             arguments += [count] * (version == 3)
@@ -208,23 +209,6 @@ class Instance:
     def _failure(self, what: str) -> InputError:
         self._is_healthy[0] = False
         return InputError(f"The FMU failed {what}. Its own messages, if any, are printed above.")
-
-
-@functools.cache
-def _api(version: int) -> Any:
-    return importlib.import_module(f"fmpy.fmi{version}")
-
-
-def _load(model: Model) -> Any:
-    slave = getattr(_api(model.version), f"FMU{model.version}Slave")
-    with contextlib.chdir("."):  # After a failure, FMPy would stay in the library's folder.
-        return slave(guid=model.guid, modelIdentifier=model.identifier, unzipDirectory=model.folder)
-
-
-@functools.cache
-def _loaded(folder: str) -> Any:
-    """Loading takes longer than many an episode, so instances share the library."""
-    return _load(read_model(folder))
 
 
 def _free(fmu: Any, model: Model, is_healthy: list[bool]) -> None:

@@ -45,21 +45,15 @@ class GymnaxVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.program = _program_of(cloudpickle.dumps((env, jax.tree.unflatten(structure, fixed))))
         self.program.trace(env, self._params)
         self.single_action_space = gymnax_space_to_gym_space(env.action_space(self._params))
-        self.single_observation_space = self._observation_space()
+        space: Any = gymnax_space_to_gym_space(env.observation_space(self._params))
+        if isinstance(space, gym.spaces.Box) and space.shape != self.program.observation.shape:
+            # gymnax never checks the declared shape, so some environments have it wrong.
+            space = gym.spaces.Box(-np.inf, np.inf, self.program.observation.shape, np.float32)
+        self.single_observation_space = space
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.metadata = {**getattr(env, "metadata", {}), "autoreset_mode": AutoresetMode.DISABLED}
         self.max_episode_steps = int(self._params.max_steps_in_episode)
-
-    def _observation_space(self) -> gym.spaces.Space[Any]:
-        space: gym.spaces.Space[Any] = gymnax_space_to_gym_space(
-            self._env.observation_space(self._params)
-        )
-        seen = self.program.observation
-        if isinstance(space, gym.spaces.Box) and space.shape != seen.shape:
-            # gymnax never checks the declared shape, so some environments have it wrong.
-            return gym.spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
-        return space
 
     def resized(self, num_envs: int) -> "GymnaxVectorEnv":
         return GymnaxVectorEnv(self._env, self._params, self._fields, num_envs)
@@ -139,7 +133,7 @@ class _Program:
             return action, _transition(env, key, _start(env, key, own)[1], action, own)
 
         shapes = jax.eval_shape(first_step, _floats(params))
-        self.action, (self.observation, self._state, *_, info) = shapes
+        self.action, (self.observation, self._state, _, info) = shapes
         self._env, self.info_keys = env, list(_numbers_in(info))
 
     @staticmethod
@@ -157,23 +151,19 @@ class _Program:
         return jax.tree.unflatten(self._structure, leaves)
 
     def _reset(self, key: Any, floats: Any) -> Any:
-        observation, state = _start(self._env, key, self._params(floats))
-        return _like(observation, self.observation), [key, *_leaves_like(state, self._state)]
+        return self._carried(key, *_start(self._env, key, self._params(floats)))
 
-    def _step(self, state: list[Any], action: Any, floats: Any) -> Any:
-        key, state = (
-            state[0] + np.array([1, 0], np.uint32),
-            jax.tree.unflatten(jax.tree.structure(self._state), state[1:]),
-        )
-        observation, state, *results, info = _transition(
-            self._env, key, state, _like(action, self.action), self._params(floats)
-        )
-        numbers = [jnp.reshape(one, ()) for one in (*results, *_numbers_in(info).values())]
-        return (
-            _like(observation, self.observation),
-            [key, *_leaves_like(state, self._state)],
-            numbers,
-        )
+    def _step(self, carried: list[Any], action: Any, floats: Any) -> Any:
+        key, action = carried[0] + np.array([1, 0], np.uint32), _like(action, self.action)
+        state = jax.tree.unflatten(jax.tree.structure(self._state), carried[1:])
+        *reached, numbers, info = _transition(self._env, key, state, action, self._params(floats))
+        rows = [jnp.reshape(one, ()) for one in (*numbers, *_numbers_in(info).values())]
+        return *self._carried(key, *reached), rows
+
+    def _carried(self, key: Any, observation: Any, state: Any) -> tuple[Any, list[Any]]:
+        """With the shapes and types of a step, and the key before the state's leaves."""
+        leaves = jax.tree.leaves(_like(state, self._state))
+        return _like(observation, self.observation), [key, *leaves]
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
@@ -208,9 +198,9 @@ def _transition(env: Any, key: Any, state: Any, action: Any, params: Any) -> Any
     """Without the reset that `step` computes every time, where that can be had."""
     if _is_plain(env):
         observation, state, reward, terminated, info = env.step_env(key, state, action, params)
-        return observation, state, reward, terminated, env.is_truncated(state, params), info
+        return observation, state, (reward, terminated, env.is_truncated(state, params)), info
     _, state, *results, info = env.step(key, state, action, params)
-    return info.pop("final_observation"), state, *results, info
+    return info.pop("final_observation"), state, results, info
 
 
 def _numbers_in(info: Any) -> dict[str, Any]:
@@ -224,12 +214,9 @@ def _numbers_in(info: Any) -> dict[str, Any]:
 
 
 def _like(tree: Any, model: Any) -> Any:
-    return jax.tree.unflatten(jax.tree.structure(model), _leaves_like(tree, model))
-
-
-def _leaves_like(tree: Any, model: Any) -> list[Any]:
     pairs = zip(jax.tree.leaves(tree), jax.tree.leaves(model), strict=True)
-    return [jnp.broadcast_to(jnp.asarray(leaf, like.dtype), like.shape) for leaf, like in pairs]
+    leaves = [jnp.broadcast_to(jnp.asarray(leaf, like.dtype), like.shape) for leaf, like in pairs]
+    return jax.tree.unflatten(jax.tree.structure(model), leaves)
 
 
 @jax.jit

@@ -10,14 +10,13 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from treepolicy.environments.adapter import Env
 from treepolicy.environments.description_format import in_frame
-from treepolicy.environments.frames import FRAME_STACKS
 from treepolicy.environments.packages import without_mission
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.spaces import (
@@ -26,7 +25,7 @@ from treepolicy.environments.spaces import (
     members_of,
     schema_of_spaces,
 )
-from treepolicy.environments.wrappers import layers_of
+from treepolicy.environments.wrappers import FRAME_STACKS, layers_of
 from treepolicy.errors import UnsupportedError
 from treepolicy.policy import Actions, Feature, Floats, Schema
 from treepolicy.policy.features import whole_entry
@@ -99,7 +98,7 @@ def through_wrapper(
     if best_return is None and inner.step_seconds is None and inner == unnamed:
         return outer, None
     try:
-        seen = _probe(wrapper, inner.undecoded, outer)
+        seen = _Probe(wrapper, inner.undecoded, outer)
     except Exception as error:  # Anything, since the wrapper is the user's and the data made up.
         return _unverified(wrapper, inner, outer, error), None
     features = _features(inner, outer, _origins(seen.inner_entries, seen.outer_entries))
@@ -194,7 +193,7 @@ def _scaled_name(name: str) -> str:
     return f"scaled_{name.removeprefix('scaled_')}"
 
 
-def _actions(inner: Actions, outer: Actions, seen: "Probe") -> Actions:
+def _actions(inner: Actions, outer: Actions, seen: "_Probe") -> Actions:
     if inner.is_composite or outer.is_composite:
         is_kept = inner.fits(outer) and np.array_equal(seen.inner_actions, seen.outer_actions)
         return inner if is_kept else outer
@@ -242,48 +241,38 @@ def _origins(inner: Floats, outer: Floats) -> Origins:
     return {place: found[place] for place in {found[p][0]: p for p in ranked}.values()}
 
 
-class Probe(NamedTuple):
-    """A row for each step, on the two sides of the wrapper."""
+class _Probe:
+    """Plays a copy of the wrapper, and keeps a row for each step on each of its two sides.
 
-    inner_entries: Floats
-    outer_entries: Floats
-    inner_actions: Any
-    outer_actions: Any
-    keeps_rewards: bool
-    inner_steps: float  # For each of the wrapper's.
+    The schemas are those of the two sides, without digits.
+    """
 
-
-def _probe(wrapper: Wrapper, inner: Schema, outer: Schema) -> Probe:
-    """The schemas are those of the two sides, without digits."""
-    seed = derived_seeds(0, "wrapper probe", 1)[0]
-    stand_in = _StandIn(wrapper.env, inner, np.random.default_rng(seed))
-    shared: dict[int, Any] = {id(wrapper.unwrapped): wrapper.unwrapped, id(wrapper.env): stand_in}
-    trial = copy.deepcopy(wrapper, shared)
-    trial.reset(seed=seed)
-    space = copy.deepcopy(wrapper.action_space)
-    space.seed(seed)
-    actions = [space.sample() for _ in range(_STEPS)]
-    if not outer.actions.is_composite:
-        actions[:0] = list(outer.actions.heads[0].choices.values())[:_STEPS] * _STEPS_PER_CHOICE
-    shown, seen, given, passed, total = [], [], [], [], 0.0
-    for action in actions:
-        stand_in.actions.clear()
-        observation, reward, terminated, truncated, _ = trial.step(copy.copy(action))
-        shown.append(stand_in.entries)
-        seen.append(outer.flatten(observation).copy())
-        given += [action] * len(stand_in.actions)
-        passed += stand_in.actions
-        total += float(reward)
-        if terminated or truncated:
-            trial.reset()
-    return Probe(
-        np.array(shown),
-        np.array(seen),
-        inner.actions.as_rows(passed),
-        outer.actions.as_rows(given),
-        math.isclose(total, stand_in.total_reward, rel_tol=1e-6),
-        len(passed) / len(actions),
-    )
+    def __init__(self, wrapper: Wrapper, inner: Schema, outer: Schema) -> None:
+        seed = derived_seeds(0, "wrapper probe", 1)[0]
+        stand_in = _StandIn(wrapper.env, inner, np.random.default_rng(seed))
+        shared: Any = {id(wrapper.unwrapped): wrapper.unwrapped, id(wrapper.env): stand_in}
+        trial, space = copy.deepcopy(wrapper, shared), copy.deepcopy(wrapper.action_space)
+        trial.reset(seed=seed)
+        space.seed(seed)
+        actions = [space.sample() for _ in range(_STEPS)]
+        if not outer.actions.is_composite:
+            actions[:0] = list(outer.actions.heads[0].choices.values())[:_STEPS] * _STEPS_PER_CHOICE
+        shown, seen, given, passed, total = [], [], [], [], 0.0
+        for action in actions:
+            stand_in.actions.clear()
+            observation, reward, terminated, truncated, _ = trial.step(copy.copy(action))
+            shown.append(stand_in.entries)
+            seen.append(outer.flatten(observation).copy())
+            given += [action] * len(stand_in.actions)
+            passed += stand_in.actions
+            total += float(reward)
+            if terminated or truncated:
+                trial.reset()
+        self.inner_entries, self.outer_entries = np.array(shown), np.array(seen)
+        self.inner_actions: Any = inner.actions.as_rows(passed)
+        self.outer_actions: Any = outer.actions.as_rows(given)
+        self.keeps_rewards = math.isclose(total, stand_in.total_reward, rel_tol=1e-6)
+        self.inner_steps = len(passed) / len(actions)  # For each of the wrapper's.
 
 
 class _StandIn(gym.Wrapper[Any, Any, Any, Any]):

@@ -31,7 +31,7 @@ def matched(policy: TreePolicy, task: Task, name: str = "The policy") -> TreePol
     needed = max(namings, key=lambda schema: _likeness(policy.schema, schema))
     moved = _with_actions_of(needed.actions, _with_features_of(needed, policy))
     check_fits(moved.schema, needed, policy=name, env=environment.name)
-    schema, seconds = moved.schema, task.step_seconds or policy.step_seconds
+    schema, seconds = moved.schema, task.schema.step_seconds or policy.step_seconds
     if schema.masked < task.schema.masked or schema.step_seconds != seconds:
         masked = schema.masked or task.schema.masked
         moved = replace(moved, schema=replace(schema, masked=masked, step_seconds=seconds))

@@ -28,10 +28,6 @@ class Task:
     best_return: float | None = None
     undescribed: Schema | None = None
 
-    @property
-    def step_seconds(self) -> float | None:
-        return self.schema.step_seconds
-
     def is_perfect(self, returns: ArrayLike) -> bool:
         return self.best_return is not None and bool(np.min(returns) >= self.best_return)
 

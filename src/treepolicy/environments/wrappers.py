@@ -1,4 +1,4 @@
-"""`--env-wrapper`: wrappers named in RL Zoo's forms, and how a policy records them."""
+"""`--env-wrapper`, in RL Zoo's forms, and `--frame-stack`; and how a policy records them."""
 
 import copy
 import inspect
@@ -6,14 +6,19 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
 
 from treepolicy.documents import as_json, parse_yaml
 from treepolicy.environments import user_code
+from treepolicy.environments.adapter import Env
+from treepolicy.environments.packages import without_mission
+from treepolicy.environments.spaces import Space, members_of
 from treepolicy.errors import EnvError, InputError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.privacy import is_withheld
@@ -27,6 +32,8 @@ _GYMNASIUMS: dict[str, Callable[..., Any]] = {
 # A policy file must not make these write files or open windows.
 _WITH_SIDE_EFFECTS = ("RecordVideo", "HumanRendering")
 _NORMALISES_REWARDS = (gym.wrappers.NormalizeReward, gym.wrappers.vector.NormalizeReward)
+
+MAX_FRAMES = 1_024
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Wrapper:
             return f"<{self.name.rpartition('.')[2].strip('<>')}>"
         return {self.name: kwargs} if kwargs else self.name
 
-    def around(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    def around(self, env: Env) -> Env:
         with user_code.failing_as(EnvError, f"Cannot apply the wrapper {self.name}"):
             wrapped = self.factory(env, **self.kwargs)
         if not isinstance(wrapped, gym.Env):
@@ -79,7 +86,7 @@ def needs_naming(entries: Sequence[Any]) -> bool:
     return any(_split(entry)[0] not in harmless or is_withheld(entry) for entry in entries)
 
 
-def missing_from(env: gym.Env[Any, Any], entries: Sequence[Any]) -> list[Any]:
+def missing_from(env: Env, entries: Sequence[Any]) -> list[Any]:
     """The entries whose class is not among its wrappers."""
     present = {base.__name__ for layer in layers_of(env) for base in type(layer).__mro__}
     return [entry for entry in entries if short_name(entry) not in present]
@@ -160,3 +167,51 @@ def with_true_rewards(env: Any) -> Any:
     twin = copy.copy(env)
     twin.env = with_true_rewards(env.env)
     return twin
+
+
+class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
+    """The last few observations as one, oldest first. The keys in `unstacked` keep only the latest.
+
+    An episode starts after frames of zeros, as in Stable-Baselines3's `VecFrameStack`. Gymnasium's
+    own pads with a Box's bound where 0 lies outside it.
+    """
+
+    def __init__(self, env: Env, stack_size: int, unstacked: Collection[str] = ()) -> None:
+        super().__init__(env)
+        self.stack_size, frame = stack_size, without_mission(env)
+        members = members_of(frame)
+        stacks = {k: _stack_of(one, stack_size) for k, one in members.items() if k not in unstacked}
+        self._empty = {
+            key: getattr(stack, "start", np.zeros(stack.shape or (), stack.dtype))
+            for key, stack in stacks.items()
+        }
+        self._is_tuple = isinstance(frame, gym.spaces.Tuple)
+        self._unstacked = members.keys() - stacks.keys()
+        if isinstance(frame, gym.spaces.Dict):
+            self.observation_space = gym.spaces.Dict(list((members | stacks).items()))  # type: ignore[arg-type]
+        else:
+            self.observation_space = stacks.get(None, gym.spaces.Tuple(stacks.values()))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._frames = {key: empty.copy() for key, empty in self._empty.items()}
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: Any) -> Any:
+        stacks = {key: observation[key] for key in self._unstacked}
+        for key, frames in self._frames.items():
+            frames[:-1] = frames[1:]
+            frames[-1] = observation if key is None else observation[key]
+            stacks[key] = frames.copy()
+        return tuple(stacks.values()) if self._is_tuple else stacks.get(None, stacks)
+
+
+def _stack_of(frame: Space, size: int) -> Space:
+    stack = batch_space(frame, size)
+    if not isinstance(frame, gym.spaces.Box):
+        return stack
+    low, high = np.array([frame.low] * size), np.array([frame.high] * size)
+    low[:-1], high[:-1] = np.minimum(low[:-1], 0), np.maximum(high[:-1], 0)
+    return gym.spaces.Box(low, high, dtype=low.dtype.type)
+
+
+FRAME_STACKS = (FrameStack, gym.wrappers.FrameStackObservation)

@@ -11,10 +11,10 @@ import numpy as np
 from treepolicy.environments.environment import Env
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
-from treepolicy.errors import TreePolicyError
+from treepolicy.errors import InputError, TreePolicyError
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
 from treepolicy.rollouts.episodes import Episodes
-from treepolicy.rollouts.metrics import Metric, Metrics, parse_metrics, read_measure
+from treepolicy.rollouts.metrics import Metric, Reducer, check_reported, parse_metrics, read_measure
 from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
 from treepolicy.verification.requirements.penalties import Penalties, Price
@@ -26,19 +26,13 @@ _LEAST_EPISODES_A_SCENARIO = 30
 _FIRST = np.zeros(1, np.int64)
 
 
-def metrics_of(requirements: Requirements) -> tuple[Metric, ...]:
-    return parse_metrics(
-        limit.measure for limit in requirements.limits if limit.measure != "return"
-    )
-
-
 class Constraints:
     """Policies are learned without their guards, and are played and saved behind them."""
 
     def __init__(self, requirements: Requirements, schema: Schema, *, guarded: bool = True) -> None:
         self.requirements, self.limits = requirements, requirements.limits
         self.n_scenarios = len(requirements.scenarios)
-        self.metrics = metrics_of(requirements)
+        self.metrics = parse_metrics(one.measure for one in self.limits if one.measure != "return")
         self.penalties = Penalties(self.limits, self.n_scenarios)
         has_guards = guarded and requirements.claims
         self.guards = Guards.of(requirements.claims, schema) if has_guards else None
@@ -92,7 +86,15 @@ class Constraints:
         return violation(self.limits, episodes.by_measure, episodes.seeds % self.n_scenarios)
 
     def check_reported(self, episodes: Episodes, task: Task) -> None:
-        episodes.check_limited(self.metrics, task)
+        """An episode without a metric would have a sum of 0, and so keep a limit unseen."""
+        check_reported(self.metrics, episodes.info_keys, env := task.environment.name)
+        for metric in self.metrics:
+            if metric.key in episodes.missing_keys:
+                raise InputError(
+                    f"A limit is on '{metric}', but in some episodes {env} never put "
+                    f"'{metric.key}' in a step's info. Report it in every episode, as 0 where "
+                    "nothing happened."
+                )
 
     def finished(self, policy: TreePolicy) -> TreePolicy:
         """As it is saved: guarded, proved, and with its requirements."""
@@ -149,17 +151,14 @@ class PenalisedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
 class _Charge:
     def __init__(self, price: Price) -> None:
-        key, _, reduction = price.limit.measure.rpartition(":")
-        self._price, self._metric = price, Metric(key, reduction if key else "sum")  # Of rewards.
-        self._metrics = Metrics([self._metric], 1)
-        self._value = 0.0 if self._metric.reduction == "sum" else math.nan
+        self._key, _, reduction = price.limit.measure.rpartition(":")
+        metric = Metric(self._key, reduction if self._key else "sum")  # Without a key, of rewards.
+        self._price, self._reducer = price, Reducer(metric, 1)
 
     def of_step(self, reward: float, info: dict[str, Any]) -> float:
-        key = self._metric.key
-        if math.isnan(value := read_measure(info, key) if key else reward):
+        if math.isnan(value := read_measure(info, self._key) if self._key else reward):
             return 0.0
-        self._metrics.add(key, _FIRST, np.array([value]))
-        before, self._value = self._value, self._metrics.so_far(self._metric)[0]
-        if before == self._value:
-            return 0.0
-        return float(self._price.cost(self._value) - self._price.cost(before))
+        before = self._reducer.so_far()[0]
+        self._reducer.add(_FIRST, np.array([value]))
+        now = self._reducer.so_far()[0]
+        return 0.0 if now == before else float(self._price.cost(now) - self._price.cost(before))

@@ -12,11 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from treepolicy.environments.masks import Masks
-from treepolicy.environments.task import Task
-from treepolicy.errors import InputError
 from treepolicy.policy import Controller, Floats, Ints, Result, Schema, TreePolicy
 from treepolicy.policy.effects import spreads_of
-from treepolicy.rollouts.metrics import Metric, Metrics, check_reported
+from treepolicy.rollouts.metrics import Metric, Reducer
 
 
 @dataclass(frozen=True)
@@ -98,17 +96,6 @@ class Episodes:
         """The return and each metric."""
         return {"return": self.returns, **self.metrics}
 
-    def check_limited(self, metrics: Sequence[Metric], task: Task) -> None:
-        """An episode without a metric would have a sum of 0, and so keep a limit unseen."""
-        check_reported(metrics, self.info_keys, env := task.environment.name)
-        for metric in metrics:
-            if metric.key in self.missing_keys:
-                raise InputError(
-                    f"A limit is on '{metric}', but in some episodes {env} never put "
-                    f"'{metric.key}' in a step's info. Report it in every episode, as 0 where "
-                    "nothing happened."
-                )
-
     def encoded(self, schema: Schema) -> Floats:
         """`x` at each step, as a policy with this schema would have read it. If a reading was
         lost, the step's row is NaN.
@@ -119,7 +106,7 @@ class Episodes:
         """The same, from the steps of these episodes where they are kept elsewhere."""
         if not schema.signals and np.isfinite(inputs).all():
             return schema.encode_inputs(inputs)
-        from treepolicy.rollouts.bytecode import encode_episodes  # It imports numba.
+        from treepolicy.rollouts.population import encode_episodes  # It imports numba.
 
         return encode_episodes(schema, inputs, schema.actions.as_rows(actions), self.lengths)
 
@@ -178,10 +165,10 @@ class Recorder:
         self.seeds, self.keeps_steps = np.array(seeds, np.int64), recording.steps
         total = n_players * len(seeds)
         self.returns, self.lengths = np.zeros(total), np.zeros(total, np.int64)
-        self.metrics = Metrics(recording.metrics, total)
+        self._reducers = [Reducer(metric, total) for metric in recording.metrics]
         self.keys_seen: set[Any] = set()  # Of `info`, to suggest in place of a misspelt one.
         self._columns: list[list[Any]] = [[] for _ in range(5)]
-        self._measures: dict[str, list[float]] = {key: [] for key in self.metrics.keys}
+        self.measures: dict[str, list[float]] = {metric.key: [] for metric in recording.metrics}
 
     def keep(self, episodes: Iterable[int], *columns: Iterable[Any]) -> None:
         """Steps of these `episodes`: their observations, actions, rewards and any masks."""
@@ -190,30 +177,33 @@ class Recorder:
 
     def measure(self, key: str, episodes: Ints, values: Floats, given: Any = slice(None)) -> None:
         """`info[key]` at steps of these `episodes`. It is NaN where it was not `given`."""
-        self.metrics.add(key, episodes[given], values[given])
+        for reducer in self._reducers:
+            if reducer.metric.key == key:
+                reducer.add(episodes[given], values[given])
         if self.keeps_steps:
-            self._measures[key] += values.tolist()
+            self.measures[key] += values.tolist()
 
     def episodes(self) -> list[Episodes]:
         """Those of each player."""
         order = np.argsort(self._columns[0], kind="stable")
         ends, size = np.append(0, self.lengths.cumsum()), len(self.seeds)
-        metrics, measures = self.metrics.values(), self._measures.items()
-        by_key, results = {key: np.array(values) for key, values in measures if values}, []
+        metrics = {str(reducer.metric): reducer.final() for reducer in self._reducers}
+        counts = {reducer.metric.key: reducer.counts for reducer in self._reducers}
+        by_key, results = {key: np.array(kept) for key, kept in self.measures.items() if kept}, []
         for first in range(0, len(self.returns), size):
             own, rows = slice(first, first + size), order[ends[first] : ends[first + size]].tolist()
             observations, actions, rewards, masks = (
                 [column[row] for row in rows] if column else [] for column in self._columns[1:]
             )
-            reported, missing = self.metrics.keys_reported(own)
+            reported = frozenset(key for key in counts if counts[key][own].any())
             results.append(
                 Episodes(
                     self.seeds,
                     self.returns[own],
                     self.lengths[own],
                     {name: values[own] for name, values in metrics.items()},
-                    reported | (self.keys_seen - missing),
-                    missing,
+                    reported | (self.keys_seen - counts.keys()),
+                    frozenset(key for key in counts if not counts[key][own].all()),
                     observations,
                     actions,
                     rewards,

@@ -41,7 +41,9 @@ _NOT_REPEATED = (
 
 class Evaluation:
     """`seeds`, `returns`, `lengths` and each of `metrics` hold one value for each episode.
-    `faults` counts, for each input, the steps at which it made the fallback act.
+    `measures` has the returns and each metric. `faults` counts, for each input, the steps at which
+    it made the fallback act. `made` is what the policy recorded before this evaluation, and
+    `policy` records where it played.
 
     Under requirements it has `compliance`. With `scenarios`, each an `Evaluation` too, its values
     are each seed's mean over those, and its steps those of the scenario with the worst episode.
@@ -51,14 +53,9 @@ class Evaluation:
     is_repeatable = True  # Unless a comparison has found that a seed does not fix an episode.
 
     def __init__(
-        self,
-        controller: Controller,
-        task: Task,
-        episodes: Episodes,
-        metrics: tuple[Metric, ...] = (),
+        self, controller: Controller, task: Task, episodes: Episodes, metrics: tuple[Metric, ...]
     ) -> None:
         self.name, self.env = controller.name, task.environment.name
-        self._environment = task.environment
         self.numbers = numbers_of(controller)
         self.scenarios: dict[str, Evaluation] = {}
         self.policy: TreePolicy | None = None
@@ -68,20 +65,10 @@ class Evaluation:
         self.seeds, self.returns, self.lengths = episodes.seeds, episodes.returns, episodes.lengths
         self.metrics, self.faults = episodes.metrics, dict(episodes.faults or {})
         self._controller, self._task, self._wanted_metrics = controller, task, metrics
-        self._summary = episodes.summary()
+        self._summary, self.measures = episodes.summary(), episodes.by_measure
+        self.mean, self.std = episodes.mean, float(episodes.returns.std())
+        self.made = Provenance() if controller.policy is None else controller.policy.provenance
         self._trace = Trace.of(episodes, task.schema, self.policy) if episodes.rewards else None
-
-    def add_scenario(self, name: str, task: Task, episodes: Episodes) -> None:
-        self.scenarios[name] = Evaluation(self._controller, task, episodes, self._wanted_metrics)
-        self.scenarios[name].name = name
-
-    @property
-    def mean(self) -> float:
-        return float(self.returns.mean())
-
-    @property
-    def std(self) -> float:
-        return float(self.returns.std())
 
     @property
     def interval(self) -> Interval:
@@ -99,17 +86,6 @@ class Evaluation:
     @property
     def exit_code(self) -> ExitCode:
         return ExitCode.OK if self.compliance is None else self.compliance.exit_code
-
-    @property
-    def made(self) -> Provenance:
-        """What the policy recorded before this evaluation. `policy` records where it played."""
-        policy = self._controller.policy
-        return Provenance() if policy is None else policy.provenance
-
-    @property
-    def measures(self) -> dict[str, Floats]:
-        """The returns and each metric."""
-        return {"return": self.returns, **self.metrics}
 
     @property
     def episode_values(self) -> dict[str, Floats]:
@@ -231,8 +207,8 @@ class Evaluation:
         return {
             "name": self.name,
             "env": self.env,
-            **settings_of(self._environment.provenance()),
-            **({"action_mask": True} if self._environment.action_mask else {}),
+            **settings_of(self._task.environment.provenance()),
+            **({"action_mask": True} if self._task.environment.action_mask else {}),
             **({"numbers": self.numbers} if self.numbers == "float32" else {}),
             **self._summary,
             "interval": Estimate.of(self.returns).to_dict()["interval"],
@@ -268,34 +244,34 @@ def list_seeds(seeds: Seeds) -> list[int]:
 
 
 def results_table(evaluations: Sequence[Evaluation]) -> Table:
-    first = evaluations[0]
+    first, environment = evaluations[0], evaluations[0]._task.environment
     episodes = f"{len(first.seeds):,} episodes, seeds {first.seeds[0]} to {first.seeds[-1]}"
-    env = f"{first.env} {describe_settings(first._environment.provenance())}".rstrip()
-    env += ", with action masks" * bool(first._environment.action_mask)
+    env = f"{first.env} {describe_settings(environment.provenance())}".rstrip()
+    env += ", with action masks" * bool(environment.action_mask)
     env += ", rules in float32" * any(one.numbers == "float32" for one in evaluations)
     title = f"{env}, {episodes}: mean [95% interval]"
     title += " (lowest to highest episode)" * bool(first.metrics)
     has_faults = any(one.faults for one in evaluations)
     if len(first.seeds) == 1:
         title = f"{env}, the episode with seed {first.seeds[0]}"
-    rows = [
-        [
-            Cell(one.name),
-            Cell(*Estimate.of(one.returns).texts()),
-            *(_metric_cell(one, name) for name in one.metrics),
-            Cell(f"{one.std:.4g}"),
-            Cell(f"{one.episode_values['return'].min():.5g}"),
-            *[Cell(_faults_text(one.faults))] * has_faults,
-            Cell(_size_text(one.size)),
-        ]
-        for one in evaluations
-    ]
+    rows = [_cells(one, with_faults=has_faults) for one in evaluations]
     header = ["policy", *first.measures, "return std", "worst return"]
     return Table(title, [*header, *["fallback steps"] * has_faults, "size"], rows)
 
 
-def _faults_text(faults: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} ({name})" for name, count in faults.items()) or "0"
+def _cells(one: Evaluation, *, with_faults: bool) -> list[Cell]:
+    faults = ", ".join(f"{count:,} ({name})" for name, count in one.faults.items())
+    nouns = {"n_splits": "split", "n_terms": "term", "n_parameters": "parameter"}
+    sizes = (counted(one.size[key], noun) for key, noun in nouns.items() if key in one.size)
+    return [
+        Cell(one.name),
+        Cell(*Estimate.of(one.returns).texts()),
+        *(_metric_cell(one, name) for name in one.metrics),
+        Cell(f"{one.std:.4g}"),
+        Cell(f"{one.episode_values['return'].min():.5g}"),
+        *[Cell(faults or "0")] * with_faults,
+        Cell(", ".join(sizes)),
+    ]
 
 
 def _range(values: Floats) -> list[float] | None:
@@ -310,9 +286,3 @@ def _metric_cell(evaluation: Evaluation, name: str) -> Cell:
         worst = {"max": "worst {1:.4g}", "min": "worst {0:.4g}"}.get(name.rpartition(":")[2])
         note = f"{note} ({worst or '{0:.4g} to {1:.4g}'})".format(*ends).lstrip()
     return Cell(mean, note)
-
-
-def _size_text(size: dict[str, Any]) -> str:
-    nouns = {"n_splits": "split", "n_terms": "term", "n_parameters": "parameter"}
-    counts = ((size[key], noun) for key, noun in nouns.items() if key in size)
-    return ", ".join(counted(count, noun) for count, noun in counts)

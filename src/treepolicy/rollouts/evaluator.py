@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from treepolicy.environments.task import Task
 from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import InputError
 from treepolicy.policy import Controller, TreeController, TreePolicy
-from treepolicy.rollouts.backends import BATCHES_PER_WORKER, Distributed, InProcess, Job
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Episodes, Recording
 from treepolicy.rollouts.executor import count_cores
+from treepolicy.rollouts.play import BATCHES_PER_WORKER, Distributed, InProcess, Job
 from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
@@ -53,7 +53,7 @@ class Resources:
 HERE = Resources()
 
 
-class Evaluator:
+class Evaluator(AbstractContextManager["Evaluator"]):
     """`steps` counts all that was played, and `on_episodes` is called as it grows. `max_steps`
     binds `play_within_budget` alone.
 
@@ -98,9 +98,6 @@ class Evaluator:
     def fast_is_exact(self) -> bool:
         """Whether a `fast` episode is the task's own episode for that seed, up to rounding."""
         return self.backend_kind != "vector" or self._is_exact
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._backend.close()

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from treepolicy.errors import InputError, import_extra
 
@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 20
 _turn = threading.Lock()
 
 
-class Executor:
+class Executor(contextlib.AbstractContextManager["Executor"]):
     """`workers=None` takes every core. Closing it kills what still runs on this machine.
 
     If `isolated`, each local call has a process of its own: its memory is freed, and its crash
@@ -39,9 +39,6 @@ class Executor:
             self._executor = ThreadPoolExecutor(self._workers)
         else:
             self._executor = self._new_pool(self._workers)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -5,13 +5,14 @@ All is computed in JAX's precision, and so is what `act` gives only up to roundi
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from treepolicy.environments.copies import Flags
 from treepolicy.environments.gymnax_env import GymnaxVectorEnv
 from treepolicy.language.arithmetic import ON_ARRAYS
 from treepolicy.policy import Floats, Ints, Schema, TreePolicy
@@ -19,6 +20,7 @@ from treepolicy.policy.compiled import sparse_rows
 from treepolicy.policy.faults import column_expressions
 from treepolicy.policy.heads.base import Output
 from treepolicy.policy.signals.program import Interpreter
+from treepolicy.rollouts.episodes import Recorder
 
 _STEPS_A_CALL = 50
 # Rows and their terms are padded to these times a power of 4, since each size is compiled.
@@ -29,17 +31,6 @@ _ON_JAX: dict[str, Any] = {
     **{"min": jnp.minimum, "max": jnp.maximum, "clip": jnp.clip},
     "atan2": lambda y, x: jnp.arctan2(jnp.where(y == 0, 0, y), jnp.where(x == 0, 0, x)),
 }
-
-
-class Steps(NamedTuple):
-    """Each is indexed by step and copy. Where `is_faulty`, the rules should not have acted."""
-
-    inputs: Floats
-    actions: Floats
-    is_faulty: Any
-    rewards: Floats
-    ended: Any
-    info: dict[str, Floats]
 
 
 class _Rules(NamedTuple):
@@ -58,25 +49,48 @@ class _Rules(NamedTuple):
     is_bounded: Any
 
 
-def play(env: GymnaxVectorEnv, policies: Sequence[TreePolicy]) -> Iterator[Steps]:
-    """From the reset that `env` has just had, without end. Copy `i` plays `policies[i]`."""
+def play(
+    env: GymnaxVectorEnv,
+    policies: Sequence[TreePolicy],
+    recorder: Recorder,
+    episodes: Ints,
+    playing: Flags,
+    limit: int,
+) -> bool:
+    """From the reset that `env` has just had, copy `i` plays `policies[i]` in `episodes[i]`.
+
+    False, with nothing changed, if an input was faulty, so that the rules should not have acted.
+    """
     schema, (observations, states, floats) = policies[0].schema, env.carry
     run, rules = _compiled(env.program, schema), _packed(policies, floats.dtype)
-    n_inputs, n_outputs = len(schema.features), schema.actions.size
     memory = np.zeros((schema.program.n_state, env.num_envs), floats.dtype)
     carry = observations, states, jax.device_put(memory, floats.device)
-    while True:
+    blocks, still, ends = [], playing, np.cumsum([len(schema.features), schema.actions.size])
+    for done in range(0, limit, _STEPS_A_CALL):
         carry, rows = run(carry, floats, rules)
-        inputs, actions, rest = np.split(np.asarray(rows), [n_inputs, n_inputs + n_outputs], 1)
+        # Each is indexed by step, number and copy.
+        inputs, actions, rest = np.split(np.asarray(rows)[: limit - done], ends, axis=1)
         is_faulty, rewards, terminated, truncated, *measures = rest.swapaxes(0, 1)
-        yield Steps(
-            inputs.swapaxes(1, 2),
-            actions.swapaxes(1, 2),
-            is_faulty != 0,
-            rewards,
-            (terminated != 0) | (truncated != 0),
-            dict(zip(env.program.info_keys, measures, strict=True)),
-        )
+        is_live = np.logical_and.accumulate(np.vstack([still, terminated + truncated == 0]))
+        (step, copy), still = np.nonzero(is_live[:-1]), is_live[-1]
+        if is_faulty[step, copy].any():
+            return False
+        given = zip(env.program.info_keys, measures, strict=True)
+        info = {key: values[step, copy] for key, values in given if key in recorder.measures}
+        kept = (inputs[step, :, copy], actions[step, :, copy]) if recorder.keeps_steps else ()
+        blocks.append((episodes[copy], rewards[step, copy], info, kept))
+        if not still.any():
+            break
+    playing[:], space = still, env.single_observation_space
+    for of_step, rewards, info, kept in blocks:
+        np.add.at(recorder.returns, of_step, rewards.astype(np.float64))
+        np.add.at(recorder.lengths, of_step, 1)
+        for key, values in info.items():
+            recorder.measure(key, of_step, values.astype(np.float64))
+        if kept:
+            seen = kept[0].reshape(-1, *space.shape or ()).astype(space.dtype)
+            recorder.keep(of_step, seen, schema.actions.from_rows(kept[1]), rewards)
+    return True
 
 
 def _packed(policies: Sequence[TreePolicy], dtype: Any) -> _Rules:

@@ -1,9 +1,8 @@
 """The environment's own measures: numbers in `info`, reduced to one for each episode."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from treepolicy.verification.requirements.limits import REDUCTIONS
 _FOLDS: dict[str, tuple[Callable[..., None], float]] = {
     "sum": (np.add.at, 0.0),
     "mean": (np.add.at, 0.0),
-    "max": (np.maximum.at, -math.inf),
-    "min": (np.minimum.at, math.inf),
-    "last": (np.put, 0.0),
+    "max": (np.fmax.at, math.nan),
+    "min": (np.fmin.at, math.nan),
+    "last": (np.put, math.nan),
 }
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(NamedTuple):
     key: str
     reduction: str
 
@@ -66,48 +64,35 @@ def _is_nan(key: str) -> InputError:
     )
 
 
-class Metrics:
-    """Reduces the values of some episodes as they come, in constant memory."""
+class Reducer:
+    """Reduces a metric's values in some episodes as they come, in constant memory."""
 
-    def __init__(self, metrics: Sequence[Metric], n_episodes: int) -> None:
-        self._counts = {metric.key: np.zeros(n_episodes, np.int64) for metric in metrics}
-        self._totals = {one: np.full(n_episodes, _FOLDS[one.reduction][1]) for one in metrics}
-        self.keys = list(self._counts)
+    def __init__(self, metric: Metric, n_episodes: int) -> None:
+        self.metric, self.counts = metric, np.zeros(n_episodes, np.int64)
+        self._fold, of_nothing = _FOLDS[metric.reduction]
+        self._totals = np.full(n_episodes, of_nothing)
 
-    def add(self, key: str, episodes: Ints, values: Floats) -> None:
+    def add(self, episodes: Ints, values: Floats) -> None:
         """Each value belongs to one of `episodes`. Within an episode they come in order."""
         if np.isnan(values).any():
-            raise _is_nan(key)
-        np.add.at(self._counts[key], episodes, 1)
-        for metric, totals in self._totals.items():
-            if metric.key == key:
-                _FOLDS[metric.reduction][0](totals, episodes, values)
+            raise _is_nan(self.metric.key)
+        np.add.at(self.counts, episodes, 1)
+        self._fold(self._totals, episodes, values)
 
-    def so_far(self, metric: Metric) -> Floats:
-        """For the episodes that have had a value."""
-        totals, counts = self._totals[metric], self._counts[metric.key]
-        return totals / np.maximum(counts, 1) if metric.reduction == "mean" else totals
-
-    def values(self) -> dict[str, Floats]:
+    def so_far(self) -> Floats:
         """An episode without a value has a sum of 0, and NaN for the other reductions."""
-        reduced = {}
-        for metric in self._totals:
-            values, has_any = self.so_far(metric), self._counts[metric.key] > 0
-            if (wrong := values[has_any & ~np.isfinite(values)]).size:
-                raise EnvError(
-                    f"The metric '{metric}' is {wrong[0]}, so it has no mean over the episodes. "
-                    f"Cap info['{metric.key}'], or put None there at steps that have no value."
-                )
-            reduced[str(metric)] = np.where(has_any | (metric.reduction == "sum"), values, np.nan)
-        return reduced
+        if self.metric.reduction == "mean":
+            return np.asarray(self._totals / np.where(self.counts, self.counts, np.nan))
+        return self._totals
 
-    def keys_reported(self, episodes: slice) -> tuple[frozenset[str], frozenset[str]]:
-        """The keys with a value in any of these episodes, and those that one of them lacks."""
-        counts = self._counts.items()
-        return (
-            frozenset(key for key, own in counts if own[episodes].any()),
-            frozenset(key for key, own in counts if not own[episodes].all()),
-        )
+    def final(self) -> Floats:
+        values = self.so_far()
+        if (wrong := values[(self.counts > 0) & ~np.isfinite(values)]).size:
+            raise EnvError(
+                f"The metric '{self.metric}' is {wrong[0]}, so it has no mean over the episodes. "
+                f"Cap info['{self.metric.key}'], or put None there at steps that have no value."
+            )
+        return values
 
 
 def check_reported(metrics: Iterable[Metric], keys_seen: Collection[Any], env: str) -> None:

@@ -36,17 +36,6 @@ def mean_margin(std: float, count: int) -> float:
     return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * std / math.sqrt(count - 1))
 
 
-def welch_interval(first: Floats, second: Floats) -> Interval:
-    """For the difference between the means of two independent samples."""
-    from scipy.stats import ttest_ind
-
-    if min(len(first), len(second)) < 2:
-        return math.nan, math.nan
-    with warnings.catch_warnings(action="ignore"):  # Of precision, for a constant sample.
-        low, high = ttest_ind(first, second, equal_var=False).confidence_interval(CONFIDENCE)
-    return float(low), float(high)
-
-
 @dataclass(frozen=True)
 class Estimate:
     """A mean over episodes, with its 95% interval."""
@@ -63,11 +52,18 @@ class Estimate:
 
     @classmethod
     def of_difference(cls, first: Floats, second: Floats, *, paired: bool) -> "Estimate":
-        """The first mean minus the second. If `paired`, they hold the same episodes."""
+        """The first mean minus the second. Unless they hold the same episodes, by Welch's test."""
         if paired:
             return cls.of(first - second)
+        from scipy.stats import ttest_ind
+
+        mean = cls.of(first).mean - cls.of(second).mean
         known = [values[np.isfinite(values)] for values in (first, second)]
-        return cls(cls.of(first).mean - cls.of(second).mean, *welch_interval(*known))
+        if min(map(len, known)) < 2:
+            return cls(mean, math.nan, math.nan)
+        with warnings.catch_warnings(action="ignore"):  # Of precision, for a constant sample.
+            low, high = ttest_ind(*known, equal_var=False).confidence_interval(CONFIDENCE)
+        return cls(mean, float(low), float(high))
 
     @property
     def excludes_zero(self) -> bool:

@@ -14,7 +14,7 @@ from treepolicy.phrasing import counted
 from treepolicy.policy import TreePolicy
 from treepolicy.progress import progress
 from treepolicy.rollouts.compliance import Compliance
-from treepolicy.rollouts.constraints import metrics_of
+from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import STEPS, Episodes, Recording
 from treepolicy.rollouts.evaluation import Evaluation, numbers_of
 from treepolicy.rollouts.evaluator import HERE, Evaluator, Player, Resources, as_controller
@@ -48,12 +48,13 @@ def evaluate_all(
 
     If a limit is then undecided for the first, it plays further seeds, as evidence only.
     """
-    recording = Recording(metrics, visits=True, steps=trace).with_metrics(metrics_of(requirements))
+    unguarded = Constraints(requirements, task.schema, guarded=False)
+    recording = Recording(metrics, visits=True, steps=trace).with_metrics(unguarded.metrics)
     tasks = {one.name: in_scenarios(task, [one]) for one in requirements.scenarios}
     total = len(players) * len(seeds) * len(tasks)
     with Evaluator(task, resources) as evaluator, progress(title, total, quiet=quiet) as advance:
         evaluator.on_episodes = lambda: advance(min(evaluator.episodes, total))
-        tests = [_Test(one, evaluator, tasks, requirements, recording) for one in players]
+        tests = [_Test(one, evaluator, tasks, unguarded, recording) for one in players]
         played = [{name: test.play(name, seeds) for name in tasks} for test in tests]
         keys = {key for own in played for episodes in own.values() for key in episodes.info_keys}
         check_reported(recording.metrics, keys, task.environment.name)
@@ -65,10 +66,11 @@ def evaluate_all(
         evaluations.append(result := Evaluation(test.controller, task, episodes, recording.metrics))
         result.is_repeatable = is_repeatable
         for name in filter(None, own):
-            result.add_scenario(name, tasks[name], own[name])
+            scenario = Evaluation(test.controller, tasks[name], own[name], recording.metrics)
+            result.scenarios[name], scenario.name = scenario, name
         result.compliance = test.compliance(result.policy) if requirements else None
-    if (policy := tests[0].controller.policy) is not None:
-        _warn_if_outside_bounds(policy, list(played[0].values()))
+        if test is tests[0] and test.controller.policy is not None:
+            _warn_if_outside_bounds(test.controller.policy, episodes)
     return evaluations
 
 
@@ -80,16 +82,17 @@ class _Test:
         player: Player,
         evaluator: Evaluator,
         tasks: dict[str, Task],
-        requirements: Requirements,
+        constraints: Constraints,
         recording: Recording,
     ) -> None:
         self.controller, self._evaluator, self._tasks = as_controller(player), evaluator, tasks
         self.controller.name = getattr(player, "name", "test")
-        self._requirements, self._claims = requirements, requirements.claims
+        self._constraints, self._claims = constraints, constraints.requirements.claims
+        self._lines = constraints.requirements.lines
         self._recording, self._numbers = recording, numbers_of(self.controller)
         if (policy := self.controller.policy) is not None and self._claims:
             # Read again, since this policy may encode the observation in a way of its own.
-            self._claims = read_requirements(policy.schema, recorded=requirements.lines).claims
+            self._claims = read_requirements(policy.schema, recorded=self._lines).claims
         self._played: dict[str, list[Episodes]] = defaultdict(list)
         self._n_broken, self._first_breaches = Counter[int](), dict[int, str]()
 
@@ -107,7 +110,7 @@ class _Test:
                 part = self._evaluator.play(self.controller, seeds[start : start + size], recording)
             except EnvError as error:
                 raise EnvError(f"Cannot evaluate '{name}'. {error}") from error
-            part.check_limited(metrics_of(self._requirements), self._evaluator.task)
+            self._constraints.check_reported(part, self._evaluator.task)
             self._find_breaches(scenario, part)
             self._played[scenario].append(part.without_steps())
             parts.append(part if keeps_steps else part.without_steps())
@@ -150,7 +153,7 @@ class _Test:
         played = {scenario: Episodes.join(parts) for scenario, parts in self._played.items()}
         return tuple(
             Evidence.of(limit, episodes.by_measure[limit.measure], episodes.seeds, scenario)
-            for limit in self._requirements.limits
+            for limit in self._constraints.limits
             for scenario, episodes in played.items()
         )
 
@@ -167,7 +170,7 @@ class _Test:
                 note = f"Broken in {self._n_broken[place]:,} of {steps}, first at {first}."
                 verdict = dataclasses.replace(verdict, status="counterexample", note=note)
             verdicts.append(verdict)
-        return Compliance(self._requirements.lines, tuple(verdicts), self._evidence())
+        return Compliance(self._lines, tuple(verdicts), self._evidence())
 
 
 def _averaged(played: dict[str, Episodes]) -> Episodes:
@@ -186,9 +189,9 @@ def _averaged(played: dict[str, Episodes]) -> Episodes:
     )
 
 
-def _warn_if_outside_bounds(policy: TreePolicy, played: Sequence[Episodes]) -> None:
+def _warn_if_outside_bounds(policy: TreePolicy, played: Episodes) -> None:
     """Of these episodes alone, whatever the policy has recorded before."""
-    outside = Episodes.join([one.without_steps() for one in played]).outside_bounds(policy.schema)
+    outside = played.outside_bounds(policy.schema)
     bounds = {feature.name: feature.bounds for feature in policy.schema.features}
     ranges = "; ".join(
         "{} from {:.5g} to {:.5g}, declared {:.5g} to {:.5g}".format(name, *seen, *bounds[name])

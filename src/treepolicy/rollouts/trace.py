@@ -147,8 +147,8 @@ class Trace:
 
 def step_seconds(task: Task) -> float | None:
     """How long a step lasts: as stated, or else by the environment's `dt`."""
-    if task.step_seconds is not None:
-        return task.step_seconds
+    if task.schema.step_seconds is not None:
+        return task.schema.step_seconds
     with task.environment.make() as env:
         seconds = getattr(env.unwrapped, "dt", None)
     return float(seconds) if isinstance(seconds, int | float | np.number) and seconds > 0 else None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,7 @@ class _Waves:
     is_compiled: bool
 
     def __post_init__(self) -> None:
+        self._has_rules = isinstance(self.players[0], TreePolicy)
         self._schema = getattr(self.players[0], "schema", self.task.schema)
         self._limit = self.task.time_limit or MAX_EPISODE_STEPS
         self._is_masked = bool(self.task.environment.action_mask)
@@ -137,78 +138,57 @@ class _Waves:
         seed_generators(seeds[0])
         first = env.reset(seeds, [{k: one[k] for k in one if k in free_fields} for one in own])
         if faults or not (self.is_compiled and self._play_compiled(env, owners, episodes, playing)):
-            self._play_stepwise(env, self._actor(owners, seeds), first, episodes, playing, faults)
+            if self._has_rules:
+                self._population.reset(owners)
+            else:
+                self.players[0].reset(seeds[0])
+            self._play_stepwise(env, first, episodes, playing, faults)
         if not np.isfinite(self.recorder.returns).all():
             raise InputError("A reward is not finite.")
         if self.task.time_limit is None and playing.any():
             raise never_ended(MAX_EPISODE_STEPS)
 
     def _play_compiled(self, env: Any, owners: Ints, episodes: Ints, playing: Flags) -> bool:
-        """False, with nothing changed, if an input was faulty."""
         from treepolicy.rollouts import jax_episodes
 
-        recorder, left, still = self.recorder, self._limit, playing
-        blocks = []
-        for steps in jax_episodes.play(env.env, [self.players[owner] for owner in owners.tolist()]):
-            is_live = np.logical_and.accumulate(np.vstack([still, ~steps.ended[:left]]))
-            at, still, left = np.nonzero(is_live[:-1]), is_live[-1], left - len(steps.ended)
-            if steps.is_faulty[at].any():
-                return False
-            info = {key: steps.info[key][at] for key in recorder.metrics.keys if key in steps.info}
-            rows = (steps.inputs[at], steps.actions[at]) if recorder.keeps_steps else ()
-            blocks.append((episodes[at[1]], steps.rewards[at], info, rows))
-            if left <= 0 or not still.any():
-                break
-        playing[:], space = still, env.env.single_observation_space
-        for of_step, rewards, info, rows in blocks:
-            np.add.at(recorder.returns, of_step, rewards.astype(np.float64))
-            np.add.at(recorder.lengths, of_step, 1)
-            for key, values in info.items():
-                recorder.measure(key, of_step, values.astype(np.float64))
-            if rows:
-                seen = rows[0].reshape(-1, *space.shape).astype(space.dtype)
-                recorder.keep(of_step, seen, self._schema.actions.from_rows(rows[1]), rewards)
-        return True
+        policies = [self.players[owner] for owner in owners.tolist()]
+        return jax_episodes.play(env.env, policies, self.recorder, episodes, playing, self._limit)
 
-    def _actor(self, owners: Ints, seeds: list[int]) -> Callable[[Any, Flags, Any], Any]:
-        if not isinstance(self.players[0], TreePolicy):
-            self.players[0].reset(seeds[0])
-            return functools.partial(_act_in_a_batch, self.players[0])
-        population, flatten = self._population, self._schema.flatten_batch
-        population.reset(owners)
-        return lambda seen, playing, masks: population.act(flatten(seen), playing, masks)
+    def _act(self, observations: Any, playing: Flags, masks: Any) -> Any:
+        if self._has_rules:
+            return self._population.act(self._schema.flatten_batch(observations), playing, masks)
+        if isinstance(observations, np.ndarray):
+            # Past its end, a copy may show what no controller accepts.
+            shown = np.where(playing, np.arange(len(playing)), playing.argmax())
+            observations = observations[shown]
+        return self.players[0].act_batch(observations, masks)
 
     def _play_stepwise(
-        self,
-        env: BatchEnv,
-        act: Callable[[Any, Flags, Any], Any],
-        observations: Any,
-        episodes: Ints,
-        playing: Flags,
-        faults: Faults | None,
+        self, env: BatchEnv, first: Any, episodes: Ints, playing: Flags, faults: Faults | None
     ) -> None:
         schema, recorder, copies = self._schema, self.recorder, np.arange(env.size)
+        observations, totals = first, (recorder.returns, recorder.lengths)
         for _ in range(self._limit):
             masks = env.masks() if self._is_masked else None
             if faults:
                 inputs = faults.sensed(schema.flatten_batch(observations), copies)
                 is_narrow = getattr(observations, "dtype", None) == np.float32
                 observations = inputs.astype(np.float32) if is_narrow else inputs
-            actions = act(observations, playing, masks)
+            actions = self._act(observations, playing, masks)
             if recorder.keeps_steps:  # Before the step, which may write into these.
                 seen = map(schema.unflatten, observations) if faults else env.each(observations)
-                chosen = env.each_action(actions)
+                chosen = env.each(actions, env.env.action_space)
             if faults:
                 rows = faults.delivered(schema.actions.as_rows(actions), copies)
                 actions = schema.actions.from_rows(np.reshape(rows, (env.size, -1)))
             step = env.step(actions, playing)
-            for key in recorder.metrics.keys:
+            for key in recorder.measures:
                 values, is_given = env.measure(step, key)
                 recorder.measure(key, episodes[playing], values[playing], is_given[playing])
             if recorder.keeps_steps:
                 batches = (episodes, seen, chosen, step.rewards, masks)
                 recorder.keep(*(_where(playing, batch) for batch in batches))
-            observations, totals = step.observations, (recorder.returns, recorder.lengths)
+            observations = step.observations
             if not _add_step(*step[1:4], episodes, playing, *totals):
                 break
 
@@ -217,13 +197,6 @@ def _where(playing: Flags, batch: Any) -> Any:
     if isinstance(batch, np.ndarray):
         return batch[playing]
     return () if batch is None else itertools.compress(batch, playing)
-
-
-def _act_in_a_batch(controller: Controller, observations: Any, playing: Flags, masks: Any) -> Any:
-    if isinstance(observations, np.ndarray):
-        # Past its end, a copy may show what no controller accepts.
-        observations = observations[np.where(playing, np.arange(len(playing)), playing.argmax())]
-    return controller.act_batch(observations, masks)
 
 
 @jit()

@@ -6,7 +6,6 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +35,17 @@ ON_POLICY = ("PPO", "A2C", "TRPO")
 MASKABLE = "sb3_contrib.common.maskable"
 
 
-@dataclass(frozen=True)
 class Archive:
     """`data` is SB3's JSON, in which each pickled value also lists its attributes as text."""
 
-    path: Path
-    data: dict[str, Any]
-    weights: dict[str, torch.Tensor]
+    def __init__(self, path: Path, data: dict[str, Any], weights: dict[str, torch.Tensor]) -> None:
+        self.path, self.data, self.weights = path, data, weights
+        self.policy_module = str(data["policy_class"].get("__module__"))
+        kwargs, buffer = data.get("policy_kwargs") or {}, data.get("rollout_buffer_class") or {}
+        self.policy_kwargs = {key: kwargs[key] for key in kwargs if not key.startswith(":")}
+        # Its buffer tells, whatever its policy's class.
+        modules = self.policy_module, buffer.get("__module__", "")
+        self.is_maskable = any(module.startswith(MASKABLE) for module in modules)
 
     @property
     def algorithm(self) -> str:
@@ -56,24 +59,6 @@ class Archive:
             f"{self.path} was not saved by any of {known}. Load it yourself, and in Python pass "
             "a function from an observation to an action."
         )
-
-    @property
-    def policy_module(self) -> str:
-        return str(self.data["policy_class"].get("__module__"))
-
-    @property
-    def is_maskable(self) -> bool:
-        """Its buffer tells, whatever its policy's class."""
-        buffer = self.data.get("rollout_buffer_class") or {}
-        return any(
-            module.startswith(MASKABLE)
-            for module in (self.policy_module, buffer.get("__module__", ""))
-        )
-
-    @property
-    def policy_kwargs(self) -> dict[str, Any]:
-        kwargs = self.data.get("policy_kwargs") or {}
-        return {key: value for key, value in kwargs.items() if not key.startswith(":")}
 
     def pickled(self, key: str) -> Any:
         entry = self.data.get(key)

@@ -1,12 +1,12 @@
 """The actor of an SB3 model as a controller, fed as it was in training."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from treepolicy.controllers.networks import NetworkController
+from treepolicy.controllers.foreign import NetworkController
+from treepolicy.controllers.sb3.modules import Actor
 from treepolicy.controllers.sb3.normalisation import Normalisation
 from treepolicy.environments.masks import masked
 from treepolicy.errors import TeacherError
@@ -14,7 +14,7 @@ from treepolicy.policy import Actions, EpisodeEncoder, Floats, Schema, encode_ep
 
 
 class Inputs:
-    """Turns observations into rows of `clip((x - mean) / deviation)`, laid out as in `shapes`.
+    """Turns `x` into rows of `clip((x - mean) / deviation)`, laid out as in `shapes`.
 
     For a stack of `frames`, the statistics may be those of one frame, as RL Zoo's are.
     """
@@ -26,8 +26,7 @@ class Inputs:
         frames: int = 1,
         shapes: Sequence[tuple[int, ...]] = (),
     ) -> None:
-        self.schema, self._frames, self._step = schema, frames, 0
-        self.encoder, size = EpisodeEncoder(schema), len(schema.columns)
+        self.schema, self._frames, size = schema, frames, len(schema.columns)
         self.mean, self.deviation, self.clip = np.repeat([[0.0], [1.0], [np.inf]], size, axis=1)
         self._order = np.arange(size)  # The column that each of the network's inputs is.
         self._age = np.zeros(size)  # Of a frame that is stacked after it was normalised.
@@ -40,27 +39,14 @@ class Inputs:
             if len(shape) > 1 and shape != part.shape:
                 own = np.flatnonzero([key == part.key for key in keys])
                 self._order[own] = _as_stacked_by_sb3(own, part.shape, shape, frames)
-        for key, (mean, deviation) in normalisation.moments.items() if normalisation else ():
-            assert normalisation is not None
-            own = np.arange(size) if key is None else np.flatnonzero([key == one for one in keys])
-            self._adopt(own, mean.ravel(), deviation.ravel(), normalisation)
+        if normalisation is not None:
+            for key, (mean, deviation) in normalisation.moments.items():
+                own = np.arange(size) if key is None else np.flatnonzero([key == k for k in keys])
+                self._adopt(own, mean.ravel(), deviation.ravel(), normalisation)
         self.has_memory = schema.has_memory or bool(self._age.any())
 
-    def reset(self) -> None:
-        self.encoder.reset()
-        self._step = 0
-
-    def of_one(self, observation: Any) -> Floats:
-        self._step += 1
-        return self._normalise(np.array(self.encoder.encode(observation)), self._step - 1)
-
-    def of_many(self, observations: Sequence[Any], actions: Any = None) -> Floats:
-        """With memory, they are those of one episode, in which these `actions` were taken."""
-        inputs = self.schema.flatten_batch(observations)
-        steps = np.arange(len(inputs))[:, None]
-        return self._normalise(encode_episode(self.schema, inputs, actions), steps)
-
-    def _normalise(self, x: Floats, step: Any) -> Floats:
+    def normalised(self, x: Floats, step: Any) -> Floats:
+        """`step` is each row's place in its episode."""
         standard: Floats = (x - self.mean) / self.deviation
         standard = np.minimum(np.maximum(standard, -self.clip), self.clip)
         if self.has_memory:  # The frames before an episode's first are zeros in either order.
@@ -99,21 +85,6 @@ def _as_stacked_by_sb3(
     )
 
 
-class Actor(ABC):
-    """Maps rows of inputs to action scores, or to actions before they are clipped or squashed.
-
-    A recurrent one reads its rows as the next steps of one episode, and keeps `memory` of it.
-    """
-
-    n_parameters: int
-    is_recurrent: bool
-    squashes: bool
-    memory: Any = None
-
-    @abstractmethod
-    def __call__(self, x: Floats) -> Floats: ...
-
-
 class ActorController(NetworkController):
     """With `has_unit_range`, the actor's -1 and 1 stand for the bounds of a number."""
 
@@ -123,30 +94,34 @@ class ActorController(NetworkController):
         self.name, self.n_parameters = name, actor.n_parameters
         self.actions = actions.with_rule("tanh") if actor.squashes else actions
         self.acts_in_batches = not (actor.is_recurrent or inputs.has_memory)
-        self._actor, self._inputs = actor, inputs
+        self._actor, self._inputs, self._encoder = actor, inputs, EpisodeEncoder(inputs.schema)
         any_x = [column.equals == column.feature.start for column in inputs.schema.columns]
         n_given = len(actor(np.array(any_x, np.float64)))
         self._mapping = _output_mapping(actions, n_given, has_unit_range=has_unit_range)
         self.reset()
 
     def reset(self, seed: int = 0) -> None:
-        self._actor.memory = None
-        self._inputs.reset()
+        self._actor.memory, self._step = None, 0
+        self._encoder.reset()
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        outputs = self._outputs(self._inputs.of_one(observation))
+        outputs = self._outputs(np.array(self._encoder.encode(observation)), self._step)
+        self._step += 1
         action = self.actions.greedy(masked(outputs, mask))
         self.record(action)
         return action
 
     def record(self, action: Any) -> None:
-        self._inputs.encoder.record(action)
+        self._encoder.record(action)
 
     def forward(self, observations: Sequence[Any], actions: Any, masks: Any) -> Floats:
-        return self._outputs(self._inputs.of_many(observations, actions))
+        """With memory, they are those of one episode, in which these `actions` were taken."""
+        schema = self._inputs.schema
+        x = encode_episode(schema, schema.flatten_batch(observations), actions)
+        return self._outputs(x, np.arange(len(x))[:, None])
 
-    def _outputs(self, x: Floats) -> Floats:
-        values = self._actor(x)
+    def _outputs(self, x: Floats, step: Any) -> Floats:
+        values = self._actor(self._inputs.normalised(x, step))
         return values if self._mapping is None else values @ self._mapping[0] + self._mapping[1]
 
 

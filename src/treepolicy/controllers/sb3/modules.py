@@ -1,17 +1,24 @@
-"""Plays an SB3 policy through torch: a live model's, or one whose code the user trusts."""
+"""The actor of an SB3 policy: a stock one rebuilt in NumPy, and any other through torch.
 
+An actor maps rows of inputs to action scores, or to actions before they are clipped or squashed.
+A recurrent one reads its rows as the next steps of one episode, and keeps `memory` of it.
+"""
+
+import itertools
 import json
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
+from scipy import special
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.save_util import json_to_data
 
 from treepolicy.controllers.sb3.archive import MASKABLE, ON_POLICY, Archive
-from treepolicy.controllers.sb3.inputs import Actor
-from treepolicy.controllers.sb3.pickles import Inert
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import TeacherError
 from treepolicy.policy import Floats
@@ -22,11 +29,44 @@ _NOT_THE_ACTOR = ("critic", "target", "value_net", "vf_features", "log_std")
 # tanh rounds to 1 in float32 not far beyond the inverse of this.
 _NEARLY_ONE = 1 - 1e-6
 
+Array = NDArray[Any]
 
-class TorchNetwork(Actor):
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "ELU": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
+    "GELU": lambda z: z * special.ndtr(z),
+    "LeakyReLU": lambda z: np.maximum(z, 0.01 * z),
+    "Mish": lambda z: z * np.tanh(np.logaddexp(z, 0)),
+    "ReLU": lambda z: np.maximum(z, 0),
+    "SiLU": lambda z: z * special.expit(z),
+    "Sigmoid": special.expit,
+    "Softplus": lambda z: np.logaddexp(z, 0),
+    "Tanh": np.tanh,
+}
+
+# For each stock policy's module, the parts of its actor from input to output. Before SB3 1.8, the
+# actor and the critic could begin with shared layers.
+_ACTOR_CRITIC = ("mlp_extractor.shared_net", "mlp_extractor.policy_net", "action_net")
+_ACTOR_PARTS = {
+    "stable_baselines3.common.policies": _ACTOR_CRITIC,
+    "stable_baselines3.ppo.policies": _ACTOR_CRITIC,
+    "stable_baselines3.dqn.policies": ("q_net.q_net",),
+    "stable_baselines3.sac.policies": ("actor.latent_pi", "actor.mu"),
+    "stable_baselines3.td3.policies": ("actor.mu",),
+    "sb3_contrib.common.maskable.policies": _ACTOR_CRITIC,
+    "sb3_contrib.common.recurrent.policies": _ACTOR_CRITIC,
+    "sb3_contrib.qrdqn.policies": ("quantile_net.quantile_net",),
+    "sb3_contrib.tqc.policies": ("actor.latent_pi", "actor.mu"),
+}
+_STOCK_EXTRACTOR = re.compile(r"<class 'stable_baselines3\.[\w.]+\.(Flatten|Combined)Extractor'>")
+_TORCH_ACTIVATION = re.compile(r"<class 'torch\.nn\.modules\.activation\.(\w+)'>")
+
+
+class TorchNetwork:
+    """A live model's policy, or one whose code is trusted."""
+
     def __init__(self, policy: BasePolicy) -> None:
-        self._policy = policy
-        self.squashes = policy.squash_output
+        self._policy, self.squashes = policy, policy.squash_output
+        self.memory: Any = None
         self.n_parameters = sum(
             parameter.numel()
             for name, parameter in policy.named_parameters()
@@ -104,12 +144,101 @@ def is_maskable(policy_class: type) -> bool:
     return any(base.__module__.startswith(MASKABLE) for base in policy_class.__mro__)
 
 
-def build_trusted(archive: Archive) -> BasePolicy:
-    """Unpickles the policy's class and arguments, which runs whatever code they hold."""
+class Mlp:
+    """From the weights alone. RecurrentPPO's has a `torch.nn.LSTM` before its layers."""
+
+    def __init__(self, archive: Archive) -> None:
+        arrays = {name: tensor.detach().float().numpy() for name, tensor in archive.weights.items()}
+        self._layers = [
+            (np.ascontiguousarray(arrays[f"{name}.weight"].T), arrays[f"{name}.bias"])
+            for name in _layer_names(archive)
+        ]
+        self._lstm = {name: arrays[name] for name in arrays if name.startswith("lstm_actor.")}
+        self._activation = _activation(archive) or np.tanh
+        algorithm, kwargs = archive.algorithm, archive.policy_kwargs
+        self._n_quantiles = kwargs.get("n_quantiles", 200) if algorithm == "QR-DQN" else 1
+        clips_mean = algorithm in ("SAC", "TQC") and archive.data.get("use_sde")
+        self._clip_mean = kwargs.get("clip_mean", 2.0) if clips_mean else 0.0
+        self.n_parameters = sum(a.size for a in itertools.chain(*self._layers, self._lstm.values()))
+        self.is_recurrent = bool(self._lstm)
+        self.memory: Any = None
+        self.squashes = algorithm not in ON_POLICY or bool(kwargs.get("squash_output"))
+
+    def __call__(self, x: Floats) -> Floats:
+        values = x.astype(np.float32)
+        if self.is_recurrent:
+            values = np.apply_along_axis(self._lstm_step, -1, values)
+        for weights, biases in self._layers[:-1]:
+            values = self._activation(values @ weights + biases)
+        weights, biases = self._layers[-1]
+        values = values @ weights + biases
+        if self._n_quantiles > 1:
+            values = values.reshape(*x.shape[:-1], self._n_quantiles, -1).mean(axis=-2)
+        if self._clip_mean > 0:
+            values = values.clip(-self._clip_mean, self._clip_mean)
+        return np.asarray(values, np.float64)
+
+    def _lstm_step(self, values: Array) -> Array:
+        """`memory` holds each layer's hidden state and cell."""
+        own, before, self.memory = self._lstm, self.memory, []
+        for layer in range(sum("weight_ih" in name for name in own)):
+            weights, recurrent = (own[f"lstm_actor.weight_{of}_l{layer}"] for of in ("ih", "hh"))
+            bias = sum(own.get(f"lstm_actor.bias_{of}_l{layer}", 0) for of in ("ih", "hh"))
+            hidden, cell = before[layer] if before else np.zeros_like(recurrent[:2])
+            enter, keep, new, leave = (weights @ values + recurrent @ hidden + bias).reshape(4, -1)
+            cell = special.expit(keep) * cell + special.expit(enter) * np.tanh(new)
+            values = special.expit(leave) * np.tanh(cell)
+            self.memory.append((values, cell))
+        return values
+
+
+def _layer_names(archive: Archive) -> Iterator[str]:
+    """Those of the actor, from input to output."""
+    for part in _ACTOR_PARTS[archive.policy_module]:
+        pattern = re.compile(rf"({re.escape(part)}(?:\.(\d+))?)\.weight")
+        matches = filter(None, map(pattern.fullmatch, archive.weights))
+        yield from (match[1] for match in sorted(matches, key=lambda match: int(match[2] or 0)))
+
+
+def _custom_part(archive: Archive) -> str | None:
+    """What keeps the weights alone from defining the actor, if anything does."""
+    if archive.policy_module not in _ACTOR_PARTS:
+        return f"a policy class from the module '{archive.policy_module}'"
+    extractor = archive.policy_kwargs.get("features_extractor_class")
+    if extractor is not None and not _STOCK_EXTRACTOR.fullmatch(str(extractor)):
+        return f"the features extractor {extractor}"
+    if any("features_extractor" in name for name in archive.weights):
+        return "a features extractor with weights"
+    if _activation(archive) is None:
+        return f"the activation {archive.policy_kwargs['activation_fn']}"
+    return None
+
+
+def _activation(archive: Archive) -> Callable[[Array], Array] | None:
+    given = archive.policy_kwargs.get("activation_fn")
+    if given is None:
+        return _ACTIVATIONS["Tanh" if archive.algorithm in ON_POLICY else "ReLU"]
+    match = _TORCH_ACTIVATION.fullmatch(str(given))
+    return _ACTIVATIONS.get(match[1]) if match else None
+
+
+Actor = Mlp | TorchNetwork
+
+
+def saved_actor(archive: Archive, *, trust: bool) -> Actor:
+    if (custom := _custom_part(archive)) is None:
+        return Mlp(archive)
+    if not trust:
+        if archive.policy_module == "treepolicy.sb3":
+            return TorchNetwork(build_own(archive))
+        raise TeacherError(
+            f"{archive.path} has a custom architecture ({custom}), and rebuilding it runs code "
+            "from the file. If you trust the file, add --trust (trust=True in Python)."
+        )
     entries = {key: archive.data.get(key) or {} for key in ("policy_class", "policy_kwargs")}
     try:
-        loaded = json_to_data(json.dumps(entries))
-        return _build(archive, loaded["policy_class"], loaded["policy_kwargs"])
+        loaded = json_to_data(json.dumps(entries))  # This runs whatever code the pickles hold.
+        return TorchNetwork(_build(archive, loaded["policy_class"], loaded["policy_kwargs"]))
     except Exception as error:
         raise TeacherError(
             f"Cannot rebuild the policy in {archive.path} ({type(error).__name__}: {error}). "
@@ -121,10 +250,10 @@ def build_own(archive: Archive) -> BasePolicy:
     """A policy class of treepolicy's own needs no trust: it is found by name."""
     import treepolicy.sb3
 
-    stand_in: type[Inert] = archive.pickled("policy_class")
-    policy_class = getattr(treepolicy.sb3, stand_in.name)
+    name = archive.pickled("policy_class").name
+    policy_class = getattr(treepolicy.sb3, name)
     if not issubclass(policy_class, BasePolicy):
-        raise TypeError(f"{stand_in.name} is not a policy")
+        raise TypeError(f"{name} is not a policy")
     kwargs = {k: v for k, v in archive.policy_kwargs.items() if not k.startswith("optimizer_")}
     kwargs.pop("activation_fn", None)  # Only the critic has one.
     return _build(archive, policy_class, kwargs)

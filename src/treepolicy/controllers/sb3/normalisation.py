@@ -15,11 +15,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from treepolicy.controllers.model_files import SavedModel
 from treepolicy.controllers.sb3.archive import ON_POLICY, Archive, check_size, reading
-from treepolicy.controllers.sb3.pickles import as_array, as_dict, read_pickle
-from treepolicy.controllers.sb3.records import zoo_settings
+from treepolicy.controllers.sb3.pickles import as_array, as_dict, attribute, read_pickle
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import InputError, TeacherError
 from treepolicy.policy import Floats
+
+_LIVE = "The model's VecNormalize"
 
 
 @dataclass(frozen=True)
@@ -31,29 +32,22 @@ class Normalisation:
     source: str
 
 
+def normalisation_of(wrapper: Any, source: str = _LIVE) -> Normalisation | None:
+    """Of a VecNormalize, live or pickled; None if it left the observations alone."""
+    if not attribute(wrapper, "norm_obs"):
+        return None
+    running, epsilon = attribute(wrapper, "obs_rms"), as_array(attribute(wrapper, "epsilon"))
+    moments = {
+        key: (as_array(attribute(one, "mean")), np.sqrt(as_array(attribute(one, "var")) + epsilon))
+        for key, one in (as_dict(running) or {None: running}).items()
+    }
+    return Normalisation(moments, float(as_array(attribute(wrapper, "clip_obs"))), source)
+
+
 def read_normalisation(path: Path) -> Normalisation | None:
-    """A saved VecNormalize's statistics; None if it left the observations alone."""
     with reading(path, "a saved VecNormalize"):
         check_size(path.stat().st_size, path)
-        state = read_pickle(path.read_bytes()).state
-        if not state["norm_obs"]:
-            return None
-        running = state["obs_rms"]
-        by_key = as_dict(running) or {None: running}
-        epsilon = as_array(state["epsilon"])
-        moments = {
-            key: (as_array(one.state["mean"]), np.sqrt(as_array(one.state["var"]) + epsilon))
-            for key, one in by_key.items()
-        }
-        return Normalisation(moments, float(as_array(state["clip_obs"])), str(path))
-
-
-def live_normalisation(wrapper: Any) -> Normalisation | None:
-    if wrapper is None or not wrapper.norm_obs:
-        return None
-    by_key = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
-    moments = {key: (one.mean, np.sqrt(one.var + wrapper.epsilon)) for key, one in by_key.items()}
-    return Normalisation(moments, wrapper.clip_obs, "The model's VecNormalize")
+        return normalisation_of(read_pickle(path.read_bytes()), str(path))
 
 
 def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
@@ -74,7 +68,7 @@ def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | 
 
 def _config_normalises(model: SavedModel) -> bool | None:
     """Whether RL Zoo's config.yml asks for normalised observations; None if there is none."""
-    if not (config := zoo_settings(model, "config.yml")):
+    if not (config := model.zoo_settings("config.yml")):
         return None
     # A bool, a dict, or Python source for a dict.
     setting = config.get("normalize")
@@ -86,8 +80,6 @@ def was_normalised(model: BaseAlgorithm | Archive) -> bool | None:
     if isinstance(model, Archive):
         seen, original = model.pickled("_last_obs"), model.pickled("_last_original_obs")
         space, is_on_policy = model.space("observation_space"), model.algorithm in ON_POLICY
-        if not is_on_policy:
-            seen, original = _arrays(seen), _arrays(original)
     else:
         seen, original, space = model._last_obs, model._last_original_obs, model.observation_space
         is_on_policy = isinstance(model, OnPolicyAlgorithm)
@@ -99,19 +91,15 @@ def was_normalised(model: BaseAlgorithm | Archive) -> bool | None:
 def _differ(seen: Any, original: Any, space: Space) -> bool:
     """An off-policy model keeps both anyway. A normalised one changes type or leaves its space."""
     if isinstance(space, spaces.Dict):
+        seen, original = as_dict(seen), as_dict(original)
         return any(_differ(seen[key], original[key], member) for key, member in space.items())
     if not isinstance(space, spaces.Box):
         return False
+    seen, original = as_array(seen), as_array(original)
     seen_fits, original_fits = (
         np.all((space.low <= values) & (values <= space.high)) for values in (seen, original)
     )
     return bool(seen.dtype != original.dtype or (original_fits and not seen_fits))
-
-
-def _arrays(pickled: Any) -> Any:
-    if pickled is None:
-        return None
-    return {key: as_array(part) for key, part in as_dict(pickled).items()} or as_array(pickled)
 
 
 def given_normalisation(given: object) -> Normalisation | None:
@@ -119,13 +107,13 @@ def given_normalisation(given: object) -> Normalisation | None:
         return read_normalisation(Path(given))
     if given is not None and given is not False and not isinstance(given, VecNormalize):
         raise InputError("vec_normalize must be a VecNormalize, the file that it saved, or False.")
-    return live_normalisation(given or None)
+    return normalisation_of(given) if given else None
 
 
 def own_normalisation(model: BaseAlgorithm) -> Normalisation | None:
     """That of the environment it has, if that shows how it was trained."""
     if (wrapper := model.get_vec_normalize_env()) or model._last_original_obs is None:
-        return live_normalisation(wrapper)
+        return normalisation_of(wrapper) if wrapper else None
     if was_normalised(model):
         raise InputError(
             "This model was trained under VecNormalize, whose statistics are not in its zip. "

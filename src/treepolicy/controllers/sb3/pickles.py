@@ -51,15 +51,20 @@ def read_pickle(data: bytes) -> Any:
     return _InertUnpickler(io.BytesIO(data)).load()
 
 
+def attribute(value: Any, name: str) -> Any:
+    """This and the readers below take an `Inert`, or the live object that it would stand for."""
+    return value.state[name] if isinstance(value, Inert) else getattr(value, name)
+
+
 def as_dict(value: Any) -> dict[Any, Any]:
-    """A pickled dict or OrderedDict."""
-    return value.entries if isinstance(value, Inert) else dict(value)
+    """A dict or an OrderedDict. Any other object has no entries."""
+    return value if isinstance(value, dict) else getattr(value, "entries", {})
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """A pickled number or numeric array, rebuilt from its bytes."""
-    if isinstance(value, int | float):
-        return np.array(value)
+    """A number or a numeric array. A pickled one is rebuilt from its bytes."""
+    if isinstance(value, int | float | np.number | np.ndarray):
+        return np.asarray(value)
     if value.name == "scalar":
         (dtype, data), shape, order = value.arguments, (), "C"
     elif value.name == "_frombuffer":

@@ -1,32 +1,69 @@
-"""From an SB3 model, saved or live, to a controller for a task, or to a refusal."""
+"""From an SB3 model, saved or live, to a controller for a task, or to a refusal.
+
+Its folder's records or its live wrappers tell what it was trained in. A teacher that saw the
+environment through something that is not there now is refused.
+"""
 
 import dataclasses
+import json
 import os
+import re
+import shlex
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+import pydantic
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+)
 
-from treepolicy.controllers.model_files import find_model
+from treepolicy.controllers.model_files import SavedModel, find_model
 from treepolicy.controllers.sb3.archive import Archive, read_archive, reading
-from treepolicy.controllers.sb3.inputs import Actor, ActorController, Inputs
-from treepolicy.controllers.sb3.mlp import Mlp, custom_part
-from treepolicy.controllers.sb3.modules import TorchNetwork, build_own, build_trusted, is_maskable
+from treepolicy.controllers.sb3.inputs import ActorController, Inputs
+from treepolicy.controllers.sb3.modules import TorchNetwork, is_maskable, saved_actor
 from treepolicy.controllers.sb3.normalisation import (
     Normalisation,
-    live_normalisation,
+    normalisation_of,
     saved_normalisation,
     was_normalised,
 )
-from treepolicy.controllers.sb3.records import check_live_wrappers, check_reproducible
+from treepolicy.documents import MAX_YAML_BYTES
+from treepolicy.environments.environment import Environment
+from treepolicy.environments.packages import current_id, find_spec
 from treepolicy.environments.spaces import Space, check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
-from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
-from treepolicy.files import PathLike
-from treepolicy.policy import MASK_KEY, Schema
+from treepolicy.environments.wrappers import (
+    FRAME_STACKS,
+    FrameStack,
+    as_word,
+    layers_of,
+    short_name,
+)
+from treepolicy.errors import EnvError, PolicyError, TeacherError, UnsupportedError
+from treepolicy.files import PathLike, read_text
+from treepolicy.policy import MASK_KEY, Provenance, Schema
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_from_json
+from treepolicy.privacy import redact
+
+# These change neither what a policy sees nor what its actions do, or the reader does the same.
+_HARMLESS = {
+    *("ClipAction", "Monitor", "RecordEpisodeStatistics", "RecordVideo", "TimeLimit"),
+    *("VecCheckNan", "VecFrameStack", "VecMonitor", "VecNormalize", "VecVideoRecorder"),
+    *("Autoreset", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker", "RenderCollection"),
+    *("ClipReward", "NormalizeReward", "TransformReward"),
+}
+_LIBRARIES = ("gymnasium", "rl_zoo3", "sb3_contrib", "stable_baselines3")
 
 
 def read_network(source: Any, task: Task, *, trust: bool) -> ActorController:
@@ -42,7 +79,7 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
     archive = read_archive(model.zip)
     with reading(model.zip, "a Stable-Baselines3 model"):
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
-        frames = check_reproducible(model, task.environment)
+        frames = _check_reproducible(model, task.environment)
         normalisation, name = saved_normalisation(model, archive), f"The teacher {path}"
         if model.recipe is None:
             inputs, has_unit_range = _inputs(own, task, name, normalisation, frames), False
@@ -52,7 +89,7 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
             # Version 0.2 rescaled numbers only beside a choice.
             heads = archive.policy_kwargs.get("heads")
             has_unit_range = bool(archive.data.get(UNIT_RANGE_ATTRIBUTE) or heads)
-        actor, actions = _saved_network(archive, trust=trust), task.schema.actions
+        actor, actions = saved_actor(archive, trust=trust), task.schema.actions
         name = f"{archive.algorithm} {model.zip.absolute().parent.name}/{model.zip.name}"
         controller = ActorController(name, actor, inputs, actions, has_unit_range=has_unit_range)
         controller.needs_mask = archive.is_maskable
@@ -72,34 +109,21 @@ def _as_trained(archive: Archive, own: Schema, task: Task, name: str) -> Task:
     return dataclasses.replace(task, schema=schema)
 
 
-def _saved_network(archive: Archive, *, trust: bool) -> Actor:
-    custom = custom_part(archive)
-    if custom is None:
-        return Mlp(archive)
-    if trust:
-        return TorchNetwork(build_trusted(archive))
-    if archive.policy_module == "treepolicy.sb3":
-        return TorchNetwork(build_own(archive))
-    raise TeacherError(
-        f"{archive.path} has a custom architecture ({custom}), and rebuilding it runs code from "
-        "the file. If you trust the file, add --trust (trust=True in Python)."
-    )
-
-
 def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
-    kind, env, wrapper = type(model).__name__, None, None
+    kind, env, normalisation = type(model).__name__, None, None
+    policy = model.policy if isinstance(model, BaseAlgorithm) else model
     if isinstance(model, BaseAlgorithm):
-        policy, env, wrapper = model.policy, model.get_env(), model.get_vec_normalize_env()
-        if not wrapper and was_normalised(model):
+        env = model.get_env()
+        if wrapper := model.get_vec_normalize_env():
+            normalisation = normalisation_of(wrapper)
+        elif was_normalised(model):
             raise TeacherError(
                 f"This {kind} was trained on normalised observations, but the statistics are "
                 "missing. Pass the path of its zip, or load it with env=VecNormalize.load(...)."
             )
-    else:
-        policy = model
     own = _own_schema(policy.observation_space, policy.action_space, kind)
-    frames = check_live_wrappers(f"This {kind}", env, task.environment)
-    inputs = _inputs(own, task, f"This {kind}", live_normalisation(wrapper), frames)
+    frames = _check_live_wrappers(f"This {kind}", env, task.environment)
+    inputs = _inputs(own, task, f"This {kind}", normalisation, frames)
     actor, actions = TorchNetwork(policy), task.schema.actions
     controller = ActorController(kind, actor, inputs, actions, has_unit_range=False)
     controller.needs_mask = is_maskable(type(policy))
@@ -144,3 +168,164 @@ def _check_fits(schema: Schema, given: Schema, name: str, task: Task) -> None:
         is_stacked = frames > 1 and rest == 0
         hint = f" If it was trained on a stack of {frames} frames, add --frame-stack {frames}."
         raise TeacherError(f"{error}{hint if is_stacked else ''}") from error
+
+
+def recorded_env(path: PathLike) -> Provenance:
+    """The environment that a saved model trained on; empty if none is recorded."""
+    model = find_model(path)
+    if model.recipe:
+        return _recorded_by_run(model.zip.absolute().parent)
+    config, settings = (model.zoo_settings(name) for name in ("config.yml", "args.yml"))
+    if isinstance(env := settings.get("env"), str):
+        env = _playable_id(env) or env
+    else:  # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
+        guesses = model.zip.stem, model.zip.stem.partition("-")[2]
+        env = next(filter(None, map(_playable_id, guesses)), None)
+    own = model.zoo_settings("env_kwargs.yml")
+    sources = config.get("env_kwargs"), own, settings.get("env_kwargs")
+    kwargs = {k: v for source in sources if isinstance(source, dict) for k, v in source.items()}
+    kwargs.pop("render_mode", None)
+    limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
+    frames = config.get("frame_stack")
+    return Provenance(
+        env=env,
+        env_wrapper=_entries(config.get("env_wrapper")),
+        frame_stack=frames if isinstance(frames, int) and frames > 1 else None,
+        env_kwargs=kwargs,
+        max_episode_steps=limit if isinstance(limit, int) else None,
+        gym_packages=tuple(map(str, packages)) if isinstance(packages, list) else (),
+    )
+
+
+def _playable_id(env_id: str) -> str | None:
+    """The id itself for as long as it can be made, and then its successor."""
+    try:
+        return find_spec(env_id).id
+    except EnvError:
+        return current_id(env_id)
+
+
+def _check_reproducible(model: SavedModel, environment: Environment) -> int:
+    """As `_check_wrappers`, and with a warning if arguments of the environment are missing."""
+    config, recorded = model.zoo_settings("config.yml"), recorded_env(model.zip)
+    wrappers = _entries(config.get("env_wrapper")) + _entries(config.get("vec_env_wrapper"))
+    frames = None if model.recipe else recorded.frame_stack  # A run's is checked with its schema.
+    size = _check_wrappers(str(model.zip), wrappers, frames, environment)
+    changed = {k: v for k, v in (recorded.env_kwargs or {}).items() if k not in environment.kwargs}
+    if changed and environment.reference:
+        warnings.warn(
+            f"{model.zip} was trained with the environment arguments {redact(changed)}, which this "
+            "run does not set. Pass them with --env-kwargs.",
+            stacklevel=2,
+        )
+    return size
+
+
+def _recorded_by_run(folder: Path) -> Provenance:
+    record = (folder.parent if folder.name == "teacher" else folder) / "run.json"
+    if not record.is_file():
+        return Provenance()
+    with reading(record, "the record of a run"):
+        written = json.loads(read_text(record, max_bytes=MAX_YAML_BYTES))
+        return pydantic.TypeAdapter(Provenance).validate_python(written["provenance"])
+
+
+def _entries(setting: Any) -> tuple[Any, ...]:
+    """A wrapper is a name or {name: arguments}, and there may be a list of them."""
+    return tuple(setting) if isinstance(setting, list) else (setting,) if setting else ()
+
+
+def _check_wrappers(
+    teacher: str, entries: Sequence[Any], frames: int | None, environment: Environment
+) -> int:
+    """Gives the frames that the teacher gets. `frames` is the size of its VecFrameStack, if known.
+
+    Each entry is a class's name or {name: arguments}, as in RL Zoo, innermost first.
+    """
+    with environment.make() as env:
+        layers = layers_of(env)
+    wrappers = {name: kwargs for entry in entries for name, kwargs in _named(entry).items()}
+    if missing := _missing(wrappers, layers):
+        words = (
+            as_word({n: k} if k else n)
+            for n, k in wrappers.items()
+            if short_name(n) not in _HARMLESS
+        )
+        remedy = f"Add {shlex.join(['--env-wrapper', *words])}"
+        if any(short_name(name).startswith("Vec") for name in missing):
+            remedy = "Pass a function that does the same"
+        raise TeacherError(
+            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
+            f"{environment.name} lacks here. {remedy} or wrap the environment yourself, and name "
+            "it with --env file.py:function."
+        )
+    given = {short_name(wrapper.name): dict(wrapper.kwargs) for wrapper in environment.wrappers}
+    for name, kwargs in wrappers.items():
+        if kwargs and (here := given.get(short_name(name), kwargs)) != kwargs:
+            warnings.warn(
+                f"{teacher} was trained with {name} and the arguments {kwargs}, but here it has "
+                f"{here}. Give --env-wrapper {shlex.quote(as_word({name: kwargs}))}",
+                stacklevel=2,
+            )
+    stack = next((one for one in layers if isinstance(one, FRAME_STACKS)), None)
+    size = 1 if stack is None else stack.stack_size
+    if frames not in (None, 1) and not (size == frames and _pads_with_zeros(stack)):
+        raise TeacherError(
+            f"{teacher} was trained with VecFrameStack (frame_stack: {frames}), which starts an "
+            f"episode with frames of zeros. Add --frame-stack {frames} in place of any other stack."
+        )
+    return size
+
+
+def _named(entry: Any) -> dict[str, Any]:
+    return {str(k): v for k, v in entry.items()} if isinstance(entry, dict) else {str(entry): None}
+
+
+def _pads_with_zeros(stack: Any) -> bool:
+    """Gymnasium's "zero" is a Box's bound where 0 lies outside it."""
+    if isinstance(stack, FrameStack) or stack.padding_type == "reset":
+        return isinstance(stack, FrameStack)
+    padding: Any = spaces.flatten(stack.env.observation_space, stack.padding_value)
+    return not np.any(padding)
+
+
+def _check_live_wrappers(teacher: str, env: VecEnv | None, environment: Environment) -> int:
+    """As `_check_wrappers`. A plain wrapper of the user's own may only log or shape rewards, so it
+    draws a warning.
+    """
+    layers: list[Any] = []
+    while isinstance(env, VecEnvWrapper):
+        layers.append(env)
+        env = env.venv
+    frames = next((e.stacked_obs.n_stack for e in layers if isinstance(e, VecFrameStack)), None)
+    if isinstance(env, DummyVecEnv):
+        layers += [e for e in layers_of(env.envs[0])[:0:-1] if not isinstance(e, gym.RewardWrapper)]
+    if environment.frame_stack:  # It stands in for a stack that pads alike.
+        layers = [e for e in layers if not (isinstance(e, FRAME_STACKS) and _pads_with_zeros(e))]
+    kinds = [type(one) for one in layers]
+    known = [f"{kind.__module__}.{kind.__name__}" for kind in filter(_is_known_to_matter, kinds)]
+    size = _check_wrappers(teacher, known[::-1], frames, environment)
+    names = [kind.__name__ for kind in kinds if not kind.__module__.startswith("treepolicy.")]
+    if isinstance(env, SubprocVecEnv) and not env.closed:
+        # As in <Monitor<TimeLimit<CartPoleEnv<CartPole-v1>>>>, where the last two are no wrappers.
+        names += re.findall(r"<(\w+)(?=<(?![^<]+-v\d+>))", env.env_method("__str__", indices=0)[0])
+    with environment.make() as made:
+        missing = _missing(names, layers_of(made))
+    if missing:
+        warnings.warn(
+            f"{teacher} was trained with the wrapper {' and '.join(missing)}, which "
+            f"{environment.name} lacks here. If it changes what the teacher sees or what its "
+            "actions do, add it with --env-wrapper (env_wrapper= in Python).",
+            stacklevel=2,
+        )
+    return size
+
+
+def _is_known_to_matter(wrapper: type) -> bool:
+    is_changing = issubclass(wrapper, gym.ObservationWrapper | gym.ActionWrapper)
+    return is_changing or wrapper.__module__.partition(".")[0] in _LIBRARIES
+
+
+def _missing(wrappers: Iterable[str], layers: Iterable[object]) -> list[str]:
+    present = _HARMLESS | {type(layer).__name__ for layer in layers}
+    return [name for name in dict.fromkeys(wrappers) if short_name(name) not in present]

@@ -19,8 +19,12 @@ from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import Episodes, Recording
 from treepolicy.rollouts.evaluator import HERE, Evaluator, Resources, as_controller
-from treepolicy.rollouts.stress.widening import Widening, widenings
-from treepolicy.rollouts.stress.worst_cases import LOWEST_RETURN, WorstCaseSearch
+from treepolicy.rollouts.stress.worst_cases import (
+    LOWEST_RETURN,
+    Widening,
+    WorstCaseSearch,
+    widenings,
+)
 from treepolicy.verification.proofs.breaches import breaches
 from treepolicy.verification.proofs.claims import Claim
 from treepolicy.verification.proofs.proving import prove
