@@ -1,4 +1,4 @@
-"""What a column means: features for the rules to read, or the actions that were taken."""
+"""What a column means: features for the rules to read, or the actions taken or allowed."""
 
 import re
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from treepolicy.datasets import numbers
-from treepolicy.datasets.arrays import refuse_arrays
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan, read_numbers
 from treepolicy.datasets.table import Table, as_text, caseless, folded, listed
 from treepolicy.datasets.times import holds_times, read_times
 from treepolicy.errors import InputError
+from treepolicy.learners.samples import Flags
 from treepolicy.policy import (
     ActionPart,
     Actions,
@@ -35,11 +35,15 @@ _FEW_CATEGORIES = 12
 _QUANTITY = re.compile(r"\W{0,2}\d")
 _REMEDY = "Correct it or remove the row."
 
+# `Trace.to_frame` writes a column of this kind for each action.
+_ALLOWS = "allows."
+_MASK_ARRAYS = ("action mask", "action masks", "mask")
+
 
 def read_features(table: Table, column: str) -> dict[Feature, Floats]:
     """Each feature's inputs. What is not read as a plain number is noted."""
     if column not in table.categorical:
-        refuse_arrays(table, column)
+        table.refuse_arrays(column)
         if _is_numeric(table.frame[column]):
             remedy = "Correct it, or name the column with --ignore or --categorical."
             values = read_numbers(table, column, BOOLEAN_WORDS, remedy)
@@ -62,7 +66,7 @@ def read_features(table: Table, column: str) -> dict[Feature, Floats]:
 
 def read_feature(table: Table, column: str, feature: Feature) -> Floats:
     """The inputs of a feature that an environment declares."""
-    refuse_arrays(table, column)
+    table.refuse_arrays(column)
     low, high = feature.bounds
     if feature.is_numeric:
         remedy = "Correct it, or leave the column out with --ignore."
@@ -169,7 +173,7 @@ def _classes(
     table: Table, column: str, kind: TargetKind | None, *, is_alone: bool
 ) -> DiscreteActions | None:
     """None if the column is a quantity."""
-    refuse_arrays(table, column)
+    table.refuse_arrays(column)
     values = numbers_or_nan(table, column)
     is_said = kind == "classes" or column in table.categorical
     is_text = np.isfinite(values).mean() < 0.5
@@ -194,3 +198,59 @@ def _classes(
             f"the limit of {MAX_CLASSES:,}. Check that it is the --target."
         )
     return classes
+
+
+def mask_columns(table: Table, *, required: bool) -> list[str]:
+    """A column `allows.NAME` for each action, or else the columns of one array."""
+    if named := [column for column in table.columns if _action_of(column) is not None]:
+        return named
+    for wanted in _MASK_ARRAYS:
+        spread = [c for c in table.columns if folded(c).rstrip("0123456789").strip() == wanted]
+        if len(spread) > 1:
+            return sorted(spread, key=lambda column: int(folded(column)[len(wanted) :] or 0))
+        for column in spread:
+            table.refuse_arrays(column)
+            raise table.bad_cell(column, 0, "is no mask. Write one as [1, 0, 1].")
+    if not required:
+        return []
+    raise InputError(
+        f"--action-mask: {table.source} does not say which actions were allowed. Give it a column "
+        f"'{_ALLOWS}NAME' for each action, or an array 'action_mask' in the order of their values."
+    )
+
+
+def masked_actions(logged: Actions, columns: Sequence[str]) -> DiscreteActions:
+    """Without an environment the mask tells the actions, since the log may not hold them all."""
+    names = [name for column in columns if (name := _action_of(column)) is not None]
+    is_numbered = all(name == str(value) for name, value in logged.outputs[0].choices.items())
+    if not names and not is_numbered:
+        raise InputError(
+            f"Nothing says which place in the mask stands for '{logged.names[0]}'. Name its "
+            f"columns '{_ALLOWS}NAME', log the actions as numbers from 0, or give --env."
+        )
+    if is_numbered and all(name.removeprefix("-").isdecimal() for name in names):
+        values = tuple(sorted(map(int, names)) or range(len(columns)))
+        return DiscreteActions(tuple(map(str, values)), values)
+    spelt = {folded(name): name for name in logged.names}
+    return DiscreteActions.named(sorted(spelt.get(folded(name), name) for name in names))
+
+
+def read_masks(table: Table, columns: Sequence[str], actions: Actions) -> Flags:
+    """As (rows, classes)."""
+    if named := {folded(name): c for c in columns if (name := _action_of(c)) is not None}:
+        found = [named.get(folded(name)) or named.get(str(v)) for name, v in actions.places.items()]
+        columns = [column for column in found if column] if len(named) == len(found) else []
+    if len(columns) != len(actions.names):
+        raise InputError(
+            f"{table.source} needs one mask column for each of the actions {listed(actions.names)}."
+        )
+    masks = []
+    for column in columns:
+        values = numbers_or_nan(table, column, BOOLEAN_WORDS)
+        table.refuse_first(column, ~np.isin(values, (0, 1)), "is no part of a mask: write 1 or 0.")
+        masks.append(values == 1)
+    return np.column_stack(masks)
+
+
+def _action_of(column: str) -> str | None:
+    return column[len(_ALLOWS) :].strip() if column.casefold().startswith(_ALLOWS) else None

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.datasets.arrays import column_names
 from treepolicy.datasets.columns import (
     TargetKind,
     actions_in,
+    mask_columns,
+    masked_actions,
     read_actions,
     read_feature,
     read_features,
+    read_masks,
 )
 from treepolicy.datasets.episodes import episode_column, number_episodes, rows_of_episodes
-from treepolicy.datasets.masks import mask_columns, masked_actions, read_masks
 from treepolicy.datasets.numbers import decimal_mark
-from treepolicy.datasets.table import DecimalMark, Table, listed
+from treepolicy.datasets.table import DecimalMark, Table, column_names, listed
 from treepolicy.environments.descriptions import DescriptionLike, named_schema
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples

@@ -20,7 +20,7 @@ from treepolicy.datasets.numbers import (
     number,
     to_numbers,
 )
-from treepolicy.datasets.table import Table, check_distinct, folded, listed, no_such_column
+from treepolicy.datasets.table import Table, folded, listed, no_such_column
 from treepolicy.datasets.times import holds_times
 from treepolicy.errors import InputError
 from treepolicy.policy import Floats
@@ -98,7 +98,6 @@ def table_under(header: Row, grid: pd.DataFrame, source: str, holding: Sequence[
     repeats, body = body.index[is_repeat], body[~is_repeat]
     if body.empty:
         raise InputError(f"{source} has no rows under its header, which is row {header.number}.")
-    check_distinct([name for name in names if name], source)
     table = Table(source, body.set_axis(names, axis=1).loc[:, list(map(bool, names))])
     table.note_rows("Skipped what stands above the header", header.above)
     table.note_rows("Skipped repeats of the header", repeats)

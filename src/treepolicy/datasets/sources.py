@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
-from treepolicy.datasets.arrays import spread_arrays, table_of_arrays
 from treepolicy.datasets.episodes import EPISODE, is_called
 from treepolicy.datasets.layout import named_among_numbers
 from treepolicy.datasets.reading import read_csv, read_workbook
-from treepolicy.datasets.table import Table, check_distinct, listed, opening
+from treepolicy.datasets.table import Table, column_names, listed, opening
 from treepolicy.environments.spaces import actions_of
 from treepolicy.errors import InputError, UnsupportedError, import_extra
 from treepolicy.files import PathLike, check_not_output
@@ -25,12 +24,18 @@ from treepolicy.files import PathLike, check_not_output
 _OBSERVATION_NAMES = ("observations", "observation", "obs", "states", "state")
 _MINARI_ID = re.compile(r"[\w/-]+-v\d+")
 
+# A printed array, as a log written with `str(observation)` has.
+_ARRAY = re.compile(r"((array|tensor)\()?\[.*|\(.*,.*\)", re.DOTALL)
+_NOT_VALUES = re.compile(
+    r"\w+=(<.*?>|\(.*?\)|[^,)]+)|(array|tensor|np\.\w+)(?=\()|[][(),]", re.DOTALL
+)
+_WORDS = {"True": True, "False": False, "...": ...}
+
 
 def load_table(data: Any, *, holding: Sequence[str]) -> Table:
     """`holding` are names that the header must have."""
     table = _read(data, holding)
-    spread_arrays(table)
-    table.frame = pd.DataFrame({name: _plain(cells) for name, cells in table.frame.items()})
+    table.frame = pd.DataFrame({name: _plain(cells) for name, cells in _spread_arrays(table)})
     return table
 
 
@@ -70,13 +75,12 @@ def _read_parquet(path: PathLike) -> Table:
 
 def _table_of_frame(frame: pd.DataFrame, source: str) -> Table:
     """The index names the rows. It may number the episodes too."""
-    check_distinct(names := [str(name) for name in frame.columns], source)
     if frame.empty:
         raise InputError(f"{source} is empty.")
-    table = Table(source, frame.set_axis(names, axis=1))
+    table = Table(source, frame.set_axis(list(map(str, frame.columns)), axis=1))
     table.categorical = list(table.frame.select_dtypes("category"))
     for level in frame.index.names:
-        if is_called(level, EPISODE) and level not in names:
+        if is_called(level, EPISODE) and level not in table.frame:
             table.frame[level] = frame.index.get_level_values(level)
     if frame.index.dtype == object and frame.index.nlevels == 1:  # As after `loc["mean"] = ...`.
         table.drop_totals(named_among_numbers(frame.index.to_series()))
@@ -121,7 +125,7 @@ def _read_npz(path: PathLike) -> Table:
     if len(steps) < 2:
         shapes = ", ".join(f"'{name}' is {array.shape}" for name, array in arrays.items())
         raise InputError(f"{path} needs two or more arrays with a row for each step, but {shapes}.")
-    table = table_of_arrays(steps, str(path))
+    table = Table.of_arrays(str(path), steps)
     table.observed = table.all_named(observed)
     if others := [name for name in arrays if name not in steps]:
         table.note(f"Left out the arrays that do not have {length:,} rows: {listed(others)}.")
@@ -141,7 +145,7 @@ def _table_of_minari(dataset: Any) -> Table:
     if not episodes:
         raise InputError(f"{source} holds no episodes.")
     arrays = {name: np.concatenate([one[name] for one in episodes]) for name in episodes[0]}
-    table = table_of_arrays(arrays, source)
+    table = Table.of_arrays(source, arrays)
     table.observed = table.all_named(seen)
     table.arrays |= dict.fromkeys(("observation", "observations"), table.observed)
     table.arrays |= dict.fromkeys(("action", "actions"), table.all_named(taken))
@@ -189,3 +193,33 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _parts(f"{name}{place}", member)
     else:
         yield name, value
+
+
+def _spread_arrays(table: Table) -> Iterator[tuple[str, pd.Series]]:
+    """The table's columns, with one for each place of an array, also of a printed one."""
+    for name, cells in table.frame.items():
+        size = len(_values_in(cells.iloc[0]))
+        rows, names = list(map(_values_in, cells)) if size else [], column_names(name, size)
+        if cut := [place for place, row in enumerate(rows) if len(row) != size or ... in row]:
+            problem = "is not a whole array of the same length as the first. Log array.tolist()."
+            table.bad_arrays[name] = cut[0], problem
+        elif size > 1 and any(column in table.frame for column in names):
+            problem = f"is an array, and another column has a name like '{name}_0'. Rename one."
+            table.bad_arrays[name] = 0, problem
+        elif size:
+            table.units |= dict.fromkeys(names, table.units.get(name, ""))
+            table.arrays[name] = names
+            yield from pd.DataFrame(rows, cells.index, names).items()
+            continue
+        yield name, cells
+
+
+def _values_in(cell: Any) -> list[Any]:
+    """The numbers of a list, a tuple, a NumPy array or a tensor; none for anything else."""
+    with contextlib.suppress(ValueError, TypeError):
+        if isinstance(cell, str):
+            words = _NOT_VALUES.sub(" ", cell).split() if _ARRAY.fullmatch(cell.strip()) else []
+            return [_WORDS[word] if word in _WORDS else float(word) for word in words]
+        if np.ndim(cell) and (array := np.array(np.asarray(cell).tolist())).dtype.kind in "biuf":
+            return list(array.ravel().tolist())
+    return []

@@ -3,7 +3,7 @@
 import contextlib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -28,7 +28,8 @@ class Table:
     `mark` is the decimal mark, once that is known or if the kind of source suggests one, and
     `typed_with` the one that columns showed which are numbers by now. `arrays` holds the columns
     that an array was spread over. A source may know which columns are `observed` or `categorical`,
-    and the `actions` that it records.
+    and the `actions` that it records. `bad_arrays` has the place and the problem of each array
+    that could not be spread.
     """
 
     source: str
@@ -38,9 +39,24 @@ class Table:
     typed_with: DecimalMark | None = None
     units: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, list[str]] = field(default_factory=dict)
+    bad_arrays: dict[str, tuple[int, str]] = field(default_factory=dict)
     observed: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
     actions: Actions | None = None
+
+    def __post_init__(self) -> None:
+        if twice := list(self.frame.columns[self.frame.columns.duplicated()]):
+            raise InputError(f"{self.source} has two columns called '{twice[0]}'. Rename one.")
+
+    @classmethod
+    def of_arrays(cls, source: str, arrays: Mapping[str, Any]) -> "Table":
+        """Each has a row for each step, and gives a column for each place."""
+        check_cell_count(sum(array.size for array in arrays.values()), source)
+        flat = {name: array.reshape(len(array), -1).T for name, array in arrays.items()}
+        names = {name: column_names(name, len(columns)) for name, columns in flat.items()}
+        columns = [column for name in flat for column in zip(names[name], flat[name], strict=True)]
+        frame = pd.concat([pd.Series(cells, name=name) for name, cells in columns], axis=1)
+        return cls(source, frame, arrays=names)
 
     @property
     def rows(self) -> pd.Index:
@@ -80,17 +96,13 @@ class Table:
         """The same as text, sorted. Spellings of one label count as the commonest of them."""
         codes, values = self.distinct(column)
         texts = [unicodedata.normalize("NFC", as_text(value)) for value in values]
-        counts: Counter[str] = Counter()
-        for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
-            counts[text] += count
-        chosen: dict[str, str] = {}
-        for text in sorted(counts, key=lambda text: (-counts[text], text)):
-            chosen.setdefault(caseless(text), text)
+        counts = Counter(np.array(texts, object)[codes])
+        commonest_last = sorted(counts, key=lambda text: (-counts[text], text), reverse=True)
+        chosen = {caseless(text): text for text in commonest_last}
         if others := [text for text in counts if chosen[caseless(text)] != text]:
             self.note(f"Read {listed(others)} in '{column}' as the commonest spelling of each.")
-        labels, places = np.unique(
-            np.array([chosen[caseless(text)] for text in texts], object), return_inverse=True
-        )
+        spellings = np.array([chosen[caseless(text)] for text in texts], object)
+        labels, places = np.unique(spellings, return_inverse=True)
         return places[codes], labels.tolist()
 
     def note(self, text: str) -> None:
@@ -110,6 +122,10 @@ class Table:
         """Raise for the first row that `is_bad`, if there is one."""
         if np.any(is_bad):
             raise self.bad_cell(column, int(np.argmax(is_bad)), problem)
+
+    def refuse_arrays(self, column: str) -> None:
+        if column in self.bad_arrays:
+            raise self.bad_cell(column, *self.bad_arrays[column])
 
     def bad_cell(self, column: str, place: int, problem: str) -> InputError:
         """`problem` continues a sentence that starts with the cell's text."""
@@ -135,6 +151,10 @@ def folded(name: str) -> str:
     return caseless(name.replace("_", " ").removeprefix("#"))
 
 
+def column_names(array: str, size: int) -> list[str]:
+    return [array] if size == 1 else [f"{array}_{place}" for place in range(size)]
+
+
 def listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
@@ -145,12 +165,6 @@ def no_such_column(source: str, name: str, columns: Iterable[str]) -> InputError
     columns = list(columns)
     hint = did_you_mean(name, columns) or f" Its columns are {listed(columns)}."
     return InputError(f"{source} has no column '{name}'.{hint}")
-
-
-def check_distinct(names: Sequence[str], source: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{source} has two columns called '{name}'. Rename one.")
 
 
 def check_cell_count(count: int, source: str) -> None:
