@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -41,6 +41,15 @@ def _network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
     return own, NetworkActions(schema.actions).space(task.action_space)
 
 
+@contextlib.contextmanager
+def _reporting_failures() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else describe_failure(error)
+        raise EnvError(f"The environment failed during training. {cause}") from error
+
+
 class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
     """Shows the network `x`, and uses its own first seed in place of SB3's `seed + index`.
 
@@ -73,36 +82,26 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
             check_magnitudes(shown, self._schema)
         return np.array(shown)
 
+    @_reporting_failures()
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         seed, self._is_seeded = None if self._is_seeded else self._seed, True
-        try:
-            self._encoder.reset()
-            return self._observe(*self.env.reset(seed=seed)), {}
-        except Exception as error:
-            raise _training_failure(error) from error
+        self._encoder.reset()
+        return self._observe(*self.env.reset(seed=seed)), {}
 
     def taken(self, action: Any) -> Any:
         """What the environment gets for the network's action."""
         action = self._actions.decode_one(action)
         return self._guards.override(self._x, action, self._mask) if self._guards else action
 
+    @_reporting_failures()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        try:
-            self._encoder.record(action := self.taken(action))
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            if not math.isfinite(reward):
-                raise InputError(f"The reward is {reward}; it must be finite.")
-            x = self._observe(observation, info)
-        except Exception as error:
-            raise _training_failure(error) from error
+        self._encoder.record(action := self.taken(action))
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if not math.isfinite(reward):
+            raise InputError(f"The reward is {reward}; it must be finite.")
         # SB3 deep-copies every info, and reads only this key of the environment's.
         kept = {"is_success": info["is_success"]} if "is_success" in info else {}
-        return x, float(reward), terminated, truncated, kept
-
-
-def _training_failure(error: Exception) -> EnvError:
-    cause = error if isinstance(error, InputError) else describe_failure(error)
-    return EnvError(f"The environment failed during training. {cause}")
+        return self._observe(observation, info), float(reward), terminated, truncated, kept
 
 
 class SinglesVecEnv(DummyVecEnv):
@@ -141,12 +140,10 @@ class BatchVecEnv(VecEnv):
         self._network_actions = NetworkActions(task.schema.actions)
         super().__init__(len(seeds), *_network_spaces(task, copies.env.single_observation_space))
 
+    @_reporting_failures()
     def reset(self) -> Any:
-        try:
-            self._encoder.reset()
-            return self._encode(self._copies.reset(self._first_seeds))
-        except Exception as error:
-            raise _training_failure(error) from error
+        self._encoder.reset()
+        return self._encode(self._copies.reset(self._first_seeds))
 
     def _encode(self, observations: Any) -> Any:
         x = self._encoder.encode_inputs(self._schema.flatten_batch(observations)[: self.num_envs])
@@ -159,15 +156,13 @@ class BatchVecEnv(VecEnv):
         self._actions = self._network_actions.decode(for_all)
 
     def step_wait(self) -> Any:
-        try:
+        with _reporting_failures():
             step = self._copies.step(self._actions)
             ended = (step.terminated | step.truncated)[: self.num_envs] & ~self._is_resetting
             x, last = self._next_and_last(step, np.flatnonzero(ended))
             rewards = step.rewards[: self.num_envs]
             if not np.isfinite(rewards).all():
                 raise InputError("A reward is not finite.")
-        except Exception as error:
-            raise _training_failure(error) from error
         self.was_resetting = self._is_resetting
         self._is_resetting = ended & self._copies.spends_a_step_on_reset
         self._returns += np.where(self.was_resetting, 0.0, rewards)

@@ -17,43 +17,33 @@ _REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "
 
 
 def get_state(model: BaseAlgorithm) -> dict[str, Any]:
-    state = {name: getattr(model, name) for name in _COUNTERS if hasattr(model, name)}
-    state |= {name: tensor.detach().cpu().numpy() for name, tensor in _tensors(model)}
+    state = {key: getattr(owner, name) for key, owner, name in _attributes(model)}
+    state |= {key: tensor.detach().cpu().numpy() for key, tensor in _tensors(model)}
     for name, optimizer in _optimizers(model):
         for index, moments in optimizer.state_dict()["state"].items():
             state |= {f"{name}/{index}/{key}": v.cpu().numpy() for key, v in moments.items()}
     if isinstance(venv := model.get_vec_normalize_env(), UnitFree):
         state["reward_units"] = [list(units) for units in venv.reward_units]
-    for name, moments in _statistics(model):
-        state |= {f"{name}/{key}": np.asarray(value) for key, value in vars(moments).items()}
-    if buffer := getattr(model, "replay_buffer", None):
-        state |= {"replay/pos": buffer.pos, "replay/full": buffer.full}
-        state |= {f"replay/{name}": getattr(buffer, name)[: buffer.size()] for name in _REPLAY}
     return state
 
 
 @torch.no_grad()
 def set_state(model: BaseAlgorithm, state: Mapping[str, Any]) -> None:
-    for name in state.keys() & _COUNTERS:
-        setattr(model, name, state[name])
-    for name, tensor in _tensors(model):
-        tensor.copy_(torch.as_tensor(state[name]))
+    for key, owner, name in _attributes(model):
+        setattr(owner, name, state.get(key, getattr(owner, name)))
+    for key, tensor in _tensors(model):
+        tensor.copy_(torch.as_tensor(state[key]))
     if isinstance(venv := model.get_vec_normalize_env(), UnitFree):
         venv.reward_units = [RewardUnits(*units) for units in state.get("reward_units", [()])]
         if "reward_units" not in state and venv.action_scales is not None:
             _to_unit_range(model, *venv.action_scales)
     for name, optimizer in _optimizers(model):
         moments: dict[int, dict[str, torch.Tensor]] = {}
-        for path, value in _under(name, state):
-            index, key = path.split("/")
-            moments.setdefault(int(index), {})[key] = torch.as_tensor(value)
+        for path in (path for path in state if path.startswith(f"{name}/")):
+            _, index, key = path.split("/")
+            moments.setdefault(int(index), {})[key] = torch.as_tensor(state[path])
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-    for name, statistics in _statistics(model):
-        vars(statistics).update(_under(name, state))
     if buffer := getattr(model, "replay_buffer", None):
-        buffer.pos, buffer.full = state["replay/pos"], state["replay/full"]
-        for name in _REPLAY:
-            getattr(buffer, name)[: buffer.size()] = state[f"replay/{name}"]
         # The episodes in play were cut off: no n-step return may run on into new ones.
         was_over = buffer.dones[buffer.pos - 1] > 0
         buffer.timeouts[buffer.pos - 1, ~was_over] = buffer.dones[buffer.pos - 1, ~was_over] = 1
@@ -72,27 +62,28 @@ def _to_unit_range(model: BaseAlgorithm, centre: Floats, half: Floats) -> None:
     tensors["log_std"] -= bias.new_tensor(np.log(half))
 
 
-def _under(prefix: str, state: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for path, value in state.items():
-        if path.startswith(prefix + "/"):
-            yield path.removeprefix(prefix + "/"), value
+def _attributes(model: BaseAlgorithm) -> Iterator[tuple[str, object, str]]:
+    """The key, the owner and the name of each value that is restored by assigning it."""
+    yield from ((name, model, name) for name in _COUNTERS if hasattr(model, name))
+    for kind in ("obs_rms", "ret_rms"):
+        if moments := getattr(model.get_vec_normalize_env(), kind, None):
+            yield from ((f"{kind}/{name}", moments, name) for name in vars(moments))
+    if buffer := getattr(model, "replay_buffer", None):
+        yield from ((f"replay/{name}", buffer, name) for name in ("pos", "full"))
 
 
 def _tensors(model: BaseAlgorithm) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each shares its memory with the model, and is restored in place."""
     for name, tensor in model.policy.state_dict().items():
         yield f"policy/{name}", tensor
     if (log_ent_coef := getattr(model, "log_ent_coef", None)) is not None:
         yield "log_ent_coef", log_ent_coef
+    if buffer := getattr(model, "replay_buffer", None):
+        for name in _REPLAY:
+            yield f"replay/{name}", torch.from_numpy(getattr(buffer, name)[: buffer.size()])
 
 
 def _optimizers(model: BaseAlgorithm) -> Iterator[tuple[str, torch.optim.Optimizer]]:
     for name in model._get_torch_save_params()[0]:
         if isinstance(found := operator.attrgetter(name)(model), torch.optim.Optimizer):
             yield name, found
-
-
-def _statistics(model: BaseAlgorithm) -> Iterator[tuple[str, Any]]:
-    normalizer = model.get_vec_normalize_env()
-    for name in ("obs_rms", "ret_rms"):
-        if normalizer is not None and name in vars(normalizer):
-            yield name, getattr(normalizer, name)
