@@ -108,15 +108,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _rows(self, X: ArrayLike) -> Floats:
-        """Checked against those that were fitted."""
-        check_is_fitted(self)
-        x: Floats = validate_data(self, X, dtype=np.float64, order="C", reset=False)
-        return x
-
     def _graph_and_rows(self, X: ArrayLike) -> tuple[Graph, Floats]:
-        x = self._rows(X)
-        return self.graph_.graph, x
+        """The rows are checked against those that were fitted, and are as the graph reads them."""
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, order="C", reset=False)
+        tree = getattr(self, "tree_", None)
+        return (tree.graph, tree.encode(x)) if tree else (self.graph_.graph, x)
 
     def _outputs(self, X: ArrayLike) -> Floats:
         """Each row's class probabilities, or its numbers."""
@@ -208,14 +205,10 @@ class _EMTree(_Estimator):
             self.__dict__.pop(name, None)
         return self.tree_.graph if self.split is None else None
 
-    def _graph_and_rows(self, X: ArrayLike) -> tuple[Graph, Floats]:
-        x = self._rows(X)
-        return self.tree_.graph, self.tree_.encode(x)
-
     def _outputs(self, X: ArrayLike) -> Floats:
         if not self.all_leaves:
             return super()._outputs(X)
-        x = self._rows(X)
+        _, x = self._graph_and_rows(X)
         return self.tree_.mixture(x)
 
     def __getattr__(self, name: str) -> Any:

@@ -15,18 +15,15 @@ from torch import nn
 
 from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.dtsemnet.network import (
-    ClassificationNet,
-    DTSemNet,
-    RegressionNet,
-    balanced_topology,
-)
+from treepolicy.learners.dtsemnet.network import DTSemNet, RegressionNet, Router, balanced_topology
 from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH
-from treepolicy.policy import Actions, Graph, Ints, OutputRule
+from treepolicy.policy import Actions, Graph, OutputRule
 from treepolicy.sb3.actions import HeadShape
 
 # Leaves start close to the zero map, as the last layer of an MLP actor does.
 _INITIAL_LEAF_SCALE = 0.1
+
+Parameters = Iterable[nn.Parameter]
 
 
 @dataclass(frozen=True)
@@ -47,28 +44,18 @@ class TreeOptions:
     per_head: Sequence[Mapping[str, Any]] | None = None
     heads: Sequence[HeadShape] | None = None
 
-    def each(self, n_heads: int) -> list["TreeOptions"]:
-        changes = self.per_head or [{}] * n_heads
-        if len(changes) != n_heads:
-            raise InputError(f"per_head has {len(changes)} entries, for {n_heads} heads.")
-        return [dataclasses.replace(self, **change) for change in changes]
-
-    def children(self, n_classes: int = 1) -> Ints | Sequence[Sequence[int]]:
+    def router(self, n_features: int, n_classes: int = 1) -> Router:
         if self.topology is not None:
-            return self.topology
+            return Router(n_features, self.topology, self.hidden)
         # Room for two leaves a class, and no less than depth 3.
         usual = min(max(3, (n_classes - 1).bit_length() + 1), MAX_TREE_DEPTH)
         depth = usual if self.depth is None else self.depth
         if not 1 <= depth <= MAX_TREE_DEPTH:
             raise InputError(f"The depth must be from 1 to {MAX_TREE_DEPTH}, not {depth}.")
-        return balanced_topology(2**depth - 1)
-
-    def classifier(self, n_features: int, n_classes: int, kind: type = ClassificationNet) -> Any:
-        shape = n_features, n_classes, self.children(n_classes)
-        return kind(*shape, leaf_classes=self.leaf_classes, hidden=self.hidden)
+        return Router(n_features, balanced_topology(2**depth - 1), self.hidden)
 
     def regressor(self, n_features: int, n_outputs: int) -> RegressionNet:
-        tree = RegressionNet(n_features, n_outputs, self.children(), hidden=self.hidden)
+        tree = RegressionNet(self.router(n_features), n_outputs)
         with torch.no_grad():
             for parameter in tree.maps.parameters():
                 parameter.mul_(_INITIAL_LEAF_SCALE)
@@ -112,11 +99,7 @@ class TreeBasePolicy(BasePolicy):
         getattr(self, "actor", self).optimizer.param_groups[0]["lr_scale"] = 0.0 if hold else 1.0
 
     def _make_optimizer(
-        self,
-        lr_schedule: Schedule,
-        *,
-        actor: Iterable[nn.Parameter] = (),
-        critic: Iterable[nn.Parameter] = (),
+        self, lr_schedule: Schedule, actor: Parameters = (), critic: Parameters = ()
     ) -> torch.optim.Optimizer:
         groups = [
             {"params": list(actor), "lr_scale": 1.0},

@@ -20,14 +20,13 @@ class DTSemNetMaskablePolicy(TreeActorCritic, MaskableActorCriticPolicy):
 
     takes_masks = True
 
-    def _make_actor(self) -> Any:
+    def _make_trees(self) -> Any:
         if not isinstance(self.action_space, spaces.Discrete):
             raise UnsupportedError(
                 f"A leaf ranks the actions of one Discrete choice, and these are "
                 f"{self.action_space}. Number their combinations in a wrapper, or use PPO."
             )
-        (options,) = self.options.each(1)
-        return options.classifier(self.features_dim, int(self.action_space.n), PreferenceNet)
+        return super()._make_trees()
 
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> "_MaskedInLeaves":
         return _MaskedInLeaves(self.action_net, latent_pi)

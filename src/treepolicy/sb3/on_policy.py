@@ -1,16 +1,12 @@
 """The tree actor of PPO, A2C and TRPO: a tree for each head, and their joint distribution."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import torch
-from stable_baselines3.common.distributions import (
-    BernoulliDistribution,
-    CategoricalDistribution,
-    DiagGaussianDistribution,
-    Distribution,
-    MultiCategoricalDistribution,
-)
+from gymnasium import spaces
+from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
@@ -18,7 +14,8 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Normal
 
 from treepolicy.environments.spaces import actions_of
-from treepolicy.learners.dtsemnet.network import RegressionNet
+from treepolicy.errors import InputError
+from treepolicy.learners.dtsemnet.network import ClassificationNet, PreferenceNet, RegressionNet
 from treepolicy.policy import OutputRule
 from treepolicy.sb3.actions import HeadShape, NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
@@ -33,8 +30,19 @@ class TreeActorCritic(TreeBasePolicy):
     features_dim: int
     net_arch: Any
 
-    def _make_actor(self) -> nn.Module:
-        raise NotImplementedError
+    def _make_trees(self) -> Iterator[nn.Module]:
+        """A classification tree for each choice, and a regression tree for a Box."""
+        shapes = self.options.heads or NetworkActions(actions_of(self.action_space)).shapes
+        changes = self.options.per_head or [{}] * len(shapes)
+        if len(changes) != len(shapes):
+            raise InputError(f"per_head has {len(changes)} entries, for {len(shapes)} heads.")
+        chooser = PreferenceNet if self.takes_masks else ClassificationNet
+        for (kind, size), change in zip(shapes, changes, strict=True):
+            options = dataclasses.replace(self.options, **change)
+            if kind == "choice":
+                yield chooser(options.router(self.features_dim, size), size, options.leaf_classes)
+            else:
+                yield options.regressor(self.features_dim, size)
 
     def _build_mlp_extractor(self) -> None:
         critic = self.net_arch.get("vf", []) if isinstance(self.net_arch, dict) else self.net_arch
@@ -46,41 +54,32 @@ class TreeActorCritic(TreeBasePolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         # The tree goes in afterwards, out of reach of the orthogonal initialisation.
         super()._build(lr_schedule)  # type: ignore[misc]
-        self.action_net = self._make_actor()
+        trees = list(self._make_trees())
+        self.action_net = trees[0] if len(trees) == 1 else HeadTrees(trees)
         actor = [*self.action_net.parameters(), *self.parameters(recurse=False)]  # Any log_std.
         critic = [*self.mlp_extractor.parameters(), *self.get_submodule("value_net").parameters()]
         self.optimizer = self._make_optimizer(lr_schedule, actor=actor, critic=critic)
 
 
 class DTSemNetPolicy(TreeActorCritic, ActorCriticPolicy):
-    """A classification tree for each choice, and a regression tree for a Box."""
+    """Takes a Discrete, MultiDiscrete, MultiBinary or Box action."""
 
     def _build(self, lr_schedule: Schedule) -> None:
         if self.options.heads is not None:
             self.action_dist = MixedDistribution(self.options.heads)
         super()._build(lr_schedule)
 
-    def _make_actor(self) -> nn.Module:
-        shapes = self.options.heads or NetworkActions(actions_of(self.action_space)).shapes
-        trees = [
-            (options.classifier if kind == "choice" else options.regressor)(self.features_dim, size)
-            for (kind, size), options in zip(shapes, self.options.each(len(shapes)), strict=True)
-        ]
-        return trees[0] if len(trees) == 1 else HeadTrees(trees)
-
     def _get_action_dist_from_latent(self, latent_pi: Tensor) -> Distribution:
         output, distribution = self.action_net(latent_pi), self.action_dist
         if isinstance(distribution, MixedDistribution):
             return distribution.proba_distribution(output, self.log_std)
-        if isinstance(distribution, BernoulliDistribution):
+        if isinstance(self.action_space, spaces.MultiBinary):
             return distribution.proba_distribution(output[:, 1::2] - output[:, ::2])
         # torch's checks of these arguments would take longer than the tree does.
-        if isinstance(distribution, MultiCategoricalDistribution):
-            distribution.distribution = [
-                Categorical(logits=logits, validate_args=False)
-                for logits in output.split(list(distribution.action_dims), dim=1)
-            ]
-        elif isinstance(distribution, CategoricalDistribution):
+        if isinstance(self.action_space, spaces.MultiDiscrete):
+            each = output.split(self.action_space.nvec.tolist(), dim=1)
+            distribution.distribution = [Categorical(logits=x, validate_args=False) for x in each]
+        elif isinstance(self.action_space, spaces.Discrete):
             distribution.distribution = Categorical(logits=output, validate_args=False)
         else:
             distribution.distribution = Normal(output, self.log_std.exp(), validate_args=False)
@@ -99,7 +98,7 @@ class DTSemNetPolicy(TreeActorCritic, ActorCriticPolicy):
         # An argmax of the probabilities would break ties differently from the tree.
         features = BasePolicy.extract_features(self, observation, self.pi_features_extractor)
         actions: Tensor = self.action_net.predict(features)
-        if isinstance(self.action_dist, BernoulliDistribution):
+        if isinstance(self.action_space, spaces.MultiBinary):
             actions = actions.to(torch.float32)
         return actions.reshape(len(features), *(self.action_space.shape or ()))
 

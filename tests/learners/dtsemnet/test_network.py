@@ -42,7 +42,7 @@ def dense_scores(z, topology):
 def test_network_dense_form_and_graph_choose_the_same_class(seed, n_splits):
     rng = np.random.default_rng(seed)
     graph = random_graph(rng, n_splits)
-    net = ClassificationNet(4, 3, graph.children, leaf_classes=graph.leaves.classes).double()
+    net = ClassificationNet(Router(4, graph.children), 3, graph.leaves.classes).double()
     net.set_graph(graph)
     x = torch.from_numpy(rng.normal(size=(50, 4)))
     dense = net.leaf_classes[dense_scores(net.router(x), net.router.topology).argmax(dim=1)]
@@ -73,14 +73,14 @@ def test_the_regression_network_gives_the_reached_leafs_output(seed, n_splits):
         rng.normal(size=(50, 4)),
     )
     tree = as_tree(graph, max_splits=4_095)
-    net = RegressionNet(4, tree.leaf_biases.shape[1], tree.children).double()
+    net = RegressionNet(Router(4, tree.children), tree.leaf_biases.shape[1]).double()
     net.set_graph(tree)
     np.testing.assert_allclose(net(torch.from_numpy(x)).detach(), graph.outputs(x), atol=1e-5)
     np.testing.assert_allclose(net.to_graph().outputs(x), graph.outputs(x), atol=1e-5)
 
 
 def test_straight_through_gives_a_split_the_gradient_of_the_softmax():
-    net = RegressionNet(1, 1, [[1, 2]])
+    net = RegressionNet(Router(1, [[1, 2]]), 1)
     with torch.no_grad():
         net.router.layers[0].weight.fill_(0), net.router.layers[0].bias.fill_(np.log(3))
         net.maps.weight.fill_(0), net.maps.bias.copy_(torch.tensor([2.0, 10.0]))
@@ -93,7 +93,7 @@ def test_straight_through_gives_a_split_the_gradient_of_the_softmax():
 
 def test_hidden_layers_are_multiplied_out():
     torch.manual_seed(0)
-    net = ClassificationNet(4, 3, balanced_topology(15), hidden=(32, 16)).double()
+    net = ClassificationNet(Router(4, balanced_topology(15), hidden=(32, 16)), 3).double()
     x = 5 * torch.randn(500, 4, dtype=torch.float64)
     np.testing.assert_array_equal(net.to_graph().outputs(x.numpy()), net.predict(x))
 
@@ -117,4 +117,4 @@ def test_the_graph_of_an_action_value_tree_takes_the_best_action(seed, n_actions
 )
 def test_an_impossible_tree_is_refused(n_classes, topology, cause):
     with pytest.raises(InputError, match=cause):
-        ClassificationNet(2, n_classes, topology)
+        ClassificationNet(Router(2, topology), n_classes)

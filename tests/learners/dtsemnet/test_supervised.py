@@ -4,7 +4,12 @@ import torch
 
 from tests.learners.tasks import error, two_planes, wedges
 from treepolicy.errors import InputError
-from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet, balanced_topology
+from treepolicy.learners.dtsemnet.network import (
+    ClassificationNet,
+    RegressionNet,
+    Router,
+    balanced_topology,
+)
 from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet, training_phases
 from treepolicy.learners.samples import Samples
@@ -29,7 +34,8 @@ def test_it_learns_several_outputs(routing):
 
 def test_the_class_loss_is_the_generalised_cross_entropy():
     torch.manual_seed(0)
-    net, x, labels = ClassificationNet(2, 3, balanced_topology(3)), torch.randn(6, 2), [0, 1, 2] * 2
+    net = ClassificationNet(Router(2, balanced_topology(3)), 3)
+    x, labels = torch.randn(6, 2), [0, 1, 2] * 2
     chances = net(x).softmax(dim=1)[range(6), labels]
     for q, expected in ((0, -chances.log()), (0.5, 2 * (1 - chances.sqrt()))):
         (phase,) = training_phases(net, DTSemNetSettings(robustness=q))
@@ -38,7 +44,7 @@ def test_the_class_loss_is_the_generalised_cross_entropy():
 
 def test_top_k_narrows_to_the_leaf_that_the_tree_reaches():
     torch.manual_seed(0)
-    net, x = RegressionNet(2, 1, balanced_topology(7)), torch.randn(1, 2)
+    net, x = RegressionNet(Router(2, balanced_topology(7)), 1), torch.randn(1, 2)
     phases, leaves_taught = training_phases(net, DTSemNetSettings(routing="top_k")), []
     for phase in phases:
         net.zero_grad()

@@ -7,16 +7,20 @@ from scipy.special import expit
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from treepolicy.learners.em.leaves import (
-    PSEUDO_COUNT,
-    PSEUDO_ERROR,
-    Batch,
-    Categorical,
-    ridge_matrix,
-)
 from treepolicy.learners.em.minibatch import LeafGradient, MovingAverage
 from treepolicy.learners.em.newton import e_step, m_step, newton_step
-from treepolicy.learners.em.structure import STUMP, Stump, grow, log_reach, with_steepness
+from treepolicy.learners.em.structure import (
+    PSEUDO_COUNT,
+    PSEUDO_ERROR,
+    STUMP,
+    Batch,
+    Categorical,
+    Stump,
+    grow,
+    log_reach,
+    ridge_matrix,
+    with_steepness,
+)
 
 # Three splits: the root's `no` child is a leaf, and its `yes` child holds the other two.
 CROOKED = np.array([[3, 1], [2, 4], [5, 6]])

@@ -24,6 +24,13 @@ MASKED = -1e9
 _LEAD = 4.0
 
 
+def as_tree(graph: Graph, max_splits: int) -> Graph:
+    """A tree that acts as `graph` does. A lone leaf is doubled, since a network needs a split."""
+    if graph.n_splits == 0:
+        return Graph(np.eye(1, graph.n_columns), [0.0], [[1, 2]], graph.leaves.take([0, 0]))
+    return unfold(graph, max_splits=max_splits)
+
+
 def balanced_topology(n_splits: int) -> Ints:
     """`children`, as in `Graph`, of the shallowest tree. Depth `d` has `2**d - 1` splits."""
     if not 1 <= n_splits <= MAX_TREE_SPLITS:
@@ -46,14 +53,15 @@ class Router(nn.Module):
     def __init__(self, n_features: int, topology: ArrayLike, hidden: Sequence[int] = ()) -> None:
         super().__init__()
         self.topology = np.array(topology, dtype=np.int64).reshape(-1, 2)
-        self.n_splits, self.n_leaves = len(self.topology), len(self.topology) + 1
-        widths = (n_features, *hidden, self.n_splits)
+        n_splits = len(self.topology)
+        self.n_features, self.n_leaves = n_features, n_splits + 1
+        widths = (n_features, *hidden, n_splits)
         self.layers = nn.Sequential(*itertools.starmap(nn.Linear, itertools.pairwise(widths)))
 
         ancestors = torch.from_numpy(_opposing_edges(self.topology))
         path_matrix = None
-        if self.n_splits <= _MATRIX_UP_TO_SPLITS:
-            counts = torch.zeros(2 * self.n_splits + 1, self.n_leaves).scatter_(0, ancestors.T, 1.0)
+        if n_splits <= _MATRIX_UP_TO_SPLITS:
+            counts = torch.zeros(2 * n_splits + 1, self.n_leaves).scatter_(0, ancestors.T, 1.0)
             path_matrix = counts[:-1]
         self.register_buffer("ancestors", ancestors, persistent=False)
         self.register_buffer("path_matrix", path_matrix, persistent=False)
@@ -111,26 +119,22 @@ def _opposing_edges(topology: Ints) -> Ints:
 
 
 class ClassificationNet(nn.Module):
-    """A class's logit is the best score among its leaves. Leaves get classes in rotation."""
+    """A class's logit is the best score among its leaves. `classes` default to a rotation."""
 
     leaf_classes: Tensor
 
-    def __init__(
-        self,
-        n_features: int,
-        n_classes: int,
-        topology: ArrayLike,
-        *,
-        leaf_classes: ArrayLike | None = None,
-        hidden: Sequence[int] = (),
-    ) -> None:
+    def __init__(self, router: Router, n_classes: int, classes: ArrayLike | None = None) -> None:
         super().__init__()
-        self.router = Router(n_features, topology, hidden)
-        self.n_classes = n_classes
-        if leaf_classes is None:
-            check_enough_leaves(self.router.n_leaves, n_classes)
-            leaf_classes = np.arange(self.router.n_leaves) % n_classes
-        self.register_buffer("leaf_classes", torch.tensor(np.asarray(leaf_classes, np.int64)))
+        self.router, self.n_classes = router, n_classes
+        if classes is None:
+            if router.n_leaves < n_classes:
+                raise InputError(
+                    f"A tree with {router.n_leaves} leaves cannot choose among {n_classes} actions "
+                    f"or classes. Use a depth of at least {(n_classes - 1).bit_length()}, or "
+                    f"{n_classes - 1} splits."
+                )
+            classes = np.arange(router.n_leaves) % n_classes
+        self.register_buffer("leaf_classes", torch.tensor(np.asarray(classes, np.int64)))
 
     def forward(self, x: Tensor) -> Tensor:
         scores = self.router.scores(self.router(x))
@@ -151,13 +155,10 @@ class ClassificationNet(nn.Module):
 class RegressionNet(nn.Module):
     """An affine map in each leaf."""
 
-    def __init__(
-        self, n_features: int, n_outputs: int, topology: ArrayLike, *, hidden: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, router: Router, n_outputs: int) -> None:
         super().__init__()
-        self.router = Router(n_features, topology, hidden)
-        self.n_outputs = n_outputs
-        self.maps = nn.Linear(n_features, self.router.n_leaves * n_outputs)
+        self.router, self.n_outputs = router, n_outputs
+        self.maps = nn.Linear(router.n_features, router.n_leaves * n_outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         """Straight-through: the reached leaf's output, with the gradient of the softmax."""
@@ -198,21 +199,6 @@ class RegressionNet(nn.Module):
         set_linear(self.maps, tree.leaf_weights.transpose(1, 0, 2), tree.leaf_biases.T)
 
 
-def as_tree(graph: Graph, max_splits: int) -> Graph:
-    """A tree that acts as `graph` does. A lone leaf is doubled, since a network needs a split."""
-    if graph.n_splits == 0:
-        return Graph(np.eye(1, graph.n_columns), [0.0], [[1, 2]], graph.leaves.take([0, 0]))
-    return unfold(graph, max_splits=max_splits)
-
-
-def check_enough_leaves(n_leaves: int, n_classes: int) -> None:
-    if n_leaves < n_classes:
-        raise InputError(
-            f"A tree with {n_leaves} leaves cannot choose among {n_classes} actions or classes. "
-            f"Use a depth of at least {(n_classes - 1).bit_length()}, or {n_classes - 1} splits."
-        )
-
-
 class PreferenceNet(nn.Module):
     """For action masks: each leaf learns an order of preference among the actions.
 
@@ -220,19 +206,12 @@ class PreferenceNet(nn.Module):
     short list can say. Here the leaf that is reached decides alone, by its own logits.
     """
 
-    def __init__(
-        self,
-        n_features: int,
-        n_classes: int,
-        topology: ArrayLike,
-        *,
-        leaf_classes: Sequence[int] | None = None,
-        hidden: Sequence[int] = (),
-    ) -> None:
+    def __init__(self, router: Router, n_classes: int, first: Sequence[int] | None = None) -> None:
+        """`first` holds the class that each leaf prefers at the start."""
         super().__init__()
-        self.router = Router(n_features, topology, hidden)
-        first = torch.tensor(leaf_classes or range(self.router.n_leaves)) % n_classes
-        self.preferences = nn.Parameter(_LEAD * nn.functional.one_hot(first, n_classes).float())
+        self.router = router
+        lead = torch.tensor(first or range(router.n_leaves)) % n_classes
+        self.preferences = nn.Parameter(_LEAD * nn.functional.one_hot(lead, n_classes).float())
 
     def forward(self, x: Tensor) -> Tensor:
         """The logits of the leaf that each row reaches."""

@@ -11,19 +11,12 @@ import torch
 from torch import Tensor
 
 from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, set_linear, take_step
-from treepolicy.learners.dtsemnet.network import (
-    MASKED,
-    ClassificationNet,
-    RegressionNet,
-    as_tree,
-    balanced_topology,
-    check_enough_leaves,
-)
+from treepolicy.learners.dtsemnet import network
+from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet, Router
 from treepolicy.learners.dtsemnet.settings import DEFAULTS, MAX_TREE_SPLITS, DTSemNetSettings
 from treepolicy.learners.em.fitting import fit_em
 from treepolicy.learners.leaves import with_class_frequencies
-from treepolicy.learners.limits import size_limits, starting_tree
-from treepolicy.learners.samples import Samples, standardise
+from treepolicy.learners.samples import Samples, size_limits, standardise, starting_tree
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited
 
@@ -55,7 +48,7 @@ def fit_dtsemnet(
         return fit_em(samples, max_splits=0)
     standard, units = standardise(samples)
     if start is not None:
-        start = units.to_standard(starting_tree(start, samples, max_splits, depth))
+        start = starting_tree(start, samples, units, max_splits, depth)
     data = as_tensor(standard.x), as_tensor(standard.targets), as_tensor(standard.weights)
 
     best, lowest = None, math.inf
@@ -74,32 +67,27 @@ def fit_dtsemnet(
 
 def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net:
     (_, n_columns), n_targets = samples.x.shape, samples.targets.shape[1]
-    topology, n_leaves = balanced_topology(n_splits), n_splits + 1
+    router = Router(n_columns, network.balanced_topology(n_splits), settings.hidden)
     if samples.is_regression:
-        net = RegressionNet(n_columns, n_targets, topology, hidden=settings.hidden)
+        net = RegressionNet(router, n_targets)
         # Every leaf starts as the one linear fit, so that a leaf with few rows stays sensible.
         weighted = samples.x.T * samples.weights
         fit = np.linalg.solve(weighted @ samples.x + np.eye(n_columns), weighted @ samples.targets)
-        slopes = np.repeat(fit.T.astype(np.float64), n_leaves, axis=0)
+        slopes = np.repeat(fit.T.astype(np.float64), router.n_leaves, axis=0)
         set_linear(net.maps, slopes, np.zeros(len(slopes)))
         return net
-    check_enough_leaves(n_leaves, n_targets)
+    classifier = ClassificationNet(router, n_targets)
     commonest_first = np.argsort(-samples.weights @ samples.targets, kind="stable")
-    classes = np.resize(commonest_first, n_leaves)
-    return ClassificationNet(
-        n_columns, n_targets, topology, leaf_classes=classes, hidden=settings.hidden
-    )
+    classifier.leaf_classes = torch.from_numpy(commonest_first)[classifier.leaf_classes]
+    return classifier
 
 
 def _warm_net(start: Graph, samples: Samples) -> Net:
     weights, thresholds = WARM_SPLIT_LENGTH * start.weights, WARM_SPLIT_LENGTH * start.thresholds
-    tree = as_tree(start.replace(weights=weights, thresholds=thresholds), MAX_TREE_SPLITS)
-    shape = tree.n_columns, samples.targets.shape[1], tree.children
-    net = (
-        RegressionNet(*shape)
-        if samples.is_regression
-        else ClassificationNet(*shape, leaf_classes=tree.leaf_biases[:, 0])
-    )
+    tree = network.as_tree(start.replace(weights=weights, thresholds=thresholds), MAX_TREE_SPLITS)
+    shape = Router(tree.n_columns, tree.children), samples.targets.shape[1]
+    classes = tree.leaf_biases[:, 0]
+    net = RegressionNet(*shape) if samples.is_regression else ClassificationNet(*shape, classes)
     net.set_graph(tree)
     return net
 
@@ -181,7 +169,7 @@ def _class_loss(logits: Tensor, targets: Tensor, q: float) -> Tensor:
     log_p = logits.log_softmax(dim=1)
     gains = (q * log_p).expm1() / q if q else log_p
     # A class without a leaf, as a warm start can have, is beyond the splits' help.
-    return -(targets * (logits > MASKED) * gains).sum(dim=1)
+    return -(targets * (logits > network.MASKED) * gains).sum(dim=1)
 
 
 def _squared_error(outputs: Tensor, targets: Tensor) -> Tensor:

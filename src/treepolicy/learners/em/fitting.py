@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.em.leaves import Batch
 from treepolicy.learners.em.newton import Annealer, reached_by
 from treepolicy.learners.em.settings import DEFAULTS, EMSettings
-from treepolicy.learners.em.structure import log_reach
-from treepolicy.learners.limits import size_limits, starting_tree
-from treepolicy.learners.samples import Samples, Units, standardise
+from treepolicy.learners.em.structure import Batch, log_reach
+from treepolicy.learners.samples import Samples, Units, size_limits, standardise, starting_tree
 from treepolicy.policy import Floats, Graph
 from treepolicy.policy.editing import drop_unvisited, with_scaled_outputs
 
@@ -33,8 +31,8 @@ class EMTree:
     encode: Callable[[Floats], Floats] = np.asarray
 
     def mixture(self, x: Floats) -> Floats:
-        """The class probabilities or the outputs of all leaves, weighted by `μ`."""
-        graph, x = self.graph, self.encode(x)
+        """For encoded rows, all leaves' class probabilities or outputs, weighted by `μ`."""
+        graph = self.graph
         log_odds = self.steepness[:, None] * (graph.weights @ x.T - graph.thresholds[:, None])
         shares: Floats = np.exp(log_reach(graph.children, log_odds))
         if graph.leaves.distributions is not None:
@@ -70,7 +68,7 @@ def fit_em_tree(
     batch = Batch(np.column_stack([x, np.ones(len(x))]), standard.targets, standard.weights, ridge)
     children, splits = np.zeros((0, 2), np.int64), batch.x[:0]
     if start is not None:
-        tree = units.to_standard(starting_tree(start, samples, *limits))
+        tree = starting_tree(start, samples, units, *limits)
         tree = drop_unvisited(tree, x)  # Frees dead splits to grow elsewhere.
         children, splits = tree.children, np.column_stack([tree.weights, -tree.thresholds])
 

@@ -11,18 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from treepolicy.errors import InputError
-from treepolicy.learners.descent import (
-    as_floats,
-    as_tensor,
-    epoch_batches,
-    seeded,
-    set_linear,
-    take_step,
-)
+from treepolicy.learners.descent import as_floats, as_tensor, epoch_batches, seeded, take_step
 from treepolicy.learners.em import structure
-from treepolicy.learners.em.leaves import Batch, Categorical
 from treepolicy.learners.em.settings import EMSettings
-from treepolicy.learners.em.structure import STUMP, Stump
+from treepolicy.learners.em.structure import STUMP, Batch, Categorical, Stump
 from treepolicy.policy import Floats, Ints
 
 MAX_SPLITS = 4_095
@@ -140,7 +132,7 @@ class Trainer:
         with seeded(self.seed):
             layers = [nn.Linear(len(split) - 1, 1) for split in splits]
             for layer, split in zip(layers, splits, strict=True):
-                set_linear(layer, split[:-1], split[-1:])
+                nn.utils.vector_to_parameters(as_tensor(split), layer.parameters())
             reached = SplitNet(children, layers).reached(batch)
             grown = structure.grow(children, layers, reached, propose, max_splits, max_depth)
             if (net := SplitNet(*grown)).splits:

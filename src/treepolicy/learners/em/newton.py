@@ -10,16 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treepolicy.learners.em import structure
-from treepolicy.learners.em.leaves import (
-    Batch,
-    LeafModel,
-    LinearGaussian,
-    gram,
-    ridge_matrix,
-    rows_that_matter,
-)
 from treepolicy.learners.em.settings import EMSettings
-from treepolicy.learners.em.structure import STUMP, Stump, log_sigmoid, sigmoid, with_steepness
+from treepolicy.learners.em.structure import STUMP, Batch, LeafModel, Stump, gram, ridge_matrix
 from treepolicy.policy import Floats, Ints
 
 MAX_HALVINGS = 8
@@ -58,15 +50,15 @@ def m_step(
 def newton_step(split: Floats, x: Floats, no: Floats, yes: Floats, ridge: Floats) -> Floats:
     """One step of the logistic regression with masses `no` and `yes`, halved until it helps."""
     total = no + yes
-    rows = rows_that_matter(total)
+    rows = structure.rows_that_matter(total)
     if len(rows) < len(x):
         x, no, total = x.take(rows, axis=0), no[rows], total[rows]
 
     def objective(split: Floats, z: Floats) -> float:
-        return float(total @ log_sigmoid(z) - no @ z - split @ ridge @ split / 2)
+        return float(total @ structure.log_sigmoid(z) - no @ z - split @ ridge @ split / 2)
 
     z = x @ split
-    p_no = sigmoid(-z)
+    p_no = structure.sigmoid(-z)
     gradient = (total * p_no - no) @ x - ridge @ split
     step = np.linalg.solve(gram(x, total * p_no * (1 - p_no)) + ridge, gradient)
     before, change = objective(split, z), x @ step
@@ -83,20 +75,15 @@ def polish_step(children: Ints, splits: Floats, batch: Batch, split_ridge: float
     This lowers the expected loss `Σ μ_l · loss_l`, which is what the hard tree pays. EM's
     likelihood forgives a row sent to a poor leaf while a good leaf keeps some probability.
     """
-    pairs = list(enumerate(children.tolist()))
-    p_yes = sigmoid(splits @ batch.x.T)
-    mass = np.empty((2 * len(splits) + 1, len(batch)))
-    mass[0] = batch.weights
-    for split, (no, yes) in pairs:
-        mass[yes] = mass[split] * p_yes[split]
-        mass[no] = mass[split] - mass[yes]
+    p_yes = structure.sigmoid(splits @ batch.x.T)
+    mass = structure.mass_at_nodes(children, p_yes, batch.weights)
 
     # A node's value is the log-likelihood that a row can expect from there on.
     value = np.empty_like(mass)
     value[len(splits) :] = batch.soft_leaves(mass[len(splits) :]).log_likelihoods(batch)
     ridge = ridge_matrix(batch.x.shape[1], split_ridge)
     moved = splits.copy()
-    for split, (no, yes) in reversed(pairs):
+    for split, (no, yes) in reversed(list(enumerate(children.tolist()))):
         advantage = value[yes] - value[no]
         value[split] = value[no] + p_yes[split] * advantage
         slope = mass[no] * p_yes[split] * advantage
@@ -134,7 +121,8 @@ class Annealer:
             is_finished = len(grown) in (len(splits), max_splits)
             splits = self._fine_tune(children, np.array(grown), effort=1 if is_finished else 0.5)
         batch = self.batch.sample(self._sample_size(len(splits)), self.rng)
-        return children, with_steepness(children, splits, batch, self.settings.last_steepness)
+        steepness = self.settings.last_steepness
+        return children, structure.with_steepness(children, splits, batch, steepness)
 
     def _hard_loss(self, children: Ints, splits: Floats) -> float:
         reached = reached_by(children, splits, self.batch)
@@ -153,10 +141,10 @@ class Annealer:
         settings, leaves = self.settings, None
         iterations = round(effort * settings.iterations)
         for batch, steepness in self._schedule(len(splits), settings.first_steepness, iterations):
-            splits = with_steepness(children, splits, batch, steepness)
+            splits = structure.with_steepness(children, splits, batch, steepness)
             if leaves is None:
-                at_leaves = structure.hard_reach(children, splits @ batch.x.T > 0)[len(splits) :]
-                leaves = batch.soft_leaves(at_leaves * batch.weights)
+                mass = structure.mass_at_nodes(children, splits @ batch.x.T > 0, batch.weights)
+                leaves = batch.soft_leaves(mass[len(splits) :])
             mass = e_step(children, splits, leaves, batch)
             splits, leaves = m_step(children, splits, batch, mass, settings.split_ridge)
         return splits
@@ -166,7 +154,7 @@ class Annealer:
         iterations = round(effort * settings.polish_iterations)
         first = min(2 * settings.first_steepness, settings.last_steepness)
         for batch, steepness in self._schedule(len(splits), first, iterations):
-            splits = with_steepness(children, splits, batch, steepness)
+            splits = structure.with_steepness(children, splits, batch, steepness)
             splits = polish_step(children, splits, batch, settings.split_ridge)
         return splits
 
@@ -204,7 +192,7 @@ class Annealer:
         """Splits through the mean: by turns along a linear fit of the targets, and at random."""
         batch = self.batch
         moments = gram(np.hstack([batch.x, batch.targets]), batch.weights)
-        (slopes,) = LinearGaussian(moments[None], batch.x.shape[1], ridge=1.0).maps
+        (slopes,) = structure.LinearGaussian(moments[None], batch.x.shape[1], ridge=1.0).maps
         mean, deviation = np.average(batch.x, axis=0, weights=batch.weights), batch.x.std(axis=0)
         # Columns count about equally, save those that hardly vary here.
         splits = self.rng.normal(size=(self.settings.restarts, len(mean)))

@@ -1,20 +1,145 @@
-"""A tree of any kind of split: how rows flow through it, and how it grows.
+"""The soft tree, whatever its splits: the leaves' closed-form M-step, how rows flow, and growth.
 
-Arrays are (nodes, rows), and `children` is as in `Graph`.
+Arrays are (nodes, rows) or (leaves, rows), and `children` is as in `Graph`. A kind of leaf is made
+from its sufficient statistics.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.learners.em.leaves import Batch
 from treepolicy.learners.samples import Flags
-from treepolicy.policy import NO, YES, Floats, Ints
+from treepolicy.policy import NO, YES, ClassLeaves, Floats, Ints, LinearLeaves
+
+# Added to every class count, so that no row is impossible in any leaf.
+PSEUDO_COUNT = 1e-2
+# Added to the squared error, so that an exact fit has a finite likelihood.
+PSEUDO_ERROR = 1e-6
+# Rows whose mass at a node is below this share of the largest are left out of its sums.
+NEGLIGIBLE = 1e-4
 
 STUMP: Ints = np.array([[1, 2]])
 # A stump must save this much loss for each row of the whole data; less is rounding error.
 MIN_GAIN = 1e-6
+
+
+class Categorical:
+    """A class distribution `π` in each leaf. `loss` is the cross-entropy of the rows counted."""
+
+    def __init__(self, counts: Floats) -> None:
+        smoothed = counts + PSEUDO_COUNT
+        self.distributions: Floats = smoothed / smoothed.sum(axis=1, keepdims=True)
+        self.loss = float(-(counts * np.log(self.distributions)).sum())
+
+    def log_likelihoods(self, batch: "Batch") -> Floats:
+        log_likelihoods: Floats = np.log(self.distributions) @ batch.targets.T
+        return log_likelihoods
+
+    def to_leaves(self) -> ClassLeaves:
+        return ClassLeaves(self.distributions.argmax(axis=1), self.distributions)
+
+
+class LinearGaussian:
+    """`N(maps[leaf] @ x, variance)`, with `maps` as (leaves, outputs, columns).
+
+    `moments` are each leaf's, of `[x, targets]`. `loss` is the squared error with the penalty.
+    """
+
+    def __init__(self, moments: Floats, n_columns: int, ridge: float) -> None:
+        xx, xy = moments[:, :n_columns, :n_columns], moments[:, :n_columns, n_columns:]
+        yy = moments[:, n_columns:, n_columns:]
+        maps = np.linalg.solve(xx + ridge_matrix(n_columns, ridge), xy)
+        self.maps = np.ascontiguousarray(maps.transpose(0, 2, 1), np.float64)
+        self.loss = float(max(np.einsum("loo->", yy) - (maps * xy).sum(), 0.0) + PSEUDO_ERROR)
+        self.variance = self.loss / float(xx[:, -1, -1].sum() * yy.shape[1])
+
+    def log_likelihoods(self, batch: "Batch") -> Floats:
+        total = np.zeros((len(self.maps), len(batch)))
+        for output, target in enumerate(batch.targets.T.copy()):
+            residuals = self.maps[:, output] @ batch.x.T
+            residuals -= target
+            total += np.square(residuals, out=residuals)
+        total *= -0.5 / self.variance
+        total -= 0.5 * self.maps.shape[1] * np.log(2 * np.pi * self.variance)
+        return total
+
+    def to_leaves(self) -> LinearLeaves:
+        return LinearLeaves(self.maps[:, :, :-1], self.maps[:, :, -1])
+
+
+LeafModel = Categorical | LinearGaussian
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Standardised samples. `x` ends in a column of ones, which carries every bias.
+
+    Targets that are numbers have a `leaf_ridge`, and classes have none.
+    """
+
+    x: Floats
+    targets: Floats
+    weights: Floats
+    leaf_ridge: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: Ints) -> "Batch":
+        x, targets = self.x.take(rows, axis=0), self.targets.take(rows, axis=0)
+        return Batch(x, targets, self.weights[rows], self.leaf_ridge)
+
+    def sample(self, size: int, rng: np.random.Generator) -> "Batch":
+        """At most `size` rows that stand for all: evenly spaced along the cumulative weight."""
+        if len(self) <= size:
+            return self
+        cumulative = self.weights.cumsum()
+        stride = cumulative[-1] / size
+        # A draw within each stride, since one common offset could resonate with the rows' order.
+        marks = stride * (np.arange(size) + rng.random(size))
+        rows, draws = np.unique(cumulative[:-1].searchsorted(marks), return_counts=True)
+        return replace(self.take(rows), weights=stride * draws)
+
+    def statistics(self, mass: Floats) -> Floats:
+        if self.leaf_ridge is None:
+            return mass @ self.targets
+        table = np.hstack([self.x, self.targets])
+        return np.array([gram(table, leaf_mass) for leaf_mass in mass])
+
+    def leaves_from(self, statistics: Floats) -> LeafModel:
+        if self.leaf_ridge is None:
+            return Categorical(statistics)
+        return LinearGaussian(statistics, self.x.shape[1], self.leaf_ridge)
+
+    def soft_leaves(self, mass: Floats) -> LeafModel:
+        return self.leaves_from(self.statistics(mass))
+
+    def hard_leaves(self, reached: Ints, n_leaves: int) -> LeafModel:
+        """Each leaf fitted to the rows that reach it."""
+        parts = (self.take(np.flatnonzero(reached == leaf)) for leaf in range(n_leaves))
+        return self.leaves_from(np.concatenate([p.statistics(p.weights[None]) for p in parts]))
+
+    def unsplit_loss(self) -> float:
+        return self.soft_leaves(self.weights[None]).loss
+
+
+def rows_that_matter(mass: Floats) -> Ints:
+    return np.flatnonzero(mass > NEGLIGIBLE * mass.max(initial=0.0))
+
+
+def gram(x: Floats, mass: Floats) -> Floats:
+    """`Σ mass · x xᵀ`, written as `AᵀA` so that BLAS computes one triangle only."""
+    rows = rows_that_matter(mass)
+    scaled = x.take(rows, axis=0)
+    scaled *= np.sqrt(mass[rows])[:, None]
+    return scaled.T @ scaled
+
+
+def ridge_matrix(n_columns: int, ridge: float) -> Floats:
+    """The penalty on each weight. The bias gets just enough to keep an empty node solvable."""
+    return np.diag(np.append(np.full(n_columns - 1, ridge), 1e-8))
 
 
 def sigmoid(z: Floats) -> Floats:
@@ -35,16 +160,18 @@ def log_reach(children: Ints, log_odds: Floats) -> Floats:
     return reach[len(children) :]
 
 
-def hard_reach(children: Ints, holds: Flags) -> Flags:
-    """For each node, whether a row passes through it."""
-    reach = np.ones((2 * len(children) + 1, holds.shape[1]), dtype=bool)
+def mass_at_nodes(children: Ints, to_yes: Floats | Flags, weights: Any) -> Floats:
+    """The part of each row's weight that passes each node, if `to_yes` are chances or answers."""
+    mass = np.empty((2 * len(children) + 1, to_yes.shape[1]), np.result_type(weights))
+    mass[0] = weights
     for split, (no, yes) in enumerate(children.tolist()):
-        reach[yes], reach[no] = reach[split] & holds[split], reach[split] & ~holds[split]
-    return reach
+        np.multiply(mass[split], to_yes[split], out=mass[yes])
+        np.subtract(mass[split], mass[yes], out=mass[no])
+    return mass
 
 
 def leaves_reached(children: Ints, holds: Flags) -> Ints:
-    leaves: Ints = hard_reach(children, holds)[len(children) :].argmax(axis=0)
+    leaves: Ints = mass_at_nodes(children, holds, np.uint8(1))[len(children) :].argmax(axis=0)
     return leaves
 
 
@@ -59,7 +186,7 @@ def mass_under_nodes(children: Ints, leaf_mass: Floats) -> Floats:
 def with_steepness(children: Ints, splits: Floats, batch: Batch, steepness: float) -> Floats:
     """The same hard splits, scaled to a deviation of `steepness` among the rows that reach each."""
     z = splits @ batch.x.T
-    mass = hard_reach(children, z > 0)[: len(children)] * batch.weights
+    mass = mass_at_nodes(children, z > 0, batch.weights)[: len(children)]
     total = mass.sum(axis=1) + 1e-300
     mass *= z
     mean_square = np.einsum("sr,sr->s", mass, z) / total

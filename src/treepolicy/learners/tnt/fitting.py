@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from treepolicy.learners.leaves import with_class_frequencies
-from treepolicy.learners.limits import check_start, size_limits
-from treepolicy.learners.samples import Samples
+from treepolicy.learners.samples import Samples, check_start, size_limits
 from treepolicy.learners.tnt.kernels import TOLERANCE
-from treepolicy.learners.tnt.rounds import MAX_DEPTH, Round, TrainingSet
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
-from treepolicy.learners.tnt.tree_in_tree import TreeInTree
+from treepolicy.learners.tnt.tree_in_tree import MAX_DEPTH, Round, TrainingSet, TreeInTree
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited, with_unit_leads
 
@@ -123,7 +121,7 @@ def grow_to_size(graph: Graph, data: TrainingSet, max_splits: int, settings: TnT
 def prune(graph: Graph, data: TrainingSet, max_splits: int) -> Graph:
     """Remove the splits that cost the least loss, until `max_splits` are left."""
     while (excess := graph.n_splits - max_splits) > 0:
-        tnt = data.tree_in_tree(graph)
+        tnt = TreeInTree(graph, data)
         # Splits freed beyond the excess are worth nothing.
         bypasses = sorted(_bypasses(tnt, data), key=lambda s: s.added_loss / min(s.freed, excess))
         # Each bypass changes what the others cost, so go half the way and measure again.

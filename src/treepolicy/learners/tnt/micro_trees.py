@@ -1,15 +1,21 @@
-"""Grows and prunes the small tree that is to replace one node."""
+"""Grows and prunes the small tree that is to replace one node.
 
-from typing import Any, NamedTuple
+Its criterion is classes or values at a leaf, and "which side" at a split. Losses are shares. Summed
+over all rows they are the weighted error rate, or for values the share of the variance left
+unexplained, so one price for a split suits any data.
+"""
+
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treepolicy.learners.em.newton import newton_step
-from treepolicy.learners.samples import spread
+from treepolicy.learners.samples import Samples, spread
 from treepolicy.learners.tnt import kernels
-from treepolicy.learners.tnt.criteria import Criterion
 from treepolicy.learners.tnt.kernels import OBLIQUE, RANK_SHIFT, ROW_MASK, TOLERANCE
-from treepolicy.policy import Floats, Ints
+from treepolicy.learners.tnt.settings import TnTSettings
+from treepolicy.policy import NO, YES, Floats, Ints
 
 NEWTON_STEPS = 6
 LOGISTIC_RIDGE = 1e-4
@@ -18,12 +24,131 @@ LOGISTIC_RIDGE = 1e-4
 PICK_FROM_SHARE = 0.2
 
 
+class Criterion(Protocol):
+    def fit(self, rows: Ints) -> tuple[Any, float]:
+        """The best single prediction for these rows, and its cost. Comes before the other two."""
+
+    def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
+        """See `kernels.least_squares_cut`. `is_last` says that no split will follow this one."""
+
+    def signed_weights(self, rows: Ints) -> Floats:
+        """Two groups for an oblique split to part: the sign is the group, the size the weight."""
+
+
+class SideCriterion:
+    """`advantages[row]` is the loss that a row is spared by going to `yes`, not `no`."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.advantages = np.zeros(n_rows)
+
+    def fit(self, rows: Ints) -> tuple[int, float]:
+        on_no, on_yes = kernels.side_totals(rows, self.advantages)
+        return (YES, on_yes) if on_yes < on_no * (1 - kernels.TOLERANCE) else (NO, on_no)
+
+    def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
+        # The Gini impurity prepares for later splits. The last split can go for the error itself.
+        return kernels.side_cut(keys, self.advantages, is_last)
+
+    def signed_weights(self, rows: Ints) -> Floats:
+        return self.advantages[rows]
+
+
+class _LeastSquares:
+    """Cuts that lower the squared error of `_unexplained`."""
+
+    _weights: Floats
+    _unexplained: Floats
+    _min_rows = 1
+
+    def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
+        return kernels.least_squares_cut(keys, self._weights, self._unexplained, self._min_rows)
+
+    def signed_weights(self, rows: Ints) -> Floats:
+        """Along the direction in which the targets vary most."""
+        weights, targets = self._weights[rows], self._unexplained[rows]
+        targets -= weights @ targets / weights.sum()
+        direction = np.linalg.eigh((targets.T * weights) @ targets).eigenvectors[:, -1]
+        signed_weights: Floats = weights * (targets @ direction)
+        return signed_weights
+
+
+class ClassCriterion(_LeastSquares):
+    """A leaf's prediction is a class `k`, whose loss on a row is `1 - targets[row, k]`.
+
+    The part of that loss which no class avoids is left out, so that a perfect graph has none.
+    """
+
+    def __init__(self, samples: Samples) -> None:
+        self._weights = samples.weights / samples.weights.sum()
+        self._unexplained = samples.targets
+        self._losses = self._weights[:, None] * (
+            samples.targets.max(axis=1, keepdims=True) - samples.targets
+        )
+
+    def fit(self, rows: Ints) -> tuple[int, float]:
+        mean, impurity = kernels.moments(rows, self._weights, self._unexplained)
+        return int(mean.round(12).argmax()), impurity
+
+    def losses(self, predictions: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
+        losses: Floats = self._losses.take(rows * self._losses.shape[1] + predictions.take(leaves))
+        return losses
+
+
+class RegressionCriterion(_LeastSquares):
+    """A leaf's prediction is an affine map, as (outputs, columns and the bias)."""
+
+    def __init__(self, samples: Samples, settings: TnTSettings) -> None:
+        self._x, self._targets = samples.x, samples.targets
+        shares = samples.weights / samples.weights.sum()
+        variance = shares @ (self._targets - shares @ self._targets) ** 2
+        self._weights = shares / (variance.sum() if np.ptp(self._targets, axis=0).any() else 1.0)
+        self._unexplained = np.zeros_like(self._targets)
+        self._is_linear = settings.linear_leaves
+        self._scale = spread(self._x, shares)[1]
+        self._ridge = settings.leaf_ridge * self._weights.sum()
+        if self._is_linear:
+            # With fewer rows a map would fit noise. One-hot columns do not all vary at once.
+            self._min_rows = min(2 * (self._x.shape[1] + 1), 50)
+
+    def fit(self, rows: Ints) -> tuple[Floats, float]:
+        weights, targets = self._weights[rows], self._targets[rows]
+        shares = weights / weights.sum()
+        prediction = np.zeros((targets.shape[1], self._x.shape[1] + 1))
+        prediction[:, -1] = shares @ targets
+        targets -= prediction[:, -1]
+        if self._is_linear and len(rows) >= self._min_rows:
+            x = self._x[rows]
+            origin = x[0].copy()
+            x -= origin  # Exactly 0 in a constant column, which so gets no term.
+            mean = shares @ x
+            x = (x - mean) / self._scale
+            weighted = x.T * weights
+            slopes = np.linalg.solve(
+                weighted @ x + self._ridge * np.eye(len(mean)), weighted @ targets
+            )
+            targets -= x @ slopes
+            prediction[:, :-1] = slopes.T / self._scale
+            prediction[:, -1] -= prediction[:, :-1] @ (origin + mean)
+        self._unexplained[rows] = targets
+        return prediction, float((weights @ targets**2).sum())
+
+    def losses(self, predictions: NDArray[Any], leaves: Ints, rows: Ints) -> Floats:
+        errors: Floats = kernels.squared_errors(predictions, leaves, self._x, self._targets, rows)
+        return errors * self._weights[rows]
+
+
+def leaf_criterion(samples: Samples, settings: TnTSettings) -> ClassCriterion | RegressionCriterion:
+    if samples.is_regression:
+        return RegressionCriterion(samples, settings)
+    return ClassCriterion(samples)
+
+
 class Split(NamedTuple):
-    """`x[column] > threshold`, or `weights · x > threshold` if the column is `OBLIQUE`."""
+    """`weights · x > threshold`. `column` is the one that it reads, or else `OBLIQUE`."""
 
     column: int
-    threshold: float
-    weights: Floats | None = None
+    weights: NDArray[Any]
+    threshold: float = 0.0
 
 
 class MicroTree(NamedTuple):
@@ -42,7 +167,7 @@ class TreeBuilder:
 
     def __init__(self, x: Floats, *, oblique: bool) -> None:
         self._x = x
-        self._oblique = oblique
+        self._oblique, self._axes = oblique, np.arange(x.shape[1])
         self._keys = np.array([_keys_of(column, np.arange(len(x))) for column in x.T])
         self._sorted_keys = np.sort(self._keys)
         self._marks = np.zeros(len(x), np.uint8)
@@ -83,16 +208,16 @@ class TreeBuilder:
         score, column, count = criterion.best_cut(keys, is_last)
         if count == 0:
             return None
-        split, ordered = Split(column, 0.0), keys[column]
+        split, ordered = Split(column, self._axes == column), keys[column]
         if self._oblique and (weights := self._direction(criterion, rows)) is not None:
-            oblique = Split(OBLIQUE, 0.0, weights)
+            oblique = Split(OBLIQUE, weights)
             oblique_keys = np.sort(_keys_of(self._values(oblique, rows), rows))
             oblique_score, _, oblique_count = criterion.best_cut(oblique_keys[None], is_last)
             if oblique_count and oblique_score > score * (1 + TOLERANCE):
                 split, ordered, count = oblique, oblique_keys, oblique_count
         low, high = self._values(split, ordered[count - 1 : count + 1] & ROW_MASK).tolist()
         middle = low / 2 + high / 2  # Between neighbouring floats, this may round up to `high`.
-        return Split(split.column, middle if middle < high else low, split.weights)
+        return Split(split.column, split.weights, middle if middle < high else low)
 
     def _direction(self, criterion: Criterion, rows: Ints) -> Floats | None:
         """The weights of a logistic regression on the criterion's two groups, with a unit lead."""
@@ -113,7 +238,7 @@ class TreeBuilder:
         return weights / terms[0] if len(terms) else None
 
     def _values(self, split: Split, rows: Ints) -> Floats:
-        if split.weights is None:
+        if split.column != OBLIQUE:
             return self._x[:, split.column][rows]
         return kernels.project(split.weights, self._x, rows)
 
