@@ -224,3 +224,24 @@ def test_another_fallback_is_a_change_and_shows_in_the_faulty_steps():
     assert (result.rules[0].before, result.rules[0].after) == ("fallback u = 0", "fallback u = 5")
     assert result.disagreement.share == result.comparison[0].steps()["a"].isna().mean() > 0
     assert json.dumps(result.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "Const top = 4.5\nvary gain: 1, top",
+        "VARY gain: 1, 4.5",
+        "strong: vary gain: 1, 4.5",
+    ],
+)
+def test_recorded_scenarios_are_played_however_their_lines_start(lines):
+    before, after = tp.from_rules(f"{lines}\nu = a", Dial), tp.from_rules("u = 0", Dial)
+    played = tp.diff(before, after, Dial, episodes=1).comparison[0]
+    assert list(played.scenarios) == ["gain 1", "gain 4.5"]
+
+
+def test_two_policies_may_give_one_constant_different_values():
+    rules = "const top = {}\nvary gain: top\nu = a"
+    before, after = (tp.from_rules(rules.format(top), Dial) for top in (1.5, 4.5))
+    played = tp.diff(before, after, Dial, episodes=1).comparison[0]
+    assert list(played.scenarios) == ["gain 1.5", "gain 4.5"]

@@ -65,3 +65,9 @@ def test_a_mistake_in_a_param_is_named(line, message):
 def test_an_action_or_a_feature_may_be_called_param():
     assert tp.from_rules("input x\noutput param\nparam = 2 * x").act([1]) == 2
     assert tp.from_rules("input param\nactions param\nif param > 0: param\nelse: 0").act([1]) == 0
+
+
+@pytest.mark.parametrize("keyword", ["const", "Const"])
+def test_a_constant_cannot_hide_a_feature(keyword):
+    with pytest.raises(InputError, match=r"line 3.*a feature has this name"):
+        tp.from_rules(f"input x\noutput u\n{keyword} x = 5\nu = x")

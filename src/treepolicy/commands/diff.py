@@ -15,7 +15,7 @@ from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.testing import evaluate_all
-from treepolicy.verification.requirements.reading import requirements_for
+from treepolicy.verification.requirements.reading import read_requirements, requirements_for
 from treepolicy.views.diff import Diff, claim_changes
 
 
@@ -60,8 +60,12 @@ def diff(request: DiffRequest) -> Diff:
 
 def _play(request: DiffRequest, policies: dict[str, TreePolicy], task: Task) -> list[Evaluation]:
     """Each keeps its own claims and fallback, which decide its faulty steps."""
-    lines = (line for policy in policies.values() for line in policy.provenance.requirements)
-    recorded = [line for line in lines if line.startswith(("const ", "vary "))]
+    before, after = (
+        read_requirements(one.schema, recorded=one.provenance.requirements)
+        for one in policies.values()
+    )
+    # `vary` may name a constant, to which the two may give different values.
+    recorded = [*(after.constants or before.constants), *before.variations, *after.variations]
     old, _ = policies.values()
     players = [resolver.resolve_controller(one, task, name=name) for name, one in policies.items()]
     return evaluate_all(

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
+from treepolicy.language import Source
 from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Floats, Schema, Signal, TreePolicy
 from treepolicy.policy.editing import with_scaled_outputs
@@ -37,7 +38,8 @@ def without_wrappers(
     names = [name.removeprefix(_PREFIX) for name in names]
 
     if names:  # A scenario names the sensors and actuators outside the wrappers.
-        kept = (line for line in policy.provenance.requirements if not line.startswith("vary "))
+        lines = Source("\n".join(policy.provenance.requirements), "Its requirements").statements()
+        kept = (line.as_one_line() for line in lines if line.keyword != "vary")
         policy = policy.with_provenance(requirements=tuple(kept))
     if (origin.frame_stack or 1) > 1:
         policy = _with_own_frames(policy)

@@ -108,7 +108,7 @@ class _RulesFile:
         for line in self._all:
             word, token = line.tokens[0], line.tokens[:2][-1]
             is_number = token.is_name and token.value in self.numbers
-            if not (is_number and word.matches("param", "const")):
+            if not (is_number and (word.matches("param") or line.keyword == "const")):
                 continue
             if token.value in taken:
                 raise line.error("a feature has this name. Choose another.", token)

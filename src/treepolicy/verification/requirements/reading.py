@@ -32,7 +32,8 @@ class Requirements:
     """`lines` read back to the same requirements. It is false if there are none.
 
     `fallback` is a row of the environment's action. A policy holds it apart from `stored_lines`,
-    which also leave out secrets and absolute paths. `constants` are the lines that name a number.
+    which also leave out secrets and absolute paths. `constants` are the lines that name a number,
+    and `variations` those that make the scenarios, with numbers in place of such names.
     """
 
     lines: tuple[str, ...] = ()
@@ -42,6 +43,7 @@ class Requirements:
     fallback: tuple[float, ...] | None = None
     stored_lines: tuple[str, ...] = field(default=(), compare=False)
     constants: tuple[str, ...] = ()
+    variations: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.lines)
@@ -152,6 +154,7 @@ def _read(statements: list[Statement], schema: Schema) -> Requirements:
         with fallbacks[-1].locating_errors():  # A policy checks its bounds.
             fallback = replace(constant_policy(schema), fallback=row).fallback
 
+    varied = {key: values for key, values in found.items() if isinstance(key, Factor)}
     lines, stored = [*named], [*named]
     for key, item in found.items():
         lines += key.lines(item) if isinstance(key, Factor) else [key]
@@ -160,8 +163,9 @@ def _read(statements: list[Statement], schema: Schema) -> Requirements:
         (*lines, *(line.as_one_line() for line in fallbacks)),
         tuple(item for item in found.values() if isinstance(item, Claim)),
         tuple(item for item in found.values() if isinstance(item, Limit)),
-        scenarios_of({key: values for key, values in found.items() if isinstance(key, Factor)}),
+        scenarios_of(varied),
         fallback,
         tuple(stored),
         tuple(named),
+        tuple(line for factor, values in varied.items() for line in factor.lines(values)),
     )
