@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 
 import webencodings
 
-from treepolicy.errors import InputError, OutputError
+from treepolicy.errors import InputError, OutputError, TreePolicyError
 from treepolicy.resources import data_folder
 
 PathLike = str | os.PathLike[str]
@@ -117,6 +117,29 @@ def decoding(encoding: str | None) -> contextlib.AbstractContextManager[None]:
 def utf8_only() -> contextlib.AbstractContextManager[None]:
     """For files that --encoding is not about."""
     return _setting(_encoding, None)
+
+
+@contextlib.contextmanager
+def opening(
+    path: PathLike, kind: str, refusal: type[TreePolicyError] = InputError
+) -> Iterator[None]:
+    """Report a library's failure to make sense of a file as damage to that file."""
+    try:
+        yield
+    except TreePolicyError:
+        raise
+    except FileNotFoundError as error:
+        raise refusal(f"Cannot read {path}: No such file or directory.") from error
+    except OSError as error:
+        raise refusal(f"Cannot read {path}: {error.strerror or error}.") from error
+    except Exception as error:
+        with contextlib.suppress(OSError), Path(path).open("rb") as file:  # It may be a folder.
+            if file.read(64).startswith(b"version https://git-lfs"):
+                raise refusal(f"{path} is only a Git LFS pointer. Run git lfs pull.") from None
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.200}"
+        raise refusal(
+            f"{path} is damaged, or is not {kind} ({cause}). Download or save it again."
+        ) from error
 
 
 def decode_text(data: bytes, *, source: str) -> str:

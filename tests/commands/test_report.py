@@ -19,8 +19,8 @@ from tests.walk import WALK, homing_policy
 from treepolicy.errors import InputError
 from treepolicy.files import write_file
 from treepolicy.views import reproduction
+from treepolicy.views.report import findings
 from treepolicy.views.reproduction import linked_history
-from treepolicy.views.verdict import findings
 
 
 def section(page, name):

@@ -20,7 +20,6 @@ from treepolicy.cli import COMMANDS, main
 from treepolicy.commands import options
 from treepolicy.commands.options import EnvironmentOptions, SimplifyRequest, TrainRequest
 from treepolicy.commands.request import Flag
-from treepolicy.environments.loading import EnvOptions
 from treepolicy.training.planning import plan_of, resumed_plan
 from treepolicy.training.run_folder import new_folder
 
@@ -98,8 +97,11 @@ def test_each_flag_is_a_keyword_that_an_editor_shows(command, capsys):
     assert function.__doc__ and all(form & keywords.keys() for form in forms)
 
 
-def test_the_environments_flags_are_the_keywords_that_loading_takes():
-    assert EnvironmentOptions().values().keys() - {"encoding"} == EnvOptions.__annotations__.keys()
+@pytest.mark.parametrize("function", [tp.load, tp.from_rules])
+def test_loading_takes_the_environments_flags_as_keywords_and_no_others(function):
+    assert EnvironmentOptions.options.keys() <= inspect.signature(function).parameters.keys()
+    with pytest.raises(TypeError, match="Did you mean 'frame_stack'"):
+        function("CartPole-v1", framestack=2)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_damaged_or_missing_file_is_named(name):
     with pytest.raises(InputError, match=f"Cannot read {name}: No such file"):
         fit(name)
     Path(name).write_text("a,action\n1,x\n")
-    with pytest.raises(InputError, match=f"Cannot read {name} as"):
+    with pytest.raises(InputError, match=f"{name} is damaged, or is not a"):
         fit(name)
 
 

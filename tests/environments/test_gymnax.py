@@ -8,9 +8,8 @@ from treepolicy.environments.vector import resolve_vector_env
 from treepolicy.errors import EnvError
 from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.episodes import STEPS, Recording
+from treepolicy.rollouts.episodes import STEPS, Recording, parse_metrics
 from treepolicy.rollouts.evaluator import Evaluator, Resources
-from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.population import Population
 from treepolicy.sb3.environments import BatchVecEnv
 from treepolicy.verification.requirements.reading import read_requirements

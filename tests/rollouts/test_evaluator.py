@@ -13,10 +13,9 @@ from tests.walk import Walk, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import TreeController
-from treepolicy.rollouts.episodes import Recording
+from treepolicy.rollouts.episodes import Recording, parse_metrics
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.executor import Executor
-from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.play import play
 
 

@@ -16,9 +16,8 @@ from treepolicy.policy import ClassLeaves, Graph, LinearLeaves, TreePolicy
 from treepolicy.resources import data_folder
 from treepolicy.rollouts import vector_backend
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Recording
+from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Recording, parse_metrics
 from treepolicy.rollouts.evaluator import Evaluator, Resources
-from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.population import Population
 from treepolicy.rollouts.vector_backend import VectorBackend
 from treepolicy.verification.requirements.reading import read_requirements

@@ -12,8 +12,8 @@ from treepolicy.environments.spaces import check_fits
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.policy import TreePolicy
+from treepolicy.rollouts.episodes import parse_metrics
 from treepolicy.rollouts.evaluation import Evaluation
-from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.verification.requirements.reading import read_requirements, requirements_for
 from treepolicy.views.diff import Diff, claim_changes

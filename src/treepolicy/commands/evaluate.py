@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from treepolicy.commands.load import updating
 from treepolicy.commands.options import EvaluateRequest
 from treepolicy.commands.request import command
 from treepolicy.controllers.resolver import by_name, is_several, kind_of, resolve_players
 from treepolicy.environments.environment import Environment, is_same_reference
-from treepolicy.environments.loading import updating
 from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.environments.settings import describe_settings, settings_of
 from treepolicy.errors import InputError
@@ -17,8 +17,8 @@ from treepolicy.files import check_writable, locked, write_file
 from treepolicy.policy import Controller, TreeController, TreePolicy
 from treepolicy.policy.single_precision import SinglePrecisionController
 from treepolicy.rollouts.comparison import Comparison
+from treepolicy.rollouts.episodes import parse_metrics
 from treepolicy.rollouts.evaluator import Resources
-from treepolicy.rollouts.metrics import parse_metrics
 from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.verification.requirements.reading import Requirements
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from treepolicy.commands.load import load
-from treepolicy.commands.options import ExplainRequest
+from treepolicy.commands.options import EnvironmentOptions, ExplainRequest
 from treepolicy.commands.request import command
 from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import evaluation_seeds
@@ -28,7 +28,7 @@ def explain(request: ExplainRequest) -> "Explanation | Effects":
     if request.obs is not None:
         if request.given & {"episodes", "seed"}:
             raise InputError("--episodes and --seed explain the whole policy. Leave out --obs.")
-        policy = load(request.policy, request.env, **request.env_options)
+        policy = load(request.policy, request.env, **request.values(EnvironmentOptions))
         return explain_step(policy, read_step(policy, request.obs, request.past, request.mask))
 
     from treepolicy.rollouts.evaluator import Evaluator, Resources

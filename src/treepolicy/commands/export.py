@@ -12,7 +12,6 @@ from treepolicy.commands.request import command
 from treepolicy.environments.loading import load_task, load_with_task, read_policy
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
-from treepolicy.exporters.code.deployment import with_fallback
 from treepolicy.exporters.code.self_test import random_inputs
 from treepolicy.exporters.formats import FORMATS, choose_format
 from treepolicy.exporters.wrappers import without_wrappers
@@ -48,7 +47,11 @@ def export(request: ExportRequest) -> Path:
         # `room.py` is a natural name for the environment and for its exported policy alike.
         check_not_output(str(policy.provenance.env).rpartition(":")[0])
         required = request.requirements_on(policy, task.schema if task else None)
-        policy = with_fallback(required.recorded_in(policy), request.fallback)
+        policy = required.recorded_in(policy)
+        try:
+            policy = policy if request.fallback is None else policy.with_fallback(request.fallback)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The fallback is refused. {error}") from error
         if chosen.is_program:
             policy, given["built_in"] = _for_the_plant(request, policy)
         else:

@@ -21,7 +21,7 @@ from treepolicy.files import reserving, utf8_only
 from treepolicy.learners.policies import fit_policy
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.policy import TreePolicy
-from treepolicy.policy.printing.precision import narrow_ranges
+from treepolicy.policy.printing.formatter import narrow_ranges
 from treepolicy.resources import versions
 from treepolicy.rollouts.statistics import size_of
 

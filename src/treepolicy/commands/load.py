@@ -1,54 +1,60 @@
-"""`load` and `from_rules`: a policy from a file, a folder, a name or text."""
+"""`load` and `from_rules`, and the checks on the file that a verb writes a policy to."""
 
-from __future__ import annotations
-
+import os
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Any
 
-from treepolicy.environments.loading import (
-    EnvOptions,
-    PolicyLike,
-    load_with_task,
-    read_policy,
-    read_rules,
-)
+from treepolicy.commands.options import FromRulesRequest, LoadRequest
+from treepolicy.commands.request import command
+from treepolicy.environments.loading import find_policy, load_with_task, read_policy, read_rules
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike, check_writable
+from treepolicy.files import PathLike, check_writable, reserving
 from treepolicy.policy import TreePolicy
 
-if TYPE_CHECKING:
-    from treepolicy.environments.environment import EnvLike
 
-
-def load(
-    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
-) -> TreePolicy:
+@command(LoadRequest)
+def load(request: LoadRequest) -> TreePolicy:
     """Read a policy.json, a run folder, a rules file, a shipped agent by name, a fitted
     scikit-learn tree, or the path of a saved model whose policy is "DTSemNetPolicy".
 
     Only rules written from nothing need `env`, which gives them their features and actions. Any
     other policy is matched to it by name. `describe` gives the policy other names and units.
     """
-    if env is None:
-        return read_policy(policy, None, **options)
-    return load_with_task(policy, env, **options)[0]
+    if request.env is None:
+        return read_policy(request.policy, **request.env_options)
+    return load_with_task(request.policy, request.env, **request.env_options)[0]
 
 
-def from_rules(text: str, env: EnvLike | None = None, **options: Unpack[EnvOptions]) -> TreePolicy:
+@command(FromRulesRequest)
+def from_rules(request: FromRulesRequest) -> TreePolicy:
     """The policy that `text` describes. Rules without a header take their names from `env`."""
-    if not isinstance(text, str):
+    if not isinstance(request.text, str):
         raise InputError("from_rules takes the text of the rules. To read a file, use load.")
-    return read_rules(text, env, source="The rules", **options)
+    return read_rules(request.text, request.env, source="The rules", **request.env_options)
 
 
-def policy_path(out: PathLike | None, command: str) -> Path | None:
+def policy_path(out: PathLike | None, verb: str) -> Path | None:
     """Where a command is to write its policy, checked before any long work."""
     if out is None:
         return None
     check_writable(out)
     if Path(out).suffix.lower() != ".json":
         raise InputError(
-            f"{command} writes a policy file, so name one that ends in .json, not {out}. "
+            f"{verb} writes a policy file, so name one that ends in .json, not {out}. "
             "`treepolicy export` turns it into other formats."
         )
     return Path(out)
+
+
+def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
+    """As `files.reserving`, for a command whose job it is to update a policy file in place."""
+    if out is None or not is_stored_in(policy, out):
+        return reserving(out)
+    check_writable(out)
+    return reserving(None)
+
+
+def is_stored_in(policy: Any, file: PathLike) -> bool:
+    is_named = isinstance(policy, str | os.PathLike)
+    return is_named and Path(file).is_file() and find_policy(policy).samefile(file)

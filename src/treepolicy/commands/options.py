@@ -75,7 +75,7 @@ class EnvironmentOptions(Request, kw_only=True, heading="environment"):
 
     @property
     def env_options(self) -> Any:
-        """The `EnvOptions` that were set, as `load_task` and its kin take them."""
+        """Those that were set, as `load_task` and its kin take them."""
         values = self.values(EnvironmentOptions) | {"encoding": None}
         return {name: value for name, value in values.items() if value is not None}
 
@@ -411,6 +411,16 @@ class DiffRequest(EpisodeOptions, EnvironmentOptions):
     claims: Annotated[PathLike | None, Flag("check these on both, beside their own")] = None
     vary: Annotated[Sequence[str], Flag("further scenarios", "KEY:V,V")] = ()
     quiet: Quiet = False
+
+
+class LoadRequest(EnvironmentOptions):
+    policy: Policy
+    env: Env = None
+
+
+class FromRulesRequest(EnvironmentOptions):
+    text: str
+    env: Env = None
 
 
 class ShowRequest(EnvironmentOptions):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from treepolicy.checkpoints import CheckpointFile
+from treepolicy.commands.load import is_stored_in, updating
 from treepolicy.commands.options import SearchOptions
 from treepolicy.documents import validate
-from treepolicy.environments.loading import is_stored_in, load_with_task, updating
+from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import check_seed, evaluation_seeds
 from treepolicy.errors import ExitCode
 from treepolicy.files import hidden_beside, write_file

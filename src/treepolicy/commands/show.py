@@ -21,7 +21,7 @@ _WIDE_INTERVAL = 0.15  # Its half-width over the mean.
 @command(ShowRequest)
 def show(request: ShowRequest) -> "Summary":
     """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
-    return Summary(load(request.policy, request.env, **request.env_options))
+    return Summary(load(**request.values()))
 
 
 @dataclass(frozen=True)

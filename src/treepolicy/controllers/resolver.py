@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Protocol, Unpack
+from typing import Any, Literal, Protocol
 
 from treepolicy.controllers.foreign import FunctionController, instance_of
 from treepolicy.controllers.model_files import find_model, holds_model
@@ -16,7 +16,7 @@ from treepolicy.environments import loading, user_code
 from treepolicy.environments.baselines import ConstantController, RandomController
 from treepolicy.environments.descriptions import DescriptionLike
 from treepolicy.environments.environment import EnvLike
-from treepolicy.environments.loading import EnvOptions, PolicyLike
+from treepolicy.environments.loading import PolicyLike
 from treepolicy.environments.task import Task
 from treepolicy.errors import PolicyError, TeacherError, TreePolicyError, UnsupportedError
 from treepolicy.learners.scikit import is_scikit_tree
@@ -89,7 +89,7 @@ def by_name(sources: Any, spell: Callable[[str], str] = str) -> dict[str, Any]:
 
 
 def resolve_players(
-    sources: Mapping[str, Any], env: EnvLike | None, *, trust: bool, **options: Unpack[EnvOptions]
+    sources: Mapping[str, Any], env: EnvLike | None, *, trust: bool, **options: Any
 ) -> tuple[list[Controller], Task]:
     """With the task that all play: that of `env`, or else the first that one of them records."""
     task = loading.load_task(env, recorded_environment(sources.values(), env, **options), **options)
@@ -176,7 +176,7 @@ def with_masks_for(task: Task, controllers: Iterable[Controller]) -> Task:
 
 
 def recorded_environment(
-    sources: Iterable[Any], env: EnvLike | None, **options: Unpack[EnvOptions]
+    sources: Iterable[Any], env: EnvLike | None, **options: Any
 ) -> Provenance | None:
     """What the first of them that records an environment says of it.
 

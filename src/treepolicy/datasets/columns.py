@@ -13,13 +13,13 @@ from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan, read_numb
 from treepolicy.datasets.table import Table, as_text, caseless, folded, listed
 from treepolicy.datasets.times import holds_times, read_times
 from treepolicy.errors import InputError
-from treepolicy.learners.samples import Flags
 from treepolicy.policy import (
     ActionPart,
     Actions,
     ContinuousActions,
     DiscreteActions,
     Feature,
+    Flags,
     Floats,
     Head,
     MultiActions,

@@ -18,9 +18,9 @@ import pandas as pd
 
 from treepolicy.datasets.layout import HEADER_WITHIN_ROWS, Row, find_header, table_under
 from treepolicy.datasets.numbers import shown_mark
-from treepolicy.datasets.table import DecimalMark, Table, check_cell_count, listed, opening
+from treepolicy.datasets.table import DecimalMark, Table, check_cell_count, listed
 from treepolicy.errors import InputError, import_extra
-from treepolicy.files import MEGABYTE, PathLike, decode_text
+from treepolicy.files import MEGABYTE, PathLike, decode_text, opening
 
 MAX_CSV_BYTES = 256 * MEGABYTE
 DELIMITERS = ",;\t|"

@@ -16,10 +16,10 @@ from gymnasium import spaces
 from treepolicy.datasets.episodes import EPISODE, is_called
 from treepolicy.datasets.layout import named_among_numbers
 from treepolicy.datasets.reading import read_csv, read_workbook
-from treepolicy.datasets.table import Table, column_names, listed, opening
+from treepolicy.datasets.table import Table, column_names, listed
 from treepolicy.environments.spaces import actions_of
 from treepolicy.errors import InputError, UnsupportedError, import_extra
-from treepolicy.files import PathLike, check_not_output
+from treepolicy.files import PathLike, check_not_output, opening
 
 _OBSERVATION_NAMES = ("observations", "observation", "obs", "states", "state")
 _MINARI_ID = re.compile(r"[\w/-]+-v\d+")

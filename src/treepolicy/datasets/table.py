@@ -1,16 +1,15 @@
 """`Table`: a DataFrame that knows where each cell came from, and what its source says of it."""
 
-import contextlib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from treepolicy.errors import InputError, TreePolicyError
+from treepolicy.errors import InputError
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Actions, Ints
 
@@ -173,17 +172,3 @@ def check_cell_count(count: int, source: str) -> None:
             f"{source} holds more than the limit of {MAX_CELLS:,} values. Take a sample of its "
             "rows, or fit an estimator from treepolicy.estimators to arrays."
         )
-
-
-@contextlib.contextmanager
-def opening(source: object, kind: str) -> Iterator[None]:
-    """Report a library's failure to read a file as a fault of that file."""
-    try:
-        yield
-    except TreePolicyError:
-        raise
-    except FileNotFoundError as error:
-        raise InputError(f"Cannot read {source}: No such file or directory.") from error
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"Cannot read {source} as {kind}: {cause:.200}") from error

@@ -19,8 +19,17 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.spaces import check_magnitudes
 from treepolicy.errors import InputError
 from treepolicy.learners.policies import fit_policy
-from treepolicy.learners.samples import Flags, Samples
-from treepolicy.policy import Actions, Controller, Floats, Ints, Schema, TreeController, TreePolicy
+from treepolicy.learners.samples import Samples
+from treepolicy.policy import (
+    Actions,
+    Controller,
+    Flags,
+    Floats,
+    Ints,
+    Schema,
+    TreeController,
+    TreePolicy,
+)
 from treepolicy.policy.storage import from_json, to_json
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.rollouts.evaluator import Evaluator

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from treepolicy.environments.masks import MASK_KEY, MASK_METHOD, NO_MASK, Masks, maskable_actions
 from treepolicy.environments.user_code import comes_from
 from treepolicy.errors import InputError
-from treepolicy.policy import DiscreteActions, Floats
+from treepolicy.policy import DiscreteActions, Flags, Floats
 
 VectorEnv = gym.vector.VectorEnv[Any, Any, Any]
-Flags = NDArray[np.bool_]
 Seeded = Callable[[Sequence[int]], VectorEnv]
 
 

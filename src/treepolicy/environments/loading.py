@@ -1,4 +1,7 @@
-"""What every verb starts with: from POLICY to a `TreePolicy`, and from ENV to its environment."""
+"""What every verb starts with: from POLICY to a `TreePolicy`, and from ENV to its environment.
+
+`options` are the keywords that go with `env`, which `EnvironmentOptions` declares and checks.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,12 @@ import dataclasses
 import os
 import pkgutil
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
 from treepolicy import files
-from treepolicy.errors import KeywordError, PolicyError
+from treepolicy.errors import PolicyError
 from treepolicy.files import PathLike
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import MASK_KEY, Provenance, Schema, TreePolicy
@@ -28,48 +30,28 @@ MAX_POLICY_BYTES = 64 * files.MEGABYTE
 PolicyLike = TreePolicy | PathLike
 
 
-class EnvOptions(TypedDict, total=False):
-    """The keywords that go with `env`, in every function that takes one."""
-
-    env_kwargs: Mapping[str, Any] | None
-    max_episode_steps: int | None
-    gym_packages: Sequence[str]
-    env_wrapper: Any
-    frame_stack: int | None
-    action_mask: bool | None
-    describe: PathLike | Mapping[str, Any] | None
-
-
-def read_policy(
-    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
-) -> TreePolicy:
+def read_policy(policy: PolicyLike, env: EnvLike | None = None, **options: Any) -> TreePolicy:
     """Only rules without a header need `env`. That the policy fits it is not checked."""
-    _check_keywords(options)
     loaded = _read(policy, env, lambda recorded: load_task(env, recorded, **options))
     return _renamed(loaded, options.get("describe"))
 
 
-def read_rules(
-    text: str, env: EnvLike | None, *, source: str, **options: Unpack[EnvOptions]
-) -> TreePolicy:
+def read_rules(text: str, env: EnvLike | None, *, source: str, **options: Any) -> TreePolicy:
     return _parse(text, source, env, lambda recorded: load_task(env, recorded, **options))
 
 
-def load_task(
-    env: EnvLike | None, recorded: Provenance | None = None, **options: Unpack[EnvOptions]
-) -> Task:
+def load_task(env: EnvLike | None, recorded: Provenance | None = None, **options: Any) -> Task:
     """The environment that the user named, or else the one `recorded`, with its named schema."""
     from treepolicy.environments.descriptions import describe_task, read_description
     from treepolicy.environments.environment import resolve_environment
 
-    _check_keywords(options)
     described = read_description(options.pop("describe", None))
     settings: dict[str, Any] = {**options, "description": described.description}
     return describe_task(resolve_environment(env, recorded=recorded, **settings), described)
 
 
 def load_with_task(
-    policy: PolicyLike, env: EnvLike | None = None, **options: Unpack[EnvOptions]
+    policy: PolicyLike, env: EnvLike | None = None, **options: Any
 ) -> tuple[TreePolicy, Task]:
     """A policy and the environment to play it in, matched to each other."""
     tasks: list[Task] = []
@@ -101,12 +83,6 @@ def load_for_task(
     return _renamed(matched(loaded, task, name), describe)
 
 
-def _check_keywords(options: Mapping[str, Any]) -> None:
-    for key in options.keys() - EnvOptions.__annotations__.keys():
-        hint = did_you_mean(key, EnvOptions.__annotations__)
-        raise KeywordError(f"Unexpected keyword argument '{key}'.{hint}")
-
-
 def _renamed(policy: TreePolicy, describe: Any) -> TreePolicy:
     if describe is None:
         return policy
@@ -120,7 +96,7 @@ def _read(policy: Any, env: EnvLike | None, task_of: Callable[[Provenance], Task
         return policy
     if not isinstance(policy, str | os.PathLike):
         return _converted(policy, None if env is None else task_of(Provenance()))
-    path = _find(policy)
+    path = find_policy(policy)
     if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
         files.check_not_output(path)
         # Only a checkpoint needs torch and the layers above this one.
@@ -163,7 +139,7 @@ def _parse(
     return with_current_names(parse_rules(text, source=source, ask_environment=ask_environment))
 
 
-def _find(policy: PathLike) -> Path:
+def find_policy(policy: PathLike) -> Path:
     path = Path(policy)
     if path.is_file():
         return path
@@ -176,16 +152,3 @@ def _find(policy: PathLike) -> Path:
         raise PolicyError(f"The folder {path} holds no policy.json.")
     hint = did_you_mean(str(policy), agents) or " `treepolicy list` shows the agents."
     raise PolicyError(f"There is no file, run folder or shipped agent '{policy}'.{hint}")
-
-
-def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
-    """As `files.reserving`, for a command whose job it is to update a policy file in place."""
-    if out is None or not is_stored_in(policy, out):
-        return files.reserving(out)
-    files.check_writable(out)
-    return files.reserving(None)
-
-
-def is_stored_in(policy: Any, file: PathLike) -> bool:
-    is_named = isinstance(policy, str | os.PathLike)
-    return is_named and Path(file).is_file() and _find(policy).samefile(file)

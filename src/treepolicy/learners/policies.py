@@ -14,10 +14,11 @@ from treepolicy.documents import Document
 from treepolicy.errors import UnsupportedError
 from treepolicy.learners.leaves import refit_leaves, with_blank_leaves
 from treepolicy.learners.registry import LEARNERS, Learn
-from treepolicy.learners.samples import Flags, Samples, size_limits, spread
+from treepolicy.learners.samples import Samples, size_limits, spread
 from treepolicy.learners.scikit import fit_estimator
 from treepolicy.policy import (
     ClassLeaves,
+    Flags,
     Floats,
     Graph,
     Head,

@@ -7,14 +7,12 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError
-from treepolicy.policy import Floats, Graph, Ints
+from treepolicy.policy import Flags, Floats, Graph, Ints
 from treepolicy.policy.editing import to_raw_units, to_standard_units, unfold, with_scaled_outputs
 from treepolicy.policy.graph import MAX_DEPTH, MAX_SPLITS
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

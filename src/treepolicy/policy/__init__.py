@@ -1,6 +1,6 @@
 """`TreePolicy`: its structure, schema, file format, routing and rule syntax."""
 
-from treepolicy.policy.arrays import Floats, Ints
+from treepolicy.policy.arrays import Flags, Floats, Ints
 from treepolicy.policy.controller import Controller, TreeController
 from treepolicy.policy.encoders import BatchEncoder, EpisodeEncoder, encode_episode
 from treepolicy.policy.features import Feature
@@ -38,6 +38,7 @@ __all__ = [
     "DiscreteActions",
     "EpisodeEncoder",
     "Feature",
+    "Flags",
     "Floats",
     "Graph",
     "GraphBuilder",

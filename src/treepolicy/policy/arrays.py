@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from treepolicy.errors import PolicyError
 from treepolicy.language.conditions import Terms as Terms
 
+Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 _Number = TypeVar("_Number", np.float64, np.int64)

@@ -29,6 +29,11 @@ def to_standard_units(graph: Graph, mean: Floats, scale: Floats) -> Graph:
     )
 
 
+def steepened(graph: Graph, factor: float) -> Graph:
+    """The same decisions, with each split's sum and threshold this many times as large."""
+    return graph.replace(weights=factor * graph.weights, thresholds=factor * graph.thresholds)
+
+
 def _substitute(graph: Graph, factor: Floats, offset: Floats) -> Graph:
     """Put `factor * x + offset` wherever the graph reads `x`."""
     weights, biases = graph.leaf_weights, graph.leaf_biases

@@ -269,12 +269,8 @@ class GraphBuilder:
         self._classes: list[list[int]] = []
         self._leaf_weights: list[ArrayLike] = []
         self._leaf_biases: list[ArrayLike] = []
-        self._notes: dict[int, str] = {}
 
-    def split(
-        self, weights: ArrayLike, threshold: float, *, yes: int, no: int, note: str = ""
-    ) -> int:
-        self._notes[len(self._children)] = note
+    def split(self, weights: ArrayLike, threshold: float, *, yes: int, no: int) -> int:
         self._weights.append(weights)
         self._thresholds.append(threshold)
         self._children.append((no, yes))
@@ -290,16 +286,12 @@ class GraphBuilder:
         self._leaf_biases.append(biases)
         return -len(self._leaf_biases)
 
-    def graft(
-        self, graph: Graph, ends: Sequence[int], notes: Mapping[int, str] | None = None
-    ) -> int:
+    def graft(self, graph: Graph, ends: Sequence[int]) -> int:
         """A copy of the graph's splits, which lead to these handles in place of its leaves."""
         handles = [0] * graph.n_splits + list(ends)
         for split, (_, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
-            weights, note = graph.weights[split], notes.get(split, "") if notes else ""
-            handles[split] = self.split(
-                weights, threshold, yes=handles[yes], no=handles[no], note=note
-            )
+            weights = graph.weights[split]
+            handles[split] = self.split(weights, threshold, yes=handles[yes], no=handles[no])
         return handles[0]
 
     def build(self, root: int) -> Graph:
@@ -314,12 +306,6 @@ class GraphBuilder:
         weights = np.array(self._weights).reshape(len(self._weights), self._n_columns)
         children = [(node(no), node(yes)) for no, yes in self._children]
         return Graph(weights, self._thresholds, children, leaves, node(root))
-
-    def notes_of(self, built: Graph) -> dict[int, str]:
-        """By node, for the graph that it has just built."""
-        n_splits = len(self._children)
-        handles = (old if old < n_splits else ~(old - n_splits) for old in built.origins.tolist())
-        return {node: note for node, old in enumerate(handles) if (note := self._notes.get(old))}
 
 
 def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None = None) -> Graph:

@@ -68,7 +68,7 @@ class ProductGraph(Graph):
 
 @dataclass(eq=False)
 class Node:
-    """As a file gives it. A split has `terms`, a `threshold` and the keys of its (no, yes)
+    """As it is given. A split has `terms`, a `threshold` and the keys of its (no, yes)
     `children`. A leaf has `classes` in order of preference, or else `sums` for its outputs.
     """
 
@@ -91,12 +91,12 @@ def assembled(
     nodes, n_columns = {node for table in tables for node in table.values()}, len(schema.columns)
     if sum(bool(node.children) + len(node.sums) for node in nodes) * n_columns > MAX_WEIGHTS:
         raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
-    graphs, notes = zip(*(_graph_of(table, n_columns) for table in tables), strict=True)
+    graphs, notes = zip(*(graph_of(table, n_columns) for table in tables), strict=True)
     graph = ProductGraph(graphs, schema.actions) if is_separate else graphs[0]
     return graph, by_node(itertools.chain(*notes))
 
 
-def _graph_of(table: Mapping[Any, Node], n_columns: int) -> tuple[Graph, list[str | None]]:
+def graph_of(table: Mapping[Any, Node], n_columns: int) -> tuple[Graph, list[str | None]]:
     """With the note of each of its nodes."""
     root, *_ = distinct = dict.fromkeys(table.values())
     splits, ends = [n for n in distinct if n.children], [n for n in distinct if not n.children]

@@ -5,7 +5,7 @@ The library takes it whenever an observation is not an ordinary one.
 
 import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +15,7 @@ from treepolicy.errors import InputError
 from treepolicy.language.arithmetic import Function
 from treepolicy.language.expression import Expression, number
 from treepolicy.policy.arithmetic import FLOAT64, Arithmetic
-from treepolicy.policy.arrays import Floats
+from treepolicy.policy.arrays import Floats, Ints
 from treepolicy.policy.faults import Checks, Status, column_expressions
 from treepolicy.policy.signals.program import refuse_non_finite
 
@@ -62,14 +62,6 @@ class Reference:
         """Without the functions, which cannot be pickled."""
         return {k: v for k, v in vars(self).items() if k not in ("_fault_rules", "_columns")}
 
-    @cached_property
-    def limits(self) -> tuple[Floats, Floats]:
-        """For each entry, the bounds outside which the status is not OK."""
-        low, high = np.repeat([[-np.inf], [np.inf]], self.checks.n_entries, axis=1)
-        for each, _ in self.checks.statuses:
-            low[each.entry], high[each.entry] = each.low, each.high
-        return low, high
-
     def step(
         self,
         entries: Sequence[float] | Floats,
@@ -108,6 +100,19 @@ class Reference:
             for old, new, needed in zip(state, updated, checks.of_slots, strict=True)
         ]
         return Outcome(status, action, state, faulty, x)
+
+    def replay(
+        self, entries: Floats, actions: Any, lengths: Ints, masks: Any = None
+    ) -> Iterator[Outcome]:
+        """Each step of recorded episodes of these `lengths`. It remembers the `actions` taken."""
+        starts = set((np.cumsum(lengths) - lengths).tolist())
+        rows = np.reshape(self._schema.actions.as_rows(actions), (len(entries), -1))
+        for step, (given, taken) in enumerate(zip(entries.tolist(), rows.tolist(), strict=True)):
+            if step in starts:
+                state = [0.0] * self._program.n_state
+            outcome = self.step(given, state, None if masks is None else masks[step], taken=taken)
+            state = outcome.state
+            yield outcome
 
     def _in_a_fault(self, places: list[float], mask: Any) -> list[float] | None:
         if self._fault_rules is None:

@@ -6,17 +6,16 @@ Each signal adds one more.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.expression import NAMED_OPS
-from treepolicy.policy.arrays import Floats
+from treepolicy.policy.arrays import Flags, Floats
 from treepolicy.policy.features import Feature, whole_entry
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.names import check_names
@@ -170,18 +169,27 @@ class Schema(ObservationLayout):
         signals = tuple(signals) or self.signals[: self.n_feature_columns == 0]
         return self if signals is self.signals else dataclasses.replace(self, signals=signals)
 
-    def signals_read(self, is_read: Sequence[bool] | NDArray[np.bool_]) -> list[int]:
-        """The signals that these columns need, directly or through other signals."""
-        direct = np.flatnonzero(is_read[self.n_feature_columns :]).tolist()
-        return sorted({needed for k in direct for needed in self._signal_needs[k]})
+    def sources_read(self, is_read: Sequence[bool] | Flags, given: Container[int] = ()) -> set[int]:
+        """The features and signals that these columns need. A signal that is `given` needs none."""
+        read = {self.columns[column].source for column in np.flatnonzero(is_read).tolist()}
+        for signal in reversed(self.operands):
+            if signal in read and signal not in given:
+                read |= self.operands[signal]
+        return read
+
+    def signals_read(self, is_read: Sequence[bool] | Flags) -> list[int]:
+        """The signals among those, by their place in `signals`."""
+        first = len(self.features)
+        return sorted(source - first for source in self.sources_read(is_read) if source >= first)
 
     @cached_property
-    def _signal_needs(self) -> list[set[int]]:
-        """For each signal, itself and all that it is computed from."""
-        needs: list[set[int]] = []
-        for k, tree in enumerate(self.expressions):
-            needs.append({k}.union(*(needs[n.index] for n in tree.walk() if n.op == "signal")))
-        return needs
+    def operands(self) -> dict[int, set[int]]:
+        """The features and signals that each signal names. All go by their place in `sources`."""
+        first = {"input": 0, "signal": len(self.features)}
+        return {
+            signal: {first[node.op] + node.index for node in tree.walk() if node.op in first}
+            for signal, tree in enumerate(self.expressions, len(self.features))
+        }
 
     def keeping(self, signals: Sequence[int]) -> "Schema":
         """With only these of its signals. A search asks for the same few again and again."""

@@ -13,8 +13,14 @@ from treepolicy.environments.seeds import derived_seeds
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError, TreePolicyError
 from treepolicy.policy import Controller, EpisodeEncoder, Floats, Schema, TreeController, TreePolicy
-from treepolicy.rollouts.episodes import Episodes
-from treepolicy.rollouts.metrics import Metric, Reducer, check_reported, parse_metrics, read_measure
+from treepolicy.rollouts.episodes import (
+    Episodes,
+    Metric,
+    Reducer,
+    check_reported,
+    parse_metrics,
+    read_measure,
+)
 from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
 from treepolicy.verification.requirements.penalties import Penalties, Price

@@ -1,20 +1,120 @@
-"""`Episodes`: what playing gives. A `Recorder` collects as much as a `Recording` asks for."""
+"""`Episodes`: what playing gives. A `Recorder` collects as much as a `Recording` asks for.
+
+A *metric* is the environment's own measure: numbers in `info`, reduced to one for each episode.
+"""
 
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from treepolicy.environments.masks import Masks
+from treepolicy.errors import EnvError, InputError
+from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Controller, Floats, Ints, Result, Schema, TreePolicy
 from treepolicy.policy.effects import spreads_of
-from treepolicy.rollouts.metrics import Metric, Reducer
+from treepolicy.verification.requirements.limits import REDUCTIONS
+
+# For each reduction: what takes values into the episodes' totals, and the total of no values.
+_FOLDS: dict[str, tuple[Callable[..., None], float]] = {
+    "sum": (np.add.at, 0.0),
+    "mean": (np.add.at, 0.0),
+    "max": (np.fmax.at, math.nan),
+    "min": (np.fmin.at, math.nan),
+    "last": (np.put, math.nan),
+}
+
+
+class Metric(NamedTuple):
+    key: str
+    reduction: str
+
+    def __str__(self) -> str:
+        return f"{self.key}:{self.reduction}"
+
+
+def parse_metrics(texts: str | Iterable[str]) -> tuple[Metric, ...]:
+    metrics = []
+    for text in dict.fromkeys([texts] if isinstance(texts, str) else texts):
+        key, _, reduction = text.rpartition(":")
+        if not key or reduction not in REDUCTIONS:
+            raise InputError(
+                f"The metric '{text}' must be a key of the environment's info, a colon, and one "
+                f"of {', '.join(REDUCTIONS)}, as in '{key or text}:mean'."
+            )
+        metrics.append(Metric(key, reduction))
+    return tuple(metrics)
+
+
+def read_measure(info: dict[str, Any], key: str) -> float:
+    """The number under `key`, or NaN if this step has none. A NaN in `info` itself is refused."""
+    if (value := info.get(key)) is None:
+        return math.nan
+    try:
+        number = float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"A metric must be one number, but info['{key}'] is {value!r:.60}."
+        ) from None
+    if number != number:
+        raise _is_nan(key)
+    return number
+
+
+def _is_nan(key: str) -> InputError:
+    return InputError(
+        f"The metric info['{key}'] is NaN. Mend its cause, or put None there at steps that have "
+        "no value."
+    )
+
+
+class Reducer:
+    """Reduces a metric's values in some episodes as they come, in constant memory."""
+
+    def __init__(self, metric: Metric, n_episodes: int) -> None:
+        self.metric, self.counts = metric, np.zeros(n_episodes, np.int64)
+        self._fold, of_nothing = _FOLDS[metric.reduction]
+        self._totals = np.full(n_episodes, of_nothing)
+
+    def add(self, episodes: Ints, values: Floats) -> None:
+        """Each value belongs to one of `episodes`. Within an episode they come in order."""
+        if np.isnan(values).any():
+            raise _is_nan(self.metric.key)
+        np.add.at(self.counts, episodes, 1)
+        self._fold(self._totals, episodes, values)
+
+    def so_far(self) -> Floats:
+        """An episode without a value has a sum of 0, and NaN for the other reductions."""
+        if self.metric.reduction == "mean":
+            return np.asarray(self._totals / np.where(self.counts, self.counts, np.nan))
+        return self._totals
+
+    def final(self) -> Floats:
+        values = self.so_far()
+        if (wrong := values[(self.counts > 0) & ~np.isfinite(values)]).size:
+            raise EnvError(
+                f"The metric '{self.metric}' is {wrong[0]}, so it has no mean over the episodes. "
+                f"Cap info['{self.metric.key}'], or put None there at steps that have no value."
+            )
+        return values
+
+
+def check_reported(metrics: Iterable[Metric], keys_seen: Collection[Any], env: str) -> None:
+    keys = sorted(map(str, keys_seen))
+    for metric in metrics:
+        if metric.key not in keys_seen:
+            known = f"Its keys are: {', '.join(keys)}." if keys else "Its info is always empty."
+            raise InputError(
+                f"{env} never put the metric '{metric.key}' in a step's info. "
+                f"{known}{did_you_mean(metric.key, keys)}"
+            )
 
 
 @dataclass(frozen=True)
@@ -143,8 +243,7 @@ class Episodes:
 
     def outside_bounds(self, schema: Schema) -> dict[str, tuple[float, float]]:
         """The range of each feature that rules can read, if it left its declared bounds."""
-        parts = (part for expression in schema.expressions for part in expression.walk())
-        in_signals, outside = {part.index for part in parts if part.op == "input"}, {}
+        in_signals, outside = set[int]().union(*schema.operands.values()), {}
         for source, seen in enumerate(np.transpose(self.extremes)):
             feature, seen = schema.features[source], seen[np.isfinite(seen)]
             is_unread = feature.excluded and source not in in_signals

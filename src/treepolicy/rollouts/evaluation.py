@@ -15,9 +15,8 @@ from treepolicy.phrasing import counted
 from treepolicy.policy import Controller, Floats, Provenance, TreePolicy
 from treepolicy.policy.single_precision import Numbers, SinglePrecisionController
 from treepolicy.printing import Cell, Table
-from treepolicy.rollouts.episodes import Episodes, Recording
+from treepolicy.rollouts.episodes import Episodes, Metric, Recording
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.rollouts.metrics import Metric
 from treepolicy.rollouts.statistics import Estimate, Interval, mean_interval, size_of
 from treepolicy.rollouts.trace import Trace, step_seconds
 

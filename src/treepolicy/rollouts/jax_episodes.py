@@ -12,10 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from treepolicy.environments.copies import Flags
 from treepolicy.environments.gymnax_env import GymnaxVectorEnv
 from treepolicy.language.arithmetic import ON_ARRAYS
-from treepolicy.policy import Floats, Ints, Schema, TreePolicy
+from treepolicy.policy import Flags, Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.compiled import sparse_rows
 from treepolicy.policy.faults import column_expressions
 from treepolicy.policy.heads.base import Output

@@ -21,9 +21,8 @@ from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import EnvError, InputError, TreePolicyError
 from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
 from treepolicy.policy.effects import moments
-from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recording
+from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recording, read_measure
 from treepolicy.rollouts.executor import Executor
-from treepolicy.rollouts.metrics import read_measure
 
 MAX_EPISODE_STEPS = 100_000
 _ROWS_AT_ONCE, _MEASURES_AT_ONCE = 64, 200

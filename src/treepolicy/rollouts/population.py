@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.environments.copies import Flags
 from treepolicy.environments.masks import Masks
 from treepolicy.language.expression import Expression
-from treepolicy.policy import Floats, Ints, Schema, TreePolicy
+from treepolicy.policy import Flags, Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.compiled import SparseRows, descend, sparse_rows, weighted_sum
 from treepolicy.policy.faults import column_expression
 from treepolicy.policy.jit import jit

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.policy import Floats, TreePolicy
-
-CONFIDENCE = 0.95
+from treepolicy.verification.requirements.evidence import CONFIDENCE, student_margin
 
 Interval = tuple[float, float]
 
@@ -28,12 +27,8 @@ def mean_interval(values: ArrayLike) -> Interval:
 
 
 def mean_margin(std: float, count: int) -> float:
-    """Half the width of Student's interval. `std` is without Bessel's correction, as in files."""
-    from scipy.special import stdtrit
-
-    if count < 2:
-        return math.nan
-    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * std / math.sqrt(count - 1))
+    """Half its width. `std` is without Bessel's correction, as in files."""
+    return student_margin(std / math.sqrt(count - 1), count) if count > 1 else math.nan
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,9 @@ from treepolicy.policy import TreePolicy
 from treepolicy.progress import progress
 from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.constraints import Constraints
-from treepolicy.rollouts.episodes import STEPS, Episodes, Recording
+from treepolicy.rollouts.episodes import STEPS, Episodes, Metric, Recording, check_reported
 from treepolicy.rollouts.evaluation import Evaluation, numbers_of
 from treepolicy.rollouts.evaluator import HERE, Evaluator, Player, Resources, as_controller
-from treepolicy.rollouts.metrics import Metric, check_reported
 from treepolicy.verification.proofs.breaches import breaches
 from treepolicy.verification.proofs.proving import prove
 from treepolicy.verification.proofs.verdicts import Verdict

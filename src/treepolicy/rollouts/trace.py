@@ -70,18 +70,16 @@ class Trace:
         if (policy := self.policy) is None:
             return x, None
         entries = self.schema.entries_of(self.inputs, is_batch=True)
-        low, high = policy.reference.limits if policy.fallback else (-np.inf, np.inf)
+        low, high = np.full((2, entries.shape[1]), [[-np.inf], [np.inf]])
+        for each, _ in policy.reference.checks.statuses if policy.fallback else ():
+            low[each.entry], high[each.entry] = each.low, each.high
         if np.isfinite(x).all() and ((low <= entries) & (entries <= high)).all():
             return x, None
-        reference, faults, entry_of = Reference(policy), np.full(len(x), -1), self.schema.entry_of
-        starts = set(self.episodes.lengths.cumsum() - self.episodes.lengths)
-        for step, taken in enumerate(np.reshape(self.actions, (len(x), -1))):
-            if step in starts:
-                state = [0.0] * policy.schema.program.n_state
-            mask = None if self.masks is None else self.masks[step]
-            outcome = reference.step(entries[step], state, mask, taken=taken)
-            status, _, state, entry, x[step] = outcome
-            if status == Status.FALLBACK:
+        faults, entry_of = np.full(len(x), -1), self.schema.entry_of
+        steps = Reference(policy).replay(entries, self.actions, self.episodes.lengths, self.masks)
+        for step, outcome in enumerate(steps):
+            x[step], entry = outcome.x, outcome.faulty_input
+            if outcome.status == Status.FALLBACK:
                 x[step] = np.nan
                 faults[step] = len(entry_of) if entry is None else entry_of.index(entry)
         return x, faults

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from treepolicy.environments.copies import BatchEnv, Flags
+from treepolicy.environments.copies import BatchEnv
 from treepolicy.environments.seeds import own_generators, seed_generators
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import failing_as
 from treepolicy.environments.vector import VectorSource
 from treepolicy.errors import EnvError, InputError
-from treepolicy.policy import Controller, Floats, Ints, Schema, TreePolicy
+from treepolicy.policy import Controller, Flags, Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.jit import jit
 from treepolicy.rollouts.episodes import Episodes, Recorder, Recording
 from treepolicy.rollouts.play import MAX_EPISODE_STEPS, never_ended

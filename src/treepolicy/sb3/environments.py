@@ -13,7 +13,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from treepolicy.environments.copies import BatchEnv, BatchStep, Flags
+from treepolicy.environments.copies import BatchEnv, BatchStep
 from treepolicy.environments.environment import Env
 from treepolicy.environments.masks import MASK_KEY, MASK_METHOD
 from treepolicy.environments.seeds import derived_seeds
@@ -21,7 +21,7 @@ from treepolicy.environments.spaces import LARGEST, Space, check_magnitudes
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
-from treepolicy.policy import BatchEncoder, EpisodeEncoder, Floats, Ints
+from treepolicy.policy import BatchEncoder, EpisodeEncoder, Flags, Floats, Ints
 from treepolicy.rollouts.remote import RemoteEnvs
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.verification.guards.guards import Guards

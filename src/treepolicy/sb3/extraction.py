@@ -12,7 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from treepolicy.controllers.model_files import find_model
-from treepolicy.controllers.sb3.archive import read_archive, reading
+from treepolicy.controllers.sb3.archive import read_archive
 from treepolicy.controllers.sb3.inputs import Inputs
 from treepolicy.controllers.sb3.modules import build_own
 from treepolicy.controllers.sb3.normalisation import (
@@ -30,8 +30,8 @@ from treepolicy.environments.environment import EnvLike, environment_of_spec
 from treepolicy.environments.inheritance import trusted_metadata
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
-from treepolicy.errors import UnsupportedError
-from treepolicy.files import PathLike
+from treepolicy.errors import TeacherError, UnsupportedError
+from treepolicy.files import PathLike, opening
 from treepolicy.policy import Schema, TreePolicy
 from treepolicy.policy.editing import to_raw_units
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_from_json
@@ -62,7 +62,7 @@ def extract(
     if isinstance(model, str | os.PathLike):
         saved = find_model(model)
         archive, venv = read_archive(saved.zip), None
-        with reading(saved.zip, "a Stable-Baselines3 model"):
+        with opening(saved.zip, "a Stable-Baselines3 model", TeacherError):
             network = archive.policy_module == "treepolicy.sb3" and build_own(archive)
             algorithm, data = archive.algorithm, archive.data
             if not isinstance(network, TreeBasePolicy):

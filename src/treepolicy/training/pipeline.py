@@ -21,7 +21,7 @@ from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.errors import DivergedError, MissingExtraError, UnsupportedError
 from treepolicy.files import utf8_only
 from treepolicy.policy import Controller, TreePolicy
-from treepolicy.policy.printing.precision import narrow_ranges
+from treepolicy.policy.printing.formatter import narrow_ranges
 from treepolicy.privacy import redact
 from treepolicy.progress import progress
 from treepolicy.rollouts.constraints import Constraints

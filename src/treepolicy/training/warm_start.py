@@ -12,7 +12,7 @@ from torch import nn
 from treepolicy.errors import UnsupportedError
 from treepolicy.learners.dtsemnet.network import as_tree
 from treepolicy.policy import Floats, Graph, Schema, TreePolicy
-from treepolicy.policy.editing import to_standard_units
+from treepolicy.policy.editing import steepened, to_standard_units
 from treepolicy.sb3.actions import NetworkActions
 from treepolicy.sb3.base import TreeBasePolicy
 
@@ -88,12 +88,7 @@ def _trees(policy: TreePolicy) -> list[Graph]:
 def start_from(model: BaseAlgorithm, policy: TreePolicy, mean: Floats, scale: Floats) -> None:
     assert isinstance(model.policy, TreeBasePolicy)
     trees = (to_standard_units(tree, mean, scale) for tree in _trees(policy))
-    model.policy.start_from(
-        [
-            tree.replace(weights=_STEEPNESS * tree.weights, thresholds=_STEEPNESS * tree.thresholds)
-            for tree in trees
-        ]
-    )
+    model.policy.start_from([steepened(tree, _STEEPNESS) for tree in trees])
     if (log_std := getattr(model.policy, "log_std", None)) is not None:
         log_std.data.fill_(math.log(2 * _EXPLORED_SHARE_OF_RANGE))  # The range is from -1 to 1.
 

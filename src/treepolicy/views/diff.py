@@ -180,15 +180,9 @@ def _decided(trace: Trace) -> NDArray[Any]:
     schema, lengths = trace.schema, trace.episodes.lengths
     if not is_faulty(trace).any():
         return schema.actions.as_rows(policy.decide_batch(trace.x, trace.masks))
-    controller, starts, answers = policy.controller(), set(lengths.cumsum() - lengths), []
-    taken = np.reshape(trace.actions, (len(trace.inputs), -1))
-    for step, inputs in enumerate(trace.inputs):
-        if step in starts:
-            controller.reset()
-        mask = None if trace.masks is None else trace.masks[step]
-        answers.append(controller.act(schema.unflatten(inputs), mask))
-        controller.record(schema.actions.from_row(taken[step]))
-    return schema.actions.as_rows(answers)
+    entries = schema.to_entries(trace.inputs)
+    steps = policy.reference.replay(entries, trace.actions, lengths, trace.masks)
+    return schema.actions.as_rows([schema.actions.from_row(step.action) for step in steps])
 
 
 def _gaps(actions: Actions, ours: NDArray[Any], theirs: NDArray[Any]) -> Floats:

@@ -22,7 +22,6 @@ from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.statistics import Estimate
 from treepolicy.rollouts.trace import Trace
-from treepolicy.verification.proofs.explanation_inputs import read_by
 from treepolicy.views import style
 from treepolicy.views.pages import tables_html
 from treepolicy.views.steps import is_faulty, source_values
@@ -235,7 +234,7 @@ def _features(policy: TreePolicy, terms: list[TermEffect], x: Floats) -> Iterato
     """Those that the rules read, signals among them, and those that such signals read."""
     schema, first = policy.schema, len(policy.schema.features)
     signals = schema.signals_read(policy.read_columns)
-    in_signals = {source for k in signals for source in read_by(schema, first + k)}
+    in_signals = {source for k in signals for source in schema.operands[first + k]}
     own: dict[int, list[TermEffect]] = defaultdict(list, {s: [] for s in sorted(in_signals)})
     for term in terms:
         own[schema.columns[term.column].source].append(term)

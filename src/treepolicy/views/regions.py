@@ -15,7 +15,7 @@ from treepolicy.language.expression import Expression
 from treepolicy.policy import Controller, Floats, Ints, Output, TreePolicy
 from treepolicy.policy.signals.program import lower
 from treepolicy.rollouts.trace import Trace
-from treepolicy.verification.proofs.explanation_inputs import remembering, sources_read
+from treepolicy.verification.proofs.explanation_inputs import remembering
 from treepolicy.views import steps, style
 
 # Cells along each axis. A network or a function is asked about each cell in turn.
@@ -195,8 +195,9 @@ class _Plane:
     def note(self) -> str:
         """Says what the slice holds still."""
         schema, policy = self._schema, self._trace.policy
-        read = sources_read(policy, self._fixed) if policy else range(len(schema.features))
-        held = (place for place in read if place < len(schema.features) or place in self._fixed)
+        features = range(len(schema.features))
+        read = schema.sources_read(policy.read_columns, self._fixed) if policy else features
+        held = (place for place in read if place in features or place in self._fixed)
         others = [
             schema.sources[place].given(self._held[place], "{:.3g}".format)
             for place in sorted(set(held) - set(self._places))

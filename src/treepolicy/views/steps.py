@@ -19,7 +19,6 @@ from treepolicy.policy.effects import column_importances
 from treepolicy.policy.names import with_unit
 from treepolicy.policy.printing.subgraphs import subgraphs
 from treepolicy.rollouts.trace import Trace
-from treepolicy.verification.proofs.explanation_inputs import read_by
 
 MAX_LEGEND = 12
 
@@ -93,8 +92,8 @@ def by_influence(trace: Trace) -> list[int]:
     places = [column.source for column in schema.columns]
     influence = column_importances(trace.policy, trace.x) if trace.policy else [0] * len(places)
     totals, shown = np.bincount(places, influence, len(schema.sources)), set(places)
-    for signal in reversed(range(len(schema.features), len(schema.sources))):
-        totals[list(read := read_by(schema, signal))] += _PASSED_ON * totals[signal]
+    for signal, read in reversed(schema.operands.items()):
+        totals[list(read)] += _PASSED_ON * totals[signal]
         shown |= read
     return sorted(shown, key=lambda place: (-totals[place], place))
 

@@ -1,11 +1,9 @@
 """An SB3 zip, read within limits and without running any of its code."""
 
 import base64
-import contextlib
 import io
 import json
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +12,8 @@ from gymnasium import spaces
 
 from treepolicy.controllers.sb3.pickles import Inert, as_array, as_dict, read_pickle
 from treepolicy.environments.spaces import Space
-from treepolicy.errors import TeacherError, TreePolicyError
-from treepolicy.files import MEGABYTE
+from treepolicy.errors import TeacherError
+from treepolicy.files import MEGABYTE, opening
 
 MAX_MEMBER_BYTES = 256 * MEGABYTE
 
@@ -69,29 +67,10 @@ class Archive:
 
 
 def read_archive(path: Path) -> Archive:
-    with reading(path, "a Stable-Baselines3 zip"):
+    with opening(path, "a Stable-Baselines3 zip", TeacherError):
         with zipfile.ZipFile(path) as archive:
             data, weights = (_read_member(archive, name, path) for name in ("data", "policy.pth"))
         return Archive(path, dict(json.loads(data)), _read_weights(weights, path))
-
-
-@contextlib.contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
-    """Report any failure to make sense of a file as damage to that file."""
-    try:
-        yield
-    except TreePolicyError:
-        raise
-    except OSError as error:
-        raise TeacherError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except Exception as error:
-        with path.open("rb") as file:
-            if file.read(64).startswith(b"version https://git-lfs"):
-                raise TeacherError(f"{path} is only a Git LFS pointer. Run git lfs pull.") from None
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.120}"
-        raise TeacherError(
-            f"{path} is damaged, or is not {what} ({cause}). Download or save it again."
-        ) from error
 
 
 def check_size(n_bytes: int, path: Path) -> None:

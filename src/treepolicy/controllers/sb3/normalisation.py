@@ -14,10 +14,11 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
 from treepolicy.controllers.model_files import SavedModel
-from treepolicy.controllers.sb3.archive import ON_POLICY, Archive, check_size, reading
+from treepolicy.controllers.sb3.archive import ON_POLICY, Archive, check_size
 from treepolicy.controllers.sb3.pickles import as_array, as_dict, attribute, read_pickle
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import InputError, TeacherError
+from treepolicy.files import opening
 from treepolicy.policy import Floats
 
 _LIVE = "The model's VecNormalize"
@@ -45,7 +46,7 @@ def normalisation_of(wrapper: Any, source: str = _LIVE) -> Normalisation | None:
 
 
 def read_normalisation(path: Path) -> Normalisation | None:
-    with reading(path, "a saved VecNormalize"):
+    with opening(path, "a saved VecNormalize", TeacherError):
         check_size(path.stat().st_size, path)
         return normalisation_of(read_pickle(path.read_bytes()), str(path))
 

@@ -29,7 +29,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from treepolicy.controllers.model_files import SavedModel, find_model
-from treepolicy.controllers.sb3.archive import Archive, read_archive, reading
+from treepolicy.controllers.sb3.archive import Archive, read_archive
 from treepolicy.controllers.sb3.inputs import ActorController, Inputs
 from treepolicy.controllers.sb3.modules import TorchNetwork, is_maskable, saved_actor
 from treepolicy.controllers.sb3.normalisation import (
@@ -51,7 +51,7 @@ from treepolicy.environments.wrappers import (
     short_name,
 )
 from treepolicy.errors import EnvError, PolicyError, TeacherError, UnsupportedError
-from treepolicy.files import PathLike, read_text
+from treepolicy.files import PathLike, opening, read_text
 from treepolicy.policy import MASK_KEY, Provenance, Schema
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_from_json
 from treepolicy.privacy import redact
@@ -77,7 +77,7 @@ def read_network(source: Any, task: Task, *, trust: bool) -> ActorController:
 def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
     model = find_model(path)
     archive = read_archive(model.zip)
-    with reading(model.zip, "a Stable-Baselines3 model"):
+    with opening(model.zip, "a Stable-Baselines3 model", TeacherError):
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
         frames = _check_reproducible(model, task.environment)
         normalisation, name = saved_normalisation(model, archive), f"The teacher {path}"
@@ -225,7 +225,7 @@ def _recorded_by_run(folder: Path) -> Provenance:
     record = (folder.parent if folder.name == "teacher" else folder) / "run.json"
     if not record.is_file():
         return Provenance()
-    with reading(record, "the record of a run"):
+    with opening(record, "the record of a run", TeacherError):
         written = json.loads(read_text(record, max_bytes=MAX_YAML_BYTES))
         return pydantic.TypeAdapter(Provenance).validate_python(written["provenance"])
 

@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from treepolicy.errors import InputError
 from treepolicy.exporters.code.tracking import tracking_updates
 from treepolicy.language.expression import Expression, apply
 from treepolicy.language.parameters import Parameter
@@ -162,14 +161,6 @@ class Deployment:
     def leaves(self, x: list[float]) -> tuple[int, ...]:
         """The leaf that each graph reaches."""
         return tuple(self._arithmetic.leaf_of(graph, x) for graph in self.policy.graphs)
-
-
-def with_fallback(policy: TreePolicy, fallback: Any) -> TreePolicy:
-    """`fallback` is an action or its text. None keeps the policy's own."""
-    try:
-        return policy if fallback is None else policy.with_fallback(fallback)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The fallback is refused. {error}") from error
 
 
 def observed_type(policy: TreePolicy) -> str:

@@ -18,7 +18,7 @@ from treepolicy.learners.em.fitting import fit_em
 from treepolicy.learners.leaves import with_class_frequencies
 from treepolicy.learners.samples import Samples, size_limits, standardise, starting_tree
 from treepolicy.policy import Graph
-from treepolicy.policy.editing import drop_unvisited
+from treepolicy.policy.editing import drop_unvisited, steepened
 
 DEFAULT_DEPTH = 4
 # A graph does not say how sure its splits are. Long ones survive the first, large steps.
@@ -83,8 +83,7 @@ def _new_net(n_splits: int, samples: Samples, settings: DTSemNetSettings) -> Net
 
 
 def _warm_net(start: Graph, samples: Samples) -> Net:
-    weights, thresholds = WARM_SPLIT_LENGTH * start.weights, WARM_SPLIT_LENGTH * start.thresholds
-    tree = network.as_tree(start.replace(weights=weights, thresholds=thresholds), MAX_TREE_SPLITS)
+    tree = network.as_tree(steepened(start, WARM_SPLIT_LENGTH), MAX_TREE_SPLITS)
     shape = Router(tree.n_columns, tree.children), samples.targets.shape[1]
     classes = tree.leaf_biases[:, 0]
     net = RegressionNet(*shape) if samples.is_regression else ClassificationNet(*shape, classes)

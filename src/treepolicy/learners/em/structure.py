@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.learners.samples import Flags
-from treepolicy.policy import NO, YES, ClassLeaves, Floats, Ints, LinearLeaves
+from treepolicy.policy import NO, YES, ClassLeaves, Flags, Floats, Ints, LinearLeaves
 
 # Added to every class count, so that no row is impossible in any leaf.
 PSEUDO_COUNT = 1e-2

@@ -12,7 +12,8 @@ import pandas as pd
 from scipy.stats import bootstrap, trim_mean
 
 from treepolicy.policy import Floats
-from treepolicy.rollouts.statistics import CONFIDENCE, Interval
+from treepolicy.rollouts.statistics import Interval
+from treepolicy.verification.requirements.evidence import CONFIDENCE
 
 # With more variants than this, only the best is compared with each other one.
 MOST_COMPARED_IN_PAIRS = 5

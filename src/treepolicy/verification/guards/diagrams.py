@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treepolicy.policy import Graph, GraphBuilder, TreePolicy
+from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.graph import weights_of
 from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.policy.notes import by_node
+from treepolicy.policy.product import Node, graph_of
 
 Test = tuple[Terms, float]
 Equation = tuple[Terms, float]
@@ -25,39 +27,45 @@ class Diagram(NamedTuple):
     notes: Mapping[int, str]
 
 
-class DiagramBuilder(GraphBuilder):
-    """Equal leaves are one, and a split with equal sides is none."""
+class DiagramBuilder:
+    """Each node has a handle. Equal leaves are one, and a split with equal sides is none."""
 
     def __init__(self, n_columns: int) -> None:
-        super().__init__(n_columns)
+        self._n_columns = n_columns
+        self._nodes: list[Node] = []
         self._leaves: dict[Hashable, int] = {}
-
-    def split(self, weights: Any, threshold: float, *, yes: int, no: int, note: str = "") -> int:
-        return no if no == yes else super().split(weights, threshold, yes=yes, no=no, note=note)
 
     def leaf(self, label: Hashable, note: str | None = None) -> int:
         """It keeps a note only if that is true of every way there."""
         if label not in self._leaves:
-            self._leaves[label] = self.class_leaf(len(self._leaves))
-        handle = self._leaves[label]
+            self._leaves[label] = self._add(Node(classes=[len(self._leaves)]))
+        node = self._nodes[self._leaves[label]]
         if note is not None:
-            self._notes[handle] = note if self._notes.get(handle, note) == note else ""
-        return handle
+            node.note = note if node.note in (None, note) else ""
+        return self._leaves[label]
 
     def test(self, terms: Terms, threshold: float, no: int, yes: int, note: str = "") -> int:
-        if not terms:
+        if not terms or no == yes:
             return yes if threshold < 0 else no
-        (weights,) = weights_of([terms], self._n_columns)
-        return self.split(weights, threshold, yes=yes, no=no, note=note)
+        return self._add(Node(note, terms, threshold, (no, yes)))
 
     def copy(self, diagram: Diagram, onward: Callable[[Any], int]) -> int:
         """Its splits, which lead to the handle of each label in place of its leaf."""
-        return self.graft(diagram.graph, list(map(onward, diagram.labels)), diagram.notes)
+        graph, labels, notes = diagram
+        handles = [0] * graph.n_splits + list(map(onward, labels))
+        for split, (terms, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
+            note = notes.get(split, "")
+            handles[split] = self.test(terms, threshold, handles[no], handles[yes], note)
+        return handles[0]
 
     def diagram(self, root: int) -> Diagram:
-        graph, labels = self.build(root), list(self._leaves)
-        reached = [labels[int(k)] for k in graph.leaf_biases.ravel()]
-        return Diagram(graph, reached, self.notes_of(graph))
+        table = {root: self._nodes[root]} | dict(enumerate(self._nodes))
+        (graph, notes), labels = graph_of(table, self._n_columns), list(self._leaves)
+        return Diagram(graph, [labels[int(k)] for k in graph.leaf_biases.ravel()], by_node(notes))
+
+    def _add(self, node: Node) -> int:
+        self._nodes.append(node)
+        return len(self._nodes) - 1
 
 
 class RuleBuilder(DiagramBuilder):

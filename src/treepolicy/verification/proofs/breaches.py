@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.errors import InputError
 from treepolicy.language.conditions import columns_in, holds
-from treepolicy.policy import EpisodeEncoder, Floats, Ints, Schema
+from treepolicy.policy import Floats, Ints, Schema
 from treepolicy.policy.arithmetic import Arithmetic
 from treepolicy.policy.reference import Reference
 from treepolicy.policy.single_precision import arithmetic_of
@@ -32,7 +31,7 @@ def breaches(
     schema = claim.schema.with_signals(claim.signals)
     claim, raw = claim.on(schema).rounded(arithmetic), Vocabulary(schema).raw
     read = {raw.columns[c].source for c in columns_in(claim.rule) if c < len(raw.columns)}
-    read |= {n.index for tree in schema.expressions for n in tree.walk() if n.op == "input"}
+    read.update(*schema.operands.values())
     is_read = np.isin(np.arange(len(raw.features)), list(read))
     stand_ins = np.array([np.clip(1.0, *feature.bounds) for feature in raw.features])
     count = len(schema.features)
@@ -57,21 +56,8 @@ def _signals(
     schema: Schema, inputs: Floats, actions: Any, lengths: Ints, arithmetic: Arithmetic
 ) -> Floats:
     """As a controller computes them: in a faulty step, the memories that it would spoil wait."""
-    signals = np.empty((len(inputs), len(schema.signals)))
     if not schema.signals:
-        return signals
+        return np.empty((len(inputs), 0))
     reference = Reference(constant_policy(replace(schema, masked=False)), arithmetic)
-    encoder = EpisodeEncoder(reference.policy.schema, arithmetic)
-    starts = set((np.cumsum(lengths) - lengths).tolist())
-    for step, row in enumerate(inputs):
-        if step in starts:
-            encoder.reset()
-        state, taken = encoder.state or [], arithmetic.numbers(schema.actions.as_row(actions[step]))
-        try:
-            x = encoder.encode(row)
-            encoder.record(taken)
-        except InputError:
-            outcome = reference.step(schema.to_entries(row[None])[0], state, taken=taken)
-            x, encoder.state = outcome.x, outcome.state
-        signals[step] = x[schema.n_feature_columns :]
-    return signals
+    steps = reference.replay(schema.to_entries(inputs), actions, lengths)
+    return np.array([step.x[schema.n_feature_columns :] for step in steps])

@@ -17,7 +17,7 @@ from treepolicy.policy.faults import Status
 from treepolicy.policy.leaves import full_order
 from treepolicy.policy.printing.subgraphs import Subgraph, subgraphs
 from treepolicy.printing import text_table
-from treepolicy.verification.proofs.explanation_inputs import StepInput, remembering, sources_read
+from treepolicy.verification.proofs.explanation_inputs import StepInput, remembering
 
 _DIGITS = 6
 
@@ -204,7 +204,7 @@ def _outputs(part: Subgraph, leaf: int, x: list[float], taken: dict[str, float])
 
 def _signals(policy: TreePolicy, asked: StepInput, x: list[float]) -> tuple[SignalValue, ...]:
     """Those that the rules read, and those that these are computed from."""
-    schema, read = policy.schema, sources_read(policy, asked.given)
+    schema, read = policy.schema, policy.schema.sources_read(policy.read_columns, asked.given)
     signals = zip(schema.signals, x[schema.n_feature_columns :], strict=True)
     return tuple(
         SignalValue(signal.name, signal.expression, value, place in asked.given)
@@ -224,7 +224,8 @@ def _terms(part: Subgraph, terms: Terms, x: list[float]) -> tuple[Term, ...]:
 
 
 def _assumptions(policy: TreePolicy, asked: StepInput) -> Iterator[str]:
-    schema, computed = policy.schema, sources_read(policy, asked.given) - asked.given.keys()
+    schema = policy.schema
+    computed = schema.sources_read(policy.read_columns, asked.given) - asked.given.keys()
     if not asked.past and computed & remembering(schema):
         yield (
             "This is an episode's first step, with nothing in memory. For a later one, give the "

@@ -1,9 +1,8 @@
 """The step that `explain` is asked about, however it is given, and the row that the rules read."""
 
 import contextlib
-import itertools
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -65,23 +64,6 @@ class StepInput(NamedTuple):
         """Its mask. Without one, every action is taken to be allowed."""
         is_missing = schema.masked and self.mask is None
         return [True] * len(schema.actions.names) if is_missing else self.mask
-
-
-def sources_read(policy: TreePolicy, given: Container[int]) -> set[int]:
-    """The features and signals that the rules need, where the signals in these places are given."""
-    schema = policy.schema
-    read = {column.source for column in itertools.compress(schema.columns, policy.read_columns)}
-    for signal in reversed(range(len(schema.features), len(schema.sources))):
-        if signal in read and signal not in given:
-            read |= read_by(schema, signal)
-    return read
-
-
-def read_by(schema: Schema, signal: int) -> set[int]:
-    """The features and signals that the signal in this place names."""
-    first = len(schema.features)
-    parts = schema.expressions[signal - first].walk()
-    return {p.index + first * (p.op == "signal") for p in parts if p.op in ("input", "signal")}
 
 
 def remembering(schema: Schema) -> set[int]:
@@ -178,7 +160,8 @@ def _from_names(policy: TreePolicy, values: Mapping[str, Any]) -> StepInput:
             hint = did_you_mean(str(name), known) or f" The features are {', '.join(known)}."
             raise InputError(f"There is no feature '{name}'.{hint}")
     given, count = _signals_given(schema, values), len(schema.features)
-    read = (schema.features[k].name for k in sorted(sources_read(policy, given)) if k < count)
+    sources = sorted(schema.sources_read(policy.read_columns, given))
+    read = (schema.features[source].name for source in sources if source < count)
     if missing := [name for name in read if name not in values]:
         raise InputError(f"The rules also read {', '.join(missing)}. Give a value for each.")
     inputs = [

@@ -105,10 +105,7 @@ class Evidence:
 
     @property
     def mean_interval(self) -> tuple[float, float]:
-        """Student's interval; NaN for one episode."""
-        from scipy.special import stdtrit
-
-        half_width = float(stdtrit(self.n_episodes - 1, (1 + CONFIDENCE) / 2)) * self.standard_error
+        half_width = student_margin(self.standard_error, self.n_episodes)
         return self.mean - half_width, self.mean + half_width
 
     @property
@@ -155,6 +152,13 @@ class Evidence:
     def __str__(self) -> str:
         scenario = f" ({self.scenario})" if self.scenario else ""
         return f"{self.limit.text}{scenario}\n    {self.answer}"
+
+
+def student_margin(standard_error: float, count: int) -> float:
+    """Half the width of Student's interval for a mean; NaN for one value."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * standard_error
 
 
 def _share_bound(count: int, total: int) -> float:
