@@ -10,7 +10,7 @@ from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
 from treepolicy.policy.heads.multi import Head, MultiActions
 
-Actions = DiscreteActions | ContinuousActions | MultiActions
+Actions = Head | MultiActions
 
 __all__ = [
     "ActionPart",

@@ -204,6 +204,7 @@ class SingleHead(BaseActions):
     """A head that is the whole action, and so a tuple of one."""
 
     container: ClassVar[Literal["array"]] = "array"
+    word: ClassVar[str] = ""  # Tells its kind in the rules: `output NAME as WORD`.
 
     @property
     def heads(self) -> tuple[Self]:  # type: ignore[override]  # Each subclass is a `Head`.

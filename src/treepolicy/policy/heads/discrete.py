@@ -28,6 +28,7 @@ class DiscreteActions(SingleHead):
     kind: Literal["discrete"] = "discrete"
     name: str = "action"
 
+    word: ClassVar[str] = "choice"
     rule: ClassVar[None] = None
     units: ClassVar[None] = None
     shape: ClassVar[None] = None

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
 from treepolicy.policy.names import check_names
 
+# Every kind. A new one extends the choice or the numbers, with a `kind` and a `word` of its own.
 Head = DiscreteActions | ContinuousActions
+KINDS = {kind.word: kind for kind in get_args(Head)}
 
 MAX_HEADS = 256
 

@@ -21,6 +21,7 @@ from treepolicy.policy.heads import (
 )
 from treepolicy.policy.heads.base import Space
 from treepolicy.policy.heads.continuous import DType
+from treepolicy.policy.heads.multi import KINDS
 from treepolicy.policy.observation import Part
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
@@ -178,14 +179,17 @@ class Header:
 
     def _output(self, line: Statement) -> Declared:
         name = line.name()
-        if line.peek().matches("as") and line.peek(1).matches("choice"):
-            line.position += 2
-            return _choices(line, name)
+        kind: Any = ContinuousActions
+        if line.peek().matches("as") and line.peek(1).matches(*KINDS):
+            line.take()
+            kind = KINDS[line.take().value]
+        if not kind.is_regression:
+            return _choices(line, name, kind)
 
         def dtype() -> str:
             return str(line.expect("integer", *get_args(DType)).value).replace("integer", "int64")
 
-        return {"name": name} | line.phrases(
+        return {"name": name, "kind": kind} | line.phrases(
             {
                 "in": lambda: {"in": line.name("a unit in quotes")},
                 "from": lambda: {"from": read_number(line, self._scope, finite=False)},
@@ -283,7 +287,9 @@ def _key(line: Statement, container: str) -> str | int | None:
     return line.name() if line.peek().is_name else line.integer()
 
 
-def _choices(line: Statement, name: str | None = None) -> DiscreteActions:
+def _choices(
+    line: Statement, name: str | None = None, kind: type[DiscreteActions] = DiscreteActions
+) -> DiscreteActions:
     """Those of an `actions` line, or in brackets those of the output of this `name`."""
     values: list[int] = []
 
@@ -295,7 +301,7 @@ def _choices(line: Statement, name: str | None = None) -> DiscreteActions:
 
     names = tuple(line.listed(label) if name is None else line.bracketed(label))
     with line.locating_errors():
-        return DiscreteActions(names, tuple(values), name="action" if name is None else name)
+        return kind(names, tuple(values), name="action" if name is None else name)
 
 
 def _declared_actions(
@@ -340,12 +346,13 @@ def _continuous(outputs: list[Any], shape: Shape | None) -> ContinuousActions:
         is_given = any(word in output for output in outputs)
         return tuple(output.get(word, default) for output in outputs) if is_given else None
 
-    for word in ("as", "unclipped", "squashed"):
+    for word in ("kind", "as", "unclipped", "squashed"):
         if len(set(each(word) or ())) > 1:
             raise InputError(f"'{word}' must be the same on every 'output' line.")
     low, high = each("from", -math.inf), each("to", math.inf)
     is_clipped = (low or high) and not each("unclipped")
-    return ContinuousActions(
+    kind: type[ContinuousActions] = outputs[0]["kind"]
+    return kind(
         names=each("name"),
         rule="tanh" if each("squashed") else "clip" if is_clipped else "identity",
         low=low,

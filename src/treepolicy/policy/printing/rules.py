@@ -208,7 +208,7 @@ def _declarations(policy: TreePolicy) -> Iterator[str]:
     yield from (_input(feature, with_dtype=bool(others)) for feature in schema.features)
     if dtype and not others:
         yield f"inputs as {dtype}"
-    if not actions.is_regression and actions.output_names == ("action",):
+    if actions.kind == "discrete" and actions.output_names == ("action",):
         yield f"actions {_labels(actions.outputs[0])}"
         return
     has_terms = np.concatenate([graph.leaf_weights.any(axis=(0, 2)) for graph in policy.graphs])
@@ -299,8 +299,10 @@ def _action_parts(actions: Actions) -> Iterator[str]:
 def _output(output: Output, *, shows_rule: bool) -> str:
     """`shows_rule` says that an equation of its head will."""
     words = [f"output {format_name(output.name)}"]
+    if output.head.word:
+        words.append(f"as {output.head.word}")
     if output.choices:
-        return f"{words[0]} as choice ({_labels(output)})"
+        return " ".join([*words, f"({_labels(output)})"])
     if (units := output.head.units) and (output.unit or not any(units)):
         words.append(f"in {quote(output.unit)}")
     words += _range(output.low, output.high)
