@@ -1,94 +1,164 @@
 """What each mechanism of the search is worth. A rerun skips the finished runs.
 
-python -m benchmarks.ablation [--seeds S...]
+python -m benchmarks.ablation {tuning,growing} [TASK...] [--seeds S...]
 
-Each task is grown 16 times a seed, on a small budget, with half of the mechanisms left out by the
-rows of a Hadamard matrix. So every run measures every mechanism. A score is 0 for the best constant
-action or a broken limit, and 1 for the task's best run, on episodes that no published figure uses.
+`tuning` polishes rough rules, and `growing` grows rules from nothing. Each task is run 16 times a
+seed, with half of the mechanisms left out by the rows of a Hadamard matrix, so every run measures
+every mechanism. An effect is in standard deviations of a task's returns over those runs. The
+returns are of episodes that no published figure uses.
 """
 
 import argparse
 import contextlib
+import functools
 import tempfile
-from typing import Any
+import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import hadamard
+from scipy.stats import rankdata
 
 import treepolicy as tp
 from benchmarks.common import load_result, save_result
-from benchmarks.requirements import COOLED, QUIET
+from benchmarks.requirements import COOLED, INVERTER, QUIET, REACTOR, REQUIRED
 from benchmarks.suite import task_options
+from treepolicy.environments.loading import load_with_task
+from treepolicy.files import write_file
+from treepolicy.resources import data_folder
+from treepolicy.rollouts.episodes import STEPS
+from treepolicy.rollouts.evaluator import Evaluator
+from treepolicy.search.distribution import PolicyDistribution
 
 DEVELOPMENT_SEED = 70_000
-STEPS = {
-    "knapsack": 100_000,
-    "newsvendor": 150_000,
-    "mountain_car": 250_000,
-    "blind_pendulum": 250_000,
-    "flappy": 500_000,
-    "reactor": 250_000,
-    "cstr": 4_000_000,
-    "wind_turbine": 8_000_000,
+OWN_TASKS = {"reactor": COOLED, "inverter": INVERTER, "heat-pump": REQUIRED}
+ROUGH_RULES = {
+    "inverter": """
+        if tank + 20 * price - 0.002 * solar - 3 * running > 54: speed = 0
+        else: speed = 0.6
+    """,
+    "newsvendor": "action_0 = clip(0.5 * obs_4 - 0.05 * obs_5 - 0.05 * obs_9 + 0.1 * obs_0, 0, 2000)",
+    "flappy": """
+        if obs_0 > 0.1:
+            if obs_9 + 0.03 * obs_10 - obs_2 > -0.09: action = action_1
+            else: action = action_0
+        elif obs_9 + 0.03 * obs_10 - obs_5 > -0.09: action = action_1
+        else: action = action_0
+    """,
 }
-KINDS = "feature", "error", "change", "integral", "difference", "action", "smooth"
-# The constants of `treepolicy.search`, and the values at which they do nothing.
-WITHOUT: dict[str, dict[str, Any]] = {
-    "several starts": {"loop._GROWN_STARTS": 1},
-    "more steps for the start that is ahead": {"schedule._SHARPNESS": 0},
-    "longer rounds after a failure": {"schedule._EFFORT": 1},
-    "a price on a parent's size": {"schedule.PRICE_OF_DOUBLING": 0},
-    "new starts when stuck": {"schedule._LAST_RESTART": 0},
-    "a first step in proportion to the term": {"moves._SHARE_OF_A_FIRST_TERM": np.inf},
-    "several races a round": {"moves._MOST_RACES": 1},
-    "columns already read tried more": {"growth._FAMILIAR": 0},
-    "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
-    "a pull towards fewer terms": {"moves._SPARSITY": 0},
-    "idle terms dropped": {"distribution._IDLE": 0},
-    "a narrowing step": {"tuning._NARROWING": 1},
-    "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
-    "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0, "tuning._REPLAY_WEIGHT": 0},
-    "the last means averaged": {"gaussian._MEANS_AVERAGED": 1},
-}
-IS_KEPT = hadamard(16)[:, 1 : 1 + len(WITHOUT)] > 0
 
 
-def measure(name: str, seed: int, is_kept: np.ndarray) -> list[float]:
-    """The gain over the best constant action, and the terms."""
-    task = (COOLED if name == "reactor" else task_options(name)) | QUIET
+def options_of(name: str) -> dict[str, Any]:
+    is_an_agent = (data_folder("agents") / name).exists()
+    return ({"env": name} if is_an_agent else OWN_TASKS.get(name) or task_options(name)) | QUIET
+
+
+@functools.cache
+def disturbed(name: str, seed: int) -> tp.TreePolicy:
+    """A shipped agent, with its numbers moved at random."""
+    policy, task = load_with_task(data_folder("agents") / name, name)
+    with Evaluator(task) as evaluator:
+        x = evaluator.play(policy, range(10), STEPS).encoded(policy.schema)
+    around = PolicyDistribution.around(policy, x, step=0.8)
+    z = np.random.default_rng(seed).standard_normal(around.gaussian.n_directions)
+    return around.space.policy_at(around.gaussian.points(z[None] / np.linalg.norm(z))[0])
+
+
+def polished(name: str, steps: int, seed: int, folder: str) -> tp.TreePolicy:
+    options = options_of(name) | {"n_timesteps": steps, "seed": seed, "test": False}
+    if name == "reactor":
+        return tp.tune(f"{REACTOR}/pi.txt", **options).policy
+    if name not in ROUGH_RULES:
+        start = disturbed(name, seed)
+        return tp.simplify(start, polish_only=True, vector_env="envpool", **options).policy
+    write_file(path := f"{folder}/rules.txt", textwrap.dedent(ROUGH_RULES[name]))
+    return tp.simplify(path, polish_only=True, **options).policy
+
+
+def grown(name: str, steps: int, seed: int, folder: str) -> tp.TreePolicy:
+    options = options_of(name) | {"n_timesteps": steps, "seed": seed, "test_episodes": 2}
+    return tp.train(policy="grow", out=folder, **options).policy
+
+
+class Part(NamedTuple):
+    """`without` has constants of `treepolicy.search`, and the values at which they do nothing."""
+
+    search: Callable[[str, int, int, str], tp.TreePolicy]
+    steps: dict[str, int]
+    without: dict[str, dict[str, Any]]
+
+    @property
+    def is_kept(self) -> np.ndarray:
+        return hadamard(16)[:, 1 : 1 + len(self.without)] > 0
+
+
+PARTS = {
+    "tuning": Part(
+        polished,
+        {
+            "inverter": 300_000,
+            "newsvendor": 60_000,
+            "flappy": 300_000,
+            "reactor": 200_000,
+            "MountainCar-v0": 300_000,
+            "LunarLander-v3": 300_000,
+        },
+        {
+            "a narrowing step": {"tuning._NARROWING": 1},
+            "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
+            "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0},
+            "a step set by the rate of success": {"tuning._STEP_RATE": 0},
+            "the last means averaged": {"gaussian._MEANS_AVERAGED": 1},
+            "a step as wide as is harmless": {"moves._HARMLESS": 0},
+            "tuning goes on through noise": {"loop._GOING_ON": ()},
+            "a learned covariance": {"gaussian._MOST_RATE": 0},
+            "another step after a failure": {"moves._JITTER": 1},
+            "longer rounds after a failure": {"schedule._EFFORT": 1},
+            "a shorter move without a success": {"tuning._DAMPING": 1},
+            "a cap on the step": {"tuning._MOST_DISTANCE": 10},
+        },
+    ),
+}
+
+
+def measure(part: Part, name: str, seed: int, is_kept: np.ndarray) -> list[float]:
+    """The limits that the result breaks, its return and its terms."""
     with contextlib.ExitStack() as stack:
-        for constants in np.array(list(WITHOUT.values()))[~is_kept]:
+        for constants in np.array(list(part.without.values()))[~is_kept]:
             for constant, value in constants.items():
                 stack.enter_context(mock.patch(f"treepolicy.search.{constant}", value))
-        out = stack.enter_context(tempfile.TemporaryDirectory())
-        run = tp.train(
-            policy="grow", n_timesteps=STEPS[name], seed=seed, out=out, test_episodes=2, **task
-        )
-        policy, constant_return = run.policy, run.evaluation["constant_return"]
-    result = tp.evaluate(policy, seed=DEVELOPMENT_SEED, episodes=60, **task)
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        policy = part.search(name, part.steps[name], seed, folder)
+    result = tp.evaluate(policy, seed=DEVELOPMENT_SEED, episodes=100, **options_of(name))
     is_broken = result.to_dict().get("requirements_met") is False
-    return [0 if is_broken else float(f"{result.mean - constant_return:.5g}"), policy.n_terms]
+    return [int(is_broken), float(f"{result.mean:.5g}"), policy.n_terms]
 
 
-def effects(results: dict[str, Any]) -> pd.DataFrame:
-    """What keeping each mechanism adds to the score and to the terms, with standard errors."""
-    runs = np.array(list(results.values()), float)  # (tasks and seeds, rows, gain and terms)
-    runs[..., 0] /= runs[..., 0].max(axis=1, keepdims=True)
-    each = np.einsum("trk,rm->tmk", runs, np.where(IS_KEPT, 1, -1) / 8)
-    table = np.hstack([each.mean(axis=0), each.std(axis=0, ddof=1) / np.sqrt(len(each))])
-    return pd.DataFrame(table, list(WITHOUT), ["score", "terms", "score error", "terms error"])
+def effects(part: Part, results: list[Any]) -> pd.DataFrame:
+    """What keeping each mechanism adds to the rank and to the terms, with standard errors."""
+    broken, returns, terms = np.array(results, float).transpose(2, 0, 1)  # (tasks and seeds, rows)
+    ranks = rankdata(np.where(broken, -np.inf, returns), axis=1)
+    each = np.stack([ranks, terms]) @ np.where(part.is_kept, 1, -1) / 8
+    errors = each.std(axis=1, ddof=1) / np.sqrt(len(results))
+    columns = ["places", "terms", "error of places", "error of terms"]
+    return pd.DataFrame(np.vstack([each.mean(axis=1), errors]).T, list(part.without), columns)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("tasks", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1])
-    for seed in parser.parse_args().seeds:
-        for name in STEPS:
-            if (key := f"{name} seed {seed}") not in load_result("ablation"):
-                save_result("ablation", {key: [measure(name, seed, row) for row in IS_KEPT]})
-    print(effects(load_result("ablation")).round(3))
+    args = parser.parse_args()
+    part, file = PARTS[args.part], f"ablation_{args.part}"
+    for seed in args.seeds:
+        for name in args.tasks or part.steps:
+            if (key := f"{name} seed {seed}") not in load_result(file):
+                save_result(file, {key: [measure(part, name, seed, row) for row in part.is_kept]})
+    print(effects(part, list(load_result(file).values())).round(2))
 
 
 if __name__ == "__main__":

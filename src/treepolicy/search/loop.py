@@ -28,7 +28,7 @@ from treepolicy.verification.proofs.forms import in_smaller_form
 # the task.
 Learner = Callable[[float], TreePolicy | None]
 
-_GROWN_STARTS = 3
+_GOING_ON = ("polish",)
 _RACED_AT = 0.35  # Of the budget.
 # At a share of its own budget, how much of the lead the learner may trail by and go on. Grown
 # starts that end within `_AGREEMENT` of each other have probably found the best there is.
@@ -127,8 +127,8 @@ class Search:
 
     def _keeps_its_tuning(self, job: Job, child: Entry) -> bool:
         """Small gains hide in validation's noise, so polishing goes on unless it clearly lost."""
-        is_polishing = self.given is not None and job.move == "polish"
-        return is_polishing and not self.archive.is_clear_gain(job.parent, child, errors=2)
+        has_lost = self.archive.is_clear_gain(job.parent, child, errors=2)
+        return job.move in _GOING_ON and not has_lost
 
     def _margin(self, job: Job) -> float:
         """How far a child may trail its parent, and still be worth validating."""
@@ -191,7 +191,7 @@ class Search:
             self._add_with_students(archive.given)
             return
         archive.entries = []
-        wide, moves = self._with_candidates(archive.constant.policy), ["grow"] * _GROWN_STARTS
+        wide, moves = self._with_candidates(archive.constant.policy), ["grow", "grow", "switch"]
         if not wide.schema.actions.is_choice.all():
             moves += ["ratio", "features"]
             moves += ["errors", "gain"] * ("error" in self._candidates.kinds(wide.schema))

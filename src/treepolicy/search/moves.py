@@ -27,6 +27,7 @@ _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
 # Of the lead. Shrinking wears away a policy's distance from failure, and wide steps restore it.
 _HARMLESS = 0.01
+_JITTER = 4
 
 
 class Moves:
@@ -48,7 +49,7 @@ class Moves:
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
         episodes.length = parent.length
-        episodes.harmless_loss = _HARMLESS * self._lead if archive.given else 0.0
+        episodes.harmless_loss = _HARMLESS * self._lead
         episodes.fitness = Fitness(
             limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
         )
@@ -61,7 +62,7 @@ class Moves:
             parent.tuned.step if parent.tuned else archive.settings.polish_step or FIRST_STEP
         )
         if self._afresh:
-            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.6, 0.6), 3 * FIRST_STEP)
+            self._step = min(self._step * _JITTER ** episodes.rng.uniform(-1, 1), 3 * FIRST_STEP)
 
     def make(self, space: ParameterSpace | None) -> PolicyDistribution | None:
         """The job's move, and then tuning. None if it has nothing to offer."""
@@ -73,6 +74,7 @@ class Moves:
             "grow": self._grow,
             "ratio": lambda: self._best_of(Growth.ratios),
             "gain": lambda: self._best_of(Growth.gains),
+            "switch": lambda: self._best_of(Growth.switches),
             "widen": self._widen,
             "polish": self._polish,
             "clip": self._clip,

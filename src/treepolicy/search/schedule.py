@@ -20,10 +20,15 @@ _EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longe
 _TRIES_TO_RESTART, _LAST_RESTART = 2, 0.6
 _CATCHING_UP = 0.15  # Of the gap to the best start.
 _SHARE_PRUNED = 0.25
+_PATIENCE, _PARENT_PRICE = 1.5, 0.002
 _EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
-_NEXT = {"gain": "errors"}  # A proportional loop is offered its integral.
+_NEXT = {
+    "gain": "errors",
+    "switch": "grow",
+    "ratio": "grow",
+}  # A proportional loop is offered its integral.
 # First moves that open every term of some kinds of column at once.
 FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
 
@@ -71,7 +76,7 @@ class Schedule:
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
         lead, breach = self._archive.lead, entry.violation.amount
-        mean = self._archive.merit(entry, PRICE_OF_DOUBLING * lead)[1]
+        mean = self._archive.merit(entry, _PARENT_PRICE * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
 
@@ -137,10 +142,10 @@ class Schedule:
         """Improving and shrinking take turns, but the one that has failed less goes first."""
         if job := self._cut_to_size(start, progress):
             return job
-        own = self.starts[start]
+        own, is_growing = self.starts[start], start.startswith("grown") * _PATIENCE
         jobs = {
             (own.failed_to_improve, not own.shrank_last): self._improving(start, progress),
-            (own.failed_to_shrink, own.shrank_last): self._shrinking(start),
+            (own.failed_to_shrink + is_growing, own.shrank_last): self._shrinking(start),
             (1, 0.5): self._along_the_frontier(start),
         }
         return next((jobs[order] for order in sorted(jobs) if jobs[order]), None)

@@ -39,12 +39,14 @@ class Candidates:
     """The task's own signals, and any that `find` adds.
 
     `timers` has, for an output that is a choice, the name of the steps since it changed and, by
-    class, the names of the flags that say what it was.
+    class, the names of the flags that say what it was. `levels` has the value that a tracking
+    error should take.
     """
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._signals = schema, list(schema.signals)
         self._kinds: dict[str, str] = {}
+        self.levels: dict[str, float] = {}
         self.timers: dict[str, tuple[str, dict[int, str]]] = {}
 
     def added_to(self, schema: Schema) -> Schema:
@@ -104,7 +106,7 @@ class Candidates:
                 text = format_name(name)
             if gap not in errors:
                 continue
-            self._kinds[name] = "error"
+            self._kinds[name], self.levels[name] = "error", gap.level
             if gap.level:
                 name, text = f"{name}_error", f"{text} {'-+'[gap.level < 0]} {abs(gap.level)!r}"
             size = np.median(np.abs(gaps[gap])) or gaps[gap].std()

@@ -19,6 +19,7 @@ _NARROWING, _ENOUGH_TO_NARROW = 6, (6, 20)  # In fewer generations it narrows le
 _LEAST_GENERATIONS, _FLAT_GENERATIONS, _BATCH = 14, 4, 128
 _NEGLIGIBLE_SHARE = 0.1  # Of its sum's spread: below this a weight is pulled to zero.
 _REPLAY_WEIGHT = 0.4
+_DAMPING = 0.25  # Of the move, when no candidate beats the centre.
 # A move follows ranks, and also the scores themselves, since ranks overlook a rare fall.
 _BY_RANK, _BY_SCORE = 0.65, 0.5
 
@@ -75,7 +76,7 @@ def tune(
         selection = _selection(scores, sparsity * (sizes - sizes.mean()) / (sizes.std() or 1))
         variance = max(float(scores.var()), 0.8 * variance)
         gains = (scores - scores.mean()) / (math.sqrt(variance) or 1) / len(scores)
-        moves = (_BY_RANK * selection + _BY_SCORE * gains) * (1 if successes else 1 / 4)
+        moves = (_BY_RANK * selection + _BY_SCORE * gains) * (1 if successes else _DAMPING)
         gaussian = gaussian.updated(z, moves, selection, step)
     if narrowing > 1:
         gaussian = dataclasses.replace(gaussian, step=math.sqrt(gaussian.step * widest))
