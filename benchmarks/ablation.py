@@ -35,12 +35,15 @@ from treepolicy.search.distribution import PolicyDistribution
 
 DEVELOPMENT_SEED = 70_000
 OWN_TASKS = {"reactor": COOLED, "inverter": INVERTER, "heat-pump": REQUIRED}
+KINDS = "feature", "error", "change", "integral", "difference", "action", "smooth"
 ROUGH_RULES = {
     "inverter": """
         if tank + 20 * price - 0.002 * solar - 3 * running > 54: speed = 0
         else: speed = 0.6
     """,
-    "newsvendor": "action_0 = clip(0.5 * obs_4 - 0.05 * obs_5 - 0.05 * obs_9 + 0.1 * obs_0, 0, 2000)",
+    "newsvendor": """
+        action_0 = clip(0.5 * obs_4 - 0.05 * obs_5 - 0.05 * obs_9 + 0.1 * obs_0, 0, 2000)
+    """,
     "flappy": """
         if obs_0 > 0.1:
             if obs_9 + 0.03 * obs_10 - obs_2 > -0.09: action = action_1
@@ -111,14 +114,39 @@ PARTS = {
             "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
             "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0},
             "a step set by the rate of success": {"tuning._STEP_RATE": 0},
-            "the last means averaged": {"gaussian._MEANS_AVERAGED": 1},
-            "a step as wide as is harmless": {"moves._HARMLESS": 0},
-            "tuning goes on through noise": {"loop._GOING_ON": ()},
             "a learned covariance": {"gaussian._MOST_RATE": 0},
-            "another step after a failure": {"moves._JITTER": 1},
             "longer rounds after a failure": {"schedule._EFFORT": 1},
-            "a shorter move without a success": {"tuning._DAMPING": 1},
             "a cap on the step": {"tuning._MOST_DISTANCE": 10},
+        },
+    ),
+    "growing": Part(
+        grown,
+        {
+            "inverter": 1_500_000,
+            "mountain_car": 1_000_000,
+            "newsvendor": 300_000,
+            "flappy": 1_200_000,
+            "four_tank": 10_000_000,
+            "heat-pump": 1_500_000,
+            "blind_pendulum": 1_200_000,
+            "wind_turbine": 12_000_000,
+        },
+        {
+            "a start from on-off control": {"loop._FIRST_MOVE": "grow"},
+            "a start from ratios": {"loop._RATIO": []},
+            "a start from all features": {"loop._FEATURES": []},
+            "starts from tracking errors": {"loop._ERRORS": []},
+            "no pruning while growing gains": {"schedule._PATIENCE": 0},
+            "more steps for the start that is ahead": {"schedule._SHARPNESS": 0},
+            "more steps for a start that catches up": {"schedule._CATCHING_UP": np.inf},
+            "longer rounds after a failure": {"schedule._EFFORT": 1},
+            "new starts when stuck": {"schedule._LAST_RESTART": 0},
+            "a first step in proportion to the term": {"moves._SHARE_OF_A_FIRST_TERM": np.inf},
+            "several races a round": {"moves._MOST_RACES": 1},
+            "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
+            "a pull towards fewer terms": {"moves._SPARSITY": 0},
+            "idle terms dropped": {"distribution._IDLE": 0},
+            "a narrowing step": {"tuning._NARROWING": 1},
         },
     ),
 }

@@ -99,7 +99,7 @@ class PolicyDistribution:
 
     @cached_property
     def centre(self) -> TreePolicy:
-        return self.space.policy_at(self.gaussian.centre)
+        return self.space.policy_at(self.gaussian.mean)
 
     @property
     def policy(self) -> TreePolicy:
@@ -108,10 +108,10 @@ class PolicyDistribution:
 
     @property
     def tuned(self) -> Tuned:
-        gaussian, centre = self.gaussian, self.gaussian.centre
-        is_left = (centre != 0) | (self.space.importance == 0)
+        gaussian = self.gaussian
+        is_left = (gaussian.mean != 0) | (self.space.importance == 0)
         factor = gaussian.factor[is_left] if gaussian.is_dense else None
-        return Tuned(self.centre, centre[is_left], factor, gaussian.step)
+        return Tuned(self.centre, gaussian.mean[is_left], factor, gaussian.step)
 
     def with_gaussian(self, gaussian: Gaussian) -> Self:
         return dataclasses.replace(self, gaussian=gaussian)

@@ -15,7 +15,7 @@ from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.moves import Moves
 from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.protection import Protection
-from treepolicy.search.schedule import EXPLORED, PRICE_OF_DOUBLING, Job, Schedule, Start
+from treepolicy.search.schedule import EXPLORED, Job, Schedule, Start
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
@@ -28,12 +28,13 @@ from treepolicy.verification.proofs.forms import in_smaller_form
 # the task.
 Learner = Callable[[float], TreePolicy | None]
 
-_GOING_ON = ("polish",)
+_FIRST_MOVE, _RATIO, _FEATURES, _ERRORS = "switch", ["ratio"], ["features"], ["errors", "gain"]
 _RACED_AT = 0.35  # Of the budget.
 # At a share of its own budget, how much of the lead the learner may trail by and go on. Grown
 # starts that end within `_AGREEMENT` of each other have probably found the best there is.
 _LAGS, _LAGS_IF_AGREED, _AGREEMENT = {0.5: 0.5}, {0.2: 0.1, 0.5: 0.0}, 0.03
 _LEAST_TIME_LIMIT = 1_000
+_MARGIN = 0.04  # Of the lead: what further tuning may win back for a smaller policy.
 
 
 class Search:
@@ -118,17 +119,10 @@ class Search:
             if found and child:
                 child.tuned = found.tuned
                 archive.file(child)
-                if self._keeps_its_tuning(job, child):
-                    job.parent.tuned = child.tuned
             self._schedule.record(job, child, episodes.spent - before)
             if self._schedule.needs_new_start(job):
                 self._add_grown_start("grow")
             yield
-
-    def _keeps_its_tuning(self, job: Job, child: Entry) -> bool:
-        """Small gains hide in validation's noise, so polishing goes on unless it clearly lost."""
-        has_lost = self.archive.is_clear_gain(job.parent, child, errors=2)
-        return job.move in _GOING_ON and not has_lost
 
     def _margin(self, job: Job) -> float:
         """How far a child may trail its parent, and still be worth validating."""
@@ -136,7 +130,7 @@ class Search:
         if not job.is_shrinking or archive.is_perfect(job.parent):
             return math.inf if job.move == "cut" else 0.0
         spare = job.parent.mean - archive.goal().min_return
-        return max(2 * PRICE_OF_DOUBLING * archive.lead, spare)
+        return max(_MARGIN * archive.lead, spare)
 
     def _play_baselines(self) -> None:
         """The given policy, random actions and the best constant."""
@@ -191,11 +185,16 @@ class Search:
             self._add_with_students(archive.given)
             return
         archive.entries = []
-        wide, moves = self._with_candidates(archive.constant.policy), ["grow", "grow", "switch"]
-        if not wide.schema.actions.is_choice.all():
-            moves += ["ratio", "features"]
-            moves += ["errors", "gain"] * ("error" in self._candidates.kinds(wide.schema))
-        for move in moves:
+        schema = self._candidates.added_to(archive.constant.policy.schema)
+        has_numbers = not schema.actions.is_choice.all()
+        has_errors = has_numbers and "error" in self._candidates.kinds(schema)
+        for move in [
+            "grow",
+            "grow",
+            _FIRST_MOVE,
+            *(_RATIO + _FEATURES) * has_numbers,
+            *_ERRORS * has_errors,
+        ]:
             self._add_grown_start(move)
 
     def _add_grown_start(self, move: str) -> None:

@@ -25,15 +25,10 @@ from treepolicy.search.tuning import FIRST_STEP, tune
 _SPARSITY, _SHARE_OF_A_FIRST_TERM = 0.4, 0.4
 _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
-# Of the lead. Shrinking wears away a policy's distance from failure, and wide steps restore it.
-_HARMLESS = 0.01
-_JITTER = 4
 
 
 class Moves:
-    """Those of one round. After one that failed, tuning starts afresh: with a new covariance, and
-    another step size.
-    """
+    """Those of one round. After one that failed, tuning starts afresh: with a new covariance."""
 
     def __init__(
         self,
@@ -49,7 +44,6 @@ class Moves:
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
         episodes.length = parent.length
-        episodes.harmless_loss = _HARMLESS * self._lead
         episodes.fitness = Fitness(
             limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
         )
@@ -61,8 +55,6 @@ class Moves:
         self._step = (
             parent.tuned.step if parent.tuned else archive.settings.polish_step or FIRST_STEP
         )
-        if self._afresh:
-            self._step = min(self._step * _JITTER ** episodes.rng.uniform(-1, 1), 3 * FIRST_STEP)
 
     def make(self, space: ParameterSpace | None) -> PolicyDistribution | None:
         """The job's move, and then tuning. None if it has nothing to offer."""

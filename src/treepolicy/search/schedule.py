@@ -12,15 +12,14 @@ from treepolicy.search.starts import MOST_EXCESS
 # Shares of the budget: the size comes down to `max_terms`, starts stop competing, polishing ends.
 _SIZED, EXPLORED, POLISHED = 0.66, 0.72, 0.92
 _TIGHTENING = (0.2, 0.5)  # Between these shares, limits come to rank first.
-# Of the lead: what a parent must earn more for twice the terms, and at first for a breach.
-PRICE_OF_DOUBLING, _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.02, 0.04, 0.05
+_FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
 _TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
 _EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longer.
 _TRIES_TO_RESTART, _LAST_RESTART = 2, 0.6
 _CATCHING_UP = 0.15  # Of the gap to the best start.
 _SHARE_PRUNED = 0.25
-_PATIENCE, _PARENT_PRICE = 1.5, 0.002
+_PATIENCE = 1.5  # So many failures to improve come before grown rules are pruned.
 _EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
@@ -76,7 +75,7 @@ class Schedule:
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
         lead, breach = self._archive.lead, entry.violation.amount
-        mean = self._archive.merit(entry, _PARENT_PRICE * lead)[1]
+        mean = self._archive.merit(entry, NEGLIGIBLE * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
 
@@ -240,14 +239,16 @@ class Schedule:
         start.idle_steps, start.shrank_last = start.idle_steps + steps, job.is_shrinking
         if job.move == "cut":
             parent.is_cut, start.failed_to_improve = True, 0
-            for larger in self._entries(parent.start) if self._settings.max_terms else ():
+            for larger in (
+                self._entries(parent.start) if self._settings.max_terms is not None else ()
+            ):
                 larger.is_cut |= larger.size > parent.size  # No budget is left for going back.
         elif job.is_shrinking:
             holds = child and child.size < parent.size and child.reaches(archive.goal().min_return)
             start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
         elif child and self._is_progress(child, parent):
             gap = self._promise(self._leaders()[0]) - self._promise(parent)
-            start.idle_steps *= self._promise(child) - self._promise(parent) < _CATCHING_UP * gap
+            start.idle_steps *= (self._promise(child) - self._promise(parent)) / _CATCHING_UP <= gap
             start.failed_to_improve = 0
             start.failed_to_shrink *= child.size <= parent.size
             start.move = start.move if job.move in _MOVES else _NEXT.get(job.move, "polish")

@@ -11,15 +11,13 @@ from treepolicy.search.episodes import SearchEpisodes
 
 FIRST_STEP = 0.1
 # The step is held where this share of the candidates beats their centre. That needs no scale, and
-# noise widens it, which keeps the centre away from where policies fail. It also widens while twice
-# that share loses no more than is harmless.
+# noise widens it, which keeps the centre away from where policies fail.
 _SUCCESS_RATE, _STEP_RATE = 0.27, 1.3
 _LEAST_STEP, _MOST_DISTANCE = 1e-4, 0.9
 _NARROWING, _ENOUGH_TO_NARROW = 6, (6, 20)  # In fewer generations it narrows less, or not at all.
 _LEAST_GENERATIONS, _FLAT_GENERATIONS, _BATCH = 14, 4, 128
 _NEGLIGIBLE_SHARE = 0.1  # Of its sum's spread: below this a weight is pulled to zero.
 _REPLAY_WEIGHT = 0.4
-_DAMPING = 0.25  # Of the move, when no candidate beats the centre.
 # A move follows ranks, and also the scores themselves, since ranks overlook a rare fall.
 _BY_RANK, _BY_SCORE = 0.65, 0.5
 
@@ -62,9 +60,6 @@ def tune(
         flat = flat + 1 if is_perfect or not np.ptp(scores) else 0
 
         successes = np.mean((scores > centre) + (scores == centre) / 2)
-        successes = max(
-            successes, np.mean(scores > centre - episodes.harmless_loss) - _SUCCESS_RATE
-        )
         factor = math.exp(_STEP_RATE * (min(successes, 2 * _SUCCESS_RATE) - _SUCCESS_RATE))
         step = gaussian.step * factor ** (1 if successes else 2)
         if settles and (done := 1 - 2 * max(end - episodes.spent, 0) / steps) > 0:
@@ -76,8 +71,7 @@ def tune(
         selection = _selection(scores, sparsity * (sizes - sizes.mean()) / (sizes.std() or 1))
         variance = max(float(scores.var()), 0.8 * variance)
         gains = (scores - scores.mean()) / (math.sqrt(variance) or 1) / len(scores)
-        moves = (_BY_RANK * selection + _BY_SCORE * gains) * (1 if successes else _DAMPING)
-        gaussian = gaussian.updated(z, moves, selection, step)
+        gaussian = gaussian.updated(z, _BY_RANK * selection + _BY_SCORE * gains, selection, step)
     if narrowing > 1:
         gaussian = dataclasses.replace(gaussian, step=math.sqrt(gaussian.step * widest))
     return distribution.with_gaussian(gaussian)
