@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy.arrays import Flags
 from treepolicy.search.coefficients import CoefScale, all_coefs, scales_of, with_all_coefs
 from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
@@ -30,11 +31,9 @@ class Tuned(NamedTuple):
 
 
 class Space(Protocol):
-    """Policies as vectors of numbers. `importance` turns a weight into its share of its sum's
-    spread, and is zero for any other number.
-    """
+    """Policies as vectors of numbers, of which only a term's weight may be pruned."""
 
-    importance: Floats
+    is_weight: Flags
 
     def policy_at(self, point: Floats) -> TreePolicy: ...
 
@@ -52,8 +51,7 @@ class CoefficientSpace:
         is_free = self._coefs != 0
         is_free[:, -1] = True
         self.equations, self.columns = np.nonzero(is_free)
-        shares = (np.append(scale.deviations / scale.size, 0) for scale in self._scales)
-        self.importance = np.concatenate([[], *shares])
+        self.is_weight = self.columns < is_free.shape[1] - 1
 
     def policy_at(self, point: Floats) -> TreePolicy:
         coefs = np.zeros_like(self._coefs)
@@ -109,7 +107,7 @@ class PolicyDistribution:
     @property
     def tuned(self) -> Tuned:
         gaussian = self.gaussian
-        is_left = (gaussian.mean != 0) | (self.space.importance == 0)
+        is_left = (gaussian.mean != 0) | ~self.space.is_weight
         factor = gaussian.factor[is_left] if gaussian.is_dense else None
         return Tuned(self.centre, gaussian.mean[is_left], factor, gaussian.step)
 
@@ -120,7 +118,7 @@ class PolicyDistribution:
         """The places of the terms that can be pruned, the least salient first."""
         if not self.gaussian.is_dense:
             return []
-        saliencies = np.where(self.space.importance > 0, self.gaussian.saliencies(), np.inf)
+        saliencies = np.where(self.space.is_weight, self.gaussian.saliencies(), np.inf)
         most = (within_steps * self.gaussian.step) ** 2
         return [int(place) for place in np.argsort(saliencies) if saliencies[place] < most]
 

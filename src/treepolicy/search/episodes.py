@@ -28,20 +28,19 @@ _KEPT, COST_OF_A_RACE = 1 / 3, 2.8
 @dataclass(frozen=True)
 class States:
     """Rows of `x`, and under an action mask the classes that each row allows. `setbacks` holds
-    rows from just before the worst steps, and `first` the median of those that begin an episode.
+    rows from just before the worst steps.
     """
 
     x: Floats
     allowed: NDArray[np.bool_] | None = None
     setbacks: Floats | None = None
-    first: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, rows: Any) -> Self:
         allowed = None if self.allowed is None else self.allowed[rows]
-        return type(self)(self.x[rows], allowed, self.setbacks, self.first)
+        return type(self)(self.x[rows], allowed, self.setbacks)
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         return self.take(rng.permutation(len(self))[:count])
@@ -63,7 +62,7 @@ class SearchEpisodes:
     def __init__(self, evaluator: Evaluator, seed: int) -> None:
         self.evaluator, self.constraints, self.seed = evaluator, evaluator.constraints, seed
         self.protection: Protection | None = None
-        self.length = 1.0
+        self.length, self.harmless_loss = 1.0, 0.0
         self.begin("preparing")
 
     def begin(self, name: str) -> None:
@@ -110,8 +109,7 @@ class SearchEpisodes:
         worst = np.flatnonzero(costs > np.median(costs))
         worst = worst[np.argsort(-costs[worst])[: len(x) // 50 + 1]]
         before = x[(worst - self.rng.integers(_STEPS_BEFORE_A_SETBACK, size=len(worst))).clip(0)]
-        first = np.median(x[played.lengths.cumsum() - played.lengths], axis=0)
-        states = States(x, allowed, before[np.isfinite(before).all(axis=1)], first)
+        states = States(x, allowed, before[np.isfinite(before).all(axis=1)])
         states = states.take(np.isfinite(states.x).all(axis=1)).sample(_MAX_STATES, self.rng)
         return states.take(self.constraints.free_rows(states.x))
 

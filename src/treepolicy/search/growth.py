@@ -11,7 +11,6 @@ from treepolicy.search.coefficients import (
     all_coefs,
     coefs_of,
     graph_scales,
-    number_heads,
     reach,
     scales_of,
     with_all_coefs,
@@ -44,7 +43,7 @@ class Growth:
     ) -> None:
         schema, x, self._setbacks = policy.schema, states.x, states.setbacks
         self._policy, self._candidates, self._sizes, self._rng = policy, candidates, sizes, rng
-        self._step, self._first = step, states.first
+        self._step = step
         # A policy that stays in one state for long has not seen more for that.
         features = x[:_MOST_STATES, : max(schema.n_feature_columns, 1)]
         self._x = x[np.unique(features, axis=0, return_index=True)[1]]
@@ -105,20 +104,6 @@ class Growth:
                 level = self._candidates.levels.get(names[column], 0.0)
                 coefs[equation, -1] -= weight * np.clip(level, values.min(), values.max())
                 yield with_all_coefs(self._policy, coefs)
-
-    def switches(self) -> Iterator[TreePolicy]:
-        """On-off control: one column switches one output of a constant, either way and anywhere."""
-        columns = np.flatnonzero(self._chances * np.isin(self._families, ("feature", "difference")))
-        for index, (actions, graph) in enumerate(self._policy.heads):
-            pairs = list(_either_side(actions, graph.leaf_biases[0]))
-            for column, rows in itertools.product(columns, pairs):
-                values = np.unique(self._x[:, column])
-                cuts = (values[:-1] + values[1:]) / 2
-                for value in (self._first[column], np.median(values)) if len(cuts) else ():
-                    test = np.zeros(graph.n_columns + 1)
-                    test[[column, -1]] = 1, -cuts[np.abs(cuts - value).argmin()]
-                    yes, no = (constant_graph(actions, graph.n_columns, row) for row in rows)
-                    yield with_graph_at(self._policy, index, split_between(test, yes=yes, no=no))
 
     def without_signals(self) -> Iterator[TreePolicy]:
         """For each term of a signal, the feature that follows it best in its place."""
@@ -311,22 +296,3 @@ class Growth:
             is_early, yes=constant_graph(actions, graph.n_columns, [held]), no=graph
         )
         return split_between(was_taken, yes=stays, no=graph)
-
-
-def _either_side(actions: Actions, row: Floats) -> Iterator[tuple[Floats, ...]]:
-    """Pairs of actions that differ from `row` in one output: its class and another, or halfway to
-    each of its bounds.
-    """
-    for place, (output, number) in enumerate(
-        zip(actions.outputs, number_heads(actions), strict=True)
-    ):
-        own, pairs = row[place], []
-        if number is None:
-            pairs = [(own, other) for other in range(len(output.choices)) if other != own]
-        elif number.is_bounded:
-            halfway = (number.apply_rule(row[[place]]) + np.array(number.bounds)) / 2
-            pairs = [tuple(number.before_rule(one)[0] for one in halfway)]
-        for pair in pairs:
-            yield from itertools.permutations(
-                np.where(np.arange(len(row)) == place, one, row) for one in pair
-            )

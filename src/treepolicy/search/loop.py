@@ -28,7 +28,7 @@ from treepolicy.verification.proofs.forms import in_smaller_form
 # the task.
 Learner = Callable[[float], TreePolicy | None]
 
-_FIRST_MOVE, _RATIO, _FEATURES, _ERRORS = "switch", ["ratio"], ["features"], ["errors", "gain"]
+_GROWN_STARTS = 3
 _RACED_AT = 0.35  # Of the budget.
 # At a share of its own budget, how much of the lead the learner may trail by and go on. Grown
 # starts that end within `_AGREEMENT` of each other have probably found the best there is.
@@ -185,16 +185,11 @@ class Search:
             self._add_with_students(archive.given)
             return
         archive.entries = []
-        schema = self._candidates.added_to(archive.constant.policy.schema)
-        has_numbers = not schema.actions.is_choice.all()
-        has_errors = has_numbers and "error" in self._candidates.kinds(schema)
-        for move in [
-            "grow",
-            "grow",
-            _FIRST_MOVE,
-            *(_RATIO + _FEATURES) * has_numbers,
-            *_ERRORS * has_errors,
-        ]:
+        wide, moves = self._with_candidates(archive.constant.policy), ["grow"] * _GROWN_STARTS
+        if not wide.schema.actions.is_choice.all():
+            moves += ["ratio", "features"]
+            moves += ["errors", "gain"] * ("error" in self._candidates.kinds(wide.schema))
+        for move in moves:
             self._add_grown_start(move)
 
     def _add_grown_start(self, move: str) -> None:

@@ -22,9 +22,11 @@ from treepolicy.search.schedule import FIRST_TERMS, MOST_TERMS_TO_GROW, Job, Sch
 from treepolicy.search.signals import Candidates
 from treepolicy.search.tuning import FIRST_STEP, tune
 
-_SPARSITY, _SHARE_OF_A_FIRST_TERM = 0.4, 0.4
-_LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
+_SHARE_OF_A_FIRST_TERM = 0.4
+_LEAST_PROPOSALS, _MOST_PROPOSALS, _RACES_A_ROUND = 12, 90, 2
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
+# Of the lead. Cuts wear away a policy's distance from failure, and wide steps restore it.
+_HARMLESS = 0.01
 
 
 class Moves:
@@ -43,7 +45,9 @@ class Moves:
         self._steps, self._lead, parent = schedule.steps_of(job), archive.lead, job.parent
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
+        self._has_a_size = archive.settings.max_terms is not None
         episodes.length = parent.length
+        episodes.harmless_loss = _HARMLESS * self._lead if self._has_a_size else 0.0
         episodes.fitness = Fitness(
             limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
         )
@@ -66,7 +70,6 @@ class Moves:
             "grow": self._grow,
             "ratio": lambda: self._best_of(Growth.ratios),
             "gain": lambda: self._best_of(Growth.gains),
-            "switch": lambda: self._best_of(Growth.switches),
             "widen": self._widen,
             "polish": self._polish,
             "clip": self._clip,
@@ -105,7 +108,7 @@ class Moves:
 
     def _tuned_sparse(self, distribution: PolicyDistribution) -> PolicyDistribution:
         """Halfway, the terms that have come to nothing go."""
-        halfway = tune(distribution, self._episodes, self._left / 2, settles=False)
+        halfway = tune(distribution, self._episodes, self._left / 2)
         is_measured = halfway.gaussian is not distribution.gaussian
         return tune(
             halfway.without_idle_terms() if is_measured else halfway, self._episodes, self._left
@@ -157,35 +160,33 @@ class Moves:
         policy, episodes, job = self._parent.policy, self._episodes, self._job
         states, is_retry = self._visit(policy), job.is_shrinking and job.n_terms == 1
         skipped = min(self._start.failed_to_shrink * is_retry, int(episodes.rng.integers(3)))
-        has_a_size = self._archive.settings.max_terms is not None
         smaller = pruned(
             self._around_parent(states.x),
             states,
             episodes,
             self._growth(policy, states).without_signals(),
             n_terms=job.n_terms,
-            steps=(0.15 if has_a_size else 0.35) * self._steps,
+            steps=(0.15 if self._has_a_size else 0.35) * self._steps,
             price=self._price_of_a_term(policy),
             skipped=skipped,
-            least_saved=job.n_terms * (has_a_size and not job.is_shrinking),
+            least_saved=job.n_terms * (self._has_a_size and not job.is_shrinking),
         )
-        return smaller and tune(smaller, episodes, self._left, _SPARSITY)
+        return smaller and tune(smaller, episodes, self._left)
 
     def _grow(self) -> PolicyDistribution | None:
         """Races of proposals, each for a change to the last winner."""
         policy, episodes, steps = self._parent.policy, self._episodes, _SHARE_OF_RACES * self._steps
         states, affordable = self._visit(policy), steps / episodes.length / COST_OF_A_RACE
         count = int(np.clip(affordable, _LEAST_PROPOSALS, _MOST_PROPOSALS))
-        races = round(np.clip((affordable / _MOST_PROPOSALS) ** 0.7, 1, _MOST_RACES))
-        for _ in range(2 * races):
+        for _ in range(_RACES_A_ROUND):
             # A parent that tuning has stopped improving is not worth keeping steps for.
             is_stalled = self._afresh and policy is self._parent.policy and policy.n_terms
-            kept = steps / races / 2 if is_stalled else self._steps - steps + steps / races / 2
+            kept = steps / 2 if is_stalled else self._steps - steps / 2
             if self._left < kept or not (changed := self._growth(policy, states).proposals(count)):
                 break
             added = np.array([one.n_terms - policy.n_terms for one in changed])
             costs = self._price_of_a_term(policy) * added
-            place, gain = episodes.race(policy, changed, steps / races, costs)[0]
+            place, gain = episodes.race(policy, changed, steps, costs)[0]
             if gain > 0:
                 policy, states = changed[place], self._visit(changed[place])
         if policy is self._parent.policy and not policy.n_terms:

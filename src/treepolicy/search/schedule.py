@@ -23,11 +23,7 @@ _PATIENCE = 1.5  # So many failures to improve come before grown rules are prune
 _EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
-_NEXT = {
-    "gain": "errors",
-    "switch": "grow",
-    "ratio": "grow",
-}  # A proportional loop is offered its integral.
+_NEXT = {"gain": "errors", "ratio": "grow"}  # A proportional loop is offered its integral.
 # First moves that open every term of some kinds of column at once.
 FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
 
@@ -141,10 +137,10 @@ class Schedule:
         """Improving and shrinking take turns, but the one that has failed less goes first."""
         if job := self._cut_to_size(start, progress):
             return job
-        own, is_growing = self.starts[start], start.startswith("grown") * _PATIENCE
+        own, patience = self.starts[start], _PATIENCE if start.startswith("grown") else 0
         jobs = {
             (own.failed_to_improve, not own.shrank_last): self._improving(start, progress),
-            (own.failed_to_shrink + is_growing, own.shrank_last): self._shrinking(start),
+            (own.failed_to_shrink + patience, own.shrank_last): self._shrinking(start),
             (1, 0.5): self._along_the_frontier(start),
         }
         return next((jobs[order] for order in sorted(jobs) if jobs[order]), None)
@@ -239,16 +235,14 @@ class Schedule:
         start.idle_steps, start.shrank_last = start.idle_steps + steps, job.is_shrinking
         if job.move == "cut":
             parent.is_cut, start.failed_to_improve = True, 0
-            for larger in (
-                self._entries(parent.start) if self._settings.max_terms is not None else ()
-            ):
+            for larger in () if self._settings.max_terms is None else self._entries(parent.start):
                 larger.is_cut |= larger.size > parent.size  # No budget is left for going back.
         elif job.is_shrinking:
             holds = child and child.size < parent.size and child.reaches(archive.goal().min_return)
             start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
         elif child and self._is_progress(child, parent):
             gap = self._promise(self._leaders()[0]) - self._promise(parent)
-            start.idle_steps *= (self._promise(child) - self._promise(parent)) / _CATCHING_UP <= gap
+            start.idle_steps *= self._promise(child) - self._promise(parent) < _CATCHING_UP * gap
             start.failed_to_improve = 0
             start.failed_to_shrink *= child.size <= parent.size
             start.move = start.move if job.move in _MOVES else _NEXT.get(job.move, "polish")
