@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, Self
 
@@ -28,19 +28,20 @@ _KEPT, COST_OF_A_RACE = 1 / 3, 2.8
 @dataclass(frozen=True)
 class States:
     """Rows of `x`, and under an action mask the classes that each row allows. `setbacks` holds
-    rows from just before the worst steps.
+    rows from just before the worst steps, and `first` the median of those that begin an episode.
     """
 
     x: Floats
     allowed: NDArray[np.bool_] | None = None
     setbacks: Floats | None = None
+    first: Floats = field(default_factory=lambda: np.empty(0))
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, rows: Any) -> Self:
         allowed = None if self.allowed is None else self.allowed[rows]
-        return type(self)(self.x[rows], allowed, self.setbacks)
+        return type(self)(self.x[rows], allowed, self.setbacks, self.first)
 
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         return self.take(rng.permutation(len(self))[:count])
@@ -109,7 +110,8 @@ class SearchEpisodes:
         worst = np.flatnonzero(costs > np.median(costs))
         worst = worst[np.argsort(-costs[worst])[: len(x) // 50 + 1]]
         before = x[(worst - self.rng.integers(_STEPS_BEFORE_A_SETBACK, size=len(worst))).clip(0)]
-        states = States(x, allowed, before[np.isfinite(before).all(axis=1)])
+        first = np.median(x[played.lengths.cumsum() - played.lengths], axis=0)
+        states = States(x, allowed, before[np.isfinite(before).all(axis=1)], first)
         states = states.take(np.isfinite(states.x).all(axis=1)).sample(_MAX_STATES, self.rng)
         return states.take(self.constraints.free_rows(states.x))
 

@@ -11,6 +11,7 @@ from treepolicy.search.coefficients import (
     all_coefs,
     coefs_of,
     graph_scales,
+    number_heads,
     reach,
     scales_of,
     with_all_coefs,
@@ -43,7 +44,7 @@ class Growth:
     ) -> None:
         schema, x, self._setbacks = policy.schema, states.x, states.setbacks
         self._policy, self._candidates, self._sizes, self._rng = policy, candidates, sizes, rng
-        self._step = step
+        self._step, self._first = step, states.first
         # A policy that stays in one state for long has not seen more for that.
         features = x[:_MOST_STATES, : max(schema.n_feature_columns, 1)]
         self._x = x[np.unique(features, axis=0, return_index=True)[1]]
@@ -104,6 +105,19 @@ class Growth:
                 level = self._candidates.levels.get(names[column], 0.0)
                 coefs[equation, -1] -= weight * np.clip(level, values.min(), values.max())
                 yield with_all_coefs(self._policy, coefs)
+
+    def switches(self) -> Iterator[TreePolicy]:
+        """On-off control of one number by one column: where episodes begin, or at its median."""
+        columns = np.flatnonzero(self._chances * np.isin(self._families, ("feature", "difference")))
+        for index, (actions, graph) in enumerate(self._policy.heads):
+            for column, rows in itertools.product(columns, _either_side(actions, graph)):
+                values = np.unique(self._x[:, column])
+                cuts = (values[:-1] + values[1:]) / 2
+                yes, no = (constant_graph(actions, graph.n_columns, row) for row in rows)
+                for value in (self._first[column], np.median(values)) if len(cuts) else ():
+                    test = np.zeros(graph.n_columns + 1)
+                    test[[column, -1]] = 1, -cuts[np.abs(cuts - value).argmin()]
+                    yield with_graph_at(self._policy, index, split_between(test, yes=yes, no=no))
 
     def without_signals(self) -> Iterator[TreePolicy]:
         """For each term of a signal, the feature that follows it best in its place."""
@@ -296,3 +310,13 @@ class Growth:
             is_early, yes=constant_graph(actions, graph.n_columns, [held]), no=graph
         )
         return split_between(was_taken, yes=stays, no=graph)
+
+
+def _either_side(actions: Actions, constant: Graph) -> Iterator[tuple[Floats, ...]]:
+    """Pairs of actions that differ from a constant in one number: halfway to each of its bounds."""
+    for place, number in enumerate(number_heads(actions)):
+        if number is not None and number.is_bounded:
+            rows = np.repeat(constant.leaf_biases, 2, axis=0)
+            halfway = (number.apply_rule(rows[0, [place]]) + np.array(number.bounds)) / 2
+            rows[:, place] = [number.before_rule(value)[0] for value in halfway]
+            yield from itertools.permutations(rows)

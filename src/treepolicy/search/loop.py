@@ -187,7 +187,7 @@ class Search:
         archive.entries = []
         wide, moves = self._with_candidates(archive.constant.policy), ["grow"] * _GROWN_STARTS
         if not wide.schema.actions.is_choice.all():
-            moves += ["ratio", "features"]
+            moves[-1:] = ["switch", "ratio", "features"]
             moves += ["errors", "gain"] * ("error" in self._candidates.kinds(wide.schema))
         for move in moves:
             self._add_grown_start(move)

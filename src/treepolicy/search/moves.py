@@ -70,6 +70,7 @@ class Moves:
             "grow": self._grow,
             "ratio": lambda: self._best_of(Growth.ratios),
             "gain": lambda: self._best_of(Growth.gains),
+            "switch": lambda: self._best_of(Growth.switches),
             "widen": self._widen,
             "polish": self._polish,
             "clip": self._clip,

@@ -23,7 +23,8 @@ _PATIENCE = 1.5  # So many failures to improve come before grown rules are prune
 _EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
-_NEXT = {"gain": "errors", "ratio": "grow"}  # A proportional loop is offered its integral.
+# What follows a first move that gained. A proportional loop is offered its integral.
+_NEXT = {"gain": "errors", "ratio": "grow", "switch": "grow"}
 # First moves that open every term of some kinds of column at once.
 FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")}
 
