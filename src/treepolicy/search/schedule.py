@@ -16,10 +16,11 @@ _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
 _TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
 _EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longer.
-_TRIES_TO_RESTART, _LAST_RESTART = 2, 0.6
+# Until this share of the budget, growing comes first: rules are pruned, or get a new start beside
+# them, only after so many failures to improve.
+_GROWN, _PATIENCE, _TRIES_TO_RESTART = 0.6, 1.5, 2
 _CATCHING_UP = 0.15  # Of the gap to the best start.
 _SHARE_PRUNED = 0.25
-_PATIENCE = 1.5  # So many failures to improve come before grown rules are pruned.
 _EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
@@ -95,7 +96,7 @@ class Schedule:
         name = job.parent.start
         is_stuck = self.starts[name].failed_to_improve >= _TRIES_TO_RESTART and not job.is_shrinking
         is_best = name.startswith("grown") and name == self._leaders()[0].start
-        return is_stuck and is_best and self._archive.progress < _LAST_RESTART
+        return is_stuck and is_best and self._archive.progress < _GROWN
 
     def exploring_job(self, until: float) -> Job | None:
         """The start that is furthest behind its share of the idle steps goes next."""
@@ -138,7 +139,8 @@ class Schedule:
         """Improving and shrinking take turns, but the one that has failed less goes first."""
         if job := self._cut_to_size(start, progress):
             return job
-        own, patience = self.starts[start], _PATIENCE if start.startswith("grown") else 0
+        own, is_growing = self.starts[start], start.startswith("grown") and progress < _GROWN
+        patience = _PATIENCE if is_growing else 0
         jobs = {
             (own.failed_to_improve, not own.shrank_last): self._improving(start, progress),
             (own.failed_to_shrink + patience, own.shrank_last): self._shrinking(start),
