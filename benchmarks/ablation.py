@@ -4,8 +4,8 @@ python -m benchmarks.ablation {tuning,growing} [TASK...] [--seeds S...]
 
 `tuning` polishes rough rules, and `growing` grows rules from nothing. Each task is run 16 times a
 seed, with half of the mechanisms left out by the rows of a Hadamard matrix, so every run measures
-every mechanism. An effect is in standard deviations of a task's returns over those runs. The
-returns are of episodes that no published figure uses.
+every mechanism. An effect is how many of the 16 places a run rises by keeping it. The returns are
+of episodes that no published figure uses.
 """
 
 import argparse
@@ -13,7 +13,8 @@ import contextlib
 import functools
 import tempfile
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -32,8 +33,10 @@ from treepolicy.resources import data_folder
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.search.distribution import PolicyDistribution
+from treepolicy.search.loop import Search
 
 DEVELOPMENT_SEED = 70_000
+IS_KEPT = hadamard(16)[:, 1:] > 0  # (runs, mechanisms)
 OWN_TASKS = {"reactor": COOLED, "inverter": INVERTER, "heat-pump": REQUIRED}
 KINDS = "feature", "error", "change", "integral", "difference", "action", "smooth"
 ROUGH_RULES = {
@@ -86,16 +89,27 @@ def grown(name: str, steps: int, seed: int, folder: str) -> tp.TreePolicy:
     return tp.train(policy="grow", out=folder, **options).policy
 
 
-class Part(NamedTuple):
-    """`without` has constants of `treepolicy.search`, and the values at which they do nothing."""
+@contextlib.contextmanager
+def without_starts(*moves: str) -> Iterator[None]:
+    add = Search._add_grown_start
+    with mock.patch.object(
+        Search, "_add_grown_start", lambda search, move: move in moves or add(search, move)
+    ):
+        yield
 
+
+def without(how: dict[str, Any] | list[str]) -> Iterator[contextlib.AbstractContextManager]:
+    """Constants of `treepolicy.search` at values at which they do nothing, or first moves."""
+    if isinstance(how, list):
+        yield without_starts(*how)
+    else:
+        yield from (mock.patch(f"treepolicy.search.{name}", value) for name, value in how.items())
+
+
+class Part(NamedTuple):
     search: Callable[[str, int, int, str], tp.TreePolicy]
     steps: dict[str, int]
-    without: dict[str, dict[str, Any]]
-
-    @property
-    def is_kept(self) -> np.ndarray:
-        return hadamard(16)[:, 1 : 1 + len(self.without)] > 0
+    mechanisms: dict[str, dict[str, Any] | list[str]]
 
 
 PARTS = {
@@ -110,7 +124,6 @@ PARTS = {
             "LunarLander-v3": 300_000,
         },
         {
-            "a narrowing step": {"tuning._NARROWING": 1},
             "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
             "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0},
             "a step set by the rate of success": {"tuning._STEP_RATE": 0},
@@ -128,36 +141,32 @@ PARTS = {
             "flappy": 1_200_000,
             "four_tank": 10_000_000,
             "heat-pump": 1_500_000,
-            "blind_pendulum": 1_200_000,
             "wind_turbine": 12_000_000,
         },
         {
-            "a start from on-off control": {"loop._FIRST_MOVE": "grow"},
-            "a start from ratios": {"loop._RATIO": []},
-            "a start from all features": {"loop._FEATURES": []},
-            "starts from tracking errors": {"loop._ERRORS": []},
+            "a start from on-off control": ["switch"],
+            "a start from ratios": ["ratio"],
+            "a start from all features": ["features"],
+            "starts from tracking errors": ["errors", "gain"],
             "no pruning while growing gains": {"schedule._PATIENCE": 0},
             "more steps for the start that is ahead": {"schedule._SHARPNESS": 0},
             "more steps for a start that catches up": {"schedule._CATCHING_UP": np.inf},
             "longer rounds after a failure": {"schedule._EFFORT": 1},
-            "new starts when stuck": {"schedule._LAST_RESTART": 0},
+            "new starts when stuck": {"schedule._TRIES_TO_RESTART": np.inf},
             "a first step in proportion to the term": {"moves._SHARE_OF_A_FIRST_TERM": np.inf},
-            "several races a round": {"moves._MOST_RACES": 1},
             "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
-            "a pull towards fewer terms": {"moves._SPARSITY": 0},
             "idle terms dropped": {"distribution._IDLE": 0},
-            "a narrowing step": {"tuning._NARROWING": 1},
         },
     ),
 }
 
 
 def measure(part: Part, name: str, seed: int, is_kept: np.ndarray) -> list[float]:
-    """The limits that the result breaks, its return and its terms."""
+    """Whether the result breaks a limit, its return and its terms."""
     with contextlib.ExitStack() as stack:
-        for constants in np.array(list(part.without.values()))[~is_kept]:
-            for constant, value in constants.items():
-                stack.enter_context(mock.patch(f"treepolicy.search.{constant}", value))
+        for how in compress(part.mechanisms.values(), ~is_kept):
+            for patch in without(how):
+                stack.enter_context(patch)
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         policy = part.search(name, part.steps[name], seed, folder)
     result = tp.evaluate(policy, seed=DEVELOPMENT_SEED, episodes=100, **options_of(name))
@@ -165,14 +174,12 @@ def measure(part: Part, name: str, seed: int, is_kept: np.ndarray) -> list[float
     return [int(is_broken), float(f"{result.mean:.5g}"), policy.n_terms]
 
 
-def effects(part: Part, results: list[Any]) -> pd.DataFrame:
-    """What keeping each mechanism adds to the rank and to the terms, with standard errors."""
-    broken, returns, terms = np.array(results, float).transpose(2, 0, 1)  # (tasks and seeds, rows)
-    ranks = rankdata(np.where(broken, -np.inf, returns), axis=1)
-    each = np.stack([ranks, terms]) @ np.where(part.is_kept, 1, -1) / 8
-    errors = each.std(axis=1, ddof=1) / np.sqrt(len(results))
-    columns = ["places", "terms", "error of places", "error of terms"]
-    return pd.DataFrame(np.vstack([each.mean(axis=1), errors]).T, list(part.without), columns)
+def effects(mechanisms: list[str], runs: list[list[float]]) -> pd.DataFrame:
+    """What keeping each adds to the place and to the terms, on one task and seed."""
+    broken, returns, terms = np.transpose(runs)
+    measures = np.column_stack([rankdata(np.where(broken, -np.inf, returns)), terms])
+    signs = np.where(IS_KEPT, 1, -1)[:, : len(mechanisms)]
+    return pd.DataFrame(signs.T @ measures / 8, mechanisms, ["places", "terms"])
 
 
 def main() -> None:
@@ -185,8 +192,10 @@ def main() -> None:
     for seed in args.seeds:
         for name in args.tasks or part.steps:
             if (key := f"{name} seed {seed}") not in load_result(file):
-                save_result(file, {key: [measure(part, name, seed, row) for row in part.is_kept]})
-    print(effects(part, list(load_result(file).values())).round(2))
+                runs = [measure(part, name, seed, row) for row in IS_KEPT]
+                save_result(file, {key: {"mechanisms": list(part.mechanisms), "runs": runs}})
+    each = pd.concat([effects(**result) for result in load_result(file).values()])
+    print(each.groupby(level=0).agg(["mean", "sem"]).loc[list(part.mechanisms)].round(1))
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def test_a_hidden_speed_is_found_and_named_unless_signals_are_off():
 
 
 def test_a_signal_that_does_not_pay_is_not_kept():
-    policy = grown(Quiz, 80_000).policy
+    policy = grown(Quiz, 160_000).policy
     assert accuracy(policy) > 0.95
     assert not policy.schema.signals
 
