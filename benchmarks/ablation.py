@@ -154,6 +154,7 @@ PARTS = {
             "longer rounds after a failure": {"schedule._EFFORT": 1},
             "new starts when stuck": {"schedule._TRIES_TO_RESTART": np.inf},
             "a first step in proportion to the term": {"moves._SHARE_OF_A_FIRST_TERM": np.inf},
+            "several races a round": {"moves._MOST_RACES": 1},
             "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
             "idle terms dropped": {"distribution._IDLE": 0},
         },

@@ -23,7 +23,7 @@ from treepolicy.search.signals import Candidates
 from treepolicy.search.tuning import FIRST_STEP, tune
 
 _SHARE_OF_A_FIRST_TERM = 0.4
-_LEAST_PROPOSALS, _MOST_PROPOSALS, _RACES_A_ROUND = 12, 90, 2
+_LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
 # Of the lead. Cuts wear away a policy's distance from failure, and wide steps restore it.
 _HARMLESS = 0.01
@@ -179,15 +179,17 @@ class Moves:
         policy, episodes, steps = self._parent.policy, self._episodes, _SHARE_OF_RACES * self._steps
         states, affordable = self._visit(policy), steps / episodes.length / COST_OF_A_RACE
         count = int(np.clip(affordable, _LEAST_PROPOSALS, _MOST_PROPOSALS))
-        for _ in range(_RACES_A_ROUND):
+        most = _MOST_RACES if self._archive.is_batched else 1  # Batched rounds are far longer.
+        races = round(np.clip((affordable / _MOST_PROPOSALS) ** 0.7, 1, most))
+        for _ in range(2 * races):
             # A parent that tuning has stopped improving is not worth keeping steps for.
             is_stalled = self._afresh and policy is self._parent.policy and policy.n_terms
-            kept = steps / 2 if is_stalled else self._steps - steps / 2
+            kept = steps / races / 2 if is_stalled else self._steps - steps + steps / races / 2
             if self._left < kept or not (changed := self._growth(policy, states).proposals(count)):
                 break
             added = np.array([one.n_terms - policy.n_terms for one in changed])
             costs = self._price_of_a_term(policy) * added
-            place, gain = episodes.race(policy, changed, steps, costs)[0]
+            place, gain = episodes.race(policy, changed, steps / races, costs)[0]
             if gain > 0:
                 policy, states = changed[place], self._visit(changed[place])
         if policy is self._parent.policy and not policy.n_terms:
