@@ -116,7 +116,7 @@ class Growth:
                 yes, no = (constant_graph(actions, graph.n_columns, row) for row in rows)
                 for value in (self._first[column], np.median(values)) if len(cuts) else ():
                     test = np.zeros(graph.n_columns + 1)
-                    test[[column, -1]] = 1, -cuts[np.abs(cuts - value).argmin()]
+                    test[column], test[-1] = 1, -cuts[np.abs(cuts - value).argmin()]
                     yield with_graph_at(self._policy, index, split_between(test, yes=yes, no=no))
 
     def without_signals(self) -> Iterator[TreePolicy]:
