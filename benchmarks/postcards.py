@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import treepolicy as tp
-from benchmarks.common import TEST_SEED, load_result, peak_megabytes, save_result
+from benchmarks.common import SIMPLIFIED_TEST_SEED, load_result, peak_megabytes, save_result
 from benchmarks.control import SUITES
 from treepolicy.commands.train import Run
 
@@ -61,7 +61,7 @@ def measure(row: Row, seed: int, teachers: Path, sweeps: Path, out: Path) -> dic
         **shared,
     )
     seconds = time.process_time() - start
-    episodes: Any = {"episodes": row.episodes, "seed": TEST_SEED}
+    episodes: Any = {"episodes": row.episodes, "seed": SIMPLIFIED_TEST_SEED}
     test = tp.evaluate(found.policy, quiet=True, **episodes).to_dict()
     return {
         "mean_return": round(test["mean_return"], 2),

@@ -15,7 +15,7 @@ from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.moves import Moves
 from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.protection import Protection
-from treepolicy.search.schedule import EXPLORED, Job, Schedule, Start
+from treepolicy.search.schedule import EXPLORED, PRICE_OF_DOUBLING, Job, Schedule, Start
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
@@ -34,7 +34,6 @@ _RACED_AT = 0.35  # Of the budget.
 # starts that end within `_AGREEMENT` of each other have probably found the best there is.
 _LAGS, _LAGS_IF_AGREED, _AGREEMENT = {0.5: 0.5}, {0.2: 0.1, 0.5: 0.0}, 0.03
 _LEAST_TIME_LIMIT = 1_000
-_MARGIN = 0.04  # Of the lead: what further tuning may win back for a smaller policy.
 
 
 class Search:
@@ -130,7 +129,7 @@ class Search:
         if not job.is_shrinking or archive.is_perfect(job.parent):
             return math.inf if job.move == "cut" else 0.0
         spare = job.parent.mean - archive.goal().min_return
-        return max(_MARGIN * archive.lead, spare)
+        return max(2 * PRICE_OF_DOUBLING * archive.lead, spare)
 
     def _play_baselines(self) -> None:
         """The given policy, random actions and the best constant."""

@@ -12,6 +12,9 @@ from treepolicy.search.starts import MOST_EXCESS
 # Shares of the budget: the size comes down to `max_terms`, starts stop competing, polishing ends.
 _SIZED, EXPLORED, POLISHED = 0.66, 0.72, 0.92
 _TIGHTENING = (0.2, 0.5)  # Between these shares, limits come to rank first.
+# Of the lead: what a parent must earn more for twice the terms, or a large tree keeps the budget
+# from its students. Grown rules are few terms anyway, and pay next to nothing.
+PRICE_OF_DOUBLING = 0.02
 _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
 _TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
 _SHARPNESS = 3.0  # By the end, each start gets e^-3 of the steps of the one ahead of it.
@@ -73,7 +76,8 @@ class Schedule:
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
         lead, breach = self._archive.lead, entry.violation.amount
-        mean = self._archive.merit(entry, NEGLIGIBLE * lead)[1]
+        share = NEGLIGIBLE if entry.start.startswith("grown") else PRICE_OF_DOUBLING
+        mean = self._archive.merit(entry, share * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
 
