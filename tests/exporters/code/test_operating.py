@@ -70,7 +70,7 @@ def test_settings_are_inputs_that_are_held_to_their_ranges(program, numbers):
 
 @pytest.mark.slow
 def test_settings_have_their_defaults_and_the_self_tests_use_them():
-    policy, options = tp.from_rules(PI), {"settings": True, "manual": True, "fallback": "3"}
+    policy, options = tp.from_rules(PI).with_fallback("3"), {"settings": True, "manual": True}
     options["self_test"] = np.linspace(0, 10, 8)[:, None]
     module = import_source(to_python(policy, **options))
     assert (module.Controller().act([1]), module.self_test()) == ([18], 0)

@@ -18,16 +18,16 @@ pytestmark = pytest.mark.slow
 
 SIGNALS = [signal for signal in EVERY_SIGNAL if signal.name in ("angle", "total", "last")]
 POLICIES = {
-    "fallback": lambda rng: (cartpole_policy(), {"fallback": "push_left"}),
-    "heads": lambda rng: (random_policy_for(rng, SEVERAL_HEADS["dict"], 2, signals=SIGNALS), {}),
-    "mask": lambda rng: (random_policy_for(rng, FAN, 2, signals=SIGNALS[1:], masked=True), {}),
+    "fallback": lambda rng: cartpole_policy().with_fallback("push_left"),
+    "heads": lambda rng: random_policy_for(rng, SEVERAL_HEADS["dict"], 2, signals=SIGNALS),
+    "mask": lambda rng: random_policy_for(rng, FAN, 2, signals=SIGNALS[1:], masked=True),
 }
 each_policy = pytest.mark.parametrize("name", POLICIES)
 
 
 def written(write, name, rows=40, **more):
-    policy, options = POLICIES[name](np.random.default_rng(0))
-    return write(policy, self_test=ordinary_inputs(policy, rows) / 5, **options, **more)
+    policy = POLICIES[name](np.random.default_rng(0))
+    return write(policy, self_test=ordinary_inputs(policy, rows) / 5, **more)
 
 
 def failures_on(machine, source, *flags):
