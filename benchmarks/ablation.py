@@ -124,6 +124,9 @@ PARTS = {
             "LunarLander-v3": 300_000,
         },
         {
+            "a narrowing step": {"tuning._NARROWING": 1},
+            "the last means averaged": {"gaussian._MEANS_AVERAGED": 1},
+            "a step as wide as is harmless": {"moves._HARMLESS": 0},
             "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
             "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0},
             "a step set by the rate of success": {"tuning._STEP_RATE": 0},

@@ -12,7 +12,7 @@ import time
 from typing import Any, NamedTuple
 
 import treepolicy as tp
-from benchmarks.common import TEST_SEED, load_result, save_result
+from benchmarks.common import SIMPLIFIED_TEST_SEED, TEST_SEED, load_result, save_result
 from treepolicy.resources import data_folder
 
 PUMP, REACTOR = data_folder("envs") / "heat_pump", data_folder("envs") / "reactor"
@@ -49,7 +49,8 @@ def learn(row: Row, seed: int) -> tp.TreePolicy:
 
 
 def test(policy: Any, row: Row) -> Any:
-    return tp.evaluate(policy, episodes=1_000, seed=TEST_SEED, **row.task, **QUIET)
+    seed = SIMPLIFIED_TEST_SEED if row.rules else TEST_SEED
+    return tp.evaluate(policy, episodes=1_000, seed=seed, **row.task, **QUIET)
 
 
 @functools.cache

@@ -39,7 +39,7 @@ def test_updates_descend_a_bowl_and_a_dense_covariance_learns_its_shape(factor):
         selection = np.zeros(24)
         selection[np.argsort(gaussian.points(z) ** 2 @ [1, 1, 30])[:8]] = 1 / 8
         gaussian = gaussian.updated(z, selection, selection, 0.1)
-    assert np.abs(gaussian.mean).max() < 0.1
+    assert np.abs(gaussian.centre).max() < 0.1
     if gaussian.is_dense:
         spreads = np.linalg.norm(gaussian.factor, axis=1)
         assert spreads[2] < spreads[0] / 2

@@ -181,3 +181,11 @@ def test_a_candidate_that_never_ends_its_episode_is_only_a_bad_candidate():
     outcome = simplified(TreePolicy(graph, load_task(Corridor).schema), Corridor)
     assert outcome.after.mean == -3
     assert outcome.policy.graph.splits[0][:2] == (((1, 1.0),), 0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pruned_policy_is_tuned_finely_enough_to_keep_its_return(seed):
+    options = {"env": Quiz, "require": "mean return >= 1", "workers": 1, "quiet": True}
+    found = tp.simplify(bloated_quiz_policy(), n_timesteps=10_000, seed=seed, test=False, **options)
+    assert found.policy.n_terms <= 4

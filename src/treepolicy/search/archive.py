@@ -43,6 +43,10 @@ class Entry:
     is_cut: bool = False
 
     @property
+    def is_grown(self) -> bool:
+        return self.start.startswith("grown")
+
+    @property
     def returns(self) -> Floats:
         return self.measures["return"]
 

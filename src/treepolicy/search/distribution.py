@@ -10,7 +10,6 @@ import numpy as np
 import scipy.sparse
 
 from treepolicy.policy import Floats, TreePolicy
-from treepolicy.policy.arrays import Flags
 from treepolicy.search.coefficients import CoefScale, all_coefs, scales_of, with_all_coefs
 from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
@@ -31,9 +30,11 @@ class Tuned(NamedTuple):
 
 
 class Space(Protocol):
-    """Policies as vectors of numbers, of which only a term's weight may be pruned."""
+    """Policies as vectors of numbers. `importance` turns a weight into its share of its sum's
+    spread, and is zero for any other number.
+    """
 
-    is_weight: Flags
+    importance: Floats
 
     def policy_at(self, point: Floats) -> TreePolicy: ...
 
@@ -51,7 +52,8 @@ class CoefficientSpace:
         is_free = self._coefs != 0
         is_free[:, -1] = True
         self.equations, self.columns = np.nonzero(is_free)
-        self.is_weight = self.columns < is_free.shape[1] - 1
+        shares = (np.append(scale.deviations / scale.size, 0) for scale in self._scales)
+        self.importance = np.concatenate([[], *shares])
 
     def policy_at(self, point: Floats) -> TreePolicy:
         coefs = np.zeros_like(self._coefs)
@@ -97,7 +99,7 @@ class PolicyDistribution:
 
     @cached_property
     def centre(self) -> TreePolicy:
-        return self.space.policy_at(self.gaussian.mean)
+        return self.space.policy_at(self.gaussian.centre)
 
     @property
     def policy(self) -> TreePolicy:
@@ -106,10 +108,10 @@ class PolicyDistribution:
 
     @property
     def tuned(self) -> Tuned:
-        gaussian = self.gaussian
-        is_left = (gaussian.mean != 0) | ~self.space.is_weight
+        gaussian, centre = self.gaussian, self.gaussian.centre
+        is_left = (centre != 0) | (self.space.importance == 0)
         factor = gaussian.factor[is_left] if gaussian.is_dense else None
-        return Tuned(self.centre, gaussian.mean[is_left], factor, gaussian.step)
+        return Tuned(self.centre, centre[is_left], factor, gaussian.step)
 
     def with_gaussian(self, gaussian: Gaussian) -> Self:
         return dataclasses.replace(self, gaussian=gaussian)
@@ -118,7 +120,7 @@ class PolicyDistribution:
         """The places of the terms that can be pruned, the least salient first."""
         if not self.gaussian.is_dense:
             return []
-        saliencies = np.where(self.space.is_weight, self.gaussian.saliencies(), np.inf)
+        saliencies = np.where(self.space.importance > 0, self.gaussian.saliencies(), np.inf)
         most = (within_steps * self.gaussian.step) ** 2
         return [int(place) for place in np.argsort(saliencies) if saliencies[place] < most]
 

@@ -4,6 +4,7 @@ Its update is CMA-ES's rank-mu update (Hansen, 2016), written on a factor of the
 `cma` library cannot set one number to zero and carry on, which is how the search prunes.
 """
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from scipy.linalg import null_space
 
 from treepolicy.policy import Floats
 
-_MOST_RATE = 0.25  # At which the covariance learns.
+_MEANS_AVERAGED = 5
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Gaussian:
     mean: Floats
     factor: Any
     step: float
+    earlier_means: tuple[Floats, ...] = ()
 
     @property
     def n_directions(self) -> int:
@@ -33,6 +35,11 @@ class Gaussian:
     @property
     def is_dense(self) -> bool:
         return isinstance(self.factor, np.ndarray)
+
+    @property
+    def centre(self) -> Floats:
+        """The average of the last means, which is steadier than the very last."""
+        return np.asarray(np.mean([*self.earlier_means, self.mean], axis=0))
 
     def points(self, z: Floats) -> Floats:
         return np.asarray(self.mean + self.step * (self.factor @ z.T).T)
@@ -44,8 +51,12 @@ class Gaussian:
             parents = 1 / (selection**2).sum()
             rate = 4 * (parents - 2 + 1 / parents) / ((self.n_directions + 2) ** 2 + parents)
             spread = (z.T * selection) @ z - np.eye(self.n_directions)
-            factor = factor + min(rate, _MOST_RATE) / 2 * factor @ spread
-        return type(self)(self.points((moves @ z)[None])[0], factor, step)
+            factor = factor + min(rate, 0.25) / 2 * factor @ spread
+        earlier = (self.mean, *self.earlier_means)[: _MEANS_AVERAGED - 1]
+        return type(self)(self.points((moves @ z)[None])[0], factor, step, earlier)
+
+    def without_earlier_means(self) -> Self:
+        return dataclasses.replace(self, earlier_means=())
 
     def saliencies(self) -> Floats:
         """What setting each number to zero should cost, and infinity for one that cannot move.
@@ -54,14 +65,14 @@ class Gaussian:
         Optimal Brain Surgeon (Hassibi and Stork, 1993).
         """
         variances = (self.factor**2).sum(axis=1)
-        squares = self.mean**2
+        squares = self.centre**2
         can_move = variances > 1e-12 * squares
         return np.where(can_move, squares / np.where(can_move, variances, 1), np.inf)
 
     def given_zero(self, place: int) -> Self:
         """Conditioned on one number being zero. The others make up for it."""
-        row = self.factor[place]
-        mean = self.mean - self.factor @ row * (self.mean[place] / (row @ row))
+        mean, row = self.centre, self.factor[place]
+        mean = mean - self.factor @ row * (mean[place] / (row @ row))
         factor = self.factor @ null_space(row[None])
         mean[place] = factor[place] = 0.0
-        return type(self)(mean, factor, self.step)
+        return dataclasses.replace(self, mean=mean, factor=factor, earlier_means=())

@@ -23,6 +23,7 @@ from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
 
 _MOST_STATES = 1_500
+_FAMILIAR = 2.0  # A column that a learned or given policy reads is so much likelier to be tried.
 _LEVELS = 0.55 ** np.arange(9)  # Of half an action's range.
 _GAINS = np.outer([-1, 1], 3.0 ** np.arange(-2, 4)).ravel()  # Half ranges for a deviation.
 _FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it is tuned.
@@ -52,7 +53,8 @@ class Growth:
         self._kinds = np.array(candidates.kinds(schema))
         self._families = np.where(self._kinds == "error", "difference", self._kinds)
         available = [sizes.is_available(column, schema) for column in range(x.shape[1])]
-        self._chances = candidates.chances(schema) * available
+        familiar = 0 if sizes.episodes.is_growing else _FAMILIAR * policy.read_columns
+        self._chances = candidates.chances(schema) * available * (1 + familiar)
         self._scales: dict[Graph, list[CoefScale]] = {}
 
     def proposals(self, count: int) -> list[TreePolicy]:

@@ -49,6 +49,7 @@ class Search:
     ) -> None:
         self.given, self.space, self._evaluator, self._settings = given, space, evaluator, settings
         self.episodes = SearchEpisodes(evaluator, seed)
+        self.episodes.is_growing = given is None
         self._candidates = Candidates(evaluator.task.schema)
         self._warm_up()
         self.archive = Archive(self.episodes, Sizes(settings, self.episodes))
@@ -118,10 +119,17 @@ class Search:
             if found and child:
                 child.tuned = found.tuned
                 archive.file(child)
+                if self._keeps_its_tuning(job, child):
+                    job.parent.tuned = child.tuned
             self._schedule.record(job, child, episodes.spent - before)
             if self._schedule.needs_new_start(job):
                 self._add_grown_start("grow")
             yield
+
+    def _keeps_its_tuning(self, job: Job, child: Entry) -> bool:
+        """Small gains hide in validation's noise, so polishing goes on unless it clearly lost."""
+        is_polishing = self.given is not None and job.move == "polish"
+        return is_polishing and not self.archive.is_clear_gain(job.parent, child, errors=2)
 
     def _margin(self, job: Job) -> float:
         """How far a child may trail its parent, and still be worth validating."""

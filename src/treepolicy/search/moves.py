@@ -22,10 +22,10 @@ from treepolicy.search.schedule import FIRST_TERMS, MOST_TERMS_TO_GROW, Job, Sch
 from treepolicy.search.signals import Candidates
 from treepolicy.search.tuning import FIRST_STEP, tune
 
-_SHARE_OF_A_FIRST_TERM = 0.4
+_SPARSITY, _SHARE_OF_A_FIRST_TERM = 0.4, 0.4
 _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
-# Of the lead. Cuts wear away a policy's distance from failure, and wide steps restore it.
+# Of the lead. Shrinking wears away a policy's distance from failure, and wide steps restore it.
 _HARMLESS = 0.01
 
 
@@ -46,8 +46,8 @@ class Moves:
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
         self._has_a_size = archive.settings.max_terms is not None
-        episodes.length = parent.length
-        episodes.harmless_loss = _HARMLESS * self._lead if self._has_a_size else 0.0
+        episodes.length, episodes.is_growing = parent.length, parent.is_grown
+        episodes.harmless_loss = _HARMLESS * self._lead if archive.given else 0.0
         episodes.fitness = Fitness(
             limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
         )
@@ -59,6 +59,8 @@ class Moves:
         self._step = (
             parent.tuned.step if parent.tuned else archive.settings.polish_step or FIRST_STEP
         )
+        if self._afresh and not parent.is_grown:
+            self._step = min(self._step * 10 ** episodes.rng.uniform(-0.6, 0.6), 3 * FIRST_STEP)
 
     def make(self, space: ParameterSpace | None) -> PolicyDistribution | None:
         """The job's move, and then tuning. None if it has nothing to offer."""
@@ -109,7 +111,7 @@ class Moves:
 
     def _tuned_sparse(self, distribution: PolicyDistribution) -> PolicyDistribution:
         """Halfway, the terms that have come to nothing go."""
-        halfway = tune(distribution, self._episodes, self._left / 2)
+        halfway = tune(distribution, self._episodes, self._left / 2, settles=False)
         is_measured = halfway.gaussian is not distribution.gaussian
         return tune(
             halfway.without_idle_terms() if is_measured else halfway, self._episodes, self._left
@@ -172,7 +174,7 @@ class Moves:
             skipped=skipped,
             least_saved=job.n_terms * (self._has_a_size and not job.is_shrinking),
         )
-        return smaller and tune(smaller, episodes, self._left)
+        return smaller and tune(smaller, episodes, self._left, _SPARSITY)
 
     def _grow(self) -> PolicyDistribution | None:
         """Races of proposals, each for a change to the last winner."""

@@ -21,7 +21,7 @@ class ParameterSpace:
     ) -> None:
         self._text, self.start, self._read = text, start, functools.lru_cache(1_024)(read)
         self.parameters = [one for one in parameters_of(text) if one.high > one.low]
-        self.is_weight = np.zeros(len(self.parameters), bool)
+        self.importance = np.zeros(len(self.parameters))
         self._values_by_rules: dict[str, dict[str, float]] = {start.rules_hash: {}}
 
     def on_bounds(self, policy: TreePolicy) -> list[str]:

@@ -76,7 +76,7 @@ class Schedule:
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
         lead, breach = self._archive.lead, entry.violation.amount
-        share = NEGLIGIBLE if entry.start.startswith("grown") else PRICE_OF_DOUBLING
+        share = NEGLIGIBLE if entry.is_grown else PRICE_OF_DOUBLING
         mean = self._archive.merit(entry, share * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
@@ -99,7 +99,7 @@ class Schedule:
         """Whether this job found the best grown rules stuck, with time left to outgrow them."""
         name = job.parent.start
         is_stuck = self.starts[name].failed_to_improve >= _TRIES_TO_RESTART and not job.is_shrinking
-        is_best = name.startswith("grown") and name == self._leaders()[0].start
+        is_best = job.parent.is_grown and name == self._leaders()[0].start
         return is_stuck and is_best and self._archive.progress < _GROWN
 
     def exploring_job(self, until: float) -> Job | None:
