@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import treepolicy as tp
 from tests.policies import cartpole_policy
 from tests.search.quizzes import (
     Dial,
