@@ -98,6 +98,8 @@ def _answer(part: Subgraph, node: int, answer: Answer) -> str:
     elif output.rule == "tanh":
         scale = f"{middle} + " * (middle != "0") + half * (half != "1")
         value = rf"{scale}\tanh\bigl({value}\bigr)"
+    elif output.curve:
+        value = rf"\operatorname{{{output.rule}}}\bigl({value}, {low}, {high}\bigr)"
     return rf"\operatorname{{round}}({value})" if output.is_whole else value
 
 

@@ -94,10 +94,10 @@ def _with_plant_observations(policy: TreePolicy, plant: Schema, names: list[str]
 
 def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool) -> TreePolicy:
     schema, own = policy.schema, policy.schema.actions
-    actions = plant.actions.with_rule("tanh" if own.rule == "tanh" else "clip")
+    actions = plant.actions.with_rule(own.rule if own.curve else "clip")
     if not is_rescaled:
         actions = actions.renamed(own.names, tuple(output.unit for output in own.outputs))
-        if schema.program.reads_action or own.rule == "tanh":
+        if schema.program.reads_action or own.curve:
             raise _refusal("ClipAction", "the rules rely on the action before it is clipped")
         fallback = policy.fallback and tuple(np.clip(policy.fallback, *actions.bounds))
         return replace(policy, schema=replace(schema, actions=actions), fallback=fallback)

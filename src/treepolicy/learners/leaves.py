@@ -40,7 +40,7 @@ def refit_leaves(graph: Graph, x: Floats, wanted: Floats, head: Head) -> Graph:
     A learner fits plain numbers, so the targets at a bound flatten its slopes. Newton steps on the
     convex loss whose gradient is the error of the action itself bring them back.
     """
-    if head.rule is None or head.rule == "identity":
+    if head.rule is None or head.rule not in ("clip", "tanh"):
         return graph
     mean, scale = spread(x)
     design = np.column_stack([(x - mean) / scale, np.ones(len(x))])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from treepolicy.errors import UnsupportedError
 from treepolicy.language.conditions import Inequality
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.graph import Graph
@@ -110,6 +111,11 @@ class Arithmetic:
 
         The output rule and the cast are monotonic, so a bound on the action bounds the sum.
         """
+        if output.curve and not output.curve.is_increasing:
+            raise UnsupportedError(
+                f"No claim on '{output.name}' can be proved: its output rule '{output.rule}' does "
+                "not rise with the sum."
+            )
         near, ((_, weight),) = self.nearest, question.terms
 
         def is_past(total: float) -> bool:

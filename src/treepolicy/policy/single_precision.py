@@ -15,6 +15,7 @@ and a signal or an action that is not finite is a fault.
 
 import ctypes
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
@@ -23,13 +24,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.language.arithmetic import ON_NUMBERS
+from treepolicy.language.arithmetic import ON_NUMBERS, Function
 from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, Arithmetic, Interval
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.controller import ReferenceController
 from treepolicy.policy.features import Feature
 from treepolicy.policy.graph import Graph
 from treepolicy.policy.heads import Head
+from treepolicy.policy.heads.output_rules import Curve
 from treepolicy.policy.reference import Reference
 from treepolicy.policy.signals import Program
 from treepolicy.policy.tree_policy import TreePolicy
@@ -95,10 +97,9 @@ class _SinglePrecision(Arithmetic):
 
     def _ruled(self, head: Head, outputs: Any) -> Any:
         outputs, low, high = (np.asarray(each, np.float32) for each in (outputs, *head.bounds))
-        if head.rule == "tanh":
-            # By way of float64, so that it does not depend on this machine's tanhf.
-            squashed = np.tanh(outputs, dtype=np.float64).astype(np.float32)
-            outputs = low + (squashed + 1) * ((high - low) / 2)
+        if head.curve:
+            operands = np.transpose([outputs, low, high, (high - low) / 2]).tolist()
+            outputs = np.ravel(list(map(_in_float32(head.curve), operands))).astype(np.float32)
         outputs = np.rint(outputs) if head.is_whole else outputs
         return outputs if head.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
@@ -131,6 +132,11 @@ class _SinglePrecisionProgram(Program):
     number_operations["number"] = lambda value: _factors([value]).item()
 
 
+@functools.cache
+def _in_float32(curve: Curve) -> Function:
+    return curve.function(_SinglePrecisionProgram.number_operations)
+
+
 def _rounded_graph(graph: Graph) -> Graph:
     graph = graph.with_leaf_coefficients(
         _factors(graph.leaf_weights), _constants(graph.leaf_biases)
@@ -152,7 +158,7 @@ def _rounded_head(actions: Any) -> Any:
         return actions
     if actions.is_whole:
         return FLOAT32.with_type_limits(actions)
-    if actions.rule == "tanh":
+    if actions.curve:
         _constants([*actions.bounds, actions.bounds[1] - actions.bounds[0]])
     low, high = (ends and tuple(map(_bound, ends)) for ends in (actions.low, actions.high))
     return dataclasses.replace(actions, low=low, high=high)

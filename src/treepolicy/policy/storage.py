@@ -99,7 +99,7 @@ class PolicyFile(_Strict):
 
 def schema_to_json(schema: Schema) -> str:
     """For a network, which cannot be played or trained further without the inputs that it had."""
-    return pydantic.TypeAdapter(Schema).dump_json(schema, exclude_defaults=True).decode()
+    return pydantic.TypeAdapter(Schema).dump_json(schema).decode()
 
 
 def schema_from_json(text: str, *, source: str) -> Schema:

@@ -188,8 +188,9 @@ def _value(output: Output, total: Any) -> Any:
     """What the environment gets for a leaf's output."""
     if output.choices:
         return jnp.array([output.choices[name] for name in output.head.names])[total.astype(int)]
-    if output.rule == "tanh":
-        total = output.low + (jnp.tanh(total) + 1) * ((output.high - output.low) / 2)
+    if output.curve:
+        half = (output.high - output.low) / 2
+        (total,) = output.curve.function(_ON_JAX)([total, output.low, output.high, half])
     total = jnp.rint(total) if output.is_whole else total
     is_free = output.rule == "identity" and not output.is_whole
     return total if is_free else jnp.clip(total, output.low, output.high)

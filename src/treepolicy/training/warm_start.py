@@ -27,6 +27,8 @@ _EXPLORED_SHARE_OF_RANGE = 0.1
 def algorithms_for(policy: TreePolicy) -> tuple[str, ...]:
     """Those that apply the tree's own output rule."""
     rules = {head.rule for head in policy.schema.actions.heads}
+    if others := rules - {None, "identity", "clip", "tanh"}:
+        raise UnsupportedError(f"No algorithm applies the output rule '{others.pop()}' of --init.")
     if "tanh" in rules and len(rules) > 1:
         raise UnsupportedError(
             "The tree given to --init has the output rule 'tanh' beside other heads. PPO would "

@@ -1,9 +1,10 @@
-"""The head of an angle, which wraps around from its upper bound to its lower."""
+"""The head of an angle, which counts 359 and 1 as close when it is compared with a teacher's."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from treepolicy.policy.arrays import Floats
+import numpy as np
+
 from treepolicy.policy.heads.continuous import ContinuousActions
 
 
@@ -13,14 +14,7 @@ class AngleActions(ContinuousActions):
 
     word: ClassVar[str] = "angle"
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "rule", "identity")  # Nothing is clipped.
-        super().__post_init__()
-
-    def apply_rule(self, outputs: Floats) -> Floats:
-        low, high = self.bounds
-        return low + (outputs - low) % (high - low)
-
-    @property
-    def meaning(self) -> object:
-        return self.kind, super().meaning
+    def agreement(self, ours, theirs):
+        ours, turn = self.encode(ours), np.ptp(self.bounds, axis=0)
+        gaps = (self.encode(theirs) - ours + turn / 2) % turn - turn / 2
+        return super().agreement(ours, ours + gaps)

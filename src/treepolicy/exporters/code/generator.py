@@ -12,6 +12,7 @@ from treepolicy.exporters.code.deployment import Deployment
 from treepolicy.exporters.code.header_comment import header_comment
 from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.syntax import Branch, Columns, Namespace, Syntax
+from treepolicy.language import Expression
 from treepolicy.policy import Answer, Floats, Output, TreePolicy
 from treepolicy.policy.faults import Range, Status, column_expression, may_fail
 from treepolicy.policy.printing.layout import Decision, lay_out
@@ -301,15 +302,16 @@ class CodeGenerator(Syntax):
             own = [next(outputs).index for _ in part.schema.actions.outputs]
             lines += self._decisions(part, columns, own)
             self._n_nodes += part.graph.n_nodes
+        # An operation may need statements of its own, which belong after the decisions.
+        before, self.lines = self.lines, lines
         for output in policy.schema.actions.outputs:
-            name = self.results[output.index]
-            if output.rule == "tanh":
+            name, total = self.results[output.index], Expression("action", index=output.index)
+            if output.curve:
                 low, high = map(self.deployment.number, (output.low, output.high))
-                lines += self.squash(name)
-                scaled = self.call("*", [name, self.literal((high - low) / 2)])
-                lines += self.assign(name, self.call("+", [self.literal(low), scaled]))
+                lines += self.assign(name, self.number(output.curve.between(total, low, high)))
             if not output.choices:
                 lines += self._fit(output, name, is_limited=output.rule != "identity")
+        self.lines = before
         return lines
 
     def _decisions(self, policy: TreePolicy, columns: Columns, outputs: list[int]) -> list[str]:
@@ -353,10 +355,6 @@ class CodeGenerator(Syntax):
             return takes[0]
         branches = map(Branch, (self.allowed[k] for k in classes), takes)
         return self.choose(*branches, Branch(None, self.assign(result, self._first_allowed)))
-
-    def squash(self, name: str) -> list[str]:
-        """Replaces `y` by `tanh(y) + 1`."""
-        return self.assign(name, self.call("+", [self.call("tanh", [name]), self.literal(1)]))
 
     def _fit(self, output: Output, name: str, *, is_limited: bool) -> list[str]:
         """Makes a number one that the environment takes."""

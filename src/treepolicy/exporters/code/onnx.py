@@ -234,8 +234,9 @@ class _Step:
         op, (low, high) = self._op, map(self._deployment.number, (output.low, output.high))
         bias = op.Gather([float(answer.bias) for answer in answers], leaf)
         value = op.Add(sum_of(op, [answer.terms for answer in answers], x)(leaf), bias)
-        if output.rule == "tanh":
-            value = op.Add(op.Mul(op.Add(op.Tanh(value), 1.0), (high - low) / 2), low)
+        if output.curve:
+            curved = output.curve.between(Expression("action"), low, high)
+            value = compute(op, {"action": [value].__getitem__}, curved)
         return self._fit(output, value, is_limited=output.rule != "identity")
 
     def _fit(self, output: Output, value: str, *, is_limited: bool) -> str:

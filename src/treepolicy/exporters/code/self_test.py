@@ -75,13 +75,13 @@ class SelfTest:
         deployment, outputs = self._deployment, self._deployment.outputs
         rows = [case.expected.action + case.expected.state for case in self.cases]
         sizes = 1 + np.abs(np.array(rows, np.float64)).max(axis=0)
-        is_inexact = deployment.has_inexact_signals or any(o.rule == "tanh" for o in outputs)
+        is_inexact = deployment.has_inexact_signals or any(o.curve for o in outputs)
         if deployment.is_single and not is_inexact:
             sizes[:] = 0
         for output in outputs:
             if output.choices or output.is_whole:
                 sizes[output.index] = 0
-            elif output.rule == "tanh":
+            elif output.curve:
                 sizes[output.index] = 1 + max(abs(output.low), abs(output.high))
         return [float(f"{size * TOLERANCES[deployment.numbers]:.2g}") for size in sizes]
 

@@ -143,9 +143,7 @@ class _StructuredTextGenerator(CodeGenerator):
         if op not in ("atan2", "divide", "sqrt", "tanh"):
             return super().call(op, operands)
         if op == "tanh":
-            name = self.define("tanh result", operands[0])
-            self.lines += self.squash(name) + self.assign(name, f"{name} - {self.literal(1)}")
-            return name
+            return self._tanh(self.define("tanh result", operands[0]))
         a, *others = (o if o.isidentifier() else self.define(f"{op} operand", o) for o in operands)
         zero, infinity = self.literal(0), f"EXP({self.literal(1000)})"
         if op == "atan2":
@@ -170,13 +168,12 @@ class _StructuredTextGenerator(CodeGenerator):
             None: f"{x} + {y}",  # Both are zero, or one is NaN.
         }
 
-    def squash(self, name: str) -> list[str]:
+    def _tanh(self, name: str) -> str:
         one, two = self.literal(1), self.literal(2)
-        return [
-            *self.comment("The core has no tanh, and tanh(y) + 1 = 2 / (1 + EXP(-2 y))."),
-            *self.limit(name, -_TANH_SATURATES, _TANH_SATURATES),
-            *self.assign(name, f"{two} / ({one} + EXP(-{two} * {name}))"),
-        ]
+        self.lines += self.comment("The core has no tanh, and tanh(y) = 2 / (1 + EXP(-2 y)) - 1.")
+        self.lines += self.limit(name, -_TANH_SATURATES, _TANH_SATURATES)
+        self.lines += self.assign(name, f"{two} / ({one} + EXP(-{two} * {name})) - {one}")
+        return name
 
     def declare(self, name: str, choice: Output | None = None) -> None:
         self.locals[name] = self.type_of(choice) if choice else self.real

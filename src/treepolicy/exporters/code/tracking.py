@@ -35,10 +35,10 @@ def tracking_updates(policy: TreePolicy) -> dict[int, Expression]:
                     f"--manual: the integral in '{name}' drives both '{drivers[slot]}' and "
                     f"'{output.name}', and cannot follow both. Give each an integral of its own."
                 )
-            if output.rule == "tanh":
+            if output.curve:
                 raise UnsupportedError(
                     f"--manual: the integral in '{name}' cannot follow '{output.name}' through "
-                    "tanh. Write the action as a clipped sum."
+                    f"{output.rule}. Write the action as a clipped sum."
                 )
             if list(drivers.values()).count(output.name) == 1:  # One integral is enough.
                 updates[slot] = apply("clip", apply("+", integral, change), low, high)

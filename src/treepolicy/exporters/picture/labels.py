@@ -100,7 +100,7 @@ def _output_rules(part: Subgraph, outputs: list[Output], n_outputs: int) -> Iter
         steps = ["rounded"] * output.is_whole
         if output.rule != "identity":
             low, high = (_minus(part.number(end)) for end in (output.low, output.high))
-            verb = "clipped" if output.rule == "clip" else "tanh, scaled"
+            verb = output.curve.caption if output.curve else "clipped"
             steps.insert(0, f"{verb} to [{low}, {high}]")
         if steps:
             names.setdefault(", ".join(steps), []).append(output.name)

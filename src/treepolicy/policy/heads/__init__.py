@@ -5,10 +5,11 @@ a class or the numbers before the output rule. *Teacher outputs* are a row of nu
 kind: a score for each choice, or again the numbers before the output rule.
 """
 
-from treepolicy.policy.heads.base import ActionPart, Output, OutputRule
+from treepolicy.policy.heads.base import ActionPart, Output
 from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
 from treepolicy.policy.heads.multi import Head, MultiActions
+from treepolicy.policy.heads.output_rules import OutputRule
 
 Actions = Head | MultiActions
 

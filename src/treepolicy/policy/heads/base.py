@@ -13,16 +13,13 @@ from numpy.typing import NDArray
 from treepolicy.errors import InputError
 from treepolicy.language.literals import roundings
 from treepolicy.policy.arrays import Floats
+from treepolicy.policy.heads.output_rules import CURVES, Curve, OutputRule
 from treepolicy.policy.names import with_unit
 
 if TYPE_CHECKING:
     from treepolicy.policy.heads import Head
 
-OutputRule = Literal["identity", "clip", "tanh"]
 Space = Literal["discrete", "multi_discrete", "multi_binary", "box"]
-
-# tanh of this is 1 in float64.
-SATURATED = 20.0
 
 
 class Output(NamedTuple):
@@ -49,6 +46,10 @@ class Output(NamedTuple):
         return self.head.rule
 
     @property
+    def curve(self) -> Curve | None:
+        return self.head.curve
+
+    @property
     def is_whole(self) -> bool:
         return self.head.is_whole
 
@@ -64,10 +65,9 @@ class Output(NamedTuple):
 
     def sum_giving(self, value: float) -> float:
         """The shortest sum that the output rule turns into `value`, or else the nearest."""
-        if self.rule != "tanh":
+        if self.curve is None:
             return value
-        share = 2 * (value - self.low) / ((self.high - self.low) or 1) - 1
-        total = math.atanh(share) if abs(share) < 1 else math.copysign(SATURATED, share)
+        total = self.curve.inverse(value, self.low, self.high)
         return next((short for short in roundings(total) if self.value_of(short) == value), total)
 
     def is_same(self, first: float, second: float) -> bool:
@@ -109,10 +109,16 @@ class BaseActions:
         def names(self) -> tuple[str, ...]: ...
         @property
         def heads(self) -> tuple["Head", ...]: ...
+        @property
+        def rule(self) -> OutputRule | None: ...
         def apply_rule(self, outputs: Floats) -> Floats: ...
         def from_rows(self, rows: Floats) -> Any: ...
         def as_rows(self, actions: Any) -> NDArray[Any]: ...
         def split(self, actions: Any) -> list[Any]: ...
+
+    @property
+    def curve(self) -> Curve | None:
+        return CURVES.get(self.rule)
 
     @property
     def output_names(self) -> tuple[str, ...]:

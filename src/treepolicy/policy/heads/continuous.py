@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats, plain_floats
-from treepolicy.policy.heads.base import SATURATED, ActionPart, OutputRule, SingleHead
+from treepolicy.policy.heads.base import ActionPart, SingleHead
+from treepolicy.policy.heads.output_rules import CURVES, OutputRule
 from treepolicy.policy.names import check_names
 
 _Signed = Literal["int8", "int16", "int32", "int64"]
@@ -57,8 +58,8 @@ class ContinuousActions(SingleHead):
         for side, infinity in (("low", -math.inf), ("high", math.inf)):
             ends = tuple(None if end == infinity else end for end in getattr(self, side) or ())
             object.__setattr__(self, side, ends if ends.count(None) < len(ends) else None)
-        if self.rule == "tanh" and not self.is_bounded:
-            raise InputError("The output rule 'tanh' needs finite action bounds.")
+        if self.curve and not self.is_bounded:
+            raise InputError(f"The output rule '{self.rule}' needs finite action bounds.")
         if self.low is None and self.high is None:
             object.__setattr__(self, "rule", "identity")
         elif self.is_whole and self.rule == "identity":
@@ -101,20 +102,18 @@ class ContinuousActions(SingleHead):
 
     def apply_rule(self, outputs: Floats) -> Floats:
         low, high = self.bounds
-        if self.rule == "tanh":
-            outputs = low + (np.tanh(outputs) + 1) * self._half_range
+        if curve := self.curve:
+            (outputs,) = curve.on_arrays([outputs, low, high, self._half_range])
         if self.is_whole:
             outputs = np.rint(outputs)
-        # After tanh too, because rescaling can overshoot a bound by a rounding error.
+        # After a curve too, because rescaling can overshoot a bound by a rounding error.
         return outputs if self.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
     def leaf_row(self, row: Any) -> Floats:
         values = np.asarray(row, np.float64)
-        if self.rule != "tanh":
+        if self.curve is None:
             return values
-        with np.errstate(divide="ignore"):
-            sums = np.arctanh(self.in_unit_range(values).clip(-1, 1))
-        return np.asarray(sums.clip(-SATURATED, SATURATED))
+        return np.asarray(np.vectorize(self.curve.inverse, [float])(values, *self.bounds))
 
     def from_rows(self, rows: Floats) -> NDArray[Any]:
         actions = (rows.clip(*_limits_of(self.dtype)) if self.is_whole else rows).astype(self.dtype)
@@ -155,10 +154,10 @@ class ContinuousActions(SingleHead):
         return dataclasses.replace(self, names=names, units=units if any(units) else None)
 
     def with_rule(self, rule: OutputRule | None) -> Self:
-        """As far as its bounds allow: `tanh` needs them all, and `clip` one."""
+        """As far as its bounds allow: a curve needs them all, and `clip` one."""
         if rule is None or not (self.low or self.high):
             return self
-        is_possible = rule != "tanh" or self.is_bounded
+        is_possible = rule not in CURVES or self.is_bounded
         return dataclasses.replace(self, rule=rule if is_possible else "clip")
 
     def encode(self, actions: Any) -> Floats:
@@ -212,7 +211,7 @@ class ContinuousActions(SingleHead):
     def before_rule(self, actions: Floats) -> Floats:
         """Leaf outputs that the output rule turns into `actions`, or nearly so at a bound."""
         if self.rule != "tanh":
-            return actions
+            return self.leaf_row(actions)
         limit = np.tanh(_TANH_REACH)
         return np.asarray(np.arctanh(self.in_unit_range(actions).clip(-limit, limit)))
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
 from treepolicy.policy.arrays import Floats
-from treepolicy.policy.heads.base import ActionPart, BaseActions, OutputRule, consecutive
+from treepolicy.policy.heads.base import ActionPart, BaseActions, consecutive
 from treepolicy.policy.heads.continuous import ContinuousActions
 from treepolicy.policy.heads.discrete import DiscreteActions
+from treepolicy.policy.heads.output_rules import OutputRule
 from treepolicy.policy.names import check_names
 
 # Every kind. A new one extends the choice or the numbers, with a `kind` and a `word` of its own.

@@ -333,6 +333,8 @@ def _inside_rule(value: Sum, output: Output, statement: Statement, start: Token)
         raise statement.error("an equation is one sum, bare or inside clip or tanh.", start)
     if output.rule == "identity":
         raise statement.error(f"{call.function} needs an action that is kept in bounds.", start)
+    if output.curve and output.rule != "tanh":
+        raise statement.error(f"a {output.curve.word} action takes a bare sum.", start)
     if call.function == "tanh" and not np.isfinite(output.head.bounds).all():
         raise statement.error("tanh needs every action to have finite bounds.", start)
 

@@ -1,5 +1,6 @@
 """Reads the lines above the rules, which `printing.rules` writes."""
 
+import functools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ from treepolicy.policy.heads import (
 from treepolicy.policy.heads.base import Space
 from treepolicy.policy.heads.continuous import DType
 from treepolicy.policy.heads.multi import KINDS
+from treepolicy.policy.heads.output_rules import CURVES, OutputRule
 from treepolicy.policy.observation import Part
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
@@ -39,6 +41,7 @@ Declared = DiscreteActions | dict[str, Any]
 
 _DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
 _DTYPES = ("float32", "float64")
+_CURVES: dict[str, Any] = {curve.word: rule for rule, curve in CURVES.items()}
 
 
 class Header:
@@ -196,7 +199,7 @@ class Header:
                 "to": lambda: {"to": read_number(line, self._scope, finite=False)},
                 "as": lambda: {"as": dtype()},
                 "unclipped": lambda: {"unclipped": True},
-                "squashed": lambda: {"squashed": True},
+                **{word: functools.partial(dict, {word: True}) for word in _CURVES},
             }
         )
 
@@ -346,15 +349,15 @@ def _continuous(outputs: list[Any], shape: Shape | None) -> ContinuousActions:
         is_given = any(word in output for output in outputs)
         return tuple(output.get(word, default) for output in outputs) if is_given else None
 
-    for word in ("kind", "as", "unclipped", "squashed"):
+    for word in ("kind", "as", "unclipped", *_CURVES):
         if len(set(each(word) or ())) > 1:
             raise InputError(f"'{word}' must be the same on every 'output' line.")
     low, high = each("from", -math.inf), each("to", math.inf)
-    is_clipped = (low or high) and not each("unclipped")
+    linear: OutputRule = "clip" if (low or high) and not each("unclipped") else "identity"
     kind: type[ContinuousActions] = outputs[0]["kind"]
     return kind(
         names=each("name"),
-        rule="tanh" if each("squashed") else "clip" if is_clipped else "identity",
+        rule=next((rule for word, rule in _CURVES.items() if each(word)), linear),
         low=low,
         high=high,
         units=each("in", ""),

@@ -194,7 +194,7 @@ class NodeFormatter:
             middle, half = (output.high + output.low) / 2, (output.high - output.low) / 2
             shift = f"{rounded(middle)} + " if middle else ""
             return shift + f"{rounded(half)} * " * (half != 1) + f"tanh({total})"
-        if output.rule == "identity":
+        if output.rule != "clip":
             return total
         write = format_bound if self.digits is None else rounded
         return f"clip({total}, {write(output.low)}, {write(output.high)})"
@@ -203,7 +203,7 @@ class NodeFormatter:
 def _exact_constant(output: Output, total: float) -> str:
     """Its value. A sum that cannot be told from that follows it, so that the text loses nothing."""
     value = output.value_of(total)
-    if output.rule != "tanh" and output.is_same(total, value):
+    if not output.curve and output.is_same(total, value):
         return (format_bound if total in (output.low, output.high) else format_number)(total)
     for short in (*roundings(value), value):
         if output.sum_giving(short) == total:

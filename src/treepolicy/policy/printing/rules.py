@@ -308,8 +308,8 @@ def _output(output: Output, *, shows_rule: bool) -> str:
     words += _range(output.low, output.high)
     if output.rule == "identity" and np.isfinite(output.head.bounds).any():
         words.append("unclipped")
-    if output.rule == "tanh" and not shows_rule:
-        words.append("squashed")
+    if output.curve and not (shows_rule and output.rule == "tanh"):
+        words.append(output.curve.word)
     if output.head.dtype != "float64":
         words.append(f"as {output.head.dtype}")
     return " ".join(words)

@@ -167,7 +167,7 @@ class Guards:
 
     def _meeting(self, policy: TreePolicy) -> tuple["Guards", TreePolicy]:
         """These guards for the policy's schema, and the policy on theirs."""
-        policy = self._rates.without_tanh(policy)
+        policy = self._rates.without_curves(policy)
         if (schema := policy.schema) is self.schema or schema == self.schema:
             return self, policy
         if schema not in self._by_schema:
@@ -220,7 +220,7 @@ class Guards:
 
 def with_features(schema: Schema, features: Sequence[Feature]) -> Schema:
     """With these after its own, and with leaves that hold the action itself."""
-    heads = [h.with_rule("clip") if h.rule == "tanh" else h for h in schema.actions.heads]
+    heads = [h.with_rule("clip") if h.curve else h for h in schema.actions.heads]
     actions, features = schema.actions.with_heads(heads), (*schema.features, *features)
     return replace(schema, features=features, actions=actions, container="array", parts=())
 

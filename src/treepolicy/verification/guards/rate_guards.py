@@ -55,13 +55,15 @@ class RateGuards:
     def __bool__(self) -> bool:
         return bool(self._by_head)
 
-    def without_tanh(self, policy: TreePolicy) -> TreePolicy:
+    def without_curves(self, policy: TreePolicy) -> TreePolicy:
         """No split can follow a bound through tanh, so its tangent at 0 stands in, clipped."""
         heads = list(policy.schema.actions.heads)
-        if not (curved := [index for index in self._by_head if heads[index].rule == "tanh"]):
+        if not (curved := [index for index in self._by_head if heads[index].curve]):
             return policy
         parts = list(by_head(policy))
         for index in curved:
+            if (rule := heads[index].rule) != "tanh":
+                raise UnsupportedError(f"No guard keeps a moving bound through the rule '{rule}'.")
             (centre, half), heads[index] = heads[index].unit_scales, heads[index].with_rule("clip")
             tangent = with_scaled_outputs(parts[index].graph, half, centre)
             parts[index] = replace(parts[index], graph=tangent)

@@ -32,8 +32,8 @@ from treepolicy.policy.leaves import full_order
 from treepolicy.verification.proofs.claims import Vocabulary
 from treepolicy.verification.proofs.regions import Region, value_range
 
-# A moving bound on an action that passes through tanh is judged in slices, between these cuts.
-_TANH_CUTS = 65
+# A moving bound on an action that passes through a curve is judged in slices, between these cuts.
+_CURVE_CUTS = 65
 
 Equations = Sequence[tuple[Terms, float]]
 
@@ -154,8 +154,8 @@ class Case:
             return self._with_action(question, arithmetic.action(output, bias))
         # From the end of the action's range that is least in excess, to the other.
         best, worst = (arithmetic.action(output, side * math.inf) for side in (-sign, sign))
-        if output.rule == "tanh":
-            cuts = [arithmetic.nearest(float(cut)) for cut in np.linspace(best, worst, _TANH_CUTS)]
+        if output.curve:
+            cuts = [arithmetic.nearest(float(cut)) for cut in np.linspace(best, worst, _CURVE_CUTS)]
 
             def in_slice(start: float, end: float) -> Condition:
                 from_start = Inequality(((question.terms[-1][0], -sign),), -sign * start, False)

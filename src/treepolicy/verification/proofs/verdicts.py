@@ -193,8 +193,8 @@ def _outside_bounds_note(policy: TreePolicy) -> str:
 
 def library_note(policy: TreePolicy) -> str:
     """For proofs in float32. Empty unless a target's own library computes part of the action."""
-    used: set[str | None] = {head.rule for head in policy.schema.actions.heads}
-    used |= {node.op for tree in policy.schema.expressions for node in tree.walk()}
+    curves = [head.curve.tree for head in policy.schema.actions.heads if head.curve]
+    used = {node.op for tree in (*curves, *policy.schema.expressions) for node in tree.walk()}
     functions = " or ".join(name for name in ("tanh", "atan2") if name in used)
     return functions and (
         f"A target's own {functions} may differ from the reference in its last digits, and these "
