@@ -160,6 +160,8 @@ PARTS = {
             "several races a round": {"moves._MOST_RACES": 1},
             "unequal shares for the kinds of signal": {"signals._SHARES": dict.fromkeys(KINDS, 1)},
             "idle terms dropped": {"distribution._IDLE": 0},
+            "caps on the step in turn": {"schedule._STEP_CAPS": (1,)},
+            "proposals screened": {"growth._ALWAYS_RACED": -1},
         },
     ),
 }

@@ -13,7 +13,7 @@ from treepolicy.files import write_file
 RESULTS = Path(__file__).parent / "results"
 TURNS = 5
 # The first episode of a published return: of grown rules, and of `simplify` or `tune`.
-TEST_SEED, SIMPLIFIED_TEST_SEED = 500_000, 400_000
+TEST_SEED, SIMPLIFIED_TEST_SEED = 700_000, 400_000
 
 
 def load_result(name: str) -> dict[str, Any]:

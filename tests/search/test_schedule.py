@@ -16,7 +16,7 @@ from treepolicy.search.schedule import Schedule, Start
 from treepolicy.search.sizes import Size, Sizes
 
 
-def next_start(leaders):
+def next_start(leaders, paces=None):
     """Halfway through the budget, among starts that have had equal steps. A constant earns 0."""
     evaluator = Evaluator(load_task(Quiz))
     episodes, policy = (
@@ -33,7 +33,7 @@ def next_start(leaders):
     archive.constant = entry("constant", 0.0, 0)
     for start, (mean, terms) in leaders.items():
         archive.file(entry(start, mean, terms))
-        schedule.starts[start] = Start("polish", idle_steps=100)
+        schedule.starts[start] = Start("polish", idle_steps=100, pace=(paces or {}).get(start, 0))
     return schedule.exploring_job(1.0).parent.start
 
 
@@ -44,3 +44,9 @@ def test_a_small_student_goes_before_a_large_tree_unless_it_is_far_behind(studen
 
 def test_among_grown_rules_a_small_gain_is_worth_more_terms():
     assert next_start({"grown 1": (98.0, 2), "grown 2": (100.0, 8)}) == "grown 2"
+
+
+@pytest.mark.parametrize(("pace", "first"), [(1.0, "grown 1"), (0.1, "grown 2")])
+def test_a_start_that_trails_goes_on_only_if_it_can_catch_up_in_time(pace, first):
+    leaders = {"grown 1": (60.0, 2), "grown 2": (100.0, 2)}
+    assert next_start(leaders, {"grown 1": pace}) == first

@@ -40,6 +40,14 @@ class Sharp(Throttle):
         return -abs(throttle - 0.3141)
 
 
+class Gusty(Throttle):
+    """Less throttle pays, but for a narrow peak. Any change to it meets other gusts."""
+
+    def payout(self, throttle):
+        gust = np.random.default_rng(abs(hash(throttle))).normal()
+        return 0.8 * max(1 - abs(throttle - 0.3141) / 0.2, 0) - throttle + gust
+
+
 def constant(env, throttle):
     leaves = LinearLeaves(np.zeros((1, 1, 1)), [[throttle]])
     graph = Graph(np.zeros((0, 1)), [], np.zeros((0, 2)), leaves)
@@ -85,6 +93,17 @@ def test_the_step_widens_at_a_peak_only_while_that_is_harmless():
     assert tune(start, episodes, 100, settles=False).gaussian.step < 0.01
     episodes.harmless_loss = 0.1
     assert tune(start, episodes, 100, settles=False).gaussian.step > 0.05
+
+
+def test_a_cap_keeps_noise_from_carrying_tuning_off_a_peak():
+    policy = constant(Gusty, 0.3141)
+    start, misses = PolicyDistribution.around(policy, np.zeros((5, 1)), 0.1), {}
+    for cap in (1, 1 / 9):
+        episodes = episodes_of(policy, Gusty)
+        episodes.step_cap = cap
+        ends = (tune(start, episodes, 300, settles=False).policy for _ in range(12))
+        misses[cap] = np.mean([abs(end.act(np.zeros(1))[0] - 0.3141) for end in ends])
+    assert misses[1 / 9] < misses[1] / 2
 
 
 def test_the_step_shrinks_as_far_as_a_peak_needs():

@@ -63,7 +63,7 @@ class SearchEpisodes:
     def __init__(self, evaluator: Evaluator, seed: int) -> None:
         self.evaluator, self.constraints, self.seed = evaluator, evaluator.constraints, seed
         self.protection: Protection | None = None
-        self.length, self.harmless_loss, self.is_growing = 1.0, 0.0, False
+        self.length, self.harmless_loss, self.step_cap, self.is_growing = 1.0, 0.0, 1.0, False
         self.begin("preparing")
 
     def begin(self, name: str) -> None:

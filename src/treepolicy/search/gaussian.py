@@ -14,6 +14,7 @@ from scipy.linalg import null_space
 from treepolicy.policy import Floats
 
 _MEANS_AVERAGED = 5
+_MOST_RATE = 0.25  # At which the covariance learns.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Gaussian:
             parents = 1 / (selection**2).sum()
             rate = 4 * (parents - 2 + 1 / parents) / ((self.n_directions + 2) ** 2 + parents)
             spread = (z.T * selection) @ z - np.eye(self.n_directions)
-            factor = factor + min(rate, 0.25) / 2 * factor @ spread
+            factor = factor + min(rate, _MOST_RATE) / 2 * factor @ spread
         earlier = (self.mean, *self.earlier_means)[: _MEANS_AVERAGED - 1]
         return type(self)(self.points((moves @ z)[None])[0], factor, step, earlier)
 

@@ -22,10 +22,11 @@ from treepolicy.search.grafting import grafted, random_constant, split_between, 
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
 
-_MOST_STATES = 1_500
+_MOST_STATES, _PROBES = 1_500, 128
 _FAMILIAR = 2.0  # A column that a learned or given policy reads is so much likelier to be tried.
 _LEVELS = 0.55 ** np.arange(9)  # Of half an action's range.
 _GAINS = np.outer([-1, 1], 3.0 ** np.arange(-2, 4)).ravel()  # Half ranges for a deviation.
+_ALWAYS_RACED = 0.1  # A change to this share of the actions.
 _FIRST_SHARE = 1e-4  # Of its sum's spread: a term that changes nothing until it is tuned.
 
 
@@ -56,8 +57,11 @@ class Growth:
         familiar = 0 if sizes.episodes.is_growing else _FAMILIAR * policy.read_columns
         self._chances = candidates.chances(schema) * available * (1 + familiar)
         self._scales: dict[Graph, list[CoefScale]] = {}
+        self._actions: dict[Graph, Floats] = {}
+        samples = [one for one in (x, self._setbacks) if one is not None and len(one)]
+        self._probes = np.vstack([one[np.arange(_PROBES) % len(one)] for one in samples])
 
-    def proposals(self, count: int) -> list[TreePolicy]:
+    def proposals(self, count: int, *, screened: bool = False) -> list[TreePolicy]:
         has_limits = bool(self._sizes.episodes.constraints.limits)
         moves: dict[Callable[[Graph, Actions, Floats], Graph | None], float] = {
             self._add_term: 0.3,
@@ -73,12 +77,22 @@ class Growth:
             index = self._rng.integers(len(heads))
             move = list(moves)[self._draw(list(moves.values()))]
             actions, graph = heads[index]
-            if (changed := move(graph, actions, self._x)) is not None:
+            changed = move(graph, actions, self._x)
+            if changed is not None and (not screened or self._stands_out(actions, graph, changed)):
                 policy = with_graph_at(self._policy, int(index), changed)
                 found += [policy] * self._sizes.has_an_allowed_shape(policy)
             if len(found) == count:
                 break
         return found
+
+    def _stands_out(self, actions: Actions, old: Graph, new: Graph) -> bool:
+        """A change to few actions ties with its parent, and takes a better one's place in a race.
+        So the more it changes, above all just before a setback, the likelier it is kept.
+        """
+        if old not in self._actions:
+            self._actions[old] = actions.apply_rule(old.rows(self._probes))
+        differs = (self._actions[old] != actions.apply_rule(new.rows(self._probes))).any(axis=1)
+        return bool(differs.mean() > _ALWAYS_RACED * self._rng.random())
 
     def ratios(self) -> Iterator[TreePolicy]:
         """One number in proportion to one feature, at every scale, each from its lower bound."""

@@ -46,7 +46,8 @@ class Moves:
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
         self._has_a_size = archive.settings.max_terms is not None
-        episodes.length, episodes.is_growing = parent.length, parent.is_grown
+        episodes.length, episodes.is_growing = parent.length, schedule.is_growing(job)
+        episodes.step_cap = schedule.step_cap_of(job)
         episodes.harmless_loss = _HARMLESS * self._lead if archive.given else 0.0
         episodes.fitness = Fitness(
             limits, parent.policy, parent.measures, scenarios, self._lead, schedule.strictness
@@ -187,7 +188,10 @@ class Moves:
             # A parent that tuning has stopped improving is not worth keeping steps for.
             is_stalled = self._afresh and policy is self._parent.policy and policy.n_terms
             kept = steps / races / 2 if is_stalled else self._steps - steps + steps / races / 2
-            if self._left < kept or not (changed := self._growth(policy, states).proposals(count)):
+            if self._left < kept:
+                break
+            growth = self._growth(policy, states)
+            if not (changed := growth.proposals(count, screened=episodes.is_growing)):
                 break
             added = np.array([one.n_terms - policy.n_terms for one in changed])
             costs = self._price_of_a_term(policy) * added

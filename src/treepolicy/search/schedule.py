@@ -13,7 +13,7 @@ from treepolicy.search.starts import MOST_EXCESS
 _SIZED, EXPLORED, POLISHED = 0.66, 0.72, 0.92
 _TIGHTENING = (0.2, 0.5)  # Between these shares, limits come to rank first.
 # Of the lead: what a parent must earn more for twice the terms, or a large tree keeps the budget
-# from its students. Grown rules are few terms anyway, and pay next to nothing.
+# from its students. Rules pay next to nothing while they grow.
 PRICE_OF_DOUBLING = 0.02
 _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
 _TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
@@ -23,10 +23,13 @@ _EFFORT, _MOST_EFFORT = 1.5, 1e3  # After each failure, rounds get so much longe
 # them, only after so many failures to improve.
 _GROWN, _PATIENCE, _TRIES_TO_RESTART = 0.6, 1.5, 2
 _CATCHING_UP = 0.15  # Of the gap to the best start.
+_SHARE_TO_CATCH_UP = 1 / 3  # Of the steps that are left for exploring.
 _SHARE_PRUNED = 0.25
 _EPISODES_A_ROUND, _EPISODES_AFTER_A_CUT = 150, 600  # Winning back a cut takes many generations.
 MOST_TERMS_TO_GROW = 40
 _MOVES = ("grow", "widen", "grow", "polish")
+# Of the widest step, in turn. Noise widens the step, and a wide one ends beside a sharp peak.
+_STEP_CAPS = (1, 1 / 3, 1 / 9)
 # What follows a first move that gained. A proportional loop is offered its integral.
 _NEXT = {"gain": "errors", "ratio": "grow", "switch": "grow"}
 # First moves that open every term of some kinds of column at once.
@@ -37,12 +40,14 @@ FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")
 class Start:
     """One line of descent. It repeats a `move` for as long as that gains.
 
-    It has spent `idle_steps` since it last gained enough to catch up with the best start.
+    It has spent `idle_steps` since it last closed much of its gap to the best start. If that was in
+    its last round, `pace` is what it gained in a step.
     """
 
     move: str
     turn: int = 0
     idle_steps: int = -1  # So that every start has a round before any has two.
+    pace: float = 0.0
     effort: float = 1.0
     failed_to_improve: int = 0
     failed_to_shrink: int = 0
@@ -76,7 +81,8 @@ class Schedule:
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
         lead, breach = self._archive.lead, entry.violation.amount
-        share = NEGLIGIBLE if entry.is_grown else PRICE_OF_DOUBLING
+        is_growing = entry.is_grown and self._archive.progress < _GROWN
+        share = NEGLIGIBLE if is_growing else PRICE_OF_DOUBLING
         mean = self._archive.merit(entry, share * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
@@ -109,12 +115,18 @@ class Schedule:
         for sized in (progress, 1.0) if progress < until else ():
             jobs = [self._job(leader.start, sized) for leader in leaders]
             if any(jobs) and not self._is_settled(leaders, jobs):
-                steps = [self.starts[leader.start].idle_steps for leader in leaders]
+                steps = [self._idle_steps(leader, leaders[0]) for leader in leaders]
                 spent = steps * np.exp(_SHARPNESS * progress * np.arange(len(leaders)))
                 ordered: list[Job | None] = [jobs[rank] for rank in spent.argsort(kind="stable")]
                 return next(filter(None, ordered))
         # A size that was asked for is met even without a budget.
         return self._cut_to_size(leaders[0].start, 1.0) if leaders and until >= EXPLORED else None
+
+    def _idle_steps(self, entry: Entry, best: Entry) -> int:
+        """None count against a start that, at its pace, catches up while there is time."""
+        start, archive = self.starts[entry.start], self._archive
+        reach = start.pace * _SHARE_TO_CATCH_UP * (EXPLORED - archive.progress) * archive.budget
+        return 0 if reach > self._promise(best) - self._promise(entry) else start.idle_steps
 
     def _is_settled(self, leaders: list[Entry], jobs: list[Job | None]) -> bool:
         """The chosen start and those ahead of it have stalled; if grown, another agrees."""
@@ -211,7 +223,7 @@ class Schedule:
         most = archive.count * (3 if archive.has_limits else 1)
         archive.resize(archive.count + min(affordable, most), kept)
         for start in self.starts.values():
-            start.failed_to_improve, start.effort = 0, _MOST_EFFORT
+            start.failed_to_improve, start.effort, start.turn = 0, _MOST_EFFORT, 0
 
     def polishing_job(self) -> Job | None:
         """On the chosen policy, or on a smaller one that is nearly as good."""
@@ -237,9 +249,20 @@ class Schedule:
         most = max(budget / (25 if archive.progress < EXPLORED else 10), least)
         return max(min(steps, most, spare), 0)
 
+    def is_growing(self, job: Job) -> bool:
+        """Until they shrink or get their last polish, grown rules have far to go."""
+        is_cutting = job.is_shrinking or job.move == "cut"
+        return job.parent.is_grown and not is_cutting and self._archive.progress < EXPLORED
+
+    def step_cap_of(self, job: Job) -> float:
+        """Grown rules change it after each failure to improve."""
+        turn = self.starts[job.parent.start].turn * job.parent.is_grown
+        return _STEP_CAPS[turn % len(_STEP_CAPS)] if job.parent.policy.n_terms else 1
+
     def record(self, job: Job, child: Entry | None, steps: int) -> None:
         archive, parent, start = self._archive, job.parent, self.starts[job.parent.start]
         start.idle_steps, start.shrank_last = start.idle_steps + steps, job.is_shrinking
+        start.pace = 0.0
         if job.move == "cut":
             parent.is_cut, start.failed_to_improve = True, 0
             for larger in () if self._settings.max_terms is None else self._entries(parent.start):
@@ -249,7 +272,8 @@ class Schedule:
             start.failed_to_shrink = 0 if holds else start.failed_to_shrink + 1
         elif child and self._is_progress(child, parent):
             gap = self._promise(self._leaders()[0]) - self._promise(parent)
-            start.idle_steps *= self._promise(child) - self._promise(parent) < _CATCHING_UP * gap
+            if (gain := self._promise(child) - self._promise(parent)) >= _CATCHING_UP * gap:
+                start.idle_steps, start.pace = steps * parent.is_grown, gain / steps
             start.failed_to_improve = 0
             start.failed_to_shrink *= child.size <= parent.size
             start.move = start.move if job.move in _MOVES else _NEXT.get(job.move, "polish")

@@ -42,7 +42,10 @@ def tune(
         sparsity, settles = 0.0, False
     pairs, count = _generation_size(gaussian.n_directions, episodes, steps)
     task = episodes.evaluator.task
-    widest = max(_MOST_DISTANCE / math.sqrt(gaussian.n_directions + 2), gaussian.step)
+    widest = episodes.step_cap * _MOST_DISTANCE / math.sqrt(gaussian.n_directions + 2)
+    if episodes.step_cap < 1:
+        gaussian = dataclasses.replace(gaussian, step=min(gaussian.step, widest))
+    widest = max(widest, gaussian.step)
     # A wide step is also what keeps the centre a margin away from a breach that is rarely seen.
     is_strict = any(limit.over != "mean" for limit in episodes.constraints.limits)
     generations = steps / episodes.length / (2 * pairs * count)
