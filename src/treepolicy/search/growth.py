@@ -87,7 +87,7 @@ class Growth:
 
     def _stands_out(self, actions: Actions, old: Graph, new: Graph) -> bool:
         """A change to few actions ties with its parent, and takes a better one's place in a race.
-        So the more it changes, above all just before a setback, the likelier it is kept.
+        So its chance is in proportion to the actions it changes, above all before a setback.
         """
         if old not in self._actions:
             self._actions[old] = actions.apply_rule(old.rows(self._probes))

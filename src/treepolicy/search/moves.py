@@ -46,7 +46,7 @@ class Moves:
         self._end = episodes.spent + self._steps
         limits, scenarios = episodes.constraints.limits, archive.scenarios(len(parent.returns))
         self._has_a_size = archive.settings.max_terms is not None
-        episodes.length, episodes.is_growing = parent.length, schedule.is_growing(job)
+        episodes.length, episodes.is_growing = parent.length, job.is_growing
         episodes.step_cap = schedule.step_cap_of(job)
         episodes.harmless_loss = _HARMLESS * self._lead if archive.given else 0.0
         episodes.fitness = Fitness(
@@ -112,8 +112,9 @@ class Moves:
 
     def _tuned_sparse(self, distribution: PolicyDistribution) -> PolicyDistribution:
         """Halfway, the terms that have come to nothing go."""
-        halfway = tune(distribution, self._episodes, self._left / 2, settles=False)
-        is_measured = halfway.gaussian is not distribution.gaussian
+        left = self._left
+        halfway = tune(distribution, self._episodes, left / 2, settles=False)
+        is_measured = self._left < left
         return tune(
             halfway.without_idle_terms() if is_measured else halfway, self._episodes, self._left
         )

@@ -13,7 +13,7 @@ from treepolicy.search.starts import MOST_EXCESS
 _SIZED, EXPLORED, POLISHED = 0.66, 0.72, 0.92
 _TIGHTENING = (0.2, 0.5)  # Between these shares, limits come to rank first.
 # Of the lead: what a parent must earn more for twice the terms, or a large tree keeps the budget
-# from its students. Rules pay next to nothing while they grow.
+# from its students. Grown rules pay next to nothing until `_GROWN`.
 PRICE_OF_DOUBLING = 0.02
 _FIRST_PRICE_OF_A_BREACH, _SLIGHTEST_BREACH = 0.04, 0.05  # Of the lead.
 _TRIES_TO_IMPROVE, _TRIES_TO_SHRINK, _TRIES_TO_POLISH = 7, 4, 2  # In a row, without a gain.
@@ -40,8 +40,8 @@ FIRST_TERMS = {"errors": ("error", "integral"), "features": ("error", "feature")
 class Start:
     """One line of descent. It repeats a `move` for as long as that gains.
 
-    It has spent `idle_steps` since it last closed much of its gap to the best start. If that was in
-    its last round, `pace` is what it gained in a step.
+    It has spent `idle_steps` since it last closed much of its gap to the best start, and if it is
+    grown, in that round too. If that round was its last, `pace` is what it gained in a step.
     """
 
     move: str
@@ -62,10 +62,17 @@ class Job(NamedTuple):
     parent: Entry
     move: str
     n_terms: int = 0
+    is_last_polish: bool = False
 
     @property
     def is_shrinking(self) -> bool:
         return self.move in ("prune", "clip")
+
+    @property
+    def is_growing(self) -> bool:
+        """Until they shrink or get their last polish, grown rules have far to go."""
+        settles = self.is_shrinking or self.move == "cut" or self.is_last_polish
+        return self.parent.is_grown and not settles
 
 
 class Schedule:
@@ -81,8 +88,8 @@ class Schedule:
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
         lead, breach = self._archive.lead, entry.violation.amount
-        is_growing = entry.is_grown and self._archive.progress < _GROWN
-        share = NEGLIGIBLE if is_growing else PRICE_OF_DOUBLING
+        is_early = entry.is_grown and self._archive.progress < _GROWN
+        share = NEGLIGIBLE if is_early else PRICE_OF_DOUBLING
         mean = self._archive.merit(entry, share * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
@@ -155,8 +162,8 @@ class Schedule:
         """Improving and shrinking take turns, but the one that has failed less goes first."""
         if job := self._cut_to_size(start, progress):
             return job
-        own, is_growing = self.starts[start], start.startswith("grown") and progress < _GROWN
-        patience = _PATIENCE if is_growing else 0
+        own, is_early = self.starts[start], start.startswith("grown") and progress < _GROWN
+        patience = _PATIENCE if is_early else 0
         jobs = {
             (own.failed_to_improve, not own.shrank_last): self._improving(start, progress),
             (own.failed_to_shrink + patience, own.shrank_last): self._shrinking(start),
@@ -233,7 +240,7 @@ class Schedule:
         tries = _TRIES_TO_IMPROVE if parent.violation.amount else _TRIES_TO_POLISH
         failures = self.starts.setdefault(parent.start, Start("polish")).failed_to_improve
         is_over = archive.progress >= POLISHED or archive.is_perfect(chosen) or failures >= tries
-        return None if is_over else Job(parent, "polish")
+        return None if is_over else Job(parent, "polish", is_last_polish=True)
 
     def steps_of(self, job: Job) -> float:
         """Few at first, and never so few that tuning gets nowhere or validation costs more."""
@@ -248,11 +255,6 @@ class Schedule:
         spare = (POLISHED + 0.03 - archive.progress) * budget
         most = max(budget / (25 if archive.progress < EXPLORED else 10), least)
         return max(min(steps, most, spare), 0)
-
-    def is_growing(self, job: Job) -> bool:
-        """Until they shrink or get their last polish, grown rules have far to go."""
-        is_cutting = job.is_shrinking or job.move == "cut"
-        return job.parent.is_grown and not is_cutting and self._archive.progress < EXPLORED
 
     def step_cap_of(self, job: Job) -> float:
         """Grown rules change it after each failure to improve."""
