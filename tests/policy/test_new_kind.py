@@ -44,6 +44,6 @@ def test_a_new_head_is_a_module_and_its_name_in_the_list_of_kinds(heads):
 
 def test_a_new_output_rule_is_an_entry_in_one_module(heads):
     module = heads / "output_rules.py"
-    named = module.read_text().replace('"clip", "tanh"]', '"clip", "tanh", "wrap", "deadband"]')
+    named = module.read_text().replace('"tanh"]', '"tanh", "wrap", "deadband", "softsign"]')
     module.write_text(named + (NEW_KIND / "curves.txt").read_text())
     passes("use_the_rules.py", heads)

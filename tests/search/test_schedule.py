@@ -16,7 +16,7 @@ from treepolicy.search.schedule import Schedule, Start
 from treepolicy.search.sizes import Size, Sizes
 
 
-def next_start(leaders, paces=None):
+def schedule_of(leaders, paces=None):
     """Halfway through the budget, among starts that have had equal steps. A constant earns 0."""
     evaluator = Evaluator(load_task(Quiz))
     episodes, policy = (
@@ -34,7 +34,17 @@ def next_start(leaders, paces=None):
     for start, (mean, terms) in leaders.items():
         archive.file(entry(start, mean, terms))
         schedule.starts[start] = Start("polish", idle_steps=100, pace=(paces or {}).get(start, 0))
-    return schedule.exploring_job(1.0).parent.start
+    return schedule
+
+
+def next_start(leaders, paces=None):
+    return schedule_of(leaders, paces).exploring_job(1.0).parent.start
+
+
+def test_the_last_polish_settles_however_early_it_comes():
+    schedule = schedule_of({"grown 1": (100.0, 2)})
+    assert schedule.exploring_job(1.0).is_growing
+    assert not schedule.polishing_job().is_growing
 
 
 @pytest.mark.parametrize(("student", "first"), [(96.0, "given 1"), (70.0, "given")])

@@ -105,6 +105,8 @@ def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool)
     required = read_requirements(schema, recorded=policy.provenance.requirements)
     if schema.program.reads_action or required.claims:
         raise _refusal("RescaleAction", "a signal or a claim names the rescaled action")
+    if own.curve and own.rule != "tanh":
+        raise _refusal("RescaleAction", f"the output rule '{own.rule}' does not scale")
     factors, offsets = _affine(np.array(own.bounds), np.array(actions.bounds), "RescaleAction")
     # tanh spans the bounds, whichever they are.
     graph, fallback = policy.graph, policy.fallback

@@ -111,10 +111,11 @@ class Arithmetic:
 
         The output rule and the cast are monotonic, so a bound on the action bounds the sum.
         """
-        if output.curve and not output.curve.is_increasing:
+        ends = (self.action(output, end) for end in EVERYTHING)
+        if output.curve and (not output.curve.is_increasing or any(map(math.isnan, ends))):
             raise UnsupportedError(
                 f"No claim on '{output.name}' can be proved: its output rule '{output.rule}' does "
-                "not rise with the sum."
+                "not rise with the sum from minus to plus infinity."
             )
         near, ((_, weight),) = self.nearest, question.terms
 

@@ -1,6 +1,7 @@
 """policy.json: versioned, one node to a line, validated in full, and free of code."""
 
 import dataclasses
+import functools
 import json
 import re
 from collections import Counter
@@ -99,7 +100,10 @@ class PolicyFile(_Strict):
 
 def schema_to_json(schema: Schema) -> str:
     """For a network, which cannot be played or trained further without the inputs that it had."""
-    return pydantic.TypeAdapter(Schema).dump_json(schema).decode()
+    dump = functools.partial(pydantic.TypeAdapter(Schema).dump_json, schema)
+    # A head's kind is a default too, and must not be lost.
+    fields = json.loads(dump(exclude_defaults=True)) | json.loads(dump(include={"actions"}))
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
 
 def schema_from_json(text: str, *, source: str) -> Schema:

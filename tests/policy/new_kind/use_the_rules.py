@@ -72,6 +72,16 @@ def test_proofs_follow_a_rising_rule_and_refuse_another():
     assert not tp.check(passing_on(""), **claim)
     with pytest.raises(tp.TreePolicyError, match="does not rise"):
         tp.check(passing_on("wrapped"), when="x > 200", then="u > 0")
+    with pytest.raises(tp.TreePolicyError, match="does not rise"):  # It is NaN at infinity.
+        tp.check(passing_on("softened"), when="x < 0", then="u <= x + 0.1")
+
+
+def test_a_rescaled_action_is_not_built_in(tmp_path):
+    wrapper = {"RescaleAction": {"min_action": -2.0, "max_action": 2.0}}
+    policy = tp.from_rules("input x from -400 to 400\noutput u from -2 to 2 deadbanded\nu = x")
+    options = {"env": Follower, "env_kwargs": {"wanted": INPUTS}, "env_wrapper": [wrapper]}
+    with pytest.raises(tp.TreePolicyError, match="does not scale"):
+        tp.export(policy, tmp_path / "plant.c", **options)
 
 
 def test_a_guard_keeps_a_claim_through_a_rising_rule():

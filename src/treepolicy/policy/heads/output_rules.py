@@ -31,7 +31,7 @@ class Curve:
     inverse: Callable[[float, float, float], float]
     word: str
     caption: str
-    is_increasing: bool = True
+    is_increasing: bool
 
     @cached_property
     def tree(self) -> Expression:
@@ -59,4 +59,6 @@ def _inverse_tanh(value: float, low: float, high: float) -> float:
     return math.atanh(share) if abs(share) < 1 else math.copysign(_SATURATED, share)
 
 
-CURVES: dict[str | None, Curve] = {"tanh": Curve(_tanh, _inverse_tanh, "squashed", "tanh, scaled")}
+CURVES: dict[str | None, Curve] = {
+    "tanh": Curve(_tanh, _inverse_tanh, "squashed", "tanh, scaled", is_increasing=True),
+}
