@@ -138,7 +138,7 @@ def _in_float32(curve: Curve) -> Function:
     def narrowed(operation: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *operands: np.asarray(operation(*operands), np.float32)
 
-    wide = {**ON_ARRAYS, "tanh": functools.partial(np.tanh, dtype=np.float64)}
+    wide: dict[str, Any] = {**ON_ARRAYS, "tanh": functools.partial(np.tanh, dtype=np.float64)}
     exact = {op: ON_ARRAYS[op] for op in "+-*/"}  # These keep their operands' type.
     return curve.function({op: narrowed(operation) for op, operation in wide.items()} | exact)
 
