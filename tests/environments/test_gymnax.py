@@ -163,6 +163,17 @@ def test_rules_compiled_into_the_episode_act_as_their_controllers_do(lines, monk
         np.testing.assert_allclose(ours.returns, theirs.returns, rtol=1e-4)
 
 
+def test_a_compiled_episode_applies_tanh(monkeypatch):
+    monkeypatch.setattr(Population, "act", None)
+    with evaluator_of(Basin, env_kwargs={"max_steps_in_episode": 70}) as evaluator:
+        (output,) = evaluator.task.schema.actions.outputs
+        middle, half = (output.high + output.low) / 2, (output.high - output.low) / 2
+        policy = tp.from_rules(f"flow = {middle} + {half} * tanh(1 - 2 * level)", Basin)
+        played, *_ = evaluator.play_all([policy] * 4, range(33), STEPS, fast=True)
+    wanted = middle + half * np.tanh(1 - 2 * np.ravel(played.observations))
+    np.testing.assert_allclose(np.ravel(played.actions), wanted, atol=1e-5)
+
+
 def test_a_compiled_episode_leaves_a_faulty_input_to_the_fallback():
     policy = tp.from_rules("flow = clip(0.1 * level, 0, 0.5)", Basin).with_fallback([0.5])
     with evaluator_of(Basin, env_kwargs={"drain": 2.0}) as evaluator:

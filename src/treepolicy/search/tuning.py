@@ -14,7 +14,8 @@ FIRST_STEP = 0.1
 # noise widens it, which keeps the centre away from where policies fail. It also widens while twice
 # that share loses no more than is harmless.
 _SUCCESS_RATE, _STEP_RATE = 0.27, 1.3
-_LEAST_STEP, _MOST_DISTANCE = 1e-4, 0.9
+_LEAST_STEP = 1e-4
+_MOST_DISTANCE = 0.9  # Ties widen the step, without end where an action is always at a bound.
 _NARROWING, _ENOUGH_TO_NARROW = 6, (6, 20)  # In fewer generations it narrows less, or not at all.
 _LEAST_GENERATIONS, _FLAT_GENERATIONS, _BATCH = 14, 4, 128
 _NEGLIGIBLE_SHARE = 0.1  # Of its sum's spread: below this a weight is pulled to zero.

@@ -1,5 +1,6 @@
 """Tests of a package that has the head of `angle.py`. `test_new_kind.py` runs them."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -30,6 +31,20 @@ def test_rules_and_files_keep_the_kind(rules, tmp_path):
         assert isinstance(copy.schema.actions.heads[-1], AngleActions)
     schema = schema_from_json(schema_to_json(policy.schema), source="run.json")
     assert isinstance(schema.actions.heads[-1], AngleActions)
+
+
+def test_it_is_evaluated():
+    class Compass(gym.Env):
+        observation_space = action_space = gym.spaces.Box(0, 360, (1,), np.float64)
+
+        def reset(self, *, seed=None, options=None):
+            return np.array([45.0]), {}
+
+        def step(self, action):
+            return np.array([45.0]), float(action[0]), True, False, {}
+
+    played = tp.evaluate(tp.from_rules(ALONE), Compass, episodes=2, workers=1)
+    assert played.returns.tolist() == [45 + 80] * 2
 
 
 def test_the_head_says_what_agrees():
