@@ -3,8 +3,8 @@
 import numpy as np
 
 from treepolicy.errors import UnsupportedError
-from treepolicy.policy.arrays import Floats, Ints
-from treepolicy.policy.graph import NO, YES, Graph, GraphBuilder
+from treepolicy.policy.arrays import Floats, Ints, terms_of
+from treepolicy.policy.graph import NO, YES, Graph, Node, grafted, graph_of, split_node
 from treepolicy.policy.schema import Schema
 
 
@@ -131,18 +131,17 @@ def argmax_graph(values: Graph) -> Graph:
 
     A leaf of `A` linear values becomes `A(A-1)/2` comparisons. A tie keeps the first.
     """
-    builder = GraphBuilder(values.n_columns)
-    leaves = zip(values.leaf_weights, values.leaf_biases, strict=True)
-    return builder.build(builder.graft(values, [_tournament(builder, *leaf) for leaf in leaves]))
+    ends = map(_tournament, values.leaf_weights, values.leaf_biases)
+    return graph_of(grafted(values, ends), values.n_columns)[0]
 
 
-def _tournament(builder: GraphBuilder, weights: Floats, biases: Floats) -> int:
+def _tournament(weights: Floats, biases: Floats) -> Node:
     # following[a] is what remains to be asked if action `a` leads after the current challenger.
-    following = [builder.class_leaf(action) for action in range(len(biases))]
+    following = [Node(classes=[action]) for action in range(len(biases))]
     for challenger in reversed(range(1, len(biases))):
         following = [
-            builder.split(
-                weights[challenger] - weights[leader],
+            split_node(
+                terms_of(weights[challenger] - weights[leader]),
                 biases[leader] - biases[challenger],
                 yes=following[challenger],
                 no=following[leader],

@@ -1,6 +1,7 @@
 """The directed acyclic graph of splits and leaves, in flat arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from treepolicy.errors import PolicyError
+from treepolicy.language.linear import Sum
 from treepolicy.policy.arrays import (
     Floats,
     Ints,
@@ -267,8 +269,6 @@ class GraphBuilder:
         self._thresholds: list[float] = []
         self._children: list[tuple[int, int]] = []
         self._classes: list[list[int]] = []
-        self._leaf_weights: list[ArrayLike] = []
-        self._leaf_biases: list[ArrayLike] = []
 
     def split(self, weights: ArrayLike, threshold: float, *, yes: int, no: int) -> int:
         self._weights.append(weights)
@@ -281,28 +281,11 @@ class GraphBuilder:
         self._classes.append(np.ravel(index).tolist())
         return -len(self._classes)
 
-    def linear_leaf(self, weights: ArrayLike, biases: ArrayLike) -> int:
-        self._leaf_weights.append(weights)
-        self._leaf_biases.append(biases)
-        return -len(self._leaf_biases)
-
-    def graft(self, graph: Graph, ends: Sequence[int]) -> int:
-        """A copy of the graph's splits, which lead to these handles in place of its leaves."""
-        handles = [0] * graph.n_splits + list(ends)
-        for split, (_, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
-            weights = graph.weights[split]
-            handles[split] = self.split(weights, threshold, yes=handles[yes], no=handles[no])
-        return handles[0]
-
     def build(self, root: int) -> Graph:
         def node(handle: int) -> int:
             return handle if handle >= 0 else len(self._children) + ~handle
 
-        leaves: Leaves
-        if self._classes:
-            leaves = ClassLeaves.ranked(self._classes)
-        else:
-            leaves = LinearLeaves(np.array(self._leaf_weights), np.array(self._leaf_biases))
+        leaves = ClassLeaves.ranked(self._classes)
         weights = np.array(self._weights).reshape(len(self._weights), self._n_columns)
         children = [(node(no), node(yes)) for no, yes in self._children]
         return Graph(weights, self._thresholds, children, leaves, node(root))
@@ -315,7 +298,66 @@ def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None 
     return Graph(np.zeros((0, n_columns)), [], [], leaves)
 
 
-def weights_of(rows: Sequence[Iterable[tuple[int, float]]], n_columns: int) -> Floats:
+@dataclass(eq=False)
+class Node:
+    """One node of a graph in the making. A split has `terms`, a `threshold` and its (no, yes)
+    `children`. A leaf has `classes` in order of preference, or else `sums` for its outputs.
+    """
+
+    note: str | None = None
+    terms: Terms = ()
+    threshold: float = 0.0
+    children: tuple[Any, ...] = ()
+    classes: Sequence[int] = ()
+    distribution: list[float] | None = None
+    sums: Sequence[Sum] = ()
+
+
+def split_node(terms: Terms, threshold: float, no: Node, yes: Node, note: str = "") -> Node:
+    """Or the child that serves, where there is nothing to decide."""
+    if not terms or no is yes:
+        return yes if threshold < 0 else no
+    return Node(note, terms, threshold, (no, yes))
+
+
+def grafted(graph: Graph, ends: Iterable[Node], notes: Mapping[int, str] = {}) -> Node:
+    """A copy of the graph's splits, which lead to these nodes in place of its leaves."""
+    nodes = dict(enumerate(ends, graph.n_splits))
+    for split, (terms, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
+        nodes[split] = split_node(terms, threshold, nodes[no], nodes[yes], notes.get(split, ""))
+    return nodes[0]
+
+
+def graph_of(
+    root: Node, n_columns: int, table: Mapping[Any, Node] = {}
+) -> tuple[Graph, list[Node]]:
+    """With the `Node` of each of its nodes. A child may be a key of `table`."""
+    reached, children = [root, *table.values()], {}
+    for node in reached:  # Grows as it goes: a breadth-first walk.
+        if node not in children:
+            children[node] = [table.get(child, child) for child in node.children]
+            reached += children[node]
+    splits, ends = [n for n in children if n.children], [n for n in children if not n.children]
+    leaves: Leaves
+    if ends[0].classes:
+        shares = [leaf.distribution for leaf in ends if leaf.distribution is not None]
+        leaves = ClassLeaves.ranked((leaf.classes for leaf in ends), shares or None)
+    else:
+        rows: list[Any] = [one.weights.items() for leaf in ends for one in leaf.sums]
+        weights = _weights_of(rows, n_columns).reshape(len(ends), -1, n_columns)
+        leaves = LinearLeaves(weights, [[one.constant for one in leaf.sums] for leaf in ends])
+    nodes = splits + ends
+    numbers = {node: number for number, node in enumerate(nodes)}
+    graph = Graph(
+        _weights_of([split.terms for split in splits], n_columns),
+        [split.threshold for split in splits],
+        [[numbers[child] for child in children[split]] for split in splits],
+        leaves,
+    )
+    return graph, [nodes[old] for old in graph.origins]
+
+
+def _weights_of(rows: Sequence[Iterable[tuple[int, float]]], n_columns: int) -> Floats:
     """A matrix from the terms of each row."""
     weights = np.zeros((len(rows), n_columns))
     for row, terms in enumerate(rows):

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 
 from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.language.linear import Sum
-from treepolicy.policy.arrays import Floats, Terms
+from treepolicy.policy.arrays import Floats, terms_of
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
-from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, GraphBuilder, weights_of
+from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, grafted, graph_of
+from treepolicy.policy.graph import Node as Node
 from treepolicy.policy.heads import Actions
-from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves, leaves_for
+from treepolicy.policy.leaves import leaves_for
 from treepolicy.policy.notes import by_node
 from treepolicy.policy.schema import Schema
 
@@ -66,21 +66,6 @@ class ProductGraph(Graph):
         return np.hstack([graph.rows(x) for graph in self.graphs])
 
 
-@dataclass(eq=False)
-class Node:
-    """As it is given. A split has `terms`, a `threshold` and the keys of its (no, yes)
-    `children`. A leaf has `classes` in order of preference, or else `sums` for its outputs.
-    """
-
-    note: str | None = None
-    terms: Terms = ()
-    threshold: float = 0.0
-    children: tuple[Hashable, ...] = ()
-    classes: Sequence[int] = ()
-    distribution: list[float] | None = None
-    sums: Sequence[Sum] = ()
-
-
 def assembled(
     tables: Sequence[Mapping[Any, Node]], schema: Schema, *, is_separate: bool
 ) -> tuple[Graph, dict[int, str]]:
@@ -91,33 +76,10 @@ def assembled(
     nodes, n_columns = {node for table in tables for node in table.values()}, len(schema.columns)
     if sum(bool(node.children) + len(node.sums) for node in nodes) * n_columns > MAX_WEIGHTS:
         raise PolicyError(f"Its rules times its features exceed the limit of {MAX_WEIGHTS:,}.")
-    graphs, notes = zip(*(graph_of(table, n_columns) for table in tables), strict=True)
+    built = (graph_of(next(iter(table.values())), n_columns, table) for table in tables)
+    graphs, in_order = zip(*built, strict=True)
     graph = ProductGraph(graphs, schema.actions) if is_separate else graphs[0]
-    return graph, by_node(itertools.chain(*notes))
-
-
-def graph_of(table: Mapping[Any, Node], n_columns: int) -> tuple[Graph, list[str | None]]:
-    """With the note of each of its nodes."""
-    root, *_ = distinct = dict.fromkeys(table.values())
-    splits, ends = [n for n in distinct if n.children], [n for n in distinct if not n.children]
-    leaves: Leaves
-    if ends[0].classes:
-        shares = [leaf.distribution for leaf in ends if leaf.distribution is not None]
-        leaves = ClassLeaves.ranked((leaf.classes for leaf in ends), shares or None)
-    else:
-        rows: list[Any] = [one.weights.items() for leaf in ends for one in leaf.sums]
-        weights = weights_of(rows, n_columns).reshape(len(ends), -1, n_columns)
-        leaves = LinearLeaves(weights, [[one.constant for one in leaf.sums] for leaf in ends])
-    nodes = splits + ends
-    numbers = {node: number for number, node in enumerate(nodes)}
-    graph = Graph(
-        weights_of([split.terms for split in splits], n_columns),
-        [split.threshold for split in splits],
-        [[numbers[table[key]] for key in split.children] for split in splits],
-        leaves,
-        numbers[root],
-    )
-    return graph, [nodes[old].note for old in graph.origins]
+    return graph, by_node(node.note for node in itertools.chain(*in_order))
 
 
 def separated(graph: Graph, actions: Actions) -> ProductGraph:
@@ -165,16 +127,15 @@ def _product(graphs: Sequence[Graph]) -> Graph:
             f"This needs the heads' rules as one graph, which would have {n_splits:,} splits and "
             f"{n_leaves:,} leaves. That is too many; simplify the policy first."
         )
-    builder = GraphBuilder(n_columns)
 
-    def add(chosen: tuple[int, ...]) -> int:
-        if len(chosen) == len(graphs):
-            pairs = list(zip(graphs, chosen, strict=True))
-            return builder.linear_leaf(
-                np.vstack([own.leaf_weights[leaf] for own, leaf in pairs]),
-                np.hstack([own.leaf_biases[leaf] for own, leaf in pairs]),
-            )
-        graph = graphs[len(chosen)]
-        return builder.graft(graph, [add((*chosen, leaf)) for leaf in range(graph.n_leaves)])
+    def onward(depth: int, chosen: list[Sum]) -> Node:
+        if depth == len(graphs):
+            return Node(sums=chosen)
+        return grafted(graphs[depth], (onward(depth + 1, chosen + own) for own in sums[depth]))
 
-    return skip_repeated_questions(builder.build(add(())))
+    sums = [list(map(_sums_of, graph.leaf_weights, graph.leaf_biases)) for graph in graphs]
+    return skip_repeated_questions(graph_of(onward(0, []), n_columns)[0])
+
+
+def _sums_of(weights: Floats, biases: Floats) -> list[Sum]:
+    return [Sum(dict(terms_of(row)), bias) for row, bias in zip(weights, biases, strict=True)]

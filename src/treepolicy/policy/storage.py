@@ -16,11 +16,11 @@ from treepolicy.language.linear import Sum
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.features import Feature, split_frame_name
-from treepolicy.policy.graph import MAX_SPLITS, Graph
+from treepolicy.policy.graph import MAX_SPLITS, Graph, Node
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.heads.multi import MAX_HEADS
 from treepolicy.policy.observation import Part
-from treepolicy.policy.product import Node, assembled
+from treepolicy.policy.product import assembled
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals import Signal

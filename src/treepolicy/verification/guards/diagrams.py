@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treepolicy.language.linear import Sum
 from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.arrays import Terms
-from treepolicy.policy.graph import weights_of
-from treepolicy.policy.leaves import ClassLeaves, Leaves, LinearLeaves
+from treepolicy.policy.graph import Node, grafted, graph_of
 from treepolicy.policy.notes import by_node
-from treepolicy.policy.product import Node, graph_of
 
 Test = tuple[Terms, float]
 Equation = tuple[Terms, float]
@@ -26,46 +25,35 @@ class Diagram(NamedTuple):
     labels: Sequence[Any]
     notes: Mapping[int, str]
 
+    def copy(self, onward: Callable[[Any], Node]) -> Node:
+        """Its splits, which lead to the node of each label in place of its leaf."""
+        return grafted(self.graph, map(onward, self.labels), self.notes)
+
 
 class DiagramBuilder:
-    """Each node has a handle. Equal leaves are one, and a split with equal sides is none."""
+    """Makes one leaf for each label, so that a split with equal sides is seen to be none."""
 
     def __init__(self, n_columns: int) -> None:
         self._n_columns = n_columns
-        self._nodes: list[Node] = []
-        self._leaves: dict[Hashable, int] = {}
+        self._leaves: dict[Hashable, Node] = {}
 
-    def leaf(self, label: Hashable, note: str | None = None) -> int:
+    def leaf(self, label: Hashable, note: str | None = None) -> Node:
         """It keeps a note only if that is true of every way there."""
         if label not in self._leaves:
-            self._leaves[label] = self._add(Node(classes=[len(self._leaves)]))
-        node = self._nodes[self._leaves[label]]
+            self._leaves[label] = self._new_leaf(label)
+        node = self._leaves[label]
         if note is not None:
             node.note = note if node.note in (None, note) else ""
-        return self._leaves[label]
+        return node
 
-    def test(self, terms: Terms, threshold: float, no: int, yes: int, note: str = "") -> int:
-        if not terms or no == yes:
-            return yes if threshold < 0 else no
-        return self._add(Node(note, terms, threshold, (no, yes)))
+    def diagram(self, root: Node) -> Diagram:
+        graph, nodes = graph_of(root, self._n_columns)
+        label_of = {leaf: label for label, leaf in self._leaves.items()}
+        labels = [label_of[leaf] for leaf in nodes[graph.n_splits :]]
+        return Diagram(graph, labels, by_node(node.note for node in nodes))
 
-    def copy(self, diagram: Diagram, onward: Callable[[Any], int]) -> int:
-        """Its splits, which lead to the handle of each label in place of its leaf."""
-        graph, labels, notes = diagram
-        handles = [0] * graph.n_splits + list(map(onward, labels))
-        for split, (terms, threshold, no, yes) in reversed(list(enumerate(graph.splits))):
-            note = notes.get(split, "")
-            handles[split] = self.test(terms, threshold, handles[no], handles[yes], note)
-        return handles[0]
-
-    def diagram(self, root: int) -> Diagram:
-        table = {root: self._nodes[root]} | dict(enumerate(self._nodes))
-        (graph, notes), labels = graph_of(table, self._n_columns), list(self._leaves)
-        return Diagram(graph, [labels[int(k)] for k in graph.leaf_biases.ravel()], by_node(notes))
-
-    def _add(self, node: Node) -> int:
-        self._nodes.append(node)
-        return len(self._nodes) - 1
+    def _new_leaf(self, label: Any) -> Node:
+        return Node(classes=[len(self._leaves)])
 
 
 class RuleBuilder(DiagramBuilder):
@@ -81,27 +69,23 @@ class RuleBuilder(DiagramBuilder):
             leaves = [[((), k) for k in order] for order in orders.tolist()]
         self._policy, self._own = policy, Diagram(graph, list(map(tuple, leaves)), policy.notes)
 
-    def own_rules(self, guard: Callable[[Leaf], int]) -> int:
+    def own_rules(self, guard: Callable[[Leaf], Node]) -> Node:
         """The policy's splits, with each leaf's guard in its place. Equal leaves share one."""
         graph, leaves, notes = self._own
         for node, leaf in enumerate(leaves, graph.n_splits):
             self.leaf(leaf, notes.get(node, ""))
         guards = {leaf: guard(leaf) for leaf in dict.fromkeys(leaves)}
-        return self.copy(self._own, guards.__getitem__)
+        return self._own.copy(guards.__getitem__)
 
-    def policy(self, root: int) -> TreePolicy:
-        graph, leaves, notes = self.diagram(root)
-        graph = graph.with_same_shape(leaves=self._as_arrays(leaves))
+    def policy(self, root: Node) -> TreePolicy:
+        graph, _, notes = self.diagram(root)
         return replace(self._policy, graph=graph, notes=notes)
 
-    def _as_arrays(self, leaves: Sequence[Leaf]) -> Leaves:
-        biases = [[bias for _, bias in leaf] for leaf in leaves]
+    def _new_leaf(self, label: Leaf) -> Node:
         if self._policy.schema.actions.is_regression:
-            weights = [weights_of([t for t, _ in leaf], self._n_columns) for leaf in leaves]
-            return LinearLeaves(weights, biases)
-        orders, known = np.array(biases, np.int64), self._policy.graph.leaves.distributions
-        if known is None:
-            return ClassLeaves.ranked(orders.tolist())
-        own = dict(zip(reversed(self._own.labels), known[::-1], strict=True))
-        certain = np.eye(known.shape[1])[orders[:, 0]]
-        return ClassLeaves.ranked(orders.tolist(), np.array(list(map(own.get, leaves, certain))))
+            return Node(sums=[Sum(dict(terms), bias) for terms, bias in label])
+        leaf = Node(classes=[int(k) for _, k in label])
+        if (known := self._policy.graph.leaves.distributions) is not None:
+            own, certain = self._own.labels, np.eye(known.shape[1])[leaf.classes[0]]
+            leaf.distribution = list(known[own.index(label)] if label in own else certain)
+        return leaf

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.language.conditions import inequalities_of
-from treepolicy.policy import Feature, Floats, GraphBuilder, Schema, TreePolicy
+from treepolicy.language.linear import Sum
+from treepolicy.policy import Feature, Floats, Schema, TreePolicy
+from treepolicy.policy.graph import Node, graph_of, split_node
 from treepolicy.verification.guards.partition import Partition
 from treepolicy.verification.guards.rate_guards import RateGuards
 from treepolicy.verification.guards.zone_guards import ZoneGuards
@@ -154,8 +156,8 @@ class Guards:
         wishes = (Feature(f"<wish {one.index}>", low=one.low, high=one.high) for one in outputs)
         schema = with_features(self.schema, list(wishes))
         heads = zip(schema.actions.heads, schema.actions.slices, strict=True)
-        rows, flat = np.eye(len(outputs), len(schema.columns), first), schema.signals_as_inputs
-        parts = [_obeying(rows[at], replace(flat, actions=head)) for head, at in heads]
+        columns, flat = range(first, first + len(outputs)), schema.signals_as_inputs
+        parts = [_obeying(columns[at], replace(flat, actions=head)) for head, at in heads]
         return self.apply(from_heads(parts, constant_policy(schema)))
 
     def _by_group(self, policy: TreePolicy, change: Callable[..., TreePolicy]) -> TreePolicy:
@@ -225,20 +227,20 @@ def with_features(schema: Schema, features: Sequence[Feature]) -> Schema:
     return replace(schema, features=features, actions=actions, container="array", parts=())
 
 
-def _obeying(rows: Floats, schema: Schema) -> TreePolicy:
-    """For one head: its action is `rows @ x`. Under a mask the nearest choices come next."""
-    builder, values = GraphBuilder(rows.shape[1]), list(schema.actions.heads[0].choices.values())
+def _obeying(columns: Sequence[int], schema: Schema) -> TreePolicy:
+    """For one head: these columns hold its action. Under a mask the nearest choices come next."""
+    values = list(schema.actions.heads[0].choices.values())
 
-    def among(some: list[int]) -> int:
+    def among(some: list[int]) -> Node:
         if half := len(some) // 2:
             no, yes = among(some[:half]), among(some[half:])
-            return builder.split(rows[0], some[half] - 0.5, yes=yes, no=no)
+            return split_node(((columns[0], 1.0),), some[half] - 0.5, no, yes)
         own = values.index(some[0])
-        order = sorted(range(len(values)), key=lambda k: abs(k - own)) if schema.masked else own
-        return builder.class_leaf(order)
+        order = sorted(range(len(values)), key=lambda k: abs(k - own)) if schema.masked else [own]
+        return Node(classes=order)
 
-    root = among(sorted(values)) if values else builder.linear_leaf(rows, np.zeros(len(rows)))
-    return TreePolicy(builder.build(root), schema)
+    root = among(sorted(values)) if values else Node(sums=[Sum({c: 1.0}) for c in columns])
+    return TreePolicy(graph_of(root, len(schema.columns))[0], schema)
 
 
 def _read_on(

@@ -8,10 +8,11 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache, reduce
 from operator import and_
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.language.conditions import ALWAYS, Condition, Joined, inequalities_of, mapped, truth
+from treepolicy.policy.graph import Node, split_node
 from treepolicy.verification.guards.action_cells import Cells, mask_of, members
 from treepolicy.verification.guards.diagrams import Diagram, DiagramBuilder, Test
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, listed
@@ -77,13 +78,13 @@ class Partition:
         """A graph that leads to the label of each zone. None says that no guard acts there."""
         builder = DiagramBuilder(len(self.schema.columns))
         labels = {zone: label(zone) for zone in self.zones}
-        leaves: dict[Hashable, int | None] = {None: builder.leaf(None), UNREACHED: None}
+        leaves: dict[Hashable, Node | None] = {None: builder.leaf(None), UNREACHED: None}
         for one in dict.fromkeys(own for own in labels.values() if own not in leaves):
             names = {name for z in labels if labels[z] == one for name in self._limiters[z]}
             leaves[one] = builder.leaf(one, "\n".join(sorted(names)))
 
         @cache
-        def onward(depth: int, zone: Zone) -> int | None:
+        def onward(depth: int, zone: Zone) -> Node | None:
             if depth == len(self._blocks) or not zone.allowed:
                 return leaves[labels.get(zone)] if zone.allowed else None
             targets = (onward(depth + 1, self._met(zone, one)) for one in self._blocks[depth].zones)
@@ -91,9 +92,9 @@ class Partition:
 
         @cache  # Zones that lead to the same labels share their splits.
         def splits(
-            depth: int, targets: tuple[int | None, ...], unguarded: int | None
-        ) -> int | None:
-            return self._blocks[depth].leading_to(builder, targets, unguarded)
+            depth: int, targets: tuple[Node | None, ...], unguarded: Node | None
+        ) -> Node | None:
+            return self._blocks[depth].leading_to(targets, unguarded)
 
         root = onward(0, self._everything)
         return builder.diagram(builder.leaf(None) if root is None else root)
@@ -179,11 +180,11 @@ class Partition:
         return Joined("or", tuple(dict.fromkeys(both)))
 
 
-class _Node(NamedTuple):
-    """`splits` holds the handle and the number of terms of each split from here on."""
+class _Option(NamedTuple):
+    """A way to separate some pieces. `splits` holds each split from its `root` on."""
 
-    handle: int
-    splits: frozenset[tuple[int, int]] = frozenset()
+    root: Node
+    splits: frozenset[Node] = frozenset()
 
 
 class _Block:
@@ -205,10 +206,8 @@ class _Block:
         }
         self._diagrams: dict[Hashable, Diagram] = {}
 
-    def leading_to(
-        self, builder: DiagramBuilder, targets: Sequence[int | None], unguarded: int | None
-    ) -> int | None:
-        """The handle of splits that take each piece to its target. None is never reached."""
+    def leading_to(self, targets: Sequence[Node | None], unguarded: Node | None) -> Node | None:
+        """Splits that take each piece to its target. None is never reached."""
         pieces = {t: mask_of(i for i, own in enumerate(targets) if own == t) for t in set(targets)}
         ends = {pieces[target]: target for target in targets if target is not None}
         if not ends:
@@ -216,7 +215,7 @@ class _Block:
         key = tuple(ends), 0 if unguarded is None else pieces.get(unguarded, 0)
         if key not in self._diagrams:
             self._diagrams[key] = self._separating(*key)
-        return builder.copy(self._diagrams[key], ends.__getitem__)
+        return self._diagrams[key].copy(ends.__getitem__)
 
     def _cut(self) -> Iterator[tuple[Region, Zone]]:
         """Asks tests until each claim speaks only of the action."""
@@ -256,19 +255,19 @@ class _Block:
 
     def _separating(self, groups: Sequence[int], unguarded: int) -> Diagram:
         """The splits with the fewest terms that lead to these sets of pieces."""
-        builder, handles = DiagramBuilder(len(self._partition.schema.columns)), dict[Any, int]()
+        builder = DiagramBuilder(len(self._partition.schema.columns))
 
-        def split(test: Test, no: _Node, yes: _Node) -> _Node:
+        @cache  # Equal splits are one, and count once.
+        def split(test: Test, no: _Option, yes: _Option) -> _Option:
             if no == yes:
                 return no
-            if (key := (test, no.handle, yes.handle)) not in handles:
-                handles[key] = builder.test(*test, no.handle, yes.handle)
-            return _Node(handles[key], no.splits | yes.splits | {(handles[key], len(test[0]))})
+            root = split_node(*test, no.root, yes.root)
+            return _Option(root, no.splits | yes.splits | {root})
 
         @cache
-        def smallest(left: int) -> _Node:
+        def smallest(left: int) -> _Option:
             if group := next((group for group in groups if not left & ~group), None):
-                return _Node(builder.leaf(group))
+                return _Option(builder.leaf(group))
             useful = [
                 (test, left & no, left & yes)
                 for test, (no, yes) in self._sides.items()
@@ -276,9 +275,9 @@ class _Block:
             ]
             tried = useful if len(self._sides) <= _MOST_TESTS_TO_REORDER else useful[:1]
             options = [split(test, smallest(no), smallest(yes)) for test, no, yes in tried]
-            return min(options, key=lambda node: sum(terms for _, terms in node.splits))
+            return min(options, key=lambda option: sum(len(one.terms) for one in option.splits))
 
-        graph, labels, _ = builder.diagram(smallest(sum(groups)).handle)
+        graph, labels, _ = builder.diagram(smallest(sum(groups)).root)
         arriving, notes = [sum(groups)] + [0] * graph.n_nodes, {}
         for node, (terms, threshold, *children) in enumerate(graph.splits):
             sides = [arriving[node] & side for side in self._sides[terms, threshold]]

@@ -24,6 +24,7 @@ from treepolicy.language.conditions import (
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.arithmetic import FLOAT64
 from treepolicy.policy.editing import merge_duplicates, with_scaled_outputs
+from treepolicy.policy.graph import Node, split_node
 from treepolicy.policy.notes import carried
 from treepolicy.policy.single_precision import FLOAT32
 from treepolicy.verification.guards.diagrams import Equation, Leaf, RuleBuilder, Test
@@ -126,23 +127,23 @@ class RateGuards:
         builder = RuleBuilder(policy)
 
         @cache
-        def within(leaf: Leaf, first: int = 0) -> int:
+        def within(leaf: Leaf, first: int = 0) -> Node:
             """Within the bounds from the `first` on."""
             if first == len(bounds):
                 return builder.leaf(leaf)
             name, unless, _ = bounds[first]
             no, yes = limited(leaf, first, 0), within(leaf, first + 1)
-            return branched(unless, no, yes, partial(builder.test, note=name))
+            return branched(unless, no, yes, partial(split_node, note=name))
 
         @cache
-        def limited(leaf: Leaf, first: int, done: int) -> int:
+        def limited(leaf: Leaf, first: int, done: int) -> Node:
             name, _, excesses = bounds[first]
             if done == len(excesses):
                 return within(leaf, first + 1)
             excess, place = excesses[done], excesses[done].output.place
             moved = (*leaf[:place], self._on_bound(excess), *leaf[place + 1 :])
             no, yes = (limited(one, first, done + 1) for one in (leaf, moved))
-            return builder.test(*self._test(excess, leaf[place]), no, yes, name)
+            return split_node(*self._test(excess, leaf[place]), no, yes, name)
 
         return builder.policy(builder.own_rules(within))
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from treepolicy.language.conditions import scaled
 from treepolicy.policy import Floats, TreePolicy
+from treepolicy.policy.graph import Node, split_node
 from treepolicy.policy.notes import carried
 from treepolicy.policy.preferences import shorten_preferences
 from treepolicy.verification.guards.action_cells import Repair
@@ -57,7 +58,7 @@ class ZoneGuards:
     def apply(self, policy: TreePolicy) -> TreePolicy:
         builder, top = RuleBuilder(policy), self._top
 
-        def onward(values: Any) -> int:
+        def onward(values: Any) -> Node:
             if values is None:
                 guard = self._reordered if self._schema.masked else self._repaired
                 return builder.own_rules(partial(guard, builder))
@@ -65,7 +66,7 @@ class ZoneGuards:
             note = "" if top.graph.n_splits else top.notes.get(0, "")
             return builder.leaf(tuple(((), value + 0.0) for value in values), note)
 
-        guarded = builder.policy(builder.copy(top, onward))
+        guarded = builder.policy(top.copy(onward))
         if self._schema.masked:
             return replace(guarded, graph=shorten_preferences(guarded.graph))
         return guarded
@@ -164,13 +165,13 @@ class ZoneGuards:
             self._leaf_guards[cells] = self.partition.diagram(label)
         return self._leaf_guards[cells]
 
-    def _reordered(self, builder: RuleBuilder, leaf: Leaf) -> int:
-        def onward(order: Any) -> int:
+    def _reordered(self, builder: RuleBuilder, leaf: Leaf) -> Node:
+        def onward(order: Any) -> Node:
             return builder.leaf(tuple(((), k) for k in order), "") if order else builder.leaf(leaf)
 
-        return builder.copy(self._before_leaf(tuple(int(k) for _, k in leaf)), onward)
+        return self._before_leaf(tuple(int(k) for _, k in leaf)).copy(onward)
 
-    def _repaired(self, builder: RuleBuilder, leaf: Leaf) -> int:
+    def _repaired(self, builder: RuleBuilder, leaf: Leaf) -> Node:
         axes = self._cells.axes
         reached = [
             range(len(axis.edges)) if terms else [bisect_left(axis.cuts, bias)]
@@ -179,7 +180,7 @@ class ZoneGuards:
         cells = tuple(self._cells.number_of[one] for one in itertools.product(*reached))
         guard = self._before_leaf(cells)
 
-        def bounded(repairs: Sequence[Any], note: str, output: int = 0) -> int:
+        def bounded(repairs: Sequence[Any], note: str, output: int = 0) -> Node:
             """Splits on the leaf's own sums, one output after another, that lead to its repairs."""
             if output == len(axes):
                 if repairs[0] is None:
@@ -195,11 +196,11 @@ class ZoneGuards:
                 moves = (all(r and r[output] is not None for r in side) for side in (below, above))
                 sign, threshold = axes[output].boundary(interval, bias, *moves)
                 no, yes = (lower, node) if sign > 0 else (node, lower)
-                node = builder.test(scaled(terms, sign), threshold, no, yes, note)
+                node = split_node(scaled(terms, sign), threshold, no, yes, note)
             return node
 
-        def onward(repairs: Any) -> int:
+        def onward(repairs: Any) -> Node:
             note = guard.notes.get(guard.graph.n_splits + guard.labels.index(repairs), "")
             return bounded(repairs, note) if repairs else builder.leaf(leaf)
 
-        return builder.copy(guard, onward)
+        return guard.copy(onward)
