@@ -50,20 +50,18 @@ class EpisodeEncoder:
 class BatchEncoder:
     """For `n_copies` episodes side by side. `state` has a row for each.
 
-    `copies` says which of them the rows given belong to, as indices or a mask.
+    `copies` says which of them the rows given belong to, as indices or a mask. Where a signal reads
+    the action, `record` completes each step.
     """
 
     def __init__(self, schema: Schema, n_copies: int) -> None:
         self._schema, self._program = schema, schema.program
         self.state = np.zeros((n_copies, self._program.n_state))
         n_places = self._program.on_arrays.first_value + len(self._program.values)
-        self._places = np.zeros((n_places if self._program.reads_action else 0, n_copies))
-        self._has_started = np.zeros(n_copies, dtype=bool)
-        self._awaits_action = np.zeros(n_copies, dtype=bool)
+        self._places = np.zeros((n_places, n_copies))
 
     def reset(self, copies: Any = _ALL) -> None:
         self.state[copies] = 0
-        self._has_started[copies] = self._awaits_action[copies] = False
 
     def encode(self, observations: Any, copies: Any = _ALL) -> Floats:
         return self.encode_inputs(self._schema.flatten_batch(observations), copies)
@@ -72,27 +70,19 @@ class BatchEncoder:
         schema, program = self._schema, self._program
         if not program.updates:
             return schema.encode_inputs(inputs)
-        if len(state := self.state[copies]) != len(inputs):
-            raise InputError(f"There are {len(inputs)} observations for {len(state)} memories.")
-        x, places = schema.feature_columns(inputs), program.compute_rows(inputs, state)
+        x, places = schema.feature_columns(inputs), program.compute_rows(inputs, self.state[copies])
         if program.reads_action:
-            if self._awaits_action[copies].any():
-                raise InputError(_NOT_RECORDED)
             self._places[:, copies] = places
-            self._has_started[copies] = self._awaits_action[copies] = True
         else:
             self.state[copies] = program.next_rows(places)
         return np.hstack([x, places[program.on_arrays.signal_places].T])
 
     def record(self, actions: Any, copies: Any = _ALL) -> None:
         """The actions that were taken on the last observations. A later call replaces them."""
-        if not self._program.reads_action:
-            return
-        rows = np.reshape(self._schema.actions.as_rows(actions), (-1, self._schema.actions.size))
-        state = self._program.next_rows(np.vstack([self._places[:, copies], rows.T]))
-        # A copy that was reset since its last observation keeps its empty memory.
-        self.state[copies] = np.where(self._has_started[copies, None], state, 0.0)
-        self._awaits_action[copies] = False
+        head, program = self._schema.actions, self._program
+        if program.reads_action:
+            rows = np.reshape(head.as_rows(actions), (-1, head.size))
+            self.state[copies] = program.next_rows(np.vstack([self._places[:, copies], rows.T]))
 
 
 def encode_episode(schema: Schema, inputs: Floats, actions: Any = None) -> Floats:
