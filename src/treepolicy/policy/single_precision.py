@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.language.arithmetic import ON_ARRAYS, ON_NUMBERS, Function
+from treepolicy.language.arithmetic import ON_NUMBERS, Function
 from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, Arithmetic, Interval
 from treepolicy.policy.arrays import Floats, Terms
 from treepolicy.policy.controller import ReferenceController
@@ -98,7 +98,8 @@ class _SinglePrecision(Arithmetic):
     def _ruled(self, head: Head, outputs: Any) -> Any:
         outputs, low, high = (np.asarray(each, np.float32) for each in (outputs, *head.bounds))
         if head.curve:
-            (outputs,) = _in_float32(head.curve)([outputs, low, high, (high - low) / 2])
+            operands = np.column_stack([outputs, low, high, (high - low) / 2]).tolist()
+            outputs = np.ravel(list(map(_in_float32(head.curve), operands)))
         outputs = np.rint(outputs) if head.is_whole else outputs
         return outputs if head.rule == "identity" else np.minimum(np.maximum(outputs, low), high)
 
@@ -133,14 +134,7 @@ class _SinglePrecisionProgram(Program):
 
 @functools.cache
 def _in_float32(curve: Curve) -> Function:
-    """tanh goes by way of float64, so that it does not depend on this machine's tanhf."""
-
-    def narrowed(operation: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *operands: np.asarray(operation(*operands), np.float32)
-
-    wide: dict[str, Any] = {**ON_ARRAYS, "tanh": functools.partial(np.tanh, dtype=np.float64)}
-    exact = {op: ON_ARRAYS[op] for op in "+-*/"}  # These keep their operands' type.
-    return curve.function({op: narrowed(operation) for op, operation in wide.items()} | exact)
+    return curve.function(_SinglePrecisionProgram.number_operations)
 
 
 def _rounded_graph(graph: Graph) -> Graph:
