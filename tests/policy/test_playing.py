@@ -135,6 +135,16 @@ def test_a_fault_travels_the_length_of_the_longest_delay():
     assert tp.from_rules(text).reference.checks.of_rules >= {0, 1}
 
 
+@pytest.mark.parametrize("unread", [0, math.nan], ids=["ordinary step", "reference step"])
+def test_memory_passes_over_a_recorded_action_that_gives_it_no_value(unread):
+    text = REACTOR.format(signal="signal inverse = previous(100 / valve)", term="inverse")
+    controller = tp.from_rules(text).controller()
+    assert controller.act([320, 5, unread])[0] == 20
+    assert controller.act([340, 5, unread])[0] == 40 + 2 * 100 / 20
+    controller.record([0])
+    assert controller.act([300, 5, unread])[0] == 2 * 100 / 20
+
+
 def test_predict_never_drops_the_memory_silently():
     policy, row = tp.from_rules(WITH_MEMORY), [320, 5, 0]
     for arguments in ({}, {"state": None, "episode_start": [False]}):

@@ -98,8 +98,11 @@ class ReferenceController(Controller):
         taken = self._schema.actions.as_row(self._schema.actions.checked(action))
         if self._referred:
             self.state = self._reference.step(*self._referred[1], taken=taken).state
-        elif self._places:
-            self.state = self._schema.program.next_state(self._places + taken)
+        elif self._places:  # As there, memory passes over an action that gives it no value.
+            before = self._places[len(self._schema.features) :]
+            updated = self._schema.program.on_numbers.next_state(self._places + taken)
+            pairs = zip(before, updated, strict=False)
+            self.state = [new if math.isfinite(new) else old for old, new in pairs]
 
     @property
     def x(self) -> list[float]:
