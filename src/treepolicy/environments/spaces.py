@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from treepolicy.policy import (
     MASK_KEY,
     ActionPart,
     Actions,
-    ContinuousActions,
     DiscreteActions,
     Feature,
     Head,
@@ -23,19 +21,16 @@ from treepolicy.policy import (
     Schema,
 )
 from treepolicy.policy.heads import default_action_name
+from treepolicy.policy.heads.continuous import box_bounds
+from treepolicy.policy.heads.multi import KINDS
 
 Space = spaces.Space[Any]
 
 MAX_ARRAY_SIZE = 4_096
 MAX_CATEGORIES = 10_000
-# Environments write "unbounded" as infinity, or as the largest number that the type holds.
-_UNBOUNDED_FROM = 1e30
-_WIDEST_WHOLE_NUMBERS = (-(2**63), -(2**31), 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**64 - 1)
-_KINDS: dict[type, Any] = {
-    spaces.Discrete: "discrete",
+_MULTI_SPACES: dict[type, Any] = {
     spaces.MultiDiscrete: "multi_discrete",
     spaces.MultiBinary: "multi_binary",
-    spaces.Box: "box",
 }
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -74,7 +69,7 @@ def is_declared_as_image(space: Space) -> bool:
 
 
 def _check_readable(space: Space, name: str, *, is_symbolic: bool) -> None:
-    if not isinstance(space, tuple(_KINDS)):
+    if not isinstance(space, (spaces.Box, spaces.Discrete, *_MULTI_SPACES)):
         raise UnsupportedError(
             f"A {type(space).__name__} space as '{name}' has no fixed list of numbers for rules to "
             "read. Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in one flat Tuple or "
@@ -102,7 +97,7 @@ def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
         dtype: Any = {"e": "float32", "f": "float32", "d": "float64"}.get(space.low.dtype.char)
         return tuple(
             Feature(name, kind=kind, low=low, high=high, dtype=dtype)
-            for name, low, high in zip(names, *_bounds(space), strict=True)
+            for name, low, high in zip(names, *box_bounds(space), strict=True)
         )
     assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return tuple(map(Feature.numbered, names, _sizes(space), np.ravel(space.start).tolist()))
@@ -110,42 +105,41 @@ def _features(space: Space, names: list[str]) -> tuple[Feature, ...]:
 
 def actions_of(space: Space) -> Actions:
     """A head is named after its key in a Dict, or else after its place among all the numbers."""
-    if isinstance(space, spaces.Discrete):
-        values = range(int(space.start), int(space.start) + int(space.n))
-        return DiscreteActions.named(map(default_action_name, values), values.start)
     heads: list[Head] = []
     parts = []
     for key, member in members_of(space).items():
-        kind = next((kind for base, kind in _KINDS.items() if isinstance(member, base)), None)
-        if kind is None:
+        shape, first = member.shape or (), sum(head.size for head in heads)
+        names = [default_action_name(first + place) for place in range(math.prod(shape))]
+        if isinstance(key, str):
+            names = Part(shape, key).default_names(key)
+        if not (own := _heads(member, names)):
             raise UnsupportedError(
                 f"The actions are {space}, but a leaf holds choices and linear controllers. Wrap "
                 "the environment so that its actions are Discrete, MultiDiscrete, MultiBinary or "
                 "a Box, alone or in one flat Tuple or Dict."
             )
-        shape, first = member.shape or (), sum(head.size for head in heads)
-        names = [default_action_name(first + place) for place in range(math.prod(shape))]
-        if isinstance(key, str):
-            names = Part(shape, key).default_names(key)
-        heads += _heads(member, names)
+        heads += own
+        kinds = (kind for base, kind in _MULTI_SPACES.items() if isinstance(member, base))
+        kind = next(kinds, own[0].parts[0].space)
         parts.append(ActionPart(kind, shape, key if isinstance(space, spaces.Dict) else None))
-    if isinstance(space, spaces.Box):
-        return heads[0]
-    return MultiActions(tuple(heads), _container(space), tuple(parts))
+    if isinstance(space, (spaces.Tuple, spaces.Dict, *_MULTI_SPACES)):
+        return MultiActions(tuple(heads), _container(space), tuple(parts))
+    if type(head := heads[0]) is DiscreteActions:  # Alone, it is the choices that are numbered.
+        return DiscreteActions(tuple(map(default_action_name, head.values)), head.values)
+    return head
 
 
-def _heads(space: Space, names: list[str]) -> Sequence[Head]:
-    if isinstance(space, spaces.Box):
-        low, high = _bounds(space)
-        shape = None if len(space.shape) == 1 else space.shape
-        dtype: Any = space.low.dtype.name
-        return [ContinuousActions(tuple(names), "clip", low, high, shape=shape, dtype=dtype)]
+def _heads(space: Space, names: list[str]) -> list[Head]:
+    """Of the kinds that declare a space the last is asked first, since its space may be a Box."""
     if isinstance(space, spaces.MultiBinary):
         return [DiscreteActions(("off", "on"), (0, 1), name=name) for name in names]
-    return [
-        DiscreteActions(one.categories, tuple(map(int, one.categories)), name=one.name)
-        for one in _features(space, names)
-    ]
+    if isinstance(space, spaces.MultiDiscrete):
+        entries = _features(space, names)
+        return [DiscreteActions.named(one.categories, one.start, one.name) for one in entries]
+    for kind in reversed(KINDS.values()):
+        if "of_space" in vars(kind) and (head := kind.of_space(space, tuple(names))):
+            return [head]
+    return []
 
 
 def members_of(space: Space) -> dict[str | int | None, Space]:
@@ -174,15 +168,6 @@ def _sizes(space: Space) -> list[int]:
     if isinstance(space, spaces.Discrete):
         return [int(space.n)]
     return space.nvec.ravel().tolist() if isinstance(space, spaces.MultiDiscrete) else []
-
-
-def _bounds(box: spaces.Box) -> list[tuple[float | None, ...]]:
-    """The lows and the highs, with None for an open end."""
-    widest = _WIDEST_WHOLE_NUMBERS if box.low.dtype.kind in "iu" else ()
-    return [
-        tuple(None if abs(end) >= _UNBOUNDED_FROM or end in widest else float(end) for end in ends)
-        for ends in (box.low.ravel().tolist(), box.high.ravel().tolist())
-    ]
 
 
 def without_mask(schema: Schema) -> Schema:

@@ -56,6 +56,12 @@ def format_bound(value: float) -> str:
     return short if float(single) == value and len(short) < len(text) else text
 
 
+def format_range(low: float | None, high: float | None) -> list[str]:
+    """`from LOW` and `to HIGH`, for each end that is finite."""
+    ends = {"from": low, "to": high}.items()
+    return [f"{w} {format_bound(end)}" for w, end in ends if end is not None and np.isfinite(end)]
+
+
 def format_name(name: str) -> str:
     is_bare = re.fullmatch(WORD, name) and name.lower() not in KEYWORDS
     return name if is_bare else quote(name)

@@ -1,17 +1,21 @@
 """The head of a `Box` action. `DiscreteActions` describes the methods that every head has."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, ClassVar, Literal, Self
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
+from treepolicy.language import Scope, Statement, read_number
+from treepolicy.language.literals import format_range, quote
 from treepolicy.policy.arrays import Floats, plain_floats
-from treepolicy.policy.heads.base import ActionPart, SingleHead
+from treepolicy.policy.heads.base import ActionPart, Output, SingleHead
 from treepolicy.policy.heads.output_rules import CURVES, OutputRule
 from treepolicy.policy.names import check_names
 
@@ -23,6 +27,11 @@ DType = Literal["float16", "float32", "float64", "bool", _Signed, _Unsigned]
 AGREEMENT_TOLERANCE = 0.1
 # tanh(2) is 0.96, so little of the action's range lies beyond.
 _TANH_REACH = 2.0
+# Environments write "unbounded" as infinity, or as the largest number that the type holds.
+_UNBOUNDED_FROM = 1e30
+_WIDEST_WHOLE_NUMBERS = (-(2**63), -(2**31), 2**31 - 1, 2**32 - 1, 2**63 - 1, 2**64 - 1)
+# The fields with an entry for each number, and the entry that says nothing.
+_BLANKS = {"names": "", "low": None, "high": None, "units": ""}
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,51 @@ class ContinuousActions(SingleHead):
             raise InputError("An action's lower bound is above its upper bound.")
         if self.is_whole and (np.rint(self.bounds) != self.bounds).any():
             raise InputError(f"An action of type {self.dtype} needs whole numbers as its bounds.")
+
+    @classmethod
+    def of_space(cls, space: Any, names: tuple[str, ...]) -> Self | None:
+        from gymnasium.spaces import Box  # Loading a policy is spared Gymnasium.
+
+        if not isinstance(space, Box):
+            return None
+        (low, high), shape = box_bounds(space), None if len(space.shape) == 1 else space.shape
+        dtype: Any = space.low.dtype.name
+        return cls(names, "clip", low, high, shape=shape, dtype=dtype)
+
+    @classmethod
+    def of_line(cls, line: Statement, name: str, scope: Scope, **own: Any) -> Self:
+        """One number. Those of a Box are then `joined`."""
+
+        def dtype() -> str:
+            return str(line.expect("integer", *get_args(DType)).value).replace("integer", "int64")
+
+        fields = line.phrases(
+            {
+                "in": lambda: {"units": (line.name("a unit in quotes"),)},
+                "from": lambda: {"low": (read_number(line, scope, finite=False),)},
+                "to": lambda: {"high": (read_number(line, scope, finite=False),)},
+                "as": lambda: {"dtype": dtype()},
+                "unclipped": lambda: {"rule": "identity"},
+                **{curve.word: partial(dict, rule=rule) for rule, curve in CURVES.items()},
+            }
+        )
+        if "low" in fields or "high" in fields:
+            fields.setdefault("rule", "clip")
+        with line.locating_errors():
+            return cls((name,), **fields, **own)
+
+    def phrases(self, output: Output, *, has_terms: bool) -> list[str]:
+        words = []
+        if self.units and (output.unit or not any(self.units)):
+            words.append(f"in {quote(output.unit)}")
+        words += format_range(output.low, output.high)
+        if self.rule == "identity" and (self.low or self.high):
+            words.append("unclipped")
+        if self.curve and not (has_terms and self.rule == "tanh"):
+            words.append(self.curve.word)
+        if self.dtype != "float64":
+            words.append(f"as {self.dtype}")
+        return words
 
     @cached_property
     def is_whole(self) -> bool:
@@ -230,6 +284,34 @@ class ContinuousActions(SingleHead):
 
     def as_rows(self, actions: Any) -> NDArray[Any]:
         return np.reshape(actions, (-1, len(self.names)))
+
+
+def joined(numbers: Sequence[Any], shape: tuple[int, ...] | None) -> ContinuousActions:
+    """One head of these, which have a number each. One without bounds takes the others' rule."""
+    model: ContinuousActions = next((one for one in numbers if one.low or one.high), numbers[0])
+    shared = ["kind", *(f.name for f in dataclasses.fields(model) if f.name not in _BLANKS)]
+    for one, field in itertools.product(numbers, shared):
+        is_free = field == "rule" and not (one.low or one.high)
+        if not is_free and getattr(one, field) != getattr(model, field):
+            raise InputError(
+                f"'{one.names[0]}' and '{model.names[0]}' differ in their {field}, which must be "
+                "the same on every 'output' line of one Box."
+            )
+    entries: dict[str, Any] = {
+        field: tuple((getattr(one, field) or [blank])[0] for one in numbers)
+        for field, blank in _BLANKS.items()
+        if any(getattr(one, field) for one in numbers)
+    }
+    return dataclasses.replace(model, shape=shape, **entries)
+
+
+def box_bounds(box: Any) -> list[tuple[float | None, ...]]:
+    """The lows and the highs of a Gymnasium Box, with None for an open end."""
+    widest = _WIDEST_WHOLE_NUMBERS if box.low.dtype.kind in "iu" else ()
+    return [
+        tuple(None if abs(end) >= _UNBOUNDED_FROM or end in widest else float(end) for end in ends)
+        for ends in (box.low.ravel().tolist(), box.high.ravel().tolist())
+    ]
 
 
 @cache

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.errors import InputError
+from treepolicy.language import GAP, Scope, Statement
+from treepolicy.language.literals import format_name
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.arrays import Floats, Ints
-from treepolicy.policy.heads.base import ActionPart, SingleHead
+from treepolicy.policy.heads.base import ActionPart, Output, SingleHead
 from treepolicy.policy.names import check_names
 
 
@@ -49,6 +51,46 @@ class DiscreteActions(SingleHead):
     def named(cls, names: Iterable[str], start: int = 0, name: str = "action") -> Self:
         names = tuple(names)
         return cls(names, tuple(range(start, start + len(names))), name=name)
+
+    @classmethod
+    def of_space(cls, space: Any, names: tuple[str, ...]) -> Self | None:
+        """If the Gymnasium space is this kind's. `names` are for its outputs."""
+        from gymnasium.spaces import Discrete  # Loading a policy is spared Gymnasium.
+
+        if not isinstance(space, Discrete):
+            return None
+        values = range(int(space.start), int(space.start) + int(space.n))
+        return cls.named(map(str, values), values.start, *names)
+
+    @classmethod
+    def of_line(cls, line: Statement, name: str | None, scope: Scope, **own: Any) -> Self:
+        """From the rest of the `output` line of this `name`, or without one of an `actions` line.
+
+        A kind with fields of its own reads those first, and passes them on as `own`.
+        """
+        values: list[int] = []
+
+        def label() -> str:
+            text = line.name("the name of an action")
+            following = values[-1] + 1 if values else 0
+            values.append(line.integer() if line.accept("=") else following)
+            return text
+
+        names = tuple(line.listed(label) if name is None else line.bracketed(label))
+        with line.locating_errors():
+            return cls(names, tuple(values), name="action" if name is None else name, **own)
+
+    def phrases(self, output: Output, *, has_terms: bool) -> list[str]:
+        """What `of_line` reads. `has_terms` says that an equation shows the output rule."""
+        return [f"({self.labels})"]
+
+    @property
+    def labels(self) -> str:
+        is_counted = list(self.values) == list(range(len(self.values)))
+        return f",{GAP}".join(
+            format_name(name) + ("" if is_counted else f" = {value}")
+            for name, value in self.choices.items()
+        )
 
     def __str__(self) -> str:
         return f"{len(self.values)} discrete actions from {min(self.values)}"

@@ -1,6 +1,5 @@
 """Reads the lines above the rules, which `printing.rules` writes."""
 
-import functools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,9 +20,8 @@ from treepolicy.policy.heads import (
     default_action_name,
 )
 from treepolicy.policy.heads.base import Space
-from treepolicy.policy.heads.continuous import DType
+from treepolicy.policy.heads.continuous import joined
 from treepolicy.policy.heads.multi import KINDS
-from treepolicy.policy.heads.output_rules import CURVES, OutputRule
 from treepolicy.policy.observation import Part
 from treepolicy.policy.provenance import Provenance
 from treepolicy.policy.schema import MAX_COLUMNS, Schema
@@ -36,12 +34,9 @@ from treepolicy.policy.signals.scope import (
 )
 
 Shape = tuple[int, ...]
-# A choice, or the words of a number's `output` line, each with what follows it.
-Declared = DiscreteActions | dict[str, Any]
 
 _DECLARATIONS = ("observation", "input", "actions", "output", "outputs")
 _DTYPES = ("float32", "float64")
-_CURVES: dict[str, Any] = {curve.word: rule for rule, curve in CURVES.items()}
 
 
 class Header:
@@ -56,7 +51,7 @@ class Header:
             "inputs": lambda line: line.expect("as") and line.expect(*_DTYPES).value,
             "signal": self._signal,
             "step": self._step,
-            "actions": _choices,
+            "actions": lambda line: DiscreteActions.of_line(line, None, self._scope),
             "output": self._output,
             "outputs": _layout,
             "mask": lambda line: bool(line.expect("required")),
@@ -180,28 +175,13 @@ class Header:
             raise line.error(f"a policy has 1 to {MAX_COLUMNS:,} categories.", token)
         return {"kind": kind, "categories": tuple(map(str, range(first, last + 1))), "start": first}
 
-    def _output(self, line: Statement) -> Declared:
+    def _output(self, line: Statement) -> Head:
         name = line.name()
-        kind: Any = ContinuousActions
+        kind: type[Head] = ContinuousActions
         if line.peek().matches("as") and line.peek(1).matches(*KINDS):
             line.take()
             kind = KINDS[line.take().value]
-        if not kind.is_regression:
-            return _choices(line, name, kind)
-
-        def dtype() -> str:
-            return str(line.expect("integer", *get_args(DType)).value).replace("integer", "int64")
-
-        return {"name": name, "kind": kind} | line.phrases(
-            {
-                "in": lambda: {"in": line.name("a unit in quotes")},
-                "from": lambda: {"from": read_number(line, self._scope, finite=False)},
-                "to": lambda: {"to": read_number(line, self._scope, finite=False)},
-                "as": lambda: {"as": dtype()},
-                "unclipped": lambda: {"unclipped": True},
-                **{word: functools.partial(dict, {word: True}) for word in _CURVES},
-            }
-        )
+        return kind.of_line(line, name, self._scope)
 
     def _step(self, line: Statement) -> float:
         seconds = read_number(line, self._scope)
@@ -290,31 +270,12 @@ def _key(line: Statement, container: str) -> str | int | None:
     return line.name() if line.peek().is_name else line.integer()
 
 
-def _choices(
-    line: Statement, name: str | None = None, kind: type[DiscreteActions] = DiscreteActions
-) -> DiscreteActions:
-    """Those of an `actions` line, or in brackets those of the output of this `name`."""
-    values: list[int] = []
-
-    def label() -> str:
-        text = line.name("the name of an action")
-        following = values[-1] + 1 if values else 0
-        values.append(line.integer() if line.accept("=") else following)
-        return text
-
-    names = tuple(line.listed(label) if name is None else line.bracketed(label))
-    with line.locating_errors():
-        return kind(names, tuple(values), name="action" if name is None else name)
-
-
-def _declared_actions(
-    outputs: list[Declared], shape: Shape | None = None, **layout: Any
-) -> Actions:
+def _declared_actions(outputs: list[Head], shape: Shape | None = None, **layout: Any) -> Actions:
     if layout:
         return _several_heads(outputs, **layout)
-    choices = tuple(output for output in outputs if isinstance(output, DiscreteActions))
+    choices = tuple(output for output in outputs if output.choices)
     if not choices:
-        return _continuous(outputs, shape)
+        return joined(outputs, shape)
     if len(choices) < len(outputs):
         raise InputError(
             "Choices and numbers together need a line that says how they make the action, "
@@ -325,42 +286,20 @@ def _declared_actions(
 
 
 def _several_heads(
-    left: list[Declared], container: Any, parts: list[tuple[ActionPart, Shape]]
+    left: list[Head], container: Any, parts: list[tuple[ActionPart, Shape]]
 ) -> MultiActions:
     heads: list[Head] = []
     for part, shape in parts:
         size = math.prod(shape)
         own, left = left[:size], left[size:]
-        choices = [output for output in own if isinstance(output, DiscreteActions)]
+        choices = [output for output in own if output.choices]
         if not 0 < len(own) == size or len(choices) != (0 if part.space == "box" else size):
             wanted = "number" if part.space == "box" else "choice"
             raise InputError(
                 f"The {part.space} part needs the next {size} of the 'output' lines, "
                 f"each a {wanted}."
             )
-        heads += choices or [_continuous(own, shape)]
+        heads += choices or [joined(own, shape)]
     if left:
         raise InputError("There are more 'output' lines than the 'outputs' line has room for.")
     return MultiActions(tuple(heads), container, tuple(part for part, _ in parts))
-
-
-def _continuous(outputs: list[Any], shape: Shape | None) -> ContinuousActions:
-    def each(word: str, default: Any = None) -> Any:
-        is_given = any(word in output for output in outputs)
-        return tuple(output.get(word, default) for output in outputs) if is_given else None
-
-    for word in ("kind", "as", "unclipped", *_CURVES):
-        if len(set(each(word) or ())) > 1:
-            raise InputError(f"'{word}' must be the same on every 'output' line.")
-    low, high = each("from", -math.inf), each("to", math.inf)
-    linear: OutputRule = "clip" if (low or high) and not each("unclipped") else "identity"
-    kind: type[ContinuousActions] = outputs[0]["kind"]
-    return kind(
-        names=each("name"),
-        rule=next((rule for word, rule in _CURVES.items() if each(word)), linear),
-        low=low,
-        high=high,
-        units=each("in", ""),
-        shape=shape,
-        dtype=outputs[0].get("as", "float64"),
-    )

@@ -15,12 +15,14 @@ from treepolicy.language.literals import (
     format_label,
     format_name,
     format_number,
+    format_range,
     quote,
 )
 from treepolicy.language.parameters import parameters_of
 from treepolicy.policy import (
     ActionPart,
     Actions,
+    DiscreteActions,
     Feature,
     Graph,
     Output,
@@ -208,12 +210,15 @@ def _declarations(policy: TreePolicy) -> Iterator[str]:
     yield from (_input(feature, with_dtype=bool(others)) for feature in schema.features)
     if dtype and not others:
         yield f"inputs as {dtype}"
-    if actions.kind == "discrete" and actions.output_names == ("action",):
-        yield f"actions {_labels(actions.outputs[0])}"
+    if type(actions) is DiscreteActions and actions.name == "action":
+        yield f"actions {actions.labels}"
         return
     has_terms = np.concatenate([graph.leaf_weights.any(axis=(0, 2)) for graph in policy.graphs])
     for head, at in zip(actions.heads, actions.slices, strict=True):
-        yield from (_output(output, shows_rule=any(has_terms[at])) for output in head.outputs)
+        kind = [f"as {head.word}"] if head.word else []
+        for output in head.outputs:
+            phrases = head.phrases(output, has_terms=any(has_terms[at]))
+            yield " ".join([f"output {format_name(output.name)}", *kind, *phrases])
     if actions.is_composite:
         yield f"outputs {actions.container} {_COMMA.join(_action_parts(actions))}"
     elif (shape := actions.heads[0].shape) is not None:
@@ -262,7 +267,7 @@ def _input(feature: Feature, *, with_dtype: bool) -> str:
         words.append(f"as {feature.kind}")
     if with_dtype and feature.dtype:
         words.append(f"as {feature.dtype}")
-    words += _range(feature.low, feature.high)
+    words += format_range(feature.low, feature.high)
     if feature.clamp:
         words.append("clamped {} to {}".format(*map(format_bound, feature.clamp)))
     words += ["excluded"] * feature.excluded + ["inferred"] * feature.inferred
@@ -278,14 +283,6 @@ def _input(feature: Feature, *, with_dtype: bool) -> str:
     return " ".join(words)
 
 
-def _labels(output: Output) -> str:
-    is_counted = list(output.choices.values()) == list(range(len(output.choices)))
-    return _COMMA.join(
-        format_name(name) + ("" if is_counted else f" = {value}")
-        for name, value in output.choices.items()
-    )
-
-
 def _action_parts(actions: Actions) -> Iterator[str]:
     boxes = (head for head in actions.heads if not head.choices)
     for part in actions.parts:
@@ -294,30 +291,6 @@ def _action_parts(actions: Actions) -> Iterator[str]:
             box = next(boxes)
             shape = (box.size,) if box.shape is None else box.shape
         yield _key(part) + part.space + ("" if part.space == "discrete" else f" {_shape(shape)}")
-
-
-def _output(output: Output, *, shows_rule: bool) -> str:
-    """`shows_rule` says that an equation of its head will."""
-    words = [f"output {format_name(output.name)}"]
-    if output.head.word:
-        words.append(f"as {output.head.word}")
-    if output.choices:
-        return " ".join([*words, f"({_labels(output)})"])
-    if (units := output.head.units) and (output.unit or not any(units)):
-        words.append(f"in {quote(output.unit)}")
-    words += _range(output.low, output.high)
-    if output.rule == "identity" and np.isfinite(output.head.bounds).any():
-        words.append("unclipped")
-    if output.curve and not (shows_rule and output.rule == "tanh"):
-        words.append(output.curve.word)
-    if output.head.dtype != "float64":
-        words.append(f"as {output.head.dtype}")
-    return " ".join(words)
-
-
-def _range(low: float | None, high: float | None) -> list[str]:
-    ends = {"from": low, "to": high}.items()
-    return [f"{w} {format_bound(end)}" for w, end in ends if end is not None and np.isfinite(end)]
 
 
 def _shape(shape: tuple[int, ...]) -> str:
