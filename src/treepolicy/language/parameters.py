@@ -21,28 +21,24 @@ class Parameter(NamedTuple):
     high: float
 
 
-class Declaration(NamedTuple):
-    """`start` and `end` are the offsets of its value, sign included."""
-
-    parameter: Parameter
-    start: int
-    end: int
+# Each with the offsets of its value in the text, sign included.
+Declarations = dict[Parameter, tuple[int, int]]
 
 
 def parameters_of(text: str, *, source: str = "The rules") -> list[Parameter]:
-    return [declaration.parameter for declaration in _declarations_in(text, source)]
+    return list(_declarations_in(text, source))
 
 
 def with_values(text: str, values: Mapping[str, float]) -> str:
     """The same text, character for character, but for the values of these parameters."""
     declarations = _declarations_in(text, "The rules")
-    names = [declaration.parameter.name for declaration in declarations]
+    names = [parameter.name for parameter in declarations]
     if unknown := [name for name in values if name not in names]:
         raise InputError(f"There is no param '{unknown[0]}'.{did_you_mean(unknown[0], names)}")
     # The source's offsets count a CRLF as one character, and a byte order mark as none.
     characters = re.compile(r"\r\n|.", re.DOTALL).finditer(text, text.startswith("\ufeff"))
     offsets = [character.start() for character in characters]
-    for (name, old, low, high), start, end in reversed(declarations):
+    for (name, old, low, high), (start, end) in reversed(declarations.items()):
         new = float(values.get(name, old))
         if not low <= new <= high:
             raise InputError(_outside(Parameter(name, new, low, high)))
@@ -70,17 +66,17 @@ def take_constants(statements: Iterable[Statement]) -> tuple[dict[str, float], l
 
 def take_parameters(
     statements: Iterable[Statement], constants: Mapping[str, float]
-) -> tuple[list[Declaration], list[Statement]]:
+) -> tuple[Declarations, list[Statement]]:
     """The `param` lines, wherever they stand, and the other statements."""
-    declarations: dict[str, Declaration] = {}
-    others = []
+    declarations: Declarations = {}
+    taken, others = set(constants), []
     for statement in statements:
         if not statement.starts_with("param"):
             others.append(statement)
             continue
         statement.take()
         token, name, start = statement.peek(), statement.name("the param's name"), statement.peek(1)
-        if name in declarations or name in constants:
+        if name in taken:
             raise statement.error(f"there is already a param or const '{name}'.", token)
         value, last = _number_after("=", statement, constants), statement.peek(-1)
         low, high = (_number_after(word, statement, constants) for word in ("from", "to"))
@@ -88,11 +84,12 @@ def take_parameters(
         parameter = Parameter(name, value, low, high)
         if not low <= value <= high:
             raise statement.error(_outside(parameter), start)
-        declarations[name] = Declaration(parameter, start.start, last.end)
-    return list(declarations.values()), others
+        declarations[parameter] = start.start, last.end
+        taken.add(name)
+    return declarations, others
 
 
-def _declarations_in(text: str, source: str) -> list[Declaration]:
+def _declarations_in(text: str, source: str) -> Declarations:
     constants, statements = take_constants(Source(text, source).statements())
     return take_parameters(statements, constants)[0]
 

@@ -36,22 +36,16 @@ class Output(NamedTuple):
     choices: dict[str, int]
     low: float
     high: float
+    rule: OutputRule | None
+    is_whole: bool
 
     @property
     def label(self) -> str:
         return with_unit(self.name, self.unit)
 
     @property
-    def rule(self) -> OutputRule | None:
-        return self.head.rule
-
-    @property
     def curve(self) -> Curve | None:
         return self.head.curve
-
-    @property
-    def is_whole(self) -> bool:
-        return self.head.is_whole
 
     def describe(self, value: float, write: Callable[[float], str]) -> str:
         """One of its values: a choice by name, and a number by `write`."""
@@ -136,8 +130,9 @@ class BaseActions:
         for head in self.heads:
             for place, name in enumerate(head.output_names):
                 unit = head.units[place] if head.units else ""
-                ends = (float(bound[place]) for bound in head.bounds)
-                outputs.append(Output(name, unit, head, place, len(outputs), head.choices, *ends))
+                low, high = (float(bound[place]) for bound in head.bounds)
+                values = head.choices, low, high, head.rule, head.is_whole
+                outputs.append(Output(name, unit, head, place, len(outputs), *values))
         return tuple(outputs)
 
     @cached_property

@@ -73,10 +73,6 @@ class MultiActions(BaseActions):
         return self.container, parts, [head.meaning for head in self.heads]
 
     @property
-    def units(self) -> tuple[str, ...]:
-        return tuple(output.unit for output in self.outputs)
-
-    @property
     def rule(self) -> OutputRule | None:
         """That of the first head whose numbers are kept in bounds."""
         return next((head.rule for head in self.heads if head.rule not in (None, "identity")), None)

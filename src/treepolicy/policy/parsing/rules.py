@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from treepolicy.errors import PolicyError
 from treepolicy.language import Source, Statement, take_constants
-from treepolicy.language.parameters import Parameter, take_parameters
+from treepolicy.language.parameters import Parameter, parameters_of, take_parameters
 from treepolicy.language.tokens import names_in
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy.parsing.branches import BranchParser, fallback_of, sections_of
@@ -25,14 +25,14 @@ AskEnvironment = Callable[[Provenance], tuple[Schema, Provenance]]
 def parse_rules(text: str, *, source: str, ask_environment: AskEnvironment) -> TreePolicy:
     """`ask_environment` is called with what the header records, if it declares no features."""
     file = _RulesFile(text, source)
-    header = file.read_header(file.numbers)
+    header = file.header
     schema, provenance = header.schema(), header.provenance
     if schema is None:
         schema, provenance = ask_environment(provenance)
         schema = header.adapted(schema, [*file.rules, *file.requirements])
     schema = header.completed(schema)
-    file.check_names(schema, header)
-    policy = file.read_rules(RuleNames(schema, file.numbers), header)
+    file.check_names(schema)
+    policy = file.read_rules(RuleNames(schema, file.numbers))
     if lines := file.recorded_requirements():
         provenance = dataclasses.replace(provenance, requirements=lines)
     policy = dataclasses.replace(policy, provenance=provenance)
@@ -51,46 +51,42 @@ def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
 
     What is then no longer linear, such as `gain * error`, becomes a signal.
     """
-    if not (file := _RulesFile(policy.rule_text or "", "The rules")).parameters:
+    text = policy.rule_text or ""
+    if not (parameters := parameters_of(text)):
         raise PolicyError(
             "Only the `param` numbers of a rules file can be settings, and these rules have none. "
             "Declare each as in 'param gain = 0.5 from 0 to 1'. `tune` keeps them, while "
             "`simplify` and `train` give rules of their own."
         )
-    settings = (Setting(name, low=a, high=b, clamp=(a, b)) for name, _, a, b in file.parameters)
+    settings = (Setting(name, low=a, high=b, clamp=(a, b)) for name, _, a, b in parameters)
     features, schema = (*policy.schema.features, *settings), policy.schema
-    header = file.read_header(file.constants)
-    signals = header.signals(features, schema.actions)
+    file = _RulesFile(text, "The rules", params_are_inputs=True)
+    signals = file.header.signals(features, schema.actions)
     flat = dataclasses.replace(
         schema, features=features, container="array", parts=(), signals=signals
     )
-    rules = file.read_rules(RuleNames(flat, file.constants, adds_signals=True), header)
+    rules = file.read_rules(RuleNames(flat, file.numbers, adds_signals=True))
     general = dataclasses.replace(rules, provenance=policy.provenance, fallback=policy.fallback)
-    return general.with_claimed_signals(), file.parameters
+    return general.with_claimed_signals(), parameters
 
 
 class _RulesFile:
     """Its statements by kind. Named numbers and requirements may stand anywhere."""
 
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, *, params_are_inputs: bool = False) -> None:
         self._source = Source(text, source)
         self._all = self._source.statements()
         self.constants, others = take_constants(self._all)
-        declarations, others = take_parameters(others, self.constants)
-        self.parameters = [declaration.parameter for declaration in declarations]
-        self.numbers = self.constants | {one.name: one.value for one in self.parameters}
-        self.requirements = [statement for statement in others if _is_requirement(statement)]
+        parameters, others = take_parameters(others, self.constants)
+        values = {} if params_are_inputs else {one.name: one.value for one in parameters}
+        self.numbers = self.constants | values
+        self.requirements = list(filter(_is_requirement, others))
         self._others = [statement for statement in others if not _is_requirement(statement)]
-        self.rules: list[Statement] = []
-
-    def read_header(self, numbers: Mapping[str, float]) -> Header:
-        """What it leaves are the `rules`."""
-        header = Header(left := deque(self._others), numbers)
-        if not left:
+        self.rules = deque(self._others)
+        self.header = Header(self.rules, self.numbers)
+        if not self.rules:
             end = len(self._source.text.rstrip())
             raise self._source.error(end, "there are no rules. Start with 'if'.")
-        self.rules = list(left)
-        return header
 
     @property
     def own_text(self) -> str:
@@ -102,8 +98,8 @@ class _RulesFile:
         paragraphs = ("\n" * (n - 1 not in kept) + lines[n].rstrip() for n in sorted(kept))
         return "\n".join(paragraphs).lstrip("\n")
 
-    def check_names(self, schema: Schema, header: Header) -> None:
-        used = names_in([*self.rules, *header.signal_statements.values()])
+    def check_names(self, schema: Schema) -> None:
+        used = names_in([*self.rules, *self.header.signal_statements.values()])
         taken = {name for f in schema.sources for name in (f.name, f.digit_of)}
         for line in self._all:
             word, token = line.tokens[0], line.tokens[:2][-1]
@@ -123,7 +119,7 @@ class _RulesFile:
             lines += [line for line in self._all if line.keyword == "const" and line.tokens[1:]]
         return tuple(dict.fromkeys(line.as_one_line() for line in lines))
 
-    def read_rules(self, names: RuleNames, header: Header) -> TreePolicy:
+    def read_rules(self, names: RuleNames) -> TreePolicy:
         actions, rules = names.schema.actions, deque(self.rules)
         is_separate = rules[0].starts_with("decide")
         sections = sections_of(rules, actions) if is_separate else {actions: rules}
@@ -136,7 +132,7 @@ class _RulesFile:
             actions=actions.with_heads([head for one in parsers for head in one.actions.heads]),
             masked=names.schema.masked or parsers[0].has_lists,
         )
-        tables = [parser.table(shares_leaves=header.shares_leaves) for parser in parsers]
+        tables = [parser.table(shares_leaves=self.header.shares_leaves) for parser in parsers]
         try:
             graph, notes = assembled(tables, schema, is_separate=is_separate)
         except PolicyError as error:

@@ -40,41 +40,6 @@ def narrow_ranges(schema: Schema, x: Floats) -> dict[str, tuple[float, float]]:
     }
 
 
-class Precision:
-    """How many digits a rounded rule needs: more, where a feature varies little for its size."""
-
-    def __init__(self, policy: TreePolicy) -> None:
-        self._policy = policy
-        self._cuts: dict[int, set[float]] = defaultdict(set)
-        for ((column, weight), *others), threshold, _, _ in policy.graph.splits:
-            if not others:
-                self._cuts[column].add(threshold / weight)
-
-    def extra_digits(self, terms: Terms, constant: float) -> int:
-        """The leading digits of this sum that are the same for every observation."""
-        if not terms:
-            return 0
-        weights = np.abs([weight for _, weight in terms])
-        sizes, spreads = np.transpose([self._scale(column) for column, _ in terms])
-        with np.errstate(all="ignore"):
-            ratio = max(abs(constant), (weights * sizes).max()) / (weights * spreads).max()
-        return int(math.log10(ratio)) if 1 < ratio < math.inf else 0
-
-    def _scale(self, index: int) -> tuple[float, float]:
-        """How far from zero a column is known to lie, and its spread."""
-        column = self._policy.schema.columns[index]
-        if column.is_binary:
-            return 1.0, 1.0
-        seen = self._policy.provenance.narrow_ranges.get(column.name)
-        if seen and seen[0] < seen[1]:
-            return min(map(abs, seen)), seen[1] - seen[0]
-        low, high = column.feature.clamp or column.feature.bounds
-        cuts = self._cuts[index]
-        # Bounds may be loose, so they only ever narrow it.
-        spreads = (_ASSUMED_SPREAD, high - low, max(cuts, default=0) - min(cuts, default=0))
-        return max(low, -high, 0), min(spread for spread in spreads if spread > 0)
-
-
 class NodeFormatter:
     """Numbers are exact, or have `digits` significant digits beyond those that a narrow spread
     leaves constant. `quoted` quotes awkward names, and `gap` stands where a line may break.
@@ -88,16 +53,39 @@ class NodeFormatter:
         self.policy, self.digits, self.quoted, self._gap = policy, digits, quoted, gap
 
     def for_sum(self, terms: Terms, constant: float) -> Self:
-        """A formatter whose `number` has the digits that this sum needs."""
-        if self.digits is None or not (extra := self._precision.extra_digits(terms, constant)):
+        """A formatter with more digits, by those of this sum that no observation changes."""
+        if self.digits is None or not terms:
             return self
+        weights = np.abs([weight for _, weight in terms])
+        sizes, spreads = np.transpose([self._scale(column) for column, _ in terms])
+        with np.errstate(all="ignore"):
+            ratio = max(abs(constant), (weights * sizes).max()) / (weights * spreads).max()
         finer = copy.copy(self)
-        finer.digits = self.digits + extra
+        finer.digits = self.digits + (int(math.log10(ratio)) if 1 < ratio < math.inf else 0)
         return finer
 
+    def _scale(self, index: int) -> tuple[float, float]:
+        """How far from zero a column is known to lie, and its spread."""
+        column = self.policy.schema.columns[index]
+        if column.is_binary:
+            return 1.0, 1.0
+        seen = self.policy.provenance.narrow_ranges.get(column.name)
+        if seen and seen[0] < seen[1]:
+            return min(map(abs, seen)), seen[1] - seen[0]
+        low, high = column.feature.clamp or column.feature.bounds
+        cuts = self._cuts[index]
+        # Bounds may be loose, so they only ever narrow it.
+        spreads = (_ASSUMED_SPREAD, high - low, max(cuts, default=0) - min(cuts, default=0))
+        return max(low, -high, 0), min(spread for spread in spreads if spread > 0)
+
     @cached_property
-    def _precision(self) -> Precision:
-        return Precision(self.policy)
+    def _cuts(self) -> dict[int, set[float]]:
+        """Where the splits that read only one column cut it."""
+        cuts = defaultdict(set)
+        for ((column, weight), *others), threshold, _, _ in self.policy.graph.splits:
+            if not others:
+                cuts[column].add(threshold / weight)
+        return cuts
 
     def moment(self, split: int) -> str | None:
         """The threshold as a date, if the split asks only about a timestamp."""
