@@ -175,6 +175,7 @@ def test_a_long_signal_is_wrapped():
     [
         ("signal s = change(pole_angel)\npush_left", "line 1, column 19: .*mean 'pole_angle'"),
         ("signal s = t\nsignal t = s\npush_left", "line 1, .*cycle: s -> t -> s"),
+        ("signal s = smooth(pole_angle, n)\nsignal n = 3\npush_left", "'steps' .* be a number"),
         ("signal s = 1\nsignal s = 2\npush_left", "line 2, .*already a signal"),
         ("signal pole_angle = 1\npush_left", "a feature has this name"),
         ("signal s: 1\npush_left", "as in 'signal speed ="),

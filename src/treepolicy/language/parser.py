@@ -258,8 +258,9 @@ class _Parser:
         """Whether it reads only inputs that are held to a range, as a `param` is in an export
         with settings. The length of a delay is that of the memory, and so can never be one.
         """
+        settings = [place for place, one in self._scope.variables.items() if one.is_setting]
         places = (node for node in tree.walk() if not node.operands and not node.is_constant)
-        return op != "delay" and all(self._scope.variables[node].is_setting for node in places)
+        return op != "delay" and all(node in settings for node in places)
 
     def _value(self, constant: Expression, at: Token) -> float:
         check_size(constant.size, self._statement, self._scope, at.start)
