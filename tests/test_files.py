@@ -9,9 +9,9 @@ from treepolicy.files import (
     check_writable,
     decoding,
     edited,
-    locked,
     read_text,
     replacing,
+    reserving,
     write_file,
 )
 
@@ -59,12 +59,12 @@ def test_a_replaced_file_keeps_its_mode(mode):
 
 def test_a_second_command_on_one_output_is_refused_and_the_lock_leaves_nothing(tmp_path):
     def write(path):
-        with locked(path):
+        with reserving(path):
             return True
 
     with ThreadPoolExecutor(1) as other:
-        with locked("new/out.json"):
-            assert write("new/out.json") and other.submit(write, "new/other.json").result()
+        with reserving("new/out.json"):
+            assert other.submit(write, "new/other.json").result()
             with pytest.raises(OutputError, match="Another command is writing"):
                 other.submit(write, tmp_path / "new/out.json").result()
         assert other.submit(write, "new/out.json").result()

@@ -21,7 +21,6 @@ Value = TypeVar("Value")
 MEGABYTE = 2**20
 
 _output: ContextVar[PathLike | None] = ContextVar("output", default=None)
-_locked: ContextVar[frozenset[Path]] = ContextVar("locked", default=frozenset())
 # None outside a command that takes --encoding.
 _encoding: ContextVar[webencodings.Encoding | None] = ContextVar("encoding", default=None)
 
@@ -37,33 +36,33 @@ def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reserving(out: PathLike | None) -> Iterator[None]:
-    """Within this, `out` is known to be writable, is locked, and is refused as an input."""
-    if out is not None:
-        check_writable(out)
-    with locked(out), _setting(_output, out):
+    """Within this, `out` is known to be writable, and is refused as an input.
+
+    Another command that would write it is refused at once.
+    """
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_setting(_output, out))
+        if out is not None:
+            check_writable(out)
+        if out is not None and not _is_stream(Path(out)):
+            path = Path(out).resolve()
+            for folder in reversed(path.parents):
+                if not folder.exists():
+                    stack.callback(_try, folder.rmdir)  # It is empty if the command failed.
+            lock = hidden_beside(path, ".lock")
+            stack.enter_context(holding(lock, f"Another command is writing {out}"))
+            stack.callback(_try, lock.unlink)  # Windows keeps a file that is open.
         yield
 
 
-@contextlib.contextmanager
-def locked(out: PathLike | None) -> Iterator[None]:
-    """Within this, another command that would write `out` is refused at once."""
-    if out is None or _is_stream(Path(out)) or (path := Path(out).resolve()) in _locked.get():
-        yield
-        return
-    new_folders = [folder for folder in path.parents if not folder.exists()]
-    file = hidden_beside(path, ".lock")
-    try:
-        with holding(file, f"Another command is writing {out}"):
-            try:
-                with _setting(_locked, _locked.get() | {path}):
-                    yield
-            finally:
-                with contextlib.suppress(OSError):  # Windows keeps a file that is open.
-                    file.unlink()
-    finally:
-        with contextlib.suppress(OSError):  # They are not empty, unless the command failed.
-            for folder in new_folders:
-                folder.rmdir()
+def _try(remove: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError):
+        remove()
+
+
+def allow_reading_output() -> None:
+    """Until `reserving` ends, for a command whose job it is to update a file in place."""
+    _output.set(None)
 
 
 def hidden_beside(path: Path, suffix: str) -> Path:

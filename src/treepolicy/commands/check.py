@@ -1,7 +1,6 @@
 """`check`: prove claims about a policy, or find an observation that breaks one."""
 
 from treepolicy.commands.options import CheckRequest
-from treepolicy.commands.request import command
 from treepolicy.environments.loading import load_with_task, read_policy
 from treepolicy.errors import InputError
 from treepolicy.verification.proofs.claims import claim_of
@@ -10,7 +9,7 @@ from treepolicy.verification.proofs.verdicts import Verdicts
 from treepolicy.verification.requirements.reading import read_requirements, with_signals_of
 
 
-@command(CheckRequest)
+@CheckRequest.command
 def check(request: CheckRequest) -> Verdicts:
     """Decide "whenever `when`, `then`", each claim in the file `claims`, and those required.
 

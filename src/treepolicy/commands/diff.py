@@ -3,7 +3,6 @@
 import warnings
 
 from treepolicy.commands.options import DiffRequest
-from treepolicy.commands.request import command
 from treepolicy.controllers import resolver
 from treepolicy.environments.loading import load_task, read_policy
 from treepolicy.environments.matching import matched
@@ -19,7 +18,7 @@ from treepolicy.verification.requirements.reading import read_requirements, requ
 from treepolicy.views.diff import Diff, claim_changes
 
 
-@command(DiffRequest)
+@DiffRequest.command
 def diff(request: DiffRequest) -> Diff:
     """The rules that changed, where the two act differently, and what that does to the return.
 

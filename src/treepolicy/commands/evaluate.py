@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from treepolicy.commands.load import updating
+from treepolicy.commands.load import is_stored_in
 from treepolicy.commands.options import EvaluateRequest
-from treepolicy.commands.request import command
 from treepolicy.controllers.resolver import by_name, is_several, kind_of, resolve_players
 from treepolicy.environments.environment import Environment, is_same_reference
 from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.environments.settings import describe_settings, settings_of
 from treepolicy.errors import InputError
-from treepolicy.files import check_writable, locked, write_file
+from treepolicy.files import allow_reading_output, check_writable, write_file
 from treepolicy.policy import Controller, TreeController, TreePolicy
 from treepolicy.policy.single_precision import SinglePrecisionController
 from treepolicy.rollouts.comparison import Comparison
@@ -23,7 +22,7 @@ from treepolicy.rollouts.testing import evaluate_all
 from treepolicy.verification.requirements.reading import Requirements
 
 
-@command(EvaluateRequest)
+@EvaluateRequest.command
 def evaluate(request: EvaluateRequest) -> Any:
     """Play `episodes` episodes, with reset seeds counted up from `seed`, and give an `Evaluation`.
 
@@ -40,25 +39,26 @@ def evaluate(request: EvaluateRequest) -> Any:
     _check(request, entries)
     seeds = evaluation_seeds(request.episodes, request.seed)
     metrics = parse_metrics(request.metrics)
-    with locked(out), updating(next(iter(entries.values())), out):
-        controllers, task = resolve_players(entries, request.env, trust=request.trust, **options)
-        required = request.read_requirements(task, controllers[0].policy)
-        controllers[0] = _as_shipped(controllers[0], request.numbers, required)
-        controllers[1:] = [_as_shipped(other, request.numbers) for other in controllers[1:]]
-        _warn_of_other_settings(controllers, task.environment, options)
-        evaluations = evaluate_all(
-            controllers,
-            task,
-            required,
-            seeds,
-            resources=Resources(request.workers, request.scheduler),
-            metrics=metrics,
-            trace=request.trace,
-            title="Evaluating",
-            quiet=request.quiet,
-        )
-        if out is not None and (measured := evaluations[0].policy) is not None:
-            measured.save(out)
+    if out is not None and is_stored_in(next(iter(entries.values())), out):
+        allow_reading_output()
+    controllers, task = resolve_players(entries, request.env, trust=request.trust, **options)
+    required = request.read_requirements(task, controllers[0].policy)
+    controllers[0] = _as_shipped(controllers[0], request.numbers, required)
+    controllers[1:] = [_as_shipped(other, request.numbers) for other in controllers[1:]]
+    _warn_of_other_settings(controllers, task.environment, options)
+    evaluations = evaluate_all(
+        controllers,
+        task,
+        required,
+        seeds,
+        resources=Resources(request.workers, request.scheduler),
+        metrics=metrics,
+        trace=request.trace,
+        title="Evaluating",
+        quiet=request.quiet,
+    )
+    if out is not None and (measured := evaluations[0].policy) is not None:
+        measured.save(out)
     result = Comparison(evaluations) if is_several(request.policy) else evaluations[0]
     if request.plot is not None:
         from treepolicy.views.style import figure_bytes

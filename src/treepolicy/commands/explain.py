@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from treepolicy.commands.load import load
 from treepolicy.commands.options import EnvironmentOptions, ExplainRequest
-from treepolicy.commands.request import command
 from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import evaluation_seeds
 from treepolicy.errors import InputError
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
     from treepolicy.views.effects import Effects
 
 
-@command(ExplainRequest)
+@ExplainRequest.command
 def explain(request: ExplainRequest) -> "Explanation | Effects":
     """Without `obs`: the effect of each term, feature and split, and the return lost without it.
 

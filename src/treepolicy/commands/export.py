@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from treepolicy.commands.options import ExportRequest
-from treepolicy.commands.request import command
 from treepolicy.environments.loading import load_task, load_with_task, read_policy
 from treepolicy.environments.seeds import derived_seeds
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.exporters.code.self_test import random_inputs
 from treepolicy.exporters.formats import FORMATS, choose_format
 from treepolicy.exporters.wrappers import without_wrappers
-from treepolicy.files import check_not_output, reserving, write_file
+from treepolicy.files import check_not_output, write_file
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.verification.guards.fault_guards import check_deployable
 
@@ -27,7 +26,7 @@ RECORDED_EPISODES = 5
 _BARE = {"env_wrapper": (), "frame_stack": 1}
 
 
-@command(ExportRequest)
+@ExportRequest.command
 def export(request: ExportRequest) -> Path:
     """Write a picture, rules or a program, by `format` or `out`'s extension.
 
@@ -42,25 +41,24 @@ def export(request: ExportRequest) -> Path:
     }
     chosen = choose_format(Path(request.out), request.format, flags)
     given = {name: getattr(request, name) for name in flags}
-    with reserving(request.out):
-        policy, task = _load(request)
-        # `room.py` is a natural name for the environment and for its exported policy alike.
-        check_not_output(str(policy.provenance.env).rpartition(":")[0])
-        required = request.requirements_on(policy, task.schema if task else None)
-        policy = required.recorded_in(policy)
-        try:
-            policy = policy if request.fallback is None else policy.with_fallback(request.fallback)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The fallback is refused. {error}") from error
-        if chosen.is_program:
-            policy, given["built_in"] = _for_the_plant(request, policy)
-        else:
-            check_deployable(policy)  # A program is proved as it computes.
-        if chosen.takes_precision:
-            policy = _with_precision(request, policy, task)
-        if given.get("self_test") is not None:
-            given["self_test"] = _recorded(request, policy)
-        path = write_file(request.out, chosen.write(policy, **given))
+    policy, task = _load(request)
+    # `room.py` is a natural name for the environment and for its exported policy alike.
+    check_not_output(str(policy.provenance.env).rpartition(":")[0])
+    required = request.requirements_on(policy, task.schema if task else None)
+    policy = required.recorded_in(policy)
+    try:
+        policy = policy if request.fallback is None else policy.with_fallback(request.fallback)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The fallback is refused. {error}") from error
+    if chosen.is_program:
+        policy, given["built_in"] = _for_the_plant(request, policy)
+    else:
+        check_deployable(policy)  # A program is proved as it computes.
+    if chosen.takes_precision:
+        policy = _with_precision(request, policy, task)
+    if given.get("self_test") is not None:
+        given["self_test"] = _recorded(request, policy)
+    path = write_file(request.out, chosen.write(policy, **given))
     if policy.fallback is not None and (left := ", ".join(policy.provenance.outside_bounds)):
         warnings.warn(
             f"In the policy's own episodes these inputs left their declared bounds: {left}. "

@@ -6,7 +6,6 @@ from typing import Any
 
 from treepolicy.commands.load import policy_path
 from treepolicy.commands.options import FitRequest, environment_flags
-from treepolicy.commands.request import command
 from treepolicy.commands.show import describe_size, show_rules
 from treepolicy.datasets.decisions import DecisionReader, Decisions
 from treepolicy.datasets.scores import Scores, describe_scores, hold_out, score
@@ -17,7 +16,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.environments.seeds import check_seed
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
-from treepolicy.files import reserving, utf8_only
+from treepolicy.files import utf8_only
 from treepolicy.learners.policies import fit_policy
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.policy import TreePolicy
@@ -66,7 +65,7 @@ class Fitted:
         }
 
 
-@command(FitRequest)
+@FitRequest.command
 def fit(request: FitRequest) -> Fitted:
     """Learn the `target` columns of a table with "em", "tnt" or "dtsemnet".
 
@@ -83,26 +82,25 @@ def fit(request: FitRequest) -> Fitted:
     """
     _check(request)
     learner, path = _learner(request), policy_path(request.out, "fit")
-    with reserving(request.out):
-        table = load_table(request.data, holding=_names(request.target))
-        with utf8_only():
-            task = None if request.env is None else load_task(request.env, **request.env_options)
-            schema, samples, groups = _decisions(request, table, task)
-        learned, held = hold_out(samples, groups, request.holdout, request.seed)
-        result = fit_policy(request.policy, learned, schema, seed=request.seed, **learner)
-        held_out = score(result, held, learned) if len(held.x) else None
-        training = score(result, learned, learned)
-        line = request.command_line(**environment_flags(task.environment) if task else {})
-        result = result.with_provenance(
-            method=request.policy,
-            seed=request.seed,
-            versions=versions(),
-            commands=(line,),
-            narrow_ranges=narrow_ranges(schema, learned.x),
-            **task.environment.provenance() if task else {},
-        ).played
-        if path is not None:
-            result.save(path)
+    table = load_table(request.data, holding=_names(request.target))
+    with utf8_only():
+        task = None if request.env is None else load_task(request.env, **request.env_options)
+        schema, samples, groups = _decisions(request, table, task)
+    learned, held = hold_out(samples, groups, request.holdout, request.seed)
+    result = fit_policy(request.policy, learned, schema, seed=request.seed, **learner)
+    held_out = score(result, held, learned) if len(held.x) else None
+    training = score(result, learned, learned)
+    line = request.command_line(**environment_flags(task.environment) if task else {})
+    result = result.with_provenance(
+        method=request.policy,
+        seed=request.seed,
+        versions=versions(),
+        commands=(line,),
+        narrow_ranges=narrow_ranges(schema, learned.x),
+        **task.environment.provenance() if task else {},
+    ).played
+    if path is not None:
+        result.save(path)
     return Fitted(result, held_out, training, tuple(table.notes), path)
 
 

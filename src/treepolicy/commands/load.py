@@ -1,19 +1,17 @@
 """`load` and `from_rules`, and the checks on the file that a verb writes a policy to."""
 
 import os
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from treepolicy.commands.options import FromRulesRequest, LoadRequest
-from treepolicy.commands.request import command
 from treepolicy.environments.loading import find_policy, load_with_task, read_policy, read_rules
 from treepolicy.errors import InputError
-from treepolicy.files import PathLike, check_writable, reserving
+from treepolicy.files import PathLike
 from treepolicy.policy import TreePolicy
 
 
-@command(LoadRequest)
+@LoadRequest.command
 def load(request: LoadRequest) -> TreePolicy:
     """Read a policy.json, a run folder, a rules file, a shipped agent by name, a fitted
     scikit-learn tree, or the path of a saved model whose policy is "DTSemNetPolicy".
@@ -26,7 +24,7 @@ def load(request: LoadRequest) -> TreePolicy:
     return load_with_task(request.policy, request.env, **request.env_options)[0]
 
 
-@command(FromRulesRequest)
+@FromRulesRequest.command
 def from_rules(request: FromRulesRequest) -> TreePolicy:
     """The policy that `text` describes. Rules without a header take their names from `env`."""
     if not isinstance(request.text, str):
@@ -36,23 +34,12 @@ def from_rules(request: FromRulesRequest) -> TreePolicy:
 
 def policy_path(out: PathLike | None, verb: str) -> Path | None:
     """Where a command is to write its policy, checked before any long work."""
-    if out is None:
-        return None
-    check_writable(out)
-    if Path(out).suffix.lower() != ".json":
+    if out is not None and Path(out).suffix.lower() != ".json":
         raise InputError(
             f"{verb} writes a policy file, so name one that ends in .json, not {out}. "
             "`treepolicy export` turns it into other formats."
         )
-    return Path(out)
-
-
-def updating(policy: Any, out: PathLike | None) -> AbstractContextManager[None]:
-    """As `files.reserving`, for a command whose job it is to update a policy file in place."""
-    if out is None or not is_stored_in(policy, out):
-        return reserving(out)
-    check_writable(out)
-    return reserving(None)
+    return None if out is None else Path(out)
 
 
 def is_stored_in(policy: Any, file: PathLike) -> bool:

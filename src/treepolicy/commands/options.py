@@ -164,6 +164,8 @@ class EpisodeOptions(Request, kw_only=True, heading="episodes"):
 class TrainingOptions(Request, kw_only=True, heading="learning"):
     """What `train` takes and `sweep` passes on to every run."""
 
+    out_is_a_file = False
+
     algo: Annotated[str | type | None, Flag("ppo, a2c, dqn, sac, topk-sac, td3 or ddpg")] = None
     n_timesteps: Annotated[int | None, Flag("environment steps")] = None
     config: Annotated[

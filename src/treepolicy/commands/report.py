@@ -7,10 +7,8 @@ from treepolicy.commands import options
 from treepolicy.commands.check import check
 from treepolicy.commands.evaluate import evaluate
 from treepolicy.commands.options import EvaluateRequest, ReplayRequest, ReportRequest
-from treepolicy.commands.request import command
 from treepolicy.controllers.resolver import by_name
 from treepolicy.environments.loading import load_with_task
-from treepolicy.files import reserving
 from treepolicy.privacy import redact
 from treepolicy.rollouts.stress import stress_test
 from treepolicy.views.diff import Diff, claim_changes
@@ -19,7 +17,7 @@ from treepolicy.views.report import report_page
 from treepolicy.views.reproduction import Downloads
 
 
-@command(ReportRequest)
+@ReportRequest.command
 def report(request: ReportRequest) -> Page:
     """`baselines` are anything that `evaluate` takes, and `claims` a file that `check` takes.
 
@@ -27,12 +25,6 @@ def report(request: ReportRequest) -> Page:
     rules compared, their requirements and their description, and no other file but `include`.
     """
     checked_suffix(request.out, ".html")
-    with reserving(request.out):
-        page = _page(request)
-        return page if request.out is None else page.save(request.out)
-
-
-def _page(request: ReportRequest) -> Page:
     downloads, steps, quiet = Downloads(request.include), request.stress_steps, request.quiet
     given, task = load_with_task(request.policy, request.env, **request.env_options)
     required = request.read_requirements(task, given)
@@ -81,7 +73,7 @@ def _page(request: ReportRequest) -> Page:
     stress = None
     if required and steps != 0:
         stress = stress_test(policy, task, required, steps=steps, quiet=quiet, replay=replay)
-    return report_page(
+    page = report_page(
         comparison,
         claims=answers,
         stress=stress,
@@ -89,3 +81,4 @@ def _page(request: ReportRequest) -> Page:
         commands=commands,
         downloads=downloads,
     )
+    return page if request.out is None else page.save(request.out)

@@ -17,14 +17,14 @@ from inspect import Parameter
 from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Self, TypeVar
 
 from treepolicy.errors import InputError, KeywordError
-from treepolicy.files import PathLike, decoding
+from treepolicy.files import PathLike, decoding, reserving
 from treepolicy.phrasing import did_you_mean
 
 _PLAIN_WORD = r"(?!(true|false|null)$)[a-z<][\w.>]*"  # What YAML reads as text without quotes.
 _SHORT = {"n_timesteps": "-n", "out": "-o", "quiet": "-q"}
 
 Arguments = ParamSpec("Arguments")
-Asked = TypeVar("Asked")
+Asked = TypeVar("Asked", bound="Request")
 Result = TypeVar("Result")
 Several = Sequence[Any] | Any
 
@@ -141,6 +141,7 @@ class Request:
     """
 
     options: ClassVar[dict[str, Option]] = {}
+    out_is_a_file: ClassVar[bool] = True
 
     def __init_subclass__(cls, *, kw_only: bool = False, heading: str = "") -> None:
         cls.options = {}
@@ -162,6 +163,26 @@ class Request:
     def signature(cls) -> inspect.Signature:
         parameters = (option.parameter for option in cls.options.values())
         return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+
+    @classmethod
+    def command(
+        cls: Callable[Arguments, Asked], run: Callable[[Asked], Result]
+    ) -> Callable[Arguments, Result]:
+        """Makes a function of this request into a verb, which takes the request's fields."""
+
+        def verb(*values: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+            asked = cls(*values, **keywords)
+            out = getattr(asked, "out", None) if asked.out_is_a_file else None
+            with decoding(getattr(asked, "encoding", None)), reserving(out):
+                return run(asked)
+
+        model: Any = cls
+        signature = model.signature().replace(return_annotation=run.__annotations__["return"])
+        # Not `functools.wraps`, through which tools would find the signature of `run`.
+        for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+            setattr(verb, name, getattr(run, name))
+        vars(verb).update(request=cls, __signature__=signature)
+        return verb
 
     def __init__(self, *values: Any, **keywords: Any) -> None:
         for name in keywords.keys() - self.options.keys():
@@ -199,28 +220,6 @@ class Request:
             if option.flag.help and value is not None and not is_default:
                 words += option.words(value, keep_paths=keep_paths)
         return shlex.join(words)
-
-
-def command(
-    request: Callable[Arguments, Asked],
-) -> Callable[[Callable[[Asked], Result]], Callable[Arguments, Result]]:
-    """Makes a function of a request into one that takes the request's fields."""
-
-    def decorate(run: Callable[[Asked], Result]) -> Callable[Arguments, Result]:
-        def function(*values: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            asked = request(*values, **keywords)
-            with decoding(getattr(asked, "encoding", None)):
-                return run(asked)
-
-        model: Any = request
-        signature = model.signature().replace(return_annotation=run.__annotations__["return"])
-        # Not `functools.wraps`, through which tools would find the signature of `run`.
-        for name in ("__name__", "__qualname__", "__module__", "__doc__"):
-            setattr(function, name, getattr(run, name))
-        vars(function).update(request=model, __signature__=signature)
-        return function
-
-    return decorate
 
 
 def parse_pairs(pairs: Sequence[str], *, as_lists: bool = False) -> dict[str, Any]:

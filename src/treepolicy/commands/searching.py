@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from treepolicy.checkpoints import CheckpointFile
-from treepolicy.commands.load import is_stored_in, updating
+from treepolicy.commands.load import is_stored_in
 from treepolicy.commands.options import SearchOptions
 from treepolicy.documents import validate
 from treepolicy.environments.loading import load_with_task
 from treepolicy.environments.seeds import check_seed, evaluation_seeds
 from treepolicy.errors import ExitCode
-from treepolicy.files import hidden_beside, write_file
+from treepolicy.files import allow_reading_output, hidden_beside, write_file
 from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluation import Evaluation
@@ -41,11 +41,11 @@ class SavedSearch:
             self._written = CheckpointFile(folder / "written.npz")
             self._checkpoint = CheckpointFile(folder / "search.npz")
             self._is_in_place = is_stored_in(source, path)
-            if self._is_in_place and self._is_own_work(path.read_bytes()):
-                self.source = self._original
-        with updating(source, path):
-            self.start, self.task = load_with_task(self.source, request.env, **request.env_options)
-            self.requirements = request.read_requirements(self.task, self.start)
+            if self._is_in_place:
+                allow_reading_output()
+                self.source = self._original if self._is_own_work(path.read_bytes()) else source
+        self.start, self.task = load_with_task(self.source, request.env, **request.env_options)
+        self.requirements = request.read_requirements(self.task, self.start)
 
     def run(
         self,

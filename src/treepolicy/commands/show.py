@@ -7,7 +7,6 @@ from typing import Any
 
 from treepolicy.commands.load import load
 from treepolicy.commands.options import ShowRequest
-from treepolicy.commands.request import command
 from treepolicy.environments.settings import describe_settings
 from treepolicy.phrasing import counted
 from treepolicy.policy import TreePolicy
@@ -18,7 +17,7 @@ _SHOWN_DIGITS = 5
 _WIDE_INTERVAL = 0.15  # Its half-width over the mean.
 
 
-@command(ShowRequest)
+@ShowRequest.command
 def show(request: ShowRequest) -> "Summary":
     """The rules, size and provenance. Print the result, or leave it last in a notebook cell."""
     return Summary(load(**request.values()))

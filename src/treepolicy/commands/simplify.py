@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from treepolicy.commands.load import policy_path
 from treepolicy.commands.options import SimplifyRequest
-from treepolicy.commands.request import command
 from treepolicy.commands.searching import SavedSearch, SearchResult
 from treepolicy.commands.show import describe_test
 from treepolicy.errors import InputError
-from treepolicy.files import check_writable, locked, write_file
+from treepolicy.files import check_writable, write_file
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.printing import format_rules
 from treepolicy.policy.storage import to_json
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@command(SimplifyRequest)
+@SimplifyRequest.command
 def simplify(request: SimplifyRequest) -> "Simplified":
     """Make a policy smaller, sparser and rounder, and test it.
 
@@ -38,30 +37,27 @@ def simplify(request: SimplifyRequest) -> "Simplified":
     path = policy_path(request.out, "simplify")
     if path is not None and request.frontier:
         check_writable(_frontier_plot(path))
-    with locked(path):
-        search = SavedSearch(request, request.policy, path)
-        constraints = Constraints(search.requirements, search.start.schema)
-        start = constraints.with_other_guards_released(search.start)
-        line = request.command_line(
-            out=path or "FILE.json", workers=None, scheduler=None, quiet=None
-        )
-        commands = (*start.provenance.commands, line)
-        start = start.with_provenance(
-            commands=commands, result=None, **search.task.environment.provenance()
-        )
+    search = SavedSearch(request, request.policy, path)
+    constraints = Constraints(search.requirements, search.start.schema)
+    start = constraints.with_other_guards_released(search.start)
+    line = request.command_line(out=path or "FILE.json", workers=None, scheduler=None, quiet=None)
+    commands = (*start.provenance.commands, line)
+    start = start.with_provenance(
+        commands=commands, result=None, **search.task.environment.provenance()
+    )
 
-        def save(best: TreePolicy) -> None:
-            search.write(to_json(best).encode())
+    def save(best: TreePolicy) -> None:
+        search.write(to_json(best).encode())
 
-        outcome, test = search.run(start, constraints, save)
-        best = (test and test.policy) or outcome.policy
-        if (earlier := start.provenance.env_steps) is not None:
-            best = best.with_provenance(env_steps=earlier + outcome.env_steps)
-        save(best)
-        result = Simplified(best, outcome, test, path, original=start)
-        if path is not None and outcome.frontier:
-            result.save_frontier(path)
-        search.finish(outcome)
+    outcome, test = search.run(start, constraints, save)
+    best = (test and test.policy) or outcome.policy
+    if (earlier := start.provenance.env_steps) is not None:
+        best = best.with_provenance(env_steps=earlier + outcome.env_steps)
+    save(best)
+    result = Simplified(best, outcome, test, path, original=start)
+    if path is not None and outcome.frontier:
+        result.save_frontier(path)
+    search.finish(outcome)
     return result
 
 

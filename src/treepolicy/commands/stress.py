@@ -6,13 +6,12 @@ from treepolicy.commands.options import (
     RequirementOptions,
     StressRequest,
 )
-from treepolicy.commands.request import command
 from treepolicy.controllers.resolver import by_name, resolve_players
 from treepolicy.rollouts.evaluator import Resources
 from treepolicy.rollouts.stress import Stress, stress_test
 
 
-@command(StressRequest)
+@StressRequest.command
 def stress(request: StressRequest) -> Stress:
     """Search for the episode that comes nearest to breaking each limit, in `n_timesteps` steps.
 

@@ -13,7 +13,6 @@ from treepolicy.commands.options import (
     TrainingOptions,
     TrainRequest,
 )
-from treepolicy.commands.request import command
 from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.documents import read_mapping
 from treepolicy.environments.loading import load_task
@@ -142,7 +141,7 @@ class SweepRequest(options.SweepRequest):
         return Variant(portable, plan.task, method, values, settings, recipe, bool(self.grid))
 
 
-@command(SweepRequest)
+@SweepRequest.command
 def sweep(request: SweepRequest) -> Sweep:
     """Train every combination, and write the report. A rerun skips the finished runs.
 

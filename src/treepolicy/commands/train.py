@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from treepolicy.commands.options import SimplifyRequest, TrainRequest, environment_flags
-from treepolicy.commands.request import command
 from treepolicy.commands.show import describe_size, describe_test, show_rules
 from treepolicy.environments.environment import Environment
 from treepolicy.environments.loading import read_policy
@@ -22,7 +21,7 @@ from treepolicy.training.run_folder import RunFolder, read_json
 _SHARE_OF_TERMS_TO_TRY = 0.6
 
 
-@command(TrainRequest)
+@TrainRequest.command
 def train(request: TrainRequest) -> "Run":
     """Learn a policy, search for a smaller and better one, test it, and write the run folder.
 

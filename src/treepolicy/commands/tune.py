@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from treepolicy.commands.options import TuneRequest
-from treepolicy.commands.request import command
 from treepolicy.commands.searching import SavedSearch, SearchResult
 from treepolicy.environments.loading import load_for_task
 from treepolicy.errors import InputError, PolicyError
-from treepolicy.files import MEGABYTE, edited, locked, read_text
+from treepolicy.files import MEGABYTE, edited, read_text
 from treepolicy.language import format_number
 from treepolicy.language.parameters import parameters_of, with_values
 from treepolicy.language.tokens import Source
@@ -59,7 +58,7 @@ class Tuned(SearchResult):
         return "\n".join([*lines, *self._ending()])
 
 
-@command(TuneRequest)
+@TuneRequest.command
 def tune(request: TuneRequest) -> Tuned:
     """Search the ranges of the `param` lines for the best return that keeps the requirements.
 
@@ -69,11 +68,6 @@ def tune(request: TuneRequest) -> Tuned:
     path = None if request.out is None else Path(request.out)
     if path is not None and path.suffix.lower() == ".json":
         raise InputError(f"tune writes rule text, so name a file such as tuned.txt, not {path}.")
-    with locked(path):
-        return _tune(request, path)
-
-
-def _tune(request: TuneRequest, path: Path | None) -> Tuned:
     search = SavedSearch(request, request.rules, path)
     start, task, wanted = search.start, search.task, search.requirements
     name, description = str(request.rules), request.description
