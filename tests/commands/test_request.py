@@ -110,6 +110,7 @@ def test_loading_takes_the_environments_flags_as_keywords_and_no_others(function
         ({"max_term": 3}, "Did you mean 'max_terms'"),
         ({"max_terms": 2.5}, "--max-terms"),
         ({"frontier": "perhaps"}, "--frontier"),
+        ({"env_kwargs": "gravity:5"}, "--env-kwargs"),
         ({"workers": 0}, "at least 1"),
         ({"encoding": "runes"}, "no encoding"),
     ],
@@ -117,6 +118,10 @@ def test_loading_takes_the_environments_flags_as_keywords_and_no_others(function
 def test_a_wrong_keyword_is_named(keywords, cause):
     with pytest.raises(tp.TreePolicyError, match=cause):
         tp.simplify("CartPole-v1", **keywords)
+
+
+def test_none_is_an_empty_list():
+    assert tp.evaluate(cartpole_policy(), metrics=None, episodes=1, quiet=True).metrics == {}
 
 
 def test_encoding_holds_for_the_text_files_of_any_command(cli):

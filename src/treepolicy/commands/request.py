@@ -97,7 +97,9 @@ class Option(NamedTuple):
         kinds = self.members
         if kinds[0] == Sequence[str] and isinstance(value, str):
             return (value,)
-        if is_data:
+        if value is None and self.default == ():
+            return ()
+        if is_data or (typing.get_origin(kinds[0]) is Mapping and not isinstance(value, Mapping)):
             kinds = tuple(filter(None, map(_as_data, kinds)))
         elif not all(map(_is_scalar, kinds)):
             return value
