@@ -284,6 +284,8 @@ def test_the_mlp_has_its_interval_and_size_and_the_legend_covers_no_data(two_tas
     ("arguments", "cause"),
     [
         (["--grid", "gama:0.9,0.99"], "Did you mean 'gamma'"),
+        (["--grid", "policy:em,tnt"], "'policy' is an option of the sweep"),
+        (["--grid", "teacher:a,b"], "'teacher' is an option of the sweep"),
         (["--policy", "dtsemnet", "tmt"], "tnt"),
         (["--seeds", "-1"], "seeds"),
         (["--seeds", "100001"], "100,001 runs"),
@@ -362,6 +364,21 @@ def test_each_method_gets_the_sizes_that_it_has_and_says_if_the_search_follows()
     *trees, mlp = tp.sweep.request(SIGN, ["tnt", "mlp"], max_terms=[5, 9]).variants()
     assert [one.recipe["simplification"]["max_terms"] for one in trees] == [5, 9]
     assert {one.series for one in trees} == {"tnt+search"} and "simplification" not in mlp.recipe
+
+
+def test_numpy_arrays_are_lists():
+    request = tp.sweep.request(SIGN, "grow", seeds=np.arange(3, 5), max_terms=np.arange(1, 3))
+    assert request.listed_seeds() == [3, 4]
+    assert [one.label for one in request.variants()] == ["grow max_terms=1", "grow max_terms=2"]
+
+
+@pytest.mark.slow
+def test_a_grid_ranks_a_run_that_an_earlier_sweep_finished():
+    brief = {"n_timesteps": 300, "seeds": 1, "test_episodes": 2, "workers": 1, "quiet": True}
+    plain = tp.sweep(SIGN, "grow", hyperparams={"simplification.tolerance": 0.1}, **brief)
+    ranked = tp.sweep(SIGN, "grow", grid={"simplification.tolerance": [0.1]}, **brief)
+    assert ranked.runs["validation_return"].notna().all() and ranked.recipes["Sign"].exists()
+    assert ranked.runs[["folder", "cpu_seconds"]].equals(plain.runs[["folder", "cpu_seconds"]])
 
 
 def test_an_option_that_suits_none_of_the_methods_is_not_dropped():

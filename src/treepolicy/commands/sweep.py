@@ -6,6 +6,8 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from treepolicy.commands import options
 from treepolicy.commands.options import (
     EnvironmentOptions,
@@ -47,7 +49,9 @@ class SweepRequest(options.SweepRequest):
             raise InputError(f"{self.file}: {error}") from error
 
     def listed_seeds(self) -> Sequence[int]:
-        seeds = _listed(self.seeds) if isinstance(self.seeds, Sequence) else range(self.seeds)
+        seeds = (
+            range(self.seeds) if isinstance(self.seeds, int | np.integer) else _listed(self.seeds)
+        )
         axes = (self.env, self.policy, self.depth, self.max_splits, self.max_terms)
         lengths = [len(_listed(axis)) for axis in (*axes, *(self.grid or {}).values())]
         if not (count := len(seeds) * math.prod(lengths)):
@@ -78,6 +82,8 @@ class SweepRequest(options.SweepRequest):
         of_the_task |= {"env": env, "vector_env": self.vector_env}
         shared = of_the_task | self.values(TrainingOptions)
         axes = {key: _listed(values) for key, values in (self.grid or {}).items()}
+        for key in axes.keys() & {"policy", "seed", "teacher", "hyperparams"}:
+            raise InputError(f"--grid varies recipe values, and '{key}' is an option of the sweep.")
         points = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
         policies = _listed("dtsemnet" if self.policy is None else self.policy)
         names = [Method.of(policy, searches=True, has_teacher=False).name for policy in policies]
@@ -163,4 +169,5 @@ def sweep(request: SweepRequest) -> Sweep:
 
 
 def _listed(value: Any) -> list[Any]:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     return list(value) if isinstance(value, list | tuple | range) else [value]

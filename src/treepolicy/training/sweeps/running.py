@@ -23,7 +23,7 @@ from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.executor import Executor
 from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.planning import opened
-from treepolicy.training.run_folder import RunFolder, write_json
+from treepolicy.training.run_folder import RunFolder, read_json, write_json
 from treepolicy.training.sweeps.plan import Job
 from treepolicy.training.sweeps.summary import RECEIPT, run_row, to_csv
 
@@ -37,7 +37,7 @@ def run_all(
     jobs: Sequence[Job], out: Path, workers: int | None, scheduler: str | None, *, quiet: bool
 ) -> pd.DataFrame:
     """A row for each job. Those that have finished before are only read."""
-    rows = {job.folder: run_row(job, out) for job in jobs if (out / job.folder / RECEIPT).exists()}
+    rows = {job.folder: run_row(job, out) for job in jobs if _is_finished(job, out / job.folder)}
     waiting = [job for job in jobs if job.folder not in rows]
 
     def runs() -> pd.DataFrame:
@@ -73,6 +73,12 @@ def run_all(
     return runs()
 
 
+def _is_finished(job: Job, path: Path) -> bool:
+    """A run that an earlier sweep made without a grid has yet to be ranked."""
+    needed = "validation_return" if job.variant.is_ranked else "cpu_seconds"
+    return (path / RECEIPT).exists() and needed in read_json(path / RECEIPT)
+
+
 def run_in_place(job: Job, path: Path, teacher: Path | None = None) -> Files | str:
     """Start or resume the run in `path`. Gives the reason if it fails."""
     start, request = time.process_time(), job.variant.request
@@ -88,6 +94,7 @@ def run_in_place(job: Job, path: Path, teacher: Path | None = None) -> Files | s
                 Pipeline(plan, folder).run()
         seconds = round(time.process_time() - start, 1)
         receipt = {"cpu_seconds": seconds, "peak_megabytes": _peak_megabytes()}
+        receipt |= read_json(path / RECEIPT) if (path / RECEIPT).exists() else {}
         write_json(path / RECEIPT, receipt | (_ranking(job, path) if job.variant.is_ranked else {}))
     except (Exception, SystemExit) as error:
         return str(error) if isinstance(error, TreePolicyError) else describe_failure(error)
