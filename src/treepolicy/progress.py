@@ -15,13 +15,9 @@ class Advance(Protocol):
         """Report the total amount done so far."""
 
 
-def silent(done: float, note: str = "") -> None:
-    """An `Advance` that shows nothing."""
-
-
 def progress(title: str, total: float, *, quiet: bool = False) -> AbstractContextManager[Advance]:
     if quiet:
-        return nullcontext(silent)
+        return nullcontext(lambda done, note="": None)
     return (_bar if sys.stderr.isatty() else _lines)(title, total)
 
 

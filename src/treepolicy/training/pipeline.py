@@ -73,6 +73,8 @@ class Pipeline:
             self._update(stage="learning", env_steps={"teacher": sum(steps.values())})
         if self.teacher is None and self.folder.teacher.exists():
             self.teacher = resolve_teacher(self.folder.teacher, self.task)
+        if self.teacher is not None:
+            self._note(teacher=redact(self.teacher.name))
         if self.record.stage != "learning":
             return
         keep = None if self.method.name == "mlp" else self._keep
@@ -91,15 +93,12 @@ class Pipeline:
         self.folder.write_record(self.record)
 
     def _note(self, **facts: Any) -> None:
-        provenance = dataclasses.replace(self.record.provenance, **facts)
-        self.record = self.record.model_copy(update={"provenance": provenance})
+        self.record.provenance = dataclasses.replace(self.record.provenance, **facts)
 
     def _keep(self, policy: TreePolicy) -> None:
         self._save(self.constraints.finished(policy))
 
     def _save(self, policy: TreePolicy) -> None:
-        if self.teacher is not None:
-            self._note(teacher=redact(self.teacher.name))
         policy = dataclasses.replace(policy, provenance=self.record.provenance)
         policy.played.save(self.folder.policy)
 

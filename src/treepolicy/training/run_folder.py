@@ -18,12 +18,13 @@ from treepolicy.policy import Provenance, TreePolicy
 
 VERSION = 2
 _LOCK = ".lock"
+_RUNS = Path("runs")
 
 
 class RunRecord(pydantic.BaseModel):
     """run.json: how far the run has come and, as further keys, each option of its request."""
 
-    model_config = pydantic.ConfigDict(extra="allow", frozen=True)
+    model_config = pydantic.ConfigDict(extra="allow")
 
     version: int = VERSION
     stage: Literal["teacher", "learning", "simplifying", "finished"] = "learning"
@@ -93,11 +94,16 @@ class RunFolder:
         files = (entry for entry in self.path.rglob("*") if not entry.is_dir())
         return all(file.name in settings or file.suffix == ".draft" for file in files)
 
-    def is_unused(self) -> bool:
-        """Empty, or left by a run that was killed before it wrote run.json."""
+    def check_unused(self) -> None:
+        """It must be empty, or left by a run that was killed before it wrote run.json."""
         names = {entry.name for entry in self.path.iterdir()}
         left = {_LOCK, self.recipe.name, self.init.name} if _LOCK in names else set()
-        return all(name in left or name.endswith(".draft") for name in names)
+        if not all(name in left or name.endswith(".draft") for name in names):
+            remedy = f", or continue it with --resume {self.path}" if self.record.exists() else ""
+            raise OutputError(
+                f"{self.path} is not empty, and a run is never overwritten. "
+                f"Choose another --out{remedy}."
+            )
 
     def tidy(self) -> None:
         """Remove what only an unfinished run needs. A killed one may have left drafts."""
@@ -120,12 +126,12 @@ class RunFolder:
 @contextlib.contextmanager
 def new_folder(out: PathLike | None, name: str) -> Iterator[RunFolder]:
     """`out`, which must be new or empty, or else the first free runs/NAME_N."""
-    folder = RunFolder(numbered_folder(Path("runs"), name) if out is None else out)
-    with writing(folder.path):
+    with writing(out or _RUNS):
+        folder = RunFolder(_numbered_folder(name) if out is None else out)
         folder.path.mkdir(parents=True, exist_ok=True)
-        _refuse_if_used(folder)
+        folder.check_unused()
     with folder.locked():
-        _refuse_if_used(folder)
+        folder.check_unused()
         folder.init.unlink(missing_ok=True)
         try:
             yield folder
@@ -136,23 +142,13 @@ def new_folder(out: PathLike | None, name: str) -> Iterator[RunFolder]:
             raise
 
 
-def _refuse_if_used(folder: RunFolder) -> None:
-    if not folder.is_unused():
-        remedy = f", or continue it with --resume {folder.path}" if folder.record.exists() else ""
-        raise OutputError(
-            f"{folder.path} is not empty, and a run is never overwritten. "
-            f"Choose another --out{remedy}."
-        )
-
-
-def numbered_folder(parent: Path, name: str) -> Path:
+def _numbered_folder(name: str) -> Path:
     """Making a folder is atomic, so two runs started at once get different numbers."""
-    with writing(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            with contextlib.suppress(FileExistsError):
-                (path := parent / f"{file_name(name)}_{number}").mkdir()
-                break
+    _RUNS.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (path := _RUNS / f"{file_name(name)}_{number}").mkdir()
+            break
     return path
 
 
