@@ -1,7 +1,7 @@
 """The observations within the bounds as a region, and what a claim asks of its columns.
 
-Rules read a clamped value and a claim reads the value itself. So a region has the policy's columns
-and then the claim's. A question about one number says exactly what it means for both. Otherwise
+Rules read a clamped value and a claim reads the value itself. So such a feature has a column for
+each. A question about one number says exactly what it means for both. Otherwise
 the two are *loose*: unrelated at first, which is often enough for a proof, and tied one feature at
 a time, in a case for each segment of its clamp.
 
@@ -13,13 +13,13 @@ of the two, with a slack that covers every rounding, and a guard leaves a margin
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from treepolicy.language.conditions import Condition, Inequality, Joined, mapped, scaled, truth
-from treepolicy.policy import Column, Floats, Graph, Schema
+from treepolicy.policy import Column, Floats, Graph
 from treepolicy.policy.arithmetic import (
     EVERYTHING,
     MIN_PROOF_RANGE,
@@ -31,6 +31,7 @@ from treepolicy.policy.arrays import Terms
 from treepolicy.policy.leaves import full_order
 from treepolicy.verification.proofs.claims import Vocabulary
 from treepolicy.verification.proofs.regions import Region, value_range
+from treepolicy.verification.proofs.signals import Signals
 
 # A moving bound on an action that passes through a curve is judged in slices, between these cuts.
 _CURVE_CUTS = 65
@@ -46,7 +47,7 @@ class Segment(NamedTuple):
 
 
 class Case:
-    """`schema` has the rules' columns, of which those in `read` matter and some are `tied`.
+    """Each of the `clamped` columns is loose, unless it is `tied` to a segment.
 
     `places[c]` is the column of `region` that holds the claim's column `c`. Each condition that it
     gives is on those, for values up to `reach`. It is exact, except that for a moving bound it
@@ -56,56 +57,50 @@ class Case:
     def __init__(
         self,
         vocabulary: Vocabulary,
-        schema: Schema,
-        read: Set[int],
+        signals: Signals,
+        clamped: Sequence[int],
         tied: Mapping[int, Segment],
-        arithmetic: Arithmetic,
     ) -> None:
-        self._vocabulary, self._arithmetic, self.reach = vocabulary, arithmetic, math.inf
-        self.raw, columns = vocabulary.raw, list(schema.columns)
-        box = [*map(_seen, columns), *(value_range(c.feature) for c in self.raw.columns)]
-        self.places, plain = list(range(len(columns), len(box))), set()
-        self._untied: dict[int, tuple[int, Interval]] = {}  # The rules' column, with its clamp.
-        for index, (column, own) in enumerate(zip(columns, vocabulary.raw_columns, strict=True)):
-            if segment := tied.get(index):
-                box[index] = segment.seen
-            if not (segment.actual if segment else is_clamped(column)):
-                self.places[own] = index
-                continue
-            plain.add(index)  # What its clamp leaves of a flag or a whole number may be neither.
-            if segment and segment.actual:
-                box[self.places[own]] = segment.actual
-            elif index in read:
-                self._untied[own] = (index, column.feature.clamp or EVERYTHING)
-        columns += [c._replace(source=c.source + len(self.raw.features)) for c in self.raw.columns]
-        self.region = Region.of(columns, box, plain, arithmetic)
+        self._vocabulary, self._signals, self._arithmetic = vocabulary, signals, signals.arithmetic
+        self.reach, self._loose = math.inf, set(clamped) - tied.keys()
+        self.places, columns = list(range(vocabulary.first_action)), list(signals.columns)
+        box = [value_range(column.feature) for column in columns]
+        for index in clamped:
+            box[index], actual = tied.get(index, (_seen(columns[index]), box[index]))
+            if actual:
+                self.places[index] = len(box)
+                box.append(actual)
+                columns.append(columns[index])
+        # What its clamp leaves of a flag or a whole number may be neither.
+        plain = {index for index in clamped if self.places[index] != index}
+        self.region = Region.of(columns, box, plain, self._arithmetic)
 
-    def inputs(self, region: Region) -> Floats:
-        """The inputs of `raw` at the point of a part of the region."""
-        inputs = np.zeros(len(self.raw.features))
-        for index, (column, place) in enumerate(zip(self.raw.columns, self.places, strict=True)):
-            value = region.point[place]
-            if index in self._untied and column.feature.kind == "number":
-                value = np.clip(region.point[self._untied[index][0]], *region.box[place])
+    def candidate(self, region: Region) -> Floats:
+        """The inputs, and then the signals' unknowns, at the point of a part of the region."""
+        inputs = np.zeros(len(self._signals.schema.features))
+        for index, column in enumerate(self._signals.columns[: self._vocabulary.first_signal]):
+            value = region.point[place := self.places[index]]
+            if index in self._loose and column.feature.kind == "number":
+                value = np.clip(region.point[index], *region.box[place])
             if column.equals is None:
-                inputs[column.source] = np.clip(value, *value_range(column.feature))
+                inputs[column.source] = value
             elif value > 0.5:
                 inputs[column.source] = column.equals
-        return inputs
+        return np.append(inputs, [region.point[c] for c in self._signals.unknowns.values()])
 
     def asking(self, question: Inequality) -> Condition:
         """A claim's question about the observation, on the region's columns."""
         own = question._replace(terms=tuple((self.places[c], w) for c, w in question.terms))
-        if len(question.terms) != 1 or question.terms[0][0] not in self._untied:
+        if len(question.terms) != 1 or question.terms[0][0] not in self._loose:
             return own
         ((column, weight),) = question.terms
-        seen, (floor, ceiling) = self._untied[column]
+        floor, ceiling = self._signals.columns[column].feature.clamp or EVERYTHING
         ends = (self._arithmetic.nearest(weight * end) for end in (floor, ceiling))
         if any((end > question.threshold) == question.holds for end in ends):
-            return Joined("and", (own, question._replace(terms=((seen, weight),))))
+            return Joined("and", (own, question))
         # It is met only beyond one end of the clamp, and then the rules see that end.
         sign, end = (-1.0, ceiling) if (weight > 0) == question.holds else (1.0, floor)
-        return Joined("and", (own, Inequality(((seen, sign),), sign * end, holds=False)))
+        return Joined("and", (own, Inequality(((column, sign),), sign * end, holds=False)))
 
     def at_leaf(self, graph: Graph, condition: Condition, leaf: int) -> Condition:
         """Where the leaf's action meets it, or under a mask one preferred to one that fails."""

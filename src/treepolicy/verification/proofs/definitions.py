@@ -9,7 +9,6 @@ and a product or a quotient also within its linear envelope (McCormick, 1976).
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -35,7 +34,6 @@ class Piecewise(NamedTuple):
     `extreme` is 1 if that makes it the greater of the two, and -1 if the less.
     """
 
-    column: int
     yes: Linear
     no: Linear = Linear(())
     condition: Condition = ALWAYS
@@ -48,38 +46,48 @@ class Piecewise(NamedTuple):
 
 
 class Nonlinear(NamedTuple):
-    column: int
     op: str
     operands: tuple[int, ...]
 
 
 Definition = Piecewise | Nonlinear
+Definitions = dict[int, Definition]  # By column, operands first.
 Relations = list[tuple[Terms, Interval]]
 
 # An envelope with a weight beyond these would only upset the solver.
 _LEAST_WEIGHT, _MOST_WEIGHT = 1e-9, 1e9
 
 
-def tightened(region: Region | None, definitions: Sequence[Definition]) -> Region | None:
+def needed_in(part: Region, whole: Region, definitions: Definitions) -> Definitions:
+    """Those behind the columns that something was asked of."""
+    needed = {column for terms in part.sums for column, _ in terms}
+    needed |= {column for column, ends in enumerate(part.box) if ends != whole.box[column]}
+    for column, definition in reversed(definitions.items()):
+        if column in needed:
+            needed.update(definition.operands)
+    return {column: definition for column, definition in definitions.items() if column in needed}
+
+
+def tightened(region: Region | None, definitions: Definitions) -> Region | None:
     """With all that the definitions add to it; None if they leave nothing."""
-    for definition in [*reversed(definitions), *definitions] * 2:
-        region = region and _narrowed(region, definition)
+    for column in [*reversed(definitions), *definitions] * 2:
+        region = region and _narrowed(region, column, definitions[column])
     if region is None:
         return None
-    relations = (one for definition in definitions for one in _relations(region, definition))
+    relations = (one for defined in definitions.items() for one in _relations(region, *defined))
     return replace(region, relations=tuple(relations))
 
 
-def open_question(region: Region, definitions: Sequence[Definition]) -> Inequality | None:
+def open_question(region: Region, definitions: Definitions) -> Inequality | None:
     """One whose answer would make another definition linear, the outermost first."""
-    pieces = (d for d in reversed(definitions) if isinstance(d, Piecewise))
+    pieces = (d for d in reversed(definitions.values()) if isinstance(d, Piecewise))
     answers = (region.answer(piece.condition) for piece in pieces)
     return next((answer for answer in answers if isinstance(answer, Inequality)), None)
 
 
-def halving(region: Region, definitions: Iterable[Definition], turn: int) -> Inequality | None:
+def halving(region: Region, definitions: Definitions, turn: int) -> Inequality | None:
     """One that narrows the range of what is not linear. The operands take turns."""
-    loose = (d for d in definitions if _linear_in(region, d) is None)
+    loose = (d for d in definitions.values() if _linear_in(region, d) is None)
     columns = sorted({c for d in loose for c in d.operands if region.box[c][0] < region.box[c][1]})
     if not columns:
         return None
@@ -103,8 +111,8 @@ def _linear_in(region: Region, definition: Definition) -> Linear | None:
     return None
 
 
-def _narrowed(region: Region, definition: Definition) -> Region | None:
-    column, arithmetic = definition.column, region.arithmetic
+def _narrowed(region: Region, column: int, definition: Definition) -> Region | None:
+    arithmetic = region.arithmetic
     part: Region | None = region
     if (linear := _linear_in(region, definition)) is not None:
         part = region.within(column, _extent(region, linear))
@@ -125,11 +133,11 @@ def _narrowed(region: Region, definition: Definition) -> Region | None:
     return part
 
 
-def _relations(region: Region, definition: Definition) -> Relations:
+def _relations(region: Region, column: int, definition: Definition) -> Relations:
     def relation(linear: Linear, side: int) -> tuple[Terms, Interval]:
         """The column equals it, or is above it for a `side` of 1, or below it for -1."""
         ends = (-math.inf if side > 0 else -linear.bias, math.inf if side < 0 else -linear.bias)
-        return (*linear.terms, (definition.column, -linear.divisor)), ends
+        return (*linear.terms, (column, -linear.divisor)), ends
 
     if (linear := _linear_in(region, definition)) is not None:
         return [relation(linear, 0)]
@@ -137,10 +145,10 @@ def _relations(region: Region, definition: Definition) -> Relations:
         operands = (definition.yes, definition.no) if definition.extreme else ()
         return [relation(operand, definition.extreme) for operand in operands]
     if definition.op == "*":
-        return _envelope(region, definition.column, *definition.operands)
+        return _envelope(region, column, *definition.operands)
     if definition.op == "/":
         dividend, divisor = definition.operands
-        return _envelope(region, dividend, definition.column, divisor)
+        return _envelope(region, dividend, column, divisor)
     return []
 
 

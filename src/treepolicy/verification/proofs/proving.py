@@ -20,17 +20,17 @@ from treepolicy.language.conditions import (
     truth,
 )
 from treepolicy.language.literals import format_name
-from treepolicy.policy import Feature, Graph, ProductGraph, Schema, Signal, TreePolicy
+from treepolicy.policy import Feature, Floats, Graph, ProductGraph, Schema, Signal, TreePolicy
 from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, MIN_PROOF_RANGE, Arithmetic
 from treepolicy.policy.arrays import Terms
 from treepolicy.policy.single_precision import arithmetic_of
 from treepolicy.verification.proofs.cases import Case, Segment, is_clamped, segments
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
-from treepolicy.verification.proofs.definitions import halving, open_question, tightened
+from treepolicy.verification.proofs.definitions import halving, needed_in, open_question, tightened
 from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.regions import Region
-from treepolicy.verification.proofs.signals import Candidate, SignalRelations, SignalValues
+from treepolicy.verification.proofs.signals import Signals
 from treepolicy.verification.proofs.verdicts import Counterexample, Status, Verdict
 from treepolicy.verification.proofs.witnesses import Witnesses, is_plain
 
@@ -151,7 +151,7 @@ class PathSearch:
 
     def __init__(self, policy: TreePolicy, arithmetic: Arithmetic, *, budget: int) -> None:
         self._policy, self._arithmetic = policy, arithmetic
-        self._signals = signals = SignalValues(policy.schema, arithmetic)
+        self._signals = signals = Signals(policy.schema, arithmetic)
         self.vocabulary, self.solver = Vocabulary(policy.schema), Solver(arithmetic.reach)
         self.budget, self._halvings_left = budget, _HALVINGS
         self._steps_left = _STEPS_PER_PROGRAM * (budget + sum(g.n_nodes for g in policy.graphs))
@@ -165,46 +165,54 @@ class PathSearch:
     def witnesses(self, condition: Condition) -> Witnesses:
         return Witnesses(self._policy, self.vocabulary.raw, self._signals, condition)
 
-    def candidates(self, is_hit: Witnesses) -> Iterator[Candidate]:
+    def candidates(self, is_hit: Witnesses) -> Iterator[Floats]:
         """A point of each region that is not proved to miss the witnesses' condition.
 
         If there are none, no observation within the bounds meets it. One that fails `is_hit`
         comes from a region too thin to decide, or has a product that its operands do not give.
         """
-        vocabulary, schema, arithmetic = self.vocabulary, self._signals.flat, self._arithmetic
+        vocabulary, columns = self.vocabulary, self._signals.columns
         heads = vocabulary.heads_in(is_hit.condition)
-        graph, read = _deciding(self._policy, heads), self._signals.columns_read
+        graph, read = self._deciding(heads), set().union(*vocabulary.schema.operands.values())
         if heads:
-            read.update(np.flatnonzero(graph.read_columns).tolist())
+            read.update(columns[column].source for column in np.flatnonzero(graph.read_columns))
+        clamped = [c for c, own in enumerate(columns) if own.source in read and is_clamped(own)]
         sums = (q.terms for q in inequalities_of(is_hit.condition) if len(q.terms) > 1)
         in_sums = {column for terms in sums for column, _ in terms}
-        loose = [
-            (index, segments(column, arithmetic))
-            for index, column in enumerate(schema.columns)
-            if index in read and is_clamped(column)
-            if vocabulary.raw_columns[index] in in_sums or column.feature.kind != "number"
-        ]
+        loose = [c for c in clamped if c in in_sums or columns[c].feature.kind != "number"]
         stack: list[dict[int, Segment]] = [{}]
         while stack:
             tied = stack.pop()
-            found = self._in_case(graph, Case(vocabulary, schema, read, tied, arithmetic), is_hit)
+            found = self._in_case(graph, Case(vocabulary, self._signals, clamped, tied), is_hit)
             if len(tied) == len(loose):
                 yield from found
             elif (first := next(found, None)) is not None:
                 if is_hit(first):
                     yield first
-                index, choices = loose[len(tied)]
+                choices = segments(columns[index := loose[len(tied)]], self._arithmetic)
                 stack += [tied | {index: segment} for segment in reversed(choices)]
 
-    def _in_case(self, graph: Graph, case: Case, is_hit: Witnesses) -> Iterator[Candidate]:
+    def _deciding(self, heads: set[int]) -> Graph:
+        """On the claim's columns. If a head has its own graph and is not among these, that goes."""
+        policy, own = self._policy, self.vocabulary.raw_columns
+        sources = np.full(self.vocabulary.first_action, -1)
+        sources[own] = range(len(own))
+        graphs = [graph.with_columns(sources) for graph in policy.graphs]
+        if not policy.is_separate:
+            return graphs[0]
+        asked = (
+            g if head in heads else g.replace(root=g.n_splits) for head, g in enumerate(graphs)
+        )
+        return ProductGraph(asked, policy.schema.actions)
+
+    def _in_case(self, graph: Graph, case: Case, is_hit: Witnesses) -> Iterator[Floats]:
         vocabulary, parts = self.vocabulary, _conjuncts(is_hit.condition)
         early = Joined("and", tuple(p for p in parts if not vocabulary.mentions_action(p)))
         late = Joined("and", tuple(p for p in parts if vocabulary.mentions_action(p)))
-        relations = SignalRelations(self._signals, case)
         at_leaf = cache(partial(case.at_leaf, graph, late))
-        for start in self._meeting(relations.region, mapped(early, case.asking)):
+        for start in self._meeting(case.region, mapped(early, case.asking)):
             for region in self._through_graph(graph, start, at_leaf) if late.parts else [start]:
-                yield from self._points(region, relations, is_hit)
+                yield from self._points(region, case, is_hit)
         self.solver.least_reach = min(self.solver.least_reach, case.reach)
 
     def _through_graph(
@@ -258,20 +266,18 @@ class PathSearch:
             else:
                 stack += [(region, (option, *pending[1:])) for option in reversed(first.parts)]
 
-    def _points(
-        self, start: Region, relations: SignalRelations, is_hit: Witnesses
-    ) -> Iterator[Candidate]:
+    def _points(self, start: Region, case: Case, is_hit: Witnesses) -> Iterator[Floats]:
         """Branch and bound until the point is a real one: on flags, categories and integers, on
         the pieces of signals, and last on the operands of products.
         """
-        definitions = relations.needed_in(start)
+        definitions = needed_in(start, case.region, self._signals.definitions)
         stack: list[tuple[Region | None, int]] = [(start, 0)]
         while stack:
             region, halvings = stack.pop()
             if not (region := self._narrow(tightened(region, definitions))):
                 continue
             question = _on_a_fraction(region)
-            if not question and not is_hit(candidate := relations.candidate(region)):
+            if not question and not is_hit(candidate := case.candidate(region)):
                 question = open_question(region, definitions)
                 may_halve = not question and self._halvings_left and halvings < _HALVINGS_IN_A_ROW
                 if may_halve and (question := halving(region, definitions, halvings)):
@@ -303,17 +309,6 @@ class PathSearch:
         self._steps_left -= 1
         if self._steps_left < 0:
             raise OutOfBudgetError
-
-
-def _deciding(policy: TreePolicy, heads: set[int]) -> Graph:
-    """A graph that decides these heads as the policy does. The others' own graphs are left out."""
-    if not policy.is_separate:
-        return policy.graph
-    graphs = (
-        own if head in heads else own.replace(root=own.n_splits)
-        for head, own in enumerate(policy.graphs)
-    )
-    return ProductGraph(graphs, policy.schema.actions)
 
 
 def _on_a_fraction(region: Region) -> Inequality | None:

@@ -107,12 +107,6 @@ class Region:
             return decisive
         return next((answer for answer in answers if isinstance(answer, Inequality)), not decisive)
 
-    def with_columns(self, box: Iterable[Interval], *, whole: Iterable[int]) -> "Region":
-        """More columns, after its own."""
-        longer = [*self.box, *box]
-        point = self.point + (0.0,) * (len(longer) - len(self.box))
-        return replace(self, point=point, whole=self.whole.union(whole))._boxed(longer)
-
     def hull(self, other: "Region") -> "Region":
         """A region that holds both."""
         sums = {t: _join(ends, other.sums[t]) for t, ends in self.sums.items() if t in other.sums}

@@ -14,9 +14,9 @@ from treepolicy.language.expression import MEMORY_OPS
 from treepolicy.phrasing import counted
 from treepolicy.policy import EpisodeEncoder, Feature, Floats, Schema, TreePolicy
 from treepolicy.policy.signals import Expression
-from treepolicy.policy.single_precision import FLOAT32, nearest
+from treepolicy.policy.single_precision import nearest
 from treepolicy.verification.proofs.regions import value_range
-from treepolicy.verification.proofs.signals import Candidate, SignalValues
+from treepolicy.verification.proofs.signals import Signals
 from treepolicy.verification.proofs.verdicts import Counterexample
 
 _PLAIN_DIGITS = 12
@@ -32,89 +32,79 @@ class Reading(NamedTuple):
     past: tuple[Floats, ...] | None
 
 
+# A step that meets a condition, with the action and the mask under which that is taken.
+Hit = tuple[Reading, Any, tuple[bool, ...] | None]
+# From a candidate to the steps at which it may meet a condition.
+Way = Callable[[Floats], Iterable[Reading]]
+
+
 class Witnesses:
-    """Under a mask, an action meets the condition only if the policy prefers it to one that does
+    """A *candidate* has the inputs, and then a value for each of the signals' unknowns.
+
+    Under a mask, an action meets the condition only if the policy prefers it to one that does
     not, or has it first. `raw` is the schema of the condition's `Vocabulary`.
     """
 
     def __init__(
-        self, policy: TreePolicy, raw: Schema, signals: SignalValues, condition: Condition
+        self, policy: TreePolicy, raw: Schema, signals: Signals, condition: Condition
     ) -> None:
         self._policy, self._schema, self._raw = policy, policy.schema, raw
         self._signals, self._arithmetic = signals, signals.arithmetic
-        self.condition = condition
+        self._n_inputs, self.condition = len(policy.schema.features), condition
 
-    def __call__(self, candidate: Candidate) -> bool:
+    def __call__(self, candidate: Floats) -> bool:
         """Whether it meets the condition with nothing assumed but memories."""
-        return self._meets(self._remembering, candidate)
+        return self._hit(self._assuming, candidate) is not None
 
-    def example(self, candidate: Candidate) -> Counterexample | None:
+    def example(self, candidate: Floats) -> Counterexample | None:
         """One near the candidate, with as little assumed and as few digits as will do."""
-        for way in self._ways(candidate):
-            if (plain := self._rounded(candidate, partial(self._meets, way))) is not None:
-                return self._worded(way(plain))
-        return None
+        ways: list[Way] = [partial(self._held, 1)]
+        if any(map(_is_previous_input, self._signals.unknowns)):
+            ways.append(self._second_step)
+        if self._schema.has_memory:
+            ways.append(partial(self._held, _MOST_REPEATS))
+        if self._signals.unknowns:
+            ways += [self._assuming, partial(self._assuming, only_memories=False)]
+        hits = (self._plainest(way, candidate) for way in ways)
+        return next((self._worded(*hit) for hit in hits if hit), None)
 
-    def _ways(self, candidate: Candidate) -> Iterator[Callable[[Candidate], Reading]]:
-        yield partial(self._repeated, 0)
-        if any(map(_is_previous_input, candidate.assumed)):
-            yield self._second_step
-        if self._schema.has_memory and (count := self._repeats_needed(candidate)):
-            yield partial(self._repeated, count)
-        if candidate.assumed:
-            yield from (self._remembering, self._assuming)
+    def _held(self, count: int, candidate: Floats) -> Iterator[Reading]:
+        return self._played([candidate[: self._n_inputs]] * count)
 
-    def _repeated(self, count: int, candidate: Candidate) -> Reading:
-        *_, last = self._played([candidate.inputs] * (count + 1))
-        return last
+    def _second_step(self, candidate: Floats) -> list[Reading]:
+        inputs, values = np.split(candidate, [self._n_inputs])
+        before = inputs.copy()
+        for tree, value in zip(self._signals.unknowns, values, strict=True):
+            if _is_previous_input(tree):
+                source = tree.operands[0].index
+                before[source] = np.clip(value, *value_range(self._schema.features[source]))
+        return list(self._played([before, inputs]))[1:]
 
-    def _repeats_needed(self, candidate: Candidate) -> int | None:
-        with contextlib.suppress(InputError), np.errstate(all="ignore"):
-            for count, step in enumerate(self._played([candidate.inputs] * _MOST_REPEATS)):
-                if self._outcome(step) is not None:
-                    return count
-        return None
-
-    def _second_step(self, candidate: Candidate) -> Reading:
-        before = candidate.inputs.copy()
-        for tree in filter(_is_previous_input, candidate.assumed):
-            source = tree.operands[0].index
-            ends = value_range(self._schema.features[source])
-            before[source] = np.clip(candidate.assumed[tree], *ends)
-        _, second = self._played([before, candidate.inputs])
-        return second
-
-    def _remembering(self, candidate: Candidate) -> Reading:
-        memories = {tree: v for tree, v in candidate.assumed.items() if tree.op in MEMORY_OPS}
-        return self._assuming(Candidate(candidate.inputs, memories))
-
-    def _assuming(self, candidate: Candidate) -> Reading:
-        inputs = self._as_read(candidate.inputs).tolist()
-        return Reading(candidate.inputs, self._signals.at(inputs, candidate.assumed), None)
+    def _assuming(self, candidate: Floats, *, only_memories: bool = True) -> list[Reading]:
+        inputs, values = np.split(candidate, [self._n_inputs])
+        pairs = zip(self._signals.unknowns, values.tolist(), strict=True)
+        assumed = {tree: v for tree, v in pairs if tree.op in MEMORY_OPS or not only_memories}
+        return [Reading(inputs, self._signals.at(self._arithmetic.numbers(inputs), assumed), None)]
 
     def _played(self, episode: Sequence[Floats]) -> Iterator[Reading]:
         """From its first step on. Nothing is masked in the past."""
         schema, encoder = self._schema, EpisodeEncoder(self._schema, self._arithmetic)
         unmasked = [True] * len(schema.actions.names) if schema.masked else None
         for count, inputs in enumerate(episode):
-            x = encoder.encode(self._as_read(inputs))
+            x = encoder.encode(np.array(self._arithmetic.numbers(inputs)))
             yield Reading(inputs, x[schema.n_feature_columns :], tuple(episode[:count]))
             if schema.program.reads_action:
                 encoder.record(self._arithmetic.decide(self._policy, x, unmasked))
 
-    def _as_read(self, inputs: Floats) -> Floats:
-        return nearest(inputs) if self._arithmetic is FLOAT32 else inputs
-
-    def _meets(self, way: Callable[[Candidate], Reading], candidate: Candidate) -> bool:
+    def _hit(self, way: Way, candidate: Floats) -> Hit | None:
         # Where an input, a signal or the action is not finite, the policy takes no action.
         with contextlib.suppress(InputError), np.errstate(all="ignore"):
-            return self._outcome(way(candidate)) is not None
-        return False
+            return next(filter(None, map(self._hit_at, way(candidate))), None)
+        return None
 
-    def _outcome(self, step: Reading) -> tuple[Any, tuple[bool, ...] | None] | None:
-        """The action that meets the condition, and the mask under which it is taken."""
-        inputs = np.append(self._as_read(step.inputs), step.signals)
-        x, values = self._signals.flat.encode(inputs), self._raw.encode(inputs)
+    def _hit_at(self, step: Reading) -> Hit | None:
+        inputs = np.append(self._arithmetic.numbers(step.inputs), step.signals)
+        x, values = self._schema.signals_as_inputs.encode(inputs), self._raw.encode(inputs)
 
         def meets(action: Any) -> bool:
             taken = self._schema.actions.encode([action])[0].tolist()
@@ -122,7 +112,7 @@ class Witnesses:
 
         for mask in self._masks(x, meets) if self._schema.masked else [None]:
             if meets(action := self._arithmetic.decide(self._policy, x, mask)):
-                return action, mask
+                return step, action, mask
         return None
 
     def _masks(
@@ -137,40 +127,30 @@ class Witnesses:
             if all(map(meets, allowed)):
                 return
 
-    def _rounded(self, candidate: Candidate, test: Callable[[Candidate], bool]) -> Candidate | None:
-        features, trees = self._schema.features, list(candidate.assumed)
-        ranges = [*map(value_range, features), *(self._signals.range_of(t)[:2] for t in trees)]
+    def _plainest(self, way: Way, exact: Floats) -> Hit | None:
+        features, unknowns = self._schema.features, self._signals.unknowns
+        ranges = [*map(value_range, features), *(self._signals.range_of(t)[:2] for t in unknowns)]
         low, high = np.array(ranges).T
-
-        def unpacked(values: Floats) -> Candidate:
-            assumed = dict(zip(trees, values[len(features) :].tolist(), strict=True))
-            return Candidate(values[: len(features)], assumed)
-
-        exact = np.append(candidate.inputs, list(candidate.assumed.values()))
         nearby = np.clip([_round(value, _PLAIN_DIGITS) for value in exact], low, high)
-        best = next((values for values in (exact, nearby) if test(unpacked(values))), None)
-        if best is None:
+        hit = partial(self._hit, way)
+        if (best := next(filter(hit, (exact, nearby)), None)) is None:
             return None
         # Environments give float32, so an example that passes as float32 should go on doing so.
-        as_single = test(unpacked(nearest(best)))
+        as_single = hit(nearest(best))
         numbers = [index for index, feature in enumerate(features) if feature.is_numeric]
         for index in [*numbers, *range(len(features), len(best))] * 2:
             for digits in range(_PLAIN_DIGITS + 1):
                 trial = best.copy()
                 trial[index] = np.clip(_round(best[index], digits), low[index], high[index])
                 if trial[index] == best[index] or (
-                    test(unpacked(trial)) and (not as_single or test(unpacked(nearest(trial))))
+                    hit(trial) and (not as_single or hit(nearest(trial)))
                 ):
                     best = trial
                     break
-        return unpacked(best)
+        return hit(best)
 
-    def _worded(self, step: Reading) -> Counterexample:
-        with np.errstate(all="ignore"):
-            schema, outcome = self._schema, self._outcome(step)
-        assert outcome is not None
-        action, mask = outcome
-        inputs = step.inputs.tolist()
+    def _worded(self, step: Reading, action: Any, mask: tuple[bool, ...] | None) -> Counterexample:
+        schema, inputs = self._schema, step.inputs.tolist()
         given = _given(schema.sources, inputs + step.signals)
         text = f"{given} gives {schema.actions.describe(action, format_number)}"
         if mask and not all(mask):
