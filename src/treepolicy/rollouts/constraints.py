@@ -25,7 +25,6 @@ from treepolicy.verification.guards.guards import Guards
 from treepolicy.verification.requirements.margins import Violation, violation
 from treepolicy.verification.requirements.penalties import Penalties, Price
 from treepolicy.verification.requirements.reading import Requirements, read_requirements
-from treepolicy.verification.requirements.scenario_env import spread_over
 
 _LEAST_EPISODES_A_SCENARIO = 30
 
@@ -45,7 +44,9 @@ class Constraints:
         self._schema, self._adds_fallback = schema, guarded and requirements.fallback is not None
 
     def seeds(self, seed: int, purpose: str, count: int) -> list[int]:
-        return spread_over(derived_seeds(seed, purpose, count), self.n_scenarios)
+        """They take the scenarios in turn."""
+        seeds = derived_seeds(seed, purpose, count)
+        return [one - (one - seeds[0] - turn) % self.n_scenarios for turn, one in enumerate(seeds)]
 
     def enough_episodes(self, count: int) -> int:
         """For a validation that has to show limits in each scenario."""
@@ -82,8 +83,7 @@ class Constraints:
         return is_free if is_free is not None and is_free.any() else slice(None)
 
     def update_prices(self, episodes: Episodes) -> None:
-        if self.limits:
-            self.penalties.update(episodes.by_measure, episodes.seeds)
+        self.penalties.update(episodes.by_measure, episodes.seeds)
 
     def violation(self, played: Sequence[Episodes]) -> Violation:
         if not self.limits:
@@ -167,4 +167,4 @@ class _Charge:
         before = self._reducer.so_far()[0]
         self._reducer.add(_FIRST, np.array([value]))
         now = self._reducer.so_far()[0]
-        return 0.0 if now == before else float(self._price.cost(now) - self._price.cost(before))
+        return 0.0 if now == before else self._price.cost(now) - self._price.cost(before)

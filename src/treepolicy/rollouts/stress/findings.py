@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,7 +135,7 @@ class Stress:
         return {
             "requirements_met": self.requirements_met,
             "worst": [one.to_dict() for one in self.worst],
-            "widening": [one.to_dict() for one in self.widening],
+            "widening": list(map(asdict, self.widening)),
             "claims": [one.to_dict() for one in self.compliance.claims],
             "idle_guards": list(self.idle_guards),
             "episodes": self.episodes,

@@ -13,7 +13,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -230,9 +229,6 @@ class Widening:
     range: str
     low: End
     high: End
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"range": self.range, "low": vars(self.low), "high": vars(self.high)}
 
 
 def widenings(search: WorstCaseSearch, play: Play) -> tuple[Widening, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.language import format_number
 from treepolicy.language.literals import format_apart
-from treepolicy.policy import Schema, TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.policy.arrays import Terms, plain
 from treepolicy.policy.faults import Status
 from treepolicy.policy.leaves import full_order
@@ -163,7 +163,7 @@ def explain_step(policy: TreePolicy, asked: StepInput) -> Explanation:
         action=action,
         action_name=name,
         outputs=tuple(outputs),
-        notes=(*_bounds_notes(schema, inputs, asked), *_assumptions(policy, asked)),
+        notes=tuple(_notes(policy, asked, inputs)),
         description=description,
         signals=_signals(policy, asked, x),
         passed_over=tuple(passed_over),
@@ -223,8 +223,17 @@ def _terms(part: Subgraph, terms: Terms, x: list[float]) -> tuple[Term, ...]:
     )
 
 
-def _assumptions(policy: TreePolicy, asked: StepInput) -> Iterator[str]:
+def _notes(policy: TreePolicy, asked: StepInput, inputs: list[float]) -> Iterator[str]:
+    """What lies outside its bounds or its clamp, and what was assumed."""
     schema = policy.schema
+    for place, value in [*enumerate(inputs), *asked.given.items()]:
+        feature = schema.sources[place]
+        low, high = feature.bounds
+        if not low <= value <= high:
+            yield f"{feature.name} is outside its bounds, {_short(low)} to {_short(high)}."
+        low, high = feature.clamp or (value, value)
+        if not low <= value <= high:
+            yield f"{feature.name} is clamped to {_short(min(max(value, low), high))}."
     computed = schema.sources_read(policy.read_columns, asked.given) - asked.given.keys()
     if not asked.past and computed & remembering(schema):
         yield (
@@ -233,19 +242,6 @@ def _assumptions(policy: TreePolicy, asked: StepInput) -> Iterator[str]:
         )
     if schema.masked and asked.mask is None:
         yield "Every action was taken to be allowed. Name those that are with --mask."
-
-
-def _bounds_notes(schema: Schema, inputs: list[float], asked: StepInput) -> tuple[str, ...]:
-    notes = []
-    given = [(schema.sources[place], value) for place, value in asked.given.items()]
-    for feature, value in [*zip(schema.features, inputs, strict=True), *given]:
-        low, high = feature.bounds
-        if not low <= value <= high:
-            notes.append(f"{feature.name} is outside its bounds, {_short(low)} to {_short(high)}.")
-        low, high = feature.clamp or (value, value)
-        if not low <= value <= high:
-            notes.append(f"{feature.name} is clamped to {_short(min(max(value, low), high))}.")
-    return tuple(notes)
 
 
 def _against_threshold(step: Decision) -> str:

@@ -323,20 +323,14 @@ def _unmatched(rules: _Rules, split: int, side: int, told: set[Any]) -> Iterator
 
 def _changed_settings(before: TreePolicy, after: TreePolicy) -> Iterator[RuleChange]:
     """What decides an action, and is in no node: clamps, and the fallback."""
-    entries = zip(before.schema.entries, after.schema.entries, strict=True)
-    pairs = [
-        [f"{one.name} is clamped to {list(one.clamp)}" if one.clamp else None for one in (old, new)]
-        for (old, *_), (new, *_) in entries
-        if old.clamp != new.clamp
-    ]
-    if before.fallback != after.fallback:
-        pairs.append([_fallback_text(before), _fallback_text(after)])
-    for was, now in pairs:
-        yield RuleChange("changed" if was and now else "added" if now else "removed", was, now)
+    for (old, was), (new, now) in zip(_settings(before), _settings(after), strict=True):
+        if old != new:
+            yield RuleChange("changed" if was and now else "added" if now else "removed", was, now)
 
 
-def _fallback_text(policy: TreePolicy) -> str | None:
-    if policy.fallback is None:
-        return None
-    actions = policy.schema.actions
-    return f"fallback {actions.describe(actions.from_row(policy.fallback), format_number)}"
+def _settings(policy: TreePolicy) -> Iterator[tuple[object, Any]]:
+    """Each with its words, or None for both."""
+    for one, *_ in policy.schema.entries:
+        yield one.clamp, one.clamp and f"{one.name} is clamped to {list(one.clamp)}"
+    actions, row = policy.schema.actions, policy.fallback
+    yield row, row and f"fallback {actions.describe(actions.from_row(row), format_number)}"

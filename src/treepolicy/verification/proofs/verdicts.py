@@ -106,15 +106,8 @@ class Verdicts:
         limits: tuple[str, ...],
         numbers: str,
     ) -> "Verdicts":
-        notes = [_outside_bounds_note(policy), library_note(policy) if numbers == "float32" else ""]
-        if limits:
-            notes.append(
-                f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "
-                "which `treepolicy evaluate` plays."
-            )
-        return cls(
-            verdicts, tuple(filter(None, notes)), limits, policy.provenance.outside_bounds, numbers
-        )
+        notes = tuple(_not_covered(policy, limits, numbers))
+        return cls(verdicts, notes, limits, policy.provenance.outside_bounds, numbers)
 
     @property
     def requirements_met(self) -> bool | None:
@@ -174,29 +167,27 @@ class Verdicts:
     __repr__ = __str__
 
 
-def _outside_bounds_note(policy: TreePolicy) -> str:
-    """Empty unless the policy records observations beyond its bounds."""
-
+def _not_covered(policy: TreePolicy, limits: tuple[str, ...], numbers: str) -> Iterator[str]:
     def span(ends: tuple[float, float]) -> str:
         return " to ".join(format_number(end, 7) for end in ends)
 
     declared = {f.name: f", declared {span(f.bounds)}" for f in policy.schema.features}
-    ranges = "".join(
-        f"\n    {name}: seen {span(seen)}{declared.get(name, '')}"
-        for name, seen in policy.provenance.outside_bounds.items()
-    )
-    return ranges and (
-        "Observations were seen outside their declared bounds, so these proofs cover what was "
-        f"seen too, and no more. Widen the bounds.{ranges}"
-    )
-
-
-def library_note(policy: TreePolicy) -> str:
-    """For proofs in float32. Empty unless a target's own library computes part of the action."""
+    if outside := policy.provenance.outside_bounds.items():
+        ranges = (f"\n    {name}: seen {span(at)}{declared.get(name, '')}" for name, at in outside)
+        yield (
+            "Observations were seen outside their declared bounds, so these proofs cover what was "
+            f"seen too, and no more. Widen the bounds.{''.join(ranges)}"
+        )
     curves = [head.curve.tree for head in policy.schema.actions.heads if head.curve]
     used = {node.op for tree in (*curves, *policy.schema.expressions) for node in tree.walk()}
     functions = " or ".join(name for name in ("tanh", "atan2") if name in used)
-    return functions and (
-        f"A target's own {functions} may differ from the reference in its last digits, and these "
-        "proofs do not cover that."
-    )
+    if functions and numbers == "float32":
+        yield (
+            f"A target's own {functions} may differ from the reference in its last digits, and "
+            "these proofs do not cover that."
+        )
+    if limits:
+        yield (
+            f"Not checked: {counted(len(limits), 'limit')}. Limits need episodes, "
+            "which `treepolicy evaluate` plays."
+        )

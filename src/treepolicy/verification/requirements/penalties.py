@@ -32,11 +32,11 @@ class Price:
     relative_price: float = _FIRST_PRICE
     latest: deque[float] = field(default_factory=lambda: deque(maxlen=_WINDOW))
 
-    def cost(self, values: Floats | float) -> Floats:
-        shortfalls = self.limit.shortfall(values)
+    def cost(self, value: float) -> float:
+        shortfall = float(self.limit.shortfall(value))
         if self.limit.over != "mean":
-            shortfalls = np.maximum(shortfalls - self.threshold, 0)
-        return self.per_unit * np.where(np.isfinite(shortfalls), shortfalls, 0.0)
+            shortfall = max(shortfall - self.threshold, 0)
+        return self.per_unit * shortfall if math.isfinite(shortfall) else 0.0
 
     def update(self, values: Floats, return_spread: float) -> None:
         self.latest.extend(values[np.isfinite(values)])
@@ -56,15 +56,6 @@ class Penalties:
     def __init__(self, limits: Sequence[Limit], n_scenarios: int) -> None:
         self.by_scenario = [[Price(limit) for limit in limits] for _ in range(n_scenarios)]
         self._returns: deque[float] = deque(maxlen=3 * _WINDOW)
-
-    def costs(self, measures: Mapping[str, Floats], seeds: Ints) -> Floats:
-        """For each episode."""
-        costs = np.zeros(len(seeds))
-        for scenario, prices in enumerate(self.by_scenario):
-            here = seeds % len(self.by_scenario) == scenario
-            for price in prices:
-                costs[here] += price.cost(measures[price.limit.measure][here])
-        return costs
 
     def update(self, measures: Mapping[str, Floats], seeds: Ints) -> None:
         """From episodes of the latest deterministic policy."""

@@ -40,12 +40,6 @@ def in_scenarios(task: Task, scenarios: Sequence[Scenario], fallback: Any = None
     return dataclasses.replace(task, environment=environment, best_return=None)
 
 
-def spread_over(seeds: Sequence[int], n_scenarios: int) -> list[int]:
-    """Seeds near these that take the scenarios in turn."""
-    first = seeds[0] if seeds else 0
-    return [seed - (seed - first - place) % n_scenarios for place, seed in enumerate(seeds)]
-
-
 def horizon_of(task: Task, scenarios: Sequence[Scenario]) -> int:
     """The steps within which a sensor fails: the time limit, or else one random episode's."""
     if task.time_limit or not any(scenario.by_place("fault") for scenario in scenarios):
