@@ -2,21 +2,24 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
 
-from treepolicy.documents import Document
+from treepolicy.documents import Document, read_mapping, validate
 from treepolicy.environments.adapter import Env
 from treepolicy.environments.spaces import MAX_CATEGORIES
 from treepolicy.errors import InputError
+from treepolicy.files import PathLike
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Actions, Feature, Schema, Signal
 from treepolicy.policy.features import Kind, frame_name, split_frame_name, whole_entry
 from treepolicy.policy.signals.scope import with_constants
+
+DescriptionLike = PathLike | Mapping[str, Any]
 
 _BARE_NAME = pydantic.BeforeValidator(lambda v: v if isinstance(v, dict) else {"name": v})
 _BARE_EXPRESSION = pydantic.BeforeValidator(
@@ -84,10 +87,25 @@ class Description(Document):
     best_return: float | None = None
     step_seconds: pydantic.PositiveFloat | None = None
     simulation: Simulation | None = None
+    _source: str = ""  # What to call it in an error.
+
+    @classmethod
+    def read(cls, given: DescriptionLike | None, source: str = "describe") -> Self:
+        """A file is its own `source`."""
+        source = source if isinstance(given, Mapping | None) else str(given)
+        description = validate(cls, read_mapping(given), source=source)
+        description._source = source
+        return description
+
+    def applied(self, schema: Schema, env: Env | None = None, **changes: Any) -> Schema:
+        """`schema` has no signals yet, since they are written in the names that this gives."""
+        try:
+            return _applied(self.model_copy(update=changes), schema, env)
+        except InputError as error:
+            raise InputError(f"{self._source}: {error}") from error
 
 
-def apply_description(description: Description, schema: Schema, env: Env | None) -> Schema:
-    """`schema` has no signals yet, since they are written in the names that this gives."""
+def _applied(description: Description, schema: Schema, env: Env | None) -> Schema:
     listed = description.features
     features = _listed(listed, schema, env) if listed else list(schema.features)
     named = unhidden(schema, features)

@@ -3,77 +3,55 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 
-from treepolicy.documents import read_yaml, validate
 from treepolicy.environments import packages
-from treepolicy.environments.description_format import Description, apply_description, unhidden
-from treepolicy.environments.environment import Env, Environment, time_limit
-from treepolicy.environments.inheritance import (
-    plain_schema,
-    through_wrapper,
-    warn_of_running_statistics,
+from treepolicy.environments.description_format import Description, unhidden
+from treepolicy.environments.description_format import DescriptionLike as DescriptionLike
+from treepolicy.environments.environment import (
+    Env,
+    Environment,
+    EnvLike,
+    resolve_environment,
+    time_limit,
 )
-from treepolicy.environments.masks import maskable_actions, offers_masks
+from treepolicy.environments.inheritance import plain_schema, through_wrapper
+from treepolicy.environments.masks import maskable_actions
 from treepolicy.environments.seeds import own_generators, seed_generators
 from treepolicy.environments.simulation import FmuEnv, Plant
 from treepolicy.environments.spaces import without_mask
 from treepolicy.environments.task import Task
 from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.files import PathLike
-from treepolicy.policy import Feature, Schema
+from treepolicy.policy import Feature, Provenance, Schema
 from treepolicy.resources import data_folder, yaml_files
 
-DescriptionLike = PathLike | Mapping[str, Any]
 
-
-class Described(NamedTuple):
-    """A description, with what to call it in an error."""
-
-    source: str
-    description: Description
-
-    def applied(self, schema: Schema, env: Env | None = None) -> Schema:
-        try:
-            return apply_description(self.description, schema, env)
-        except InputError as error:
-            raise InputError(f"{self.source}: {error}") from error
-
-
-def read_description(describe: DescriptionLike | None, source: str = "describe") -> Described:
-    """A file is its own `source`."""
-    if describe is None or isinstance(describe, Mapping):
-        content = dict(describe or {})
-    else:
-        content, source = read_yaml(describe), str(describe)
-    return Described(source, validate(Description, content, source=source))
-
-
-def describe_task(environment: Environment, given: Described) -> Task:
-    if given.description.simulation and not isinstance(environment.source, Plant):
-        raise InputError(f"{given.source}: `simulation` is for an FMU, as in --env plant.fmu.")
+def resolve_task(
+    env: EnvLike | Task | None, recorded: Provenance | None, describe: Any = None, **options: Any
+) -> Task:
+    if isinstance(env, Task):
+        return env
+    given = Description.read(describe)
+    environment = resolve_environment(env, recorded=recorded, description=given, **options)
+    if given.simulation and not isinstance(environment.source, Plant):
+        raise InputError("A description's `simulation` is for an FMU, as in --env plant.fmu.")
     with own_generators(), environment.make() as env:
         seed_generators(0)
-        warn_of_running_statistics(env)
         own, best_return = _of_layers(env, environment)
-        is_masked = bool(
-            environment.action_mask or (environment.action_mask is None and offers_masks(env))
-        )
-        if is_masked:
+        if is_masked := environment.is_masked(env):
             maskable_actions(env.action_space)
             # A description may list the numbers of a Dict's mask, or leave them out.
-            if len(given.description.features) != len(own.entries):
+            if len(given.features) != len(own.entries):
                 own = without_mask(own)
         schema = given.applied(own, env)
         both_spaces, limit = (packages.without_mission(env), env.action_space), time_limit(env)
     if is_masked:
         schema = replace(without_mask(schema), signals=schema.signals, masked=True)
         own = replace(without_mask(own), masked=True)
-    if given.description.best_return is not None:
-        best_return = given.description.best_return
+    best_return = best_return if given.best_return is None else given.best_return
     environment = replace(environment, action_mask=is_masked)
     return Task(environment, schema, *both_spaces, limit, best_return, own)
 
@@ -94,13 +72,12 @@ def _of_layers(env: Env, environment: Environment) -> tuple[Schema, float | None
         inherited = metadata
         metadata = _from_metadata({**layer.unwrapped.metadata, **layer.metadata})
         if own := {key: value for key, value in metadata.items() if value != inherited[key]}:
-            waiting = read_description(own, source)
+            waiting = Description.read(own, source)
         # Metadata that does not fit its own layer is meant for what a wrapper makes of it.
         if waiting is not None:
             with contextlib.suppress(*() if layer is env else (InputError, UnsupportedError)):
                 schema = waiting.applied(schema or plain_schema(layer), layer)
-                stated = waiting.description.best_return
-                best_return = best_return if stated is None else stated
+                best_return = best_return if waiting.best_return is None else waiting.best_return
                 waiting = None
     return schema or outermost, best_return
 
@@ -109,7 +86,7 @@ def _built_in(env: Env, name: str) -> Description:
     """By its id, also where a factory made it."""
     name = env.spec.id if env.spec else name
     written = env.plant.description if isinstance(env, FmuEnv) else packages.description(env)
-    return validate(Description, written, source=name) if written else packaged_description(name)
+    return Description.read(written, name) if written else packaged_description(name)
 
 
 def _packaged_best_return(environment: Environment) -> float | None:
@@ -124,27 +101,26 @@ def _packaged_best_return(environment: Environment) -> float | None:
 def declared_features(env_name: str, describe: DescriptionLike | None) -> set[str]:
     """The names of the features whose kind is settled, so that it is not for the states to tell."""
     names = {feature.name for feature in packaged_description(env_name).features}
-    return names | {f.name for f in read_description(describe).description.features if f.kind}
+    return names | {f.name for f in Description.read(describe).features if f.kind}
 
 
 def named_schema(
     schema: Schema, env_name: str, metadata: Mapping[str, Any], describe: DescriptionLike | None
 ) -> Schema:
     """With every description applied, where there is no environment to look at."""
-    stated = read_description(_from_metadata(metadata), f"The metadata of {env_name}")
+    stated = Description.read(_from_metadata(metadata), f"The metadata of {env_name}")
     schema = stated.applied(_apply_packaged(packaged_description(env_name), schema))
-    return read_description(describe).applied(schema)
+    return Description.read(describe).applied(schema)
 
 
 def renamed(schema: Schema, describe: DescriptionLike) -> Schema:
     """A finished policy's schema with the description's names. Its rules keep their columns,
     and so their signals, whichever the description has.
     """
-    given = read_description(describe)
+    given = Description.read(describe)
     plain = unhidden(schema, schema.features) if schema.signals else schema
     given.applied(plain)  # Only to show its mistakes.
-    names_only = given.description.model_copy(update={"signals": {}, "exclude": (), "include": ()})
-    return with_names_of(Described(given.source, names_only).applied(plain), schema)
+    return with_names_of(given.applied(plain, signals={}, exclude=(), include=()), schema)
 
 
 def with_names_of(named: Schema, schema: Schema) -> Schema:
@@ -183,15 +159,14 @@ def _ranges(digits: tuple[Feature, ...]) -> list[tuple[float, float]]:
 
 
 def packaged_description(env_id: str) -> Description:
-    file = yaml_files(data_folder("envs")).get(env_id)
-    return validate(Description, read_yaml(file), source=file.name) if file else Description()
+    return Description.read(yaml_files(data_folder("envs")).get(env_id))
 
 
 def _apply_packaged(description: Description, schema: Schema, env: Env | None = None) -> Schema:
     """Arguments can change an environment's spaces, so use only the parts that still fit."""
-    for part in ({"features": ()}, {"actions": ()}):
+    for left_out in ("features", "actions"):
         with contextlib.suppress(InputError):
-            schema = apply_description(description.model_copy(update=part), schema, env)
+            schema = description.applied(schema, env, **{left_out: ()})
     return schema
 
 

@@ -80,11 +80,9 @@ class Environment:
 
     def make(self, render_mode: str | None = None) -> Env:
         """A fresh environment. It renders only on request: LunarLander is 5 times slower if so."""
-        build = functools.partial(self._build, render_mode)
         if self.simulator.open:
             self.allows_copies()  # Now it matters whether they must take turns.
-        env = build() if self.is_gymnasiums else self._adapted(build, self.simulator)
-        env = with_fresh_worlds(env)
+        env = with_fresh_worlds(self._adapted(self.simulator, render_mode))
         if limit := self._outer_time_limit:
             env = gym.wrappers.TimeLimit(env, limit)
         for wrapper in self.wrappers:
@@ -100,7 +98,7 @@ class Environment:
 
     def allows_copies(self) -> bool:
         """Whether several can be in an episode at once. If not, those from `make` take turns."""
-        simulator, make_apart = self.simulator, lambda: self._adapted(self._build, Simulator())
+        simulator, make_apart = self.simulator, lambda: self._adapted(Simulator())
         if simulator.is_single is None:
             simulator.is_single = not self.is_gymnasiums and (
                 self.is_lent or share_a_simulator(make_apart, is_one_open=bool(simulator.open))
@@ -119,23 +117,26 @@ class Environment:
         """Those keep to the API and share nothing, so they are played without an adapter."""
         return str(getattr(self.source, "entry_point", "")).startswith("gymnasium.envs.")
 
+    def is_masked(self, env: Env) -> bool:
+        return offers_masks(env) if self.action_mask is None else self.action_mask
+
     @property
     def _outer_time_limit(self) -> int | None:
         """TimeLimit needs today's API, so it goes around the adapter where it can."""
-        if isinstance(self.source, Plant):
-            return self.max_episode_steps or self.source.simulation.steps
-        if not isinstance(self.source, EnvSpec):
-            return self.max_episode_steps
-        if self.is_gymnasiums or self.source.additional_wrappers:
+        if getattr(self.source, "additional_wrappers", None):
             return None
-        return self.max_episode_steps or self.source.max_episode_steps
+        own = self.source.max_episode_steps if isinstance(self.source, EnvSpec | Plant) else None
+        return self.max_episode_steps or own
 
-    def _adapted(self, build: Callable[[], Env], simulator: Simulator) -> Env:
+    def _adapted(self, simulator: Simulator, render_mode: str | None = None) -> Env:
+        build = functools.partial(self._build, render_mode)
+        if self.is_gymnasiums:
+            return build()
         # A copied instance may name the same connection as the original.
         closes = not (isinstance(self.source, Instance) or self.is_lent)
         return Adapter(build, simulator, closes=closes, copies_observations=bool(self.wrappers))
 
-    def _build(self, render_mode: str | None = None) -> Env:
+    def _build(self, render_mode: str | None) -> Env:
         remedy = "Check it and its arguments"
         if self.simulator.is_single:
             remedy = "It allows one open instance, so use --workers 1 and close any other"
@@ -147,8 +148,7 @@ class Environment:
                     raise MissingExtraError.of(extras[0], self.name) from error
                 raise
             env = FirstCopy(env) if isinstance(env, gym.vector.VectorEnv) else env
-        is_batch = isinstance(env, FirstCopy) and env.vector_env.num_envs > 1
-        if is_batch and (offers_masks(env) if self.action_mask is None else self.action_mask):
+        if isinstance(env, FirstCopy) and env.vector_env.num_envs > 1 and self.is_masked(env):
             raise EnvError(
                 f"{self.name} has only a batched form, whose other copies would get forbidden "
                 "actions. With masks, give a single form as --env, and this as --vector-env."
@@ -190,14 +190,18 @@ class Environment:
             "frame_stack": self.frame_stack,
         }
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> tuple[tuple[str, ...], bytes]:
         if self.is_lent:
             raise EnvError(
                 f"{self.name} holds a live object that cannot be sent to another process. Pass a "
                 "function that makes the environment and all it needs, or use one process."
             )
         # By value, so that a worker can make an environment defined in a notebook cell.
-        return _unpickle, (self.packages, cloudpickle.dumps(vars(self) | {"token": self.token}))
+        return self.packages, cloudpickle.dumps(vars(self) | {"token": self.token})
+
+    def __setstate__(self, state: tuple[tuple[str, ...], bytes]) -> None:
+        user_code.import_packages(*state[0])
+        vars(self).update(cloudpickle.loads(state[1]))
 
 
 def _is_gymnax(given: object) -> bool:
@@ -252,19 +256,6 @@ def time_limit(env: Env) -> int | None:
     return limit
 
 
-def _imported(packages: Sequence[str]) -> tuple[str, ...]:
-    for package in packages:
-        user_code.import_package(package)
-    return tuple(packages)
-
-
-def _unpickle(packages: tuple[str, ...], payload: bytes) -> Environment:
-    _imported(packages)
-    environment = object.__new__(Environment)
-    vars(environment).update(cloudpickle.loads(payload))
-    return environment
-
-
 EnvLike = str | os.PathLike[str] | Env | VectorEnv | Callable[..., Env] | Environment
 
 
@@ -283,7 +274,8 @@ def resolve_environment(
     """The environment that the user named, with what a policy `recorded` as the defaults."""
     if frame_stack is not None and frame_stack not in range(1, MAX_FRAMES + 1):
         raise EnvError(f"--frame-stack must be from 1 to {MAX_FRAMES}, not {frame_stack!r}.")
-    packages = _imported([gym_packages] if isinstance(gym_packages, str) else gym_packages)
+    packages = (gym_packages,) if isinstance(gym_packages, str) else tuple(gym_packages)
+    user_code.import_packages(*packages)
     recorded, kwargs = recorded or Provenance(), dict(env_kwargs or {})
     environment = _resolve(_recorded_id(recorded) if env is None else env, kwargs, description)
     source, limit = environment.source, max_episode_steps
@@ -363,18 +355,18 @@ def _recorded_id(recorded: Provenance) -> str:
 def _resolve(env: Any, kwargs: Mapping[str, Any], description: Description | None) -> Environment:
     if isinstance(env, Environment):
         return env
-    if isinstance(env, str | os.PathLike):
-        env = os.fspath(env)
-        if user_code.names_an_fmu(env):
-            plant = Plant(env, description or Description())
-            return Environment(plant, plant.name, env)
-        if user_code.names_a_file(env):
-            found = _of_object(user_code.load_object(env), kwargs)
-            return dataclasses.replace(found, name=env.rpartition(":")[2], reference=env)
-        package, _, env_id = env.rpartition(":")
-        packages = _imported([package] if package else [])
-        return Environment(find_spec(env_id), env_id, env_id, packages=packages)
-    return _of_object(env, kwargs)
+    if not isinstance(env, str | os.PathLike):
+        return _of_object(env, kwargs)
+    env = os.fspath(env)
+    if user_code.names_an_fmu(env):
+        plant = Plant(env, description or Description())
+        return Environment(plant, plant.name, env)
+    *packages, name = env.rsplit(":", 1)
+    if user_code.names_a_file(env):
+        found = _of_object(user_code.load_object(env), kwargs)
+        return dataclasses.replace(found, name=name, reference=env)
+    user_code.import_packages(*packages)
+    return Environment(find_spec(name), name, name, packages=tuple(packages))
 
 
 def _of_object(env: Any, kwargs: Mapping[str, Any]) -> Environment:

@@ -62,21 +62,17 @@ def plain_schema(env: Env) -> Schema:
     return schema_of_spaces(space, env.action_space, is_symbolic=is_symbolic)
 
 
-def warn_of_running_statistics(env: Env) -> None:
-    for layer in layers_of(env):
-        if isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean:
-            warnings.warn(
-                "The environment is wrapped in NormalizeObservation, whose statistics go on "
-                "changing and are not saved, so a rule's numbers have no fixed meaning. Remove the "
-                "wrapper: training standardises observations itself.",
-                stacklevel=1,
-            )
-
-
 def through_wrapper(
     wrapper: Wrapper, inner: Schema | None, best_return: float | None
 ) -> tuple[Schema | None, float | None]:
     """The schema and best return outside the wrapper, from those inside. None is unknown."""
+    if isinstance(wrapper, gym.wrappers.NormalizeObservation) and wrapper.update_running_mean:
+        warnings.warn(
+            "The environment is wrapped in NormalizeObservation, whose statistics go on changing "
+            "and are not saved, so a rule's numbers have no fixed meaning. Remove the wrapper: "
+            "training standardises observations itself.",
+            stacklevel=1,
+        )
     if _is_transparent(wrapper):
         return inner, best_return
     if isinstance(wrapper, gym.RewardWrapper):

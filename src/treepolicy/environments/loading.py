@@ -9,7 +9,6 @@ import dataclasses
 import os
 import pkgutil
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,41 +31,44 @@ PolicyLike = TreePolicy | PathLike
 
 def read_policy(policy: PolicyLike, env: EnvLike | None = None, **options: Any) -> TreePolicy:
     """Only rules without a header need `env`. That the policy fits it is not checked."""
-    loaded = _read(policy, env, lambda recorded: load_task(env, recorded, **options))
-    return _renamed(loaded, options.get("describe"))
+    return _renamed(_read(policy, env, options), options.get("describe"))
 
 
-def read_rules(text: str, env: EnvLike | None, *, source: str, **options: Any) -> TreePolicy:
-    return _parse(text, source, env, lambda recorded: load_task(env, recorded, **options))
+def read_rules(text: str, env: EnvLike | Task | None, *, source: str, **options: Any) -> TreePolicy:
+    from treepolicy.policy.parsing import parse_rules
+
+    def ask_environment(recorded: Provenance) -> tuple[Schema, Provenance]:
+        if env is None and recorded.env is None:
+            raise PolicyError(
+                f"{source}: no header names the features and actions. If this is rule text, "
+                "pass --env (env= in Python) to take them from an environment."
+            )
+        task = load_task(env, recorded, **options)
+        return task.schema, Provenance(**task.environment.provenance())
+
+    return with_current_names(parse_rules(text, source=source, ask_environment=ask_environment))
 
 
-def load_task(env: EnvLike | None, recorded: Provenance | None = None, **options: Any) -> Task:
+def load_task(
+    env: EnvLike | Task | None, recorded: Provenance | None = None, **options: Any
+) -> Task:
     """The environment that the user named, or else the one `recorded`, with its named schema."""
-    from treepolicy.environments.descriptions import describe_task, read_description
-    from treepolicy.environments.environment import resolve_environment
+    from treepolicy.environments.descriptions import resolve_task
 
-    described = read_description(options.pop("describe", None))
-    settings: dict[str, Any] = {**options, "description": described.description}
-    return describe_task(resolve_environment(env, recorded=recorded, **settings), described)
+    return resolve_task(env, recorded, **options)
 
 
 def load_with_task(
     policy: PolicyLike, env: EnvLike | None = None, **options: Any
 ) -> tuple[TreePolicy, Task]:
     """A policy and the environment to play it in, matched to each other."""
-    tasks: list[Task] = []
-
-    def task_of(recorded: Provenance) -> Task:
-        tasks[:] = tasks or [load_task(env, recorded, **options)]
-        return tasks[0]
-
-    loaded = _read(policy, env, task_of)
+    loaded = _read(policy, env, options)
     reads_mask = any(part.key == MASK_KEY for part in loaded.schema.parts)
     if options.get("action_mask") is not False and reads_mask:
         # Its rules read the mask as features too, so the task must keep them.
-        options["action_mask"] = False
-        tasks[:] = [load_task(env, loaded.provenance, **options).with_masks()]
-    task = task_of(loaded.provenance)
+        task = load_task(env, loaded.provenance, **options | {"action_mask": False}).with_masks()
+    else:
+        task = load_task(env, loaded.provenance, **options)
     loaded = load_for_task(loaded, task, describe=options.get("describe"))
     return loaded, task.with_masks() if loaded.schema.masked else task
 
@@ -78,8 +80,8 @@ def load_for_task(
     from treepolicy.environments.matching import matched
 
     # Rules without a header go by the description's names only if it is given.
-    named = task.schema if describe is not None else task.undescribed or task.schema
-    loaded = _read(policy, task.environment, lambda _: dataclasses.replace(task, schema=named))
+    named = task.schema if describe is not None else task.undescribed
+    loaded = _read(policy, dataclasses.replace(task, schema=named), {})
     return _renamed(matched(loaded, task, name), describe)
 
 
@@ -91,22 +93,22 @@ def _renamed(policy: TreePolicy, describe: Any) -> TreePolicy:
     return dataclasses.replace(policy, schema=renamed(policy.schema, describe))
 
 
-def _read(policy: Any, env: EnvLike | None, task_of: Callable[[Provenance], Task]) -> TreePolicy:
+def _read(policy: Any, env: EnvLike | Task | None, options: dict[str, Any]) -> TreePolicy:
     if isinstance(policy, TreePolicy):
         return policy
     if not isinstance(policy, str | os.PathLike):
-        return _converted(policy, None if env is None else task_of(Provenance()))
+        return _converted(policy, None if env is None else load_task(env, **options))
     path = find_policy(policy)
     if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
         files.check_not_output(path)
         # Only a checkpoint needs torch and the layers above this one.
         extract = pkgutil.resolve_name("treepolicy.sb3.extraction:extract")
-        extracted: TreePolicy = extract(path, env=env and task_of(Provenance()).environment)
+        extracted: TreePolicy = extract(path, env=env and load_task(env, **options).environment)
         return extracted
     text = files.read_text(path, max_bytes=MAX_POLICY_BYTES)
     if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
         return from_json(text, source=str(path))
-    return _parse(text, str(path), env, task_of)
+    return read_rules(text, env, source=str(path), **options)
 
 
 def _converted(model: Any, task: Task | None) -> TreePolicy:
@@ -120,23 +122,6 @@ def _converted(model: Any, task: Task | None) -> TreePolicy:
     if task is None:
         return policy_of_tree(model)
     return policy_of_tree(model, task.schema).with_provenance(**task.environment.provenance())
-
-
-def _parse(
-    text: str, source: str, env: EnvLike | None, task_of: Callable[[Provenance], Task]
-) -> TreePolicy:
-    from treepolicy.policy.parsing import parse_rules
-
-    def ask_environment(recorded: Provenance) -> tuple[Schema, Provenance]:
-        if env is None and recorded.env is None:
-            raise PolicyError(
-                f"{source}: no header names the features and actions. If this is rule text, "
-                "pass --env (env= in Python) to take them from an environment."
-            )
-        task = task_of(recorded)
-        return task.schema, Provenance(**task.environment.provenance())
-
-    return with_current_names(parse_rules(text, source=source, ask_environment=ask_environment))
 
 
 def find_policy(policy: PathLike) -> Path:

@@ -27,8 +27,7 @@ def matched(policy: TreePolicy, task: Task, name: str = "The policy") -> TreePol
                     "--env-wrapper, or give that flag no name to play without."
                 )
     # A description renames the task, and the policy may go by either names.
-    namings = (task.undescribed or task.schema, task.schema)
-    needed = max(namings, key=lambda schema: _likeness(policy.schema, schema))
+    needed = max(task.undescribed, task.schema, key=lambda named: _likeness(policy.schema, named))
     moved = _with_actions_of(needed.actions, _with_features_of(needed, policy))
     check_fits(moved.schema, needed, policy=name, env=environment.name)
     schema, seconds = moved.schema, task.schema.step_seconds or policy.step_seconds

@@ -42,7 +42,7 @@ class Plant:
                 "`simulation` has step_seconds, steps and reward (see docs/fmu.md)."
             )
         self.simulation, constants = description.simulation, description.constants
-        simulation = self.simulation
+        simulation, self.max_episode_steps = self.simulation, self.simulation.steps
         if description.step_seconds not in (None, simulation.step_seconds):
             raise InputError("The description gives two different values for step_seconds.")
         known = {n: v for n, v in read_model(self.folder).variables.items() if v.type != "String"}

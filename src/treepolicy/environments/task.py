@@ -24,9 +24,9 @@ class Task:
     schema: Schema
     observation_space: Space
     action_space: Space
-    time_limit: int | None = None
-    best_return: float | None = None
-    undescribed: Schema | None = None
+    time_limit: int | None
+    best_return: float | None
+    undescribed: Schema
 
     def is_perfect(self, returns: ArrayLike) -> bool:
         return self.best_return is not None and bool(np.min(returns) >= self.best_return)

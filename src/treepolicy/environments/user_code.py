@@ -50,11 +50,12 @@ def load_callable(reference: str) -> Any:
     return found
 
 
-def import_package(name: str) -> None:
-    """Import a package, from the current folder too: a console script does not look there."""
-    _add_to_path(Path.cwd())
-    with failing_as(InputError, f"Cannot import '{name}'"):
-        importlib.import_module(name)
+def import_packages(*names: str) -> None:
+    """From the current folder too: a console script does not look there."""
+    for name in names:
+        _add_to_path(Path.cwd())
+        with failing_as(InputError, f"Cannot import '{name}'"):
+            importlib.import_module(name)
 
 
 @contextlib.contextmanager

@@ -61,7 +61,7 @@ class Wrapper:
 def resolve_wrappers(given: Any) -> tuple[Wrapper, ...]:
     """One entry or a list, innermost first: a name or a class, alone or as {name: arguments}."""
     entries = given if isinstance(given, list | tuple) else [given]
-    return tuple(_load(*_split(entry)) for entry in entries)
+    return tuple(_load(*split_entry(entry)) for entry in entries)
 
 
 def recorded_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
@@ -83,7 +83,7 @@ def recorded_wrappers(entries: Sequence[Any]) -> tuple[Wrapper, ...]:
 
 def needs_naming(entries: Sequence[Any]) -> bool:
     harmless = {_PREFIX + name for name in _GYMNASIUMS if name not in _WITH_SIDE_EFFECTS}
-    return any(_split(entry)[0] not in harmless or is_withheld(entry) for entry in entries)
+    return any(split_entry(entry)[0] not in harmless or is_withheld(entry) for entry in entries)
 
 
 def missing_from(env: Env, entries: Sequence[Any]) -> list[Any]:
@@ -93,7 +93,7 @@ def missing_from(env: Env, entries: Sequence[Any]) -> list[Any]:
 
 
 def short_name(entry: Any) -> str:
-    return re.split("[.:]", str(_split(entry)[0]))[-1].strip("<>")
+    return re.split("[.:]", str(split_entry(entry)[0]))[-1].strip("<>")
 
 
 def as_word(entry: Any) -> str:
@@ -101,7 +101,7 @@ def as_word(entry: Any) -> str:
     return entry if isinstance(entry, str) else json.dumps(entry, ensure_ascii=False)
 
 
-def _split(entry: Any) -> tuple[Any, Mapping[str, Any]]:
+def split_entry(entry: Any) -> tuple[Any, Mapping[str, Any]]:
     if isinstance(entry, str) and entry.startswith("{"):
         entry = parse_yaml(entry, source="--env-wrapper")
     elif isinstance(entry, str) and (found := re.fullmatch(r"(.+?):\s*(\{.*\})", entry, re.S)):
@@ -132,7 +132,7 @@ def _find(name: str) -> Any:
     package, _, short = name.replace(":", ".").rpartition(".")
     known: Mapping[str, Any] = _GYMNASIUMS
     if package:
-        user_code.import_package(package)
+        user_code.import_packages(package)
         known = vars(sys.modules[package])
     if not callable(known.get(short)):
         hint = did_you_mean(short, known) or " Name it as package.Name or file.py:Name."
