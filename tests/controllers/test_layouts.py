@@ -22,8 +22,8 @@ from tests.controllers.models import (
     save,
     write_zoo_yaml,
 )
-from treepolicy.controllers.model_files import holds_model
-from treepolicy.controllers.sb3.reading import recorded_env
+from treepolicy.controllers.model_files import find_model, holds_model
+from treepolicy.controllers.packing import teacher_files, unpack
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,17 @@ def test_the_model_and_its_statistics_are_found(source, model, statistics, norma
         write_zoo_yaml(Path(statistics).with_name("config.yml"), normalize=True)
     assert holds_model(source)
     assert_plays_as(read(source, off_centre), normalised, off_centre)
+
+
+def test_a_cluster_gets_a_models_statistics_and_settings_and_nothing_else(normalised):
+    save(normalised, "zoo/Sign-v0.zip", "zoo/Sign-v0/vecnormalize.pkl")
+    write_zoo_yaml("zoo/Sign-v0/config.yml", normalize=True)
+    for other in ("replay_buffer.pkl", "accounts.yaml"):
+        Path("zoo", other).write_text("not needed")
+    name, files = teacher_files(Path("zoo"))
+    assert set(files) == {name, "zoo/Sign-v0/vecnormalize.pkl", "zoo/Sign-v0/config.yml"}
+    unpack(files, Path("worker"))
+    assert_plays_as(read(Path("worker", name), off_centre), normalised, off_centre)
 
 
 def test_the_final_model_goes_ahead_of_the_best_of_checkpoints_and_of_the_hubs_metrics():
@@ -127,7 +138,7 @@ def test_the_environment_is_known_by_its_current_id(name):
     if name == "model":
         write_zoo_yaml("args.yml", env="LunarLander-v2")
     write_zoo_yaml("env_kwargs.yml", gravity=-5, render_mode="rgb_array")
-    recorded = recorded_env(f"{name}.zip")
+    recorded = find_model(f"{name}.zip").provenance()
     assert (recorded.env, recorded.env_kwargs) == ("LunarLander-v3", {"gravity": -5})
 
 
@@ -161,4 +172,4 @@ def test_an_older_version_that_still_exists_is_the_one_played(name, monkeypatch)
     zipfile.ZipFile(f"{name}.zip", "w").close()
     if name == "model":
         write_zoo_yaml("args.yml", env="Mine-v0")
-    assert recorded_env(f"{name}.zip").env == "Mine-v0"
+    assert find_model(f"{name}.zip").provenance().env == "Mine-v0"

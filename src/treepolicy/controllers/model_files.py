@@ -1,21 +1,28 @@
 """Finds a model and what was saved beside it: by RL Zoo, on the Hugging Face Hub, or by a run."""
 
+import json
 import re
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
-from treepolicy.errors import TeacherError
-from treepolicy.files import PathLike, check_not_output, read_text
+import pydantic
 
+from treepolicy.documents import MAX_YAML_BYTES, parse_yaml
+from treepolicy.environments.packages import playable_id
+from treepolicy.errors import TeacherError
+from treepolicy.files import PathLike, check_not_output, opening, read_text
+from treepolicy.policy import Provenance
+
+ZOO_FILES = ("config.yml", "args.yml", "env_kwargs.yml")
 _NOT_MODELS = ("train_eval_metrics.zip",)
 _CHECKPOINT = re.compile(r"(.+)_(\d+_steps)")
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    """`settings` is the folder of RL Zoo's config.yml, args.yml and env_kwargs.yml."""
+    """`settings` is the folder of RL Zoo's `ZOO_FILES`."""
 
     zip: Path
     settings: Path
@@ -39,6 +46,34 @@ class SavedModel:
         except (TypeError, ValueError, IndexError) as error:
             raise TeacherError(f"{path} is damaged: it does not hold settings by name.") from error
 
+    def zoo_wrappers(self, key: str) -> tuple[Any, ...]:
+        """A wrapper is a name or {name: arguments}, and there may be a list of them."""
+        setting = self.zoo_settings("config.yml").get(key) or []
+        return tuple(setting) if isinstance(setting, list) else (setting,)
+
+    def provenance(self) -> Provenance:
+        """The environment that it trained on; empty if none is recorded."""
+        if self.recipe:
+            return _recorded_by_run(self.zip.absolute().parent)
+        config, settings, own = map(self.zoo_settings, ZOO_FILES)
+        if isinstance(env := settings.get("env"), str):
+            env = playable_id(env) or env
+        else:  # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
+            env = playable_id(self.zip.stem) or playable_id(self.zip.stem.partition("-")[2])
+        sources = config.get("env_kwargs"), own, settings.get("env_kwargs")
+        kwargs = {k: v for source in sources if isinstance(source, dict) for k, v in source.items()}
+        kwargs.pop("render_mode", None)
+        limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
+        frames = config.get("frame_stack")
+        return Provenance(
+            env=env,
+            env_wrapper=self.zoo_wrappers("env_wrapper"),
+            frame_stack=frames if isinstance(frames, int) and frames > 1 else None,
+            env_kwargs=kwargs,
+            max_episode_steps=limit if isinstance(limit, int) else None,
+            gym_packages=tuple(map(str, packages)) if isinstance(packages, list) else (),
+        )
+
     def statistics(self) -> Path | None:
         """The saved VecNormalize: the one named after the zip, or else the folder's only one."""
         stem = self.zip.stem
@@ -52,13 +87,26 @@ class SavedModel:
         for path in own + usual:
             if path.is_file():
                 return path
-        others = sorted(p for p in self.zip.parent.glob("*.pkl") if "norm" in p.name.lower())
+        others = statistics_in(self.zip.parent)
         if len(others) > 1:
             raise TeacherError(
                 f"Which statistics belong to {self.zip}: {_names(others)}? "
                 f"Rename the right file to {own_names[1]}."
             )
         return others[0] if others else None
+
+
+def statistics_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.pkl") if "norm" in path.name.lower())
+
+
+def _recorded_by_run(folder: Path) -> Provenance:
+    record = (folder.parent if folder.name == "teacher" else folder) / "run.json"
+    if not record.is_file():
+        return Provenance()
+    with opening(record, "the record of a run", TeacherError):
+        written = json.loads(read_text(record, max_bytes=MAX_YAML_BYTES))
+        return pydantic.TypeAdapter(Provenance).validate_python(written["provenance"])
 
 
 def holds_model(source: PathLike) -> bool:
@@ -70,7 +118,7 @@ def holds_model(source: PathLike) -> bool:
         return True
     if not path.is_file():
         return Path(f"{path}.zip").is_file()
-    return _starts_as_zip(path)
+    return zipfile.is_zipfile(path)  # `model.save("lr0.001")` adds no extension.
 
 
 def find_model(source: PathLike) -> SavedModel:
@@ -83,15 +131,6 @@ def find_model(source: PathLike) -> SavedModel:
         raise TeacherError(f"There is no file or folder '{source}'.")
     check_not_output(path)
     return SavedModel(path, _settings_folder(path))
-
-
-def _starts_as_zip(path: Path) -> bool:
-    """`model.save("lr0.001")` adds no extension."""
-    try:
-        with path.open("rb") as file:
-            return file.read(4) == b"PK\x03\x04"
-    except OSError:
-        return False
 
 
 def _zips(folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from treepolicy.controllers.model_files import find_model
+from treepolicy.controllers.model_files import ZOO_FILES, find_model, statistics_in
 from treepolicy.controllers.onnx_models import load_onnx
 from treepolicy.controllers.resolver import kind_of
 from treepolicy.environments.loading import read_policy
@@ -28,10 +28,12 @@ def teacher_files(teacher: Path | None) -> tuple[str | None, Files]:
             return teacher.name, {teacher.name: load_onnx(teacher).SerializeToString()}
         case "tree":
             return "policy.json", {"policy.json": to_json(read_policy(teacher)).encode()}
-    model = find_model(teacher).zip.absolute()
-    patterns = ("*.pkl", "*.y*ml", "*/*.pkl", "*/*.y*ml")
-    beside = (file for pattern in patterns for file in model.parent.glob(pattern))
-    return model.relative_to(model.parents[1]).as_posix(), pack(model.parents[1], [model, *beside])
+    model = find_model(teacher.absolute())
+    folder, root = model.zip.parent, model.zip.parent.parent
+    # Not whatever else lies there, such as a replay buffer.
+    statistics = [*statistics_in(folder), *statistics_in(model.settings)]
+    settings = [folder / "recipe.yaml", *(model.settings / name for name in ZOO_FILES)]
+    return model.zip.relative_to(root).as_posix(), pack(root, [model.zip, *statistics, *settings])
 
 
 def pack(root: Path, files: Iterable[Path]) -> Files:

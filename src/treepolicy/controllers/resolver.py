@@ -191,11 +191,10 @@ def recorded_environment(
             except TreePolicyError as error:
                 failures.append(error)  # Rules without a header may borrow a later environment.
         elif kind_of(source) == "network" and isinstance(source, str | os.PathLike):
-            from treepolicy.controllers.sb3.reading import recorded_env
-
+            model = find_model(source)
             # What others saved beside a model is a guess, and gives way to the user's word.
-            if env is None or find_model(source).recipe:
-                recorded = recorded_env(source)
+            if env is None or model.recipe:
+                recorded = model.provenance()
         if recorded.env is not None:
             return recorded
         unnamed.append(recorded)

@@ -17,14 +17,11 @@ _MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    if env_id not in gym.registry and env_id.startswith(_MINIGRID_PREFIXES):
-        import_extra("minigrid", extra="minigrid", purpose=env_id)
-    spec = gym.registry.get(env_id)
-    if spec is not None and not _is_retired(spec):
-        return spec
-    current = current_id(env_id)
+    current = playable_id(env_id)
+    if current == env_id:
+        return gym.registry[env_id]
     if current is None:
-        hint = did_you_mean(env_id, {current_id(known) or known for known in gym.registry})
+        hint = did_you_mean(env_id, {_newest_id(known) or known for known in gym.registry})
         raise EnvError(
             f"There is no environment '{env_id}'.{hint} For one from another package add "
             "--gym-packages NAME, and for your own use --env file.py:Name."
@@ -35,7 +32,15 @@ def find_spec(env_id: str) -> EnvSpec:
     raise EnvError(f"The environment '{env_id}' {problem}. Did you mean '{current}'?")
 
 
-def current_id(env_id: str) -> str | None:
+def playable_id(env_id: str) -> str | None:
+    """The id itself for as long as it can be made, and then its successor."""
+    if env_id not in gym.registry and env_id.startswith(_MINIGRID_PREFIXES):
+        import_extra("minigrid", extra="minigrid", purpose=env_id)
+    spec = gym.registry.get(env_id)
+    return env_id if spec is not None and not _is_retired(spec) else _newest_id(env_id)
+
+
+def _newest_id(env_id: str) -> str | None:
     """The newest id of the environment that `env_id` names, in any case and version."""
     try:
         namespace, name, _ = parse_env_id(env_id)

@@ -5,18 +5,15 @@ environment through something that is not there now is refused.
 """
 
 import dataclasses
-import json
 import os
 import re
 import shlex
 import warnings
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import pydantic
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
@@ -38,9 +35,7 @@ from treepolicy.controllers.sb3.normalisation import (
     saved_normalisation,
     was_normalised,
 )
-from treepolicy.documents import MAX_YAML_BYTES
 from treepolicy.environments.environment import Environment
-from treepolicy.environments.packages import current_id, find_spec
 from treepolicy.environments.spaces import Space, check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
 from treepolicy.environments.wrappers import (
@@ -49,10 +44,11 @@ from treepolicy.environments.wrappers import (
     as_word,
     layers_of,
     short_name,
+    split_entry,
 )
-from treepolicy.errors import EnvError, PolicyError, TeacherError, UnsupportedError
-from treepolicy.files import PathLike, opening, read_text
-from treepolicy.policy import MASK_KEY, Provenance, Schema
+from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
+from treepolicy.files import PathLike, opening
+from treepolicy.policy import MASK_KEY, Schema
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_from_json
 from treepolicy.privacy import redact
 
@@ -79,13 +75,12 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
     archive = read_archive(model.zip)
     with opening(model.zip, "a Stable-Baselines3 model", TeacherError):
         own = _own_schema(archive.space("observation_space"), archive.space("action_space"), path)
-        frames = _check_reproducible(model, task.environment)
+        frames = _check_saved_wrappers(model, task.environment)
         normalisation, name = saved_normalisation(model, archive), f"The teacher {path}"
         if model.recipe is None:
             inputs, has_unit_range = _inputs(own, task, name, normalisation, frames), False
         else:
-            task = _as_trained(archive, own, task, name)
-            inputs = Inputs(task.schema, normalisation, frames)
+            inputs = Inputs(_as_trained(archive, own, task, name), normalisation, frames)
             # Version 0.2 rescaled numbers only beside a choice.
             heads = archive.policy_kwargs.get("heads")
             has_unit_range = bool(archive.data.get(UNIT_RANGE_ATTRIBUTE) or heads)
@@ -96,7 +91,7 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         return controller
 
 
-def _as_trained(archive: Archive, own: Schema, task: Task, name: str) -> Task:
+def _as_trained(archive: Archive, own: Schema, task: Task, name: str) -> Schema:
     """With the columns that a run's own model read. Its space of actions may be flattened."""
     if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
         schema, flat = schema_from_json(recorded, source=str(archive.path)), own.actions
@@ -106,7 +101,7 @@ def _as_trained(archive: Archive, own: Schema, task: Task, name: str) -> Task:
         flat = task.schema.actions.counted_from_zero()
     schema = schema.renamed(features=schema.features, actions=task.schema.actions)
     _check_fits(own, Schema.of_numbers(schema.column_names, flat), name, task)
-    return dataclasses.replace(task, schema=schema)
+    return schema
 
 
 def _from_live_model(model: BaseAlgorithm | BasePolicy, task: Task) -> ActorController:
@@ -170,45 +165,10 @@ def _check_fits(schema: Schema, given: Schema, name: str, task: Task) -> None:
         raise TeacherError(f"{error}{hint if is_stacked else ''}") from error
 
 
-def recorded_env(path: PathLike) -> Provenance:
-    """The environment that a saved model trained on; empty if none is recorded."""
-    model = find_model(path)
-    if model.recipe:
-        return _recorded_by_run(model.zip.absolute().parent)
-    config, settings = (model.zoo_settings(name) for name in ("config.yml", "args.yml"))
-    if isinstance(env := settings.get("env"), str):
-        env = _playable_id(env) or env
-    else:  # RL Zoo names a zip ENV.zip, and the Hub ALGO-ENV.zip.
-        guesses = model.zip.stem, model.zip.stem.partition("-")[2]
-        env = next(filter(None, map(_playable_id, guesses)), None)
-    own = model.zoo_settings("env_kwargs.yml")
-    sources = config.get("env_kwargs"), own, settings.get("env_kwargs")
-    kwargs = {k: v for source in sources if isinstance(source, dict) for k, v in source.items()}
-    kwargs.pop("render_mode", None)
-    limit, packages = settings.get("max_episode_steps"), settings.get("gym_packages")
-    frames = config.get("frame_stack")
-    return Provenance(
-        env=env,
-        env_wrapper=_entries(config.get("env_wrapper")),
-        frame_stack=frames if isinstance(frames, int) and frames > 1 else None,
-        env_kwargs=kwargs,
-        max_episode_steps=limit if isinstance(limit, int) else None,
-        gym_packages=tuple(map(str, packages)) if isinstance(packages, list) else (),
-    )
-
-
-def _playable_id(env_id: str) -> str | None:
-    """The id itself for as long as it can be made, and then its successor."""
-    try:
-        return find_spec(env_id).id
-    except EnvError:
-        return current_id(env_id)
-
-
-def _check_reproducible(model: SavedModel, environment: Environment) -> int:
+def _check_saved_wrappers(model: SavedModel, environment: Environment) -> int:
     """As `_check_wrappers`, and with a warning if arguments of the environment are missing."""
-    config, recorded = model.zoo_settings("config.yml"), recorded_env(model.zip)
-    wrappers = _entries(config.get("env_wrapper")) + _entries(config.get("vec_env_wrapper"))
+    recorded = model.provenance()
+    wrappers = model.zoo_wrappers("env_wrapper") + model.zoo_wrappers("vec_env_wrapper")
     frames = None if model.recipe else recorded.frame_stack  # A run's is checked with its schema.
     size = _check_wrappers(str(model.zip), wrappers, frames, environment)
     changed = {k: v for k, v in (recorded.env_kwargs or {}).items() if k not in environment.kwargs}
@@ -221,20 +181,6 @@ def _check_reproducible(model: SavedModel, environment: Environment) -> int:
     return size
 
 
-def _recorded_by_run(folder: Path) -> Provenance:
-    record = (folder.parent if folder.name == "teacher" else folder) / "run.json"
-    if not record.is_file():
-        return Provenance()
-    with opening(record, "the record of a run", TeacherError):
-        written = json.loads(read_text(record, max_bytes=MAX_YAML_BYTES))
-        return pydantic.TypeAdapter(Provenance).validate_python(written["provenance"])
-
-
-def _entries(setting: Any) -> tuple[Any, ...]:
-    """A wrapper is a name or {name: arguments}, and there may be a list of them."""
-    return tuple(setting) if isinstance(setting, list) else (setting,) if setting else ()
-
-
 def _check_wrappers(
     teacher: str, entries: Sequence[Any], frames: int | None, environment: Environment
 ) -> int:
@@ -244,13 +190,9 @@ def _check_wrappers(
     """
     with environment.make() as env:
         layers = layers_of(env)
-    wrappers = {name: kwargs for entry in entries for name, kwargs in _named(entry).items()}
+    wrappers = dict(map(split_entry, entries))
     if missing := _missing(wrappers, layers):
-        words = (
-            as_word({n: k} if k else n)
-            for n, k in wrappers.items()
-            if short_name(n) not in _HARMLESS
-        )
+        words = [as_word(entry) for entry in entries if short_name(entry) not in _HARMLESS]
         remedy = f"Add {shlex.join(['--env-wrapper', *words])}"
         if any(short_name(name).startswith("Vec") for name in missing):
             remedy = "Pass a function that does the same"
@@ -275,10 +217,6 @@ def _check_wrappers(
             f"episode with frames of zeros. Add --frame-stack {frames} in place of any other stack."
         )
     return size
-
-
-def _named(entry: Any) -> dict[str, Any]:
-    return {str(k): v for k, v in entry.items()} if isinstance(entry, dict) else {str(entry): None}
 
 
 def _pads_with_zeros(stack: Any) -> bool:
