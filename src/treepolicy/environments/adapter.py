@@ -53,7 +53,6 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
         self._closes, self._copies_observations = closes, copies_observations
         super().__init__(self._take_turn())
         self._reset_takes = {key for key in ("seed", "options") if takes(self.env.reset, key)}
-        self._seeds_itself = False
 
     def _take_turn(self) -> Env:
         if self._simulator.is_single:
@@ -76,22 +75,20 @@ class Adapter(gym.Wrapper[Any, Any, Any, Any]):
             self.env = self._take_turn()
         given: dict[str, Any] = {"seed": seed} | ({} if options is None else {"options": options})
         try:
-            generator = None if seed is None or self._seeds_itself else self._seed(seed)
+            if seed is not None:
+                self._seed(seed)
             result: Any = self.env.reset(**{k: given[k] for k in given.keys() & self._reset_takes})
         except SystemExit as stop:
             raise exited(stop) from stop
-        if generator is not None and "seed" in self._reset_takes:
-            self._seeds_itself = self.env.unwrapped.np_random is not generator
         observation, info = result if _has_info(result) else (result, None)
         return snapshot(observation) if self._copies_observations else observation, _info(info)
 
-    def _seed(self, seed: int) -> np.random.Generator:
+    def _seed(self, seed: int) -> None:
         """For a `reset` that takes no seed, as in the old gym API, or does nothing with it."""
         bare = self.env.unwrapped
-        bare.np_random = generator = np.random.default_rng(seed)
+        bare.np_random = np.random.default_rng(seed)
         if "seed" not in self._reset_takes and callable(seed_method := getattr(bare, "seed", None)):
             seed_method(seed)
-        return generator
 
     def step(self, action: Any) -> Transition:
         if not self._is_open:

@@ -42,7 +42,6 @@ class BatchEnv:
         self.env, self.size = env, int(env.num_envs)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.spends_a_step_on_reset = self._mode is AutoresetMode.NEXT_STEP
-        self._takes_a_seed_each = True
         self._steps_past_the_end = getattr(env, "steps_past_the_end", False)
         self.info: dict[str, Any] = {}
         self._observations: Any = None
@@ -62,10 +61,8 @@ class BatchEnv:
     def _seeded_reset(self, seeds: Any, fields: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
         if any(fields):
             return self.env.reset(seed=seeds, options={"fields": fields})
-        if self._takes_a_seed_each:
-            with contextlib.suppress(Exception):
-                return self.env.reset(seed=seeds)
-            self._takes_a_seed_each = False
+        with contextlib.suppress(Exception):
+            return self.env.reset(seed=seeds)
         return self.env.reset(seed=seeds[0])
 
     def step(self, actions: Any, playing: Flags | None = None) -> BatchStep:
