@@ -17,6 +17,7 @@ from treepolicy.policy import Actions, Floats
 
 # Among several outputs, the first of these is read, or else the first of all.
 _OUTPUT_NAMES = ("logits", "q_values", "action", "actions")
+_extra = functools.partial(import_extra, extra="onnx", purpose="Playing an ONNX file")
 
 
 class _Input(NamedTuple):
@@ -153,7 +154,3 @@ def _session(model: bytes) -> Any:
     options.intra_op_num_threads = 1  # A step is too small to share among threads.
     options.log_severity_level = 3  # Its warnings are about a model's tidiness.
     return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def _extra(module: str) -> Any:
-    return import_extra(module, extra="onnx", purpose="Playing an ONNX file")

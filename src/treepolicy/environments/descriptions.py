@@ -10,13 +10,7 @@ import gymnasium as gym
 from treepolicy.environments import packages
 from treepolicy.environments.description_format import Description, unhidden
 from treepolicy.environments.description_format import DescriptionLike as DescriptionLike
-from treepolicy.environments.environment import (
-    Env,
-    Environment,
-    EnvLike,
-    resolve_environment,
-    time_limit,
-)
+from treepolicy.environments.environment import Env, Environment, time_limit
 from treepolicy.environments.inheritance import plain_schema, through_wrapper
 from treepolicy.environments.masks import maskable_actions
 from treepolicy.environments.seeds import own_generators, seed_generators
@@ -25,17 +19,11 @@ from treepolicy.environments.spaces import without_mask
 from treepolicy.environments.task import Task
 from treepolicy.environments.wrappers import layers_of
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.policy import Feature, Provenance, Schema
+from treepolicy.policy import Feature, Schema
 from treepolicy.resources import data_folder, yaml_files
 
 
-def resolve_task(
-    env: EnvLike | Task | None, recorded: Provenance | None, describe: Any = None, **options: Any
-) -> Task:
-    if isinstance(env, Task):
-        return env
-    given = Description.read(describe)
-    environment = resolve_environment(env, recorded=recorded, description=given, **options)
+def describe_task(environment: Environment, given: Description) -> Task:
     if given.simulation and not isinstance(environment.source, Plant):
         raise InputError("A description's `simulation` is for an FMU, as in --env plant.fmu.")
     with own_generators(), environment.make() as env:

@@ -53,9 +53,16 @@ def load_task(
     env: EnvLike | Task | None, recorded: Provenance | None = None, **options: Any
 ) -> Task:
     """The environment that the user named, or else the one `recorded`, with its named schema."""
-    from treepolicy.environments.descriptions import resolve_task
+    from treepolicy.environments.description_format import Description
+    from treepolicy.environments.descriptions import describe_task
+    from treepolicy.environments.environment import resolve_environment
+    from treepolicy.environments.task import Task
 
-    return resolve_task(env, recorded, **options)
+    if isinstance(env, Task):
+        return env
+    given = Description.read(options.pop("describe", None))
+    environment = resolve_environment(env, recorded=recorded, description=given, **options)
+    return describe_task(environment, given)
 
 
 def load_with_task(
@@ -100,7 +107,6 @@ def _read(policy: Any, env: EnvLike | Task | None, options: dict[str, Any]) -> T
         return _converted(policy, None if env is None else load_task(env, **options))
     path = find_policy(policy)
     if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
-        files.check_not_output(path)
         # Only a checkpoint needs torch and the layers above this one.
         extract = pkgutil.resolve_name("treepolicy.sb3.extraction:extract")
         extracted: TreePolicy = extract(path, env=env and load_task(env, **options).environment)

@@ -129,16 +129,10 @@ def _output_mapping(
     actions: Actions, n_given: int, *, has_unit_range: bool
 ) -> tuple[Floats, Floats] | None:
     """The matrix and offset from an actor's numbers to teacher outputs; None if they are those."""
-    n_outputs = sum(len(head.names) for head in actions.heads)
-    matrix, offset = np.eye(n_outputs), np.zeros(n_outputs)
-    if actions.is_composite and n_outputs == 2 * n_given == 2 * sum(actions.is_choice):
-        return matrix[1::2], offset  # For MultiBinary, the logit of "on" alone.
-    if n_given != n_outputs:
+    counts = [len(output.choices) or 1 for output in actions.outputs]
+    centre, half = np.repeat(actions.unit_scales, counts, axis=1)  # A score stays as it is.
+    if actions.is_composite and len(half) == 2 * n_given == 2 * sum(actions.is_choice):
+        return np.diag(half)[1::2], centre  # For MultiBinary, the logit of "on" alone.
+    if n_given != len(half):
         raise ValueError("its weights do not fit its actions")
-    if not has_unit_range:
-        return None
-    for head, own in zip(actions.heads, actions.output_slices, strict=True):
-        if not head.choices:
-            offset[own], half = head.unit_scales
-            matrix[:, own] *= half
-    return matrix, offset
+    return (np.diag(half), centre) if has_unit_range else None
