@@ -143,6 +143,11 @@ def test_totals_are_left_out_with_a_note_and_rows_that_resemble_them_are_not(tex
     assert any("totals" in note for note in table.notes) == (len(kept) < text.count("\n") - 1)
 
 
+def test_a_sheet_of_nothing_but_totals_is_refused():
+    with pytest.raises(InputError, match="no rows under its header but totals"):
+        fit(csv("site,t,action\n,,\nTotal,0,\n"))
+
+
 def test_a_total_in_a_frames_index_is_left_out():
     assert fit(pd.concat([LOG, LOG.mean().to_frame("mean").T])).training["rows"] == len(LOG)
 

@@ -169,6 +169,8 @@ def drop_totals(table: Table, labels: pd.Series, targets: Sequence[str]) -> None
         is_total |= (names == name) & all(map(sums_up, rows[(names == name) & ~is_total]))
     if not is_total[-1] and len(sums := _addends(frame[~is_total][:-1], frame.iloc[-1])) > 1:
         is_total[-1] = any(len(one) >= (3 if (one % 1).any() else _TELLING_ADDENDS) for one in sums)
+    if is_total.all():
+        raise InputError(f"{table.source} has no rows under its header but totals and averages.")
     table.drop_totals(is_total)
 
 
