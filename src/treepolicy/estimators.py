@@ -3,7 +3,7 @@
 Their parameters are dataclass fields. Equality and `repr` stay scikit-learn's.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -19,8 +19,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from treepolicy.documents import validate
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.learners.dtsemnet import settings as dtsemnet
-from treepolicy.learners.em import settings as em
 from treepolicy.learners.em.fitting import fit_em_tree
+from treepolicy.learners.em.settings import EMParameters
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import head_of_classes, head_of_numbers, names_for
@@ -168,28 +168,12 @@ def _checked(weights: Any, n_rows: int) -> Any:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _EMTree(_Estimator):
+class _EMTree(EMParameters, _Estimator):
     _method = "em"
 
     warm_start: bool = False
     all_leaves: bool = False
     split: Callable[[int], Any] | None = None
-    optimiser: em.Optimiser | None = None
-    leaf_ridge: float = em.DEFAULTS.leaf_ridge
-    shared_scale: bool = em.DEFAULTS.shared_scale
-    iterations: int = em.DEFAULTS.iterations
-    polish_iterations: int = em.DEFAULTS.polish_iterations
-    restarts: int = em.DEFAULTS.restarts
-    first_steepness: float = em.DEFAULTS.first_steepness
-    last_steepness: float = em.DEFAULTS.last_steepness
-    split_ridge: float = em.DEFAULTS.split_ridge
-    rows_per_leaf: int = em.DEFAULTS.rows_per_leaf
-    greedy: bool = em.DEFAULTS.greedy
-    epochs: int = em.DEFAULTS.epochs
-    batch_size: int = em.DEFAULTS.batch_size
-    learning_rate: float = em.DEFAULTS.learning_rate
-    leaf_learning_rate: float = em.DEFAULTS.leaf_learning_rate
-    steepness_step: float = em.DEFAULTS.steepness_step
 
     def decision_path(self, X: ArrayLike) -> Any:
         """A sparse (rows, nodes) indicator of the nodes that each row passes, splits first."""
@@ -239,17 +223,8 @@ class EMTreeRegressor(_EMTree, _Regressor):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _TnT(_Estimator):
+class _TnT(tnt.TnTParameters, _Estimator):
     _method = "tnt"
-
-    split_cost: float | None = None
-    rounds: int | None = None
-    sweeps: int | None = None
-    first_price: float = tnt.DEFAULTS.first_price
-    price_step: float = tnt.DEFAULTS.price_step
-    fine_tune: bool = True
-    oblique: bool = False
-    rows_per_split: int = tnt.DEFAULTS.rows_per_split
 
 
 class TnTClassifier(_TnT, _Classifier):
@@ -274,17 +249,10 @@ class TnTRegressor(_TnT, _Regressor):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _DTSemNet(_Estimator):
+class _DTSemNet(dtsemnet.DTSemNetParameters, _Estimator):
     _method = "dtsemnet"
 
     warm_start: bool = False
-    epochs: int = dtsemnet.DEFAULTS.epochs
-    batch_size: int = dtsemnet.DEFAULTS.batch_size
-    learning_rate: float | None = dtsemnet.DEFAULTS.learning_rate
-    l1: float = dtsemnet.DEFAULTS.l1
-    hidden: Sequence[int] = dtsemnet.DEFAULTS.hidden
-    noise: float = dtsemnet.DEFAULTS.noise
-    restarts: int = dtsemnet.DEFAULTS.restarts
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,5 +1,6 @@
 """What can be tuned when a DTSemNet learns from samples."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -12,7 +13,8 @@ MAX_TREE_SPLITS = 2**MAX_TREE_DEPTH - 1
 Routing = Literal["straight_through", "top_k"]
 
 
-class DTSemNetSettings(Document):
+@dataclass(kw_only=True, eq=False, repr=False)
+class DTSemNetParameters:
     """`learning_rate` is the first; it falls to zero. `None` picks one that suits the task."""
 
     epochs: PositiveInt = 40
@@ -24,6 +26,8 @@ class DTSemNetSettings(Document):
     noise: NonNegativeFloat = 0.0
     restarts: PositiveInt = 1
 
+
+class DTSemNetSettings(Document, DTSemNetParameters):
     # For classes: `q` in the loss `(1 - p^q) / q`. At 0 it is the cross-entropy.
     robustness: Annotated[float, Field(ge=0, le=1)] = 0.3
 

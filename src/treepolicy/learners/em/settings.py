@@ -1,19 +1,19 @@
 """What can be tuned in an EM tree."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from treepolicy.documents import Document
 
-Optimiser = Literal["newton", "moving_average", "leaf_gradient", "likelihood"]
 
-
-class EMSettings(Document):
+@dataclass(kw_only=True, eq=False, repr=False)
+class EMParameters:
     """Penalties count in rows of average weight, on standardised columns and outputs."""
 
     # By default "newton" for linear splits, and "moving_average" for torch modules.
-    optimiser: Optimiser | None = None
+    optimiser: Literal["newton", "moving_average", "leaf_gradient", "likelihood"] | None = None
     leaf_ridge: PositiveFloat = 0.01
     shared_scale: bool = False
 
@@ -33,6 +33,10 @@ class EMSettings(Document):
     learning_rate: PositiveFloat = 0.01
     leaf_learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     steepness_step: NonNegativeFloat = 0.1
+
+
+class EMSettings(Document, EMParameters):
+    """The estimators' parameters, checked."""
 
 
 DEFAULTS = EMSettings()
