@@ -8,8 +8,9 @@ import numpy as np
 from treepolicy.learners.leaves import with_class_frequencies
 from treepolicy.learners.samples import Samples, check_start, size_limits
 from treepolicy.learners.tnt.kernels import TOLERANCE
+from treepolicy.learners.tnt.micro_trees import TrainingSet
 from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
-from treepolicy.learners.tnt.tree_in_tree import MAX_DEPTH, Round, TrainingSet, TreeInTree
+from treepolicy.learners.tnt.tree_in_tree import MAX_DEPTH, Round, TreeInTree, single_leaf
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited, with_unit_leads
 
@@ -48,7 +49,7 @@ def fit_tnt(
     samples = samples.counted(least_share=1e-100)
     data = TrainingSet(samples, settings, min(depth, MAX_DEPTH))
     if start is None:
-        graph = data.single_leaf()
+        graph = single_leaf(data)
     else:
         check_start(start, samples, data.max_depth)
         graph = data.cleaned(with_unit_leads(start))
@@ -97,7 +98,7 @@ def grow_to_size(graph: Graph, data: TrainingSet, max_splits: int, settings: TnT
     best = prune(graph, data, max_splits)
     if max_splits == 0:
         return best
-    best_loss = data.loss(best)
+    best_loss = _loss(best, data)
     rounds, sweeps = settings.rounds or ROUNDS, settings.sweeps or SWEEPS
     price = settings.first_price * data.criterion.fit(data.rows)[1] / max_splits
     # A high price would tear down a good start, or use up a limited depth on a few splits.
@@ -111,11 +112,15 @@ def grow_to_size(graph: Graph, data: TrainingSet, max_splits: int, settings: TnT
             graph = prune(graph, data, max_splits)
             graph = data.cleaned(Round(graph, data, 0.0, grows=False).run(1))
             rounds -= 1
-        if (loss := data.loss(graph)) < best_loss - TOLERANCE:
+        if (loss := _loss(graph, data)) < best_loss - TOLERANCE:
             best, best_loss = graph, loss
         if price < LOWEST_PRICE * best_loss / max_splits:
             break
     return best
+
+
+def _loss(graph: Graph, data: TrainingSet) -> float:
+    return float(TreeInTree(graph, data).losses(0, data.rows).sum())
 
 
 def prune(graph: Graph, data: TrainingSet, max_splits: int) -> Graph:
@@ -152,7 +157,7 @@ def _bypasses(tnt: TreeInTree, data: TrainingSet) -> Iterator[_Bypass]:
             freed = 1 + (dominated[dropped] if n_parents[dropped] == 1 else 0)
             yield _Bypass(site, kept, freed, float(losses.sum() - loss))
         if dominated[site] <= MAX_COLLAPSED:
-            leaf = tnt.add(data.builder.grow(data.criterion, rows, price=0.0, depth=0))
+            leaf = tnt.add(data.grow(data.criterion, rows, price=0.0, depth=0))
             yield _Bypass(site, leaf, dominated[site], float(tnt.losses(leaf, rows).sum() - loss))
 
 

@@ -5,7 +5,8 @@ over all rows they are the weighted error rate, or for values the share of the v
 unexplained, so one price for a split suits any data.
 """
 
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,8 @@ from treepolicy.learners.samples import Samples, spread
 from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.kernels import OBLIQUE, RANK_SHIFT, ROW_MASK, TOLERANCE
 from treepolicy.learners.tnt.settings import TnTSettings
-from treepolicy.policy import NO, YES, Floats, Ints
+from treepolicy.policy import NO, YES, Floats, Graph, Ints
+from treepolicy.policy.editing import drop_unvisited, merge_duplicates
 
 NEWTON_STEPS = 6
 LOGISTIC_RIDGE = 1e-4
@@ -24,18 +26,32 @@ LOGISTIC_RIDGE = 1e-4
 PICK_FROM_SHARE = 0.2
 
 
-class Criterion(Protocol):
+class Criterion(ABC):
+    """By default, cuts lower the squared error of `_unexplained`."""
+
+    _weights: Floats
+    _unexplained: Floats
+    _min_rows = 1
+
+    @abstractmethod
     def fit(self, rows: Ints) -> tuple[Any, float]:
         """The best single prediction for these rows, and its cost. Comes before the other two."""
 
     def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
         """See `kernels.least_squares_cut`. `is_last` says that no split will follow this one."""
+        return kernels.least_squares_cut(keys, self._weights, self._unexplained, self._min_rows)
 
     def signed_weights(self, rows: Ints) -> Floats:
         """Two groups for an oblique split to part: the sign is the group, the size the weight."""
+        weights, targets = self._weights[rows], self._unexplained[rows]
+        targets -= weights @ targets / weights.sum()
+        # Along the direction in which the targets vary most.
+        direction = np.linalg.eigh((targets.T * weights) @ targets).eigenvectors[:, -1]
+        signed_weights: Floats = weights * (targets @ direction)
+        return signed_weights
 
 
-class SideCriterion:
+class SideCriterion(Criterion):
     """`advantages[row]` is the loss that a row is spared by going to `yes`, not `no`."""
 
     def __init__(self, n_rows: int) -> None:
@@ -43,7 +59,7 @@ class SideCriterion:
 
     def fit(self, rows: Ints) -> tuple[int, float]:
         on_no, on_yes = kernels.side_totals(rows, self.advantages)
-        return (YES, on_yes) if on_yes < on_no * (1 - kernels.TOLERANCE) else (NO, on_no)
+        return (YES, on_yes) if on_yes < on_no * (1 - TOLERANCE) else (NO, on_no)
 
     def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
         # The Gini impurity prepares for later splits. The last split can go for the error itself.
@@ -53,26 +69,7 @@ class SideCriterion:
         return self.advantages[rows]
 
 
-class _LeastSquares:
-    """Cuts that lower the squared error of `_unexplained`."""
-
-    _weights: Floats
-    _unexplained: Floats
-    _min_rows = 1
-
-    def best_cut(self, keys: Ints, is_last: bool) -> tuple[float, int, int]:
-        return kernels.least_squares_cut(keys, self._weights, self._unexplained, self._min_rows)
-
-    def signed_weights(self, rows: Ints) -> Floats:
-        """Along the direction in which the targets vary most."""
-        weights, targets = self._weights[rows], self._unexplained[rows]
-        targets -= weights @ targets / weights.sum()
-        direction = np.linalg.eigh((targets.T * weights) @ targets).eigenvectors[:, -1]
-        signed_weights: Floats = weights * (targets @ direction)
-        return signed_weights
-
-
-class ClassCriterion(_LeastSquares):
+class ClassCriterion(Criterion):
     """A leaf's prediction is a class `k`, whose loss on a row is `1 - targets[row, k]`.
 
     The part of that loss which no class avoids is left out, so that a perfect graph has none.
@@ -94,7 +91,7 @@ class ClassCriterion(_LeastSquares):
         return losses
 
 
-class RegressionCriterion(_LeastSquares):
+class RegressionCriterion(Criterion):
     """A leaf's prediction is an affine map, as (outputs, columns and the bias)."""
 
     def __init__(self, samples: Samples, settings: TnTSettings) -> None:
@@ -137,12 +134,6 @@ class RegressionCriterion(_LeastSquares):
         return errors * self._weights[rows]
 
 
-def leaf_criterion(samples: Samples, settings: TnTSettings) -> ClassCriterion | RegressionCriterion:
-    if samples.is_regression:
-        return RegressionCriterion(samples, settings)
-    return ClassCriterion(samples)
-
-
 class Split(NamedTuple):
     """`weights · x > threshold`. `column` is the one that it reads, or else `OBLIQUE`."""
 
@@ -162,15 +153,26 @@ class MicroTree(NamedTuple):
     branches: tuple["MicroTree", ...] = ()
 
 
-class TreeBuilder:
-    """CART on subsets of the same rows, which are ranked only once."""
+class TrainingSet:
+    """The rows of one fit, with their leaves' criterion. They are ranked once, for CART on any
+    subset of them. No path may come to pass more than `max_depth` splits.
+    """
 
-    def __init__(self, x: Floats, *, oblique: bool) -> None:
-        self._x = x
-        self._oblique, self._axes = oblique, np.arange(x.shape[1])
-        self._keys = np.array([_keys_of(column, np.arange(len(x))) for column in x.T])
+    def __init__(self, samples: Samples, settings: TnTSettings, max_depth: int) -> None:
+        self.x, self.rows, self.max_depth = samples.x, np.arange(len(samples.x)), max_depth
+        self.criterion: ClassCriterion | RegressionCriterion
+        if samples.is_regression:
+            self.criterion = RegressionCriterion(samples, settings)
+        else:
+            self.criterion = ClassCriterion(samples)
+        self._oblique, self._axes = settings.oblique, np.arange(self.x.shape[1])
+        self._keys = np.array([_keys_of(column, self.rows) for column in self.x.T])
         self._sorted_keys = np.sort(self._keys)
-        self._marks = np.zeros(len(x), np.uint8)
+        self._marks = np.zeros(len(self.x), np.uint8)
+
+    def cleaned(self, graph: Graph) -> Graph:
+        """Remove dead nodes, and merge equal leaves and subgraphs. No row's prediction changes."""
+        return merge_duplicates(drop_unvisited(graph, self.x))
 
     def grow(
         self, criterion: Criterion, rows: Ints, price: float, depth: int, keys: Ints | None = None
@@ -221,7 +223,7 @@ class TreeBuilder:
 
     def _direction(self, criterion: Criterion, rows: Ints) -> Floats | None:
         """The weights of a logistic regression on the criterion's two groups, with a unit lead."""
-        x, signed_weights = self._x[rows], criterion.signed_weights(rows)
+        x, signed_weights = self.x[rows], criterion.signed_weights(rows)
         varies = np.ptp(x, axis=0) > 0
         if varies.sum() < 2 or len(rows) <= 2 * varies.sum() or not signed_weights.any():
             return None
@@ -239,8 +241,8 @@ class TreeBuilder:
 
     def _values(self, split: Split, rows: Ints) -> Floats:
         if split.column != OBLIQUE:
-            return self._x[:, split.column][rows]
-        return kernels.project(split.weights, self._x, rows)
+            return self.x[:, split.column][rows]
+        return kernels.project(split.weights, self.x, rows)
 
 
 def _keys_of(values: Floats, rows: Ints) -> Ints:

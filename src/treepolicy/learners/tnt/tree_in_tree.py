@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treepolicy.learners.samples import Samples
-from treepolicy.learners.tnt import kernels, micro_trees
+from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.kernels import LEAF, OBLIQUE, TOLERANCE
-from treepolicy.learners.tnt.micro_trees import MicroTree, SideCriterion, TreeBuilder
-from treepolicy.learners.tnt.settings import TnTSettings
+from treepolicy.learners.tnt.micro_trees import MicroTree, SideCriterion, TrainingSet
 from treepolicy.policy import ClassLeaves, Floats, Graph, Ints, Leaves, LinearLeaves
-from treepolicy.policy.editing import drop_unvisited, merge_duplicates
 
 Pair = tuple[int, int]
 
@@ -31,7 +28,7 @@ class TreeInTree:
     `to_graph` leaves behind those that nothing leads to.
     """
 
-    def __init__(self, graph: Graph, data: "TrainingSet") -> None:
+    def __init__(self, graph: Graph, data: TrainingSet) -> None:
         self._x, self._criterion = data.x, data.criterion
         n_splits, children = graph.n_splits, np.array(graph.children)
         predictions: NDArray[Any]
@@ -129,29 +126,9 @@ def _as_leaves(predictions: NDArray[Any]) -> Leaves:
     return LinearLeaves(predictions[:, :, :-1], predictions[:, :, -1])
 
 
-class TrainingSet:
-    """The rows of one fit, with their criterion and the builder of micro trees.
-
-    No path may come to pass more than `max_depth` splits.
-    """
-
-    def __init__(self, samples: Samples, settings: TnTSettings, max_depth: int) -> None:
-        self.x = samples.x
-        self.rows = np.arange(len(samples.x))
-        self.max_depth = max_depth
-        self.builder = TreeBuilder(samples.x, oblique=settings.oblique)
-        self.criterion = micro_trees.leaf_criterion(samples, settings)
-
-    def single_leaf(self) -> Graph:
-        prediction, _ = self.criterion.fit(self.rows)
-        return Graph(self.x[:0], [], [], _as_leaves(np.array([prediction])))
-
-    def loss(self, graph: Graph) -> float:
-        return float(TreeInTree(graph, self).losses(0, self.rows).sum())
-
-    def cleaned(self, graph: Graph) -> Graph:
-        """Remove dead nodes, and merge equal leaves and subgraphs. No row's prediction changes."""
-        return merge_duplicates(drop_unvisited(graph, self.x))
+def single_leaf(data: TrainingSet) -> Graph:
+    prediction, _ = data.criterion.fit(data.rows)
+    return Graph(data.x[:0], [], [], _as_leaves(np.array([prediction])))
 
 
 class Round:
@@ -200,7 +177,7 @@ class Round:
         loss = tnt.losses(site, rows).sum()
         if loss == 0 and self._sizes[site] == 0:
             return 0.0
-        tree = data.builder.grow(data.criterion, rows, self._price, depth)
+        tree = data.grow(data.criterion, rows, self._price, depth)
         node = tnt.add(tree)
         return self._keep_if_better(site, node, tree, loss - tnt.losses(node, rows).sum())
 
@@ -216,7 +193,7 @@ class Round:
         self._sides.advantages[rows] = advantages
         if regret == 0 and self._sizes[site] == 1:
             depth = 0  # No tree beats a perfect split. Doing without it still may.
-        tree = self._data.builder.grow(self._sides, rows, self._price, depth)
+        tree = self._data.grow(self._sides, rows, self._price, depth)
         saved = regret - (tree.cost - self._price * tree.n_splits)
         return self._keep_if_better(site, tnt.add(tree, exits), tree, saved)
 
