@@ -1,13 +1,8 @@
 """A task's actions as a network sees them: classes counted from 0, and all in one flat array."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
-from gymnasium import spaces
-
-from treepolicy.environments.spaces import Space
 from treepolicy.policy import Actions, Floats, Graph
 from treepolicy.policy.editing import with_scaled_outputs
 from treepolicy.policy.product import ProductGraph, separated
@@ -18,7 +13,7 @@ HeadShape = tuple[Literal["choice", "numbers"], int]
 
 @dataclass(frozen=True)
 class NetworkActions:
-    """Numbers are in the environment's units here. `UnitFree` may rescale them further."""
+    """With `has_unit_range`, the network's -1 and 1 stand for the bounds of each number."""
 
     actions: Actions
 
@@ -30,24 +25,6 @@ class NetworkActions:
     @property
     def is_mixed(self) -> bool:
         return len({kind for kind, _ in self.shapes}) > 1
-
-    def space(self, own: Space) -> Space:
-        """`own` is the environment's."""
-        actions, sizes = self.actions, [size for _, size in self.shapes]
-        if all(actions.is_choice):
-            is_one = not actions.is_composite
-            return spaces.Discrete(sizes[0]) if is_one else spaces.MultiDiscrete(sizes)
-        if isinstance(own, spaces.Box) and own.dtype in (np.float32, np.float64):
-            return own
-        # Floats even for whole numbers: SB3 would truncate what it draws and stores.
-        return spaces.Box(*actions.counted_from_zero().bounds, dtype=np.float64)
-
-    def decode(self, rows: Any) -> Any:
-        """The environment's actions for a batch of the network's."""
-        return self._clipping.decode_rows(np.reshape(rows, (-1, self.actions.size)).astype(float))
-
-    def decode_one(self, row: Any) -> Any:
-        return self._clipping.decode_one(row.ravel().tolist() if np.ndim(row) else row)
 
     def from_network(self, trees: list[Graph], *, has_unit_range: bool) -> Graph:
         """The graph that decides the whole action, in the environment's units."""
@@ -68,8 +45,3 @@ class NetworkActions:
         slices = self.actions.slices if self._has_a_tree_a_head else [slice(None)]
         pairs = zip(trees, slices, strict=True)
         return [with_scaled_outputs(tree, factor[at], offset[at]) for tree, at in pairs]
-
-    @cached_property
-    def _clipping(self) -> Actions:
-        """An algorithm that squashes has done so already."""
-        return self.actions.with_rule("clip")

@@ -23,7 +23,6 @@ from treepolicy.environments.user_code import describe_failure
 from treepolicy.errors import EnvError, InputError
 from treepolicy.policy import BatchEncoder, EpisodeEncoder, Flags, Floats, Ints
 from treepolicy.rollouts.remote import RemoteEnvs
-from treepolicy.sb3.actions import NetworkActions
 from treepolicy.verification.guards.guards import Guards
 
 _ROLLOUT = ("observations", "actions", "values", "log_probs", "advantages", "returns")
@@ -31,14 +30,25 @@ _REPLAY = ("observations", "next_observations", "actions", "rewards")
 
 
 def _network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
-    """Observations are floats even if the task's `own` are not: SB3's buffers would truncate."""
-    schema = task.schema
-    is_flat = isinstance(own, spaces.Box) and own.shape == (len(schema.columns),)
-    if not (schema.is_plain and is_flat and own.dtype in (np.float32, np.float64)):
+    """From the environment's `own` observations. Boxes hold floats even where the task's are whole
+    numbers: SB3 would truncate what it draws and stores.
+    """
+    schema, actions = task.schema, task.schema.actions
+    if not (schema.is_plain and _holds_floats(own) and own.shape == (len(schema.columns),)):
         is_wide = any(feature.dtype == "float64" for feature in schema.features)
         dtype = np.float64 if is_wide else np.float32
         own = spaces.Box(-np.inf, np.inf, (len(schema.columns),), dtype)
-    return own, NetworkActions(schema.actions).space(task.action_space)
+    if all(actions.is_choice):
+        sizes = [len(head.names) for head in actions.heads]
+        is_one = not actions.is_composite
+        return own, spaces.Discrete(sizes[0]) if is_one else spaces.MultiDiscrete(sizes)
+    if _holds_floats(task.action_space):
+        return own, task.action_space
+    return own, spaces.Box(*actions.counted_from_zero().bounds, dtype=np.float64)
+
+
+def _holds_floats(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype in (np.float32, np.float64)
 
 
 @contextlib.contextmanager
@@ -61,7 +71,7 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._schema, self._seed, self._guards = task.schema, seed, guards
         # The guards may read further signals, which come last and are not shown.
         self._encoder = EpisodeEncoder(guards.schema if guards else task.schema)
-        self._actions = NetworkActions(task.schema.actions)
+        self._clipping = task.schema.actions.with_rule("clip")  # SB3 has done any squashing.
         self._is_seeded = False
         self.observation_space, self.action_space = _network_spaces(
             task, self.env.observation_space
@@ -90,7 +100,7 @@ class EncodedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
     def taken(self, action: Any) -> Any:
         """What the environment gets for the network's action."""
-        action = self._actions.decode_one(action)
+        action = self._clipping.decode_one(action.ravel().tolist() if np.ndim(action) else action)
         return self._guards.override(self._x, action, self._mask) if self._guards else action
 
     @_reporting_failures()
@@ -137,7 +147,7 @@ class BatchVecEnv(VecEnv):
         self._returns, self._lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
         self._is_resetting = self.was_resetting = np.zeros(len(seeds), bool)
         self._encoder = BatchEncoder(task.schema, len(seeds))
-        self._network_actions = NetworkActions(task.schema.actions)
+        self._clipping = task.schema.actions.with_rule("clip")  # SB3 has done any squashing.
         super().__init__(len(seeds), *_network_spaces(task, copies.env.single_observation_space))
 
     @_reporting_failures()
@@ -151,9 +161,9 @@ class BatchVecEnv(VecEnv):
         return x.astype(self.observation_space.dtype)
 
     def step_async(self, actions: Any) -> None:
-        self._encoder.record(self._network_actions.decode(actions))
-        for_all = np.resize(actions, (self._copies.size, *actions.shape[1:]))
-        self._actions = self._network_actions.decode(for_all)
+        rows = np.resize(actions, (self._copies.size, self._clipping.size)).astype(float)
+        self._encoder.record(self._clipping.decode_rows(rows[: self.num_envs]))
+        self._actions = self._clipping.decode_rows(rows)
 
     def step_wait(self) -> Any:
         with _reporting_failures():
