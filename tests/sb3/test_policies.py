@@ -230,6 +230,13 @@ def test_refusals_come_before_training(algorithm, observations, action_space, se
         algorithm("DTSemNetPolicy", Spaces(observations, action_space), **settings)
 
 
+def test_train_refuses_a_replay_buffer_that_it_cannot_save():
+    settings = {"optimize_memory_usage": True, "n_steps": 1}
+    settings["replay_buffer_kwargs"] = {"handle_timeout_termination": False}
+    with pytest.raises(UnsupportedError, match="lower buffer_size"):
+        tp.train(Sign, "dtsemnet", algo="dqn", n_timesteps=64, hyperparams=settings, quiet=True)
+
+
 def test_an_mlp_has_no_tree_to_extract():
     with pytest.raises(UnsupportedError, match="teacher=model"):
         tp.extract(PPO("MlpPolicy", Sign()))

@@ -93,6 +93,11 @@ def checked_hyperparams(algo: Algorithm, hyperparams: Mapping[str, Any]) -> dict
             checked[name] = _checked(name, value, types[name])
         except pydantic.ValidationError as error:
             raise InputError(f"{name}: {first_problem(error)}") from error
+    if checked.get("optimize_memory_usage"):
+        raise UnsupportedError(
+            "optimize_memory_usage makes a replay buffer that a run can neither save nor resume "
+            "from. Drop it, and lower buffer_size to save memory."
+        )
     return checked
 
 
