@@ -69,8 +69,8 @@ def disturbed(name: str, seed: int) -> tp.TreePolicy:
     with Evaluator(task) as evaluator:
         x = evaluator.play(policy, range(10), STEPS).encoded(policy.schema)
     around = PolicyDistribution.around(policy, x, step=0.8)
-    z = np.random.default_rng(seed).standard_normal(around.gaussian.n_directions)
-    return around.space.policy_at(around.gaussian.points(z[None] / np.linalg.norm(z))[0])
+    z = np.random.default_rng(seed).standard_normal(around.n_directions)
+    return around.space.policy_at(around.points(z[None] / np.linalg.norm(z))[0])
 
 
 def polished(name: str, steps: int, seed: int, folder: str) -> tp.TreePolicy:
@@ -125,12 +125,12 @@ PARTS = {
         },
         {
             "a narrowing step": {"tuning._NARROWING": 1},
-            "the last means averaged": {"gaussian._MEANS_AVERAGED": 1},
+            "the last means averaged": {"distribution._MEANS_AVERAGED": 1},
             "a step as wide as is harmless": {"moves._HARMLESS": 0},
             "moves by score as well as rank": {"tuning._BY_SCORE": 0, "tuning._BY_RANK": 1},
             "failed seeds replayed": {"episodes._FAILED_SEEDS_KEPT": 0},
             "a step set by the rate of success": {"tuning._STEP_RATE": 0},
-            "a learned covariance": {"gaussian._MOST_RATE": 0},
+            "a learned covariance": {"distribution._MOST_RATE": 0},
             "longer rounds after a failure": {"schedule._EFFORT": 1},
             "a cap on the step": {"tuning._MOST_DISTANCE": 10},
         },

@@ -90,9 +90,9 @@ def test_the_step_widens_at_a_peak_only_while_that_is_harmless():
     policy = constant(Sharp, 0.3141)
     start = PolicyDistribution.around(policy, np.zeros((5, 1)), 0.01)
     episodes = episodes_of(policy, Sharp)
-    assert tune(start, episodes, 100, settles=False).gaussian.step < 0.01
+    assert tune(start, episodes, 100, settles=False).step < 0.01
     episodes.harmless_loss = 0.1
-    assert tune(start, episodes, 100, settles=False).gaussian.step > 0.05
+    assert tune(start, episodes, 100, settles=False).step > 0.05
 
 
 def test_a_cap_keeps_noise_from_carrying_tuning_off_a_peak():

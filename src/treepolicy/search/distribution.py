@@ -1,19 +1,25 @@
-"""`PolicyDistribution`: a Gaussian over the numbers of one policy."""
+"""`PolicyDistribution`: the Gaussian of an evolution strategy, over the numbers of one policy.
 
-import dataclasses
+Its update is CMA-ES's rank-mu update (Hansen, 2016), written on a factor of the covariance. The
+`cma` library cannot set one number to zero and carry on, which is how the search prunes.
+"""
+
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg import null_space
 
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.search.coefficients import CoefScale, all_coefs, scales_of, with_all_coefs
-from treepolicy.search.gaussian import Gaussian
+from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
 
+_MEANS_AVERAGED = 5
+_MOST_RATE = 0.25  # At which the covariance learns.
 _IDLE = 0.7  # Steps from zero.
 _MAX_DENSE = 300
 # A node sees a thin slice of the states. This share of the overall variance steadies its metric.
@@ -29,46 +35,30 @@ class Tuned(NamedTuple):
     step: float
 
 
-class Space(Protocol):
-    """Policies as vectors of numbers. `importance` turns a weight into its share of its sum's
-    spread, and is zero for any other number.
+class CoefficientSpace:
+    """The terms and constants of a policy's equations, as a vector. `x` holds states it visits.
+
+    `importance` turns a weight into its share of its sum's spread, and is zero for a constant.
     """
 
-    importance: Floats
-
-    def policy_at(self, point: Floats) -> TreePolicy: ...
-
-    def readable(self, policy: TreePolicy, precision: float) -> TreePolicy:
-        """With few digits."""
-
-
-class CoefficientSpace:
-    """The terms and constants of a policy's equations. `x` holds states that it visits."""
-
     def __init__(self, policy: TreePolicy, x: Floats) -> None:
-        self._policy, self._x = policy, x
-        self._coefs = all_coefs(policy)
-        self._scales = scales_of(policy, x, ridge=_RIDGE)
-        is_free = self._coefs != 0
-        is_free[:, -1] = True
-        self.equations, self.columns = np.nonzero(is_free)
-        shares = (np.append(scale.deviations / scale.size, 0) for scale in self._scales)
-        self.importance = np.concatenate([[], *shares])
+        self._policy, self._x, coefs = policy, x, all_coefs(policy)
+        self._is_free = coefs != 0
+        self._is_free[:, -1] = True
+        self.start, scales = coefs[self._is_free], scales_of(policy, x, ridge=_RIDGE)
+        self.importance = np.concatenate([np.append(s.deviations / s.size, 0) for s in scales])
+        # In the metric of imitation: equal steps change actions about equally.
+        factor = scipy.sparse.block_diag(list(map(_directions, coefs, scales)), format="csr")
+        self.factor = factor.toarray() if factor.shape[0] <= _MAX_DENSE else factor
 
     def policy_at(self, point: Floats) -> TreePolicy:
-        coefs = np.zeros_like(self._coefs)
-        coefs[self.equations, self.columns] = point
+        coefs = np.zeros(self._is_free.shape)
+        coefs[self._is_free] = point
         return with_all_coefs(self._policy, coefs)
 
     def readable(self, policy: TreePolicy, precision: float) -> TreePolicy:
+        """With few digits."""
         return rounded(policy, self._x, precision)
-
-    def gaussian(self, step: float) -> Gaussian:
-        """In the metric of imitation: equal steps change actions about equally."""
-        blocks = [np.zeros((0, 0)), *map(_directions, self._coefs, self._scales)]
-        factor = scipy.sparse.block_diag(blocks, format="csr")
-        factor = factor.toarray() if factor.shape[0] <= _MAX_DENSE else factor
-        return Gaussian(self._coefs[self.equations, self.columns], factor, step)
 
 
 def _directions(coef: Floats, scale: CoefScale) -> Floats:
@@ -87,45 +77,91 @@ def _directions(coef: Floats, scale: CoefScale) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class PolicyDistribution:
-    """It never changes, so going back to an earlier one takes no more than keeping it."""
+    """A point of the `space` is `mean + step * factor @ z`, for a standard normal `z`.
 
-    space: Space
-    gaussian: Gaussian
+    A sparse `factor` stays as it is: a covariance of hundreds of numbers learns too slowly.
+    It never changes, so going back to an earlier one takes no more than keeping it.
+    """
+
+    space: CoefficientSpace | ParameterSpace
+    mean: Floats
+    factor: Any
+    step: float
+    earlier_means: tuple[Floats, ...] = ()
 
     @classmethod
     def around(cls, policy: TreePolicy, x: Floats, step: float) -> Self:
         space = CoefficientSpace(policy, x)
-        return cls(space, space.gaussian(step))
+        return cls(space, space.start, space.factor, step)
+
+    @property
+    def n_directions(self) -> int:
+        return int(self.factor.shape[1])
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.factor, np.ndarray)
+
+    @property
+    def centre(self) -> Floats:
+        """The average of the last means, which is steadier than the very last."""
+        return np.asarray(np.mean([*self.earlier_means, self.mean], axis=0))
 
     @cached_property
-    def centre(self) -> TreePolicy:
-        return self.space.policy_at(self.gaussian.centre)
+    def unrounded(self) -> TreePolicy:
+        return self.space.policy_at(self.centre)
 
     @property
     def policy(self) -> TreePolicy:
         """The centre, rounded to well within a step, so that any that is kept is readable."""
-        return self.space.readable(self.centre, min(WORKING_PRECISION, self.gaussian.step / 8))
+        return self.space.readable(self.unrounded, min(WORKING_PRECISION, self.step / 8))
 
     @property
     def tuned(self) -> Tuned:
-        gaussian, centre = self.gaussian, self.gaussian.centre
-        is_left = (centre != 0) | (self.space.importance == 0)
-        factor = gaussian.factor[is_left] if gaussian.is_dense else None
-        return Tuned(self.centre, centre[is_left], factor, gaussian.step)
+        is_left = (self.centre != 0) | (self.space.importance == 0)
+        factor = self.factor[is_left] if self.is_dense else None
+        return Tuned(self.unrounded, self.centre[is_left], factor, self.step)
 
-    def with_gaussian(self, gaussian: Gaussian) -> Self:
-        return dataclasses.replace(self, gaussian=gaussian)
+    def points(self, z: Floats) -> Floats:
+        return np.asarray(self.mean + self.step * (self.factor @ z.T).T)
+
+    def updated(self, z: Floats, moves: Floats, selection: Floats, step: float) -> Self:
+        """The mean follows the rows of `z` by `moves`, and the covariance by `selection`."""
+        factor = self.factor
+        if self.is_dense:
+            parents = 1 / (selection**2).sum()
+            rate = 4 * (parents - 2 + 1 / parents) / ((self.n_directions + 2) ** 2 + parents)
+            spread = (z.T * selection) @ z - np.eye(self.n_directions)
+            factor = factor + min(rate, _MOST_RATE) / 2 * factor @ spread
+        earlier = (self.mean, *self.earlier_means)[: _MEANS_AVERAGED - 1]
+        return type(self)(self.space, self.points((moves @ z)[None])[0], factor, step, earlier)
+
+    def saliencies(self) -> Floats:
+        """What setting each number to zero should cost, and infinity for one that cannot move.
+
+        The covariance is in effect the inverse Hessian of the return, so this is the saliency of
+        Optimal Brain Surgeon (Hassibi and Stork, 1993).
+        """
+        variances = (self.factor**2).sum(axis=1)
+        squares = self.centre**2
+        can_move = variances > 1e-12 * squares
+        return np.where(can_move, squares / np.where(can_move, variances, 1), np.inf)
 
     def weakest_terms(self, within_steps: float = math.inf) -> list[int]:
         """The places of the terms that can be pruned, the least salient first."""
-        if not self.gaussian.is_dense:
+        if not self.is_dense:
             return []
-        saliencies = np.where(self.space.importance > 0, self.gaussian.saliencies(), np.inf)
-        most = (within_steps * self.gaussian.step) ** 2
+        saliencies = np.where(self.space.importance > 0, self.saliencies(), np.inf)
+        most = (within_steps * self.step) ** 2
         return [int(place) for place in np.argsort(saliencies) if saliencies[place] < most]
 
     def without_term(self, place: int) -> Self:
-        return self.with_gaussian(self.gaussian.given_zero(place))
+        """Conditioned on one number being zero. The others make up for it."""
+        mean, row = self.centre, self.factor[place]
+        mean = mean - self.factor @ row * (mean[place] / (row @ row))
+        factor = self.factor @ null_space(row[None])
+        mean[place] = factor[place] = 0.0
+        return replace(self, mean=mean, factor=factor, earlier_means=())
 
     def without_idle_terms(self) -> Self:
         """Those that tuning cannot tell from zero."""

@@ -13,7 +13,6 @@ from treepolicy.search.coefficients import reach, scales_of
 from treepolicy.search.distribution import PolicyDistribution
 from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
 from treepolicy.search.fitness import Fitness
-from treepolicy.search.gaussian import Gaussian
 from treepolicy.search.grafting import clipped
 from treepolicy.search.growth import Growth
 from treepolicy.search.parameters import ParameterSpace
@@ -97,18 +96,12 @@ class Moves:
         )
 
     def _around_parent(self, x: Floats) -> PolicyDistribution:
-        tuned = self._parent.tuned
-        around = PolicyDistribution.around(
-            tuned.centre if tuned else self._parent.policy, x, self._step
-        )
-        if (
-            self._afresh
-            or not tuned
-            or tuned.factor is None
-            or len(tuned.mean) != len(around.gaussian.mean)
-        ):
+        if (tuned := self._parent.tuned) is None:
+            return PolicyDistribution.around(self._parent.policy, x, self._step)
+        around = PolicyDistribution.around(tuned.centre, x, self._step)
+        if self._afresh or tuned.factor is None or len(tuned.mean) != len(around.mean):
             return around
-        return around.with_gaussian(Gaussian(tuned.mean, tuned.factor, tuned.step))
+        return PolicyDistribution(around.space, tuned.mean, tuned.factor, tuned.step)
 
     def _tuned_sparse(self, distribution: PolicyDistribution) -> PolicyDistribution:
         """Halfway, the terms that have come to nothing go."""
@@ -126,8 +119,8 @@ class Moves:
     def _polish_within(self, space: ParameterSpace) -> PolicyDistribution:
         tuned, size = self._parent.tuned, len(space.parameters)
         factor = np.eye(size) if self._afresh or not tuned else tuned.factor
-        gaussian = Gaussian(tuned.mean if tuned else np.zeros(size), factor, self._step)
-        return tune(PolicyDistribution(space, gaussian), self._episodes, self._left)
+        mean = tuned.mean if tuned else np.zeros(size)
+        return tune(PolicyDistribution(space, mean, factor, self._step), self._episodes, self._left)
 
     def _clip(self) -> PolicyDistribution:
         x = self._visit(self._parent.policy).x

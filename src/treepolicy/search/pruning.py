@@ -34,10 +34,10 @@ def pruned(
     The best `skipped` removals have been tried before, and one that saves less than `least_saved`
     is a last resort. None if nothing can go.
     """
-    policy, states = current.centre, states.sample(_MOST_STATES, episodes.rng)
+    policy, states = current.unrounded, states.sample(_MOST_STATES, episodes.rng)
     # The covariance makes up for these, and goes on to the smaller policy.
     places = current.weakest_terms()[: np.clip(2 * n_terms, _MIN_TERMS_PLAYED, _MAX_TERMS_PLAYED)]
-    smaller = [current.without_term(place).centre for place in places]
+    smaller = [current.without_term(place).unrounded for place in places]
     imitations = (one for form in _forms(policy) for one in _imitations(form, states, n_terms))
     found = [one for one in (*imitations, *others) if _size(one) < _size(policy)]
     enough = [one for one in found if _size(policy) - _size(one) >= least_saved]
@@ -53,7 +53,7 @@ def pruned(
         ).tolist()
     ranked = ranked[skipped % len(ranked) :]
     if ranked[0] >= len(places):
-        return PolicyDistribution.around(smaller[ranked[0]], states.x, current.gaussian.step)
+        return PolicyDistribution.around(smaller[ranked[0]], states.x, current.step)
     for place in [places[one] for one in ranked if one < len(places)][:n_terms]:
         if place in current.weakest_terms():
             current = current.without_term(place)

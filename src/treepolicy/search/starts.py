@@ -62,11 +62,11 @@ def best_constant(
 
     best = winner(tried, min(steps / 2, 30 * len(tried) * episodes.length))
     around = PolicyDistribution.around(best, np.zeros((1, len(schema.columns))), _CONSTANT_STEP)
-    if not around.gaussian.n_directions:
+    if not around.n_directions:
         return Tuned(best, np.empty(0), None, FIRST_STEP)
     tuned = tune(around, episodes, steps / 2)
     best = winner([around.policy, tuned.policy], steps / 10)
-    return Tuned(best, np.empty(0), None, tuned.gaussian.step)
+    return Tuned(best, np.empty(0), None, tuned.step)
 
 
 def students(given: TreePolicy, sizes: Sizes, states: States, end: float) -> Iterator[TreePolicy]:

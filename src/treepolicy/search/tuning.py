@@ -1,7 +1,7 @@
 """The one tuner: an evolution strategy on the real return of a hard policy."""
 
-import dataclasses
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _BY_RANK, _BY_SCORE = 0.65, 0.5
 
 
 def tune(
-    distribution: PolicyDistribution,
+    gaussian: PolicyDistribution,
     episodes: SearchEpisodes,
     steps: float,
     sparsity: float = 0.0,
@@ -36,16 +36,16 @@ def tune(
     zero. If it `settles`, the step narrows in the second half, since a wide one ends beside a peak.
     Both of these, and the averaging of means, slow rules that are growing, which go without.
     """
-    space, gaussian, end = distribution.space, distribution.gaussian, episodes.spent + steps
+    space, end = gaussian.space, episodes.spent + steps
     if not gaussian.n_directions or steps <= 0:
-        return distribution
+        return gaussian
     if episodes.is_growing:
         sparsity, settles = 0.0, False
     pairs, count = _generation_size(gaussian.n_directions, episodes, steps)
     task = episodes.evaluator.task
     widest = episodes.step_cap * _MOST_DISTANCE / math.sqrt(gaussian.n_directions + 2)
     if episodes.step_cap < 1:
-        gaussian = dataclasses.replace(gaussian, step=min(gaussian.step, widest))
+        gaussian = replace(gaussian, step=min(gaussian.step, widest))
     widest = max(widest, gaussian.step)
     # A wide step is also what keeps the centre a margin away from a breach that is rarely seen.
     is_strict = any(limit.over != "mean" for limit in episodes.constraints.limits)
@@ -84,12 +84,12 @@ def tune(
         gains = (scores - scores.mean()) / (math.sqrt(variance) or 1) / len(scores)
         moves = _BY_RANK * selection + _BY_SCORE * gains
         if episodes.is_growing:
-            gaussian = gaussian.updated(z, moves, selection, step).without_earlier_means()
+            gaussian = replace(gaussian.updated(z, moves, selection, step), earlier_means=())
         else:
             gaussian = gaussian.updated(z, moves if successes else moves / 4, selection, step)
     if narrowing > 1:
-        gaussian = dataclasses.replace(gaussian, step=math.sqrt(gaussian.step * widest))
-    return distribution.with_gaussian(gaussian)
+        gaussian = replace(gaussian, step=math.sqrt(gaussian.step * widest))
+    return gaussian
 
 
 def _generation_size(n_directions: int, episodes: SearchEpisodes, steps: float) -> tuple[int, int]:

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from treepolicy.search.gaussian import Gaussian
+from treepolicy.search.distribution import PolicyDistribution
 
 
 def random_gaussian(seed, size=5):
     rng = np.random.default_rng(seed)
-    return Gaussian(rng.normal(size=size), rng.normal(size=(size, size)), 0.1)
+    return PolicyDistribution(None, rng.normal(size=size), rng.normal(size=(size, size)), 0.1)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,7 +16,7 @@ def test_conditioning_gives_the_textbook_mean_and_covariance(seed):
     mean, covariance = gaussian.mean, gaussian.factor @ gaussian.factor.T
     zeros = [1, 3]
     gain = covariance[:, zeros] @ np.linalg.inv(covariance[np.ix_(zeros, zeros)])
-    given = gaussian.given_zero(1).given_zero(3)
+    given = gaussian.without_term(1).without_term(3)
     assert np.allclose(given.mean, mean - gain @ mean[zeros])
     assert np.allclose(given.factor @ given.factor.T, covariance - gain @ covariance[zeros])
     assert not given.points(np.ones((2, given.n_directions)))[:, zeros].any()
@@ -27,13 +27,13 @@ def test_conditioning_gives_the_textbook_mean_and_covariance(seed):
 def test_a_saliency_is_the_squared_distance_that_pruning_moves_the_mean(seed):
     gaussian = random_gaussian(seed)
     for place, saliency in enumerate(gaussian.saliencies()):
-        move = np.linalg.solve(gaussian.factor, gaussian.given_zero(place).mean - gaussian.mean)
+        move = np.linalg.solve(gaussian.factor, gaussian.without_term(place).mean - gaussian.mean)
         assert saliency == pytest.approx(move @ move)
 
 
 @pytest.mark.parametrize("factor", [np.eye(3), scipy.sparse.eye(3, format="csr")])
 def test_updates_descend_a_bowl_and_a_dense_covariance_learns_its_shape(factor):
-    rng, gaussian = np.random.default_rng(0), Gaussian(np.ones(3), factor, 0.1)
+    rng, gaussian = np.random.default_rng(0), PolicyDistribution(None, np.ones(3), factor, 0.1)
     for _ in range(60):
         z = rng.normal(size=(24, 3))
         selection = np.zeros(24)
