@@ -16,7 +16,7 @@ from treepolicy.search.fitness import Fitness
 from treepolicy.search.grafting import clipped
 from treepolicy.search.growth import Growth
 from treepolicy.search.parameters import ParameterSpace
-from treepolicy.search.pruning import pruned
+from treepolicy.search.removals import smaller_imitations
 from treepolicy.search.schedule import FIRST_TERMS, MOST_TERMS_TO_GROW, Job, Schedule
 from treepolicy.search.signals import Candidates
 from treepolicy.search.tuning import FIRST_STEP, tune
@@ -24,6 +24,7 @@ from treepolicy.search.tuning import FIRST_STEP, tune
 _SPARSITY, _SHARE_OF_A_FIRST_TERM = 0.4, 0.4
 _LEAST_PROPOSALS, _MOST_PROPOSALS, _MOST_RACES = 12, 90, 4
 _SHARE_OF_RACES, _EXPLORERS = 0.65, 24
+_TERMS_PLAYED, _MOST_STATES = (8, 20), 3_000
 # Of the lead. Shrinking wears away a policy's distance from failure, and wide steps restore it.
 _HARMLESS = 0.01
 
@@ -155,21 +156,43 @@ class Moves:
         return tune(PolicyDistribution.around(policy, x, step), self._episodes, steps)
 
     def _prune(self) -> PolicyDistribution | None:
-        policy, episodes, job = self._parent.policy, self._episodes, self._job
-        states, is_retry = self._visit(policy), job.is_shrinking and job.n_terms == 1
-        skipped = min(self._start.failed_to_shrink * is_retry, int(episodes.rng.integers(3)))
-        smaller = pruned(
-            self._around_parent(states.x),
-            states,
-            episodes,
-            self._growth(policy, states).without_signals(),
-            n_terms=job.n_terms,
-            steps=(0.15 if self._has_a_size else 0.35) * self._steps,
-            price=self._price_of_a_term(policy),
-            skipped=skipped,
-            least_saved=job.n_terms * (self._has_a_size and not job.is_shrinking),
-        )
-        return smaller and tune(smaller, episodes, self._left, _SPARSITY)
+        """Cheap estimates propose removals, and real episodes choose among them."""
+        episodes, n_terms = self._episodes, self._job.n_terms
+        states = self._visit(self._parent.policy)
+        is_retry = self._job.is_shrinking and n_terms == 1
+        n_tried = min(self._start.failed_to_shrink * is_retry, int(episodes.rng.integers(3)))
+        current = self._around_parent(states.x)
+        others = self._growth(self._parent.policy, states).without_signals()
+        policy, states = current.unrounded, states.sample(_MOST_STATES, episodes.rng)
+        # The covariance makes up for these, and goes on to the smaller policy.
+        places = current.weakest_terms()[: np.clip(2 * n_terms, *_TERMS_PLAYED)]
+        smaller = [current.without_term(place).unrounded for place in places]
+        proposed = (*smaller_imitations(policy, states, n_terms), *others)
+        found = [one for one in proposed if _saving(policy, one) > 0]
+        # In a cut to a given size, a removal that saves too little is a last resort.
+        least = n_terms * (self._has_a_size and not self._job.is_shrinking)
+        enough = [one for one in found if _saving(policy, one) >= least]
+        smaller += enough if enough or smaller else found
+        if not smaller:
+            return None
+        ranked = self._ranked_removals(policy, smaller)
+        ranked = ranked[n_tried % len(ranked) :]
+        if ranked[0] >= len(places):
+            current = PolicyDistribution.around(smaller[ranked[0]], states.x, current.step)
+        else:
+            for place in [places[one] for one in ranked if one < len(places)][:n_terms]:
+                if place in current.weakest_terms():
+                    current = current.without_term(place)
+        return tune(current, episodes, self._left, _SPARSITY)
+
+    def _ranked_removals(self, policy: TreePolicy, smaller: list[TreePolicy]) -> list[int]:
+        saved, n_terms = np.array([_saving(policy, one) for one in smaller]), self._job.n_terms
+        if steps := (0.15 if self._has_a_size else 0.35) * self._steps:
+            costs = -self._price_of_a_term(self._parent.policy) * saved
+            return [place for place, _ in self._episodes.race(policy, smaller, steps, costs)]
+        # The last of those that save just enough is imitation's own path.
+        misses = np.abs(saved - n_terms) + n_terms * (saved < n_terms)
+        return list(np.argsort(misses, kind="stable"))
 
     def _grow(self) -> PolicyDistribution | None:
         """Races of proposals, each for a change to the last winner."""
@@ -234,3 +257,7 @@ class Moves:
             visits.update(cell for one in cells.values() for cell in one)
             states = ties[policy]
         return constant
+
+
+def _saving(policy: TreePolicy, smaller: TreePolicy) -> float:
+    return policy.n_terms - smaller.n_terms + (policy.n_splits - smaller.n_splits) / 2

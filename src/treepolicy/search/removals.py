@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.policy import Floats, Graph, Ints
+from treepolicy.policy import Floats, Graph, Ints, TreePolicy
 from treepolicy.policy.editing import drop_unvisited, merge_duplicates
 from treepolicy.search.coefficients import coefs_of, owners, with_coefs
-from treepolicy.search.imitation import Imitation, columns_of
-from treepolicy.search.refitting import sparser_coefs
+from treepolicy.search.episodes import States
+from treepolicy.search.grafting import with_graph_at
+from treepolicy.search.imitation import Imitation, columns_of, sparser_coefs
+from treepolicy.verification.proofs.forms import by_head, from_heads
 
 # What each node adds to a graph's size, from its number of terms and whether it is a split.
 Price = Callable[[Ints, Ints], Ints]
 
 _SHARE_OF_A_STEP = 0.1
+_NODES_PLAYED, _CONSTANT_LEAVES_PLAYED, _TERMS_REFITTED = 4, 2, 3
 
 
 def whole_size(terms: Ints, is_split: Ints) -> Ints:
@@ -38,8 +41,7 @@ def size_of(graph: Graph, price: Price = whole_size) -> int:
     return int(price(*_node_terms(graph)).sum())
 
 
-@dataclass(frozen=True)
-class Removal:
+class Removal(NamedTuple):
     """Gives equation `place` the numbers `coef`, or sends node `place`'s states to `target`."""
 
     loss_per_unit: float
@@ -47,6 +49,30 @@ class Removal:
     place: int
     coef: Floats | None = None
     target: int = 0
+
+
+def smaller_imitations(policy: TreePolicy, states: States, n_terms: int) -> Iterator[TreePolicy]:
+    """Where heads share their splits, a split may matter to only some of them."""
+    is_shared = len(policy.graphs) < len(policy.schema.actions.heads)
+    for form in [policy, from_heads(by_head(policy), policy)] if is_shared else [policy]:
+        for index, (actions, graph) in enumerate(form.heads):
+            imitation = Imitation(graph, actions, states)
+            for smaller in _best_removals(imitation, n_terms):
+                yield with_graph_at(form, index, imitation.in_raw_units(smaller))
+
+
+def _best_removals(imitation: Imitation, n_terms: int) -> list[Graph]:
+    """Those that imitation ranks first: a split dropped or two leaves merged, a term dropped with
+    all else refitted, a leaf made constant, and as many of these as save `n_terms`.
+    """
+    start, ranked = imitation.start, removals(imitation, imitation.start, whole_size)
+    nodes = [one for one in ranked if one.coef is None][:_NODES_PLAYED]
+    terms = [one for one in ranked if one.coef is not None][:_TERMS_REFITTED]
+    graphs = [_remove(imitation, start, [one]) for one in (*nodes, *terms)]
+    graphs += _constant_leaves(imitation, start)
+    if n_terms > 1:
+        graphs += [*pruning_path(imitation, start, down_to=max(size_of(start) - n_terms, 0))][-1:]
+    return graphs
 
 
 def pruning_path(
@@ -67,11 +93,11 @@ def pruning_path(
         chosen = _cheapest([r for r in ranked if r.coef is not None or not keeps_nodes], wanted)
         if not chosen:
             return
-        graph = remove(imitation, graph, chosen)
+        graph = _remove(imitation, graph, chosen)
         yield graph
 
 
-def constant_leaves(imitation: Imitation, graph: Graph, count: int) -> list[Graph]:
+def _constant_leaves(imitation: Imitation, graph: Graph) -> list[Graph]:
     """With one leaf made constant: those that lose least by each term."""
     nodes, rows = owners(graph), graph.rows_at_nodes(imitation.x)
     loss, found = imitation.losses(graph)[0].sum(), []
@@ -82,18 +108,10 @@ def constant_leaves(imitation: Imitation, graph: Graph, count: int) -> list[Grap
             coefs[own, :-1] = 0
             constant = with_coefs(graph, coefs)
             found.append(((imitation.losses(constant)[0].sum() - loss) / saves, node, constant))
-    return [imitation.refit(constant) for _, _, constant in sorted(found)[:count]]
+    return [imitation.refit(constant) for *_, constant in sorted(found)[:_CONSTANT_LEAVES_PLAYED]]
 
 
-def without_columns(imitation: Imitation, columns: Sequence[int]) -> Graph:
-    if not columns:
-        return imitation.start
-    coefs = coefs_of(imitation.start)
-    coefs[:, columns] = 0  # In standard units, this puts each column's mean in its place.
-    return imitation.refit(with_coefs(imitation.start, coefs))
-
-
-def remove(imitation: Imitation, graph: Graph, chosen: Sequence[Removal]) -> Graph:
+def _remove(imitation: Imitation, graph: Graph, chosen: Sequence[Removal]) -> Graph:
     coefs = coefs_of(graph)
     for removal in chosen:
         if removal.coef is not None:
@@ -174,8 +192,6 @@ def _reached(children: list[list[int]], node: int, target: int) -> list[int]:
     """The nodes that are left when every edge into `node` leads to `target`."""
     reached = {0}
     for split, pair in enumerate(children):
-        if split in reached and split != node:
-            reached.update(pair)
-        elif split == node:
-            reached.add(target)
+        if split in reached:
+            reached.update([target] if split == node else pair)
     return list((reached | {target}) - {node})

@@ -14,13 +14,7 @@ from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
 from treepolicy.search.fitness import Fitness
 from treepolicy.search.grafting import constant_policy, random_constant
 from treepolicy.search.imitation import Imitation
-from treepolicy.search.removals import (
-    pruning_path,
-    splits_only,
-    terms_beyond,
-    terms_only,
-    without_columns,
-)
+from treepolicy.search.removals import pruning_path, splits_only, terms_beyond, terms_only
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
@@ -106,8 +100,8 @@ def _student(
             if done:
                 fitted = one.refit(one.refit(one.in_standard_units(graphs[index])))
             else:
-                start = without_columns(one, sizes.excluded_columns(given))
-                fitted = _first_graph(one, start, sizes, n_splits, n_terms / len(graphs))
+                excluded = sizes.excluded_columns(given)
+                fitted = _first_graph(one, excluded, sizes, n_splits, n_terms / len(graphs))
             graphs[index] = one.in_raw_units(fitted)
         student = rounded(given.with_graphs(graphs), states.x, WORKING_PRECISION)
         played = episodes.record([student], _EPISODES_A_ROUND)[0]
@@ -120,8 +114,12 @@ def _student(
 
 
 def _first_graph(
-    imitation: Imitation, graph: Graph, sizes: Sizes, n_splits: int, n_terms: float
+    imitation: Imitation, excluded: list[int], sizes: Sizes, n_splits: int, n_terms: float
 ) -> Graph:
+    graph, coefs = imitation.start, coefs_of(imitation.start)
+    if excluded:
+        coefs[:, excluded] = 0  # In standard units, this puts each column's mean in its place.
+        graph = imitation.refit(with_coefs(graph, coefs))
     is_read = np.asarray(coefs_of(graph)[:, :-1].any(axis=0))
     if n_splits == 0 and any(imitation.numbers):
         graph = graph.redirect({0: graph.n_nodes - 1})
