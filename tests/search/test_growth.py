@@ -18,8 +18,8 @@ X = np.random.default_rng(0).normal(size=(1_000, 4)) * SPREADS
 def shares_changed(x, setbacks=None, *, screened):
     """Of the actions at `x`, by each of many proposals."""
     sizes = Sizes(SearchSettings(), SearchEpisodes(Evaluator(load_task(Quiz)), 0))
-    states, rng = States(X, setbacks=setbacks), np.random.default_rng(1)
-    growth = Growth(PARENT, states, Candidates(PARENT.schema), sizes, rng, step=0.1)
+    states, sizes.episodes.rng = States(X, setbacks=setbacks), np.random.default_rng(1)
+    growth = Growth(PARENT, states, Candidates(PARENT.schema), sizes, step=0.1)
     proposals = growth.proposals(300, screened=screened)
     return np.array([np.mean(one.act_batch(x) != PARENT.act_batch(x)) for one in proposals])
 

@@ -13,7 +13,7 @@ from treepolicy.search.archive import Archive
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.grafting import constant_policy
 from treepolicy.search.schedule import Schedule, Start
-from treepolicy.search.sizes import Size, Sizes
+from treepolicy.search.sizes import Size
 
 
 def schedule_of(leaders, paces=None):
@@ -23,7 +23,7 @@ def schedule_of(leaders, paces=None):
         SearchEpisodes(evaluator, 0),
         constant_policy(evaluator.task.schema, np.ones(1)),
     )
-    archive = Archive(episodes, Sizes(SearchSettings(n_timesteps=1_000), episodes))
+    archive = Archive(episodes, SearchSettings(n_timesteps=1_000))
     schedule, evaluator.steps = Schedule(archive), 500
 
     def entry(start, mean, terms):

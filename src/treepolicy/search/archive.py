@@ -13,6 +13,7 @@ from treepolicy.rollouts.evaluator import Player
 from treepolicy.rollouts.racing import paired_gain
 from treepolicy.search.distribution import Tuned
 from treepolicy.search.episodes import SearchEpisodes
+from treepolicy.search.settings import SearchSettings
 from treepolicy.search.sizes import Size, Sizes
 from treepolicy.verification.requirements.margins import Violation, violation
 
@@ -92,13 +93,12 @@ class Archive:
     constant: Entry
     random_return: float
 
-    def __init__(self, episodes: SearchEpisodes, sizes: Sizes) -> None:
-        self._episodes, self._constraints = episodes, episodes.constraints
-        self.sizes, self.settings = sizes, sizes.settings
-        self.has_limits, kind = bool(episodes.constraints.limits), episodes.evaluator.backend_kind
+    def __init__(self, episodes: SearchEpisodes, settings: SearchSettings) -> None:
+        self.episodes, self._constraints = episodes, episodes.constraints
+        self.sizes, self.settings = Sizes(settings, episodes), settings
+        self._evaluator, kind = episodes.evaluator, episodes.evaluator.backend_kind
+        self.has_limits, self.is_batched = bool(episodes.constraints.limits), kind != "single"
         self.budget = self.settings.budget(kind, has_limits=self.has_limits)
-        self.is_batched = kind != "single"
-        self._task = episodes.evaluator.task
         self.given: Entry | None = None
         self.entries: list[Entry] = []
         self.reserves: list[Entry] = []
@@ -107,7 +107,7 @@ class Archive:
 
     @property
     def progress(self) -> float:
-        return self._episodes.spent / self.budget
+        return self.episodes.spent / self.budget
 
     @property
     def _all_entries(self) -> list[Entry]:
@@ -123,14 +123,10 @@ class Archive:
         return self._constraints.enough_episodes(max(round(count), 10))
 
     def seeds(self, count: int) -> list[int]:
-        return self._constraints.seeds(self._episodes.seed, "simplification validation", count)
+        return self._constraints.seeds(self.episodes.seed, "simplification validation", count)
 
     def scenarios(self, count: int) -> Ints:
         return np.asarray(np.array(self.seeds(count)) % self._constraints.n_scenarios)
-
-    def play(self, player: Player, count: int, first: int = 0) -> Episodes:
-        evaluator = self._episodes.evaluator
-        return evaluator.play(player, self.seeds(count)[first:], fast=evaluator.fast_is_exact)
 
     def entry(self, policy: TreePolicy, start: str, measures: dict[str, Floats]) -> Entry:
         scenarios = self.scenarios(len(measures["return"]))
@@ -143,12 +139,13 @@ class Archive:
     ) -> dict[str, Floats]:
         if (first := len(known.get("return", ()))) >= count:
             return {key: values[:count] for key, values in known.items()}
-        played = self.play(self._episodes.complete(policy), count, first)
+        whole, seeds = self.episodes.complete(policy), self.seeds(count)[first:]
+        played = self._evaluator.play(whole, seeds, fast=self._evaluator.fast_is_exact)
         return {key: np.append(known.get(key, ()), new) for key, new in measures_of(played).items()}
 
     def sample(self, player: Player) -> Episodes:
         """The first episodes, which are enough for a baseline however long it lasts."""
-        evaluator, seeds = self._episodes.evaluator, self.seeds(min(self.count, _BASELINE_EPISODES))
+        evaluator, seeds = self._evaluator, self.seeds(min(self.count, _BASELINE_EPISODES))
         return evaluator.play_within_budget(
             player, seeds, steps=self.budget / 100, fast=evaluator.fast_is_exact
         )
@@ -200,16 +197,12 @@ class Archive:
             entry.measures, entry.violation = new.measures, new.violation
 
     def is_perfect(self, entry: Entry) -> bool:
-        return self._task.is_perfect(entry.returns) and not entry.violation.amount
-
-    @property
-    def best(self) -> Entry:
-        return max(self.entries, key=lambda entry: (-entry.violation.amount, entry.mean))
+        return self._evaluator.task.is_perfect(entry.returns) and not entry.violation.amount
 
     @property
     def lead(self) -> float:
         """Over the best constant action: the scale of every tolerance, which no unit changes."""
-        gain = paired_gain(self.best.returns, self.constant.returns)
+        gain = paired_gain(max(self.entries, key=self.merit).returns, self.constant.returns)
         return abs(gain.mean) or float(self.constant.returns.std()) or 1.0
 
     def is_clear_gain(self, entry: Entry, before: Entry, errors: float = 1.0) -> bool:

@@ -6,11 +6,11 @@ has no weights. A policy whose heads have their own graphs has the rows of one a
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from treepolicy.policy import Actions, ContinuousActions, Floats, Graph, Ints, TreePolicy
+from treepolicy.policy import Actions, ContinuousActions, Floats, Graph, Ints, Schema, TreePolicy
 
 
 def reach(x: Floats) -> Floats:
@@ -58,18 +58,13 @@ def number_heads(actions: Actions) -> list[ContinuousActions | None]:
     ]
 
 
-def has_tanh(policy: TreePolicy) -> bool:
-    return any(output.rule == "tanh" for output in policy.schema.actions.outputs)
-
-
 def output_unit(number: ContinuousActions) -> float:
     """About how much of a leaf's output moves its action from the middle to a bound."""
     half = float(np.subtract(*number.bounds[::-1])[0]) / 2
     return half if 0 < half < np.inf and number.rule != "tanh" else 1.0
 
 
-@dataclass(frozen=True)
-class CoefScale:
+class CoefScale(NamedTuple):
     """The `rows` of the states that an equation sees, those states in its `columns`, and how much
     it varies there. Its `size` is that `spread`, or half its action's range if that is more.
 
@@ -94,16 +89,12 @@ class CoefScale:
 
 def scales_of(policy: TreePolicy, x: Floats, *, ridge: float = 0.1) -> list[CoefScale]:
     """A node sees a thin slice of the states, so it gets `ridge` of the overall variance too."""
-    is_flag = np.array([column.is_binary for column in policy.schema.columns])
-    return [
-        scale
-        for actions, graph in policy.heads
-        for scale in graph_scales(graph, actions, x, is_flag, ridge=ridge)
-    ]
+    each = (graph_scales(graph, head, policy.schema, x, ridge) for head, graph in policy.heads)
+    return [scale for scales in each for scale in scales]
 
 
 def graph_scales(
-    graph: Graph, actions: Actions, x: Floats, is_flag: np.ndarray, *, ridge: float = 0.1
+    graph: Graph, actions: Actions, schema: Schema, x: Floats, ridge: float = 0.1
 ) -> Iterator[CoefScale]:
     numbers, at_nodes = number_heads(actions), graph.rows_at_nodes(x)
     for place, (coef, node) in enumerate(zip(coefs_of(graph), owners(graph), strict=True)):
@@ -111,17 +102,14 @@ def graph_scales(
         rows, own = at_nodes[node] if len(at_nodes[node]) else np.arange(len(x)), x[:, columns]
         seen = own[rows]
         centre = seen.mean(axis=0)
-        covariance = (seen - centre).T @ (seen - centre) / len(seen) + np.diag(
-            ridge * reach(own) ** 2
-        )
+        covariance = (seen - centre).T @ (seen - centre) / len(seen)
+        covariance += np.diag(ridge * reach(own) ** 2)
         spread = size = float(np.sqrt(coef[columns] @ covariance @ coef[columns]))
         number = None if is_split else numbers[(place - graph.n_splits) % len(numbers)]
-        if is_split:
-            is_fixed = len(columns) == 1 and bool(is_flag[columns[0]])
-        elif not (is_fixed := number is None):
-            assert number is not None
-            # Without bounds, only the constant says how large an action is.
+        if number is not None:  # Without bounds, only the constant says how large an action is.
             size = max(size, output_unit(number), 0 if number.is_bounded else abs(coef[-1]))
+        reads_one_flag = len(columns) == 1 and schema.columns[columns[0]].is_binary
+        is_fixed = reads_one_flag if is_split else number is None
         yield CoefScale(
             rows, columns, seen, centre, covariance, spread, size, is_split, is_fixed, number
         )

@@ -132,6 +132,9 @@ class SearchEpisodes:
                 self.failed_seeds += compress(seeds, is_kept & (shares > _SHARE_THAT_FAILS))
         return self.fitness.values(played)
 
+    def winner(self, parent: TreePolicy, changed: Sequence[TreePolicy], steps: float) -> TreePolicy:
+        return changed[self.race(parent, changed, steps, np.zeros(len(changed)))[0][0]]
+
     def race(
         self, parent: TreePolicy, changed: Sequence[TreePolicy], steps: float, costs: Floats
     ) -> list[tuple[int, float]]:

@@ -66,9 +66,10 @@ def grafted(graph: Graph, nodes: Sequence[int], branch: Graph) -> Graph:
     )
 
 
-def split_between(coef: Floats, *, yes: Graph, no: Graph) -> Graph:
-    """One split, which goes to `yes` where its weights and constant sum to more than 0."""
-    graph = Graph([coef[:-1]], [-coef[-1]], [(1, 2)], no.leaves.take([0, 0]))
+def split_on(column: int, sign: int, threshold: float, yes: Graph, no: Graph) -> Graph:
+    """One split, which goes to `yes` where `sign` times that column is above the threshold."""
+    weights = sign * np.eye(1, no.n_columns, column)
+    graph = Graph(weights, [threshold], [(1, 2)], no.leaves.take([0, 0]))
     graph = grafted(graph, [graph.children[0, YES]], yes)
     return grafted(graph, [graph.children[0, NO]], no)
 

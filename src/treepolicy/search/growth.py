@@ -18,7 +18,7 @@ from treepolicy.search.coefficients import (
     with_coefs,
 )
 from treepolicy.search.episodes import States
-from treepolicy.search.grafting import grafted, random_constant, split_between, with_graph_at
+from treepolicy.search.grafting import grafted, random_constant, split_on, with_graph_at
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
 
@@ -36,21 +36,14 @@ class Growth:
     """
 
     def __init__(
-        self,
-        policy: TreePolicy,
-        states: States,
-        candidates: Candidates,
-        sizes: Sizes,
-        rng: np.random.Generator,
-        step: float,
+        self, policy: TreePolicy, states: States, candidates: Candidates, sizes: Sizes, step: float
     ) -> None:
         schema, x, self._setbacks = policy.schema, states.x, states.setbacks
-        self._policy, self._candidates, self._sizes, self._rng = policy, candidates, sizes, rng
-        self._step, self._first = step, states.first
+        self._policy, self._candidates, self._sizes = policy, candidates, sizes
+        self._step, self._first, self._rng = step, states.first, sizes.episodes.rng
         # A policy that stays in one state for long has not seen more for that.
         features = x[:_MOST_STATES, : max(schema.n_feature_columns, 1)]
         self._x = x[np.unique(features, axis=0, return_index=True)[1]]
-        self._is_flag = np.array([column.is_binary for column in schema.columns])
         self._kinds = np.array(candidates.kinds(schema))
         self._families = np.where(self._kinds == "error", "difference", self._kinds)
         available = [sizes.is_available(column, schema) for column in range(x.shape[1])]
@@ -126,14 +119,13 @@ class Growth:
         """On-off control of one number by one column: where episodes begin, or at its median."""
         columns = np.flatnonzero(self._chances * np.isin(self._families, ("feature", "difference")))
         for index, (actions, graph) in enumerate(self._policy.heads):
-            for column, rows in itertools.product(columns, _either_side(actions, graph)):
+            for column, rows in itertools.product(columns.tolist(), _either_side(actions, graph)):
                 values = np.unique(self._x[:, column])
                 cuts = (values[:-1] + values[1:]) / 2
                 yes, no = (constant_graph(actions, graph.n_columns, row) for row in rows)
                 for value in (self._first[column], np.median(values)) if len(cuts) else ():
-                    test = np.zeros(graph.n_columns + 1)
-                    test[column], test[-1] = 1, -cuts[np.abs(cuts - value).argmin()]
-                    yield with_graph_at(self._policy, index, split_between(test, yes=yes, no=no))
+                    cut = cuts[np.abs(cuts - value).argmin()]
+                    yield with_graph_at(self._policy, index, split_on(column, 1, cut, yes, no))
 
     def without_signals(self) -> Iterator[TreePolicy]:
         """For each term of a signal, the feature that follows it best in its place."""
@@ -178,7 +170,7 @@ class Growth:
     def _equation(self, graph: Graph, actions: Actions, x: Floats) -> tuple[int, CoefScale] | None:
         """Any whose numbers may change, the more likely the more states it sees."""
         if graph not in self._scales:
-            self._scales[graph] = list(graph_scales(graph, actions, x, self._is_flag))
+            self._scales[graph] = list(graph_scales(graph, actions, self._policy.schema, x))
         scales = self._scales[graph]
         chances = [len(one.rows) ** 0.5 * (one.is_split or not one.is_fixed) for one in scales]
         return (place := self._draw(chances), scales[place]) if any(chances) else None
@@ -264,18 +256,12 @@ class Growth:
         leaf = int(self._rng.integers(graph.n_splits, graph.n_nodes))
         return grafted(graph, [leaf], self._constant(graph, actions)) if graph.n_splits else None
 
-    def _threshold_test(self, seen: Floats) -> Floats | None:
-        """Of one column: at zero, or between two of its values, more often near an end."""
-        chances = self._chances * (np.ptp(seen, axis=0) > 0) * (1 + 2 * (self._kinds == "feature"))
-        if not chances.any():
-            return None
-        rng, column = self._rng, self._draw(chances)
-        values, sign = np.unique(seen[:, column]), rng.choice([-1, 1])
-        below = int(rng.beta(0.7, 0.7) * (len(values) - 1.001))
-        is_at_zero = values[0] < 0 < values[-1] and rng.random() < 0.3
-        test = np.zeros(seen.shape[1] + 1)
-        test[[column, -1]] = sign, 0 if is_at_zero else -sign * values[below : below + 2].mean()
-        return test
+    def _threshold(self, values: Floats) -> float:
+        """At zero, or between two of these values, more often near an end."""
+        values = np.unique(values)
+        below = int(self._rng.beta(0.7, 0.7) * (len(values) - 1.001))
+        is_at_zero = values[0] < 0 < values[-1] and self._rng.random() < 0.3
+        return 0.0 if is_at_zero else values[below : below + 2].mean()
 
     def _add_split(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """Part of a node's states go to a constant, or to a changed copy of what they went to."""
@@ -283,9 +269,12 @@ class Growth:
         shares = [len(rows) ** 0.5 * (1 + 2 * (node == 0)) for node, rows in enumerate(at_nodes)]
         node = self._draw(shares)
         seen, old = x[at_nodes[node]], graph.replace(root=node)
-        if (test := self._threshold_test(seen)) is None:
+        chances = self._chances * (np.ptp(seen, axis=0) > 0) * (1 + 2 * (self._kinds == "feature"))
+        if not chances.any():
             return None
-        new, passing = self._constant(graph, actions), seen[seen @ test[:-1] > -test[-1]]
+        column, sign = self._draw(chances), rng.choice([-1, 1])
+        threshold = sign * self._threshold(seen[:, column])
+        new, passing = self._constant(graph, actions), seen[sign * seen[:, column] > threshold]
         if not len(passing):  # The two values differed only by rounding.
             return None
         if rng.random() < (0.7 if old.n_terms else 0.3):
@@ -293,7 +282,7 @@ class Growth:
             new = move(old, actions, passing) or new
         if np.array_equal(coefs_of(new), coefs_of(old)):
             return None
-        return grafted(graph, [node], split_between(test, yes=new, no=old))
+        return grafted(graph, [node], split_on(column, sign, threshold, yes=new, no=old))
 
     def _keep_a_margin(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """A constant action some way short of where setbacks happen, in a column that sets them
@@ -308,9 +297,7 @@ class Growth:
         sign = np.sign(ranks[column := self._draw(chances)])
         edge = sign * self._rng.choice(self._setbacks[:, column])
         margin = abs(self._log_uniform(0.03, 1)) * x[:, column].std()
-        test = np.zeros(graph.n_columns + 1)
-        test[[column, -1]] = sign, margin - edge
-        return split_between(test, yes=self._constant(graph, actions), no=graph)
+        return split_on(column, sign, edge - margin, yes=self._constant(graph, actions), no=graph)
 
     def _hold_for_a_time(self, graph: Graph, actions: Actions, x: Floats) -> Graph | None:
         """A choice stays for a minimum time. Hysteresis is a term of the flag that this reads."""
@@ -319,13 +306,10 @@ class Growth:
         if actions.size > 1 or dwell not in names:
             return None
         held = int(self._rng.choice(list(flags)))
-        is_early, was_taken = np.zeros((2, graph.n_columns + 1))
-        is_early[[names.index(dwell), -1]] = -1, round(abs(self._log_uniform(2, 50))) - 0.5
-        was_taken[[names.index(flags[held]), -1]] = 1, -0.5
-        stays = split_between(
-            is_early, yes=constant_graph(actions, graph.n_columns, [held]), no=graph
-        )
-        return split_between(was_taken, yes=stays, no=graph)
+        steps = round(abs(self._log_uniform(2, 50)))
+        same = constant_graph(actions, graph.n_columns, [held])
+        stays = split_on(names.index(dwell), -1, 0.5 - steps, yes=same, no=graph)
+        return split_on(names.index(flags[held]), 1, 0.5, yes=stays, no=graph)
 
 
 def _either_side(actions: Actions, constant: Graph) -> Iterator[tuple[Floats, ...]]:

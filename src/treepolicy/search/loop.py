@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.environments.baselines import RandomController
-from treepolicy.policy import TreePolicy
+from treepolicy.policy import Floats, TreePolicy
+from treepolicy.progress import progress
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.search import resuming
 from treepolicy.search.archive import Archive, Entry, measures_of
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.moves import Moves
 from treepolicy.search.parameters import ParameterSpace
-from treepolicy.search.protection import Protection
+from treepolicy.search.protection import Protection, changed_tests
 from treepolicy.search.schedule import EXPLORED, PRICE_OF_DOUBLING, Job, Schedule, Start
 from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
-from treepolicy.search.sizes import Sizes
 from treepolicy.search.starts import MOST_EXCESS, best_constant, students
 from treepolicy.search.tidying import tidy
 from treepolicy.verification.proofs.cleaning import clean
@@ -34,6 +34,93 @@ _RACED_AT = 0.35  # Of the budget.
 # starts that end within `_AGREEMENT` of each other have probably found the best there is.
 _LAGS, _LAGS_IF_AGREED, _AGREEMENT = {0.5: 0.5}, {0.2: 0.1, 0.5: 0.0}, 0.03
 _LEAST_TIME_LIMIT = 1_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Round:
+    """The best policy after a round of the search, with its mean validation return."""
+
+    number: int
+    env_steps: int
+    mean_return: float
+    n_terms: int
+    n_splits: int
+    policy: TreePolicy
+    returns: Floats
+    stage: str = "search"
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Its returns are those of the validation episodes, and None if it was interrupted before any.
+
+    `before` is the given policy's entry. `min_return` is the bar. `unmet` has a sentence for each
+    goal that `policy` misses, and `changed_tests` one for each test of a person's rules that moved
+    or went. `frontier` is largest first. `resumed_steps` were played before an interruption.
+    """
+
+    policy: TreePolicy
+    env_steps: int
+    interrupted: bool = False
+    before: Entry | None = None
+    after: Entry | None = None
+    min_return: float | None = None
+    unmet: tuple[str, ...] = ()
+    frontier: tuple[Entry, ...] = ()
+    changed_tests: tuple[str, ...] = ()
+    resumed_steps: int = 0
+    start: str | None = None
+    constant_return: float | None = None
+    random_return: float | None = None
+    beats_constant: bool | None = None
+
+
+def run_search(
+    start: TreePolicy | ParameterSpace | None,
+    evaluator: Evaluator,
+    settings: SearchSettings,
+    *,
+    seed: int,
+    learner: Learner | None = None,
+    checkpoint: CheckpointFile | None = None,
+    on_best: Callable[[TreePolicy], None] | None = None,
+    callback: Callable[[Round], object] | None = None,
+    quiet: bool = False,
+) -> Outcome:
+    """Simplifies a policy, tunes a space's numbers, or grows rules and races them with a `learner`.
+
+    `on_best` gets each policy that becomes the best so far, and Ctrl-C returns the last of them.
+    `callback` ends the search by returning False.
+    """
+    space, given = (start, start.start) if isinstance(start, ParameterSpace) else (None, start)
+    if space is not None:
+        settings = settings.model_copy(update={"polish_only": True})
+    search, chosen, note = Search(given, space, evaluator, settings, seed), None, ""
+    title = "Tuning" if space else "Simplifying" if given else "Growing"
+    with progress(title, search.archive.budget, quiet=quiet) as advance:
+        evaluator.on_episodes = lambda: advance(evaluator.steps, note)
+        try:
+            for _ in search.run(learner, checkpoint):
+                if (latest := search.archive.goal().chosen) is not chosen:
+                    best, chosen = search.finished(latest).policy, latest
+                    if on_best is not None:
+                        on_best(best)
+                sizes = best.n_terms, best.n_splits
+                note = f"terms {sizes[0]}, splits {sizes[1]}, return {latest.mean:.4g}"
+                note += ", short of a limit" * bool(latest.violation.amount)
+                report = Round(
+                    search.n_rounds, evaluator.steps, latest.mean, *sizes, best, latest.returns
+                )
+                if callback is not None and callback(report) is False:
+                    break
+        except KeyboardInterrupt:
+            if chosen is not None:
+                return search.outcome(chosen, interrupted=True)
+            if given is None:
+                raise
+            return Outcome(evaluator.constraints.finished(given), evaluator.steps, interrupted=True)
+    assert chosen is not None
+    return search.outcome(chosen, interrupted=False)
 
 
 class Search:
@@ -52,7 +139,7 @@ class Search:
         self.episodes.is_growing = given is None
         self._candidates = Candidates(evaluator.task.schema)
         self._warm_up()
-        self.archive = Archive(self.episodes, Sizes(settings, self.episodes))
+        self.archive = Archive(self.episodes, settings)
         self._schedule = Schedule(self.archive)
         self.n_rounds = self.resumed_steps = 0
 
@@ -72,16 +159,16 @@ class Search:
         """Yields whenever the archive may have changed."""
         self._play_baselines()
         archive, schedule, first = self.archive, self._schedule, 0
-        identity = resuming.identity(archive, self.episodes, self.given)
+        identity = resuming.identity(archive, self.given)
         if checkpoint and (saved := checkpoint.load()) and saved.get("identity") == identity:
-            resuming.restore(saved, archive, schedule, self.space)
+            resuming.restore(saved, schedule, self.space)
             first, self.n_rounds, self.resumed_steps = saved["position"]
             self._evaluator.steps = self.resumed_steps
 
         def save(stage: int) -> None:
             if checkpoint is not None:
                 position = [stage, self.n_rounds, self._evaluator.steps]
-                state = resuming.state(archive, schedule, self.space)
+                state = resuming.state(schedule, self.space)
                 checkpoint.save(state | {"identity": identity, "position": position})
 
         yield
@@ -105,7 +192,7 @@ class Search:
             yield
         if self.space is None:
             self.episodes.begin("tidying")
-            tidy(archive, self.episodes)
+            tidy(archive)
         yield
 
     def _rounds(self, next_job: Callable[[], Job | None]) -> Iterator[None]:
@@ -113,7 +200,7 @@ class Search:
         while job := next_job():
             self.n_rounds, before, child = self.n_rounds + 1, episodes.spent, None
             episodes.begin(f"round {self.n_rounds}")
-            found = Moves(job, self._schedule, archive, episodes, self._candidates).make(self.space)
+            found = Moves(job, self._schedule, self._candidates).make(self.space)
             if found and (policy := found.policy) != job.parent.policy:
                 child = archive.challenge(job.parent, policy, self._margin(job))
             if found and child:
@@ -141,7 +228,7 @@ class Search:
 
     def _play_baselines(self) -> None:
         """The given policy, random actions and the best constant."""
-        archive, episodes, settings = self.archive, self.episodes, self._settings
+        archive, episodes = self.archive, self.episodes
         if self.given is not None:
             archive.given = archive.validate(self._free_part(self.given), "given")
             archive.entries = [archive.given]
@@ -149,7 +236,7 @@ class Search:
         episodes.constraints.check_reported(random, self._evaluator.task)
         archive.random_return, episodes.length = random.mean, float(random.lengths.mean())
         steps = archive.budget / (100 if self.given else 30)
-        tuned = best_constant(episodes, random, steps, self._candidates, settings)
+        tuned = best_constant(archive.sizes, self._candidates, random, steps)
         played = archive.sample(tuned.centre)
         if archive.given is None:
             archive.count = archive.affordable_count(float(played.lengths.mean()))
@@ -256,3 +343,34 @@ class Search:
         if not self._settings.polish_only:
             policy = in_smaller_form(policy).played
         return dataclasses.replace(entry, policy=policy)
+
+    def outcome(self, chosen: Entry, *, interrupted: bool) -> Outcome:
+        archive, given, after = self.archive, self.given, self.finished(chosen)
+        frontier = archive.frontier(chosen) if self._settings.frontier else ()
+        is_a_persons = given and given.provenance.method is None and self.space is None
+        changed = changed_tests(given, after.policy) if given and is_a_persons else ()
+        entries = archive.constant, chosen, *archive.entries  # Tuning may have bettered it.
+        constant = max((one for one in entries if not one.policy.n_terms), key=lambda one: one.mean)
+        return Outcome(
+            after.policy,
+            self.episodes.spent,
+            interrupted,
+            before=archive.given and self.finished(archive.given),
+            after=after,
+            min_return=archive.goal().min_return,
+            unmet=tuple(self._unmet(after)),
+            frontier=tuple(map(self.finished, frontier)),
+            changed_tests=tuple(changed),
+            resumed_steps=self.resumed_steps,
+            start=None if given else "dtsemnet" if chosen.start.startswith("dtsemnet") else "grow",
+            constant_return=constant.mean,
+            random_return=archive.random_return,
+            beats_constant=archive.is_clear_gain(chosen, constant, errors=2),
+        )
+
+    def _unmet(self, entry: Entry) -> Iterator[str]:
+        for limit in entry.violation.limits:
+            yield f"The best policy found does not keep this limit with a margin: {limit}."
+        if (least := self._settings.min_return) is not None and entry.mean < least:
+            yield f"Its validation return is {entry.mean:.6g}, below {least:g}."
+        yield from self.archive.sizes.unmet(entry.policy)

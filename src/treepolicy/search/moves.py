@@ -8,10 +8,10 @@ import numpy as np
 
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.rollouts.stress import worst_seeds
-from treepolicy.search.archive import NEGLIGIBLE, Archive
+from treepolicy.search.archive import NEGLIGIBLE
 from treepolicy.search.coefficients import reach, scales_of
 from treepolicy.search.distribution import PolicyDistribution
-from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
+from treepolicy.search.episodes import COST_OF_A_RACE, States
 from treepolicy.search.fitness import Fitness
 from treepolicy.search.grafting import clipped
 from treepolicy.search.growth import Growth
@@ -32,14 +32,8 @@ _HARMLESS = 0.01
 class Moves:
     """Those of one round. After one that failed, tuning starts afresh: with a new covariance."""
 
-    def __init__(
-        self,
-        job: Job,
-        schedule: Schedule,
-        archive: Archive,
-        episodes: SearchEpisodes,
-        candidates: Candidates,
-    ) -> None:
+    def __init__(self, job: Job, schedule: Schedule, candidates: Candidates) -> None:
+        archive, episodes = schedule.archive, schedule.archive.episodes
         self._job, self._parent, self._start = job, job.parent, schedule.starts[job.parent.start]
         self._archive, self._episodes, self._candidates = archive, episodes, candidates
         self._steps, self._lead, parent = schedule.steps_of(job), archive.lead, job.parent
@@ -57,9 +51,8 @@ class Moves:
         if parent.violation.amount and episodes.fitness.breaches(parent.measures).any():
             episodes.worst_seeds += episodes.breaching_seeds(parent.policy, self._steps / 5)
         self._afresh = not (job.is_shrinking or job.n_terms) and self._start.failed_to_improve > 0
-        self._step = (
-            parent.tuned.step if parent.tuned else archive.settings.polish_step or FIRST_STEP
-        )
+        first_step = archive.settings.polish_step or FIRST_STEP
+        self._step = parent.tuned.step if parent.tuned else first_step
         if self._afresh and not parent.is_grown:
             self._step = min(self._step * 10 ** episodes.rng.uniform(-0.6, 0.6), 3 * FIRST_STEP)
 
@@ -92,9 +85,7 @@ class Moves:
         return self._episodes.visit(policy, self._steps / 25)
 
     def _growth(self, policy: TreePolicy, states: States) -> Growth:
-        return Growth(
-            policy, states, self._candidates, self._archive.sizes, self._episodes.rng, self._step
-        )
+        return Growth(policy, states, self._candidates, self._archive.sizes, self._step)
 
     def _around_parent(self, x: Floats) -> PolicyDistribution:
         if (tuned := self._parent.tuned) is None:
@@ -103,15 +94,6 @@ class Moves:
         if self._afresh or tuned.factor is None or len(tuned.mean) != len(around.mean):
             return around
         return PolicyDistribution(around.space, tuned.mean, tuned.factor, tuned.step)
-
-    def _tuned_sparse(self, distribution: PolicyDistribution) -> PolicyDistribution:
-        """Halfway, the terms that have come to nothing go."""
-        left = self._left
-        halfway = tune(distribution, self._episodes, left / 2, settles=False)
-        is_measured = self._left < left
-        return tune(
-            halfway.without_idle_terms() if is_measured else halfway, self._episodes, self._left
-        )
 
     def _polish(self) -> PolicyDistribution:
         around = self._around_parent(self._visit(self._parent.policy).x)
@@ -133,8 +115,12 @@ class Moves:
         policy = self._parent.policy
         states = self._visit(policy)
         wider = self._growth(policy, states).widened(count or max(policy.n_terms // 2, 3), kinds)
-        step = min(2 * self._step, FIRST_STEP)
-        return self._tuned_sparse(PolicyDistribution.around(wider, states.x, step))
+        around = PolicyDistribution.around(wider, states.x, min(2 * self._step, FIRST_STEP))
+        left = self._left
+        halfway = tune(around, self._episodes, left / 2, settles=False)
+        if self._left < left:  # Now that they are measured, the terms that came to nothing go.
+            halfway = halfway.without_idle_terms()
+        return tune(halfway, self._episodes, self._left)
 
     def _best_of(self, scan: Callable[[Growth], Iterator[TreePolicy]]) -> PolicyDistribution | None:
         """A first term pays within a narrow band of scales, which random proposals seldom hit."""
@@ -143,7 +129,7 @@ class Moves:
         count = max(int(steps / episodes.length / 2), _LEAST_PROPOSALS)
         if not (tried := [found[i] for i in episodes.rng.permutation(len(found))[:count]]):
             return None
-        best = tried[episodes.race(policy, tried, steps, np.zeros(len(tried)))[0][0]]
+        best = episodes.winner(policy, tried, steps)
         return self._tuned_winner(best, self._visit(best).x)
 
     def _tuned_winner(self, policy: TreePolicy, x: Floats) -> PolicyDistribution:
@@ -218,9 +204,8 @@ class Moves:
         if policy is self._parent.policy and not policy.n_terms:
             states = self._visit(policy := self._explored(policy, states))
         if policy is self._parent.policy:
-            return (
-                None if self._afresh else tune(self._around_parent(states.x), episodes, self._left)
-            )
+            around = self._around_parent(states.x)
+            return None if self._afresh else tune(around, episodes, self._left)
         return self._tuned_winner(policy, states.x)
 
     def _explored(self, constant: TreePolicy, states: States) -> TreePolicy:
@@ -229,9 +214,9 @@ class Moves:
         """
         policy, episodes, n_features = constant, self._episodes, constant.schema.n_feature_columns
         visits, widths, end = Counter[bytes](), None, self._end + 2 * self._steps
-        while episodes.spent < end and (
-            changed := self._growth(policy, states).proposals(_EXPLORERS)
-        ):
+        while episodes.spent < end:
+            if not (changed := self._growth(policy, states).proposals(_EXPLORERS)):
+                break
             own, *others = episodes.record([policy, *changed], 1)
             gains = [one.mean - own.mean for one in others]
             if policy is constant and max(gains) != 0:
@@ -247,15 +232,11 @@ class Moves:
             }
             if widths is None:
                 widths = reach(np.vstack([one.x for one in ties.values()]))[:n_features] / 3
-            cells = {
-                one: set(map(bytes, seen.x[:, :n_features] // widths + 0.0))
-                for one, seen in ties.items()
-            }
-            policy = max(
-                cells, key=lambda one: sum((1 + visits[cell]) ** -2 for cell in cells[one])
-            )
-            visits.update(cell for one in cells.values() for cell in one)
-            states = ties[policy]
+            seen = (one.x[:, :n_features] // widths + 0.0 for one in ties.values())
+            cells = [set(map(bytes, rows)) for rows in seen]
+            novelties = [sum((1 + visits[cell]) ** -2 for cell in own) for own in cells]
+            policy, states = list(ties.items())[np.argmax(novelties)]
+            visits.update(cell for own in cells for cell in own)
         return constant
 
 

@@ -11,20 +11,20 @@ from treepolicy.policy import TreePolicy
 from treepolicy.policy.storage import from_json, to_json
 from treepolicy.search.archive import Archive, Entry
 from treepolicy.search.distribution import Tuned
-from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.schedule import Schedule, Start
 
 
-def identity(archive: Archive, episodes: SearchEpisodes, given: TreePolicy | None) -> str:
+def identity(archive: Archive, given: TreePolicy | None) -> str:
     """Differs for another request, and for an environment that now plays otherwise."""
+    lines = archive.episodes.constraints.requirements.lines
     played = [archive.random_return, *(entry.returns.tolist() for entry in archive.entries)]
-    request = (episodes.seed, archive.settings, episodes.constraints.requirements.lines)
+    request = archive.episodes.seed, archive.settings, lines
     return hashlib.sha256(repr((given and given.rules_hash, request, played)).encode()).hexdigest()
 
 
-def state(archive: Archive, schedule: Schedule, space: ParameterSpace | None) -> dict[str, Any]:
-    saved = functools.partial(_saved, space=space)
+def state(schedule: Schedule, space: ParameterSpace | None) -> dict[str, Any]:
+    archive, saved = schedule.archive, functools.partial(_saved, space=space)
     return {
         "starts": {name: dataclasses.asdict(start) for name, start in schedule.starts.items()},
         "count": archive.count,
@@ -47,9 +47,8 @@ def _saved(entry: Entry, space: ParameterSpace | None) -> dict[str, Any]:
     }
 
 
-def restore(
-    saved: dict[str, Any], archive: Archive, schedule: Schedule, space: ParameterSpace | None
-) -> None:
+def restore(saved: dict[str, Any], schedule: Schedule, space: ParameterSpace | None) -> None:
+    archive = schedule.archive
     schemas = {one.policy.schema: one.policy.schema for one in archive.entries}
 
     def policy_of(text: str) -> TreePolicy:
@@ -62,9 +61,8 @@ def restore(
         entry.is_cut = data["is_cut"]
         if data["tuned"]:
             centre, mean, factor, step = data["tuned"]
-            entry.tuned = Tuned(
-                policy_of(centre), np.array(mean), factor and np.array(factor), step
-            )
+            factor = factor and np.array(factor)
+            entry.tuned = Tuned(policy_of(centre), np.array(mean), factor, step)
         if space and (values := data.get("values")):
             entry.policy = space.policy_with(values) or entry.policy
         return entry

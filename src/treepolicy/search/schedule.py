@@ -77,27 +77,27 @@ class Job(NamedTuple):
 
 class Schedule:
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._settings = archive, archive.settings
+        self.archive, self._settings = archive, archive.settings
         self.starts: dict[str, Start] = {}
 
     @property
     def strictness(self) -> float:
         """From 0 to 1. A structure that earns more is easier to find first and to mend after."""
-        return float(np.interp(self._archive.progress, _TIGHTENING, (0, 1)))
+        return float(np.interp(self.archive.progress, _TIGHTENING, (0, 1)))
 
     def _promise(self, entry: Entry) -> float:
         """As a parent: its return, less a price for its size and for any breach."""
-        lead, breach = self._archive.lead, entry.violation.amount
-        is_early = entry.is_grown and self._archive.progress < _GROWN
+        lead, breach = self.archive.lead, entry.violation.amount
+        is_early = entry.is_grown and self.archive.progress < _GROWN
         share = NEGLIGIBLE if is_early else PRICE_OF_DOUBLING
-        mean = self._archive.merit(entry, share * lead)[1]
+        mean = self.archive.merit(entry, share * lead)[1]
         price = lead * math.pow(_FIRST_PRICE_OF_A_BREACH, 1 - self.strictness)
         return mean - price * (_SLIGHTEST_BREACH + math.log1p(breach) if breach else 0)
 
     def _entries(self, start: str | None = None) -> list[Entry]:
         """Those that may be parents: of one start, or of any."""
         names = self.starts if start is None else [start]
-        return [one for one in self._archive.entries if one.start in names and one.has_its_shape]
+        return [one for one in self.archive.entries if one.start in names and one.has_its_shape]
 
     def _parent(self, entries: list[Entry], most_terms: float = math.inf) -> Entry | None:
         fitting = (entry for entry in entries if entry.size.terms <= most_terms)
@@ -113,11 +113,11 @@ class Schedule:
         name = job.parent.start
         is_stuck = self.starts[name].failed_to_improve >= _TRIES_TO_RESTART and not job.is_shrinking
         is_best = job.parent.is_grown and name == self._leaders()[0].start
-        return is_stuck and is_best and self._archive.progress < _GROWN
+        return is_stuck and is_best and self.archive.progress < _GROWN
 
     def exploring_job(self, until: float) -> Job | None:
         """The start that is furthest behind its share of the idle steps goes next."""
-        leaders, progress = self._leaders(), self._archive.progress
+        leaders, progress = self._leaders(), self.archive.progress
         # If every start stalls before the size has come down, it comes down at once.
         for sized in (progress, 1.0) if progress < until else ():
             jobs = [self._job(leader.start, sized) for leader in leaders]
@@ -131,13 +131,13 @@ class Schedule:
 
     def _idle_steps(self, entry: Entry, best: Entry) -> int:
         """None count against a start that, at its pace, catches up while there is time."""
-        start, archive = self.starts[entry.start], self._archive
+        start, archive = self.starts[entry.start], self.archive
         reach = start.pace * _SHARE_TO_CATCH_UP * (EXPLORED - archive.progress) * archive.budget
         return 0 if reach > self._promise(best) - self._promise(entry) else start.idle_steps
 
     def _is_settled(self, leaders: list[Entry], jobs: list[Job | None]) -> bool:
         """The chosen start and those ahead of it have stalled; if grown, another agrees."""
-        archive, ranked = self._archive, [leader.start for leader in leaders]
+        archive, ranked = self.archive, [leader.start for leader in leaders]
         chosen = archive.goal().chosen
         if chosen.start not in ranked or any(jobs[: ranked.index(chosen.start) + 1]):
             return False
@@ -147,7 +147,7 @@ class Schedule:
 
     def starts_agree(self, share: float) -> bool:
         """Whether two have come within this share of the lead of the chosen policy."""
-        archive, chosen = self._archive, self._archive.goal().chosen
+        archive, chosen = self.archive, self.archive.goal().chosen
         near = {
             one.start for one in self._entries() if one.reaches(chosen.mean - share * archive.lead)
         }
@@ -155,7 +155,7 @@ class Schedule:
 
     def _most_terms(self, start: str, progress: float) -> float:
         if (most := self._settings.max_terms) is None:
-            return self._archive.most_terms(start)
+            return self.archive.most_terms(start)
         return math.floor(most * math.pow(MOST_EXCESS, max(1 - progress / _SIZED, 0)))
 
     def _job(self, start: str, progress: float) -> Job | None:
@@ -175,12 +175,12 @@ class Schedule:
         most, entries = self._most_terms(start, progress), self._entries(start)
         fitting = self._parent(entries, most)
         larger = self._parent([one for one in entries if one.size.terms > most and not one.is_cut])
-        if not larger or (fitting and self._archive.merit(larger) <= self._archive.merit(fitting)):
+        if not larger or (fitting and self.archive.merit(larger) <= self.archive.merit(fitting)):
             return None
         return Job(larger, "cut", int(larger.size.terms - most))
 
     def _improving(self, start: str, progress: float) -> Job | None:
-        archive, own, tries = self._archive, self.starts[start], _TRIES_TO_IMPROVE
+        archive, own, tries = self.archive, self.starts[start], _TRIES_TO_IMPROVE
         if not (parent := self._parent(self._entries(start), self._most_terms(start, progress))):
             return None
         if archive.is_perfect(chosen := archive.goal().chosen):  # Only a smaller student can win.
@@ -190,7 +190,7 @@ class Schedule:
         return job if own.failed_to_improve < tries else None
 
     def _shrinking(self, start: str) -> Job | None:
-        archive, settings = self._archive, self._settings
+        archive, settings = self.archive, self._settings
         failures = self.starts[start].failed_to_shrink
         bar, chosen = archive.goal()
         good = [one for one in self._entries(start) if one is chosen or one.reaches(bar)]
@@ -214,7 +214,7 @@ class Schedule:
 
     def confirm(self) -> None:
         """Those near the goal were picked for doing well on these episodes, so they play more."""
-        archive = self._archive
+        archive = self.archive
         chosen, spare = archive.goal().chosen, (POLISHED - archive.progress) * archive.budget
         if self._settings.frontier or spare <= 0:
             return
@@ -234,7 +234,7 @@ class Schedule:
 
     def polishing_job(self) -> Job | None:
         """On the chosen policy, or on a smaller one that is nearly as good."""
-        archive = self._archive
+        archive = self.archive
         chosen = archive.goal().chosen
         parent = self._parent(self._entries(), chosen.size.terms) or chosen
         tries = _TRIES_TO_IMPROVE if parent.violation.amount else _TRIES_TO_POLISH
@@ -244,7 +244,7 @@ class Schedule:
 
     def steps_of(self, job: Job) -> float:
         """Few at first, and never so few that tuning gets nowhere or validation costs more."""
-        archive, length = self._archive, job.parent.length
+        archive, length = self.archive, job.parent.length
         budget, effort = archive.budget, self.starts[job.parent.start].effort
         episodes = _EPISODES_A_ROUND if self._settings.max_terms is None else _EPISODES_AFTER_A_CUT
         least = min(max(episodes, 1.5 * archive.count) * length, budget / 12)
@@ -262,7 +262,7 @@ class Schedule:
         return _STEP_CAPS[turn % len(_STEP_CAPS)] if job.parent.policy.n_terms else 1
 
     def record(self, job: Job, child: Entry | None, steps: int) -> None:
-        archive, parent, start = self._archive, job.parent, self.starts[job.parent.start]
+        archive, parent, start = self.archive, job.parent, self.starts[job.parent.start]
         start.idle_steps, start.shrank_last = start.idle_steps + steps, job.is_shrinking
         start.pace = 0.0
         if job.move == "cut":
@@ -285,5 +285,5 @@ class Schedule:
             start.move = _MOVES[start.turn % len(_MOVES)] if parent.policy.n_terms else "grow"
 
     def _is_progress(self, child: Entry, parent: Entry) -> bool:
-        is_clear = child.violation != parent.violation or self._archive.is_clear_gain(child, parent)
+        is_clear = child.violation != parent.violation or self.archive.is_clear_gain(child, parent)
         return is_clear and self._promise(child) > self._promise(parent)

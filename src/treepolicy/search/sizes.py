@@ -9,7 +9,6 @@ import numpy as np
 
 from treepolicy.environments.descriptions import is_excluded
 from treepolicy.policy import Schema, TreePolicy
-from treepolicy.search.coefficients import has_tanh
 from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.settings import SearchSettings
 
@@ -30,8 +29,8 @@ class Sizes:
     def of(self, policy: TreePolicy) -> Size:
         whole, guards = self.episodes.complete(policy), self.episodes.constraints.guards
         whole = whole if guards is None else guards.apply(whole)
-        may_clip = has_tanh(policy) and self.episodes.protection is None
-        return Size(whole.n_terms, whole.n_splits, may_clip)
+        has_tanh = any(output.rule == "tanh" for output in policy.schema.actions.outputs)
+        return Size(whole.n_terms, whole.n_splits, has_tanh and self.episodes.protection is None)
 
     def free_splits(self, policy: TreePolicy) -> float:
         """The splits that the guards leave for it."""

@@ -10,13 +10,12 @@ from treepolicy.policy import Graph, TreePolicy
 from treepolicy.rollouts.episodes import STEPS, Episodes
 from treepolicy.search.coefficients import coefs_of, number_heads, with_coefs
 from treepolicy.search.distribution import PolicyDistribution, Tuned
-from treepolicy.search.episodes import COST_OF_A_RACE, SearchEpisodes, States
+from treepolicy.search.episodes import COST_OF_A_RACE, States
 from treepolicy.search.fitness import Fitness
 from treepolicy.search.grafting import constant_policy, random_constant
 from treepolicy.search.imitation import Imitation
 from treepolicy.search.removals import pruning_path, splits_only, terms_beyond, terms_only
 from treepolicy.search.rounding import WORKING_PRECISION, rounded
-from treepolicy.search.settings import SearchSettings
 from treepolicy.search.signals import Candidates
 from treepolicy.search.sizes import Sizes
 from treepolicy.search.tuning import FIRST_STEP, tune
@@ -32,34 +31,25 @@ _SPARE_LOSS, _SPARE_SHARE = 1.15, 0.01  # Times the loss with all terms, and of 
 _TINY = 1e-6  # A term that is there to be fitted.
 
 
-def best_constant(
-    episodes: SearchEpisodes,
-    random: Episodes,
-    steps: float,
-    candidates: Candidates,
-    settings: SearchSettings,
-) -> Tuned:
+def best_constant(sizes: Sizes, candidates: Candidates, random: Episodes, steps: float) -> Tuned:
     """By return alone. What constant and random actions show is where signals are found too."""
-    evaluator, steps = episodes.evaluator, min(steps, _EPISODES_FOR_CONSTANTS * episodes.length)
+    episodes, evaluator = sizes.episodes, sizes.episodes.evaluator
+    steps = min(steps, _EPISODES_FOR_CONSTANTS * episodes.length)
     schema, affordable = evaluator.task.schema, steps / episodes.length / COST_OF_A_RACE
     rows = (tuple(random_constant(schema.actions, episodes.rng)) for _ in range(4 * _CONSTANTS))
     kept = list(dict.fromkeys(rows))[: int(np.clip(affordable, 4, _CONSTANTS))]
     tried = [constant_policy(schema, np.array(row)) for row in kept]
-    if settings.find_signals:
+    if sizes.settings.find_signals:
         player = RandomController(evaluator.task)
         seen = evaluator.play(player, episodes.fresh_seeds(4), STEPS, fast=True)
         candidates.find(Episodes.join([seen, *episodes.record(tried[:8], 1)]))
     episodes.fitness = Fitness((), tried[0], random.by_measure, random.seeds, lead=0.0)
-
-    def winner(policies: list[TreePolicy], steps: float) -> TreePolicy:
-        return policies[episodes.race(policies[0], policies, steps, np.zeros(len(policies)))[0][0]]
-
-    best = winner(tried, min(steps / 2, 30 * len(tried) * episodes.length))
+    best = episodes.winner(tried[0], tried, min(steps / 2, 30 * len(tried) * episodes.length))
     around = PolicyDistribution.around(best, np.zeros((1, len(schema.columns))), _CONSTANT_STEP)
     if not around.n_directions:
         return Tuned(best, np.empty(0), None, FIRST_STEP)
     tuned = tune(around, episodes, steps / 2)
-    best = winner([around.policy, tuned.policy], steps / 10)
+    best = episodes.winner(around.policy, [around.policy, tuned.policy], steps / 10)
     return Tuned(best, np.empty(0), None, tuned.step)
 
 

@@ -6,7 +6,6 @@ from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.editing import merge_duplicates
 from treepolicy.search.archive import NEGLIGIBLE, Archive
 from treepolicy.search.coefficients import all_coefs, scales_of, with_all_coefs
-from treepolicy.search.episodes import SearchEpisodes
 from treepolicy.search.rounding import rounded
 
 # In a longer policy, coarse digits bring failures that are too rare for validation to show.
@@ -16,23 +15,21 @@ _NEGLIGIBLE = 0.03  # Of an equation's size: a term that never moves it further 
 _NEAR_A_BOUND = 0.1  # Of an action's range.
 
 
-def tidy(archive: Archive, episodes: SearchEpisodes) -> None:
+def tidy(archive: Archive) -> None:
     """Leaves the tidiest version of the chosen policy as the archive's choice."""
-    (bar, best), lead, constraints = archive.goal(), archive.lead, episodes.constraints
+    (bar, best), lead, episodes = archive.goal(), archive.lead, archive.episodes
     floor = best.mean - NEGLIGIBLE * lead * (not archive.is_perfect(best))
     if archive.given and archive.settings.max_terms is None and not archive.settings.polish_only:
         floor = max(floor, min(bar, best.mean))
-    episodes.length = best.length
+    episodes.length, constraints = best.length, episodes.constraints
     x = episodes.visit(best.policy, archive.budget / 100).x
 
     def holds(policy: TreePolicy) -> bool:
         nonlocal best
-        if archive.progress > 1 or not (
-            entry := archive.challenge(best, policy, best.mean - floor)
-        ):
+        entry = archive.progress <= 1 and archive.challenge(best, policy, best.mean - floor)
+        if not entry or entry.mean < floor or entry.violation > best.violation:
             return False
-        keeps_tail = archive.keeps_tail(entry, lead) or not archive.keeps_tail(best, lead)
-        if entry.mean < floor or entry.violation > best.violation or not keeps_tail:
+        if archive.keeps_tail(best, lead) and not archive.keeps_tail(entry, lead):
             return False
         best = entry
         return True
@@ -46,9 +43,8 @@ def tidy(archive: Archive, episodes: SearchEpisodes) -> None:
         if (touched := touch(best.policy, x)) != best.policy:
             holds(touched)
     is_short = best.policy.n_terms <= _FEW_TERMS or archive.is_perfect(best)
-    for shorter in dict.fromkeys(
-        rounded(best.policy, x, one) for one in _COARSE * is_short + _FINE
-    ):
+    precisions = _COARSE * is_short + _FINE
+    for shorter in dict.fromkeys(rounded(best.policy, x, one) for one in precisions):
         if shorter == best.policy or holds(shorter):
             break
     archive.result = best
