@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treepolicy.environments.masks import Masks
 from treepolicy.language.expression import Expression
@@ -19,64 +20,63 @@ from treepolicy.policy.faults import column_expression
 from treepolicy.policy.jit import jit
 from treepolicy.policy.leaves import first_allowed
 
+Code = NDArray[np.uint32]  # Unsigned indices spare numba its check for negative ones.
+
 _BYTECODES_KEPT = 2_048
 _bytecodes: dict[Any, "Bytecode"] = {}
 
-# The three lists of instructions. A step runs one of the first two, and then the third.
-START, UPDATE, ENCODE = range(3)
-
 # An instruction's number is its place here. numba needs each as a constant.
 OPERATIONS = (
-    *("copy", "input", "number", "+", "-", "*", "/", "select", "clip", "min", "max", "neg", "abs"),
+    *("copy", "input", "+", "-", "*", "/", "select", "clip", "min", "max", "neg", "abs"),
     *(">", ">=", "<", "<=", "==", "!=", "and", "or", "not"),
     *("atan2", "sqrt", "tanh", "within", "whole", "finite or"),
 )
-_COPY, _INPUT, _NUMBER, _ADD, _SUBTRACT, _TIMES, _OVER, _SELECT, _CLIP, _MIN, _MAX = range(11)
-_NEG, _ABS, _ABOVE, _AT_LEAST, _BELOW, _AT_MOST, _EQUAL, _UNEQUAL, _AND, _OR, _NOT = range(11, 22)
-_ATAN2, _SQRT, _TANH, _WITHIN, _WHOLE, _FINITE_OR = range(22, 28)
+_COPY, _INPUT, _ADD, _SUBTRACT, _TIMES, _OVER, _SELECT, _CLIP, _MIN, _MAX = range(10)
+_NEG, _ABS, _ABOVE, _AT_LEAST, _BELOW, _AT_MOST, _EQUAL, _UNEQUAL, _AND, _OR, _NOT = range(10, 21)
+_ATAN2, _SQRT, _TANH, _WITHIN, _WHOLE, _FINITE_OR = range(21, 27)
 
 
 class Bytecode:
-    """`lists[START | UPDATE | ENCODE]` have a row for each instruction: its operation, the register
-    that it writes, and three operands. A `number` has its value's bits as the first of those.
+    """`code` has a row for each instruction: its operation, the register that it writes, and three
+    operands. It computes a step's columns, and from `first_update` on the next state, once the
+    action is known. `registers` are those at the start of an episode, constants included.
     """
 
     def __init__(self, schema: Schema, is_read: Any, played: Schema, *, is_bounded: bool) -> None:
         """`played` is `schema` with at least the signals that are read. The state is its state."""
         self.schema, program, self._is_bounded = schema, played.program, is_bounded
         self.reads_action = program.reads_action
-        self.state = slice(len(self.schema.columns), len(self.schema.columns) + program.n_state)
-        self.n_registers = self.state.stop + self.schema.actions.size
-        self._lists: list[list[tuple[int, ...]]] = [[], [], []]
-        self._known: dict[tuple[str, Any], int] = {}
-
-        self._section, self._values = ENCODE, list[int]()
+        self.state = slice(len(schema.columns), len(schema.columns) + program.n_state)
+        self.registers = [0.0] * (self.state.stop + schema.actions.size)
+        self._rows: list[tuple[int, ...]] = []
+        self._inputs: dict[int, int] = {}
+        self._values: list[int] = []
         for _, tree in program.values:
             self._values.append(self._compute(tree))
         names = [signal.name for signal in played.signals]
         for number in np.flatnonzero(is_read).tolist():
-            column = self.schema.columns[number]
-            if number >= self.schema.n_feature_columns:
-                value = self._values[program.signals[names.index(column.name)]]
+            if number >= schema.n_feature_columns:
+                value = self._values[program.signals[names.index(schema.columns[number].name)]]
                 self._emit("copy", value, to=number)
             else:
                 tree = column_expression(schema, number)
                 op, operands = (tree.op, tree.operands) if tree.operands else ("copy", (tree,))
                 self._emit(op, *map(self._compute, operands), to=number)
-
-        # These run at the next step, once the action is known. The inputs are still this step's.
-        self._section = UPDATE
+        # The updates run at the next step, so their inputs are read at this one.
+        for node in (node for _, update in program.updates for node in update.walk()):
+            if node.op == "input":
+                self._input(node.index)
+        self.first_update = len(self._rows)
         updates = [self._emit("copy", self._compute(update)) for _, update in program.updates]
         for slot, update in enumerate(updates, self.state.start):
             self._emit("finite or", update, slot, to=slot)
-            self._lists[START].append((_NUMBER, slot, 0, 0, 0))
-        self.lists = [np.array(rows, np.int64).reshape(-1, 5) for rows in self._lists]
+        self.code = np.array(self._rows, np.uint32).reshape(-1, 5)
 
     def _compute(self, tree: Expression) -> int:
         """The register that then holds it."""
         match tree.op:
             case "number":
-                return self._number(tree.value)
+                return self._register(tree.value)
             case "input":
                 return self._input(tree.index)
             case "value":
@@ -87,29 +87,23 @@ class Bytecode:
                 return self.state.stop + tree.index
         return self._emit(tree.op, *map(self._compute, tree.operands))
 
-    def _number(self, value: float) -> int:
-        bits = int(np.float64(value).view(np.int64))
-        if ("number", bits) not in self._known:
-            self._known["number", bits] = self._emit("number", bits, section=START)
-        return self._known["number", bits]
+    def _register(self, value: float = 0.0) -> int:
+        self.registers.append(value)
+        return len(self.registers) - 1
 
     def _input(self, source: int) -> int:
-        if ("input", source) not in self._known:
-            self._known["input", source] = read = self._emit("input", source, section=ENCODE)
+        if source not in self._inputs:
+            self._inputs[source] = read = self._emit("input", source)
             feature = self.schema.features[source]
             if self._is_bounded or not feature.is_numeric:
-                self._emit("within", read, *map(self._number, feature.bounds), section=ENCODE)
+                self._emit("within", read, *map(self._register, feature.bounds))
             if not feature.is_numeric:
-                self._emit("whole", read, section=ENCODE)
-        return self._known["input", source]
+                self._emit("whole", read)
+        return self._inputs[source]
 
-    def _emit(
-        self, operation: str, *operands: int, to: int | None = None, section: int | None = None
-    ) -> int:
-        if to is None:
-            to, self.n_registers = self.n_registers, self.n_registers + 1
-        row = (OPERATIONS.index(operation), to, *operands, 0, 0, 0)[:5]
-        self._lists[self._section if section is None else section].append(row)
+    def _emit(self, operation: str, *operands: int, to: int | None = None) -> int:
+        to = self._register() if to is None else to
+        self._rows.append((OPERATIONS.index(operation), to, *operands, 0, 0)[:5])
         return to
 
 
@@ -124,17 +118,17 @@ class Population:
         distinct = {id(policy.schema.actions): policy.schema.actions for policy in policies}
         self._heads = list(dict.fromkeys(distinct.values()))
         if is_masked:
-            leaves: list[Any] = [policy.graph.leaves for policy in policies]
-            self._orders = np.vstack(
-                [p.graph.leaf_orders(len(self._actions.names)) for p in policies]
-            )
-            self._first_leaves = np.cumsum([0, *map(len, leaves)])
+            orders = [policy.graph.leaf_orders(len(self._actions.names)) for policy in policies]
+            self._orders, self._first_leaves = np.vstack(orders), np.cumsum([0, *map(len, orders)])
 
     def reset(self, policy_of_copy: Ints) -> None:
         """Each copy begins an episode, with this policy."""
         self._policy_of_copy, size = policy_of_copy, len(policy_of_copy)
-        self._registers = np.zeros((size, max(code.n_registers for code in self._bytecodes)))
-        self._phases, self._leaves = np.full(size, START), np.zeros(size, np.int64)
+        starts = np.zeros((len(self._bytecodes), max(len(b.registers) for b in self._bytecodes)))
+        for row, bytecode in zip(starts, self._bytecodes, strict=True):
+            row[: len(bytecode.registers)] = bytecode.registers
+        self._registers = starts[policy_of_copy]
+        self._awaits_update, self._leaves = np.zeros(size, bool), np.zeros(size, np.int64)
         self._outputs, self._taken = np.zeros((2, size, self._actions.size))
         heads = np.array([self._heads.index(policy.schema.actions) for policy in self._policies])
         self._head_of_copy = heads[policy_of_copy, None]
@@ -145,7 +139,7 @@ class Population:
         n_faulty = _step(
             self._code,
             self._graphs,
-            (self._policy_of_copy, playing, self._phases, self._leaves),
+            (self._policy_of_copy, playing, self._awaits_update, self._leaves),
             (np.ascontiguousarray(inputs), self._taken, self._registers, outputs),
         )
         if masks is not None:
@@ -154,7 +148,7 @@ class Population:
         rows = self._heads[0].apply_rule(outputs)
         for number, head in enumerate(self._heads[1:], 1):
             rows = np.where(self._head_of_copy == number, head.apply_rule(outputs), rows)
-        for copy in np.flatnonzero(playing & (self._phases == ENCODE)).tolist() if n_faulty else ():
+        for copy in np.flatnonzero(playing & ~self._awaits_update).tolist() if n_faulty else ():
             mask = None if masks is None else masks[copy]
             rows[copy] = self._faulty_step(copy, inputs[copy], mask)
         actions = self._actions.from_rows(rows)
@@ -186,11 +180,11 @@ def _bytecode_of(policy: TreePolicy) -> Bytecode:
     return _bytecodes[key]
 
 
-def _packed_code(bytecodes: Sequence[Bytecode]) -> tuple[Ints, Ints, Ints]:
-    """All instructions, where each policy's three lists start, and where its action goes."""
-    lists = [instructions for bytecode in bytecodes for instructions in bytecode.lists]
-    action_registers = np.array([bytecode.state.stop for bytecode in bytecodes])
-    return np.concatenate(lists), np.cumsum([0, *map(len, lists)]), action_registers
+def _packed_code(bytecodes: Sequence[Bytecode]) -> tuple[Code, Ints, Ints]:
+    """All instructions, where each policy's two parts start, and where its action goes."""
+    sizes = [(one.first_update, len(one.code) - one.first_update) for one in bytecodes]
+    code, starts = np.concatenate([one.code for one in bytecodes]), np.append(0, np.cumsum(sizes))
+    return code, starts, np.array([one.state.stop for one in bytecodes])
 
 
 def _packed_graphs(policies: Sequence[TreePolicy]) -> tuple[Any, ...]:
@@ -214,31 +208,30 @@ def _packed_graphs(policies: Sequence[TreePolicy]) -> tuple[Any, ...]:
 # It allocates nothing, and counting references to its arrays would take most of its time.
 @jit(error_model="numpy", _nrt=False)
 def _step(
-    bytecode: tuple[Ints, Ints, Ints],
+    bytecode: tuple[Code, Ints, Ints],
     graphs: tuple[SparseRows, Floats, Ints, Ints, Ints],
-    copies: tuple[Ints, Flags, Ints, Ints],
+    copies: tuple[Ints, Flags, Flags, Ints],
     numbers: tuple[Floats, Floats, Floats, Floats],
 ) -> int:
     """Fills `outputs`, and gives the number of copies that met something that is not finite.
 
-    Those are left in the phase ENCODE, since whoever acts for them also updates their state.
+    Those await no update, since whoever acts for them also updates their state.
     """
-    code, lists, action_registers = bytecode
+    code, starts, action_registers = bytecode
     rows, constants, children, table, first_graphs = graphs
-    policy_of_copy, playing, phases, leaves = copies
+    policy_of_copy, playing, awaits_update, leaves = copies
     inputs, taken, registers, outputs = numbers
     n_faulty = 0
     for copy in range(len(inputs)):
         if not playing[copy]:
             continue
-        policy, faults, output = policy_of_copy[copy], 0.0, 0
-        for place in range(taken.shape[1]):
-            registers[copy, action_registers[policy] + place] = taken[copy, place]
-        for phase in (phases[copy], ENCODE):
-            at = 3 * policy + phase
-            faults = execute(code, lists[at], lists[at + 1], inputs, registers, copy)
-            if phase == ENCODE:
-                break
+        policy, output = policy_of_copy[copy], 0
+        first_update = starts[2 * policy + 1]
+        if awaits_update[copy]:
+            for place in range(taken.shape[1]):
+                registers[copy, action_registers[policy] + place] = taken[copy, place]
+            execute(code, first_update, starts[2 * policy + 2], inputs, registers, copy)
+        faults = execute(code, starts[2 * policy], first_update, inputs, registers, copy)
         for graph in range(first_graphs[policy], first_graphs[policy + 1]):
             root, n_splits = table[graph, 0], table[graph, 1]
             leaf = descend(rows, constants, children, root, n_splits, registers, copy)
@@ -248,7 +241,7 @@ def _step(
                 faults += 0.0 * total
                 outputs[copy, output] = total if faults == 0 else 0.0
                 output += 1
-        phases[copy] = UPDATE if faults == 0 else ENCODE
+        awaits_update[copy] = faults == 0
         n_faulty += faults != 0
     return n_faulty
 
@@ -256,42 +249,38 @@ def _step(
 def encode_episodes(schema: Schema, inputs: Floats, actions: Any, lengths: Ints) -> Floats:
     """`x` at each step of these episodes, or a row of NaN where it cannot be computed."""
     bytecode = Bytecode(schema, [True] * len(schema.columns), schema, is_bounded=False)
-    x, registers = np.empty((len(inputs), len(schema.columns))), np.zeros((1, bytecode.n_registers))
-    steps = np.array(inputs), np.array(actions, np.float64).reshape(len(inputs), -1), lengths
-    _encode(tuple(bytecode.lists), bytecode.state.stop, steps, registers, x)
+    x, taken = np.empty((len(inputs), len(schema.columns))), np.array(actions, np.float64)
+    program = bytecode.code, bytecode.first_update, bytecode.state.stop
+    for end, length in zip(lengths.cumsum(), lengths, strict=True):
+        own = slice(end - length, end)
+        steps = np.array(inputs[own]), taken[own].reshape(length, -1)
+        _encode(program, steps, np.array([bytecode.registers]), x[own])
     return x
 
 
 @jit(error_model="numpy", _nrt=False)  # It allocates nothing, so it need not count references.
-def _encode(lists: Any, action_register: int, steps: Any, registers: Floats, x: Floats) -> None:
-    (start, update, encode), (inputs, actions, lengths) = lists, steps
-    step = 0
-    for length in lengths:
-        for since_reset in range(length):
-            first = update if since_reset else start
-            for code in (first, encode):
-                faults = execute(code, 0, len(code), inputs[step : step + 1], registers, 0)
-            for column in range(x.shape[1]):
-                x[step, column] = registers[0, column] if faults == 0 else math.nan
-            for place in range(actions.shape[1]):
-                registers[0, action_register + place] = actions[step, place]
-            step += 1
+def _encode(program: tuple[Code, int, int], steps: Any, registers: Floats, x: Floats) -> None:
+    (code, first_update, action_register), (inputs, actions) = program, steps
+    for step in range(len(x)):
+        faults = execute(code, 0, first_update, inputs[step : step + 1], registers, 0)
+        for column in range(x.shape[1]):
+            x[step, column] = registers[0, column] if faults == 0 else math.nan
+        for place in range(actions.shape[1]):
+            registers[0, action_register + place] = actions[step, place]
+        execute(code, first_update, len(code), inputs, registers, 0)
 
 
 @jit(inline="always", error_model="numpy")
-def execute(code: Ints, start: int, stop: int, inputs: Floats, registers: Floats, at: int) -> float:
+def execute(code: Code, start: int, stop: int, inputs: Floats, registers: Floats, at: int) -> float:
     """Runs these instructions for row `at`. Gives NaN if any result was not finite, and else 0.
 
     Each operation gives what its namesake among the signals' own does, to the bit.
     """
     faults = 0.0
     for line in range(start, stop):
-        op, to, first = code[line, 0], np.uint32(code[line, 1]), code[line, 2]
-        if op == _NUMBER:
-            registers[at, to] = np.int64(first).view(np.float64)
-            continue
-        a = inputs[at, np.uint32(first)] if op == _INPUT else registers[at, np.uint32(first)]
-        b, c = registers[at, np.uint32(code[line, 3])], registers[at, np.uint32(code[line, 4])]
+        op, to, first = code[line, 0], code[line, 1], code[line, 2]
+        a = inputs[at, first] if op == _INPUT else registers[at, first]
+        b, c = registers[at, code[line, 3]], registers[at, code[line, 4]]
         registers[at, to] = result = _result(op, a, b, c)
         faults += 0.0 * result
     return faults
