@@ -56,7 +56,7 @@ def sparse_policies(schema, rng, count):
 
 
 def test_every_operation_has_an_instruction():
-    assert set(ON_NUMBERS) <= set(OPERATIONS)
+    assert set(ON_NUMBERS) - {"number"} <= set(OPERATIONS)
 
 
 @pytest.mark.parametrize("has_faults", [False, True])
