@@ -1,5 +1,10 @@
 """Growing from constants, on tasks that a worse search would fail."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -68,6 +73,16 @@ def test_a_signal_that_does_not_pay_is_not_kept():
 
 def test_where_every_start_ties_it_explores():
     assert mean_return(grown(Corner, 200_000).policy, Corner) == -8
+
+
+def test_exploring_gives_the_same_rules_in_every_process():
+    script = "from tests.search.test_growing import *; print(grown(Corner, 20_000, seed=1).policy)"
+
+    def rules(hash_seed):
+        env, root = os.environ | {"PYTHONHASHSEED": hash_seed}, Path(__file__).parents[2]
+        return subprocess.check_output([sys.executable, "-c", script], cwd=root, env=env)
+
+    assert rules("1") == rules("2")
 
 
 def test_a_limit_on_starts_is_kept_from_nothing():

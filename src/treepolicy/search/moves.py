@@ -234,7 +234,8 @@ class Moves:
                 widths = reach(np.vstack([one.x for one in ties.values()]))[:n_features] / 3
             seen = (one.x[:, :n_features] // widths + 0.0 for one in ties.values())
             cells = [set(map(bytes, rows)) for rows in seen]
-            novelties = [sum((1 + visits[cell]) ** -2 for cell in own) for own in cells]
+            # Summed exactly, since the order of a set differs from process to process.
+            novelties = [math.fsum((1 + visits[cell]) ** -2 for cell in own) for own in cells]
             policy, states = list(ties.items())[np.argmax(novelties)]
             visits.update(cell for own in cells for cell in own)
         return constant
