@@ -141,6 +141,24 @@ def test_onnx_tells_an_operators_wrong_choice_from_a_lost_number_and_blames_no_i
     assert (status.tolist(), faulty_input.tolist()) == ([2, 1, 7], [-1, -1, 0])
 
 
+@pytest.mark.parametrize(
+    "demand", ["3 * (error + total / 4)", "error - total / 2", "-total * level", "max(total, 0)"]
+)
+def test_an_integral_follows_the_operator_through_a_signal(demand):
+    rules = f"""
+input level from 0 to 10
+output valve from 0 to 100
+signal error = 5 - level
+signal total = integral(error, -1000, 1000)
+signal demand = {demand}
+valve = demand
+"""
+    controller = import_source(to_python(tp.from_rules(rules), manual=True)).Controller()
+    controller.act([4])
+    controller.act([5], manual=True, manual_action=[40])
+    assert controller.act([5]) == pytest.approx([40])
+
+
 def test_manual_refuses_an_integral_that_it_cannot_make_follow():
     head = "input x from 0 to 1\nsignal i = integral(x, -9, 9)\noutput a from 0 to 1\n"
     with pytest.raises(UnsupportedError, match="drives both"):
