@@ -123,3 +123,9 @@ def test_a_signal_whose_number_float32_cannot_hold_is_refused_and_not_proved():
     policy = yes_if("s > 0", f"{BOUNDED}\nsignal s = 1e-50 * x")
     with pytest.raises(PolicyError, match=r"1e-50 .* too small for float32"):
         check(policy, "x > 1", "action == no")
+
+
+def test_only_a_float32_proof_warns_of_a_targets_own_tanh():
+    policy = yes_if("s > 0", f"{BOUNDED}\nsignal s = tanh(x)")
+    assert "own tanh may differ" in str(tp.check(policy, then="s <= 1", numbers="float32"))
+    assert not tp.check(policy, then="s <= 1").notes

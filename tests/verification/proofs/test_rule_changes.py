@@ -35,3 +35,12 @@ def test_a_later_preference_counts_unless_it_is_the_default():
     rules = "input t\nactions a, b, c\nmask required\naction = "
     assert changes(rules + "c", rules + "c, b") == [("c", "c, b", "")]
     assert changes(rules + "c", rules + "c, a") == []
+
+
+def test_a_clamp_or_a_fallback_is_told_though_it_is_in_no_rule():
+    before = "input t clamped -1 to 1\nactions a, b\nfallback action = a\naction = b"
+    after = "input t clamped -2 to 1\nactions a, b\naction = b"
+    assert changes(before, after) == [
+        ("t is clamped to [-1.0, 1.0]", "t is clamped to [-2.0, 1.0]", ""),
+        ("fallback a", None, ""),
+    ]

@@ -1,9 +1,9 @@
 """The observations within the bounds as a region, and what a claim asks of its columns.
 
 Rules read a clamped value and a claim reads the value itself. So such a feature has a column for
-each. A question about one number says exactly what it means for both. Otherwise
-the two are *loose*: unrelated at first, which is often enough for a proof, and tied one feature at
-a time, in a case for each segment of its clamp.
+each. A question about one number says exactly what it means for both. Otherwise the two are
+*loose*: unrelated at first, which is often enough for a proof, and tied one feature at a time, in a
+case for each segment of its clamp.
 
 A *moving bound* on an action moves with the observation, as in `valve - previous(valve) <= 10`.
 A leaf's sum, its cast and the claim's own sum are each rounded. So such a bound is shown on the sum

@@ -193,17 +193,19 @@ class PathSearch:
                 stack += [tied | {index: segment} for segment in reversed(choices)]
 
     def _deciding(self, heads: set[int]) -> Graph:
-        """On the claim's columns. If a head has its own graph and is not among these, that goes."""
-        policy, own = self._policy, self.vocabulary.raw_columns
+        """Decides these heads as the policy does, on the claim's columns.
+
+        The others' own graphs are left out.
+        """
+        policy, places = self._policy, self.vocabulary.raw_columns
         sources = np.full(self.vocabulary.first_action, -1)
-        sources[own] = range(len(own))
+        sources[places] = range(len(places))
         graphs = [graph.with_columns(sources) for graph in policy.graphs]
         if not policy.is_separate:
             return graphs[0]
-        asked = (
-            g if head in heads else g.replace(root=g.n_splits) for head, g in enumerate(graphs)
-        )
-        return ProductGraph(asked, policy.schema.actions)
+        for head in set(range(len(graphs))) - heads:
+            graphs[head] = graphs[head].replace(root=graphs[head].n_splits)
+        return ProductGraph(graphs, policy.schema.actions)
 
     def _in_case(self, graph: Graph, case: Case, is_hit: Witnesses) -> Iterator[Floats]:
         vocabulary, parts = self.vocabulary, _conjuncts(is_hit.condition)

@@ -118,7 +118,8 @@ class Signals:
         column, (low, high, is_whole) = len(self.columns), self.range_of(tree)
         if definition is not None:
             self.definitions[column] = definition
-        if is_unknown := not isinstance(definition, Piecewise):
+        is_unknown = not isinstance(definition, Piecewise)
+        if is_unknown:
             self.unknowns[tree] = column
         kind: Kind = "integer" if is_unknown and is_whole else "number"
         self.columns.append(Column(tree.op, Feature(tree.op, "", kind, low, high), source=-1))
@@ -128,10 +129,8 @@ class Signals:
         if tree.op in MEMORY_OPS:
             return None
         if tree.op == "input":  # The number of a category.
-            own = (
-                (c, one.equals) for c, one in enumerate(self.columns) if one.source == tree.index
-            )
-            return Piecewise(Linear(tuple((c, float(value)) for c, value in own if value)))
+            own = {c: one.equals for c, one in enumerate(self.columns) if one.source == tree.index}
+            return Piecewise(Linear(tuple((c, float(v)) for c, v in own.items() if v)))
         if tree.is_constant or self._is_linear(tree):
             return Piecewise(self._linear(tree))
         if tree.op in TRUTH_OPS:
