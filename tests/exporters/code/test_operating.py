@@ -159,12 +159,55 @@ valve = demand
     assert controller.act([5]) == pytest.approx([40])
 
 
+@pytest.mark.parametrize("level", [2, 7])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "if level > 5: valve = 2 * first\nelse: valve = 3 * second",
+        "if level > 5: valve = first + second\nelse: valve = second",
+        "if level > 5: valve = first\nelse: valve = first - second",
+        "valve = first + second",
+    ],
+)
+def test_of_several_integrals_the_one_that_decides_follows_the_operator(rules, level):
+    header = """
+input level from 0 to 10
+input error from -5 to 5
+output valve from 0 to 100
+signal first = integral(error, -1000, 1000)
+signal second = integral(2 * error, -1000, 1000)
+"""
+    controller = import_source(to_python(tp.from_rules(header + rules), manual=True)).Controller()
+    controller.act([level, 1])
+    controller.act([level, 0], manual=True, manual_action=[40])
+    assert controller.act([level, 0]) == pytest.approx([40])
+
+
+def test_the_inner_integral_of_a_cascade_follows_the_operator():
+    rules = """
+input level from 0 to 10
+input flow from 0 to 10
+output valve from 0 to 100
+signal wanted = integral(5 - level, 0, 10)
+signal error = wanted - flow
+signal total = integral(error, -1000, 1000)
+valve = 2 * error + 0.5 * total
+"""
+    controller = import_source(to_python(tp.from_rules(rules), manual=True)).Controller()
+    controller.act([2, 0])
+    controller.act([5, 3], manual=True, manual_action=[40])
+    assert controller.act([5, 3]) == pytest.approx([40])
+
+
 def test_manual_refuses_an_integral_that_it_cannot_make_follow():
     head = "input x from 0 to 1\nsignal i = integral(x, -9, 9)\noutput a from 0 to 1\n"
     with pytest.raises(UnsupportedError, match="drives both"):
         to_python(tp.from_rules(head + "output b from 0 to 1\na = i\nb = i"), manual=True)
-    with pytest.raises(UnsupportedError, match="through 'abs'"):
-        to_python(tp.from_rules(head + "signal size = abs(i)\na = size"), manual=True)
+    causes = {"abs(i)": "'abs'", "max(i, 0.5 * i)": "'max'", "min(2 * i, i + 1)": "'min'"}
+    remembered = ("smooth(i, 3)", "i - previous(i)", "delay(i, 2)", "change(i)")
+    for size, cause in (causes | dict.fromkeys(remembered, "the memory in 'size'")).items():
+        with pytest.raises(UnsupportedError, match=f"through {cause}"):
+            to_python(tp.from_rules(head + f"signal size = {size}\na = size"), manual=True)
 
 
 @pytest.mark.slow

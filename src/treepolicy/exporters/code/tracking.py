@@ -10,7 +10,7 @@ from collections.abc import Callable
 from treepolicy.errors import UnsupportedError
 from treepolicy.language.expression import TRUTH_OPS, Expression, apply, number
 from treepolicy.policy import Graph, Output, TreePolicy
-from treepolicy.policy.arrays import terms_of
+from treepolicy.policy.arrays import Terms, terms_of
 from treepolicy.policy.faults import column_expressions, folded, weighted_sum
 
 _ZERO, _ONE = number(0), number(1)
@@ -20,16 +20,19 @@ Slope = Callable[[Expression], Expression]
 
 def tracking_updates(policy: TreePolicy) -> dict[int, Expression]:
     """For each slot that holds an integral which drives an actuator, its content after a step."""
-    schema, updates = policy.schema, dict[int, Expression]()
+    schema, integrals, updates = policy.schema, _integrals(policy), dict[int, Expression]()
     columns = column_expressions(schema)
+    slopes: dict[int, Slope] = {
+        slot: functools.cache(functools.partial(_slope, policy, integral))
+        for slot, (integral, _, _) in integrals.items()
+    }
     drivers: dict[int, str] = {}
     answered = [(graph, o.index) for actions, graph in policy.heads for o in actions.outputs]
     for output, (graph, index) in zip(schema.actions.outputs, answered, strict=True):
-        for slot, (integral, low, high) in _integrals(policy).items():
-            slope = functools.cache(functools.partial(_slope, policy, integral))
-            if (change := _correction(graph, index, output, columns, slope)) is None:
-                continue
-            name = schema.program.updates[slot][0]
+        sums = zip(graph.leaf_weights[:, index], graph.leaf_biases[:, index], strict=True)
+        leaves = [_corrections(terms_of(w), bias, output, columns, slopes) for w, bias in sums]
+        for slot in sorted(set[int]().union(*leaves)):
+            name, (integral, low, high) = schema.program.updates[slot][0], integrals[slot]
             if drivers.setdefault(slot, output.name) != output.name:
                 raise UnsupportedError(
                     f"--manual: the integral in '{name}' drives both '{drivers[slot]}' and "
@@ -40,7 +43,7 @@ def tracking_updates(policy: TreePolicy) -> dict[int, Expression]:
                     f"--manual: the integral in '{name}' cannot follow '{output.name}' through "
                     f"{output.rule}. Write the action as a clipped sum."
                 )
-            if list(drivers.values()).count(output.name) == 1:  # One integral is enough.
+            if change := _of_reached_leaf(graph, [leaf.get(slot) for leaf in leaves], columns):
                 updates[slot] = apply("clip", apply("+", integral, change), low, high)
     return updates
 
@@ -59,19 +62,34 @@ def _integrals(policy: TreePolicy) -> dict[int, tuple[Expression, Expression, Ex
     return found
 
 
-def _correction(
-    graph: Graph, index: int, output: Output, columns: list[Expression], slope: Slope
-) -> Expression | None:
-    """By how much the integral must move for the leaf's sum to equal the action that was taken."""
-    changes: list[Expression | None] = []
-    for weights, bias in zip(graph.leaf_weights, graph.leaf_biases[:, index], strict=True):
-        terms = terms_of(weights[index])
-        gain = _sum([_product(number(weight), slope(columns[c])) for c, weight in terms])
-        total = apply("+", weighted_sum(terms, columns), number(bias))
-        change = apply("/", apply("-", Expression("action", index=output.index), total), gain)
+def _corrections(
+    terms: Terms, bias: float, output: Output, columns: list[Expression], slopes: dict[int, Slope]
+) -> dict[int, Expression]:
+    """By how much each integral of a leaf's sum must move for it to equal the action that was
+    taken. The first that can follow does it all, as the inner one of a cascade.
+    """
+    total = apply("+", weighted_sum(terms, columns), number(bias))
+    gap = apply("-", Expression("action", index=output.index), total)
+    changes, refusals = dict[int, Expression](), []
+    for slot, slope in slopes.items():
+        try:
+            gain = _sum([_product(number(weight), slope(columns[c])) for c, weight in terms])
+        except UnsupportedError as refusal:
+            refusals.append(refusal)
+            continue
         # A setting may make the gain zero. That quotient is not finite, and so is not remembered.
-        changes.append(None if gain == _ZERO else change)
-    if (usual := next(filter(None, changes), None)) is None:
+        if gain != _ZERO:
+            changes[slot] = _ZERO if changes else apply("/", gap, gain)
+    if refusals and not changes:
+        raise refusals[0]
+    return changes
+
+
+def _of_reached_leaf(
+    graph: Graph, changes: list[Expression | None], columns: list[Expression]
+) -> Expression | None:
+    """None if the integral moves for no leaf."""
+    if (usual := next((one for one in changes if one not in (None, _ZERO)), None)) is None:
         return None
     # While a guard or a limit answers instead, the integral follows the first leaf that reads it.
     nodes = [usual] * graph.n_splits + [change or usual for change in changes]
@@ -88,11 +106,19 @@ def _slope(policy: TreePolicy, integral: Expression, tree: Expression) -> Expres
     if tree == integral:
         return _ONE
     if op == "value":
-        return _slope(policy, integral, policy.schema.program.values[tree.index][1])
+        name, value = policy.schema.program.values[tree.index]
+        slope = _slope(policy, integral, value)
+        if slope != _ZERO and any(part.op == "state" for part in value.walk()):
+            raise UnsupportedError(
+                f"--manual: an integral cannot follow the action through the memory in '{name}'. "
+                "Let the action read the integral itself."
+            )
+        return slope
     slopes = [_slope(policy, integral, operand) for operand in operands]
     if op in TRUTH_OPS or all(each == _ZERO for each in slopes[op == "select" :]):
         return _ZERO
-    if op in ("+", "min", "max", "clip"):
+    is_limit = op in ("min", "max", "clip") and slopes.count(_ZERO) == len(slopes) - 1
+    if op == "+" or is_limit:
         return _sum(slopes)
     if op in ("-", "neg"):
         return _sum([*slopes[:-1], _product(number(-1), slopes[-1])])
