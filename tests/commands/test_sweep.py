@@ -366,6 +366,13 @@ def test_each_method_gets_the_sizes_that_it_has_and_says_if_the_search_follows()
     assert {one.series for one in trees} == {"tnt+search"} and "simplification" not in mlp.recipe
 
 
+def test_a_grid_over_descriptions_gives_each_its_own_runs():
+    descriptions = [{"exclude": ["heat"]}, {"exclude": ["price"]}]
+    variants = tp.sweep.request(SIGN, "grow", grid={"describe": descriptions}).variants()
+    jobs = plan_runs(variants, [0], Path("out"))
+    assert [job.variant.request.describe for job in jobs] == descriptions
+
+
 def test_numpy_arrays_are_lists():
     request = tp.sweep.request(SIGN, "grow", seeds=np.arange(3, 5), max_terms=np.arange(1, 3))
     assert request.listed_seeds() == [3, 4]

@@ -125,7 +125,7 @@ class SweepRequest(options.SweepRequest):
                 "that cannot be sent there. Pass a function that makes the environment."
             )
         resolved = EnvironmentOptions(
-            describe=self.description, action_mask=self.action_mask, encoding=self.encoding
+            describe=request.description, action_mask=request.action_mask, encoding=self.encoding
         )
         portable = request.replace(
             **resolved.values(),
