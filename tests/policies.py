@@ -19,10 +19,29 @@ from treepolicy.policy import (
     Signal,
     TreePolicy,
 )
+from treepolicy.policy.arrays import terms_of
+from treepolicy.policy.graph import Node, graph_of
 
 AWKWARD_NAMES = (
     "a<b & c", "<x>", "a&amp;b", "end\\", "C:\\new\\Name", 'say "hi"', "*/", "</script>", "角度 θ",
 )  # fmt: skip
+
+
+class GraphBuilder:
+    """Builds a graph of classes from dense weights, and keeps even a split with equal sides."""
+
+    def __init__(self, n_columns):
+        self._n_columns = n_columns
+
+    def split(self, weights, threshold, *, yes, no):
+        terms = terms_of(np.array(weights, float))
+        return Node(terms=terms, threshold=threshold, children=(no, yes))
+
+    def class_leaf(self, index):
+        return Node(classes=[index])
+
+    def build(self, root):
+        return graph_of(root, self._n_columns)[0]
 
 
 def random_graph(rng, n_splits=7, n_columns=4, n_outputs=3, *, linear=False, shared=False):

@@ -3,12 +3,11 @@
 import gymnasium as gym
 import numpy as np
 
-from tests.policies import AWKWARD_NAMES
+from tests.policies import AWKWARD_NAMES, GraphBuilder
 from treepolicy.policy import (
     ContinuousActions,
     DiscreteActions,
     Feature,
-    GraphBuilder,
     Schema,
     TreePolicy,
 )

@@ -15,14 +15,14 @@ from onnx import TensorProto, helper, numpy_helper, save
 from torch import nn
 
 import treepolicy as tp
-from tests.policies import cartpole_policy
+from tests.policies import GraphBuilder, cartpole_policy
 from tests.tasks import OBSERVATION_SPACES, SIGN, Sign, Spaces, Track
 from treepolicy.controllers.packing import teacher_files, unpack
 from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.distillation.teacher_quality import warn_if_weak
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import TeacherError
-from treepolicy.policy import GraphBuilder, TreePolicy
+from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.evaluator import Evaluator
 
 SEEN = np.random.default_rng(0).uniform(-1, 1, (9, 2))

@@ -5,6 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from tests.policies import GraphBuilder
 from tests.tasks import LENGTH, Sign, Track
 from tests.walk import Walk
 from treepolicy.checkpoints import CheckpointFile
@@ -16,7 +17,7 @@ from treepolicy.environments.baselines import ConstantController
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError
 from treepolicy.learners.registry import LEARNERS
-from treepolicy.policy import ContinuousActions, DiscreteActions, GraphBuilder, TreePolicy
+from treepolicy.policy import ContinuousActions, DiscreteActions, TreePolicy
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator
 

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 import treepolicy as tp
+from tests.policies import GraphBuilder
 from treepolicy.exporters.picture import to_svg
-from treepolicy.policy import DiscreteActions, Feature, GraphBuilder, Schema, TreePolicy
+from treepolicy.policy import DiscreteActions, Feature, Schema, TreePolicy
 from treepolicy.policy.printing import format_rules
 
 ACTIONS = DiscreteActions.named(["off", "on"])

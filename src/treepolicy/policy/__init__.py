@@ -4,7 +4,7 @@ from treepolicy.policy.arrays import Flags, Floats, Ints
 from treepolicy.policy.controller import Controller, TreeController
 from treepolicy.policy.encoders import BatchEncoder, EpisodeEncoder, encode_episode
 from treepolicy.policy.features import Feature
-from treepolicy.policy.graph import NO, YES, Graph, GraphBuilder, constant_graph
+from treepolicy.policy.graph import NO, YES, Graph, constant_graph
 from treepolicy.policy.heads import (
     ActionPart,
     Actions,
@@ -41,7 +41,6 @@ __all__ = [
     "Flags",
     "Floats",
     "Graph",
-    "GraphBuilder",
     "Head",
     "Ints",
     "Leaves",

@@ -260,37 +260,6 @@ class Graph:
         return self.replace(children=forward[self.children], root=int(forward[0]))
 
 
-class GraphBuilder:
-    """Builds a graph from the leaves up. Each method returns a handle, which may be shared."""
-
-    def __init__(self, n_columns: int) -> None:
-        self._n_columns = n_columns
-        self._weights: list[ArrayLike] = []
-        self._thresholds: list[float] = []
-        self._children: list[tuple[int, int]] = []
-        self._classes: list[list[int]] = []
-
-    def split(self, weights: ArrayLike, threshold: float, *, yes: int, no: int) -> int:
-        self._weights.append(weights)
-        self._thresholds.append(threshold)
-        self._children.append((no, yes))
-        return len(self._children) - 1
-
-    def class_leaf(self, index: int | Sequence[int]) -> int:
-        """For one class, or several in order of preference."""
-        self._classes.append(np.ravel(index).tolist())
-        return -len(self._classes)
-
-    def build(self, root: int) -> Graph:
-        def node(handle: int) -> int:
-            return handle if handle >= 0 else len(self._children) + ~handle
-
-        leaves = ClassLeaves.ranked(self._classes)
-        weights = np.array(self._weights).reshape(len(self._weights), self._n_columns)
-        children = [(node(no), node(yes)) for no, yes in self._children]
-        return Graph(weights, self._thresholds, children, leaves, node(root))
-
-
 def constant_graph(actions: Actions, n_columns: int, leaf_row: ArrayLike | None = None) -> Graph:
     """One leaf with these outputs, which are 0 by default."""
     biases = np.zeros(actions.size) if leaf_row is None else np.asarray(leaf_row)

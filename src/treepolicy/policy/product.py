@@ -12,8 +12,7 @@ from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.language.linear import Sum
 from treepolicy.policy.arrays import Floats, terms_of
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
-from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, grafted, graph_of
-from treepolicy.policy.graph import Node as Node
+from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, Node, grafted, graph_of
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import leaves_for
 from treepolicy.policy.notes import by_node

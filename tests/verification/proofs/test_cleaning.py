@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from tests.policies import random_policy
-from treepolicy.policy import DiscreteActions, Feature, GraphBuilder, Schema, TreePolicy
+from tests.policies import GraphBuilder, random_policy
+from treepolicy.policy import DiscreteActions, Feature, Schema, TreePolicy
 from treepolicy.verification.proofs.cleaning import clean
 
 XY = (Feature("x", low=-1, high=1), Feature("y", low=-1, high=1))

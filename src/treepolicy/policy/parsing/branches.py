@@ -18,9 +18,9 @@ from treepolicy.language.literals import format_name
 from treepolicy.language.parser import MAX_NESTING
 from treepolicy.language.tokens import Token, look_up
 from treepolicy.phrasing import did_you_mean
+from treepolicy.policy.graph import Node
 from treepolicy.policy.heads import Actions, Head, Output
 from treepolicy.policy.notes import joined
-from treepolicy.policy.product import Node
 from treepolicy.policy.scopes import RuleNames
 
 
