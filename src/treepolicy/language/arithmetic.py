@@ -22,7 +22,7 @@ _ON_EITHER = {
     "or": "1.0 * (({a} != 0) | ({b} != 0))",
     "not": "1.0 * ({a} == 0)",
 }
-_ON_NUMBERS = _ON_EITHER | {
+NUMBER_SOURCES = _ON_EITHER | {
     **{op: f"1.0 if {{a}} {op} {{b}} else 0.0" for op in COMPARISONS},
     # As IEEE has it, where Python would raise.
     "/": "{a} / {b} if {b} else {a} * math.copysign(math.inf, {b})",
@@ -44,7 +44,7 @@ def _as_functions(sources: Mapping[str, str]) -> Operations:
     return {"number": float, **functions}
 
 
-ON_NUMBERS = _as_functions(_ON_NUMBERS)
+ON_NUMBERS = _as_functions(NUMBER_SOURCES)
 
 
 # NumPy's own minimum and maximum treat -0.0 differently, and its arctan2 and tanh the last bit.
@@ -116,7 +116,7 @@ def straight_line(
             return f"places[{starts[tree.op] + tree.index:d}]"
         operands = list(map(emit, tree.operands))
         if operations is ON_NUMBERS:
-            source = _ON_NUMBERS[tree.op].format_map(dict(zip("abc", operands, strict=False)))
+            source = NUMBER_SOURCES[tree.op].format_map(dict(zip("abc", operands, strict=False)))
         else:
             source = f"{bound(operations[tree.op])}({', '.join(operands)})"
         lines.append(f"t{len(lines)} = {source}")

@@ -6,13 +6,14 @@ first registers are `x`; the state and the action follow.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treepolicy.environments.masks import Masks
+from treepolicy.language.arithmetic import NUMBER_SOURCES
 from treepolicy.language.expression import Expression
 from treepolicy.policy import Flags, Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.compiled import SparseRows, descend, sparse_rows, weighted_sum
@@ -25,15 +26,20 @@ Code = NDArray[np.uint32]  # Unsigned indices spare numba its check for negative
 _BYTECODES_KEPT = 2_048
 _bytecodes: dict[Any, "Bytecode"] = {}
 
-# An instruction's number is its place here. numba needs each as a constant.
+# An instruction's number is its place here, since numba's cache sees a change only to this file.
 OPERATIONS = (
     *("copy", "input", "+", "-", "*", "/", "select", "clip", "min", "max", "neg", "abs"),
     *(">", ">=", "<", "<=", "==", "!=", "and", "or", "not"),
     *("atan2", "sqrt", "tanh", "within", "whole", "finite or"),
 )
-_COPY, _INPUT, _ADD, _SUBTRACT, _TIMES, _OVER, _SELECT, _CLIP, _MIN, _MAX = range(10)
-_NEG, _ABS, _ABOVE, _AT_LEAST, _BELOW, _AT_MOST, _EQUAL, _UNEQUAL, _AND, _OR, _NOT = range(10, 21)
-_ATAN2, _SQRT, _TANH, _WITHIN, _WHOLE, _FINITE_OR = range(21, 27)
+_INPUT = OPERATIONS.index("input")
+_SOURCES = NUMBER_SOURCES | {
+    "copy": "{a}",
+    "input": "{a}",
+    "within": "0.0 if {b} <= {a} <= {c} else math.nan",
+    "whole": "0.0 if {a} == np.floor({a}) else math.nan",
+    "finite or": "{a} if math.isfinite({a}) else {b}",
+}
 
 
 class Bytecode:
@@ -272,10 +278,7 @@ def _encode(program: tuple[Code, int, int], steps: Any, registers: Floats, x: Fl
 
 @jit(inline="always", error_model="numpy")
 def execute(code: Code, start: int, stop: int, inputs: Floats, registers: Floats, at: int) -> float:
-    """Runs these instructions for row `at`. Gives NaN if any result was not finite, and else 0.
-
-    Each operation gives what its namesake among the signals' own does, to the bit.
-    """
+    """Runs these instructions for row `at`. Gives NaN if any result was not finite, and else 0."""
     faults = 0.0
     for line in range(start, stop):
         op, to, first = code[line, 0], code[line, 1], code[line, 2]
@@ -286,60 +289,15 @@ def execute(code: Code, start: int, stop: int, inputs: Floats, registers: Floats
     return faults
 
 
-@jit(error_model="numpy")
-def _result(op: int, a: float, b: float, c: float) -> float:  # noqa: C901  # A switch.
-    if op in (_COPY, _INPUT):
-        return a
-    if op == _ADD:
-        return a + b
-    if op == _SUBTRACT:
-        return a - b
-    if op == _TIMES:
-        return a * b
-    if op == _OVER:
-        return a / b
-    if op == _SELECT:
-        return b if a else c
-    if op == _CLIP:
-        a = b if b > a else a
-        return c if c < a else a
-    if op == _MIN:
-        return b if b < a else a
-    if op == _MAX:
-        return b if b > a else a
-    if op == _NEG:
-        return -a
-    if op == _ABS:
-        return abs(a)
-    if op == _FINITE_OR:
-        return a if math.isfinite(a) else b
-    if op == _ATAN2:
-        return math.atan2(a + 0.0, b + 0.0)
-    if op == _SQRT:
-        return math.sqrt(a)
-    if op == _TANH:
-        return math.tanh(a)
-    if op == _WITHIN:
-        return 0.0 if b <= a <= c else math.nan
-    if op == _WHOLE:
-        return 0.0 if a == np.floor(a) else math.nan
-    return 1.0 if _holds(op, a, b) else 0.0
+def _switch() -> Callable[[int, float, float, float], float]:
+    """One function for all operations, from the source that a single policy runs too."""
+    lines = ["def result(op, a, b, c):"]
+    for number, name in enumerate(OPERATIONS):
+        lines.append(f"if op == {number}: return {_SOURCES[name].format(a='a', b='b', c='c')}")
+    names: dict[str, Any] = {"__name__": __name__, "math": math, "np": np}
+    exec("\n    ".join([*lines, "return math.nan"]), names)
+    result: Callable[[int, float, float, float], float] = names["result"]
+    return result
 
 
-@jit()
-def _holds(op: int, a: float, b: float) -> bool:
-    if op == _ABOVE:
-        return a > b
-    if op == _AT_LEAST:
-        return a >= b
-    if op == _BELOW:
-        return a < b
-    if op == _AT_MOST:
-        return a <= b
-    if op == _EQUAL:
-        return a == b
-    if op == _UNEQUAL:
-        return a != b
-    if op == _AND:
-        return a != 0 and b != 0
-    return a != 0 or b != 0 if op == _OR else a == 0
+_result = jit(error_model="numpy")(_switch())
