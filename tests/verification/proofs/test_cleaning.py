@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+import treepolicy as tp
 from tests.policies import GraphBuilder, random_policy
 from treepolicy.policy import DiscreteActions, Feature, Schema, TreePolicy
 from treepolicy.verification.proofs.cleaning import clean
@@ -117,3 +118,14 @@ def test_a_graph_with_a_billion_paths_is_cleaned():
     cleaned, x = clean(policy), np.random.default_rng(0).normal(0.5, size=(500, n + 1))
     assert np.count_nonzero(cleaned.graph.weights[:, n]) == 1
     np.testing.assert_array_equal(cleaned.act_batch(x), policy.act_batch(x))
+
+
+def test_an_inferred_category_keeps_its_branch_for_a_value_that_was_never_seen():
+    policy = tp.from_rules("""
+input mode from 0 to 9 inferred as category 0 to 1
+actions left, right, stop
+if mode == 0: action = left
+elif mode == 1: action = right
+else: action = stop
+""")
+    assert [clean(policy).act([mode]) for mode in (0, 1, 2)] == [0, 1, 2]
