@@ -186,6 +186,7 @@ def test_what_cannot_be_included_is_refused_before_any_episode(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*but all are played")
 def test_no_page_holds_a_secret_a_path_or_a_file_that_was_not_included(tmp_path):
     for name in ("plant/.env", "plant/dial.py", "plant/shared/.netrc", "plant/shared/notes.txt"):
         write_file(name, "from tests.views.plants import Dial  # .env")

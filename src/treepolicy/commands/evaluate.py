@@ -113,10 +113,10 @@ def _warn_of_other_settings(
     played = environment.provenance()
 
     def unchosen(fields: Mapping[str, Any]) -> dict[str, Any]:
-        settings = {k: v for k, v in settings_of(fields).items() if given.get(k) is None}
+        settings = settings_of(fields)  # Without secrets, which a stored policy has lost.
         chosen = given.get("env_kwargs") or ()
-        kwargs = {k: v for k, v in (fields["env_kwargs"] or {}).items() if k not in chosen}
-        return settings | {"env_kwargs": kwargs}
+        kwargs = {k: v for k, v in settings.get("env_kwargs", {}).items() if k not in chosen}
+        return {k: v for k, v in settings.items() if given.get(k) is None} | {"env_kwargs": kwargs}
 
     made_on = {
         one.name: vars(one.policy.provenance)
