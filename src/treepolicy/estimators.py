@@ -18,13 +18,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from treepolicy.documents import validate
 from treepolicy.errors import InputError, UnsupportedError
-from treepolicy.learners.dtsemnet import settings as dtsemnet
+from treepolicy.learners import settings
 from treepolicy.learners.em.fitting import fit_em_tree
-from treepolicy.learners.em.settings import EMParameters
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import head_of_classes, head_of_numbers, names_for
-from treepolicy.learners.tnt import settings as tnt
 from treepolicy.policy import Actions, Floats, Graph, Ints, Provenance, Schema, TreePolicy
 from treepolicy.policy.effects import column_importances
 from treepolicy.resources import versions
@@ -168,7 +166,7 @@ def _checked(weights: Any, n_rows: int) -> Any:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _EMTree(EMParameters, _Estimator):
+class _EMTree(settings.EMParameters, _Estimator):
     _method = "em"
 
     warm_start: bool = False
@@ -223,7 +221,7 @@ class EMTreeRegressor(_EMTree, _Regressor):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _TnT(tnt.TnTParameters, _Estimator):
+class _TnT(settings.TnTParameters, _Estimator):
     _method = "tnt"
 
 
@@ -245,11 +243,11 @@ class TnTRegressor(_TnT, _Regressor):
     """
 
     linear_leaves: bool = False
-    leaf_ridge: float = tnt.DEFAULTS.leaf_ridge
+    leaf_ridge: float = settings.TnTSettings().leaf_ridge
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _DTSemNet(dtsemnet.DTSemNetParameters, _Estimator):
+class _DTSemNet(settings.DTSemNetParameters, _Estimator):
     _method = "dtsemnet"
 
     warm_start: bool = False
@@ -263,7 +261,7 @@ class DTSemNetClassifier(_DTSemNet, _Classifier):
     need more leaves. The other parameters are those of `DTSemNetSettings`.
     """
 
-    robustness: float = dtsemnet.DEFAULTS.robustness
+    robustness: float = settings.DTSemNetSettings().robustness
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -274,6 +272,6 @@ class DTSemNetRegressor(_DTSemNet, _Regressor):
     `top_k` best leaves at `temperature`. The rest is as for `DTSemNetClassifier`.
     """
 
-    routing: dtsemnet.Routing = dtsemnet.DEFAULTS.routing
-    top_k: int = dtsemnet.DEFAULTS.top_k
-    temperature: float = dtsemnet.DEFAULTS.temperature
+    routing: settings.Routing = settings.DTSemNetSettings().routing
+    top_k: int = settings.DTSemNetSettings().top_k
+    temperature: float = settings.DTSemNetSettings().temperature

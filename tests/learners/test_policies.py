@@ -3,10 +3,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.policies import fit_policy
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.learners.samples import Samples
+from treepolicy.learners.settings import DTSemNetSettings
 from treepolicy.policy import (
     ActionPart,
     ContinuousActions,

@@ -5,9 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from treepolicy.documents import Document
-from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
-from treepolicy.learners.em.settings import EMSettings
-from treepolicy.learners.tnt.settings import TnTSettings
+from treepolicy.learners.settings import DTSemNetSettings, EMSettings, TnTSettings
 
 
 class DistillationSettings(Document):

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from treepolicy.documents import Document
-from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
-from treepolicy.learners.em.settings import EMSettings
-from treepolicy.learners.tnt.settings import TnTSettings
+from treepolicy.learners.settings import DTSemNetSettings, EMSettings, TnTSettings
 from treepolicy.policy import Graph
 
 # It takes `Samples`, and as keywords `max_splits`, `depth`, `seed`, `start` and `settings`.

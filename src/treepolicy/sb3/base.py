@@ -16,7 +16,7 @@ from torch import nn
 from treepolicy.environments.spaces import Space, schema_of_spaces
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.learners.dtsemnet.network import DTSemNet, RegressionNet, Router, balanced_topology
-from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH
+from treepolicy.learners.settings import MAX_TREE_DEPTH
 from treepolicy.policy import Actions, Graph, OutputRule
 from treepolicy.sb3.actions import HeadShape
 

@@ -13,8 +13,8 @@ from treepolicy.documents import Document, format_yaml, parse_literal, read_mapp
 from treepolicy.environments.task import Task
 from treepolicy.errors import InputError
 from treepolicy.files import PathLike, write_file
-from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.learners.registry import LEARNERS
+from treepolicy.learners.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.phrasing import did_you_mean
 from treepolicy.policy import Schema, TreePolicy
 from treepolicy.privacy import redact

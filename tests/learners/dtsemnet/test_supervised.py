@@ -10,10 +10,10 @@ from treepolicy.learners.dtsemnet.network import (
     Router,
     balanced_topology,
 )
-from treepolicy.learners.dtsemnet.settings import DTSemNetSettings
 from treepolicy.learners.dtsemnet.supervised import fit_dtsemnet, training_phases
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import fit_cart
+from treepolicy.learners.settings import DTSemNetSettings
 
 QUICK = DTSemNetSettings(epochs=2)
 

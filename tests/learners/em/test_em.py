@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tests.learners.tasks import SCALE, error, two_planes, wedges
 from treepolicy.errors import InputError
 from treepolicy.learners.em.fitting import fit_em, fit_em_tree
-from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import fit_cart
+from treepolicy.learners.settings import EMSettings
 
 QUICK = EMSettings(iterations=4, polish_iterations=2, restarts=1)
 OPTIMISERS = ["moving_average", "leaf_gradient", "likelihood"]

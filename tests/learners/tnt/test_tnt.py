@@ -10,9 +10,9 @@ from tests.policies import random_graph
 from treepolicy.errors import InputError
 from treepolicy.learners.samples import Samples
 from treepolicy.learners.scikit import fit_cart
+from treepolicy.learners.settings import TnTSettings
 from treepolicy.learners.tnt.fitting import fit_tnt, prune
 from treepolicy.learners.tnt.micro_trees import TrainingSet
-from treepolicy.learners.tnt.settings import TnTSettings
 from treepolicy.learners.tnt.tree_in_tree import Round
 from treepolicy.policy import ClassLeaves, Graph
 from treepolicy.policy.editing import unfold

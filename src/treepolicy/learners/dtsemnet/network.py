@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from treepolicy.errors import InputError
 from treepolicy.learners.descent import as_floats, set_linear
-from treepolicy.learners.dtsemnet.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
+from treepolicy.learners.settings import MAX_TREE_DEPTH, MAX_TREE_SPLITS
 from treepolicy.policy import NO, YES, ClassLeaves, Graph, Ints, Leaves, LinearLeaves
 from treepolicy.policy.editing import unfold
 from treepolicy.policy.preferences import shorten_preferences

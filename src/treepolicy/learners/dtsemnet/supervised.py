@@ -13,13 +13,14 @@ from torch import Tensor
 from treepolicy.learners.descent import as_tensor, epoch_batches, seeded, set_linear, take_step
 from treepolicy.learners.dtsemnet import network
 from treepolicy.learners.dtsemnet.network import ClassificationNet, RegressionNet, Router
-from treepolicy.learners.dtsemnet.settings import DEFAULTS, MAX_TREE_SPLITS, DTSemNetSettings
 from treepolicy.learners.em.fitting import fit_em
 from treepolicy.learners.leaves import with_class_frequencies
 from treepolicy.learners.samples import Samples, size_limits, standardise, starting_tree
+from treepolicy.learners.settings import MAX_TREE_SPLITS, DTSemNetSettings
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited, steepened
 
+DEFAULTS = DTSemNetSettings()
 DEFAULT_DEPTH = 4
 # A graph does not say how sure its splits are. Long ones survive the first, large steps.
 WARM_SPLIT_LENGTH = 8.0

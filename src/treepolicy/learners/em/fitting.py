@@ -9,12 +9,13 @@ import numpy as np
 
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.learners.em.newton import Annealer, reached_by
-from treepolicy.learners.em.settings import DEFAULTS, EMSettings
 from treepolicy.learners.em.structure import Batch, log_reach
 from treepolicy.learners.samples import Samples, Units, size_limits, standardise, starting_tree
+from treepolicy.learners.settings import EMSettings
 from treepolicy.policy import Floats, Graph
 from treepolicy.policy.editing import drop_unvisited, with_scaled_outputs
 
+DEFAULTS = EMSettings()
 DEFAULT_DEPTH = 4
 
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from treepolicy.errors import InputError
 from treepolicy.learners.descent import as_floats, as_tensor, epoch_batches, seeded, take_step
 from treepolicy.learners.em import structure
-from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.em.structure import STUMP, Batch, Categorical, Stump
+from treepolicy.learners.settings import EMSettings
 from treepolicy.policy import Floats, Ints
 
 MAX_SPLITS = 4_095

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treepolicy.learners.em import structure
-from treepolicy.learners.em.settings import EMSettings
 from treepolicy.learners.em.structure import STUMP, Batch, LeafModel, Stump, gram, ridge_matrix
+from treepolicy.learners.settings import EMSettings
 from treepolicy.policy import Floats, Ints
 
 MAX_HALVINGS = 8

@@ -7,13 +7,14 @@ import numpy as np
 
 from treepolicy.learners.leaves import with_class_frequencies
 from treepolicy.learners.samples import Samples, check_start, size_limits
+from treepolicy.learners.settings import TnTSettings
 from treepolicy.learners.tnt.kernels import TOLERANCE
 from treepolicy.learners.tnt.micro_trees import TrainingSet
-from treepolicy.learners.tnt.settings import DEFAULTS, TnTSettings
 from treepolicy.learners.tnt.tree_in_tree import MAX_DEPTH, Round, TreeInTree, single_leaf
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited, with_unit_leads
 
+DEFAULTS = TnTSettings()
 PAPER_SPLIT_COST, PAPER_ROUNDS, PAPER_SWEEPS = 1e-3, 2, 5
 TUNING_SWEEPS = 3
 MIN_SAMPLED_ROWS = 20_000

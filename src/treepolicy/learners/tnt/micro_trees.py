@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from treepolicy.learners.em.newton import newton_step
 from treepolicy.learners.samples import Samples, spread
+from treepolicy.learners.settings import TnTSettings
 from treepolicy.learners.tnt import kernels
 from treepolicy.learners.tnt.kernels import OBLIQUE, RANK_SHIFT, ROW_MASK, TOLERANCE
-from treepolicy.learners.tnt.settings import TnTSettings
 from treepolicy.policy import NO, YES, Floats, Graph, Ints
 from treepolicy.policy.editing import drop_unvisited, merge_duplicates
 
