@@ -51,6 +51,33 @@ def test_wrappers_are_built_in(options):
     assert module.self_test() == 0
 
 
+@pytest.mark.parametrize(
+    ("wrapper", "velocity", "output", "rule"),
+    [
+        (RESCALE_OBSERVATION, "from 0.5 to 1.05", "from -2 to 2", "velocity - 1.5"),
+        (RESCALE_OBSERVATION, "", "from -2 to 2", "velocity - 1.5"),
+        (RESCALE_ACTION, "", "from 0.25 to 0.5", "0.4 + velocity"),
+        (RESCALE_ACTION, "", "from 0.25 to 0.75", "0.5 + 0.25 * tanh(velocity)"),
+        (RESCALE_ACTION, "", "from 0.25 to 0.5 unclipped", "0.5 + 0.1 * velocity"),
+        ("ClipAction", "", "from -0.5 to 5", "2 * velocity"),
+    ],
+    ids=str,
+)
+def test_the_policys_own_bounds_hold_and_do_not_change_a_wrappers_scale(
+    wrapper, velocity, output, rule
+):
+    header = f"input x\ninput y\ninput velocity {velocity}\noutput u {output} as float32\n"
+    environment = load_task("Pendulum-v1", env_wrapper=[wrapper]).environment
+    policy = tp.from_rules(f"{header}fallback u = 0.3\nu = {rule}")
+    policy = policy.with_provenance(**environment.provenance())
+    module = import_source(tp.export(policy, "program.py").read_text())
+    expected = torques(policy.controller(), environment.make())
+    assert len(set(expected)) > 2
+    np.testing.assert_allclose(
+        torques(module.Controller(), gym.make("Pendulum-v1")), expected, atol=1e-4
+    )
+
+
 def test_the_fallback_is_rescaled_too():
     policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
     text = tp.export(policy, "program.py", fallback="0.75").read_text()

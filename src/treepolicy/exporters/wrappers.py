@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from treepolicy.environments.wrappers import split_entry
 from treepolicy.errors import UnsupportedError
 from treepolicy.language import Source
 from treepolicy.language.literals import format_name
@@ -28,9 +30,7 @@ def without_wrappers(
 ) -> tuple[TreePolicy, list[str]]:
     """Also names those that it built in. `plant` gives the schema inside all wrappers."""
     origin = policy.provenance.redacted()
-    entries = (
-        entry if isinstance(entry, str) else next(iter(entry)) for entry in origin.env_wrapper
-    )
+    entries = (name for name, _ in map(split_entry, origin.env_wrapper))
     names = [name for name in entries if name.removeprefix(_PREFIX) not in _WITHOUT_EFFECT.split()]
     for name in names:
         if name not in [_PREFIX + known for known in (*_OF_OBSERVATIONS, *_OF_ACTIONS)]:
@@ -79,11 +79,14 @@ def _with_plant_observations(policy: TreePolicy, plant: Schema, names: list[str]
         raise _refusal(names[0], "the plant's observation is not one of numbers alone")
     features = schema.features
     if "RescaleObservation" in names:
-        features = tuple(replace(feature, excluded=True, clamp=None) for feature in plant.features)
-        raw, wanted = (
-            np.transpose([f.bounds for f in each]) for each in (features, schema.features)
-        )
+        raw, declared = (np.transpose([f.bounds for f in one.features]) for one in (plant, schema))
+        wanted = _range_of(policy, "RescaleObservation", "obs", raw)
         factors, offsets = (each.tolist() for each in _affine(raw, wanted, "RescaleObservation"))
+        ends = np.where(declared == wanted, raw, (declared - offsets) / factors)
+        features = tuple(
+            replace(own, low=low, high=high, excluded=True, clamp=None)
+            for own, low, high in zip(plant.features, *ends.tolist(), strict=True)
+        )
         for own, scaled, a, b in zip(features, schema.features, factors, offsets, strict=True):
             signals.append(_signal(scaled, f"{a} * {format_name(own.name)} + {b}"))
     layout = {"container": plant.container, "parts": plant.parts}
@@ -94,11 +97,11 @@ def _with_plant_observations(policy: TreePolicy, plant: Schema, names: list[str]
 
 def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool) -> TreePolicy:
     schema, own = policy.schema, policy.schema.actions
-    actions = plant.actions.with_rule(own.rule if own.curve else "clip")
+    raw, declared = np.array(plant.actions.bounds), np.array(own.bounds)
     if not is_rescaled:
-        actions = actions.renamed(own.names, tuple(output.unit for output in own.outputs))
         if schema.program.reads_action or own.curve:
             raise _refusal("ClipAction", "the rules rely on the action before it is clipped")
+        actions = _bounded(own, declared.clip(*raw) if own.rule == "clip" else raw, "clip")
         fallback = policy.fallback and tuple(np.clip(policy.fallback, *actions.bounds))
         return replace(policy, schema=replace(schema, actions=actions), fallback=fallback)
 
@@ -107,12 +110,27 @@ def _with_plant_actions(policy: TreePolicy, plant: Schema, *, is_rescaled: bool)
         raise _refusal("RescaleAction", "a signal or a claim names the rescaled action")
     if own.curve and own.rule != "tanh":
         raise _refusal("RescaleAction", f"the output rule '{own.rule}' does not scale")
-    factors, offsets = _affine(np.array(own.bounds), np.array(actions.bounds), "RescaleAction")
+    given = _range_of(policy, "RescaleAction", "action", raw)
+    factors, offsets = _affine(given, raw, "RescaleAction")
+    ends = np.where(declared == given, raw, factors * declared + offsets)
+    actions = _bounded(plant.actions, ends, own.rule)
     # tanh spans the bounds, whichever they are.
     graph, fallback = policy.graph, policy.fallback
     graph = graph if own.rule == "tanh" else with_scaled_outputs(graph, factors, offsets)
     fallback = fallback and tuple((factors * fallback + offsets).clip(*actions.bounds))
     return replace(policy, graph=graph, schema=replace(schema, actions=actions), fallback=fallback)
+
+
+def _range_of(policy: TreePolicy, name: str, noun: str, raw: Floats) -> Floats:
+    """What the outermost such wrapper rescales to. The policy may declare other bounds."""
+    arguments = dict(map(split_entry, policy.provenance.env_wrapper))[_PREFIX + name]
+    ends = (np.ravel(arguments.get(f"{end}_{noun}", np.nan)) for end in ("min", "max"))
+    return np.array([np.broadcast_to(end, len(raw[0])) for end in ends], np.float64)
+
+
+def _bounded(head: Any, ends: Floats, rule: str | None) -> Any:
+    low, high = map(tuple, ends.tolist())
+    return replace(head, low=low, high=high, rule=rule)
 
 
 def _affine(source: Floats, target: Floats, name: str) -> tuple[Floats, Floats]:
