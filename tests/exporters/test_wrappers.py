@@ -78,6 +78,14 @@ def test_the_policys_own_bounds_hold_and_do_not_change_a_wrappers_scale(
     )
 
 
+def test_an_earlier_frame_still_ties_with_a_literal_in_a_signal():
+    rules = "signal slow = angular_velocity[-1] <= 0.3\ntorque = slow"
+    policy = tp.from_rules(rules, env="Pendulum-v1", frame_stack=2)
+    controller = import_source(tp.export(policy, "program.py").read_text()).Controller()
+    frames = np.float32([[1, 0, 0.3], [1, 0, 5]])
+    assert [controller.act(frame) for frame in frames][-1] == policy.act(frames).tolist() == [1]
+
+
 def test_the_fallback_is_rescaled_too():
     policy, _ = linear_policy(env_wrapper=[RESCALE_ACTION])
     text = tp.export(policy, "program.py", fallback="0.75").read_text()

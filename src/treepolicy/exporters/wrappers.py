@@ -13,6 +13,7 @@ from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Floats, Schema, Signal, TreePolicy
 from treepolicy.policy.editing import with_scaled_outputs
 from treepolicy.policy.features import frame_name, split_frame_name
+from treepolicy.policy.signals.scope import signal_scope, spelled
 from treepolicy.verification.requirements.reading import read_requirements
 
 _PREFIX = "gymnasium.wrappers."
@@ -66,10 +67,11 @@ def _with_own_frames(policy: TreePolicy) -> TreePolicy:
         for feature in latest:
             text = f"delay({format_name(feature.name)}, {age}) * ({steps} > {age})"
             signals.append(_signal(by_name[frame_name(feature.name, age)], text))
+    # Those signals are no float32 features, so what is compared with them needs every digit.
+    exact = signal_scope([replace(f, dtype=None) for f in schema.features], schema.actions)
+    signals += spelled(schema.signals, schema.expressions, exact)
     parts = tuple(replace(p, shape=p.shape[1:]) for p in schema.parts)
-    return policy.with_schema(
-        replace(schema, features=latest, parts=parts, signals=(*signals, *schema.signals))
-    )
+    return policy.with_schema(replace(schema, features=latest, parts=parts, signals=tuple(signals)))
 
 
 def _with_plant_observations(policy: TreePolicy, plant: Schema, names: list[str]) -> TreePolicy:
