@@ -66,6 +66,12 @@ def test_a_picture_and_a_table_name_it(tmp_path):
     assert r"\operatorname{wrap}" in tp.export(policy, tmp_path / "a.tex").read_text("utf-8")
 
 
+def test_an_explanation_and_a_diff_name_it():
+    policy = passing_on("wrapped")
+    assert "u = wrap(x, -180, 180)" in str(tp.explain(policy, obs=[200.0]))
+    assert "now u = wrap(x, -180, 180)" in str(tp.diff(passing_on("deadbanded"), policy))
+
+
 def test_proofs_follow_a_rising_rule_and_refuse_another():
     claim = {"when": "x > -1 and x < 1", "then": "u <= 0"}
     assert tp.check(passing_on("deadbanded"), **claim)

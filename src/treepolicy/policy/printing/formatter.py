@@ -182,10 +182,10 @@ class NodeFormatter:
             middle, half = (output.high + output.low) / 2, (output.high - output.low) / 2
             shift = f"{rounded(middle)} + " if middle else ""
             return shift + f"{rounded(half)} * " * (half != 1) + f"tanh({total})"
-        if output.rule != "clip":
+        if output.rule == "identity" or (output.curve and self.quoted):  # Its header names it.
             return total
         write = format_bound if self.digits is None else rounded
-        return f"clip({total}, {write(output.low)}, {write(output.high)})"
+        return f"{output.rule}({total}, {write(output.low)}, {write(output.high)})"
 
 
 def _exact_constant(output: Output, total: float) -> str:
