@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from treepolicy.errors import ExitCode, OutputError
-from treepolicy.files import PathLike, check_writable, write_file
+from treepolicy.files import PathLike, write_file
 from treepolicy.printing import Table
 
 _TEMPLATES = jinja2.Environment(
@@ -66,7 +66,6 @@ def checked_suffix(path: PathLike | None, *allowed: str) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in (*allowed, ".htm"):
         raise OutputError(f"The name must end in {' or '.join(allowed)}; {path} does not.")
-    check_writable(path)
     return suffix
 
 
