@@ -45,6 +45,9 @@ def tracking_updates(policy: TreePolicy) -> dict[int, Expression]:
                 )
             if change := _of_reached_leaf(graph, [leaf.get(slot) for leaf in leaves], columns):
                 updates[slot] = apply("clip", apply("+", integral, change), low, high)
+                # A gain may be 0 for now. The clip must not make that quotient one to remember.
+                if any(p.op == "/" and not p.operands[1].is_constant for p in change.walk()):
+                    updates[slot] = apply("+", updates[slot], apply("*", _ZERO, change))
     return updates
 
 
@@ -77,7 +80,6 @@ def _corrections(
         except UnsupportedError as refusal:
             refusals.append(refusal)
             continue
-        # A setting may make the gain zero. That quotient is not finite, and so is not remembered.
         if gain != _ZERO:
             changes[slot] = _ZERO if changes else apply("/", gap, gain)
     if refusals and not changes:
