@@ -97,6 +97,12 @@ def test_claims_are_proved_over_the_ranges_of_the_settings():
         to_python(tp.from_rules("input x\noutput u\nu = x"), settings=True)
 
 
+def test_what_only_a_number_may_do_is_refused_as_a_setting():
+    rules = "input x\noutput u\nparam lag = 2 from 1 to 5\nsignal old = delay(x, lag)\nu = old"
+    with pytest.raises(tp.TreePolicyError, match=r"each param as an input.*must be a number"):
+        to_python(tp.from_rules(rules), settings=True)
+
+
 @each_program
 @pytest.mark.parametrize("settings", [{}, {"target": 5, "kp": 3, "ki": 0.25}], ids=len)
 def test_the_return_to_automatic_does_not_bump(program, numbers, settings):
@@ -113,6 +119,14 @@ def test_the_return_to_automatic_does_not_bump(program, numbers, settings):
     expected = [(OK, [2 * kp + 2 * ki]), (MANUAL, [60]), (MANUAL, [100]), (REFUSED, None)]
     expected += [(MANUAL, [70]), (OK, [70 + ki]), (MANUAL, [30]), (OK, [70 + 2 * ki])]
     assert_same(found, [*expected, (MANUAL, [10]), (OK, [10 + ki])], tolerance=1e-4)
+
+
+@each_program
+def test_an_integral_without_gain_waits_in_manual(program, numbers):
+    given = [(None, 0.5), ([60], 0), (None, 0.25)]
+    steps = [Step([4], None, ki == 0.5, action, DEFAULTS | {"ki": ki}) for action, ki in given]
+    found = PLAYERS[program](tp.from_rules(PI), steps, numbers=numbers, settings=True, manual=True)
+    assert found == [(OK, [4 + 0.5]), (MANUAL, [60]), (OK, [4 + 0.25 * 2])]
 
 
 @each_program

@@ -60,7 +60,7 @@ def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
         )
     settings = (Setting(name, low=a, high=b, clamp=(a, b)) for name, _, a, b in parameters)
     features, schema = (*policy.schema.features, *settings), policy.schema
-    file = _RulesFile(text, "The rules", params_are_inputs=True)
+    file = _RulesFile(text, "The rules with each param as an input", params_are_inputs=True)
     signals = file.header.signals(features, schema.actions)
     flat = dataclasses.replace(
         schema, features=features, container="array", parts=(), signals=signals
