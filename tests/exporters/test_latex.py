@@ -45,6 +45,31 @@ def test_the_requirements_go_with_the_rules():
     assert r"when warmth \textless{} 1 then heater == on" in to_latex(room_policy())
 
 
+@pytest.mark.parametrize("second", ["", ", v = 0"])
+def test_comments_stay_as_comments_and_change_no_equation(second):
+    rules = f"""
+input x
+output u
+{second and "output v"}
+signal rise = change(x)  # Per step }}
+# Trips at 100%
+# of the range.
+if rise > 1:
+    u = 0{second}  # Shut.
+else:
+    u = x{second}
+"""
+    latex = to_latex(tp.from_rules(rules))
+    assert re.findall("% (.*)", latex)[1:] == [
+        "Per step }",
+        "Trips at 100%",
+        "of the range.",
+        "Shut.",
+    ]
+    plain = to_latex(tp.from_rules(re.sub("#.*", "", rules)))
+    assert re.sub("%.*", "", latex).split() == re.sub("%.*", "", plain).split()
+
+
 def test_a_sum_has_its_output_rule_and_a_constant_its_value():
     policy = tp.from_rules("if a > 0: u = 20 * tanh(1e-7 * b)\nelse: u = 20 * tanh(0.5)", Dial)
     latex = to_latex(policy)

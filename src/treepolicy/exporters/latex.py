@@ -34,7 +34,7 @@ def to_latex(policy: TreePolicy, *, digits: int = DEFAULT_DIGITS) -> str:
     rows = []
     for signal in policy.schema.signals:
         lines = map(_text, textwrap.wrap(signal.expression, _TEXT_LINE))
-        rows += _equation(_text(signal.name), GAP.join(lines), width=0)
+        rows += _equation(_comment(signal.note) + _text(signal.name), GAP.join(lines), width=0)
     rows += [row for part in subgraphs(policy, digits) for row in _rules(part)]
     notes = [f"\\par {_escaped(line)}" for line in conditions_of_use(policy)]
     for feature in policy.schema.features:
@@ -54,11 +54,14 @@ def _rules(part: Subgraph) -> Iterator[str]:
     def name(node: int, letter: str = "r") -> str:
         return f"{letter}_{{{part.first_node + node}}}"
 
+    def note(node: int) -> str:
+        return _comment(part.policy.notes.get(node, ""))
+
     def value(node: int) -> str:
         """A short leaf of one output stands in its case."""
         answers = part.answers(node - graph.n_splits) if node >= graph.n_splits else []
         if len(answers) == 1 and len(text := _answer(part, node, *answers)) <= _SHORT:
-            return text.replace(GAP, " ")
+            return note(node) + text.replace(GAP, " ")
         named.add(node)
         return name(node)
 
@@ -71,7 +74,8 @@ def _rules(part: Subgraph) -> Iterator[str]:
                 sums += _equation(name(node, "s"), asked)
                 asked = name(node, "s")
             question = f"{asked} {relation} {_sum(right)}".replace(GAP, " ").rstrip()
-            cases.append(f"  {value(yes)} & \\text{{{'else ' * bool(cases)}if }} {question}")
+            word = "else if" if cases else "if"
+            cases.append(f"  {note(node)}{value(yes)} & \\text{{{word} }} {question}")
             node = no
         cases.append(f"  {value(node)} & \\text{{otherwise}}")
         action, *others = part.policy.schema.actions.output_names
@@ -81,7 +85,8 @@ def _rules(part: Subgraph) -> Iterator[str]:
     for node in sorted(named - set(range(graph.n_splits))):
         for place, answer in enumerate(part.answers(node - graph.n_splits)):
             heading = f"{name(node)}\\colon\\quad " if node and not place else ""
-            yield from _equation(heading + _text(answer.output.name), _answer(part, node, answer))
+            side = note(node) * (not place) + heading + _text(answer.output.name)
+            yield from _equation(side, _answer(part, node, answer))
 
 
 def _answer(part: Subgraph, node: int, answer: Answer) -> str:
@@ -119,6 +124,10 @@ def _number(written: str) -> str:
 
 def _escaped(plain: str) -> str:
     return printable(plain).translate(str.maketrans(_ESCAPES))
+
+
+def _comment(note: str) -> str:
+    return "".join(f"% {printable(line)}\n  " for line in note.splitlines())
 
 
 def _text(plain: str) -> str:
