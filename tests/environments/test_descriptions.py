@@ -121,3 +121,18 @@ def test_highway_names_follow_its_configuration_and_numbered_rules_still_read():
     assert named.schema.column_names == ["ego_vx", "ego_x", "car1_vx", "car1_x"]
     numbered = tp.from_rules("if obs_1_1 < 0.2: action_4\nelse: action_3", **made)
     assert named.rules_hash == numbered.rules_hash
+
+
+@pytest.mark.parametrize(
+    ("kind", "frames"), [("features", 1), ("features", 2), ("actions", 1)], ids=str
+)
+def test_a_key_is_not_made_the_name_of_another_keys_number(kind, frames):
+    parts = spaces.Dict({"temperature": spaces.Box(250, 300), "price": spaces.Box(0, 1)})
+
+    def named(*names):
+        task = load_task(Spaces(parts, parts), describe={kind: names}, frame_stack=frames)
+        return task.schema.column_names[-1], task.schema.actions.names[-1]
+
+    assert "heat" in named("price", "heat")
+    with pytest.raises(InputError, match="in its order: price, temperature"):
+        named("temperature", "price")

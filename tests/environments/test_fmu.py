@@ -235,3 +235,15 @@ def test_a_file_that_is_no_fmu_and_a_simulation_without_one_are_refused():
 def test_a_mistake_is_named(tank, changes, kwargs, cause):
     with pytest.raises(TreePolicyError, match=cause):
         load_task(tank, describe=described(**changes), env_kwargs=kwargs)
+
+
+@pytest.mark.parametrize(
+    ("listed", "order"),
+    [
+        ({"features": ["target", "level", "drain"]}, "level, target, drain"),
+        ({"actions": ["dump", "inflow"]}, "inflow, dump"),
+    ],
+)
+def test_a_variable_is_not_given_the_name_of_another(tank, listed, order):
+    with pytest.raises(TreePolicyError, match=f"in its order: {order}"):
+        load_task(tank, describe=described(act=["inflow", "dump"]) | listed)

@@ -144,6 +144,8 @@ def _named_actions(listed: Sequence[ActionDescription], actions: Actions) -> Act
             "directly, as in `actions: [off, on]`."
         )
     _check_count("actions", len(listed), len(actions.names))
+    if actions.container == "dict":
+        check_order(listed, actions.names, "the Dict")
     actions = actions.renamed(tuple(a.name for a in listed), tuple(a.unit for a in listed))
     heads = list(actions.heads)
     for one, output in zip(listed, actions.outputs, strict=False):
@@ -182,6 +184,9 @@ def _listed(listed: Sequence[FeatureDescription], schema: Schema, env: Env | Non
         wholes = [whole_entry(group) if len(group) > 1 else group[0] for group in groups]
         frames = [split_frame_name(whole.name) for whole in wholes]
         latest = {name: group for (name, age), group in zip(frames, groups, strict=True) if not age}
+        if schema.container == "dict":  # Gymnasium sorts the keys, which few expect.
+            for names in ([whole.name for whole in wholes], list(latest)):
+                check_order(listed, names, "the Dict")
         if len(listed) == len(groups):
             pairs = zip(groups, listed, strict=True)
             return [f for group, one in pairs for f in _entry(group, one, env)]
@@ -281,6 +286,16 @@ def _described(
         digit_of=digit_of or feature.digit_of,
         inferred=feature.inferred and description.kind is None and kind == feature.kind,
     )
+
+
+def check_order(listed: Sequence[Named], names: Sequence[str], owner: str) -> None:
+    """A list goes by place, so one of the owner's own names must not land on another's."""
+    for one, name in zip(listed, names, strict=True) if len(listed) == len(names) else ():
+        if one.name != name and one.name in names:
+            raise InputError(
+                f"'{one.name}' is listed where {owner} has '{name}'. List them in its order: "
+                f"{', '.join(names):.200}."
+            )
 
 
 def _check_count(what: str, described: int, actual: int) -> None:

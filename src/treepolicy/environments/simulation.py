@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from treepolicy.environments.description_format import Description
+from treepolicy.environments.description_format import Description, check_order
 from treepolicy.environments.fmu import Instance, Variable, read_model, unpack
 from treepolicy.errors import EnvError, InputError
 from treepolicy.language import Scope, Source, read_number
@@ -56,6 +56,8 @@ class Plant:
         known |= {variable.name: variable for variable in self.drawn}
         self.acted = [known[n] for n in _listed("act", simulation.act or inputs, inputs)]
         self.observed = [known[n] for n in _listed("observe", simulation.observe or outputs, known)]
+        check_order(description.features, [v.name for v in self.observed], "simulation.observe")
+        check_order(description.actions, [v.name for v in self.acted], "simulation.act")
         if len(description.actions) == len(self.acted):
             self.acted = [
                 variable._replace(**given.model_dump(include={"low", "high"}, exclude_none=True))
