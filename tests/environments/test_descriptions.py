@@ -136,3 +136,16 @@ def test_a_key_is_not_made_the_name_of_another_keys_number(kind, frames):
     assert "heat" in named("price", "heat")
     with pytest.raises(InputError, match="in its order: price, temperature"):
         named("temperature", "price")
+
+
+def test_metadata_holds_lists_or_nothing():
+    def actions(**metadata):
+        env = Spaces(spaces.Box(0, 1), spaces.Discrete(2))
+        env.metadata = metadata
+        return load_task(env).schema.actions.names
+
+    assert actions(action_names=["off", "on"], action_units=None) == ("off", "on")
+    assert actions(action_names=None) == actions()
+    for names in ({"on": 1, "off": 0}, {"on", "off"}, "no", 2):
+        with pytest.raises(InputError, match="action_names must be a list"):
+            actions(action_names=names)

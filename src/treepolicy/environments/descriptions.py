@@ -1,7 +1,7 @@
 """Names and units, from envs/, then each layer's `metadata`, then the user's description."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -161,8 +161,8 @@ def _apply_packaged(description: Description, schema: Schema, env: Env | None = 
 def _from_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
     description = {key: metadata.get(key) for key in ("best_return", "step_seconds")}
     for kind in ("feature", "action"):
-        names = list(metadata.get(f"{kind}_names", ()))
-        units = list(metadata.get(f"{kind}_units", [""] * len(names)))
+        names = _list_in(metadata, f"{kind}_names")
+        units = _list_in(metadata, f"{kind}_units") or [""] * len(names)
         if len(units) != len(names):
             raise InputError(
                 f"The metadata has {len(names)} {kind}_names but {len(units)} {kind}_units."
@@ -171,3 +171,10 @@ def _from_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
             {"name": name, "unit": unit or ""} for name, unit in zip(names, units, strict=True)
         ]
     return description
+
+
+def _list_in(metadata: Mapping[str, Any], key: str) -> list[Any]:
+    given = metadata.get(key)
+    if isinstance(given, str | Mapping | set | frozenset) or not isinstance(given, Iterable | None):
+        raise InputError(f"The metadata's {key} must be a list, in order, not {given!r:.60}.")
+    return [] if given is None else list(given)
