@@ -144,3 +144,12 @@ def test_earlier_frames_are_declared_to_hold_the_padding():
     env = task.environment.make()
     first = env.reset(seed=0)[0]
     assert first in env.observation_space and task.schema.encode(first)[0] == 0
+
+
+def test_a_stack_of_choices_that_start_above_zero_holds_its_padding():
+    env = Spaces(gym.spaces.MultiDiscrete([2, 3], start=[5, -1]))
+    task = load_task(env, frame_stack=2)
+    first = task.first_step()[0]
+    assert first[0].tolist() == [0, 0] and first in task.observation_space
+    policy = tp.from_rules("if obs_0[-1] < 5: action_1\nelse: action_0", env, frame_stack=2)
+    assert [policy.act(first), policy.act(first[[1, 1]])] == [1, 0]

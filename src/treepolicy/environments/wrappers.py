@@ -207,9 +207,9 @@ class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
 
 def _stack_of(frame: Space, size: int) -> Space:
     stack = batch_space(frame, size)
-    if not isinstance(frame, gym.spaces.Box):
+    if not isinstance(stack, gym.spaces.Box):
         return stack
-    low, high = np.array([frame.low] * size), np.array([frame.high] * size)
+    low, high = stack.low.copy(), stack.high.copy()
     low[:-1], high[:-1] = np.minimum(low[:-1], 0), np.maximum(high[:-1], 0)
     return gym.spaces.Box(low, high, dtype=low.dtype.type)
 
