@@ -12,11 +12,11 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import treepolicy as tp
 from tests.tasks import OBSERVATION_SPACES, Sign, Spaces, Track, Wide
-from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.errors import InputError, PolicyError, UnsupportedError
 from treepolicy.sb3 import TopKSAC
 
 REPLAY = {"buffer_size": 4_000, "batch_size": 64, "train_freq": 2, "learning_starts": 200}
@@ -240,3 +240,19 @@ def test_train_refuses_a_replay_buffer_that_it_cannot_save():
 def test_an_mlp_has_no_tree_to_extract():
     with pytest.raises(UnsupportedError, match="teacher=model"):
         tp.extract(PPO("MlpPolicy", Sign()))
+
+
+@pytest.mark.parametrize("names", [None, list("abcd")])
+def test_a_tree_on_sb3s_stack_plays_on_ours_unless_its_numbers_lie_otherwise(names):
+    def stacked(shape):
+        env = Spaces(spaces.Box(-1, 1, shape), spaces.Box(-9, 9))
+        env.metadata = {"feature_names": names}
+        model = PPO("DTSemNetPolicy", VecFrameStack(DummyVecEnv([lambda: env]), 3), seed=0)
+        return model, tp.load(tp.extract(model), env, frame_stack=3)
+
+    model, policy = stacked((4,))
+    frames = X[:6].reshape(3, 4)
+    expected = model.predict(frames.ravel(), deterministic=True)[0]
+    assert policy.act(frames) == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(PolicyError, match=r"shape \(2, 6\).* another order"):
+        stacked((2, 2))

@@ -208,6 +208,10 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
         problem = f"its digits have the sizes {sizes}, but those of {env} have {needed_sizes}"
     elif not schema.actions.fits(needed.actions):
         problem = f"it takes {schema.actions}, but {env} has {needed.actions}"
+    elif crossed := _crossed_shapes(schema, needed):
+        problem = (
+            "it reads an array of shape {}, but {env} gives {}, whose numbers are in another order"
+        ).format(*crossed, env=env)
     elif moved:
         problem = f"it has {', '.join(moved)} in other places, and cannot be matched by name"
     else:
@@ -215,8 +219,19 @@ def check_fits(schema: Schema, needed: Schema, *, policy: str = "The policy", en
     raise PolicyError(f"{policy} does not fit {env}: {problem}. Check --env and --env-kwargs.")
 
 
+def _crossed_shapes(schema: Schema, needed: Schema) -> list[tuple[int, ...]]:
+    """As where SB3 has joined frames along their last axis. A flat array fits any shape."""
+    for ours, theirs in zip(schema.parts, needed.parts, strict=True):
+        is_matrix = sum(length > 1 for length in ours.shape) > 1 and len(theirs.shape) > 1
+        if is_matrix and ours.shape[-1] != theirs.shape[-1]:
+            return [ours.shape, theirs.shape]
+    return []
+
+
 def _places(schema: Schema) -> dict[tuple[str, str], int]:
-    places = {("feature", feature.name): place for place, feature in enumerate(schema.features)}
+    """Without default names, such as obs_3, which say nothing once frames are stacked."""
+    names = enumerate(zip(schema.features, schema.default_names, strict=True))
+    places = {("feature", f.name): place for place, (f, default) in names if f.name != default}
     return places | {("action", name): at for name, at in schema.actions.places.items()}
 
 

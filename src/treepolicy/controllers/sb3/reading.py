@@ -5,6 +5,7 @@ environment through something that is not there now is refused.
 """
 
 import dataclasses
+import math
 import os
 import re
 import shlex
@@ -48,7 +49,7 @@ from treepolicy.environments.wrappers import (
 )
 from treepolicy.errors import PolicyError, TeacherError, UnsupportedError
 from treepolicy.files import PathLike, opening
-from treepolicy.policy import MASK_KEY, Schema
+from treepolicy.policy import MASK_KEY, Part, Schema
 from treepolicy.policy.storage import SCHEMA_ATTRIBUTE, UNIT_RANGE_ATTRIBUTE, schema_from_json
 from treepolicy.privacy import redact
 
@@ -145,10 +146,8 @@ def _inputs(
     if isinstance(space, spaces.Dict) and set(keys) <= space.keys():  # In the model's order.
         space = spaces.Dict([(str(key), space[str(key)]) for key in keys])
     given = schema_of_spaces(space, task.action_space, is_symbolic=True)
-    # Default names, such as obs_3, say nothing once frames are stacked.
-    numbered = (dataclasses.replace(f, name=f"#{k}") for k, f in enumerate(own.features))
-    own = dataclasses.replace(own, features=tuple(numbered))
-    _check_fits(own, given, name, task)
+    flat = tuple(Part((math.prod(part.shape),), part.key) for part in given.parts)
+    _check_fits(own, dataclasses.replace(given, parts=flat), name, task)  # `Inputs` arranges them.
     shapes = [part.shape for part in own.parts]
     if len(own.features) != len(given.features):
         raise TeacherError(f"{name} reads '{MASK_KEY}' otherwise. Add --no-action-mask.")
