@@ -121,13 +121,14 @@ class Room(gym.Env):
 
 
 WARM, GRID = gym.spaces.Box(15, 30, (2,)), gym.spaces.Box(-5, 9, (2, 3))
+STOCK = gym.spaces.Box(0, 20, (2,), np.int64)
 
 
 @pytest.mark.parametrize("is_normalised_first", [True, False])
 @pytest.mark.parametrize("axis", ["first", "last"])
 @pytest.mark.parametrize(
     "space",
-    [WARM, GRID, gym.spaces.Box(-9, -1, (2, 2, 2)), gym.spaces.Dict(b=WARM, a=GRID)],
+    [WARM, GRID, STOCK, gym.spaces.Box(-9, -1, (2, 2, 2)), gym.spaces.Dict(b=WARM, a=GRID)],
     ids=str,
 )
 def test_a_stack_is_sb3s_for_any_shape_and_order(space, axis, is_normalised_first):

@@ -30,6 +30,7 @@ class Inputs:
         self.mean, self.deviation, self.clip = np.repeat([[0.0], [1.0], [np.inf]], size, axis=1)
         self._order = np.arange(size)  # The column that each of the network's inputs is.
         self._age = np.zeros(size)  # Of a frame that is stacked after it was normalised.
+        self._is_cut = np.zeros(size, bool)  # Such a stack keeps a Box's type, also a whole one.
         key_of_entry = [part.key for part in schema.parts for _ in np.ndindex(part.shape)]
         keys = [
             key_of_entry[schema.entry_of[column.source]]
@@ -50,12 +51,14 @@ class Inputs:
         standard: Floats = (x - self.mean) / self.deviation
         standard = np.minimum(np.maximum(standard, -self.clip), self.clip)
         if self.has_memory:  # The frames before an episode's first are zeros in either order.
+            standard = np.where(self._is_cut, np.trunc(standard), standard)
             standard = np.where((self._age > step) & (x == 0), 0.0, standard)
         return standard[..., self._order]
 
     def _adopt(self, own: Any, mean: Floats, deviation: Floats, given: Normalisation) -> None:
         if self._frames > 1 and mean.size * self._frames == len(own):
             self._age[own] = np.arange(self._frames)[::-1].repeat(mean.size)
+            self._is_cut[own] = self.schema.columns[own[0]].feature.kind == "integer"
             mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)
         else:
             own = self._order[own]
