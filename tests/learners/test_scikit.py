@@ -192,3 +192,14 @@ def test_feature_importances_are_weights_times_spreads(kind):
     model = kind(max_splits=0, **settings).fit(x, 3 * x[:, 0] + 0.01 * x[:, 1])
     effects = np.array([3, 0.01, 0]) * x.std(axis=0)
     np.testing.assert_allclose(model.feature_importances_, effects / effects.sum(), atol=1e-3)
+
+
+def test_our_own_estimator_is_a_policy_as_scikit_learns_tree_is():
+    states = pd.DataFrame(0.1 * X[:, :2], columns=["pole_angular_velocity", "pole_angle"])
+    model = EMTreeClassifier(depth=1, random_state=0)
+    with pytest.raises(PolicyError, match="not fitted yet"):
+        tp.evaluate(model, "CartPole-v1")
+    model.fit(states, np.where(states @ [0.3, 1] > 0, "push_right", "push_left"))
+    assert tp.load(model) == model.graph_
+    played = tp.evaluate(model, "CartPole-v1", episodes=2, max_episode_steps=80, quiet=True)
+    assert played.returns.tolist() == [80, 80]

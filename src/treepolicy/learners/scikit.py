@@ -30,14 +30,19 @@ from treepolicy.policy.editing import argmax_graph, to_raw_units
 
 
 def is_scikit_tree(model: object) -> bool:
-    """Whether it is a decision tree, fitted or not, or a fitted search that chose one."""
+    """Whether it is a decision tree or one of our estimators, or a fitted search that chose one."""
     classes = type(getattr(model, "best_estimator_", model)).__mro__
-    return any(one.__name__ == "BaseDecisionTree" for one in classes)
+    return any(
+        one.__name__ == "BaseDecisionTree" or one.__module__ == "treepolicy.estimators"
+        for one in classes
+    )
 
 
 def policy_of_tree(model: Any, schema: Schema | None = None) -> TreePolicy:
     """The policy that acts exactly as the tree predicts, with the names of a task's `schema`."""
     model = getattr(model, "best_estimator_", model)
+    if isinstance(policy := getattr(model, "graph_", None), TreePolicy):
+        return policy
     if not hasattr(model, "tree_"):
         raise PolicyError(f"This {type(model).__name__} is not fitted yet. Call its fit first.")
     tree, names = model.tree_, getattr(model, "feature_names_in_", None)
