@@ -252,3 +252,8 @@ def test_measurements_are_typed_by_pandas_to_the_last_bit():
     table, decisions = read(column(map(repr, values.tolist())))
     assert table.frame["a"].dtype == np.float64
     assert decisions.samples.x[:, 0].tolist() == values.tolist()
+
+
+def test_minutes_and_seconds_as_excel_shortens_a_time_are_not_read_as_hours():
+    with pytest.raises(InputError, match=r"row 2, column 'a': '00:00\.5'"):
+        read(column(f"{n // 6:02}:{n % 6}0.5" for n in range(60)))
