@@ -257,3 +257,14 @@ def test_measurements_are_typed_by_pandas_to_the_last_bit():
 def test_minutes_and_seconds_as_excel_shortens_a_time_are_not_read_as_hours():
     with pytest.raises(InputError, match=r"row 2, column 'a': '00:00\.5'"):
         read(column(f"{n // 6:02}:{n % 6}0.5" for n in range(60)))
+
+
+@pytest.mark.parametrize(
+    ("names", "group"), [(["run", None], None), ([None, "step"], None), (["pump", None], "pump")]
+)
+def test_an_index_tells_the_episodes_as_a_column_does(names, group):
+    index = pd.MultiIndex.from_product([range(4), range(5)], names=names)
+    log = pd.DataFrame({"x": np.arange(20.0), "action": np.arange(20) % 2}, index)
+    schema, _, groups = read(log, group=group)[1]
+    assert groups.tolist() == np.repeat(range(4), 5).tolist()
+    assert [feature.name for feature in schema.features] == ["x"]

@@ -62,7 +62,8 @@ class DecisionReader:
         self.group = table.all_named([group])[0] if group else episode_column(table, self.targets)
         if self.features:
             return
-        others = [c for c in table.columns if c not in (*roles, *self._masks, self.group)]
+        taken = (*roles, *self._masks, *table.of_index, self.group)
+        others = [column for column in table.columns if column not in taken]
         self.features = [c for c in others if c in table.observed] if table.observed else others
         if rest := [column for column in others if column not in self.features]:
             table.note(f"Left out what is not the observation: {listed(rest)}. See --features.")

@@ -15,7 +15,7 @@ from treepolicy.policy import Floats, Ints
 
 # What loggers call these columns, once `folded` and without spaces.
 _NUMBER = r"s?(id|idx|index|no|nr|num|number)?"
-EPISODE = re.compile(rf"i?(episode|trajectory|traj|rollout){_NUMBER}|eps?(id|idx|num)")
+_EPISODE = re.compile(rf"i?(episode|trajectory|traj|rollout){_NUMBER}|eps?(id|idx|num)")
 # These may also be features, and so must stand in blocks as episodes do.
 _MAYBE_EPISODE = re.compile(rf"(ep|run|trial|session|game|seed){_NUMBER}")
 _END = re.compile(
@@ -29,10 +29,10 @@ _MOST_STEPS_BACK = 0.25
 
 def episode_column(table: Table, taken: Sequence[str]) -> str | None:
     """The one that numbers the episodes, by its name, if it is not among those `taken`."""
-    for column in _called(table, EPISODE) + _called(table, _MAYBE_EPISODE):
+    for column in _called(table, _EPISODE) + _called(table, _MAYBE_EPISODE):
         codes, values = pd.factorize(table.frame[column])
         is_in_blocks = len(values) > 2 and np.count_nonzero(np.diff(codes)) == len(values) - 1
-        is_clear = is_in_blocks or column in _called(table, EPISODE)
+        is_clear = is_in_blocks or column in _called(table, _EPISODE)
         if column not in taken and is_clear and len(values) < len(codes):
             return column
     return None
@@ -87,11 +87,7 @@ def rows_of_episodes(table: Table, episodes: Ints | None) -> list[Ints]:
 
 
 def _called(table: Table, names: re.Pattern[str]) -> list[str]:
-    return [column for column in table.columns if is_called(column, names)]
-
-
-def is_called(name: object, names: re.Pattern[str]) -> bool:
-    return bool(names.fullmatch(re.sub(r"\W", "", folded(str(name)))))
+    return [c for c in table.columns if names.fullmatch(re.sub(r"\W", "", folded(c)))]
 
 
 def _clock(table: Table, column: str) -> Floats:

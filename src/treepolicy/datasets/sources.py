@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
-from treepolicy.datasets.episodes import EPISODE, is_called
 from treepolicy.datasets.layout import named_among_numbers
 from treepolicy.datasets.reading import read_csv, read_workbook
 from treepolicy.datasets.table import Table, column_names, listed
@@ -74,14 +73,15 @@ def _read_parquet(path: PathLike) -> Table:
 
 
 def _table_of_frame(frame: pd.DataFrame, source: str) -> Table:
-    """The index names the rows. It may number the episodes too."""
+    """The index names the rows. Its named levels may tell the episodes too."""
     if frame.empty:
         raise InputError(f"{source} is empty.")
     table = Table(source, frame.set_axis(list(map(str, frame.columns)), axis=1))
     table.categorical = list(table.frame.select_dtypes("category"))
-    for level in frame.index.names:
-        if is_called(level, EPISODE) and level not in table.frame:
-            table.frame[level] = frame.index.get_level_values(level)
+    for place, level in enumerate(frame.index.names):
+        if level is not None and str(level) not in table.frame:
+            table.frame[str(level)] = frame.index.get_level_values(place)
+            table.of_index.append(str(level))
     if frame.index.dtype == object and frame.index.nlevels == 1:  # As after `loc["mean"] = ...`.
         table.drop_totals(named_among_numbers(frame.index.to_series()))
     return table

@@ -40,6 +40,7 @@ class Table:
     arrays: dict[str, list[str]] = field(default_factory=dict)
     bad_arrays: dict[str, tuple[int, str]] = field(default_factory=dict)
     observed: list[str] = field(default_factory=list)
+    of_index: list[str] = field(default_factory=list)  # Rules read these only if they are named.
     categorical: list[str] = field(default_factory=list)
     actions: Actions | None = None
 
