@@ -268,3 +268,21 @@ def test_an_index_tells_the_episodes_as_a_column_does(names, group):
     schema, _, groups = read(log, group=group)[1]
     assert groups.tolist() == np.repeat(range(4), 5).tolist()
     assert [feature.name for feature in schema.features] == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("episodes", "steps", "sums"),
+    [
+        ("000111000", None, "123123123"),
+        ("000111000", "012012012", "123123123"),
+        ("000111000", "012012345", "123123456"),
+        ("010101010", None, "112233445"),
+    ],
+    ids=["joined", "joined, with steps", "continued", "interleaved"],
+)
+def test_signals_start_afresh_where_a_joined_log_repeats_an_episodes_number(episodes, steps, sums):
+    log = pd.DataFrame({"episode": list(episodes), "x": 1.0, "action": np.arange(9) % 2})
+    table = load_table(log.assign(step=list(steps)) if steps else log, holding=["action"])
+    reader = DecisionReader(table, ["action"], ["x"])
+    x = reader.read(None, {"signals": {"total": "integral(x, 0, 99)"}}).samples.x
+    assert x[:, 1].tolist() == list(map(int, sums))

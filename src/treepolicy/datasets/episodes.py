@@ -75,8 +75,13 @@ def rows_of_episodes(table: Table, episodes: Ints | None) -> list[Ints]:
             "Each row is an episode of its own, so a signal could remember nothing. Give --group "
             "the column that numbers the episodes."
         )
-    for column in _called(table, _CLOCK):
-        goes_back = goes_on & (np.diff(_clock(table, column)[order]) < 0)
+    ticks = {column: np.diff(_clock(table, column)[order]) for column in _called(table, _CLOCK)}
+    # Joined logs use each number again. Interleaved ones come back to it at most rows.
+    comes_back = goes_on & (np.diff(order) > 1)
+    if 2 * comes_back.sum() < goes_on.sum():
+        goes_on &= ~comes_back | np.all([tick > 0 for tick in ticks.values()] or False, axis=0)
+    for column, tick in ticks.items():
+        goes_back = goes_on & (tick < 0)
         if goes_back.sum() > _MOST_STEPS_BACK * goes_on.sum():
             problem = (
                 "is earlier than the row before it. A signal remembers earlier rows, so sort "
