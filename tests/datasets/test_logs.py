@@ -286,3 +286,14 @@ def test_signals_start_afresh_where_a_joined_log_repeats_an_episodes_number(epis
     reader = DecisionReader(table, ["action"], ["x"])
     x = reader.read(None, {"signals": {"total": "integral(x, 0, 99)"}}).samples.x
     assert x[:, 1].tolist() == list(map(int, sums))
+
+
+def test_a_column_in_another_unit_than_the_environments_is_refused():
+    def fit(unit):
+        rows = "".join(f"0,0,{n - 10},0,{int(n > 10)}\n" for n in range(20))
+        Path("log.csv").write_text(f"a,b,c,d,action\n,,{unit},,\n{rows}")
+        return tp.fit("log.csv", "action", "tnt", env="CartPole-v1", holdout=0)
+
+    assert fit("rad").training["accuracy"] == 1
+    with pytest.raises(InputError, match="'c' in deg, but the environment has it in rad"):
+        fit("deg")

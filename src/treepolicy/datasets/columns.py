@@ -89,7 +89,13 @@ def _read_labels(table: Table, column: str, labels: dict[str, int]) -> Floats:
 
 def _in_unit_of(table: Table, column: str, values: Floats, unit: str, high: float) -> Floats:
     """Percentages become fractions for what is declared to reach no higher than 1."""
-    if table.units.get(column) != "%" or unit.casefold() in ("%", "percent") or 2 < high < np.inf:
+    logged = table.units.get(column, "")
+    if unit and logged not in ("", "%", unit):
+        raise InputError(
+            f"{table.source} has '{column}' in {logged}, but the environment has it in {unit}. "
+            "Convert the column, or write the unit alike if it is the same."
+        )
+    if logged != "%" or unit.casefold() in ("%", "percent") or 2 < high < np.inf:
         return values
     if high == np.inf:
         problem = "is a percentage, but the environment does not say whether it takes 45 or 0.45."
