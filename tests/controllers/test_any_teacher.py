@@ -264,3 +264,11 @@ def test_luck_is_not_taken_for_a_bad_teacher(recwarn):
             for seed in range(20):
                 warn_if_weak(returns, evaluator, seed)
     assert not [warning for warning in recwarn if "badly" in str(warning.message)]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_a_module_like_any_other():
+    torch.jit.script(linear()).save("net.pt")
+    traced = torch.jit.trace(linear(), torch.zeros(1, 2))
+    for source in (torch.jit.load("net.pt"), traced, module(actor=traced)):
+        np.testing.assert_allclose(read(source).outputs(SEEN), SCORES, atol=1e-6)

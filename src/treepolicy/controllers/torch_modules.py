@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import copyreg
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -71,6 +73,9 @@ class _OneByOne:
 def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controller:
     module, space = _actor(_frozen_copy(module)), copy.deepcopy(task.observation_space)
     space.seed(0)
+    for part in module.modules():
+        if isinstance(part, torch.jit.ScriptModule):
+            copyreg.pickle(type(part), _pickled_script)
     trial, failures = [space.sample() for _ in range(_TRIAL_ROWS)], []
     if _has_forward(module) and not hasattr(module, "reset"):
         for form in (_as_given, Schema.encode_batch, Schema.flatten_batch):
@@ -100,6 +105,12 @@ def read_module(module: Any, task: Task, *, name: str, clips: bool) -> Controlle
     )
 
 
+def _pickled_script(module: Any) -> tuple[Any, ...]:
+    """For the workers. TorchScript has a format of its own, and refuses to be pickled."""
+    torch.jit.save(module, saved := io.BytesIO())
+    return torch.jit.load, (io.BytesIO(saved.getvalue()),)
+
+
 def _frozen_copy(module: torch.nn.Module) -> torch.nn.Module:
     """Without dropout, and the caller's module stays in the mode that it is in."""
     # A module that keeps a tensor of its last backward pass cannot be copied.
@@ -109,7 +120,8 @@ def _frozen_copy(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def _has_forward(module: Any) -> bool:
-    return type(module).forward is not torch.nn.Module.forward
+    """Asked of the instance, since TorchScript's class has none to give."""
+    return getattr(module.forward, "__func__", None) is not torch.nn.Module.forward
 
 
 def _actor(module: torch.nn.Module) -> torch.nn.Module:
