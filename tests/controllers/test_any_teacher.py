@@ -272,3 +272,14 @@ def test_torchscript_is_a_module_like_any_other():
     traced = torch.jit.trace(linear(), torch.zeros(1, 2))
     for source in (torch.jit.load("net.pt"), traced, module(actor=traced)):
         np.testing.assert_allclose(read(source).outputs(SEEN), SCORES, atol=1e-6)
+
+
+def test_a_distribution_without_a_mode_is_refused():
+    def squashed(_, seen):
+        normal = torch.distributions.Normal(seen, 1)
+        return torch.distributions.TransformedDistribution(
+            normal, torch.distributions.TanhTransform()
+        )
+
+    with pytest.raises(TeacherError, match="does not implement mode"):
+        read(module(squashed), Track)

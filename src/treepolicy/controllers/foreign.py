@@ -144,7 +144,7 @@ class FunctionController(Controller):
             if (scores := as_scores(answer, self.actions)) is not None:
                 return self.actions.greedy(masked(scores[0], mask)), scores
             action = self.actions.checked(answer)
-        except (TypeError, ValueError) as error:
+        except (NotImplementedError, TypeError, ValueError) as error:  # As from a missing mode.
             raise TeacherError(f"'{self.name}' gave no action: {error}") from error
         if mask is not None and not mask[self.actions.encode([action]).argmax()]:
             raise TeacherError(
