@@ -283,3 +283,22 @@ def test_a_distribution_without_a_mode_is_refused():
 
     with pytest.raises(TeacherError, match="does not implement mode"):
         read(module(squashed), Track)
+
+
+@pytest.mark.parametrize(
+    "names", [("pos", "goal"), ("obs_pos", "obs.goal"), ("pos", "target")], ids=str
+)
+def test_onnx_inputs_go_by_their_keys_and_a_value_is_no_action(names):
+    tensors = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 1])
+        for name in (*names, "value", "mean")
+    ]
+    nodes = [helper.make_node("Add", names, ["value"]), helper.make_node("Sub", names, ["mean"])]
+    graph = helper.make_graph(nodes, "net", tensors[:2], tensors[2:])
+    save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]),
+        "a.onnx",
+    )
+    number = spaces.Box(-9, 9)
+    teacher = read("a.onnx", Spaces(spaces.Dict({"goal": number, "pos": number}), number))
+    assert teacher.act({"pos": [5], "goal": [2]}).tolist() == [3]

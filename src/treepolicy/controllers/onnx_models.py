@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from treepolicy.errors import TeacherError, import_extra
 from treepolicy.files import PathLike, check_not_output
 from treepolicy.policy import Actions, Floats
 
-# Among several outputs, the first of these is read, or else the first of all.
+# Among several outputs, the first of these is read, or else the first that is not a critic's.
 _OUTPUT_NAMES = ("logits", "q_values", "action", "actions")
 _extra = functools.partial(import_extra, extra="onnx", purpose="Playing an ONNX file")
 
@@ -106,8 +107,13 @@ class OnnxController(NetworkController):
     def _arrays(self, form: str, observations: Sequence[Any]) -> list[NDArray[Any]]:
         if form != "parts":
             return [getattr(self._schema, form)(observations)]
-        arrays, names = parts(self._schema, observations), [given.name for given in self._inputs]
-        return [arrays[key] for key in (names if set(names) == arrays.keys() else arrays)]
+        arrays = parts(self._schema, observations)
+        if len(arrays) != len(self._inputs):
+            return list(arrays.values())
+        keys = [_key_in(given.name, arrays) for given in self._inputs]
+        keys = [key if keys.count(key) == 1 else None for key in keys]
+        rest = (key for key in arrays if key not in keys)
+        return [arrays[next(rest) if key is None else key] for key in keys]
 
     def _fitting_form(self, trial: Sequence[Any], env: str) -> str:
         wanted = [given.size for given in self._inputs]
@@ -122,12 +128,19 @@ class OnnxController(NetworkController):
         )
 
 
+def _key_in(name: str, keys: Iterable[Any]) -> str | None:
+    """The key of a Dict that an input's name ends with, as `obs_goal` or `obs.goal` does."""
+    found = (k for k in keys if isinstance(k, str) and re.search(rf"(^|\W|_){re.escape(k)}$", name))
+    return max(found, key=len, default=None)
+
+
 def _action_outputs(names: list[str], actions: Actions) -> list[str]:
     if actions.is_composite and set(actions.output_names) <= set(names):
         return list(actions.output_names)
     if actions.is_composite and names[actions.size : actions.size + 1] == ["valid"]:
         return names[: actions.size]
-    return [next((name for name in _OUTPUT_NAMES if name in names), names[0])]
+    first = min(names, key=lambda name: name in ("value", "values"))
+    return [next((name for name in _OUTPUT_NAMES if name in names), first)]
 
 
 def load_onnx(path: PathLike) -> Any:
