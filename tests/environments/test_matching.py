@@ -153,3 +153,9 @@ def test_a_saved_dtsemnet_model_is_a_policy():
     assert tp.check("model.zip", then="action == 0 or action == 1")
     options = {"env": "CartPole-v1", "quiet": True}
     assert tp.simplify("model.zip", n_timesteps=3_000, workers=1, **options).policy.n_splits <= 3
+
+
+def test_a_header_without_a_shape_plays_on_a_stack():
+    policy = balancing([*(f"{name}[-1]" for name in POLE), *POLE])
+    options = {"frame_stack": 2, "max_episode_steps": 60, "episodes": 2, "quiet": True}
+    assert tp.evaluate(policy, "CartPole-v1", **options).returns.tolist() == [60, 60]

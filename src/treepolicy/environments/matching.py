@@ -30,6 +30,9 @@ def matched(policy: TreePolicy, task: Task, name: str = "The policy") -> TreePol
     needed = max(task.undescribed, task.schema, key=lambda named: _likeness(policy.schema, named))
     moved = _with_actions_of(needed.actions, _with_features_of(needed, policy))
     check_fits(moved.schema, needed, policy=name, env=environment.name)
+    if locations(moved.schema) == locations(needed) and any(p.shape[1:] for p in needed.parts):
+        # A plain list of inputs says nothing of a stack's or a matrix's shape.
+        moved = replace(moved, schema=replace(moved.schema, parts=needed.parts))
     schema, seconds = moved.schema, task.schema.step_seconds or policy.step_seconds
     if schema.masked < task.schema.masked or schema.step_seconds != seconds:
         masked = schema.masked or task.schema.masked
