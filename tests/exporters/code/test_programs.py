@@ -63,6 +63,17 @@ def test_python_reads_like_the_rules_and_takes_any_sequence():
         act(np.zeros(3))
 
 
+def test_python_takes_none_for_a_lost_value_as_the_library_does():
+    rules = 'input x\ninput y\noutput u\noutputs dict "u" box (1)\nfallback u = 7\nu = x + y'
+    policy = tp.from_rules(rules)
+    controller = import_source(to_python(policy, manual=True)).Controller()
+    assert controller.act([1, None])["u"] == policy.act([1, None])["u"].tolist() == [7]
+    assert (controller.status, controller.faulty_input) == ("fallback", "y")
+    for incomplete in (None, {}, {"v": 1}):
+        with pytest.raises(ValueError, match="manual_action"):
+            controller.act([1, 2], manual=True, manual_action=incomplete)
+
+
 def test_python_names_the_missing_part_of_an_observation():
     with pytest.raises(ValueError, match="Part 'action'"):
         import_source(to_python(SPECIMENS["dict"]())).act({"z": [0, 0]})
