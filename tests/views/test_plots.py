@@ -236,6 +236,13 @@ def test_a_signal_without_memory_is_computed_over_the_map_and_one_with_memory_is
     assert np.allclose(values, p + 2)
 
 
+def test_what_is_held_is_not_chosen_as_an_axis():
+    policy = tp.from_rules("signal old = previous(a)\nu = a + b + 3 * old", Dial)
+    figure = tp.evaluate(policy, Dial, episodes=1).plot_regions(at={"old": 2})
+    values, a, b = cells_of(figure.axes[0])
+    assert np.allclose(values, a + b + 6)
+
+
 def test_a_lost_input_that_nothing_reads_leaves_the_map_whole():
     class Spare(Dial):
         metadata = {"feature_names": ["a", "spare", "b"], "action_names": ["u"]}

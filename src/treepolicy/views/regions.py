@@ -84,7 +84,7 @@ class _Plane:
 
     def __init__(self, trace: Trace, x: str | None, y: str | None, at: Mapping[str, Any]) -> None:
         self._trace, self._schema, self._sources = trace, trace.schema, steps.sources(trace)
-        self._places, given = self._choose(x, y), steps.places_of(at, self._sources)
+        self._places = self._choose(x, y, given := steps.places_of(at, self._sources))
         self._observed = steps.source_values(trace)
         is_known = np.isfinite(self._observed[:, self._places]).all(axis=1)
         self._is_shown = is_known & ~steps.is_faulty(trace)
@@ -100,7 +100,7 @@ class _Plane:
         self._fixed = remembering(self._schema).union(given, self._places)
         self._spans = [self._span(place, known[place]) for place in self._places]
 
-    def _choose(self, x: str | None, y: str | None) -> list[int]:
+    def _choose(self, x: str | None, y: str | None, given: list[int]) -> list[int]:
         """The features named, or else those with most influence, numbers before flags."""
         named = steps.places_of([name for name in (x, y) if name is not None], self._sources)
         if len(set(named)) < len(named):
@@ -108,7 +108,9 @@ class _Plane:
         sources, ranked = self._schema.sources, steps.by_influence(self._trace)
         is_lost = [np.isnan(series.values).all() for series in self._sources]
         spare = [p for p in ranked if p not in named and not sources[p].excluded]
-        spare.sort(key=lambda place: (is_lost[place], not sources[place].is_numeric))
+        spare.sort(
+            key=lambda place: (is_lost[place], place in given, not sources[place].is_numeric)
+        )
         if len(named) + len(spare) < 2:
             raise UnsupportedError("Decision regions need two features, but this policy reads one.")
         pair = (named + spare)[:2] if named else sorted(spare[:2])
