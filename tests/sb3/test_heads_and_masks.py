@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from sb3_contrib import TRPO, MaskablePPO
 from scipy import stats
 from scipy.special import softmax
@@ -11,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 import treepolicy as tp
 import treepolicy.sb3
-from tests.tasks import Sign, Track
+from tests.tasks import Sign, Spaces, Track
 from tests.training.plants import Actuators, Cards
 from treepolicy.errors import InputError, UnsupportedError
 from treepolicy.sb3.on_policy import MixedDistribution
@@ -79,3 +80,20 @@ def test_a_mixed_distribution_is_the_product_of_its_heads():
     assert mixed.log_prob(torch.tensor([[0.1, 4, 2]])).item() == pytest.approx(expected)
     assert mixed.entropy().item() == pytest.approx(numbers.entropy().sum() + stats.entropy(choice))
     assert mixed.mode().tolist() == [[0.5, -1, 1]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "space", [spaces.Box(-1, 1, ()), spaces.Box(np.float32([0, 2]), np.float32([1, 2]))], ids=str
+)
+def test_critics_learn_a_scalar_action_and_beside_one_that_is_fixed(space):
+    class Strict(Spaces):
+        def mark(self, question, action):
+            assert np.asarray(action) in space
+            return 1
+
+    brief = {"learning_starts": 50, "validations": 1, "validation_episodes": 2}
+    options = {"algo": "td3", "n_timesteps": 200, "simplify": False, "test_episodes": 2}
+    env = Strict(spaces.Box(0, 1), space)
+    run = tp.train(env, policy="dtsemnet", hyperparams=brief, workers=1, quiet=True, **options)
+    assert np.asarray(run.policy.act([0.5])) in space

@@ -42,9 +42,12 @@ def _network_spaces(task: Task, own: Space) -> tuple[Space, Space]:
         sizes = [len(head.names) for head in actions.heads]
         is_one = not actions.is_composite
         return own, spaces.Discrete(sizes[0]) if is_one else spaces.MultiDiscrete(sizes)
-    if _holds_floats(task.action_space):
-        return own, task.action_space
-    return own, spaces.Box(*actions.counted_from_zero().bounds, dtype=np.float64)
+    box: Any = task.action_space
+    if not _holds_floats(box):
+        box = spaces.Box(*actions.counted_from_zero().bounds, dtype=np.float64)
+    # SB3's noise needs an axis, and its scaling a range. The task's own bounds clip afterwards.
+    low, high = np.atleast_1d(box.low, box.high)
+    return own, spaces.Box(low, high + (low == high), dtype=box.dtype)
 
 
 def _holds_floats(space: Space) -> bool:
