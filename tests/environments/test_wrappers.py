@@ -153,3 +153,12 @@ def test_a_stack_of_choices_that_start_above_zero_holds_its_padding():
     assert first[0].tolist() == [0, 0] and first in task.observation_space
     policy = tp.from_rules("if obs_0[-1] < 5: action_1\nelse: action_0", env, frame_stack=2)
     assert [policy.act(first), policy.act(first[[1, 1]])] == [1, 0]
+
+
+def test_a_stack_does_not_fill_a_frame_with_an_observation_that_is_too_short():
+    class Short(Spaces):
+        def ask(self):
+            return super().ask()[:1]
+
+    with pytest.raises(TreePolicyError, match=r"size 1 into shape \(2,\)"):
+        tp.evaluate("random", Short(gym.spaces.Box(0, 1, (2,))), frame_stack=2, workers=1)

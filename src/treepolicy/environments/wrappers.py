@@ -200,7 +200,8 @@ class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
         stacks = {key: observation[key] for key in self._unstacked}
         for key, frames in self._frames.items():
             frames[:-1] = frames[1:]
-            frames[-1] = observation if key is None else observation[key]
+            latest = np.asarray(observation if key is None else observation[key])
+            frames[-1] = latest.reshape(frames.shape[1:])  # Or one number would fill the frame.
             stacks[key] = frames.copy()
         return tuple(stacks.values()) if self._is_tuple else stacks.get(None, stacks)
 
