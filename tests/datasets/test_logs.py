@@ -297,3 +297,9 @@ def test_a_column_in_another_unit_than_the_environments_is_refused():
     assert fit("rad").training["accuracy"] == 1
     with pytest.raises(InputError, match="'c' in deg, but the environment has it in rad"):
         fit("deg")
+
+
+def test_durations_as_pandas_saves_them_are_seconds():
+    elapsed = TIMES - TIMES[1]
+    saved = pd.DataFrame({"elapsed": elapsed, "action": np.arange(60) % 2}).to_csv(index=False)
+    assert read(saved)[1].samples.x[:, 0].tolist() == elapsed.total_seconds().tolist()

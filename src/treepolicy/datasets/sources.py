@@ -22,6 +22,7 @@ from treepolicy.files import PathLike, check_not_output, opening
 
 _OBSERVATION_NAMES = ("observations", "observation", "obs", "states", "state")
 _MINARI_ID = re.compile(r"[\w/-]+-v\d+")
+_DURATION = re.compile(r"-?\d{1,4} days( \+?\d\d:\d\d:\d\d(\.\d+)?)?")  # As pandas writes it.
 
 # A printed array, as a log written with `str(observation)` has.
 _ARRAY = re.compile(r"((array|tensor)\()?\[.*|\(.*,.*\)", re.DOTALL)
@@ -93,6 +94,8 @@ def _plain(cells: pd.Series) -> pd.Series:
     """
     if cells.dtype.kind not in "biufmM" and not pd.api.types.is_string_dtype(cells):
         cells = cells.astype(object).infer_objects()
+    if _DURATION.fullmatch(str(cells.iloc[0])) and cells.astype(str).str.fullmatch(_DURATION).all():
+        cells = pd.to_timedelta(cells)
     if cells.dtype.kind == "m":
         return cells.dt.total_seconds()
     if cells.dtype.kind in "biufM":
