@@ -121,9 +121,17 @@ def format_yaml(data: Any) -> str:
 def as_json(kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
     """As a file would give them back, or None if no file can hold them."""
     try:
-        return dict(json.loads(json.dumps(dict(kwargs), allow_nan=False)))
+        data = dict(json.loads(json.dumps(dict(kwargs), allow_nan=False)))
     except (TypeError, ValueError):
         return None
+    return data if _has_text_keys(kwargs) else None
+
+
+def _has_text_keys(value: Any) -> bool:
+    """JSON would turn any other key into text."""
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and _has_text_keys(item) for key, item in value.items())
+    return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
 
 
 def _check_size(events: Iterator[yaml.Event], source: str) -> None:

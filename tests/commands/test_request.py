@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import shlex
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from treepolicy.cli import COMMANDS, main
 from treepolicy.commands import options
 from treepolicy.commands.options import EnvironmentOptions, SimplifyRequest, TrainRequest
 from treepolicy.commands.request import Flag
+from treepolicy.environments.wrappers import split_entry
 from treepolicy.training.planning import plan_of, resumed_plan
 from treepolicy.training.run_folder import new_folder
 
@@ -144,3 +146,50 @@ def test_encoding_holds_for_the_claims_and_names_of_a_report():
 
 def test_encoding_is_not_that_of_the_packaged_files():
     assert "pole_angle" in str(tp.show(cartpole_policy(), env="CartPole-v1", encoding="utf-16-le"))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"env_wrapper": []},
+        {"env_kwargs": {"cap": math.inf, "ends": [-math.inf, 0], "costs": {1: 5, "2": 6}}},
+        {"env_wrapper": [{"RepeatAction": {"num_repeats": 2}}]},
+    ],
+)
+def test_a_recorded_command_makes_the_same_environment(keywords, monkeypatch):
+    def arguments(request):
+        wrappers = request.env_wrapper and list(map(split_entry, request.env_wrapper))
+        return request.env_kwargs, wrappers
+
+    request, seen = SimplifyRequest("p.json", "q.json", **keywords), []
+    monkeypatch.setattr(tp, "simplify", lambda **given: seen.append(given) or Path())
+    assert main(shlex.split(request.command_line())[1:]) == 0
+    assert arguments(SimplifyRequest(**seen[0])) == arguments(request)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "ending"),
+    [
+        ({"config": "zoo.yaml", "env_wrapper": []}, "--env-wrapper --frame-stack 2"),
+        ({"config": "zoo.yaml", "hyperparams": {"env_wrapper": None}}, "-wrapper --frame-stack 2"),
+        ({"config": "zoo.yaml", "frame_stack": 1}, "--frame-stack 1"),
+        ({"init": "p.json", "env_wrapper": []}, "--env-wrapper"),
+        ({}, "--env CartPole-v1"),
+    ],
+)
+def test_a_runs_command_drops_the_wrappers_that_the_run_dropped(keywords, ending):
+    Path("zoo.yaml").write_text("env_wrapper: RecordEpisodeStatistics\nframe_stack: 2")
+    cartpole_policy().with_provenance(env_wrapper=("sensors.py:Noise",)).save("p.json")
+    with new_folder("run", "") as folder:
+        plan_of(TrainRequest("CartPole-v1", **keywords)).write(folder)
+    assert folder.read_record().provenance.commands[-1].endswith(ending)
+
+
+def test_an_argument_with_numbers_as_keys_is_asked_for_again():
+    Path("shop.py").write_text(
+        "import gymnasium\ndef make(costs):\n    return gymnasium.make('CartPole-v1')"
+    )
+    brief = {"env": "shop.py:make", "episodes": 1, "quiet": True}
+    tp.evaluate(cartpole_policy(), env_kwargs={"costs": [{1: 5}]}, out="p.json", **brief)
+    with pytest.raises(tp.TreePolicyError, match="Give them again with --env-kwargs"):
+        tp.evaluate("p.json", **brief)

@@ -96,7 +96,7 @@ def environment_flags(environment: "Environment") -> dict[str, Any]:
         "env_kwargs": environment.kwargs,
         "max_episode_steps": environment.max_episode_steps,
         "gym_packages": environment.packages,
-        "env_wrapper": [as_word(wrapper.entry) for wrapper in environment.wrappers],
+        "env_wrapper": [as_word(wrapper.entry) for wrapper in environment.wrappers] or None,
         "frame_stack": environment.frame_stack,
     }
 
@@ -224,7 +224,7 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
 
     def command_in(self, environment: "Environment", **instead: Any) -> str:
         """As a run records it, with the environment as it was resolved."""
-        return self.command_line(**environment_flags(environment), **instead)
+        return self.command_line(**environment_flags(environment) | instead)
 
 
 class SweepRequest(TrainingOptions, RequirementOptions, ResourceOptions, EnvironmentOptions):

@@ -130,7 +130,8 @@ class Option(NamedTuple):
             is_negated = not value and self.default is None
             return [f"--no-{self.spelling[2:]}" if is_negated else self.spelling]
         words = list(_words(redact(value, keep_paths=keep_paths)))
-        return [self.spellings[0], *words] if words and not self.flag.positional else words
+        has_flag = (words or self.flag.nargs == "*") and not self.flag.positional
+        return [self.spellings[0], *words] if has_flag else words
 
 
 @typing.dataclass_transform(frozen_default=True)
@@ -262,10 +263,20 @@ def _words(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in value.items():
             is_word = isinstance(item, str) and re.fullmatch(_PLAIN_WORD, item)
-            text = item if is_word else json.dumps(item, default=_as_json, ensure_ascii=False)
-            yield f"{key}:{text}"
+            yield f"{key}:{item if is_word else _literal(item)}"
     else:
-        yield from map(_word, value if isinstance(value, list | tuple) else [value])
+        items = value if isinstance(value, list | tuple) else [value]
+        yield from (_literal(one) if isinstance(one, Mapping) else _word(one) for one in items)
+
+
+def _literal(value: Any) -> str:
+    """JSON, but with what a flag's YAML can also say: infinity, and a number as a key."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_literal, value))}]"
+    text = json.dumps(value, default=_as_json, ensure_ascii=False)
+    return {"Infinity": ".inf", "-Infinity": "-.inf", "NaN": ".nan"}.get(text, text)
 
 
 def _as_json(value: Any) -> Any:

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 GROWN = ("auto", "grow")
 METHODS = (*GROWN, *LEARNERS, "mlp")  # The last is a baseline: a stock network.
 ESTIMATOR = "estimator"
-WRAPPING = ("env_wrapper", "frame_stack")
+# What switches each off.
+UNWRAPPED = {"env_wrapper": (), "frame_stack": 1}
+WRAPPING = tuple(UNWRAPPED)
 # The keys of a recipe that belong to no one learner.
 GENERAL_KEYS = ("n_timesteps", "simplification", *WRAPPING)
 

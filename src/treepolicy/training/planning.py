@@ -31,7 +31,7 @@ from treepolicy.resources import versions
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.training.callbacks import Callbacks
-from treepolicy.training.methods import WRAPPING, Method, choose_method
+from treepolicy.training.methods import UNWRAPPED, WRAPPING, Method, choose_method
 from treepolicy.training.recipes import Recipe, overlay, resolve_recipe, write_recipe
 from treepolicy.training.run_folder import RunFolder, RunRecord, new_folder
 from treepolicy.verification.requirements.reading import Requirements, read_requirements
@@ -108,13 +108,17 @@ class Plan:
         )
 
     def _command(self) -> str:
-        request, flags = self.request, dict.fromkeys(self.request.unrecorded)
-        values = dict(request.hyperparams or {})
+        request, values = self.request, dict(self.request.hyperparams or {})
+        flags: dict[str, Any] = dict.fromkeys(request.unrecorded)
         if isinstance(request.config, Mapping):  # On a command line, only a file can be a --config.
             values, flags["config"] = overlay(dict(request.config), values), None
         flags["hyperparams"] = {key: values[key] for key in values if key not in WRAPPING}
         if request.policy == "auto":
             flags["policy"] = self.method.name
+        sources = read_mapping(request.config), vars(self.init.provenance) if self.init else {}
+        for key, off in UNWRAPPED.items():
+            if not getattr(self.recipe, key) and any(source.get(key) for source in sources):
+                flags[key] = off
         return request.command_in(self.task.environment, **flags)
 
 
