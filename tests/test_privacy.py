@@ -21,6 +21,10 @@ HIDDEN = "s3cr3t0123456789abcdef"
         {"model": f"hf_{HIDDEN}"},
         f"postgres://me:{HIDDEN}@db/plant",
         f"https://plant/data?site=1&token={HIDDEN}&unit=C",
+        f"token:first,{HIDDEN}",
+        f'vary password: "first", "a:{HIDDEN}"',
+        f'Login: {{"token": ["first", "{HIDDEN}"]}}',
+        f"Login: {{auth: {{user: me, code: {HIDDEN}}}}}",
         f"Server=plant;Pwd={HIDDEN};",
         f'wrappers.Login: {{"secret": "a, {HIDDEN}"}}',
         f"/home/{HIDDEN}/my data/plant.py:Plant",
@@ -48,6 +52,11 @@ def test_secrets_and_folders_are_withheld(value):
 )
 def test_ordinary_arguments_stay(value):
     assert redact(value) == value and not is_withheld(value)
+
+
+@pytest.mark.parametrize("rest", [", n: 2}", ', "n": 2}', ",n=2"])
+def test_a_secret_ends_before_the_next_name(rest):
+    assert redact(f"Login: {{token: a, b{rest}") == f"Login: {{token: <secret>{rest}"
 
 
 def test_a_path_in_the_working_folder_still_leads_to_its_file():

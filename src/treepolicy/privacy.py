@@ -26,7 +26,9 @@ _SECRET_VALUE = re.compile(
 )
 # A name before its value, but neither `token == 1` nor the module in `plants.auth:Factory`.
 _NAME = re.compile(r"""(?<![\w.-])([\w-]+)["']?\s*[:=](?!=)\s*""")
-_VALUE = re.compile(r"""(")(?:\\.|[^"\\])*"|(')[^']*'|[^,;&}]+""")
+_ITEM = r""""(?:\\.|[^"\\])*"|'[^']*'|\[[^][]*\]|\{[^{}]*\}|[^,;&}]+"""
+# A list of values, as `vary` takes, goes on up to the next name.
+_VALUES = re.compile(rf"""({_ITEM})(?:,(?!\s*([\w-]+|"[^"]*"|'[^']*')\s*[:=])\s*(?:{_ITEM}))*""")
 _ROOT = r"(?:/(?![/\s])|[A-Za-z]:[\\/](?!/)|\\\\|file:///)"
 _INNER_PATH = re.compile(
     rf"""(?:(?<=[:=,\["'])|(?<=[:,] )){_ROOT}[^,;"'\]}}]+"""  # A value.
@@ -82,9 +84,9 @@ def _is_secret(name: object, value: object) -> bool:
 def _without_named_secrets(text: str) -> str:
     """As in `token:abc`, `{"token": "abc"}` and `?token=abc`."""
     for name in reversed(list(_NAME.finditer(text))):
-        value = _VALUE.match(text, name.end())
-        if value and _is_secret(name[1], value[0]):
-            quote = value[1] or value[2] or ""
+        value = _VALUES.match(text, name.end())
+        if value and _is_secret(name[1], value[1]):
+            quote = value[1][0] if value[1][0] in "\"'" else ""
             text = f"{text[: value.start()]}{quote}{SECRET}{quote}{text[value.end() :]}"
     return text
 
