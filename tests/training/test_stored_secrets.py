@@ -36,6 +36,11 @@ def place(tmp_path_factory):
     return {"env": f"{home}/plant.py:Plant", "env_kwargs": kwargs, "quiet": True}
 
 
+def varied(place):
+    """Its arguments as scenarios."""
+    return [f"{key}:{value}" for key, value in place["env_kwargs"].items()]
+
+
 def contents(file):
     if not zipfile.is_zipfile(file):
         return [file.read_bytes()]
@@ -72,6 +77,17 @@ def test_a_run_stores_none_and_resuming_asks_for_them_again(place, cli):
     command = str(stop.value).partition("with: treepolicy")[2].replace("<secret>", TOKEN)
     assert cli(*shlex.split(command), "--workers", 1)[0] == 0
     assert not leaks("run")
+
+
+@pytest.mark.slow
+def test_tuned_rules_hold_none_of_their_scenarios(place):
+    rules = "param edge = 0 from -1 to 1\nif heat > edge:\n  buy\nelse:\n  wait\n"
+    Path("rules.txt").write_text(rules)
+    brief = {"n_timesteps": 1, "test": False, "workers": 1}
+    more = {"vary": varied(place), "require": "fallback action = wait"}
+    tp.tune("rules.txt", "out/tuned.txt", **place, **brief, **more)
+    assert not leaks("out") and "vary api_token" in Path("out/tuned.txt").read_text()
+    assert "fallback action = wait" in Path("out/tuned.txt").read_text()
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """`tune`: better values for the `param` numbers of a rules file, and no other change."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,7 +88,7 @@ def tune(request: TuneRequest) -> Tuned:
     original = Path(search.source).read_bytes()
 
     def tuned(text: str, best: TreePolicy) -> str:
-        return _with_requirements(with_values(text, space.values_of(best)), wanted.lines)
+        return _with_requirements(with_values(text, space.values_of(best)), wanted)
 
     def save(best: TreePolicy) -> None:
         try:
@@ -124,10 +123,10 @@ def _text_with_parameters(rules: Any) -> str:
     return text
 
 
-def _with_requirements(text: str, lines: Sequence[str]) -> str:
+def _with_requirements(text: str, requirements: Requirements) -> str:
     """Those that the text states stay where they are, and the others go at its end."""
     ending = next(iter(re.findall(r"\r\n?", text)), "\n")
-    rows, missing = re.findall(r"[^\r\n]*(?:\r\n?|\n)|.+", text), list(lines)
+    rows, missing = re.findall(r"[^\r\n]*(?:\r\n?|\n)|.+", text), list(requirements.lines)
     for statement in Source(text, "The rules").statements():
         is_required = statement.keyword in ("when", "always", "require", "vary")
         if statement.as_one_line() in missing:
@@ -137,7 +136,8 @@ def _with_requirements(text: str, lines: Sequence[str]) -> str:
     kept = "".join(rows)
     if not missing:
         return kept
-    return ending.join([kept.rstrip("\r\n\x1a"), "", *missing, ""])
+    stored = dict(zip(requirements.lines, requirements.stored_lines, strict=False))
+    return ending.join([kept.rstrip("\r\n\x1a"), "", *map(stored.get, missing, missing), ""])
 
 
 def _unproved(policy: TreePolicy, requirements: Requirements) -> object:
