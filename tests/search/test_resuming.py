@@ -87,3 +87,22 @@ def test_a_changed_simulator_is_played_afresh():
     resumed = simplify(counting(bonus=1)[0])
     assert resumed.outcome.resumed_steps == 0
     assert resumed.outcome.before.mean > 19
+
+
+def test_a_search_under_other_names_starts_afresh():
+    assert simplify(counting(10_000)[0]).interrupted
+    resumed = simplify(Quiz, describe={"actions": ["stay", "go"]})
+    assert resumed.outcome.resumed_steps == 0 and "action = go" in str(resumed.policy)
+
+
+def test_tuning_within_another_range_starts_afresh():
+    schema = load_task(Quiz).schema
+    rules = f"if {schema.columns[0].name} > edge:\n  {{1}}\nelse:\n  {{0}}\n"
+
+    def tune(env, low):
+        text = f"param edge = 0.9 from {low} to 1\n" + rules.format(*schema.actions.names)
+        Path("rules.txt").write_text(text, encoding="utf-8")
+        quick = {"n_timesteps": 20_000, "test": False, "workers": 1, "quiet": True}
+        return tp.tune("rules.txt", "tuned.txt", env=env, **quick).parameters["edge"][1]
+
+    assert tune(counting(15_000)[0], low=0) < 0.8 <= tune(Quiz, low=0.8)

@@ -159,7 +159,7 @@ class Search:
         """Yields whenever the archive may have changed."""
         self._play_baselines()
         archive, schedule, first = self.archive, self._schedule, 0
-        identity = resuming.identity(archive, self.given)
+        identity = resuming.identity(archive, self.given, self.space)
         if checkpoint and (saved := checkpoint.load()) and saved.get("identity") == identity:
             resuming.restore(saved, schedule, self.space)
             first, self.n_rounds, self.resumed_steps = saved["position"]

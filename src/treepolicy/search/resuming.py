@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from treepolicy.policy import TreePolicy
-from treepolicy.policy.storage import from_json, to_json
+from treepolicy.policy.storage import from_json, schema_to_json, to_json
 from treepolicy.search.archive import Archive, Entry
 from treepolicy.search.distribution import Tuned
 from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.schedule import Schedule, Start
 
 
-def identity(archive: Archive, given: TreePolicy | None) -> str:
+def identity(archive: Archive, given: TreePolicy | None, space: ParameterSpace | None) -> str:
     """Differs for another request, and for an environment that now plays otherwise."""
     lines = archive.episodes.constraints.requirements.lines
     played = [archive.random_return, *(entry.returns.tolist() for entry in archive.entries)]
-    request = archive.episodes.seed, archive.settings, lines
-    return hashlib.sha256(repr((given and given.rules_hash, request, played)).encode()).hexdigest()
+    request = archive.episodes.seed, archive.settings, lines, space and space.parameters
+    start = given and (given.rules_hash, schema_to_json(given.schema), sorted(given.notes.items()))
+    inputs = schema_to_json(archive.episodes.evaluator.task.schema)
+    return hashlib.sha256(repr((start, inputs, request, played)).encode()).hexdigest()
 
 
 def state(schedule: Schedule, space: ParameterSpace | None) -> dict[str, Any]:
