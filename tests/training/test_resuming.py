@@ -1,6 +1,8 @@
 import errno
 import json
+import math
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -225,3 +227,20 @@ def test_a_run_keeps_its_policy_when_its_folder_is_deleted():
     saved = tp.load(run)
     shutil.rmtree(run.path)
     assert run.policy == saved
+
+
+@pytest.mark.slow
+def test_the_printed_commands_name_all_that_a_run_does_not_store(cli):
+    def press_ctrl_c(round):
+        raise KeyboardInterrupt
+
+    Path("plant.py").write_text("from tests.tasks import Sign\ndef make(cap):\n    return Sign()")
+    Path("names.yaml").write_bytes("features: [größe, preis]".encode("cp1252"))
+    asked = {"env_kwargs": {"cap": math.inf}, "describe": "names.yaml", "encoding": "cp1252"}
+    asked |= {"n_timesteps": 10_000, "trust": True, "workers": 1, "out": "run", "quiet": True}
+    with pytest.raises(KeyboardInterrupt, match="--trust") as stop:
+        tp.train("plant.py:make", "grow", **asked, callback=press_ctrl_c)
+    resume = shlex.split(str(stop.value).partition("with: treepolicy")[2])
+    code, out, _ = cli(*resume, "--workers", 1, "--describe", "names.yaml")
+    assert code == 0
+    assert out.endswith("cap:.inf --describe names.yaml --encoding cp1252\n")

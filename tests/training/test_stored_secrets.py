@@ -41,6 +41,10 @@ def varied(place):
     return [f"{key}:{value}" for key, value in place["env_kwargs"].items()]
 
 
+def interrupt(round):
+    raise KeyboardInterrupt
+
+
 def contents(file):
     if not zipfile.is_zipfile(file):
         return [file.read_bytes()]
@@ -64,9 +68,6 @@ def leaks(folder):
 
 @pytest.mark.slow
 def test_a_run_stores_none_and_resuming_asks_for_them_again(place, cli):
-    def interrupt(round):
-        raise KeyboardInterrupt
-
     recipe = QUICK | {"n_timesteps": 256, "simplification.n_timesteps": 500}
     with pytest.raises(KeyboardInterrupt) as stop:
         tp.train(**place, hyperparams=recipe, out=Path("run").absolute(), callback=interrupt)
@@ -75,6 +76,20 @@ def test_a_run_stores_none_and_resuming_asks_for_them_again(place, cli):
     code, _, error = cli("train", "--resume", "run", "--env", place["env"])
     assert code == 2 and "--env-kwargs api_token:... weather:..." in error
     command = str(stop.value).partition("with: treepolicy")[2].replace("<secret>", TOKEN)
+    assert cli(*shlex.split(command), "--workers", 1)[0] == 0
+    assert not leaks("run")
+
+
+@pytest.mark.slow
+def test_resuming_asks_for_private_scenarios_again(place, cli):
+    asked = {"vary": varied(place), "require": "mean return >= -99", "n_timesteps": 2_000}
+    with pytest.raises(KeyboardInterrupt) as stop:
+        tp.train(**place, policy="grow", **asked, workers=1, out="run", callback=interrupt)
+    command = str(stop.value).partition("with: treepolicy")[2].replace("<secret>", TOKEN)
+    code, _, error = cli(
+        *shlex.split(command.partition("--require")[0]), "--env-kwargs", *varied(place)
+    )
+    assert code == 2 and "--vary again" in error
     assert cli(*shlex.split(command), "--workers", 1)[0] == 0
     assert not leaks("run")
 

@@ -1,12 +1,17 @@
 """`train`, and the run that it gives. `training.planning` resolves its options."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from treepolicy.commands.options import SimplifyRequest, TrainRequest, environment_flags
+from treepolicy.commands.options import (
+    RequirementOptions,
+    SimplifyRequest,
+    TrainRequest,
+    environment_flags,
+)
 from treepolicy.commands.show import describe_size, describe_test, show_rules
-from treepolicy.environments.environment import Environment
 from treepolicy.environments.loading import read_policy
 from treepolicy.environments.user_code import names_code
 from treepolicy.environments.wrappers import needs_naming
@@ -15,7 +20,7 @@ from treepolicy.files import PathLike
 from treepolicy.policy import TreePolicy
 from treepolicy.privacy import is_withheld, redact
 from treepolicy.training.pipeline import Pipeline
-from treepolicy.training.planning import opened
+from treepolicy.training.planning import Plan, opened
 from treepolicy.training.run_folder import RunFolder, read_json
 
 _SHARE_OF_TERMS_TO_TRY = 0.6
@@ -36,7 +41,7 @@ def train(request: TrainRequest) -> "Run":
     with opened(request) as (folder, plan):
         if plan is None:
             return Run(folder.path)
-        again = _to_name_again(plan.task.environment)
+        again = _to_name_again(request, plan)
         try:
             Pipeline(plan, folder).run()
         except KeyboardInterrupt:
@@ -53,20 +58,28 @@ def train(request: TrainRequest) -> "Run":
     if plan.method.searches and terms > 1 and not plan.task.is_perfect(returns):
         smaller = round(_SHARE_OF_TERMS_TO_TRY * terms)
         longer = SimplifyRequest(folder.path, "small.json", max_terms=smaller)
+        again["action_mask"] = request.action_mask
+        again["describe"] = None if isinstance(request.describe, Mapping) else request.describe
         run.longer_search = longer.command_line(keep_paths=True, **again)
     return run
 
 
-def _to_name_again(environment: Environment) -> dict[str, Any]:
-    """The flags that a command on a saved run needs, since no stored file runs code."""
-    flags = environment_flags(environment)
-    wrappers = redact(environment.provenance()["env_wrapper"])
-    names_wrappers = needs_naming(wrappers) or is_withheld(wrappers)
+def _to_name_again(request: TrainRequest, plan: Plan) -> dict[str, Any]:
+    """The flags that a command on a saved run needs: no stored file runs code or holds a secret."""
+    environment = plan.task.environment
+    flags, stored = environment_flags(environment), redact(environment.provenance())
+    held = {k for k, v in (stored["env_kwargs"] or {}).items() if not is_withheld(v)}
     return {
         "env": flags["env"] if names_code(environment.reference or "") else None,
         "gym_packages": flags["gym_packages"],
-        "env_wrapper": flags["env_wrapper"] if names_wrappers else None,
-        "env_kwargs": {k: v for k, v in environment.kwargs.items() if is_withheld(redact({k: v}))},
+        "env_wrapper": flags["env_wrapper"] if needs_naming(stored["env_wrapper"]) else None,
+        "env_kwargs": {k: v for k, v in environment.kwargs.items() if k not in held},
+        **{k: getattr(request, k) for k in ("vector_env", "trust", "encoding")},
+        **(
+            request.values(RequirementOptions)
+            if is_withheld(plan.requirements.stored_lines)
+            else {}
+        ),
     }
 
 

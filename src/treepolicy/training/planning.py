@@ -225,6 +225,11 @@ def resumed_plan(request: "TrainRequest", folder: RunFolder) -> Plan | None:
         given = read_requirements((init or task).schema, recorded=lines)
     if record.stage == "finished":
         return None
+    if is_withheld(given.variations):
+        raise InputError(
+            "A run stores no secret and no absolute path, and its scenarios have some. Give all "
+            "of --requirements, --require and --vary again, as at its start."
+        )
     required = dataclasses.replace(given, fallback=record.fallback)
     has_teacher = request.teacher is not None
     method = Method.of(request.policy, searches=record.simplify, has_teacher=has_teacher)
