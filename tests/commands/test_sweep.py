@@ -286,6 +286,8 @@ def test_the_mlp_has_its_interval_and_size_and_the_legend_covers_no_data(two_tas
         (["--grid", "gama:0.9,0.99"], "Did you mean 'gamma'"),
         (["--grid", "policy:em,tnt"], "'policy' is an option of the sweep"),
         (["--grid", "teacher:a,b"], "'teacher' is an option of the sweep"),
+        (["--grid", "device:cpu,cuda"], "'device' is an option of the sweep"),
+        (["--require", "always heat < 9", "--grid", "require:[always price < 9]"], "would replace"),
         (["--policy", "dtsemnet", "tmt"], "tnt"),
         (["--seeds", "-1"], "seeds"),
         (["--seeds", "100001"], "100,001 runs"),
@@ -371,6 +373,28 @@ def test_a_grid_over_descriptions_gives_each_its_own_runs():
     variants = tp.sweep.request(SIGN, "grow", grid={"describe": descriptions}).variants()
     jobs = plan_runs(variants, [0], Path("out"))
     assert [job.variant.request.describe for job in jobs] == descriptions
+
+
+def test_the_baseline_plays_the_task_that_the_trees_recipe_sets():
+    zoo = {"env_wrapper": {"RepeatAction": {"num_repeats": 2}}, "frame_stack": 2, "gamma": 0.5}
+    tree, mlp = tp.sweep.request(SIGN, config=zoo, baseline=True).variants()
+    assert mlp.task.environment.provenance() == tree.task.environment.provenance()
+    assert mlp.recipe["hyperparams"].get("gamma") != 0.5
+
+
+def test_null_in_a_grid_switches_the_recipes_frames_off():
+    asked = {"config": {"frame_stack": 2}, "grid": {"frame_stack": [None, 3]}}
+    variants = tp.sweep.request(SIGN, "grow", **asked).variants()
+    assert [one.task.environment.frame_stack for one in variants] == [None, 3]
+
+
+def test_variants_that_only_a_withheld_folder_tells_apart_are_not_pooled():
+    def plant(weather=None):
+        return Sign()
+
+    grid = {"env_kwargs": [{"weather": "/oslo/2020.csv"}, {"weather": "/rome/2020.csv"}]}
+    with pytest.raises(tp.TreePolicyError, match="Two variants are called"):
+        tp.sweep(plant, "grow", grid=grid, n_timesteps=100, seeds=1, quiet=True)
 
 
 def test_numpy_arrays_are_lists():

@@ -22,7 +22,7 @@ from treepolicy.environments.seeds import check_seed
 from treepolicy.errors import InputError
 from treepolicy.files import decoding, reserving
 from treepolicy.learners.registry import LEARNERS
-from treepolicy.training.methods import ESTIMATOR, Method
+from treepolicy.training.methods import ESTIMATOR, UNWRAPPED, Method
 from treepolicy.training.planning import outline_of, settings_of
 from treepolicy.training.recipes import recipe_keys
 from treepolicy.training.sweeps.plan import Variant, plan_runs, teachers_for
@@ -78,12 +78,21 @@ class SweepRequest(options.SweepRequest):
 
     def _requests(self, env: Any, teacher: Any) -> Iterator[tuple[TrainRequest, dict[str, Any]]]:
         """With the values that set each apart from its neighbours."""
-        of_the_task = self.values(EnvironmentOptions, RequirementOptions)
-        of_the_task |= {"env": env, "vector_env": self.vector_env}
+        of_the_task: dict[str, Any] = {"env": env}
+        of_the_task |= self.values(EnvironmentOptions, RequirementOptions)
         shared = of_the_task | self.values(TrainingOptions)
+        shared["vector_env"] = self.vector_env
         axes = {key: _listed(values) for key, values in (self.grid or {}).items()}
-        for key in axes.keys() & {"policy", "seed", "teacher", "hyperparams"}:
+        for key in axes.keys() & {
+            "policy",
+            "seed",
+            "teacher",
+            "hyperparams",
+            *TrainRequest.incidental,
+        }:
             raise InputError(f"--grid varies recipe values, and '{key}' is an option of the sweep.")
+        for key in axes.keys() & {k for k in ("env_kwargs", "require", "vary") if shared[k]}:
+            raise InputError(f"--grid {key} would replace the sweep's own. Give all in the grid.")
         points = [dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values())]
         policies = _listed("dtsemnet" if self.policy is None else self.policy)
         names = [Method.of(policy, searches=True, has_teacher=False).name for policy in policies]
@@ -100,16 +109,16 @@ class SweepRequest(options.SweepRequest):
             for shape, limit, point in itertools.product(shapes or [{}], limits or [{}], points):
                 values = shape | limit | point
                 own = {key: values[key] for key in values.keys() & TrainRequest.options}
-                if own.get("env_wrapper", ()) is None:
-                    own["env_wrapper"] = ()
+                own |= {key: off for key, off in UNWRAPPED.items() if own.get(key, off) is None}
                 recipe = {key: values[key] for key in values if key not in own}
                 own["hyperparams"] = {**(self.hyperparams or {}), **recipe}
                 own["teacher"] = teacher if is_taught else None
-                yield TrainRequest(policy=policy, **shared | own), values
+                yield (request := TrainRequest(policy=policy, **shared | own)), values
         if self.baseline and "mlp" not in names:
-            # The trees' settings would not suit an MLP: it gets its own recipe, and their budget.
-            kept = ("n_timesteps", "test_episodes", "device", "tensorboard_log")
-            yield TrainRequest(policy="mlp", **of_the_task, **{k: shared[k] for k in kept}), {}
+            # An MLP gets its own recipe, but the trees' budget and task, to which theirs may add.
+            task = self._variant(request.replace(**of_the_task), {}).request.of_the_task
+            kept = ("n_timesteps", "test_episodes", "device", "tensorboard_log", "vector_env")
+            yield TrainRequest(policy="mlp", **task, **{k: shared[k] for k in kept}), {}
 
     def _sizes(self, *kinds: str) -> list[dict[str, Any]]:
         sizes = ({kind: size} for kind in kinds for size in _listed(getattr(self, kind)))

@@ -84,9 +84,14 @@ def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> l
     file = out / MANIFEST
     saved = read_json(file) if file.exists() else {}
     entries = dict(validate(_Manifest, saved, source=str(file)).variants)
-    planned = {}
+    planned, keys = {}, dict[tuple[str, str], str]()
     for variant in variants:
         key = _digest([variant.env, variant.settings])[:16]
+        if keys.setdefault((variant.env, variant.label), key) != key:
+            raise InputError(
+                f"Two variants are called '{variant.label}', so their runs would be pooled. Leave "
+                "one out, or name their files by relative paths."
+            )
         if key not in entries:
             taken = {entry.folder for entry in entries.values()}
             new = f"{_folder_name(variant)}_{key[:6]}", variant.recipe
