@@ -86,9 +86,10 @@ def choose_method(request: "TrainRequest") -> Method:
     """A setting of one learner chooses it. Options that do not go together are refused."""
     has_teacher, callbacks = request.teacher is not None, Callbacks(request.callback)
     method = Method.of(request.policy, searches=request.simplify, has_teacher=has_teacher)
-    sections = {
-        str(key).partition(".")[0] for key in read_mapping(request.config) | request.overrides
-    }
+    keys = read_mapping(request.config) | request.overrides
+    if request.find_signals is False:
+        del keys["simplification.find_signals"]  # It asks for no search.
+    sections = {str(key).partition(".")[0] for key in keys}
     needs_network = request.init is not None or callbacks.need_learning or request.device != "cpu"
     is_specific = needs_network or has_teacher or not sections <= set(GENERAL_KEYS)
     if method.name == "auto" and (is_specific or not request.simplify):
@@ -115,6 +116,8 @@ def _check_learning(request: "TrainRequest", method: Method, *, is_sized: bool) 
     if method.has_teacher and method.name in ("grow", "mlp"):
         who = "The MLP baseline" if method.name == "mlp" else "--policy grow"
         raise InputError(f"{who} learns from rewards, and takes no --teacher.")
+    if method.name == "mlp" and (request.depth or request.max_splits):
+        raise InputError("--depth and --max-splits are about rules, and the MLP baseline has none.")
     if method.estimator is not None and is_sized:
         raise InputError(f"{method.title} has a size of its own. Leave out depth and max_splits.")
     if isinstance((request.hyperparams or {}).get("algo"), type):

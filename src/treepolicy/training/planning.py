@@ -182,6 +182,8 @@ def outline_of(request: "TrainRequest") -> Plan:
         has_limits=bool(required.limits),
         init=init,
     )
+    if recipe.simplification.frontier:
+        raise InputError("train saves no frontier. Give its result to `simplify --frontier`.")
     return Plan(request, method, task, recipe, required, request.resources(task, required), init)
 
 
