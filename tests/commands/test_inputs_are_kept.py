@@ -44,6 +44,12 @@ def test_an_input_is_refused_as_the_output(command, cli):
     assert "would replace it" in error
 
 
+def test_a_frontier_does_not_replace_the_policy_that_it_starts_from():
+    cartpole_policy().save(start := "small-frontier/1-splits-2-terms.json")
+    with pytest.raises(tp.TreePolicyError, match="would replace"):
+        tp.simplify(start, "small.json", frontier=True, n_timesteps=1, test=False, workers=1)
+
+
 @pytest.mark.slow
 def test_evaluate_and_simplify_update_a_policy_in_place():
     tp.evaluate("run", episodes=2, out="run/policy.json")

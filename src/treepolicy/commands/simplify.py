@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from treepolicy.commands.load import policy_path
+from treepolicy.commands.load import is_stored_in, policy_path
 from treepolicy.commands.options import SimplifyRequest
 from treepolicy.commands.searching import SavedSearch, SearchResult
 from treepolicy.commands.show import describe_test
-from treepolicy.errors import InputError
+from treepolicy.errors import InputError, OutputError
 from treepolicy.files import check_writable, write_file
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.printing import format_rules
@@ -36,7 +36,9 @@ def simplify(request: SimplifyRequest) -> "Simplified":
     """
     path = policy_path(request.out, "simplify")
     if path is not None and request.frontier:
-        check_writable(_frontier_plot(path))
+        check_writable(plot := _frontier_plot(path))
+        if any(is_stored_in(request.policy, file) for file in plot.parent.glob("*-terms.json")):
+            raise OutputError(f"The new frontier would replace {request.policy}. Change -o.")
     search = SavedSearch(request, request.policy, path)
     constraints = Constraints(search.requirements, search.start.schema)
     start = constraints.with_other_guards_released(search.start)
