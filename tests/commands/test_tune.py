@@ -47,3 +47,25 @@ def test_a_limit_that_no_value_keeps_exits_1(cli):
     flags = ("--env", SIGN, "-n", 2_000, "--workers", 1, "--no-test", "--json")
     code, out, _ = cli("tune", "rules.txt", "-o", "t.txt", "--require", "mean return >= 9", *flags)
     assert (code, json.loads(out)["requirements_met"]) == (1, False)
+
+
+@pytest.mark.slow
+def test_tuning_in_place_under_changed_requirements_leaves_rules_that_keep_to_them():
+    for least, action in ((1, "wait"), (2, "buy"), (1, "wait")):
+        lines = [f"const least = {least}", "require mean return >= least"]
+        Path("needs.txt").write_text("\n".join([*lines, f"fallback action = {action}"]))
+        briefly = QUICK | {"n_timesteps": 1, "test": False}
+        result = tp.tune("rules.txt", "rules.txt", requirements="needs.txt", **briefly)
+        saved = tp.load("rules.txt", SIGN)
+        assert sorted(saved.provenance.requirements) == lines
+        assert saved.fallback == result.policy.fallback
+
+
+@pytest.mark.parametrize("name", ["level", "scale"])
+def test_requirements_that_change_a_number_of_the_rules_are_refused(name):
+    Path("rules.txt").write_text("const scale = 1\n" + RULES.replace("> level", "> scale * level"))
+    require = [f"const {name} = 2", f"mean return >= {name}"]
+    Path("needs.txt").write_text("\nrequire ".join(require))
+    with pytest.raises(tp.TreePolicyError, match=f"already a .*const '{name}'"):
+        tp.tune("rules.txt", "tuned.txt", requirements="needs.txt", **QUICK)
+    assert not Path("tuned.txt").exists()

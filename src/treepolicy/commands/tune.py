@@ -11,8 +11,8 @@ from treepolicy.environments.loading import load_for_task
 from treepolicy.errors import InputError, PolicyError
 from treepolicy.files import MEGABYTE, edited, read_text
 from treepolicy.language import format_number
-from treepolicy.language.parameters import parameters_of, with_values
-from treepolicy.language.tokens import Source
+from treepolicy.language.parameters import parameters_of, take_constants, with_values
+from treepolicy.language.tokens import Source, Statement
 from treepolicy.policy import TreePolicy
 from treepolicy.policy.parsing import parse_rules
 from treepolicy.printing import text_table
@@ -98,6 +98,8 @@ def tune(request: TuneRequest) -> Tuned:
                 f"The encoding of {name} cannot hold the requirements. Save it as UTF-8."
             ) from error
 
+    # A name that both declare is refused now, or the result could not be read.
+    parameters_of(tuned(text, space.start), source=f"{name}, with its requirements")
     constraints = Constraints(wanted, start.schema, guarded=False)
     outcome, test = search.run(space, constraints, save)
     best, values = outcome.policy, space.values_of(outcome.policy)
@@ -127,17 +129,28 @@ def _with_requirements(text: str, requirements: Requirements) -> str:
     """Those that the text states stay where they are, and the others go at its end."""
     ending = next(iter(re.findall(r"\r\n?", text)), "\n")
     rows, missing = re.findall(r"[^\r\n]*(?:\r\n?|\n)|.+", text), list(requirements.lines)
-    for statement in Source(text, "The rules").statements():
-        is_required = statement.keyword in ("when", "always", "require", "vary")
+    statements = Source(text, "The rules").statements()
+    replaced = _replaced(statements, Source("\n".join(missing), "The requirements").statements())
+    for statement in statements:
         if statement.as_one_line() in missing:
             missing.remove(statement.as_one_line())
-        elif is_required and len(statement.tokens) > 1:  # Replaced, or left out on request.
+        elif statement in replaced:
             rows = ["" if number in statement.lines else row for number, row in enumerate(rows)]
     kept = "".join(rows)
     if not missing:
         return kept
     stored = dict(zip(requirements.lines, requirements.stored_lines, strict=False))
     return ending.join([kept.rstrip("\r\n\x1a"), "", *map(stored.get, missing, missing), ""])
+
+
+def _replaced(own: list[Statement], given: list[Statement]) -> list[Statement]:
+    """Its claims, limits and scenarios, and what is given anew, unless other lines read that."""
+    words = {"when", "always", "require", "vary"} | {one.keyword for one in given} & {"fallback"}
+    lines = [one for one in own if one.keyword in words and len(one.tokens) > 1]
+    names = take_constants(given)[0]
+    constants = [one for one in own if one.keyword == "const" and one.peek(1).value in names]
+    read = {token.value for one in own if one not in lines + constants for token in one.tokens}
+    return lines + [one for one in constants if one.peek(1).value not in read]
 
 
 def _unproved(policy: TreePolicy, requirements: Requirements) -> object:
