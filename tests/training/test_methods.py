@@ -63,6 +63,7 @@ def test_the_options_choose_the_method(options, label):
         ({"policy": DecisionTreeClassifier(), "max_splits": 2}, "size of its own"),
         ({"policy": "mlp", "depth": 2}, "MLP baseline has none"),
         ({"hyperparams": {"simplification.frontier": True}}, "simplify --frontier"),
+        ({"policy": "em", "config": {"distillation": None}}, "distillation: Input should be"),
         ({"algo": dict}, "class of Stable-Baselines3"),
         ({"callback": 3}, "callback takes"),
     ],

@@ -107,6 +107,7 @@ def resolve_recipe(
     # A run stops at a plateau unless a recipe for this task, or the user, has set its length.
     if not has_teacher and "n_timesteps" not in own | asked:
         layers.insert(0, {"patience": _VALIDATIONS_WITHOUT_GAIN})
+    merged(asked)  # Refuses a section of the wrong shape, before it is read.
     has_length = student or {"rounds", "max_env_steps"} & set(asked.get("distillation", ()))
     if distils and not has_length:
         layers.insert(0, {"distillation": {"patience": _ROUNDS_WITHOUT_GAIN}})
