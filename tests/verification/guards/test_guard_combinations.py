@@ -184,3 +184,21 @@ def test_a_guard_holds_in_float32_too(then, form):
         )
         guards = guards_of(policy, [f"when dwell > 58.1 then {then}"])
         assert prove(guards.finish(policy), guards.claims[0], numbers="float32").status == "proved"
+
+
+@pytest.mark.parametrize(
+    ("claims", "expected"),
+    [
+        (["when x > 0.5 then action != left"], [0, 1, 2]),
+        (["when mode == 0 then action == left", "when mode == 1 then action == right"], [0, 1, 2]),
+        (["when mode != 0 and mode != 1 then action == right"], [0, 1, 1]),
+    ],
+)
+def test_a_value_that_an_inferred_category_does_not_list_is_guarded_as_any_other(claims, expected):
+    policy = tp.from_rules(
+        "input mode from 0 to 9 inferred as category 0 to 1\ninput x from 0 to 1\n"
+        "actions left, right, stop\nif mode == 0: left\nelif mode == 1: right\nelse: stop"
+    )
+    guards = guards_of(policy, claims)
+    for guarded in (guards.apply(policy), guards.finish(policy)):
+        assert [guarded.act([mode, 0]) for mode in range(3)] == expected

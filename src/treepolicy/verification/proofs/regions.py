@@ -48,8 +48,7 @@ class Region:
         categories = (index for index, column in enumerate(columns) if column.equals is not None)
         runs = [list(run) for _, run in groupby(categories, lambda index: columns[index].source)]
         # A category that was only inferred may take a value that it does not list.
-        closed = (run for run in runs if not (run[0] in plain and columns[run[0]].feature.inferred))
-        one_hot = tuple(range(run[0], run[-1] + 1) for run in closed)
+        one_hot = tuple(range(r[0], r[-1] + 1) for r in runs if not columns[r[0]].feature.inferred)
         typed = [(i, c.feature) for i, c in enumerate(columns) if i not in plain]
         binary = frozenset(i for i, f in typed if f.kind == "flag" and not f.inferred).union(*runs)
         whole = frozenset(i for i, f in typed if f.kind == "integer")
