@@ -207,3 +207,30 @@ def test_a_signal_hides_the_excluded_feature_of_its_name():
 def test_a_signal_that_does_not_fit_float32_is_refused(signal):
     with pytest.raises(PolicyError, match="for float32"):
         check(yes_if("s > 0", f"s = {signal}"), None, numbers="float32")
+
+
+def with_a_fallback(signal, *lines):
+    header = "input level from -1 to 1\ninput flow from 0 to 1\noutput valve from 0 to 100\n"
+    body = "\n".join([f"signal head = {signal}", "fallback valve = 100", *lines])
+    return tp.from_rules(f"{header}{body}\nif head > 0.5: valve = 10\nelse: valve = 20")
+
+
+@NUMBERS
+@pytest.mark.parametrize(
+    "signal", ["sqrt(level)", "min(flow / level, 1)", "smooth(sqrt(1 / (level + 2) - 0.4), 3)"]
+)
+def test_a_claim_must_hold_for_the_fallback_where_a_signal_has_no_value(signal, numbers):
+    policy = with_a_fallback(signal)
+    example = check(policy, None, "valve <= 50", numbers=numbers).counterexample
+    assert policy.controller().act(example.observation) == example.action == 100
+    assert check(policy, None, "valve >= 10", numbers=numbers).holds
+    assert check(policy, "0.1 < level < 0.4", "valve <= 50", numbers=numbers).holds
+    assert check(policy, "head < 2", "valve <= 50", numbers=numbers).holds
+
+
+def test_on_a_faulty_step_only_a_recorded_claim_is_known_to_be_guarded():
+    policy = with_a_fallback("sqrt(level)", "when flow > 0.5 then valve <= 50")
+    assert policy.act([-1, 1]) == 50
+    other, recorded = tp.check(policy, then="valve >= 10 and valve != 50")
+    assert (other.status, recorded.status) == ("undecided", "proved")
+    assert "<head is faulty>=1" in other.note

@@ -211,11 +211,13 @@ class Guards:
     def _without_unused_signals(self, policy: TreePolicy) -> TreePolicy:
         """Those that a claim names must stay, or it could not be read again."""
         lines = policy.provenance.requirements
-        claiming = policy.with_provenance(requirements=tuple(c.text for c in self.claims))
-        return claiming.played.with_provenance(requirements=lines)
+        return self._claiming(policy).played.with_provenance(requirements=lines)
+
+    def _claiming(self, policy: TreePolicy) -> TreePolicy:
+        return policy.with_provenance(requirements=tuple(claim.text for claim in self.claims))
 
     def _unproved(self, policy: TreePolicy, numbers: str = "float64") -> Verdict | None:
-        verdicts = (prove(policy, claim, numbers=numbers) for claim in self.claims)
+        verdicts = (prove(self._claiming(policy), claim, numbers=numbers) for claim in self.claims)
         broken = ("counterexample", "undecided")
         return next((verdict for verdict in verdicts if verdict.status in broken), None)
 

@@ -23,10 +23,12 @@ from treepolicy.language.literals import format_name
 from treepolicy.policy import Feature, Floats, Graph, ProductGraph, Schema, Signal, TreePolicy
 from treepolicy.policy.arithmetic import EVERYTHING, FLOAT64, MIN_PROOF_RANGE, Arithmetic
 from treepolicy.policy.arrays import Terms
+from treepolicy.policy.scopes import claimed_conditions
 from treepolicy.policy.single_precision import arithmetic_of
 from treepolicy.verification.proofs.cases import Case, Segment, is_clamped, segments
 from treepolicy.verification.proofs.claims import Claim, Vocabulary, with_claimed_signals
 from treepolicy.verification.proofs.definitions import halving, needed_in, open_question, tightened
+from treepolicy.verification.proofs.faulty_steps import at_each_fault
 from treepolicy.verification.proofs.forms import constant_policy
 from treepolicy.verification.proofs.linear_programs import Solver
 from treepolicy.verification.proofs.regions import Region
@@ -80,8 +82,10 @@ def prove(
             status, reach, note = "vacuous", search.reach, _reach_note(search)
     if reach < MIN_PROOF_RANGE:
         return verdict("undecided", note, "Declare narrower bounds.")
-    is_masked = schema.masked and status == "proved" and vocabulary.mentions_action(violation)
-    return verdict(status, _MASKED if is_masked else "", note)
+    if status != "proved" or not vocabulary.mentions_action(violation):
+        return verdict(status, note)
+    doubt = _on_faulty_steps(policy, claim, partial(prove, budget=budget, numbers=numbers))
+    return doubt or verdict(status, _MASKED if schema.masked else "", note)
 
 
 def refuse_vacuous(claims: Iterable[Claim], policy: TreePolicy | None = None) -> None:
@@ -93,6 +97,27 @@ def refuse_vacuous(claims: Iterable[Claim], policy: TreePolicy | None = None) ->
                 "No observation within the declared bounds meets the condition of this claim, so "
                 f"it says nothing:\n    {claim.text}\nCheck its numbers and units, or the bounds."
             )
+
+
+def _on_faulty_steps(
+    policy: TreePolicy, claim: Claim, decide: Callable[[TreePolicy, Claim], Verdict]
+) -> Verdict | None:
+    """None if it holds there too. The fallback acts, behind the guards of the recorded claims."""
+    recorded, row, actions = policy.provenance.requirements, policy.fallback, policy.schema.actions
+    is_guarded = bool(claimed_conditions(policy.schema, recorded))
+    if claim.text in recorded or (row is None and not is_guarded):
+        return None
+    actions = actions.with_heads([h.with_rule("clip") if h.curve else h for h in actions.heads])
+    outputs = None if row is None else actions.leaf_row(row).tolist()
+    for asked in at_each_fault(policy, claim):
+        fallback = constant_policy(replace(asked.schema, actions=actions), outputs)
+        verdict = decide(fallback, replace(asked, then=ALWAYS.negated()) if is_guarded else asked)
+        if is_guarded and (example := verdict.counterexample):
+            note = f"No rule acts at {example.given}. Require the claim, so that a guard keeps it."
+            return replace(verdict, status="undecided", counterexample=None, note=note)
+        if verdict.status in ("counterexample", "undecided"):
+            return verdict
+    return None
 
 
 def _as_seen(policy: TreePolicy) -> Schema:
