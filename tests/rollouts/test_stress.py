@@ -76,6 +76,22 @@ def test_a_mean_is_judged_on_random_episodes_and_not_on_the_worst():
     assert statuses == ["broken", "undecided", "met"]
 
 
+@pytest.mark.parametrize(
+    ("limit", "edge"), [("mean peak:max <= 2.2", 2.71), ("95% peak:max <= 2.9", 2.637)]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_mean_or_a_share_widens_only_as_far_as_its_episodes_show(limit, edge, seed):
+    # Here the peak is c + 0.345, and c is uniform from 1 to the range's upper end.
+    (c,) = stress(limit, vary=["c: 1 to 2"], steps=1500, seed=seed).widening
+    assert c.high.kept <= edge < (c.high.broken or np.inf)
+
+
+def test_a_claim_is_proved_for_what_stress_saw_beyond_the_bounds():
+    rules = "input x from 0 to 0.5\noutput u from 0 to 1\nif 0.6 < x < 0.600001: u = 1\nelse: u = 0"
+    found = tp.stress(tp.from_rules(rules), Hill, require=["always u <= 0.5"], n_timesteps=20)
+    assert found.exit_code == 1 and found.compliance.claims[0].counterexample.values["x"] > 0.6
+
+
 def test_scenarios_and_seeds_are_searched_and_one_that_was_not_played_is_no_pass():
     found = stress("peak:max <= 2", vary=["shift: 0, 1, 0.5"], steps=30).to_dict()["worst"][0]
     assert found["scenario"] == "shift 1" and found["value"] > peak(0, shift=1) - 0.01

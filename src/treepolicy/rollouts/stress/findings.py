@@ -12,6 +12,7 @@ from treepolicy.environments.task import Task
 from treepolicy.errors import ExitCode, InputError
 from treepolicy.language import format_number
 from treepolicy.language.conditions import ALWAYS
+from treepolicy.phrasing import counted
 from treepolicy.policy import Controller, TreePolicy
 from treepolicy.printing import Cell, Table
 from treepolicy.progress import progress
@@ -115,7 +116,7 @@ class Stress:
 
     @property
     def headline(self) -> str:
-        return f"After {self.episodes:,} episodes of stress: {self.compliance.headline}"
+        return f"After {counted(self.episodes, 'episode')} of stress: {self.compliance.headline}"
 
     def tables(self) -> list[Table]:
         def row(one: WorstCase) -> list[Cell]:
@@ -218,11 +219,11 @@ def stress_test(
 def _evidence(search: WorstCaseSearch, limit: Limit) -> Evidence:
     """In the scenario where it is worst."""
     seeds, values = np.array(search.seeds), search.measures[limit.measure]
-    counted = np.array(search.is_random) | limit.is_on_every_episode
+    is_counted = np.array(search.is_random) | limit.is_on_every_episode
     each = (
         Evidence.of(limit, values[here], seeds[here] % RESET_SEEDS, scenario.name)
         for index, scenario in enumerate(search.scenarios)
-        if (here := counted & (seeds % len(search.scenarios) == index)).any()
+        if (here := is_counted & (seeds % len(search.scenarios) == index)).any()
     )
     return max(each, key=lambda e: (e.status == "broken", not e.is_met, limit.shortfall(e.mean)))
 
@@ -248,6 +249,7 @@ class _ClaimWatch:
                 self._never_applied.remove(claim)
         if self._policy is not None and episodes.visits is not None:
             parts = self._policy.subpolicies
+            self._policy = episodes.recorded_in(self._policy)  # A proof covers what it has seen.
             notes = (part.notes.get(split, "") for part in parts for split in range(part.n_splits))
             for note, (_, yes) in zip(notes, episodes.visits.tolist(), strict=True):
                 self._yes_visits.update(dict.fromkeys(note.splitlines(), yes))

@@ -17,11 +17,12 @@ from functools import cache
 import numpy as np
 
 from treepolicy.environments.seeds import derived_seeds
-from treepolicy.errors import EnvError
+from treepolicy.errors import EnvError, InputError
 from treepolicy.language import format_number
 from treepolicy.policy import Floats
 from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recording
 from treepolicy.rollouts.evaluator import Evaluator, Player
+from treepolicy.verification.requirements.evidence import Evidence
 from treepolicy.verification.requirements.limits import Limit
 from treepolicy.verification.requirements.scenarios import (
     MAX_DELAY,
@@ -51,7 +52,7 @@ _NOISE = 0.001  # The share of a measure's variance that the model leaves to cha
 
 # An end moves by these shares of the range's width until a limit breaks, and then back by halves.
 _STRIDES, _HALVINGS = (0.25, 0.5, 1.0, 2.0), 3
-_WORST_SEEDS, _RANDOM_SEEDS = 3, 10
+_WORST_SEEDS, _RANDOM_SEEDS = 3, 30
 
 # Plays these seeds in these scenarios, or gives None if the budget does not allow it.
 Play = Callable[[list[Scenario], list[int]], Episodes | None]
@@ -220,7 +221,7 @@ class End:
 
     def __str__(self) -> str:
         if self.broken is None:
-            return f"{format_number(self.kept)}, and no further was tried"
+            return f"{format_number(self.kept)}, and no further was shown"
         return f"{format_number(self.kept)}; {format_number(self.broken)} breaks {self.cause}"
 
 
@@ -274,7 +275,7 @@ def _moving(
 def _broken_by(
     search: WorstCaseSearch, play: Play, factor: Factor, own: Range, wider: Range
 ) -> str | None:
-    """What breaks in the wider range; empty if nothing does, and None without the budget to see.
+    """What breaks in the wider range; empty if nothing does, and None if that stays unknown.
 
     It plays each limit's worst episodes at the new end, and for a mean or a share random ones.
     """
@@ -290,6 +291,7 @@ def _broken_by(
         shares[factor] = float(wider.low == own.low)
         return seed_for(count, seed % RESET_SEEDS, list(shares.values()))
 
+    is_known = True
     for limit in search.limits:
         ranked = [e for e in search.ranked(limit) if has_range[search.seeds[e] % count]]
         if not ranked:
@@ -299,18 +301,17 @@ def _broken_by(
             unlike = [s for s in search.worst_seeds(limit, _WORST_SEEDS) if has_range[s % count]]
             seeds = list(map(at_new_end, dict.fromkeys([worst, *unlike])))
         else:
-            random = itertools.compress(search.seeds, search.is_random)
-            seeds = [seed for seed in random if (seed - worst) % count == 0][:_RANDOM_SEEDS]
+            is_here = np.array(search.is_random) & (np.array(search.seeds) % count == worst % count)
+            seeds = list(itertools.compress(search.seeds, is_here))
+            first = search.measures[limit.measure][is_here][:_RANDOM_SEEDS]
+            seeds = seeds[: Evidence.of(limit, first, seeds[:_RANDOM_SEEDS]).episodes_needed]
         try:
             if (episodes := play(scenarios, seeds)) is None:
                 return None
-        except EnvError:
+            status = Evidence.of(limit, episodes.by_measure[limit.measure], seeds).status
+        except (EnvError, InputError):  # It failed, or did not report the measure.
             return "the environment"
-        values = episodes.by_measure[limit.measure]
-        if limit.over == "mean":
-            is_broken = bool(limit.shortfall(values.mean()) > 0)
-        else:
-            is_broken = bool(np.mean(limit.shortfall(values) <= 0) < limit.share)
-        if is_broken:
+        if status == "broken":
             return f"'{limit.text}'"
-    return ""
+        is_known &= status == "met"
+    return "" if is_known else None
