@@ -184,6 +184,22 @@ def test_a_compiled_episode_leaves_a_faulty_input_to_the_fallback():
         )
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "signal high = sqrt(level - 0.5) > 0.1\nif high: flow = 0\nelse: flow = 0.1",
+        "signal head = sqrt(level - 0.5)\nif level < 0.6: flow = 0\nelse: flow = 0.1 * head",
+    ],
+)
+def test_a_compiled_episode_sees_a_fault_that_no_sum_on_its_path_shows(rules):
+    policy = tp.from_rules(rules, Basin).with_fallback([0.5])
+    with evaluator_of(Basin) as evaluator:
+        fast = evaluator.play_all([policy] * 4, range(2), STEPS, fast=True)[0]
+        single = evaluator.play(policy, range(2), STEPS)
+    assert 0.5 in np.ravel(single.actions)
+    np.testing.assert_allclose(fast.actions, single.actions, atol=1e-5)
+
+
 def test_neither_a_range_nor_a_new_structure_compiles_again():
     policies = [tp.from_rules(rules, Basin) for rules in RULES]
     recording = Recording(parse_metrics("plant.drain:last"))

@@ -16,10 +16,11 @@ from treepolicy.environments.gymnax_env import GymnaxVectorEnv
 from treepolicy.language.arithmetic import ON_ARRAYS
 from treepolicy.policy import Flags, Floats, Ints, Schema, TreePolicy
 from treepolicy.policy.compiled import sparse_rows
-from treepolicy.policy.faults import column_expressions
+from treepolicy.policy.faults import Checks, column_expressions
 from treepolicy.policy.heads.base import Output
 from treepolicy.policy.signals.program import Interpreter
 from treepolicy.rollouts.episodes import Recorder
+from treepolicy.verification.proofs.forms import constant_policy
 
 _STEPS_A_CALL = 50
 # Rows and their terms are padded to these times a power of 4, since each size is compiled.
@@ -36,6 +37,7 @@ class _Rules(NamedTuple):
     """A row for each split and for each output of each leaf, and for each output and copy the row
     to start from. A split's `children` are rows, and a leaf's are its own. Output `k` of a leaf
     lies `offsets[k, copy]` rows after its first. Padding terms read a column of zeros.
+    `is_checked[k, copy]` says whether the rules depend on check `k` of `faults`.
     """
 
     columns: Any
@@ -46,6 +48,7 @@ class _Rules(NamedTuple):
     offsets: Ints
     depth: int
     is_bounded: Any
+    is_checked: Flags
 
 
 def play(
@@ -124,7 +127,17 @@ def _packed(policies: Sequence[TreePolicy], dtype: Any) -> _Rules:
         offsets,
         max(policy.depth for policy in distinct.values()),
         np.array([policy.fallback is not None for policy in policies]),
+        _checks_of(policies[0].schema) @ np.transpose([one.read_columns for one in policies]) > 0,
     )
+
+
+@functools.lru_cache(16)
+def _checks_of(schema: Schema) -> Floats:
+    """1 where an input or a value, as a row, can spoil a column."""
+    checks = Checks(constant_policy(schema))
+    every = range(len(schema.features) + len(schema.program.values))
+    columns = [np.isin(every, [*checks.of([tree])]) for tree in column_expressions(schema)]
+    return np.array(columns, float).T
 
 
 def _padded(count: int, least: int) -> int:
@@ -146,7 +159,8 @@ def _compiled(env: Any, schema: Schema) -> Any:
         sums = _leaf_outputs(rules, x)
         actions = _rows([_value(one, sums[one.index]) for one in schema.actions.outputs], memory)
         is_outside = rules.is_bounded & ((inputs < least) | (inputs > most)).any(0)
-        is_faulty = is_outside | ~jnp.isfinite(sums).all(0)
+        is_lost = ~jnp.isfinite(_rows([*inputs, *places[signals.first_value :]], memory))
+        is_faulty = is_outside | (rules.is_checked & is_lost).any(0) | ~jnp.isfinite(sums).all(0)
 
         updated = _rows(signals.next_state([*places, *actions]), memory)
         given = actions.T.reshape(n_copies, *env.action.shape)
