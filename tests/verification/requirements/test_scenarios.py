@@ -123,3 +123,10 @@ def test_private_values_are_not_recorded_and_are_asked_for_again():
     with pytest.raises(InputError, match="'vary weather' are private"):
         requirements_for(TASK, policy)
     assert requirements_for(TASK, policy, vary=lines).scenarios == required.scenarios
+
+
+def test_a_sensor_is_not_varied_where_the_policy_has_other_digits_than_the_task():
+    whole = {"features": ["state"]}
+    policy = tp.from_rules("if row > 1: north\nelse: south", "Taxi-v4")
+    with pytest.raises(InputError, match="split a state into other digits"):
+        tp.evaluate(policy, "Taxi-v4", describe=whole, vary=["sensor column fault: stuck"])

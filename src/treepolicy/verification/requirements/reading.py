@@ -106,7 +106,7 @@ def requirements_for(
         recorded=recorded,
     )
     refuse_vacuous(found.claims, policy)
-    check_scenarios(task, found.scenarios)
+    check_scenarios(task, found.scenarios, task.schema if policy is None else policy.schema)
     if found.fallback is not None:
         return found
     if policy is None and any("lost" in one.by_place("fault").values() for one in found.scenarios):

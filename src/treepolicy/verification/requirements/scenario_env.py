@@ -55,10 +55,16 @@ def horizon_of(task: Task, scenarios: Sequence[Scenario]) -> int:
     return step
 
 
-def check_scenarios(task: Task, scenarios: Sequence[Scenario]) -> None:
+def check_scenarios(task: Task, scenarios: Sequence[Scenario], read_on: Schema) -> None:
     """Make each once, at both ends of its ranges, so that a mistake shows before any work."""
     kinds = {factor.kind for scenario in scenarios for factor in scenario.values}
-    if task.environment.frame_stack and kinds - {"argument", "delay"}:
+    has_sensors = kinds - {"argument", "delay"}
+    if has_sensors and read_on.digits != task.schema.digits:
+        raise InputError(
+            "The policy and the environment split a state into other digits, so 'vary sensor' "
+            "would reach another feature. Pass the policy's own description with --describe."
+        )
+    if has_sensors and task.environment.frame_stack:
         raise InputError(
             "A sensor's error would reach only one of the stacked frames. Add it in the "
             "environment, and vary that argument."
