@@ -44,3 +44,11 @@ def test_a_clamp_or_a_fallback_is_told_though_it_is_in_no_rule():
         ("t is clamped to [-1.0, 1.0]", "t is clamped to [-2.0, 1.0]", ""),
         ("fallback a", None, ""),
     ]
+
+
+def test_bounds_are_told_where_they_decide_when_the_fallback_acts():
+    rules = "input t from 0 to {}\nactions a, b\n{}if t > 1: b\nelse: a"
+    before, after = (rules.format(high, "fallback action = a\n") for high in (9, 5))
+    told = ("t is faulty outside [0.0, 9.0]", "t is faulty outside [0.0, 5.0]", "")
+    assert changes(before, after) == [told]
+    assert changes(rules.format(9, ""), rules.format(5, "")) == []

@@ -322,15 +322,19 @@ def _unmatched(rules: _Rules, split: int, side: int, told: set[Any]) -> Iterator
 
 
 def _changed_settings(before: TreePolicy, after: TreePolicy) -> Iterator[RuleChange]:
-    """What decides an action, and is in no node: clamps, and the fallback."""
-    for (old, was), (new, now) in zip(_settings(before), _settings(after), strict=True):
+    """What decides an action, and is in no node: clamps, the fallback, and where that acts."""
+    is_bounded = None not in (before.fallback, after.fallback)
+    settings = (_settings(one, is_bounded) for one in (before, after))
+    for (old, was), (new, now) in zip(*settings, strict=True):
         if old != new:
             yield RuleChange("changed" if was and now else "added" if now else "removed", was, now)
 
 
-def _settings(policy: TreePolicy) -> Iterator[tuple[object, Any]]:
+def _settings(policy: TreePolicy, is_bounded: bool) -> Iterator[tuple[object, Any]]:
     """Each with its words, or None for both."""
     for one, *_ in policy.schema.entries:
         yield one.clamp, one.clamp and f"{one.name} is clamped to {list(one.clamp)}"
+        if is_bounded and not one.digit_of:
+            yield one.bounds, f"{one.name} is faulty outside {list(one.bounds)}"
     actions, row = policy.schema.actions, policy.fallback
     yield row, row and f"fallback {actions.describe(actions.from_row(row), format_number)}"
