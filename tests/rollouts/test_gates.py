@@ -67,6 +67,36 @@ def test_a_player_without_rules_can_break_a_claim_but_not_prove_it(action, is_me
     assert (result.to_dict()["requirements_met"], result.exit_code) == (is_met, code)
 
 
+class Probe(gym.Env):
+    """Its second step shows `reading`."""
+
+    observation_space = gym.spaces.Tuple([gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)])
+    action_space = gym.spaces.Discrete(2)
+    metadata = {"feature_names": ["level", "mode"], "action_names": ["shut", "open"]}
+
+    def __init__(self, reading=(1, 0)):
+        self.readings = [(np.float32([level]), mode) for level, mode in [(1, 0), reading]]
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.readings[0], {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.readings[1], 0.0, self.steps == 2, False, {}
+
+
+@pytest.mark.filterwarnings("ignore:.*observation space")
+@pytest.mark.parametrize(("when", "reading"), [("mode is not 0", (1, 2)), ("low", (0, 0))])
+def test_a_claim_says_nothing_of_a_step_on_which_what_it_reads_is_faulty(when, reading):
+    rules = f"signal low = 1 / level > 2\nfallback action = open\nif {when}: shut\nelse: open"
+    claim, kwargs = f"when {when} then action == shut", {"reading": reading}
+    result = tp.evaluate(
+        tp.from_rules(rules, Probe), Probe, env_kwargs=kwargs, require=claim, episodes=1
+    )
+    assert (sum(result.faults.values()), result.compliance.is_met) == (1, True)
+
+
 def test_scenarios_alone_check_nothing():
     result = tp.evaluate("random", Kiln, vary="steps: 2, 3", episodes=2)
     assert (result.to_dict()["requirements_met"], result.exit_code) == (None, 0)

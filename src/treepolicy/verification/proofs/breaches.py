@@ -10,6 +10,7 @@ from treepolicy.language.conditions import columns_in, holds
 from treepolicy.policy import Floats, Ints, Schema
 from treepolicy.policy.arithmetic import Arithmetic
 from treepolicy.policy.reference import Reference
+from treepolicy.policy.scopes import with_signals_for
 from treepolicy.policy.single_precision import arithmetic_of
 from treepolicy.verification.proofs.claims import Claim, Vocabulary
 from treepolicy.verification.proofs.forms import constant_policy
@@ -29,6 +30,9 @@ def breaches(
     """
     arithmetic = arithmetic_of(numbers)
     schema = claim.schema.with_signals(claim.signals)
+    # As signals of their own, these show a fault that a comparison or a `min` would hide.
+    parts = (part for tree in schema.expressions for part in tree.walk())
+    schema = with_signals_for(schema, [part for part in parts if part.op in ("/", "sqrt")])
     claim, raw = claim.on(schema).rounded(arithmetic), Vocabulary(schema).raw
     read = {raw.columns[c].source for c in columns_in(claim.rule) if c < len(raw.columns)}
     read.update(*schema.operands.values())
@@ -39,6 +43,8 @@ def breaches(
     inputs = np.where(is_read[:count], inputs, stand_ins[:count]).astype(numbers).astype(float)
     values = np.hstack([inputs, _signals(schema, inputs, actions, lengths, arithmetic)])
     is_healthy = np.isfinite(values).all(axis=1)
+    for source, feature in raw.categories:
+        is_healthy &= np.isin(values[:, source], feature.start + np.arange(feature.n_values))
     observed = raw.feature_columns(np.where(is_healthy[:, None], values, stand_ins))
 
     def keeps(taken: Any) -> Any:
