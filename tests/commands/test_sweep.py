@@ -397,6 +397,14 @@ def test_variants_that_only_a_withheld_folder_tells_apart_are_not_pooled():
         tp.sweep(plant, "grow", grid=grid, n_timesteps=100, seeds=1, quiet=True)
 
 
+@pytest.mark.slow
+def test_scenarios_alone_leave_nothing_undecided():
+    brief = {"n_timesteps": 300, "seeds": 1, "test_episodes": 2, "workers": 1, "quiet": True}
+    result = tp.sweep(SIGN, "grow", vary="sensor heat bias: 0, 0.1", **brief)
+    run = tp.train(resume=result.path / result.runs["folder"][0])
+    assert (run.exit_code, result.exit_code) == (0, 0) and "met requirements" not in str(result)
+
+
 def test_numpy_arrays_are_lists():
     request = tp.sweep.request(SIGN, "grow", seeds=np.arange(3, 5), max_terms=np.arange(1, 3))
     assert request.listed_seeds() == [3, 4]

@@ -21,7 +21,7 @@ from treepolicy.policy import TreePolicy
 from treepolicy.privacy import is_withheld, redact
 from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.planning import Plan, opened
-from treepolicy.training.run_folder import RunFolder, read_json
+from treepolicy.training.run_folder import RunFolder, read_json, verdicts_in
 
 _SHARE_OF_TERMS_TO_TRY = 0.6
 
@@ -104,7 +104,7 @@ class Run(os.PathLike[str]):
     def exit_code(self) -> ExitCode:
         if self.evaluation.get("unmet"):
             return ExitCode.NOT_MET
-        return ExitCode.of(self.evaluation.get("requirements_met", True))
+        return ExitCode.of(verdicts_in(self.evaluation).get("requirements_met", True))
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -156,6 +156,13 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.=+-]+", "-", text).strip("-.")[:120] or "env"
 
 
+def verdicts_in(evaluation: dict[str, Any]) -> dict[str, bool | None]:
+    """What a run's evaluation.json says of its goal, and of its claims and limits if it has any."""
+    details = evaluation.get("requirements", {})
+    keys = ["requirements_met"] * bool(details.get("claims") or details.get("limits"))
+    return {key: evaluation[key] for key in (*keys, "goal_met") if key in evaluation}
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(read_text(path, max_bytes=16 * MEGABYTE)))

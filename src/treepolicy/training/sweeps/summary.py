@@ -16,7 +16,7 @@ from treepolicy.errors import ExitCode, TreePolicyError
 from treepolicy.files import write_file, writing
 from treepolicy.privacy import redact
 from treepolicy.rollouts.evaluator import Evaluator
-from treepolicy.training.run_folder import RunFolder, file_name, read_json
+from treepolicy.training.run_folder import RunFolder, file_name, read_json, verdicts_in
 from treepolicy.training.sweeps.aggregation import Aggregate, aggregate, summarise
 from treepolicy.training.sweeps.plan import Job, Variant
 from treepolicy.training.sweeps.tables import summary_tables, to_latex, to_markdown
@@ -86,7 +86,7 @@ def run_row(job: Job, out: Path, error: str | None = None) -> dict[str, Any]:
     row |= {"method": variant.series, "variant": variant.label, "seed": job.seed}
     if error is None:
         result = read_json(RunFolder(out / job.folder).evaluation)
-        row |= {key: result[key] for key in (*_FIGURES, *_VERDICTS) if key in result}
+        row |= {key: result[key] for key in _FIGURES if key in result} | verdicts_in(result)
         for part, keys in (("unsimplified", _FIGURES), ("teacher", ("mean_return", "agreement"))):
             row |= {f"{part}_{k}": v for k, v in result.get(part, {}).items() if k in keys}
         steps = result["env_steps"]
