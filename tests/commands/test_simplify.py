@@ -127,7 +127,7 @@ def test_a_second_command_on_the_same_output_is_refused_at_once():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("--polish-only", "--max-splits", 1), "keeps the structure"),
+        (("--polish-only", "--max-splits", 1), "keep the structure"),
         (("--max-terms-per-split", 0), "max_terms_per_split"),
         (("--tolerance", 5), "less than 1"),
         (("--min-return", "nan"), "finite"),

@@ -108,3 +108,12 @@ def test_a_graph_that_unfolds_too_far_is_refused():
     ladder = Graph(np.ones((40, 2)), np.arange(40), children, ClassLeaves([0, 1]))
     with pytest.raises(UnsupportedError, match="Simplify it first"):
         tp.train(Sign, init=policy_for(Sign).with_graph(ladder))
+
+
+@pytest.mark.slow
+def test_the_search_keeps_the_given_terms_too():
+    start = tp.from_rules("if heat > 0.5:\n  buy\nelse:\n  wait", Sign)
+    recipe = {"n_timesteps": 256, "simplification.n_timesteps": 10_000}
+    asked = {"require": "mean return >= 7", "test_episodes": 2, "workers": 1, "quiet": True}
+    run = tp.train(Sign, init=start, keep_terms=True, hyperparams=recipe, **asked)
+    assert run.policy.n_terms == 1 and "price" not in str(run).partition("Test")[0]

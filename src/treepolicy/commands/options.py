@@ -214,6 +214,7 @@ class TrainRequest(TrainingOptions, RequirementOptions, ResourceOptions, Environ
     def overrides(self) -> dict[str, Any]:
         """The recipe's keys that these options set."""
         keys = {key: getattr(self, name) for name, key in self.recipe_keys.items()}
+        keys["simplification.polish_only"] = self.keep_terms or None
         given = {key: value for key, value in keys.items() if value is not None}
         return {**(self.hyperparams or {}), **given}
 

@@ -32,7 +32,7 @@ class SearchSettings(Document):
         sizes = (self.max_terms, self.max_splits, self.max_terms_per_split)
         if self.polish_only and (self.frontier or self.find_signals or sizes != (None,) * 3):
             raise InputError(
-                "--polish-only keeps the structure, so it cannot go with --max-terms, "
+                "--polish-only and --keep-terms keep the structure, so cannot go with --max-terms, "
                 "--max-splits, --max-terms-per-split, --find-signals or --frontier. Leave one out."
             )
         return self
