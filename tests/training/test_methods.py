@@ -189,7 +189,7 @@ def test_a_callback_follows_distillation_and_the_search_and_can_end_each():
 
     def follow(round):
         seen.append(round)
-        return sum(one.stage == round.stage for one in seen) < 2
+        return np.sum([one.stage == round.stage for one in seen]) < 2
 
     recipe = ROUNDS | {"rounds": 9}
     run = tp.train(Sign, "tnt", teacher=sign, hyperparams=recipe, callback=follow, **BRIEF)

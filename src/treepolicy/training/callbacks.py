@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+import numpy as np
+
 from treepolicy.errors import InputError
 from treepolicy.search import Round
 
@@ -38,15 +40,20 @@ class Callbacks:
 
     def on_round(self, round: Round) -> bool:
         """Whether to go on."""
-        return not [one for one in self._of_rounds if one(round) is False]
+        return not [one for one in self._of_rounds if _is_false(one(round))]
 
     def for_sb3(self) -> list[Any]:
         from stable_baselines3.common.callbacks import ConvertCallback
 
         def converted(function: Any) -> Any:
-            return ConvertCallback(lambda *scopes: function(*scopes) is not False)
+            return ConvertCallback(lambda *scopes: not _is_false(function(*scopes)))
 
         return [one if _is_sb3s(one) else converted(one) for one in self._of_learning]
+
+
+def _is_false(answer: object) -> bool:
+    """None goes on, and a comparison of returns gives NumPy's False."""
+    return answer is False or answer is np.False_
 
 
 def _is_sb3s(callback: Any) -> bool:
