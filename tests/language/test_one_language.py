@@ -247,3 +247,48 @@ def test_any_constant_prints_as_its_value_and_reads_back(rule):
     for value in policy.act_batch(rng.normal(size=(20, 2))).ravel():
         assert min(abs(value - one) for one in printed) < 1e-6
     assert tp.from_rules(str(policy)) == policy
+
+
+NOT_LINEAR = {
+    "x * y": lambda x, y, past: x * y,
+    "x / (y + 1)": lambda x, y, past: x / (y + 1),
+    "sqrt(abs(x))": lambda x, y, past: math.sqrt(abs(x)),
+    "3 * abs(x) + max(x, y)": lambda x, y, past: 3 * abs(x) + max(x, y),
+    "y * tanh(x)": lambda x, y, past: y * math.tanh(x),
+    "delay(x, 2) - x": lambda x, y, past: past[max(len(past) - 3, 0)] - x,
+}
+
+
+@pytest.mark.parametrize("text", NOT_LINEAR)
+def test_a_rule_takes_what_a_signal_takes(text):
+    rows = np.random.default_rng(0).uniform([-5, 1], [5, 4], (30, 2)).tolist()
+    xs = [x for x, _ in rows]
+    values = [NOT_LINEAR[text](x, y, xs[: k + 1]) for k, (x, y) in enumerate(rows)]
+    cut = round(float(np.mean(values)), 2)
+    policy = tp.from_rules(
+        f"{HEAD}if {text} > {cut}: u = clip(50 + {text}, 0, 200)\nelse: u = 100 + {text}"
+    )
+    expected = [value + (50 if value > cut else 100) for value in values]
+    for one in (
+        policy,
+        from_json(to_json(policy)),
+        tp.from_rules(format_rules(policy, header=True)),
+    ):
+        assert run(one, rows) == pytest.approx(expected)
+
+
+def test_a_rule_reads_the_last_action_but_no_excluded_feature():
+    assert run(tp.from_rules(f"{HEAD}u = previous(u) + y"), [[0, 1], [0, 2], [0, 4]]) == [1, 3, 7]
+    with pytest.raises(InputError, match="not known until the rules have decided"):
+        tp.from_rules(f"{HEAD}u = u + y")
+    with pytest.raises(InputError, match="signal NAME"):
+        tp.from_rules("input x excluded\ninput y\noutput u\nu = x * y")
+    with pytest.raises(InputError, match="linear in the action"):
+        tp.check(tp.from_rules(f"{HEAD}u = y"), then="u * x < 100")
+
+
+def test_a_param_may_stand_in_a_part_of_a_rule_that_is_not_linear():
+    policy = tp.from_rules(f"{HEAD}param k = 4 from 1 to 9\nu = sqrt(k * y)")
+    again = tp.from_rules(format_rules(from_json(to_json(policy)), header=True))
+    assert again.rule_text == policy.rule_text and run(again, [[0, 4]]) == [4]
+    assert run(with_settings(policy)[0], [[0, 4, 9]]) == [6]

@@ -181,7 +181,6 @@ def test_a_long_signal_is_wrapped():
         ("signal s: 1\npush_left", "as in 'signal speed ="),
         ("signal s =\npush_left", "line 1, .*the line ends"),
         ("push_left\nsignal s = 1", "above the rules"),
-        ("if change(pole_angle) > 0: push_left\nelse: push_right", "signal NAME = change"),
         ("decide action:\n push_left", "several heads"),
         (f"{GAME}action = north, north", "already in the list"),
         (f"{PUMP}mask required\nenable = on\nspeed = 1", "line 7, .*one Discrete space"),

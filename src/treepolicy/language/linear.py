@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from treepolicy.errors import InputError
@@ -32,6 +32,7 @@ from treepolicy.language.tokens import Source, Statement, choose_from
 MAX_CASES = 256
 
 _PIECEWISE = ("abs", "min", "max", "clip")
+_OUTPUT_RULES = ("clip", "tanh")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ def to_condition(tree: Expression, scope: Scope, statement: Statement) -> Condit
 
 def to_sum(tree: Expression, scope: Scope, statement: Statement) -> Sum:
     """A `clip` or a `tanh` stays a call, even of a number."""
-    linear = _Linear(scope, statement, keeps_calls=True)
+    linear = _Linear(scope, statement, is_equation=True, keeps_calls=True)
     if not (value := linear.sum(tree)).is_finite:
         raise linear.too_large(tree)
     return value
@@ -129,22 +130,25 @@ def read_range(statement: Statement, scope: Scope) -> tuple[float, float] | None
     return ends
 
 
-def nonlinear_parts(tree: Expression) -> Iterator[Expression]:
-    """The largest parts that need a signal, since neither a sum nor a condition can hold them."""
-    waiting = [tree]
+def nonlinear_parts(tree: Expression, *, is_equation: bool = False) -> Iterator[Expression]:
+    """The largest parts that need a signal, since a condition or an equation cannot hold them."""
+    waiting, calls = [tree], _OUTPUT_RULES if is_equation else _PIECEWISE
     while waiting:
         node = waiting.pop()
         fixed = [operand.is_constant for operand in node.operands]
         is_scaled = (node.op == "*" and any(fixed)) or (node.op == "/" and fixed[1])
-        if is_scaled or node.op in ("+", "-", "neg", *_PIECEWISE, *TRUTH_OPS):
+        if is_scaled or node.op in ("+", "-", "neg", *calls, *TRUTH_OPS):
             waiting += reversed(node.operands)
         elif node.operands and not node.is_constant:
             yield node
 
 
+@dataclass
 class _Linear:
-    def __init__(self, scope: Scope, statement: Statement, *, keeps_calls: bool = False) -> None:
-        self._scope, self._statement, self._keeps_calls = scope, statement, keeps_calls
+    scope: Scope
+    statement: Statement
+    is_equation: bool = False
+    keeps_calls: bool = False
 
     def too_large(self, tree: Expression) -> InputError:
         start = min(node.at for node in tree.walk() if node.at) if tree.at else 0
@@ -204,7 +208,7 @@ class _Linear:
     def _threshold(self, value: Sum) -> float:
         """A literal that is compared with one float32 feature means that float32."""
         if len(terms := value.terms) == 1 and abs(terms[0][1]) == 1:
-            for variable in self._scope.variables.values():
+            for variable in self.scope.variables.values():
                 if variable.column == terms[0][0]:
                     return variable.threshold(-value.constant)
         return -value.constant
@@ -217,7 +221,7 @@ class _Linear:
         if variable and (variable.is_flag or variable.may_be_flag):
             # As in Python, a number is true unless it is 0.
             return Inequality(value.terms, 0.5 if variable.is_flag else 0.0)
-        statement, last = self._statement, max(node.at for node in tree.walk())
+        statement, last = self.statement, max(node.at for node in tree.walk())
         statement.position = sum(token.start <= last for token in statement.tokens)
         if not variable or variable.labels:
             raise statement.expected("a comparison such as > 0")
@@ -241,27 +245,26 @@ class _Linear:
             return self._indicator(tree)
         if tree.op in ("*", "/") and (product := self._scaled(tree)):
             return product
-        is_kept = self._keeps_calls and tree.op in ("clip", "tanh")
+        is_kept = self.keeps_calls and tree.op in _OUTPUT_RULES
         if tree.is_constant and not is_kept:
             return Sum(constant=self.value(tree))
-        if tree.op in _PIECEWISE or is_kept:
+        if is_kept or (tree.op in _PIECEWISE and not self.is_equation):
             is_chain = tree.op in ("min", "max")
             parts = [part for _, part in unchained(tree, tree.op)] if is_chain else tree.operands
-            inner = _Linear(self._scope, self._statement)
+            inner = replace(self, keeps_calls=False)
             return Sum({Call(tree.op, list(map(inner.sum, parts)), tree.at): 1.0})
         if variable := self._variable(tree):
             column, values = self._column(variable, tree), variable.labels.values() or [1]
             return Sum({column + place: float(value) for place, value in enumerate(values)})
-        problem, example = "only a signal can use this function, so", f"{tree.op}(...)"
-        if tree.op in ("*", "/"):
-            problem = "rules are linear: multiply or divide a feature only by a number, or"
-            example = "..."
-        advice = f"give it a name above the rules: signal NAME = {example}"
-        raise self._error(f"{problem} {advice}", tree.at)
+        if tree.reads_action:
+            problem = "a claim is linear in the action, apart from abs, min, max and clip."
+            raise self._error(problem, tree.at)
+        problem = "only a signal can compute this, so give it a name above the rules"
+        raise self._error(f"{problem}: signal NAME = ...", tree.at)
 
     def _scaled(self, tree: Expression) -> Sum | None:
         """A product or a quotient, if it is linear."""
-        check_size(len(unchained(tree, "*", "/")), self._statement, self._scope, tree.at)
+        check_size(len(unchained(tree, "*", "/")), self.statement, self.scope, tree.at)
         left, right = tree.operands
         # In `100 * tanh(0.5)` the left is the factor, so that the call is kept.
         if tree.op == "*" and left.is_constant and (right.op == "tanh" or not right.is_constant):
@@ -284,12 +287,12 @@ class _Linear:
         return value if asked.holds else Sum(constant=1.0).add(value, -1)
 
     def value(self, constant: Expression) -> float:
-        check_size(constant.size, self._statement, self._scope, constant.at)
+        check_size(constant.size, self.statement, self.scope, constant.at)
         return constant_value(constant) + 0.0
 
     def _variable(self, tree: Expression) -> Variable | None:
         """The one that it names, or the signal whose expression it is."""
-        scope = self._scope
+        scope = self.scope
         if tree.op not in NAMED_OPS and tree in scope.signals:
             tree = Expression("signal", index=scope.signals.index(tree))
         return scope.variables[tree] if tree.op in NAMED_OPS else None
@@ -300,7 +303,7 @@ class _Linear:
         return variable.column
 
     def _error(self, problem: str, at: int) -> InputError:
-        return self._statement.source.error(at, problem)
+        return self.statement.source.error(at, problem)
 
 
 def _n_cases(value: Sum) -> int:

@@ -35,7 +35,8 @@ _TOKEN = re.compile(
 )
 # A limit's key and a `vary` line's values are the environment's own, and follow no syntax of ours.
 _METRIC = re.compile(
-    rf"""(?![0-9.]+%)(?:(?P<quoted>{_QUOTED})|(?P<key>[^\s"'<>=!≤≥(%:#][^\s"'<>=!≤≥#]{{0,200}}))
+    rf"""(?![0-9.]+%|\w+\([^)]*:)  # Neither a share, nor a function of a metric.
+    (?:(?P<quoted>{_QUOTED})|(?P<key>[^\s"'<>=!≤≥(%:#][^\s"'<>=!≤≥#]{{0,200}}))
     [^\S\n]*:[^\S\n]*(?P<how>\w*)""",
     re.VERBOSE,
 )

@@ -1,7 +1,7 @@
 """The names that rules and claims may use, and the columns and signals that those stand for."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -15,12 +15,12 @@ from treepolicy.language.printer import format_expression
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals.scope import Signal, add_features, signal_scope, spelled, variable_of
 
+Reader = Callable[[Statement, Scope], Expression]
+
 
 def _rule_scope(schema: Schema) -> Scope:
-    """Rules cannot name the action, but a signal that remembers it has its choices' names."""
     scope = Scope()
-    for index, output in enumerate(schema.actions.outputs):
-        scope.variables[Expression("action", index=index)] = Variable(output.name, output.choices)
+    scope.add_actions(Variable(output.name, output.choices) for output in schema.actions.outputs)
     first = {column.source: index for index, column in reversed(list(enumerate(schema.columns)))}
     _add_sources(scope, schema, map(first.get, range(len(schema.sources))))
     return scope
@@ -52,9 +52,11 @@ def _add_sources(scope: Scope, schema: Schema, columns: Iterator[int | None]) ->
         scope.add_signal(tree, variable_of(feature, next(columns)))
 
 
-def with_signals_for(schema: Schema, trees: Iterable[Expression]) -> Schema:
+def with_signals_for(
+    schema: Schema, trees: Iterable[Expression], *, is_equation: bool = False
+) -> Schema:
     """With a signal for each part of these that is not linear, named by its text."""
-    parts = dict.fromkeys(part for tree in trees for part in nonlinear_parts(tree))
+    parts = dict.fromkeys(p for t in trees for p in nonlinear_parts(t, is_equation=is_equation))
     new = [part for part in parts if part not in schema.expressions and not part.reads_action]
     if not new:
         return schema
@@ -106,26 +108,31 @@ def claimed_columns(schema: Schema, requirements: tuple[str, ...]) -> list[int]:
 
 
 class RuleNames:
-    """Reads conditions and sums on a schema. With `adds_signals`, they need not be linear."""
+    """Reads conditions and sums. Its schema gains a signal for each part that is not linear."""
 
-    def __init__(
-        self, schema: Schema, numbers: Mapping[str, float], *, adds_signals: bool = False
-    ) -> None:
-        self._numbers, self._adds_signals = numbers, adds_signals
+    def __init__(self, schema: Schema, numbers: Mapping[str, float]) -> None:
+        self._numbers = numbers
         self._use(schema)
 
     def condition(self, statement: Statement) -> Condition:
-        tree = self._with_signals(read_expression(statement, self._scope))
+        tree = self._read(read_expression, statement, is_equation=False)
         return to_condition(tree, self._scope, statement)
 
     def sum(self, statement: Statement) -> Sum:
-        tree = self._with_signals(read_arithmetic(statement, self._scope))
+        tree = self._read(read_arithmetic, statement, is_equation=True)
         return to_sum(tree, self._scope, statement)
 
-    def _with_signals(self, tree: Expression) -> Expression:
-        if self._adds_signals:  # The tanh of an equation is its output rule, and no signal.
-            inside = [node.operands[0] for node in tree.walk() if node.op == "tanh"]
-            self._use(with_signals_for(self.schema, inside[:1] or [tree]))
+    def _read(self, read: Reader, statement: Statement, *, is_equation: bool) -> Expression:
+        start, tree = statement.peek(), read(statement, self._scope)
+        if tree.reads_action:
+            problem = "the action is not known until the rules have decided."
+            raise statement.error(f"{problem} Write previous(...) for the last one.", start)
+        inputs = (self._scope.variables[node] for node in tree.walk() if node.op == "input")
+        if all(one.column is not None for one in inputs):  # Excluded ones stay hidden from rules.
+            with statement.locating_errors():
+                schema = with_signals_for(self.schema, [tree], is_equation=is_equation)
+            if schema is not self.schema:
+                self._use(schema)
         return tree
 
     def _use(self, schema: Schema) -> None:

@@ -37,7 +37,8 @@ class Constraints:
     def __init__(self, requirements: Requirements, schema: Schema, *, guarded: bool = True) -> None:
         self.requirements, self.limits = requirements, requirements.limits
         self.n_scenarios = len(requirements.scenarios)
-        self.metrics = parse_metrics(one.measure for one in self.limits if one.measure != "return")
+        measures = (name for limit in self.limits for name in limit.reads)
+        self.metrics = parse_metrics(name for name in measures if name != "return")
         self.penalties = Penalties(self.limits, self.n_scenarios)
         has_guards = guarded and requirements.claims
         self.guards = Guards.of(requirements.claims, schema) if has_guards else None
@@ -157,14 +158,24 @@ class PenalisedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
 class _Charge:
     def __init__(self, price: Price) -> None:
-        self._key, _, reduction = price.limit.measure.rpartition(":")
-        metric = Metric(self._key, reduction if self._key else "sum")  # Without a key, of rewards.
-        self._price, self._reducer = price, Reducer(metric, 1)
+        self._price, self._reducers = price, dict[str, Reducer]()
+        for name in price.limit.reads:
+            key, _, reduction = name.rpartition(":")  # Without a key, it sums the rewards.
+            self._reducers[name] = Reducer(Metric(key, reduction if key else "sum"), 1)
+        self._measure = self._so_far()
 
     def of_step(self, reward: float, info: dict[str, Any]) -> float:
-        if math.isnan(value := read_measure(info, self._key) if self._key else reward):
-            return 0.0
-        before = self._reducer.so_far()[0]
-        self._reducer.add(_FIRST, np.array([value]))
-        now = self._reducer.so_far()[0]
-        return 0.0 if now == before else self._price.cost(now) - self._price.cost(before)
+        for reducer in self._reducers.values():
+            key = reducer.metric.key
+            if not math.isnan(value := read_measure(info, key) if key else reward):
+                reducer.add(_FIRST, np.array([value]))
+        before, self._measure = self._measure, self._so_far()
+        cost = self._price.cost
+        return 0.0 if self._measure == before else cost(self._measure) - cost(before)
+
+    def _so_far(self) -> float:
+        measures = {name: reducer.so_far() for name, reducer in self._reducers.items()}
+        try:
+            return float(self._price.limit.values(measures)[0])
+        except InputError:  # Early in an episode, a divisor may still be 0.
+            return math.nan

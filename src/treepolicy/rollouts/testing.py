@@ -151,7 +151,7 @@ class _Test:
     def _evidence(self) -> tuple[Evidence, ...]:
         played = {scenario: Episodes.join(parts) for scenario, parts in self._played.items()}
         return tuple(
-            Evidence.of(limit, episodes.by_measure[limit.measure], episodes.seeds, scenario)
+            Evidence.of(limit, limit.values(episodes.by_measure), episodes.seeds, scenario)
             for limit in self._constraints.limits
             for scenario, episodes in played.items()
         )

@@ -41,7 +41,7 @@ class Fitness:
         self._fall = median - max(5 * (good - median), lead / 4)
         self._margins, levels = [], [0.0]
         for limit in limits:
-            values = measures[limit.measure]
+            values = limit.values(measures)
             shortfalls = limit.shortfall(values)
             edge = 1 - (1 - limit.share) / 2
             self._margins.append(np.subtract(*np.quantile(shortfalls, [edge, edge * 0.9])))
@@ -64,7 +64,7 @@ class Fitness:
     def _values(self, measures: Mapping[str, Floats]) -> list[Floats]:
         rows = [measures["return"]]
         for limit, margin in zip(self._limits, self._margins, strict=True):
-            shortfalls = limit.shortfall(measures[limit.measure])
+            shortfalls = limit.shortfall(limit.values(measures))
             rows.append(shortfalls if _on_mean(limit) else np.maximum(shortfalls + margin, 0))
         return rows
 
@@ -95,7 +95,7 @@ class Fitness:
         """Whether each episode broke a limit by itself."""
         is_broken = np.zeros(len(measures["return"]), bool)
         for limit in (one for one in self._limits if not _on_mean(one)):
-            is_broken |= limit.shortfall(measures[limit.measure]) > 0
+            is_broken |= limit.shortfall(limit.values(measures)) > 0
         return is_broken
 
 

@@ -208,7 +208,7 @@ def _on_the_limits(ours: Evaluation, baseline: Evaluation, theirs: Compliance) -
 def _on_shared_episodes(limit: Limit, evaluation: Evaluation) -> Evidence:
     """In its worst scenario, and without the further episodes that only the policy played."""
     played = evaluation.scenarios.values() or [evaluation]
-    each = (Evidence.of(limit, one.measures[limit.measure], one.seeds) for one in played)
+    each = (Evidence.of(limit, limit.values(one.measures), one.seeds) for one in played)
     return max(each, key=_excess)
 
 

@@ -240,3 +240,34 @@ def test_a_rate_a_range_a_delay_and_a_lost_sensor_go_together(method):
     run = tp.train(Boiler, method, require=lines, test_episodes=5, **plant, **settings, **QUIET)
     assert run.policy.fallback == (0,) and run.evaluation["requirements_met"]
     assert tp.stress(run.policy, Boiler, n_timesteps=600, **plant, **QUIET).requirements_met
+
+
+PER_FUEL = "return / max(fuel:sum, 1) >= 0.7"
+
+
+def test_the_steps_of_an_episode_pay_for_a_formula_together():
+    task = load_task(Boiler)
+    needs = read_requirements(task.schema, require=["mean return / fuel:sum >= 0.7"])
+    constraints = Constraints(needs, task.schema)
+    constraints.penalties.by_scenario[0][0].per_unit = 2.0
+    ours, plain = PenalisedEnv(task.environment.make(), constraints), Boiler()
+    ours.reset(seed=1), plain.reset(seed=1)
+    earned, kept = np.sum([(plain.step(on)[1], ours.step(on)[1]) for on in [0, 1] * 6], axis=0)
+    assert earned - kept == pytest.approx(2 * (0.7 - earned / 6))
+
+
+@pytest.mark.slow
+def test_a_limit_on_a_formula_steers_tuning_and_is_tested_stressed_and_reported():
+    Path("rules.txt").write_text(
+        "param k = 1 from 0 to 9\nif level * (level - k) > 0: on\nelse: off"
+    )
+    given = {"env": BOILER, "require": PER_FUEL, **QUIET}
+    assert tp.stress("rules.txt", n_timesteps=2_000, **given).requirements_met is False
+    tuned = tp.tune("rules.txt", out="tuned.txt", n_timesteps=60_000, **given).policy
+    assert "level * (level - k)" in Path("tuned.txt").read_text()
+    played = tp.evaluate(tuned, episodes=50, **given)
+    ratios = played.measures["return"] / np.maximum(played.measures["fuel:sum"], 1)
+    assert played.compliance.limits[0].worst == ratios.min()
+    assert np.mean(ratios >= 0.7) > 0.9
+    tp.report(tuned, out="report.html", env=BOILER, episodes=5, quiet=True)
+    assert "return / max(fuel:sum, 1)" in Path("report.html").read_text()

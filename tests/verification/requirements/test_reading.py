@@ -183,3 +183,29 @@ def test_a_mean_on_its_limit_is_seldom_decided_and_one_off_it_rightly(text):
     assert statuses(0).count("undecided") >= 180
     inside = 1 if ">" in text else -1
     assert (set(statuses(inside)), set(statuses(-inside))) == ({"met"}, {"broken"})
+
+
+@pytest.mark.parametrize(
+    ("line", "values", "is_kept"),
+    [
+        ("a:sum + 2 * b/c:max <= 9", [9, 8], [True, True]),
+        ("abs(return) < 2", [3, 1], [False, True]),
+        ("0.5 <= max(a:sum, return) / b/c:max <= 1", [0.25, 2], [False, False]),
+        ("a:sum >= b/c:max - 1", [-2, 3], [False, True]),
+        ("2 > sqrt(a:sum)", [1, 2], [True, False]),
+    ],
+)
+def test_a_limit_may_be_on_a_formula_of_measures(line, values, is_kept):
+    measures = {"return": [-3.0, 1.0], "a:sum": [1.0, 4.0], "b/c:max": [4.0, 2.0]}
+    found = pickle.loads(pickle.dumps(limit(line)))
+    assert found.values(measures).tolist() == values
+    assert (found.shortfall(values) <= 0).tolist() == is_kept
+
+
+def test_a_formula_without_a_value_is_never_taken_as_kept():
+    with pytest.raises(InputError, match="cannot be judged"):
+        limit("min(1, return / a:sum) <= 5").values({"return": [0.0], "a:sum": [0.0]})
+    with pytest.raises(InputError, match="no earlier step"):
+        limit("change(a:sum) < 1")
+    with pytest.raises(InputError, match="no constant 'limt'"):
+        limit("a:sum < limt")

@@ -65,7 +65,7 @@ def with_settings(policy: TreePolicy) -> tuple[TreePolicy, list[Parameter]]:
     flat = dataclasses.replace(
         schema, features=features, container="array", parts=(), signals=signals
     )
-    rules = file.read_rules(RuleNames(flat, file.numbers, adds_signals=True))
+    rules = file.read_rules(RuleNames(flat, file.numbers))
     general = dataclasses.replace(rules, provenance=policy.provenance, fallback=policy.fallback)
     return general.with_claimed_signals(), parameters
 

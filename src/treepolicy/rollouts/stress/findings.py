@@ -207,7 +207,7 @@ def stress_test(
 
     def worst_case(limit: Limit) -> WorstCase:
         episode = search.ranked(limit)[0]
-        value = float(search.measures[limit.measure][episode])
+        value = float(limit.values(search.measures)[episode])
         return WorstCase(limit, value, place_of(search.seeds[episode]), _evidence(search, limit))
 
     worst = tuple(map(worst_case, search.limits))
@@ -218,7 +218,7 @@ def stress_test(
 
 def _evidence(search: WorstCaseSearch, limit: Limit) -> Evidence:
     """In the scenario where it is worst."""
-    seeds, values = np.array(search.seeds), search.measures[limit.measure]
+    seeds, values = np.array(search.seeds), limit.values(search.measures)
     is_counted = np.array(search.is_random) | limit.is_on_every_episode
     each = (
         Evidence.of(limit, values[here], seeds[here] % RESET_SEEDS, scenario.name)

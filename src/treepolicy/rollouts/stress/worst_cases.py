@@ -103,7 +103,7 @@ class WorstCaseSearch:
 
     def ranked(self, limit: Limit) -> list[int]:
         """The episodes, the worst first. Where the measure is flat, a low return leads the way."""
-        shortfalls = limit.shortfall(self.measures[limit.measure])
+        shortfalls = limit.shortfall(limit.values(self.measures))
         return list(np.lexsort((self.measures["return"], -shortfalls)).tolist())
 
     def worst_seeds(self, limit: Limit, count: int = _NICHES) -> list[int]:
@@ -138,7 +138,7 @@ class WorstCaseSearch:
         if not n_seeds:
             return []
         rng, count, limit = self._rng, len(self.scenarios), next(self._next_limit)
-        is_flat = not np.ptp(self.measures[limit.measure])
+        is_flat = not np.ptp(limit.values(self.measures))
         parents, model_of = self.worst_seeds(limit), cache(lambda one: self._model(limit, one))
 
         def varied(seed: int) -> int:
@@ -169,7 +169,7 @@ class WorstCaseSearch:
         ranked, count = self.ranked(limit), len(self.scenarios)
         known = [one for one in ranked if self.seeds[one] % count == scenario][:_EPISODES_IN_MODEL]
         points = np.array([self._shares[self.seeds[episode]] for episode in known])
-        values = limit.shortfall(self.measures[limit.measure][known])
+        values = limit.shortfall(limit.values(self.measures)[known])
         values = (values - values.mean()) / (values.std() or 1)
 
         def covariance(scales: Floats) -> Floats:
@@ -303,12 +303,12 @@ def _broken_by(
         else:
             is_here = np.array(search.is_random) & (np.array(search.seeds) % count == worst % count)
             seeds = list(itertools.compress(search.seeds, is_here))
-            first = search.measures[limit.measure][is_here][:_RANDOM_SEEDS]
+            first = limit.values(search.measures)[is_here][:_RANDOM_SEEDS]
             seeds = seeds[: Evidence.of(limit, first, seeds[:_RANDOM_SEEDS]).episodes_needed]
         try:
             if (episodes := play(scenarios, seeds)) is None:
                 return None
-            status = Evidence.of(limit, episodes.by_measure[limit.measure], seeds).status
+            status = Evidence.of(limit, limit.values(episodes.by_measure), seeds).status
         except (EnvError, InputError):  # It failed, or did not report the measure.
             return "the environment"
         if status == "broken":

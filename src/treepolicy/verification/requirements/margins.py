@@ -29,7 +29,7 @@ def violation(
     limits: Sequence[Limit], measures: Mapping[str, Floats], scenario_of_episode: Ints
 ) -> Violation:
     excesses = [
-        (excess(limit, measures[limit.measure][scenario_of_episode == scenario]), limit.text)
+        (excess(limit, limit.values(measures)[scenario_of_episode == scenario]), limit.text)
         for limit in limits
         for scenario in np.unique(scenario_of_episode)
     ]

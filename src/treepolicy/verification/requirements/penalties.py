@@ -65,4 +65,4 @@ class Penalties:
         for scenario, prices in enumerate(self.by_scenario):
             if (here := seeds % len(self.by_scenario) == scenario).any():
                 for price in prices:
-                    price.update(measures[price.limit.measure][here], spread)
+                    price.update(price.limit.values(measures)[here], spread)

@@ -143,7 +143,7 @@ def _read(statements: list[Statement], schema: Schema) -> Requirements:
             statement.read_title()
             statement.take()
         if statement.keyword == "require":
-            found.setdefault(statement.as_one_line(), read_limit(statement, scope))
+            found.setdefault(statement.as_one_line(), read_limit(statement, constants))
         elif statement.keyword == "vary":
             factor, values = read_variation(statement, schema, scope)
             found[factor] = pooled(found.get(factor, ()), values)
