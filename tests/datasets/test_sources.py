@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import gymnasium as gym
@@ -228,3 +229,9 @@ def test_a_time_of_day_is_in_hours():
 def test_a_column_that_is_unclear_is_refused(cells, message):
     with pytest.raises(InputError, match=message):
         fit(csv("a,action\n" + "".join(f"{cell},{n % 2}\n" for n, cell in enumerate(cells))))
+
+
+def test_decimal_cells_are_numbers_whatever_the_mark_of_text():
+    frame = pd.DataFrame({"x": [Decimal("1.234"), Decimal("2.345")] * 4, "action": [0, 1] * 4})
+    policy = fit(frame, decimal=",").policy
+    assert [policy.act([x]) for x in (1.234, 2.345)] == [0, 1]

@@ -101,7 +101,8 @@ def to_numbers(
     # The usual case at once: nothing but digits, signs, exponents and the mark.
     if re.fullmatch(rf"[-+0-9eE{mark or '.'}]*", _as_one_text(cells)):
         with contextlib.suppress(ValueError):
-            return np.array([str(cell).replace(",", ".") for cell in cells.tolist()], np.float64)
+            plain = [c.replace(",", ".") if isinstance(c, str) else c for c in cells.tolist()]
+            return np.array(plain, np.float64)
     codes, distinct = pd.factorize(cells)
     values = np.array([number(cell, mark) for cell in distinct.tolist()])
     for place in np.flatnonzero(np.isnan(values)) if words else ():

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import decimal
 import json
 import os
 import re
@@ -110,6 +111,8 @@ def _plain_cell(cell: Any) -> str | float:
         cell = cell.tolist()
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
+    if isinstance(cell, decimal.Decimal):
+        return float(cell)
     if type(cell) in (int, float):
         return cell  # type: ignore[no-any-return]
     return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
