@@ -113,6 +113,11 @@ class ReferenceController(Controller):
         return [computed.get(name, 0.0) for name in self.policy.schema.column_names]
 
     @property
+    def inputs(self) -> list[float]:
+        """Those of the last step, or none if it was no ordinary one."""
+        return [] if self._referred else self._places[: len(self._schema.features)]
+
+    @property
     def status(self) -> str:
         """Of the last step: "ok", "fallback" or "out_of_bounds", as an export reports it."""
         return self._verdict()[0].name.lower()

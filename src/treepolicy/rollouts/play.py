@@ -25,7 +25,7 @@ from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recor
 from treepolicy.rollouts.executor import Executor
 
 MAX_EPISODE_STEPS = 100_000
-_ROWS_AT_ONCE, _MEASURES_AT_ONCE = 64, 200
+_NUMBERS_AT_ONCE, _MEASURES_AT_ONCE = 16_384, 200
 
 BATCHES_PER_WORKER = 4
 # What a pool takes to start, for a call, and for each job of it.
@@ -122,8 +122,8 @@ class _VisitCounter(Controller):
         self._may_fall_back = policy.fallback is not None or bool(policy.provenance.requirements)
         self._visits, self._faults = np.zeros((policy.n_splits, 2), np.int64), Counter[str]()
         self._moments = moments(policy, np.empty((0, len(policy.schema.columns))))
-        self._x: list[list[float]] = []
-        self._inputs: list[list[float]] = []
+        self._x: list[float] = []  # Row after row, which NumPy reads quickest.
+        self._inputs: list[float] = []
         self._extremes: list[Floats] = []
 
     def reset(self, seed: int = 0) -> None:
@@ -138,9 +138,9 @@ class _VisitCounter(Controller):
         if self._may_fall_back and self._controller.status == "fallback":
             self._faults[self._controller.faulty_input or "a computed value"] += 1
         else:
-            self._x.append(self._tree.x)
-        self._inputs.append(self._policy.schema.flatten(observation).tolist())
-        if len(self._inputs) == _ROWS_AT_ONCE:
+            self._x += self._tree.x
+        self._inputs += self._tree.inputs or self._policy.schema.flatten(observation).tolist()
+        if len(self._inputs) + len(self._x) >= _NUMBERS_AT_ONCE:
             self._count()
         return action
 
@@ -150,12 +150,15 @@ class _VisitCounter(Controller):
         return dataclasses.replace(episodes, **sums, extremes=self._extremes)
 
     def _count(self) -> None:
+        schema = self._policy.schema
         if self._x:
-            x = np.array(self._x, np.float64)
+            x = np.array(self._x, np.float64).reshape(-1, len(schema.columns))
             self._visits += np.concatenate([graph.edge_visits(x) for graph in self._policy.graphs])
             self._moments += moments(self._policy, x)
         if self._inputs:
-            seen = np.array(self._inputs + self._extremes)
+            seen = np.vstack(
+                [np.reshape(self._inputs, (-1, len(schema.features))), *self._extremes]
+            )
             self._extremes = [np.fmin.reduce(seen), np.fmax.reduce(seen)]
         self._x, self._inputs = [], []
 
