@@ -251,8 +251,7 @@ class _Probe:
         trial.reset(seed=seed)
         space.seed(seed)
         actions = [space.sample() for _ in range(_STEPS)]
-        if not outer.actions.is_composite:
-            actions[:0] = list(outer.actions.heads[0].choices.values())[:_STEPS] * _STEPS_PER_CHOICE
+        actions[:0] = list(outer.actions.choices.values())[:_STEPS] * _STEPS_PER_CHOICE
         shown, seen, given, passed, total = [], [], [], [], 0.0
         for action in actions:
             stand_in.actions.clear()

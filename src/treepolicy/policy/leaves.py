@@ -103,6 +103,10 @@ class ClassLeaves:
         distributions = None if self.distributions is None else self.distributions[leaves]
         return ClassLeaves(self.classes[leaves], distributions, self.alternatives[leaves])
 
+    def joined(self, other: Any) -> "ClassLeaves":
+        """With more leaves of its own kind after its own."""
+        return ClassLeaves.ranked([*self.preferences, *other.preferences])
+
     def outputs(self, leaves: Ints, x: Floats) -> Ints:
         return self.classes[leaves]
 
@@ -165,6 +169,9 @@ class LinearLeaves:
 
     def take(self, leaves: Sequence[int] | Ints) -> "LinearLeaves":
         return LinearLeaves(self.weights[leaves], self.biases[leaves])
+
+    def joined(self, other: Any) -> "LinearLeaves":
+        return LinearLeaves(*map(np.vstack, zip(self.rule_arrays, other.rule_arrays, strict=True)))
 
     def outputs(self, leaves: Ints, x: Floats) -> Floats:
         """Adds terms left to right and the bias last, as `output` does; `@` would not."""

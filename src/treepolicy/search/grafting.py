@@ -9,11 +9,8 @@ from treepolicy.policy import (
     NO,
     YES,
     Actions,
-    ClassLeaves,
     Floats,
     Graph,
-    Leaves,
-    LinearLeaves,
     ProductGraph,
     Schema,
     TreePolicy,
@@ -61,7 +58,7 @@ def grafted(graph: Graph, nodes: Sequence[int], branch: Graph) -> Graph:
         np.vstack([graph.weights, branch.weights]),
         np.append(graph.thresholds, branch.thresholds),
         np.vstack([own[graph.children], new[branch.children]]),
-        _joined(graph.leaves, branch.leaves),
+        graph.leaves.joined(branch.leaves),
         root=int(own[0]),
     )
 
@@ -78,14 +75,6 @@ def with_graph_at(policy: TreePolicy, index: int, graph: Graph) -> TreePolicy:
     graphs = [*policy.graphs]
     graphs[index] = merge_duplicates(graph)
     return policy.with_graphs(graphs)
-
-
-def _joined(first: Leaves, second: Leaves) -> Leaves:
-    if isinstance(first, ClassLeaves) and isinstance(second, ClassLeaves):
-        return ClassLeaves.ranked([*first.preferences, *second.preferences])
-    return LinearLeaves(
-        *map(np.concatenate, zip(first.rule_arrays, second.rule_arrays, strict=True))
-    )
 
 
 def clipped(policy: TreePolicy, x: Floats) -> TreePolicy:

@@ -115,6 +115,10 @@ class BaseActions:
         return CURVES.get(self.rule)
 
     @property
+    def choices(self) -> dict[str, int]:
+        return {}
+
+    @property
     def output_names(self) -> tuple[str, ...]:
         """What each number of an action is called."""
         return self.names

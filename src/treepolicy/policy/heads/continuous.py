@@ -127,10 +127,6 @@ class ContinuousActions(SingleHead):
     def is_whole(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
-    @property
-    def choices(self) -> dict[str, int]:
-        return {}
-
     @cached_property
     def _ends(self) -> list[tuple[float, float]]:
         """Each number's bounds. For a few numbers Python is quicker than NumPy."""
