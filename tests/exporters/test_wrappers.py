@@ -122,3 +122,11 @@ def test_a_wrapper_that_is_named_for_the_export_is_built_in():
     policy = linear_policy(env_wrapper=[RESCALE_ACTION])[0].with_provenance(env_wrapper=())
     text = tp.export(policy, "program.py", env_wrapper=[RESCALE_ACTION]).read_text()
     assert import_source(text).act([0, 0, 0]) == pytest.approx([-2 + 4 * 0.4])
+
+
+def test_a_description_of_the_rescaled_features_does_not_change_the_plants_scale():
+    described = {"features": ["x", "y", {"name": "velocity", "low": 0.2, "high": 1.9}]}
+    options = {"env": "Pendulum-v1", "env_wrapper": [RESCALE_OBSERVATION], "describe": described}
+    policy = tp.from_rules("action = velocity - 1", **options)
+    module = import_source(tp.export(policy, "program.py", describe=described).read_text())
+    assert module.act([0, 0, 4]) == pytest.approx([0.5])  # 4 of -8 to 8 is 1.5 of 0 to 2.

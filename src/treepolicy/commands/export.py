@@ -93,7 +93,7 @@ def _for_the_plant(request: ExportRequest, policy: TreePolicy) -> tuple[TreePoli
     left, origin = _left_to_caller(request), policy.provenance
     if "frame_stack" in left and origin.frame_stack:  # The wrappers come before it.
         return policy, []
-    plant = functools.cache(lambda: _task(request, policy, **_BARE).schema)
+    plant = functools.cache(lambda: _task(request, policy, **_BARE).undescribed)
     folded, built_in = without_wrappers(policy.with_provenance(**left), plant)
     if request.settings and built_in:
         raise InputError(f"--settings cannot be combined with building in: {built_in[0]}.")
