@@ -154,5 +154,5 @@ def _replaced(own: list[Statement], given: list[Statement]) -> list[Statement]:
 
 
 def _unproved(policy: TreePolicy, requirements: Requirements) -> object:
-    verdicts = (prove(policy, claim) for claim in requirements.claims)
+    verdicts = (prove(requirements.recorded_in(policy), claim) for claim in requirements.claims)
     return next((one for one in verdicts if not one.is_kept), None)
