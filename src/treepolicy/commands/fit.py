@@ -44,10 +44,9 @@ class Fitted:
 
     def __repr__(self) -> str:
         actions = self.policy.schema.actions
-        kind = {"discrete": "classes", "continuous": "numbers", "multi": "heads"}[actions.kind]
         lines = [
             show_rules(self.policy),
-            f"Target: the {kind} {listed(actions.names)}",
+            f"Target: the {actions.noun} {listed(actions.names)}",
             f"Held out: {describe_scores(self.held_out) if self.held_out else 'no rows'}",
             f"Training: {describe_scores(self.training)}",
             f"Size: {describe_size(self.to_dict())}",

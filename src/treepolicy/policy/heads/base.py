@@ -93,6 +93,7 @@ class ActionPart:
 class BaseActions:
     """A tuple of heads. A *row* has the environment's value for each of their `outputs`."""
 
+    noun: ClassVar[str] = "numbers"  # What its names stand for.
     is_composite: ClassVar[bool] = False
     is_regression: ClassVar[bool] = True  # Whether its leaves are `LinearLeaves`.
     can_be_masked: ClassVar[bool] = False

@@ -37,6 +37,7 @@ class DiscreteActions(SingleHead):
     dtype: ClassVar[str] = "int64"
     parts: ClassVar[tuple[ActionPart, ...]] = (ActionPart("discrete"),)
     is_whole: ClassVar[bool] = True
+    noun: ClassVar[str] = "classes"
     is_regression: ClassVar[bool] = False
     can_be_masked: ClassVar[bool] = True
 

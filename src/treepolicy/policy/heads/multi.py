@@ -37,6 +37,7 @@ class MultiActions(BaseActions):
     parts: tuple[ActionPart, ...]
     kind: Literal["multi"] = "multi"
 
+    noun: ClassVar[str] = "heads"
     is_composite: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
