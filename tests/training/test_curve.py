@@ -7,22 +7,22 @@ from scipy import stats
 
 from treepolicy.distillation.dagger import State
 from treepolicy.rollouts.statistics import mean_margin
-from treepolicy.training.curve import Curve, describe_kept, moments
+from treepolicy.training.curve import LearningCurve, describe_kept, moments
 
 FILE = Path("curve.csv")
 
 
 def test_a_point_has_the_count_and_interval_of_the_episodes_played():
     played = np.random.default_rng(0).normal(5, 2, 7)
-    Curve(FILE).add(100, *moments(np.append(played, [np.nan] * 3)))
+    LearningCurve(FILE).add(100, *moments(np.append(played, [np.nan] * 3)))
     expected = [100, played.mean(), 7, *stats.ttest_1samp(played, 0).confidence_interval()]
     assert pd.read_csv(FILE).iloc[0].tolist() == pytest.approx(expected, rel=1e-5)
 
 
 def test_older_points_and_single_episodes_have_no_interval():
     FILE.write_text("env_steps,validation_return\n0,1.5\n50,2\n")
-    Curve(FILE).add(50, 3.0, 0.0, 1)
-    Curve(FILE).add(60, 4.0, 0.0, 2)
+    LearningCurve(FILE).add(50, 3.0, 0.0, 1)
+    LearningCurve(FILE).add(60, 4.0, 0.0, 2)
     assert FILE.read_text().splitlines()[1:] == ["0,1.5,,,", "50,3,1,,", "60,4,2,4,4"]
 
 

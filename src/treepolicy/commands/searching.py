@@ -21,7 +21,7 @@ from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.rollouts.testing import evaluate_all
-from treepolicy.search import Outcome, ParameterSpace, SearchSettings, run_search
+from treepolicy.search import ParameterSpace, SearchOutcome, SearchSettings, run_search
 from treepolicy.training.callbacks import Callbacks
 
 
@@ -52,7 +52,7 @@ class SavedSearch:
         start: TreePolicy | ParameterSpace,
         constraints: Constraints,
         save: Callable[[TreePolicy], None],
-    ) -> tuple[Outcome, Evaluation | None]:
+    ) -> tuple[SearchOutcome, Evaluation | None]:
         """`save` gets each best policy so far. The last is tested, unless that is left out."""
         request, task, required = self._request, self.task, self.requirements
         given = {name: value for name, value in request.values().items() if value is not None}
@@ -94,7 +94,7 @@ class SavedSearch:
             self._written.save({"digests": [_digest(held), _digest(content)]})
         write_file(self._path, content)
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: SearchOutcome) -> None:
         if self._checkpoint is not None and not outcome.interrupted:
             shutil.rmtree(self._checkpoint.path.parent, ignore_errors=True)
 
@@ -111,7 +111,7 @@ class SearchResult:
     """`policy` holds its test result, unless the test was left out or the work `interrupted`."""
 
     policy: TreePolicy
-    outcome: Outcome
+    outcome: SearchOutcome
     evaluation: Evaluation | None
     path: Path | None
 

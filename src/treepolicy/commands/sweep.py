@@ -128,7 +128,7 @@ class SweepRequest(options.SweepRequest):
         """Its request needs no file but the teacher's, so that any worker can run it."""
         plan = outline_of(request)
         method, environment = plan.method, plan.task.environment
-        if environment.is_lent:
+        if environment.is_shared:
             raise InputError(
                 f"A sweep's runs are other processes, and {environment.name} holds a live object "
                 "that cannot be sent there. Pass a function that makes the environment."

@@ -101,15 +101,15 @@ class Environment:
         simulator, make_apart = self.simulator, lambda: self._adapted(Simulator())
         if simulator.is_single is None:
             simulator.is_single = not self.is_gymnasiums and (
-                self.is_lent or share_a_simulator(make_apart, is_one_open=bool(simulator.open))
+                self.is_shared or share_a_simulator(make_apart, is_one_open=bool(simulator.open))
             )
         return not simulator.is_single
 
     @property
-    def is_lent(self) -> bool:
+    def is_shared(self) -> bool:
         """Whether it is, or holds, an object of the caller's that cannot be copied."""
         if isinstance(self.source, Instance):
-            return self.source.is_lent
+            return self.source.is_shared
         return any(_copied(value) is _UNCOPYABLE for value in self.kwargs.values())
 
     @property
@@ -133,7 +133,7 @@ class Environment:
         if self.is_gymnasiums:
             return build()
         # A copied instance may name the same connection as the original.
-        closes = not (isinstance(self.source, Instance) or self.is_lent)
+        closes = not (isinstance(self.source, Instance) or self.is_shared)
         return Adapter(build, simulator, closes=closes, copies_observations=bool(self.wrappers))
 
     def _build(self, render_mode: str | None) -> Env:
@@ -191,7 +191,7 @@ class Environment:
         }
 
     def __getstate__(self) -> tuple[tuple[str, ...], bytes]:
-        if self.is_lent:
+        if self.is_shared:
             raise EnvError(
                 f"{self.name} holds a live object that cannot be sent to another process. Pass a "
                 "function that makes the environment and all it needs, or use one process."
@@ -407,7 +407,7 @@ def _from_instance(env: Env) -> Environment:
     instance = instance_of(env)
     by_id = environment_of_spec(env.spec)
     # Another package's simulator may not survive a second one being opened and closed.
-    is_delicate = instance.is_lent or type(env.unwrapped).close is not gym.Env.close
+    is_delicate = instance.is_shared or type(env.unwrapped).close is not gym.Env.close
     if by_id and (by_id.is_gymnasiums or not is_delicate):
         with contextlib.suppress(EnvError), by_id.make() as fresh:
             if time_limit(fresh) == time_limit(env) and is_unchanged(instance, fresh):

@@ -19,7 +19,7 @@ _WARNING, _DISCARD = 1, 2  # Statuses. All above them are failures.
 _FMI2_TERMINATED = 3
 
 
-class Variable(NamedTuple):
+class FmuVariable(NamedTuple):
     """`type` is as FMPy's getters and setters name it. `choices` name the values from `low`."""
 
     name: str
@@ -38,7 +38,7 @@ class Variable(NamedTuple):
         return not self.type.startswith(("Real", "Float"))
 
 
-class Model:
+class FmuModel:
     """`is_single` if a process may hold only one instance. Arrays and clocks are left out."""
 
     def __init__(self, folder: str) -> None:
@@ -68,7 +68,7 @@ class Model:
         return copy.copy(self._library)
 
 
-read_model = functools.cache(Model)
+read_model = functools.cache(FmuModel)
 _fmpy = functools.partial(import_extra, "fmpy", extra="fmu", purpose="An FMU")
 
 
@@ -106,7 +106,7 @@ def _unpacked(path: Path, *_edition: int) -> tempfile.TemporaryDirectory[str]:
     raise EnvError(f"{path.name} {problem}.")
 
 
-def _variable(read: Any, version: int) -> Variable:
+def _variable(read: Any, version: int) -> FmuVariable:
     def declared(key: str) -> Any:
         return getattr(read, key) or getattr(read.declaredType, key, None)
 
@@ -117,7 +117,7 @@ def _variable(read: Any, version: int) -> Variable:
         items = {int(item.value): item.name for item in read.declaredType.items}
     if items:
         low, high = min(items), max(items)
-    return Variable(
+    return FmuVariable(
         read.name,
         read.valueReference,
         kind,
@@ -131,11 +131,15 @@ def _variable(read: Any, version: int) -> Variable:
     )
 
 
-class Instance:
+class FmuInstance:
     """One simulation from time 0. It is never reset, since many FMUs fail or crash in that."""
 
     def __init__(
-        self, model: Model, starts: Mapping[str, Any], read: Sequence[str], written: Sequence[str]
+        self,
+        model: FmuModel,
+        starts: Mapping[str, Any],
+        read: Sequence[str],
+        written: Sequence[str],
     ) -> None:
         """Each step writes and reads these variables, one call for each run of one type."""
         self._model, self._is_healthy = model, [False]
@@ -211,7 +215,7 @@ class Instance:
         return InputError(f"The FMU failed {what}. Its own messages, if any, are printed above.")
 
 
-def _free(fmu: Any, model: Model, is_healthy: list[bool]) -> None:
+def _free(fmu: Any, model: FmuModel, is_healthy: list[bool]) -> None:
     if is_healthy[0]:  # After an error, the standard allows only freeing.
         with contextlib.suppress(Exception):
             fmu.terminate()

@@ -1,4 +1,4 @@
-"""`Instance`: the caller's live environment, copied with all that was changed on it, or lent."""
+"""`Instance`: the caller's live environment, copied with all that was changed on it, or shared."""
 
 import contextlib
 import copy
@@ -25,17 +25,17 @@ _IGNORED = {
 @dataclass(frozen=True)
 class Instance:
     """Box2D and MuJoCo tasks copy themselves from their constructor's arguments, so `changes` holds
-    the attributes to set again. One that cannot be copied truly `is_lent`, and is itself played.
+    the attributes to set again. One that cannot be copied truly `is_shared`, and is itself played.
     """
 
     env: Any
     changes: Mapping[str, Any] = field(default_factory=dict)
-    is_lent: bool = False
+    is_shared: bool = False
 
     def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
         if kwargs:
             raise EnvError("env_kwargs cannot change an instance. Pass its class or a factory.")
-        if self.is_lent:
+        if self.is_shared:
             return self.env
         twin = copy.deepcopy(self.env)
         if self.changes:
@@ -55,7 +55,7 @@ def instance_of(env: Any) -> Instance:
             f"This {type(env).__name__} cannot be copied as it is. Pass a function that makes a "
             f"new one, as in tp.train(lambda: {type(env).__name__}(...))."
         )
-    return Instance(env, is_lent=True)
+    return Instance(env, is_shared=True)
 
 
 def _copyable(env: Any) -> Instance | None:

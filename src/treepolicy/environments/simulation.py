@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from treepolicy.environments.description_format import Description, check_order
-from treepolicy.environments.fmu import Instance, Variable, read_model, unpack
+from treepolicy.environments.fmu import FmuInstance, FmuVariable, read_model, unpack
 from treepolicy.errors import EnvError, InputError
 from treepolicy.language import Scope, Source, read_number
 from treepolicy.phrasing import did_you_mean
@@ -22,7 +22,7 @@ from treepolicy.policy.signals.program import program_of
 class Draw(NamedTuple):
     """A uniform draw at each reset, and again `every` so many steps if that is not 0."""
 
-    variable: Variable
+    variable: FmuVariable
     low: float
     high: float
     every: int
@@ -115,7 +115,7 @@ def _listed(key: str, names: Sequence[str], known: Collection[str]) -> Sequence[
     return names
 
 
-def _draw(name: str, text: str, known: dict[str, Variable], constants: dict[str, float]) -> Draw:
+def _draw(name: str, text: str, known: dict[str, FmuVariable], constants: dict[str, float]) -> Draw:
     place, scope = f"simulation.draw.{name}", Scope.of_constants(constants)
     statements = Source(text, place).statements()
     if len(statements) != 1 or not any(token.matches("to") for token in statements[0].tokens):
@@ -124,7 +124,7 @@ def _draw(name: str, text: str, known: dict[str, Variable], constants: dict[str,
     low, _, high = read_number(words, scope), words.expect("to"), read_number(words, scope)
     every = read_number(words, scope) if words.accept("every") else None
     words.finish()
-    variable = known.get(name) or Variable(name, -1, "Real", "", True, "0", low, high, "", ())
+    variable = known.get(name) or FmuVariable(name, -1, "Real", "", True, "0", low, high, "", ())
     if not 0 <= high - low < math.inf:
         raise InputError(f"{place}: the range must be finite, with its lower end first.")
     if every is not None and (every < 1 or every % 1):
@@ -136,7 +136,7 @@ def _draw(name: str, text: str, known: dict[str, Variable], constants: dict[str,
     return Draw(variable, _checked(variable, low), _checked(variable, high), int(every or 0))
 
 
-def _checked(variable: Variable, value: Any) -> Any:
+def _checked(variable: FmuVariable, value: Any) -> Any:
     """As FMPy takes it."""
     if variable.type == "String":
         return str(value)
@@ -150,11 +150,11 @@ def _checked(variable: Variable, value: Any) -> Any:
     return int(value) if variable.is_whole else float(value)
 
 
-def _start(variable: Variable) -> float:
+def _start(variable: FmuVariable) -> float:
     return float({"true": 1, "false": 0}.get(variable.start or "", variable.start or 0))
 
 
-def _space(variables: Sequence[Variable]) -> spaces.Space[Any]:
+def _space(variables: Sequence[FmuVariable]) -> spaces.Space[Any]:
     low, high = np.array([(variable.low, variable.high) for variable in variables], float).T
     if len(variables) == 1 and variables[0].choices:
         return spaces.Discrete(len(variables[0].choices), start=int(low[0]))
@@ -180,7 +180,7 @@ class FmuEnv(gym.Env[Any, Any]):
         self._observed = operator.itemgetter(*plant.observed_places)
         self._seconds = plant.simulation.step_seconds
         self._periods = {draw.every for draw in plant.draws} - {0}
-        self._instance: Instance | None = None
+        self._instance: FmuInstance | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -190,7 +190,7 @@ class FmuEnv(gym.Env[Any, Any]):
         self._state = [0.0] * plant.program.n_state
         starts = self._in_the_fmu(self._parameters) | self._draw()
         acted = [variable.name for variable in plant.acted]
-        self._instance = Instance(self._model, starts, plant.read, acted)
+        self._instance = FmuInstance(self._model, starts, plant.read, acted)
         first = [starts.get(variable.name, _start(variable)) for variable in plant.acted]
         return self._observation(self._instance.read() + first), {}
 

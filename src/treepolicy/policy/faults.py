@@ -29,7 +29,7 @@ class Status(IntEnum):
     MANUAL = 7
 
 
-class Range(NamedTuple):
+class HealthyRange(NamedTuple):
     """The finite values that an entry of the observation should have."""
 
     entry: int
@@ -69,16 +69,16 @@ class Checks:
 
         categories = dict(schema.undecoded.categories)
         declared = [
-            Range(entry, *f.tested_bounds, entry in categories)
+            HealthyRange(entry, *f.tested_bounds, entry in categories)
             for entry, f in enumerate(schema.undecoded.features)
         ]
         is_kept = [r.is_whole or (has_fallback and r.entry < self._n_sensors) for r in declared]
-        self.healthy = [r if is_kept[r.entry] else Range(r.entry) for r in declared]
+        self.healthy = [r if is_kept[r.entry] else HealthyRange(r.entry) for r in declared]
         read = [declared[entry] for entry in sorted(self.of_rules) if entry < self.n_entries]
         self.statuses = [(each, Status.FALLBACK) for each in read]
         if not has_fallback:
             self.statuses = [
-                *((Range(each.entry), Status.NOT_FINITE) for each in read),
+                *((HealthyRange(each.entry), Status.NOT_FINITE) for each in read),
                 *((each, Status.BAD_CATEGORY) for each in read if each.is_whole),
                 *((r, Status.OUT_OF_BOUNDS) for r in read if r.is_bounded and not r.is_whole),
             ]

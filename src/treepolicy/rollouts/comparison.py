@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from treepolicy.errors import ExitCode
 from treepolicy.phrasing import did_you_mean
-from treepolicy.printing import Cell, Table
+from treepolicy.printing import Cell, TextTable
 from treepolicy.rollouts.evaluation import Evaluation, Seeds, list_seeds, results_table
 from treepolicy.rollouts.statistics import Estimate
 
@@ -94,7 +94,7 @@ class Comparison:
         differences = {"differences": self._differences(Estimate.to_dict), "paired": self.is_paired}
         return {"policies": policies, **differences, **verdict}
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         tables = [results_table(list(self))]
         if len(self) > 1:
             kind = "Paired differences"
@@ -102,7 +102,9 @@ class Comparison:
                 kind = "Unpaired differences, since a seed does not fix an episode"
             header = ["pair", *self[0].measures, *["return higher / same / lower"] * self.is_paired]
             rows = [self._row(other) for other in list(self)[1:]]
-            tables.append(Table(f"{kind}: * marks an interval that excludes zero", header, rows))
+            tables.append(
+                TextTable(f"{kind}: * marks an interval that excludes zero", header, rows)
+            )
         return tables + [table for one in self for table in one.scenario_tables()]
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treepolicy.errors import ExitCode
-from treepolicy.printing import Cell, Table
+from treepolicy.printing import Cell, TextTable
 from treepolicy.verification.proofs.verdicts import Verdict
 from treepolicy.verification.requirements.evidence import Evidence
 
@@ -51,14 +51,14 @@ class Compliance:
         }
         return {"requirements_met": self.is_met, "requirements": details}
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> TextTable:
         rows = [(one.claim, "", one.answer, not one.is_kept) for one in self.claims]
         rows += [(one.limit.text, one.scenario, one.answer, not one.is_met) for one in self.limits]
         cells = [
             [Cell(text), Cell(where), Cell(answer, is_notable=fails)]
             for text, where, answer, fails in rows
         ]
-        return Table(f"{name}: {self.headline}", ["requirement", "scenario", "evidence"], cells)
+        return TextTable(f"{name}: {self.headline}", ["requirement", "scenario", "evidence"], cells)
 
     def __str__(self) -> str:
         lines = [str(verdict) for verdict in self.claims]

@@ -14,7 +14,7 @@ from treepolicy.errors import ExitCode, InputError
 from treepolicy.phrasing import counted
 from treepolicy.policy import Controller, Floats, Provenance, TreePolicy
 from treepolicy.policy.single_precision import Numbers, SinglePrecisionController
-from treepolicy.printing import Cell, Table
+from treepolicy.printing import Cell, TextTable
 from treepolicy.rollouts.episodes import Episodes, Metric, Recording
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.statistics import Estimate, Interval, mean_interval, size_of
@@ -104,15 +104,17 @@ class Evaluation:
     def requirements_text(self) -> str:
         return "\n\n".join(map(str, [*self.scenario_tables(), self.compliance or ""]))
 
-    def compliance_tables(self) -> list[Table]:
+    def compliance_tables(self) -> list[TextTable]:
         return [] if self.compliance is None else [self.compliance.table(self.name)]
 
-    def scenario_tables(self) -> list[Table]:
+    def scenario_tables(self) -> list[TextTable]:
         if not self.scenarios:
             return []
         table = results_table(list(self.scenarios.values()))
         rows = [row[:-1] for row in table.rows]  # The size is the same in all.
-        return [Table(f"{self.name}, in each scenario", ["scenario", *table.header[1:-1]], rows)]
+        return [
+            TextTable(f"{self.name}, in each scenario", ["scenario", *table.header[1:-1]], rows)
+        ]
 
     @property
     def size(self) -> dict[str, Any]:
@@ -222,7 +224,7 @@ class Evaluation:
             **self.requirements_dict(),
         }
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         return [results_table([self]), *self.scenario_tables()]
 
     def __repr__(self) -> str:
@@ -242,7 +244,7 @@ def list_seeds(seeds: Seeds) -> list[int]:
     return list(seeds) if isinstance(seeds, Iterable) else [seeds]
 
 
-def results_table(evaluations: Sequence[Evaluation]) -> Table:
+def results_table(evaluations: Sequence[Evaluation]) -> TextTable:
     first, environment = evaluations[0], evaluations[0]._task.environment
     episodes = f"{len(first.seeds):,} episodes, seeds {first.seeds[0]} to {first.seeds[-1]}"
     env = f"{first.env} {describe_settings(environment.provenance())}".rstrip()
@@ -255,7 +257,7 @@ def results_table(evaluations: Sequence[Evaluation]) -> Table:
         title = f"{env}, the episode with seed {first.seeds[0]}"
     rows = [_cells(one, with_faults=has_faults) for one in evaluations]
     header = ["policy", *first.measures, "return std", "worst return"]
-    return Table(title, [*header, *["fallback steps"] * has_faults, "size"], rows)
+    return TextTable(title, [*header, *["fallback steps"] * has_faults, "size"], rows)
 
 
 def _cells(one: Evaluation, *, with_faults: bool) -> list[Cell]:

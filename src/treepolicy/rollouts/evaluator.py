@@ -20,7 +20,7 @@ from treepolicy.policy import Controller, TreeController, TreePolicy
 from treepolicy.rollouts.constraints import Constraints
 from treepolicy.rollouts.episodes import RETURNS_ONLY, STEPS, Episodes, Recording
 from treepolicy.rollouts.executor import count_cores
-from treepolicy.rollouts.play import BATCHES_PER_WORKER, Distributed, InProcess, Job
+from treepolicy.rollouts.play import BATCHES_PER_WORKER, Distributed, EpisodeBatch, InProcess
 from treepolicy.verification.requirements.reading import Requirements
 from treepolicy.verification.requirements.scenario_env import in_scenarios
 
@@ -120,7 +120,7 @@ class Evaluator(AbstractContextManager["Evaluator"]):
             return
         brief = self.task.with_time_limit(_PROBE_STEPS)
         seeds = derived_seeds(0, "probe", _PROBE_EPISODES)
-        job = Job(brief.environment, RandomController(brief), seeds, STEPS)
+        job = EpisodeBatch(brief.environment, RandomController(brief), seeds, STEPS)
         with closing(InProcess()) as backend:
             probes = backend.run([job, job, job._replace(needs_fresh_env=True)])
             seen = (repr((episodes.observations, episodes.rewards)) for episodes in probes)
@@ -193,7 +193,7 @@ class Evaluator(AbstractContextManager["Evaluator"]):
         size = _EPISODES_PER_FRESH_ENV if fresh else math.ceil(len(players) * len(seeds) / parts)
         shares = [seeds[start : start + size] for start in range(0, len(seeds), size)]
         jobs = [
-            Job(self.task.environment, controller, share, recording, fresh)
+            EpisodeBatch(self.task.environment, controller, share, recording, fresh)
             for controller in map(as_controller, players)
             for share in shares
         ]

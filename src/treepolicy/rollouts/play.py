@@ -163,7 +163,7 @@ class _VisitCounter(Controller):
         self._x, self._inputs = [], []
 
 
-class Job(NamedTuple):
+class EpisodeBatch(NamedTuple):
     """With `needs_fresh_env`, it does not play where earlier jobs have played."""
 
     environment: Environment
@@ -184,12 +184,12 @@ class InProcess:
     def workers(self) -> int:
         return 1
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
+    def run(self, jobs: Sequence[EpisodeBatch]) -> Iterator[Episodes]:
         """The result of each job, in their order."""
         with own_generators():
             yield from map(self._play, jobs)
 
-    def _play(self, job: Job) -> Episodes:
+    def _play(self, job: EpisodeBatch) -> Episodes:
         if job.needs_fresh_env or job.environment.token != self._made_from:
             InProcess.release_environments(self)
         if self._env is None:
@@ -225,7 +225,7 @@ class Distributed(InProcess):
     def workers(self) -> int:
         return self._executor.workers
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
+    def run(self, jobs: Sequence[EpisodeBatch]) -> Iterator[Episodes]:
         with own_generators():
             while jobs and not self._is_worth_sending(jobs):
                 started, episodes = time.perf_counter(), self._play(jobs[0])
@@ -236,12 +236,12 @@ class Distributed(InProcess):
         if jobs:
             yield from self._send(jobs)
 
-    def _seconds_saved(self, jobs: Sequence[Job]) -> float:
+    def _seconds_saved(self, jobs: Sequence[EpisodeBatch]) -> float:
         here = (self._episode_seconds or 0) * len(jobs) * len(jobs[0].seeds)
         there = here / min(self.workers, len(jobs)) + _CALL_SECONDS + _JOB_SECONDS * len(jobs)
         return here - there
 
-    def _is_worth_sending(self, jobs: Sequence[Job]) -> bool:
+    def _is_worth_sending(self, jobs: Sequence[EpisodeBatch]) -> bool:
         if self._is_cluster or (self._is_asked and self._episode_seconds is None):
             return True
         if (saved := self._seconds_saved(jobs)) <= 0 or self._is_asked:
@@ -256,7 +256,7 @@ class Distributed(InProcess):
         # Playing goes on here while the workers start.
         return (self._trial.done() or saved > _START_SECONDS) and not self._trial.exception()
 
-    def _send(self, jobs: Sequence[Job]) -> Iterator[Episodes]:
+    def _send(self, jobs: Sequence[EpisodeBatch]) -> Iterator[Episodes]:
         size = math.ceil(len(jobs) / (BATCHES_PER_WORKER * self.workers))
         name = jobs[0].environment.name
         try:
@@ -294,7 +294,7 @@ class Distributed(InProcess):
 _open: dict[str, InProcess] = {}
 
 
-def run_in_worker(owner: str, jobs: Sequence[Job]) -> tuple[list[Episodes], float]:
+def run_in_worker(owner: str, jobs: Sequence[EpisodeBatch]) -> tuple[list[Episodes], float]:
     """With the seconds that an episode took."""
     for other in _open.keys() - {owner}:
         close_in_worker(other)

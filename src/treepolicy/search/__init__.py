@@ -1,7 +1,7 @@
 """Grows, shrinks and tunes policies on their real return."""
 
-from treepolicy.search.loop import Outcome, Round, run_search
+from treepolicy.search.loop import Round, SearchOutcome, run_search
 from treepolicy.search.parameters import ParameterSpace
 from treepolicy.search.settings import SearchSettings
 
-__all__ = ["Outcome", "ParameterSpace", "Round", "SearchSettings", "run_search"]
+__all__ = ["ParameterSpace", "Round", "SearchOutcome", "SearchSettings", "run_search"]

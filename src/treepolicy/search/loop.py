@@ -51,7 +51,7 @@ class Round:
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class SearchOutcome:
     """Its returns are those of the validation episodes, and None if it was interrupted before any.
 
     `before` is the given policy's entry. `min_return` is the bar. `unmet` has a sentence for each
@@ -86,7 +86,7 @@ def run_search(
     on_best: Callable[[TreePolicy], None] | None = None,
     callback: Callable[[Round], object] | None = None,
     quiet: bool = False,
-) -> Outcome:
+) -> SearchOutcome:
     """Simplifies a policy, tunes a space's numbers, or grows rules and races them with a `learner`.
 
     `on_best` gets each policy that becomes the best so far, and Ctrl-C returns the last of them.
@@ -118,7 +118,9 @@ def run_search(
                 return search.outcome(chosen, interrupted=True)
             if given is None:
                 raise
-            return Outcome(evaluator.constraints.finished(given), evaluator.steps, interrupted=True)
+            return SearchOutcome(
+                evaluator.constraints.finished(given), evaluator.steps, interrupted=True
+            )
     assert chosen is not None
     return search.outcome(chosen, interrupted=False)
 
@@ -344,14 +346,14 @@ class Search:
             policy = in_smaller_form(policy).played
         return dataclasses.replace(entry, policy=policy)
 
-    def outcome(self, chosen: Entry, *, interrupted: bool) -> Outcome:
+    def outcome(self, chosen: Entry, *, interrupted: bool) -> SearchOutcome:
         archive, given, after = self.archive, self.given, self.finished(chosen)
         frontier = archive.frontier(chosen) if self._settings.frontier else ()
         is_a_persons = given and given.provenance.method is None and self.space is None
         changed = changed_tests(given, after.policy) if given and is_a_persons else ()
         entries = archive.constant, chosen, *archive.entries  # Tuning may have bettered it.
         constant = max((one for one in entries if not one.policy.n_terms), key=lambda one: one.mean)
-        return Outcome(
+        return SearchOutcome(
             after.policy,
             self.episodes.spent,
             interrupted,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _COLUMNS = ("env_steps", "validation_return", "episodes", "low", "high")
 
 
-class Curve:
+class LearningCurve:
     """`low` and `high` bound the 95% interval. Points written by version 0.1 have only a mean."""
 
     def __init__(self, path: Path, tensorboard_folder: Path | None = None) -> None:

@@ -30,9 +30,9 @@ from treepolicy.rollouts.evaluation import Evaluation
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.rollouts.racing import SharedEpisodes
 from treepolicy.rollouts.testing import evaluate_all
-from treepolicy.search import Outcome, Round, run_search
+from treepolicy.search import Round, SearchOutcome, run_search
 from treepolicy.training.callbacks import Callbacks
-from treepolicy.training.curve import Curve, describe_kept, moments
+from treepolicy.training.curve import LearningCurve, describe_kept, moments
 from treepolicy.training.methods import Method
 from treepolicy.training.planning import Plan
 from treepolicy.training.recipes import Recipe, resolve_recipe, write_recipe
@@ -115,11 +115,11 @@ class Pipeline:
         evaluator.task = in_scenarios(self.task, scenarios, self.plan.requirements.fallback)
         return evaluator
 
-    def _curve(self, folder: RunFolder) -> contextlib.closing[Curve]:
+    def _curve(self, folder: RunFolder) -> contextlib.closing[LearningCurve]:
         log = self.request.tensorboard_log
         run = folder.path.absolute().relative_to(self.folder.path.absolute().parent)
         events = None if log is None else Path(log, file_name(self.task.environment.name), run)
-        return contextlib.closing(Curve(folder.curve, events))
+        return contextlib.closing(LearningCurve(folder.curve, events))
 
     def _reinforce(
         self,
@@ -323,7 +323,7 @@ def _as_round(state: State) -> Round:
     )
 
 
-def _verdict(method: Method, outcome: Outcome | None) -> dict[str, Any]:
+def _verdict(method: Method, outcome: SearchOutcome | None) -> dict[str, Any]:
     """What no search has measured is None."""
     return {
         "start": (outcome and outcome.start) or method.title,

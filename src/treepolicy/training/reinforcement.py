@@ -29,7 +29,7 @@ from treepolicy.rollouts.evaluator import Evaluator, Player
 from treepolicy.rollouts.racing import Candidate, SharedEpisodes
 from treepolicy.sb3.base import TreeBasePolicy
 from treepolicy.sb3.state import get_state, set_state
-from treepolicy.training.curve import Curve, describe_kept, moments
+from treepolicy.training.curve import LearningCurve, describe_kept, moments
 from treepolicy.training.model import TrainingModel
 from treepolicy.training.plateau import Plateau
 from treepolicy.training.run_folder import RunFolder
@@ -49,7 +49,7 @@ class ReinforcementLearning(BaseCallback):
         self,
         agent: TrainingModel,
         folder: RunFolder,
-        curve: Curve,
+        curve: LearningCurve,
         keep: Callable[[TreePolicy], object],
         evaluator: Evaluator,
         advance: Advance,

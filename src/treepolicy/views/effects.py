@@ -15,7 +15,7 @@ from treepolicy.phrasing import counted
 from treepolicy.policy import Floats, TreePolicy
 from treepolicy.policy.effects import TermEffect, column_importances, term_effects
 from treepolicy.policy.printing.subgraphs import subgraphs
-from treepolicy.printing import Cell, Table
+from treepolicy.printing import Cell, TextTable
 from treepolicy.privacy import redact
 from treepolicy.progress import progress
 from treepolicy.rollouts.episodes import STEPS
@@ -95,7 +95,7 @@ class Effects:
 
         return pd.DataFrame([one.to_dict() for one in self._of(of)])
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         tables = []
         for kind, columns in _COLUMNS.items():
             listed = self._of(kind)
@@ -104,7 +104,7 @@ class Effects:
                 title += f": the {MAX_PLAYED} of {len(listed):,} that weigh most"
             shown = sorted(listed[:MAX_PLAYED], key=lambda one: one.node or 0)
             rows = [[*(Cell(text(one)) for text in columns.values()), _lost(one)] for one in shown]
-            tables += [Table(title, [*columns, "return lost"], rows)] * bool(rows)
+            tables += [TextTable(title, [*columns, "return lost"], rows)] * bool(rows)
         return tables
 
     @style.plot

@@ -11,7 +11,7 @@ import jinja2
 
 from treepolicy.errors import ExitCode, OutputError
 from treepolicy.files import PathLike, write_file
-from treepolicy.printing import Table
+from treepolicy.printing import TextTable
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("treepolicy.views"),
@@ -73,7 +73,7 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def tables_html(tables: Sequence[Table], notes: Sequence[str] = ()) -> str:
+def tables_html(tables: Sequence[TextTable], notes: Sequence[str] = ()) -> str:
     paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
     return render("tables.html", tables=tables) + paragraphs
 

@@ -21,7 +21,7 @@ from treepolicy.exporters.picture import to_svg
 from treepolicy.phrasing import counted
 from treepolicy.policy import Provenance, TreePolicy
 from treepolicy.policy.printing import format_rules
-from treepolicy.printing import Cell, Table
+from treepolicy.printing import Cell, TextTable
 from treepolicy.privacy import redact
 from treepolicy.resources import versions
 from treepolicy.rollouts.comparison import Comparison
@@ -294,14 +294,14 @@ def _printed_picture(policy: TreePolicy, whole: str) -> str | None:
     return None
 
 
-def _without_commands(table: Table) -> Table:
+def _without_commands(table: TextTable) -> TextTable:
     """They stand under it, where they can be copied."""
     kept = [heading != "replay" for heading in table.header]
     rows = [list(itertools.compress(row, kept)) for row in table.rows]
-    return Table(table.title, list(itertools.compress(table.header, kept)), rows)
+    return TextTable(table.title, list(itertools.compress(table.header, kept)), rows)
 
 
-def _least_width(table: Table) -> int:
+def _least_width(table: TextTable) -> int:
     """In characters, with each note under its text. In less room, the page stacks the cells."""
     widths = []
     for column, heading in enumerate(table.header):
@@ -332,7 +332,7 @@ def _behaviour(evaluation: Evaluation) -> dict[str, Figure]:
     return plots
 
 
-def _features(trace: Trace) -> Table:
+def _features(trace: Trace) -> TextTable:
     """The range of states that the evidence covers."""
     rows, sources, observed = [], trace.schema.sources, source_values(trace)
     for place in sorted(by_influence(trace)[:MAX_FEATURE_ROWS]):
@@ -348,7 +348,7 @@ def _features(trace: Trace) -> Table:
     title = "The episodes are evidence only for the states that they visited"
     if len(rows) < len(sources):
         title += f" ({len(rows)} of {len(sources)} features shown)"
-    return Table(title, ["feature", "visited", "declared"], rows)
+    return TextTable(title, ["feature", "visited", "declared"], rows)
 
 
 def _range(low: float, high: float) -> str:

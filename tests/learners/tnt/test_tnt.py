@@ -13,7 +13,7 @@ from treepolicy.learners.scikit import fit_cart
 from treepolicy.learners.settings import TnTSettings
 from treepolicy.learners.tnt.fitting import fit_tnt, prune
 from treepolicy.learners.tnt.micro_trees import TrainingSet
-from treepolicy.learners.tnt.tree_in_tree import Round
+from treepolicy.learners.tnt.tree_in_tree import RefitPass
 from treepolicy.policy import ClassLeaves, Graph
 from treepolicy.policy.editing import unfold
 
@@ -93,7 +93,7 @@ def test_no_sweep_raises_the_objective(seed, kind, oblique, grows, price):
     samples = make_samples(seed, kind, n_rows=100)
     data = TrainingSet(samples, TnTSettings(oblique=oblique), max_depth=50)
     start = random_graph(np.random.default_rng(seed), linear=kind == "values", shared=True)
-    sweeping = Round(start, data, price, grows=grows)
+    sweeping = RefitPass(start, data, price, grows=grows)
     graphs = [start, *(sweeping.run(sweeps=1) for _ in range(3))]
     objectives = [loss(graph, samples) + price * graph.n_splits for graph in graphs]
     assert np.diff(objectives).max() <= 1e-12

@@ -33,7 +33,7 @@ ON_POLICY = ("PPO", "A2C", "TRPO")
 MASKABLE = "sb3_contrib.common.maskable"
 
 
-class Archive:
+class ModelZip:
     """`data` is SB3's JSON, in which each pickled value also lists its attributes as text."""
 
     def __init__(self, path: Path, data: dict[str, Any], weights: dict[str, torch.Tensor]) -> None:
@@ -66,11 +66,11 @@ class Archive:
         return _rebuild_space(self.pickled(key))
 
 
-def read_archive(path: Path) -> Archive:
+def read_archive(path: Path) -> ModelZip:
     with opening(path, "a Stable-Baselines3 zip", TeacherError):
         with zipfile.ZipFile(path) as archive:
             data, weights = (_read_member(archive, name, path) for name in ("data", "policy.pth"))
-        return Archive(path, dict(json.loads(data)), _read_weights(weights, path))
+        return ModelZip(path, dict(json.loads(data)), _read_weights(weights, path))
 
 
 def check_size(n_bytes: int, path: Path) -> None:

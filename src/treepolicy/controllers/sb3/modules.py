@@ -18,7 +18,7 @@ from scipy import special
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.save_util import json_to_data
 
-from treepolicy.controllers.sb3.archive import MASKABLE, ON_POLICY, Archive
+from treepolicy.controllers.sb3.archive import MASKABLE, ON_POLICY, ModelZip
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import TeacherError
 from treepolicy.policy import Floats
@@ -147,7 +147,7 @@ def is_maskable(policy_class: type) -> bool:
 class Mlp:
     """From the weights alone. RecurrentPPO's has a `torch.nn.LSTM` before its layers."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: ModelZip) -> None:
         arrays = {name: tensor.detach().float().numpy() for name, tensor in archive.weights.items()}
         self._layers = [
             (np.ascontiguousarray(arrays[f"{name}.weight"].T), arrays[f"{name}.bias"])
@@ -192,7 +192,7 @@ class Mlp:
         return values
 
 
-def _layer_names(archive: Archive) -> Iterator[str]:
+def _layer_names(archive: ModelZip) -> Iterator[str]:
     """Those of the actor, from input to output."""
     for part in _ACTOR_PARTS[archive.policy_module]:
         pattern = re.compile(rf"({re.escape(part)}(?:\.(\d+))?)\.weight")
@@ -200,7 +200,7 @@ def _layer_names(archive: Archive) -> Iterator[str]:
         yield from (match[1] for match in sorted(matches, key=lambda match: int(match[2] or 0)))
 
 
-def _custom_part(archive: Archive) -> str | None:
+def _custom_part(archive: ModelZip) -> str | None:
     """What keeps the weights alone from defining the actor, if anything does."""
     if archive.policy_module not in _ACTOR_PARTS:
         return f"a policy class from the module '{archive.policy_module}'"
@@ -214,7 +214,7 @@ def _custom_part(archive: Archive) -> str | None:
     return None
 
 
-def _activation(archive: Archive) -> Callable[[Array], Array] | None:
+def _activation(archive: ModelZip) -> Callable[[Array], Array] | None:
     given = archive.policy_kwargs.get("activation_fn")
     if given is None:
         return _ACTIVATIONS["Tanh" if archive.algorithm in ON_POLICY else "ReLU"]
@@ -225,7 +225,7 @@ def _activation(archive: Archive) -> Callable[[Array], Array] | None:
 Actor = Mlp | TorchNetwork
 
 
-def saved_actor(archive: Archive, *, trust: bool) -> Actor:
+def saved_actor(archive: ModelZip, *, trust: bool) -> Actor:
     if (custom := _custom_part(archive)) is None:
         return Mlp(archive)
     if not trust:
@@ -246,7 +246,7 @@ def saved_actor(archive: Archive, *, trust: bool) -> Actor:
         ) from error
 
 
-def build_own(archive: Archive) -> BasePolicy:
+def build_own(archive: ModelZip) -> BasePolicy:
     """A policy class of treepolicy's own needs no trust: it is found by name."""
     import treepolicy.sb3
 
@@ -259,7 +259,7 @@ def build_own(archive: Archive) -> BasePolicy:
     return _build(archive, policy_class, kwargs)
 
 
-def _build(archive: Archive, policy_class: Any, kwargs: dict[str, Any]) -> BasePolicy:
+def _build(archive: ModelZip, policy_class: Any, kwargs: dict[str, Any]) -> BasePolicy:
     kwargs = {key: value for key, value in kwargs.items() if key != "device"}
     if archive.algorithm in ON_POLICY and not is_maskable(policy_class):
         kwargs["use_sde"] = archive.data.get("use_sde", False)

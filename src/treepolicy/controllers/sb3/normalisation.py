@@ -14,7 +14,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
 from treepolicy.controllers.model_files import SavedModel
-from treepolicy.controllers.sb3.archive import ON_POLICY, Archive, check_size
+from treepolicy.controllers.sb3.archive import ON_POLICY, ModelZip, check_size
 from treepolicy.controllers.sb3.pickles import as_array, as_dict, attribute, read_pickle
 from treepolicy.environments.spaces import Space
 from treepolicy.errors import InputError, TeacherError
@@ -51,7 +51,7 @@ def read_normalisation(path: Path) -> Normalisation | None:
         return normalisation_of(read_pickle(path.read_bytes()), str(path))
 
 
-def saved_normalisation(model: SavedModel, archive: Archive) -> Normalisation | None:
+def saved_normalisation(model: SavedModel, archive: ModelZip) -> Normalisation | None:
     was_used = _config_normalises(model)
     if was_used is None or (not was_used and model.statistics()):
         was_used = was_normalised(archive)
@@ -76,9 +76,9 @@ def _config_normalises(model: SavedModel) -> bool | None:
     return bool(setting) and not re.search(r"(^|norm_obs\W+)False", str(setting))
 
 
-def was_normalised(model: BaseAlgorithm | Archive) -> bool | None:
+def was_normalised(model: BaseAlgorithm | ModelZip) -> bool | None:
     """By the last observation that the model kept in both forms; None if that does not tell."""
-    if isinstance(model, Archive):
+    if isinstance(model, ModelZip):
         seen, original = model.pickled("_last_obs"), model.pickled("_last_original_obs")
         space, is_on_policy = model.space("observation_space"), model.algorithm in ON_POLICY
     else:

@@ -27,7 +27,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from treepolicy.controllers.model_files import SavedModel, find_model
-from treepolicy.controllers.sb3.archive import Archive, read_archive
+from treepolicy.controllers.sb3.archive import ModelZip, read_archive
 from treepolicy.controllers.sb3.inputs import ActorController, Inputs
 from treepolicy.controllers.sb3.modules import TorchNetwork, is_maskable, saved_actor
 from treepolicy.controllers.sb3.normalisation import (
@@ -92,7 +92,7 @@ def _from_files(path: PathLike, task: Task, *, trust: bool) -> ActorController:
         return controller
 
 
-def _as_trained(archive: Archive, own: Schema, task: Task, name: str) -> Schema:
+def _as_trained(archive: ModelZip, own: Schema, task: Task, name: str) -> Schema:
     """With the columns that a run's own model read. Its space of actions may be flattened."""
     if recorded := archive.data.get(SCHEMA_ATTRIBUTE):
         schema, flat = schema_from_json(recorded, source=str(archive.path)), own.actions

@@ -9,7 +9,7 @@ import numpy as np
 from treepolicy.errors import InputError
 from treepolicy.exporters.code.deployment import Deployment, ProgramOptions
 from treepolicy.exporters.code.generator import CodeGenerator
-from treepolicy.exporters.code.self_test import Case, SelfTest
+from treepolicy.exporters.code.self_test import SelfTest, SelfTestCase
 from treepolicy.exporters.code.syntax import Namespace
 from treepolicy.policy import Floats, Output, TreePolicy
 from treepolicy.policy.faults import Status
@@ -191,7 +191,7 @@ class _CGenerator(CodeGenerator):
 
     # The self-test
 
-    def row(self, case: Case) -> str:
+    def row(self, case: SelfTestCase) -> str:
         """The initialiser of a case."""
         expected = list(map(self._as_literal, self.outputs, case.expected.action))
         groups = [

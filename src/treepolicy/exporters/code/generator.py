@@ -14,8 +14,8 @@ from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.syntax import Branch, Columns, Namespace, Syntax
 from treepolicy.language import Expression
 from treepolicy.policy import Answer, Floats, Output, TreePolicy
-from treepolicy.policy.faults import Range, Status, column_expression, may_fail
-from treepolicy.policy.printing.layout import Decision, lay_out
+from treepolicy.policy.faults import HealthyRange, Status, column_expression, may_fail
+from treepolicy.policy.printing.layout import Arm, lay_out
 
 # Compilers count each `else if` as a level. Python refuses 100 levels, and C99 promises 127.
 MAX_LEVELS = 40
@@ -136,7 +136,7 @@ class CodeGenerator(Syntax):
             finiteness = self.choose(Branch(is_odd, finiteness))
         self.lines += [*finiteness, ""]
 
-    def _is_in(self, wanted: Range) -> str:
+    def _is_in(self, wanted: HealthyRange) -> str:
         entry, (_, low, high, is_whole) = self.entries[wanted.entry], wanted
         if math.isfinite(low) and math.isfinite(high):
             op = "whole" if is_whole else "within"
@@ -326,7 +326,7 @@ class CodeGenerator(Syntax):
         repeated = range(graph.n_splits, graph.n_nodes) if is_one_line else ()
         arms, starts = lay_out(graph, policy.notes, repeated=repeated, max_levels=MAX_LEVELS)
 
-        def branch(arm: Decision) -> Branch:
+        def branch(arm: Arm) -> Branch:
             asked = (self.question(*graph.splits[s][:2], way, columns) for s, way in arm.questions)
             then = self.jump(first + arm.then) if arm.then in starts else body(arm.then)
             return Branch(self.join(arm.joiner, asked) or None, then, arm.note)

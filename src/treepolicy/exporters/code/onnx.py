@@ -12,12 +12,12 @@ from treepolicy.errors import InputError
 from treepolicy.exporters.captions import printable
 from treepolicy.exporters.code.deployment import Deployment, ProgramOptions, observed_type
 from treepolicy.exporters.code.header_comment import header_comment
-from treepolicy.exporters.code.onnx_model import Model, compute, holds, route, sum_of
+from treepolicy.exporters.code.onnx_model import OnnxBuilder, compute, holds, route, sum_of
 from treepolicy.exporters.code.self_test import SelfTest
 from treepolicy.exporters.code.syntax import Namespace
 from treepolicy.language.expression import Expression, number
 from treepolicy.policy import Floats, Output, Schema, TreePolicy
-from treepolicy.policy.faults import Range, Status
+from treepolicy.policy.faults import HealthyRange, Status
 from treepolicy.policy.leaves import Answer, full_order
 from treepolicy.policy.printing import format_rules
 
@@ -56,7 +56,7 @@ class _Step:
 
     def __init__(self, deployment: Deployment, input_type: str) -> None:
         self._deployment, self._checks = deployment, deployment.checks
-        self._op, self._schema = op, schema = Model(deployment.numbers), deployment.schema
+        self._op, self._schema = op, schema = OnnxBuilder(deployment.numbers), deployment.schema
         self._has_status = deployment.policy.fallback is not None or deployment.manual
         self._names = Namespace(
             ["valid", *["action"] * (not schema.actions.is_composite)]
@@ -85,7 +85,7 @@ class _Step:
             "manual": lambda _: op.cast(self._manual),
         }
 
-    def build(self) -> Model:
+    def build(self) -> OnnxBuilder:
         op, schema, deployment = self._op, self._schema, self._deployment
         for _, tree in schema.program.values:
             self._values.append(self._compute(tree))
@@ -155,7 +155,7 @@ class _Step:
         entries = op.Where(healthy, self._entries, [each.stand_in for each in ranges])
         return _decode(op, self._schema, entries), healthy
 
-    def _are_in(self, ranges: Sequence[Range]) -> str:
+    def _are_in(self, ranges: Sequence[HealthyRange]) -> str:
         """A column for each."""
         op, (entries, low, high, is_whole) = self._op, zip(*ranges, strict=True)
         values = op.columns(self._entries, entries)
@@ -270,7 +270,7 @@ class _Step:
             op.output("next_state", kept, op.real, (len(deployment.updates),))
 
 
-def _decode(op: Model, schema: Schema, entries: str) -> str:
+def _decode(op: OnnxBuilder, schema: Schema, entries: str) -> str:
     if not schema.digits:
         return entries
     inputs, places = op.columns(entries, schema.entry_of), range(len(schema.features))
@@ -283,7 +283,7 @@ def _decode(op: Model, schema: Schema, entries: str) -> str:
     return op.Where(is_digit, op.cast(op.Add(op.Mod(op.Div(states, unit), size), low)), inputs)
 
 
-def _encode(op: Model, schema: Schema, inputs: str) -> str:
+def _encode(op: OnnxBuilder, schema: Schema, inputs: str) -> str:
     """The features' columns."""
     if schema.is_plain:
         return inputs

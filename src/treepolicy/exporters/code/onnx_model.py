@@ -29,7 +29,7 @@ _OPERATORS |= {">": "Greater", ">=": "GreaterOrEqual", "<": "Less", "<=": "LessO
 _HALVINGS, _SERIES_TERMS = 2, 12
 
 
-class Model:
+class OnnxBuilder:
     """Each operator is a method, as in `op.Add(x, 1.0)`, and gives the name of its result.
 
     An operand that is no name is a constant. Floats take the type `real`, that of the arithmetic.
@@ -132,7 +132,7 @@ class Model:
         return self.Equal(difference, difference)
 
 
-def route(op: Model, graph: Graph, x: str, root: str) -> str:
+def route(op: OnnxBuilder, graph: Graph, x: str, root: str) -> str:
     """The leaf of each row. A graph is a set of tables, and a row takes one step through them for
     each level of depth. A leaf leads to itself. `root` is 0 for each row.
     """
@@ -146,7 +146,7 @@ def route(op: Model, graph: Graph, x: str, root: str) -> str:
     return op.Sub(node, graph.n_splits)
 
 
-def sum_of(op: Model, table: Sequence[Terms], x: str) -> Callable[[str], str]:
+def sum_of(op: OnnxBuilder, table: Sequence[Terms], x: str) -> Callable[[str], str]:
     """A function from each row's place in `table` to its sum of those terms."""
     width = max(1, *map(len, table))
     padded = np.array([[*terms, *[(0, 0.0)] * (width - len(terms))] for terms in table], float)
@@ -161,7 +161,7 @@ def sum_of(op: Model, table: Sequence[Terms], x: str) -> Callable[[str], str]:
     return add_up
 
 
-def compute(op: Model, places: Places, tree: Expression) -> str:
+def compute(op: OnnxBuilder, places: Places, tree: Expression) -> str:
     """`places` gives each kind of place, such as an "input", by its index."""
     number = functools.partial(compute, op, places)
     if tree.op == "number":
@@ -181,7 +181,7 @@ def compute(op: Model, places: Places, tree: Expression) -> str:
     return (composed.get(tree.op) or getattr(op, _OPERATORS[tree.op]))(*map(number, tree.operands))
 
 
-def holds(op: Model, places: Places, tree: Expression) -> str:
+def holds(op: OnnxBuilder, places: Places, tree: Expression) -> str:
     if tree.op not in TRUTH_OPS:
         return op.Not(op.Equal(compute(op, places, tree), 0.0))
     operand = holds if tree.op in ("and", "or", "not") else compute
@@ -190,7 +190,7 @@ def holds(op: Model, places: Places, tree: Expression) -> str:
     return op.Not(result) if tree.op == "!=" else result
 
 
-def _atan2(op: Model, y: str, x: str) -> str:
+def _atan2(op: OnnxBuilder, y: str, x: str) -> str:
     """ONNX has no Atan2. The angle is found in the first octant, and reflected from there."""
     rise, run = op.Abs(y), op.Abs(x)
     is_steep = op.Greater(rise, run)
@@ -201,7 +201,7 @@ def _atan2(op: Model, y: str, x: str) -> str:
     return op.Where(op.Less(y, 0.0), op.Sub(0.0, angle), angle)
 
 
-def _atan(op: Model, tangent: str) -> str:
+def _atan(op: OnnxBuilder, tangent: str) -> str:
     """Of a tangent from 0 to 1. onnxruntime has no Atan for float64, so that takes a series."""
     if op.real == "float32":
         return op.Atan(tangent)

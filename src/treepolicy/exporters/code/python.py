@@ -10,7 +10,7 @@ import numpy as np
 
 from treepolicy.exporters.code.deployment import Deployment, ProgramOptions
 from treepolicy.exporters.code.generator import CodeGenerator
-from treepolicy.exporters.code.self_test import Case
+from treepolicy.exporters.code.self_test import SelfTestCase
 from treepolicy.exporters.code.syntax import INDENT, Namespace
 from treepolicy.policy import MASK_KEY, Floats, Output, TreePolicy
 from treepolicy.policy.faults import Status
@@ -129,7 +129,7 @@ class _PythonGenerator(CodeGenerator):
         pattern = {"array": "{}", "tuple": f"({{}}{alone})", "dict": "{{{}}}"}[actions.container]
         return pattern.format(", ".join(items))
 
-    def row(self, case: Case) -> tuple[Any, ...]:
+    def row(self, case: SelfTestCase) -> tuple[Any, ...]:
         """A case of the self-test, with only what this policy needs."""
         schema, expected = self.deployment.observed, case.expected.action + case.expected.state
         observation = schema.unflatten(case.entries)

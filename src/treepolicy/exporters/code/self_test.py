@@ -24,7 +24,7 @@ _DRAWS = 1_000
 _LEAST_STEP = 1e-30  # The float next to 0 is one that some targets take for 0.
 
 
-class Case(NamedTuple):
+class SelfTestCase(NamedTuple):
     """A step from the memory `state`, so that no case depends on another."""
 
     entries: Floats
@@ -88,23 +88,23 @@ class SelfTest:
     def _as_inputs(self, values: Floats) -> Floats:
         return values.astype(self._input_type).astype(np.float64)
 
-    def _case(self, entries: Floats, state: list[float]) -> Case | None:
+    def _case(self, entries: Floats, state: list[float]) -> SelfTestCase | None:
         """None if the step is refused, as where a signal divides by zero."""
         mask = None
         if self._deployment.schema.masked:
             draws = self._rng.random(len(self._deployment.outputs[0].choices))
             mask = (draws >= min(0.4, draws.max())).tolist()
         try:
-            return Case(entries, state, mask, self._deployment.step(entries, state, mask))
+            return SelfTestCase(entries, state, mask, self._deployment.step(entries, state, mask))
         except InputError:
             return None
 
-    def _leaves(self, case: Case | None) -> tuple[int, ...]:
+    def _leaves(self, case: SelfTestCase | None) -> tuple[int, ...]:
         if case is None or case.expected.status == Status.FALLBACK:
             return ()
         return self._deployment.leaves(case.expected.x)
 
-    def _played(self, recorded: Floats) -> list[Case]:
+    def _played(self, recorded: Floats) -> list[SelfTestCase]:
         cases, state = [], [0.0] * self._deployment.schema.program.n_state
         for entries in recorded:
             if case := self._case(entries, state):
@@ -114,7 +114,7 @@ class SelfTest:
             raise InputError("The policy has no action for any observation of the self-test.")
         return cases
 
-    def _covering(self, cases: list[Case]) -> list[Case]:
+    def _covering(self, cases: list[SelfTestCase]) -> list[SelfTestCase]:
         first_at: dict[tuple[int, int], int] = {}
         for index, case in enumerate(cases):
             for graph_and_leaf in enumerate(self._leaves(case)):
@@ -122,9 +122,9 @@ class SelfTest:
         spread = np.linspace(0, len(cases) - 1, MAX_RECORDED).astype(int).tolist()
         return [cases[i] for i in dict.fromkeys([*first_at.values(), *spread])][:MAX_RECORDED]
 
-    def _faults(self, last: Case, in_order: bool) -> list[Case]:
+    def _faults(self, last: SelfTestCase, in_order: bool) -> list[SelfTestCase]:
         """Steps after this one, each with an input just outside a bound."""
-        faults, features = list[Case](), self._deployment.observed.features
+        faults, features = list[SelfTestCase](), self._deployment.observed.features
         for (entry, low, high, _), status in self._deployment.checks.statuses:
             for bound, outwards in ((low, -1), (high, 1)):
                 is_testable = features[entry].kind == "number" and abs(bound) < 1 / _LEAST_STEP
@@ -136,9 +136,9 @@ class SelfTest:
                     faults += [case] if case else []
         return faults
 
-    def _boundaries(self, cases: list[Case]) -> list[Case]:
+    def _boundaries(self, cases: list[SelfTestCase]) -> list[SelfTestCase]:
         is_number = [feature.kind == "number" for feature in self._deployment.observed.features]
-        cases, pairs = [case for case in cases if self._leaves(case)], list[Case]()
+        cases, pairs = [case for case in cases if self._leaves(case)], list[SelfTestCase]()
         for inside, other in zip(cases, cases[-1:] + cases[:-1], strict=True):
             home, state = self._leaves(inside), inside.state
             outside = self._case(np.where(is_number, other.entries, inside.entries), state)

@@ -10,7 +10,7 @@ from treepolicy.learners.samples import Samples, check_start, size_limits
 from treepolicy.learners.settings import TnTSettings
 from treepolicy.learners.tnt.kernels import TOLERANCE
 from treepolicy.learners.tnt.micro_trees import TrainingSet
-from treepolicy.learners.tnt.tree_in_tree import MAX_DEPTH, Round, TreeInTree, single_leaf
+from treepolicy.learners.tnt.tree_in_tree import MAX_DEPTH, RefitPass, TreeInTree, single_leaf
 from treepolicy.policy import Graph
 from treepolicy.policy.editing import drop_unvisited, with_unit_leads
 
@@ -68,12 +68,12 @@ def fit_tnt(
     else:
         price = PAPER_SPLIT_COST if settings.split_cost is None else settings.split_cost
         for _ in range(settings.rounds or PAPER_ROUNDS):
-            graph = Round(graph, data, price, grows=True).run(settings.sweeps or PAPER_SWEEPS)
+            graph = RefitPass(graph, data, price, grows=True).run(settings.sweeps or PAPER_SWEEPS)
             graph = drop_unvisited(graph, samples.x)
         if graph.n_splits > limit:
             graph = prune(data.cleaned(graph), data, limit)
     if settings.fine_tune:
-        graph = data.cleaned(Round(graph, data, price, grows=False).run(TUNING_SWEEPS))
+        graph = data.cleaned(RefitPass(graph, data, price, grows=False).run(TUNING_SWEEPS))
     return with_class_frequencies(graph, samples)
 
 
@@ -106,12 +106,12 @@ def grow_to_size(graph: Graph, data: TrainingSet, max_splits: int, settings: TnT
     if graph.n_splits or data.max_depth < min(max_splits, MAX_DEPTH):
         price = min(price, LOW_FIRST_PRICE * best_loss / max_splits)
     while rounds and best_loss > TOLERANCE:
-        graph = data.cleaned(Round(graph, data, price, grows=True).run(sweeps))
+        graph = data.cleaned(RefitPass(graph, data, price, grows=True).run(sweeps))
         fullness = graph.n_splits / (OVERSHOOT * max_splits)
         price *= min(max(fullness, settings.price_step), MAX_PRICE_RISE)
         if graph.n_splits >= max_splits:
             graph = prune(graph, data, max_splits)
-            graph = data.cleaned(Round(graph, data, 0.0, grows=False).run(1))
+            graph = data.cleaned(RefitPass(graph, data, 0.0, grows=False).run(1))
             rounds -= 1
         if (loss := _loss(graph, data)) < best_loss - TOLERANCE:
             best, best_loss = graph, loss

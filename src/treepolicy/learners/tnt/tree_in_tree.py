@@ -131,7 +131,7 @@ def single_leaf(data: TrainingSet) -> Graph:
     return Graph(data.x[:0], [], [], _as_leaves(np.array([prediction])))
 
 
-class Round:
+class RefitPass:
     """A refit is kept only if `loss + price · splits` falls.
 
     Without `grows`, each split stays one split and each leaf a leaf: tree alternating

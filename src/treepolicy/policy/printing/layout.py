@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treepolicy.policy.graph import Graph
 
 
-class Decision(NamedTuple):
+class Arm(NamedTuple):
     """`if questions: then, else: otherwise`. A question is a split and the answer wanted."""
 
     questions: list[tuple[int, bool]]
@@ -17,10 +17,10 @@ class Decision(NamedTuple):
     otherwise: int
     note: str = ""
 
-    def negated(self) -> "Decision":
+    def negated(self) -> "Arm":
         questions = [(split, not holds) for split, holds in self.questions]
         joiner = "or" if self.joiner == "and" else "and"
-        return Decision(questions, joiner, self.otherwise, self.then, self.note)
+        return Arm(questions, joiner, self.otherwise, self.then, self.note)
 
 
 def lay_out(
@@ -30,14 +30,14 @@ def lay_out(
     repeated: Container[int],
     reversed_splits: Container[int] = (),
     max_levels: float = math.inf,
-) -> tuple[dict[int, list[Decision]], set[int]]:
+) -> tuple[dict[int, list[Arm]], set[int]]:
     """By the split of each `if`, its arms; and the nodes that need a block of their own, since
     they are shared or lie deeper than `max_levels`. The last arm asks nothing, and is the `else`.
 
     The nodes in `repeated` are written again wherever they are needed. The `reversed_splits` read
     better on their `no` side.
     """
-    decisions: dict[int, Decision] = {}
+    decisions: dict[int, Arm] = {}
     joined: set[int] = set()
     for split in range(graph.n_splits):
         if split not in joined:
@@ -61,10 +61,10 @@ def lay_out(
 
 
 def _as_arms(
-    decisions: dict[int, Decision], blocks: set[int], max_levels: float
-) -> tuple[dict[int, list[Decision]], set[int]]:
+    decisions: dict[int, Arm], blocks: set[int], max_levels: float
+) -> tuple[dict[int, list[Arm]], set[int]]:
     """Parents come first, so that each `elif` finds the `if` that it belongs to."""
-    arms: dict[int, list[Decision]] = defaultdict(list)
+    arms: dict[int, list[Arm]] = defaultdict(list)
     first_of, levels = dict[int, int](), Counter[int]()
     for split, decision in decisions.items():
         first, then, otherwise = first_of.get(split, split), decision.then, decision.otherwise
@@ -75,11 +75,11 @@ def _as_arms(
         if otherwise in decisions and otherwise not in blocks:
             first_of[otherwise] = first
         else:
-            arms[first].append(Decision([], "", otherwise, otherwise))
+            arms[first].append(Arm([], "", otherwise, otherwise))
     return arms, blocks
 
 
-def _run_towards(graph: Graph, notes: Mapping[int, str], split: int, exit_side: bool) -> Decision:
+def _run_towards(graph: Graph, notes: Mapping[int, str], split: int, exit_side: bool) -> Arm:
     """The longest run of splits from `split` that have one note and can leave for one node."""
     pair = graph.splits[split][2:]
     questions, target, onward = [(split, exit_side)], pair[exit_side], pair[not exit_side]
@@ -90,4 +90,4 @@ def _run_towards(graph: Graph, notes: Mapping[int, str], split: int, exit_side: 
         side = pair[True] == target
         questions.append((onward, side))
         onward = pair[not side]
-    return Decision(questions, "or", target, onward, notes.get(split, ""))
+    return Arm(questions, "or", target, onward, notes.get(split, ""))

@@ -33,7 +33,7 @@ from treepolicy.policy import (
     TreePolicy,
 )
 from treepolicy.policy.printing.formatter import NodeFormatter
-from treepolicy.policy.printing.layout import Decision, lay_out
+from treepolicy.policy.printing.layout import Arm, lay_out
 
 WIDTH = 100
 INDENT = "    "
@@ -138,7 +138,7 @@ class _Printer:
             else:
                 yield from self._node(arm.then, indent + INDENT)
 
-    def _condition(self, keyword: str, decision: Decision, indent: str) -> Iterator[str]:
+    def _condition(self, keyword: str, decision: Arm, indent: str) -> Iterator[str]:
         if not decision.questions:
             yield f"{indent}else:"
             return

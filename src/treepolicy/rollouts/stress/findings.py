@@ -14,7 +14,7 @@ from treepolicy.language import format_number
 from treepolicy.language.conditions import ALWAYS
 from treepolicy.phrasing import counted
 from treepolicy.policy import Controller, TreePolicy
-from treepolicy.printing import Cell, Table
+from treepolicy.printing import Cell, TextTable
 from treepolicy.progress import progress
 from treepolicy.rollouts.compliance import Compliance
 from treepolicy.rollouts.constraints import Constraints
@@ -118,7 +118,7 @@ class Stress:
     def headline(self) -> str:
         return f"After {counted(self.episodes, 'episode')} of stress: {self.compliance.headline}"
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TextTable]:
         def row(one: WorstCase) -> list[Cell]:
             answer = Cell(one.answer, is_notable=not one.evidence.is_met)
             return [Cell(one.limit.text), answer, Cell(str(one.place)), Cell(one.place.command)]
@@ -126,9 +126,11 @@ class Stress:
         worst = list(map(row, self.worst))
         wider = [[Cell(str(part)) for part in (w.range, w.low, w.high)] for w in self.widening]
         tables = [
-            Table("The worst episodes", ["limit", "result", "episode", "replay"], worst),
-            Table("How far each range can widen", ["range", "down to", "up to"], wider),
-            Table("Guards that never acted", ["claim"], [[Cell(one)] for one in self.idle_guards]),
+            TextTable("The worst episodes", ["limit", "result", "episode", "replay"], worst),
+            TextTable("How far each range can widen", ["range", "down to", "up to"], wider),
+            TextTable(
+                "Guards that never acted", ["claim"], [[Cell(one)] for one in self.idle_guards]
+            ),
         ]
         return [table for table in tables if table.rows]
 

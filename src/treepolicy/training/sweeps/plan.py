@@ -58,7 +58,7 @@ class Variant:
         return _label(self.method.label, {k: v for k, v in self.values.items() if k not in SIZES})
 
 
-class Job(NamedTuple):
+class SweepRun(NamedTuple):
     """One run. `folder` lies within the sweep's."""
 
     variant: Variant
@@ -79,7 +79,7 @@ class _Manifest(Document):
     variants: dict[str, _Entry] = {}
 
 
-def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> list[Job]:
+def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> list[SweepRun]:
     """A variant keeps the folder and the recipe that it began with, even if a default changes."""
     file = out / MANIFEST
     saved = read_json(file) if file.exists() else {}
@@ -103,7 +103,7 @@ def plan_runs(variants: Sequence[Variant], seeds: Sequence[int], out: Path) -> l
     write_file(file, _Manifest(variants=entries).model_dump_json(indent=2) + "\n")
     # Seed by seed, so that an interrupted sweep has a little of everything.
     return [
-        Job(variant, seed, Path(folder, f"seed_{seed}"))
+        SweepRun(variant, seed, Path(folder, f"seed_{seed}"))
         for seed in seeds
         for folder, variant in planned.items()
     ]

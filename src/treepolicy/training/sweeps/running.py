@@ -24,7 +24,7 @@ from treepolicy.rollouts.executor import Executor
 from treepolicy.training.pipeline import Pipeline
 from treepolicy.training.planning import opened
 from treepolicy.training.run_folder import RunFolder, read_json, write_json
-from treepolicy.training.sweeps.plan import Job
+from treepolicy.training.sweeps.plan import SweepRun
 from treepolicy.training.sweeps.summary import RECEIPT, run_row, to_csv
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ RANKING_EPISODES = 100
 
 
 def run_all(
-    jobs: Sequence[Job], out: Path, workers: int | None, scheduler: str | None, *, quiet: bool
+    jobs: Sequence[SweepRun], out: Path, workers: int | None, scheduler: str | None, *, quiet: bool
 ) -> pd.DataFrame:
     """A row for each job. Those that have finished before are only read."""
     rows = {job.folder: run_row(job, out) for job in jobs if _is_finished(job, out / job.folder)}
@@ -73,13 +73,13 @@ def run_all(
     return runs()
 
 
-def _is_finished(job: Job, path: Path) -> bool:
+def _is_finished(job: SweepRun, path: Path) -> bool:
     """A run that an earlier sweep made without a grid has yet to be ranked."""
     needed = "validation_return" if job.variant.is_ranked else "cpu_seconds"
     return (path / RECEIPT).exists() and needed in read_json(path / RECEIPT)
 
 
-def run_in_place(job: Job, path: Path, teacher: Path | None = None) -> Files | str:
+def run_in_place(job: SweepRun, path: Path, teacher: Path | None = None) -> Files | str:
     """Start or resume the run in `path`. Gives the reason if it fails."""
     start, request = time.process_time(), job.variant.request
     log = request.tensorboard_log and Path(request.tensorboard_log, job.folder.parent.name)
@@ -113,7 +113,7 @@ def _starting_or_resuming(request: "TrainRequest", folder: RunFolder) -> "TrainR
     return type(request)(**again)
 
 
-def run_elsewhere(job: Job, teacher: tuple[str | None, Files]) -> Files | str:
+def run_elsewhere(job: SweepRun, teacher: tuple[str | None, Files]) -> Files | str:
     """For a worker that shares no disk: the teacher arrives as bytes, and the run leaves so."""
     with tempfile.TemporaryDirectory() as scratch:
         (name, files), path = teacher, Path(scratch, f"seed_{job.seed}")
@@ -122,7 +122,7 @@ def run_elsewhere(job: Job, teacher: tuple[str | None, Files]) -> Files | str:
         return failure or pack(path, path.rglob("*"))
 
 
-def _ranking(job: Job, path: Path) -> dict[str, float]:
+def _ranking(job: SweepRun, path: Path) -> dict[str, float]:
     """On episodes that neither chose the run's policy nor belong to the test."""
     task = job.variant.task
     required = job.variant.request.read_requirements(task)

@@ -18,7 +18,7 @@ from treepolicy.privacy import redact
 from treepolicy.rollouts.evaluator import Evaluator
 from treepolicy.training.run_folder import RunFolder, file_name, read_json, verdicts_in
 from treepolicy.training.sweeps.aggregation import Aggregate, aggregate, summarise
-from treepolicy.training.sweeps.plan import Job, Variant
+from treepolicy.training.sweeps.plan import SweepRun, Variant
 from treepolicy.training.sweeps.tables import summary_tables, to_latex, to_markdown
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Sweep:
         return {"path": str(self.path), **rows, "recipes": recipes}
 
 
-def run_row(job: Job, out: Path, error: str | None = None) -> dict[str, Any]:
+def run_row(job: SweepRun, out: Path, error: str | None = None) -> dict[str, Any]:
     variant = job.variant
     row: dict[str, Any] = {"env": variant.env, "policy": variant.method.title}
     row |= {"method": variant.series, "variant": variant.label, "seed": job.seed}
