@@ -193,3 +193,14 @@ def test_an_argument_with_numbers_as_keys_is_asked_for_again():
     tp.evaluate(cartpole_policy(), env_kwargs={"costs": [{1: 5}]}, out="p.json", **brief)
     with pytest.raises(tp.TreePolicyError, match="Give them again with --env-kwargs"):
         tp.evaluate("p.json", **brief)
+
+
+def test_a_description_given_as_a_dict_is_recorded_in_a_command_that_runs(cli):
+    Path("log.csv").write_text("x,a\n" + "1,up\n2,down\n" * 5)
+    describe = {"features": [{"name": "x", "unit": "°C"}], "signals": {"half": "x / 2"}}
+    first = tp.fit("log.csv", "a", "tnt", "p.json", describe=describe).policy
+    Path("p.json").unlink()
+    assert cli(*shlex.split(first.provenance.commands[-1])[1:])[0] == 0
+    again = tp.load("p.json")
+    assert (again.schema.features[0].unit, again.schema) == ("°C", first.schema)
+    assert again.provenance.commands == first.provenance.commands

@@ -8,7 +8,14 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from treepolicy.commands.request import Flag, Request, Several, one_or_several, parse_pairs
+from treepolicy.commands.request import (
+    Flag,
+    Request,
+    Several,
+    file_or_mapping,
+    one_or_several,
+    parse_pairs,
+)
 from treepolicy.files import PathLike
 
 if TYPE_CHECKING:
@@ -67,7 +74,8 @@ class EnvironmentOptions(Request, kw_only=True, heading="environment"):
         bool | None, Flag("keep to the allowed actions (default: if ENV has action_masks())")
     ] = None
     describe: Annotated[
-        PathLike | Mapping[str, Any] | None, Flag("YAML with names, units and signals")
+        PathLike | Mapping[str, Any] | None,
+        Flag("YAML with names, units and signals", read=file_or_mapping),
     ] = None
     encoding: Annotated[
         str | None, Flag("of the text files named, such as cp1252 (default: UTF-8)", "NAME")

@@ -129,6 +129,8 @@ class Option(NamedTuple):
         if isinstance(value, bool):
             is_negated = not value and self.default is None
             return [f"--no-{self.spelling[2:]}" if is_negated else self.spelling]
+        if isinstance(value, Mapping) and self.flag.read is file_or_mapping:
+            value = [value]  # As one word, and not as pairs.
         words = list(_words(redact(value, keep_paths=keep_paths)))
         has_flag = (words or self.flag.nargs == "*") and not self.flag.positional
         return [self.spellings[0], *words] if has_flag else words
@@ -244,6 +246,13 @@ def parse_pairs(pairs: Sequence[str], *, as_lists: bool = False) -> dict[str, An
 def one_or_several(words: list[Any]) -> Any:
     """A `read` for a keyword that tells one value from a list of them."""
     return words[0] if len(words) == 1 else words
+
+
+def file_or_mapping(word: str) -> Any:
+    """A `read` for a YAML file, or for what it would hold, in braces."""
+    from treepolicy.documents import parse_yaml
+
+    return parse_yaml(word, source=f"{word!r:.60}") if word[:1] + word[-1:] == "{}" else word
 
 
 def _is_scalar(kind: Any) -> bool:

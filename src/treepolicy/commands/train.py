@@ -1,7 +1,6 @@
 """`train`, and the run that it gives. `training.planning` resolves its options."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +57,7 @@ def train(request: TrainRequest) -> "Run":
     if plan.method.searches and terms > 1 and not plan.task.is_perfect(returns):
         smaller = round(_SHARE_OF_TERMS_TO_TRY * terms)
         longer = SimplifyRequest(folder.path, "small.json", max_terms=smaller)
-        again["action_mask"] = request.action_mask
-        again["describe"] = None if isinstance(request.describe, Mapping) else request.describe
+        again |= {"action_mask": request.action_mask, "describe": request.describe}
         run.longer_search = longer.command_line(keep_paths=True, **again)
     return run
 
