@@ -17,6 +17,7 @@ import pytest
 import treepolicy as tp
 from tests.doomed import DOOMED
 from tests.tasks import QUICK, SIGN, Sign, Track, flags
+from tests.training.runs import interrupt
 from treepolicy.checkpoints import CheckpointFile
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, OutputError
@@ -244,3 +245,15 @@ def test_the_printed_commands_name_all_that_a_run_does_not_store(cli):
     code, out, _ = cli(*resume, "--workers", 1, "--describe", "names.yaml")
     assert code == 0
     assert out.endswith("cap:.inf --describe names.yaml --encoding cp1252\n")
+
+
+@pytest.mark.slow
+def test_a_vector_environment_must_be_named_again():
+    Path("copies.py").write_text(
+        "from tests.tasks import Sign\nfrom tests.vectors import many\nmake = many(Sign)\n"
+    )
+    interrupt(SIGN, "dtsemnet", vector_env="copies.py:make")
+    with pytest.raises(InputError, match=r"was copies\.py:make.* --vector-env again"):
+        tp.train(SIGN, resume="run", quiet=True)
+    finished = tp.train(SIGN, resume="run", vector_env="copies.py:make", quiet=True)
+    assert tp.train(resume="run").evaluation == finished.evaluation

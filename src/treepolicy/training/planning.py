@@ -94,8 +94,6 @@ class Plan:
         settings["simplify"] = method.searches
         if method.estimator is None:
             settings["policy"] = method.name
-        if request.vector_env not in BUILT_IN:
-            settings["vector_env"] = None  # No stored file runs code.
         return RunRecord(
             stage=method.first_stage,
             provenance=provenance,
@@ -266,6 +264,11 @@ def _with_own_settings(request: "TrainRequest", record: RunRecord) -> "TrainRequ
                 "Python object and no absolute path. Give it again: "
                 f"{request.options[name].spelling}, or {name}= in Python."
             )
+    if record.stage != "finished" and kept.get("vector_env") not in (None, *BUILT_IN):
+        raise InputError(
+            f"This run's vector environment was {kept['vector_env']}, whose code runs only when "
+            "you name it. Give --vector-env again, or --vector-env off to go on without it."
+        )
     return request.replace(**kept)
 
 
