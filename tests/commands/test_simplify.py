@@ -142,3 +142,17 @@ def test_a_mistake_is_refused_before_any_work(cli, arguments, message):
     assert code == 2
     assert message in error
     assert not Path("small.json").exists()
+
+
+@pytest.mark.slow
+def test_a_new_frontier_removes_the_earlier_one_but_nothing_of_the_users():
+    def files_of(result):
+        return [Path(point["path"]) for point in result.to_dict()["frontier"]]
+
+    largest, edited, *_ = files_of(simplify("big.json", "small.json", frontier=True, test=False))
+    (copy := largest.with_name("9-splits-9-terms.json")).write_bytes(largest.read_bytes())
+    edited.write_text(content := edited.read_text() + "\n")
+    tp.from_rules("action = 0", Quiz).save("constant.json")
+    new = files_of(simplify("constant.json", "small.json", frontier=True, max_splits=0, test=False))
+    assert largest not in new and edited.read_text() == content
+    assert set(largest.parent.glob("*.json")) == {*new, copy, edited}

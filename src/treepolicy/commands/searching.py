@@ -91,7 +91,7 @@ class SavedSearch:
                 write_file(self._original, held)
                 shutil.copymode(self._path, self._original)
             # Both, since a kill may come before or after the file is replaced.
-            self._written.save({"digests": [_digest(held), _digest(content)]})
+            self._written.save({"digests": [digest(held), digest(content)]})
         write_file(self._path, content)
 
     def finish(self, outcome: SearchOutcome) -> None:
@@ -99,10 +99,10 @@ class SavedSearch:
             shutil.rmtree(self._checkpoint.path.parent, ignore_errors=True)
 
     def _is_own_work(self, content: bytes) -> bool:
-        return _digest(content) in (self._written.load() or {}).get("digests", ())
+        return digest(content) in (self._written.load() or {}).get("digests", ())
 
 
-def _digest(content: bytes) -> str:
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

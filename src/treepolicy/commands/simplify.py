@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from treepolicy.checkpoints import CheckpointFile
 from treepolicy.commands.load import is_stored_in, policy_path
 from treepolicy.commands.options import SimplifyRequest
-from treepolicy.commands.searching import SavedSearch, SearchResult
+from treepolicy.commands.searching import SavedSearch, SearchResult, digest
 from treepolicy.commands.show import describe_test
 from treepolicy.errors import InputError, OutputError
 from treepolicy.files import check_writable, write_file
@@ -82,11 +83,18 @@ class Simplified(SearchResult):
         return plot_frontier(points, chosen=self.policy, floor=self.outcome.min_return, ax=ax)
 
     def save_frontier(self, out: Path) -> None:
+        """An earlier frontier's other sizes are removed, unless someone has changed their files."""
         from treepolicy.views.style import figure_bytes
 
-        for candidate in self.frontier:
-            candidate.policy.save(_frontier_file(out, candidate.policy))
-        write_file(_frontier_plot(out), figure_bytes(self.plot()))
+        plot = _frontier_plot(out)
+        saved = [one.policy.save(_frontier_file(out, one.policy)) for one in self.frontier]
+        write_file(plot, figure_bytes(self.plot()))
+        written = CheckpointFile(plot.with_name(".written.npz"))
+        earlier = written.load() or {}
+        for file in set(plot.parent.glob("*-terms.json")) - set(saved):
+            if file.name in earlier and earlier[file.name] == digest(file.read_bytes()):
+                file.unlink()
+        written.save({file.name: digest(file.read_bytes()) for file in saved})
 
     def to_dict(self) -> dict[str, Any]:
         outcome, test = self.outcome, self.policy.provenance.result
