@@ -41,12 +41,15 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
     [
         ("a: 1\nb: [", "line 2"),
         ("depth: 1\ndepth: 2", "'depth' appears twice"),
-        ("[" * 5000, "nested deeper"),
+        ("[" * 5000, "^recipe.yaml is nested deeper"),
         (BOMB, "more than the limit"),
         ("a: &a [*a]", "more than the limit"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("a: !!int x", "^recipe.yaml has a value that does not fit its type.*'x'"),
+        ("a: !!bool x", "does not fit its type"),
+        ("a: !!set [1]", "does not fit its type"),
     ],
-    ids=["unclosed", "repeated", "deep", "aliases", "recursive", "code"],
+    ids=["unclosed", "repeated", "deep", "aliases", "recursive", "code", "int", "bool", "set"],
 )
 def test_bad_yaml_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):

@@ -83,6 +83,10 @@ def parse_yaml(text: str, *, source: str) -> Any:
         raise InputError(f"{source}{line} is not valid YAML: {error.problem}.") from error
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {error}") from error
+    except InputError:
+        raise
+    except Exception as error:  # PyYAML converts unchecked, as in `!!int x` and `!!bool x`.
+        raise InputError(f"{source} has a value that does not fit its type: {error}.") from error
 
 
 def parse_literal(text: str, *, source: str) -> Any:
