@@ -21,6 +21,7 @@ from tests.tasks import (
     flags,
     installed_tasks_with_a_recipe,
 )
+from tests.vectors import many
 from treepolicy.environments.loading import load_task
 from treepolicy.training.recipes import resolve_recipe
 
@@ -171,3 +172,18 @@ def test_with_a_teacher_a_small_budget_holds_for_simplifying_too():
     assert steps(n_timesteps=2_000) == steps(max_env_steps=2_000) == 10_000
     assert steps(n_timesteps=2_000, simplification={"n_timesteps": 77}) == 77
     assert steps() is None  # The search then sets its own.
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("env", "vector_env", "most_steps"), [(Sign, many(Sign), 300), ("CartPole-v1", None, 1_000)]
+)
+def test_every_student_is_validated_under_a_tiny_budget(env, vector_env, most_steps):
+    options = {"vector_env": vector_env, "simplify": False, "test_episodes": 2, "workers": 1}
+    run = tp.train(env, "tnt", teacher=lambda x: int(x[-2:].sum() > 0), n_timesteps=300, **options)
+    curve = np.loadtxt(
+        run.path / "curve.csv", delimiter=",", skiprows=1, usecols=(0, 1, 2), ndmin=2
+    )
+    assert np.isfinite(curve).all() and curve[:, 2].min() >= 1
+    assert curve[-1, 0] <= most_steps

@@ -40,7 +40,8 @@ from treepolicy.verification.requirements.margins import Violation
 _LARGEST_SHARE = 0.15
 # Another student is a round away, so one that trails is dropped early.
 _PATIENCE = 0.75
-_EPISODES_TO_REPAY_A_CHECK = 100
+# Checking a vector environment plays thousands of steps, however short the episodes are.
+_EPISODES_TO_REPAY_A_CHECK, _STEPS_TO_REPAY_A_CHECK = 100, 6_000
 
 
 class Dataset(NamedTuple):
@@ -164,7 +165,8 @@ class Dagger:
         """The state after each round, from the start or from a saved `state`."""
         evaluator = self.evaluator
         evaluator.max_steps = self.settings.max_env_steps
-        if evaluator.affordable_episodes >= _EPISODES_TO_REPAY_A_CHECK:
+        least = max(_EPISODES_TO_REPAY_A_CHECK * evaluator.longest_episode, _STEPS_TO_REPAY_A_CHECK)
+        if evaluator.max_steps - evaluator.steps >= least:
             evaluator.trust_vector_env(self.teacher, self.seed)
         if state is not None:
             evaluator.steps, evaluator.longest_episode = state.env_steps, state.longest_episode
@@ -235,8 +237,11 @@ class Dagger:
         return latest, latest if is_better else best
 
     def _validation(self, episodes: int) -> SharedEpisodes:
-        seeds = self.evaluator.constraints.seeds(self.seed, "distillation validation", episodes)
-        return SharedEpisodes(self.evaluator, seeds, keeps_budget=True)
+        """A student plays at least one, even if the budget is spent."""
+        evaluator = self.evaluator
+        evaluator.max_steps = max(evaluator.max_steps, evaluator.steps + evaluator.longest_episode)
+        seeds = evaluator.constraints.seeds(self.seed, "distillation validation", episodes)
+        return SharedEpisodes(evaluator, seeds, keeps_budget=True)
 
     def _labelled(self, played: Episodes, number: int) -> Dataset:
         """Without the states at which guards decide."""
