@@ -11,7 +11,7 @@ import treepolicy as tp
 from tests.search.quizzes import Quiz, bloated_quiz_policy
 from tests.walk import Walk, homing_policy
 from treepolicy.environments.loading import load_task
-from treepolicy.errors import EnvError, InputError
+from treepolicy.errors import EnvError, InputError, TeacherError
 from treepolicy.policy import TreeController
 from treepolicy.rollouts.episodes import Recording, parse_metrics
 from treepolicy.rollouts.evaluator import Evaluator, Resources
@@ -63,6 +63,14 @@ def test_an_environment_that_cannot_be_sent_names_the_remedy():
     task = load_task(lambda: lock and Quiz())
     with Evaluator(task, Resources(2)) as evaluator, pytest.raises(EnvError, match="--workers 1"):
         evaluator.play(bloated_quiz_policy(), [0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_player_that_cannot_be_sent_is_named():
+    lock = threading.Lock()
+    with pytest.raises(TeacherError, match=r"'locked' cannot be sent.*--workers 1.*lock"):
+        tp.evaluate({"locked": lambda _: int(lock.locked())}, Walk, workers=2, quiet=True)
 
 
 SCRIPT = """

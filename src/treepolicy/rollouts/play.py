@@ -7,18 +7,19 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Future, wait
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from treepolicy.environments.adapter import snapshot
 from treepolicy.environments.environment import Env, Environment, time_limit
 from treepolicy.environments.masks import MASK_KEY, ActionMask
 from treepolicy.environments.seeds import own_generators, seed_generators
-from treepolicy.environments.user_code import describe_failure
+from treepolicy.environments.user_code import describe_failure, failing_as
 from treepolicy.environments.wrappers import layers_of
-from treepolicy.errors import EnvError, InputError, TreePolicyError
+from treepolicy.errors import EnvError, InputError, TeacherError, TreePolicyError
 from treepolicy.policy import Controller, Floats, TreeController, TreePolicy
 from treepolicy.policy.effects import moments
 from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recording, read_measure
@@ -263,11 +264,17 @@ class Distributed(InProcess):
             batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
             futures = [self._executor.submit(run_in_worker, self._owner, one) for one in batches]
             for future in futures:
+                if isinstance(future.exception(), pickle.PicklingError):
+                    wait(futures)  # Or the pool prints a traceback of its own as it is closed.
                 played, self._episode_seconds = future.result()
                 yield from played
         except TreePolicyError:
             raise
         except Exception as error:
+            for job in jobs:  # The error does not say which part of a job is at fault.
+                problem = f"'{job.controller.name}' cannot be sent to another process"
+                with failing_as(TeacherError, f"{problem}. Use --workers 1 and no --scheduler"):
+                    cloudpickle.dumps(job.controller)
             if self._is_cluster:
                 raise EnvError(
                     f"The cluster could not play {name}: {describe_failure(error)} "
