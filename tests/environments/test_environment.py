@@ -160,3 +160,20 @@ def test_a_bipedal_walker_episode_depends_on_its_seed_alone():
         in_a_row = evaluator.play(policy, range(4)).returns.tolist()
     with gym.make("BipedalWalker-v3", max_episode_steps=300) as unused:
         assert play(TreeController(policy), unused, [3]).mean == in_a_row[3]
+
+
+def limited_walk():
+    return gym.wrappers.TimeLimit(Walk(length=-1), 5)
+
+
+def test_a_limit_above_that_inside_a_factory_is_refused_unless_a_policy_has_it():
+    assert load_task(limited_walk, max_episode_steps=5).time_limit == 5
+    for options in ({"max_episode_steps": 7}, {"env_kwargs": {"max_episode_steps": 7}}):
+        with pytest.raises(EnvError, match="ends its own episodes after 5 steps"):
+            load_task(limited_walk, **options)
+    Path("walks.py").write_text("from tests.environments.test_environment import limited_walk")
+    stored = homing_policy().with_provenance(env="walks.py:limited_walk", max_episode_steps=7)
+    for options in ({}, {"max_episode_steps": 7}):
+        policy, task = load_with_task(stored, "walks.py:limited_walk", **options)
+        with Evaluator(task.with_time_limit(9)) as evaluator:
+            assert evaluator.play(policy, [0]).steps == 5

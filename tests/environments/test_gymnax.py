@@ -227,6 +227,13 @@ def test_a_wrapper_is_not_bypassed():
     assert tp.evaluate("constant:0", Doubled(Basin()), episodes=2).returns.tolist() == [24, 24]
 
 
+def test_a_limit_above_that_of_the_parameters_is_refused_with_the_field_to_set():
+    with pytest.raises(EnvError, match=r"after 12 steps.*--env-kwargs max_steps_in_episode:20"):
+        load_task(Basin, max_episode_steps=20)
+    options = {"max_episode_steps": 20, "env_kwargs": {"max_steps_in_episode": 20}}
+    assert tp.evaluate("constant:0", Basin, episodes=1, **options).lengths.tolist() == [20]
+
+
 def test_an_argument_that_nothing_takes_is_refused():
     with pytest.raises(EnvError, match=r"Neither the factory nor Params takes 'drian'.*'drain'"):
         tp.evaluate("random", Basin, env_kwargs={"drian": 0.2})

@@ -286,7 +286,11 @@ def resolve_environment(
         raise EnvError(f"--max-episode-steps must be at least 1, not {limit}.")
 
     is_named = isinstance(env, str | os.PathLike | None)
-    if is_recorded := is_named and is_same_reference(environment.reference, recorded.env):
+    is_recorded = is_named and is_same_reference(environment.reference, recorded.env)
+    # A policy's own limit stands as it did when the policy was made.
+    is_own_limit = limit == recorded.max_episode_steps and (is_recorded or not recorded.env)
+    new_limit = None if is_own_limit else limit
+    if is_recorded:
         kwargs = {**_recorded_kwargs(recorded, kwargs), **kwargs}
         limit = limit or recorded.max_episode_steps
     environment = dataclasses.replace(
@@ -305,11 +309,25 @@ def resolve_environment(
             missing = tuple(missing_from(made, missing))
             frames = None if any(isinstance(e, FRAME_STACKS) for e in layers_of(made)) else frames
     frames = min(frame_stack or environment.frame_stack or frames or 1, MAX_FRAMES)
+    if new_limit:
+        _check_time_limit(environment, int(new_limit))
     return dataclasses.replace(
         environment,
         wrappers=environment.wrappers + recorded_wrappers(missing),
         frame_stack=int(frames) if frames > 1 else None,
     )
+
+
+def _check_time_limit(environment: Environment, limit: int) -> None:
+    with environment.make() as env:
+        timed = (e for e in layers_of(env) if isinstance(e, gym.wrappers.TimeLimit | FirstCopy))
+        shortest = min(filter(None, map(time_limit, timed)), default=limit)
+    if shortest < limit:
+        raise EnvError(
+            f"{environment.name} ends its own episodes after {shortest} steps, and "
+            "--max-episode-steps can only shorten them. Raise the limit where it is made, or for "
+            f"gymnax give --env-kwargs max_steps_in_episode:{limit}"
+        )
 
 
 def _recorded_kwargs(recorded: Provenance, given: Mapping[str, Any]) -> Mapping[str, Any]:
