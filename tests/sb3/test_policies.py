@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 import treepolicy as tp
 from tests.tasks import OBSERVATION_SPACES, Sign, Spaces, Track, Wide
-from treepolicy.errors import InputError, PolicyError, UnsupportedError
+from treepolicy.errors import InputError, PolicyError, TeacherError, UnsupportedError
 from treepolicy.sb3 import TopKSAC
 
 REPLAY = {"buffer_size": 4_000, "batch_size": 64, "train_freq": 2, "learning_starts": 200}
@@ -256,3 +256,9 @@ def test_a_tree_on_sb3s_stack_plays_on_ours_unless_its_numbers_lie_otherwise(nam
     assert policy.act(frames) == pytest.approx(expected, abs=1e-6)
     with pytest.raises(PolicyError, match=r"shape \(2, 6\).* another order"):
         stacked((2, 2))
+
+
+def test_a_model_normalised_before_its_frames_are_stacked_is_refused_for_that():
+    model = PPO("DTSemNetPolicy", VecFrameStack(VecNormalize(DummyVecEnv([Sign])), 3))
+    with pytest.raises(TeacherError, match=r"3 frames after normalising.*--frame-stack 3"):
+        tp.extract(model)

@@ -62,6 +62,15 @@ class Inputs:
             mean, deviation = np.tile(mean, self._frames), np.tile(deviation, self._frames)
         else:
             own = self._order[own]
+        if self._frames == 1 and 0 < mean.size < len(own) and len(own) % mean.size == 0:
+            frames = len(own) // mean.size
+            raise TeacherError(
+                f"The model seems to stack {frames} frames after normalising them: it reads "
+                f"{len(own)} values, and {given.source} has {mean.size}. Its first frames are then "
+                "zeros in normalised units, so no tree in the environment's units is exact. Distil "
+                f"it with --frame-stack {frames}, or train with VecNormalize around VecFrameStack. "
+                "If it stacks none, these statistics are another model's."
+            )
         if not mean.size == deviation.size == len(own):
             raise TeacherError(
                 f"{given.source} holds statistics of {mean.size} values, but the teacher reads "
