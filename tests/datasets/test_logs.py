@@ -299,6 +299,30 @@ def test_a_column_in_another_unit_than_the_environments_is_refused():
         fit("deg")
 
 
+def fit_in(logged, declared):
+    rows = "".join(f"0,0,{n - 10},0,{int(n > 10)}\n" for n in range(20))
+    Path("log.csv").write_text(f"a,b,c,d,action\n,,{logged},,\n{rows}", encoding="utf-8")
+    describe = {"features": ["a", "b", {"name": "c", "unit": declared}, "d"]}
+    return tp.fit("log.csv", "action", "tnt", env="CartPole-v1", describe=describe, holdout=0)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["℃|°C", "°c|°C", "m / s|m/s", "N m|Nm", "J/kg K|J/kgK", "RPM|rpm", "KW|kW", "m/s²|m/s2"],
+)
+def test_another_spelling_of_the_declared_unit_is_accepted(pair):
+    logged, declared = pair.split("|")
+    assert fit_in(logged, declared).policy.schema.features[2].unit == declared
+
+
+@pytest.mark.parametrize(
+    "pair", ["MW|mW", "MWh|mWh", "kg MW|kg mW", "nm|Nm", "m s|ms", "S|s", "µS|µs", "kB|kb"]
+)
+def test_a_case_or_a_space_that_makes_another_unit_is_refused(pair):
+    with pytest.raises(InputError, match="but the environment has it in"):
+        fit_in(*pair.split("|"))
+
+
 def test_durations_as_pandas_saves_them_are_seconds():
     elapsed = TIMES - TIMES[1]
     saved = pd.DataFrame({"elapsed": elapsed, "action": np.arange(60) % 2}).to_csv(index=False)

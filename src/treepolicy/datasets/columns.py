@@ -10,7 +10,7 @@ import pandas as pd
 
 from treepolicy.datasets import numbers
 from treepolicy.datasets.numbers import BOOLEAN_WORDS, numbers_or_nan, read_numbers
-from treepolicy.datasets.table import Table, as_text, caseless, folded, listed
+from treepolicy.datasets.table import Table, as_text, caseless, folded, listed, normal_form
 from treepolicy.datasets.times import holds_times, read_times
 from treepolicy.errors import InputError
 from treepolicy.policy import (
@@ -32,6 +32,10 @@ MAX_CATEGORIES, MAX_CLASSES = 100, 1_000
 # A column of whole numbers with more values than this is taken for a quantity.
 MAX_NUMBERED_CLASSES = 30
 _FEW_CATEGORIES = 12
+# Symbols that are another unit in another case: mW and MW, nm and Nm, µs and µS, kb and kB.
+_CASED = re.compile(r"(?i)m(?!et|in).*|[np].{,3}|[acdfghkst]|[^k][ghst]|.?i?b(ps)?|cal")
+# Any but one after a unit that is also a prefix: m s is not ms.
+_IDLE_SPACE = re.compile(r"(?<!\b[mhdGT]) | (?![^\W\d])")
 _QUANTITY = re.compile(r"\W{0,2}\d")
 _REMEDY = "Correct it or remove the row."
 
@@ -90,7 +94,7 @@ def _read_labels(table: Table, column: str, labels: dict[str, int]) -> Floats:
 def _in_unit_of(table: Table, column: str, values: Floats, unit: str, high: float) -> Floats:
     """Percentages become fractions for what is declared to reach no higher than 1."""
     logged = table.units.get(column, "")
-    if unit and logged not in ("", "%", unit):
+    if unit and logged not in ("", "%") and _spellings(logged).isdisjoint(_spellings(unit)):
         raise InputError(
             f"{table.source} has '{column}' in {logged}, but the environment has it in {unit}. "
             "Convert the column, or write the unit alike if it is the same."
@@ -102,6 +106,13 @@ def _in_unit_of(table: Table, column: str, values: Floats, unit: str, high: floa
         raise table.bad_cell(column, 0, f"{problem} Describe its unit as %, or log fractions.")
     table.note(f"Read the percentages of '{column}' as fractions.")
     return values / 100
+
+
+def _spellings(unit: str) -> set[str]:
+    """In its own case and in lower case, without what cannot change its meaning."""
+    own = normal_form(unit)
+    lower = re.sub(r"°?[^\W\d]+", lambda w: w[0] if _CASED.fullmatch(w[0]) else w[0].lower(), own)
+    return {_IDLE_SPACE.sub("", one) for one in (own, lower)}
 
 
 def _is_numeric(cells: pd.Series) -> bool:

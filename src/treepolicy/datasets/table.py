@@ -141,9 +141,13 @@ def as_text(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+def normal_form(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).split())
+
+
 def caseless(label: str) -> str:
     """Without what differs between keyboards and systems: case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return normal_form(label).casefold()
 
 
 def folded(name: str) -> str:
