@@ -305,3 +305,10 @@ def test_what_stress_finds_is_shown_fails_the_report_and_replays(cli, tmp_path):
     )
     marked = re.search(r'id="requirements".*?"claim bad">(.*?)</div>', claimed.html, re.S)[1]
     assert "Counterexample: a=" in marked
+
+
+def test_a_description_within_a_command_is_no_missing_file():
+    command = (
+        """treepolicy train --env CartPole-v1 --describe '{"exclude": ["x"]}' --config r.yaml"""
+    )
+    assert linked_history([command], lambda _: None).missing == ["r.yaml"]

@@ -183,7 +183,8 @@ def _inputs(groups: list[list[str]]) -> Iterator[tuple[list[str], int]]:
     yield from ((groups[0], place) for place in range(2, len(groups[0])))
     for group in groups[1:]:
         for place, word in enumerate(group[1:], 1):
-            if group[0] in _READS_A_FILE or (group[0] in _MAY_NAME_CODE and names_a_file(word)):
+            is_file = group[0] in _READS_A_FILE and not word.startswith("{")  # Or else YAML.
+            if is_file or (group[0] in _MAY_NAME_CODE and names_a_file(word)):
                 yield group, place
 
 
