@@ -257,3 +257,17 @@ def test_a_vector_environment_must_be_named_again():
         tp.train(SIGN, resume="run", quiet=True)
     finished = tp.train(SIGN, resume="run", vector_env="copies.py:make", quiet=True)
     assert tp.train(resume="run").evaluation == finished.evaluation
+
+
+@pytest.mark.slow
+def test_a_teachers_code_runs_on_resuming_only_if_it_is_named_again():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    Path("agent.py").write_text("def act(observation):\n    return int(observation[3] > 0)\n")
+    given = {"teacher": "agent.py:act", "simplify": False, "hyperparams": DISTIL, "workers": 1}
+    with pytest.raises(KeyboardInterrupt, match=r"--teacher agent\.py:act"):
+        tp.train("CartPole-v1", "em", out="run", callback=interrupt, test_episodes=2, **given)
+    with pytest.raises(InputError, match="runs no code"):
+        tp.train(resume="run")
+    assert tp.train(resume="run", teacher="agent.py:act").evaluation["returns"]

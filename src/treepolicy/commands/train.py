@@ -19,7 +19,7 @@ from treepolicy.files import PathLike
 from treepolicy.policy import TreePolicy
 from treepolicy.privacy import is_withheld, redact
 from treepolicy.training.pipeline import Pipeline
-from treepolicy.training.planning import Plan, opened
+from treepolicy.training.planning import Plan, must_be_named_again, opened
 from treepolicy.training.run_folder import RunFolder, read_json, verdicts_in
 
 _SHARE_OF_TERMS_TO_TRY = 0.6
@@ -48,7 +48,7 @@ def train(request: TrainRequest) -> "Run":
             if folder.policy.exists():
                 kept = f"The best policy so far is {folder.policy}"
             for name in ("teacher", "tensorboard_log"):
-                if is_withheld(request.stored()[name]):
+                if must_be_named_again(request.stored()[name]):
                     again[name] = getattr(request, name)
             line = TrainRequest(resume=folder.path).command_line(keep_paths=True, **again)
             raise KeyboardInterrupt(f"Interrupted. {kept}. Continue with: {line}") from None

@@ -20,6 +20,7 @@ from treepolicy.environments.recognition import could_be_codes, recognised, unde
 from treepolicy.environments.seeds import check_seed, derived_seeds, evaluation_seeds
 from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
+from treepolicy.environments.user_code import names_a_file
 from treepolicy.environments.vector import BUILT_IN
 from treepolicy.environments.wrappers import recorded_wrappers
 from treepolicy.errors import EnvError, InputError, import_extra
@@ -242,6 +243,10 @@ def resumed_plan(request: "TrainRequest", folder: RunFolder) -> Plan | None:
     return Plan(request, method, task, recipe, required, resources, init).with_teacher()
 
 
+def must_be_named_again(stored: object) -> bool:
+    return is_withheld(stored) or names_a_file(str(stored))
+
+
 def _with_own_settings(request: "TrainRequest", record: RunRecord) -> "TrainRequest":
     """Those that decide what is learned may only be repeated."""
     own, asked, kept = record.settings, settings_of(request), {}
@@ -258,10 +263,10 @@ def _with_own_settings(request: "TrainRequest", record: RunRecord) -> "TrainRequ
             _check_same(option.spelling, asked[name], own.get(name, option.default))
     for name in ("policy", "algo", "teacher", "tensorboard_log"):
         value = str(kept.get(name))
-        if record.stage != "finished" and (value.startswith("<") or is_withheld(value)):
+        if record.stage != "finished" and (value.startswith("<") or must_be_named_again(value)):
             raise InputError(
-                f"This run's {name} was {value}, which run.json does not hold: it stores no "
-                "Python object and no absolute path. Give it again: "
+                f"This run's {name} was {value}. A stored run runs no code, "
+                "and holds no Python object and no absolute path. Give it again: "
                 f"{request.options[name].spelling}, or {name}= in Python."
             )
     if record.stage != "finished" and kept.get("vector_env") not in (None, *BUILT_IN):
