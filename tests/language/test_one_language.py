@@ -281,8 +281,8 @@ def test_a_rule_reads_the_last_action_but_no_excluded_feature():
     assert run(tp.from_rules(f"{HEAD}u = previous(u) + y"), [[0, 1], [0, 2], [0, 4]]) == [1, 3, 7]
     with pytest.raises(InputError, match="not known until the rules have decided"):
         tp.from_rules(f"{HEAD}u = u + y")
-    with pytest.raises(InputError, match="signal NAME"):
-        tp.from_rules("input x excluded\ninput y\noutput u\nu = x * y")
+    with pytest.raises(InputError, match="column 13: 'x' is excluded"):
+        tp.from_rules("input x excluded\ninput y\noutput u\nu = y * y + x * y")
     with pytest.raises(InputError, match="linear in the action"):
         tp.check(tp.from_rules(f"{HEAD}u = y"), then="u * x < 100")
 
@@ -292,3 +292,32 @@ def test_a_param_may_stand_in_a_part_of_a_rule_that_is_not_linear():
     again = tp.from_rules(format_rules(from_json(to_json(policy)), header=True))
     assert again.rule_text == policy.rule_text and run(again, [[0, 4]]) == [4]
     assert run(with_settings(policy)[0], [[0, 4, 9]]) == [6]
+
+
+def test_a_rule_may_have_thousands_of_terms_but_no_part_that_is_too_long_for_a_signal():
+    total = " + ".join(["0.001 * y"] * 3000)
+    policy = tp.from_rules(f"{HEAD}if {total} > 4: u = {total} + x * y\nelse: u = 0")
+    assert run(policy, [[1, 1], [1, 2]]) == pytest.approx([0, 8])
+    with pytest.raises(InputError, match=r"line 4, .*too long"):
+        tp.from_rules(f"{HEAD}u = abs({total})")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(x == 0.3) * gear", [1, 0, 2]),
+        ("previous(x not in (0.3, 1))", [0, 0, 1]),
+        ("x * (gear >= 2) + (gear is 5)", [0.3, 0, 1.3]),
+        ("clip(clip(x, 0, 0.1) + abs(gear), -9, 9)", [1.1, 0.1, 2.1]),
+    ],
+)
+def test_a_part_of_a_rule_means_what_the_declared_signal_does(text, expected):
+    head = "input x as float32\ninput gear as category (1, 2, 5)\noutput u from -9 to 9\n"
+    rows = np.float32([[0.3, 1], [0.5, 0], [0.3, 2]])
+    for rules in (f"u = {text}", f"signal s = {text}\nu = s"):
+        assert run(tp.from_rules(head + rules), rows) == pytest.approx(expected)
+
+
+def test_a_part_without_a_comparison_is_not_taken_for_a_feature():
+    with pytest.raises(InputError, match="such as > 0, but found ':'"):
+        tp.from_rules(f"{HEAD}if change(x): u = 1\nelse: u = 0")

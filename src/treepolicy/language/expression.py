@@ -43,9 +43,10 @@ class Expression:
     @property
     def reads_action(self) -> bool:
         """Whether it needs this step's action, and so is known only after the decision."""
-        if self.op in MEMORY_OPS:
-            return False
-        return self.op == "action" or any(operand.reads_action for operand in self.operands)
+        waiting = [self]
+        for node in waiting:  # Grows as it goes: a rule's sum is too deep for recursion.
+            waiting += () if node.op in MEMORY_OPS else node.operands
+        return any(node.op == "action" for node in waiting)
 
     @property
     def meaning(self) -> object:

@@ -132,13 +132,15 @@ def read_range(statement: Statement, scope: Scope) -> tuple[float, float] | None
 
 def nonlinear_parts(tree: Expression, *, is_equation: bool = False) -> Iterator[Expression]:
     """The largest parts that need a signal, since a condition or an equation cannot hold them."""
-    waiting, calls = [tree], _OUTPUT_RULES if is_equation else _PIECEWISE
+    waiting: list[tuple[Expression, tuple[str, ...]]]
+    waiting = [(tree, _OUTPUT_RULES if is_equation else _PIECEWISE)]
     while waiting:
-        node = waiting.pop()
+        node, calls = waiting.pop()
         fixed = [operand.is_constant for operand in node.operands]
         is_scaled = (node.op == "*" and any(fixed)) or (node.op == "/" and fixed[1])
         if is_scaled or node.op in ("+", "-", "neg", *calls, *TRUTH_OPS):
-            waiting += reversed(node.operands)
+            calls = () if is_equation and node.op in calls else calls  # It has one output rule.
+            waiting += ((operand, calls) for operand in reversed(node.operands))
         elif node.operands and not node.is_constant:
             yield node
 
@@ -172,7 +174,7 @@ class _Linear:
             left, right = right, left
         if right.op != "number" or not (variable := self._variable(left)):
             return None
-        column, values = self._column(variable, left), list(variable.labels.values())
+        column, values = variable.column, list(variable.labels.values())
         if variable.is_flag and not variable.may_be_flag and right.value in (0, 1):
             return Inequality(((column, 1.0),), 0.5, right.value == 1)
         if not values:
@@ -223,7 +225,9 @@ class _Linear:
             return Inequality(value.terms, 0.5 if variable.is_flag else 0.0)
         statement, last = self.statement, max(node.at for node in tree.walk())
         statement.position = sum(token.start <= last for token in statement.tokens)
-        if not variable or variable.labels:
+        while statement.accept(")"):
+            pass
+        if not variable or variable.labels or tree.operands:
             raise statement.expected("a comparison such as > 0")
         raise statement.error(
             f"expected a comparison such as {format_name(variable.name)} > 0, since "
@@ -254,7 +258,7 @@ class _Linear:
             inner = replace(self, keeps_calls=False)
             return Sum({Call(tree.op, list(map(inner.sum, parts)), tree.at): 1.0})
         if variable := self._variable(tree):
-            column, values = self._column(variable, tree), variable.labels.values() or [1]
+            column, values = variable.column, variable.labels.values() or [1]
             return Sum({column + place: float(value) for place, value in enumerate(values)})
         if tree.reads_action:
             problem = "a claim is linear in the action, apart from abs, min, max and clip."
@@ -279,7 +283,7 @@ class _Linear:
         if tree.is_constant:
             return Sum(constant=self.value(tree))
         if variable := self._variable(tree):
-            return Sum({self._column(variable, tree): 1.0})
+            return Sum({variable.column: 1.0})
         asked = self.condition(tree)
         if not (isinstance(asked, Inequality) and asked.at is None and asked.threshold):
             raise self._error("this is a condition, where a number is needed.", tree.at)
@@ -296,11 +300,6 @@ class _Linear:
         if tree.op not in NAMED_OPS and tree in scope.signals:
             tree = Expression("signal", index=scope.signals.index(tree))
         return scope.variables[tree] if tree.op in NAMED_OPS else None
-
-    def _column(self, variable: Variable, tree: Expression) -> int:
-        if variable.column is None:
-            raise self._error(f"'{variable.name}' is excluded, so no rule may read it.", tree.at)
-        return variable.column
 
     def _error(self, problem: str, at: int) -> InputError:
         return self.statement.source.error(at, problem)

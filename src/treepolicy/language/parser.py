@@ -69,6 +69,7 @@ def check_size(size: int, statement: Statement, scope: Scope, at: int) -> None:
 class _Parser:
     def __init__(self, statement: Statement, scope: Scope) -> None:
         self._statement, self._scope, self._nesting = statement, scope, 0
+        self._as_in_signal = scope.in_signal
 
     def either(self) -> Expression:
         return self._chain(("or",), lambda: self._chain(("and",), self._negation))
@@ -127,13 +128,13 @@ class _Parser:
         self, left: Expression, op: str, relation: Token, digits: dict[Expression, Digit]
     ) -> tuple[Expression, Expression]:
         """The comparison of `left` with what comes next, and that right side."""
-        start, scope = self._statement.peek(), self._scope
+        start = self._statement.peek()
         right = written = self._label(left, op) or self.sum()
         if digits and op in ("==", "!=") and right.is_constant:
             equal = self._state_is(digits, self._value(right, start), start)
             return (equal if op == "==" else apply("not", equal, at=start.start)), right
         # A rule's `==` is two comparisons, and so can tie with both a literal and its float32.
-        is_single = scope.in_signal or op not in ("==", "!=")
+        is_single = self._as_in_signal or op not in ("==", "!=")
         if is_single and right.is_constant:
             right = self._literal(right, left, op, start)
         elif is_single and left.is_constant:
@@ -151,7 +152,7 @@ class _Parser:
         labels, is_signed = variable.labels, token.matches("-")
         if statement.peek(is_signed).kind == "number":
             text = "-" * is_signed + statement.text_of(statement.peek(is_signed))
-            if text not in labels or not (op in ("==", "!=") or scope.in_signal):
+            if text not in labels or not (op in ("==", "!=") or self._as_in_signal):
                 return None
             statement.position += 1 + is_signed
             return number(labels[text], token.start)
@@ -207,13 +208,24 @@ class _Parser:
         if statement.accept("true", "false"):
             return number(token.matches("true"), token.start)
         if token.matches("("):
+            position, before = statement.position, statement.peek(-1)
             tree = self._nested(self.either)
             statement.expect(")")
+            is_operand = any(one.matches("+", "-", "*", "/") for one in (before, statement.peek()))
+            if tree.op in TRUTH_OPS and is_operand and not self._as_in_signal:
+                statement.position = position
+                return self._as_number(self._atom)
             return replace(tree, at=token.start) if tree.op in TRUTH_OPS else tree
         if token.kind == "word" and statement.peek(1).matches("("):
             return self._nested(lambda: self._call(token))
         place = self._whole_action(token) if statement.accept("action") else self._named(token)
         return replace(place, at=token.start)
+
+    def _as_number(self, read: Callable[[], Expression]) -> Expression:
+        """A comparison that counts as 0 or 1 means what it does in the signal it may become."""
+        outside, self._as_in_signal = self._as_in_signal, True
+        tree, self._as_in_signal = read(), outside
+        return tree
 
     def _whole_action(self, token: Token) -> Expression:
         if len(names := self._scope.action_names) == 1:
@@ -235,7 +247,7 @@ class _Parser:
     def _call(self, function: Token) -> Expression:
         statement, op = self._statement, function.value
         wanted = look_up(op, FUNCTIONS, "function", statement, function)
-        operands = statement.bracketed(self.either)
+        operands = statement.bracketed(lambda: self._as_number(self.either))
         if op in ("min", "max") and len(operands) > 2:
             return chained(op, operands, function.start)
         if len(operands) != len(wanted):

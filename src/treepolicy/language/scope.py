@@ -12,13 +12,13 @@ class Variable:
     """What is known of a feature, a signal or an action.
 
     In a linear sum it is one `column`, or from there onwards one for each of its `labels`; an
-    excluded feature has none. `may_be_flag` marks what is only thought to be 0 or 1.
+    excluded feature has -1. `may_be_flag` marks what is only thought to be 0 or 1.
     `threshold` gives the number that `variable > literal` really compares with.
     """
 
     name: str
     labels: Mapping[str, int] = field(default_factory=dict)
-    column: int | None = None
+    column: int = -1
     is_flag: bool = False
     may_be_flag: bool = False
     is_setting: bool = False

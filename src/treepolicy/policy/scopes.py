@@ -10,7 +10,7 @@ from treepolicy.language import Expression, Scope, Source, Statement, Variable
 from treepolicy.language.conditions import Condition
 from treepolicy.language.linear import Sum, nonlinear_parts, to_condition, to_sum
 from treepolicy.language.parameters import take_constants
-from treepolicy.language.parser import read_arithmetic, read_expression
+from treepolicy.language.parser import MAX_SIGNAL_SIZE, read_arithmetic, read_expression
 from treepolicy.language.printer import format_expression
 from treepolicy.policy.schema import Schema
 from treepolicy.policy.signals.scope import Signal, add_features, signal_scope, spelled, variable_of
@@ -22,7 +22,7 @@ def _rule_scope(schema: Schema) -> Scope:
     scope = Scope()
     scope.add_actions(Variable(output.name, output.choices) for output in schema.actions.outputs)
     first = {column.source: index for index, column in reversed(list(enumerate(schema.columns)))}
-    _add_sources(scope, schema, map(first.get, range(len(schema.sources))))
+    _add_sources(scope, schema, (first.get(source, -1) for source in range(len(schema.sources))))
     return scope
 
 
@@ -46,7 +46,7 @@ def claim_scope(schema: Schema, part: str = "then") -> Scope:
     return scope
 
 
-def _add_sources(scope: Scope, schema: Schema, columns: Iterator[int | None]) -> None:
+def _add_sources(scope: Scope, schema: Schema, columns: Iterator[int]) -> None:
     add_features(scope, schema.features, columns)
     for tree, feature in zip(schema.expressions, schema.signal_features, strict=True):
         scope.add_signal(tree, variable_of(feature, next(columns)))
@@ -56,8 +56,10 @@ def with_signals_for(
     schema: Schema, trees: Iterable[Expression], *, is_equation: bool = False
 ) -> Schema:
     """With a signal for each part of these that is not linear, named by its text."""
-    parts = dict.fromkeys(p for t in trees for p in nonlinear_parts(t, is_equation=is_equation))
-    new = [part for part in parts if part not in schema.expressions and not part.reads_action]
+    parts = [part for tree in trees for part in nonlinear_parts(tree, is_equation=is_equation)]
+    if any(part.size > MAX_SIGNAL_SIZE for part in parts):
+        raise InputError("a part that is not linear is too long. Make it several signals.")
+    new = [p for p in dict.fromkeys(parts) if p not in schema.expressions and not p.reads_action]
     if not new:
         return schema
     scope = signal_scope(schema.features, schema.actions)
@@ -127,12 +129,14 @@ class RuleNames:
         if tree.reads_action:
             problem = "the action is not known until the rules have decided."
             raise statement.error(f"{problem} Write previous(...) for the last one.", start)
-        inputs = (self._scope.variables[node] for node in tree.walk() if node.op == "input")
-        if all(one.column is not None for one in inputs):  # Excluded ones stay hidden from rules.
-            with statement.locating_errors():
-                schema = with_signals_for(self.schema, [tree], is_equation=is_equation)
-            if schema is not self.schema:
-                self._use(schema)
+        for node in tree.walk():
+            if node.op == "input" and (feature := self.schema.features[node.index]).excluded:
+                problem = f"'{feature.name}' is excluded, so no rule may read it."
+                raise statement.source.error(node.at or start.start, problem)
+        with statement.locating_errors():
+            schema = with_signals_for(self.schema, [tree], is_equation=is_equation)
+        if schema is not self.schema:
+            self._use(schema)
         return tree
 
     def _use(self, schema: Schema) -> None:

@@ -26,6 +26,11 @@ class Signal:
     unit: str = ""
     note: str = field(default="", compare=False)
 
+    @property
+    def needs_defining(self) -> bool:
+        """One that is named by its text says all there is wherever it stands."""
+        return self.name != self.expression or bool(self.unit or self.note)
+
 
 class Setting(Feature):
     """A `param` as an input. Unlike other inputs, it may stand where a function wants a number."""
@@ -37,12 +42,12 @@ def signal_scope(
     """Before any signal is added. A feature hides an action of the same name."""
     scope = Scope(in_signal=True)
     scope.add_actions(Variable(output.name, output.choices) for output in actions.outputs)
-    add_features(scope, features, itertools.repeat(None))
+    add_features(scope, features, itertools.repeat(-1))
     scope.add_constants(constants or {})
     return scope
 
 
-def add_features(scope: Scope, features: Sequence[Feature], columns: Iterable[int | None]) -> None:
+def add_features(scope: Scope, features: Sequence[Feature], columns: Iterable[int]) -> None:
     """Each takes the next of `columns` as its first."""
     for index, variable in enumerate(map(variable_of, features, columns)):
         scope.add(Expression("input", index=index), variable)
@@ -50,7 +55,7 @@ def add_features(scope: Scope, features: Sequence[Feature], columns: Iterable[in
         scope.add_digit(str(features[index].digit_of), Expression("input", index=index), digit)
 
 
-def variable_of(feature: Feature, column: int | None) -> Variable:
+def variable_of(feature: Feature, column: int) -> Variable:
     return Variable(
         feature.name,
         {label: value for value, label in enumerate(feature.categories, feature.start)},
