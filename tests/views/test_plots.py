@@ -15,6 +15,8 @@ from tests.views.plants import Dial, Gated, Room, gated_policy, room_policy
 from tests.walk import Noise, Walk, awkward_policy, homing_policy
 from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, UnsupportedError
+from treepolicy.exporters.latex import to_latex
+from treepolicy.exporters.picture import to_dot
 from treepolicy.policy import ClassLeaves, Graph, TreePolicy
 from treepolicy.rollouts.trace import step_seconds
 from treepolicy.views.steps import leaves_taken
@@ -285,3 +287,21 @@ def test_a_line_names_every_claim_on_its_number_and_a_flat_panel_has_a_plain_axi
     figure = result.plot_trajectory()
     assert "0.5: first; second" in figure.axes[0].get_title("right")
     assert np.ptp(panel_of(figure, "action").get_ylim()) > 1
+
+
+def test_a_limit_on_a_formula_has_a_panel_with_its_line():
+    limit = "return + 2 * position:max <= 99"
+    result = tp.evaluate(homing_policy(), Walk, episodes=5, require=limit)
+    (panel,) = (axes for axes in result.plot().axes if "+" in axes.get_title("left"))
+    values = result.measures["return"] + 2 * result.measures["position:max"]
+    assert panel.collections[0].get_offsets()[:, 0].tolist() == values.tolist()
+    assert panel.lines[-1].get_xdata()[0] == 99
+
+
+def test_a_signal_that_is_named_by_its_text_is_not_defined_as_itself():
+    rules = "signal rate = change(time)\nif position * time > rate: left\nelse: right"
+    policy = tp.from_rules(rules, Walk)
+    figure = plot_trajectory(tp.evaluate(policy, Walk, episodes=1).trace())
+    titles = " ".join(axes.get_title("left") for axes in figure.axes)
+    for shown in (titles, to_dot(policy), to_latex(policy)):
+        assert shown.count("position * time") == shown.count("change(time)") == 1

@@ -32,7 +32,7 @@ def to_latex(policy: TreePolicy, *, digits: int = DEFAULT_DIGITS) -> str:
     and its sum is $s_N$.
     """
     rows = []
-    for signal in policy.schema.signals:
+    for signal in (one for one in policy.schema.signals if one.needs_defining):
         lines = map(_text, textwrap.wrap(signal.expression, _TEXT_LINE))
         rows += _equation(_comment(signal.note) + _text(signal.name), GAP.join(lines), width=0)
     rows += [row for part in subgraphs(policy, digits) for row in _rules(part)]

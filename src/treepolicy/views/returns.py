@@ -30,13 +30,19 @@ def plot_returns(
     evaluations: Sequence["Evaluation"], limits: Sequence[Limit] = (), *, ax: style.AxesLike = None
 ) -> Figure:
     """A panel for each measure, and in it a row for each player or scenario."""
-    measures = list(evaluations[0].measures)
+    formulas = {one.measure: one for one in limits if one.formula}
+    measures = [*evaluations[0].measures, *formulas]
     across = min(len(measures), MAX_PANELS_ACROSS)
     height = 0.4 + math.ceil(len(measures) / across) * (0.7 + 0.6 * len(evaluations))
     figure, grid = style.panels(ax, len(measures), across, (6.25 + 1.25 * across, height))
     for place, (axes, measure) in enumerate(zip(grid, measures, strict=True)):
         for row, evaluation in enumerate(evaluations):
-            _draw_row(axes, row, evaluation.measures[measure])
+            found = evaluation.measures
+            _draw_row(
+                axes,
+                row,
+                formulas[measure].values(found) if measure in formulas else found[measure],
+            )
         ends = {end for one in limits if one.measure == measure for end in (one.low, one.high)}
         for end in filter(math.isfinite, ends):
             axes.axvline(end, color=style.ink(), linestyle="--", linewidth=1)

@@ -53,7 +53,7 @@ def source_values(trace: Trace) -> Floats:
 
 def sources(trace: Trace) -> list[Series]:
     schema, found = trace.schema, []
-    texts = [""] * len(schema.features) + [signal.expression for signal in schema.signals]
+    texts = [""] * len(schema.features) + [s.expression * s.needs_defining for s in schema.signals]
     for feature, values, text in zip(schema.sources, source_values(trace).T, texts, strict=True):
         choices = ("no", "yes") if feature.kind == "flag" else feature.categories
         found.append(Series(feature.name, values - feature.start, feature.unit, choices, text))

@@ -55,7 +55,7 @@ def header_comment(deployment: Deployment) -> list[str]:
 
 def _signals(schema: Schema) -> Iterator[str]:
     for signal in schema.signals:
-        if signal.name != signal.expression:
+        if signal.needs_defining:
             yield from (f"# {line}" for line in signal.note.splitlines())
             yield f"{with_unit(signal.name, signal.unit)} = {signal.expression}"
 

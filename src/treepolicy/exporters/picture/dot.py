@@ -208,7 +208,8 @@ def _caption(policy: TreePolicy, drawn: Sequence[_DrawnGraph], digits: int) -> s
 
 
 def _signals(schema: Schema) -> Iterator[str]:
-    for signal in schema.signals[:MAX_SIGNALS]:
+    signals = [signal for signal in schema.signals if signal.needs_defining]
+    for signal in signals[:MAX_SIGNALS]:
         name = with_unit(signal.name, signal.unit)
         width = _CAPTION_WIDTH - min(len(name), 30)
         lines = textwrap.wrap(signal.expression, width, max_lines=_MOST_LINES, placeholder=" …")
@@ -216,8 +217,8 @@ def _signals(schema: Schema) -> Iterator[str]:
             yield small(f"<i># {text(note)}</i>")
         yield f"{bold(text(name))} = {text(lines[0])}"
         yield from (f"    {text(line)}" for line in lines[1:])
-    if schema.signals:
-        yield from (labels.more(schema.signals, MAX_SIGNALS, "signal"), small(" "))
+    if signals:
+        yield from (labels.more(signals, MAX_SIGNALS, "signal"), small(" "))
 
 
 def _key(policy: TreePolicy, drawn: Sequence[_DrawnGraph], digits: int) -> Iterator[str]:
