@@ -34,12 +34,17 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # A limit's key and a `vary` line's values are the environment's own, and follow no syntax of ours.
-_METRIC = re.compile(
-    rf"""(?![0-9.]+%|\w+\([^)]*:)  # Neither a share, nor a function of a metric.
-    (?:(?P<quoted>{_QUOTED})|(?P<key>[^\s"'<>=!≤≥(%:#][^\s"'<>=!≤≥#]{{0,200}}))
-    [^\S\n]*:[^\S\n]*(?P<how>\w*)""",
-    re.VERBOSE,
+# Between relations a key may hold nearly anything. In a formula it leaves room for the formula.
+_HOW = r"[^\S\n]*:[^\S\n]*(?P<how>\w*)"
+_LONE_METRIC = re.compile(
+    rf"""(?P<key>[^\s"'<>=≤≥#]{{1,200}}){_HOW}(?=[^\S\n]*(?:[<>=!≤≥#\n]|//|\Z))"""
+    r"(?!(?:(?!#|//).)*\))"  # Not if it stands in brackets.
 )
+_IN_KEY = r"""[^\s"'<>=!≤≥#:,()]"""
+_METRIC = re.compile(
+    rf"(?:(?P<quoted>{_QUOTED})|(?![-+*/%−–×·])(?P<key>{_IN_KEY}(?:{_IN_KEY}|\(\w*\)){{0,200}})){_HOW}"
+)
+_SHARE = re.compile(r"[-+0-9.eE]*[0-9]\.?%")
 _VALUES = re.compile(rf"[^\S\n]*(?P<text>(?:{_QUOTED}|(?!#|\s//).)*)")
 _PLAIN = str.maketrans("−–“”‘’\xa0\u202f\t", "--\"\"''   ", "\u200b\x1a")
 # What word processors and C programmers write.
@@ -122,9 +127,10 @@ class Source:
         """Each with whether it starts its line."""
         offset, starts_line = 0, True
         while offset < len(self.text):
-            if not starts_line and (token := self._foreign_token(so_far[-1], offset)):
+            goes_on = so_far and (not starts_line or so_far[-1].tokens[-1].matches(*_JOINERS, "("))
+            if goes_on and (token := self._foreign_token(so_far[-1], offset)):
                 yield token, False
-                offset = token.end
+                offset, starts_line = token.end, False
                 continue
             match = _TOKEN.match(self.text, offset)
             if match is None:
@@ -144,15 +150,26 @@ class Source:
 
     def _foreign_token(self, statement: "Statement", offset: int) -> Token | None:
         keyword = statement.keyword
-        if keyword == "require" and (match := _METRIC.match(self.text, offset)):
-            key = match["key"] or match["quoted"][1:-1]
-            return Token("metric", (key, match["how"]), *match.span())
+        if keyword == "require":
+            return self._metric(offset, after=str(statement.tokens[-1].value).lower())
         if keyword == "vary" and statement.tokens[-1].matches(":") and statement.tokens[2:]:
             match = _VALUES.match(self.text, offset)
             assert match is not None
             start, text = match.start("text"), match["text"].rstrip()
             return Token("text", text.translate(_PLAIN).strip(), start, start + len(text))
         return None
+
+    def _metric(self, offset: int, *, after: str) -> Token | None:
+        if after == "require" and _SHARE.match(self.text, offset):
+            return None
+        may_be_alone = after in ("require", "mean", "%", "<", "<=", ">", ">=", "==")
+        match = _METRIC.match(self.text, offset)
+        if may_be_alone and not (match and match["quoted"]):
+            match = _LONE_METRIC.match(self.text, offset) or match
+        if match is None:
+            return None
+        key = match["key"].translate(_PLAIN) if match["key"] else match["quoted"][1:-1]
+        return Token("metric", (key, match["how"]), *match.span())
 
     def _token(self, match: re.Match[str]) -> Token:
         text, (start, end) = match.group(), match.span()

@@ -111,9 +111,11 @@ def check_reported(metrics: Iterable[Metric], keys_seen: Collection[Any], env: s
     for metric in metrics:
         if metric.key not in keys_seen:
             known = f"Its keys are: {', '.join(keys)}." if keys else "Its info is always empty."
+            hint = did_you_mean(metric.key, keys)
+            if any(metric.key.endswith(operator + key) for key in keys for operator in "+-*/"):
+                hint = " For a limit on a formula, put spaces round its operators."
             raise InputError(
-                f"{env} never put the metric '{metric.key}' in a step's info. "
-                f"{known}{did_you_mean(metric.key, keys)}"
+                f"{env} never put the metric '{metric.key}' in a step's info. {known}{hint}"
             )
 
 

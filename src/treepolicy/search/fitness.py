@@ -78,9 +78,9 @@ class Fitness:
 
     def step_costs(self, played: Episodes, rng: np.random.Generator) -> Floats:
         """Of each recorded step: its part in a limit the parent breaks, or minus its reward."""
-        broken = [
-            one for one, level in zip(self._limits, self._levels[1:], strict=True) if level > 0
-        ]
+        levels = zip(self._limits, self._levels[1:], strict=True)
+        # A formula is of the whole episode, so no step has a part in it.
+        broken = [one for one, level in levels if level > 0 and not one.formula]
         if not broken:
             return -np.array(played.rewards)
         limit = broken[rng.integers(len(broken))]

@@ -1,5 +1,6 @@
 import json
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from treepolicy.environments.loading import load_task
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.policy import TreePolicy
 from treepolicy.rollouts.constraints import Constraints, PenalisedEnv
+from treepolicy.search.fitness import Fitness
 from treepolicy.training.model import TrainingModel
 from treepolicy.verification.requirements.reading import read_requirements
 
@@ -271,3 +273,18 @@ def test_a_limit_on_a_formula_steers_tuning_and_is_tested_stressed_and_reported(
     assert np.mean(ratios >= 0.7) > 0.9
     tp.report(tuned, out="report.html", env=BOILER, episodes=5, quiet=True)
     assert "return / max(fuel:sum, 1)" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("measure", ["fuel:sum+scalded:sum", "2*fuel:sum", "-fuel:sum"])
+def test_a_formula_that_reads_as_one_key_is_refused_with_the_cause(measure):
+    with pytest.raises(InputError, match="put spaces round its operators"):
+        tp.evaluate(tp.from_rules("on", Boiler), Boiler, require=f"{measure} <= 3", **QUIET)
+
+
+def test_under_a_broken_formula_the_search_takes_no_good_step_for_a_setback():
+    policy = tp.from_rules("on", Boiler)
+    limits = read_requirements(policy.schema, require=["fuel:sum + scalded:sum <= 3"]).limits
+    played = tp.evaluate(policy, Boiler, require=limits[0].text, episodes=5, **QUIET)
+    fitness = Fitness(limits, policy, played.measures, np.zeros(5, int), lead=1)
+    steps = replace(played.trace().episodes, rewards=[0.5, 0.1, 0.9])
+    assert fitness.step_costs(steps, np.random.default_rng(0)).argmax() == 1

@@ -209,3 +209,34 @@ def test_a_formula_without_a_value_is_never_taken_as_kept():
         limit("change(a:sum) < 1")
     with pytest.raises(InputError, match="no constant 'limt'"):
         limit("a:sum < limt")
+
+
+@pytest.mark.parametrize(
+    "key", ["%cpu", "(a)", "f(a:b)", "f(a", "a!", ":a", "-a", "a,b", "a:sum+b"]
+)
+@pytest.mark.parametrize("line", ["{}:sum <= 3", "95%{}:sum<3 # (why)", "mean 0 < {}:sum"])
+def test_a_key_that_stands_alone_may_hold_any_symbol(key, line):
+    (found,) = read(recorded=[f"require {line.format(key)}"]).limits
+    assert found.reads == (f"{key}:sum",)
+
+
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        ("(a:sum + 1)/p(kW):max", 3.5),
+        ("max(1,a:sum,p(kW):max)", 6),
+        ("-abs(a:sum) -p(kW):max", -8),
+        ("(a:sum > 3) + (p(kW):max > 3)", 1),
+        ("a:sum + # Both count.\n  p(kW):max", 8),
+        ("min(\n  a:sum,\n  p(kW):max\n)", 2),
+    ],
+)
+def test_a_formula_may_be_tight_or_take_several_lines(formula, value):
+    needs = read(f"require {formula} <= 1")
+    assert needs.limits[0].values({"a:sum": [6.0], "p(kW):max": [2.0]}) == [value]
+    assert read(recorded=needs.stored_lines).limits == needs.limits
+
+
+def test_a_key_may_start_with_a_keyword_or_have_a_typeset_dash():
+    assert limit("fallback/used:sum <= 3").measure == "fallback/used:sum"
+    assert limit("const\u2013cost:sum <= 3").measure == "const-cost:sum"

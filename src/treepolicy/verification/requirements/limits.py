@@ -177,9 +177,8 @@ def _read_side(statement: Statement, scope: Scope) -> _Side:
     if tree.is_constant:
         statement.position = position
         tree = number(read_number(statement, scope))
-    return _Side(
-        tree, " ".join(statement.source.text[first.start : statement.peek(-1).end].split())
-    )
+    own = replace(statement, tokens=statement.tokens[position : statement.position])
+    return _Side(tree, own.as_one_line())
 
 
 def _read_relation(statement: Statement) -> str:

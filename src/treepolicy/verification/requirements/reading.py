@@ -1,6 +1,7 @@
 """Reads requirements: claims, limits, scenarios and the fallback, from a file and single lines."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -128,7 +129,9 @@ def _flag_statements(text: str, keyword: str) -> list[Statement]:
     """The flag's own word may be left out. `--require` takes any line."""
     with contextlib.suppress(InputError):  # A limit's key can be lexed only after its word.
         statements = Source(text, f"--{keyword}").statements()
-        if statements and (own := statements[0].keyword) and keyword in ("require", own):
+        is_key = re.match(r"\s*\w+[^\w\s(:]\S*\s*:", text)  # As in `fallback/used:sum`.
+        own = statements[0].keyword if statements and not is_key else ""
+        if own and keyword in ("require", own):
             return statements
     return Source(f"{keyword} {text}", f"--{keyword}").statements()
 
