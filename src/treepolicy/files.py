@@ -99,8 +99,8 @@ def read_text(path: PathLike, *, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes // MEGABYTE} MB.")
     # JSON and the packaged files are UTF-8, whatever encoding the user's other files have.
-    is_packaged = any(Path(path).is_relative_to(data_folder(name)) for name in ("configs", "envs"))
-    with utf8_only() if is_packaged or Path(path).suffix == ".json" else contextlib.nullcontext():
+    packaged = (Path(path).is_relative_to(data_folder(name)) for name in ("configs", "envs"))
+    with utf8_only() if Path(path).suffix == ".json" or any(packaged) else contextlib.nullcontext():
         return decode_text(data, source=str(path))
 
 
