@@ -133,9 +133,7 @@ def test_memory_does_not_grow_with_steps():
         return most
 
     peak(10)
-    filled = peak(10_000)  # By then the buffer of rows to count has been full.
-    assert filled < 1_000_000
-    assert peak(30_000) < filled + 20_000  # One byte a step; a kept reward takes 32.
+    assert peak(10_000) < peak(100) + 10_000  # One byte a step; a kept reward takes 32.
 
 
 def test_a_continuous_constant_is_applied():

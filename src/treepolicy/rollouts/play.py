@@ -5,6 +5,7 @@ import math
 import pickle
 import time
 import uuid
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, wait
@@ -26,7 +27,7 @@ from treepolicy.rollouts.episodes import RETURNS_ONLY, Episodes, Recorder, Recor
 from treepolicy.rollouts.executor import Executor
 
 MAX_EPISODE_STEPS = 100_000
-_NUMBERS_AT_ONCE, _MEASURES_AT_ONCE = 16_384, 200
+_NUMBERS_AT_ONCE, _MEASURES_AT_ONCE = 1_024, 200
 
 BATCHES_PER_WORKER = 4
 # What a pool takes to start, for a call, and for each job of it.
@@ -98,8 +99,8 @@ def _play_episode(
 
 def _hand_over(values: list[float], key: str, recorder: Recorder, episode: int) -> None:
     """A few at a time, so that memory does not grow with an episode's length."""
-    array = np.array(values)
-    recorder.measure(key, np.full(len(array), episode), array, ~np.isnan(array))
+    numbers = np.array(values)
+    recorder.measure(key, np.full(len(numbers), episode), numbers, ~np.isnan(numbers))
     values.clear()
 
 
@@ -123,8 +124,7 @@ class _VisitCounter(Controller):
         self._may_fall_back = policy.fallback is not None or bool(policy.provenance.requirements)
         self._visits, self._faults = np.zeros((policy.n_splits, 2), np.int64), Counter[str]()
         self._moments = moments(policy, np.empty((0, len(policy.schema.columns))))
-        self._x: list[float] = []  # Row after row, which NumPy reads quickest.
-        self._inputs: list[float] = []
+        self._x, self._inputs = array("d"), array("d")  # Row after row, in the least memory.
         self._extremes: list[Floats] = []
 
     def reset(self, seed: int = 0) -> None:
@@ -139,8 +139,9 @@ class _VisitCounter(Controller):
         if self._may_fall_back and self._controller.status == "fallback":
             self._faults[self._controller.faulty_input or "a computed value"] += 1
         else:
-            self._x += self._tree.x
-        self._inputs += self._tree.inputs or self._policy.schema.flatten(observation).tolist()
+            self._x.fromlist(self._tree.x)
+        inputs = self._tree.inputs or self._policy.schema.flatten(observation).tolist()
+        self._inputs.fromlist(inputs)
         if len(self._inputs) + len(self._x) >= _NUMBERS_AT_ONCE:
             self._count()
         return action
@@ -153,7 +154,7 @@ class _VisitCounter(Controller):
     def _count(self) -> None:
         schema = self._policy.schema
         if self._x:
-            x = np.array(self._x, np.float64).reshape(-1, len(schema.columns))
+            x = np.reshape(self._x, (-1, len(schema.columns)))
             self._visits += np.concatenate([graph.edge_visits(x) for graph in self._policy.graphs])
             self._moments += moments(self._policy, x)
         if self._inputs:
@@ -161,7 +162,7 @@ class _VisitCounter(Controller):
                 [np.reshape(self._inputs, (-1, len(schema.features))), *self._extremes]
             )
             self._extremes = [np.fmin.reduce(seen), np.fmax.reduce(seen)]
-        self._x, self._inputs = [], []
+        self._x, self._inputs = array("d"), array("d")
 
 
 class EpisodeBatch(NamedTuple):
