@@ -104,8 +104,10 @@ def _on_faulty_steps(
 ) -> Verdict | None:
     """None if it holds there too. The fallback acts, behind the guards of the recorded claims."""
     recorded, row, actions = policy.provenance.requirements, policy.fallback, policy.schema.actions
+    if claim.text in recorded:
+        return None
     is_guarded = bool(claimed_conditions(policy.schema, recorded))
-    if claim.text in recorded or (row is None and not is_guarded):
+    if row is None and not is_guarded:
         return None
     actions = actions.with_heads([h.with_rule("clip") if h.curve else h for h in actions.heads])
     outputs = None if row is None else actions.leaf_row(row).tolist()
