@@ -4,7 +4,7 @@ import numpy as np
 
 from treepolicy.errors import UnsupportedError
 from treepolicy.policy.arrays import Floats, Ints, terms_of
-from treepolicy.policy.graph import NO, YES, Graph, Node, grafted, graph_of, split_node
+from treepolicy.policy.graph import NO, YES, Graph, Node, graph_of, split_node, splits_leading_to
 from treepolicy.policy.schema import Schema
 
 
@@ -132,7 +132,7 @@ def argmax_graph(values: Graph) -> Graph:
     A leaf of `A` linear values becomes `A(A-1)/2` comparisons. A tie keeps the first.
     """
     ends = map(_tournament, values.leaf_weights, values.leaf_biases)
-    return graph_of(grafted(values, ends), values.n_columns)[0]
+    return graph_of(splits_leading_to(values, ends), values.n_columns)[0]
 
 
 def _tournament(weights: Floats, biases: Floats) -> Node:

@@ -289,7 +289,7 @@ def split_node(terms: Terms, threshold: float, no: Node, yes: Node, note: str = 
     return Node(note, terms, threshold, (no, yes))
 
 
-def grafted(graph: Graph, ends: Iterable[Node], notes: Mapping[int, str] = {}) -> Node:
+def splits_leading_to(graph: Graph, ends: Iterable[Node], notes: Mapping[int, str] = {}) -> Node:
     """A copy of the graph's splits, which lead to these nodes in place of its leaves."""
     nodes = dict(enumerate(ends, graph.n_splits))
     for split, (terms, threshold, no, yes) in reversed(list(enumerate(graph.splits))):

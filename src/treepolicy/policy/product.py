@@ -12,7 +12,14 @@ from treepolicy.errors import PolicyError, UnsupportedError
 from treepolicy.language.linear import Sum
 from treepolicy.policy.arrays import Floats, terms_of
 from treepolicy.policy.editing import merge_duplicates, skip_repeated_questions
-from treepolicy.policy.graph import MAX_SPLITS, MAX_WEIGHTS, Graph, Node, grafted, graph_of
+from treepolicy.policy.graph import (
+    MAX_SPLITS,
+    MAX_WEIGHTS,
+    Graph,
+    Node,
+    graph_of,
+    splits_leading_to,
+)
 from treepolicy.policy.heads import Actions
 from treepolicy.policy.leaves import leaves_for
 from treepolicy.policy.notes import by_node
@@ -130,7 +137,9 @@ def _product(graphs: Sequence[Graph]) -> Graph:
     def onward(depth: int, chosen: list[Sum]) -> Node:
         if depth == len(graphs):
             return Node(sums=chosen)
-        return grafted(graphs[depth], (onward(depth + 1, chosen + own) for own in sums[depth]))
+        return splits_leading_to(
+            graphs[depth], (onward(depth + 1, chosen + own) for own in sums[depth])
+        )
 
     sums = [list(map(_sums_of, graph.leaf_weights, graph.leaf_biases)) for graph in graphs]
     return skip_repeated_questions(graph_of(onward(0, []), n_columns)[0])

@@ -9,7 +9,7 @@ import numpy as np
 from treepolicy.language.linear import Sum
 from treepolicy.policy import Graph, TreePolicy
 from treepolicy.policy.arrays import Terms
-from treepolicy.policy.graph import Node, grafted, graph_of
+from treepolicy.policy.graph import Node, graph_of, splits_leading_to
 from treepolicy.policy.notes import by_node
 
 Test = tuple[Terms, float]
@@ -27,7 +27,7 @@ class Diagram(NamedTuple):
 
     def copy(self, onward: Callable[[Any], Node]) -> Node:
         """Its splits, which lead to the node of each label in place of its leaf."""
-        return grafted(self.graph, map(onward, self.labels), self.notes)
+        return splits_leading_to(self.graph, map(onward, self.labels), self.notes)
 
 
 class DiagramBuilder:
