@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from treepolicy.commands.options import ExportRequest
 from treepolicy.environments.loading import load_task, load_with_task, read_policy
 from treepolicy.environments.seeds import derived_seeds
+from treepolicy.environments.wrappers import UNWRAPPED
 from treepolicy.errors import InputError, PolicyError, TreePolicyError
 from treepolicy.exporters.code.self_test import random_inputs
 from treepolicy.exporters.formats import FORMATS, choose_format
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from treepolicy.environments.task import Task
 
 RECORDED_EPISODES = 5
-
-_BARE = {"env_wrapper": (), "frame_stack": 1}
 
 
 @ExportRequest.command
@@ -70,7 +69,7 @@ def export(request: ExportRequest) -> Path:
 
 def _load(request: ExportRequest) -> tuple[TreePolicy, "Task | None"]:
     policy, options = _unwrap(request.policy), _task_options(request)
-    named = [name for name in _BARE if name in options]
+    named = [name for name in UNWRAPPED if name in options]
     if request.env is None and not named:
         return read_policy(policy, **options), None
     policy, task = load_with_task(policy, request.env, **options)
@@ -93,7 +92,7 @@ def _for_the_plant(request: ExportRequest, policy: TreePolicy) -> tuple[TreePoli
     left, origin = _left_to_caller(request), policy.provenance
     if "frame_stack" in left and origin.frame_stack:  # The wrappers come before it.
         return policy, []
-    plant = functools.cache(lambda: _task(request, policy, **_BARE).undescribed)
+    plant = functools.cache(lambda: _task(request, policy, **UNWRAPPED).undescribed)
     folded, built_in = without_wrappers(policy.with_provenance(**left), plant)
     if request.settings and built_in:
         raise InputError(f"--settings cannot be combined with building in: {built_in[0]}.")
@@ -129,7 +128,7 @@ def _recorded(request: ExportRequest, policy: TreePolicy) -> Floats:
     from treepolicy.rollouts.episodes import STEPS
     from treepolicy.rollouts.evaluator import Evaluator
 
-    bare = {name: off for name, off in _BARE.items() if not getattr(policy.provenance, name)}
+    bare = {name: off for name, off in UNWRAPPED.items() if not getattr(policy.provenance, name)}
     task = _task(request, policy, **bare)
     with Evaluator(task.with_masks() if policy.schema.masked else task) as evaluator:
         played = evaluator.play(policy, derived_seeds(0, "self-test", RECORDED_EPISODES), STEPS)

@@ -19,10 +19,11 @@ from treepolicy.controllers.resolver import resolve_teacher
 from treepolicy.documents import read_mapping
 from treepolicy.environments.loading import load_task
 from treepolicy.environments.seeds import check_seed
+from treepolicy.environments.wrappers import UNWRAPPED
 from treepolicy.errors import InputError
 from treepolicy.files import decoding, reserving
 from treepolicy.learners.registry import LEARNERS
-from treepolicy.training.methods import ESTIMATOR, UNWRAPPED, Method
+from treepolicy.training.methods import ESTIMATOR, Method
 from treepolicy.training.planning import outline_of, settings_of
 from treepolicy.training.recipes import recipe_keys
 from treepolicy.training.sweeps.plan import Variant, plan_runs, teachers_for

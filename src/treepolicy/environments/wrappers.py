@@ -34,6 +34,8 @@ _WITH_SIDE_EFFECTS = ("RecordVideo", "HumanRendering")
 _NORMALISES_REWARDS = (gym.wrappers.NormalizeReward, gym.wrappers.vector.NormalizeReward)
 
 MAX_FRAMES = 1_024
+# The value of each option that switches it off.
+UNWRAPPED = {"env_wrapper": (), "frame_stack": 1}
 
 
 @dataclass(frozen=True)

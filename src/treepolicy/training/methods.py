@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from treepolicy.documents import read_mapping
+from treepolicy.environments.wrappers import UNWRAPPED
 from treepolicy.errors import InputError
 from treepolicy.learners.registry import LEARNERS
 from treepolicy.phrasing import did_you_mean
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 GROWN = ("auto", "grow")
 METHODS = (*GROWN, *LEARNERS, "mlp")  # The last is a baseline: a stock network.
 ESTIMATOR = "estimator"
-# What switches each off.
-UNWRAPPED = {"env_wrapper": (), "frame_stack": 1}
 WRAPPING = tuple(UNWRAPPED)
 # The keys of a recipe that belong to no one learner.
 GENERAL_KEYS = ("n_timesteps", "simplification", *WRAPPING)

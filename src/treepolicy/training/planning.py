@@ -22,7 +22,7 @@ from treepolicy.environments.spaces import check_fits, schema_of_spaces
 from treepolicy.environments.task import Task
 from treepolicy.environments.user_code import names_a_file
 from treepolicy.environments.vector import BUILT_IN
-from treepolicy.environments.wrappers import recorded_wrappers
+from treepolicy.environments.wrappers import UNWRAPPED, recorded_wrappers
 from treepolicy.errors import EnvError, InputError, import_extra
 from treepolicy.files import check_writable, utf8_only
 from treepolicy.policy import Controller, Floats, Ints, Provenance, Schema, TreePolicy
@@ -32,7 +32,7 @@ from treepolicy.resources import versions
 from treepolicy.rollouts.episodes import STEPS
 from treepolicy.rollouts.evaluator import Evaluator, Resources
 from treepolicy.training.callbacks import Callbacks
-from treepolicy.training.methods import UNWRAPPED, WRAPPING, Method, choose_method
+from treepolicy.training.methods import WRAPPING, Method, choose_method
 from treepolicy.training.recipes import Recipe, overlay, resolve_recipe, write_recipe
 from treepolicy.training.run_folder import RunFolder, RunRecord, new_folder
 from treepolicy.verification.requirements.reading import Requirements, read_requirements
